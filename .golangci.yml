@@ -1,0 +1,77 @@
+version: "2"
+run:
+  build-tags: [compat]
+  allow-parallel-runners: true
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - depguard
+    - durationcheck
+    - errorlint
+    - exhaustive
+    - forbidigo
+    - gocheckcompilerdirectives
+    - gocritic
+    - misspell
+    - modernize
+    - nilnesserr
+    - nolintlint
+    - revive
+    - unconvert
+    - usetesting
+    - zerologlint
+  settings:
+    govet:
+      enable: [nilness, unusedwrite]
+    exhaustive:
+      default-signifies-exhaustive: true
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: exported
+        - name: package-comments
+        - name: import-shadowing
+        - name: receiver-naming
+        - name: error-strings
+        - name: indent-error-flow
+        - name: context-as-argument
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: '^time\.(Now|Since|Until|Sleep|After.*|Tick|NewTi.*)$'
+          msg: pure packages take the time as an argument
+    depguard:
+      rules:
+        loggers:
+          deny:
+            - {pkg: log$, desc: pass a zerolog.Logger}
+            - {pkg: log/slog, desc: pass a zerolog.Logger}
+            - {pkg: github.com/rs/zerolog/log, desc: pass a zerolog.Logger}
+        raft:
+          files: ["!**/replication/**"]
+          deny:
+            - {pkg: github.com/hashicorp/raft, desc: only replication sees the Raft library}
+        lower:
+          files: ["**/log/**", "**/index/**", "**/protocol/**", "**/internal/**"]
+          deny:
+            - {pkg: millrace/broker, desc: storage and protocol stand alone}
+            - {pkg: millrace/replication, desc: storage and protocol stand alone}
+        replication:
+          files: ["**/replication/**"]
+          deny:
+            - {pkg: millrace/broker, desc: replication knows nothing of the broker}
+  exclusions:
+    rules:
+      - {linters: [forbidigo], path-except: 'broker/(metadata|producer|session)/'}
+      - {linters: [errcheck], path: '_test\.go$', text: Close}
+formatters:
+  enable: [gofumpt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [millrace]
+issues:
+  max-same-issues: 0
+  max-issues-per-linter: 0

@@ -1,0 +1,47 @@
+package config
+
+import "time"
+
+// Broker holds every setting of one broker, parsed and checked.
+type Broker struct {
+	NodeID     int32
+	DataDir    string
+	Listen     string // HOST:PORT; port 0 picks a free one
+	Advertise  string // HOST:PORT; empty derives it from Listen
+	HTTPListen string // HOST:PORT; empty serves no HTTP
+	LogLevel   string // a zerolog level
+
+	NumPartitions            int32
+	DefaultReplicationFactor int16 // -1 lets the cluster's size decide
+	AutoCreateTopics         bool
+	DeleteTopics             bool
+	MaxPartitions            int // over all topics
+
+	SyncInterval           time.Duration
+	RetentionCheckInterval time.Duration
+	ProducerIDExpiration   time.Duration
+
+	ConnectionsMaxIdle   time.Duration
+	RequestMaxBytes      int
+	DecompressedMaxBytes int
+	FetchMaxBytes        int
+	FetchSessionSlots    int
+
+	Topic Topic // what a topic gets unless it overrides it
+}
+
+// Topic holds the settings that a topic may override. Times are in milliseconds, as record
+// timestamps are, because Kafka's "no limit" values overflow a time.Duration.
+type Topic struct {
+	RetentionMillis          int64 // negative: no limit
+	RetentionBytes           int64 // negative: no limit
+	SegmentBytes             int64
+	SegmentMillis            int64
+	SegmentIndexBytes        int64
+	IndexIntervalBytes       int64
+	MaxMessageBytes          int
+	LogAppendTime            bool
+	TimestampBeforeMaxMillis int64
+	TimestampAfterMaxMillis  int64
+	MinInSyncReplicas        int
+}

@@ -1,0 +1,52 @@
+package rig
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+)
+
+// Binary builds the millrace binary once per process and returns its path.
+// MILLRACE_TEST_BINARY names one to use instead.
+var Binary = sync.OnceValues(func() (string, error) {
+	if path := os.Getenv("MILLRACE_TEST_BINARY"); path != "" {
+		return filepath.Abs(path)
+	}
+	root, err := ProjectRoot()
+	if err != nil {
+		return "", err
+	}
+	// Test binaries build side by side, so each links a file of its own and renames it into place.
+	path := filepath.Join(root, "bin", "millrace-under-test")
+	private := fmt.Sprintf("%s.%d", path, os.Getpid())
+	cmd := exec.Command("go", "build", "-o", private, "./cmd/millrace")
+	cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build millrace: %w\n%s", err, output)
+	}
+	return path, os.Rename(private, path)
+})
+
+// ProjectRoot is the directory that holds go.mod.
+func ProjectRoot() (string, error) {
+	goMod, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return "", fmt.Errorf("find go.mod: %w", err)
+	}
+	return filepath.Dir(strings.TrimSpace(string(goMod))), nil
+}
+
+func (b *Broker) prepareMillrace() ([]string, error) {
+	binary, err := Binary()
+	if err != nil {
+		return nil, err
+	}
+	command := []string{binary, "serve", "--data-dir", b.DataDir, "--listen", b.Addr, "--http", b.HTTPAddr}
+	for name, value := range b.options.Settings {
+		command = append(command, "--set", name+"="+value)
+	}
+	return command, nil
+}

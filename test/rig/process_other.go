@@ -1,0 +1,10 @@
+//go:build !linux
+
+package rig
+
+import "syscall"
+
+// processAttributes gives a broker its own process group.
+func processAttributes() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true}
+}
