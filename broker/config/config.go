@@ -28,6 +28,8 @@ type Broker struct {
 	FetchSessionSlots    int
 
 	Topic Topic // what a topic gets unless it overrides it
+
+	given []string // the settings that were set, even if to their defaults; copies share it, so never write in place
 }
 
 // Topic holds the settings that a topic may override. Times are in milliseconds, as record

@@ -1,0 +1,175 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// A codec converts between a setting's text and its field.
+type codec struct {
+	accepts string                            // completes "expected ..."
+	parse   func(b *Broker, raw string) error // leaves b alone on an error
+	format  func(b *Broker) string
+}
+
+func (c codec) or(fallback codec) codec {
+	if c.parse == nil {
+		return fallback
+	}
+	return c
+}
+
+func expected(accepts string) error { return errors.New("expected " + accepts) }
+
+type signed interface {
+	~int | ~int16 | ~int32 | ~int64
+}
+
+func number[T signed](field func(*Broker) *T, accepts string, valid func(int64) bool) codec {
+	return codec{
+		accepts: accepts,
+		parse: func(b *Broker, raw string) error {
+			n, err := strconv.ParseInt(raw, 10, 64)
+			if err != nil || !valid(n) {
+				return expected(accepts)
+			}
+			*field(b) = T(n)
+			return nil
+		},
+		format: func(b *Broker) string { return strconv.FormatInt(int64(*field(b)), 10) },
+	}
+}
+
+func describeRange(least, most int64) string {
+	switch {
+	case least == math.MinInt64:
+		return "an integer"
+	case most == math.MaxInt64:
+		return fmt.Sprintf("an integer, %d or more", least)
+	default:
+		return fmt.Sprintf("an integer from %d to %d", least, most)
+	}
+}
+
+func integer[T signed](field func(*Broker) *T, least, most int64) codec {
+	return number(field, describeRange(least, most), func(n int64) bool { return least <= n && n <= most })
+}
+
+func positiveOrNone[T signed](field func(*Broker) *T, most int64) codec {
+	return number(field, "-1, or "+describeRange(1, most), func(n int64) bool { return n == -1 || 1 <= n && n <= most })
+}
+
+// inUnits reads a count of minutes or hours into a field of milliseconds. -1 stays -1.
+func inUnits(unit time.Duration, field func(*Broker) *int64, count codec) codec {
+	c := count
+	c.parse = func(b *Broker, raw string) error {
+		err := count.parse(b, raw)
+		if err == nil && *field(b) > 0 {
+			*field(b) *= unit.Milliseconds()
+		}
+		return err
+	}
+	return c
+}
+
+// maxMillis, about 31 years, leaves room to add durations to each other and to the clock.
+const maxMillis = 1_000_000_000_000
+
+func millis(field func(*Broker) *time.Duration) codec {
+	count := integer(field, 1, maxMillis)
+	return codec{
+		accepts: count.accepts,
+		parse: func(b *Broker, raw string) error {
+			err := count.parse(b, raw)
+			if err == nil {
+				*field(b) *= time.Millisecond
+			}
+			return err
+		},
+		format: func(b *Broker) string { return strconv.FormatInt(field(b).Milliseconds(), 10) },
+	}
+}
+
+// either is a choice between two words, which Kafka matches by case.
+func either(field func(*Broker) *bool, off, on string) codec {
+	accepts := off + " or " + on
+	return codec{
+		accepts: accepts,
+		parse: func(b *Broker, raw string) error {
+			if raw != off && raw != on {
+				return expected(accepts)
+			}
+			*field(b) = raw == on
+			return nil
+		},
+		format: func(b *Broker) string {
+			if *field(b) {
+				return on
+			}
+			return off
+		},
+	}
+}
+
+func boolean(field func(*Broker) *bool) codec {
+	exact := either(field, "false", "true")
+	c := exact
+	c.parse = func(b *Broker, raw string) error { return exact.parse(b, strings.ToLower(raw)) }
+	return c
+}
+
+func text(field func(*Broker) *string, accepts string, parse func(raw string) (string, error)) codec {
+	return codec{
+		accepts: accepts,
+		parse: func(b *Broker, raw string) error {
+			value, err := parse(raw)
+			if err == nil {
+				*field(b) = value
+			}
+			return err
+		},
+		format: func(b *Broker) string { return *field(b) },
+	}
+}
+
+// word is a choice among lower-case words, given in any case.
+func word(field func(*Broker) *string, words ...string) codec {
+	accepts := strings.Join(words[:len(words)-1], ", ") + " or " + words[len(words)-1]
+	return text(field, accepts, func(raw string) (string, error) {
+		if raw = strings.ToLower(raw); !slices.Contains(words, raw) {
+			return "", expected(accepts)
+		}
+		return raw, nil
+	})
+}
+
+// only is for a setting of which Millrace has just one behaviour, and so no field.
+func only(value string) codec {
+	return codec{
+		accepts: value,
+		parse: func(_ *Broker, raw string) error {
+			if raw != value {
+				return fmt.Errorf("only %s is supported by Millrace", value)
+			}
+			return nil
+		},
+		format: func(*Broker) string { return value },
+	}
+}
+
+func parseDirectory(raw string) (string, error) {
+	switch {
+	case raw == "":
+		return "", expected("a directory")
+	case strings.Contains(raw, ","):
+		return "", errors.New("several data directories are not supported; name one")
+	case raw[0] == '"' || raw[0] == '\'':
+		return "", errors.New("the quotes would become part of the directory's name; remove them")
+	}
+	return raw, nil
+}

@@ -1,0 +1,260 @@
+package config
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A setting is one row of the table.
+type setting struct {
+	name     string
+	synonyms []synonym // other broker-level names, strongest first
+	initial  string
+	value    codec
+	help     string
+
+	topicName  string // empty unless a topic may override it
+	topicValue codec  // only where a topic's bounds differ from the broker's
+}
+
+// A synonym yields to its setting's main name when one source has both.
+type synonym struct {
+	name  string
+	value codec // only where the unit differs
+}
+
+func retentionMillis(b *Broker) *int64 { return &b.Topic.RetentionMillis }
+func segmentMillis(b *Broker) *int64   { return &b.Topic.SegmentMillis }
+func segmentBytes(b *Broker) *int64    { return &b.Topic.SegmentBytes }
+
+var settings = []setting{
+	{
+		name: "node.id", synonyms: []synonym{{name: "broker.id"}}, initial: "1",
+		value: integer(func(b *Broker) *int32 { return &b.NodeID }, 0, math.MaxInt32),
+		help:  "This broker's id.",
+	},
+	{
+		name: "log.dirs", synonyms: []synonym{{name: "log.dir"}}, initial: "./data",
+		value: text(func(b *Broker) *string { return &b.DataDir }, "one directory", parseDirectory),
+		help:  "The data directory.",
+	},
+	{
+		name: "listeners", initial: "127.0.0.1:9092",
+		value: text(func(b *Broker) *string { return &b.Listen }, "[PLAINTEXT://]HOST:PORT", parseListener),
+		help:  "Where Kafka clients connect. An empty host means all addresses; port 0 picks a free port.",
+	},
+	{
+		name:  "advertised.listeners",
+		value: text(func(b *Broker) *string { return &b.Advertise }, "[PLAINTEXT://]HOST:PORT", parseAdvertised),
+		help:  "The address that clients are told to use. Empty derives it from the listener.",
+	},
+	{
+		name: "http.listener", initial: "127.0.0.1:9644",
+		value: text(func(b *Broker) *string { return &b.HTTPListen }, "HOST:PORT", parseHTTPListener),
+		help:  "Where /healthz and /readyz are served. Empty serves no HTTP.",
+	},
+	{
+		name: "logger.level", initial: "info",
+		value: word(func(b *Broker) *string { return &b.LogLevel }, "trace", "debug", "info", "warn", "error"),
+		help:  "The least severe server output that is printed.",
+	},
+	{
+		name: "num.partitions", initial: "1",
+		value: integer(func(b *Broker) *int32 { return &b.NumPartitions }, 1, math.MaxInt32),
+		help:  "Partitions of a topic that is created without a count.",
+	},
+	{
+		name: "default.replication.factor", initial: "-1",
+		value: positiveOrNone(func(b *Broker) *int16 { return &b.DefaultReplicationFactor }, math.MaxInt16),
+		help:  "Replicas of a topic that is created without a count. -1 lets the cluster's size decide.",
+	},
+	{
+		name: "auto.create.topics.enable", initial: "true",
+		value: boolean(func(b *Broker) *bool { return &b.AutoCreateTopics }),
+		help:  "Whether a client may create a topic by asking for its metadata.",
+	},
+	{
+		name: "delete.topic.enable", initial: "true",
+		value: boolean(func(b *Broker) *bool { return &b.DeleteTopics }),
+		help:  "Whether topics may be deleted.",
+	},
+	{
+		name: "max.partitions", initial: "10000",
+		value: integer(func(b *Broker) *int { return &b.MaxPartitions }, 1, math.MaxInt32),
+		help:  "The most partitions, over all topics.",
+	},
+	{
+		name: "log.sync.interval.ms", initial: "3000",
+		value: millis(func(b *Broker) *time.Duration { return &b.SyncInterval }),
+		help:  "How often appended records are synced to disk in the background.",
+	},
+	{
+		name: "log.retention.check.interval.ms", initial: "300000",
+		value: millis(func(b *Broker) *time.Duration { return &b.RetentionCheckInterval }),
+		help:  "How often retention looks for segments to delete.",
+	},
+	{
+		name: "producer.id.expiration.ms", initial: "86400000",
+		value: millis(func(b *Broker) *time.Duration { return &b.ProducerIDExpiration }),
+		help:  "How long a partition remembers an idle idempotent producer.",
+	},
+	{
+		name: "connections.max.idle.ms", initial: "600000",
+		value: millis(func(b *Broker) *time.Duration { return &b.ConnectionsMaxIdle }),
+		help:  "How long an idle connection stays open.",
+	},
+	{
+		name: "socket.request.max.bytes", initial: "104857600",
+		value: integer(func(b *Broker) *int { return &b.RequestMaxBytes }, 1, math.MaxInt32),
+		help:  "The largest request. A larger one closes its connection.",
+	},
+	{
+		// Kafka's max.decompressed.message.bytes bounds one record, so its name would mislead here.
+		name: "message.max.decompressed.bytes", initial: "67108864",
+		value: integer(func(b *Broker) *int { return &b.DecompressedMaxBytes }, 1, math.MaxInt32),
+		help:  "The most that one compressed batch may expand to.",
+	},
+	{
+		name: "fetch.max.bytes", initial: "57671680",
+		value: integer(func(b *Broker) *int { return &b.FetchMaxBytes }, 1024, math.MaxInt32),
+		help:  "The most record bytes in a fetch reply. Its first batch is sent even if larger.",
+	},
+	{
+		name: "max.incremental.fetch.session.cache.slots", initial: "1000",
+		value: integer(func(b *Broker) *int { return &b.FetchSessionSlots }, 0, math.MaxInt32),
+		help:  "The most fetch sessions that are kept.",
+	},
+
+	{
+		name: "log.retention.ms", topicName: "retention.ms", initial: "604800000",
+		synonyms: []synonym{
+			{"log.retention.minutes", inUnits(time.Minute, retentionMillis, positiveOrNone(retentionMillis, math.MaxInt32))},
+			{"log.retention.hours", inUnits(time.Hour, retentionMillis, positiveOrNone(retentionMillis, math.MaxInt32))},
+		},
+		value:      positiveOrNone(retentionMillis, math.MaxInt64),
+		topicValue: integer(retentionMillis, -1, math.MaxInt64),
+		help:       "A segment is deleted once its newest record is this old. -1 means no limit.",
+	},
+	{
+		name: "log.retention.bytes", topicName: "retention.bytes", initial: "-1",
+		value: integer(func(b *Broker) *int64 { return &b.Topic.RetentionBytes }, math.MinInt64, math.MaxInt64),
+		help:  "A partition's oldest segments are deleted while this much would remain. -1 means no limit.",
+	},
+	{
+		// An operator may want tiny segments for a test; a client must not be able to flood a disk with files.
+		name: "log.segment.bytes", topicName: "segment.bytes", initial: "1073741824",
+		value:      integer(segmentBytes, 1<<10, math.MaxInt32),
+		topicValue: integer(segmentBytes, 1<<20, math.MaxInt32),
+		help:       "The size at which a new segment is begun.",
+	},
+	{
+		name: "log.roll.ms", topicName: "segment.ms", initial: "604800000",
+		synonyms: []synonym{{"log.roll.hours", inUnits(time.Hour, segmentMillis, integer(segmentMillis, 1, math.MaxInt32))}},
+		value:    integer(segmentMillis, 1, math.MaxInt64),
+		help:     "The age at which a new segment is begun.",
+	},
+	{
+		name: "log.index.size.max.bytes", topicName: "segment.index.bytes", initial: "10485760",
+		value: integer(func(b *Broker) *int64 { return &b.Topic.SegmentIndexBytes }, 4, math.MaxInt32),
+		help:  "The size of a segment's index at which a new segment is begun.",
+	},
+	{
+		name: "log.index.interval.bytes", topicName: "index.interval.bytes", initial: "4096",
+		value: integer(func(b *Broker) *int64 { return &b.Topic.IndexIntervalBytes }, 0, math.MaxInt32),
+		help:  "Record bytes between two index entries.",
+	},
+	{
+		name: "message.max.bytes", topicName: "max.message.bytes", initial: "1048588",
+		value: integer(func(b *Broker) *int { return &b.Topic.MaxMessageBytes }, 0, math.MaxInt32),
+		help:  "The largest batch, after compression.",
+	},
+	{
+		name: "log.message.timestamp.type", topicName: "message.timestamp.type", initial: "CreateTime",
+		value: either(func(b *Broker) *bool { return &b.Topic.LogAppendTime }, "CreateTime", "LogAppendTime"),
+		help:  "Whether records keep the producer's timestamp or get the broker's.",
+	},
+	{
+		name: "log.message.timestamp.before.max.ms", topicName: "message.timestamp.before.max.ms", initial: "9223372036854775807",
+		value: integer(func(b *Broker) *int64 { return &b.Topic.TimestampBeforeMaxMillis }, 0, math.MaxInt64),
+		help:  "How far a producer's timestamp may be behind the broker's clock.",
+	},
+	{
+		name: "log.message.timestamp.after.max.ms", topicName: "message.timestamp.after.max.ms", initial: "3600000",
+		value: integer(func(b *Broker) *int64 { return &b.Topic.TimestampAfterMaxMillis }, 0, math.MaxInt64),
+		help:  "How far a producer's timestamp may be ahead of the broker's clock.",
+	},
+	{
+		name: "min.insync.replicas", topicName: "min.insync.replicas", initial: "1",
+		value: integer(func(b *Broker) *int { return &b.Topic.MinInSyncReplicas }, 1, math.MaxInt32),
+		help:  "With fewer replicas in sync, a produce with acks=all is refused.",
+	},
+	{
+		name: "log.cleanup.policy", topicName: "cleanup.policy", initial: "delete",
+		value: only("delete"),
+		help:  "Old segments are deleted. There is no compaction.",
+	},
+	{
+		name: "compression.type", topicName: "compression.type", initial: "producer",
+		value: only("producer"),
+		help:  "Batches are stored as the producer compressed them.",
+	},
+}
+
+// A spelling is one broker-level name of a setting.
+type spelling struct {
+	setting *setting
+	value   codec
+	rank    int // 0 for the main name; higher is weaker
+}
+
+func lookup(name string) (spelling, bool) {
+	for i := range settings {
+		s := &settings[i]
+		if s.name == name {
+			return spelling{setting: s, value: s.value}, true
+		}
+		for j, other := range s.synonyms {
+			if other.name == name {
+				return spelling{setting: s, value: other.value.or(s.value), rank: j + 1}, true
+			}
+		}
+	}
+	return spelling{}, false
+}
+
+// Default returns the settings of a broker that was told nothing.
+func Default() Broker {
+	var b Broker
+	for _, s := range settings {
+		if err := s.value.parse(&b, s.initial); err != nil {
+			panic(fmt.Sprintf("config: the default of %s: %v", s.name, err))
+		}
+	}
+	return b
+}
+
+// Set changes the setting with the given broker-level name. On an error b is unchanged.
+func (b *Broker) Set(name, value string) error {
+	found, ok := lookup(name)
+	if !ok {
+		return unknownBrokerSetting(name, asProperty)
+	}
+	if err := found.value.assign(b, name, value); err != nil {
+		return err
+	}
+	if !slices.Contains(b.given, found.setting.name) {
+		b.given = append(slices.Clip(b.given), found.setting.name)
+	}
+	return nil
+}
+
+func (c codec) assign(b *Broker, name, value string) error {
+	value = strings.TrimSpace(value)
+	if err := c.parse(b, value); err != nil {
+		return fmt.Errorf("invalid value %.200q for %s: %w", value, name, err)
+	}
+	return nil
+}

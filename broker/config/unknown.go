@@ -1,0 +1,109 @@
+package config
+
+import (
+	_ "embed"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/xrash/smetrics"
+)
+
+// Kafka's own names, one a line, tell a setting that Millrace lacks from a misspelt one.
+var (
+	//go:embed kafka_broker_settings.txt
+	kafkaBrokerSettings string
+	//go:embed kafka_topic_settings.txt
+	kafkaTopicSettings string
+)
+
+func listed(list, name string) bool {
+	return !strings.HasPrefix(name, "#") && name != "" && slices.Contains(strings.Split(list, "\n"), name)
+}
+
+// A notation writes a setting's name as one source spells it, so that a cure can be pasted there.
+type notation func(name string) string
+
+func asProperty(name string) string { return name }
+
+func unknownBrokerSetting(name string, spell notation) error {
+	for _, s := range settings {
+		if s.topicName != "" && s.topicName == name {
+			return fmt.Errorf("%s is a topic's setting; for the whole broker, use %s", name, spell(s.name))
+		}
+	}
+	if concernsSecurity(name) {
+		return fmt.Errorf("%.100q is a security setting, and Millrace has no TLS, SASL or ACLs; "+
+			"remove it only if the broker may run unprotected", name)
+	}
+	if listed(kafkaBrokerSettings, name) {
+		return fmt.Errorf("%s is a Kafka setting that Millrace does not support; remove it", name)
+	}
+	if guess, edits := nearest(name, brokerNames()); worthSuggesting(guess, edits) {
+		return fmt.Errorf("unknown setting %.100q; did you mean %s?", name, spell(guess))
+	}
+	return fmt.Errorf("unknown setting %.100q; remove it, or find its name in docs/settings.md", name)
+}
+
+func unknownTopicSetting(name string) error {
+	if listed(kafkaTopicSettings, name) {
+		return fmt.Errorf("%s is a Kafka topic setting that Millrace does not support; leave it out", name)
+	}
+	if found, ok := lookup(name); ok && found.setting.topicName != "" {
+		return fmt.Errorf("%s is a broker's setting; for a topic, use %s", name, found.setting.topicName)
+	}
+	names := topicNames()
+	if guess, edits := nearest(name, names); worthSuggesting(guess, edits) {
+		return fmt.Errorf("unknown topic setting %.100q; did you mean %s?", name, guess)
+	}
+	return fmt.Errorf("unknown topic setting %.100q; a topic takes %s", name, strings.Join(names, ", "))
+}
+
+// concernsSecurity goes by words and not by Kafka's list, which lacks both the per-listener forms
+// (listener.name.internal.ssl.keystore.location) and the settings that an authorizer reads.
+func concernsSecurity(name string) bool {
+	words := strings.Split(name, ".")
+	return slices.ContainsFunc(words, func(w string) bool {
+		return slices.Contains([]string{
+			"ssl", "tls", "sasl", "jaas", "security", "authorizer", "acl", "principal", "super", "delegation",
+		}, w)
+	})
+}
+
+func brokerNames() []string {
+	var names []string
+	for _, s := range settings {
+		names = append(names, s.name)
+		for _, other := range s.synonyms {
+			names = append(names, other.name)
+		}
+	}
+	return names
+}
+
+func topicNames() []string {
+	var names []string
+	for _, s := range settings {
+		if s.topicName != "" {
+			names = append(names, s.topicName)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// nearest returns the candidate that the fewest edits turn name into.
+func nearest(name string, candidates []string) (best string, edits int) {
+	// No setting's name is this long, and a client may send one of any length.
+	const longest = 100
+	name = strings.ToLower(name[:min(len(name), longest)])
+	name = strings.NewReplacer("_", ".", "-", ".").Replace(name)
+	for _, candidate := range candidates {
+		if n := smetrics.WagnerFischer(name, candidate, 1, 1, 1); best == "" || n < edits {
+			best, edits = candidate, n
+		}
+	}
+	return best, edits
+}
+
+func worthSuggesting(guess string, edits int) bool { return edits <= len(guess)/3 }
