@@ -1,0 +1,137 @@
+package index
+
+import (
+	"errors"
+	"fmt"
+
+	"millrace/internal/vfs"
+)
+
+// The endings of the two files' names.
+const (
+	OffsetSuffix = ".index"
+	TimeSuffix   = ".timeindex"
+)
+
+// ErrDamaged reports an index that cannot be trusted. Reset it and append its entries again.
+var ErrDamaged = errors.New("index damaged")
+
+// Entry locates the start of one batch within its segment.
+type Entry struct {
+	Offset       uint32 // of the batch's first record, less the segment's base offset
+	Ordinal      uint32 // how many batches precede it
+	Position     uint32 // how many bytes precede it
+	MaxTimestamp int64  // the greatest among the batches that precede it
+}
+
+// Start is the entry that every index implies: the start of the segment.
+var Start = Entry{MaxTimestamp: -1}
+
+// Index is the pair of indexes of one segment.
+type Index struct {
+	offsets, times table
+}
+
+// Open maps the files whose names are prefix and the two suffixes, or starts an empty index if
+// they are missing. Entries written under another salt count as damaged.
+func Open(prefix string, salt uint64) (*Index, error) {
+	x := &Index{
+		offsets: table{path: prefix + OffsetSuffix, salt: mix(salt)},
+		times:   table{path: prefix + TimeSuffix, salt: mix(^salt)},
+	}
+	err := guard(func() error { return errors.Join(x.offsets.open(), x.times.open()) })
+	switch {
+	case errors.Is(err, ErrDamaged):
+		err = x.Reset()
+	case err == nil && x.offsets.used != x.times.used:
+		err = x.keep(min(x.offsets.used, x.times.used))
+	}
+	if err != nil {
+		return nil, errors.Join(err, x.offsets.unmap(), x.times.unmap())
+	}
+	return x, nil
+}
+
+// Len is the number of entries, not counting Start.
+func (x *Index) Len() int { return x.offsets.used }
+
+// Append adds an entry, whose fields must not be below the last one's. If it fails for lack of
+// space, the index is unchanged and still correct.
+func (x *Index) Append(e Entry) error {
+	if err := errors.Join(x.offsets.reserve(), x.times.reserve()); err != nil {
+		return err
+	}
+	return guard(func() error {
+		x.times.put(slot{key: uint64(e.MaxTimestamp), position: e.Position})
+		x.offsets.put(slot{key: uint64(e.Offset)<<32 | uint64(e.Ordinal), position: e.Position})
+		return nil
+	})
+}
+
+// ByOffset returns the last entry whose Offset is at most offset.
+func (x *Index) ByOffset(offset int64) (Entry, error) {
+	return x.last(&x.offsets, func(s slot) bool { return int64(s.key>>32) <= offset })
+}
+
+// ByOrdinal returns the last entry whose Ordinal is at most ordinal.
+func (x *Index) ByOrdinal(ordinal int64) (Entry, error) {
+	return x.last(&x.offsets, func(s slot) bool { return int64(uint32(s.key)) <= ordinal })
+}
+
+// ByPosition returns the last entry whose Position is at most position.
+func (x *Index) ByPosition(position int64) (Entry, error) {
+	return x.last(&x.offsets, func(s slot) bool { return int64(s.position) <= position })
+}
+
+// ByTime returns the last entry before which every timestamp is below timestamp.
+func (x *Index) ByTime(timestamp int64) (Entry, error) {
+	return x.last(&x.times, func(s slot) bool { return int64(s.key) < timestamp })
+}
+
+func (x *Index) last(t *table, below func(slot) bool) (Entry, error) {
+	e := Start
+	err := guard(func() error {
+		n, err := t.count(below)
+		if err != nil || n == 0 {
+			return err
+		}
+		byOffset, offsetErr := x.offsets.get(n - 1)
+		byTime, timeErr := x.times.get(n - 1)
+		if offsetErr != nil || timeErr != nil || byOffset.position != byTime.position {
+			return ErrDamaged
+		}
+		e = Entry{uint32(byOffset.key >> 32), uint32(byOffset.key), byOffset.position, int64(byTime.key)}
+		return nil
+	})
+	return e, err
+}
+
+// Truncate drops the entries at or after position. It syncs if there were any, so that they
+// cannot come back after a power cut and describe bytes written since.
+func (x *Index) Truncate(position int64) error {
+	var n int
+	err := guard(func() (err error) {
+		n, err = x.offsets.count(func(s slot) bool { return int64(s.position) < position })
+		return err
+	})
+	if err != nil || n == x.Len() {
+		return err
+	}
+	return x.keep(n)
+}
+
+// Reset drops every entry.
+func (x *Index) Reset() error { return x.keep(0) }
+
+func (x *Index) keep(n int) error { return errors.Join(x.offsets.truncate(n), x.times.truncate(n)) }
+
+// Close unmaps the files and trims them to their entries.
+func (x *Index) Close() error { return errors.Join(x.offsets.close(), x.times.close()) }
+
+func guard(touch func() error) error {
+	err := vfs.CatchFault(touch)
+	if errors.Is(err, vfs.ErrFault) {
+		return fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return err
+}

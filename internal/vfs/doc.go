@@ -1,0 +1,5 @@
+// Package vfs holds the system calls that storage and the network path need beyond package os.
+//
+// Linux gets tuned versions. Every other system, and Linux under the build tag "portable", gets
+// fallbacks with the same meaning.
+package vfs

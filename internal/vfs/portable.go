@@ -1,0 +1,29 @@
+//go:build !linux || portable
+
+package vfs
+
+import (
+	"errors"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Datasync makes a file's content and size durable.
+func Datasync(f *os.File) error { return f.Sync() }
+
+// Grow extends a file of size from to size to, with zeros whose blocks are allocated.
+func Grow(f *os.File, from, to int64) error { return writeZeros(f, from, to) }
+
+// CacheID is empty: here it cannot be known whether the page cache has survived.
+func CacheID(string) string { return "" }
+
+// Send writes head and then a file range to conn.
+func Send(conn io.Writer, head []byte, r Range) error { return sendByCopy(conn, head, r) }
+
+// peerClosed sees the close only when no unread input precedes it.
+func peerClosed(socket int) bool {
+	n, _, err := unix.Recvfrom(socket, make([]byte, 1), unix.MSG_PEEK|unix.MSG_DONTWAIT)
+	return err == nil && n == 0 || errors.Is(err, unix.ECONNRESET)
+}

@@ -1,0 +1,98 @@
+//go:build !portable
+
+package vfs
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Datasync makes a file's content and size durable.
+func Datasync(f *os.File) error {
+	return pathError("fdatasync", f.Name(), retry(func() error { return unix.Fdatasync(int(f.Fd())) }))
+}
+
+// Grow extends a file of size from to size to, with zeros whose blocks are allocated.
+func Grow(f *os.File, from, to int64) error {
+	err := retry(func() error { return unix.Fallocate(int(f.Fd()), 0, from, to-from) })
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return writeZeros(f, from, to)
+	}
+	return pathError("fallocate", f.Name(), err)
+}
+
+// CacheID names the page cache behind path: this boot and this mount. While the id is unchanged,
+// bytes written but not synced are still there. It is empty where that cannot be known.
+func CacheID(path string) string {
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return ""
+	}
+	var stat unix.Statx_t
+	err = unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_MNT_ID_UNIQUE, &stat)
+	if err != nil || stat.Mask&unix.STATX_MNT_ID_UNIQUE == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%s/%d", bytes.TrimSpace(boot), stat.Mnt_id)
+}
+
+// Send writes head and then a file range to conn. On a socket the range goes by sendfile, at an
+// explicit position, so any number of senders may share the file.
+func Send(conn io.Writer, head []byte, r Range) error {
+	socket, ok := conn.(syscall.Conn)
+	if !ok {
+		return sendByCopy(conn, head, r)
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var sendErr error
+	err = raw.Write(func(fd uintptr) (done bool) {
+		sendErr = retry(func() error { return sendSome(int(fd), &head, &r) })
+		return !errors.Is(sendErr, unix.EAGAIN)
+	})
+	switch {
+	case err != nil:
+		return err
+	case errors.Is(sendErr, unix.EINVAL), errors.Is(sendErr, unix.ENOSYS):
+		return sendByCopy(conn, head, r) // this file system cannot splice
+	case errors.Is(sendErr, unix.EIO), errors.Is(sendErr, io.ErrUnexpectedEOF):
+		return r.sourceError(sendErr)
+	}
+	return os.NewSyscallError("sendfile", sendErr)
+}
+
+// sendSome advances head and r until both are sent or a call fails.
+func sendSome(socket int, head *[]byte, r *Range) error {
+	for len(*head) > 0 {
+		// MSG_MORE lets the head share a packet with the records.
+		n, err := unix.SendmsgN(socket, *head, nil, nil, unix.MSG_MORE|unix.MSG_NOSIGNAL)
+		if err != nil {
+			return err
+		}
+		*head = (*head)[n:]
+	}
+	for r.Length > 0 {
+		n, err := unix.Sendfile(socket, int(r.File.Fd()), &r.Position, int(r.Length))
+		if err != nil {
+			return err
+		}
+		if n == 0 {
+			return io.ErrUnexpectedEOF
+		}
+		r.Length -= int64(n)
+	}
+	return nil
+}
+
+func peerClosed(socket int) bool {
+	n, err := unix.Poll([]unix.PollFd{{Fd: int32(socket), Events: unix.POLLRDHUP}}, 0)
+	return err == nil && n > 0
+}

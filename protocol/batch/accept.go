@@ -1,0 +1,90 @@
+package batch
+
+import "fmt"
+
+// Rules is what a topic asks of the batches that producers send it. Times are Unix milliseconds.
+type Rules struct {
+	MaxBytes             int
+	MaxDecompressedBytes int
+	LogAppendTime        bool
+	MaxMillisBefore      int64 // how far a record's own timestamp may lie from the broker's clock
+	MaxMillisAfter       int64
+}
+
+// Accept checks a producer's batch down to its last record, and makes it ready for the log: it
+// sets the timestamp type and the maximum timestamp, which some producers leave out.
+func (b Batch) Accept(rules Rules, now int64) (Header, error) {
+	if len(b) == 0 {
+		return Header{}, fmt.Errorf("%w: the request holds no batch", ErrInvalid)
+	}
+	h, err := b.Verify()
+	if err != nil {
+		return h, err
+	}
+	if len(b) > rules.MaxBytes {
+		return h, fmt.Errorf("%w: it has %d bytes and max.message.bytes is %d", ErrTooLarge, len(b), rules.MaxBytes)
+	}
+	if err := h.checkFromProducer(); err != nil {
+		return h, err
+	}
+	next, newest := Offset(0), NoTimestamp
+	err = b.EachRecord(h, rules.MaxDecompressedBytes, func(r Record) error {
+		if r.Offset != next {
+			return fmt.Errorf("%w: record %d has offset delta %d", ErrInvalid, next, r.Offset)
+		}
+		if !rules.allowsTimestamp(r.Timestamp, now) {
+			return fmt.Errorf("%w: record %d is dated %d, the broker's clock reads %d, and "+
+				"message.timestamp.before.max.ms and message.timestamp.after.max.ms allow less",
+				ErrTimestamp, next, r.Timestamp, now)
+		}
+		next, newest = next+1, max(newest, r.Timestamp)
+		return nil
+	})
+	if err != nil {
+		return h, err
+	}
+	if rules.LogAppendTime {
+		return b.setTime(h, h.Attributes|logAppendTimeFlag, now), nil
+	}
+	return b.setTime(h, h.Attributes, newest), nil
+}
+
+func (h Header) checkFromProducer() error {
+	switch {
+	case h.BaseOffset != 0:
+		return fmt.Errorf("%w: its base offset is %d and must be 0", ErrInvalid, h.BaseOffset)
+	case h.RecordCount <= 0 || h.LastOffsetDelta != h.RecordCount-1:
+		return fmt.Errorf("%w: it claims %d records and a last offset delta of %d",
+			ErrInvalid, h.RecordCount, h.LastOffsetDelta)
+	case h.Attributes&(controlFlag|deleteHorizonFlag) != 0:
+		return fmt.Errorf("%w: only a broker may write control records or a delete horizon", ErrInvalid)
+	case h.ProducerID >= 0 && h.BaseSequence < 0:
+		return fmt.Errorf("%w: producer %d sent sequence number %d", ErrInvalid, h.ProducerID, h.BaseSequence)
+	case h.LogAppendTime():
+		return fmt.Errorf("%w: only a broker may set the timestamp type to LogAppendTime", ErrTimestamp)
+	}
+	return nil
+}
+
+func (r Rules) allowsTimestamp(timestamp, now int64) bool {
+	// The unsigned differences are exact even where the signed ones would overflow.
+	switch {
+	case r.LogAppendTime || timestamp == NoTimestamp:
+		return true
+	case timestamp > now:
+		return uint64(timestamp-now) <= uint64(r.MaxMillisAfter)
+	default:
+		return uint64(now-timestamp) <= uint64(r.MaxMillisBefore)
+	}
+}
+
+func (b Batch) setTime(h Header, attributes uint16, maxTimestamp int64) Header {
+	if h.Attributes == attributes && h.MaxTimestamp == maxTimestamp {
+		return h
+	}
+	be.PutUint16(b[attributesAt:], attributes)
+	be.PutUint64(b[maxTimestampAt:], uint64(maxTimestamp))
+	h.Attributes, h.MaxTimestamp, h.Checksum = attributes, maxTimestamp, b.checksum()
+	be.PutUint32(b[checksumAt:], h.Checksum)
+	return h
+}
