@@ -1,0 +1,168 @@
+package config
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+)
+
+func diff(want, got Broker) string { return cmp.Diff(want, got, cmpopts.IgnoreUnexported(Broker{})) }
+
+func wantError(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	if err == nil {
+		t.Fatalf("no error, want one with %q", parts)
+	}
+	for _, part := range parts {
+		if !strings.Contains(err.Error(), part) {
+			t.Errorf("error %q lacks %q", err, part)
+		}
+	}
+	if strings.Contains(err.Error(), "\n") {
+		t.Errorf("error %q is not one line", err)
+	}
+}
+
+func TestDefaultsListenOnLoopbackAndMatchKafkaForTopics(t *testing.T) {
+	b := Default()
+	if b.Listen != "127.0.0.1:9092" || b.HTTPListen != "127.0.0.1:9644" {
+		t.Errorf("listeners are %s and %s", b.Listen, b.HTTPListen)
+	}
+	const week = 7 * 24 * 3_600_000
+	kafka := Topic{
+		RetentionMillis: week, RetentionBytes: -1, SegmentBytes: 1 << 30, SegmentMillis: week,
+		SegmentIndexBytes: 10 << 20, IndexIntervalBytes: 4096, MaxMessageBytes: 1<<20 + 12,
+		TimestampBeforeMaxMillis: math.MaxInt64, TimestampAfterMaxMillis: 3_600_000, MinInSyncReplicas: 1,
+	}
+	if d := cmp.Diff(kafka, b.Topic); d != "" {
+		t.Error(d)
+	}
+}
+
+func TestEachSettingChangesItsOwnField(t *testing.T) {
+	cases := []struct {
+		name, value string
+		change      func(*Broker)
+	}{
+		{"node.id", "7", func(b *Broker) { b.NodeID = 7 }},
+		{"broker.id", "0", func(b *Broker) { b.NodeID = 0 }},
+		{"log.dirs", " /srv/my data ", func(b *Broker) { b.DataDir = "/srv/my data" }},
+		{"log.dir", "d", func(b *Broker) { b.DataDir = "d" }},
+		{"listeners", "PLAINTEXT://:9093", func(b *Broker) { b.Listen = ":9093" }},
+		{"listeners", "plaintext://[::1]:0", func(b *Broker) { b.Listen = "[::1]:0" }},
+		{"advertised.listeners", "broker1:19092", func(b *Broker) { b.Advertise = "broker1:19092" }},
+		{"http.listener", "", func(b *Broker) { b.HTTPListen = "" }},
+		{"logger.level", "WARN", func(b *Broker) { b.LogLevel = "warn" }},
+		{"num.partitions", "010", func(b *Broker) { b.NumPartitions = 10 }},
+		{"default.replication.factor", "3", func(b *Broker) { b.DefaultReplicationFactor = 3 }},
+		{"auto.create.topics.enable", "False", func(b *Broker) { b.AutoCreateTopics = false }},
+		{"delete.topic.enable", "FALSE", func(b *Broker) { b.DeleteTopics = false }},
+		{"max.partitions", "5", func(b *Broker) { b.MaxPartitions = 5 }},
+		{"log.sync.interval.ms", "250", func(b *Broker) { b.SyncInterval = 250 * time.Millisecond }},
+		{"log.retention.check.interval.ms", "1000", func(b *Broker) { b.RetentionCheckInterval = time.Second }},
+		{"producer.id.expiration.ms", "60000", func(b *Broker) { b.ProducerIDExpiration = time.Minute }},
+		{"connections.max.idle.ms", "1", func(b *Broker) { b.ConnectionsMaxIdle = time.Millisecond }},
+		{"socket.request.max.bytes", "99", func(b *Broker) { b.RequestMaxBytes = 99 }},
+		{"message.max.decompressed.bytes", "98", func(b *Broker) { b.DecompressedMaxBytes = 98 }},
+		{"fetch.max.bytes", "1024", func(b *Broker) { b.FetchMaxBytes = 1024 }},
+		{"max.incremental.fetch.session.cache.slots", "0", func(b *Broker) { b.FetchSessionSlots = 0 }},
+		{"log.retention.ms", "5", func(b *Broker) { b.Topic.RetentionMillis = 5 }},
+		{"log.retention.minutes", "2", func(b *Broker) { b.Topic.RetentionMillis = 120_000 }},
+		{"log.retention.hours", "2147483647", func(b *Broker) { b.Topic.RetentionMillis = math.MaxInt32 * 3_600_000 }},
+		{"log.retention.hours", "-1", func(b *Broker) { b.Topic.RetentionMillis = -1 }},
+		{"log.retention.bytes", "0", func(b *Broker) { b.Topic.RetentionBytes = 0 }},
+		{"log.segment.bytes", "1024", func(b *Broker) { b.Topic.SegmentBytes = 1024 }},
+		{"log.roll.ms", "9", func(b *Broker) { b.Topic.SegmentMillis = 9 }},
+		{"log.roll.hours", "1", func(b *Broker) { b.Topic.SegmentMillis = 3_600_000 }},
+		{"log.index.size.max.bytes", "64", func(b *Broker) { b.Topic.SegmentIndexBytes = 64 }},
+		{"log.index.interval.bytes", "0", func(b *Broker) { b.Topic.IndexIntervalBytes = 0 }},
+		{"message.max.bytes", "100", func(b *Broker) { b.Topic.MaxMessageBytes = 100 }},
+		{"log.message.timestamp.type", "LogAppendTime", func(b *Broker) { b.Topic.LogAppendTime = true }},
+		{"log.message.timestamp.before.max.ms", "3", func(b *Broker) { b.Topic.TimestampBeforeMaxMillis = 3 }},
+		{"log.message.timestamp.after.max.ms", "4", func(b *Broker) { b.Topic.TimestampAfterMaxMillis = 4 }},
+		{"min.insync.replicas", "2", func(b *Broker) { b.Topic.MinInSyncReplicas = 2 }},
+		{"log.cleanup.policy", "delete", func(*Broker) {}},
+		{"compression.type", "producer", func(*Broker) {}},
+	}
+	untested := brokerNames()
+	for _, c := range cases {
+		untested = slices.DeleteFunc(untested, func(name string) bool { return name == c.name })
+		got, want := Default(), Default()
+		c.change(&want)
+		if err := got.Set(c.name, c.value); err != nil {
+			t.Errorf("%s=%s: %v", c.name, c.value, err)
+		} else if d := diff(want, got); d != "" {
+			t.Errorf("%s=%s:\n%s", c.name, c.value, d)
+		}
+	}
+	if len(untested) > 0 {
+		t.Errorf("no case for %v", untested)
+	}
+}
+
+func TestSetRefusesAndChangesNothing(t *testing.T) {
+	for _, c := range []struct{ name, value, want string }{
+		{"num.partitions", "0", `invalid value "0" for num.partitions: expected an integer from 1 to 2147483647`},
+		{"num.partitions", "2147483648", "from 1 to"},
+		{"num.partitions", "3 # three", "an integer"},
+		{"num.partitions", "1\n2", `"1\n2"`},
+		{"default.replication.factor", "0", "-1, or an integer from 1 to 32767"},
+		{"log.retention.hours", "0", "-1, or"},
+		{"log.sync.interval.ms", "9223372036854775807", "from 1 to"},
+		{"log.segment.bytes", "1023", "from 1024"},
+		{"delete.topic.enable", "yes", "false or true"},
+		{"logger.level", "loud", "warn or error"},
+		{"log.cleanup.policy", "compact,delete", "only delete"},
+		{"compression.type", "zstd", "only producer"},
+		{"log.dirs", "/a,/b", "several data directories"},
+		{"log.dirs", "", "a directory"},
+		{"log.dirs", `"/a"`, "quotes"},
+		{"listeners", "SSL://:9093", "TLS and SASL are not supported"},
+		{"listeners", "PLAINTEXT://:9092, SASL_PLAINTEXT://:9093", "TLS and SASL are not supported"},
+		{"listeners", "PLAINTEXT://:9092,CONTROLLER://:9093", "several listeners"},
+		{"listeners", "INTERNAL://:9092", "named listeners"},
+		{"listeners", "9092", "HOST:PORT"},
+		{"listeners", "", "HOST:PORT"},
+		{"listeners", "localhost:65536", "a port from 0 to 65535"},
+		{"advertised.listeners", "SASL_SSL://broker1:9093", "TLS and SASL are not supported"},
+		{"advertised.listeners", "0.0.0.0:9092", "clients cannot connect"},
+		{"advertised.listeners", "[::]:9092", "clients cannot connect"},
+		{"advertised.listeners", ":9092", "clients cannot connect"},
+		{"advertised.listeners", "broker1:0", "clients cannot connect"},
+		{"http.listener", "https://localhost:9644", "HOST:PORT"},
+		{"num.partitons", "1", "did you mean num.partitions?"},
+		{"LOG_RETENTION_HOURS", "1", "did you mean log.retention.hours?"},
+		{"retention.ms", "1", "for the whole broker, use log.retention.ms"},
+		{"num.io.threads", "8", "Millrace does not support"},
+		{"ssl.keystore.location", "/k", "security setting"},
+		{"colour", "red", "docs/settings.md"},
+		{"", "1", "unknown setting"},
+	} {
+		t.Run(c.name+"="+c.value, func(t *testing.T) {
+			b := Default()
+			wantError(t, b.Set(c.name, c.value), c.want)
+			if d := cmp.Diff(Default(), b, cmp.AllowUnexported(Broker{})); d != "" {
+				t.Error(d)
+			}
+		})
+	}
+}
+
+func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
+	own := []string{"http.listener", "logger.level", "max.partitions", "log.sync.interval.ms", "message.max.decompressed.bytes"}
+	for _, name := range brokerNames() {
+		if listed(kafkaBrokerSettings, name) == slices.Contains(own, name) {
+			t.Errorf("%s must be exactly one of Kafka's and Millrace's own", name)
+		}
+	}
+	for _, name := range topicNames() {
+		if !listed(kafkaTopicSettings, name) {
+			t.Errorf("Kafka has no topic setting %s", name)
+		}
+	}
+}
