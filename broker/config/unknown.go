@@ -26,6 +26,11 @@ type notation func(name string) string
 
 func asProperty(name string) string { return name }
 
+// namedLikeFlags has the names that people guess from the flags of serve, as in MILLRACE_DATA_DIR.
+var namedLikeFlags = map[string]string{
+	"data.dir": "log.dirs", "listen": "listeners", "advertise": "advertised.listeners", "http": "http.listener",
+}
+
 func unknownBrokerSetting(name string, spell notation) error {
 	for _, s := range settings {
 		if s.topicName != "" && s.topicName == name {
@@ -39,7 +44,11 @@ func unknownBrokerSetting(name string, spell notation) error {
 	if listed(kafkaBrokerSettings, name) {
 		return fmt.Errorf("%s is a Kafka setting that Millrace does not support; remove it", name)
 	}
-	if guess, edits := nearest(name, brokerNames()); worthSuggesting(guess, edits) {
+	guess, edits := nearest(name, brokerNames())
+	if meant, ok := namedLikeFlags[name]; ok {
+		guess, edits = meant, 0
+	}
+	if worthSuggesting(guess, edits) {
 		return fmt.Errorf("unknown setting %.100q; did you mean %s?", name, spell(guess))
 	}
 	return fmt.Errorf("unknown setting %.100q; remove it, or find its name in docs/settings.md", name)
