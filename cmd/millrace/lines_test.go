@@ -1,0 +1,44 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+	"testing/iotest"
+)
+
+func TestReadLines(t *testing.T) {
+	const maxBytes = 200_000
+	longest := strings.Repeat("x", maxBytes-1)
+	broken := io.MultiReader(strings.NewReader("a\nhalf"), iotest.ErrReader(errors.New("disk error")))
+	for name, c := range map[string]struct {
+		input   io.Reader
+		want    []string
+		wantErr string
+	}{
+		"empty":            {input: strings.NewReader("")},
+		"only a mark":      {input: strings.NewReader("\ufeff")},
+		"no final newline": {input: strings.NewReader("a\n\nb"), want: []string{"a", "", "b"}},
+		"saved on Windows": {input: strings.NewReader("\ufeffa\r\n\r\n\ufeffb\rc\r\n"), want: []string{"a", "", "\ufeffb\rc"}},
+		"UTF-16":           {input: strings.NewReader("\xff\xfea\x00\n\x00"), wantErr: "iconv"},
+		"too long":         {input: strings.NewReader(longest + "\n" + longest + "x\nb\n"), want: []string{longest}, wantErr: "longer than 200000"},
+		"failed read":      {input: broken, want: []string{"a"}, wantErr: "disk error"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var got []string
+			var gotErr string
+			for line := range readLines(c.input, maxBytes) {
+				if line.err != nil {
+					gotErr = line.err.Error()
+				} else {
+					got = append(got, string(line.text))
+				}
+			}
+			if !slices.Equal(got, c.want) || !strings.Contains(gotErr, c.wantErr) || c.wantErr == "" && gotErr != "" {
+				t.Errorf("got %.20q and error %q, want %.20q and %q", got, gotErr, c.want, c.wantErr)
+			}
+		})
+	}
+}

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/rs/zerolog"
+	"github.com/urfave/cli/v2"
+
+	"millrace/broker"
+	"millrace/broker/config"
+)
+
+// settingFlags are the flags of serve that stand for one setting each.
+var settingFlags = []struct {
+	flag, setting, usage string
+	field                func(config.Broker) string
+}{
+	{"data-dir", "log.dirs", "keep the data in `DIR`", func(b config.Broker) string { return b.DataDir }},
+	{"listen", "listeners", "serve Kafka clients on `HOST:PORT`; an empty host means all addresses", func(b config.Broker) string { return b.Listen }},
+	{"advertise", "advertised.listeners", "tell clients to connect to `HOST:PORT`, where that differs from --listen", func(b config.Broker) string { return b.Advertise }},
+	{"http", "http.listener", "serve /healthz and /readyz on `HOST:PORT`; empty for none", func(b config.Broker) string { return b.HTTPListen }},
+}
+
+func serveCommand() *cli.Command {
+	var flags []cli.Flag
+	defaults := config.Default()
+	for _, f := range settingFlags {
+		flags = append(flags, &cli.StringFlag{Name: f.flag, Usage: f.usage, DefaultText: f.field(defaults)})
+	}
+	return &cli.Command{
+		Name:  "serve",
+		Usage: "run a broker",
+		Description: "Settings have Kafka's names. From weakest to strongest, they come from --config, KAFKA_...\n" +
+			"variables, MILLRACE_... variables, --set and the other flags.\n\n" + examples(
+			"millrace serve",
+			"millrace serve --data-dir /var/lib/millrace --listen :9092 --advertise broker1.example.com:9092",
+			"millrace serve --config server.properties --set num.partitions=6",
+			"MILLRACE_LOG_RETENTION_HOURS=24 millrace serve",
+		),
+		Flags: append(flags,
+			&cli.StringFlag{Name: "config", Usage: "read settings from the .properties `FILE`"},
+			&cli.StringSliceFlag{Name: "set", Usage: "give one setting, as `NAME=VALUE`"},
+		),
+		Before: noArguments,
+		Action: serve,
+	}
+}
+
+func serve(c *cli.Context) error {
+	// Before anything else, so that a signal during the start is held until there is a broker to close.
+	stop := watchSignals("exiting without a clean shutdown; the next start will recover")
+	// Ctrl-C also ends the reader of a pipe, and the next line of output must not cut the shutdown short.
+	signal.Ignore(syscall.SIGPIPE)
+
+	cfg, ignored, err := config.Load(settingInputs(c))
+	if err != nil {
+		return usageError{err}
+	}
+	level, err := zerolog.ParseLevel(cfg.LogLevel)
+	if err != nil {
+		return err
+	}
+	logger := newLogger(os.Stderr, isTerminal(os.Stderr), level)
+	if len(ignored) > 0 {
+		logger.Warn().Str("variables", strings.Join(ignored, " ")).Msg("ignoring variables for which Millrace has no setting")
+	}
+
+	b, err := broker.Start(broker.Options{Config: cfg, Logger: logger})
+	if err != nil {
+		return err
+	}
+	select {
+	case first := <-stop:
+		logger.Info().Stringer("signal", first).Msg("stopping; a second signal exits at once")
+		return b.Close()
+	case err := <-b.Failed():
+		if closeErr := b.Close(); closeErr != nil {
+			logger.Error().Err(closeErr).Msg("the shutdown after a failure was not clean")
+		}
+		return err
+	}
+}
+
+func settingInputs(c *cli.Context) config.Inputs {
+	inputs := config.Inputs{File: c.String("config"), Environment: os.Environ(), Set: c.StringSlice("set")}
+	for _, f := range settingFlags {
+		if c.IsSet(f.flag) {
+			inputs.Flags = append(inputs.Flags, config.Assignment{Name: f.setting, Value: c.String(f.flag), Origin: "--" + f.flag})
+		}
+	}
+	return inputs
+}

@@ -1,0 +1,186 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/urfave/cli/v2"
+)
+
+func topicCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "topic",
+		Usage:       "create, inspect, grow, trim and delete topics",
+		Description: examples("millrace topic create orders --partitions 6", "millrace topic describe orders"),
+		Subcommands: []*cli.Command{
+			createCommand(), listCommand(), describeCommand(), deleteCommand(), addPartitionsCommand(), trimCommand(),
+		},
+	}
+}
+
+func createCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "create",
+		Usage:     "create a topic",
+		ArgsUsage: "TOPIC",
+		Description: examples(
+			"millrace topic create orders",
+			"millrace topic create clicks --partitions 6 --set retention.ms=3600000",
+		),
+		Flags: []cli.Flag{
+			brokersFlag(),
+			&cli.StringFlag{Name: "partitions", Aliases: []string{"p"}, DefaultText: "the broker's", Usage: "create `N` partitions"},
+			&cli.StringFlag{Name: "replicas", Aliases: []string{"r"}, DefaultText: "the broker's", Usage: "keep `N` copies of each partition"},
+			&cli.StringSliceFlag{Name: "set", Usage: "give one topic setting, as `NAME=VALUE`"},
+			&cli.BoolFlag{Name: "if-not-exists", DisableDefaultText: true, Usage: "succeed, changing nothing, if the topic exists"},
+		},
+		Action: createTopic,
+	}
+}
+
+func createTopic(c *cli.Context) error {
+	const brokersDefault = -1
+	name, nameErr := topicArgument(c)
+	partitions, partitionsErr := integerFlag[int32](c, "partitions", 1, math.MaxInt32, brokersDefault)
+	replicas, replicasErr := integerFlag[int16](c, "replicas", 1, math.MaxInt16, brokersDefault)
+	pairs, pairsErr := pairsFlag(c, "set")
+	if err := cmp.Or(nameErr, partitionsErr, replicasErr, pairsErr); err != nil {
+		return err
+	}
+	settings := make(map[string]*string)
+	for _, p := range pairs {
+		settings[strings.TrimSpace(p.name)] = &p.value
+	}
+	cl, err := connect(c)
+	if err != nil {
+		return err
+	}
+	defer cl.Close()
+	created, err := cl.admin.CreateTopic(c.Context, partitions, replicas, settings, name)
+	switch {
+	case errors.Is(err, kerr.TopicAlreadyExists) && c.Bool("if-not-exists"):
+		return report("Topic %s already exists.", name)
+	case errors.Is(err, kerr.TopicAlreadyExists):
+		return fmt.Errorf("topic %q already exists; choose another name, or accept it with --if-not-exists", name)
+	case err != nil:
+		return refusal(name, err, created.ErrMessage)
+	}
+	return report("Created topic %s with %s.", name, plural(created.NumPartitions, "partition"))
+}
+
+func deleteCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "delete",
+		Usage:       "delete a topic and its records",
+		ArgsUsage:   "TOPIC",
+		Description: examples("millrace topic delete orders"),
+		Flags:       []cli.Flag{brokersFlag()},
+		Action: func(c *cli.Context) error {
+			return withTopic(c, func(cl *client, topic kadm.TopicDetail) error {
+				if deleted, err := cl.admin.DeleteTopic(c.Context, topic.Topic); err != nil {
+					return refusal(topic.Topic, err, deleted.ErrMessage)
+				}
+				return report("Deleted topic %s.", topic.Topic)
+			})
+		},
+	}
+}
+
+func addPartitionsCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "add-partitions",
+		Usage:     "give a topic more partitions",
+		ArgsUsage: "TOPIC",
+		Description: "Records stay where they are, so a key's new records may go to another partition than its old ones.\n\n" +
+			examples("millrace topic add-partitions orders --count 2"),
+		Flags: []cli.Flag{
+			brokersFlag(),
+			&cli.StringFlag{Name: "count", Aliases: []string{"n"}, DefaultText: "1", Usage: "add `N` partitions"},
+		},
+		Action: addPartitions,
+	}
+}
+
+func addPartitions(c *cli.Context) error {
+	// Half the range, so that the total cannot overflow its field on the wire.
+	count, err := integerFlag[int32](c, "count", 1, math.MaxInt32/2, 1)
+	if err != nil {
+		return err
+	}
+	return withTopic(c, func(cl *client, topic kadm.TopicDetail) error {
+		total := len(topic.Partitions) + int(count)
+		replies, err := cl.admin.UpdatePartitions(c.Context, total, topic.Topic)
+		reply := replies[topic.Topic]
+		if err := cmp.Or(err, reply.Err); err != nil {
+			return refusal(topic.Topic, err, reply.ErrMessage)
+		}
+		return report("Topic %s now has %d partitions.", topic.Topic, total)
+	})
+}
+
+func trimCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "trim",
+		Usage:     "delete a topic's oldest records",
+		ArgsUsage: "TOPIC",
+		Description: examples(
+			"millrace topic trim orders --partition 0 --before 1000",
+			"millrace topic trim orders --before end",
+		),
+		Flags: []cli.Flag{
+			brokersFlag(),
+			&cli.StringFlag{Name: "before", Usage: "delete the records before `OFFSET`: a number, or end for all of them"},
+			partitionsFlag("trim only the partitions in `LIST`, such as 0 or 0,2"),
+		},
+		Action: trimTopic,
+	}
+}
+
+func trimTopic(c *cli.Context) error {
+	before, ok := parsePosition(c.String("before"))
+	if !ok || before == atStart {
+		return usagef("say what to delete with --before OFFSET, or with --before end for every record")
+	}
+	wanted, err := parsePartitions(c)
+	if err != nil {
+		return err
+	}
+	return withTopic(c, func(cl *client, topic kadm.TopicDetail) error {
+		// An offset means something different in each partition, and a slip here cannot be undone.
+		if before != atEnd && len(wanted) == 0 && len(topic.Partitions) > 1 {
+			return usagef("topic %q has %d partitions; say with --partition which to trim", topic.Topic, len(topic.Partitions))
+		}
+		extents, err := cl.knownExtents(c.Context, topic, wanted)
+		if err != nil {
+			return err
+		}
+		var offsets kadm.Offsets
+		for _, e := range extents {
+			if e.resolve(before) > e.end {
+				return e.outOfRange(e.resolve(before))
+			}
+			offsets.AddOffset(topic.Topic, e.partition, e.resolve(before), -1)
+		}
+		replies, err := cl.admin.DeleteRecords(c.Context, offsets)
+		return reportTrim(replies, err)
+	})
+}
+
+// reportTrim shows the partitions that were trimmed even when others were not.
+func reportTrim(replies kadm.DeleteRecordsResponses, failure error) error {
+	rows := table{{"PARTITION", "START"}}
+	for _, reply := range replies.Sorted() {
+		if reply.Err != nil {
+			failure = cmp.Or(failure, fmt.Errorf("trim partition %d: %w", reply.Partition, reply.Err))
+			continue
+		}
+		rows = append(rows, []any{reply.Partition, reply.LowWatermark})
+	}
+	return cmp.Or(failure, rows.write(os.Stdout))
+}
