@@ -81,15 +81,16 @@ func inUnits(unit time.Duration, field func(*Broker) *int64, count codec) codec 
 const maxMillis = 1_000_000_000_000
 
 func millis(field func(*Broker) *time.Duration) codec {
-	count := integer(field, 1, maxMillis)
+	accepts := describeRange(1, maxMillis)
 	return codec{
-		accepts: count.accepts,
+		accepts: accepts,
 		parse: func(b *Broker, raw string) error {
-			err := count.parse(b, raw)
-			if err == nil {
-				*field(b) *= time.Millisecond
+			n, err := strconv.ParseInt(raw, 10, 64)
+			if err != nil || n < 1 || n > maxMillis {
+				return expected(accepts)
 			}
-			return err
+			*field(b) = time.Duration(n) * time.Millisecond
+			return nil
 		},
 		format: func(b *Broker) string { return strconv.FormatInt(field(b).Milliseconds(), 10) },
 	}
