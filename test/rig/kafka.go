@@ -33,12 +33,13 @@ func (b *Broker) prepareKafka(controllerAddr string) ([]string, error) {
 		return nil, err
 	}
 	settings := map[string]string{
-		"process.roles":                            "broker,controller",
-		"node.id":                                  "1",
-		"controller.quorum.voters":                 "1@" + controllerAddr,
-		"listeners":                                "PLAINTEXT://" + b.Addr + ",CONTROLLER://" + controllerAddr,
-		"controller.listener.names":                "CONTROLLER",
-		"log.dirs":                                 b.DataDir,
+		"process.roles":             "broker,controller",
+		"node.id":                   "1",
+		"controller.quorum.voters":  "1@" + controllerAddr,
+		"listeners":                 "PLAINTEXT://" + b.Addr + ",CONTROLLER://" + controllerAddr,
+		"controller.listener.names": "CONTROLLER",
+		"log.dirs":                  b.DataDir,
+
 		"offsets.topic.replication.factor":         "1",
 		"transaction.state.log.replication.factor": "1",
 		"transaction.state.log.min.isr":            "1",
