@@ -1,0 +1,10 @@
+// Package compat runs real Kafka clients and Apache Kafka's own tools against the built broker,
+// and watches its system calls. The tests are behind the build tag "compat" because they need Java,
+// Python, Node.js, kcat and strace; `make compat` fetches the clients and runs them.
+// MILLRACE_TEST_TARGET=kafka points them at the reference Kafka.
+//
+// The directories java, python and node each hold a driver: a small program that puts a client
+// library under the test's control. A driver takes "write" or "read" and the broker's address as its
+// last arguments. To write, it is given a JSON array of interop.Load on standard input. To read, it
+// is given an array of interop.Partition, and prints one interop.Fetched per line.
+package compat
