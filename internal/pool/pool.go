@@ -38,7 +38,9 @@ func (b *Buffer) Resize(length int) {
 		b.Bytes = b.Bytes[:length]
 		return
 	}
-	larger := Get(length)
+	// Past the largest class nothing rounds a size up, and many small steps would each copy it all.
+	larger := Get(max(length, cap(b.Bytes)+cap(b.Bytes)/2))
+	larger.Bytes = larger.Bytes[:length]
 	copy(larger.Bytes, b.Bytes)
 	b.Bytes, larger.Bytes = larger.Bytes, b.Bytes
 	larger.Release()
