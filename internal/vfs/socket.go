@@ -27,7 +27,11 @@ func (r Range) sourceError(err error) error {
 
 // Read fills p from the start of the range.
 func (r Range) Read(p []byte) error {
-	if _, err := r.File.ReadAt(p, r.Position); err != nil {
+	_, err := r.File.ReadAt(p, r.Position)
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF // callers take io.EOF for a peer that has hung up
+	}
+	if err != nil {
 		return r.sourceError(err)
 	}
 	return nil

@@ -20,6 +20,9 @@ func Datasync(f *os.File) error {
 
 // Grow extends a file of size from to size to, with zeros whose blocks are allocated.
 func Grow(f *os.File, from, to int64) error {
+	if from == to {
+		return nil // fallocate refuses a length of zero
+	}
 	err := retry(func() error { return unix.Fallocate(int(f.Fd()), 0, from, to-from) })
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		return writeZeros(f, from, to)
@@ -61,9 +64,9 @@ func Send(conn io.Writer, head []byte, r Range) error {
 	switch {
 	case err != nil:
 		return err
-	case errors.Is(sendErr, unix.EINVAL), errors.Is(sendErr, unix.ENOSYS):
-		return sendByCopy(conn, head, r) // this file system cannot splice
-	case errors.Is(sendErr, unix.EIO), errors.Is(sendErr, io.ErrUnexpectedEOF):
+	case errors.Is(sendErr, unix.EINVAL), errors.Is(sendErr, unix.ENOSYS), errors.Is(sendErr, unix.ENOTSOCK):
+		return sendByCopy(conn, head, r) // this file system cannot splice, or conn is a pipe or a file
+	case errors.Is(sendErr, unix.EIO), errors.Is(sendErr, unix.EBADF), errors.Is(sendErr, io.ErrUnexpectedEOF):
 		return r.sourceError(sendErr)
 	}
 	return os.NewSyscallError("sendfile", sendErr)
@@ -71,9 +74,13 @@ func Send(conn io.Writer, head []byte, r Range) error {
 
 // sendSome advances head and r until both are sent or a call fails.
 func sendSome(socket int, head *[]byte, r *Range) error {
+	flags := unix.MSG_NOSIGNAL
+	if r.Length > 0 {
+		// This lets the head share a packet with the records. With none to follow, it would wait 200 ms.
+		flags |= unix.MSG_MORE
+	}
 	for len(*head) > 0 {
-		// MSG_MORE lets the head share a packet with the records.
-		n, err := unix.SendmsgN(socket, *head, nil, nil, unix.MSG_MORE|unix.MSG_NOSIGNAL)
+		n, err := unix.SendmsgN(socket, *head, nil, nil, flags)
 		if err != nil {
 			return err
 		}
