@@ -39,11 +39,16 @@ func Open(prefix string, salt uint64) (*Index, error) {
 		offsets: table{path: prefix + OffsetSuffix, salt: mix(salt)},
 		times:   table{path: prefix + TimeSuffix, salt: mix(^salt)},
 	}
-	err := guard(func() error { return errors.Join(x.offsets.open(), x.times.open()) })
+	var strays bool
+	err := guard(func() error {
+		err := errors.Join(x.offsets.open(), x.times.open())
+		strays = x.offsets.hasStrays() || x.times.hasStrays()
+		return err
+	})
 	switch {
 	case errors.Is(err, ErrDamaged):
 		err = x.Reset()
-	case err == nil && x.offsets.used != x.times.used:
+	case err == nil && (strays || x.offsets.used != x.times.used):
 		err = x.keep(min(x.offsets.used, x.times.used))
 	}
 	if err != nil {
@@ -64,6 +69,9 @@ func (x *Index) Append(e Entry) error {
 	return guard(func() error {
 		x.times.put(slot{key: uint64(e.MaxTimestamp), position: e.Position})
 		x.offsets.put(slot{key: uint64(e.Offset)<<32 | uint64(e.Ordinal), position: e.Position})
+		// Counted only now, so that a fault in either store leaves the two in step.
+		x.times.used++
+		x.offsets.used++
 		return nil
 	})
 }

@@ -1,6 +1,7 @@
 package index
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"io/fs"
@@ -49,6 +50,13 @@ func (t *table) open() error {
 	return err
 }
 
+// hasStrays reports whether anything follows the first empty slot. A power cut can lose one page and
+// keep the next, whose slots would pass for current ones once appends had filled the gap.
+func (t *table) hasStrays() bool {
+	spare := t.data[t.used*SlotSize:]
+	return bytes.Count(spare, []byte{0}) != len(spare)
+}
+
 func (t *table) get(n int) (slot, error) {
 	raw := t.data[n*SlotSize:][:SlotSize]
 	s := slot{key: binary.BigEndian.Uint64(raw), position: binary.BigEndian.Uint32(raw[8:])}
@@ -70,13 +78,12 @@ func (t *table) count(below func(slot) bool) (n int, err error) {
 	return n, err
 }
 
-// put fills the next slot, for which reserve has made room.
+// put fills the next slot, for which reserve has made room. The caller counts it as used.
 func (t *table) put(s slot) {
 	raw := t.data[t.used*SlotSize:][:SlotSize]
 	binary.BigEndian.PutUint64(raw, s.key)
 	binary.BigEndian.PutUint32(raw[8:], s.position)
 	binary.BigEndian.PutUint32(raw[12:], t.check(t.used, s))
-	t.used++
 }
 
 // reserve makes room for one more slot. Blocks are allocated before they are mapped, because a
