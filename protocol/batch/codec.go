@@ -2,9 +2,11 @@ package batch
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"runtime"
 	"sync"
 
@@ -47,9 +49,13 @@ var (
 
 	// Decoding into a whole buffer needs no window, so a frame's claim of a huge one costs nothing.
 	zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
-		return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecodeAllCapLimit(true))
+		return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecodeAllCapLimit(true),
+			zstd.WithDecoderMaxWindow(zstdMaxWindow))
 	})
 )
+
+// zstdMaxWindow is the most that the reference library lets a streaming consumer allocate.
+const zstdMaxWindow = 128 << 20
 
 var errOverLimit = errors.New("over the limit")
 
@@ -57,6 +63,7 @@ var errOverLimit = errors.New("over the limit")
 func decompress(codec Codec, src []byte, maxBytes int, use func([]byte) error) error {
 	inflating <- struct{}{}
 	defer func() { <-inflating }()
+	maxBytes = min(maxBytes, math.MaxInt32) // keeps the sums below from overflowing
 	dst := pool.Get(min(4*len(src), maxBytes))
 	defer dst.Release()
 	dst.Resize(0)
@@ -93,10 +100,40 @@ func inflateGzip(dst *pool.Buffer, src []byte, maxBytes int) error {
 }
 
 func inflateLZ4(dst *pool.Buffer, src []byte, maxBytes int) error {
+	if !isPlainLZ4Frame(src) {
+		return errors.New("want one whole frame of independent blocks")
+	}
 	r := lz4Readers.Get().(*lz4.Reader)
 	defer lz4Readers.Put(r)
 	r.Reset(bytes.NewReader(src))
 	return readAll(dst, r, maxBytes)
+}
+
+// isPlainLZ4Frame reports whether src has the one shape that the Java client reads. Our decoder also
+// takes dependent blocks, the legacy format and several frames in a row.
+func isPlainLZ4Frame(src []byte) bool {
+	const (
+		independent, blockChecksums, contentSize, contentChecksum = 0x20, 0x10, 0x08, 0x04
+
+		storedBlock = 1 << 31
+	)
+	c := cursor{data: src}
+	start := c.take(7) // magic, flags, block size and the descriptor's checksum
+	if !bytes.HasPrefix(start, []byte("\x04\x22\x4d\x18")) || start[4]&independent == 0 {
+		return false
+	}
+	skipIf := func(flag byte, n int64) {
+		if start[4]&flag != 0 {
+			c.take(n)
+		}
+	}
+	skipIf(contentSize, 8)
+	for word := c.take(4); !c.failed && binary.LittleEndian.Uint32(word) != 0; word = c.take(4) {
+		c.take(int64(binary.LittleEndian.Uint32(word) &^ storedBlock))
+		skipIf(blockChecksums, 4)
+	}
+	skipIf(contentChecksum, 4)
+	return !c.failed && len(c.data) == 0
 }
 
 func readAll(dst *pool.Buffer, r io.Reader, maxBytes int) error {
@@ -118,26 +155,40 @@ func readAll(dst *pool.Buffer, r io.Reader, maxBytes int) error {
 	}
 }
 
+// The decoder does not always say that it ran out of room: in the middle of a block it fails as it
+// does for corruption. So it is lent a block more than the output may take, and how far it got tells
+// the two apart. The 16 bytes let it use its faster copies, which overshoot.
+const zstdSlack = 128<<10 + 16
+
 func inflateZstd(dst *pool.Buffer, src []byte, maxBytes int) error {
 	decoder, err := zstdDecoder()
 	if err != nil {
 		return err
 	}
-	// Streaming producers leave the size out of the frame, so grow until the output fits.
-	for room := min(cap(dst.Bytes), maxBytes); ; room = min(4*room, maxBytes) {
-		dst.Resize(room)
-		out, err := decoder.DecodeAll(src, dst.Bytes[:0:room])
-		if err == nil && len(out) <= room {
-			dst.Bytes = append(dst.Bytes[:0], out...)
-			return nil
-		}
-		if err != nil && !errors.Is(err, zstd.ErrDecoderSizeExceeded) {
-			return err
-		}
-		if room == maxBytes {
+	room := min(cap(dst.Bytes), maxBytes)
+	if h := new(zstd.Header); h.Decode(src) == nil && h.HasFCS {
+		if h.FrameContentSize > uint64(maxBytes) {
 			return errOverLimit
 		}
-		dst.Resize(0)
+		room = int(h.FrameContentSize)
+	}
+	// Streaming producers leave the size out of the frame, so grow until the output fits.
+	for ; ; room *= 4 {
+		dst.Resize(0) // so that growing copies nothing
+		dst.Resize(min(room, maxBytes) + zstdSlack)
+		room = cap(dst.Bytes) - zstdSlack
+		out, err := decoder.DecodeAll(src, dst.Bytes[:0])
+		switch {
+		case len(out) > maxBytes:
+			return errOverLimit
+		case err == nil:
+			dst.Bytes = out
+			return nil
+		case len(out) <= room && !errors.Is(err, zstd.ErrDecoderSizeExceeded):
+			return err
+		case room >= maxBytes:
+			return errOverLimit
+		}
 	}
 }
 
