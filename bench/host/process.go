@@ -1,0 +1,71 @@
+// Package host reads what the operating system knows about the machine and its processes, and
+// gives the benchmark a precise timer. It compiles everywhere but measures only on Linux.
+package host
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// Process is a running process, by its id.
+type Process int
+
+// Self is the calling process.
+func Self() Process { return Process(os.Getpid()) }
+
+// ResidentBytes is the memory that the process has in RAM now. Mapped files count; the page cache
+// behind files that it only reads or writes does not.
+func (p Process) ResidentBytes() (int64, error) { return sizeField(p.path("status"), "VmRSS") }
+
+// PeakResidentBytes is the highest ResidentBytes since the last ResetPeak.
+func (p Process) PeakResidentBytes() (int64, error) { return sizeField(p.path("status"), "VmHWM") }
+
+// ResetPeak lowers the recorded peak to the present resident size.
+func (p Process) ResetPeak() error {
+	const resetHighWaterMark = "5" // proc_pid_clear_refs(5)
+	return os.WriteFile(p.path("clear_refs"), []byte(resetHighWaterMark), 0)
+}
+
+// HoldsDeleted reports whether the process still has an unlinked file from below dir open. Such a
+// file keeps its pages and blocks until it is closed.
+func (p Process) HoldsDeleted(dir string) (bool, error) {
+	descriptors, err := os.ReadDir(p.path("fd"))
+	if err != nil {
+		return false, err
+	}
+	for _, fd := range descriptors {
+		target, err := os.Readlink(filepath.Join(p.path("fd"), fd.Name()))
+		if err == nil && strings.HasPrefix(target, dir) && strings.HasSuffix(target, " (deleted)") {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+func (p Process) path(name string) string { return fmt.Sprintf("/proc/%d/%s", p, name) }
+
+// field finds the first "name: value" line of a file in /proc.
+func field(path, name string) (string, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	for line := range strings.Lines(string(text)) {
+		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == name {
+			return strings.TrimSpace(value), nil
+		}
+	}
+	return "", fmt.Errorf("%s has no %s", path, name)
+}
+
+func sizeField(path, name string) (int64, error) {
+	value, err := field(path, name)
+	if err != nil {
+		return 0, err
+	}
+	kibibytes, err := strconv.ParseInt(strings.TrimSuffix(value, " kB"), 10, 64)
+	return kibibytes << 10, err
+}

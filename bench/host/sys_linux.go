@@ -1,0 +1,64 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// CPUTime is the user and system time of all of the process's threads, past and present.
+func (p Process) CPUTime() (time.Duration, error) {
+	// This is the id that clock_getcpuclockid(3) returns. The clock counts nanoseconds, where
+	// /proc counts ticks of 10 ms: too coarse for a fetch that costs a few of them.
+	const schedulerClock = 2
+	var spent unix.Timespec
+	if err := unix.ClockGettime(^int32(p)<<3|schedulerClock, &spent); err != nil {
+		return 0, fmt.Errorf("read the CPU clock of process %d: %w", p, err)
+	}
+	return time.Duration(spent.Nano()), nil
+}
+
+// Flush writes out the dirty pages of the file system that holds dir, and waits for them.
+func Flush(dir string) error {
+	f, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.NewSyscallError("syncfs", unix.Syncfs(int(f.Fd()))), f.Close())
+}
+
+// Timer sleeps to within microseconds. An idle Go program rounds time.Sleep up to a millisecond,
+// which is longer than the latencies that an open loop sets out to measure.
+type Timer struct {
+	fd   int
+	file *os.File // reading it parks the goroutine in the network poller
+}
+
+// NewTimer returns a timer for one goroutine.
+func NewTimer() (*Timer, error) {
+	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("timerfd_create", err)
+	}
+	return &Timer{fd: fd, file: os.NewFile(uintptr(fd), "timer")}, nil
+}
+
+// SleepUntil returns at once if due has passed.
+func (t *Timer) SleepUntil(due time.Time) error {
+	wait := time.Until(due)
+	if wait <= 0 {
+		return nil
+	}
+	if err := unix.TimerfdSettime(t.fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(wait))}, nil); err != nil {
+		return os.NewSyscallError("timerfd_settime", err)
+	}
+	var expirations [8]byte
+	_, err := t.file.Read(expirations[:])
+	return err
+}
+
+// Close releases the timer.
+func (t *Timer) Close() error { return t.file.Close() }

@@ -1,0 +1,83 @@
+package load
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"math/bits"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Positions in a v2 record batch. The generator reads them itself, so that a mistake in the
+// broker's batch code cannot hide from the read-back check.
+const (
+	lengthAt          = 8
+	lengthEnd         = 12 // the length counts the bytes from here on
+	crcAt             = 17
+	crcEnd            = 21 // the CRC covers the bytes from here on
+	lastOffsetDeltaAt = 23
+	producerIDAt      = 43
+	sequenceAt        = 53
+	recordCountAt     = 57
+	batchHeaderBytes  = 61
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func checksum(batch []byte) uint32 { return crc32.Checksum(batch[crcEnd:], castagnoli) }
+
+// template is the one batch that a producer sends over and over, under rising sequence numbers.
+type template struct {
+	bytes   []byte // with sequence 0
+	records int32
+	crc     uint32
+	// A CRC is linear: flipping one bit of the input always flips the same bits of the result.
+	// Knowing those for each bit of the sequence saves a pass over every batch sent.
+	crcFlips [31]uint32
+}
+
+// newTemplate fills a batch of at most batchBytes with random values, and always with at least one.
+func newTemplate(id producerID, epoch int16, recordBytes, batchBytes int) *template {
+	now := time.Now().UnixMilli()
+	b := kmsg.RecordBatch{
+		PartitionLeaderEpoch: -1, Magic: 2, FirstTimestamp: now, MaxTimestamp: now,
+		ProducerID: int64(id), ProducerEpoch: epoch,
+	}
+	random := rand.NewChaCha8([32]byte{})
+	value := make([]byte, recordBytes)
+	for {
+		_, _ = random.Read(value) // never fails
+		record := kmsg.Record{OffsetDelta: b.NumRecords, Value: value}
+		record.Length = int32(len(record.AppendTo(nil)) - 1) // less the one byte of a zero length
+		grown := record.AppendTo(b.Records)
+		if b.NumRecords > 0 && batchHeaderBytes+len(grown) > batchBytes {
+			break
+		}
+		b.Records, b.LastOffsetDelta = grown, b.NumRecords
+		b.NumRecords++
+	}
+	b.Length = int32(batchHeaderBytes - lengthEnd + len(b.Records))
+
+	t := &template{bytes: b.AppendTo(nil), records: b.NumRecords}
+	t.crc = checksum(t.bytes)
+	t.stamp(t.bytes, 0)
+	probe := slices.Clone(t.bytes)
+	for bit := range t.crcFlips {
+		binary.BigEndian.PutUint32(probe[sequenceAt:], 1<<bit)
+		t.crcFlips[bit] = checksum(probe) ^ t.crc
+	}
+	return t
+}
+
+// stamp gives a copy of the template its first sequence number, and the CRC that goes with it.
+func (t *template) stamp(batch []byte, sequence int32) {
+	crc := t.crc
+	for rest := uint32(sequence); rest != 0; rest &= rest - 1 {
+		crc ^= t.crcFlips[bits.TrailingZeros32(rest)]
+	}
+	binary.BigEndian.PutUint32(batch[sequenceAt:], uint32(sequence))
+	binary.BigEndian.PutUint32(batch[crcAt:], crc)
+}

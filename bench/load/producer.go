@@ -1,0 +1,184 @@
+package load
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"millrace/bench/host"
+)
+
+// MaxInFlight is the number of unanswered requests allowed on a connection: the most that an
+// idempotent producer may have.
+const MaxInFlight = 5
+
+// producer is one idempotent producer on one connection. It writes to every partition.
+type producer struct {
+	conn      *conn
+	id        producerID
+	template  *template
+	requests  []request // sent in rotation
+	sent      int
+	sequences []int32 // the next one, by partition
+}
+
+// request is a framed Produce request with one batch for each of a run of partitions.
+type request struct {
+	frame          []byte
+	firstPartition int
+	batches        [][]byte // parts of frame
+}
+
+// flight is a request that awaits its reply.
+type flight struct {
+	due     time.Time
+	batches int
+}
+
+// schedule says when the requests of one run are due. With no interval each is due as soon as
+// there is room for it.
+type schedule struct {
+	requests int
+	first    time.Time
+	interval time.Duration
+}
+
+func newProducer(ctx context.Context, topic Topic, shape Shape) (*producer, error) {
+	var identity *kmsg.InitProducerIDResponse
+	err := whenReady(ctx, topic.Addr, func(c *conn) (err error) {
+		request := kmsg.NewPtrInitProducerIDRequest()
+		request.Version = initProducerIDVersion
+		if identity, err = call[*kmsg.InitProducerIDResponse](c, request); err != nil {
+			return err
+		}
+		return kerr.ErrorForCode(identity.ErrorCode)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("get a producer id: %w", err)
+	}
+	p := &producer{id: producerID(identity.ProducerID), sequences: make([]int32, topic.Partitions)}
+	p.template = newTemplate(p.id, identity.ProducerEpoch, shape.RecordBytes, shape.BatchBytes)
+	perRequest := max(1, shape.RequestBytes/len(p.template.bytes))
+	for first := 0; first < topic.Partitions; first += perRequest {
+		p.requests = append(p.requests, newRequest(topic.Name, first, min(perRequest, topic.Partitions-first), p.template))
+	}
+	if p.conn, err = dial(ctx, topic.Addr); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func newRequest(topicName string, firstPartition, partitions int, t *template) request {
+	topic := kmsg.NewProduceRequestTopic()
+	topic.Topic = topicName
+	for i := range partitions {
+		p := kmsg.NewProduceRequestTopicPartition()
+		p.Partition, p.Records = int32(firstPartition+i), t.bytes
+		topic.Partitions = append(topic.Partitions, p)
+	}
+	message := kmsg.NewPtrProduceRequest()
+	message.Version, message.Topics = produceVersion, []kmsg.ProduceRequestTopic{topic}
+	message.Acks, message.TimeoutMillis = -1, int32(patience.Milliseconds())
+
+	r := request{frame: formatter.AppendRequest(nil, message, 0), firstPartition: firstPartition}
+	rest := r.frame
+	for range partitions {
+		before, after, _ := bytes.Cut(rest, t.bytes)
+		r.batches = append(r.batches, rest[len(before):][:len(t.bytes)])
+		rest = after
+	}
+	return r
+}
+
+// run sends the scheduled requests, and returns for each the time from when it was due to its
+// acknowledgement.
+func (p *producer) run(ctx context.Context, s schedule) ([]time.Duration, error) {
+	group, ctx := errgroup.WithContext(ctx)
+	// Closing the connection is what frees one half when the other has failed.
+	keepOpen := context.AfterFunc(ctx, p.conn.close)
+	window := make(chan struct{}, MaxInFlight)
+	flights := make(chan flight, MaxInFlight)
+	latencies := make([]time.Duration, 0, s.requests)
+	group.Go(func() error { return p.send(ctx, s, window, flights) })
+	group.Go(func() error {
+		for range s.requests {
+			var f flight
+			select {
+			case f = <-flights:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+			if err := p.awaitAck(f); err != nil {
+				return err
+			}
+			latencies = append(latencies, time.Since(f.due))
+			<-window
+		}
+		keepOpen()
+		return nil
+	})
+	err := group.Wait()
+	return latencies, err
+}
+
+func (p *producer) send(ctx context.Context, s schedule, window chan<- struct{}, flights chan<- flight) error {
+	timer, err := host.NewTimer()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = timer.Close() }()
+	for i := range s.requests {
+		select {
+		case window <- struct{}{}:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		due := time.Now()
+		if s.interval > 0 {
+			// A stalled broker delays the send but not the clock, so every request that the
+			// stall held up is charged for it.
+			due = s.first.Add(time.Duration(i) * s.interval)
+			if err := timer.SleepUntil(due); err != nil {
+				return err
+			}
+		}
+		r := p.requests[p.sent%len(p.requests)]
+		p.sent++
+		for j, batch := range r.batches {
+			sequence := &p.sequences[r.firstPartition+j]
+			if *sequence > math.MaxInt32-p.template.records {
+				return errors.New("the run is too long: its sequence numbers would wrap")
+			}
+			p.template.stamp(batch, *sequence)
+			*sequence += p.template.records
+		}
+		flights <- flight{due: due, batches: len(r.batches)}
+		if err := p.conn.send(r.frame); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *producer) awaitAck(f flight) error {
+	reply := kmsg.ProduceResponse{Version: produceVersion}
+	if err := p.conn.receive(&reply); err != nil {
+		return err
+	}
+	if len(reply.Topics) != 1 || len(reply.Topics[0].Partitions) != f.batches {
+		return fmt.Errorf("the reply does not cover the %d batches sent", f.batches)
+	}
+	for _, ack := range reply.Topics[0].Partitions {
+		if err := kerr.ErrorForCode(ack.ErrorCode); err != nil {
+			return fmt.Errorf("partition %d: %w", ack.Partition, err)
+		}
+	}
+	return nil
+}

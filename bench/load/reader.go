@@ -1,0 +1,146 @@
+package load
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+)
+
+// The Java consumer's defaults.
+const (
+	fetchMaxBytes      = 50 << 20
+	fetchMaxWaitMillis = 500
+)
+
+// Reader reads back what a Writer has written. Like the members of a group, its connections share
+// out the partitions, and each has one fetch in flight, since a reply decides the next offsets. It
+// is not safe for concurrent use.
+type Reader struct {
+	topic          Topic
+	written        []tally
+	partitionBytes int32
+	conns          []*conn
+}
+
+// NewReader opens as many connections as w has, or one per partition if that is fewer. Each fetch
+// asks for up to partitionBytes of every partition.
+func NewReader(ctx context.Context, w *Writer, partitionBytes int32) (*Reader, error) {
+	r := &Reader{topic: w.topic, written: w.written(), partitionBytes: partitionBytes}
+	for range min(len(w.producers), w.topic.Partitions) {
+		c, err := dial(ctx, w.topic.Addr)
+		if err != nil {
+			r.Close()
+			return nil, err
+		}
+		r.conns = append(r.conns, c)
+	}
+	return r, nil
+}
+
+// Close closes the connections.
+func (r *Reader) Close() {
+	for _, c := range r.conns {
+		c.close()
+	}
+}
+
+// Replay reads the whole topic, passes times over. It fails unless offsets and sequences are
+// contiguous and every record written is there once.
+func (r *Reader) Replay(ctx context.Context, passes int) (Result, error) {
+	return r.run(ctx, passes, false)
+}
+
+// Verify is one Replay that checks every CRC too, which costs too much to be timed.
+func (r *Reader) Verify(ctx context.Context) error {
+	_, err := r.run(ctx, 1, true)
+	return err
+}
+
+func (r *Reader) run(ctx context.Context, passes int, verifyCRCs bool) (Result, error) {
+	results := make([]Result, len(r.conns))
+	group, ctx := errgroup.WithContext(ctx)
+	for i, c := range r.conns {
+		group.Go(func() error {
+			defer context.AfterFunc(ctx, c.close)()
+			for range passes {
+				audits := map[int32]*audit{}
+				for p := i; p < len(r.written); p += len(r.conns) {
+					audits[int32(p)] = newAudit(r.written[p], verifyCRCs)
+				}
+				if err := r.drain(c, audits, &results[i]); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return Result{}, fmt.Errorf("read back %s: %w", r.topic.Name, err)
+	}
+	var total Result
+	for _, result := range results {
+		total.Bytes += result.Bytes
+		total.Latencies = slices.Concat(total.Latencies, result.Latencies)
+	}
+	return total, nil
+}
+
+// drain fetches until every audit is done, and adds what it read to result.
+func (r *Reader) drain(c *conn, audits map[int32]*audit, result *Result) error {
+	for len(audits) > 0 {
+		request, start := r.request(audits), time.Now()
+		reply, err := call[*kmsg.FetchResponse](c, request)
+		if err != nil {
+			return err
+		}
+		result.Latencies = append(result.Latencies, time.Since(start))
+		if err := kerr.ErrorForCode(reply.ErrorCode); err != nil {
+			return err
+		}
+		progress := false
+		for _, topic := range reply.Topics {
+			for _, p := range topic.Partitions {
+				a := audits[p.Partition]
+				if a == nil {
+					return fmt.Errorf("the reply names partition %d, which was not asked for", p.Partition)
+				}
+				before := a.bytes
+				if err = kerr.ErrorForCode(p.ErrorCode); err == nil {
+					err = a.accept(p.HighWatermark, p.RecordBatches)
+				}
+				if err != nil {
+					return fmt.Errorf("partition %d: %w", p.Partition, err)
+				}
+				result.Bytes += a.bytes - before
+				progress = progress || a.bytes > before || a.done()
+				if a.done() {
+					delete(audits, p.Partition)
+				}
+			}
+		}
+		if !progress {
+			return errors.New("a fetch returned no whole batch, although records are missing")
+		}
+	}
+	return nil
+}
+
+func (r *Reader) request(audits map[int32]*audit) *kmsg.FetchRequest {
+	topic := kmsg.NewFetchRequestTopic()
+	topic.Topic = r.topic.Name
+	for number, a := range audits {
+		p := kmsg.NewFetchRequestTopicPartition()
+		p.Partition, p.FetchOffset, p.PartitionMaxBytes = number, a.next, r.partitionBytes
+		topic.Partitions = append(topic.Partitions, p)
+	}
+	request := kmsg.NewPtrFetchRequest()
+	request.Version, request.Topics = fetchVersion, []kmsg.FetchRequestTopic{topic}
+	request.MinBytes, request.MaxBytes, request.MaxWaitMillis = 1, fetchMaxBytes, fetchMaxWaitMillis
+	return request
+}

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"millrace/bench/host"
+	"millrace/bench/load"
+	"millrace/test/rig"
+)
+
+// hardware says what ran, and on what.
+func (p *page) hardware(o *options, args []string, dir string) error {
+	m, err := host.Describe(dir)
+	if err != nil {
+		return err
+	}
+	p.line("## Hardware and software\n")
+	p.line("- Command: `%s`, on %s.", strings.Join(slices.Concat([]string{"scripts/bench.sh"}, args), " "), time.Now().Format(time.DateOnly))
+	p.line("- %s, %d cores shared by broker and generator, %v of memory, Linux %s, data on %s. Load average beforehand: %s.",
+		m.CPU, m.Cores, byteSize(m.MemoryBytes), m.Kernel, m.FileSystem, m.LoadAverage)
+	if m.CongestionControl == "reno" {
+		p.line("- Loopback TCP with reno congestion control.")
+	} else {
+		p.line("- **Loopback TCP with %s congestion control, not reno.** Its pacing may limit both brokers and hide their differences.",
+			m.CongestionControl)
+	}
+	for _, kind := range o.brokers {
+		version, err := versionOf(kind)
+		if err != nil {
+			return fmt.Errorf("find the version of %s: %w", kind, err)
+		}
+		p.line("- %s, with %s.", version, describeSettings(o.settings[kind]))
+	}
+	return nil
+}
+
+func versionOf(kind rig.Kind) (string, error) {
+	if kind == rig.Kafka {
+		version, err := kafkaVersion()
+		return fmt.Sprintf("%s, under the flags of its start script (`%s`)", version, strings.Join(kafkaJVMFlags, " ")), err
+	}
+	binary, err := rig.Binary()
+	if err != nil {
+		return "", err
+	}
+	output, err := exec.Command(binary, "version").Output()
+	return "`" + strings.Join(strings.Fields(string(output)), " ") + "`", err
+}
+
+func describeSettings(settings map[string]string) string {
+	if len(settings) == 0 {
+		return "default settings"
+	}
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		pairs = append(pairs, "`"+name+"="+settings[name]+"`")
+	}
+	return strings.Join(pairs, ", ")
+}
+
+// method says how the figures came about.
+func (p *page) method(o *options) {
+	p.line("\n## Method\n")
+	p.line("- A cell is the median of %d round(s), with the lowest and highest in brackets; a ratio divides medians. "+
+		"The brokers take turns, in alternating order. Warm-up: %d small requests to each broker, then %d discarded round(s) per case.",
+		o.rounds, o.warmUpRequests, o.warmUpRounds)
+	p.line("- One node, one replica, acks=all, idempotent producers, no compression. Each run has a new topic, " +
+		"which is read back with offsets, sequences, counts and CRCs checked. The next run waits until its files are gone, " +
+		"dirty pages are written and the broker is at rest.")
+	p.line("- MB and GB are powers of ten and count whole batches. CPU is the process's user and system time during the run, " +
+		"so write-back by kernel threads, or after the run, is not in it. Resident memory leaves out unmapped page cache.")
+	if o.runs(phaseProduce) {
+		p.line("- Produce: %v as fast as it is acknowledged, from %d connections with up to %d requests in flight on each. "+
+			"A request holds one batch per partition, up to %v. This measures writing to the page cache, not the disk.",
+			o.runBytes, o.connections, load.MaxInFlight, byteSize(requestBytes))
+	}
+	if o.runs(phaseLatency) {
+		p.line("- Acknowledgement: an open loop of %d one-batch requests a second for %v, each timed from when it was due to be sent.",
+			o.requestsPerSecond, o.latencyDuration)
+	}
+	if o.runs(phaseFetch) {
+		p.line("- Fetch: %v read %d times from the page cache by %d connections that share the partitions, "+
+			"each with one request in flight, for %v per partition. Request latency is from that closed loop.",
+			o.runBytes, o.fetchPasses, min(o.connections, o.partitions), o.fetchBytes)
+	}
+	if o.runs(phaseStartup) {
+		p.line("- Start-up: from exec on an empty data directory, through creating a topic of %d partitions and getting a producer id, "+
+			"to one acknowledged record. Kafka's format step is not counted. Idle memory is read %v later.",
+			o.partitions, o.idleDuration)
+	}
+}

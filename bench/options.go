@@ -1,0 +1,177 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"millrace/test/rig"
+)
+
+// phase is a part of the benchmark that can be run alone.
+type phase string
+
+const (
+	phaseStartup phase = "startup"
+	phaseProduce phase = "produce"
+	phaseFetch   phase = "fetch"
+	phaseLatency phase = "latency"
+)
+
+var (
+	allPhases  = []phase{phaseStartup, phaseProduce, phaseFetch, phaseLatency}
+	allBrokers = []rig.Kind{rig.Millrace, rig.Kafka}
+)
+
+type options struct {
+	brokers  []rig.Kind
+	phases   []phase
+	settings map[rig.Kind]map[string]string
+	dir      string
+
+	rounds, warmUpRounds, warmUpRequests int
+
+	recordBytes, runBytes, fetchBytes byteSize
+	batchBytes                        []byteSize // one case each
+	partitions, connections           int
+	fetchPasses                       int
+	requestsPerSecond                 int
+	latencyDuration, idleDuration     time.Duration
+}
+
+func (o *options) runs(p phase) bool { return slices.Contains(o.phases, p) }
+
+// parseOptions prints the usage to usage, and returns flag.ErrHelp, if that was asked for.
+func parseOptions(args []string, usage io.Writer) (*options, error) {
+	o := &options{
+		brokers: allBrokers, phases: allPhases,
+		settings:    map[rig.Kind]map[string]string{rig.Millrace: {}, rig.Kafka: kafkaSettings()},
+		recordBytes: 1 << 10, runBytes: 1 << 30, fetchBytes: 1 << 20,
+		batchBytes: []byteSize{128 << 10, 16 << 10},
+	}
+	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
+	flags.Func("brokers", "`list` of brokers to run (default millrace,kafka)", subsetFlag(&o.brokers, allBrokers))
+	flags.Func("phases", "`list` of phases to run (default startup,produce,fetch,latency)", subsetFlag(&o.phases, allPhases))
+	flags.Func("set", "a Millrace setting, as `NAME=VALUE`; repeatable", settingFlag(o.settings[rig.Millrace]))
+	flags.Func("kafka-set", "a Kafka setting, as `NAME=VALUE`; repeatable", settingFlag(o.settings[rig.Kafka]))
+	flags.StringVar(&o.dir, "dir", os.TempDir(), "`directory` in which the brokers' data is made and removed")
+	flags.IntVar(&o.rounds, "rounds", 3, "rounds measured")
+	flags.IntVar(&o.warmUpRounds, "warm-up-rounds", 1, "rounds discarded before those")
+	flags.IntVar(&o.warmUpRequests, "warm-up-requests", 60000, "small produce requests sent first, and fetched back, for the JVM's compiler")
+	flags.Var(&o.recordBytes, "record-size", "`size` of a record's value")
+	flags.Func("batch-sizes", "`list` of batch size limits, one case each (default 128KiB,16KiB)", sizesFlag(&o.batchBytes))
+	flags.IntVar(&o.partitions, "partitions", 6, "partitions of the topic")
+	flags.IntVar(&o.connections, "connections", 3, "producers, and consumers")
+	flags.Var(&o.runBytes, "bytes", "`size` of one produce run")
+	flags.Var(&o.fetchBytes, "fetch-size", "`size` that a fetch asks of each partition")
+	flags.IntVar(&o.fetchPasses, "fetch-passes", 4, "times that one fetch run reads the topic")
+	flags.IntVar(&o.requestsPerSecond, "rate", 2000, "requests per second, of one batch each, in a latency run")
+	flags.DurationVar(&o.latencyDuration, "latency-time", 2500*time.Millisecond, "length of one latency run")
+	flags.DurationVar(&o.idleDuration, "idle-time", time.Second, "rest between the first record and reading idle memory")
+
+	flags.SetOutput(io.Discard)
+	if err := flags.Parse(args); err != nil {
+		if errors.Is(err, flag.ErrHelp) {
+			flags.SetOutput(usage)
+			flags.PrintDefaults()
+		}
+		return nil, err
+	}
+	if flags.NArg() > 0 {
+		return nil, fmt.Errorf("unexpected argument %q; -help lists the flags", flags.Arg(0))
+	}
+	return o, o.check()
+}
+
+func (o *options) check() error {
+	const unbounded = math.MaxInt64
+	for _, limit := range []struct {
+		flag            string
+		value, min, max int64
+	}{
+		{"rounds", int64(o.rounds), 1, unbounded},
+		{"warm-up-rounds", int64(o.warmUpRounds), 0, unbounded},
+		{"warm-up-requests", int64(o.warmUpRequests), 0, unbounded},
+		{"partitions", int64(o.partitions), 1, math.MaxInt32},
+		{"connections", int64(o.connections), 1, unbounded},
+		{"fetch-passes", int64(o.fetchPasses), 1, unbounded},
+		{"rate", int64(o.requestsPerSecond), 1, int64(time.Second)},
+		{"record-size", int64(o.recordBytes), 1, maxBatchBytes},
+		{"batch-sizes", int64(slices.Max(o.batchBytes)), 1, maxBatchBytes},
+		{"fetch-size", int64(o.fetchBytes), 1, math.MaxInt32},
+	} {
+		if limit.value < limit.min {
+			return fmt.Errorf("-%s must be at least %d", limit.flag, limit.min)
+		}
+		if limit.value > limit.max {
+			return fmt.Errorf("-%s must be at most %d", limit.flag, limit.max)
+		}
+	}
+	return nil
+}
+
+// maxBatchBytes keeps one batch within the size of a fetch reply.
+const maxBatchBytes = 32 << 20
+
+// byteSize is a positive size, written as 512, 16KiB or 1GB.
+type byteSize int64
+
+func (s byteSize) String() string {
+	return strings.Replace(humanize.IBytes(uint64(s)), ".0 ", " ", 1)
+}
+
+func (s *byteSize) Set(text string) error {
+	n, err := humanize.ParseBytes(text)
+	if err != nil || n == 0 || n > math.MaxInt64 {
+		return errors.New("want a positive size, such as 16KiB")
+	}
+	*s = byteSize(n)
+	return nil
+}
+
+func sizesFlag(sizes *[]byteSize) func(string) error {
+	return func(list string) error {
+		*sizes = nil
+		for text := range strings.SplitSeq(list, ",") {
+			var size byteSize
+			if err := size.Set(text); err != nil {
+				return err
+			}
+			*sizes = append(*sizes, size)
+		}
+		return nil
+	}
+}
+
+// subsetFlag keeps the order of all, so that the report's columns do not depend on the flag's.
+func subsetFlag[T ~string](chosen *[]T, all []T) func(string) error {
+	return func(list string) error {
+		names := strings.Split(list, ",")
+		for _, name := range names {
+			if !slices.Contains(all, T(name)) {
+				return fmt.Errorf("%q is not one of %v", name, all)
+			}
+		}
+		*chosen = slices.DeleteFunc(slices.Clone(all), func(v T) bool { return !slices.Contains(names, string(v)) })
+		return nil
+	}
+}
+
+func settingFlag(settings map[string]string) func(string) error {
+	return func(text string) error {
+		name, value, ok := strings.Cut(text, "=")
+		if !ok {
+			return errors.New("want NAME=VALUE")
+		}
+		settings[name] = value
+		return nil
+	}
+}

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"time"
+
+	"millrace/bench/stats"
+	"millrace/test/rig"
+)
+
+// measure is a row of the report: a quantity and its unit.
+type measure string
+
+const (
+	produceThroughput   measure = "Produce throughput, MB/s"
+	produceBrokerCPU    measure = "Produce, broker CPU s/GB"
+	produceGeneratorCPU measure = "Produce, generator CPU s/GB"
+	produceMemory       measure = "Produce, peak resident MiB"
+	ackP50              measure = "Acknowledgement p50, ms"
+	ackP99              measure = "Acknowledgement p99, ms"
+	ackP999             measure = "Acknowledgement p99.9, ms"
+	fetchThroughput     measure = "Fetch throughput, MB/s"
+	fetchBrokerCPU      measure = "Fetch, broker CPU s/GB"
+	fetchGeneratorCPU   measure = "Fetch, generator CPU s/GB"
+	fetchMemory         measure = "Fetch, peak resident MiB"
+	fetchP50            measure = "Fetch request p50, ms"
+	fetchP99            measure = "Fetch request p99, ms"
+	fetchP999           measure = "Fetch request p99.9, ms"
+	firstRecord         measure = "Exec to first acknowledged record, ms"
+	idleMemory          measure = "Idle resident memory, MiB"
+)
+
+// rowOrder is the order of a table's rows.
+var rowOrder = []measure{
+	produceThroughput, produceBrokerCPU, produceGeneratorCPU, produceMemory, ackP50, ackP99, ackP999,
+	fetchThroughput, fetchBrokerCPU, fetchGeneratorCPU, fetchMemory, fetchP50, fetchP99, fetchP999,
+	firstRecord, idleMemory,
+}
+
+// figures is what one broker scored in one round.
+type figures map[measure]float64
+
+func (f figures) setPercentiles(p50, p99, p999 measure, latencies []time.Duration) {
+	p := stats.PercentilesOf(latencies)
+	f[p50], f[p99], f[p999] = milliseconds(p.P50), milliseconds(p.P99), milliseconds(p.P999)
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
+
+func mebibytes(bytes int64) float64 { return float64(bytes) / (1 << 20) }
+
+// table holds the measured rounds of one case.
+type table struct {
+	title  string
+	rounds map[rig.Kind][]figures
+}
+
+// summary reports false if the broker was not run, or not measured in this way.
+func (t table) summary(kind rig.Kind, m measure) (stats.Summary, bool) {
+	var values []float64
+	for _, round := range t.rounds[kind] {
+		if value, ok := round[m]; ok {
+			values = append(values, value)
+		}
+	}
+	if len(values) == 0 {
+		return stats.Summary{}, false
+	}
+	return stats.Summarize(values), true
+}
+
+// ratio is Millrace's median over Kafka's, if both were measured.
+func (t table) ratio(m measure) (float64, bool) {
+	ours, haveOurs := t.summary(rig.Millrace, m)
+	theirs, haveTheirs := t.summary(rig.Kafka, m)
+	return ours.Median / theirs.Median, haveOurs && haveTheirs
+}
