@@ -70,6 +70,8 @@ linters:
 formatters:
   enable: [gofumpt, goimports]
   settings:
+    gofumpt:
+      module-path: millrace
     goimports:
       local-prefixes: [millrace]
 issues:

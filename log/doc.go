@@ -1,0 +1,14 @@
+// Package log stores one partition: a directory of append-only segment files that hold nothing but
+// Kafka record batches, byte for byte.
+//
+// A record has an offset, and a batch has an ordinal: its number in this log. Ordinals let a caller
+// treat batches as entries of its own log.
+//
+// Append is one write() and makes nothing durable. Sync does, and returns the synced point, which
+// the caller stores and gives to the next Open. Recovery trusts what lies before that point and
+// checks what lies after it. A bad batch after it is a lost tail and is cut off. Bytes missing
+// before it are a CorruptError, and nothing is changed.
+//
+// All methods may run concurrently. Readers pin a segment, so retention never takes a file from
+// under a Span. Files are opened and indexes mapped on first use.
+package log

@@ -1,0 +1,182 @@
+package log
+
+import (
+	"errors"
+	"os"
+	"sort"
+	"sync"
+
+	"github.com/rs/zerolog"
+
+	"millrace/internal/vfs"
+	"millrace/protocol/batch"
+)
+
+// Limits say when a segment ends and how densely it is indexed.
+type Limits struct {
+	SegmentBytes       int64
+	SegmentMillis      int64
+	IndexBytes         int64
+	IndexIntervalBytes int64
+}
+
+// Log is one partition's segments.
+type Log struct {
+	dir    string
+	limits Limits
+	logger zerolog.Logger
+
+	// Each lock is taken before the ones below it. Only the first two are held while data moves.
+	syncMu  sync.Mutex
+	writeMu sync.Mutex
+	mu      struct {
+		sync.Mutex
+		segments []*segment // never empty; the last one takes the appends
+		synced   Extent
+		err      error // why nothing more may be written
+		closed   bool
+	}
+}
+
+// Start is where the oldest segment begins.
+func (l *Log) Start() Point {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.mu.segments[0].extent.Start
+}
+
+// End is where the next batch goes.
+func (l *Log) End() Point { return l.Tail().End }
+
+// Tail describes the newest segment.
+func (l *Log) Tail() Extent {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.activeLocked().extent
+}
+
+// Size is the number of bytes in all segments.
+func (l *Log) Size() (size int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, s := range l.mu.segments {
+		size += s.extent.Size
+	}
+	return size
+}
+
+func (l *Log) activeLocked() *segment { return l.mu.segments[len(l.mu.segments)-1] }
+
+// view is a pinned segment, as far as it reached when it was pinned.
+type view struct {
+	l      *Log
+	s      *segment
+	file   *os.File
+	extent Extent
+}
+
+func (l *Log) pinLocked(s *segment) (view, error) {
+	if l.mu.closed {
+		return view{}, ErrClosed
+	}
+	if s.file == nil {
+		flag := os.O_RDWR | os.O_APPEND
+		if s.extent.Size == 0 {
+			flag |= os.O_CREATE
+		}
+		f, err := os.OpenFile(s.path(), flag, vfs.FileMode)
+		if err != nil {
+			return view{}, err
+		}
+		s.file = f
+	}
+	s.pins++
+	s.used = true
+	return view{l, s, s.file, s.extent}, nil
+}
+
+// pinFirst pins the first segment that ends after some point, if that point lies inside the log.
+func (l *Log) pinFirst(after func(Point) bool) (view, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	segments := l.mu.segments
+	i := sort.Search(len(segments), func(i int) bool { return after(segments[i].extent.End) })
+	if i == len(segments) || after(segments[i].extent.Start) {
+		return view{}, ErrOutOfRange
+	}
+	return l.pinLocked(segments[i])
+}
+
+func (l *Log) pinOffset(offset batch.Offset) (view, error) {
+	return l.pinFirst(func(p Point) bool { return p.Offset > offset })
+}
+
+func (l *Log) pinOrdinal(ordinal Ordinal) (view, error) {
+	return l.pinFirst(func(p Point) bool { return p.Ordinal > ordinal })
+}
+
+func (v view) release() {
+	v.l.mu.Lock()
+	v.s.pins--
+	last := v.s.pins == 0 && v.s.dropped
+	v.l.mu.Unlock()
+	if last {
+		// Outside the lock, because closing an unlinked file frees its blocks. Its content no longer matters.
+		_ = v.file.Close()
+	}
+}
+
+// drop lets go of a segment that has left the log. Its last reader closes the file.
+func (l *Log) drop(s *segment) error {
+	l.mu.Lock()
+	s.dropped = true
+	f := s.file
+	if s.pins > 0 {
+		f = nil
+	}
+	l.mu.Unlock()
+	err := s.closeIndex(true)
+	if f != nil {
+		err = errors.Join(err, f.Close())
+	}
+	return err
+}
+
+// ReleaseIdle closes and unmaps the synced segments that nobody has used since the last call.
+func (l *Log) ReleaseIdle() (err error) {
+	var idle []*segment
+	l.mu.Lock()
+	for _, s := range l.mu.segments {
+		// A descriptor opened later might not hear of a write-back error, so unsynced files stay open.
+		if s.file != nil && s.pins == 0 && !s.used && !s.dropped && s.extent.End.Ordinal <= l.mu.synced.End.Ordinal {
+			err = errors.Join(err, s.file.Close())
+			s.file = nil
+			idle = append(idle, s)
+		}
+		s.used = false
+	}
+	l.mu.Unlock()
+	for _, s := range idle {
+		err = errors.Join(err, s.closeIndex(false))
+	}
+	return err
+}
+
+// Close releases the files without syncing them. Spans stay valid until they are released.
+func (l *Log) Close() (err error) {
+	l.syncMu.Lock()
+	defer l.syncMu.Unlock()
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	l.mu.Lock()
+	segments, again := l.mu.segments, l.mu.closed
+	l.mu.closed, l.mu.err = true, ErrClosed
+	l.mu.Unlock()
+	if again {
+		return nil
+	}
+	for _, s := range segments {
+		err = errors.Join(err, l.drop(s))
+	}
+	return err
+}

@@ -1,0 +1,225 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/rs/zerolog"
+
+	"millrace/index"
+	"millrace/internal/sealed"
+	"millrace/internal/vfs"
+	"millrace/protocol/batch"
+)
+
+// Options configure Open.
+type Options struct {
+	Dir    string
+	Limits Limits
+	Synced Extent       // the last result of Sync that the caller stored; zero for a new log
+	Start  batch.Offset // segments wholly below this were being deleted, and may go
+	Logger zerolog.Logger
+}
+
+// Open recovers a log, or creates an empty one.
+func Open(options Options) (*Log, error) {
+	l := &Log{dir: options.Dir, limits: options.Limits, logger: options.Logger}
+	synced := options.Synced
+	if synced.Size == 0 {
+		synced = synced.successor()
+		if err := os.MkdirAll(l.dir, vfs.DirMode); err != nil {
+			return nil, err
+		}
+	}
+	bases, strays, err := listSegments(l.dir)
+	if err != nil {
+		return nil, err
+	}
+	at, found := slices.BinarySearch(bases, synced.Start.Offset)
+	if !found {
+		bases = slices.Insert(bases, at, synced.Start.Offset)
+	}
+	first := 0
+	for first < at && bases[first+1] <= options.Start {
+		first++
+	}
+	finished, err := l.loadFinished(bases[first:at], synced.Start)
+	if err != nil {
+		return nil, err
+	}
+	tail, err := l.recoverTail(synced, bases[at+1:])
+	if err != nil {
+		return nil, err
+	}
+	for _, base := range bases[:first] {
+		err = errors.Join(err, removeFiles(l.prefix(base)))
+	}
+	for _, name := range strays {
+		err = errors.Join(err, vfs.Remove(filepath.Join(l.dir, name)))
+	}
+	if err != nil {
+		return nil, err
+	}
+	l.mu.synced = synced
+	for _, extent := range append(finished, tail...) {
+		l.mu.segments = append(l.mu.segments, l.newSegment(extent))
+	}
+	return l, nil
+}
+
+// listSegments returns the base offsets of the .log files in order, and the names of derived files
+// that an interrupted write or deletion left behind.
+func listSegments(dir string) (bases []batch.Offset, strays []string, err error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	names := make(map[string]bool, len(entries))
+	for _, entry := range entries {
+		names[entry.Name()] = true
+	}
+	for _, entry := range entries {
+		digits, suffix, _ := strings.Cut(entry.Name(), ".")
+		base, err := strconv.ParseUint(digits, 10, 63)
+		if err != nil || len(digits) != 20 {
+			continue
+		}
+		switch "." + suffix {
+		case logSuffix:
+			bases = append(bases, batch.Offset(base))
+		case anchorSuffix + vfs.TempSuffix:
+			strays = append(strays, entry.Name())
+		case anchorSuffix, index.OffsetSuffix, index.TimeSuffix:
+			if !names[digits+logSuffix] {
+				strays = append(strays, entry.Name())
+			}
+		}
+	}
+	return bases, strays, nil
+}
+
+// loadFinished describes the segments before the synced one. It goes from the newest to the oldest,
+// because a segment that has lost its anchor takes its ordinals from its successor.
+func (l *Log) loadFinished(bases []batch.Offset, end Point) ([]Extent, error) {
+	extents := make([]Extent, len(bases))
+	for i, base := range slices.Backward(bases) {
+		path := l.prefix(base) + logSuffix
+		info, err := os.Stat(path)
+		if err != nil {
+			return nil, err
+		}
+		extent, err := l.readAnchor(base)
+		if err != nil || extent.Start.Offset != base || extent.End != end {
+			if extent, err = l.rebuildAnchor(base, end); err != nil {
+				return nil, err
+			}
+		}
+		if info.Size() != extent.Size {
+			return nil, wrongSize(path, info.Size(), extent.Size)
+		}
+		extents[i], end = extent, extent.Start
+	}
+	return extents, nil
+}
+
+func wrongSize(path string, size, synced int64) error {
+	return &CorruptError{path, min(size, synced), fmt.Errorf("it has %d bytes, and had %d when it was synced", size, synced)}
+}
+
+func (l *Log) readAnchor(base batch.Offset) (Extent, error) {
+	data, err := os.ReadFile(l.prefix(base) + anchorSuffix)
+	if err != nil {
+		return Extent{}, err
+	}
+	return sealed.Decode[Extent](data)
+}
+
+func (l *Log) rebuildAnchor(base batch.Offset, end Point) (Extent, error) {
+	path := l.prefix(base) + logSuffix
+	extent, err := verify(path, Extent{End: Point{Offset: base}}.successor())
+	if err != nil {
+		return extent, err
+	}
+	if extent.End.Offset != end.Offset {
+		return extent, &CorruptError{path, extent.Size, fmt.Errorf(
+			"it ends before offset %d and the next segment starts at %d", extent.End.Offset, end.Offset)}
+	}
+	extent.Start.Ordinal, extent.End = end.Ordinal-extent.End.Ordinal, end
+	l.logger.Warn().Str("segment", path).Msg("rebuilt a missing or damaged anchor")
+	return extent, l.writeAnchor(extent)
+}
+
+// writeAnchor spares the next Open a scan, and no more, so a full disk does not fail it.
+func (l *Log) writeAnchor(extent Extent) error {
+	path := l.prefix(extent.Start.Offset) + anchorSuffix
+	err := vfs.Replace(path, sealed.Encode(extent))
+	if vfs.IsFull(err) {
+		return vfs.Remove(path)
+	}
+	return err
+}
+
+// recoverTail checks all that follows the synced point, and cuts it at the first bad batch or gap.
+func (l *Log) recoverTail(extent Extent, later []batch.Offset) (extents []Extent, err error) {
+	for {
+		path := l.prefix(extent.Start.Offset) + logSuffix
+		size, err := fileSize(path)
+		switch {
+		case err != nil:
+			return nil, err
+		case size < extent.Size:
+			return nil, wrongSize(path, size, extent.Size)
+		case size > extent.Size:
+			extent, err = verify(path, extent)
+		}
+		extents = append(extents, extent)
+		if _, torn := errors.AsType[*CorruptError](err); err != nil && !torn {
+			return nil, err
+		}
+		if err == nil && len(later) == 0 {
+			return extents, nil
+		}
+		if err == nil && later[0] != extent.End.Offset {
+			err = fmt.Errorf("%s ends before offset %d and the next segment starts at %d", path, extent.End.Offset, later[0])
+		}
+		if err != nil {
+			l.logger.Warn().AnErr("reason", err).Int64("endOffset", int64(extent.End.Offset)).
+				Int64("bytes", size-extent.Size).Int("laterSegments", len(later)).
+				Msg("cutting off a tail that did not reach the disk whole")
+			return extents, l.cut(extent, later)
+		}
+		extent, later = extent.successor(), later[1:]
+	}
+}
+
+// fileSize takes a missing file to be empty: an empty segment need never have been synced.
+func fileSize(path string) (int64, error) {
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
+}
+
+// cut durably removes all that follows keep, so that none of it can reappear after later appends.
+func (l *Log) cut(keep Extent, later []batch.Offset) error {
+	for _, base := range slices.Backward(later) {
+		if err := removeFiles(l.prefix(base)); err != nil {
+			return err
+		}
+	}
+	f, err := os.OpenFile(l.prefix(keep.Start.Offset)+logSuffix, os.O_WRONLY|os.O_CREATE, vfs.FileMode)
+	if err != nil {
+		return err
+	}
+	return errors.Join(vfs.SyncDir(l.dir), f.Truncate(keep.Size), vfs.Datasync(f), f.Close())
+}

@@ -1,0 +1,104 @@
+package log
+
+import (
+	"millrace/index"
+	"millrace/internal/vfs"
+	"millrace/protocol/batch"
+)
+
+// Span is a run of whole batches in one segment file, which stays open until Release.
+type Span struct {
+	vfs.Range
+	Start, End Point
+	pinned     view
+}
+
+// Release unpins the segment. It does nothing on the zero Span.
+func (s *Span) Release() {
+	if s.pinned.s != nil {
+		s.pinned.release()
+	}
+	*s = Span{}
+}
+
+// Bounds limit a Span.
+type Bounds struct {
+	Limit      batch.Offset // no batch reaches past this
+	MaxBytes   int64
+	AtLeastOne bool // the first batch may exceed MaxBytes
+}
+
+// Span returns batches from the one that holds an offset on. It may be empty, and it ends with its
+// segment at the latest.
+func (l *Log) Span(from batch.Offset, bounds Bounds) (Span, error) {
+	v, err := l.pinOffset(from)
+	if err != nil {
+		return Span{}, err
+	}
+	near, err := v.seekOffset(from)
+	if err == nil && near.End.Offset != from {
+		near, err = v.walk(near, func(_ Extent, h batch.Header) bool { return h.NextOffset() <= from })
+	}
+	return v.span(near, bounds, err)
+}
+
+// span turns the pin into a Span that starts after start, or gives it up.
+func (v view) span(start Extent, bounds Bounds, err error) (Span, error) {
+	end := start
+	if err == nil {
+		end, err = v.spanEnd(start, bounds)
+	}
+	// Damage is reported by the read that starts at it, so all that precedes it can be had.
+	if end.Size <= start.Size {
+		v.release()
+		return Span{}, err
+	}
+	return Span{vfs.Range{File: v.file, Position: start.Size, Length: end.Size - start.Size}, start.End, end.End, v}, nil
+}
+
+func (v view) spanEnd(start Extent, bounds Bounds) (Extent, error) {
+	room := min(bounds.MaxBytes, v.extent.Size-start.Size)
+	if start.Size+room == v.extent.Size && bounds.Limit >= v.extent.End.Offset {
+		return v.extent, nil
+	}
+	near, err := v.seek(func(idx *index.Index) (index.Entry, error) {
+		at, err := idx.ByPosition(start.Size + room)
+		if limit := int64(bounds.Limit - v.extent.Start.Offset); err == nil && int64(at.Offset) > limit {
+			return idx.ByOffset(limit)
+		}
+		return at, err
+	})
+	if err != nil {
+		return start, err
+	}
+	if near.Size < start.Size {
+		near = start
+	}
+	return v.walk(near, func(before Extent, h batch.Header) bool {
+		return h.NextOffset() <= bounds.Limit &&
+			(before.Size+h.Size <= start.Size+room || bounds.AtLeastOne && before.Size == start.Size)
+	})
+}
+
+// EachHeader passes visit the header of every batch from an ordinal on, until it returns false.
+func (l *Log) EachHeader(from Ordinal, visit func(batch.Header) bool) error {
+	for more := true; more && from < l.End().Ordinal; {
+		v, err := l.pinOrdinal(from)
+		if err != nil {
+			return err
+		}
+		near, err := v.seekOrdinal(from)
+		if err == nil {
+			_, err = v.walk(near, func(before Extent, h batch.Header) bool {
+				more = before.End.Ordinal < from || visit(h)
+				return more
+			})
+		}
+		v.release()
+		if err != nil {
+			return err
+		}
+		from = v.extent.End.Ordinal
+	}
+	return nil
+}

@@ -1,0 +1,88 @@
+package log
+
+import (
+	"errors"
+	"slices"
+
+	"millrace/protocol/batch"
+)
+
+// Retention says how much of a log to keep. A negative field sets no limit.
+type Retention struct {
+	Millis int64
+	Bytes  int64
+}
+
+// Expired returns the offset below which whole segments are past their retention. It is at most
+// limit, unless the log starts later.
+func (l *Log) Expired(keep Retention, now int64, limit batch.Offset) batch.Offset {
+	size := l.Size()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	start := l.mu.segments[0].extent.Start.Offset
+	for _, s := range l.mu.segments {
+		size -= s.extent.Size
+		tooOld := keep.Millis >= 0 && now-s.extent.date() > keep.Millis
+		tooMuch := keep.Bytes >= 0 && size >= keep.Bytes
+		if s.extent.End.Offset > limit || !tooOld && !tooMuch {
+			break
+		}
+		start = s.extent.End.Offset
+	}
+	return start
+}
+
+// date is the time from which a segment ages. A record dated years ahead does not keep it alive.
+func (e Extent) date() int64 {
+	if e.MaxTimestamp < 0 {
+		return e.LastAppend
+	}
+	return min(e.MaxTimestamp, e.LastAppend)
+}
+
+// Retire ends the active segment if all its records lie below start, so that it can be deleted.
+func (l *Log) Retire(start batch.Offset) {
+	if tail := l.Tail(); tail.Size == 0 || tail.End.Offset > start {
+		return
+	}
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	if l.Tail().Size > 0 {
+		l.roll()
+	}
+}
+
+// Boundary is the start of the segment that holds an offset, or the nearer end of the log.
+func (l *Log) Boundary(offset batch.Offset) Point {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.mu.segments[l.countBelowLocked(offset)].extent.Start
+}
+
+// countBelowLocked counts the finished segments that lie wholly below an offset.
+func (l *Log) countBelowLocked(offset batch.Offset) (n int) {
+	for n < len(l.mu.segments)-1 && l.mu.segments[n].extent.End.Offset <= offset {
+		n++
+	}
+	return n
+}
+
+// DeleteBefore unlinks the segments that lie wholly below an offset. The offset must not be past the
+// start of the synced point that the caller has stored, since the next Open needs that segment.
+func (l *Log) DeleteBefore(offset batch.Offset) (err error) {
+	l.syncMu.Lock()
+	defer l.syncMu.Unlock()
+	l.mu.Lock()
+	n := l.countBelowLocked(min(offset, l.mu.synced.Start.Offset))
+	if l.mu.closed || n == 0 {
+		l.mu.Unlock()
+		return nil
+	}
+	doomed := l.mu.segments[:n]
+	l.mu.segments = slices.Clone(l.mu.segments[n:])
+	l.mu.Unlock()
+	for _, s := range doomed {
+		err = errors.Join(err, l.drop(s), removeFiles(s.prefix))
+	}
+	return err
+}

@@ -1,0 +1,133 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"millrace/internal/pool"
+	"millrace/protocol/batch"
+)
+
+// headerWindow is how much a walk reads at once among small batches: two default index intervals.
+const headerWindow = 8 << 10
+
+var errCutShort = errors.New("the file ends inside a batch")
+
+// walk passes visit each batch header after from, with the extent that precedes it, until visit
+// returns false. It returns the extent that precedes the batch at which it stopped.
+func (v view) walk(from Extent, visit func(before Extent, h batch.Header) bool) (Extent, error) {
+	buf := pool.Get(headerWindow)
+	defer buf.Release()
+	var window []byte
+	for want := int64(batch.HeaderSize); from.Size < v.extent.Size; {
+		if len(window) < batch.HeaderSize {
+			window = buf.Bytes[:min(want, v.extent.Size-from.Size)]
+			if err := readAt(v.file, window, from.Size); err != nil {
+				return from, err
+			}
+		}
+		h, err := checkHeader(window, from, v.extent.Size)
+		if err != nil {
+			return from, &CorruptError{v.file.Name(), from.Size, err}
+		}
+		if !visit(from, h) {
+			break
+		}
+		from.add(h, v.extent.LastAppend)
+		window = window[min(h.Size, int64(len(window))):]
+		// Among large batches read only the headers, so that records stay out of the process.
+		if want = headerWindow; h.Size >= headerWindow/2 {
+			want = batch.HeaderSize
+		}
+	}
+	return from, nil
+}
+
+func checkHeader(data []byte, before Extent, fileSize int64) (batch.Header, error) {
+	h, err := batch.ParseHeader(data)
+	switch {
+	case err != nil:
+		return h, err
+	case h.Size > fileSize-before.Size:
+		return h, errCutShort
+	}
+	return h, before.admits(h)
+}
+
+func readAt(f *os.File, p []byte, position int64) error {
+	_, err := f.ReadAt(p, position)
+	if errors.Is(err, io.EOF) {
+		return &CorruptError{f.Name(), position, errCutShort}
+	}
+	return err
+}
+
+// verify extends from over the rest of a file, checking every byte. On a CorruptError the result
+// covers the sound batches that precede the damage.
+func verify(path string, from Extent) (Extent, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return from, err
+	}
+	defer func() { _ = f.Close() }()
+	info, err := f.Stat()
+	if err != nil {
+		return from, err
+	}
+	buf := pool.Get(1 << 20)
+	defer buf.Release()
+	r := chunkReader{file: f, size: info.Size(), buf: buf.Bytes}
+	for from.Size < r.size {
+		head, err := r.at(from.Size, batch.HeaderSize)
+		if err != nil {
+			return from, err
+		}
+		h, err := checkHeader(head, from, r.size)
+		if err != nil {
+			return from, &CorruptError{path, from.Size, err}
+		}
+		sum, err := r.checksum(from.Size+batch.ChecksumStart, from.Size+h.Size)
+		if err != nil {
+			return from, err
+		}
+		if sum != h.Checksum {
+			return from, &CorruptError{path, from.Size, fmt.Errorf("the batch at offset %d fails its checksum", h.BaseOffset)}
+		}
+		from.add(h, info.ModTime().UnixMilli())
+	}
+	return from, nil
+}
+
+// chunkReader reads a file front to back through one buffer, so a damaged length allocates nothing.
+type chunkReader struct {
+	file       *os.File
+	size       int64
+	buf        []byte
+	start, end int64 // the part of the file that buf holds
+}
+
+// at returns bytes from position on: at least want of them, unless the file ends first.
+func (r *chunkReader) at(position, want int64) ([]byte, error) {
+	if min(position+want, r.size) > r.end {
+		r.start, r.end = position, min(position+int64(len(r.buf)), r.size)
+		if err := readAt(r.file, r.buf[:r.end-r.start], position); err != nil {
+			return nil, err
+		}
+	}
+	return r.buf[position-r.start : r.end-r.start], nil
+}
+
+func (r *chunkReader) checksum(from, to int64) (sum uint32, err error) {
+	for from < to {
+		data, err := r.at(from, 1)
+		if err != nil {
+			return 0, err
+		}
+		data = data[:min(int64(len(data)), to-from)]
+		sum = batch.UpdateChecksum(sum, data)
+		from += int64(len(data))
+	}
+	return sum, nil
+}

@@ -1,0 +1,240 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"path/filepath"
+	"slices"
+
+	"millrace/index"
+	"millrace/internal/vfs"
+	"millrace/protocol/batch"
+)
+
+// Append writes whole batches whose checksums the caller has verified, and whose offsets continue
+// the log. It makes one write() per segment that they reach. After an error the log still ends
+// with a whole batch, and End tells which.
+func (l *Log) Append(data []byte, now int64) error {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	for len(data) > 0 {
+		n, err := l.appendSome(data, now)
+		if err != nil {
+			return err
+		}
+		if n == 0 {
+			l.roll()
+		}
+		data = data[n:]
+	}
+	return nil
+}
+
+// appendSome writes as many batches as the active segment takes, and returns their size.
+func (l *Log) appendSome(data []byte, now int64) (int64, error) {
+	v, err := l.pinActive()
+	if err != nil {
+		return 0, err
+	}
+	defer v.release()
+	// The index is loaded before the write, so that entries left by a lost tail never describe new bytes.
+	var takesMore bool
+	err = v.withIndex(func(idx *index.Index) error {
+		takesMore = v.s.mu.covered == v.extent.Size && int64(idx.Len()+1)*index.SlotSize <= l.limits.IndexBytes
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	var headers []batch.Header
+	after, written := v.extent, int64(0)
+	for written < int64(len(data)) {
+		h, err := checkHeader(data[written:], after, v.extent.Size+int64(len(data)))
+		if err != nil {
+			return 0, fmt.Errorf("append to %s: %w", l.dir, err)
+		}
+		if after.Size > 0 && (!takesMore || !l.fits(after, h, now)) {
+			break
+		}
+		headers = append(headers, h)
+		after.add(h, now)
+		written += h.Size
+	}
+	if written == 0 {
+		return 0, nil
+	}
+	if _, err := v.file.Write(data[:written]); err != nil {
+		if undoErr := v.file.Truncate(v.extent.Size); undoErr != nil {
+			return 0, l.fail(errors.Join(err, undoErr))
+		}
+		return 0, err
+	}
+	l.mu.Lock()
+	v.s.extent = after
+	l.mu.Unlock()
+	v.s.mu.Lock()
+	defer v.s.mu.Unlock()
+	for _, h := range headers {
+		v.s.noteLocked(v.extent, h, l.limits.IndexIntervalBytes)
+		v.extent.add(h, now)
+	}
+	return written, nil
+}
+
+func (l *Log) pinActive() (view, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.mu.err != nil {
+		return view{}, l.mu.err
+	}
+	return l.pinLocked(l.activeLocked())
+}
+
+// fits also keeps positions and relative offsets within the 32 bits that the index has for each.
+func (l *Log) fits(e Extent, h batch.Header, now int64) bool {
+	return e.Size+h.Size <= min(l.limits.SegmentBytes, math.MaxInt32) &&
+		h.NextOffset()-e.Start.Offset <= math.MaxInt32 &&
+		now-e.FirstAppend <= l.limits.SegmentMillis
+}
+
+// roll starts a segment, whose file comes into being with its first batch.
+func (l *Log) roll() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.mu.segments = append(l.mu.segments, l.newSegment(l.activeLocked().extent.successor()))
+}
+
+func (l *Log) fail(cause error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.mu.err == nil {
+		l.mu.err = fmt.Errorf("%w: %w", ErrFailed, cause)
+	}
+	return l.mu.err
+}
+
+// Sync makes every batch appended so far durable, without holding up appends, and returns the new
+// synced point. It costs nothing on a log that has not changed. If the disk reports an error the
+// log has failed for good: the kernel may have dropped the pages, and a second try would succeed.
+func (l *Log) Sync() (Extent, error) {
+	l.syncMu.Lock()
+	defer l.syncMu.Unlock()
+	l.mu.Lock()
+	synced, segments, err := l.mu.synced, l.mu.segments, l.mu.err
+	tail := l.activeLocked().extent
+	first := len(segments) - 1
+	for first > 0 && segments[first].extent.Start.Offset > synced.Start.Offset {
+		first--
+	}
+	l.mu.Unlock()
+	if err != nil || tail == synced {
+		return synced, err
+	}
+	for i, s := range segments[first:] {
+		if err := l.syncSegment(s, synced, first+i < len(segments)-1); err != nil {
+			return synced, err
+		}
+	}
+	if synced.Size == 0 || tail.Start != synced.Start {
+		err = l.syncDir(l.dir)
+	}
+	if err == nil && synced.End == (Point{}) {
+		err = l.syncDir(filepath.Dir(l.dir))
+	}
+	if err != nil {
+		return synced, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.mu.synced = tail
+	return tail, nil
+}
+
+func (l *Log) syncSegment(s *segment, synced Extent, finished bool) error {
+	l.mu.Lock()
+	v, err := l.pinLocked(s)
+	l.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	defer v.release()
+	if v.extent.Size > 0 && v.extent.End != synced.End {
+		if err := vfs.Datasync(v.file); err != nil {
+			return l.fail(err)
+		}
+	}
+	if finished {
+		return l.writeAnchor(v.extent)
+	}
+	return nil
+}
+
+// syncDir tells a directory that could not be opened, which is worth another try, from one that
+// could not be synced.
+func (l *Log) syncDir(dir string) error {
+	err := vfs.SyncDir(dir)
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok && pathErr.Op != "open" {
+		return l.fail(err)
+	}
+	return err
+}
+
+// Truncate durably removes the batches from an ordinal on. Where that takes back synced batches, it
+// first calls store with the lower synced point, which must be durable when store returns.
+func (l *Log) Truncate(from Ordinal, store func(synced Extent) error) error {
+	l.syncMu.Lock()
+	defer l.syncMu.Unlock()
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	if from == l.End().Ordinal {
+		return nil
+	}
+	v, err := l.pinOrdinal(from)
+	if err != nil {
+		return err
+	}
+	defer v.release()
+	keep, err := v.prefix(from)
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	synced, err := l.mu.synced, l.mu.err
+	l.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	if synced.End.Ordinal > from {
+		if err := store(keep); err != nil {
+			return err
+		}
+		synced = keep
+	}
+	l.mu.Lock()
+	at := slices.Index(l.mu.segments, v.s) + 1
+	later := l.mu.segments[at:]
+	l.mu.segments, l.mu.synced, v.s.extent = l.mu.segments[:at:at], synced, keep
+	l.mu.Unlock()
+	var bases []batch.Offset
+	for _, s := range later {
+		bases = append(bases, s.extent.Start.Offset)
+		err = errors.Join(err, l.drop(s))
+	}
+	// The index is cut to size when it is next loaded, which is before the next append.
+	if err := errors.Join(err, v.s.closeIndex(false), l.cut(keep, bases)); err != nil {
+		return l.fail(err)
+	}
+	return nil
+}
+
+// prefix is the part of the segment that precedes a batch.
+func (v view) prefix(ordinal Ordinal) (Extent, error) {
+	// Starting at least one batch earlier yields the last epoch too.
+	from, err := v.seekOrdinal(ordinal - 1)
+	if err != nil {
+		return from, err
+	}
+	return v.walk(from, func(before Extent, _ batch.Header) bool { return before.End.Ordinal < ordinal })
+}
