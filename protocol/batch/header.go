@@ -86,7 +86,12 @@ func ParseHeader(data []byte) (Header, error) {
 		return Header{}, fmt.Errorf("%w: magic byte %d", ErrCorrupt, data[magicAt])
 	}
 	if len(data) < HeaderSize {
-		return Header{}, fmt.Errorf("%w: %d bytes cannot hold a header", ErrCorrupt, len(data))
+		// Clients retry a corrupt batch, which would not help one that they cut short themselves.
+		kind := ErrInvalid
+		if len(data) >= leaderEpochAt && int(int32(be.Uint32(data[lengthAt:]))) <= len(data)-leaderEpochAt {
+			kind = ErrCorrupt
+		}
+		return Header{}, fmt.Errorf("%w: %d bytes cannot hold a header", kind, len(data))
 	}
 	h := Header{
 		BaseOffset:      Offset(be.Uint64(data)),

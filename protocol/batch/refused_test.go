@@ -52,8 +52,8 @@ func badBatches() []badBatch {
 	good := plain.batch(prose(2, 10)...)
 	return []badBatch{
 		{"no bytes", nil, ErrInvalid},
-		{"ten bytes", good[:10], ErrCorrupt},
-		{"a header cut short", good[:HeaderSize-1], ErrCorrupt},
+		{"ten bytes", good[:10], ErrInvalid},
+		{"a header cut short", good[:HeaderSize-1], ErrInvalid},
 		{"records cut short", good[:len(good)-1], ErrInvalid},
 		{"a byte after the batch", slices.Concat(good, Batch{0}), ErrInvalid},
 		{"two batches", slices.Concat(good, good), ErrInvalid},
