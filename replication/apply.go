@@ -1,0 +1,100 @@
+package replication
+
+import (
+	"io"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"millrace/log"
+)
+
+// applier is the library's state machine. It learns only how far the log is committed.
+type applier struct{ r *Replica }
+
+func (a applier) ApplyBatch(entries []*raft.Log) []any {
+	a.r.mu.Lock()
+	defer a.r.mu.Unlock()
+	a.r.mu.delivered = entries[len(entries)-1].Index
+	a.r.applyLocked(a.r.mu.delivered, time.Now().UnixMilli())
+	return make([]any, len(entries))
+}
+
+func (a applier) Apply(entry *raft.Log) any { return a.ApplyBatch([]*raft.Log{entry})[0] }
+
+func (applier) Snapshot() (raft.FSMSnapshot, error) { return nil, errNoSnapshots }
+
+func (applier) Restore(io.ReadCloser) error { return errNoSnapshots }
+
+// applyLocked applies the entries up to a committed index.
+func (r *Replica) applyLocked(committed uint64, now int64) {
+	applied := &r.mu.applied
+	if committed <= applied.Index {
+		return
+	}
+	batches := 0
+	for next := r.mu.Sides.governing(applied.Index) + 1; applied.Index < committed; applied.Index++ {
+		if next < len(r.mu.Sides) && r.mu.Sides[next].Index == applied.Index+1 {
+			applied.applySide(r.mu.Sides[next])
+			next++
+			continue
+		}
+		h := r.mu.uncommitted[batches]
+		r.options.Machine.Apply(h, now)
+		applied.End = log.Point{Offset: h.NextOffset(), Ordinal: applied.End.Ordinal + 1}
+		batches++
+	}
+	r.mu.uncommitted = slices.Delete(r.mu.uncommitted, 0, batches)
+	if len(r.mu.uncommitted) == 0 && cap(r.mu.uncommitted) > 1024 {
+		r.mu.uncommitted = nil // give back what a recovery or a burst took
+	}
+	if r.mu.reign != nil {
+		r.mu.reign.committed = committed
+	}
+	r.notifyLocked()
+}
+
+func (p *progress) applySide(s side) {
+	if s.Term > p.Term {
+		p.Term, p.Epochs = s.Term, p.Epochs.with(epoch{int32(s.Term), s.Before.Offset})
+	}
+	if s.Members != nil {
+		p.Members, p.MembersIndex = *s.Members, s.Index
+	}
+	p.Start = max(p.Start, s.Trim)
+}
+
+// Watch has wake signalled, without blocking, whenever records are committed or the replica's role
+// changes, and at once if that has happened since the caller saw the given Status. Give wake a
+// buffer of one.
+func (r *Replica) Watch(wake chan<- struct{}, seen Status) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.mu.watchers = append(r.mu.watchers, wake)
+	if r.statusLocked() != seen {
+		signal(wake)
+	}
+}
+
+// Unwatch undoes one Watch.
+func (r *Replica) Unwatch(wake chan<- struct{}) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if i := slices.Index(r.mu.watchers, wake); i >= 0 {
+		r.mu.watchers = slices.Delete(r.mu.watchers, i, i+1)
+	}
+}
+
+func (r *Replica) notifyLocked() {
+	for _, wake := range r.mu.watchers {
+		signal(wake)
+	}
+}
+
+func signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,176 @@
+package replication
+
+import (
+	"context"
+
+	"github.com/hashicorp/raft"
+
+	"millrace/log"
+	"millrace/protocol/batch"
+)
+
+// reign is one term of this replica's leadership. Its fields are guarded by the replica's mu.
+type reign struct {
+	term      uint64
+	first     uint64 // the index of its no-op
+	committed uint64 // frozen when the reign ends
+	ended     chan struct{}
+}
+
+func (r *Replica) beginReignLocked(noop *raft.Log) {
+	if r.mu.trouble == nil && !r.mu.closed {
+		r.mu.reign = &reign{term: noop.Term, first: noop.Index, ended: make(chan struct{})}
+	}
+}
+
+func (r *Replica) endReignLocked() {
+	if r.mu.reign != nil {
+		close(r.mu.reign.ended)
+		r.mu.reign = nil
+	}
+	r.notifyLocked()
+}
+
+// leadingLocked says why the replica cannot act as leader. Until its no-op is committed, a new
+// leader's high watermark may be behind what clients have seen.
+func (r *Replica) leadingLocked() error {
+	switch {
+	case r.mu.trouble != nil:
+		return r.mu.trouble
+	case r.mu.reign == nil || r.mu.engine == nil || r.mu.reign.committed < r.mu.reign.first:
+		return ErrNotLeader
+	}
+	return nil
+}
+
+// proposal is a batch, or else a new start for the log, on its way to the library's main loop.
+type proposal struct {
+	data   batch.Batch
+	header batch.Header
+	trim   batch.Offset
+
+	reign  *reign
+	index  uint64 // set when it is taken
+	stored chan error
+}
+
+// Receipt stands for an entry that the leader has stored.
+type Receipt struct {
+	Header batch.Header // as stored; the original's, for a repeat
+	Repeat bool
+
+	r     *Replica
+	reign *reign
+	index uint64
+}
+
+// Append stamps a checked batch in place and writes it to the leader's log, unless it repeats an
+// earlier one. The caller may reuse data as soon as Append returns.
+func (r *Replica) Append(data batch.Batch, h batch.Header) (Receipt, error) {
+	r.proposeMu.Lock()
+	defer r.proposeMu.Unlock()
+	r.mu.Lock()
+	if err := r.leadingLocked(); err != nil {
+		r.mu.Unlock()
+		return Receipt{}, err
+	}
+	original, repeat, err := r.options.Machine.Admit(h, r.mu.uncommitted)
+	if err != nil || repeat {
+		receipt := Receipt{Header: original, Repeat: true, r: r, reign: r.mu.reign}
+		if original.BaseOffset >= r.mu.applied.End.Offset {
+			receipt.index = r.lastIndexLocked()
+		}
+		r.mu.Unlock()
+		return receipt, err
+	}
+	h.BaseOffset, h.LeaderEpoch = r.endLocked().Offset, int32(r.mu.reign.term)
+	return r.proposeAndUnlock(&proposal{data: data, header: h})
+}
+
+// Trim moves the start of the log up to an offset, or to the high watermark if that is -1.
+func (r *Replica) Trim(start batch.Offset) (Receipt, error) {
+	r.proposeMu.Lock()
+	defer r.proposeMu.Unlock()
+	r.mu.Lock()
+	err := r.leadingLocked()
+	if start == -1 {
+		start = r.mu.applied.End.Offset
+	}
+	if err == nil && (start < 0 || start > r.mu.applied.End.Offset) {
+		err = log.ErrOutOfRange
+	}
+	if err != nil || start <= r.mu.applied.Start {
+		defer r.mu.Unlock()
+		return Receipt{r: r, reign: r.mu.reign}, err
+	}
+	return r.proposeAndUnlock(&proposal{trim: start})
+}
+
+// proposeAndUnlock stages p, and has the library make an entry for it. It never waits on the
+// library's future, which can hang after a shutdown.
+func (r *Replica) proposeAndUnlock(p *proposal) (Receipt, error) {
+	p.reign, p.stored = r.mu.reign, make(chan error, 1)
+	r.mu.staged = p
+	e := r.mu.engine
+	r.mu.Unlock()
+	e.Apply(nil, 0)
+
+	var err error
+	select {
+	case err = <-p.stored:
+	case <-p.reign.ended:
+		r.mu.Lock()
+		taken := r.mu.staged != p
+		r.mu.staged = nil
+		r.mu.Unlock()
+		if err = ErrNotLeader; taken {
+			err = <-p.stored
+		}
+	}
+	return Receipt{Header: p.header, r: r, reign: p.reign, index: p.index}, err
+}
+
+func (r *Replica) takeStaged(entry *raft.Log) *proposal {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	p := r.mu.staged
+	if p == nil || p.reign != r.mu.reign {
+		return nil
+	}
+	r.mu.staged, p.index = nil, entry.Index
+	return p
+}
+
+// Outcome reports whether the entry's fate is settled, and with what result, without waiting.
+func (c Receipt) Outcome() (settled bool, err error) {
+	c.r.mu.Lock()
+	defer c.r.mu.Unlock()
+	switch {
+	case c.reign.committed >= c.index:
+		return true, nil
+	case c.reign != c.r.mu.reign:
+		return true, ErrNotLeader
+	}
+	return false, nil
+}
+
+// Wait returns nil once the entry is committed. After an error it may or may not be.
+func (c Receipt) Wait(ctx context.Context) error {
+	return c.r.await(ctx, c.Outcome)
+}
+
+func (r *Replica) await(ctx context.Context, check func() (bool, error)) error {
+	wake := make(chan struct{}, 1)
+	r.Watch(wake, r.Status())
+	defer r.Unwatch(wake)
+	for {
+		if settled, err := check(); settled {
+			return err
+		}
+		select {
+		case <-wake:
+		case <-ctx.Done():
+			return ErrTimeout
+		}
+	}
+}

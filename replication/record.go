@@ -1,0 +1,131 @@
+package replication
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"sort"
+
+	"millrace/log"
+	"millrace/protocol/batch"
+)
+
+// record is what a replica must never forget. It is stored whole, so it is never half updated.
+type record struct {
+	Term     uint64     `json:"term"`
+	VoteTerm uint64     `json:"voteTerm"`
+	VoteFor  string     `json:"voteFor"`
+	Sides    sides      `json:"sides"`
+	Synced   log.Extent `json:"synced"`
+}
+
+// side is an entry of the Raft log that is not a batch. With neither Members nor Trim it is a no-op.
+type side struct {
+	Index   uint64       `json:"index"`
+	Term    uint64       `json:"term"`
+	Before  log.Point    `json:"before"` // the batch that follows it
+	Members *Membership  `json:"members,omitempty"`
+	Trim    batch.Offset `json:"trim,omitempty"` // the new start of the log
+}
+
+// sides are in order. The first is the edge: only its index, term and place mean anything. Each
+// index between two sides is a batch, of the earlier side's term.
+type sides []side
+
+// governing is the last side at or before an index, which must not be below the edge.
+func (s sides) governing(raftIndex uint64) int {
+	return sort.Search(len(s), func(i int) bool { return s[i].Index > raftIndex }) - 1
+}
+
+// ordinalAfter is the first batch that follows an index.
+func (s sides) ordinalAfter(raftIndex uint64) log.Ordinal {
+	g := s[s.governing(raftIndex)]
+	return g.Before.Ordinal + log.Ordinal(raftIndex-g.Index)
+}
+
+func (s sides) last() side { return s[len(s)-1] }
+
+// lastIndex is the index of the last entry, given where the batches end.
+func (s sides) lastIndex(end log.Ordinal) uint64 {
+	return s.last().Index + uint64(end-s.last().Before.Ordinal)
+}
+
+// since moves the edge up to the batch that precedes a point.
+func (s sides) since(p log.Point) sides {
+	i := sort.Search(len(s), func(i int) bool { return s[i].Before.Ordinal >= p.Ordinal })
+	if i == 0 {
+		return s
+	}
+	edge := side{Index: s[:i].lastIndex(p.Ordinal), Term: s[i-1].Term, Before: p}
+	return append(sides{edge}, s[i:]...)
+}
+
+// maxSides bounds a record's size. A follower that has missed more is sent files.
+const maxSides = 64
+
+// bounded moves the edge so that at most maxSides sides precede an index.
+func (s sides) bounded(raftIndex uint64) sides { return s[max(0, s.governing(raftIndex)-maxSides):] }
+
+// progress is the result of applying the Raft log up to Index.
+type progress struct {
+	Index        uint64       `json:"index"`
+	Term         uint64       `json:"term"`
+	End          log.Point    `json:"end"` // its offset is the high watermark
+	Start        batch.Offset `json:"start"`
+	Epochs       epochs       `json:"epochs"`
+	Members      Membership   `json:"members"`
+	MembersIndex uint64       `json:"membersIndex"`
+}
+
+// checkpoint is where a restart begins to apply the log.
+type checkpoint struct {
+	progress
+	Machine json.RawMessage `json:"machine,omitempty"`
+}
+
+// genesis is the state in which a group's first members all begin, as if it had been committed.
+// Its term is 0, so the first leader epoch is 1.
+func genesis(members Membership) (record, checkpoint) {
+	return record{Sides: sides{{Index: 1}}}, checkpoint{progress: progress{Index: 1, Members: members, MembersIndex: 1}}
+}
+
+// epoch says where a leader's records begin.
+type epoch struct {
+	Epoch int32        `json:"epoch"`
+	Start batch.Offset `json:"start"`
+}
+
+// epochs are in order. Copies share their memory, so it is never written in place.
+type epochs []epoch
+
+// with begins an epoch, which replaces one that wrote nothing.
+func (e epochs) with(next epoch) epochs {
+	if n := len(e); n > 0 && e[n-1].Start == next.Start {
+		e = e[:n-1]
+	}
+	return append(slices.Clip(e), next)
+}
+
+// holding is the position of the epoch that wrote an offset, or -1.
+func (e epochs) holding(offset batch.Offset) int {
+	return sort.Search(len(e), func(i int) bool { return e[i].Start > offset }) - 1
+}
+
+func (e epochs) since(start batch.Offset) epochs { return e[max(0, e.holding(start)):] }
+
+// end returns the last epoch up to the one asked for, and where the one after it starts.
+func (e epochs) end(asked int32, start, logEnd batch.Offset) (int32, batch.Offset) {
+	i, found := slices.BinarySearchFunc(e, asked, func(x epoch, target int32) int { return cmp.Compare(x.Epoch, target) })
+	if found {
+		i++
+	}
+	switch {
+	case asked < 0 || i == len(e) && !found:
+		return -1, -1
+	case i == len(e):
+		return asked, logEnd
+	case i == 0:
+		return asked, max(e[0].Start, start)
+	}
+	return e[i-1].Epoch, max(e[i].Start, start)
+}

@@ -1,0 +1,233 @@
+package replication
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"millrace/internal/sealed"
+	"millrace/log"
+	"millrace/protocol/batch"
+)
+
+var (
+	// ErrNotLeader reports that this replica does not lead, or stopped before the outcome was known.
+	ErrNotLeader = errors.New("this broker does not lead the partition")
+	// ErrStorage marks a failure of this node's disk or files.
+	ErrStorage = errors.New("storage failure")
+	// ErrTimeout reports that an entry was not committed in time. It may still be.
+	ErrTimeout = errors.New("not committed in time")
+	// ErrClosed reports use after Close.
+	ErrClosed = errors.New("shutting down")
+)
+
+// StateMachine is what a partition derives from its batches. The replica calls one method at a time.
+type StateMachine interface {
+	// Admit decides whether a batch may follow the applied ones and the uncommitted ones. For a
+	// repeat it returns the original.
+	Admit(h batch.Header, uncommitted []batch.Header) (original batch.Header, repeat bool, err error)
+	Apply(h batch.Header, now int64)
+	// Expire forgets what has grown old, and reports whether there was any.
+	Expire(now int64) bool
+	Snapshot() json.RawMessage
+	// Restore replaces the state. An empty snapshot is the empty state.
+	Restore(json.RawMessage) error
+}
+
+// ReplicaOptions configure OpenReplica.
+type ReplicaOptions struct {
+	Group     string     // names the group on every node, and the replica's directory
+	Founders  Membership // used only if the replica is new
+	Limits    log.Limits
+	Retention log.Retention
+	Machine   StateMachine
+	Logger    zerolog.Logger
+}
+
+// Replica is this node's part in one partition's Raft group.
+type Replica struct {
+	node    *Node
+	options ReplicaOptions
+	logger  zerolog.Logger
+	log     *log.Log
+
+	// Each lock is taken before the ones below it.
+	lifeMu    sync.Mutex // starting and stopping the library, and background work
+	proposeMu sync.Mutex // one proposal is staged at a time
+	syncMu    sync.Mutex // from reading the synced point to putting it in the record
+	mu        struct {
+		sync.Mutex
+		record
+		applied      progress
+		delivered    uint64         // the library may still ask for any entry after this
+		checkpointed progress       // as last stored
+		uncommitted  []batch.Header // of the batches after applied.End
+		engine       *engine        // nil while the library is stopped
+		reign        *reign         // nil unless leading
+		staged       *proposal
+		watchers     []chan<- struct{}
+		trouble      error // while set, the replica takes no part in its group
+		troubledAt   time.Time
+		closed       bool
+	}
+}
+
+func recordKey(group string) string     { return group + "/record" }
+func checkpointKey(group string) string { return group + "/checkpoint" }
+
+func (n *Node) replicaDir(group string) string { return filepath.Join(n.dir, partitionsDir, group) }
+
+func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
+	r := &Replica{node: n, options: options, logger: options.Logger}
+	stored, saved, err := n.load(options.Group, options.Founders)
+	if err != nil {
+		return nil, err
+	}
+	r.log, err = log.Open(log.Options{
+		Dir: n.replicaDir(options.Group), Limits: options.Limits, Synced: stored.Synced, Start: saved.Start, Logger: r.logger,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := r.recover(stored, saved); err != nil {
+		return nil, errors.Join(err, r.log.Close())
+	}
+	return r, nil
+}
+
+// load returns a group's stored state, or its genesis if this node has never taken part in it.
+func (n *Node) load(group string, founders Membership) (stored record, saved checkpoint, err error) {
+	recordData, recordErr := n.store.get(recordKey(group))
+	checkpointData, checkpointErr := n.store.get(checkpointKey(group))
+	switch err = errors.Join(recordErr, checkpointErr); {
+	case err != nil:
+	case recordData == nil && checkpointData == nil:
+		stored, saved = genesis(founders)
+	default:
+		stored, recordErr = sealed.Decode[record](recordData)
+		saved, checkpointErr = sealed.Decode[checkpoint](checkpointData)
+		err = errors.Join(recordErr, checkpointErr)
+	}
+	if err != nil {
+		err = fmt.Errorf("read the replica's state from %s: %w", n.store.db.Path(), err)
+	}
+	return stored, saved, err
+}
+
+// recover joins the stored state to the segments that were found.
+func (r *Replica) recover(stored record, saved checkpoint) error {
+	if tail := r.log.Tail(); uint64(tail.LastEpoch) > stored.Sides.last().Term {
+		return fmt.Errorf("%s holds records of leader epoch %d, of which %s knows nothing; restore both from the same backup",
+			r.node.replicaDir(r.options.Group), tail.LastEpoch, r.node.store.db.Path())
+	}
+	if stored.Term > 0 {
+		r.mu.checkpointed = saved.progress
+	}
+	first := r.log.Start()
+	if first.Offset > saved.Start {
+		r.logger.Error().Int64("from", int64(saved.Start)).Int64("to", int64(first.Offset-1)).
+			Msg("records are gone: their segment files were removed from outside; serving the rest")
+		saved.Start = first.Offset
+	}
+	stored.Sides = stored.Sides.since(first)
+	r.mu.record, r.mu.applied, r.mu.uncommitted = stored, saved.progress, nil
+	if err := r.options.Machine.Restore(saved.Machine); err != nil {
+		return err
+	}
+	return r.log.EachHeader(saved.End.Ordinal, func(h batch.Header) bool {
+		r.mu.uncommitted = append(r.mu.uncommitted, h)
+		return true
+	})
+}
+
+// endLocked is where the batches that the replica knows of end.
+func (r *Replica) endLocked() log.Point {
+	n := len(r.mu.uncommitted)
+	if n == 0 {
+		return r.mu.applied.End
+	}
+	return log.Point{Offset: r.mu.uncommitted[n-1].NextOffset(), Ordinal: r.mu.applied.End.Ordinal + log.Ordinal(n)}
+}
+
+func (r *Replica) lastIndexLocked() uint64 { return r.mu.Sides.lastIndex(r.endLocked().Ordinal) }
+
+// membersLocked is the latest membership in the log, which Raft obeys whether committed or not.
+func (r *Replica) membersLocked() Membership {
+	for i := len(r.mu.Sides) - 1; r.mu.Sides[i].Index > r.mu.applied.Index; i-- {
+		if members := r.mu.Sides[i].Members; members != nil {
+			return *members
+		}
+	}
+	return r.mu.applied.Members
+}
+
+// putLocked queues the record, and a checkpoint if there is one to go with it.
+func (r *Replica) putLocked(saved *checkpoint) *commit {
+	if saved == nil && r.mu.checkpointed.Index == 0 {
+		saved = &checkpoint{progress: r.mu.applied} // the genesis
+	}
+	values := map[string][]byte{recordKey(r.options.Group): sealed.Encode(r.mu.record)}
+	if saved != nil {
+		values[checkpointKey(r.options.Group)] = sealed.Encode(saved)
+		r.mu.checkpointed = saved.progress
+	}
+	return r.node.store.put(values)
+}
+
+// save changes the record and waits until it is durable. If that fails the change stands in memory,
+// and the replica stays out of its group until it has been stored.
+func (r *Replica) save(changeLocked func()) error {
+	r.mu.Lock()
+	changeLocked()
+	if err := r.mu.trouble; err != nil {
+		r.mu.Unlock()
+		return err
+	}
+	c := r.putLocked(nil)
+	r.mu.Unlock()
+	return r.fail(c.wait())
+}
+
+// fail takes the replica out of its group, if err is not nil. The node brings it back when it can.
+func (r *Replica) fail(err error) error {
+	if err == nil {
+		return nil
+	}
+	err = fmt.Errorf("%w: %w", ErrStorage, err)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.mu.trouble == nil && !r.mu.closed {
+		r.logger.Error().Err(err).Msg("replica stopped")
+		r.mu.trouble, r.mu.troubledAt = err, time.Now()
+		r.endReignLocked()
+		r.node.attend(r)
+	}
+	return err
+}
+
+// Close stops the replica and syncs it.
+func (r *Replica) Close() error { return r.close(true) }
+
+func (r *Replica) close(keep bool) (err error) {
+	r.lifeMu.Lock()
+	defer r.lifeMu.Unlock()
+	r.mu.Lock()
+	again := r.mu.closed
+	r.mu.closed = true
+	r.endReignLocked()
+	r.mu.Unlock()
+	if again {
+		return nil
+	}
+	r.node.forget(r)
+	r.stopEngine()
+	if keep {
+		err = r.checkpoint(upkeep{now: time.Now().UnixMilli()})
+	}
+	return errors.Join(err, r.log.Close())
+}

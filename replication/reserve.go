@@ -1,0 +1,68 @@
+package replication
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"millrace/internal/vfs"
+)
+
+// reserveBytes is room for a few thousand terms, votes and metadata changes.
+const reserveBytes = 8 << 20
+
+// reserve is a file that holds disk space back. When the disk fills it is given up, so that leaders
+// can still be elected and topics deleted.
+type reserve struct {
+	path string
+	mu   sync.Mutex
+	held bool
+}
+
+// claim takes the space if the disk can spare it.
+func (r *reserve) claim() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.held {
+		return nil
+	}
+	f, err := os.OpenFile(r.path, os.O_WRONLY|os.O_CREATE, vfs.FileMode)
+	if err != nil {
+		return err
+	}
+	info, err := f.Stat()
+	if err == nil && info.Size() < reserveBytes {
+		var free int64
+		if free, err = vfs.FreeBytes(r.path); err != nil || free < 2*reserveBytes {
+			return errors.Join(err, f.Close())
+		}
+		err = vfs.Grow(f, info.Size(), reserveBytes)
+	}
+	r.held = err == nil
+	return errors.Join(err, f.Close())
+}
+
+// retry runs write, and once more without the reserve if it finds the disk full.
+func (r *reserve) retry(write func() error) error {
+	err := write()
+	if !isFull(err) {
+		return err
+	}
+	r.mu.Lock()
+	r.held = false
+	releaseErr := os.Truncate(r.path, 0)
+	r.mu.Unlock()
+	if releaseErr != nil {
+		return err
+	}
+	return write()
+}
+
+// isFull also knows the errors that bbolt and the Raft library pass on as mere text.
+func isFull(err error) bool {
+	return err != nil && (vfs.IsFull(err) ||
+		strings.Contains(err.Error(), unix.ENOSPC.Error()) || strings.Contains(err.Error(), unix.EDQUOT.Error()))
+}

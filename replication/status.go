@@ -1,0 +1,68 @@
+package replication
+
+import (
+	"context"
+	"errors"
+
+	"millrace/log"
+	"millrace/protocol/batch"
+)
+
+// Status is a replica at one moment.
+type Status struct {
+	Err           error // nil if the replica leads
+	Epoch         int32
+	Start         batch.Offset
+	HighWatermark batch.Offset
+	End           batch.Offset // of the log, committed or not
+}
+
+// Status describes the replica.
+func (r *Replica) Status() Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.statusLocked()
+}
+
+func (r *Replica) statusLocked() Status {
+	return Status{r.leadingLocked(), int32(r.mu.Term), r.mu.applied.Start, r.mu.applied.End.Offset, r.endLocked().Offset}
+}
+
+// AwaitLeader waits until the replica leads, or has failed.
+func (r *Replica) AwaitLeader(ctx context.Context) error {
+	return r.await(ctx, func() (bool, error) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		err := r.leadingLocked()
+		return r.mu.closed || !errors.Is(err, ErrNotLeader), err
+	})
+}
+
+// Reader is the part of a log that reads. Only offsets within a Status are committed.
+type Reader interface {
+	Span(from batch.Offset, bounds log.Bounds) (log.Span, error)
+	FindTime(timestamp int64, from, limit batch.Offset) (log.Match, error)
+	Newest(from, limit batch.Offset) (log.Match, error)
+	Size() int64
+}
+
+// Log gives access to the replica's records.
+func (r *Replica) Log() Reader { return r.log }
+
+// EpochAt is the leader epoch in which a committed offset was written, or the high watermark will be.
+func (r *Replica) EpochAt(offset batch.Offset) int32 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if i := r.mu.applied.Epochs.holding(offset); i >= 0 {
+		return r.mu.applied.Epochs[i].Epoch
+	}
+	return -1
+}
+
+// EpochEnd returns the last leader epoch up to the given one, and the offset at which it ended. Both
+// are -1 for an epoch that has not begun.
+func (r *Replica) EpochEnd(leaderEpoch int32) (int32, batch.Offset) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.mu.applied.Epochs.end(leaderEpoch, r.mu.applied.Start, r.endLocked().Offset)
+}

@@ -1,0 +1,128 @@
+package replication
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"go.etcd.io/bbolt"
+
+	"millrace/internal/vfs"
+)
+
+var replicasBucket = []byte("replicas")
+
+// store is the node's file of small durable records. Writes that arrive while one transaction is
+// being synced share the next, so ten thousand elections cost a handful of syncs.
+type store struct {
+	db      *bbolt.DB
+	reserve *reserve
+	wake    chan struct{}
+	done    chan struct{}
+	mu      struct {
+		sync.Mutex
+		next *commit
+	}
+}
+
+// commit is one transaction. A nil value deletes its key.
+type commit struct {
+	values map[string][]byte
+	done   chan struct{}
+	err    error
+}
+
+func (c *commit) wait() error {
+	<-c.done
+	return c.err
+}
+
+func openStore(path string, spare *reserve) (*store, error) {
+	s := &store{reserve: spare, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	err := guardBolt(func() (err error) {
+		s.db, err = bbolt.Open(path, vfs.FileMode, boltOptions())
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	go s.run()
+	return s, nil
+}
+
+// boltOptions choose the free list that stays fast in a fragmented file.
+func boltOptions() *bbolt.Options { return &bbolt.Options{FreelistType: bbolt.FreelistMapType} }
+
+// guardBolt turns the panics and faults with which bbolt meets a damaged page into errors.
+func guardBolt(use func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the file is damaged: %v", cause)
+		}
+	}()
+	return vfs.CatchFault(use)
+}
+
+// get returns nil for a key that is not there.
+func (s *store) get(key string) (value []byte, err error) {
+	err = guardBolt(func() error {
+		return s.db.View(func(tx *bbolt.Tx) error {
+			if bucket := tx.Bucket(replicasBucket); bucket != nil {
+				value = append(value, bucket.Get([]byte(key))...)
+			}
+			return nil
+		})
+	})
+	return value, err
+}
+
+// put queues values to be written together. Of two puts to one key, the later wins.
+func (s *store) put(values map[string][]byte) *commit {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.mu.next == nil {
+		s.mu.next = &commit{values: map[string][]byte{}, done: make(chan struct{})}
+		s.wake <- struct{}{}
+	}
+	for key, value := range values {
+		s.mu.next.values[key] = value
+	}
+	return s.mu.next
+}
+
+func (s *store) run() {
+	defer close(s.done)
+	for range s.wake {
+		s.mu.Lock()
+		c := s.mu.next
+		s.mu.next = nil
+		s.mu.Unlock()
+		c.err = s.reserve.retry(func() error { return guardBolt(func() error { return s.db.Update(c.write) }) })
+		if c.err != nil {
+			c.err = fmt.Errorf("write %s: %w", s.db.Path(), c.err)
+		}
+		close(c.done)
+	}
+}
+
+func (c *commit) write(tx *bbolt.Tx) error {
+	bucket, err := tx.CreateBucketIfNotExists(replicasBucket)
+	if err != nil {
+		return err
+	}
+	for key, value := range c.values {
+		if value == nil {
+			err = errors.Join(err, bucket.Delete([]byte(key)))
+		} else {
+			err = errors.Join(err, bucket.Put([]byte(key), value))
+		}
+	}
+	return err
+}
+
+// close finishes the queued writes. Nothing may be put after it.
+func (s *store) close() error {
+	close(s.wake)
+	<-s.done
+	return s.db.Close()
+}

@@ -1,0 +1,109 @@
+package replication
+
+import "millrace/log"
+
+// upkeep says what one round of background work does beyond syncing.
+type upkeep struct {
+	now     int64
+	age     bool // apply retention by age, and expire the state machine
+	release bool // close idle files
+	force   bool // store the state even if it looks unchanged
+}
+
+// maintain is the replica's share of a round. It holds a slot only while it syncs its segments, so
+// that the records of all replicas can share a transaction.
+func (r *Replica) maintain(u upkeep, slots chan struct{}) {
+	r.lifeMu.Lock()
+	defer r.lifeMu.Unlock()
+	r.mu.Lock()
+	idle := r.mu.closed || r.mu.trouble != nil
+	r.mu.Unlock()
+	if idle {
+		<-slots
+		return
+	}
+	finish, err := r.beginCheckpoint(u)
+	<-slots
+	if err == nil {
+		err = finish()
+	}
+	if r.fail(err) == nil && u.release {
+		if err := r.log.ReleaseIdle(); err != nil {
+			r.logger.Warn().Err(err).Msg("cannot close an idle segment")
+		}
+	}
+}
+
+// checkpoint syncs the log, stores the applied state and carries out retention. It needs lifeMu.
+func (r *Replica) checkpoint(u upkeep) error {
+	finish, err := r.beginCheckpoint(u)
+	if err != nil {
+		return err
+	}
+	return finish()
+}
+
+// beginCheckpoint takes the applied state before it syncs, so the checkpoint never passes the
+// synced point.
+func (r *Replica) beginCheckpoint(u upkeep) (finish func() error, err error) {
+	saved, changed := r.takeCheckpoint(u)
+	r.log.Retire(saved.Start)
+
+	r.syncMu.Lock()
+	defer r.syncMu.Unlock()
+	synced, err := r.log.Sync()
+	if err != nil {
+		return nil, err
+	}
+	boundary := r.log.Boundary(min(saved.Start, synced.Start.Offset))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	kept := r.mu.Sides.since(boundary).bounded(saved.Index)
+	if kept[0].Index > r.mu.delivered {
+		kept, boundary = r.mu.Sides, log.Point{}
+	}
+	if !changed && synced == r.mu.Synced && boundary.Offset <= r.log.Start().Offset {
+		return func() error { return nil }, nil
+	}
+	r.mu.Synced, r.mu.Sides = synced, kept
+	var newer *checkpoint
+	if changed {
+		newer = &saved
+	}
+	c := r.putLocked(newer)
+	return func() error { return r.finishCheckpoint(c, saved, boundary) }, nil
+}
+
+func (r *Replica) takeCheckpoint(u upkeep) (saved checkpoint, changed bool) {
+	keep := r.options.Retention
+	if !u.age {
+		keep.Millis = -1
+	}
+	expired := r.log.Expired(keep, u.now, r.Status().HighWatermark)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	saved.progress = r.mu.applied
+	saved.Start = max(saved.Start, expired)
+	saved.Epochs = saved.Epochs.since(saved.Start)
+	changed = u.age && r.options.Machine.Expire(u.now) || u.force ||
+		saved.Index != r.mu.checkpointed.Index || saved.Start != r.mu.checkpointed.Start
+	if changed {
+		saved.Machine = r.options.Machine.Snapshot()
+	}
+	return saved, changed
+}
+
+// finishCheckpoint shows clients a new start only once it is durable, and deletes only after that.
+func (r *Replica) finishCheckpoint(c *commit, saved checkpoint, boundary log.Point) error {
+	if err := c.wait(); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	r.mu.applied.Start = max(r.mu.applied.Start, saved.Start)
+	r.mu.applied.Epochs = r.mu.applied.Epochs.since(saved.Start)
+	r.mu.Unlock()
+	if err := r.log.DeleteBefore(boundary.Offset); err != nil {
+		r.logger.Warn().Err(err).Msg("cannot delete an expired segment; the next start tries again")
+	}
+	return nil
+}
