@@ -1,0 +1,111 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/protocol"
+)
+
+// Decoding can take a hundred times a frame's size, so each API has a cap of its own.
+const (
+	smallFrame = 64 << 10
+	largeFrame = 2 << 20
+	anyFrame   = 1<<31 - 1
+)
+
+// api is one kind of request that the broker serves.
+type api struct {
+	key            kmsg.Key
+	oldest, newest int16
+	maxBytes       int
+	serve          func(*conn) error
+}
+
+func apis() []api {
+	return []api{
+		{kmsg.Produce, 3, 13, anyFrame, streamed((*conn).produce)},
+		{kmsg.Fetch, 4, 18, largeFrame, streamed((*conn).fetch)},
+		{kmsg.ListOffsets, 1, 11, largeFrame, answered((*conn).listOffsets)},
+		{kmsg.Metadata, 0, 13, largeFrame, answered((*conn).metadata)},
+		{kmsg.FindCoordinator, 0, 6, smallFrame, answered((*conn).findCoordinator)},
+		{kmsg.ApiVersions, 0, 5, smallFrame, answered((*conn).apiVersions)},
+		{kmsg.CreateTopics, 2, 7, largeFrame, answered((*conn).createTopics)},
+		{kmsg.DeleteTopics, 1, 6, largeFrame, answered((*conn).deleteTopics)},
+		{kmsg.DeleteRecords, 0, 2, largeFrame, answered((*conn).deleteRecords)},
+		{kmsg.InitProducerID, 0, 5, smallFrame, answered((*conn).initProducerID)},
+		{kmsg.OffsetForLeaderEpoch, 2, 4, largeFrame, answered((*conn).offsetForLeaderEpoch)},
+		{kmsg.CreatePartitions, 0, 3, largeFrame, answered((*conn).createPartitions)},
+		{kmsg.DescribeCluster, 0, 2, smallFrame, answered((*conn).describeCluster)},
+	}
+}
+
+// streamed adapts a handler that writes its own reply.
+func streamed[Request kmsg.Request](handle func(*conn, Request) error) func(*conn) error {
+	return func(c *conn) error {
+		request, err := c.request.Decode()
+		if err != nil {
+			return err
+		}
+		return handle(c, request.(Request))
+	}
+}
+
+// answered adapts a handler that fills in a reply, which starts with its defaults and the right version.
+func answered[Request kmsg.Request, Response kmsg.Response](handle func(*conn, Request, Response)) func(*conn) error {
+	return streamed(func(c *conn, request Request) error {
+		response := request.ResponseKind().(Response)
+		handle(c, request, response)
+		return c.write(c.request.CorrelationID, response)
+	})
+}
+
+// route decides from its header alone whether a request will be read.
+func (b *Broker) route(h protocol.Header) (func(*conn) error, error) {
+	for _, a := range b.apis {
+		switch {
+		case a.key != h.Key:
+		case h.Size > a.maxBytes:
+			return nil, fmt.Errorf("%w: a %s request of %d bytes; the limit is %d", protocol.ErrMalformed, a.key.Name(), h.Size, a.maxBytes)
+		case h.Version >= a.oldest && h.Version <= a.newest:
+			return a.serve, nil
+		case a.key == kmsg.ApiVersions:
+			return func(c *conn) error { return c.refuseAPIVersions(a) }, nil
+		default:
+			return nil, fmt.Errorf("%w: %s v%d; versions %d to %d are served, so set the client to Kafka 2.1 or later",
+				protocol.ErrMalformed, a.key.Name(), h.Version, a.oldest, a.newest)
+		}
+	}
+	return nil, fmt.Errorf("%w: API %d (%s) is not served", protocol.ErrMalformed, h.Key, h.Key.Name())
+}
+
+// defaultTimeout stands in where a request gives none.
+const defaultTimeout = 30 * time.Second
+
+func timeout(millis int32) time.Duration {
+	if millis <= 0 {
+		return defaultTimeout
+	}
+	return time.Duration(millis) * time.Millisecond
+}
+
+func (b *Broker) within(millis int32) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(b.ctx, timeout(millis))
+}
+
+// once passes visit the first of each set of items that share a key, and whether there were more.
+func once[Item any, Key comparable](items []Item, key func(Item) Key, visit func(item Item, repeated bool)) {
+	counts := make(map[Key]int, len(items))
+	for _, item := range items {
+		counts[key(item)]++
+	}
+	for _, item := range items {
+		if n := counts[key(item)]; n > 0 {
+			delete(counts, key(item))
+			visit(item, n > 1)
+		}
+	}
+}

@@ -1,0 +1,143 @@
+package broker
+
+import (
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/metadata"
+	"millrace/protocol"
+	"millrace/replication"
+)
+
+var errRepeatedTopic = protocol.Errorf(kerr.InvalidRequest, "the request names this topic more than once")
+
+// createTopics answers once the partitions take traffic.
+func (c *conn) createTopics(request *kmsg.CreateTopicsRequest, response *kmsg.CreateTopicsResponse) {
+	ctx, cancel := c.within(request.TimeoutMillis)
+	defer cancel()
+	name := func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }
+	once(request.Topics, name, func(asked kmsg.CreateTopicsRequestTopic, repeated bool) {
+		var t metadata.Topic
+		err := errRepeatedTopic
+		if !repeated {
+			t, err = c.createTopic(ctx, asked, request.ValidateOnly)
+		}
+		reply := kmsg.NewCreateTopicsResponseTopic()
+		reply.Topic = asked.Topic
+		if reply.ErrorCode, reply.ErrorMessage = describe(err); err == nil {
+			reply.TopicID, reply.NumPartitions, reply.ReplicationFactor = t.ID, int32(len(t.Partitions)), int16(len(t.Partitions[0].Replicas))
+			for _, entry := range c.config.DescribeTopic(t.Settings) {
+				reply.Configs = append(reply.Configs,
+					kmsg.CreateTopicsResponseTopicConfig{Name: entry.Name, Value: &entry.Value, Source: int8(entry.Source)})
+			}
+		}
+		response.Topics = append(response.Topics, reply)
+	})
+}
+
+func (b *Broker) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, validateOnly bool) (t metadata.Topic, err error) {
+	state := b.controller.State()
+	if err := state.CheckNewName(asked.Topic); err != nil {
+		return t, err
+	}
+	t = metadata.Topic{Name: asked.Topic, ID: randomID(), Settings: map[string]string{}}
+	for _, setting := range asked.Configs {
+		if setting.Value == nil {
+			return t, protocol.Errorf(kerr.InvalidConfig, "setting %q has no value", setting.Name)
+		}
+		t.Settings[setting.Name] = *setting.Value
+	}
+	if _, err := b.config.Topic.With(t.Settings); err != nil {
+		return t, protocol.Errorf(kerr.InvalidConfig, "%v", err)
+	}
+	if t.Partitions, err = b.placeTopic(state, asked); err != nil || validateOnly {
+		return t, err
+	}
+	if err := b.change(ctx, metadata.Command{CreateTopic: &metadata.CreateTopic{Topic: t, MaxPartitions: b.config.MaxPartitions}}); err != nil {
+		return t, err
+	}
+	b.logger.Info().Str("topic", t.Name).Int("partitions", len(t.Partitions)).Msg("created a topic")
+	return t, b.awaitPartitions(ctx, t.ID, 0)
+}
+
+func (b *Broker) placeTopic(state *metadata.State, asked kmsg.CreateTopicsRequestTopic) ([]metadata.Partition, error) {
+	count, factor := asked.NumPartitions, asked.ReplicationFactor
+	if len(asked.ReplicaAssignment) > 0 {
+		if count != -1 || factor != -1 {
+			return nil, protocol.Errorf(kerr.InvalidRequest, "with a replica assignment, the number of partitions and the replication factor must be -1")
+		}
+		nodes := make([][]int32, len(asked.ReplicaAssignment))
+		for _, a := range asked.ReplicaAssignment {
+			if a.Partition < 0 || int(a.Partition) >= len(nodes) || nodes[a.Partition] != nil {
+				return nil, protocol.Errorf(kerr.InvalidReplicaAssignment, "the assignment must name each partition from 0 to %d once", len(nodes)-1)
+			}
+			nodes[a.Partition] = append([]int32{}, a.Replicas...)
+		}
+		return b.assign(state, nodes, len(nodes[0]))
+	}
+	if count == -1 {
+		count = b.config.NumPartitions
+	}
+	if factor == -1 {
+		factor = b.config.DefaultReplicationFactor
+	}
+	switch {
+	case factor == 0 || factor < -1:
+		return nil, protocol.Errorf(kerr.InvalidReplicationFactor, "the replication factor must be at least 1, or -1 for the default")
+	case count <= 0:
+		return nil, protocol.Errorf(kerr.InvalidPartitions, "the number of partitions must be at least 1, or -1 for the default")
+	}
+	return b.place(state, int(count), int(factor))
+}
+
+// place chooses the replicas of new partitions. A factor of -1 leaves their number to the cluster's size.
+func (b *Broker) place(state *metadata.State, count, factor int) ([]metadata.Partition, error) {
+	if factor > 1 {
+		return nil, protocol.Errorf(kerr.InvalidReplicationFactor, "the replication factor is %d, and the cluster has 1 node", factor)
+	}
+	if err := state.CheckRoom(count, b.config.MaxPartitions); err != nil {
+		return nil, err
+	}
+	partitions := make([]metadata.Partition, count)
+	for i := range partitions {
+		partitions[i].Replicas = []metadata.Member{b.self}
+	}
+	return partitions, nil
+}
+
+// assign checks the replicas that a client has chosen for new partitions.
+func (b *Broker) assign(state *metadata.State, nodes [][]int32, factor int) ([]metadata.Partition, error) {
+	for _, replicas := range nodes {
+		if len(replicas) != 1 || replicas[0] != b.config.NodeID {
+			return nil, protocol.Errorf(kerr.InvalidReplicaAssignment, "each partition must be assigned to node %d, the cluster's only one", b.config.NodeID)
+		}
+	}
+	return b.place(state, len(nodes), factor)
+}
+
+// change commits a command and puts it into force on this node.
+func (b *Broker) change(ctx context.Context, command metadata.Command) error {
+	if err := b.controller.Propose(ctx, command); err != nil {
+		return err
+	}
+	b.reconcile(ctx)
+	return nil
+}
+
+// awaitPartitions waits until a topic's partitions from a number on have leaders.
+func (b *Broker) awaitPartitions(ctx context.Context, id metadata.TopicID, from int) error {
+	t := b.partitions.View().TopicByID(id)
+	for i := from; t != nil && i < len(t.Local); i++ {
+		r, err := t.Replica(int32(i))
+		if err == nil {
+			err = r.AwaitLeader(ctx)
+		}
+		if err != nil && !errors.Is(err, replication.ErrNotLeader) { // which means that it has been deleted again
+			return err
+		}
+	}
+	return nil
+}

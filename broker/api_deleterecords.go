@@ -1,0 +1,50 @@
+package broker
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"millrace/broker/partition"
+	"millrace/protocol/batch"
+)
+
+// parallelTrims lets the partitions of one request share their syncs.
+const parallelTrims = 32
+
+// deleteRecords answers once the new start is durable. The files go at the next background sync.
+func (c *conn) deleteRecords(request *kmsg.DeleteRecordsRequest, response *kmsg.DeleteRecordsResponse) {
+	ctx, cancel := c.within(request.TimeoutMillis)
+	defer cancel()
+	view := c.partitions.View()
+	var all errgroup.Group
+	all.SetLimit(parallelTrims)
+	for _, asked := range request.Topics {
+		replies := make([]kmsg.DeleteRecordsResponseTopicPartition, len(asked.Partitions))
+		response.Topics = append(response.Topics, kmsg.DeleteRecordsResponseTopic{Topic: asked.Topic, Partitions: replies})
+		for i, p := range asked.Partitions {
+			all.Go(func() error {
+				start, err := trim(ctx, view.Topic(asked.Topic), p)
+				replies[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: int64(start), ErrorCode: codeOf(err)}
+				return nil
+			})
+		}
+	}
+	_ = all.Wait() // each reply has its own error
+}
+
+func trim(ctx context.Context, t *partition.Topic, asked kmsg.DeleteRecordsRequestTopicPartition) (batch.Offset, error) {
+	r, err := t.Replica(asked.Partition)
+	if err != nil {
+		return -1, err
+	}
+	receipt, err := r.Trim(batch.Offset(asked.Offset))
+	if err == nil {
+		err = receipt.Wait(ctx)
+	}
+	if err != nil {
+		return -1, err
+	}
+	return r.Status().Start, nil
+}

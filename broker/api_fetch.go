@@ -1,0 +1,173 @@
+package broker
+
+import (
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/partition"
+	"millrace/broker/session"
+	"millrace/internal/vfs"
+	"millrace/log"
+	"millrace/protocol"
+	"millrace/protocol/batch"
+	"millrace/replication"
+)
+
+const (
+	readCommitted = 1
+	// peerCheckInterval is how soon a long poll notices that its client has gone.
+	peerCheckInterval = time.Second
+)
+
+// fetched is the answer for one partition.
+type fetched struct {
+	replica   *replication.Replica
+	status    replication.Status
+	span      log.Span
+	diverging *kmsg.FetchResponseTopicPartitionDivergingEpoch
+	err       error
+}
+
+// fetch sends whole batches only, where Kafka cuts the last one at the size limit.
+func (c *conn) fetch(request *kmsg.FetchRequest) error {
+	response := request.ResponseKind().(*kmsg.FetchResponse)
+	f, refusal := c.sessions.Begin(request, time.Now())
+	if refusal != nil {
+		response.ErrorCode = refusal.Code
+		return c.write(c.request.CorrelationID, response)
+	}
+	results := make([]fetched, len(f.Partitions))
+	defer releaseAll(results)
+	if !c.collect(request, f.Partitions, results) && request.MaxWaitMillis > 0 {
+		c.longPoll(request, f.Partitions, results)
+	}
+	response.SessionID = f.ID
+	records := c.describeFetched(request, &f, results, response)
+	c.sessions.End(f)
+	if err := c.socket.SetWriteDeadline(c.idleDeadline()); err != nil {
+		return err
+	}
+	return protocol.WriteFetchResponse(c.socket, c.request.CorrelationID, response, records)
+}
+
+func releaseAll(results []fetched) {
+	for i := range results {
+		results[i].span.Release()
+	}
+}
+
+// collect reads every partition afresh, and reports whether there is no reason to wait.
+func (c *conn) collect(request *kmsg.FetchRequest, wanted []session.Partition, results []fetched) (enough bool) {
+	releaseAll(results)
+	view := c.partitions.View()
+	maxBytes, total := int64(min(max(int(request.MaxBytes), 0), c.config.FetchMaxBytes)), int64(0)
+	for i, w := range wanted {
+		r := &results[i]
+		t, err := view.Find(w.Topic, w.TopicID, request.Version >= 13)
+		if *r = (fetched{err: err}); err == nil {
+			// The first batch is sent whatever its size, or a consumer with small limits would be stuck.
+			r.err = c.read(t, w, log.Bounds{MaxBytes: max(0, min(int64(w.MaxBytes), maxBytes-total)), AtLeastOne: total == 0}, r)
+		}
+		total += r.span.Length
+		// Where a limit or a segment's end held records back, waiting would bring no more.
+		heldBack := max(r.span.End.Offset, batch.Offset(w.Offset)) < r.status.HighWatermark
+		enough = enough || r.err != nil || r.diverging != nil || heldBack
+	}
+	return enough || len(wanted) == 0 || total >= min(int64(request.MinBytes), int64(c.config.FetchMaxBytes))
+}
+
+func (c *conn) read(t *partition.Topic, w session.Partition, bounds log.Bounds, r *fetched) (err error) {
+	if r.replica, r.status, err = t.Leader(w.Partition, w.LeaderEpoch); err != nil {
+		return err
+	}
+	offset := batch.Offset(w.Offset)
+	if w.LastFetchedEpoch >= 0 {
+		epoch, end := r.replica.EpochEnd(w.LastFetchedEpoch)
+		if end < 0 || offset < r.status.Start {
+			return kerr.OffsetOutOfRange
+		}
+		if epoch < w.LastFetchedEpoch || end < offset {
+			r.diverging = &kmsg.FetchResponseTopicPartitionDivergingEpoch{Epoch: epoch, EndOffset: int64(end)}
+			return nil
+		}
+	}
+	switch {
+	case offset < r.status.Start || offset > r.status.End:
+		return kerr.OffsetOutOfRange
+	case offset >= r.status.HighWatermark || bounds.MaxBytes == 0 && !bounds.AtLeastOne:
+		return nil
+	}
+	bounds.Limit = r.status.HighWatermark
+	r.span, err = r.replica.Log().Span(offset, bounds)
+	return c.readFailure(err)
+}
+
+// longPoll collects again whenever one of the partitions changes, until there is enough or time is up.
+func (c *conn) longPoll(request *kmsg.FetchRequest, wanted []session.Partition, results []fetched) {
+	watched := make([]*replication.Replica, len(results))
+	for i, r := range results {
+		watched[i] = r.replica
+		r.replica.Watch(c.wake, r.status)
+	}
+	defer func() {
+		for _, r := range watched {
+			r.Unwatch(c.wake)
+		}
+	}()
+	deadline := time.Now().Add(time.Duration(request.MaxWaitMillis) * time.Millisecond)
+	timer := time.NewTimer(min(time.Until(deadline), peerCheckInterval))
+	defer timer.Stop()
+	for {
+		select {
+		case <-c.wake:
+			if c.collect(request, wanted, results) {
+				return
+			}
+		case <-timer.C:
+			if time.Until(deadline) <= 0 || vfs.PeerClosed(c.socket) {
+				return
+			}
+			timer.Reset(min(time.Until(deadline), peerCheckInterval))
+		case <-c.ctx.Done():
+			return
+		}
+	}
+}
+
+// describeFetched fills in the response, and returns the records of each partition in it.
+func (c *conn) describeFetched(request *kmsg.FetchRequest, f *session.Fetch, results []fetched, response *kmsg.FetchResponse) []vfs.Range {
+	var records []vfs.Range
+	for i, r := range results {
+		w := f.Partitions[i]
+		marks := session.Marks{HighWatermark: int64(r.status.HighWatermark), Start: int64(r.status.Start)}
+		if r.err != nil {
+			marks = session.Marks{HighWatermark: -1, Start: -1}
+		}
+		if !f.Tell(i, marks, r.span.Length > 0, r.err != nil || r.diverging != nil) {
+			continue
+		}
+		reply := kmsg.NewFetchResponseTopicPartition()
+		reply.Partition, reply.ErrorCode = w.Partition, codeForOldClient(r.err, request.Version < 6)
+		reply.HighWatermark, reply.LastStableOffset, reply.LogStartOffset = marks.HighWatermark, marks.HighWatermark, marks.Start
+		if request.IsolationLevel == readCommitted && r.err == nil {
+			reply.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
+		}
+		if r.diverging != nil {
+			reply.DivergingEpoch = *r.diverging
+		}
+		if request.Version >= 16 && errors.Is(r.err, kerr.FencedLeaderEpoch) && r.status.Err == nil {
+			self := c.endpoint()
+			reply.CurrentLeader.LeaderID, reply.CurrentLeader.LeaderEpoch = self.node, r.status.Epoch
+			response.Brokers = []kmsg.FetchResponseBroker{{NodeID: self.node, Host: self.host, Port: self.port}}
+		}
+		if n := len(response.Topics); n == 0 || response.Topics[n-1].Topic != w.Topic || response.Topics[n-1].TopicID != w.TopicID {
+			response.Topics = append(response.Topics, kmsg.FetchResponseTopic{Topic: w.Topic, TopicID: w.TopicID})
+		}
+		topic := &response.Topics[len(response.Topics)-1]
+		topic.Partitions, records = append(topic.Partitions, reply), append(records, r.span.Range)
+	}
+	return records
+}

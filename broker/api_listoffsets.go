@@ -1,0 +1,71 @@
+package broker
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/partition"
+	"millrace/log"
+	"millrace/protocol/batch"
+)
+
+// The timestamps that ask for something other than a time.
+const (
+	askLatest         = -1
+	askEarliest       = -2
+	askMaxTimestamp   = -3
+	askEarliestLocal  = -4
+	askLatestTiered   = -5
+	askEarliestUnsent = -6
+)
+
+// askedSince is the first version that has each.
+var askedSince = map[int64]int16{
+	askLatest: 0, askEarliest: 0, askMaxTimestamp: 7, askEarliestLocal: 8, askLatestTiered: 9, askEarliestUnsent: 11,
+}
+
+func (c *conn) listOffsets(request *kmsg.ListOffsetsRequest, response *kmsg.ListOffsetsResponse) {
+	view := c.partitions.View()
+	for _, asked := range request.Topics {
+		topic := kmsg.ListOffsetsResponseTopic{Topic: asked.Topic}
+		number := func(p kmsg.ListOffsetsRequestTopicPartition) int32 { return p.Partition }
+		once(asked.Partitions, number, func(p kmsg.ListOffsetsRequestTopicPartition, repeated bool) {
+			reply := kmsg.NewListOffsetsResponseTopicPartition()
+			reply.Partition = p.Partition
+			since, known := askedSince[p.Timestamp]
+			switch {
+			case repeated:
+				reply.ErrorCode = kerr.InvalidRequest.Code
+			case p.Timestamp < 0 && (!known || request.Version < since):
+				reply.ErrorCode = kerr.UnsupportedVersion.Code
+			default:
+				reply.ErrorCode = codeOf(c.findOffset(view.Topic(asked.Topic), p, &reply))
+			}
+			topic.Partitions = append(topic.Partitions, reply)
+		})
+		response.Topics = append(response.Topics, topic)
+	}
+}
+
+func (c *conn) findOffset(t *partition.Topic, asked kmsg.ListOffsetsRequestTopicPartition, reply *kmsg.ListOffsetsResponseTopicPartition) error {
+	r, status, err := t.Leader(asked.Partition, asked.CurrentLeaderEpoch)
+	if err != nil {
+		return err
+	}
+	match := log.NoMatch
+	switch asked.Timestamp {
+	case askLatest:
+		match = log.Match{Offset: status.HighWatermark, Timestamp: batch.NoTimestamp}
+	case askEarliest, askEarliestLocal:
+		match = log.Match{Offset: status.Start, Timestamp: batch.NoTimestamp}
+	case askMaxTimestamp:
+		match, err = r.Log().Newest(status.Start, status.HighWatermark)
+	case askLatestTiered, askEarliestUnsent: // there is no remote storage
+	default:
+		match, err = r.Log().FindTime(asked.Timestamp, status.Start, status.HighWatermark)
+	}
+	if err == nil && match != log.NoMatch {
+		reply.Offset, reply.Timestamp, reply.LeaderEpoch = int64(match.Offset), match.Timestamp, r.EpochAt(match.Offset)
+	}
+	return c.readFailure(err)
+}

@@ -1,0 +1,115 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/metadata"
+	"millrace/broker/partition"
+	"millrace/replication"
+)
+
+// Every client may do everything.
+const (
+	commonOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
+		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
+	topicOperations   = commonOperations | 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationDelete
+	clusterOperations = commonOperations | 1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite
+)
+
+// autoCreateMillis is how long a Metadata request waits for the topics that it creates.
+const autoCreateMillis = 2000
+
+// metadata describes a topic in the very reply that creates it, where Kafka has the client ask again.
+func (c *conn) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataResponse) {
+	ctx, cancel := c.within(autoCreateMillis)
+	defer cancel()
+	view := c.partitions.View()
+	add := func(name *string, id metadata.TopicID, t *partition.Topic, err error) {
+		topic := kmsg.NewMetadataResponseTopic()
+		topic.Topic, topic.TopicID, topic.ErrorCode = name, id, codeOf(err)
+		if t != nil {
+			topic.Topic, topic.TopicID, topic.Partitions = &t.Name, t.ID, c.describePartitions(t)
+			if request.IncludeTopicAuthorizedOperations {
+				topic.AuthorizedOperations = topicOperations
+			}
+		}
+		response.Topics = append(response.Topics, topic)
+	}
+	hasID := func(t kmsg.MetadataRequestTopic) bool { return t.TopicID != [16]byte{} || t.Topic == nil }
+	switch byID := slices.ContainsFunc(request.Topics, hasID); {
+	case request.Topics == nil || request.Version == 0 && len(request.Topics) == 0:
+		for _, name := range slices.Sorted(maps.Keys(view.State.Topics)) {
+			add(nil, metadata.TopicID{}, view.Topic(name), nil)
+		}
+	case byID && request.Version < 12:
+		for _, asked := range request.Topics {
+			add(new(""), asked.TopicID, nil, kerr.InvalidRequest)
+		}
+	case byID:
+		once(request.Topics, func(t kmsg.MetadataRequestTopic) [16]byte { return t.TopicID }, func(asked kmsg.MetadataRequestTopic, _ bool) {
+			if t, err := view.Find("", asked.TopicID, true); hasID(asked) {
+				add(nil, asked.TopicID, t, err)
+			}
+		})
+	default:
+		create := c.config.AutoCreateTopics && (request.AllowAutoTopicCreation || request.Version < 4)
+		once(request.Topics, func(t kmsg.MetadataRequestTopic) string { return *t.Topic }, func(asked kmsg.MetadataRequestTopic, _ bool) {
+			t, err := c.findOrCreate(ctx, *asked.Topic, create)
+			add(asked.Topic, metadata.TopicID{}, t, err)
+		})
+	}
+	self := c.endpoint()
+	response.ClusterID, response.ControllerID = &view.State.ClusterID, self.node
+	response.Brokers = []kmsg.MetadataResponseBroker{{NodeID: self.node, Host: self.host, Port: self.port}}
+	if request.IncludeClusterAuthorizedOperations {
+		response.AuthorizedOperations = clusterOperations
+	}
+}
+
+func (c *conn) findOrCreate(ctx context.Context, name string, create bool) (*partition.Topic, error) {
+	if t := c.partitions.View().Topic(name); t != nil {
+		return t, nil
+	}
+	if err := metadata.CheckName(name); err != nil {
+		return nil, err
+	}
+	if create && ctx.Err() == nil {
+		_, err := c.createTopic(ctx, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1}, false)
+		switch {
+		case errors.Is(err, kerr.TopicAlreadyExists):
+			c.reconcile(ctx)
+		case errors.Is(err, replication.ErrTimeout):
+			return nil, kerr.LeaderNotAvailable
+		case err != nil:
+			c.noisy.Warn().Err(err).Str("topic", name).Msg("cannot create a topic that a client asked for")
+			return nil, err
+		}
+	}
+	return c.partitions.View().Find(name, metadata.TopicID{}, false)
+}
+
+func (c *conn) describePartitions(t *partition.Topic) []kmsg.MetadataResponseTopicPartition {
+	replies := make([]kmsg.MetadataResponseTopicPartition, len(t.Partitions))
+	self := []int32{c.config.NodeID}
+	for i := range replies {
+		reply := &replies[i]
+		reply.Default()
+		reply.Partition, reply.Replicas = int32(i), self
+		_, status, err := t.Leader(int32(i), -1)
+		if err == nil {
+			reply.Leader, reply.LeaderEpoch, reply.ISR = c.config.NodeID, status.Epoch, self
+			continue
+		}
+		reply.Leader, reply.ErrorCode = -1, kerr.LeaderNotAvailable.Code
+		if !errors.Is(err, replication.ErrNotLeader) {
+			reply.OfflineReplicas = self
+		}
+	}
+	return replies
+}

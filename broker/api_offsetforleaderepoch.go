@@ -1,0 +1,21 @@
+package broker
+
+import "github.com/twmb/franz-go/pkg/kmsg"
+
+func (c *conn) offsetForLeaderEpoch(request *kmsg.OffsetForLeaderEpochRequest, response *kmsg.OffsetForLeaderEpochResponse) {
+	view := c.partitions.View()
+	for _, asked := range request.Topics {
+		topic := kmsg.OffsetForLeaderEpochResponseTopic{Topic: asked.Topic}
+		for _, p := range asked.Partitions {
+			r, _, err := view.Topic(asked.Topic).Leader(p.Partition, p.CurrentLeaderEpoch)
+			reply := kmsg.NewOffsetForLeaderEpochResponseTopicPartition()
+			reply.Partition, reply.ErrorCode = p.Partition, codeOf(err)
+			if err == nil {
+				epoch, end := r.EpochEnd(p.LeaderEpoch)
+				reply.LeaderEpoch, reply.EndOffset = epoch, int64(end)
+			}
+			topic.Partitions = append(topic.Partitions, reply)
+		}
+		response.Topics = append(response.Topics, topic)
+	}
+}

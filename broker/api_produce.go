@@ -1,0 +1,138 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/partition"
+	"millrace/protocol"
+	"millrace/protocol/batch"
+	"millrace/replication"
+)
+
+const acksAll = -1
+
+var errUnacknowledged = errors.New("a write with acks=0 failed, and closing is the only way to say so")
+
+// awaited is a stored batch whose reply waits for its commit.
+type awaited struct {
+	receipt replication.Receipt
+	reply   *kmsg.ProduceResponseTopicPartition
+}
+
+// produce stores each batch before it returns, and leaves the reply to wait for the commits.
+func (c *conn) produce(request *kmsg.ProduceRequest) error {
+	response := request.ResponseKind().(*kmsg.ProduceResponse)
+	response.Topics = make([]kmsg.ProduceResponseTopic, len(request.Topics))
+	view, now := c.partitions.View(), time.Now()
+	var pending []awaited
+	var failure error
+	for i, asked := range request.Topics {
+		t, topicErr := view.Find(asked.Topic, asked.TopicID, request.Version >= 13)
+		replies := make([]kmsg.ProduceResponseTopicPartition, len(asked.Partitions))
+		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: replies}
+		for j, sent := range asked.Partitions {
+			reply := &replies[j]
+			reply.Default()
+			reply.Partition = sent.Partition
+			var receipt replication.Receipt
+			err := topicErr
+			if err == nil {
+				receipt, err = c.store(request, t, sent, now.UnixMilli(), reply)
+			}
+			if err != nil {
+				refuse(reply, err, request.Version)
+				failure = err
+			} else if settled, err := receipt.Outcome(); request.Acks == acksAll && (!settled || err != nil) {
+				pending = append(pending, awaited{receipt, reply})
+			}
+		}
+	}
+	if request.Acks == 0 {
+		if failure != nil {
+			return fmt.Errorf("%w: %w", errUnacknowledged, failure)
+		}
+		return nil
+	}
+	correlationID, deadline := c.request.CorrelationID, now.Add(timeout(request.TimeoutMillis))
+	return c.inOrder(len(pending) > 0, func() error {
+		c.awaitCommits(pending, deadline, response.Version)
+		return c.write(correlationID, response)
+	})
+}
+
+func (c *conn) store(request *kmsg.ProduceRequest, t *partition.Topic, sent kmsg.ProduceRequestTopicPartition, now int64,
+	reply *kmsg.ProduceResponseTopicPartition,
+) (none replication.Receipt, err error) {
+	if request.Acks < acksAll || request.Acks > 1 {
+		return none, protocol.Errorf(kerr.InvalidRequiredAcks, "acks is %d and must be 0, 1 or all", request.Acks)
+	}
+	r, status, err := t.Leader(sent.Partition, -1)
+	if err != nil {
+		return none, err
+	}
+	h, err := c.check(request, t, sent.Records, now)
+	if err == nil || errors.Is(err, batch.ErrTimestamp) {
+		reply.LogStartOffset = int64(status.Start)
+	}
+	if err != nil {
+		return none, err
+	}
+	if inSync := len(t.Partitions[sent.Partition].Replicas); request.Acks == acksAll && inSync < t.Config.MinInSyncReplicas {
+		return none, protocol.Errorf(kerr.NotEnoughReplicas, "min.insync.replicas is %d, and the partition has %d in sync", t.Config.MinInSyncReplicas, inSync)
+	}
+	receipt, err := r.Append(sent.Records, h)
+	if err != nil {
+		return none, err
+	}
+	reply.BaseOffset = int64(receipt.Header.BaseOffset)
+	if receipt.Repeat || h.LogAppendTime() {
+		reply.LogAppendTime = receipt.Header.MaxTimestamp
+	}
+	return receipt, nil
+}
+
+func (c *conn) check(request *kmsg.ProduceRequest, t *partition.Topic, data batch.Batch, now int64) (batch.Header, error) {
+	h, err := data.Accept(batch.Rules{
+		MaxBytes: t.Config.MaxMessageBytes, MaxDecompressedBytes: c.config.DecompressedMaxBytes, LogAppendTime: t.Config.LogAppendTime,
+		MaxMillisBefore: t.Config.TimestampBeforeMaxMillis, MaxMillisAfter: t.Config.TimestampAfterMaxMillis,
+	}, now)
+	switch {
+	case errors.Is(err, batch.ErrOldFormat):
+		c.noisy.Warn().Str("topic", t.Name).Str("clientId", c.request.ClientID()).Stringer("client", c.socket.RemoteAddr()).
+			Msg("refusing records in message format 0 or 1; upgrade the client, or set its protocol version to Kafka 2.1 or later")
+	case err != nil:
+	case h.Codec() == batch.Zstd && request.Version < 7:
+		err = protocol.Errorf(kerr.UnsupportedCompressionType, "zstd needs version 7 of Produce, and this is version %d", request.Version)
+	case h.Size > t.Config.SegmentBytes:
+		err = protocol.Errorf(kerr.RecordListTooLarge, "the batch has %d bytes and segment.bytes is %d", h.Size, t.Config.SegmentBytes)
+	case h.Transactional() && request.TransactionID == nil:
+		err = protocol.Errorf(kerr.TransactionalIDAuthorizationFailed, "a transactional batch needs a transactional id")
+	case h.Transactional():
+		err = protocol.Errorf(kerr.InvalidTxnState, "transactions are not supported")
+	}
+	return h, err
+}
+
+func (c *conn) awaitCommits(pending []awaited, deadline time.Time, version int16) {
+	if len(pending) == 0 {
+		return
+	}
+	ctx, cancel := context.WithDeadline(c.ctx, deadline)
+	defer cancel()
+	for _, p := range pending {
+		if err := p.receipt.Wait(ctx); err != nil {
+			refuse(p.reply, err, version)
+		}
+	}
+}
+
+func refuse(reply *kmsg.ProduceResponseTopicPartition, err error, version int16) {
+	_, reply.ErrorMessage = describe(err)
+	reply.ErrorCode, reply.BaseOffset, reply.LogAppendTime = codeForOldClient(err, version < 4), -1, -1
+}

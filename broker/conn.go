@@ -1,0 +1,117 @@
+package broker
+
+import (
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/vfs"
+	"millrace/protocol"
+)
+
+// maxPipelined bounds the replies that one connection may have waiting for commits. Past it, the
+// broker stops reading.
+const maxPipelined = 64
+
+// conn is one client's connection.
+type conn struct {
+	*Broker
+	socket  net.Conn
+	reader  *protocol.Reader
+	request protocol.Request // the one being handled
+	wake    chan struct{}    // for the partitions that a fetch waits on
+
+	pipeline chan func() error // made when first needed
+	waiting  atomic.Int32
+	drained  sync.WaitGroup
+	writer   sync.WaitGroup
+}
+
+func newConn(b *Broker, socket net.Conn) *conn {
+	return &conn{Broker: b, socket: socket, reader: protocol.NewReader(socket, b.config.RequestMaxBytes), wake: make(chan struct{}, 1)}
+}
+
+func (c *conn) serve() {
+	var err error
+	for err == nil && c.ctx.Err() == nil {
+		err = c.serveOne()
+	}
+	if c.pipeline != nil {
+		close(c.pipeline)
+		c.writer.Wait()
+	}
+	switch {
+	case errors.Is(err, protocol.ErrMalformed), errors.Is(err, errUnacknowledged):
+		c.noisy.Warn().Err(err).Stringer("client", c.socket.RemoteAddr()).Msg("closing a connection")
+	case errors.Is(err, vfs.ErrSource):
+		c.noisy.Error().Err(err).Stringer("client", c.socket.RemoteAddr()).Msg("closing a connection")
+	}
+}
+
+func (c *conn) serveOne() error {
+	if err := c.socket.SetReadDeadline(c.idleDeadline()); err != nil {
+		return err
+	}
+	header, err := c.reader.ReadHeader()
+	if err != nil {
+		return err
+	}
+	serve, err := c.route(header)
+	if err != nil {
+		return err
+	}
+	if c.request, err = c.reader.ReadBody(header); err != nil {
+		return err
+	}
+	defer c.request.Release()
+	if header.Key != kmsg.Produce {
+		c.drained.Wait() // a request sees the effects of all that came before it
+	}
+	return serve(c)
+}
+
+func (c *conn) idleDeadline() time.Time {
+	if c.config.ConnectionsMaxIdle <= 0 {
+		return time.Time{}
+	}
+	return time.Now().Add(c.config.ConnectionsMaxIdle)
+}
+
+func (c *conn) write(correlationID int32, response kmsg.Response) error {
+	if err := c.socket.SetWriteDeadline(c.idleDeadline()); err != nil {
+		return err
+	}
+	return protocol.WriteResponse(c.socket, correlationID, response)
+}
+
+// inOrder runs reply after all earlier ones: at once if it will not block and none is waiting.
+func (c *conn) inOrder(mayBlock bool, reply func() error) error {
+	if !mayBlock && c.waiting.Load() == 0 {
+		return reply()
+	}
+	if c.pipeline == nil {
+		c.pipeline = make(chan func() error, maxPipelined)
+		c.writer.Go(c.writeReplies)
+	}
+	c.waiting.Add(1)
+	c.drained.Add(1)
+	c.pipeline <- reply
+	return nil
+}
+
+func (c *conn) writeReplies() {
+	var err error
+	for reply := range c.pipeline {
+		if err == nil {
+			if err = reply(); err != nil {
+				_ = c.socket.Close() // which ends the reader too
+			}
+		}
+		c.waiting.Add(-1)
+		c.drained.Done()
+	}
+}

@@ -1,0 +1,41 @@
+// Package console is a broker's HTTP side.
+package console
+
+import (
+	"fmt"
+	stdlog "log" //nolint:depguard // http.Server takes no other logger
+	"net/http"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+// Broker is what the console reads.
+type Broker interface {
+	// Ready returns nil if the broker should be sent clients, and otherwise why not.
+	Ready() error
+}
+
+// NewServer serves /healthz, which succeeds while the process runs, and /readyz.
+func NewServer(b Broker, logger zerolog.Logger) *http.Server {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, nil) })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { answer(w, b.Ready()) })
+	return &http.Server{
+		Handler:        mux,
+		ReadTimeout:    10 * time.Second,
+		WriteTimeout:   10 * time.Second,
+		IdleTimeout:    time.Minute,
+		MaxHeaderBytes: 16 << 10,
+		ErrorLog:       stdlog.New(logger, "", 0),
+	}
+}
+
+func answer(w http.ResponseWriter, problem error) {
+	w.Header().Set("Cache-Control", "no-store")
+	if problem != nil {
+		http.Error(w, problem.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = fmt.Fprintln(w, "ok")
+}

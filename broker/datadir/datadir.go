@@ -1,0 +1,163 @@
+// Package datadir claims a data directory: it locks it, checks whose it is and which format it has,
+// and finds out how the last broker in it stopped. A directory that is refused is left untouched.
+package datadir
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"millrace/internal/vfs"
+)
+
+// Format is the version of everything in a data directory.
+const Format = 1
+
+const identityFile = "millrace.json"
+
+// Identity says whose a directory is.
+type Identity struct {
+	Format    int    `json:"format"`
+	Node      int32  `json:"node"`
+	Directory string `json:"directory"`
+	Cluster   string `json:"cluster,omitempty"` // empty until the node has founded or joined one
+}
+
+// Dir is a locked data directory.
+type Dir struct {
+	Identity
+	Path string
+	// Era changes whenever writes that were not synced may have been lost.
+	Era string
+	// LastStop is how the previous broker in this directory ended.
+	LastStop Stop
+
+	lock *os.File
+}
+
+// Open claims a directory for a node, and creates it if need be.
+func Open(path string, node int32) (*Dir, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := makeDurably(path); err != nil {
+		return nil, fmt.Errorf("cannot create the data directory: %w; choose another with --data-dir", err)
+	}
+	d := &Dir{Path: path}
+	d.lock, err = vfs.LockDir(path)
+	if errors.Is(err, vfs.ErrLocked) {
+		return nil, fmt.Errorf("data directory %s is locked by another broker; stop that one, or choose another directory with --data-dir", path)
+	}
+	if err == nil {
+		if err = d.identify(node); err == nil {
+			err = d.markRunning()
+		}
+		if err == nil {
+			return d, nil
+		}
+		_ = d.lock.Close()
+	}
+	if _, ok := errors.AsType[*fs.PathError](err); ok {
+		err = fmt.Errorf("cannot use the data directory: %w; put that right, or choose another with --data-dir", err)
+	}
+	return nil, err
+}
+
+// makeDurably is os.MkdirAll with each new directory synced into its parent.
+func makeDurably(path string) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return os.MkdirAll(path, vfs.DirMode) // which refuses a file
+	}
+	parent := filepath.Dir(path)
+	if err := makeDurably(parent); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(path, vfs.DirMode); err != nil {
+		return err
+	}
+	return vfs.SyncDir(parent)
+}
+
+func (d *Dir) identify(node int32) error {
+	path := filepath.Join(d.Path, identityFile)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return d.create(node)
+	}
+	if err != nil {
+		return err
+	}
+	// A newer format may give the other fields other types, so the error waits.
+	err = json.Unmarshal(data, &d.Identity)
+	switch {
+	case d.Format > Format:
+		return fmt.Errorf("data directory %s has format %d, and this release reads only up to %d; run the newer Millrace that wrote it",
+			d.Path, d.Format, Format)
+	case err != nil || d.Format < 1 || d.Directory == "":
+		return fmt.Errorf("%s is damaged; restore it from a backup", path)
+	case d.Node != node:
+		return fmt.Errorf("data directory %s belongs to node %d, not node %d; set node.id=%d, or choose another directory with --data-dir",
+			d.Path, d.Node, node, d.Node)
+	}
+	return nil
+}
+
+func (d *Dir) create(node int32) error {
+	entries, err := os.ReadDir(d.Path)
+	if err != nil {
+		return err
+	}
+	if _, err := os.Stat(filepath.Join(d.Path, "meta.properties")); err == nil {
+		return fmt.Errorf("data directory %s belongs to Apache Kafka; choose an empty directory with --data-dir", d.Path)
+	}
+	for _, entry := range entries {
+		if name := entry.Name(); name != "lost+found" && name != identityFile+vfs.TempSuffix && !strings.HasPrefix(name, ".") {
+			return fmt.Errorf("data directory %s is not Millrace's: it holds %q and no %s; choose an empty directory with --data-dir",
+				d.Path, name, identityFile)
+		}
+	}
+	d.Identity = Identity{Format: Format, Node: node, Directory: randomID()}
+	return d.writeIdentity()
+}
+
+func randomID() string {
+	var id [8]byte
+	_, _ = rand.Read(id[:]) // it never fails
+	return hex.EncodeToString(id[:])
+}
+
+func (d *Dir) writeIdentity() error {
+	data, err := json.MarshalIndent(d.Identity, "", "  ")
+	if err != nil {
+		return err
+	}
+	return vfs.Replace(filepath.Join(d.Path, identityFile), append(data, '\n'))
+}
+
+// Join records the directory's cluster, or checks it against the one recorded.
+func (d *Dir) Join(cluster string) error {
+	switch d.Cluster {
+	case cluster:
+		return nil
+	case "":
+		d.Cluster = cluster
+		return d.writeIdentity()
+	}
+	return fmt.Errorf("data directory %s belongs to cluster %s, but the metadata is that of cluster %s; restore the whole directory from one backup",
+		d.Path, d.Cluster, cluster)
+}
+
+// Close unlocks the directory. Pass synced only if everything written is on disk.
+func (d *Dir) Close(synced bool) (err error) {
+	if synced {
+		err = d.writeStatus(status{Era: d.Era, Stopped: true})
+	}
+	return errors.Join(err, d.lock.Close())
+}

@@ -1,0 +1,67 @@
+package datadir
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"millrace/internal/sealed"
+	"millrace/internal/vfs"
+)
+
+// Stop is a way in which a broker ended.
+type Stop int
+
+// The ways, from best to worst.
+const (
+	Clean     Stop = iota // everything was synced, or the directory is new
+	Crashed               // the process died, and the page cache kept what it wrote
+	CacheLost             // the process died, and the page cache is not known to have survived
+)
+
+const (
+	statusFile = "status"
+	// statusSize is one sector. The file is overwritten in place, which works on a full disk.
+	statusSize = 512
+)
+
+type status struct {
+	Era     string `json:"era"`
+	Stopped bool   `json:"stopped"`
+	Cache   string `json:"cache,omitempty"`
+}
+
+// markRunning takes away the mark of a clean stop, before anything else is written.
+func (d *Dir) markRunning() error {
+	data, err := os.ReadFile(filepath.Join(d.Path, statusFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	last, err := sealed.Decode[status](bytes.TrimSpace(data))
+	cache := vfs.CacheID(d.Path)
+	switch {
+	case err == nil && last.Stopped:
+		d.LastStop, d.Era = Clean, last.Era
+	case err == nil && cache != "" && cache == last.Cache:
+		d.LastStop, d.Era = Crashed, last.Era
+	case d.Cluster == "":
+		d.LastStop, d.Era = Clean, randomID()
+	default:
+		d.LastStop, d.Era = CacheLost, randomID()
+	}
+	return d.writeStatus(status{Era: d.Era, Cache: cache})
+}
+
+func (d *Dir) writeStatus(s status) error {
+	f, err := os.OpenFile(filepath.Join(d.Path, statusFile), os.O_WRONLY|os.O_CREATE, vfs.FileMode)
+	if err != nil {
+		return err
+	}
+	sector := bytes.Repeat([]byte{' '}, statusSize)
+	copy(sector, sealed.Encode(s))
+	sector[statusSize-1] = '\n'
+	_, err = f.Write(sector)
+	return errors.Join(err, vfs.Datasync(f), f.Close())
+}

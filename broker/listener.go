@@ -1,0 +1,108 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// closeGrace is how long a stopping broker waits for clients to take their last replies.
+const closeGrace = 2 * time.Second
+
+func listen(address, flag string) (net.Listener, error) {
+	listener, err := net.Listen("tcp", address)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("address %s is in use; stop the program that listens there, or choose another with %s", address, flag)
+	}
+	if opErr, ok := errors.AsType[*net.OpError](err); ok {
+		return nil, fmt.Errorf("cannot listen on %s: %w; choose another address with %s", address, opErr.Err, flag)
+	}
+	return listener, err
+}
+
+func (b *Broker) accept() {
+	for {
+		socket, err := b.listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			b.noisy.Error().Err(err).Msg("cannot accept a connection")
+			time.Sleep(100 * time.Millisecond) // descriptors have run out, and an instant retry would spin
+			continue
+		}
+		b.conns.serve(socket.(*net.TCPConn), newConn(b, socket).serve)
+	}
+}
+
+// connSet owns the goroutines of all connections.
+type connSet struct {
+	running sync.WaitGroup
+	mu      struct {
+		sync.Mutex
+		sockets map[*net.TCPConn]struct{}
+		closed  bool
+	}
+}
+
+func (s *connSet) serve(socket *net.TCPConn, run func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.mu.closed {
+		_ = socket.Close()
+		return
+	}
+	if s.mu.sockets == nil {
+		s.mu.sockets = map[*net.TCPConn]struct{}{}
+	}
+	s.mu.sockets[socket] = struct{}{}
+	s.running.Go(func() {
+		run()
+		_ = socket.Close()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.mu.sockets, socket)
+	})
+}
+
+func (s *connSet) closeAll() {
+	s.each((*net.TCPConn).CloseRead)
+	force := time.AfterFunc(closeGrace, func() { s.each((*net.TCPConn).Close) })
+	defer force.Stop()
+	s.running.Wait()
+}
+
+func (s *connSet) each(end func(*net.TCPConn) error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mu.closed = true
+	for socket := range s.mu.sockets {
+		_ = end(socket) // it may have ended already
+	}
+}
+
+// endpoint is where clients reach a broker.
+type endpoint struct {
+	node int32
+	host string
+	port int32
+}
+
+// endpoint names this broker to the client. One that listens on every address gives the address
+// by which this client reached it.
+func (c *conn) endpoint() endpoint {
+	address := c.config.Advertise
+	if address == "" {
+		address = c.socket.LocalAddr().String()
+	}
+	host, portText, _ := net.SplitHostPort(address) // both kinds are well-formed
+	port, _ := strconv.ParseUint(portText, 10, 16)
+	if name, _, _ := net.SplitHostPort(c.config.Listen); c.config.Advertise == "" && name != "" && net.ParseIP(name) == nil {
+		host = name
+	}
+	return endpoint{c.config.NodeID, host, int32(port)}
+}

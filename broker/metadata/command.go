@@ -1,0 +1,78 @@
+package metadata
+
+import (
+	"errors"
+	"maps"
+)
+
+// Command is one change. Exactly one field is set.
+type Command struct {
+	Found              *Found              `json:"found,omitempty"`
+	CreateTopic        *CreateTopic        `json:"createTopic,omitempty"`
+	AddPartitions      *AddPartitions      `json:"addPartitions,omitempty"`
+	DeleteTopic        *DeleteTopic        `json:"deleteTopic,omitempty"`
+	Removed            *Removed            `json:"removed,omitempty"`
+	ReserveProducerIDs *ReserveProducerIDs `json:"reserveProducerIds,omitempty"`
+}
+
+// ErrStale refuses a command that was made for an earlier state. Make it again.
+var ErrStale = errors.New("the metadata changed meanwhile")
+
+// Apply returns the state after a command, or why it is refused.
+func (s *State) Apply(c Command) (*State, error) {
+	next := *s
+	var err error
+	switch {
+	case c.Found != nil:
+		c.Found.apply(&next)
+	case c.CreateTopic != nil:
+		err = c.CreateTopic.apply(&next)
+	case c.AddPartitions != nil:
+		err = c.AddPartitions.apply(&next)
+	case c.DeleteTopic != nil:
+		err = c.DeleteTopic.apply(&next)
+	case c.Removed != nil:
+		c.Removed.apply(&next)
+	case c.ReserveProducerIDs != nil:
+		err = c.ReserveProducerIDs.apply(&next)
+	default:
+		err = errors.New("unknown metadata command")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &next, nil
+}
+
+// writable copies a map that the previous state shares.
+func writable[K comparable, V any](shared map[K]V) map[K]V {
+	if shared == nil {
+		return map[K]V{}
+	}
+	return maps.Clone(shared)
+}
+
+// Found names the cluster, unless it has a name.
+type Found struct {
+	ClusterID string `json:"clusterId"`
+}
+
+func (c *Found) apply(s *State) {
+	if s.ClusterID == "" {
+		s.ClusterID = c.ClusterID
+	}
+}
+
+// ReserveProducerIDs gives the proposer the ids in [From, From+Count).
+type ReserveProducerIDs struct {
+	From  int64 `json:"from"`
+	Count int64 `json:"count"`
+}
+
+func (c *ReserveProducerIDs) apply(s *State) error {
+	if c.From != s.NextProducerID {
+		return ErrStale
+	}
+	s.NextProducerID += c.Count
+	return nil
+}

@@ -1,0 +1,71 @@
+package metadata
+
+import (
+	"encoding/hex"
+	"fmt"
+
+	"millrace/replication"
+)
+
+// State is a cluster's metadata.
+type State struct {
+	ClusterID      string              `json:"clusterId"`
+	Topics         map[string]*Topic   `json:"topics"`
+	Removals       map[string][]Member `json:"removals"` // by group: who has yet to delete its replica
+	NextProducerID int64               `json:"nextProducerId"`
+}
+
+// Member is a node with its data directory.
+type Member = replication.Member
+
+// TopicID tells a topic from an earlier one of the same name.
+type TopicID [16]byte
+
+// MarshalText gives the id in hexadecimal.
+func (id TopicID) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, id[:]), nil }
+
+// UnmarshalText reads what MarshalText wrote.
+func (id *TopicID) UnmarshalText(text []byte) error {
+	if len(text) != 2*len(id) {
+		return fmt.Errorf("%q is not a topic id", text)
+	}
+	_, err := hex.Decode(id[:], text)
+	return err
+}
+
+// Topic is a topic and where its partitions belong.
+type Topic struct {
+	Name       string            `json:"name"`
+	ID         TopicID           `json:"id"`
+	Settings   map[string]string `json:"settings,omitempty"`
+	Partitions []Partition       `json:"partitions"`
+}
+
+// Partition is the placement of one partition.
+type Partition struct {
+	Replicas []Member `json:"replicas"` // the first is the preferred leader
+}
+
+// Group names a partition's Raft group and its directory. The topic's name is there for people, and
+// is cut so that the whole fits in a file name.
+func (t *Topic) Group(partition int32) string {
+	return fmt.Sprintf("%.200s-%d.%x", t.Name, partition, t.ID[:])
+}
+
+// TopicByID returns nil for an unknown id.
+func (s *State) TopicByID(id TopicID) *Topic {
+	for _, t := range s.Topics {
+		if t.ID == id {
+			return t
+		}
+	}
+	return nil
+}
+
+// PartitionCount is the number of partitions of all topics.
+func (s *State) PartitionCount() (n int) {
+	for _, t := range s.Topics {
+		n += len(t.Partitions)
+	}
+	return n
+}

@@ -1,0 +1,145 @@
+package partition
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
+
+	"millrace/broker/config"
+	"millrace/broker/metadata"
+	"millrace/broker/producer"
+	"millrace/log"
+	"millrace/replication"
+)
+
+// Set is the replicas that one node runs.
+type Set struct {
+	node   *replication.Node
+	self   replication.Member
+	config config.Broker
+	logger zerolog.Logger
+
+	view atomic.Pointer[View]
+	mu   sync.Mutex // one change at a time
+}
+
+// NewSet starts with no topics.
+func NewSet(node *replication.Node, self replication.Member, settings config.Broker, logger zerolog.Logger) *Set {
+	s := &Set{node: node, self: self, config: settings, logger: logger}
+	s.view.Store(&View{State: new(metadata.State)})
+	return s
+}
+
+// View is the result of the last Reconcile.
+func (s *Set) View() *View { return s.view.Load() }
+
+// Reconcile starts the replicas that the latest metadata places here. A replica that cannot be
+// opened is offline, and does not hold up the rest.
+func (s *Set) Reconcile(ctx context.Context, latest func() *metadata.State) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	old, state := s.View(), latest()
+	if old.State == state {
+		return
+	}
+	next := &View{state, make(map[string]*Topic, len(state.Topics)), make(map[metadata.TopicID]*Topic, len(state.Topics))}
+	var opening errgroup.Group
+	opening.SetLimit(4 * runtime.GOMAXPROCS(0))
+	var opened []*Partition
+	for _, wanted := range state.Topics {
+		t := old.byID[wanted.ID]
+		if t == nil || t.Topic != wanted {
+			var added []*Partition
+			t, added = s.update(t, wanted, &opening)
+			opened = append(opened, added...)
+		}
+		next.byName[t.Name], next.byID[t.ID] = t, t
+	}
+	_ = opening.Wait() // each partition keeps its own error
+	for _, p := range opened {
+		if p.Replica != nil {
+			_ = p.Replica.AwaitLeader(ctx) // its status tells clients what is wrong
+		}
+	}
+	s.view.Store(next)
+}
+
+// update returns a topic as it should be, and the partitions that it has begun to open.
+func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group) (t *Topic, opened []*Partition) {
+	settings, settingsErr := s.config.Topic.With(wanted.Settings)
+	t = &Topic{wanted, settings, make([]Partition, len(wanted.Partitions))}
+	if old != nil {
+		copy(t.Local, old.Local)
+	}
+	for i, placement := range wanted.Partitions {
+		p := &t.Local[i]
+		p.Group = wanted.Group(int32(i))
+		if p.Replica != nil || p.Err != nil || !slices.Contains(placement.Replicas, s.self) {
+			continue
+		}
+		opened = append(opened, p)
+		opening.Go(func() error {
+			logger := s.logger.With().Str("topic", t.Name).Int("partition", i).Logger()
+			if p.Err = settingsErr; p.Err == nil {
+				p.Replica, p.Err = s.node.OpenReplica(s.replicaOptions(p.Group, placement, settings, logger))
+			}
+			if p.Err != nil {
+				logger.Error().Err(p.Err).Msg("replica is offline until the broker restarts; its files are left as they are")
+			}
+			return nil
+		})
+	}
+	return t, opened
+}
+
+func (s *Set) replicaOptions(group string, placement metadata.Partition, settings config.Topic, logger zerolog.Logger) replication.ReplicaOptions {
+	return replication.ReplicaOptions{
+		Group:    group,
+		Founders: replication.Membership{Voters: placement.Replicas},
+		Limits: log.Limits{
+			SegmentBytes: settings.SegmentBytes, SegmentMillis: settings.SegmentMillis,
+			IndexBytes: settings.SegmentIndexBytes, IndexIntervalBytes: settings.IndexIntervalBytes,
+		},
+		Retention: log.Retention{Millis: settings.RetentionMillis, Bytes: settings.RetentionBytes},
+		Machine:   producer.NewTable(s.config.ProducerIDExpiration.Milliseconds()),
+		Logger:    logger,
+	}
+}
+
+// Purge deletes the replicas that the current view orders this node to, and returns their groups.
+func (s *Set) Purge() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var groups []string
+	for group, members := range s.View().State.Removals {
+		if slices.Contains(members, s.self) {
+			groups = append(groups, group)
+		}
+	}
+	if len(groups) == 0 {
+		return nil
+	}
+	if err := s.node.RemoveReplicas(groups); err != nil {
+		s.logger.Error().Err(err).Msg("cannot delete a replica; trying again at the next change or start")
+		return nil
+	}
+	return groups
+}
+
+// Strays lists the directories that the metadata does not account for. They are never deleted.
+func (s *Set) Strays() ([]string, error) {
+	view := s.View()
+	known := map[string]bool{}
+	for _, t := range view.byName {
+		for _, p := range t.Local {
+			known[p.Group] = true
+		}
+	}
+	groups, err := s.node.Groups()
+	return slices.DeleteFunc(groups, func(group string) bool { return known[group] || view.State.Removals[group] != nil }), err
+}

@@ -1,0 +1,83 @@
+// Package partition makes this node's replicas match the cluster's metadata, and gives request
+// handlers a consistent view of both. A View never changes, and is safe for concurrent use.
+package partition
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"millrace/broker/config"
+	"millrace/broker/metadata"
+	"millrace/replication"
+)
+
+// View is the metadata at one moment, with the replicas that this node runs for it.
+type View struct {
+	State  *metadata.State
+	byName map[string]*Topic
+	byID   map[metadata.TopicID]*Topic
+}
+
+// Topic is a topic with its settings in force.
+type Topic struct {
+	*metadata.Topic
+	Config config.Topic
+	Local  []Partition // one for each partition
+}
+
+// Partition is this node's share of a partition.
+type Partition struct {
+	Group   string
+	Replica *replication.Replica // nil if this node runs none
+	Err     error                // why not, if it should
+}
+
+// Topic returns nil for an unknown name.
+func (v *View) Topic(name string) *Topic { return v.byName[name] }
+
+// TopicByID returns nil for an unknown id.
+func (v *View) TopicByID(id metadata.TopicID) *Topic { return v.byID[id] }
+
+// Find looks a topic up as a request names it.
+func (v *View) Find(name string, id metadata.TopicID, byID bool) (*Topic, error) {
+	if byID {
+		if t := v.byID[id]; t != nil {
+			return t, nil
+		}
+		return nil, kerr.UnknownTopicID
+	}
+	if t := v.byName[name]; t != nil {
+		return t, nil
+	}
+	return nil, kerr.UnknownTopicOrPartition
+}
+
+// Replica returns this node's replica of a partition. The topic may be nil.
+func (t *Topic) Replica(number int32) (*replication.Replica, error) {
+	if t == nil || number < 0 || int(number) >= len(t.Local) {
+		return nil, kerr.UnknownTopicOrPartition
+	}
+	p := t.Local[number]
+	if p.Replica == nil && p.Err == nil {
+		return nil, replication.ErrNotLeader
+	}
+	return p.Replica, p.Err
+}
+
+// Leader returns this node's replica of a partition if it leads in the epoch that the client
+// believes current. An epoch of -1 matches any.
+func (t *Topic) Leader(number, leaderEpoch int32) (*replication.Replica, replication.Status, error) {
+	r, err := t.Replica(number)
+	if err != nil {
+		return nil, replication.Status{}, err
+	}
+	status := r.Status()
+	switch {
+	case leaderEpoch >= 0 && leaderEpoch < status.Epoch:
+		err = kerr.FencedLeaderEpoch
+	case leaderEpoch > status.Epoch:
+		err = kerr.UnknownLeaderEpoch
+	default:
+		err = status.Err
+	}
+	return r, status, err
+}

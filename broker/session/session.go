@@ -1,0 +1,211 @@
+// Package session keeps fetch sessions, with which a consumer names its partitions once and then
+// sends and receives only what changes. It has no I/O or clock. A Cache is safe for concurrent use.
+package session
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	// evictAfter is how long a session must lie unused before a new one may take its slot.
+	evictAfter = 2 * time.Minute
+	// maxPartitions bounds the memory of all sessions together, to about 40 MB.
+	maxPartitions = 500_000
+
+	openingEpoch = 0
+	noSession    = -1
+)
+
+// Key names a partition as the request did: by topic name or by topic id.
+type Key struct {
+	Topic     string
+	TopicID   [16]byte
+	Partition int32
+}
+
+// Partition is what a consumer wants from one partition.
+type Partition struct {
+	Key
+	Offset           int64
+	MaxBytes         int32
+	LeaderEpoch      int32
+	LastFetchedEpoch int32
+
+	served bool
+	told   Marks
+}
+
+// Marks are the offsets that a reply gives for a partition. All are -1 with an error.
+type Marks struct {
+	HighWatermark, Start int64
+}
+
+var untold = Marks{-1, -1}
+
+// Cache holds a broker's sessions.
+type Cache struct {
+	slots int
+	mu    struct {
+		sync.Mutex
+		sessions   map[int32]*state
+		partitions int
+	}
+}
+
+type state struct {
+	epoch      int32 // of the next request
+	byID       bool
+	lastUsed   time.Time
+	partitions []Partition
+}
+
+// NewCache holds up to slots sessions. A consumer that gets none sends full requests.
+func NewCache(slots int) *Cache {
+	c := &Cache{slots: slots}
+	c.mu.sessions = map[int32]*state{}
+	return c
+}
+
+// Fetch is one request, with all the partitions that it stands for.
+type Fetch struct {
+	ID         int32 // 0 without a session
+	Partitions []Partition
+
+	incremental bool
+	epoch       int32
+}
+
+// Begin resolves a request against its session.
+func (c *Cache) Begin(request *kmsg.FetchRequest, now time.Time) (Fetch, *kerr.Error) {
+	byID := request.Version >= 13
+	if request.Version < 7 {
+		return Fetch{Partitions: merge(nil, request)}, nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if request.SessionEpoch == openingEpoch || request.SessionEpoch == noSession {
+		c.dropLocked(request.SessionID)
+		f := Fetch{Partitions: merge(nil, request), epoch: 1}
+		if request.SessionEpoch == openingEpoch {
+			f.ID = c.addLocked(&state{f.epoch, byID, now, slices.Clone(f.Partitions)})
+		}
+		return f, nil
+	}
+	s := c.mu.sessions[request.SessionID]
+	switch {
+	case s == nil:
+		return Fetch{}, kerr.FetchSessionIDNotFound
+	case s.epoch != request.SessionEpoch:
+		return Fetch{}, kerr.InvalidFetchSessionEpoch
+	case s.byID != byID:
+		return Fetch{}, kerr.FetchSessionTopicIDError
+	}
+	c.mu.partitions -= len(s.partitions)
+	s.partitions, s.epoch, s.lastUsed = merge(s.partitions, request), s.epoch%math.MaxInt32+1, now
+	if c.mu.partitions += len(s.partitions); c.mu.partitions > maxPartitions {
+		c.dropLocked(request.SessionID)
+		return Fetch{}, kerr.FetchSessionIDNotFound
+	}
+	return Fetch{request.SessionID, slices.Clone(s.partitions), true, s.epoch}, nil
+}
+
+// merge applies a request's additions, changes and removals to partitions, in place.
+func merge(partitions []Partition, request *kmsg.FetchRequest) []Partition {
+	if len(request.Topics) == 0 && len(request.ForgottenTopics) == 0 {
+		return partitions
+	}
+	places := make(map[Key]int, len(partitions))
+	for i, p := range partitions {
+		places[p.Key] = i
+	}
+	for _, topic := range request.Topics {
+		for _, asked := range topic.Partitions {
+			key := Key{topic.Topic, topic.TopicID, asked.Partition}
+			i, known := places[key]
+			if !known {
+				i, places[key] = len(partitions), len(partitions)
+				partitions = append(partitions, Partition{Key: key, told: untold})
+			}
+			p := &partitions[i]
+			p.Offset, p.MaxBytes = asked.FetchOffset, asked.PartitionMaxBytes
+			p.LeaderEpoch, p.LastFetchedEpoch = asked.CurrentLeaderEpoch, asked.LastFetchedEpoch
+		}
+	}
+	for _, topic := range request.ForgottenTopics {
+		for _, number := range topic.Partitions {
+			delete(places, Key{topic.Topic, topic.TopicID, number})
+		}
+	}
+	if len(places) == len(partitions) {
+		return partitions
+	}
+	return slices.DeleteFunc(partitions, func(p Partition) bool {
+		_, kept := places[p.Key]
+		return !kept
+	})
+}
+
+func (c *Cache) addLocked(s *state) (id int32) {
+	full := func() bool { return len(c.mu.sessions) >= c.slots || c.mu.partitions+len(s.partitions) > maxPartitions }
+	if full() {
+		for id, old := range c.mu.sessions {
+			if s.lastUsed.Sub(old.lastUsed) > evictAfter {
+				c.dropLocked(id)
+			}
+		}
+	}
+	if full() {
+		return 0
+	}
+	for id == 0 || c.mu.sessions[id] != nil {
+		id = rand.Int32()
+	}
+	c.mu.sessions[id] = s
+	c.mu.partitions += len(s.partitions)
+	return id
+}
+
+func (c *Cache) dropLocked(id int32) {
+	if s := c.mu.sessions[id]; s != nil {
+		c.mu.partitions -= len(s.partitions)
+		delete(c.mu.sessions, id)
+	}
+}
+
+// Tell notes the answer for partition i, and reports whether the reply must carry it. News is
+// anything besides records and marks that the consumer must hear, such as an error.
+func (f *Fetch) Tell(i int, marks Marks, records, news bool) bool {
+	p := &f.Partitions[i]
+	changed := p.told != marks
+	p.told, p.served = marks, records
+	return !f.incremental || changed || records || news
+}
+
+// End stores what was told. Partitions that were served go last, so that none starves under the
+// reply's size limit.
+func (c *Cache) End(f Fetch) {
+	if f.ID == 0 {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.mu.sessions[f.ID]
+	if s == nil || s.epoch != f.epoch || len(s.partitions) != len(f.Partitions) {
+		return
+	}
+	s.partitions = s.partitions[:0]
+	for _, last := range []bool{false, true} {
+		for _, p := range f.Partitions {
+			if (p.served && f.incremental) == last {
+				s.partitions = append(s.partitions, p)
+			}
+		}
+	}
+}
