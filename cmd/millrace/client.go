@@ -162,7 +162,7 @@ func refusal(topic string, err error, message string) error {
 	return fmt.Errorf("topic %q: %w", topic, err)
 }
 
-// topic looks a topic up without creating it.
+// topic looks a topic up, which creates it only if the client has kgo.AllowAutoTopicCreation.
 func (cl *client) topic(ctx context.Context, name string) (kadm.TopicDetail, error) {
 	topics, err := cl.admin.ListTopics(ctx, name)
 	if err != nil {

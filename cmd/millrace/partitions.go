@@ -109,7 +109,8 @@ func (cl *client) extents(ctx context.Context, topic string, partitions []int32)
 	return extents
 }
 
-// knownExtents is for commands that cannot go on without every wanted partition.
+// knownExtents fails unless the range of every wanted partition is known. Those that are
+// known come with the error.
 func (cl *client) knownExtents(ctx context.Context, topic kadm.TopicDetail, wanted []int32) ([]extent, error) {
 	partitions, err := choosePartitions(topic, wanted)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/urfave/cli/v2"
 )
@@ -43,6 +44,10 @@ func produce(c *cli.Context) error {
 	if err := cmp.Or(templateErr, optionsErr, batchErr); err != nil {
 		return err
 	}
+	missing, err := checkDestination(c, template)
+	if err != nil {
+		return err
+	}
 	p, err := newProducer(batchBytes, func(batching kgo.Opt) (*client, error) {
 		return connect(c, append(options, batching)...)
 	})
@@ -51,21 +56,26 @@ func produce(c *cli.Context) error {
 	}
 	defer p.close()
 
-	topic, err := p.batched.topic(c.Context, template.Topic)
-	_, missing := errors.AsType[missingTopicError](err)
-	if err == nil {
-		_, err = choosePartitions(topic, []int32{template.Partition})
-	}
-	// A topic that is created on demand is only sure to have partition 0.
-	if err != nil && (!missing || template.Partition > 0) {
-		return err
-	}
 	stop := watchSignals("exiting without waiting for the broker; the last lines may or may not be stored")
 	written, err := p.run(c.Context, readLines(os.Stdin, maxBatchBytes), template, stop)
 	if missing && written > 0 {
 		notify("created topic %q", template.Topic)
 	}
 	return err
+}
+
+// checkDestination reports whether the first record will have to create the topic. It uses a client
+// of its own, because one that may create topics does so whenever it looks one up.
+func checkDestination(c *cli.Context, template recordTemplate) (missing bool, err error) {
+	err = withTopic(c, func(_ *client, topic kadm.TopicDetail) error {
+		_, err := choosePartitions(topic, []int32{template.Partition})
+		return err
+	})
+	// A topic that is created on demand is only sure to have partition 0.
+	if _, missing := errors.AsType[missingTopicError](err); missing && template.Partition == 0 {
+		return true, nil
+	}
+	return false, err
 }
 
 // A recordTemplate is what the flags say about every record.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"sync"
 	"time"
@@ -153,12 +154,17 @@ func (p *producer) hasFailed() bool {
 }
 
 func explainProduce(topic string, err error) error {
+	_, unreachable := errors.AsType[*net.OpError](err)
 	switch {
 	case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.RecordListTooLarge):
 		return errors.New("its batch is too large for the topic; raise the topic's max.message.bytes, " +
 			"or lower --batch-bytes if the line is short")
 	case errors.Is(err, kgo.ErrRecordTimeout):
-		return fmt.Errorf("no acknowledgement in %v, so it may or may not be stored; check that the broker is running", deliveryTimeout)
+		// The library does not say which refusal, if any, it was retrying.
+		return fmt.Errorf("no acknowledgement in %v, so it may or may not be stored; "+
+			"check that the broker is running, and that the topic has its min.insync.replicas", deliveryTimeout)
+	case unreachable:
+		return fmt.Errorf("lost the broker (%w), so it may or may not be stored; check that the broker is running", briefly(err))
 	}
 	return refusal(topic, err, "")
 }
