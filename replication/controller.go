@@ -58,7 +58,8 @@ func OpenController[State Metadata[State, Command], Command any](ctx context.Con
 		err = c.awaitLeader(ctx)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("open the cluster's metadata in %s: %w", dir, err), c.stop())
+		_ = c.Close() // the first error is the one to act on
+		return nil, fmt.Errorf("cannot open the cluster's metadata in %s: %w; %s", dir, err, cure(err))
 	}
 	return c, nil
 }
@@ -158,10 +159,12 @@ func (c *Controller[State, Command]) Propose(ctx context.Context, command Comman
 	}
 }
 
-// Close stops the controller.
-func (c *Controller[State, Command]) Close() error { return c.stop() }
+// Snapshot stores the applied state, so that the next start need not replay the log before it. The
+// controller also does this by itself every few minutes.
+func (c *Controller[State, Command]) Snapshot() error { return c.raft.Snapshot().Error() }
 
-func (c *Controller[State, Command]) stop() (err error) {
+// Close stops the controller.
+func (c *Controller[State, Command]) Close() (err error) {
 	if c.raft != nil {
 		err = c.raft.Shutdown().Error()
 	}

@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -71,7 +72,7 @@ func OpenNode(options NodeOptions) (*Node, error) {
 		reserve: &reserve{path: filepath.Join(options.Dir, reserveFile)}, attention: make(chan struct{}, 1),
 	}
 	n.mu.replicas, n.mu.needy = map[string]*Replica{}, map[*Replica]struct{}{}
-	if err := errors.Join(n.expect(stateFile), n.expect(controllerDir, controllerFile)); err != nil {
+	if err := cmp.Or(n.expect(stateFile), n.expect(controllerDir, controllerFile)); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(filepath.Join(n.dir, partitionsDir), vfs.DirMode); err != nil {

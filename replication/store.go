@@ -3,6 +3,7 @@ package replication
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"sync"
 
 	"go.etcd.io/bbolt"
@@ -44,10 +45,21 @@ func openStore(path string, spare *reserve) (*store, error) {
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", path, err)
+		return nil, fmt.Errorf("cannot open %s: %w; %s", path, err, cure(err))
 	}
 	go s.run()
 	return s, nil
+}
+
+// cure says what to do about a state file that cannot be opened.
+func cure(err error) string {
+	switch {
+	case isFull(err):
+		return "free some disk space"
+	case errors.Is(err, fs.ErrPermission):
+		return "give this user access to the data directory"
+	}
+	return "restore the whole data directory from a backup"
 }
 
 // boltOptions choose the free list that stays fast in a fragmented file.

@@ -1,0 +1,206 @@
+package replication
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"os"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.uber.org/goleak"
+
+	"millrace/log"
+	"millrace/protocol/batch"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// patience bounds every wait for something that must happen.
+const patience = 30 * time.Second
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func bounded(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+// counter is a state machine that counts the batches applied to it.
+type counter struct{ n int }
+
+func (*counter) Admit(h batch.Header, _ []batch.Header) (batch.Header, bool, error) {
+	return h, false, nil
+}
+func (c *counter) Apply(batch.Header, int64) { c.n++ }
+func (*counter) Expire(int64) bool           { return false }
+func (c *counter) Snapshot() json.RawMessage { return strconv.AppendInt(nil, int64(c.n), 10) }
+
+func (c *counter) Restore(data json.RawMessage) error {
+	if c.n = 0; len(data) == 0 {
+		return nil
+	}
+	return json.Unmarshal(data, &c.n)
+}
+
+func counted(r *Replica) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.options.Machine.(*counter).n
+}
+
+// newBatch holds one record.
+func newBatch(t *testing.T, value string) (batch.Batch, batch.Header) {
+	record := kmsg.Record{Value: []byte(value)}
+	record.Length = int32(len(record.AppendTo(nil)) - 1)
+	now := time.Now().UnixMilli()
+	data := (&kmsg.RecordBatch{
+		Magic: 2, NumRecords: 1, ProducerID: -1, FirstTimestamp: now, MaxTimestamp: now, Records: record.AppendTo(nil),
+	}).AppendTo(nil)
+	binary.BigEndian.PutUint32(data[8:], uint32(len(data)-12))
+	binary.BigEndian.PutUint32(data[17:], batch.UpdateChecksum(0, data[batch.ChecksumStart:]))
+	h, err := batch.Batch(data).Verify()
+	must(t, err)
+	return data, h
+}
+
+func write(t *testing.T, r *Replica, values ...string) {
+	t.Helper()
+	for _, value := range values {
+		receipt, err := r.Append(newBatch(t, value))
+		must(t, err)
+		must(t, receipt.Wait(bounded(t)))
+	}
+}
+
+func numbered(prefix string, n int) (values []string) {
+	for i := range n {
+		values = append(values, prefix+strconv.Itoa(i))
+	}
+	return values
+}
+
+// committed reads the values that a consumer would get.
+func committed(t *testing.T, r *Replica) (values []string) {
+	t.Helper()
+	status := r.Status()
+	for offset := status.Start; offset < status.HighWatermark; offset++ {
+		span, err := r.Log().Span(offset, log.Bounds{Limit: status.HighWatermark, AtLeastOne: true})
+		must(t, err)
+		data := make(batch.Batch, span.Length)
+		must(t, span.Read(data))
+		span.Release()
+		h, err := data.Verify()
+		must(t, err)
+		must(t, data.EachRecord(h, 1<<20, func(record batch.Record) error {
+			values = append(values, string(record.Value))
+			return nil
+		}))
+	}
+	return values
+}
+
+const testGroup = "g"
+
+var loneMember = Member{1, "a"}
+
+// openNode does no background work unless the test calls round.
+func openNode(t *testing.T, dir string, self Member) *Node {
+	t.Helper()
+	n, err := OpenNode(NodeOptions{Dir: dir, Self: self, SyncInterval: time.Hour, RetentionCheckInterval: time.Hour, Logger: zerolog.Nop()})
+	must(t, err)
+	t.Cleanup(func() {
+		if n.ctx.Err() == nil {
+			_ = n.Close() // some tests have broken it
+		}
+	})
+	return n
+}
+
+func testOptions(founders ...Member) ReplicaOptions {
+	return ReplicaOptions{
+		Group: testGroup, Founders: Membership{Voters: founders}, Machine: new(counter), Logger: zerolog.Nop(),
+		Limits:    log.Limits{SegmentBytes: 300, SegmentMillis: 1 << 40, IndexBytes: 1 << 20, IndexIntervalBytes: 100},
+		Retention: log.Retention{Millis: -1, Bytes: -1},
+	}
+}
+
+func lead(t *testing.T, n *Node) *Replica {
+	t.Helper()
+	r, err := n.OpenReplica(testOptions(n.self))
+	must(t, err)
+	must(t, r.AwaitLeader(bounded(t)))
+	return r
+}
+
+// crash stops a node as kill -9 would, and returns its directory as it was left.
+func crash(t *testing.T, n *Node) string {
+	t.Helper()
+	n.stop()
+	n.workers.Wait()
+	for _, r := range n.replicas() {
+		must(t, r.close(false))
+	}
+	must(t, n.store.close())
+	return n.dir
+}
+
+// cutPower also drops every byte that the node had not synced.
+func cutPower(t *testing.T, n *Node) string {
+	t.Helper()
+	replicas := n.replicas()
+	dir := crash(t, n)
+	for _, r := range replicas {
+		synced := r.mu.Synced
+		for base, path := range segmentFiles(t, n.replicaDir(r.options.Group)) {
+			switch {
+			case base > synced.Start.Offset:
+				must(t, os.Remove(path))
+			case base == synced.Start.Offset:
+				must(t, os.Truncate(path, synced.Size))
+			}
+		}
+	}
+	return dir
+}
+
+func segmentFiles(t *testing.T, dir string) map[batch.Offset]string {
+	t.Helper()
+	entries, err := os.ReadDir(dir)
+	must(t, err)
+	files := map[batch.Offset]string{}
+	for _, entry := range entries {
+		if name := entry.Name(); len(name) == 24 && name[20:] == ".log" {
+			base, err := strconv.ParseInt(name[:20], 10, 64)
+			must(t, err)
+			files[batch.Offset(base)] = dir + "/" + name
+		}
+	}
+	return files
+}
+
+func wantError(t *testing.T, err, want error) {
+	t.Helper()
+	if !errors.Is(err, want) {
+		t.Fatalf("got error %v, want %v", err, want)
+	}
+}

@@ -1,0 +1,232 @@
+package replication
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"millrace/log"
+	"millrace/protocol/batch"
+)
+
+func wantValues(t *testing.T, r *Replica, want ...string) {
+	t.Helper()
+	if got := committed(t, r); !slices.Equal(got, want) {
+		t.Fatalf("the replica holds %q, want %q", got, want)
+	}
+}
+
+func syncAll(n *Node) { n.round(upkeep{now: time.Now().UnixMilli(), age: true}) }
+
+// This also pins two habits of the library: it campaigns on a TimeoutNow from its own transport, and
+// it shows the state machine a no-op whose type was changed while it was being stored.
+func TestEachStartBeginsAnEpochAndLeavesNoHole(t *testing.T) {
+	dir := t.TempDir()
+	var want []string
+	for run := range int32(3) {
+		n := openNode(t, dir, loneMember)
+		r := lead(t, n)
+		if status := r.Status(); status.Epoch != run+1 || status.HighWatermark != batch.Offset(len(want)) {
+			t.Fatalf("run %d began with %+v", run, status)
+		}
+		want = append(want, "a", "b")
+		write(t, r, "a", "b")
+		wantValues(t, r, want...)
+		if epoch, end := r.EpochEnd(1); epoch != 1 || end != 2 || r.EpochAt(batch.Offset(2*run)) != run+1 {
+			t.Fatalf("epoch 1 ends as %d at %d", epoch, end)
+		}
+		must(t, n.Close())
+	}
+}
+
+// A power cut may take only what followed the last sync or side entry, and a crash takes nothing.
+func TestRandomHistory(t *testing.T) {
+	for seed := range uint64(4) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			n := openNode(t, t.TempDir(), loneMember)
+			r := lead(t, n)
+			var all []string
+			var start, durable int
+			for step := range 120 {
+				switch action := random.IntN(12); action {
+				case 0:
+					syncAll(n)
+					durable = len(all)
+				case 1:
+					if to := random.IntN(len(all) + 1); to > start {
+						receipt, err := r.Trim(batch.Offset(to))
+						must(t, err)
+						must(t, receipt.Wait(bounded(t)))
+						start, durable = to, len(all)
+					}
+				case 2, 3:
+					if action == 2 {
+						crash(t, n)
+					} else {
+						cutPower(t, n)
+						all = all[:durable]
+					}
+					n = openNode(t, n.dir, loneMember)
+					r, durable = lead(t, n), len(all)
+				default:
+					all = append(all, fmt.Sprint("v", step))
+					write(t, r, all[len(all)-1])
+				}
+				wantValues(t, r, all[start:]...)
+				checkInvariants(t, r)
+				if counted(r) != len(all) {
+					t.Fatalf("step %d: %d batches were applied, of %d", step, counted(r), len(all))
+				}
+			}
+		})
+	}
+}
+
+func checkInvariants(t *testing.T, r *Replica) {
+	t.Helper()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	edge, saved := r.mu.Sides[0], r.mu.checkpointed
+	if edge.Index > saved.Index || saved.Index > r.mu.applied.Index || saved.End.Ordinal > r.mu.Synced.End.Ordinal ||
+		r.mu.Sides.last().Before.Ordinal > r.mu.Synced.End.Ordinal || edge.Before.Ordinal < r.log.Start().Ordinal {
+		t.Fatalf("out of order: %+v, checkpoint %+v, applied %+v", r.mu.record, saved, r.mu.applied)
+	}
+}
+
+func TestConcurrentAppendsGetDistinctOffsets(t *testing.T) {
+	n := openNode(t, t.TempDir(), loneMember)
+	r := lead(t, n)
+	stored := make([]string, 200)
+	var all sync.WaitGroup
+	for writer := range 4 {
+		all.Go(func() {
+			for _, value := range numbered(fmt.Sprint(writer, "-"), 50) {
+				receipt, err := r.Append(newBatch(t, value))
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				stored[receipt.Header.BaseOffset] = value
+			}
+		})
+	}
+	all.Go(func() { syncAll(n) })
+	all.Wait()
+	wantValues(t, r, stored...)
+}
+
+func TestTrimmingEverythingFreesTheFilesAndKeepsTheOffset(t *testing.T) {
+	n := openNode(t, t.TempDir(), loneMember)
+	r := lead(t, n)
+	write(t, r, numbered("old", 20)...)
+	_, err := r.Trim(21)
+	wantError(t, err, log.ErrOutOfRange)
+	receipt, err := r.Trim(-1)
+	must(t, err)
+	must(t, receipt.Wait(bounded(t)))
+	syncAll(n)
+	if size := r.Log().Size(); size != 0 {
+		t.Fatalf("%d bytes remain", size)
+	}
+	r = lead(t, openNode(t, cutPower(t, n), loneMember))
+	write(t, r, "new")
+	if status := r.Status(); status.Start != 20 || status.HighWatermark != 21 {
+		t.Fatalf("got %+v", status)
+	}
+}
+
+func TestSideEntriesAreBounded(t *testing.T) {
+	n := openNode(t, t.TempDir(), loneMember)
+	r := lead(t, n)
+	for range 2 * maxSides {
+		write(t, r, "v")
+		receipt, err := r.Trim(-1)
+		must(t, err)
+		must(t, receipt.Wait(bounded(t)))
+	}
+	syncAll(n)
+	if got := len(r.mu.Sides); got > maxSides+1 {
+		t.Fatalf("%d side entries", got)
+	}
+	var entry raft.Log
+	if err := (logStore{r}).GetLog(1, &entry); err != raft.ErrLogNotFound { //nolint:errorlint // as the library does
+		t.Fatalf("below the edge: %v", err)
+	}
+}
+
+func TestLostFilesAreNeverSilent(t *testing.T) {
+	for name, test := range map[string]struct {
+		harm func(dir string, files map[batch.Offset]string) error
+		want string
+	}{
+		"the directory": {func(dir string, _ map[batch.Offset]string) error {
+			return os.RemoveAll(filepath.Join(dir, partitionsDir, testGroup))
+		}, "no such file"},
+		"the last segment": {func(_ string, files map[batch.Offset]string) error { return os.Remove(files[8]) }, "when it was synced"},
+		"a middle segment": {func(_ string, files map[batch.Offset]string) error { return os.Remove(files[4]) }, "next segment starts at 8"},
+		"the state":        {func(dir string, _ map[batch.Offset]string) error { return os.Remove(filepath.Join(dir, stateFile)) }, "knows nothing"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := openNode(t, t.TempDir(), loneMember)
+			write(t, lead(t, n), numbered("v", 10)...)
+			must(t, n.Close())
+			must(t, test.harm(n.dir, segmentFiles(t, n.replicaDir(testGroup))))
+			_, err := openNode(t, n.dir, loneMember).OpenReplica(testOptions(loneMember))
+			if wantError(t, err, ErrStorage); !strings.Contains(err.Error(), test.want) {
+				t.Fatalf("got %v", err)
+			}
+		})
+	}
+}
+
+func TestOldestSegmentRemovedByHand(t *testing.T) {
+	n := openNode(t, t.TempDir(), loneMember)
+	values := numbered("v", 10)
+	write(t, lead(t, n), values...)
+	must(t, n.Close())
+	must(t, os.Remove(segmentFiles(t, n.replicaDir(testGroup))[0]))
+	wantValues(t, lead(t, openNode(t, n.dir, loneMember)), values[4:]...)
+}
+
+func TestReplicaResumesAfterAFailedWrite(t *testing.T) {
+	n := openNode(t, t.TempDir(), loneMember)
+	r := lead(t, n)
+	write(t, r, numbered("v", 4)...)
+	obstacle := filepath.Join(n.replicaDir(testGroup), "00000000000000000004.log")
+	must(t, os.Mkdir(obstacle, 0o700))
+	_, err := r.Append(newBatch(t, "refused"))
+	wantError(t, err, ErrStorage)
+	wantError(t, r.Status().Err, ErrStorage)
+	must(t, os.Remove(obstacle))
+	eventually(t, "it leads again", func() bool { return r.Status().Err == nil })
+	write(t, r, "v4")
+	wantValues(t, r, numbered("v", 5)...)
+}
+
+func TestRemovedReplicaStartsAfresh(t *testing.T) {
+	n := openNode(t, t.TempDir(), loneMember)
+	r := lead(t, n)
+	write(t, r, "old")
+	must(t, n.RemoveReplicas([]string{testGroup}))
+	_, err := r.Append(newBatch(t, "late"))
+	wantError(t, err, ErrNotLeader)
+	wantValues(t, lead(t, n))
+}
+
+func TestEpochEnds(t *testing.T) {
+	history := epochs{}.with(epoch{2, 0}).with(epoch{3, 10}).with(epoch{5, 10}).with(epoch{7, 20})
+	for asked, want := range map[int32]epoch{-1: {-1, -1}, 1: {1, 4}, 2: {2, 10}, 3: {2, 10}, 6: {5, 20}, 7: {7, 25}, 8: {-1, -1}} {
+		if got, end := history.end(asked, 4, 25); (epoch{got, end}) != want {
+			t.Errorf("epoch %d: got %d and %d, want %v", asked, got, end, want)
+		}
+	}
+}
