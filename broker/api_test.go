@@ -1,0 +1,28 @@
+package broker
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/dustin/go-humanize"
+)
+
+func TestCompatibilityPageListsTheAPIs(t *testing.T) {
+	page, err := os.ReadFile("../docs/compatibility.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	table := "|---|---|---|---|\n"
+	for _, a := range apis() {
+		limit := strings.Replace(humanize.IBytes(uint64(a.maxBytes)), ".0", "", 1)
+		if a.maxBytes == anyFrame {
+			limit = "`socket.request.max.bytes`"
+		}
+		table += fmt.Sprintf("| %s | %d | %d–%d | %s |\n", a.key.Name(), a.key, a.oldest, a.newest, limit)
+	}
+	if !strings.Contains(string(page), table+"\n") {
+		t.Fatalf("the page should hold this table:\n%s", table)
+	}
+}
