@@ -1,0 +1,61 @@
+PREFIX ?= /usr/local
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+MILLRACE_TEST_CACHE ?= $(HOME)/.cache/millrace
+export MILLRACE_TEST_CACHE
+
+# One static binary. Only the race detector needs cgo.
+export CGO_ENABLED = 0
+
+LINTER_VERSION := v2.12.2
+LINTER := $(MILLRACE_TEST_CACHE)/bin/golangci-lint-$(LINTER_VERSION)
+STORAGE := ./internal/... ./index/... ./log/... ./protocol/... ./replication/... ./broker/...
+
+.PHONY: build run test race lint install compat bench clean
+
+build:
+	go build -ldflags "-X main.version=$(VERSION)" -o bin/millrace ./cmd/millrace
+
+# make run ARGS="--listen :9092"
+run: build
+	exec bin/millrace serve $(ARGS)
+
+# -count=1, because the test cache cannot see the binary that some suites build and run.
+test:
+	go test -count=1 ./...
+	go test -count=1 -tags portable ./internal/vfs ./index ./log ./protocol ./broker
+
+race:
+	CGO_ENABLED=1 go test -count=1 -race $(STORAGE)
+
+lint: $(LINTER)
+	@unformatted="$$(gofmt -l .)"; test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
+	go mod tidy -diff
+	go vet -tags compat ./...
+	go vet -tags portable ./internal/...
+	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/millrace
+	$(LINTER) run
+	$(LINTER) run --build-tags portable ./internal/...
+	shellcheck .ci/run scripts/*.sh
+	scripts/lint-clients.sh
+
+$(LINTER):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
+	cp $(@D)/golangci-lint $@
+
+install: build
+	install -d "$(DESTDIR)$(PREFIX)/bin"
+	install -m 755 bin/millrace "$(DESTDIR)$(PREFIX)/bin/millrace"
+
+# MILLRACE_TEST_TARGET=kafka make compat runs the same scenarios against Apache Kafka.
+compat:
+	scripts/fetch-kafka.sh
+	scripts/fetch-clients.sh
+	go test -count=1 -tags compat -timeout 15m ./test/compat
+
+# make bench ARGS=-help
+bench:
+	@scripts/fetch-kafka.sh
+	@scripts/bench.sh $(ARGS)
+
+clean:
+	rm -rf bin
