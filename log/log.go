@@ -56,9 +56,13 @@ func (l *Log) Tail() Extent {
 }
 
 // Size is the number of bytes in all segments.
-func (l *Log) Size() (size int64) {
+func (l *Log) Size() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.sizeLocked()
+}
+
+func (l *Log) sizeLocked() (size int64) {
 	for _, s := range l.mu.segments {
 		size += s.extent.Size
 	}

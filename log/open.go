@@ -49,7 +49,7 @@ func Open(options Options) (*Log, error) {
 	for first < at && bases[first+1] <= options.Start {
 		first++
 	}
-	finished, err := l.loadFinished(bases[first:at], synced.Start)
+	finished, rebuilt, err := l.loadFinished(bases[first:at], synced.Start)
 	if err != nil {
 		return nil, err
 	}
@@ -62,6 +62,10 @@ func Open(options Options) (*Log, error) {
 	}
 	for _, name := range strays {
 		err = errors.Join(err, vfs.Remove(filepath.Join(l.dir, name)))
+	}
+	for _, extent := range rebuilt {
+		l.logger.Warn().Str("segment", l.prefix(extent.Start.Offset)+logSuffix).Msg("rebuilt a missing or damaged anchor")
+		err = errors.Join(err, l.writeAnchor(extent))
 	}
 	if err != nil {
 		return nil, err
@@ -77,7 +81,7 @@ func Open(options Options) (*Log, error) {
 // that an interrupted write or deletion left behind.
 func listSegments(dir string) (bases []batch.Offset, strays []string, err error) {
 	entries, err := os.ReadDir(dir)
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) { // Open goes on to find the synced segment missing
 		return nil, nil, err
 	}
 	names := make(map[string]bool, len(entries))
@@ -105,27 +109,29 @@ func listSegments(dir string) (bases []batch.Offset, strays []string, err error)
 }
 
 // loadFinished describes the segments before the synced one. It goes from the newest to the oldest,
-// because a segment that has lost its anchor takes its ordinals from its successor.
-func (l *Log) loadFinished(bases []batch.Offset, end Point) ([]Extent, error) {
-	extents := make([]Extent, len(bases))
+// because a segment that has lost its anchor takes its ordinals from its successor. It writes
+// nothing, and leaves the rebuilt anchors to be stored once the whole log has proved sound.
+func (l *Log) loadFinished(bases []batch.Offset, end Point) (extents, rebuilt []Extent, err error) {
+	extents = make([]Extent, len(bases))
 	for i, base := range slices.Backward(bases) {
 		path := l.prefix(base) + logSuffix
 		info, err := os.Stat(path)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		extent, err := l.readAnchor(base)
 		if err != nil || extent.Start.Offset != base || extent.End != end {
 			if extent, err = l.rebuildAnchor(base, end); err != nil {
-				return nil, err
+				return nil, nil, err
 			}
+			rebuilt = append(rebuilt, extent)
 		}
 		if info.Size() != extent.Size {
-			return nil, wrongSize(path, info.Size(), extent.Size)
+			return nil, nil, wrongSize(path, info.Size(), extent.Size)
 		}
 		extents[i], end = extent, extent.Start
 	}
-	return extents, nil
+	return extents, rebuilt, nil
 }
 
 func wrongSize(path string, size, synced int64) error {
@@ -151,8 +157,7 @@ func (l *Log) rebuildAnchor(base batch.Offset, end Point) (Extent, error) {
 			"it ends before offset %d and the next segment starts at %d", extent.End.Offset, end.Offset)}
 	}
 	extent.Start.Ordinal, extent.End = end.Ordinal-extent.End.Ordinal, end
-	l.logger.Warn().Str("segment", path).Msg("rebuilt a missing or damaged anchor")
-	return extent, l.writeAnchor(extent)
+	return extent, nil
 }
 
 // writeAnchor spares the next Open a scan, and no more, so a full disk does not fail it.

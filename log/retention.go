@@ -16,10 +16,9 @@ type Retention struct {
 // Expired returns the offset below which whole segments are past their retention. It is at most
 // limit, unless the log starts later.
 func (l *Log) Expired(keep Retention, now int64, limit batch.Offset) batch.Offset {
-	size := l.Size()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	start := l.mu.segments[0].extent.Start.Offset
+	start, size := l.mu.segments[0].extent.Start.Offset, l.sizeLocked()
 	for _, s := range l.mu.segments {
 		size -= s.extent.Size
 		tooOld := keep.Millis >= 0 && now-s.extent.date() > keep.Millis

@@ -24,9 +24,12 @@ func (v view) walk(from Extent, visit func(before Extent, h batch.Header) bool) 
 	for want := int64(batch.HeaderSize); from.Size < v.extent.Size; {
 		if len(window) < batch.HeaderSize {
 			window = buf.Bytes[:min(want, v.extent.Size-from.Size)]
-			if err := readAt(v.file, window, from.Size); err != nil {
+			// A short read is no error yet: Truncate may have taken batches that this walk never reaches.
+			n, err := v.file.ReadAt(window, from.Size)
+			if err != nil && !errors.Is(err, io.EOF) {
 				return from, err
 			}
+			window = window[:n]
 		}
 		h, err := checkHeader(window, from, v.extent.Size)
 		if err != nil {

@@ -202,6 +202,9 @@ func (l *Log) Truncate(from Ordinal, store func(synced Extent) error) error {
 	}
 	l.mu.Lock()
 	synced, err := l.mu.synced, l.mu.err
+	if i := slices.Index(l.mu.segments, v.s); keep.Size == 0 && i > 0 {
+		keep = l.mu.segments[i-1].extent.successor() // which knows the last epoch
+	}
 	l.mu.Unlock()
 	if err != nil {
 		return err
@@ -236,5 +239,7 @@ func (v view) prefix(ordinal Ordinal) (Extent, error) {
 	if err != nil {
 		return from, err
 	}
-	return v.walk(from, func(before Extent, _ batch.Header) bool { return before.End.Ordinal < ordinal })
+	keep, err := v.walk(from, func(before Extent, _ batch.Header) bool { return before.End.Ordinal < ordinal })
+	keep.FirstAppend = v.extent.FirstAppend
+	return keep, err
 }
