@@ -148,7 +148,11 @@ func (d *Dir) Join(cluster string) error {
 		return nil
 	case "":
 		d.Cluster = cluster
-		return d.writeIdentity()
+		err := d.writeIdentity()
+		if err != nil {
+			d.Cluster = "" // so that another try writes again
+		}
+		return err
 	}
 	return fmt.Errorf("data directory %s belongs to cluster %s, but the metadata is that of cluster %s; restore the whole directory from one backup",
 		d.Path, d.Cluster, cluster)

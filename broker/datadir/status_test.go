@@ -1,0 +1,62 @@
+package datadir
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"millrace/internal/vfs"
+)
+
+func TestLastStopAndEra(t *testing.T) {
+	crash := Crashed
+	if vfs.CacheID(t.TempDir()) == "" {
+		crash = CacheLost
+	}
+	for name, c := range map[string]struct {
+		synced bool
+		then   func(*testing.T, *Dir)
+		want   Stop
+	}{
+		"clean stop": {true, func(*testing.T, *Dir) {}, Clean},
+		"crash":      {false, func(*testing.T, *Dir) {}, crash},
+		"crash after a clean stop": {true, func(t *testing.T, d *Dir) {
+			must(t, open(t, d.Path).Close(false))
+		}, crash},
+		"crash and reboot": {false, func(t *testing.T, d *Dir) {
+			must(t, d.writeStatus(status{Era: d.Era, Cache: "another boot"}))
+		}, CacheLost},
+		"crash with an unknown cache": {false, func(t *testing.T, d *Dir) {
+			must(t, d.writeStatus(status{Era: d.Era}))
+		}, CacheLost},
+		"damaged status": {true, func(t *testing.T, d *Dir) {
+			write(t, d.Path, statusFile, `00000000 {"era":"`+d.Era+`","stopped":true}`)
+		}, CacheLost},
+		"missing status": {true, func(t *testing.T, d *Dir) {
+			must(t, os.Remove(filepath.Join(d.Path, statusFile)))
+		}, CacheLost},
+	} {
+		t.Run(name, func(t *testing.T) {
+			before := open(t, t.TempDir())
+			must(t, before.Join("cluster"))
+			must(t, before.Close(c.synced))
+			c.then(t, before)
+			d := open(t, before.Path)
+			defer d.Close(false)
+			if d.LastStop != c.want || (d.Era != before.Era) != (c.want == CacheLost) {
+				t.Errorf("stop %d, and era %s after %s; want stop %d", d.LastStop, d.Era, before.Era, c.want)
+			}
+		})
+	}
+}
+
+func TestDirectoryWithoutAClusterHasNothingToLose(t *testing.T) {
+	before := open(t, t.TempDir())
+	must(t, before.Close(false))
+	must(t, os.Remove(filepath.Join(before.Path, statusFile)))
+	d := open(t, before.Path)
+	defer d.Close(false)
+	if d.LastStop != Clean {
+		t.Errorf("the stop is %d", d.LastStop)
+	}
+}
