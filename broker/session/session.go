@@ -16,8 +16,11 @@ import (
 const (
 	// evictAfter is how long a session must lie unused before a new one may take its slot.
 	evictAfter = 2 * time.Minute
-	// maxPartitions bounds the memory of all sessions together, to about 40 MB.
+	// maxPartitions bounds the memory of all sessions together, to about 40 MB and the topics' names.
 	maxPartitions = 500_000
+	// maxTopicLength is that of the longest legal name. A request may carry far longer ones, which
+	// no session keeps.
+	maxTopicLength = 249
 
 	openingEpoch = 0
 	noSession    = -1
@@ -93,7 +96,7 @@ func (c *Cache) Begin(request *kmsg.FetchRequest, now time.Time) (Fetch, *kerr.E
 	if request.SessionEpoch == openingEpoch || request.SessionEpoch == noSession {
 		c.dropLocked(request.SessionID)
 		f := Fetch{Partitions: merge(nil, request), epoch: 1}
-		if request.SessionEpoch == openingEpoch {
+		if request.SessionEpoch == openingEpoch && !hasOverlongName(request) {
 			f.ID = c.addLocked(&state{f.epoch, byID, now, slices.Clone(f.Partitions)})
 		}
 		return f, nil
@@ -109,11 +112,15 @@ func (c *Cache) Begin(request *kmsg.FetchRequest, now time.Time) (Fetch, *kerr.E
 	}
 	c.mu.partitions -= len(s.partitions)
 	s.partitions, s.epoch, s.lastUsed = merge(s.partitions, request), s.epoch%math.MaxInt32+1, now
-	if c.mu.partitions += len(s.partitions); c.mu.partitions > maxPartitions {
+	if c.mu.partitions += len(s.partitions); c.mu.partitions > maxPartitions || hasOverlongName(request) {
 		c.dropLocked(request.SessionID)
 		return Fetch{}, kerr.FetchSessionIDNotFound
 	}
 	return Fetch{request.SessionID, slices.Clone(s.partitions), true, s.epoch}, nil
+}
+
+func hasOverlongName(request *kmsg.FetchRequest) bool {
+	return slices.ContainsFunc(request.Topics, func(t kmsg.FetchRequestTopic) bool { return len(t.Topic) > maxTopicLength })
 }
 
 // merge applies a request's additions, changes and removals to partitions, in place.
@@ -146,10 +153,14 @@ func merge(partitions []Partition, request *kmsg.FetchRequest) []Partition {
 	if len(places) == len(partitions) {
 		return partitions
 	}
-	return slices.DeleteFunc(partitions, func(p Partition) bool {
-		_, kept := places[p.Key]
-		return !kept
-	})
+	// A new slice, since the room of forgotten partitions would escape maxPartitions.
+	kept := make([]Partition, 0, len(places))
+	for _, p := range partitions {
+		if _, ok := places[p.Key]; ok {
+			kept = append(kept, p)
+		}
+	}
+	return kept
 }
 
 func (c *Cache) addLocked(s *state) (id int32) {

@@ -1,0 +1,192 @@
+package session
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+var start = time.Unix(1000, 0)
+
+func request(id, epoch int32, partitions ...int32) *kmsg.FetchRequest {
+	r := &kmsg.FetchRequest{Version: 12, SessionID: id, SessionEpoch: epoch}
+	if len(partitions) > 0 {
+		r.Topics = []kmsg.FetchRequestTopic{{Topic: "t", Partitions: make([]kmsg.FetchRequestTopicPartition, len(partitions))}}
+		for i, number := range partitions {
+			r.Topics[0].Partitions[i].Partition = number
+		}
+	}
+	return r
+}
+
+func forgetting(r *kmsg.FetchRequest, partitions ...int32) *kmsg.FetchRequest {
+	r.ForgottenTopics = []kmsg.FetchRequestForgottenTopic{{Topic: "t", Partitions: partitions}}
+	return r
+}
+
+func upTo(n int32) (numbers []int32) {
+	for number := range n {
+		numbers = append(numbers, number)
+	}
+	return numbers
+}
+
+func begin(t *testing.T, c *Cache, r *kmsg.FetchRequest, want ...int32) Fetch {
+	t.Helper()
+	f, refusal := c.Begin(r, start)
+	var got []int32
+	for _, p := range f.Partitions {
+		got = append(got, p.Partition)
+	}
+	if refusal != nil || !slices.Equal(got, want) {
+		t.Fatalf("got partitions %v and refusal %v, want %v", got, refusal, want)
+	}
+	return f
+}
+
+func refused(t *testing.T, c *Cache, r *kmsg.FetchRequest, want *kerr.Error) {
+	t.Helper()
+	if _, got := c.Begin(r, start); got != want {
+		t.Fatalf("got %v, want %v", got, want)
+	}
+}
+
+func TestRequestsThatGetNoSession(t *testing.T) {
+	old, overlong := request(0, openingEpoch, 1), request(0, openingEpoch, 1)
+	old.Version, overlong.Topics[0].Topic = 6, strings.Repeat("t", maxTopicLength+1)
+	for name, r := range map[string]*kmsg.FetchRequest{"old": old, "unwanted": request(0, noSession, 1, 1), "overlong name": overlong} {
+		if f := begin(t, NewCache(1), r, 1); f.ID != 0 || !f.Tell(0, untold, false, false) {
+			t.Errorf("%s: got %+v", name, f)
+		}
+	}
+}
+
+func TestIncrementalRequestsAddChangeAndForget(t *testing.T) {
+	c := NewCache(1)
+	id := begin(t, c, request(0, openingEpoch, 1, 2), 1, 2).ID
+	change := request(id, 1, 2, 3)
+	change.Topics[0].Partitions[0] = kmsg.FetchRequestTopicPartition{
+		Partition: 2, FetchOffset: 10, PartitionMaxBytes: 11, CurrentLeaderEpoch: 12, LastFetchedEpoch: 13,
+	}
+	begin(t, c, change, 1, 2, 3)
+	begin(t, c, forgetting(request(id, 2, 4), 1, 4, 9), 2, 3)
+	want := Partition{Key: Key{Topic: "t", Partition: 2}, Offset: 10, MaxBytes: 11, LeaderEpoch: 12, LastFetchedEpoch: 13, told: untold}
+	if got := begin(t, c, request(id, 3), 2, 3).Partitions[0]; got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestRefusalsLeaveTheSessionAsItWas(t *testing.T) {
+	c := NewCache(1)
+	id := begin(t, c, request(0, openingEpoch, 1), 1).ID
+	byID := request(id, 1, 2)
+	byID.Version = 13
+	refused(t, c, byID, kerr.FetchSessionTopicIDError)
+	refused(t, c, request(id^1, 1), kerr.FetchSessionIDNotFound)
+	refused(t, c, request(id, 2, 2), kerr.InvalidFetchSessionEpoch)
+	begin(t, c, request(id, 1), 1)
+	refused(t, c, request(id, 1), kerr.InvalidFetchSessionEpoch)
+	begin(t, c, request(id, noSession))
+	refused(t, c, request(id, 2), kerr.FetchSessionIDNotFound)
+}
+
+func TestEpochWrapsToOne(t *testing.T) {
+	c := NewCache(1)
+	id := begin(t, c, request(0, openingEpoch, 1), 1).ID
+	c.mu.sessions[id].epoch = math.MaxInt32
+	begin(t, c, request(id, math.MaxInt32), 1)
+	begin(t, c, request(id, 1), 1)
+}
+
+func TestRepliesCarryOnlyChangesAndServedPartitionsGoLast(t *testing.T) {
+	c, marks := NewCache(1), Marks{5, 0}
+	f := begin(t, c, request(0, openingEpoch, upTo(5)...), upTo(5)...)
+	for i := range f.Partitions {
+		f.Tell(i, marks, i == 0, false)
+	}
+	c.End(f)
+	f = begin(t, c, request(f.ID, 1, 5), upTo(6)...)
+	got := []bool{
+		f.Tell(0, marks, true, false), f.Tell(1, marks, false, false), f.Tell(2, marks, false, true),
+		f.Tell(3, Marks{6, 0}, false, false), f.Tell(4, Marks{5, 1}, false, false), f.Tell(5, Marks{}, false, false),
+	}
+	if want := []bool{true, false, true, true, true, true}; !slices.Equal(got, want) {
+		t.Errorf("carried %v, want %v", got, want)
+	}
+	c.End(f)
+	begin(t, c, request(f.ID, 2), 1, 2, 3, 4, 5, 0)
+}
+
+func TestOvertakenFetchStoresNothing(t *testing.T) {
+	c := NewCache(1)
+	slow := begin(t, c, request(0, openingEpoch, 1), 1)
+	begin(t, c, forgetting(request(slow.ID, 1, 2), 1), 2)
+	c.End(slow)
+	begin(t, c, request(slow.ID, 2), 2)
+}
+
+func TestFullCacheEvictsOnlyIdleSessions(t *testing.T) {
+	c := NewCache(2)
+	idle, busy := begin(t, c, request(0, openingEpoch)).ID, begin(t, c, request(0, openingEpoch)).ID
+	deadline := start.Add(evictAfter)
+	if f, _ := c.Begin(request(0, openingEpoch), deadline); f.ID != 0 {
+		t.Fatal("a session was evicted early")
+	}
+	_, _ = c.Begin(request(busy, 1), deadline)
+	if f, _ := c.Begin(request(0, openingEpoch), deadline.Add(1)); f.ID == 0 {
+		t.Fatal("the idle session kept its slot")
+	}
+	refused(t, c, request(idle, 1), kerr.FetchSessionIDNotFound)
+	begin(t, c, request(busy, 2))
+}
+
+func TestPartitionsOfAllSessionsAreBounded(t *testing.T) {
+	c := NewCache(10)
+	c.mu.partitions = maxPartitions - 2
+	id := begin(t, c, request(0, openingEpoch, 1, 2), 1, 2).ID
+	if begin(t, c, request(0, openingEpoch, 1), 1).ID != 0 {
+		t.Error("a session was opened past the bound")
+	}
+	refused(t, c, request(id, 1, 3), kerr.FetchSessionIDNotFound)
+	if begin(t, c, request(0, openingEpoch, 1, 2), 1, 2).ID == 0 {
+		t.Error("the dropped session's partitions are still counted")
+	}
+}
+
+func TestSessionHoldsNoMemoryThatTheBoundMisses(t *testing.T) {
+	c := NewCache(1)
+	id := begin(t, c, request(0, openingEpoch, upTo(1000)...), upTo(1000)...).ID
+	begin(t, c, forgetting(request(id, 1), upTo(999)...), 999)
+	if room := cap(c.mu.sessions[id].partitions); room > 10 {
+		t.Errorf("one partition keeps room for %d", room)
+	}
+	overlong := request(id, 2, 1)
+	overlong.Topics[0].Topic = strings.Repeat("t", maxTopicLength+1)
+	refused(t, c, overlong, kerr.FetchSessionIDNotFound)
+}
+
+func TestConsumersShareACache(t *testing.T) {
+	c := NewCache(4)
+	var consumers sync.WaitGroup
+	for range 4 {
+		consumers.Go(func() {
+			var id int32
+			for epoch := range int32(50) {
+				f, refusal := c.Begin(request(id, epoch, epoch), start)
+				if id = f.ID; refusal != nil || len(f.Partitions) != int(epoch)+1 {
+					t.Errorf("epoch %d has %d partitions and refusal %v", epoch, len(f.Partitions), refusal)
+					return
+				}
+				f.Tell(0, Marks{}, true, false)
+				c.End(f)
+			}
+		})
+	}
+	consumers.Wait()
+}
