@@ -1,0 +1,62 @@
+package console
+
+import (
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/rs/zerolog"
+)
+
+type fakeBroker struct{ problem error }
+
+func (b *fakeBroker) Ready() error { return b.problem }
+
+func TestProbesFollowTheBroker(t *testing.T) {
+	b, starting := new(fakeBroker), errors.New("still starting")
+	handler := NewServer(b, zerolog.Nop()).Handler
+	for _, c := range []struct {
+		problem error
+		path    string
+		status  int
+		body    string
+	}{
+		{starting, "/healthz", http.StatusOK, "ok\n"},
+		{starting, "/readyz", http.StatusServiceUnavailable, "still starting\n"},
+		{nil, "/readyz", http.StatusOK, "ok\n"},
+	} {
+		b.problem = c.problem
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, c.path, nil))
+		if w.Code != c.status || w.Body.String() != c.body || w.Header().Get("Cache-Control") != "no-store" {
+			t.Errorf("%s with problem %v: %d %q %v", c.path, c.problem, w.Code, w.Body, w.Header())
+		}
+	}
+}
+
+func TestRoutes(t *testing.T) {
+	handler := NewServer(new(fakeBroker), zerolog.Nop()).Handler
+	for _, c := range []struct {
+		method, path string
+		status       int
+	}{
+		{http.MethodHead, "/readyz", http.StatusOK},
+		{http.MethodPost, "/healthz", http.StatusMethodNotAllowed},
+		{http.MethodGet, "/healthz/more", http.StatusNotFound},
+		{http.MethodGet, "/debug/pprof/", http.StatusNotFound},
+	} {
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequest(c.method, c.path, nil))
+		if w.Code != c.status {
+			t.Errorf("%s %s: got %d, want %d", c.method, c.path, w.Code, c.status)
+		}
+	}
+}
+
+func TestSlowClientsAreBounded(t *testing.T) {
+	s := NewServer(new(fakeBroker), zerolog.Nop())
+	if s.ReadTimeout <= 0 || s.WriteTimeout <= 0 || s.IdleTimeout <= 0 {
+		t.Errorf("the timeouts are %v, %v and %v", s.ReadTimeout, s.WriteTimeout, s.IdleTimeout)
+	}
+}
