@@ -19,14 +19,27 @@ func (c *conn) createTopics(request *kmsg.CreateTopicsRequest, response *kmsg.Cr
 	ctx, cancel := c.within(request.TimeoutMillis)
 	defer cancel()
 	name := func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }
+	type outcome struct {
+		topic metadata.Topic
+		err   error
+	}
+	var outcomes []outcome
 	once(request.Topics, name, func(asked kmsg.CreateTopicsRequestTopic, repeated bool) {
-		var t metadata.Topic
-		err := errRepeatedTopic
+		o := outcome{err: errRepeatedTopic}
 		if !repeated {
-			t, err = c.createTopic(ctx, asked, request.ValidateOnly)
+			o.topic, o.err = c.createTopic(ctx, asked, request.ValidateOnly)
+		}
+		o.topic.Name = asked.Topic
+		outcomes = append(outcomes, o)
+	})
+	c.reconcile(ctx)
+	for _, o := range outcomes {
+		t, err := o.topic, o.err
+		if err == nil {
+			err = c.awaitPartitions(ctx, t.ID, 0)
 		}
 		reply := kmsg.NewCreateTopicsResponseTopic()
-		reply.Topic = asked.Topic
+		reply.Topic = t.Name
 		if reply.ErrorCode, reply.ErrorMessage = describe(err); err == nil {
 			reply.TopicID, reply.NumPartitions, reply.ReplicationFactor = t.ID, int32(len(t.Partitions)), int16(len(t.Partitions[0].Replicas))
 			for _, entry := range c.config.DescribeTopic(t.Settings) {
@@ -35,9 +48,10 @@ func (c *conn) createTopics(request *kmsg.CreateTopicsRequest, response *kmsg.Cr
 			}
 		}
 		response.Topics = append(response.Topics, reply)
-	})
+	}
 }
 
+// createTopic commits a topic. It is in force after the next reconcile.
 func (b *Broker) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, validateOnly bool) (t metadata.Topic, err error) {
 	state := b.controller.State()
 	if err := state.CheckNewName(asked.Topic); err != nil {
@@ -56,11 +70,11 @@ func (b *Broker) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequest
 	if t.Partitions, err = b.placeTopic(state, asked); err != nil || validateOnly {
 		return t, err
 	}
-	if err := b.change(ctx, metadata.Command{CreateTopic: &metadata.CreateTopic{Topic: t, MaxPartitions: b.config.MaxPartitions}}); err != nil {
+	if err := b.controller.Propose(ctx, metadata.Command{CreateTopic: &metadata.CreateTopic{Topic: t, MaxPartitions: b.config.MaxPartitions}}); err != nil {
 		return t, err
 	}
 	b.logger.Info().Str("topic", t.Name).Int("partitions", len(t.Partitions)).Msg("created a topic")
-	return t, b.awaitPartitions(ctx, t.ID, 0)
+	return t, nil
 }
 
 func (b *Broker) placeTopic(state *metadata.State, asked kmsg.CreateTopicsRequestTopic) ([]metadata.Partition, error) {

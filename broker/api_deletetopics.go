@@ -52,6 +52,7 @@ func (c *conn) deleteTopics(request *kmsg.DeleteTopicsRequest, response *kmsg.De
 		reply.ErrorCode, reply.ErrorMessage = describe(d.err)
 		response.Topics = append(response.Topics, reply)
 	})
+	c.reconcile(ctx)
 }
 
 func askedIdentity(asked kmsg.DeleteTopicsRequestTopic) identity {
@@ -89,7 +90,7 @@ func (b *Broker) findDoomed(state *metadata.State, asked kmsg.DeleteTopicsReques
 }
 
 func (b *Broker) deleteTopic(ctx context.Context, t *metadata.Topic) error {
-	if err := b.change(ctx, metadata.Command{DeleteTopic: &metadata.DeleteTopic{Topic: t.ID}}); err != nil {
+	if err := b.controller.Propose(ctx, metadata.Command{DeleteTopic: &metadata.DeleteTopic{Topic: t.ID}}); err != nil {
 		return err
 	}
 	b.logger.Info().Str("topic", t.Name).Msg("deleted a topic")

@@ -26,15 +26,27 @@ var askedSince = map[int64]int16{
 
 func (c *conn) listOffsets(request *kmsg.ListOffsetsRequest, response *kmsg.ListOffsetsResponse) {
 	view := c.partitions.View()
+	type place struct {
+		topic     string
+		partition int32
+	}
+	asks := map[place]int{}
+	for _, asked := range request.Topics {
+		for _, p := range asked.Partitions {
+			asks[place{asked.Topic, p.Partition}]++
+		}
+	}
 	for _, asked := range request.Topics {
 		topic := kmsg.ListOffsetsResponseTopic{Topic: asked.Topic}
 		number := func(p kmsg.ListOffsetsRequestTopicPartition) int32 { return p.Partition }
-		once(asked.Partitions, number, func(p kmsg.ListOffsetsRequestTopicPartition, repeated bool) {
+		once(asked.Partitions, number, func(p kmsg.ListOffsetsRequestTopicPartition, _ bool) {
 			reply := kmsg.NewListOffsetsResponseTopicPartition()
 			reply.Partition = p.Partition
 			since, known := askedSince[p.Timestamp]
 			switch {
-			case repeated:
+			case c.ctx.Err() != nil:
+				reply.ErrorCode = kerr.NotLeaderForPartition.Code
+			case asks[place{asked.Topic, p.Partition}] > 1:
 				reply.ErrorCode = kerr.InvalidRequest.Code
 			case p.Timestamp < 0 && (!known || request.Version < since):
 				reply.ErrorCode = kerr.UnsupportedVersion.Code

@@ -82,11 +82,11 @@ func (c *conn) findOrCreate(ctx context.Context, name string, create bool) (*par
 	if create && ctx.Err() == nil {
 		_, err := c.createTopic(ctx, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1}, false)
 		switch {
-		case errors.Is(err, kerr.TopicAlreadyExists):
+		case err == nil, errors.Is(err, kerr.TopicAlreadyExists):
 			c.reconcile(ctx)
 		case errors.Is(err, replication.ErrTimeout):
 			return nil, kerr.LeaderNotAvailable
-		case err != nil:
+		default:
 			c.noisy.Warn().Err(err).Str("topic", name).Msg("cannot create a topic that a client asked for")
 			return nil, err
 		}

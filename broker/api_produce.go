@@ -72,6 +72,9 @@ func (c *conn) store(request *kmsg.ProduceRequest, t *partition.Topic, sent kmsg
 	if request.Acks < acksAll || request.Acks > 1 {
 		return none, protocol.Errorf(kerr.InvalidRequiredAcks, "acks is %d and must be 0, 1 or all", request.Acks)
 	}
+	if c.ctx.Err() != nil {
+		return none, replication.ErrNotLeader
+	}
 	r, status, err := t.Leader(sent.Partition, -1)
 	if err != nil {
 		return none, err

@@ -14,15 +14,15 @@ func TestCompatibilityPageListsTheAPIs(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	table := "|---|---|---|---|\n"
+	rows := []string{"|---|---|---|---|"}
 	for _, a := range apis() {
 		limit := strings.Replace(humanize.IBytes(uint64(a.maxBytes)), ".0", "", 1)
 		if a.maxBytes == anyFrame {
 			limit = "`socket.request.max.bytes`"
 		}
-		table += fmt.Sprintf("| %s | %d | %d–%d | %s |\n", a.key.Name(), a.key, a.oldest, a.newest, limit)
+		rows = append(rows, fmt.Sprintf("| %s | %d | %d–%d | %s |", a.key.Name(), a.key, a.oldest, a.newest, limit))
 	}
-	if !strings.Contains(string(page), table+"\n") {
+	if table := strings.Join(rows, "\n"); !strings.Contains(string(page), table+"\n\n") {
 		t.Fatalf("the page should hold this table:\n%s", table)
 	}
 }

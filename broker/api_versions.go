@@ -12,7 +12,7 @@ var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$
 func (c *conn) apiVersions(request *kmsg.ApiVersionsRequest, response *kmsg.ApiVersionsResponse) {
 	addressed := request.Version >= 5 && request.ClusterID != nil
 	switch {
-	case request.Version >= 3 && !(softwareName.MatchString(request.ClientSoftwareName) && softwareName.MatchString(request.ClientSoftwareVersion)),
+	case request.Version >= 3 && (!softwareName.MatchString(request.ClientSoftwareName) || !softwareName.MatchString(request.ClientSoftwareVersion)),
 		request.Version >= 5 && addressed != (request.NodeID != -1):
 		response.ErrorCode = kerr.InvalidRequest.Code
 	case addressed && (*request.ClusterID != c.dir.Cluster || request.NodeID != c.config.NodeID):

@@ -119,9 +119,16 @@ func (b *Broker) openStorage() (err error) {
 	b.self = replication.Member{Node: replication.NodeID(b.config.NodeID), Directory: b.dir.Directory}
 	b.node, err = replication.OpenNode(replication.NodeOptions{
 		Dir: b.dir.Path, Self: b.self, Used: b.dir.Cluster != "", Logger: b.logger,
+		CacheLost: b.dir.LastStop == datadir.CacheLost, SyncFailed: sync.OnceFunc(b.distrustCache), MinFreeBytes: b.config.MinFreeBytes,
 		SyncInterval: b.config.SyncInterval, RetentionCheckInterval: b.config.RetentionCheckInterval,
 	})
 	return err
+}
+
+func (b *Broker) distrustCache() {
+	if err := b.dir.Distrust(); err != nil {
+		b.logger.Error().Err(err).Msg("cannot record that a sync failed; restart the machine before the broker")
+	}
 }
 
 func (b *Broker) joinCluster() (err error) {
@@ -147,14 +154,21 @@ func randomID() (id [16]byte) {
 	return id
 }
 
+// retryInterval paces new tries at what failed for lack of space or descriptors.
+const retryInterval = 2 * time.Second
+
 func (b *Broker) followMetadata() {
+	retry := time.NewTicker(retryInterval)
+	defer retry.Stop()
 	for {
 		select {
 		case <-b.controller.Changed():
-			b.reconcile(b.ctx)
+		case <-retry.C:
+			b.partitions.Retry()
 		case <-b.ctx.Done():
 			return
 		}
+		b.reconcile(b.ctx)
 	}
 }
 
@@ -205,11 +219,11 @@ func (b *Broker) shutDown() (err error) {
 		_ = b.httpServer.Close()
 	}
 	b.workers.Wait()
-	if b.controller != nil {
-		err = b.controller.Close()
-	}
 	if b.node != nil {
-		err = errors.Join(err, b.node.Close())
+		err = b.node.Close()
+	}
+	if b.partitions != nil && b.partitions.View().Offline > 0 {
+		err = errors.Join(err, b.dir.SyncAll()) // a replica that never opened may have an unsynced tail
 	}
 	if b.dir != nil {
 		err = errors.Join(err, b.dir.Close(err == nil && b.serving.Load()))

@@ -152,7 +152,7 @@ func TestLostOrDamagedStateStopsTheStart(t *testing.T) {
 	for _, test := range []struct {
 		file string
 		harm func(string) error
-	}{{"state.db", os.Remove}, {"state.db", zero}, {"controller", os.RemoveAll}, {"controller/raft.db", zero}, {"controller/raft.db", garble}} {
+	}{{"state.db", os.Remove}, {"state.db", zero}, {"controller", os.RemoveAll}, {"state.db", garble}} {
 		options := testOptions(t.TempDir())
 		r := run(t, options)
 		r.create("precious", 1)
@@ -168,7 +168,7 @@ func TestLostOrDamagedStateStopsTheStart(t *testing.T) {
 	}
 }
 
-func TestMetadataSurvivesASnapshot(t *testing.T) {
+func TestMetadataSurvivesARestart(t *testing.T) {
 	options := testOptions(t.TempDir())
 	r := run(t, options)
 	r.create("kept", 2)
@@ -177,7 +177,6 @@ func TestMetadataSurvivesASnapshot(t *testing.T) {
 	_, err := r.admin.DeleteTopic(r.ctx, "gone")
 	must(t, err)
 	before := r.controller.State()
-	must(t, r.controller.Snapshot())
 	must(t, r.Close())
 	r = run(t, options)
 	r.expect("kept", "a")
@@ -197,7 +196,6 @@ func TestReleasedFormatsOpen(t *testing.T) {
 		options.Config.Topic.SegmentBytes, options.Config.Topic.IndexIntervalBytes = 2500, 1000
 		r := run(t, options)
 		r.create("golden", 2)
-		must(t, r.controller.Snapshot())
 		r.create("later", 1)
 		r.write("golden", values...)
 		var trim kadm.Offsets

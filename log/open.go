@@ -24,6 +24,7 @@ type Options struct {
 	Limits Limits
 	Synced Extent       // the last result of Sync that the caller stored; zero for a new log
 	Start  batch.Offset // segments wholly below this were being deleted, and may go
+	Reread bool         // check the tail as the disk has it: after a failed sync the page cache may hold more
 	Logger zerolog.Logger
 }
 
@@ -53,7 +54,7 @@ func Open(options Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	tail, err := l.recoverTail(synced, bases[at+1:])
+	tail, err := l.recoverTail(synced, bases[at+1:], options.Reread)
 	if err != nil {
 		return nil, err
 	}
@@ -171,7 +172,7 @@ func (l *Log) writeAnchor(extent Extent) error {
 }
 
 // recoverTail checks all that follows the synced point, and cuts it at the first bad batch or gap.
-func (l *Log) recoverTail(extent Extent, later []batch.Offset) (extents []Extent, err error) {
+func (l *Log) recoverTail(extent Extent, later []batch.Offset, reread bool) (extents []Extent, err error) {
 	for {
 		path := l.prefix(extent.Start.Offset) + logSuffix
 		size, err := fileSize(path)
@@ -181,7 +182,12 @@ func (l *Log) recoverTail(extent Extent, later []batch.Offset) (extents []Extent
 		case size < extent.Size:
 			return nil, wrongSize(path, size, extent.Size)
 		case size > extent.Size:
-			extent, err = verify(path, extent)
+			if reread {
+				err = evict(path)
+			}
+			if err == nil {
+				extent, err = verify(path, extent)
+			}
 		}
 		extents = append(extents, extent)
 		if _, torn := errors.AsType[*CorruptError](err); err != nil && !torn {
@@ -201,6 +207,17 @@ func (l *Log) recoverTail(extent Extent, later []batch.Offset) (extents []Extent
 		}
 		extent, later = extent.successor(), later[1:]
 	}
+}
+
+// evict makes the next read of a file come from the disk.
+func evict(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	_ = vfs.Datasync(f) // what it cannot write is found missing by that read
+	vfs.Evict(f, 0)
+	return f.Close()
 }
 
 // fileSize takes a missing file to be empty: an empty segment need never have been synced.

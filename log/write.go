@@ -154,13 +154,17 @@ func (l *Log) Sync() (Extent, error) {
 
 func (l *Log) syncSegment(s *segment, synced Extent, finished bool) error {
 	l.mu.Lock()
+	if s.extent.Size == 0 {
+		l.mu.Unlock()
+		return nil
+	}
 	v, err := l.pinLocked(s)
 	l.mu.Unlock()
 	if err != nil {
 		return err
 	}
 	defer v.release()
-	if v.extent.Size > 0 && v.extent.End != synced.End {
+	if v.extent.End != synced.End {
 		if err := vfs.Datasync(v.file); err != nil {
 			return l.fail(err)
 		}

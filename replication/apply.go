@@ -30,7 +30,7 @@ func (applier) Restore(io.ReadCloser) error { return errNoSnapshots }
 // applyLocked applies the entries up to a committed index.
 func (r *Replica) applyLocked(committed uint64, now int64) {
 	applied := &r.mu.applied
-	if committed <= applied.Index {
+	if committed <= applied.Index || r.mu.trouble != nil {
 		return
 	}
 	batches := 0
@@ -41,7 +41,10 @@ func (r *Replica) applyLocked(committed uint64, now int64) {
 			continue
 		}
 		h := r.mu.uncommitted[batches]
-		r.options.Machine.Apply(h, now)
+		if err := r.options.Machine.Apply(h, now); err != nil {
+			_ = r.failLocked(err) // which also ends the reign
+			break
+		}
 		applied.End = log.Point{Offset: h.NextOffset(), Ordinal: applied.End.Ordinal + 1}
 		batches++
 	}

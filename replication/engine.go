@@ -104,10 +104,13 @@ func (r *Replica) revive() (settled bool) {
 		r.mu.trouble = errors.Join(ErrStorage, err)
 	}
 	r.mu.Unlock()
+	if err != nil {
+		r.noisy.Error().Err(err).Msg("replica cannot resume yet")
+	}
 	if err != nil || r.fail(r.startEngine()) != nil {
 		return false
 	}
-	r.logger.Info().Msg("replica resumed")
+	r.noisy.Info().Msg("replica resumed")
 	return true
 }
 

@@ -2,7 +2,6 @@ package replication
 
 import (
 	"context"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"os"
@@ -11,7 +10,6 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/goleak"
 
 	"millrace/log"
@@ -51,9 +49,18 @@ type counter struct{ n int }
 func (*counter) Admit(h batch.Header, _ []batch.Header) (batch.Header, bool, error) {
 	return h, false, nil
 }
-func (c *counter) Apply(batch.Header, int64) { c.n++ }
-func (*counter) Expire(int64) bool           { return false }
-func (c *counter) Snapshot() json.RawMessage { return strconv.AppendInt(nil, int64(c.n), 10) }
+
+func (*counter) Expire(int64) bool { return false }
+
+func (c *counter) Snapshot() func() json.RawMessage {
+	n := c.n
+	return func() json.RawMessage { return strconv.AppendInt(nil, int64(n), 10) }
+}
+
+func (c *counter) Apply(batch.Header, int64) error {
+	c.n++
+	return nil
+}
 
 func (c *counter) Restore(data json.RawMessage) error {
 	if c.n = 0; len(data) == 0 {
@@ -68,25 +75,14 @@ func counted(r *Replica) int {
 	return r.options.Machine.(*counter).n
 }
 
-// newBatch holds one record.
-func newBatch(t *testing.T, value string) (batch.Batch, batch.Header) {
-	record := kmsg.Record{Value: []byte(value)}
-	record.Length = int32(len(record.AppendTo(nil)) - 1)
-	now := time.Now().UnixMilli()
-	data := (&kmsg.RecordBatch{
-		Magic: 2, NumRecords: 1, ProducerID: -1, FirstTimestamp: now, MaxTimestamp: now, Records: record.AppendTo(nil),
-	}).AppendTo(nil)
-	binary.BigEndian.PutUint32(data[8:], uint32(len(data)-12))
-	binary.BigEndian.PutUint32(data[17:], batch.UpdateChecksum(0, data[batch.ChecksumStart:]))
-	h, err := batch.Batch(data).Verify()
-	must(t, err)
-	return data, h
+func newBatch(value string) (batch.Batch, batch.Header) {
+	return batch.Single([]byte(value), time.Now().UnixMilli())
 }
 
 func write(t *testing.T, r *Replica, values ...string) {
 	t.Helper()
 	for _, value := range values {
-		receipt, err := r.Append(newBatch(t, value))
+		receipt, err := r.Append(newBatch(value))
 		must(t, err)
 		must(t, receipt.Wait(bounded(t)))
 	}

@@ -6,6 +6,9 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"millrace/log"
+	"millrace/protocol/batch"
 )
 
 // logStore presents a replica's segments and side entries as the library's log.
@@ -64,11 +67,13 @@ func (r *Replica) storeOwn(entry *raft.Log) error {
 		r.beginReignLocked(entry)
 		r.mu.Unlock()
 	default:
-		// A proposal that was withdrawn, or checked in another term, leaves a no-op in its place.
+		// A proposal that was withdrawn, refused by the disk, or checked in another term, leaves a no-op in its place.
 		if p := r.takeStaged(entry); p != nil {
 			err := r.storeProposal(p, s)
 			p.stored <- err
-			return err
+			if err == nil || r.Status().Err != nil {
+				return err
+			}
 		}
 	}
 	return r.storeSide(s)
@@ -81,12 +86,11 @@ func (r *Replica) storeProposal(p *proposal, s side) error {
 	}
 	p.data.Stamp(p.header.BaseOffset, p.header.LeaderEpoch)
 	now := time.Now().UnixMilli()
-	if err := r.log.Append(p.data, now); err != nil {
-		return r.fail(err)
+	if err := r.storeBatches(p.data, now, p.header); err != nil {
+		return err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.mu.uncommitted = append(r.mu.uncommitted, p.header)
 	// The library will find the same, two goroutines later.
 	if r.membersLocked().onlyVoter(r.node.self) {
 		r.applyLocked(s.Index, now)
@@ -94,21 +98,61 @@ func (r *Replica) storeProposal(p *proposal, s side) error {
 	return nil
 }
 
+func (r *Replica) storeBatches(data []byte, now int64, headers ...batch.Header) error {
+	var err error
+	if r.options.durable {
+		err = r.node.reserve.retry(func() error { return r.log.Append(data, now) })
+	} else {
+		err = r.log.Append(data, now)
+	}
+	if err != nil {
+		return r.refuse(err)
+	}
+	r.mu.Lock()
+	r.mu.uncommitted = append(r.mu.uncommitted, headers...)
+	r.mu.Unlock()
+	if r.options.durable {
+		return r.syncAndSave(func() {})
+	}
+	return nil
+}
+
+// refuse deals with a failed append. A lone voter whose write was undone goes on leading, since
+// nobody else could serve the reads and the deletions that make room.
+func (r *Replica) refuse(err error) error {
+	r.mu.Lock()
+	if errors.Is(err, log.ErrFailed) || !r.membersLocked().onlyVoter(r.node.self) {
+		r.mu.Unlock()
+		return r.fail(err)
+	}
+	defer r.mu.Unlock()
+	r.noisy.Error().Err(err).Msg("cannot write a batch")
+	r.mu.refusal, r.mu.refusedAt = fmt.Errorf("%w: %w", ErrStorage, err), time.Now()
+	return r.mu.refusal
+}
+
 // storeSide first syncs the batches that precede the entry. Otherwise the entry could outlive them,
 // and its term would let a replica that has lost records win an election.
 func (r *Replica) storeSide(s side) error {
+	return r.syncAndSave(func() {
+		s.Before = r.endLocked()
+		if last := r.lastIndexLocked(); s.Index != last+1 || s.Before != r.mu.Synced.End {
+			panic(fmt.Sprintf("%s: side entry %+v does not follow index %d, synced to %+v", r.options.Group, s, last, r.mu.Synced.End))
+		}
+		r.mu.Sides = append(r.mu.Sides, s)
+	})
+}
+
+func (r *Replica) syncAndSave(changeLocked func()) error {
 	r.syncMu.Lock()
 	defer r.syncMu.Unlock()
 	synced, err := r.log.Sync()
 	if err != nil {
 		return r.fail(err)
 	}
-	s.Before = synced.End
 	return r.save(func() {
-		if last := r.lastIndexLocked(); s.Index != last+1 || s.Before != r.endLocked() {
-			panic(fmt.Sprintf("%s: side entry %+v does not follow index %d at %+v", r.options.Group, s, last, r.endLocked()))
-		}
-		r.mu.Sides, r.mu.Synced = append(r.mu.Sides, s), synced
+		r.mu.Synced = synced
+		changeLocked()
 	})
 }
 

@@ -1,7 +1,6 @@
 package replication
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,7 +22,6 @@ const (
 	stateFile     = "state.db"
 	reserveFile   = "reserve"
 	partitionsDir = "partitions"
-	controllerDir = "controller"
 )
 
 const (
@@ -39,7 +37,10 @@ const (
 type NodeOptions struct {
 	Dir                    string
 	Self                   Member
-	Used                   bool // the directory has been in service, so missing state is lost state
+	Used                   bool   // the directory has been in service, so missing state is lost state
+	CacheLost              bool   // writes that were not synced may be gone
+	SyncFailed             func() // is called when the disk has refused data that the page cache still shows
+	MinFreeBytes           int64  // produces are refused below this; negative suits it to the disk
 	SyncInterval           time.Duration
 	RetentionCheckInterval time.Duration
 	Logger                 zerolog.Logger
@@ -51,6 +52,8 @@ type Node struct {
 	self    Member
 	options NodeOptions
 	logger  zerolog.Logger
+	noisy   zerolog.Sampler // for what every replica may report at once, again and again
+	space   *space
 	reserve *reserve
 	store   *store
 
@@ -69,10 +72,12 @@ type Node struct {
 func OpenNode(options NodeOptions) (*Node, error) {
 	n := &Node{
 		dir: options.Dir, self: options.Self, options: options, logger: options.Logger,
+		noisy:   &zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second},
+		space:   &space{dir: options.Dir, floor: options.MinFreeBytes, logger: options.Logger},
 		reserve: &reserve{path: filepath.Join(options.Dir, reserveFile)}, attention: make(chan struct{}, 1),
 	}
 	n.mu.replicas, n.mu.needy = map[string]*Replica{}, map[*Replica]struct{}{}
-	if err := cmp.Or(n.expect(stateFile), n.expect(controllerDir, controllerFile)); err != nil {
+	if err := n.expectState(); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(filepath.Join(n.dir, partitionsDir), vfs.DirMode); err != nil {
@@ -89,9 +94,9 @@ func OpenNode(options NodeOptions) (*Node, error) {
 	return n, nil
 }
 
-// expect refuses to start afresh where a file has been lost.
-func (n *Node) expect(elements ...string) error {
-	path := filepath.Join(n.dir, filepath.Join(elements...))
+// expectState refuses to start afresh where the state has been lost.
+func (n *Node) expectState() error {
+	path := filepath.Join(n.dir, stateFile)
 	info, err := os.Stat(path)
 	if n.options.Used && (errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
 		return fmt.Errorf("%s is missing or empty; restore the whole data directory from a backup", path)
@@ -111,15 +116,22 @@ func (n *Node) OpenReplica(options ReplicaOptions) (*Replica, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrStorage, err)
 	}
+	if err := n.start(r); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (n *Node) start(r *Replica) error {
 	r.lifeMu.Lock()
 	defer r.lifeMu.Unlock()
 	if err := r.startEngine(); err != nil {
-		return nil, errors.Join(err, r.log.Close())
+		return errors.Join(err, r.log.Close())
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.mu.replicas[options.Group] = r
-	return r, nil
+	n.mu.replicas[r.options.Group] = r
+	return nil
 }
 
 // RemoveReplicas stops those of the replicas that run, and durably deletes all that this node has of them.
@@ -217,6 +229,7 @@ func (n *Node) maintain() {
 		}
 		n.round(u)
 		n.claimReserve()
+		_ = n.space.look(0) // others may use the disk too
 	}
 }
 
@@ -230,11 +243,11 @@ func (n *Node) round(u upkeep) {
 	all.Wait()
 }
 
-// Close stops and syncs every replica. The controller must have been closed.
+// Close stops and syncs every replica.
 func (n *Node) Close() error {
 	n.stop()
 	n.workers.Wait()
-	n.round(upkeep{now: time.Now().UnixMilli()})
+	n.round(upkeep{now: time.Now().UnixMilli(), final: true})
 	replicas := n.replicas()
 	errs := make([]error, len(replicas))
 	var all sync.WaitGroup

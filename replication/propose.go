@@ -2,6 +2,7 @@ package replication
 
 import (
 	"context"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -43,6 +44,17 @@ func (r *Replica) leadingLocked() error {
 	return nil
 }
 
+// writableLocked also spares a disk that has just refused a write.
+func (r *Replica) writableLocked() error {
+	if err := r.leadingLocked(); err != nil {
+		return err
+	}
+	if r.mu.refusal != nil && time.Since(r.mu.refusedAt) >= retryInterval {
+		r.mu.refusal = nil
+	}
+	return r.mu.refusal
+}
+
 // proposal is a batch, or else a new start for the log, on its way to the library's main loop.
 type proposal struct {
 	data   batch.Batch
@@ -67,10 +79,15 @@ type Receipt struct {
 // Append stamps a checked batch in place and writes it to the leader's log, unless it repeats an
 // earlier one. The caller may reuse data as soon as Append returns.
 func (r *Replica) Append(data batch.Batch, h batch.Header) (Receipt, error) {
+	if !r.options.durable {
+		if err := r.node.space.admit(h.Size); err != nil {
+			return Receipt{}, err
+		}
+	}
 	r.proposeMu.Lock()
 	defer r.proposeMu.Unlock()
 	r.mu.Lock()
-	if err := r.leadingLocked(); err != nil {
+	if err := r.writableLocked(); err != nil {
 		r.mu.Unlock()
 		return Receipt{}, err
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sort"
 
+	"millrace/internal/sealed"
 	"millrace/log"
 	"millrace/protocol/batch"
 )
@@ -35,12 +36,6 @@ type sides []side
 // governing is the last side at or before an index, which must not be below the edge.
 func (s sides) governing(raftIndex uint64) int {
 	return sort.Search(len(s), func(i int) bool { return s[i].Index > raftIndex }) - 1
-}
-
-// ordinalAfter is the first batch that follows an index.
-func (s sides) ordinalAfter(raftIndex uint64) log.Ordinal {
-	g := s[s.governing(raftIndex)]
-	return g.Before.Ordinal + log.Ordinal(raftIndex-g.Index)
 }
 
 func (s sides) last() side { return s[len(s)-1] }
@@ -82,6 +77,14 @@ type checkpoint struct {
 	progress
 	Machine json.RawMessage `json:"machine,omitempty"`
 }
+
+// sealedCheckpoint is a checkpoint ready to be stored.
+type sealedCheckpoint struct {
+	progress
+	data []byte
+}
+
+func (c checkpoint) seal() *sealedCheckpoint { return &sealedCheckpoint{c.progress, sealed.Encode(c)} }
 
 // genesis is the state in which a group's first members all begin, as if it had been committed.
 // Its term is 0, so the first leader epoch is 1.

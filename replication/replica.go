@@ -31,10 +31,12 @@ type StateMachine interface {
 	// Admit decides whether a batch may follow the applied ones and the uncommitted ones. For a
 	// repeat it returns the original.
 	Admit(h batch.Header, uncommitted []batch.Header) (original batch.Header, repeat bool, err error)
-	Apply(h batch.Header, now int64)
+	// Apply takes a committed batch. After an error the replica stops, and later tries it again.
+	Apply(h batch.Header, now int64) error
 	// Expire forgets what has grown old, and reports whether there was any.
 	Expire(now int64) bool
-	Snapshot() json.RawMessage
+	// Snapshot takes the state as it is now. The slow part, encode, may run beside other methods.
+	Snapshot() (encode func() json.RawMessage)
 	// Restore replaces the state. An empty snapshot is the empty state.
 	Restore(json.RawMessage) error
 }
@@ -47,6 +49,8 @@ type ReplicaOptions struct {
 	Retention log.Retention
 	Machine   StateMachine
 	Logger    zerolog.Logger
+
+	durable bool // sync each batch before it counts as stored
 }
 
 // Replica is this node's part in one partition's Raft group.
@@ -54,6 +58,7 @@ type Replica struct {
 	node    *Node
 	options ReplicaOptions
 	logger  zerolog.Logger
+	noisy   zerolog.Logger
 	log     *log.Log
 
 	// Each lock is taken before the ones below it.
@@ -63,33 +68,42 @@ type Replica struct {
 	mu        struct {
 		sync.Mutex
 		record
-		applied      progress
-		delivered    uint64         // the library may still ask for any entry after this
-		checkpointed progress       // as last stored
-		uncommitted  []batch.Header // of the batches after applied.End
-		engine       *engine        // nil while the library is stopped
-		reign        *reign         // nil unless leading
-		staged       *proposal
-		watchers     []chan<- struct{}
-		trouble      error // while set, the replica takes no part in its group
-		troubledAt   time.Time
-		closed       bool
+		applied       progress
+		delivered     uint64         // the library may still ask for any entry after this
+		checkpointed  progress       // as last stored
+		checkpointDue int64          // in Unix milliseconds
+		uncommitted   []batch.Header // of the batches after applied.End
+		engine        *engine        // nil while the library is stopped
+		reign         *reign         // nil unless leading
+		staged        *proposal
+		watchers      []chan<- struct{}
+		trouble       error // while set, the replica takes no part in its group
+		troubledAt    time.Time
+		refusal       error // of the last write, which was undone
+		refusedAt     time.Time
+		closed        bool
 	}
 }
 
 func recordKey(group string) string     { return group + "/record" }
 func checkpointKey(group string) string { return group + "/checkpoint" }
 
-func (n *Node) replicaDir(group string) string { return filepath.Join(n.dir, partitionsDir, group) }
+func (n *Node) replicaDir(group string) string {
+	if group == controllerGroup {
+		return filepath.Join(n.dir, group)
+	}
+	return filepath.Join(n.dir, partitionsDir, group)
+}
 
 func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
-	r := &Replica{node: n, options: options, logger: options.Logger}
+	r := &Replica{node: n, options: options, logger: options.Logger, noisy: options.Logger.Sample(n.noisy)}
 	stored, saved, err := n.load(options.Group, options.Founders)
 	if err != nil {
 		return nil, err
 	}
 	r.log, err = log.Open(log.Options{
-		Dir: n.replicaDir(options.Group), Limits: options.Limits, Synced: stored.Synced, Start: saved.Start, Logger: r.logger,
+		Dir: n.replicaDir(options.Group), Limits: options.Limits, Synced: stored.Synced, Start: saved.Start,
+		Reread: n.options.CacheLost, Logger: r.logger,
 	})
 	if err != nil {
 		return nil, err
@@ -106,6 +120,8 @@ func (n *Node) load(group string, founders Membership) (stored record, saved che
 	checkpointData, checkpointErr := n.store.get(checkpointKey(group))
 	switch err = errors.Join(recordErr, checkpointErr); {
 	case err != nil:
+	case recordData == nil && group == controllerGroup && n.options.Used:
+		err = errors.New("it is not there")
 	case recordData == nil && checkpointData == nil:
 		stored, saved = genesis(founders)
 	default:
@@ -167,13 +183,13 @@ func (r *Replica) membersLocked() Membership {
 }
 
 // putLocked queues the record, and a checkpoint if there is one to go with it.
-func (r *Replica) putLocked(saved *checkpoint) *commit {
+func (r *Replica) putLocked(saved *sealedCheckpoint) *commit {
 	if saved == nil && r.mu.checkpointed.Index == 0 {
-		saved = &checkpoint{progress: r.mu.applied} // the genesis
+		saved = checkpoint{progress: r.mu.applied}.seal() // the genesis
 	}
 	values := map[string][]byte{recordKey(r.options.Group): sealed.Encode(r.mu.record)}
 	if saved != nil {
-		values[checkpointKey(r.options.Group)] = sealed.Encode(saved)
+		values[checkpointKey(r.options.Group)] = saved.data
 		r.mu.checkpointed = saved.progress
 	}
 	return r.node.store.put(values)
@@ -198,11 +214,18 @@ func (r *Replica) fail(err error) error {
 	if err == nil {
 		return nil
 	}
-	err = fmt.Errorf("%w: %w", ErrStorage, err)
+	if tell := r.node.options.SyncFailed; tell != nil && errors.Is(err, log.ErrFailed) {
+		tell()
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	return r.failLocked(err)
+}
+
+func (r *Replica) failLocked(err error) error {
+	err = fmt.Errorf("%w: %w", ErrStorage, err)
 	if r.mu.trouble == nil && !r.mu.closed {
-		r.logger.Error().Err(err).Msg("replica stopped")
+		r.noisy.Error().Err(err).Msg("replica stopped")
 		r.mu.trouble, r.mu.troubledAt = err, time.Now()
 		r.endReignLocked()
 		r.node.attend(r)
@@ -227,7 +250,7 @@ func (r *Replica) close(keep bool) (err error) {
 	r.node.forget(r)
 	r.stopEngine()
 	if keep {
-		err = r.checkpoint(upkeep{now: time.Now().UnixMilli()})
+		err = r.checkpoint(upkeep{now: time.Now().UnixMilli(), final: true})
 	}
 	return errors.Join(err, r.log.Close())
 }

@@ -24,7 +24,7 @@ func wantValues(t *testing.T, r *Replica, want ...string) {
 	}
 }
 
-func syncAll(n *Node) { n.round(upkeep{now: time.Now().UnixMilli(), age: true}) }
+func syncAll(n *Node) { n.round(upkeep{now: time.Now().UnixMilli(), age: true, final: true}) }
 
 // This also pins two habits of the library: it campaigns on a TimeoutNow from its own transport, and
 // it shows the state machine a no-op whose type was changed while it was being stored.
@@ -110,7 +110,7 @@ func TestConcurrentAppendsGetDistinctOffsets(t *testing.T) {
 	for writer := range 4 {
 		all.Go(func() {
 			for _, value := range numbered(fmt.Sprint(writer, "-"), 50) {
-				receipt, err := r.Append(newBatch(t, value))
+				receipt, err := r.Append(newBatch(value))
 				if err != nil {
 					t.Error(err)
 					return
@@ -170,7 +170,7 @@ func TestLostFilesAreNeverSilent(t *testing.T) {
 	}{
 		"the directory": {func(dir string, _ map[batch.Offset]string) error {
 			return os.RemoveAll(filepath.Join(dir, partitionsDir, testGroup))
-		}, "no such file"},
+		}, "when it was synced"},
 		"the last segment": {func(_ string, files map[batch.Offset]string) error { return os.Remove(files[8]) }, "when it was synced"},
 		"a middle segment": {func(_ string, files map[batch.Offset]string) error { return os.Remove(files[4]) }, "next segment starts at 8"},
 		"the state":        {func(dir string, _ map[batch.Offset]string) error { return os.Remove(filepath.Join(dir, stateFile)) }, "knows nothing"},
@@ -197,19 +197,49 @@ func TestOldestSegmentRemovedByHand(t *testing.T) {
 	wantValues(t, lead(t, openNode(t, n.dir, loneMember)), values[4:]...)
 }
 
-func TestReplicaResumesAfterAFailedWrite(t *testing.T) {
+func TestFailedWriteLeavesReadsAndTrimsWorking(t *testing.T) {
 	n := openNode(t, t.TempDir(), loneMember)
 	r := lead(t, n)
 	write(t, r, numbered("v", 4)...)
 	obstacle := filepath.Join(n.replicaDir(testGroup), "00000000000000000004.log")
 	must(t, os.Mkdir(obstacle, 0o700))
-	_, err := r.Append(newBatch(t, "refused"))
+	_, err := r.Append(newBatch("refused"))
 	wantError(t, err, ErrStorage)
-	wantError(t, r.Status().Err, ErrStorage)
+	wantValues(t, r, numbered("v", 4)...)
+	receipt, err := r.Trim(1)
+	must(t, err)
+	must(t, receipt.Wait(bounded(t)))
 	must(t, os.Remove(obstacle))
-	eventually(t, "it leads again", func() bool { return r.Status().Err == nil })
-	write(t, r, "v4")
-	wantValues(t, r, numbered("v", 5)...)
+	eventually(t, "it takes writes again", func() bool {
+		receipt, err = r.Append(newBatch("v4"))
+		return err == nil
+	})
+	must(t, receipt.Wait(bounded(t)))
+	wantValues(t, r, numbered("v", 5)[1:]...)
+	if status := r.Status(); status.Err != nil || status.Epoch != 1 {
+		t.Fatalf("got %+v", status)
+	}
+}
+
+func TestFloorRefusesOnlyBatches(t *testing.T) {
+	n := openNode(t, t.TempDir(), loneMember)
+	r := lead(t, n)
+	write(t, r, "a", "b")
+	n.space.floor = 1 << 60
+	wantError(t, n.space.look(0), ErrFull)
+	_, err := r.Append(newBatch("refused"))
+	wantError(t, err, ErrFull)
+	receipt, err := r.Trim(1)
+	must(t, err)
+	must(t, receipt.Wait(bounded(t)))
+	n.space.floor = 0
+	write(t, r, "c")
+	wantValues(t, r, "b", "c")
+	for total, want := range map[int64]int64{32 << 20: 8 << 20, 256 << 20: 16 << 20, 50 << 30: 1 << 30, 1 << 40: 2 << 30} {
+		if got := floorFor(total); got != want {
+			t.Errorf("a disk of %d bytes keeps %d, want %d", total, got, want)
+		}
+	}
 }
 
 func TestRemovedReplicaStartsAfresh(t *testing.T) {
@@ -217,7 +247,7 @@ func TestRemovedReplicaStartsAfresh(t *testing.T) {
 	r := lead(t, n)
 	write(t, r, "old")
 	must(t, n.RemoveReplicas([]string{testGroup}))
-	_, err := r.Append(newBatch(t, "late"))
+	_, err := r.Append(newBatch("late"))
 	wantError(t, err, ErrNotLeader)
 	wantValues(t, lead(t, n))
 }

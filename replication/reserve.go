@@ -36,7 +36,7 @@ func (r *reserve) claim() error {
 	info, err := f.Stat()
 	if err == nil && info.Size() < reserveBytes {
 		var free int64
-		if free, err = vfs.FreeBytes(r.path); err != nil || free < 2*reserveBytes {
+		if free, _, err = vfs.Space(r.path); err != nil || free < 2*reserveBytes {
 			return errors.Join(err, f.Close())
 		}
 		err = vfs.Grow(f, info.Size(), reserveBytes)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"sync"
 
 	"go.etcd.io/bbolt"
@@ -41,7 +42,7 @@ func (c *commit) wait() error {
 func openStore(path string, spare *reserve) (*store, error) {
 	s := &store{reserve: spare, wake: make(chan struct{}, 1), done: make(chan struct{})}
 	err := guardBolt(func() (err error) {
-		s.db, err = bbolt.Open(path, vfs.FileMode, boltOptions())
+		s.db, err = bbolt.Open(path, vfs.FileMode, &bbolt.Options{FreelistType: bbolt.FreelistMapType})
 		return err
 	})
 	if err != nil {
@@ -61,9 +62,6 @@ func cure(err error) string {
 	}
 	return "restore the whole data directory from a backup"
 }
-
-// boltOptions choose the free list that stays fast in a fragmented file.
-func boltOptions() *bbolt.Options { return &bbolt.Options{FreelistType: bbolt.FreelistMapType} }
 
 // guardBolt turns the panics and faults with which bbolt meets a damaged page into errors.
 func guardBolt(use func() error) (err error) {
@@ -96,9 +94,7 @@ func (s *store) put(values map[string][]byte) *commit {
 		s.mu.next = &commit{values: map[string][]byte{}, done: make(chan struct{})}
 		s.wake <- struct{}{}
 	}
-	for key, value := range values {
-		s.mu.next.values[key] = value
-	}
+	maps.Copy(s.mu.next.values, values)
 	return s.mu.next
 }
 

@@ -1,12 +1,22 @@
 package replication
 
-import "millrace/log"
+import (
+	"encoding/json"
+	"errors"
+
+	"millrace/log"
+)
+
+// checkpointBytesPerMilli paces the checkpoints of a large state machine. A restart only has more
+// batch headers to read.
+const checkpointBytesPerMilli = 100
 
 // upkeep says what one round of background work does beyond syncing.
 type upkeep struct {
 	now     int64
 	age     bool // apply retention by age, and expire the state machine
 	release bool // close idle files
+	final   bool // store a changed state however large it is
 	force   bool // store the state even if it looks unchanged
 }
 
@@ -24,10 +34,15 @@ func (r *Replica) maintain(u upkeep, slots chan struct{}) {
 	}
 	finish, err := r.beginCheckpoint(u)
 	<-slots
-	if err == nil {
-		err = finish()
+	switch {
+	case err == nil:
+		err = r.fail(finish())
+	case errors.Is(err, log.ErrFailed):
+		err = r.fail(err)
+	default:
+		r.noisy.Error().Err(err).Msg("cannot sync; trying again")
 	}
-	if r.fail(err) == nil && u.release {
+	if u.release || err != nil {
 		if err := r.log.ReleaseIdle(); err != nil {
 			r.logger.Warn().Err(err).Msg("cannot close an idle segment")
 		}
@@ -46,7 +61,11 @@ func (r *Replica) checkpoint(u upkeep) error {
 // beginCheckpoint takes the applied state before it syncs, so the checkpoint never passes the
 // synced point.
 func (r *Replica) beginCheckpoint(u upkeep) (finish func() error, err error) {
-	saved, changed := r.takeCheckpoint(u)
+	saved, encode := r.takeCheckpoint(u)
+	var newer *sealedCheckpoint
+	if encode != nil {
+		newer = checkpoint{saved, encode()}.seal()
+	}
 	r.log.Retire(saved.Start)
 
 	r.syncMu.Lock()
@@ -62,19 +81,19 @@ func (r *Replica) beginCheckpoint(u upkeep) (finish func() error, err error) {
 	if kept[0].Index > r.mu.delivered {
 		kept, boundary = r.mu.Sides, log.Point{}
 	}
-	if !changed && synced == r.mu.Synced && boundary.Offset <= r.log.Start().Offset {
+	if newer == nil && synced == r.mu.Synced && boundary.Offset <= r.log.Start().Offset {
 		return func() error { return nil }, nil
 	}
 	r.mu.Synced, r.mu.Sides = synced, kept
-	var newer *checkpoint
-	if changed {
-		newer = &saved
+	if newer != nil {
+		r.mu.checkpointDue = u.now + int64(len(newer.data))/checkpointBytesPerMilli
 	}
 	c := r.putLocked(newer)
 	return func() error { return r.finishCheckpoint(c, saved, boundary) }, nil
 }
 
-func (r *Replica) takeCheckpoint(u upkeep) (saved checkpoint, changed bool) {
+// takeCheckpoint returns no encode if the stored checkpoint is to stand.
+func (r *Replica) takeCheckpoint(u upkeep) (saved progress, encode func() json.RawMessage) {
 	keep := r.options.Retention
 	if !u.age {
 		keep.Millis = -1
@@ -82,19 +101,19 @@ func (r *Replica) takeCheckpoint(u upkeep) (saved checkpoint, changed bool) {
 	expired := r.log.Expired(keep, u.now, r.Status().HighWatermark)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	saved.progress = r.mu.applied
+	saved = r.mu.applied
 	saved.Start = max(saved.Start, expired)
 	saved.Epochs = saved.Epochs.since(saved.Start)
-	changed = u.age && r.options.Machine.Expire(u.now) || u.force ||
-		saved.Index != r.mu.checkpointed.Index || saved.Start != r.mu.checkpointed.Start
-	if changed {
-		saved.Machine = r.options.Machine.Snapshot()
+	due := u.final || u.now >= r.mu.checkpointDue
+	if u.age && r.options.Machine.Expire(u.now) || u.force ||
+		due && saved.Index != r.mu.checkpointed.Index || saved.Start != r.mu.checkpointed.Start {
+		return saved, r.options.Machine.Snapshot()
 	}
-	return saved, changed
+	return r.mu.checkpointed, nil
 }
 
 // finishCheckpoint shows clients a new start only once it is durable, and deletes only after that.
-func (r *Replica) finishCheckpoint(c *commit, saved checkpoint, boundary log.Point) error {
+func (r *Replica) finishCheckpoint(c *commit, saved progress, boundary log.Point) error {
 	if err := c.wait(); err != nil {
 		return err
 	}

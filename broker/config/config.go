@@ -17,6 +17,7 @@ type Broker struct {
 	DeleteTopics             bool
 	MaxPartitions            int // over all topics
 
+	MinFreeBytes           int64 // -1 suits it to the disk
 	SyncInterval           time.Duration
 	RetentionCheckInterval time.Duration
 	ProducerIDExpiration   time.Duration

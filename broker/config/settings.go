@@ -87,6 +87,11 @@ var settings = []setting{
 		help:  "The most partitions, over all topics.",
 	},
 	{
+		name: "disk.min.free.bytes", initial: "-1",
+		value: integer(func(b *Broker) *int64 { return &b.MinFreeBytes }, -1, 1<<60),
+		help:  "Produces are refused while the disk has less free. -1 means 2% of the disk, from 16 MiB to 2 GiB.",
+	},
+	{
 		name: "log.sync.interval.ms", initial: "3000",
 		value: millis(func(b *Broker) *time.Duration { return &b.SyncInterval }),
 		help:  "How often appended records are synced to disk in the background.",

@@ -62,6 +62,7 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"default.replication.factor", "3", func(b *Broker) { b.DefaultReplicationFactor = 3 }},
 		{"auto.create.topics.enable", "False", func(b *Broker) { b.AutoCreateTopics = false }},
 		{"delete.topic.enable", "FALSE", func(b *Broker) { b.DeleteTopics = false }},
+		{"disk.min.free.bytes", "0", func(b *Broker) { b.MinFreeBytes = 0 }},
 		{"max.partitions", "5", func(b *Broker) { b.MaxPartitions = 5 }},
 		{"log.sync.interval.ms", "250", func(b *Broker) { b.SyncInterval = 250 * time.Millisecond }},
 		{"log.retention.check.interval.ms", "1000", func(b *Broker) { b.RetentionCheckInterval = time.Second }},
@@ -154,7 +155,7 @@ func TestSetRefusesAndChangesNothing(t *testing.T) {
 }
 
 func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
-	own := []string{"http.listener", "logger.level", "max.partitions", "log.sync.interval.ms", "message.max.decompressed.bytes"}
+	own := []string{"http.listener", "logger.level", "max.partitions", "disk.min.free.bytes", "log.sync.interval.ms", "message.max.decompressed.bytes"}
 	for _, name := range brokerNames() {
 		if listed(kafkaBrokerSettings, name) == slices.Contains(own, name) {
 			t.Errorf("%s must be exactly one of Kafka's and Millrace's own", name)

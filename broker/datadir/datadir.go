@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 
 	"millrace/internal/vfs"
 )
@@ -38,7 +39,8 @@ type Dir struct {
 	// LastStop is how the previous broker in this directory ended.
 	LastStop Stop
 
-	lock *os.File
+	lock       *os.File
+	distrusted atomic.Bool
 }
 
 // Open claims a directory for a node, and creates it if need be.
@@ -158,9 +160,18 @@ func (d *Dir) Join(cluster string) error {
 		d.Path, d.Cluster, cluster)
 }
 
+// Distrust records that a sync has failed, so that the next start takes the page cache to be lost.
+func (d *Dir) Distrust() error {
+	d.distrusted.Store(true)
+	return d.writeStatus(status{Era: d.Era})
+}
+
+// SyncAll makes durable whatever is on the directory's file system.
+func (d *Dir) SyncAll() error { return vfs.SyncAll(d.lock) }
+
 // Close unlocks the directory. Pass synced only if everything written is on disk.
 func (d *Dir) Close(synced bool) (err error) {
-	if synced {
+	if synced && !d.distrusted.Load() {
 		err = d.writeStatus(status{Era: d.Era, Stopped: true})
 	}
 	return errors.Join(err, d.lock.Close())

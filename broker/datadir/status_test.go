@@ -60,3 +60,15 @@ func TestDirectoryWithoutAClusterHasNothingToLose(t *testing.T) {
 		t.Errorf("the stop is %d", d.LastStop)
 	}
 }
+
+func TestFailedSyncCountsAsALostCache(t *testing.T) {
+	before := open(t, t.TempDir())
+	must(t, before.Join("cluster"))
+	must(t, before.Distrust())
+	must(t, before.Close(true))
+	d := open(t, before.Path)
+	defer d.Close(false)
+	if d.LastStop != CacheLost || d.Era == before.Era {
+		t.Errorf("stop %d, and era %s after %s", d.LastStop, d.Era, before.Era)
+	}
+}

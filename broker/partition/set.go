@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
@@ -13,7 +14,9 @@ import (
 	"millrace/broker/config"
 	"millrace/broker/metadata"
 	"millrace/broker/producer"
+	"millrace/internal/vfs"
 	"millrace/log"
+	"millrace/protocol/batch"
 	"millrace/replication"
 )
 
@@ -23,14 +26,16 @@ type Set struct {
 	self   replication.Member
 	config config.Broker
 	logger zerolog.Logger
+	noisy  zerolog.Logger
 
-	view atomic.Pointer[View]
-	mu   sync.Mutex // one change at a time
+	view  atomic.Pointer[View]
+	mu    sync.Mutex // one change at a time
+	retry bool       // guarded by mu
 }
 
 // NewSet starts with no topics.
 func NewSet(node *replication.Node, self replication.Member, settings config.Broker, logger zerolog.Logger) *Set {
-	s := &Set{node: node, self: self, config: settings, logger: logger}
+	s := &Set{node: node, self: self, config: settings, logger: logger, noisy: logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}
 	s.view.Store(&View{State: new(metadata.State)})
 	return s
 }
@@ -38,22 +43,30 @@ func NewSet(node *replication.Node, self replication.Member, settings config.Bro
 // View is the result of the last Reconcile.
 func (s *Set) View() *View { return s.view.Load() }
 
+// Retry lets the next Reconcile try again to open the replicas that lacked space or descriptors.
+func (s *Set) Retry() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.retry = s.View().Offline > 0
+}
+
 // Reconcile starts the replicas that the latest metadata places here. A replica that cannot be
 // opened is offline, and does not hold up the rest.
 func (s *Set) Reconcile(ctx context.Context, latest func() *metadata.State) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	old, state := s.View(), latest()
-	if old.State == state {
+	defer func() { s.retry = false }()
+	if old.State == state && !s.retry {
 		return
 	}
-	next := &View{state, make(map[string]*Topic, len(state.Topics)), make(map[metadata.TopicID]*Topic, len(state.Topics))}
+	next := &View{state, 0, make(map[string]*Topic, len(state.Topics)), make(map[metadata.TopicID]*Topic, len(state.Topics))}
 	var opening errgroup.Group
 	opening.SetLimit(4 * runtime.GOMAXPROCS(0))
 	var opened []*Partition
 	for _, wanted := range state.Topics {
 		t := old.byID[wanted.ID]
-		if t == nil || t.Topic != wanted {
+		if t == nil || t.Topic != wanted || s.retry {
 			var added []*Partition
 			t, added = s.update(t, wanted, &opening)
 			opened = append(opened, added...)
@@ -64,6 +77,13 @@ func (s *Set) Reconcile(ctx context.Context, latest func() *metadata.State) {
 	for _, p := range opened {
 		if p.Replica != nil {
 			_ = p.Replica.AwaitLeader(ctx) // its status tells clients what is wrong
+		}
+	}
+	for _, t := range next.byID {
+		for _, p := range t.Local {
+			if p.Err != nil {
+				next.Offline++
+			}
 		}
 	}
 	s.view.Store(next)
@@ -79,7 +99,7 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group
 	for i, placement := range wanted.Partitions {
 		p := &t.Local[i]
 		p.Group = wanted.Group(int32(i))
-		if p.Replica != nil || p.Err != nil || !slices.Contains(placement.Replicas, s.self) {
+		if p.Replica != nil || p.Err != nil && (!s.retry || !vfs.IsScarce(p.Err)) || !slices.Contains(placement.Replicas, s.self) {
 			continue
 		}
 		opened = append(opened, p)
@@ -88,7 +108,9 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group
 			if p.Err = settingsErr; p.Err == nil {
 				p.Replica, p.Err = s.node.OpenReplica(s.replicaOptions(p.Group, placement, settings, logger))
 			}
-			if p.Err != nil {
+			if vfs.IsScarce(p.Err) {
+				s.noisy.Error().Err(p.Err).Str("topic", t.Name).Int("partition", i).Msg("cannot open a replica yet")
+			} else if p.Err != nil {
 				logger.Error().Err(p.Err).Msg("replica is offline until the broker restarts; its files are left as they are")
 			}
 			return nil
@@ -106,9 +128,17 @@ func (s *Set) replicaOptions(group string, placement metadata.Partition, setting
 			IndexBytes: settings.SegmentIndexBytes, IndexIntervalBytes: settings.IndexIntervalBytes,
 		},
 		Retention: log.Retention{Millis: settings.RetentionMillis, Bytes: settings.RetentionBytes},
-		Machine:   producer.NewTable(s.config.ProducerIDExpiration.Milliseconds()),
+		Machine:   machine{producer.NewTable(s.config.ProducerIDExpiration.Milliseconds())},
 		Logger:    logger,
 	}
+}
+
+// machine is what a partition derives from its batches.
+type machine struct{ *producer.Table }
+
+func (m machine) Apply(h batch.Header, now int64) error {
+	m.Table.Apply(h, now)
+	return nil
 }
 
 // Purge deletes the replicas that the current view orders this node to, and returns their groups.
@@ -125,7 +155,7 @@ func (s *Set) Purge() []string {
 		return nil
 	}
 	if err := s.node.RemoveReplicas(groups); err != nil {
-		s.logger.Error().Err(err).Msg("cannot delete a replica; trying again at the next change or start")
+		s.noisy.Error().Err(err).Msg("cannot delete a replica yet")
 		return nil
 	}
 	return groups

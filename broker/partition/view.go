@@ -12,9 +12,10 @@ import (
 
 // View is the metadata at one moment, with the replicas that this node runs for it.
 type View struct {
-	State  *metadata.State
-	byName map[string]*Topic
-	byID   map[metadata.TopicID]*Topic
+	State   *metadata.State
+	Offline int // replicas that could not be opened
+	byName  map[string]*Topic
+	byID    map[metadata.TopicID]*Topic
 }
 
 // Topic is a topic with its settings in force.

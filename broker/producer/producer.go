@@ -117,13 +117,19 @@ type snapshot struct {
 	Producers map[int64]*history `json:"producers,omitempty"`
 }
 
-// Snapshot encodes the table.
-func (t *Table) Snapshot() json.RawMessage {
-	data, err := json.Marshal(snapshot{t.producers})
-	if err != nil {
-		panic(err)
+// Snapshot copies the table, and returns a function that encodes the copy.
+func (t *Table) Snapshot() (encode func() json.RawMessage) {
+	copied := make(map[int64]*history, len(t.producers))
+	for id, p := range t.producers {
+		copied[id] = &history{p.Epoch, p.LastSeen, slices.Clone(p.Batches)}
 	}
-	return data
+	return func() json.RawMessage {
+		data, err := json.Marshal(snapshot{copied})
+		if err != nil {
+			panic(err)
+		}
+		return data
+	}
 }
 
 // Restore replaces the table with a snapshot, or empties it if there is none.

@@ -57,14 +57,14 @@ func TestAdmit(t *testing.T) {
 				for _, h := range history[:applied] {
 					live.Apply(h, 0)
 				}
-				snapshot := live.Snapshot()
+				snapshot := live.Snapshot()()
 				restore(t, restored, string(snapshot))
 				for _, table := range []*Table{live, restored} {
 					got, repeat, err := table.Admit(c.next, history[applied:])
 					if got != want || repeat != (c.repeats != fresh) || !errors.Is(err, c.err) {
 						t.Errorf("with %d applied: got %+v, %t, %v", applied, got, repeat, err)
 					}
-					if string(table.Snapshot()) != string(snapshot) {
+					if string(table.Snapshot()()) != string(snapshot) {
 						t.Errorf("with %d applied: Admit changed the table", applied)
 					}
 				}
@@ -95,7 +95,7 @@ func TestOnlySilentProducersExpire(t *testing.T) {
 		t.Error("a producer expired early")
 	}
 	if !table.Expire(1101) || knows(table, silent) || !knows(table, busy) {
-		t.Errorf("left with %s", table.Snapshot())
+		t.Errorf("left with %s", table.Snapshot()())
 	}
 }
 
@@ -107,11 +107,11 @@ func TestSnapshotOfFormat1(t *testing.T) {
 	if table.Restore([]byte(snapshot[:30])) == nil {
 		t.Error("half a snapshot was restored")
 	}
-	if got := string(table.Snapshot()); got != snapshot || !knows(table, sent(7, 2, 3, 2)) {
+	if got := string(table.Snapshot()()); got != snapshot || !knows(table, sent(7, 2, 3, 2)) {
 		t.Errorf("restored as %s", got)
 	}
 	restore(t, table, "")
-	if got := string(table.Snapshot()); got != "{}" {
+	if got := string(table.Snapshot()()); got != "{}" {
 		t.Errorf("no snapshot restores as %s", got)
 	}
 }

@@ -71,13 +71,19 @@ func LockDir(dir string) (*os.File, error) {
 	return nil, pathError("flock", dir, err)
 }
 
-// FreeBytes is the space that an unprivileged process may still use on path's file system.
-func FreeBytes(path string) (int64, error) {
+// Space is what an unprivileged process may still use of path's file system, and the size of the whole.
+func Space(path string) (free, total int64, err error) {
 	var stat unix.Statfs_t
 	if err := unix.Statfs(path, &stat); err != nil {
-		return 0, pathError("statfs", path, err)
+		return 0, 0, pathError("statfs", path, err)
 	}
-	return int64(stat.Bavail) * int64(stat.Bsize), nil //nolint:unconvert // the types differ by platform
+	block := int64(stat.Bsize) //nolint:unconvert // the type differs by platform
+	return int64(stat.Bavail) * block, int64(stat.Blocks) * block, nil
+}
+
+// IsScarce reports whether err means that something has run out which may come back.
+func IsScarce(err error) bool {
+	return IsFull(err) || errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM)
 }
 
 // IsFull reports whether err means that a disk or a quota has run out.

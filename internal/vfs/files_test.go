@@ -93,16 +93,16 @@ func TestLockDir(t *testing.T) {
 func TestAMissingDirectoryIsNamed(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "missing")
 	_, lockErr := LockDir(dir)
-	_, freeErr := FreeBytes(dir)
-	for name, err := range map[string]error{"LockDir": lockErr, "FreeBytes": freeErr, "SyncDir": SyncDir(dir)} {
+	_, _, freeErr := Space(dir)
+	for name, err := range map[string]error{"LockDir": lockErr, "Space": freeErr, "SyncDir": SyncDir(dir)} {
 		if located, ok := errors.AsType[*fs.PathError](err); !ok || located.Path != dir || !errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
 }
 
-func TestFreeBytes(t *testing.T) {
-	if free, err := FreeBytes(t.TempDir()); err != nil || free <= 0 {
+func TestSpace(t *testing.T) {
+	if free, total, err := Space(t.TempDir()); err != nil || free <= 0 || total < free {
 		t.Errorf("got %d, %v", free, err)
 	}
 }

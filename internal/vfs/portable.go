@@ -13,6 +13,15 @@ import (
 // Datasync makes a file's content and size durable.
 func Datasync(f *os.File) error { return f.Sync() }
 
+// SyncAll makes everything on the file system that holds f durable.
+func SyncAll(f *os.File) error {
+	unix.Sync() //nolint:errcheck,nolintlint // only some systems return an error
+	return f.Sync()
+}
+
+// Evict does nothing here.
+func Evict(*os.File, int64) {}
+
 // Grow extends a file of size from to size to, with zeros whose blocks are allocated.
 func Grow(f *os.File, from, to int64) error { return writeZeros(f, from, to) }
 

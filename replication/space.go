@@ -1,0 +1,69 @@
+package replication
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/dustin/go-humanize"
+	"github.com/rs/zerolog"
+
+	"millrace/internal/vfs"
+)
+
+// ErrFull refuses a batch because a disk is down to its floor of free space.
+var ErrFull = errors.New("the disk is nearly full")
+
+// lookEveryBytes is the most that is written between two looks at the disk.
+const lookEveryBytes = 4 << 20
+
+// space keeps a floor of free space, so that all but producing still works on a disk that has filled.
+type space struct {
+	dir    string
+	floor  int64 // negative suits it to the disk
+	logger zerolog.Logger
+	credit atomic.Int64 // bytes that may be written before the next look
+	low    atomic.Bool
+	mu     sync.Mutex // one look at a time
+}
+
+// floorFor is 2% of a disk, within 16 MiB and 2 GiB, and never more than a quarter of it.
+func floorFor(total int64) int64 { return min(max(total/50, 16<<20), 2<<30, total/4) }
+
+// admit says whether a batch of this size may be written.
+func (s *space) admit(size int64) error {
+	if s.credit.Add(-size) >= 0 {
+		return nil
+	}
+	return s.look(size)
+}
+
+func (s *space) look(size int64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	free, total, err := vfs.Space(s.dir)
+	if err != nil {
+		return nil // the write will say what is wrong
+	}
+	floor := s.floor
+	if floor < 0 {
+		floor = floorFor(total)
+	}
+	needed := floor + size
+	if s.low.Load() {
+		needed = floor + max(size, floor/8) // so that the answer does not flap
+	}
+	s.credit.Store(min(free-needed, lookEveryBytes))
+	low := free < needed
+	if low {
+		err = fmt.Errorf("%w: %w: %s are free, and disk.min.free.bytes keeps %s; delete records or topics, or add space",
+			ErrStorage, ErrFull, humanize.IBytes(uint64(free)), humanize.IBytes(uint64(floor)))
+	}
+	if was := s.low.Swap(low); low && !was {
+		s.logger.Error().Err(err).Msg("refusing produces")
+	} else if was && !low {
+		s.logger.Info().Msg("the disk has room again; taking produces")
+	}
+	return err
+}
