@@ -54,10 +54,11 @@ func (b *Broker) addPartitions(ctx context.Context, asked kmsg.CreatePartitionsR
 	if err != nil || validateOnly {
 		return err
 	}
-	if err := b.change(ctx, metadata.Command{AddPartitions: &command}); err != nil {
+	if err := b.controller.Propose(ctx, metadata.Command{AddPartitions: &command}); err != nil {
 		return err
 	}
 	b.logger.Info().Str("topic", t.Name).Int32("partitions", asked.Count).Msg("added partitions")
+	b.reconcile(ctx)
 	return b.awaitPartitions(ctx, t.ID, command.From)
 }
 

@@ -132,15 +132,6 @@ func (b *Broker) assign(state *metadata.State, nodes [][]int32, factor int) ([]m
 	return b.place(state, len(nodes), factor)
 }
 
-// change commits a command and puts it into force on this node.
-func (b *Broker) change(ctx context.Context, command metadata.Command) error {
-	if err := b.controller.Propose(ctx, command); err != nil {
-		return err
-	}
-	b.reconcile(ctx)
-	return nil
-}
-
 // awaitPartitions waits until a topic's partitions from a number on have leaders.
 func (b *Broker) awaitPartitions(ctx context.Context, id metadata.TopicID, from int) error {
 	t := b.partitions.View().TopicByID(id)

@@ -47,7 +47,7 @@ func (s *Set) View() *View { return s.view.Load() }
 func (s *Set) Retry() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.retry = s.View().Offline > 0
+	s.retry = s.View().starved
 }
 
 // Reconcile starts the replicas that the latest metadata places here. A replica that cannot be
@@ -60,7 +60,7 @@ func (s *Set) Reconcile(ctx context.Context, latest func() *metadata.State) {
 	if old.State == state && !s.retry {
 		return
 	}
-	next := &View{state, 0, make(map[string]*Topic, len(state.Topics)), make(map[metadata.TopicID]*Topic, len(state.Topics))}
+	next := &View{State: state, byName: make(map[string]*Topic, len(state.Topics)), byID: make(map[metadata.TopicID]*Topic, len(state.Topics))}
 	var opening errgroup.Group
 	opening.SetLimit(4 * runtime.GOMAXPROCS(0))
 	var opened []*Partition
@@ -83,6 +83,7 @@ func (s *Set) Reconcile(ctx context.Context, latest func() *metadata.State) {
 		for _, p := range t.Local {
 			if p.Err != nil {
 				next.Offline++
+				next.starved = next.starved || vfs.IsScarce(p.Err)
 			}
 		}
 	}

@@ -13,7 +13,8 @@ import (
 // View is the metadata at one moment, with the replicas that this node runs for it.
 type View struct {
 	State   *metadata.State
-	Offline int // replicas that could not be opened
+	Offline int  // replicas that could not be opened
+	starved bool // some of them for lack of space or descriptors
 	byName  map[string]*Topic
 	byID    map[metadata.TopicID]*Topic
 }
