@@ -1,18 +1,15 @@
 package rig
 
 import (
-	"context"
+	"cmp"
 	"errors"
-	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // Kind names a broker implementation.
@@ -39,6 +36,7 @@ func Target() Kind {
 type Options struct {
 	Kind     Kind
 	Dir      string            // holds the data and the process's output; the caller removes it
+	DataDir  string            // replaces the data directory below Dir
 	Settings map[string]string // broker settings under Kafka's names
 	Wrapper  []string          // a command that runs the broker, such as strace
 	JVMFlags []string          // Kafka only
@@ -47,31 +45,50 @@ type Options struct {
 // Broker is one broker process. It keeps its ports and data across restarts. It is not safe for
 // concurrent use.
 type Broker struct {
+	ID       int
 	Addr     string // the Kafka listener
+	PeerAddr string // where a cluster's node listens for the others; Kafka's controller listener
 	HTTPAddr string // Millrace only
 	DataDir  string
 
-	options Options
-	command []string
-	process *os.Process
-	exited  chan struct{}
-	exitErr error
+	options    Options
+	membership membership
+	command    []string
+	process    *os.Process
+	exited     chan struct{}
+	exitErr    error
 }
 
 // Prepare picks ports and does whatever must precede a first start. It runs no broker.
 func Prepare(options Options) (*Broker, error) {
-	addrs, err := FreeAddrs(2)
+	b, err := newBroker(options, 1)
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{Addr: addrs[0], DataDir: filepath.Join(options.Dir, "data"), options: options}
-	if options.Kind == Kafka {
-		b.command, err = b.prepareKafka(addrs[1])
+	return b, b.prepare(membership{})
+}
+
+func newBroker(options Options, id int) (*Broker, error) {
+	addrs, err := FreeAddrs(3)
+	if err != nil {
+		return nil, err
+	}
+	b := &Broker{ID: id, Addr: addrs[0], PeerAddr: addrs[1], options: options}
+	b.DataDir = cmp.Or(options.DataDir, filepath.Join(options.Dir, "data"))
+	if options.Kind != Kafka {
+		b.HTTPAddr = addrs[2]
+	}
+	return b, nil
+}
+
+func (b *Broker) prepare(m membership) (err error) {
+	b.membership = m
+	if b.options.Kind == Kafka {
+		b.command, err = b.prepareKafka()
 	} else {
-		b.HTTPAddr = addrs[1]
 		b.command, err = b.prepareMillrace()
 	}
-	return b, err
+	return err
 }
 
 // Start prepares a broker, runs it and waits until it serves.
@@ -88,15 +105,18 @@ func (b *Broker) Run() error {
 	if err := b.Launch(); err != nil {
 		return err
 	}
-	if err := b.awaitReady(); err != nil {
+	err := b.AwaitReady()
+	if err != nil {
 		b.Kill()
-		return fmt.Errorf("%s did not start: %w\n%s", b.options.Kind, err, b.Output())
 	}
-	return nil
+	return err
 }
 
 // Launch executes the broker and returns at once.
 func (b *Broker) Launch() error {
+	if b.Running() {
+		return errors.New("the broker is already running")
+	}
 	output, err := os.OpenFile(b.outputPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
@@ -116,43 +136,6 @@ func (b *Broker) Launch() error {
 	return nil
 }
 
-func (b *Broker) awaitReady() error {
-	deadline := time.After(patience)
-	for !b.serves() {
-		select {
-		case <-b.exited:
-			return errors.Join(errors.New("it exited"), b.exitErr)
-		case <-deadline:
-			return errors.New("timed out")
-		case <-time.After(20 * time.Millisecond):
-		}
-	}
-	return nil
-}
-
-// serves reports whether the broker lists itself, and a leader for every partition.
-func (b *Broker) serves() bool {
-	client, err := kgo.NewClient(kgo.SeedBrokers(b.Addr), kgo.RequestRetries(0))
-	if err != nil {
-		return false
-	}
-	defer client.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	reply, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, client.SeedBrokers()[0])
-	if err != nil || len(reply.Brokers) == 0 {
-		return false
-	}
-	for _, topic := range reply.Topics {
-		for _, p := range topic.Partitions {
-			if p.Leader < 0 && len(p.OfflineReplicas) == 0 || p.Leader < 0 && b.options.Kind == Kafka {
-				return false
-			}
-		}
-	}
-	return true
-}
-
 // PID is the id of the process last launched: the wrapper's, if there is one.
 func (b *Broker) PID() int { return b.process.Pid }
 
@@ -168,30 +151,71 @@ func (b *Broker) Stop() error {
 	if !b.signal(syscall.SIGTERM) {
 		return nil
 	}
-	select {
-	case <-b.exited:
-	case <-time.After(patience):
+	b.Resume()
+	err := b.Wait()
+	if b.Running() {
 		b.Kill()
 		return errors.New("the broker ignored SIGTERM")
 	}
 	if b.options.Kind == Kafka {
 		return nil // a JVM reports the signal in its status even after a clean stop
 	}
-	return b.exitErr
+	return err
 }
 
-// signal reaches the process group, so that a wrapper and its broker both get it.
-func (b *Broker) signal(sig syscall.Signal) (running bool) {
-	if b.process == nil {
-		return false
+// Wait waits for the process last launched to exit, and returns its error. It gives up on one that
+// keeps running.
+func (b *Broker) Wait() error {
+	select {
+	case <-b.exited:
+		return b.exitErr
+	case <-time.After(patience):
+		return errors.New("the broker did not exit")
 	}
+}
+
+// Pause freezes the process with SIGSTOP. Its connections stay open and go unanswered.
+func (b *Broker) Pause() {
+	if b.signal(syscall.SIGSTOP) {
+		awaitFrozen(b.PID())
+	}
+}
+
+// Resume undoes Pause.
+func (b *Broker) Resume() { b.signal(syscall.SIGCONT) }
+
+// Wipe kills the broker and leaves it an empty disk. The data directory itself stays, since it may
+// be a mount point.
+func (b *Broker) Wipe() error {
+	b.Kill()
+	entries, err := os.ReadDir(b.DataDir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, entry := range entries {
+		if err := os.RemoveAll(filepath.Join(b.DataDir, entry.Name())); err != nil {
+			return err
+		}
+	}
+	return b.prepare(b.membership)
+}
+
+// Running reports whether the process exists, paused or not.
+func (b *Broker) Running() bool {
 	select {
 	case <-b.exited:
 		return false
 	default:
-		_ = syscall.Kill(-b.process.Pid, sig) // fails only if the process has just exited
-		return true
+		return b.process != nil
 	}
+}
+
+// signal reaches the process group, so that a wrapper and its broker both get it.
+func (b *Broker) signal(sig syscall.Signal) (running bool) {
+	if running = b.Running(); running {
+		_ = syscall.Kill(-b.process.Pid, sig) // fails only if the process has just exited
+	}
+	return running
 }
 
 // Output is everything that the broker has printed, over all of its runs.

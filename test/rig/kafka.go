@@ -1,12 +1,14 @@
 package rig
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -27,23 +29,33 @@ func KafkaClasspath() (string, error) {
 	return filepath.Join(dir, "*"), nil
 }
 
-func (b *Broker) prepareKafka(controllerAddr string) ([]string, error) {
+func (b *Broker) prepareKafka() ([]string, error) {
 	classpath, err := KafkaClasspath()
 	if err != nil {
 		return nil, err
 	}
+	m := b.membership
+	replicas := strconv.Itoa(min(max(len(m.founders), 1), 3))
 	settings := map[string]string{
 		"process.roles":             "broker,controller",
-		"node.id":                   "1",
-		"controller.quorum.voters":  "1@" + controllerAddr,
-		"listeners":                 "PLAINTEXT://" + b.Addr + ",CONTROLLER://" + controllerAddr,
+		"node.id":                   strconv.Itoa(b.ID),
+		"controller.quorum.voters":  cmp.Or(strings.Join(m.founders, ","), "1@"+b.PeerAddr),
+		"listeners":                 "PLAINTEXT://" + b.Addr + ",CONTROLLER://" + b.PeerAddr,
 		"controller.listener.names": "CONTROLLER",
 		"log.dirs":                  b.DataDir,
 
-		"offsets.topic.replication.factor":         "1",
-		"transaction.state.log.replication.factor": "1",
+		"default.replication.factor":               replicas,
+		"offsets.topic.replication.factor":         replicas,
+		"transaction.state.log.replication.factor": replicas,
 		"transaction.state.log.min.isr":            "1",
 		"group.initial.rebalance.delay.ms":         "0",
+	}
+	if m.joins() {
+		// The quorum is static, so a latecomer can be no controller.
+		settings["process.roles"], settings["listeners"] = "broker", "PLAINTEXT://"+b.Addr
+	}
+	if m.rack != "" {
+		settings["broker.rack"] = m.rack
 	}
 	maps.Copy(settings, b.options.Settings)
 	var text strings.Builder

@@ -5,6 +5,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 )
@@ -45,8 +47,30 @@ func (b *Broker) prepareMillrace() ([]string, error) {
 		return nil, err
 	}
 	command := []string{binary, "serve", "--data-dir", b.DataDir, "--listen", b.Addr, "--http", b.HTTPAddr}
+	command = append(command, b.clusterFlags()...)
 	for name, value := range b.options.Settings {
 		command = append(command, "--set", name+"="+value)
 	}
 	return command, nil
+}
+
+func (b *Broker) clusterFlags() []string {
+	m := b.membership
+	if !m.clustered() {
+		return nil
+	}
+	flags, listen := []string{"--node-id", strconv.Itoa(b.ID)}, []string{"--peer-listen", b.PeerAddr}
+	switch {
+	case m.joins():
+		flags = append(flags, "--join", strings.Join(m.contacts, ","))
+	case len(m.founders) > 1:
+		flags = append(flags, "--peers", strings.Join(m.founders, ","))
+		if slices.Contains(m.founders, peerEntry(b.ID, b.PeerAddr)) {
+			listen = nil
+		}
+	}
+	if m.rack != "" {
+		flags = append(flags, "--rack", m.rack)
+	}
+	return append(flags, listen...)
 }

@@ -8,3 +8,6 @@ import "syscall"
 func processAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true}
 }
+
+// awaitFrozen returns at once: there is no portable way to watch a child without reaping it.
+func awaitFrozen(int) {}
