@@ -10,7 +10,7 @@ LINTER_VERSION := v2.12.2
 LINTER := $(MILLRACE_TEST_CACHE)/bin/golangci-lint-$(LINTER_VERSION)
 STORAGE := ./internal/... ./index/... ./log/... ./protocol/... ./replication/... ./broker/...
 
-.PHONY: build run test race lint install compat bench clean
+.PHONY: build run test race lint install compat bench bench-cluster clean
 
 build:
 	go build -ldflags "-X main.version=$(VERSION)" -o bin/millrace ./cmd/millrace
@@ -56,6 +56,10 @@ compat:
 bench:
 	@scripts/fetch-kafka.sh
 	@scripts/bench.sh $(ARGS)
+
+bench-cluster:
+	@scripts/fetch-kafka.sh
+	@scripts/bench.sh cluster $(ARGS)
 
 clean:
 	rm -rf bin
