@@ -2,6 +2,8 @@
 // side by side as Markdown. Progress goes to standard error. Run it through scripts/bench.sh, which
 // gives it a network namespace of its own.
 //
+// The first argument may name a suite; suite.go lists them, and each has its own flags.
+//
 // To profile, choose one broker and one phase, as in -brokers millrace -phases fetch -rounds 20.
 // The progress names the broker's process.
 //
@@ -52,15 +54,14 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (err erro
 	}
 	report.method(o)
 	s := session{options: o, dir: dir, progress: stderr, began: time.Now()}
-	tables, err := s.measure(ctx)
-	if err != nil {
+	if err := o.suite.measure(ctx, &s); err != nil {
 		return err
 	}
 	s.say("done")
-	for _, t := range tables {
-		report.results(t, o.brokers)
+	for _, t := range s.tables {
+		report.results(t)
 	}
-	report.targets(tables)
+	report.targets(o.suite.targets, s.tables)
 	_, err = io.WriteString(stdout, report.String())
 	return err
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"millrace/bench/host"
-	"millrace/bench/load"
 	"millrace/test/rig"
 )
 
@@ -69,28 +68,10 @@ func (p *page) method(o *options) {
 	p.line("- A cell is the median of %d round(s), with the lowest and highest in brackets; a ratio divides medians. "+
 		"The brokers take turns, in alternating order. Warm-up: %d small requests to each broker, then %d discarded round(s) per case.",
 		o.rounds, o.warmUpRequests, o.warmUpRounds)
-	p.line("- One node, one replica, acks=all, idempotent producers, no compression. Each run has a new topic, " +
-		"which is read back with offsets, sequences, counts and CRCs checked. The next run waits until its files are gone, " +
-		"dirty pages are written and the broker is at rest.")
+	p.line("- %d node(s) with a replica on each, acks=all, idempotent producers, no compression. Each run has a new topic, "+
+		"which is read back with offsets, sequences, counts and CRCs checked. The next run waits until its files are gone, "+
+		"dirty pages are written and the broker is at rest.", o.suite.nodes)
 	p.line("- MB and GB are powers of ten and count whole batches. CPU is the process's user and system time during the run, " +
 		"so write-back by kernel threads, or after the run, is not in it. Resident memory leaves out unmapped page cache.")
-	if o.runs(phaseProduce) {
-		p.line("- Produce: %v as fast as it is acknowledged, from %d connections with up to %d requests in flight on each. "+
-			"A request holds one batch per partition, up to %v. This measures writing to the page cache, not the disk.",
-			o.runBytes, o.connections, load.MaxInFlight, byteSize(requestBytes))
-	}
-	if o.runs(phaseLatency) {
-		p.line("- Acknowledgement: an open loop of %d one-batch requests a second for %v, each timed from when it was due to be sent.",
-			o.requestsPerSecond, o.latencyDuration)
-	}
-	if o.runs(phaseFetch) {
-		p.line("- Fetch: %v read %d times from the page cache by %d connections that share the partitions, "+
-			"each with one request in flight, for %v per partition. Request latency is from that closed loop.",
-			o.runBytes, o.fetchPasses, min(o.connections, o.partitions), o.fetchBytes)
-	}
-	if o.runs(phaseStartup) {
-		p.line("- Start-up: from exec on an empty data directory, through creating a topic of %d partitions and getting a producer id, "+
-			"to one acknowledged record. Kafka's format step is not counted. Idle memory is read %v later.",
-			o.partitions, o.idleDuration)
-	}
+	o.suite.method(p, o)
 }

@@ -16,22 +16,13 @@ import (
 	"millrace/test/rig"
 )
 
-// phase is a part of the benchmark that can be run alone.
+// phase is a part of a suite that can be run alone.
 type phase string
 
-const (
-	phaseStartup phase = "startup"
-	phaseProduce phase = "produce"
-	phaseFetch   phase = "fetch"
-	phaseLatency phase = "latency"
-)
-
-var (
-	allPhases  = []phase{phaseStartup, phaseProduce, phaseFetch, phaseLatency}
-	allBrokers = []rig.Kind{rig.Millrace, rig.Kafka}
-)
+var allBrokers = []rig.Kind{rig.Millrace, rig.Kafka}
 
 type options struct {
+	suite    *suite
 	brokers  []rig.Kind
 	phases   []phase
 	settings map[rig.Kind]map[string]string
@@ -45,21 +36,29 @@ type options struct {
 	fetchPasses                       int
 	requestsPerSecond                 int
 	latencyDuration, idleDuration     time.Duration
+
+	idlePartitions int
+	idleKafka      bool
 }
 
-func (o *options) runs(p phase) bool { return slices.Contains(o.phases, p) }
+// runs reports whether any of the phases was chosen.
+func (o *options) runs(phases ...phase) bool {
+	return slices.ContainsFunc(phases, func(p phase) bool { return slices.Contains(o.phases, p) })
+}
 
 // parseOptions prints the usage to usage, and returns flag.ErrHelp, if that was asked for.
 func parseOptions(args []string, usage io.Writer) (*options, error) {
+	chosen, args := chooseSuite(args)
 	o := &options{
-		brokers: allBrokers, phases: allPhases,
+		suite: chosen, brokers: allBrokers, phases: chosen.phases,
 		settings:    map[rig.Kind]map[string]string{rig.Millrace: {}, rig.Kafka: kafkaSettings()},
 		recordBytes: 1 << 10, runBytes: 1 << 30, fetchBytes: 1 << 20,
-		batchBytes: []byteSize{128 << 10, 16 << 10},
+		batchBytes:  []byteSize{128 << 10, 16 << 10},
+		fetchPasses: 4, requestsPerSecond: 2000, idlePartitions: 3000,
 	}
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.Func("brokers", "`list` of brokers to run (default millrace,kafka)", subsetFlag(&o.brokers, allBrokers))
-	flags.Func("phases", "`list` of phases to run (default startup,produce,fetch,latency)", subsetFlag(&o.phases, allPhases))
+	flags.Func("phases", fmt.Sprintf("`list` of phases to run (default all of %v)", o.phases), subsetFlag(&o.phases, o.phases))
 	flags.Func("set", "a Millrace setting, as `NAME=VALUE`; repeatable", settingFlag(o.settings[rig.Millrace]))
 	flags.Func("kafka-set", "a Kafka setting, as `NAME=VALUE`; repeatable", settingFlag(o.settings[rig.Kafka]))
 	flags.StringVar(&o.dir, "dir", os.TempDir(), "`directory` in which the brokers' data is made and removed")
@@ -69,17 +68,15 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	flags.Var(&o.recordBytes, "record-size", "`size` of a record's value")
 	flags.Func("batch-sizes", "`list` of batch size limits, one case each (default 128KiB,16KiB)", sizesFlag(&o.batchBytes))
 	flags.IntVar(&o.partitions, "partitions", 6, "partitions of the topic")
-	flags.IntVar(&o.connections, "connections", 3, "producers, and consumers")
+	flags.IntVar(&o.connections, "connections", 3, "producers, and consumers, on each node")
 	flags.Var(&o.runBytes, "bytes", "`size` of one produce run")
 	flags.Var(&o.fetchBytes, "fetch-size", "`size` that a fetch asks of each partition")
-	flags.IntVar(&o.fetchPasses, "fetch-passes", 4, "times that one fetch run reads the topic")
-	flags.IntVar(&o.requestsPerSecond, "rate", 2000, "requests per second, of one batch each, in a latency run")
-	flags.DurationVar(&o.latencyDuration, "latency-time", 2500*time.Millisecond, "length of one latency run")
-	flags.DurationVar(&o.idleDuration, "idle-time", time.Second, "rest between the first record and reading idle memory")
+	o.suite.configure(o, flags)
 
 	flags.SetOutput(io.Discard)
 	if err := flags.Parse(args); err != nil {
 		if errors.Is(err, flag.ErrHelp) {
+			_, _ = fmt.Fprintf(usage, "Usage: bench [%s] [flags]\nFlags of %s:\n", suiteNames(), chosen.name)
 			flags.SetOutput(usage)
 			flags.PrintDefaults()
 		}
@@ -101,6 +98,8 @@ func (o *options) check() error {
 		{"warm-up-rounds", int64(o.warmUpRounds), 0, unbounded},
 		{"warm-up-requests", int64(o.warmUpRequests), 0, unbounded},
 		{"partitions", int64(o.partitions), 1, math.MaxInt32},
+		{"idle-partitions", int64(o.idlePartitions), 1, math.MaxInt32},
+		{"idle-time", int64(o.idleDuration), 0, unbounded},
 		{"connections", int64(o.connections), 1, unbounded},
 		{"fetch-passes", int64(o.fetchPasses), 1, unbounded},
 		{"rate", int64(o.requestsPerSecond), 1, int64(time.Second)},

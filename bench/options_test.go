@@ -22,13 +22,15 @@ func TestFlagsChooseWhatRuns(t *testing.T) {
 
 func TestBadFlagsAreNamed(t *testing.T) {
 	for args, want := range map[string]string{
-		"-brokers other":     `"other" is not one of [millrace kafka]`,
-		"-phases=":           `"" is not one of`,
-		"-rounds 0":          "-rounds must be at least 1",
-		"-batch-sizes 1GiB":  "-batch-sizes must be at most",
-		"-bytes 0":           "want a positive size",
-		"-kafka-set nothing": "want NAME=VALUE",
-		"fetch":              `unexpected argument "fetch"`,
+		"-brokers other":        `"other" is not one of [millrace kafka]`,
+		"-phases=":              `"" is not one of`,
+		"-rounds 0":             "-rounds must be at least 1",
+		"-batch-sizes 1GiB":     "-batch-sizes must be at most",
+		"-bytes 0":              "want a positive size",
+		"-kafka-set nothing":    "want NAME=VALUE",
+		"cluster -phases fetch": `"fetch" is not one of [produce disk kill term idle]`,
+		"cluster -rate 1":       "flag provided but not defined",
+		"fetch":                 `unexpected argument "fetch"`,
 	} {
 		if _, err := parseOptions(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)

@@ -18,11 +18,11 @@ func measureStartup(ctx context.Context, o *options, s *subject) (figures, error
 		return nil, err
 	}
 	start := time.Now()
-	if err := s.broker.Launch(); err != nil {
+	if err := s.Launch(); err != nil {
 		return nil, err
 	}
-	topic := s.nextTopic(o.partitions)
-	if err := topic.Create(ctx); err != nil {
+	topic, err := s.createTopic(ctx, o.partitions)
+	if err != nil {
 		return nil, err
 	}
 	oneRecord := load.Shape{RecordBytes: int(o.recordBytes), Connections: 1}
@@ -39,7 +39,7 @@ func measureStartup(ctx context.Context, o *options, s *subject) (figures, error
 	if err := sleep(ctx, o.idleDuration); err != nil {
 		return nil, err
 	}
-	resident, err := s.process().ResidentBytes()
+	resident, err := s.processes().Highest(host.Process.ResidentBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func warmCompiler(ctx context.Context, o *options, s *subject) error {
 func measureLoad(ctx context.Context, o *options, s *subject, batchBytes byteSize) (figures, error) {
 	f := figures{}
 	oneBatch := load.Shape{RecordBytes: int(o.recordBytes), BatchBytes: int(batchBytes), Connections: o.connections}
-	if o.runs(phaseProduce) || o.runs(phaseFetch) {
+	if o.runs(phaseProduce, phaseFetch) {
 		// A saturated client has a batch ready for every partition; a paced one has just one.
 		full := oneBatch
 		full.RequestBytes = requestBytes
@@ -132,11 +132,15 @@ type cost struct {
 
 // meter lets the machine settle, and then times run.
 func meter(ctx context.Context, s *subject, run func() (load.Result, error)) (c cost, err error) {
-	if err := errors.Join(s.settle(ctx), s.process().ResetPeak()); err != nil {
+	err = s.settle(ctx)
+	for _, p := range s.processes() {
+		err = errors.Join(err, p.ResetPeak())
+	}
+	if err != nil {
 		return c, err
 	}
-	c.brokerCPU, err = cpuDuring(s.process(), func() (err error) {
-		c.generatorCPU, err = cpuDuring(host.Self(), func() (err error) {
+	c.brokerCPU, err = cpuDuring(s.processes(), func() (err error) {
+		c.generatorCPU, err = cpuDuring(host.Processes{host.Self()}, func() (err error) {
 			start := time.Now()
 			c.Result, err = run()
 			c.elapsed = time.Since(start)
@@ -145,7 +149,7 @@ func meter(ctx context.Context, s *subject, run func() (load.Result, error)) (c 
 		return err
 	})
 	if err == nil {
-		c.peakResidentBytes, err = s.process().PeakResidentBytes()
+		c.peakResidentBytes, err = s.processes().Highest(host.Process.PeakResidentBytes)
 	}
 	return c, err
 }

@@ -25,7 +25,8 @@ func (p *page) startTable(title string, columns ...string) {
 	p.line("|---%s|", strings.Repeat("|---:", len(columns)-1))
 }
 
-func (p *page) results(t table, brokers []rig.Kind) {
+func (p *page) results(t table) {
+	brokers := slices.DeleteFunc(slices.Clone(allBrokers), func(kind rig.Kind) bool { return t.rounds[kind] == nil })
 	columns := []string{"Measure"}
 	for _, kind := range brokers {
 		columns = append(columns, displayNames[kind])

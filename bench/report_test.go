@@ -19,8 +19,8 @@ func TestReportGivesRatiosAndVerdicts(t *testing.T) {
 		rig.Kafka: {{produceThroughput: 1000, fetchThroughput: 1000, firstRecord: 4000}},
 	}}
 	var p page
-	p.results(measured, allBrokers)
-	p.targets([]table{measured})
+	p.results(measured)
+	p.targets(singleSuite.targets, []table{measured})
 	const want = `
 ## Case
 
@@ -45,9 +45,9 @@ func TestReportGivesRatiosAndVerdicts(t *testing.T) {
 }
 
 func TestTurnsAlternateAndWarmUpsAreDiscarded(t *testing.T) {
-	s := session{options: &options{brokers: allBrokers, warmUpRounds: 1, rounds: 2}, progress: io.Discard}
+	s := session{options: &options{rounds: 2}, progress: io.Discard}
 	var turns []rig.Kind
-	got, err := s.interleave("Case", func(kind rig.Kind) (figures, error) {
+	err := s.interleave("Case", allBrokers, 1, func(kind rig.Kind) (figures, error) {
 		turns = append(turns, kind)
 		return figures{firstRecord: float64(len(turns))}, nil
 	})
@@ -58,7 +58,7 @@ func TestTurnsAlternateAndWarmUpsAreDiscarded(t *testing.T) {
 		rig.Millrace: {{firstRecord: 4}, {firstRecord: 5}},
 		rig.Kafka:    {{firstRecord: 3}, {firstRecord: 6}},
 	}
-	if diff := cmp.Diff(want, got.rounds); diff != "" {
+	if diff := cmp.Diff(want, s.tables[0].rounds); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }

@@ -27,6 +27,13 @@ const (
 	fetchP999           measure = "Fetch request p99.9, ms"
 	firstRecord         measure = "Exec to first acknowledged record, ms"
 	idleMemory          measure = "Idle resident memory, MiB"
+	catchUp             measure = "Last acknowledgement to all replicas complete, ms"
+	diskRatio           measure = "Data directory / payload, largest node"
+	killGap             measure = "Longest gap around kill -9, ms"
+	termGap             measure = "Longest gap around SIGTERM, ms"
+	quietGap            measure = "Longest gap before a signal, ms"
+	idleNodeCPU         measure = "Idle CPU, % of a core, busiest node"
+	idleNodeMemory      measure = "Idle resident MiB, largest node"
 )
 
 // rowOrder is the order of a table's rows.
@@ -34,6 +41,7 @@ var rowOrder = []measure{
 	produceThroughput, produceBrokerCPU, produceGeneratorCPU, produceMemory, ackP50, ackP99, ackP999,
 	fetchThroughput, fetchBrokerCPU, fetchGeneratorCPU, fetchMemory, fetchP50, fetchP99, fetchP999,
 	firstRecord, idleMemory,
+	catchUp, diskRatio, killGap, termGap, quietGap, idleNodeCPU, idleNodeMemory,
 }
 
 // figures is what one broker scored in one round.

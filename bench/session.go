@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -17,71 +16,62 @@ type session struct {
 	dir      string // holds every broker's data
 	progress io.Writer
 	began    time.Time
+	tables   []table // one for each case measured so far
 }
 
-// measure returns one table for each case, and one for start-up.
-func (s *session) measure(ctx context.Context) ([]table, error) {
-	o := s.options
-	var tables []table
-	if o.runs(phaseProduce) || o.runs(phaseFetch) || o.runs(phaseLatency) {
-		var err error
-		if tables, err = s.loadCases(ctx); err != nil {
-			return nil, err
-		}
-	}
-	if !o.runs(phaseStartup) {
-		return tables, nil
-	}
-	startup, err := s.interleave("Start-up and rest", func(kind rig.Kind) (figures, error) {
-		fresh, err := prepareSubject(o, kind, s.dir)
-		if err != nil {
-			return nil, err
-		}
-		f, err := measureStartup(ctx, o, fresh)
-		return f, errors.Join(fresh.explain(err), fresh.discard())
-	})
-	return append(tables, startup), err
-}
+// runningSubjects is one subject of each kind.
+type runningSubjects map[rig.Kind]*subject
 
-// loadCases keeps each broker up throughout, so that it stays warm. The one not in use idles.
-func (s *session) loadCases(ctx context.Context) (tables []table, err error) {
-	o := s.options
-	subjects := map[rig.Kind]*subject{}
-	for _, kind := range o.brokers {
+// withSubjects starts a subject of each kind, passes each to prime, and keeps them up throughout
+// run, so that they stay warm. The one not in use idles.
+func (s *session) withSubjects(kinds []rig.Kind, prime func(*subject) error, run func(runningSubjects) error) (err error) {
+	subjects := runningSubjects{}
+	for _, kind := range kinds {
 		var sub *subject
-		if sub, err = prepareSubject(o, kind, s.dir); err != nil {
-			return nil, err
+		if sub, err = prepareSubject(s.options, kind, s.dir); err != nil {
+			return err
 		}
 		defer func() { err = errors.Join(err, sub.discard()) }()
-		if err := sub.broker.Run(); err != nil {
-			return nil, err
+		if err := sub.Run(); err != nil {
+			return err
 		}
-		s.say("%s is process %d on %s; warming it", kind, sub.broker.PID(), sub.broker.Addr)
-		if err := warmCompiler(ctx, o, sub); err != nil {
-			return nil, sub.explain(err)
+		s.say("%s runs as %v on %v; priming it", kind, sub.processes(), sub.Seeds())
+		if err := prime(sub); err != nil {
+			return sub.explain(err)
 		}
 		subjects[kind] = sub
 	}
+	return run(subjects)
+}
+
+// compare measures one case on running subjects.
+func (s *session) compare(title string, subjects runningSubjects, warmUps int, turn func(*subject) (figures, error)) error {
+	kinds := slices.DeleteFunc(slices.Clone(allBrokers), func(kind rig.Kind) bool { return subjects[kind] == nil })
+	return s.interleave(title, kinds, warmUps, func(kind rig.Kind) (figures, error) {
+		f, err := turn(subjects[kind])
+		return f, subjects[kind].explain(err)
+	})
+}
+
+// compareBatchSizes measures one case for each batch size.
+func (s *session) compareBatchSizes(subjects runningSubjects, turn func(*subject, byteSize) (figures, error)) error {
+	o := s.options
 	for _, batchBytes := range o.batchBytes {
 		title := fmt.Sprintf("%v records, %v batches, %d partitions", o.recordBytes, batchBytes, o.partitions)
-		t, err := s.interleave(title, func(kind rig.Kind) (figures, error) {
-			f, err := measureLoad(ctx, o, subjects[kind], batchBytes)
-			return f, subjects[kind].explain(err)
-		})
+		err := s.compare(title, subjects, o.warmUpRounds, func(sub *subject) (figures, error) { return turn(sub, batchBytes) })
 		if err != nil {
-			return nil, err
+			return err
 		}
-		tables = append(tables, t)
 	}
-	return tables, nil
+	return nil
 }
 
 // interleave gives each broker a turn in every round, and reverses the order between rounds, so
-// that neither a drift in the machine's speed nor going first favours one of them.
-func (s *session) interleave(title string, turn func(rig.Kind) (figures, error)) (table, error) {
+// that neither a drift in the machine's speed nor going first favours one of them. It adds a table.
+func (s *session) interleave(title string, kinds []rig.Kind, warmUps int, turn func(rig.Kind) (figures, error)) error {
 	t := table{title: title, rounds: map[rig.Kind][]figures{}}
-	order := slices.Clone(s.options.brokers)
-	for round := -s.options.warmUpRounds; round < s.options.rounds; round++ {
+	order := slices.Clone(kinds)
+	for round := -warmUps; round < s.options.rounds; round++ {
 		label := "warm-up"
 		if round >= 0 {
 			label = fmt.Sprintf("round %d of %d", round+1, s.options.rounds)
@@ -90,7 +80,7 @@ func (s *session) interleave(title string, turn func(rig.Kind) (figures, error))
 			s.say("%s: %s, %s", title, label, kind)
 			f, err := turn(kind)
 			if err != nil {
-				return t, err
+				return err
 			}
 			if round >= 0 {
 				t.rounds[kind] = append(t.rounds[kind], f)
@@ -98,7 +88,8 @@ func (s *session) interleave(title string, turn func(rig.Kind) (figures, error))
 		}
 		slices.Reverse(order)
 	}
-	return t, nil
+	s.tables = append(s.tables, t)
+	return nil
 }
 
 func (s *session) say(format string, args ...any) {

@@ -2,11 +2,8 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -21,110 +18,123 @@ const (
 	restWindow   = 100 * time.Millisecond
 	restPatience = 3 * time.Second
 
-	deletionPatience = 2 * time.Minute
+	nodePatience = 2 * time.Minute
 )
 
-// subject is a broker under measurement.
+// subject is a broker or a cluster under measurement. Its topics have a replica on every node.
 type subject struct {
+	*rig.Cluster
 	kind   rig.Kind
 	dir    string
-	broker *rig.Broker
 	topics int // made so far
 }
 
-// prepareSubject sets up an empty data directory below parent. It runs no broker.
+// prepareSubject sets up empty data directories below parent. It runs no broker.
 func prepareSubject(o *options, kind rig.Kind, parent string) (*subject, error) {
 	dir, err := os.MkdirTemp(parent, string(kind)+"-")
 	if err != nil {
 		return nil, err
 	}
-	broker, err := rig.Prepare(rig.Options{Kind: kind, Dir: dir, Settings: o.settings[kind], JVMFlags: kafkaJVMFlags})
-	if err != nil {
-		return nil, err
+	s := &subject{kind: kind, dir: dir}
+	node := rig.Options{Kind: kind, Dir: dir, Settings: o.settings[kind], JVMFlags: kafkaJVMFlags}
+	if o.suite.nodes > 1 {
+		s.Cluster, err = rig.PrepareCluster(rig.ClusterOptions{Options: node, Nodes: o.suite.nodes})
+		return s, err
 	}
-	return &subject{kind: kind, dir: dir, broker: broker}, nil
+	broker, err := rig.Prepare(node)
+	s.Cluster = &rig.Cluster{Nodes: []*rig.Broker{broker}}
+	return s, err
 }
 
-func (s *subject) process() host.Process { return host.Process(s.broker.PID()) }
+func (s *subject) processes() (all host.Processes) {
+	for _, b := range s.Nodes {
+		all = append(all, host.Process(b.PID()))
+	}
+	return all
+}
 
-// discard kills the broker, since a clean stop would only flush data that is about to go.
+// discard kills the brokers, since a clean stop would only flush data that is about to go.
 func (s *subject) discard() error {
-	s.broker.Kill()
+	s.Close()
 	return os.RemoveAll(s.dir)
 }
 
-// explain adds the end of the broker's output to a failure.
+// explain adds the end of each broker's output to a failure.
 func (s *subject) explain(err error) error {
 	if err == nil {
 		return nil
 	}
 	const shown = 15
-	lines := strings.Split(strings.TrimSpace(s.broker.Output()), "\n")
-	return fmt.Errorf("%s: %w\nIts last output:\n%s", s.kind, err, strings.Join(lines[max(0, len(lines)-shown):], "\n"))
+	for _, b := range s.Nodes {
+		lines := strings.Split(strings.TrimSpace(b.Output()), "\n")
+		err = fmt.Errorf("%w\nThe last output of node %d:\n%s", err, b.ID, strings.Join(lines[max(0, len(lines)-shown):], "\n"))
+	}
+	return fmt.Errorf("%s: %w", s.kind, err)
 }
 
-func (s *subject) nextTopic(partitions int) load.Topic {
+func (s *subject) createTopic(ctx context.Context, partitions int) (*load.Topic, error) {
 	s.topics++
-	return load.Topic{Addr: s.broker.Addr, Name: fmt.Sprintf("bench-%d", s.topics), Partitions: partitions}
+	topic := &load.Topic{Addr: s.Nodes[0].Addr, Name: fmt.Sprintf("bench-%d", s.topics), Partitions: partitions, Replicas: len(s.Nodes)}
+	return topic, topic.Create(ctx)
 }
 
-// withWriter lends run a writer to a new topic, and afterwards leaves nothing of that topic to
-// slow the next run: no file, no dirty page and no work in the broker.
-func (s *subject) withWriter(ctx context.Context, partitions int, shape load.Shape, run func(*load.Writer) error) error {
-	before, err := s.segmentFiles()
+// withTopic lends run a new topic, and afterwards leaves nothing of it to slow the next run: no
+// file, no dirty page and no work in the brokers.
+func (s *subject) withTopic(ctx context.Context, partitions int, run func(*load.Topic) error) error {
+	topic, err := s.createTopic(ctx, partitions)
 	if err != nil {
 		return err
 	}
-	topic := s.nextTopic(partitions)
-	if err := topic.Create(ctx); err != nil {
-		return err
-	}
-	w, err := load.NewWriter(ctx, topic, shape)
-	if err != nil {
-		return err
-	}
-	defer w.Close()
-	if err := run(w); err != nil {
+	if err := run(topic); err != nil {
 		return err
 	}
 	if err := topic.Delete(ctx); err != nil {
 		return err
 	}
-	if err := s.awaitDeletion(ctx, before); err != nil {
-		return fmt.Errorf("after deleting %s: %w", topic.Name, err)
+	err = s.awaitNodes(ctx, "close and remove the files of "+topic.Name, func(b *rig.Broker) (bool, error) {
+		use, err := diskUseOf(b.DataDir, topic.Name)
+		if err != nil || use.segments > 0 {
+			return false, err
+		}
+		held, err := host.Process(b.PID()).HoldsDeleted(b.DataDir)
+		return !held, err
+	})
+	if err != nil {
+		return err
 	}
 	return s.settle(ctx)
 }
 
-// awaitDeletion waits until no more than keep segment files exist, open ones included.
-func (s *subject) awaitDeletion(ctx context.Context, keep int) error {
-	for start := time.Now(); time.Since(start) < deletionPatience; {
-		files, err := s.segmentFiles()
+// withWriter lends run a writer to a topic from withTopic.
+func (s *subject) withWriter(ctx context.Context, partitions int, shape load.Shape, run func(*load.Writer) error) error {
+	return s.withTopic(ctx, partitions, func(topic *load.Topic) error {
+		w, err := load.NewWriter(ctx, topic, shape)
 		if err != nil {
 			return err
 		}
-		held, err := s.process().HoldsDeleted(s.broker.DataDir)
-		if err != nil || files <= keep && !held {
-			return err
-		}
-		if err := sleep(ctx, 20*time.Millisecond); err != nil {
-			return err
-		}
-	}
-	return fmt.Errorf("its files are still on disk or open after %v", deletionPatience)
+		defer w.Close()
+		return run(w)
+	})
 }
 
-func (s *subject) segmentFiles() (count int, err error) {
-	err = filepath.WalkDir(s.broker.DataDir, func(path string, _ fs.DirEntry, err error) error {
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil // the broker removed it during the walk
+// awaitNodes waits until every node has done what is named.
+func (s *subject) awaitNodes(ctx context.Context, what string, done func(*rig.Broker) (bool, error)) error {
+	for start, waiting := time.Now(), s.Nodes; len(waiting) > 0; {
+		ok, err := done(waiting[0])
+		switch {
+		case err != nil:
+			return err
+		case ok:
+			waiting = waiting[1:]
+		case time.Since(start) > nodePatience:
+			return fmt.Errorf("node %d did not %s within %v", waiting[0].ID, what, nodePatience)
+		default:
+			if err := sleep(ctx, 10*time.Millisecond); err != nil {
+				return err
+			}
 		}
-		if filepath.Ext(path) == ".log" {
-			count++
-		}
-		return err
-	})
-	return count, err
+	}
+	return nil
 }
 
 // settle writes out all dirty pages and lets the broker come to rest.
@@ -133,7 +143,7 @@ func (s *subject) settle(ctx context.Context) error {
 		return err
 	}
 	for start := time.Now(); time.Since(start) < restPatience; {
-		spent, err := cpuDuring(s.process(), func() error { return sleep(ctx, restWindow) })
+		spent, err := cpuDuring(s.processes(), func() error { return sleep(ctx, restWindow) })
 		if err != nil || spent < restWindow/10 {
 			return err
 		}
@@ -141,7 +151,7 @@ func (s *subject) settle(ctx context.Context) error {
 	return nil
 }
 
-func cpuDuring(p host.Process, work func() error) (time.Duration, error) {
+func cpuDuring(p host.Processes, work func() error) (time.Duration, error) {
 	before, err := p.CPUTime()
 	if err != nil {
 		return 0, err

@@ -10,12 +10,7 @@ type target struct {
 	met     func(float64) bool
 }
 
-var targets = []target{
-	{"Produce throughput at least Kafka's", produceThroughput, true, func(ratio float64) bool { return ratio >= 1 }},
-	{"Fetch throughput at least Kafka's", fetchThroughput, true, func(ratio float64) bool { return ratio >= 1 }},
-	{"Exec to first acknowledged record under 300 ms", firstRecord, false, func(ms float64) bool { return ms < 300 }},
-	{"Idle resident memory under 40 MiB", idleMemory, false, func(mib float64) bool { return mib < 40 }},
-}
+func atLeastKafka(ratio float64) bool { return ratio >= 1 }
 
 func (g target) value(t table) (float64, bool) {
 	if g.toKafka {
@@ -25,7 +20,7 @@ func (g target) value(t table) (float64, bool) {
 	return summary.Median, ok
 }
 
-func (p *page) targets(tables []table) {
+func (p *page) targets(targets []target, tables []table) {
 	p.startTable("Targets", "Target", "Case", "Measured", "Verdict")
 	for _, g := range targets {
 		measured := false

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds and runs the benchmark in bench/; -help lists its flags. The report goes to standard
-# output as Markdown, and progress to standard error.
+# Builds and runs the benchmark in bench/; -help lists its suites and flags. The report goes to
+# standard output as Markdown, and progress to standard error.
 #
 # BBR paces even loopback traffic, which hides the difference between copying and sendfile. So the
 # run gets a network namespace of its own that uses reno. The host's setting is never touched.

@@ -8,10 +8,38 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Process is a running process, by its id.
 type Process int
+
+// Processes is a set of processes whose costs are read together.
+type Processes []Process
+
+// CPUTime is the sum over the set.
+func (ps Processes) CPUTime() (sum time.Duration, err error) {
+	for _, p := range ps {
+		spent, err := p.CPUTime()
+		if err != nil {
+			return 0, err
+		}
+		sum += spent
+	}
+	return sum, nil
+}
+
+// Highest is the largest reading in the set.
+func (ps Processes) Highest(read func(Process) (int64, error)) (highest int64, err error) {
+	for _, p := range ps {
+		value, err := read(p)
+		if err != nil {
+			return 0, err
+		}
+		highest = max(highest, value)
+	}
+	return highest, nil
+}
 
 // Self is the calling process.
 func Self() Process { return Process(os.Getpid()) }

@@ -1,7 +1,7 @@
-// Package load drives one Kafka-compatible broker as cheaply as it can, since it may share the
-// broker's cores. It speaks the protocol over bare connections, builds each request once, and
-// looks only at the batch headers of what it fetches. Nothing is retried once a run has begun: any
-// error code fails it.
+// Package load drives Kafka-compatible brokers as cheaply as it can, since it may share their
+// cores. It speaks the protocol over bare connections, builds each request once, and looks only at
+// the batch headers of what it fetches. Nothing is retried once a run has begun: any error code
+// fails it. The exception is Steady, which is a real client, since it has to outlive a leader.
 package load
 
 import (
@@ -21,6 +21,7 @@ import (
 const (
 	produceVersion        = 12
 	fetchVersion          = 12
+	metadataVersion       = 12
 	listOffsetsVersion    = 7
 	createTopicsVersion   = 7
 	deleteTopicsVersion   = 5

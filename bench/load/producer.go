@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -19,7 +20,7 @@ import (
 // idempotent producer may have.
 const MaxInFlight = 5
 
-// producer is one idempotent producer on one connection. It writes to every partition.
+// producer is one idempotent producer on one connection. It writes to all of one leader's partitions.
 type producer struct {
 	conn      *conn
 	id        producerID
@@ -29,11 +30,11 @@ type producer struct {
 	sequences []int32 // the next one, by partition
 }
 
-// request is a framed Produce request with one batch for each of a run of partitions.
+// request is a framed Produce request with one batch for each of some partitions.
 type request struct {
-	frame          []byte
-	firstPartition int
-	batches        [][]byte // parts of frame
+	frame      []byte
+	partitions []int32
+	batches    [][]byte // parts of frame
 }
 
 // flight is a request that awaits its reply.
@@ -50,9 +51,9 @@ type schedule struct {
 	interval time.Duration
 }
 
-func newProducer(ctx context.Context, topic Topic, shape Shape) (*producer, error) {
+func newProducer(ctx context.Context, topic *Topic, l leader, shape Shape) (*producer, error) {
 	var identity *kmsg.InitProducerIDResponse
-	err := whenReady(ctx, topic.Addr, func(c *conn) (err error) {
+	err := whenReady(ctx, l.addr, func(c *conn) (err error) {
 		request := kmsg.NewPtrInitProducerIDRequest()
 		request.Version = initProducerIDVersion
 		if identity, err = call[*kmsg.InitProducerIDResponse](c, request); err != nil {
@@ -66,28 +67,28 @@ func newProducer(ctx context.Context, topic Topic, shape Shape) (*producer, erro
 	p := &producer{id: producerID(identity.ProducerID), sequences: make([]int32, topic.Partitions)}
 	p.template = newTemplate(p.id, identity.ProducerEpoch, shape.RecordBytes, shape.BatchBytes)
 	perRequest := max(1, shape.RequestBytes/len(p.template.bytes))
-	for first := 0; first < topic.Partitions; first += perRequest {
-		p.requests = append(p.requests, newRequest(topic.Name, first, min(perRequest, topic.Partitions-first), p.template))
+	for partitions := range slices.Chunk(l.partitions, perRequest) {
+		p.requests = append(p.requests, newRequest(topic.Name, partitions, p.template))
 	}
-	if p.conn, err = dial(ctx, topic.Addr); err != nil {
+	if p.conn, err = dial(ctx, l.addr); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
-func newRequest(topicName string, firstPartition, partitions int, t *template) request {
+func newRequest(topicName string, partitions []int32, t *template) request {
 	topic := kmsg.NewProduceRequestTopic()
 	topic.Topic = topicName
-	for i := range partitions {
+	for _, i := range partitions {
 		p := kmsg.NewProduceRequestTopicPartition()
-		p.Partition, p.Records = int32(firstPartition+i), t.bytes
+		p.Partition, p.Records = i, t.bytes
 		topic.Partitions = append(topic.Partitions, p)
 	}
 	message := kmsg.NewPtrProduceRequest()
 	message.Version, message.Topics = produceVersion, []kmsg.ProduceRequestTopic{topic}
 	message.Acks, message.TimeoutMillis = -1, int32(patience.Milliseconds())
 
-	r := request{frame: formatter.AppendRequest(nil, message, 0), firstPartition: firstPartition}
+	r := request{frame: formatter.AppendRequest(nil, message, 0), partitions: partitions}
 	rest := r.frame
 	for range partitions {
 		before, after, _ := bytes.Cut(rest, t.bytes)
@@ -152,7 +153,7 @@ func (p *producer) send(ctx context.Context, s schedule, window chan<- struct{},
 		r := p.requests[p.sent%len(p.requests)]
 		p.sent++
 		for j, batch := range r.batches {
-			sequence := &p.sequences[r.firstPartition+j]
+			sequence := &p.sequences[r.partitions[j]]
 			if *sequence > math.MaxInt32-p.template.records {
 				return errors.New("the run is too long: its sequence numbers would wrap")
 			}

@@ -22,23 +22,30 @@ const (
 // out the partitions, and each has one fetch in flight, since a reply decides the next offsets. It
 // is not safe for concurrent use.
 type Reader struct {
-	topic          Topic
+	topic          *Topic
 	written        []tally
 	partitionBytes int32
 	conns          []*conn
+	shares         [][]int32 // the partitions of each connection
 }
 
 // NewReader opens as many connections as w has, or one per partition if that is fewer. Each fetch
 // asks for up to partitionBytes of every partition.
 func NewReader(ctx context.Context, w *Writer, partitionBytes int32) (*Reader, error) {
 	r := &Reader{topic: w.topic, written: w.written(), partitionBytes: partitionBytes}
-	for range min(len(w.producers), w.topic.Partitions) {
-		c, err := dial(ctx, w.topic.Addr)
-		if err != nil {
-			r.Close()
-			return nil, err
+	for _, l := range w.topic.leaders {
+		shares := make([][]int32, min(w.shape.Connections, len(l.partitions)))
+		for i, p := range l.partitions {
+			shares[i%len(shares)] = append(shares[i%len(shares)], p)
 		}
-		r.conns = append(r.conns, c)
+		for _, share := range shares {
+			c, err := dial(ctx, l.addr)
+			if err != nil {
+				r.Close()
+				return nil, err
+			}
+			r.conns, r.shares = append(r.conns, c), append(r.shares, share)
+		}
 	}
 	return r, nil
 }
@@ -70,8 +77,8 @@ func (r *Reader) run(ctx context.Context, passes int, verifyCRCs bool) (Result, 
 			defer context.AfterFunc(ctx, c.close)()
 			for range passes {
 				audits := map[int32]*audit{}
-				for p := i; p < len(r.written); p += len(r.conns) {
-					audits[int32(p)] = newAudit(r.written[p], verifyCRCs)
+				for _, p := range r.shares[i] {
+					audits[p] = newAudit(r.written[p], verifyCRCs)
 				}
 				if err := r.drain(c, audits, &results[i]); err != nil {
 					return err

@@ -4,6 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -11,18 +15,28 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Topic is a topic on a broker that leads all of its partitions.
+// Topic is a topic, and once created, where its leaders are.
 type Topic struct {
-	Addr       string
+	Addr       string // of any broker
 	Name       string
 	Partitions int
+	Replicas   int
+
+	leaders []leader
+}
+
+// leader is a broker and the partitions that it leads.
+type leader struct {
+	id         int32
+	addr       string
+	partitions []int32
 }
 
 // Create makes the topic and returns once every partition serves. It waits for a broker that is
 // still starting.
-func (t Topic) Create(ctx context.Context) error {
+func (t *Topic) Create(ctx context.Context) error {
 	topic := kmsg.NewCreateTopicsRequestTopic()
-	topic.Topic, topic.NumPartitions, topic.ReplicationFactor = t.Name, int32(t.Partitions), 1
+	topic.Topic, topic.NumPartitions, topic.ReplicationFactor = t.Name, int32(t.Partitions), int16(t.Replicas)
 	request := kmsg.NewPtrCreateTopicsRequest()
 	request.Version, request.Topics = createTopicsVersion, []kmsg.CreateTopicsRequestTopic{topic}
 	err := whenReady(ctx, t.Addr, func(c *conn) error {
@@ -33,7 +47,12 @@ func (t Topic) Create(ctx context.Context) error {
 		return err
 	})
 	if err == nil {
-		err = whenReady(ctx, t.Addr, t.checkLeaders)
+		err = whenReady(ctx, t.Addr, t.findLeaders)
+	}
+	for _, l := range t.leaders {
+		if err == nil {
+			err = whenReady(ctx, l.addr, func(c *conn) error { return t.checkLeader(c, l) })
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("create topic %s: %w", t.Name, err)
@@ -41,13 +60,49 @@ func (t Topic) Create(ctx context.Context) error {
 	return nil
 }
 
-// checkLeaders asks each partition for its end. Kafka answers CreateTopics, and even Metadata,
+// findLeaders insists on full replica sets under their preferred leaders, so that the load is even
+// and no leader is about to move.
+func (t *Topic) findLeaders(c *conn) error {
+	request := kmsg.NewPtrMetadataRequest()
+	request.Version, request.Topics = metadataVersion, []kmsg.MetadataRequestTopic{{Topic: &t.Name}}
+	reply, err := call[*kmsg.MetadataResponse](c, request)
+	if err != nil {
+		return err
+	}
+	if len(reply.Topics) != 1 || len(reply.Topics[0].Partitions) != t.Partitions {
+		return kerr.UnknownTopicOrPartition
+	}
+	addrs, led := map[int32]string{}, map[int32][]int32{}
+	for _, b := range reply.Brokers {
+		addrs[b.NodeID] = net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port)))
+	}
+	for _, p := range reply.Topics[0].Partitions {
+		if addrs[p.Leader] == "" || len(p.ISR) != t.Replicas || slices.Index(p.Replicas, p.Leader) != 0 {
+			return fmt.Errorf("partition %d has leader %d, replicas %v and in-sync replicas %v: %w",
+				p.Partition, p.Leader, p.Replicas, p.ISR, kerr.PreferredLeaderNotAvailable)
+		}
+		led[p.Leader] = append(led[p.Leader], p.Partition)
+	}
+	for _, id := range slices.Sorted(maps.Keys(led)) {
+		slices.Sort(led[id])
+		t.leaders = append(t.leaders, leader{id: id, addr: addrs[id], partitions: led[id]})
+	}
+	return nil
+}
+
+// Leader is the id of the broker that led a partition when the topic was created.
+func (t *Topic) Leader(partition int32) int {
+	i := slices.IndexFunc(t.leaders, func(l leader) bool { return slices.Contains(l.partitions, partition) })
+	return int(t.leaders[i].id)
+}
+
+// checkLeader asks each partition for its end. Kafka answers CreateTopics, and even Metadata,
 // before it has opened the logs.
-func (t Topic) checkLeaders(c *conn) error {
+func (t *Topic) checkLeader(c *conn, l leader) error {
 	const latest = -1
 	topic := kmsg.NewListOffsetsRequestTopic()
 	topic.Topic = t.Name
-	for i := range int32(t.Partitions) {
+	for _, i := range l.partitions {
 		p := kmsg.NewListOffsetsRequestTopicPartition()
 		p.Partition, p.Timestamp = i, latest
 		topic.Partitions = append(topic.Partitions, p)
@@ -66,7 +121,7 @@ func (t Topic) checkLeaders(c *conn) error {
 }
 
 // Delete asks for the topic's deletion. The broker may remove the files later.
-func (t Topic) Delete(ctx context.Context) error {
+func (t *Topic) Delete(ctx context.Context) error {
 	request := kmsg.NewPtrDeleteTopicsRequest()
 	request.Version, request.TopicNames = deleteTopicsVersion, []string{t.Name}
 	err := once(ctx, t.Addr, func(c *conn) error {

@@ -14,7 +14,7 @@ type Shape struct {
 	RecordBytes  int // of a value; there are no keys or headers
 	BatchBytes   int // a limit, as the Java client's batch.size is; one record always fits
 	RequestBytes int // a request takes a batch per partition up to this limit; one batch always fits
-	Connections  int
+	Connections  int // to each leader
 }
 
 // Result is what one run moved, and how long each of its requests took.
@@ -26,20 +26,23 @@ type Result struct {
 // Writer is a set of connected producers for one topic, which must start empty. It is not safe for
 // concurrent use.
 type Writer struct {
-	topic     Topic
+	topic     *Topic
+	shape     Shape
 	producers []*producer
 }
 
 // NewWriter connects and builds every request, so that a run has only to send.
-func NewWriter(ctx context.Context, topic Topic, shape Shape) (*Writer, error) {
-	w := &Writer{topic: topic}
+func NewWriter(ctx context.Context, topic *Topic, shape Shape) (*Writer, error) {
+	w := &Writer{topic: topic, shape: shape}
 	for range shape.Connections {
-		p, err := newProducer(ctx, topic, shape)
-		if err != nil {
-			w.Close()
-			return nil, err
+		for _, l := range topic.leaders {
+			p, err := newProducer(ctx, topic, l, shape)
+			if err != nil {
+				w.Close()
+				return nil, err
+			}
+			w.producers = append(w.producers, p)
 		}
-		w.producers = append(w.producers, p)
 	}
 	return w, nil
 }
@@ -54,10 +57,10 @@ func (w *Writer) Close() {
 // Flood writes about totalBytes, and at least a request per connection, as fast as the broker
 // acknowledges.
 func (w *Writer) Flood(ctx context.Context, totalBytes int64) (Result, error) {
-	p := w.producers[0]
-	rotationBytes := int64(len(w.producers) * w.topic.Partitions * len(p.template.bytes))
-	requests := max(1, int(totalBytes*int64(len(p.requests))/rotationBytes))
-	return w.run(ctx, func(int) schedule { return schedule{requests: requests} })
+	rotationBytes := int64(w.shape.Connections * w.topic.Partitions * len(w.producers[0].template.bytes))
+	return w.run(ctx, func(i int) schedule {
+		return schedule{requests: max(1, int(totalBytes*int64(len(w.producers[i].requests))/rotationBytes))}
+	})
 }
 
 // Pace sends evenly spaced requests whether or not the broker keeps up: an open loop. Each latency
@@ -93,6 +96,17 @@ func (w *Writer) bytesSent() (sum int64) {
 		for _, records := range p.sequences {
 			sum += int64(records/p.template.records) * int64(len(p.template.bytes))
 		}
+	}
+	return sum
+}
+
+// Topic is the topic written to.
+func (w *Writer) Topic() *Topic { return w.topic }
+
+// PayloadBytes is the size of all the values written, without the framing of records and batches.
+func (w *Writer) PayloadBytes() (sum int64) {
+	for _, t := range w.written() {
+		sum += t.records() * int64(w.shape.RecordBytes)
 	}
 	return sum
 }

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"context"
+	"flag"
+	"strings"
+)
+
+// suite is a set of cases with its own flags, method and targets.
+type suite struct {
+	name    string
+	nodes   int // in each subject
+	phases  []phase
+	targets []target
+
+	configure func(*options, *flag.FlagSet)         // changes defaults and adds flags
+	measure   func(context.Context, *session) error // adds a table to the session for each case
+	method    func(*page, *options)                 // adds to the report's method
+}
+
+// suites lists the default first.
+var suites = []*suite{&singleSuite, &clusterSuite}
+
+// chooseSuite takes the suite's name, if there is one, off the front of args.
+func chooseSuite(args []string) (*suite, []string) {
+	for _, s := range suites {
+		if len(args) > 0 && args[0] == s.name {
+			return s, args[1:]
+		}
+	}
+	return suites[0], args
+}
+
+func suiteNames() string {
+	var names []string
+	for _, s := range suites {
+		names = append(names, s.name)
+	}
+	return strings.Join(names, "|")
+}
