@@ -10,7 +10,7 @@ LINTER_VERSION := v2.12.2
 LINTER := $(MILLRACE_TEST_CACHE)/bin/golangci-lint-$(LINTER_VERSION)
 STORAGE := ./internal/... ./index/... ./log/... ./protocol/... ./replication/... ./broker/...
 
-.PHONY: build run test race lint install compat bench bench-cluster clean
+.PHONY: build run test race model lint install compat bench bench-cluster clean
 
 build:
 	go build -ldflags "-X main.version=$(VERSION)" -o bin/millrace ./cmd/millrace
@@ -26,6 +26,9 @@ test:
 
 race:
 	CGO_ENABLED=1 go test -count=1 -race $(STORAGE)
+
+model:
+	scripts/check-model.sh
 
 lint: $(LINTER)
 	@unformatted="$$(gofmt -l .)"; test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
