@@ -34,6 +34,7 @@ var clusterSuite = suite{
 
 func configureCluster(o *options, flags *flag.FlagSet) {
 	o.settings[rig.Kafka]["min.insync.replicas"] = "2"
+	o.runBytes = 512 << 20 // every node writes all of it to the same disk
 	flags.IntVar(&o.idlePartitions, "idle-partitions", o.idlePartitions, "partitions in the idle phase")
 	flags.DurationVar(&o.idleDuration, "idle-time", 20*time.Second, "length of one idle round")
 	flags.BoolVar(&o.idleKafka, "idle-kafka", false, "run the idle phase on Kafka too, which takes minutes")

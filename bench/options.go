@@ -57,6 +57,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 		fetchPasses: 4, requestsPerSecond: 2000, idlePartitions: 3000,
 	}
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
+	o.suite.configure(o, flags) // first, so that the usage shows its defaults
 	flags.Func("brokers", "`list` of brokers to run (default millrace,kafka)", subsetFlag(&o.brokers, allBrokers))
 	flags.Func("phases", fmt.Sprintf("`list` of phases to run (default all of %v)", o.phases), subsetFlag(&o.phases, o.phases))
 	flags.Func("set", "a Millrace setting, as `NAME=VALUE`; repeatable", settingFlag(o.settings[rig.Millrace]))
@@ -71,7 +72,6 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	flags.IntVar(&o.connections, "connections", 3, "producers, and consumers, on each node")
 	flags.Var(&o.runBytes, "bytes", "`size` of one produce run")
 	flags.Var(&o.fetchBytes, "fetch-size", "`size` that a fetch asks of each partition")
-	o.suite.configure(o, flags)
 
 	flags.SetOutput(io.Discard)
 	if err := flags.Parse(args); err != nil {
