@@ -14,6 +14,7 @@ import (
 func (c *conn) createPartitions(request *kmsg.CreatePartitionsRequest, response *kmsg.CreatePartitionsResponse) {
 	ctx, cancel := c.within(request.TimeoutMillis)
 	defer cancel()
+	c.catchUp(ctx)
 	name := func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }
 	once(request.Topics, name, func(asked kmsg.CreatePartitionsRequestTopic, repeated bool) {
 		err := metadata.ErrStale
@@ -41,7 +42,7 @@ func (b *Broker) addPartitions(ctx context.Context, asked kmsg.CreatePartitionsR
 	case more <= 0:
 		err = protocol.Errorf(kerr.InvalidPartitions, "topic %q has %d partitions, and the new count must be higher", t.Name, command.From)
 	case asked.Assignment == nil:
-		command.Partitions, err = b.place(state, more, factor)
+		command.Partitions, err = b.place(state, t.Partitions, more, factor)
 	case len(asked.Assignment) != more:
 		err = protocol.Errorf(kerr.InvalidReplicaAssignment, "%d partitions would be added, and %d are assigned", more, len(asked.Assignment))
 	default:

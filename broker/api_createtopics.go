@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/metadata"
+	"millrace/broker/placement"
 	"millrace/protocol"
-	"millrace/replication"
 )
 
 var errRepeatedTopic = protocol.Errorf(kerr.InvalidRequest, "the request names this topic more than once")
@@ -18,6 +18,7 @@ var errRepeatedTopic = protocol.Errorf(kerr.InvalidRequest, "the request names t
 func (c *conn) createTopics(request *kmsg.CreateTopicsRequest, response *kmsg.CreateTopicsResponse) {
 	ctx, cancel := c.within(request.TimeoutMillis)
 	defer cancel()
+	c.catchUp(ctx)
 	name := func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }
 	type outcome struct {
 		topic metadata.Topic
@@ -53,6 +54,13 @@ func (c *conn) createTopics(request *kmsg.CreateTopicsRequest, response *kmsg.Cr
 
 // createTopic commits a topic. It is in force after the next reconcile.
 func (b *Broker) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, validateOnly bool) (t metadata.Topic, err error) {
+	for err = metadata.ErrStale; errors.Is(err, metadata.ErrStale); {
+		t, err = b.tryCreateTopic(ctx, asked, validateOnly)
+	}
+	return t, err
+}
+
+func (b *Broker) tryCreateTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, validateOnly bool) (t metadata.Topic, err error) {
 	state := b.controller.State()
 	if err := state.CheckNewName(asked.Topic); err != nil {
 		return t, err
@@ -74,6 +82,7 @@ func (b *Broker) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequest
 		return t, err
 	}
 	b.logger.Info().Str("topic", t.Name).Int("partitions", len(t.Partitions)).Msg("created a topic")
+	b.warnOfPair(t.Name, len(t.Partitions[0].Replicas))
 	return t, nil
 }
 
@@ -98,51 +107,14 @@ func (b *Broker) placeTopic(state *metadata.State, asked kmsg.CreateTopicsReques
 	if factor == -1 {
 		factor = b.config.DefaultReplicationFactor
 	}
+	if factor == -1 {
+		factor = int16(placement.DefaultFactor(state))
+	}
 	switch {
-	case factor == 0 || factor < -1:
+	case factor <= 0:
 		return nil, protocol.Errorf(kerr.InvalidReplicationFactor, "the replication factor must be at least 1, or -1 for the default")
 	case count <= 0:
 		return nil, protocol.Errorf(kerr.InvalidPartitions, "the number of partitions must be at least 1, or -1 for the default")
 	}
-	return b.place(state, int(count), int(factor))
-}
-
-// place chooses the replicas of new partitions. A factor of -1 leaves their number to the cluster's size.
-func (b *Broker) place(state *metadata.State, count, factor int) ([]metadata.Partition, error) {
-	if factor > 1 {
-		return nil, protocol.Errorf(kerr.InvalidReplicationFactor, "the replication factor is %d, and the cluster has 1 node", factor)
-	}
-	if err := state.CheckRoom(count, b.config.MaxPartitions); err != nil {
-		return nil, err
-	}
-	partitions := make([]metadata.Partition, count)
-	for i := range partitions {
-		partitions[i].Replicas = []metadata.Member{b.self}
-	}
-	return partitions, nil
-}
-
-// assign checks the replicas that a client has chosen for new partitions.
-func (b *Broker) assign(state *metadata.State, nodes [][]int32, factor int) ([]metadata.Partition, error) {
-	for _, replicas := range nodes {
-		if len(replicas) != 1 || replicas[0] != b.config.NodeID {
-			return nil, protocol.Errorf(kerr.InvalidReplicaAssignment, "each partition must be assigned to node %d, the cluster's only one", b.config.NodeID)
-		}
-	}
-	return b.place(state, len(nodes), factor)
-}
-
-// awaitPartitions waits until a topic's partitions from a number on have leaders.
-func (b *Broker) awaitPartitions(ctx context.Context, id metadata.TopicID, from int) error {
-	t := b.partitions.View().TopicByID(id)
-	for i := from; t != nil && i < len(t.Local); i++ {
-		r, err := t.Replica(int32(i))
-		if err == nil {
-			err = r.AwaitLeader(ctx)
-		}
-		if err != nil && !errors.Is(err, replication.ErrNotLeader) { // which means that it has been deleted again
-			return err
-		}
-	}
-	return nil
+	return b.place(state, nil, int(count), int(factor))
 }

@@ -29,6 +29,7 @@ func (c *conn) deleteTopics(request *kmsg.DeleteTopicsRequest, response *kmsg.De
 	for _, name := range request.TopicNames {
 		request.Topics = append(request.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
 	}
+	c.catchUp(ctx)
 	state := c.controller.State()
 	var entries []doomed
 	once(request.Topics, askedIdentity, func(asked kmsg.DeleteTopicsRequestTopic, repeated bool) {

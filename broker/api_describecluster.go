@@ -24,9 +24,13 @@ func (c *conn) describeCluster(request *kmsg.DescribeClusterRequest, response *k
 			"unknown endpoint type %d", request.EndpointType))
 		return
 	}
-	self := c.endpoint()
-	response.ClusterID, response.ControllerID = c.dir.Cluster, self.node
-	response.Brokers = []kmsg.DescribeClusterResponseBroker{{NodeID: self.node, Host: self.host, Port: self.port}}
+	response.ClusterID, response.ControllerID = c.dir.Cluster, c.config.NodeID
+	for _, e := range c.endpoints(c.partitions.View().State) {
+		if e.up || request.IncludeFencedBrokers {
+			response.Brokers = append(response.Brokers,
+				kmsg.DescribeClusterResponseBroker{NodeID: e.node, Host: e.host, Port: e.port, Rack: e.rack, IsFenced: !e.up})
+		}
+	}
 	if request.IncludeClusterAuthorizedOperations {
 		response.ClusterAuthorizedOperations = clusterOperations
 	}

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -24,7 +25,9 @@ const (
 
 // fetched is the answer for one partition.
 type fetched struct {
+	topic     *partition.Topic
 	replica   *replication.Replica
+	nearer    *int32 // a follower in the client's rack
 	status    replication.Status
 	span      log.Span
 	diverging *kmsg.FetchResponseTopicPartitionDivergingEpoch
@@ -67,24 +70,26 @@ func (c *conn) collect(request *kmsg.FetchRequest, wanted []session.Partition, r
 	for i, w := range wanted {
 		r := &results[i]
 		t, err := view.Find(w.Topic, w.TopicID, request.Version >= 13)
-		if *r = (fetched{err: err}); err == nil {
+		if *r = (fetched{topic: t, err: err}); err == nil {
 			// The first batch is sent whatever its size, or a consumer with small limits would be stuck.
-			r.err = c.read(t, w, log.Bounds{MaxBytes: max(0, min(int64(w.MaxBytes), maxBytes-total)), AtLeastOne: total == 0}, r)
+			r.err = c.read(request.Rack, w, log.Bounds{MaxBytes: max(0, min(int64(w.MaxBytes), maxBytes-total)), AtLeastOne: total == 0}, r)
 		}
 		total += r.span.Length
 		// Where a limit or a segment's end held records back, waiting would bring no more.
 		heldBack := max(r.span.End.Offset, batch.Offset(w.Offset)) < r.status.HighWatermark
-		enough = enough || r.err != nil || r.diverging != nil || heldBack
+		enough = enough || r.err != nil || r.diverging != nil || r.nearer != nil || heldBack
 	}
 	return enough || len(wanted) == 0 || total >= min(int64(request.MinBytes), int64(c.config.FetchMaxBytes))
 }
 
-func (c *conn) read(t *partition.Topic, w session.Partition, bounds log.Bounds, r *fetched) (err error) {
-	if r.replica, r.status, err = t.Leader(w.Partition, w.LeaderEpoch); err != nil {
+func (c *conn) read(rack string, w session.Partition, bounds log.Bounds, r *fetched) (err error) {
+	r.replica, r.status, err = r.topic.Leader(w.Partition, w.LeaderEpoch)
+	follows := rack != "" && errors.Is(err, replication.ErrNotLeader) && r.status.Following && c.inSync(r.topic, w.Partition)
+	if err != nil && !follows {
 		return err
 	}
 	offset := batch.Offset(w.Offset)
-	if w.LastFetchedEpoch >= 0 {
+	if w.LastFetchedEpoch >= 0 && !follows {
 		epoch, end := r.replica.EpochEnd(w.LastFetchedEpoch)
 		if end < 0 || offset < r.status.Start {
 			return kerr.OffsetOutOfRange
@@ -95,9 +100,14 @@ func (c *conn) read(t *partition.Topic, w session.Partition, bounds log.Bounds, 
 		}
 	}
 	switch {
+	case offset > r.status.End && follows:
+		return kerr.OffsetNotAvailable
 	case offset < r.status.Start || offset > r.status.End:
 		return kerr.OffsetOutOfRange
-	case offset >= r.status.HighWatermark || bounds.MaxBytes == 0 && !bounds.AtLeastOne:
+	case !follows && rack != "" && rack != c.config.Rack:
+		r.nearer = c.inRack(r.topic, w.Partition, rack)
+	}
+	if r.nearer != nil || offset >= r.status.HighWatermark || bounds.MaxBytes == 0 && !bounds.AtLeastOne {
 		return nil
 	}
 	bounds.Limit = r.status.HighWatermark
@@ -146,7 +156,7 @@ func (c *conn) describeFetched(request *kmsg.FetchRequest, f *session.Fetch, res
 		if r.err != nil {
 			marks = session.Marks{HighWatermark: -1, Start: -1}
 		}
-		if !f.Tell(i, marks, r.span.Length > 0, r.err != nil || r.diverging != nil) {
+		if !f.Tell(i, marks, r.span.Length > 0, r.err != nil || r.diverging != nil || r.nearer != nil) {
 			continue
 		}
 		reply := kmsg.NewFetchResponseTopicPartition()
@@ -158,10 +168,11 @@ func (c *conn) describeFetched(request *kmsg.FetchRequest, f *session.Fetch, res
 		if r.diverging != nil {
 			reply.DivergingEpoch = *r.diverging
 		}
-		if request.Version >= 16 && errors.Is(r.err, kerr.FencedLeaderEpoch) && r.status.Err == nil {
-			self := c.endpoint()
-			reply.CurrentLeader.LeaderID, reply.CurrentLeader.LeaderEpoch = self.node, r.status.Epoch
-			response.Brokers = []kmsg.FetchResponseBroker{{NodeID: self.node, Host: self.host, Port: self.port}}
+		if r.nearer != nil {
+			reply.PreferredReadReplica = *r.nearer
+		}
+		if request.Version >= 16 && (errors.Is(r.err, kerr.FencedLeaderEpoch) || errors.Is(r.err, replication.ErrNotLeader)) {
+			c.redirect(response, r.topic, &reply)
 		}
 		if n := len(response.Topics); n == 0 || response.Topics[n-1].Topic != w.Topic || response.Topics[n-1].TopicID != w.TopicID {
 			response.Topics = append(response.Topics, kmsg.FetchResponseTopic{Topic: w.Topic, TopicID: w.TopicID})
@@ -170,4 +181,15 @@ func (c *conn) describeFetched(request *kmsg.FetchRequest, f *session.Fetch, res
 		topic.Partitions, records = append(topic.Partitions, reply), append(records, r.span.Range)
 	}
 	return records
+}
+
+func (c *conn) redirect(response *kmsg.FetchResponse, t *partition.Topic, reply *kmsg.FetchResponseTopicPartition) {
+	e, epoch, known := c.leaderOf(t, reply.Partition)
+	if !known {
+		return
+	}
+	reply.CurrentLeader.LeaderID, reply.CurrentLeader.LeaderEpoch = e.node, epoch
+	if !slices.ContainsFunc(response.Brokers, func(b kmsg.FetchResponseBroker) bool { return b.NodeID == e.node }) {
+		response.Brokers = append(response.Brokers, kmsg.FetchResponseBroker{NodeID: e.node, Host: e.host, Port: e.port, Rack: e.rack})
+	}
 }

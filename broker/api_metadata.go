@@ -30,11 +30,19 @@ func (c *conn) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataRe
 	ctx, cancel := c.within(autoCreateMillis)
 	defer cancel()
 	view := c.partitions.View()
+	var live []int32
+	for _, e := range c.endpoints(view.State) {
+		if e.up {
+			live = append(live, e.node)
+			response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: e.node, Host: e.host, Port: e.port, Rack: e.rack})
+		}
+	}
 	add := func(name *string, id metadata.TopicID, t *partition.Topic, err error) {
 		topic := kmsg.NewMetadataResponseTopic()
 		topic.Topic, topic.TopicID, topic.ErrorCode = name, id, codeOf(err)
 		if t != nil {
-			topic.Topic, topic.TopicID, topic.Partitions = &t.Name, t.ID, c.describePartitions(t)
+			topic.Topic, topic.TopicID, topic.Partitions = &t.Name, t.ID, c.describePartitions(t, live)
+			topic.IsInternal = metadata.IsInternal(t.Name)
 			if request.IncludeTopicAuthorizedOperations {
 				topic.AuthorizedOperations = topicOperations
 			}
@@ -64,9 +72,7 @@ func (c *conn) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataRe
 			add(asked.Topic, metadata.TopicID{}, t, err)
 		})
 	}
-	self := c.endpoint()
-	response.ClusterID, response.ControllerID = &view.State.ClusterID, self.node
-	response.Brokers = []kmsg.MetadataResponseBroker{{NodeID: self.node, Host: self.host, Port: self.port}}
+	response.ClusterID, response.ControllerID = &view.State.ClusterID, c.config.NodeID // any node takes admin requests
 	if request.IncludeClusterAuthorizedOperations {
 		response.AuthorizedOperations = clusterOperations
 	}
@@ -80,10 +86,11 @@ func (c *conn) findOrCreate(ctx context.Context, name string, create bool) (*par
 		return nil, err
 	}
 	if create && ctx.Err() == nil {
-		_, err := c.createTopic(ctx, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1}, false)
+		created, err := c.createTopic(ctx, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1}, false)
 		switch {
 		case err == nil, errors.Is(err, kerr.TopicAlreadyExists):
 			c.reconcile(ctx)
+			_ = c.awaitPartitions(ctx, created.ID, 0) // the reply shows which have no leader
 		case errors.Is(err, replication.ErrTimeout):
 			return nil, kerr.LeaderNotAvailable
 		default:
@@ -94,22 +101,35 @@ func (c *conn) findOrCreate(ctx context.Context, name string, create bool) (*par
 	return c.partitions.View().Find(name, metadata.TopicID{}, false)
 }
 
-func (c *conn) describePartitions(t *partition.Topic) []kmsg.MetadataResponseTopicPartition {
+func (c *conn) describePartitions(t *partition.Topic, live []int32) []kmsg.MetadataResponseTopicPartition {
 	replies := make([]kmsg.MetadataResponseTopicPartition, len(t.Partitions))
-	self := []int32{c.config.NodeID}
-	for i := range replies {
+	for i, placed := range t.Partitions {
 		reply := &replies[i]
 		reply.Default()
-		reply.Partition, reply.Replicas = int32(i), self
-		_, status, err := t.Leader(int32(i), -1)
-		if err == nil {
-			reply.Leader, reply.LeaderEpoch, reply.ISR = c.config.NodeID, status.Epoch, self
-			continue
+		reply.Partition, reply.Replicas = int32(i), wireNodes(placed.Hosts())
+		leader, claim := c.node.Mesh().Leader(t.Local[i].Group)
+		if claim.Serving && slices.Contains(live, int32(leader)) {
+			reply.Leader, reply.LeaderEpoch = int32(leader), int32(claim.Term)
+		} else {
+			reply.Leader, reply.ErrorCode, claim.InSync = -1, kerr.LeaderNotAvailable.Code, nil
 		}
-		reply.Leader, reply.ErrorCode = -1, kerr.LeaderNotAvailable.Code
-		if !errors.Is(err, replication.ErrNotLeader) {
-			reply.OfflineReplicas = self
+		_, _, err := t.Leader(int32(i), -1)
+		for _, node := range reply.Replicas {
+			switch {
+			case !slices.Contains(live, node), node == c.config.NodeID && err != nil && !errors.Is(err, replication.ErrNotLeader):
+				reply.OfflineReplicas = append(reply.OfflineReplicas, node)
+			case slices.Contains(claim.InSync, metadata.NodeID(node)):
+				reply.ISR = append(reply.ISR, node)
+			}
 		}
 	}
 	return replies
+}
+
+func wireNodes(members []metadata.Member) []int32 {
+	nodes := make([]int32, len(members))
+	for i, m := range members {
+		nodes[i] = int32(m.Node)
+	}
+	return nodes
 }

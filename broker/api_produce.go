@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -22,6 +23,7 @@ var errUnacknowledged = errors.New("a write with acks=0 failed, and closing is t
 // awaited is a stored batch whose reply waits for its commit.
 type awaited struct {
 	receipt replication.Receipt
+	topic   *partition.Topic
 	reply   *kmsg.ProduceResponseTopicPartition
 }
 
@@ -46,10 +48,10 @@ func (c *conn) produce(request *kmsg.ProduceRequest) error {
 				receipt, err = c.store(request, t, sent, now.UnixMilli(), reply)
 			}
 			if err != nil {
-				refuse(reply, err, request.Version)
+				c.refuse(response, t, reply, err)
 				failure = err
 			} else if settled, err := receipt.Outcome(); request.Acks == acksAll && (!settled || err != nil) {
-				pending = append(pending, awaited{receipt, reply})
+				pending = append(pending, awaited{receipt, t, reply})
 			}
 		}
 	}
@@ -61,7 +63,7 @@ func (c *conn) produce(request *kmsg.ProduceRequest) error {
 	}
 	correlationID, deadline := c.request.CorrelationID, now.Add(timeout(request.TimeoutMillis))
 	return c.inOrder(len(pending) > 0, func() error {
-		c.awaitCommits(pending, deadline, response.Version)
+		c.awaitCommits(pending, deadline, response)
 		return c.write(correlationID, response)
 	})
 }
@@ -86,8 +88,10 @@ func (c *conn) store(request *kmsg.ProduceRequest, t *partition.Topic, sent kmsg
 	if err != nil {
 		return none, err
 	}
-	if inSync := len(t.Partitions[sent.Partition].Replicas); request.Acks == acksAll && inSync < t.Config.MinInSyncReplicas {
-		return none, protocol.Errorf(kerr.NotEnoughReplicas, "min.insync.replicas is %d, and the partition has %d in sync", t.Config.MinInSyncReplicas, inSync)
+	if needed := t.Config.MinInSyncReplicas; request.Acks == acksAll && needed > 1 {
+		if inSync := r.InSync(); inSync > 0 && inSync < needed {
+			return none, protocol.Errorf(kerr.NotEnoughReplicas, "min.insync.replicas is %d, and the partition has %d in sync", needed, inSync)
+		}
 	}
 	receipt, err := r.Append(sent.Records, h)
 	if err != nil {
@@ -97,7 +101,7 @@ func (c *conn) store(request *kmsg.ProduceRequest, t *partition.Topic, sent kmsg
 	if receipt.Repeat || h.LogAppendTime() {
 		reply.LogAppendTime = receipt.Header.MaxTimestamp
 	}
-	return receipt, nil
+	return receipt.Needing(t.Config.MinInSyncReplicas), nil
 }
 
 func (c *conn) check(request *kmsg.ProduceRequest, t *partition.Topic, data batch.Batch, now int64) (batch.Header, error) {
@@ -122,7 +126,7 @@ func (c *conn) check(request *kmsg.ProduceRequest, t *partition.Topic, data batc
 	return h, err
 }
 
-func (c *conn) awaitCommits(pending []awaited, deadline time.Time, version int16) {
+func (c *conn) awaitCommits(pending []awaited, deadline time.Time, response *kmsg.ProduceResponse) {
 	if len(pending) == 0 {
 		return
 	}
@@ -130,12 +134,22 @@ func (c *conn) awaitCommits(pending []awaited, deadline time.Time, version int16
 	defer cancel()
 	for _, p := range pending {
 		if err := p.receipt.Wait(ctx); err != nil {
-			refuse(p.reply, err, version)
+			c.refuse(response, p.topic, p.reply, err)
 		}
 	}
 }
 
-func refuse(reply *kmsg.ProduceResponseTopicPartition, err error, version int16) {
+// refuse also names the new leader to a client that can use that.
+func (c *conn) refuse(response *kmsg.ProduceResponse, t *partition.Topic, reply *kmsg.ProduceResponseTopicPartition, err error) {
 	_, reply.ErrorMessage = describe(err)
-	reply.ErrorCode, reply.BaseOffset, reply.LogAppendTime = codeForOldClient(err, version < 4), -1, -1
+	reply.ErrorCode, reply.BaseOffset, reply.LogAppendTime = codeForOldClient(err, response.Version < 4), -1, -1
+	if response.Version < 10 || !errors.Is(err, replication.ErrNotLeader) {
+		return
+	}
+	if e, epoch, known := c.leaderOf(t, reply.Partition); known && e.node != c.config.NodeID {
+		reply.CurrentLeader.LeaderID, reply.CurrentLeader.LeaderEpoch = e.node, epoch
+		if !slices.ContainsFunc(response.Brokers, func(b kmsg.ProduceResponseBroker) bool { return b.NodeID == e.node }) {
+			response.Brokers = append(response.Brokers, kmsg.ProduceResponseBroker{NodeID: e.node, Host: e.host, Port: e.port, Rack: e.rack})
+		}
+	}
 }

@@ -1,9 +1,9 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/base64"
 	"errors"
 	"net"
 	"net/http"
@@ -39,6 +39,7 @@ type Broker struct {
 	listener     net.Listener
 	httpListener net.Listener
 	httpServer   *http.Server
+	peerListener net.Listener // nil on a node that takes no peers
 	dir          *datadir.Dir
 	self         replication.Member
 	node         *replication.Node
@@ -48,32 +49,61 @@ type Broker struct {
 	producerIDs  producerIDs
 	conns        connSet
 
-	ctx     context.Context // ends when Close begins
-	stop    context.CancelFunc
-	workers sync.WaitGroup
-	serving atomic.Bool
-	close   func() error
+	ctx       context.Context // ends when Close stops serving
+	stop      context.CancelFunc
+	workers   sync.WaitGroup
+	began     time.Time
+	opened    chan struct{} // closed once controller and partitions are set
+	settled   chan error    // what Start waits for
+	failed    chan error
+	chores    chan struct{}
+	leaving   atomic.Bool
+	recovered atomic.Bool           // every replica has been opened
+	unready   atomic.Pointer[error] // nil once the node has caught up
+	close     func() error
 }
 
-// Start returns once the broker serves clients. Its errors are one line, with the cause and the cure.
+// Start returns once the broker serves clients, or has to wait for other nodes. Its errors are one
+// line, with the cause and the cure.
 func Start(options Options) (*Broker, error) {
-	began := time.Now()
+	if err := options.Config.Check(); err != nil {
+		return nil, err
+	}
 	b := &Broker{
 		config: options.Config, logger: options.Logger, apis: apis(),
 		noisy:    options.Logger.Sample(&zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second}),
 		sessions: session.NewCache(options.Config.FetchSessionSlots),
+		began:    time.Now(), opened: make(chan struct{}), settled: make(chan error, 1), failed: make(chan error, 1), chores: make(chan struct{}, 1),
 	}
 	b.ctx, b.stop = context.WithCancel(context.Background())
 	b.close = sync.OnceValue(b.shutDown)
-	if err := b.start(); err != nil {
+	b.unready.Store(new(errors.New("starting")))
+	err := b.start()
+	if err == nil {
+		b.workers.Go(func() { b.fail(b.boot()) })
+		err = <-b.settled
+	}
+	if err != nil {
 		_ = b.close() // the first error is the one to act on
 		return nil, err
 	}
-	state := b.partitions.View().State
-	b.logger.Info().Str("listen", b.Addr()).Str("http", b.HTTPAddr()).Str("dataDir", b.dir.Path).
-		Int32("node", b.config.NodeID).Str("cluster", state.ClusterID).Int("partitions", state.PartitionCount()).
-		Dur("startupMs", time.Since(began).Round(time.Millisecond)).Msg("ready")
 	return b, nil
+}
+
+// offer drops a value that nobody has room for.
+func offer[T any](to chan<- T, value T) {
+	select {
+	case to <- value:
+	default:
+	}
+}
+
+// fail does nothing with nil, or with what a shutdown has caused.
+func (b *Broker) fail(err error) {
+	if err != nil && b.ctx.Err() == nil {
+		offer(b.failed, err)
+		offer(b.settled, err)
+	}
 }
 
 func (b *Broker) start() (err error) {
@@ -87,21 +117,12 @@ func (b *Broker) start() (err error) {
 		b.httpServer = console.NewServer(b, b.logger)
 		b.workers.Go(func() { _ = b.httpServer.Serve(b.httpListener) }) // it ends only when closed
 	}
-	if err := b.openStorage(); err != nil {
-		return err
+	if address := cmp.Or(b.config.PeerListen, b.config.Peers[b.config.NodeID]); address != "" {
+		if b.peerListener, err = listen(address, "--peer-listen"); err != nil {
+			return err
+		}
 	}
-	if err := b.joinCluster(); err != nil {
-		return err
-	}
-	b.partitions = partition.NewSet(b.node, b.self, b.config, b.logger)
-	b.reconcile(b.ctx)
-	if strays, err := b.partitions.Strays(); err != nil || len(strays) > 0 {
-		b.logger.Warn().Err(err).Strs("directories", strays).Msg("leaving alone partition directories that belong to no topic")
-	}
-	b.serving.Store(true)
-	b.workers.Go(b.followMetadata)
-	b.workers.Go(b.accept)
-	return nil
+	return b.openStorage()
 }
 
 func (b *Broker) openStorage() (err error) {
@@ -114,12 +135,13 @@ func (b *Broker) openStorage() (err error) {
 		b.logger.Info().Msg("recovering from an unclean stop; the page cache survived, so nothing acknowledged is lost")
 	case datadir.CacheLost:
 		b.logger.Warn().Msg("recovering from an unclean stop that the page cache may not have survived; " +
-			"a partition with one replica may have lost the records of its last log.sync.interval.ms")
+			"a partition with one replica may have lost the records of its last log.sync.interval.ms, and others get them from their peers")
 	}
 	b.self = replication.Member{Node: replication.NodeID(b.config.NodeID), Directory: b.dir.Directory}
 	b.node, err = replication.OpenNode(replication.NodeOptions{
 		Dir: b.dir.Path, Self: b.self, Used: b.dir.Cluster != "", Logger: b.logger,
 		CacheLost: b.dir.LastStop == datadir.CacheLost, SyncFailed: sync.OnceFunc(b.distrustCache), MinFreeBytes: b.config.MinFreeBytes,
+		Era: b.dir.Era, Peering: b.peering(),
 		SyncInterval: b.config.SyncInterval, RetentionCheckInterval: b.config.RetentionCheckInterval,
 	})
 	return err
@@ -131,54 +153,11 @@ func (b *Broker) distrustCache() {
 	}
 }
 
-func (b *Broker) joinCluster() (err error) {
-	ctx, cancel := context.WithTimeout(b.ctx, time.Minute)
-	defer cancel()
-	if b.controller, err = replication.OpenController[*metadata.State, metadata.Command](ctx, b.node, new(metadata.State)); err != nil {
-		return err
-	}
-	if b.controller.State().ClusterID == "" && b.dir.Cluster == "" {
-		id := randomID()
-		found := metadata.Found{ClusterID: base64.RawURLEncoding.EncodeToString(id[:])}
-		if err := b.controller.Propose(ctx, metadata.Command{Found: &found}); err != nil {
-			return err
-		}
-	}
-	return b.dir.Join(b.controller.State().ClusterID)
-}
-
-// randomID is a cluster's or a topic's id. In base64 it never starts with a dash, as Kafka's do not.
+// randomID is a topic's id. In base64 it never starts with a dash, as Kafka's do not.
 func randomID() (id [16]byte) {
 	_, _ = rand.Read(id[:]) // it never fails
 	id[0] &= 0x7f
 	return id
-}
-
-// retryInterval paces new tries at what failed for lack of space or descriptors.
-const retryInterval = 2 * time.Second
-
-func (b *Broker) followMetadata() {
-	retry := time.NewTicker(retryInterval)
-	defer retry.Stop()
-	for {
-		select {
-		case <-b.controller.Changed():
-		case <-retry.C:
-			b.partitions.Retry()
-		case <-b.ctx.Done():
-			return
-		}
-		b.reconcile(b.ctx)
-	}
-}
-
-// reconcile puts the latest metadata into force on this node.
-func (b *Broker) reconcile(ctx context.Context) {
-	b.partitions.Reconcile(ctx, b.controller.State)
-	if groups := b.partitions.Purge(); len(groups) > 0 {
-		// If this fails the order stands, and is carried out again.
-		_ = b.controller.Propose(ctx, metadata.Command{Removed: &metadata.Removed{Member: b.self, Groups: groups}})
-	}
 }
 
 // Addr is the address on which the broker listens for Kafka clients.
@@ -194,25 +173,49 @@ func (b *Broker) HTTPAddr() string {
 
 // Ready returns nil if the broker should be sent clients, and otherwise why not.
 func (b *Broker) Ready() error {
-	switch {
-	case b.ctx.Err() != nil:
+	if b.leaving.Load() {
 		return errors.New("stopping")
-	case !b.serving.Load():
-		return errors.New("starting")
+	}
+	if why := b.unready.Load(); why != nil {
+		return *why
 	}
 	return nil
 }
 
 // Failed delivers an error after which the broker cannot go on, and should be closed.
-func (b *Broker) Failed() <-chan error { return b.controller.Failed() }
+func (b *Broker) Failed() <-chan error { return b.failed }
 
-// Close answers the requests in progress, syncs every partition and unlocks the data directory.
+// Close hands its leaderships over, answers the requests in progress, syncs every partition and
+// unlocks the data directory.
 func (b *Broker) Close() error { return b.close() }
 
+const (
+	retireTimeout = 20 * time.Second
+	// redirectGrace lets clients hear from this broker where its partitions have gone, which is
+	// quicker than finding it closed.
+	redirectGrace = 300 * time.Millisecond
+)
+
+func (b *Broker) retire() {
+	ctx, cancel := context.WithTimeout(b.ctx, retireTimeout)
+	defer cancel()
+	if given := b.node.Retire(ctx); given > 0 {
+		b.logger.Info().Int("groups", given).Msg("handed leadership over")
+		time.Sleep(redirectGrace)
+	}
+}
+
 func (b *Broker) shutDown() (err error) {
+	b.leaving.Store(true)
+	if b.node != nil && b.peerListener != nil {
+		b.retire()
+	}
 	b.stop()
 	if b.listener != nil {
 		_ = b.listener.Close()
+	}
+	if b.node == nil && b.peerListener != nil {
+		_ = b.peerListener.Close()
 	}
 	b.conns.closeAll()
 	if b.httpServer != nil {
@@ -225,10 +228,12 @@ func (b *Broker) shutDown() (err error) {
 	if b.partitions != nil && b.partitions.View().Offline > 0 {
 		err = errors.Join(err, b.dir.SyncAll()) // a replica that never opened may have an unsynced tail
 	}
+	recovered := b.recovered.Load()
 	if b.dir != nil {
-		err = errors.Join(err, b.dir.Close(err == nil && b.serving.Load()))
+		// Replicas that were never opened are as the last run left them.
+		err = errors.Join(err, b.dir.Close(err == nil && (recovered || b.node != nil && b.dir.LastStop == datadir.Clean)))
 	}
-	if err == nil && b.serving.Load() {
+	if err == nil && recovered {
 		b.logger.Info().Msg("stopped")
 	}
 	return err

@@ -19,6 +19,7 @@ var codes = []struct {
 	{replication.ErrStorage, kerr.KafkaStorageError},
 	{replication.ErrNotLeader, kerr.NotLeaderForPartition},
 	{replication.ErrTimeout, kerr.RequestTimedOut},
+	{replication.ErrTooFewCopies, kerr.NotEnoughReplicasAfterAppend},
 	{log.ErrClosed, kerr.NotLeaderForPartition},
 	{log.ErrOutOfRange, kerr.OffsetOutOfRange},
 	{batch.ErrCorrupt, kerr.CorruptMessage},

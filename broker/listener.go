@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -83,26 +82,4 @@ func (s *connSet) each(end func(*net.TCPConn) error) {
 	for socket := range s.mu.sockets {
 		_ = end(socket) // it may have ended already
 	}
-}
-
-// endpoint is where clients reach a broker.
-type endpoint struct {
-	node int32
-	host string
-	port int32
-}
-
-// endpoint names this broker to the client. One that listens on every address gives the address
-// by which this client reached it.
-func (c *conn) endpoint() endpoint {
-	address := c.config.Advertise
-	if address == "" {
-		address = c.socket.LocalAddr().String()
-	}
-	host, portText, _ := net.SplitHostPort(address) // both kinds are well-formed
-	port, _ := strconv.ParseUint(portText, 10, 16)
-	if name, _, _ := net.SplitHostPort(c.config.Listen); c.config.Advertise == "" && name != "" && net.ParseIP(name) == nil {
-		host = name
-	}
-	return endpoint{c.config.NodeID, host, int32(port)}
 }

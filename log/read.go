@@ -42,6 +42,23 @@ func (l *Log) Span(from batch.Offset, bounds Bounds) (Span, error) {
 	return v.span(near, bounds, err)
 }
 
+// SpanAt is Span from the batch that has an ordinal.
+func (l *Log) SpanAt(from Ordinal, bounds Bounds) (Span, error) {
+	v, err := l.pinOrdinal(from)
+	if err != nil {
+		return Span{}, err
+	}
+	near, err := v.seekOrdinal(from)
+	if err == nil && near.End.Ordinal != from {
+		near, err = v.walk(near, func(before Extent, _ batch.Header) bool { return before.End.Ordinal < from })
+	}
+	return v.span(near, bounds, err)
+}
+
+// SegmentPath names the file of the segment that begins at an offset. Files of whole batches that
+// are put there before Open become part of the log, once it has checked them.
+func SegmentPath(dir string, base batch.Offset) string { return (&Log{dir: dir}).prefix(base) + logSuffix }
+
 // span turns the pin into a Span that starts after start, or gives it up.
 func (v view) span(start Extent, bounds Bounds, err error) (Span, error) {
 	end := start

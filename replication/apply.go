@@ -16,8 +16,7 @@ type applier struct{ r *Replica }
 func (a applier) ApplyBatch(entries []*raft.Log) []any {
 	a.r.mu.Lock()
 	defer a.r.mu.Unlock()
-	a.r.mu.delivered = entries[len(entries)-1].Index
-	a.r.applyLocked(a.r.mu.delivered, time.Now().UnixMilli())
+	a.r.applyLocked(entries[len(entries)-1].Index, time.Now().UnixMilli())
 	return make([]any, len(entries))
 }
 
@@ -53,7 +52,7 @@ func (r *Replica) applyLocked(committed uint64, now int64) {
 		r.mu.uncommitted = nil // give back what a recovery or a burst took
 	}
 	if r.mu.reign != nil {
-		r.mu.reign.committed = committed
+		r.noteCommitLocked(committed)
 	}
 	r.notifyLocked()
 }

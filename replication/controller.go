@@ -4,17 +4,20 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"sync"
 	"time"
 
+	"millrace/internal/sealed"
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/transport"
 )
 
-// controllerGroup cannot be a partition's group, whose name always has a dot.
-const controllerGroup = "controller"
+// ControllerGroup cannot be a partition's group, whose name always has a dot.
+const ControllerGroup = "controller"
 
 // Metadata is the state that a controller replicates. It and its commands are stored as JSON.
 type Metadata[State, Command any] interface {
@@ -26,10 +29,12 @@ type Metadata[State, Command any] interface {
 // Controller is this node's part in the Raft group that holds the cluster's metadata. It is a
 // replica like a partition's, with one command per record, but it syncs each entry that it stores.
 type Controller[State Metadata[State, Command], Command any] struct {
-	replica *Replica
-	changed chan struct{}
-	failed  chan error
-	mu      struct {
+	replica  *Replica
+	changed  chan struct{}
+	failed   chan error
+	settling sync.Mutex
+	settled  uint64 // the index that the stored record is known to have as committed
+	mu       struct {
 		sync.Mutex
 		state   State
 		waiters map[string]chan error
@@ -42,30 +47,74 @@ type envelope[Command any] struct {
 	Command Command `json:"command"`
 }
 
-// OpenController starts the node's controller, and returns once all that it had stored is applied.
-// The node's Close stops it.
-func OpenController[State Metadata[State, Command], Command any](ctx context.Context, n *Node, empty State) (*Controller[State, Command], error) {
+// OpenController starts the node's controller, and returns once it has applied all that the node
+// has ever acted on. The node's Close stops it.
+func OpenController[State Metadata[State, Command], Command any](ctx context.Context, n *Node, origin Origin, empty State) (*Controller[State, Command], error) {
 	c := &Controller[State, Command]{changed: make(chan struct{}, 1), failed: make(chan error, 1)}
 	c.mu.state, c.mu.waiters = empty, map[string]chan error{}
 	var err error
 	c.replica, err = openReplica(n, ReplicaOptions{
-		Group: controllerGroup, Founders: Membership{Voters: []Member{n.self}},
+		Group: ControllerGroup, Founders: Membership{Voters: origin.Founders},
 		Limits:    log.Limits{SegmentBytes: 1 << 20, SegmentMillis: math.MaxInt64, IndexBytes: 1 << 20, IndexIntervalBytes: 4 << 10},
 		Retention: log.Retention{Millis: -1, Bytes: 4 << 20}, // the checkpoint holds the whole state
 		Machine:   controllerMachine[State, Command]{c},
-		Logger:    n.logger.With().Str("group", controllerGroup).Logger(),
+		Logger:    n.logger.With().Str("group", ControllerGroup).Logger(),
 		durable:   true,
 	})
 	if err == nil {
-		err = n.start(c.replica)
-	}
-	if err == nil {
-		err = c.replica.AwaitLeader(ctx)
+		err = c.start(ctx, origin)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the cluster's metadata: %w; %s", err, cure(err))
 	}
 	return c, nil
+}
+
+func (c *Controller[State, Command]) start(ctx context.Context, origin Origin) error {
+	r, n := c.replica, c.replica.node
+	r.mu.Lock()
+	r.applyLocked(min(r.mu.Committed, r.lastIndexLocked()), 0)
+	err := r.mu.trouble
+	var first *commit
+	if err == nil && !n.options.Used {
+		r.putLocked(nil)
+		first = n.store.put(map[string][]byte{originKey: sealed.Encode(origin)})
+	}
+	r.mu.Unlock()
+	if first != nil && n.options.Peering.Listener != nil { // otherwise the election below waits for it
+		err = first.wait()
+	}
+	if err != nil {
+		return errors.Join(err, r.log().Close())
+	}
+	if err := n.start(r); err != nil || !r.Alone() {
+		return err
+	}
+	return r.AwaitLeader(ctx)
+}
+
+// Replica is the controller's Raft group.
+func (c *Controller[State, Command]) Replica() *Replica { return c.replica }
+
+// Settled is the latest state, from which no restart will go back. Act only on this: older metadata
+// might bring back a replica that has been deleted.
+func (c *Controller[State, Command]) Settled() (State, error) {
+	c.settling.Lock()
+	defer c.settling.Unlock()
+	r := c.replica
+	r.mu.Lock()
+	state, applied := c.State(), r.mu.applied.Index
+	// A lone voter commits all that it has stored before the node acts again.
+	safe := applied <= c.settled || r.membersLocked().onlyVoter(r.node.self)
+	r.mu.Unlock()
+	if safe {
+		return state, nil
+	}
+	err := r.syncAndSave(func() {})
+	if err == nil {
+		c.settled = applied
+	}
+	return state, err
 }
 
 // State is the latest state that this node has applied.
@@ -100,18 +149,72 @@ func (c *Controller[State, Command]) Propose(ctx context.Context, command Comman
 		defer c.mu.Unlock()
 		delete(c.mu.waiters, nonce)
 	}()
-	if err := c.replica.AwaitLeader(ctx); err != nil {
-		return err
+	wake := make(chan struct{}, 1)
+	c.replica.Watch(wake, Status{})
+	defer c.replica.Unwatch(wake)
+	for pending := uint64(0); ; { // the term in which the command may have been appended
+		// Once a later term is applied, a command that has not been never will be.
+		if c.replica.appliedTerm() > pending && len(result) == 0 {
+			if pending, err = c.replica.forward(ctx, value); err != nil {
+				return err
+			}
+		}
+		select {
+		case err := <-result:
+			return err
+		case <-wake:
+		case <-time.After(greetInterval):
+		case <-ctx.Done():
+			return ErrTimeout
+		}
 	}
-	if _, err := c.replica.Append(batch.Single(value, time.Now().UnixMilli())); err != nil {
-		return err
+}
+
+func (r *Replica) appliedTerm() uint64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.mu.applied.Term
+}
+
+// forward gives the leader a value. It returns the term in which that may have been appended, or zero.
+func (r *Replica) forward(ctx context.Context, value []byte) (term uint64, err error) {
+	leader, claim := r.node.mesh.Leader(r.options.Group)
+	request := call{Term: claim.Term, Value: value}
+	var a answer
+	switch {
+	case !claim.Serving:
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return 0, r.mu.trouble
+	case leader == r.node.self.Node:
+		if a, err = r.proposeValue(request); errors.Is(err, ErrStorage) {
+			return 0, err
+		}
+	default:
+		a, err = r.call(ctx.Done(), r.node.mesh.Peer(leader).Member, kindPropose, request)
 	}
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return ErrTimeout
+	if errors.Is(err, transport.ErrDown) || err == nil && !a.Granted {
+		return 0, nil
 	}
+	return claim.Term, nil
+}
+
+// proposeValue appends in the term that the proposer names, or not at all.
+func (r *Replica) proposeValue(request call) (answer, error) {
+	r.proposeMu.Lock()
+	defer r.proposeMu.Unlock()
+	r.mu.Lock()
+	if err := r.writableLocked(); err != nil || r.mu.reign.term != request.Term || !r.options.durable {
+		r.mu.Unlock()
+		if errors.Is(err, ErrStorage) {
+			return answer{}, err
+		}
+		return answer{}, nil
+	}
+	data, h := batch.Single(request.Value, time.Now().UnixMilli())
+	h.BaseOffset, h.LeaderEpoch = r.endLocked().Offset, int32(request.Term)
+	_, err := r.proposeAndUnlock(&proposal{data: data, header: h})
+	return answer{Granted: true}, err
 }
 
 // controllerMachine runs under the replica's lock.
@@ -127,7 +230,7 @@ func (controllerMachine[State, Command]) Expire(int64) bool { return false }
 
 func (c controllerMachine[State, Command]) Apply(h batch.Header, _ int64) error {
 	var e envelope[Command]
-	err := c.replica.log.EachRecord(h.BaseOffset, func(r batch.Record) error { return json.Unmarshal(r.Value, &e) })
+	err := c.replica.log().EachRecord(h.BaseOffset, func(r batch.Record) error { return json.Unmarshal(r.Value, &e) })
 	if err != nil {
 		err = fmt.Errorf("cannot read the cluster's metadata at offset %d: %w; %s", h.BaseOffset, err, cure(err))
 		select {
@@ -173,5 +276,9 @@ func (c controllerMachine[State, Command]) Restore(data json.RawMessage) error {
 	defer c.mu.Unlock()
 	c.mu.state = state
 	signal(c.changed)
+	for nonce, result := range c.mu.waiters { // their commands may lie inside the new state
+		result <- ErrTimeout
+		delete(c.mu.waiters, nonce)
+	}
 	return nil
 }

@@ -12,14 +12,16 @@ import (
 	"millrace/log"
 )
 
-// frozenTimeout keeps the library's own timers almost still: with its defaults a thousand idle groups
-// take most of a processor. The node starts elections instead, and the timers only back it up.
-const frozenTimeout = time.Minute
+// frozenTimeout stops the library's own timers: with its defaults a thousand idle groups take most of
+// a processor. Reviews start elections and end reigns instead, from what the node knows of its peers.
+const frozenTimeout = 10 * 365 * 24 * time.Hour
 
 // engine is one run of the Raft library for a replica.
 type engine struct {
 	*raft.Raft
-	transport *transport
+	inbox    chan raft.RPC
+	stopping chan struct{}
+	stopped  chan struct{}
 }
 
 func raftConfig(self Member, logger zerolog.Logger) *raft.Config {
@@ -29,6 +31,8 @@ func raftConfig(self Member, logger zerolog.Logger) *raft.Config {
 	config.ElectionTimeout = frozenTimeout
 	config.LeaderLeaseTimeout = frozenTimeout
 	config.CommitTimeout = 10 * time.Millisecond
+	config.MaxAppendEntries = 1   // the adapter chooses what is sent
+	config.PreVoteDisabled = true // the replica holds its own
 	config.ShutdownOnRemove = false
 	config.NoLegacyTelemetry = true
 	config.Logger = newRaftLogger(logger)
@@ -37,44 +41,105 @@ func raftConfig(self Member, logger zerolog.Logger) *raft.Config {
 
 // startEngine needs lifeMu.
 func (r *Replica) startEngine() error {
+	r.mu.Lock()
+	idle := r.blankLocked() || r.mu.closed
+	r.mu.Unlock()
+	if idle {
+		return nil
+	}
 	config := raftConfig(r.node.self, r.logger)
 	// The library would snapshot at the applied index and drop the log before it.
 	config.SnapshotThreshold, config.SnapshotInterval = math.MaxUint64, 1000*time.Hour
 	config.NoSnapshotRestoreOnStart = true
 
-	e := &engine{transport: newTransport(r.node.self)}
+	e := &engine{inbox: make(chan raft.RPC, 1), stopping: make(chan struct{}), stopped: make(chan struct{})}
 	var err error
-	e.Raft, err = raft.NewRaft(config, applier{r}, logStore{r}, &stableStore{r: r}, snapshots{r}, e.transport)
+	e.Raft, err = raft.NewRaft(config, applier{r}, logStore{r}, &stableStore{r: r}, snapshots{r}, adapter{r, e})
 	if err != nil {
 		return err
 	}
-	// A filter runs on the library's main loop, so a reign ends before anything else is stored.
+	// A filter runs on the library's main loop, so a reign begins and ends before anything else is stored.
 	e.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
-		if state, ok := o.Data.(raft.RaftState); ok && state != raft.Leader {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.endReignLocked()
+		if state, ok := o.Data.(raft.RaftState); ok {
+			r.observe(e, state)
 		}
 		return false
 	}))
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.mu.engine = e
-	if r.membersLocked().onlyVoter(r.node.self) {
-		e.transport.campaign()
-	}
+	r.attendLocked(0)
 	return nil
+}
+
+func (r *Replica) observe(e *engine, state raft.RaftState) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.mu.engine != e {
+		return
+	}
+	r.endReignLocked()
+	if r.mu.candidacy.standing = (time.Time{}); state == raft.Candidate {
+		r.mu.candidacy.standing, r.mu.candidacy.ballot = time.Now(), nil
+	}
+	if state == raft.Leader {
+		r.beginReignLocked()
+	} else {
+		r.attendLocked(0)
+	}
 }
 
 // stopEngine needs lifeMu.
 func (r *Replica) stopEngine() {
 	r.mu.Lock()
 	e := r.mu.engine
-	r.mu.engine = nil
+	r.mu.engine, r.mu.candidacy.standing = nil, time.Time{}
+	r.endReignLocked()
 	r.mu.Unlock()
 	if e != nil {
+		close(e.stopping)
 		_ = e.Shutdown().Error() // it only waits
+		close(e.stopped)
 	}
+}
+
+// stepBack makes a follower of a leader or a candidate, without a new term, if e still runs. The
+// library has no call for that.
+func (r *Replica) stepBack(e *engine) {
+	r.lifeMu.Lock()
+	defer r.lifeMu.Unlock()
+	r.mu.Lock()
+	current := r.mu.engine == e
+	r.mu.Unlock()
+	if current {
+		r.stopEngine()
+		_ = r.fail(r.startEngine()) // a review tries again
+	}
+}
+
+// deliver hands the library a request as if it came from a peer. When it returns, the library has
+// done with the request's bytes.
+func deliver[Response any](e *engine, request raft.WithRPCHeader) (*Response, bool) {
+	answer := make(chan raft.RPCResponse, 1)
+	select {
+	case e.inbox <- raft.RPC{Command: request, RespChan: answer}:
+	case <-e.stopped:
+		return nil, false
+	}
+	select {
+	case a := <-answer:
+		response, ok := a.Response.(*Response)
+		return response, ok && a.Error == nil
+	case <-e.stopped:
+		return nil, false
+	}
+}
+
+var libraryHeader = raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}
+
+// stand starts an election now, by handing the library a leader's request to take over.
+func (e *engine) stand() {
+	deliver[raft.TimeoutNowResponse](e, &raft.TimeoutNowRequest{RPCHeader: libraryHeader})
 }
 
 // retryInterval is how long a replica stays out of its group after a storage failure.
@@ -118,13 +183,12 @@ func (r *Replica) revive() (settled bool) {
 // the entries after it.
 type snapshots struct{ r *Replica }
 
-var errNoSnapshots = errors.New("a partition takes no snapshots")
+var errNoSnapshots = errors.New("the library takes no snapshots")
 
 func (s snapshots) List() ([]*raft.SnapshotMeta, error) {
 	s.r.mu.Lock()
 	defer s.r.mu.Unlock()
 	applied := s.r.mu.applied
-	s.r.mu.delivered = applied.Index
 	return []*raft.SnapshotMeta{{
 		Version: raft.SnapshotVersionMax, Index: applied.Index, Term: applied.Term,
 		Configuration: applied.Members.configuration(), ConfigurationIndex: applied.MembersIndex,

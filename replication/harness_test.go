@@ -117,7 +117,7 @@ func committed(t *testing.T, r *Replica) (values []string) {
 
 const testGroup = "g"
 
-var loneMember = Member{1, "a"}
+var loneMember = Member{Node: 1, Directory: "a"}
 
 // openNode does no background work unless the test calls round.
 func openNode(t *testing.T, dir string, self Member) *Node {

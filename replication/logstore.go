@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -27,14 +28,15 @@ func (r logStore) LastIndex() (uint64, error) {
 }
 
 // GetLog gives an entry's index and term, and its content only if it is a configuration. It reads
-// no file, because the library panics where it fails.
+// no file, because the library panics where it fails. Below the edge it gives the edge's term, which
+// keeps the library from sending snapshots: all that it does with such an entry is count it.
 func (r logStore) GetLog(raftIndex uint64, entry *raft.Log) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if raftIndex < r.mu.Sides[0].Index || raftIndex > r.lastIndexLocked() {
+	if raftIndex > r.lastIndexLocked() {
 		return raft.ErrLogNotFound // the library compares with ==, so never wrap it
 	}
-	s := r.mu.Sides[r.mu.Sides.governing(raftIndex)]
+	s := r.mu.Sides[max(0, r.mu.Sides.governing(raftIndex))]
 	*entry = raft.Log{Index: raftIndex, Term: s.Term, Type: raft.LogCommand}
 	if s.Index == raftIndex && s.Members != nil {
 		entry.Type, entry.Data = raft.LogConfiguration, raft.EncodeConfiguration(s.Members.configuration())
@@ -45,6 +47,9 @@ func (r logStore) GetLog(raftIndex uint64, entry *raft.Log) error {
 func (r logStore) StoreLog(entry *raft.Log) error { return r.StoreLogs([]*raft.Log{entry}) }
 
 func (r logStore) StoreLogs(entries []*raft.Log) error {
+	if entries[0].Extensions != nil {
+		return r.storeReceived(entries)
+	}
 	for _, entry := range entries {
 		if err := r.storeOwn(entry); err != nil {
 			return err
@@ -53,30 +58,57 @@ func (r logStore) StoreLogs(entries []*raft.Log) error {
 	return nil
 }
 
+// storeReceived stores the entries that libraryEntries made, or a suffix of them.
+func (r *Replica) storeReceived(entries []*raft.Log) error {
+	first := entries[0]
+	if len(first.Extensions) > 0 {
+		var s side
+		if err := json.Unmarshal(first.Extensions, &s); err != nil {
+			return err
+		}
+		return r.storeSide(s)
+	}
+	headers, size := make([]batch.Header, len(entries)), 0
+	for i, entry := range entries {
+		headers[i], _ = batch.ParseHeader(entry.Data) // it has been verified
+		size += len(entry.Data)
+	}
+	return r.storeBatches(first.Data[:size], time.Now().UnixMilli(), headers...)
+}
+
 // storeOwn stores an entry that this replica has made as leader.
 func (r *Replica) storeOwn(entry *raft.Log) error {
 	s := side{Index: entry.Index, Term: entry.Term}
 	switch entry.Type {
 	case raft.LogConfiguration:
 		members := membershipOf(raft.DecodeConfiguration(entry.Data))
+		r.mu.Lock()
+		members.Version = max(r.mu.target.Version, r.membersLocked().Version)
+		r.mu.Unlock()
 		s.Members = &members
 	case raft.LogNoop:
-		// The library hides a no-op's commit from the state machine, and a reign begins with it.
-		entry.Type = raft.LogCommand
-		r.mu.Lock()
-		r.beginReignLocked(entry)
-		r.mu.Unlock()
 	default:
 		// A proposal that was withdrawn, refused by the disk, or checked in another term, leaves a no-op in its place.
 		if p := r.takeStaged(entry); p != nil {
-			err := r.storeProposal(p, s)
+			err := r.stored(entry.Index, r.storeProposal(p, s))
 			p.stored <- err
 			if err == nil || r.Status().Err != nil {
 				return err
 			}
 		}
 	}
-	return r.storeSide(s)
+	return r.stored(entry.Index, r.storeSide(s))
+}
+
+// stored counts the leader's own copy of an entry, unless err says that there is none.
+func (r *Replica) stored(raftIndex uint64, err error) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err == nil && r.mu.reign != nil {
+		r.mu.reign.stored = raftIndex
+		r.advanceLocked()
+	}
+	return err
 }
 
 func (r *Replica) storeProposal(p *proposal, s side) error {
@@ -85,32 +117,26 @@ func (r *Replica) storeProposal(p *proposal, s side) error {
 		return r.storeSide(s)
 	}
 	p.data.Stamp(p.header.BaseOffset, p.header.LeaderEpoch)
-	now := time.Now().UnixMilli()
-	if err := r.storeBatches(p.data, now, p.header); err != nil {
-		return err
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	// The library will find the same, two goroutines later.
-	if r.membersLocked().onlyVoter(r.node.self) {
-		r.applyLocked(s.Index, now)
-	}
-	return nil
+	return r.storeBatches(p.data, time.Now().UnixMilli(), p.header)
 }
 
 func (r *Replica) storeBatches(data []byte, now int64, headers ...batch.Header) error {
 	var err error
 	if r.options.durable {
-		err = r.node.reserve.retry(func() error { return r.log.Append(data, now) })
+		err = r.node.reserve.retry(func() error { return r.log().Append(data, now) })
 	} else {
-		err = r.log.Append(data, now)
+		err = r.log().Append(data, now)
 	}
+	r.mu.Lock()
+	if err != nil {
+		headers = headers[:r.log().End().Ordinal-r.endLocked().Ordinal]
+	}
+	r.mu.uncommitted = append(r.mu.uncommitted, headers...)
+	r.mu.reign.wakeSenders()
+	r.mu.Unlock()
 	if err != nil {
 		return r.refuse(err)
 	}
-	r.mu.Lock()
-	r.mu.uncommitted = append(r.mu.uncommitted, headers...)
-	r.mu.Unlock()
 	if r.options.durable {
 		return r.syncAndSave(func() {})
 	}
@@ -140,13 +166,17 @@ func (r *Replica) storeSide(s side) error {
 			panic(fmt.Sprintf("%s: side entry %+v does not follow index %d, synced to %+v", r.options.Group, s, last, r.mu.Synced.End))
 		}
 		r.mu.Sides = append(r.mu.Sides, s)
+		if s.Members != nil && r.mu.reign != nil {
+			r.enlistLocked()
+		}
+		r.mu.reign.wakeSenders()
 	})
 }
 
 func (r *Replica) syncAndSave(changeLocked func()) error {
 	r.syncMu.Lock()
 	defer r.syncMu.Unlock()
-	synced, err := r.log.Sync()
+	synced, err := r.log().Sync()
 	if err != nil {
 		return r.fail(err)
 	}
@@ -156,7 +186,32 @@ func (r *Replica) syncAndSave(changeLocked func()) error {
 	})
 }
 
-// DeleteRange is for a follower's conflicting suffix and a snapshot's prefix. A lone voter has neither.
-func (logStore) DeleteRange(uint64, uint64) error {
-	return errors.New("a lone voter's log is never overruled")
+// DeleteRange removes a follower's suffix that its leader has overruled. It works from the end, so
+// that a crash at any step leaves a prefix of the log: a side entry that went before the batches after
+// it would leave them under the wrong term.
+func (r logStore) DeleteRange(from, _ uint64) error {
+	r.syncMu.Lock()
+	defer r.syncMu.Unlock()
+	for {
+		r.mu.Lock()
+		last, applied := r.mu.Sides.last(), r.mu.applied
+		r.mu.Unlock()
+		if from <= applied.Index {
+			return fmt.Errorf("entry %d is committed", from)
+		}
+		keep := last.Before.Ordinal + log.Ordinal(max(from, last.Index+1)-last.Index-1)
+		err := r.log().Truncate(keep, func(synced log.Extent) error { return r.save(func() { r.mu.Synced = synced }) })
+		if err != nil {
+			return r.fail(err)
+		}
+		r.mu.Lock()
+		r.mu.uncommitted = r.mu.uncommitted[:keep-r.mu.applied.End.Ordinal]
+		r.mu.Unlock()
+		if last.Index < from {
+			return nil
+		}
+		if err := r.save(func() { r.mu.Sides = r.mu.Sides[:len(r.mu.Sides)-1] }); err != nil {
+			return err
+		}
+	}
 }

@@ -1,56 +1,60 @@
 package replication
 
 import (
-	"fmt"
-	"strconv"
-	"strings"
+	"slices"
 
 	"github.com/hashicorp/raft"
+
+	"millrace/replication/transport"
 )
 
-// NodeID is a broker's id, as clients know it.
-type NodeID int32
+type (
+	// NodeID is a broker's id, as clients know it.
+	NodeID = transport.NodeID
+	// Member is a node together with its data directory.
+	Member = transport.Member
+)
 
 // NoNode stands for an unknown leader.
-const NoNode NodeID = -1
-
-// Member is a node together with its data directory. A node whose disk was wiped has forgotten its
-// votes, so it is a different member.
-type Member struct {
-	Node      NodeID
-	Directory string
-}
-
-func (m Member) String() string { return fmt.Sprintf("%d/%s", m.Node, m.Directory) }
-
-// MarshalText gives the form NODE/DIRECTORY.
-func (m Member) MarshalText() ([]byte, error) { return []byte(m.String()), nil }
-
-// UnmarshalText reads what MarshalText wrote.
-func (m *Member) UnmarshalText(text []byte) error {
-	node, directory, _ := strings.Cut(string(text), "/")
-	id, err := strconv.ParseInt(node, 10, 32)
-	*m = Member{NodeID(id), directory}
-	return err
-}
+const NoNode = transport.NoNode
 
 // Membership is who belongs to a Raft group.
 type Membership struct {
 	Voters   []Member `json:"voters"`
 	Learners []Member `json:"learners,omitempty"` // follow the log without a vote
+	// Version is that of the placement from which it stems. A leader whose metadata is older leaves it alone.
+	Version uint64 `json:"version,omitempty"`
+}
+
+func (m Membership) all() []Member            { return slices.Concat(m.Voters, m.Learners) }
+func (m Membership) votes(member Member) bool { return slices.Contains(m.Voters, member) }
+func (m Membership) has(member Member) bool {
+	return m.votes(member) || slices.Contains(m.Learners, member)
+}
+func (m Membership) majority() int { return len(m.Voters)/2 + 1 }
+
+// quorum reports whether a majority of the voters meet a condition.
+func (m Membership) quorum(holds func(Member) bool) bool {
+	n := 0
+	for _, voter := range m.Voters {
+		if holds(voter) {
+			n++
+		}
+	}
+	return n >= m.majority()
 }
 
 func (m Membership) configuration() (c raft.Configuration) {
 	for _, member := range m.Voters {
-		c.Servers = append(c.Servers, member.server(raft.Voter))
+		c.Servers = append(c.Servers, serverOf(member, raft.Voter))
 	}
 	for _, member := range m.Learners {
-		c.Servers = append(c.Servers, member.server(raft.Nonvoter))
+		c.Servers = append(c.Servers, serverOf(member, raft.Nonvoter))
 	}
 	return c
 }
 
-func (m Member) server(suffrage raft.ServerSuffrage) raft.Server {
+func serverOf(m Member, suffrage raft.ServerSuffrage) raft.Server {
 	return raft.Server{Suffrage: suffrage, ID: raft.ServerID(m.String()), Address: raft.ServerAddress(m.String())}
 }
 

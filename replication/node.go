@@ -10,11 +10,15 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 
 	"millrace/internal/vfs"
+	"millrace/replication/transport"
 )
 
 // What a node keeps in its data directory.
@@ -22,6 +26,7 @@ const (
 	stateFile     = "state.db"
 	reserveFile   = "reserve"
 	partitionsDir = "partitions"
+	incomingDir   = "incoming"
 )
 
 const (
@@ -29,8 +34,6 @@ const (
 	parallelSyncs = 8
 	// releaseInterval is how long a segment must lie unused before it is closed and unmapped.
 	releaseInterval = 30 * time.Second
-	// attentionInterval paces the retries of replicas that have something left to do.
-	attentionInterval = 100 * time.Millisecond
 )
 
 // NodeOptions configure OpenNode.
@@ -39,10 +42,12 @@ type NodeOptions struct {
 	Self                   Member
 	Used                   bool   // the directory has been in service, so missing state is lost state
 	CacheLost              bool   // writes that were not synced may be gone
+	Era                    string // changes whenever such writes may have gone
 	SyncFailed             func() // is called when the disk has refused data that the page cache still shows
 	MinFreeBytes           int64  // produces are refused below this; negative suits it to the disk
 	SyncInterval           time.Duration
 	RetentionCheckInterval time.Duration
+	Peering                Peering
 	Logger                 zerolog.Logger
 }
 
@@ -57,14 +62,22 @@ type Node struct {
 	reserve *reserve
 	store   *store
 
-	ctx       context.Context
-	stop      context.CancelFunc
-	workers   sync.WaitGroup
-	attention chan struct{}
-	mu        struct {
-		sync.Mutex
-		replicas map[string]*Replica
-		needy    map[*Replica]struct{}
+	mesh *transport.Mesh
+
+	throttle  *rate.Limiter // for catching followers up
+	senders   chan struct{} // a slot for each transfer of a whole log
+	fullPeers atomic.Int32
+	refused   refusals
+
+	ctx     context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+	hurry   chan struct{} // asks for a round now
+	mu      struct {
+		sync.RWMutex
+		replicas  map[string]*Replica
+		receiving map[string]bool // groups whose files are on their way here
+		announced string          // the last that was said about waiting groups
 	}
 }
 
@@ -74,9 +87,11 @@ func OpenNode(options NodeOptions) (*Node, error) {
 		dir: options.Dir, self: options.Self, options: options, logger: options.Logger,
 		noisy:   &zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second},
 		space:   &space{dir: options.Dir, floor: options.MinFreeBytes, logger: options.Logger},
-		reserve: &reserve{path: filepath.Join(options.Dir, reserveFile)}, attention: make(chan struct{}, 1),
+		reserve: &reserve{path: filepath.Join(options.Dir, reserveFile)}, hurry: make(chan struct{}, 1),
+		throttle: options.Peering.throttle(), senders: make(chan struct{}, parallelTransfers),
+		refused: refusals{limit: 2 * options.Peering.Timeout},
 	}
-	n.mu.replicas, n.mu.needy = map[string]*Replica{}, map[*Replica]struct{}{}
+	n.mu.replicas, n.mu.receiving, n.space.tell = map[string]*Replica{}, map[string]bool{}, n.diskChanged
 	if err := n.expectState(); err != nil {
 		return nil, err
 	}
@@ -88,9 +103,13 @@ func OpenNode(options NodeOptions) (*Node, error) {
 	if n.store, err = openStore(filepath.Join(n.dir, stateFile), n.reserve); err != nil {
 		return nil, err
 	}
+	if err := n.settleIncoming(); err != nil {
+		return nil, errors.Join(err, n.store.close())
+	}
 	n.ctx, n.stop = context.WithCancel(context.Background())
+	n.openMesh()
+	_ = n.space.look(0) // so that peers know from the start
 	n.workers.Go(n.maintain)
-	n.workers.Go(n.supervise)
 	return n, nil
 }
 
@@ -125,23 +144,29 @@ func (n *Node) OpenReplica(options ReplicaOptions) (*Replica, error) {
 func (n *Node) start(r *Replica) error {
 	r.lifeMu.Lock()
 	defer r.lifeMu.Unlock()
-	if err := r.startEngine(); err != nil {
-		return errors.Join(err, r.log.Close())
-	}
+	// First, so that no news of its group can fall between its first review and its being found.
 	n.mu.Lock()
-	defer n.mu.Unlock()
 	n.mu.replicas[r.options.Group] = r
+	n.mu.Unlock()
+	if err := r.startEngine(); err != nil {
+		n.forget(r)
+		return errors.Join(err, r.log().Close())
+	}
 	return nil
+}
+
+// replica returns nil for a group that does not run here.
+func (n *Node) replica(group string) *Replica {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	return n.mu.replicas[group]
 }
 
 // RemoveReplicas stops those of the replicas that run, and durably deletes all that this node has of them.
 func (n *Node) RemoveReplicas(groups []string) error {
 	keys := map[string][]byte{}
 	for _, group := range groups {
-		n.mu.Lock()
-		r := n.mu.replicas[group]
-		n.mu.Unlock()
-		if r != nil {
+		if r := n.replica(group); r != nil {
 			_ = r.close(false) // its files are about to go
 		}
 		if err := os.RemoveAll(n.replicaDir(group)); err != nil {
@@ -166,8 +191,8 @@ func (n *Node) Groups() ([]string, error) {
 }
 
 func (n *Node) replicas() []*Replica {
-	n.mu.Lock()
-	defer n.mu.Unlock()
+	n.mu.RLock()
+	defer n.mu.RUnlock()
 	return slices.Collect(maps.Values(n.mu.replicas))
 }
 
@@ -177,35 +202,19 @@ func (n *Node) forget(r *Replica) {
 	delete(n.mu.replicas, r.options.Group)
 }
 
-// attend asks the supervisor to look at a replica. It may be called under the replica's locks.
-func (n *Node) attend(r *Replica) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.mu.needy[r] = struct{}{}
-	signal(n.attention)
-}
-
-func (n *Node) supervise() {
-	for {
-		select {
-		case <-n.attention:
-		case <-n.ctx.Done():
-			return
-		}
-		n.mu.Lock()
-		needy := n.mu.needy
-		n.mu.needy = map[*Replica]struct{}{}
-		n.mu.Unlock()
-		for r := range needy {
-			if !r.revive() {
-				n.attend(r)
-			}
-		}
-		select {
-		case <-time.After(attentionInterval):
-		case <-n.ctx.Done():
-		}
+// each runs do for every replica, so many at a time.
+func (n *Node) each(parallel int, do func(*Replica) error) error {
+	replicas := n.replicas()
+	errs := make([]error, len(replicas))
+	var all errgroup.Group
+	all.SetLimit(parallel)
+	for i, r := range replicas {
+		all.Go(func() error {
+			errs[i] = do(r)
+			return nil
+		})
 	}
+	return errors.Join(all.Wait(), errors.Join(errs...))
 }
 
 // maintain syncs every replica at each interval, and now and then does the rarer work.
@@ -217,6 +226,8 @@ func (n *Node) maintain() {
 		var now time.Time
 		select {
 		case now = <-ticker.C:
+		case <-n.hurry:
+			now = time.Now()
 		case <-n.ctx.Done():
 			return
 		}
@@ -230,6 +241,7 @@ func (n *Node) maintain() {
 		n.round(u)
 		n.claimReserve()
 		_ = n.space.look(0) // others may use the disk too
+		n.announceWaits()
 	}
 }
 
@@ -246,19 +258,8 @@ func (n *Node) round(u upkeep) {
 // Close stops and syncs every replica.
 func (n *Node) Close() error {
 	n.stop()
+	n.mesh.Close()
 	n.workers.Wait()
 	n.round(upkeep{now: time.Now().UnixMilli(), final: true})
-	replicas := n.replicas()
-	errs := make([]error, len(replicas))
-	var all sync.WaitGroup
-	slots := make(chan struct{}, 8*parallelSyncs)
-	for i, r := range replicas {
-		slots <- struct{}{}
-		all.Go(func() {
-			errs[i] = r.Close()
-			<-slots
-		})
-	}
-	all.Wait()
-	return errors.Join(errors.Join(errs...), n.store.close())
+	return errors.Join(n.each(8*parallelSyncs, (*Replica).Close), n.store.close())
 }

@@ -10,28 +10,6 @@ import (
 	"millrace/protocol/batch"
 )
 
-// reign is one term of this replica's leadership. Its fields are guarded by the replica's mu.
-type reign struct {
-	term      uint64
-	first     uint64 // the index of its no-op
-	committed uint64 // frozen when the reign ends
-	ended     chan struct{}
-}
-
-func (r *Replica) beginReignLocked(noop *raft.Log) {
-	if r.mu.trouble == nil && !r.mu.closed {
-		r.mu.reign = &reign{term: noop.Term, first: noop.Index, ended: make(chan struct{})}
-	}
-}
-
-func (r *Replica) endReignLocked() {
-	if r.mu.reign != nil {
-		close(r.mu.reign.ended)
-		r.mu.reign = nil
-	}
-	r.notifyLocked()
-}
-
 // leadingLocked says why the replica cannot act as leader. Until its no-op is committed, a new
 // leader's high watermark may be behind what clients have seen.
 func (r *Replica) leadingLocked() error {
@@ -52,6 +30,9 @@ func (r *Replica) writableLocked() error {
 	if r.mu.refusal != nil && time.Since(r.mu.refusedAt) >= retryInterval {
 		r.mu.refusal = nil
 	}
+	if r.node.fullPeers.Load() > 0 && !r.options.durable && !r.membersLocked().quorum(r.node.hasRoom) {
+		return errMajorityFull
+	}
 	return r.mu.refusal
 }
 
@@ -71,18 +52,17 @@ type Receipt struct {
 	Header batch.Header // as stored; the original's, for a repeat
 	Repeat bool
 
-	r     *Replica
-	reign *reign
-	index uint64
+	r      *Replica
+	reign  *reign
+	index  uint64
+	copies int
 }
 
 // Append stamps a checked batch in place and writes it to the leader's log, unless it repeats an
 // earlier one. The caller may reuse data as soon as Append returns.
 func (r *Replica) Append(data batch.Batch, h batch.Header) (Receipt, error) {
-	if !r.options.durable {
-		if err := r.node.space.admit(h.Size); err != nil {
-			return Receipt{}, err
-		}
+	if err := r.node.space.admit(h.Size); err != nil {
+		return Receipt{}, err
 	}
 	r.proposeMu.Lock()
 	defer r.proposeMu.Unlock()
@@ -94,7 +74,7 @@ func (r *Replica) Append(data batch.Batch, h batch.Header) (Receipt, error) {
 	original, repeat, err := r.options.Machine.Admit(h, r.mu.uncommitted)
 	if err != nil || repeat {
 		receipt := Receipt{Header: original, Repeat: true, r: r, reign: r.mu.reign}
-		if original.BaseOffset >= r.mu.applied.End.Offset {
+		if receipt.index = r.mu.applied.Index; original.BaseOffset >= r.mu.applied.End.Offset {
 			receipt.index = r.lastIndexLocked()
 		}
 		r.mu.Unlock()
@@ -135,7 +115,7 @@ func (r *Replica) proposeAndUnlock(p *proposal) (Receipt, error) {
 	var err error
 	select {
 	case err = <-p.stored:
-	case <-p.reign.ended:
+	case <-p.reign.ctx.Done():
 		r.mu.Lock()
 		taken := r.mu.staged != p
 		r.mu.staged = nil
@@ -158,16 +138,28 @@ func (r *Replica) takeStaged(entry *raft.Log) *proposal {
 	return p
 }
 
+// Needing makes the receipt wait until so many replicas hold the entry, if that is more than a majority.
+func (c Receipt) Needing(copies int) Receipt {
+	c.copies = copies
+	return c
+}
+
 // Outcome reports whether the entry's fate is settled, and with what result, without waiting.
 func (c Receipt) Outcome() (settled bool, err error) {
 	c.r.mu.Lock()
 	defer c.r.mu.Unlock()
+	g := c.reign
 	switch {
-	case c.reign.committed >= c.index:
+	case g.committed >= c.index && (c.copies <= 1 || g.holding(c.index) >= c.copies):
 		return true, nil
-	case c.reign != c.r.mu.reign:
+	case g != c.r.mu.reign:
 		return true, ErrNotLeader
+	case g.committed < c.index:
+		return false, nil
+	case g.inSync() < c.copies:
+		return true, ErrTooFewCopies
 	}
+	g.counting = true
 	return false, nil
 }
 

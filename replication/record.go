@@ -18,6 +18,12 @@ type record struct {
 	VoteFor  string     `json:"voteFor"`
 	Sides    sides      `json:"sides"`
 	Synced   log.Extent `json:"synced"`
+	// Era is the last era of the node in which the replica was known to hold all that it had acknowledged.
+	Era string `json:"era,omitempty"`
+	// Committed spares the controller going back to older metadata than it has acted on.
+	Committed uint64 `json:"committed,omitempty"`
+	// Incoming says that received files, if they have not been moved yet, are the ones that the record describes.
+	Incoming bool `json:"incoming,omitempty"`
 }
 
 // side is an entry of the Raft log that is not a batch. With neither Members nor Trim it is a no-op.
@@ -43,6 +49,44 @@ func (s sides) last() side { return s[len(s)-1] }
 // lastIndex is the index of the last entry, given where the batches end.
 func (s sides) lastIndex(end log.Ordinal) uint64 {
 	return s.last().Index + uint64(end-s.last().Before.Ordinal)
+}
+
+// mark names an entry. Two logs that share a mark are the same up to it.
+type mark struct {
+	Index uint64 `json:"index"`
+	Term  uint64 `json:"term"`
+}
+
+// before is Raft's order of logs, by their last entries.
+func (m mark) before(other mark) bool {
+	return m.Term < other.Term || m.Term == other.Term && m.Index < other.Index
+}
+
+// markAt needs an index from the edge on.
+func (s sides) markAt(raftIndex uint64) mark { return mark{raftIndex, s[s.governing(raftIndex)].Term} }
+
+// termEnds gives the last entry of each term, from the newest back to the one that holds an index.
+func (s sides) termEnds(last, downTo uint64) (ends []mark) {
+	for i := len(s) - 1; i >= 0 && last >= downTo; i-- {
+		if len(ends) == 0 || ends[len(ends)-1].Term != s[i].Term {
+			ends = append(ends, mark{last, s[i].Term})
+		}
+		last = s[i].Index - 1
+	}
+	return ends
+}
+
+// shared finds the last entry that this log has in common with one whose terms end as given. Every
+// log that has a term has it from the same index on.
+func (s sides) shared(last uint64, theirs []mark) (raftIndex uint64, found bool) {
+	ours := s.termEnds(last, s[0].Index)
+	for _, end := range theirs {
+		if i := slices.IndexFunc(ours, func(m mark) bool { return m.Term == end.Term }); i >= 0 {
+			raftIndex = min(end.Index, ours[i].Index)
+			return raftIndex, raftIndex >= s[0].Index
+		}
+	}
+	return 0, false
 }
 
 // since moves the edge up to the batch that precedes a point.
@@ -87,9 +131,11 @@ type sealedCheckpoint struct {
 func (c checkpoint) seal() *sealedCheckpoint { return &sealedCheckpoint{c.progress, sealed.Encode(c)} }
 
 // genesis is the state in which a group's first members all begin, as if it had been committed.
-// Its term is 0, so the first leader epoch is 1.
-func genesis(members Membership) (record, checkpoint) {
-	return record{Sides: sides{{Index: 1}}}, checkpoint{progress: progress{Index: 1, Members: members, MembersIndex: 1}}
+// Its term is 0, so the first leader epoch is 1. With no members it is blank: the state of a later
+// member, which takes no part until it has been sent the log.
+func genesis(members Membership, era string) (record, checkpoint) {
+	first := uint64(min(len(members.Voters), 1))
+	return record{Sides: sides{{Index: first}}, Era: era}, checkpoint{progress: progress{Index: first, Members: members, MembersIndex: first}}
 }
 
 // epoch says where a leader's records begin.

@@ -1,11 +1,13 @@
 package replication
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -22,6 +24,8 @@ var (
 	ErrStorage = errors.New("storage failure")
 	// ErrTimeout reports that an entry was not committed in time. It may still be.
 	ErrTimeout = errors.New("not committed in time")
+	// ErrTooFewCopies reports that an entry is committed, on fewer replicas than were asked for.
+	ErrTooFewCopies = errors.New("too few replicas are in sync")
 	// ErrClosed reports use after Close.
 	ErrClosed = errors.New("shutting down")
 )
@@ -44,7 +48,7 @@ type StateMachine interface {
 // ReplicaOptions configure OpenReplica.
 type ReplicaOptions struct {
 	Group     string     // names the group on every node, and the replica's directory
-	Founders  Membership // used only if the replica is new
+	Founders  Membership // used only if the replica is new; empty if it is not among them
 	Limits    log.Limits
 	Retention log.Retention
 	Machine   StateMachine
@@ -59,9 +63,13 @@ type Replica struct {
 	options ReplicaOptions
 	logger  zerolog.Logger
 	noisy   zerolog.Logger
-	log     *log.Log
+	files   atomic.Pointer[log.Log] // replaced when the leader sends the whole log
+	ctx     context.Context         // ends when the replica is closed
+	stop    context.CancelFunc
+	reviews sync.WaitGroup
 
 	// Each lock is taken before the ones below it.
+	receiveMu sync.Mutex // one message from a leader at a time
 	lifeMu    sync.Mutex // starting and stopping the library, and background work
 	proposeMu sync.Mutex // one proposal is staged at a time
 	syncMu    sync.Mutex // from reading the synced point to putting it in the record
@@ -69,13 +77,17 @@ type Replica struct {
 		sync.Mutex
 		record
 		applied       progress
-		delivered     uint64         // the library may still ask for any entry after this
 		checkpointed  progress       // as last stored
 		checkpointDue int64          // in Unix milliseconds
 		uncommitted   []batch.Header // of the batches after applied.End
 		engine        *engine        // nil while the library is stopped
 		reign         *reign         // nil unless leading
 		staged        *proposal
+		following     following
+		candidacy     candidacy
+		schedule      schedule
+		target        Membership
+		transfers     int // of the whole log to followers; they hold retention back
 		watchers      []chan<- struct{}
 		trouble       error // while set, the replica takes no part in its group
 		troubledAt    time.Time
@@ -85,11 +97,13 @@ type Replica struct {
 	}
 }
 
+func (r *Replica) log() *log.Log { return r.files.Load() }
+
 func recordKey(group string) string     { return group + "/record" }
 func checkpointKey(group string) string { return group + "/checkpoint" }
 
 func (n *Node) replicaDir(group string) string {
-	if group == controllerGroup {
+	if group == ControllerGroup {
 		return filepath.Join(n.dir, group)
 	}
 	return filepath.Join(n.dir, partitionsDir, group)
@@ -101,16 +115,10 @@ func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.log, err = log.Open(log.Options{
-		Dir: n.replicaDir(options.Group), Limits: options.Limits, Synced: stored.Synced, Start: saved.Start,
-		Reread: n.options.CacheLost, Logger: r.logger,
-	})
-	if err != nil {
+	if err := r.recover(stored, saved, n.options.CacheLost); err != nil {
 		return nil, err
 	}
-	if err := r.recover(stored, saved); err != nil {
-		return nil, errors.Join(err, r.log.Close())
-	}
+	r.ctx, r.stop = context.WithCancel(context.Background())
 	return r, nil
 }
 
@@ -120,10 +128,10 @@ func (n *Node) load(group string, founders Membership) (stored record, saved che
 	checkpointData, checkpointErr := n.store.get(checkpointKey(group))
 	switch err = errors.Join(recordErr, checkpointErr); {
 	case err != nil:
-	case recordData == nil && group == controllerGroup && n.options.Used:
+	case recordData == nil && group == ControllerGroup && n.options.Used:
 		err = errors.New("it is not there")
 	case recordData == nil && checkpointData == nil:
-		stored, saved = genesis(founders)
+		stored, saved = genesis(founders, n.options.Era)
 	default:
 		stored, recordErr = sealed.Decode[record](recordData)
 		saved, checkpointErr = sealed.Decode[checkpoint](checkpointData)
@@ -135,16 +143,31 @@ func (n *Node) load(group string, founders Membership) (stored record, saved che
 	return stored, saved, err
 }
 
-// recover joins the stored state to the segments that were found.
-func (r *Replica) recover(stored record, saved checkpoint) error {
-	if tail := r.log.Tail(); uint64(tail.LastEpoch) > stored.Sides.last().Term {
+// recover opens the segments, and joins the stored state to them.
+func (r *Replica) recover(stored record, saved checkpoint, reread bool) (err error) {
+	l, err := log.Open(log.Options{
+		Dir: r.node.replicaDir(r.options.Group), Limits: r.options.Limits, Synced: stored.Synced, Start: saved.Start,
+		Reread: reread, Logger: r.logger,
+	})
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, l.Close())
+		}
+	}()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.files.Store(l)
+	if tail := l.Tail(); uint64(tail.LastEpoch) > stored.Sides.last().Term {
 		return fmt.Errorf("%s holds records of leader epoch %d, of which %s knows nothing; restore both from the same backup",
 			r.node.replicaDir(r.options.Group), tail.LastEpoch, r.node.store.db.Path())
 	}
 	if stored.Term > 0 {
 		r.mu.checkpointed = saved.progress
 	}
-	first := r.log.Start()
+	first := l.Start()
 	if first.Offset > saved.Start {
 		r.logger.Error().Int64("from", int64(saved.Start)).Int64("to", int64(first.Offset-1)).
 			Msg("records are gone: their segment files were removed from outside; serving the rest")
@@ -155,7 +178,7 @@ func (r *Replica) recover(stored record, saved checkpoint) error {
 	if err := r.options.Machine.Restore(saved.Machine); err != nil {
 		return err
 	}
-	return r.log.EachHeader(saved.End.Ordinal, func(h batch.Header) bool {
+	return l.EachHeader(saved.End.Ordinal, func(h batch.Header) bool {
 		r.mu.uncommitted = append(r.mu.uncommitted, h)
 		return true
 	})
@@ -172,6 +195,13 @@ func (r *Replica) endLocked() log.Point {
 
 func (r *Replica) lastIndexLocked() uint64 { return r.mu.Sides.lastIndex(r.endLocked().Ordinal) }
 
+func (r *Replica) lastLocked() mark { return mark{r.lastIndexLocked(), r.mu.Sides.last().Term} }
+
+func (r *Replica) blankLocked() bool { return r.mu.applied.Index == 0 }
+
+// suspectLocked reports whether the replica may have lost entries that it has acknowledged.
+func (r *Replica) suspectLocked() bool { return r.mu.Era != r.node.options.Era && !r.options.durable }
+
 // membersLocked is the latest membership in the log, which Raft obeys whether committed or not.
 func (r *Replica) membersLocked() Membership {
 	for i := len(r.mu.Sides) - 1; r.mu.Sides[i].Index > r.mu.applied.Index; i-- {
@@ -186,6 +216,9 @@ func (r *Replica) membersLocked() Membership {
 func (r *Replica) putLocked(saved *sealedCheckpoint) *commit {
 	if saved == nil && r.mu.checkpointed.Index == 0 {
 		saved = checkpoint{progress: r.mu.applied}.seal() // the genesis
+	}
+	if r.options.durable {
+		r.mu.Committed = r.mu.applied.Index
 	}
 	values := map[string][]byte{recordKey(r.options.Group): sealed.Encode(r.mu.record)}
 	if saved != nil {
@@ -228,7 +261,7 @@ func (r *Replica) failLocked(err error) error {
 		r.noisy.Error().Err(err).Msg("replica stopped")
 		r.mu.trouble, r.mu.troubledAt = err, time.Now()
 		r.endReignLocked()
-		r.node.attend(r)
+		r.attendLocked(0)
 	}
 	return err
 }
@@ -237,13 +270,16 @@ func (r *Replica) failLocked(err error) error {
 func (r *Replica) Close() error { return r.close(true) }
 
 func (r *Replica) close(keep bool) (err error) {
-	r.lifeMu.Lock()
-	defer r.lifeMu.Unlock()
 	r.mu.Lock()
 	again := r.mu.closed
 	r.mu.closed = true
 	r.endReignLocked()
+	r.mu.schedule.stop()
 	r.mu.Unlock()
+	r.stop()
+	r.reviews.Wait()
+	r.lifeMu.Lock()
+	defer r.lifeMu.Unlock()
 	if again {
 		return nil
 	}
@@ -252,5 +288,5 @@ func (r *Replica) close(keep bool) (err error) {
 	if keep {
 		err = r.checkpoint(upkeep{now: time.Now().UnixMilli(), final: true})
 	}
-	return errors.Join(err, r.log.Close())
+	return errors.Join(err, r.log().Close())
 }

@@ -11,8 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hashicorp/raft"
-
 	"millrace/log"
 	"millrace/protocol/batch"
 )
@@ -97,7 +95,7 @@ func checkInvariants(t *testing.T, r *Replica) {
 	defer r.mu.Unlock()
 	edge, saved := r.mu.Sides[0], r.mu.checkpointed
 	if edge.Index > saved.Index || saved.Index > r.mu.applied.Index || saved.End.Ordinal > r.mu.Synced.End.Ordinal ||
-		r.mu.Sides.last().Before.Ordinal > r.mu.Synced.End.Ordinal || edge.Before.Ordinal < r.log.Start().Ordinal {
+		r.mu.Sides.last().Before.Ordinal > r.mu.Synced.End.Ordinal || edge.Before.Ordinal < r.log().Start().Ordinal {
 		t.Fatalf("out of order: %+v, checkpoint %+v, applied %+v", r.mu.record, saved, r.mu.applied)
 	}
 }
@@ -156,10 +154,6 @@ func TestSideEntriesAreBounded(t *testing.T) {
 	syncAll(n)
 	if got := len(r.mu.Sides); got > maxSides+1 {
 		t.Fatalf("%d side entries", got)
-	}
-	var entry raft.Log
-	if err := (logStore{r}).GetLog(1, &entry); err != raft.ErrLogNotFound { //nolint:errorlint // as the library does
-		t.Fatalf("below the edge: %v", err)
 	}
 }
 

@@ -15,6 +15,8 @@ import (
 // ErrFull refuses a batch because a disk is down to its floor of free space.
 var ErrFull = errors.New("the disk is nearly full")
 
+var errMajorityFull = fmt.Errorf("%w: %w on most of the partition's replicas; delete records or topics, or add space", ErrStorage, ErrFull)
+
 // lookEveryBytes is the most that is written between two looks at the disk.
 const lookEveryBytes = 4 << 20
 
@@ -25,6 +27,8 @@ type space struct {
 	logger zerolog.Logger
 	credit atomic.Int64 // bytes that may be written before the next look
 	low    atomic.Bool
+	spent  atomic.Bool // most of the floor has gone too
+	tell   func(low bool)
 	mu     sync.Mutex // one look at a time
 }
 
@@ -37,6 +41,14 @@ func (s *space) admit(size int64) error {
 		return nil
 	}
 	return s.look(size)
+}
+
+// admitCopy lets a follower use most of the floor, for what its leader stored before it heard.
+func (s *space) admitCopy(size int64) error {
+	if err := s.admit(size); err != nil && s.spent.Load() {
+		return err
+	}
+	return nil
 }
 
 func (s *space) look(size int64) error {
@@ -55,14 +67,18 @@ func (s *space) look(size int64) error {
 		needed = floor + max(size, floor/8) // so that the answer does not flap
 	}
 	s.credit.Store(min(free-needed, lookEveryBytes))
+	s.spent.Store(free-size < floor/4)
 	low := free < needed
 	if low {
 		err = fmt.Errorf("%w: %w: %s are free, and disk.min.free.bytes keeps %s; delete records or topics, or add space",
 			ErrStorage, ErrFull, humanize.IBytes(uint64(free)), humanize.IBytes(uint64(floor)))
 	}
-	if was := s.low.Swap(low); low && !was {
+	if s.low.Swap(low) == low {
+		return err
+	}
+	if s.tell(low); low {
 		s.logger.Error().Err(err).Msg("refusing produces")
-	} else if was && !low {
+	} else {
 		s.logger.Info().Msg("the disk has room again; taking produces")
 	}
 	return err

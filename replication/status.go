@@ -3,6 +3,7 @@ package replication
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"millrace/log"
 	"millrace/protocol/batch"
@@ -11,6 +12,7 @@ import (
 // Status is a replica at one moment.
 type Status struct {
 	Err           error // nil if the replica leads
+	Following     bool  // its log has matched that of the leader of Epoch
 	Epoch         int32
 	Start         batch.Offset
 	HighWatermark batch.Offset
@@ -25,7 +27,8 @@ func (r *Replica) Status() Status {
 }
 
 func (r *Replica) statusLocked() Status {
-	return Status{r.leadingLocked(), int32(r.mu.Term), r.mu.applied.Start, r.mu.applied.End.Offset, r.endLocked().Offset}
+	follows := r.mu.following.matched && r.mu.following.term == r.mu.Term && r.mu.trouble == nil && !r.mu.closed
+	return Status{r.leadingLocked(), follows, int32(r.mu.Term), r.mu.applied.Start, r.mu.applied.End.Offset, r.endLocked().Offset}
 }
 
 // AwaitLeader waits until the replica leads, or has failed.
@@ -38,6 +41,22 @@ func (r *Replica) AwaitLeader(ctx context.Context) error {
 	})
 }
 
+// Alone reports whether the replica is its group's only voter, and so will lead without any help.
+func (r *Replica) Alone() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.membersLocked().onlyVoter(r.node.self)
+}
+
+// CaughtUp reports whether the group could now do without another of its members as well as it ever can.
+func (r *Replica) CaughtUp() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	self := r.node.self
+	_, claim := r.node.mesh.Leader(r.options.Group)
+	return claim.Serving && slices.Contains(claim.InSync, self.Node) && (r.mu.applied.Members.votes(self) || !r.mu.target.votes(self))
+}
+
 // Reader is the part of a log that reads. Only offsets within a Status are committed.
 type Reader interface {
 	Span(from batch.Offset, bounds log.Bounds) (log.Span, error)
@@ -47,7 +66,7 @@ type Reader interface {
 }
 
 // Log gives access to the replica's records.
-func (r *Replica) Log() Reader { return r.log }
+func (r *Replica) Log() Reader { return r.log() }
 
 // EpochAt is the leader epoch in which a committed offset was written, or the high watermark will be.
 func (r *Replica) EpochAt(offset batch.Offset) int32 {

@@ -3,6 +3,7 @@ package replication
 import (
 	"encoding/json"
 	"errors"
+	"time"
 
 	"millrace/log"
 )
@@ -27,6 +28,7 @@ func (r *Replica) maintain(u upkeep, slots chan struct{}) {
 	defer r.lifeMu.Unlock()
 	r.mu.Lock()
 	idle := r.mu.closed || r.mu.trouble != nil
+	r.dropLaggardsLocked(time.UnixMilli(u.now))
 	r.mu.Unlock()
 	if idle {
 		<-slots
@@ -43,7 +45,7 @@ func (r *Replica) maintain(u upkeep, slots chan struct{}) {
 		r.noisy.Error().Err(err).Msg("cannot sync; trying again")
 	}
 	if u.release || err != nil {
-		if err := r.log.ReleaseIdle(); err != nil {
+		if err := r.log().ReleaseIdle(); err != nil {
 			r.logger.Warn().Err(err).Msg("cannot close an idle segment")
 		}
 	}
@@ -66,22 +68,22 @@ func (r *Replica) beginCheckpoint(u upkeep) (finish func() error, err error) {
 	if encode != nil {
 		newer = checkpoint{saved, encode()}.seal()
 	}
-	r.log.Retire(saved.Start)
+	r.log().Retire(saved.Start)
 
 	r.syncMu.Lock()
 	defer r.syncMu.Unlock()
-	synced, err := r.log.Sync()
+	synced, err := r.log().Sync()
 	if err != nil {
 		return nil, err
 	}
-	boundary := r.log.Boundary(min(saved.Start, synced.Start.Offset))
+	boundary := r.log().Boundary(min(saved.Start, synced.Start.Offset))
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	kept := r.mu.Sides.since(boundary).bounded(saved.Index)
-	if kept[0].Index > r.mu.delivered {
+	if r.mu.transfers > 0 && !r.node.space.low.Load() {
 		kept, boundary = r.mu.Sides, log.Point{}
 	}
-	if newer == nil && synced == r.mu.Synced && boundary.Offset <= r.log.Start().Offset {
+	if newer == nil && synced == r.mu.Synced && boundary.Offset <= r.log().Start().Offset {
 		return func() error { return nil }, nil
 	}
 	r.mu.Synced, r.mu.Sides = synced, kept
@@ -98,11 +100,11 @@ func (r *Replica) takeCheckpoint(u upkeep) (saved progress, encode func() json.R
 	if !u.age {
 		keep.Millis = -1
 	}
-	expired := r.log.Expired(keep, u.now, r.Status().HighWatermark)
+	expired := r.log().Expired(keep, u.now, r.Status().HighWatermark)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	saved = r.mu.applied
-	saved.Start = max(saved.Start, expired)
+	saved.Start = max(saved.Start, expired, min(r.mu.following.start, saved.End.Offset))
 	saved.Epochs = saved.Epochs.since(saved.Start)
 	due := u.final || u.now >= r.mu.checkpointDue
 	if u.age && r.options.Machine.Expire(u.now) || u.force ||
@@ -121,7 +123,7 @@ func (r *Replica) finishCheckpoint(c *commit, saved progress, boundary log.Point
 	r.mu.applied.Start = max(r.mu.applied.Start, saved.Start)
 	r.mu.applied.Epochs = r.mu.applied.Epochs.since(saved.Start)
 	r.mu.Unlock()
-	if err := r.log.DeleteBefore(boundary.Offset); err != nil {
+	if err := r.log().DeleteBefore(boundary.Offset); err != nil {
 		r.logger.Warn().Err(err).Msg("cannot delete an expired segment; the next start tries again")
 	}
 	return nil

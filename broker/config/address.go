@@ -40,14 +40,20 @@ func parseAdvertised(raw string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	host, port, _ := net.SplitHostPort(address) // parseListener has checked it
-	if ip, err := netip.ParseAddr(host); host == "" || port == "0" || err == nil && ip.IsUnspecified() {
+	if !Reachable(address) {
 		return "", errors.New("clients cannot connect to that; give the host name and port by which they reach this broker")
 	}
 	return address, nil
 }
 
-func parseHTTPListener(raw string) (string, error) {
+// Reachable reports whether a well-formed address names one host and one port.
+func Reachable(address string) bool {
+	host, port, _ := net.SplitHostPort(address)
+	ip, err := netip.ParseAddr(host)
+	return host != "" && port != "0" && (err != nil || !ip.IsUnspecified())
+}
+
+func parseOptionalAddress(raw string) (string, error) {
 	if raw == "" {
 		return "", nil
 	}

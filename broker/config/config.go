@@ -11,6 +11,17 @@ type Broker struct {
 	HTTPListen string // HOST:PORT; empty serves no HTTP
 	LogLevel   string // a zerolog level
 
+	Peers              map[int32]string // the founding nodes' peer addresses; copies share it, so never write in place
+	Join               []string         // peer addresses of an existing cluster
+	PeerListen         string           // HOST:PORT; empty takes this node's entry in Peers
+	PeerAdvertise      string
+	Rack               string
+	PeerTimeout        time.Duration
+	ReplicaMaxLag      time.Duration
+	CatchUpBytesPerSec int64 // -1 sets no limit
+	BalanceLeaders     bool
+	BalanceSeconds     int32
+
 	NumPartitions            int32
 	DefaultReplicationFactor int16 // -1 lets the cluster's size decide
 	AutoCreateTopics         bool

@@ -50,7 +50,7 @@ func Load(inputs Inputs) (b Broker, ignored []string, err error) {
 			}
 		}
 	}
-	return b, ignored, nil
+	return b, ignored, b.Check()
 }
 
 // weakestFirst orders one source so that log.retention.ms beats log.retention.hours wherever each

@@ -53,13 +53,63 @@ var settings = []setting{
 	},
 	{
 		name: "http.listener", initial: "127.0.0.1:9644",
-		value: text(func(b *Broker) *string { return &b.HTTPListen }, "HOST:PORT", parseHTTPListener),
+		value: text(func(b *Broker) *string { return &b.HTTPListen }, "HOST:PORT", parseOptionalAddress),
 		help:  "Where /healthz and /readyz are served. Empty serves no HTTP.",
 	},
 	{
 		name: "logger.level", initial: "info",
 		value: word(func(b *Broker) *string { return &b.LogLevel }, "trace", "debug", "info", "warn", "error"),
 		help:  "The least severe server output that is printed.",
+	},
+	{
+		name:  "cluster.peers",
+		value: codec{accepts: "ID@HOST:PORT,...", parse: parsePeers, format: formatPeers},
+		help:  "The nodes that found the cluster, this one among them, with their peer addresses.",
+	},
+	{
+		name:  "cluster.join",
+		value: codec{accepts: "HOST:PORT,...", parse: parseJoin, format: func(b *Broker) string { return strings.Join(b.Join, ",") }},
+		help:  "Peer addresses of a cluster to join.",
+	},
+	{
+		name:  "peer.listener",
+		value: text(func(b *Broker) *string { return &b.PeerListen }, "HOST:PORT", parseOptionalAddress),
+		help:  "Where other nodes connect. Empty takes this node's entry in cluster.peers; with neither there is no peer port.",
+	},
+	{
+		name:  "peer.advertised.listener",
+		value: text(func(b *Broker) *string { return &b.PeerAdvertise }, "HOST:PORT", parsePeerAdvertised),
+		help:  "The address that other nodes are told to use. Empty derives it from cluster.peers or the peer listener.",
+	},
+	{
+		name:  "broker.rack",
+		value: text(func(b *Broker) *string { return &b.Rack }, "a name", parseRack),
+		help:  "Replicas are spread over racks, and a consumer with the same client.rack fetches from this node.",
+	},
+	{
+		name: "peer.timeout.ms", initial: "1500",
+		value: millis(func(b *Broker) *time.Duration { return &b.PeerTimeout }),
+		help:  "How long a node may be silent before it is taken to be down. Give every node the same.",
+	},
+	{
+		name: "replica.lag.time.max.ms", initial: "30000",
+		value: millis(func(b *Broker) *time.Duration { return &b.ReplicaMaxLag }),
+		help:  "How long a live follower may stay behind before it is out of sync.",
+	},
+	{
+		name: "replica.catchup.bytes.per.second", initial: "134217728",
+		value: positiveOrNone(func(b *Broker) *int64 { return &b.CatchUpBytesPerSec }, math.MaxInt64),
+		help:  "The most that this node sends to new and returning replicas, unless commits wait for them. -1 means no limit.",
+	},
+	{
+		name: "auto.leader.rebalance.enable", initial: "true",
+		value: boolean(func(b *Broker) *bool { return &b.BalanceLeaders }),
+		help:  "Whether leadership goes back to each partition's first replica once that is ready.",
+	},
+	{
+		name: "leader.imbalance.check.interval.seconds", initial: "5",
+		value: integer(func(b *Broker) *int32 { return &b.BalanceSeconds }, 1, math.MaxInt32),
+		help:  "How often that is looked at.",
 	},
 	{
 		name: "num.partitions", initial: "1",
@@ -69,7 +119,7 @@ var settings = []setting{
 	{
 		name: "default.replication.factor", initial: "-1",
 		value: positiveOrNone(func(b *Broker) *int16 { return &b.DefaultReplicationFactor }, math.MaxInt16),
-		help:  "Replicas of a topic that is created without a count. -1 lets the cluster's size decide.",
+		help:  "Replicas of a topic that is created without a count. -1 means 3 in a cluster of three or more, and otherwise 1.",
 	},
 	{
 		name: "auto.create.topics.enable", initial: "true",

@@ -58,6 +58,16 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"advertised.listeners", "broker1:19092", func(b *Broker) { b.Advertise = "broker1:19092" }},
 		{"http.listener", "", func(b *Broker) { b.HTTPListen = "" }},
 		{"logger.level", "WARN", func(b *Broker) { b.LogLevel = "warn" }},
+		{"cluster.peers", "1@a:1, 2@[::1]:2", func(b *Broker) { b.Peers = map[int32]string{1: "a:1", 2: "[::1]:2"} }},
+		{"cluster.join", "a:1,b:2", func(b *Broker) { b.Join = []string{"a:1", "b:2"} }},
+		{"peer.listener", ":9093", func(b *Broker) { b.PeerListen = ":9093" }},
+		{"peer.advertised.listener", "a:1", func(b *Broker) { b.PeerAdvertise = "a:1" }},
+		{"broker.rack", "east", func(b *Broker) { b.Rack = "east" }},
+		{"peer.timeout.ms", "200", func(b *Broker) { b.PeerTimeout = 200 * time.Millisecond }},
+		{"replica.lag.time.max.ms", "1000", func(b *Broker) { b.ReplicaMaxLag = time.Second }},
+		{"replica.catchup.bytes.per.second", "-1", func(b *Broker) { b.CatchUpBytesPerSec = -1 }},
+		{"auto.leader.rebalance.enable", "false", func(b *Broker) { b.BalanceLeaders = false }},
+		{"leader.imbalance.check.interval.seconds", "9", func(b *Broker) { b.BalanceSeconds = 9 }},
 		{"num.partitions", "010", func(b *Broker) { b.NumPartitions = 10 }},
 		{"default.replication.factor", "3", func(b *Broker) { b.DefaultReplicationFactor = 3 }},
 		{"auto.create.topics.enable", "False", func(b *Broker) { b.AutoCreateTopics = false }},
@@ -108,6 +118,11 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 
 func TestSetRefusesAndChangesNothing(t *testing.T) {
 	for _, c := range []struct{ name, value, want string }{
+		{"cluster.peers", "a:1", "ID@HOST:PORT"},
+		{"cluster.peers", "1@a:1,1@b:1", "node 1 is named twice"},
+		{"cluster.peers", "1@a:1,2@a:1", "two nodes have the address a:1"},
+		{"cluster.peers", "1@0.0.0.0:1", "cannot connect"},
+		{"cluster.join", "1@a:1", "cannot connect"},
 		{"num.partitions", "0", `invalid value "0" for num.partitions: expected an integer from 1 to 2147483647`},
 		{"num.partitions", "2147483648", "from 1 to"},
 		{"num.partitions", "3 # three", "an integer"},
@@ -155,7 +170,10 @@ func TestSetRefusesAndChangesNothing(t *testing.T) {
 }
 
 func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
-	own := []string{"http.listener", "logger.level", "max.partitions", "disk.min.free.bytes", "log.sync.interval.ms", "message.max.decompressed.bytes"}
+	own := []string{
+		"http.listener", "logger.level", "max.partitions", "disk.min.free.bytes", "log.sync.interval.ms", "message.max.decompressed.bytes",
+		"cluster.peers", "cluster.join", "peer.listener", "peer.advertised.listener", "peer.timeout.ms", "replica.catchup.bytes.per.second",
+	}
 	for _, name := range brokerNames() {
 		if listed(kafkaBrokerSettings, name) == slices.Contains(own, name) {
 			t.Errorf("%s must be exactly one of Kafka's and Millrace's own", name)

@@ -18,7 +18,7 @@ import (
 )
 
 // Format is the version of everything in a data directory.
-const Format = 1
+const Format = 2
 
 const identityFile = "millrace.json"
 
@@ -107,6 +107,10 @@ func (d *Dir) identify(node int32) error {
 	case d.Node != node:
 		return fmt.Errorf("data directory %s belongs to node %d, not node %d; set node.id=%d, or choose another directory with --data-dir",
 			d.Path, d.Node, node, d.Node)
+	case d.Format < Format:
+		// Each format so far only adds to the one before. The number keeps older releases out.
+		d.Format = Format
+		return d.writeIdentity()
 	}
 	return nil
 }

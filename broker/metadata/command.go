@@ -13,6 +13,13 @@ type Command struct {
 	DeleteTopic        *DeleteTopic        `json:"deleteTopic,omitempty"`
 	Removed            *Removed            `json:"removed,omitempty"`
 	ReserveProducerIDs *ReserveProducerIDs `json:"reserveProducerIds,omitempty"`
+	Register           *Node               `json:"register,omitempty"`
+	Drain              *Drain              `json:"drain,omitempty"`
+	RemoveNode         *RemoveNode         `json:"removeNode,omitempty"`
+	Reassign           []Move              `json:"reassign,omitempty"`
+	Arrived            []Arrival           `json:"arrived,omitempty"`
+	// Barrier changes nothing. Once it is applied, the proposer has seen all that came before.
+	Barrier bool `json:"barrier,omitempty"`
 }
 
 // ErrStale refuses a command that was made for an earlier state. Make it again.
@@ -35,6 +42,18 @@ func (s *State) Apply(c Command) (*State, error) {
 		c.Removed.apply(&next)
 	case c.ReserveProducerIDs != nil:
 		err = c.ReserveProducerIDs.apply(&next)
+	case c.Register != nil:
+		err = next.register(*c.Register)
+	case c.Drain != nil:
+		err = c.Drain.apply(&next)
+	case c.RemoveNode != nil:
+		err = c.RemoveNode.apply(&next)
+	case c.Reassign != nil:
+		err = next.reassign(c.Reassign)
+	case c.Arrived != nil:
+		next.arrive(c.Arrived)
+	case c.Barrier:
+		return s, nil
 	default:
 		err = errors.New("unknown metadata command")
 	}
@@ -52,15 +71,22 @@ func writable[K comparable, V any](shared map[K]V) map[K]V {
 	return maps.Clone(shared)
 }
 
-// Found names the cluster, unless it has a name.
+// Found names the cluster and its first nodes, unless it has a name.
 type Found struct {
 	ClusterID string `json:"clusterId"`
+	Nodes     []Node `json:"nodes,omitempty"`
 }
 
 func (c *Found) apply(s *State) {
-	if s.ClusterID == "" {
-		s.ClusterID = c.ClusterID
+	if s.ClusterID != "" {
+		return
 	}
+	s.ClusterID, s.Nodes = c.ClusterID, writable(s.Nodes)
+	for _, n := range c.Nodes {
+		s.Nodes[n.Member.Node] = n
+		s.Voters = append(s.Voters, n.Member.Node)
+	}
+	s.raiseVersion()
 }
 
 // ReserveProducerIDs gives the proposer the ids in [From, From+Count).

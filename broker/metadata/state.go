@@ -13,7 +13,18 @@ type State struct {
 	Topics         map[string]*Topic   `json:"topics"`
 	Removals       map[string][]Member `json:"removals"` // by group: who has yet to delete its replica
 	NextProducerID int64               `json:"nextProducerId"`
+
+	Nodes        map[NodeID]Node `json:"nodes,omitempty"`
+	Voters       []NodeID        `json:"voters,omitempty"`       // of the controller
+	NodesVersion uint64          `json:"nodesVersion,omitempty"` // rises when the controller's members change
+	Retired      []Member        `json:"retired,omitempty"`
+	// Version is the newest cluster version that every node has. It never falls. What a later version
+	// adds may be used only once this has reached it.
+	Version int `json:"version,omitempty"`
 }
+
+// NodeID is a broker's id.
+type NodeID = replication.NodeID
 
 // Member is a node with its data directory.
 type Member = replication.Member
@@ -39,11 +50,6 @@ type Topic struct {
 	ID         TopicID           `json:"id"`
 	Settings   map[string]string `json:"settings,omitempty"`
 	Partitions []Partition       `json:"partitions"`
-}
-
-// Partition is the placement of one partition.
-type Partition struct {
-	Replicas []Member `json:"replicas"` // the first is the preferred leader
 }
 
 // Group names a partition's Raft group and its directory. The topic's name is there for people, and

@@ -27,6 +27,11 @@ func CheckName(name string) error {
 	return nil
 }
 
+// IsInternal reports whether a topic is one in which brokers keep their own state.
+func IsInternal(name string) bool {
+	return name == "__consumer_offsets" || name == "__transaction_state"
+}
+
 // CheckNewName says why no topic of this name can be created.
 func (s *State) CheckNewName(name string) error {
 	if err := CheckName(name); err != nil {
@@ -71,6 +76,9 @@ func (c *CreateTopic) apply(s *State) error {
 	if err := s.CheckRoom(len(c.Topic.Partitions), c.MaxPartitions); err != nil {
 		return err
 	}
+	if !s.knowsAll(c.Topic.Partitions) {
+		return ErrStale
+	}
 	s.putTopic(c.Topic)
 	return nil
 }
@@ -95,7 +103,7 @@ func (c *AddPartitions) apply(s *State) error {
 	if t == nil {
 		return errDeleted
 	}
-	if len(t.Partitions) != c.From {
+	if len(t.Partitions) != c.From || !s.knowsAll(c.Partitions) {
 		return ErrStale
 	}
 	if err := s.CheckRoom(len(c.Partitions), c.MaxPartitions); err != nil {
@@ -121,7 +129,7 @@ func (c *DeleteTopic) apply(s *State) error {
 	delete(s.Topics, t.Name)
 	for i, p := range t.Partitions {
 		group := t.Group(int32(i))
-		s.Removals[group] = slices.Concat(s.Removals[group], p.Replicas)
+		s.Removals[group] = slices.Concat(s.Removals[group], p.Hosts())
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package partition
 
 import (
 	"context"
+	"maps"
 	"runtime"
 	"slices"
 	"sync"
@@ -28,14 +29,17 @@ type Set struct {
 	logger zerolog.Logger
 	noisy  zerolog.Logger
 
-	view  atomic.Pointer[View]
-	mu    sync.Mutex // one change at a time
-	retry bool       // guarded by mu
+	view atomic.Pointer[View]
+	mu   sync.Mutex // one change at a time
+	// Guarded by mu.
+	retry  bool
+	purged map[string]bool // groups that are deleted here, and whose orders still stand
 }
 
 // NewSet starts with no topics.
 func NewSet(node *replication.Node, self replication.Member, settings config.Broker, logger zerolog.Logger) *Set {
 	s := &Set{node: node, self: self, config: settings, logger: logger, noisy: logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}
+	s.purged = map[string]bool{}
 	s.view.Store(&View{State: new(metadata.State)})
 	return s
 }
@@ -52,14 +56,19 @@ func (s *Set) Retry() {
 
 // Reconcile starts the replicas that the latest metadata places here. A replica that cannot be
 // opened is offline, and does not hold up the rest.
-func (s *Set) Reconcile(ctx context.Context, latest func() *metadata.State) {
+func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, error)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	old, state := s.View(), latest()
+	old := s.View()
+	state, err := latest()
+	if err != nil {
+		return // the controller has said why, and a later call tries again
+	}
 	defer func() { s.retry = false }()
 	if old.State == state && !s.retry {
 		return
 	}
+	maps.DeleteFunc(s.purged, func(group string, _ bool) bool { return !slices.Contains(state.Removals[group], s.self) })
 	next := &View{State: state, byName: make(map[string]*Topic, len(state.Topics)), byID: make(map[metadata.TopicID]*Topic, len(state.Topics))}
 	var opening errgroup.Group
 	opening.SetLimit(4 * runtime.GOMAXPROCS(0))
@@ -75,12 +84,13 @@ func (s *Set) Reconcile(ctx context.Context, latest func() *metadata.State) {
 	}
 	_ = opening.Wait() // each partition keeps its own error
 	for _, p := range opened {
-		if p.Replica != nil {
+		if p.Replica != nil && p.Replica.Alone() {
 			_ = p.Replica.AwaitLeader(ctx) // its status tells clients what is wrong
 		}
 	}
 	for _, t := range next.byID {
-		for _, p := range t.Local {
+		for i, p := range t.Local {
+			next.Moving = next.Moving || p.Replica != nil && t.Partitions[i].Moving()
 			if p.Err != nil {
 				next.Offline++
 				next.starved = next.starved || vfs.IsScarce(p.Err)
@@ -100,7 +110,14 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group
 	for i, placement := range wanted.Partitions {
 		p := &t.Local[i]
 		p.Group = wanted.Group(int32(i))
-		if p.Replica != nil || p.Err != nil && (!s.retry || !vfs.IsScarce(p.Err)) || !slices.Contains(placement.Replicas, s.self) {
+		switch {
+		case !placement.HostedBy(s.self):
+			*p = Partition{Group: p.Group} // Purge stops a replica that has moved away
+			continue
+		case p.Replica != nil:
+			p.Replica.Aim(placement.Target())
+			continue
+		case p.Err != nil && (!s.retry || !vfs.IsScarce(p.Err)):
 			continue
 		}
 		opened = append(opened, p)
@@ -109,9 +126,11 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group
 			if p.Err = settingsErr; p.Err == nil {
 				p.Replica, p.Err = s.node.OpenReplica(s.replicaOptions(p.Group, placement, settings, logger))
 			}
-			if vfs.IsScarce(p.Err) {
+			if p.Err == nil {
+				p.Replica.Aim(placement.Target())
+			} else if vfs.IsScarce(p.Err) {
 				s.noisy.Error().Err(p.Err).Str("topic", t.Name).Int("partition", i).Msg("cannot open a replica yet")
-			} else if p.Err != nil {
+			} else {
 				logger.Error().Err(p.Err).Msg("replica is offline until the broker restarts; its files are left as they are")
 			}
 			return nil
@@ -123,7 +142,7 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group
 func (s *Set) replicaOptions(group string, placement metadata.Partition, settings config.Topic, logger zerolog.Logger) replication.ReplicaOptions {
 	return replication.ReplicaOptions{
 		Group:    group,
-		Founders: replication.Membership{Voters: placement.Replicas},
+		Founders: placement.Genesis(s.self),
 		Limits: log.Limits{
 			SegmentBytes: settings.SegmentBytes, SegmentMillis: settings.SegmentMillis,
 			IndexBytes: settings.SegmentIndexBytes, IndexIntervalBytes: settings.IndexIntervalBytes,
@@ -142,24 +161,27 @@ func (m machine) Apply(h batch.Header, now int64) error {
 	return nil
 }
 
-// Purge deletes the replicas that the current view orders this node to, and returns their groups.
+// Purge deletes the replicas that the current view orders this node to. It returns the groups of all
+// such orders that have been carried out.
 func (s *Set) Purge() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var groups []string
 	for group, members := range s.View().State.Removals {
-		if slices.Contains(members, s.self) {
+		if slices.Contains(members, s.self) && !s.purged[group] {
 			groups = append(groups, group)
 		}
 	}
-	if len(groups) == 0 {
-		return nil
+	if len(groups) > 0 {
+		if err := s.node.RemoveReplicas(groups); err != nil {
+			s.noisy.Error().Err(err).Msg("cannot delete a replica yet")
+			groups = nil
+		}
 	}
-	if err := s.node.RemoveReplicas(groups); err != nil {
-		s.noisy.Error().Err(err).Msg("cannot delete a replica yet")
-		return nil
+	for _, group := range groups {
+		s.purged[group] = true
 	}
-	return groups
+	return slices.Sorted(maps.Keys(s.purged))
 }
 
 // Strays lists the directories that the metadata does not account for. They are never deleted.
@@ -167,8 +189,8 @@ func (s *Set) Strays() ([]string, error) {
 	view := s.View()
 	known := map[string]bool{}
 	for _, t := range view.byName {
-		for _, p := range t.Local {
-			known[p.Group] = true
+		for i, p := range t.Local {
+			known[p.Group] = t.Partitions[i].HostedBy(s.self)
 		}
 	}
 	groups, err := s.node.Groups()

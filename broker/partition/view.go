@@ -3,6 +3,9 @@
 package partition
 
 import (
+	"iter"
+	"maps"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"millrace/broker/config"
@@ -14,6 +17,7 @@ import (
 type View struct {
 	State   *metadata.State
 	Offline int  // replicas that could not be opened
+	Moving  bool // one of this node's replicas is part of a reassignment
 	starved bool // some of them for lack of space or descriptors
 	byName  map[string]*Topic
 	byID    map[metadata.TopicID]*Topic
@@ -38,6 +42,9 @@ func (v *View) Topic(name string) *Topic { return v.byName[name] }
 
 // TopicByID returns nil for an unknown id.
 func (v *View) TopicByID(id metadata.TopicID) *Topic { return v.byID[id] }
+
+// Topics yields every topic, in no order.
+func (v *View) Topics() iter.Seq[*Topic] { return maps.Values(v.byName) }
 
 // Find looks a topic up as a request names it.
 func (v *View) Find(name string, id metadata.TopicID, byID bool) (*Topic, error) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"os/signal"
 	"strings"
@@ -22,7 +23,15 @@ var settingFlags = []struct {
 	{"listen", "listeners", "serve Kafka clients on `HOST:PORT`; an empty host means all addresses", func(b config.Broker) string { return b.Listen }},
 	{"advertise", "advertised.listeners", "tell clients to connect to `HOST:PORT`, where that differs from --listen", func(b config.Broker) string { return b.Advertise }},
 	{"http", "http.listener", "serve /healthz and /readyz on `HOST:PORT`; empty for none", func(b config.Broker) string { return b.HTTPListen }},
+	{"node-id", "node.id", "be node `N` of the cluster", func(b config.Broker) string { return fmt.Sprint(b.NodeID) }},
+	{"peers", "cluster.peers", "found a cluster of the nodes `ID@HOST:PORT,...`, this one among them", noDefault},
+	{"join", "cluster.join", "join the cluster that has a peer port at `HOST:PORT,...`", noDefault},
+	{"peer-listen", "peer.listener", "serve other nodes on `HOST:PORT`, where that differs from this node's entry in --peers", noDefault},
+	{"peer-advertise", "peer.advertised.listener", "tell other nodes to connect to `HOST:PORT`, where that differs from --peer-listen", noDefault},
+	{"rack", "broker.rack", "place this node in rack `NAME`", noDefault},
 }
+
+func noDefault(config.Broker) string { return "" }
 
 func serveCommand() *cli.Command {
 	var flags []cli.Flag
@@ -38,6 +47,8 @@ func serveCommand() *cli.Command {
 			"millrace serve",
 			"millrace serve --data-dir /var/lib/millrace --listen :9092 --advertise broker1.example.com:9092",
 			"millrace serve --config server.properties --set num.partitions=6",
+			"millrace serve --listen :9092 --node-id 1 --peers 1@host1:9093,2@host2:9093,3@host3:9093",
+			"millrace serve --listen :9092 --node-id 4 --peer-listen host4:9093 --join host1:9093",
 			"MILLRACE_LOG_RETENTION_HOURS=24 millrace serve",
 		),
 		Flags: append(flags,

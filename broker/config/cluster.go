@@ -1,0 +1,102 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+func list(raw string) []string {
+	return strings.FieldsFunc(raw, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
+
+func parsePeers(b *Broker, raw string) error {
+	var peers map[int32]string
+	for _, entry := range list(raw) {
+		idText, addressText, found := strings.Cut(entry, "@")
+		id, err := strconv.ParseUint(idText, 10, 31)
+		if !found || err != nil {
+			return expected("ID@HOST:PORT for each node, such as 1@host1:9093,2@host2:9093,3@host3:9093")
+		}
+		address, err := parseReachable(addressText)
+		switch {
+		case err != nil:
+			return fmt.Errorf("node %d: %w", id, err)
+		case peers[int32(id)] != "":
+			return fmt.Errorf("node %d is named twice", id)
+		case slices.Contains(slices.Collect(maps.Values(peers)), address):
+			return fmt.Errorf("two nodes have the address %s", address)
+		case peers == nil:
+			peers = map[int32]string{}
+		}
+		peers[int32(id)] = address
+	}
+	b.Peers = peers
+	return nil
+}
+
+func formatPeers(b *Broker) string {
+	var entries []string
+	for _, id := range slices.Sorted(maps.Keys(b.Peers)) {
+		entries = append(entries, fmt.Sprintf("%d@%s", id, b.Peers[id]))
+	}
+	return strings.Join(entries, ",")
+}
+
+func parseJoin(b *Broker, raw string) error {
+	var addresses []string
+	for _, entry := range list(raw) {
+		address, err := parseReachable(entry)
+		if err != nil {
+			return err
+		}
+		addresses = append(addresses, address)
+	}
+	b.Join = addresses
+	return nil
+}
+
+func parseReachable(raw string) (string, error) {
+	address, err := parseAddress(raw)
+	if err == nil && (strings.Contains(address, "@") || !Reachable(address)) {
+		err = errors.New("other nodes cannot connect to that; give the host name and port by which they reach the node")
+	}
+	return address, err
+}
+
+func parsePeerAdvertised(raw string) (string, error) {
+	if raw == "" {
+		return "", nil
+	}
+	return parseReachable(raw)
+}
+
+func parseRack(raw string) (string, error) {
+	if len(raw) > 255 || strings.ContainsFunc(raw, unicode.IsControl) {
+		return "", expected("at most 255 bytes, with no control characters")
+	}
+	return raw, nil
+}
+
+// minPeerTimeout keeps signs of life from becoming a load of their own.
+const minPeerTimeout = 100 * time.Millisecond
+
+// Check finds the settings that are each valid and do not go together.
+func (b *Broker) Check() error {
+	switch hasPort := b.PeerListen != "" || len(b.Peers) > 0; {
+	case len(b.Peers) > 0 && len(b.Join) > 0:
+		return errors.New("--peers founds a cluster and --join joins one; give only one of them")
+	case len(b.Peers) > 0 && b.Peers[b.NodeID] == "":
+		return fmt.Errorf("--peers does not name node %d; correct --node-id, or use --join to add a node to a cluster", b.NodeID)
+	case !hasPort && (len(b.Join) > 0 || b.PeerAdvertise != ""):
+		return errors.New("other nodes need a port to connect to; add --peer-listen HOST:PORT")
+	case b.PeerTimeout < minPeerTimeout:
+		return fmt.Errorf("peer.timeout.ms must be at least %d", minPeerTimeout.Milliseconds())
+	}
+	return nil
+}

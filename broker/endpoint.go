@@ -1,0 +1,113 @@
+package broker
+
+import (
+	"cmp"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+
+	"millrace/broker/config"
+	"millrace/broker/metadata"
+	"millrace/broker/partition"
+)
+
+// endpoint is where clients reach a broker.
+type endpoint struct {
+	node int32
+	host string
+	port int32
+	rack *string
+	up   bool
+}
+
+// advertised is the address of a listener as it was asked for, with the port that it got. For one
+// that listens on every address, the host is the given one.
+func advertised(asked string, bound net.Addr, anyHost func() string) string {
+	host, _, _ := net.SplitHostPort(asked) // both are well-formed
+	_, port, _ := net.SplitHostPort(bound.String())
+	if !config.Reachable(net.JoinHostPort(host, port)) {
+		host = anyHost()
+	}
+	return net.JoinHostPort(host, port)
+}
+
+func hostname() string {
+	name, _ := os.Hostname()
+	return cmp.Or(name, "localhost")
+}
+
+// peerAddress is empty on a node that takes no peers.
+func (b *Broker) peerAddress() string {
+	if b.peerListener == nil {
+		return ""
+	}
+	return cmp.Or(b.config.PeerAdvertise, b.config.Peers[b.config.NodeID], advertised(b.config.PeerListen, b.peerListener.Addr(), hostname))
+}
+
+// clientAddress is how other nodes name this one to clients.
+func (b *Broker) clientAddress() string {
+	return cmp.Or(b.config.Advertise, advertised(b.config.Listen, b.listener.Addr(), func() string {
+		host, _, _ := net.SplitHostPort(b.peerAddress())
+		return cmp.Or(host, hostname())
+	}))
+}
+
+// endpoint names a node to this client. A lone broker that listens on every address gives the one by
+// which the client reached it.
+func (c *conn) endpoint(state *metadata.State, node metadata.NodeID) (e endpoint, known bool) {
+	n := state.Nodes[node]
+	if node == c.self.Node {
+		n.Client, n.Rack = c.clientAddress(), c.config.Rack
+	}
+	if node == c.self.Node && len(state.Nodes) <= 1 && c.config.Advertise == "" {
+		n.Client = advertised(c.config.Listen, c.listener.Addr(), func() string { return c.socket.LocalAddr().(*net.TCPAddr).IP.String() })
+	}
+	host, portText, err := net.SplitHostPort(n.Client)
+	port, _ := strconv.ParseUint(portText, 10, 16) // a node registers only well-formed addresses
+	e = endpoint{node: int32(node), host: host, port: int32(port), up: c.isUp(node)}
+	if n.Rack != "" {
+		e.rack = &n.Rack
+	}
+	return e, err == nil
+}
+
+// endpoints are those of the nodes that have ever registered, in order.
+func (c *conn) endpoints(state *metadata.State) (all []endpoint) {
+	for _, node := range state.NodeIDs() {
+		if e, known := c.endpoint(state, node); known {
+			all = append(all, e)
+		}
+	}
+	return all
+}
+
+func (c *conn) leaderOf(t *partition.Topic, number int32) (e endpoint, epoch int32, known bool) {
+	if t == nil || number < 0 || int(number) >= len(t.Local) {
+		return e, 0, false
+	}
+	leader, claim := c.node.Mesh().Leader(t.Local[number].Group)
+	if !claim.Serving {
+		return e, 0, false
+	}
+	e, known = c.endpoint(c.partitions.View().State, leader)
+	return e, int32(claim.Term), known
+}
+
+// inSync reports whether a live leader counts this node's replica as in sync.
+func (b *Broker) inSync(t *partition.Topic, number int32) bool {
+	_, claim := b.node.Mesh().Leader(t.Local[number].Group)
+	return slices.Contains(claim.InSync, b.self.Node)
+}
+
+// inRack is a follower in a rack that is in sync and serves clients, or nil.
+func (b *Broker) inRack(t *partition.Topic, number int32, rack string) *int32 {
+	_, claim := b.node.Mesh().Leader(t.Local[number].Group)
+	nodes := b.partitions.View().State.Nodes
+	for _, m := range t.Partitions[number].Replicas {
+		if nodes[m.Node].Rack == rack && m != b.self && slices.Contains(claim.InSync, m.Node) && b.isReady(m.Node) {
+			return new(int32(m.Node))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,186 @@
+package metadata
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	"millrace/replication"
+	"millrace/replication/transport"
+)
+
+// Node is a member of the cluster, live or not.
+type Node struct {
+	Member   Member             `json:"member"`
+	Peer     string             `json:"peer,omitempty"`   // where other nodes reach it
+	Client   string             `json:"client,omitempty"` // where clients do; empty until it has registered
+	Rack     string             `json:"rack,omitempty"`
+	Versions transport.Versions `json:"versions"`
+	Draining bool               `json:"draining,omitempty"` // it is given no new replicas
+}
+
+// ErrUnwelcome refuses a node for good.
+var ErrUnwelcome = errors.New("the cluster refuses this node")
+
+// Has reports whether the cluster knows a node as it describes itself.
+func (s *State) Has(n Node) bool {
+	n.Draining = s.Nodes[n.Member.Node].Draining
+	return s.Nodes[n.Member.Node] == n
+}
+
+// NodeIDs are in order.
+func (s *State) NodeIDs() []NodeID { return slices.Sorted(maps.Keys(s.Nodes)) }
+
+func (s *State) knows(m Member) bool { return s.Nodes[m.Node].Member == m }
+
+// knowsAll also passes metadata from before nodes were registered.
+func (s *State) knowsAll(partitions []Partition) bool {
+	unknown := func(m Member) bool { return !s.knows(m) }
+	return len(s.Nodes) == 0 || !slices.ContainsFunc(partitions, func(p Partition) bool { return slices.ContainsFunc(p.Replicas, unknown) })
+}
+
+// Welcomes says why a node cannot register.
+func (s *State) Welcomes(n Node) error {
+	switch {
+	case slices.Contains(s.Retired, n.Member):
+		return fmt.Errorf("%w: node %d has been removed from it; to join again, start with an empty data directory", ErrUnwelcome, n.Member.Node)
+	case s.Version > 0 && (n.Versions.Newest < s.Version || n.Versions.Oldest > s.Version):
+		return fmt.Errorf("%w: it runs at version %d, and this release speaks %d to %d", ErrUnwelcome, s.Version, n.Versions.Oldest, n.Versions.Newest)
+	}
+	return nil
+}
+
+// register adds or updates a node. One that has a new data directory takes over its predecessor's places.
+func (s *State) register(n Node) error {
+	if err := s.Welcomes(n); err != nil {
+		return err
+	}
+	old, known := s.Nodes[n.Member.Node]
+	n.Draining, s.Nodes = old.Draining, writable(s.Nodes)
+	s.Nodes[n.Member.Node] = n
+	if known && old.Member != n.Member {
+		s.succeed(old.Member, n.Member)
+	}
+	if old.Member != n.Member {
+		s.chooseVoters()
+	}
+	s.raiseVersion()
+	return nil
+}
+
+func (s *State) raiseVersion() {
+	common := math.MaxInt
+	for _, n := range s.Nodes {
+		common = min(common, n.Versions.Newest)
+	}
+	if len(s.Nodes) > 0 {
+		s.Version = max(s.Version, common)
+	}
+}
+
+// chooseVoters keeps the voters that there are, and adds others, from new racks first, up to one,
+// three or five. An even number would tolerate no more failures.
+func (s *State) chooseVoters() {
+	s.NodesVersion++
+	s.Voters = slices.DeleteFunc(slices.Clone(s.Voters), func(id NodeID) bool { return s.Nodes[id] == Node{} })
+	inRack := func(id NodeID) (n int) {
+		for _, voter := range s.Voters {
+			if s.Nodes[voter].Rack == s.Nodes[id].Rack {
+				n++
+			}
+		}
+		return n
+	}
+	for len(s.Voters) < min((len(s.Nodes)-1)|1, 5) {
+		others := slices.DeleteFunc(s.NodeIDs(), func(id NodeID) bool { return slices.Contains(s.Voters, id) })
+		s.Voters = append(s.Voters, slices.MinFunc(others, func(a, b NodeID) int { return inRack(a) - inRack(b) }))
+	}
+}
+
+// Controllers is who should belong to the controller's group.
+func (s *State) Controllers() replication.Membership {
+	members := replication.Membership{Version: s.NodesVersion}
+	for _, id := range s.NodeIDs() {
+		if slices.Contains(s.Voters, id) {
+			members.Voters = append(members.Voters, s.Nodes[id].Member)
+		} else {
+			members.Learners = append(members.Learners, s.Nodes[id].Member)
+		}
+	}
+	return members
+}
+
+func (s *State) node(id NodeID) (Node, error) {
+	n, known := s.Nodes[id]
+	if !known {
+		return n, fmt.Errorf("the cluster has no node %d; its nodes are %v", id, s.NodeIDs())
+	}
+	return n, nil
+}
+
+// Drain stops a node being given new replicas, or lets it be again.
+type Drain struct {
+	Node     NodeID `json:"node"`
+	Draining bool   `json:"draining"`
+}
+
+func (c *Drain) apply(s *State) error {
+	n, err := s.node(c.Node)
+	if err == nil {
+		n.Draining, s.Nodes = c.Draining, writable(s.Nodes)
+		s.Nodes[c.Node] = n
+	}
+	return err
+}
+
+// RemoveNode takes a node that has no replicas out of the cluster, for good.
+type RemoveNode struct {
+	Node NodeID `json:"node"`
+}
+
+func (c *RemoveNode) apply(s *State) error {
+	n, err := s.node(c.Node)
+	if err != nil {
+		return err
+	}
+	if len(s.Nodes) == 1 {
+		return fmt.Errorf("node %d is the cluster's only one", c.Node)
+	}
+	if count := s.Hosted(n.Member); count > 0 {
+		return fmt.Errorf("node %d still has %d replicas; drain it first", c.Node, count)
+	}
+	s.Nodes = writable(s.Nodes)
+	delete(s.Nodes, c.Node)
+	s.Retired = append(slices.Clip(s.Retired), n.Member)
+	s.forgetRemovals(n.Member)
+	s.chooseVoters()
+	s.raiseVersion()
+	return nil
+}
+
+// Hosted counts the partitions of which a member runs a replica.
+func (s *State) Hosted(m Member) (count int) {
+	for _, t := range s.Topics {
+		for _, p := range t.Partitions {
+			if p.HostedBy(m) {
+				count++
+			}
+		}
+	}
+	return count
+}
+
+func (s *State) forgetRemovals(m Member) {
+	(&Removed{Member: m, Groups: slices.Collect(maps.Keys(s.Removals))}).apply(s)
+}
+
+// NodesOf gives members' nodes, in the same order.
+func NodesOf(members []Member) []NodeID {
+	nodes := make([]NodeID, len(members))
+	for i, m := range members {
+		nodes[i] = m.Node
+	}
+	return nodes
+}

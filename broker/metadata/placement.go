@@ -1,0 +1,211 @@
+package metadata
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"millrace/protocol"
+	"millrace/replication"
+)
+
+// Partition is the placement of one partition. Its slices are shared between states, and never written.
+type Partition struct {
+	Replicas []Member `json:"replicas"`          // where it belongs; the first is the preferred leader
+	Version  uint64   `json:"version,omitempty"` // rises whenever Replicas changes
+
+	// While it is moving:
+	Previous []Member `json:"previous,omitempty"` // where it was
+	Leaving  []Member `json:"leaving,omitempty"`  // who may still belong to its group
+
+	// Once it has ever moved:
+	Founders []Member `json:"founders,omitempty"` // its first replicas
+	Departed []Member `json:"departed,omitempty"` // those of them that have since deleted theirs
+}
+
+// Moving reports whether the partition's group has yet to reach Replicas.
+func (p Partition) Moving() bool { return p.Previous != nil }
+
+// Hosts are the members that run a replica.
+func (p Partition) Hosts() []Member { return slices.Concat(p.Replicas, p.Leaving) }
+
+// HostedBy reports whether a member is among the Hosts.
+func (p Partition) HostedBy(m Member) bool {
+	return slices.Contains(p.Replicas, m) || slices.Contains(p.Leaving, m)
+}
+
+// Target is who should belong to the partition's group.
+func (p Partition) Target() replication.Membership {
+	return replication.Membership{Voters: p.Replicas, Version: p.Version}
+}
+
+// Genesis is the membership with which a member that has no replica yet begins. It is empty for all
+// but a founder that has never had one: two that began again would elect a leader with an empty log.
+func (p Partition) Genesis(m Member) replication.Membership {
+	founders := p.Founders
+	if founders == nil {
+		founders = p.Replicas
+	}
+	if !slices.Contains(founders, m) || slices.Contains(p.Departed, m) {
+		return replication.Membership{}
+	}
+	return replication.Membership{Voters: founders}
+}
+
+func without(members []Member, others ...Member) []Member {
+	return slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return slices.Contains(others, m) })
+}
+
+func (p *Partition) retarget(replicas []Member) {
+	if p.Founders == nil {
+		p.Founders = p.Replicas
+	}
+	if p.Previous == nil {
+		p.Previous = p.Replicas
+	}
+	p.Replicas, p.Leaving = replicas, without(p.Hosts(), replicas...)
+	p.Version++
+}
+
+// editor gives writable placements, and copies each topic at most once.
+type editor struct {
+	s      *State
+	copied map[TopicID]*Topic
+}
+
+func (s *State) edit() editor {
+	s.Topics = writable(s.Topics)
+	return editor{s, map[TopicID]*Topic{}}
+}
+
+// partition returns nil for one that does not exist.
+func (e editor) partition(id TopicID, number int32) (*Topic, *Partition) {
+	t := e.copied[id]
+	if t == nil {
+		shared := e.s.TopicByID(id)
+		if shared == nil {
+			return nil, nil
+		}
+		t = new(*shared)
+		t.Partitions = slices.Clone(t.Partitions)
+		e.copied[id], e.s.Topics[t.Name] = t, t
+	}
+	if number < 0 || int(number) >= len(t.Partitions) {
+		return nil, nil
+	}
+	return t, &t.Partitions[number]
+}
+
+// succeed puts a node's new data directory in the place of its old one, which is not there to delete anything.
+func (s *State) succeed(old, heir Member) {
+	swapped := func(members []Member) []Member {
+		members = slices.Clone(members)
+		if i := slices.Index(members, old); i >= 0 {
+			members[i] = heir
+		}
+		return members
+	}
+	topics, e := s.Topics, s.edit()
+	for _, t := range topics {
+		for i, shared := range t.Partitions {
+			if shared.HostedBy(old) {
+				_, p := e.partition(t.ID, int32(i))
+				p.retarget(swapped(p.Replicas))
+				p.Previous, p.Leaving = swapped(p.Previous), swapped(without(p.Leaving, heir))
+				p.Leaving = without(p.Leaving, p.Replicas...)
+			}
+		}
+	}
+	s.forgetRemovals(old)
+}
+
+// Move gives a partition new replicas. With none, it sends a moving partition back to where it was.
+type Move struct {
+	Topic     TopicID  `json:"topic"`
+	Partition int32    `json:"partition"`
+	Nodes     []NodeID `json:"nodes"`
+}
+
+// Members checks a choice of replicas.
+func (s *State) Members(nodes []NodeID) ([]Member, error) {
+	if len(nodes) == 0 {
+		return nil, protocol.Errorf(kerr.InvalidReplicaAssignment, "a partition needs at least one replica")
+	}
+	members := make([]Member, len(nodes))
+	for i, id := range nodes {
+		n, err := s.node(id)
+		if err != nil {
+			return nil, protocol.Errorf(kerr.InvalidReplicaAssignment, "%v", err)
+		}
+		if slices.Contains(nodes[:i], id) {
+			return nil, protocol.Errorf(kerr.InvalidReplicaAssignment, "node %d is named twice", id)
+		}
+		members[i] = n.Member
+	}
+	return members, nil
+}
+
+// CheckMove returns the replicas that a move would give a topic's partition, or why it is refused.
+func (s *State) CheckMove(t *Topic, move Move) (replicas []Member, err error) {
+	if t == nil || move.Partition < 0 || int(move.Partition) >= len(t.Partitions) {
+		return nil, protocol.Errorf(kerr.UnknownTopicOrPartition, "there is no such partition")
+	}
+	if p := t.Partitions[move.Partition]; move.Nodes == nil {
+		if !p.Moving() {
+			return nil, protocol.Errorf(kerr.NoReassignmentInProgress, "the partition is not being reassigned")
+		}
+		return p.Previous, nil
+	}
+	if replicas, err = s.Members(move.Nodes); err != nil {
+		return nil, err
+	}
+	for _, m := range s.Removals[t.Group(move.Partition)] {
+		if slices.Contains(replicas, m) {
+			return nil, protocol.Errorf(kerr.ReassignmentInProgress, "node %d has yet to delete its earlier replica of the partition", m.Node)
+		}
+	}
+	return replicas, nil
+}
+
+// reassign makes all of the moves, or none.
+func (s *State) reassign(moves []Move) error {
+	e := s.edit()
+	for _, move := range moves {
+		t, p := e.partition(move.Topic, move.Partition)
+		replicas, err := s.CheckMove(t, move)
+		if err != nil {
+			return err
+		}
+		if !slices.Equal(replicas, p.Replicas) {
+			p.retarget(replicas)
+		}
+	}
+	return nil
+}
+
+// Arrival is a leader's word that its group has committed the placement of some version.
+type Arrival struct {
+	Topic     TopicID `json:"topic"`
+	Partition int32   `json:"partition"`
+	Version   uint64  `json:"version"`
+}
+
+// arrive ends moves, and orders the replicas that they have left behind deleted.
+func (s *State) arrive(arrivals []Arrival) {
+	e := s.edit()
+	s.Removals = writable(s.Removals)
+	for _, a := range arrivals {
+		t, p := e.partition(a.Topic, a.Partition)
+		if p == nil || p.Version != a.Version {
+			continue
+		}
+		for _, m := range p.Leaving {
+			group := t.Group(a.Partition)
+			s.Removals[group] = append(slices.Clip(s.Removals[group]), m)
+			if slices.Contains(p.Founders, m) && !slices.Contains(p.Departed, m) {
+				p.Departed = append(slices.Clip(p.Departed), m)
+			}
+		}
+		p.Previous, p.Leaving = nil, nil
+	}
+}

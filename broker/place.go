@@ -1,0 +1,106 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"millrace/broker/metadata"
+	"millrace/broker/partition"
+	"millrace/broker/placement"
+	"millrace/protocol"
+	"millrace/replication"
+)
+
+func (b *Broker) isUp(node metadata.NodeID) bool { return b.node.Mesh().Peer(node).Up }
+
+// place chooses the replicas of a topic's new partitions.
+func (b *Broker) place(state *metadata.State, existing []metadata.Partition, count, factor int) ([]metadata.Partition, error) {
+	planner := placement.NewPlanner(state, existing, b.isUp)
+	if _, err := planner.Place(0, factor); err != nil {
+		return nil, err
+	}
+	if err := state.CheckRoom(count, b.config.MaxPartitions); err != nil {
+		return nil, err
+	}
+	return planner.Place(count, factor)
+}
+
+// assign checks the replicas that a client has chosen for new partitions.
+func (b *Broker) assign(state *metadata.State, nodes [][]int32, factor int) (partitions []metadata.Partition, err error) {
+	partitions = make([]metadata.Partition, len(nodes))
+	for i, chosen := range nodes {
+		if partitions[i].Replicas, err = state.Members(nodeIDs(chosen)); err != nil {
+			return nil, err
+		}
+		if len(chosen) != factor {
+			return nil, protocol.Errorf(kerr.InvalidReplicaAssignment, "every partition must have %d replicas, and one is assigned %d", factor, len(chosen))
+		}
+	}
+	return partitions, state.CheckRoom(len(nodes), b.config.MaxPartitions)
+}
+
+// nodeIDs keeps nil apart from empty.
+func nodeIDs(wire []int32) []metadata.NodeID {
+	if wire == nil {
+		return nil
+	}
+	nodes := make([]metadata.NodeID, len(wire))
+	for i, id := range wire {
+		nodes[i] = metadata.NodeID(id)
+	}
+	return nodes
+}
+
+func (b *Broker) warnOfPair(topic string, factor int) {
+	if factor == 2 {
+		b.noisy.Warn().Str("topic", topic).Msg("two replicas tolerate no failure, since a write needs a majority; use three")
+	}
+}
+
+const (
+	leaderPoll = 2 * time.Millisecond
+	// inSyncPatience is how long a new topic waits, once it has leaders, for the rest of its replicas.
+	inSyncPatience = time.Second
+)
+
+// awaitPartitions waits until a topic's partitions from a number on have leaders, as far as the nodes
+// that are up allow.
+func (b *Broker) awaitPartitions(ctx context.Context, id metadata.TopicID, from int) error {
+	var led time.Time
+	for {
+		leaderless, incomplete, err := b.survey(b.partitions.View().TopicByID(id), from)
+		if leaderless || led.IsZero() {
+			led = time.Now()
+		}
+		if err != nil || !leaderless && (!incomplete || time.Since(led) > inSyncPatience || ctx.Err() != nil) {
+			return err
+		}
+		if ctx.Err() != nil {
+			return replication.ErrTimeout
+		}
+		time.Sleep(leaderPoll)
+	}
+}
+
+func (b *Broker) survey(t *partition.Topic, from int) (leaderless, incomplete bool, err error) {
+	for i := from; t != nil && i < len(t.Local); i++ {
+		replicas, up := t.Partitions[i].Replicas, 0
+		if _, _, err := t.Leader(int32(i), -1); err != nil && !errors.Is(err, replication.ErrNotLeader) && len(replicas) == 1 {
+			return false, false, err
+		}
+		for _, m := range replicas {
+			if b.isUp(m.Node) {
+				up++
+			}
+		}
+		_, claim := b.node.Mesh().Leader(t.Local[i].Group)
+		if !claim.Serving && up > len(replicas)/2 {
+			return true, true, nil
+		}
+		incomplete = incomplete || claim.Serving && len(claim.InSync) < up
+	}
+	return false, incomplete, nil
+}

@@ -1,0 +1,156 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"millrace/broker/metadata"
+	"millrace/broker/placement"
+	"millrace/replication"
+	"millrace/replication/transport"
+)
+
+const (
+	// retryInterval paces new tries at what failed for lack of space, descriptors or a quorum.
+	retryInterval = 2 * time.Second
+	// busyInterval paces the looks at something that is under way.
+	busyInterval = 50 * time.Millisecond
+)
+
+func (b *Broker) followMetadata() {
+	retry := time.NewTicker(retryInterval)
+	defer retry.Stop()
+	for {
+		select {
+		case <-b.controller.Changed():
+		case <-retry.C:
+			b.partitions.Retry()
+		case <-b.ctx.Done():
+			return
+		}
+		b.reconcile(b.ctx)
+		offer(b.chores, struct{}{})
+	}
+}
+
+// reconcile puts the latest metadata into force on this node.
+func (b *Broker) reconcile(ctx context.Context) {
+	b.partitions.Reconcile(ctx, func() (*metadata.State, error) {
+		state := b.controller.State()
+		addresses := map[metadata.NodeID]string{}
+		for id, n := range state.Nodes {
+			addresses[id] = n.Peer
+		}
+		b.node.Mesh().List(addresses)
+		b.controller.Replica().Aim(state.Controllers())
+		return b.controller.Settled()
+	})
+	b.partitions.Purge()
+}
+
+// catchUp lets an admin request see what any node has done before it. If that fails, so will the request.
+func (b *Broker) catchUp(ctx context.Context) {
+	if len(b.controller.State().Nodes) > 1 {
+		_ = b.controller.Propose(ctx, metadata.Command{Barrier: true})
+	}
+}
+
+// tend tells the controller what this node has done. Whatever fails is found to be needed again.
+func (b *Broker) tend() {
+	for {
+		b.checkReadiness()
+		for _, command := range b.reports() {
+			ctx, cancel := context.WithTimeout(b.ctx, retryInterval)
+			_ = b.controller.Propose(ctx, command)
+			cancel()
+			b.reconcile(b.ctx)
+		}
+		var soon <-chan time.Time
+		if b.partitions.View().Moving || b.unready.Load() != nil {
+			soon = time.After(busyInterval)
+		}
+		select {
+		case <-b.chores:
+		case <-soon:
+		case <-b.ctx.Done():
+			return
+		}
+	}
+}
+
+func (b *Broker) reports() (commands []metadata.Command) {
+	if groups := b.partitions.Purge(); len(groups) > 0 {
+		commands = append(commands, metadata.Command{Removed: &metadata.Removed{Member: b.self, Groups: groups}})
+	}
+	view := b.partitions.View()
+	var arrivals []metadata.Arrival
+	for t := range view.Topics() {
+		for i := 0; view.Moving && i < len(t.Local); i++ {
+			if p, r := t.Partitions[i], t.Local[i].Replica; p.Moving() && r != nil && r.Reached(p.Version) {
+				arrivals = append(arrivals, metadata.Arrival{Topic: t.ID, Partition: int32(i), Version: p.Version})
+			}
+		}
+	}
+	if len(arrivals) > 0 {
+		commands = append(commands, metadata.Command{Arrived: arrivals})
+	}
+	if b.controller.Replica().Status().Err == nil {
+		if moves := placement.RaiseInternal(b.controller.State(), b.isUp); len(moves) > 0 {
+			commands = append(commands, metadata.Command{Reassign: moves})
+		}
+	}
+	return commands
+}
+
+// checkReadiness makes the node ready once its replicas have caught up. It then stays so: the
+// failure of another node is no reason to send clients away from this one.
+func (b *Broker) checkReadiness() {
+	if b.unready.Load() == nil {
+		return
+	}
+	if why := b.behind(); why != nil {
+		b.unready.Store(&why)
+		return
+	}
+	b.unready.Store(nil)
+	b.node.Mesh().SetFlag(transport.Ready, true)
+}
+
+func (b *Broker) behind() error {
+	view, count := b.partitions.View(), 0
+	if len(view.State.Nodes) > 1 && (!b.controller.Replica().CaughtUp() || view.State != b.controller.State()) {
+		return errors.New("the cluster's metadata has not caught up")
+	}
+	for t := range view.Topics() {
+		for i, p := range t.Partitions {
+			r := t.Local[i].Replica
+			if len(p.Replicas) > 1 && slices.Contains(p.Replicas, b.self) && (r == nil || !r.CaughtUp()) {
+				count++
+			}
+		}
+	}
+	if count > 0 {
+		return fmt.Errorf("%d replicas have not caught up", count)
+	}
+	return nil
+}
+
+func (b *Broker) isReady(node replication.NodeID) bool {
+	return b.node.Mesh().Peer(node).Flags&(transport.Ready|transport.Stopping) == transport.Ready
+}
+
+func (b *Broker) balanceLeaders() {
+	ticker := time.NewTicker(time.Duration(b.config.BalanceSeconds) * time.Second)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			b.node.Balance(b.ctx)
+		case <-b.ctx.Done():
+			return
+		}
+	}
+}

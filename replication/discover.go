@@ -1,0 +1,199 @@
+package replication
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"millrace/internal/sealed"
+	"millrace/replication/transport"
+)
+
+// Origin is the cluster to which a node belongs.
+type Origin = transport.Origin
+
+const originKey = "origin"
+
+const (
+	greetInterval = 100 * time.Millisecond
+	// callPatience is how long an empty node that names no peers waits for a cluster that remembers it.
+	callPatience = 1500 * time.Millisecond
+)
+
+// Discover finds the node's cluster. An empty node joins one that any of its peers belongs to, and
+// founds one only together with all of them. It tells waiting what is missing meanwhile.
+func (n *Node) Discover(ctx context.Context, waiting func(error)) (Origin, error) {
+	data, err := n.store.get(originKey)
+	p := n.options.Peering
+	switch {
+	case err != nil:
+		return Origin{}, err
+	case data != nil:
+		return sealed.Decode[Origin](data)
+	case n.options.Used:
+		return Origin{}, nil // its metadata knows
+	case len(p.Join) == 0 && len(p.Peers) <= 1:
+		return n.foundAlone(ctx)
+	}
+	for {
+		greetings := n.greet(ctx)
+		if err := n.refused.lasting(greetings, 1); err != nil {
+			return Origin{}, err
+		}
+		origin, err := n.decide(greetings)
+		if err == nil {
+			return origin, nil
+		}
+		waiting(err)
+		select {
+		case <-time.After(greetInterval):
+		case <-ctx.Done():
+			return Origin{}, ctx.Err()
+		}
+	}
+}
+
+func (n *Node) foundAlone(ctx context.Context) (Origin, error) {
+	if n.options.Peering.Listener != nil {
+		select {
+		case caller := <-n.mesh.Called():
+			return Origin{Cluster: caller.Cluster}, nil
+		case <-time.After(callPatience):
+		case <-ctx.Done():
+			return Origin{}, ctx.Err()
+		}
+	}
+	return Origin{Cluster: clusterID(rand.Text()), Founders: []Member{n.self}}, nil
+}
+
+// clusterID never starts with a dash, as Kafka's do not.
+func clusterID(seed string) string {
+	sum := sha256.Sum256([]byte(seed))
+	sum[0] &= 0x7f
+	return base64.RawURLEncoding.EncodeToString(sum[:16])
+}
+
+type greeting struct {
+	transport.Hello
+	address string
+	err     error
+}
+
+// greet asks every address that the node was given.
+func (n *Node) greet(ctx context.Context) []greeting {
+	p := n.options.Peering
+	nodes := map[string]NodeID{}
+	for _, address := range p.Join {
+		nodes[address] = NoNode
+	}
+	for node, address := range p.Peers {
+		if node != n.self.Node {
+			nodes[address] = node
+		}
+	}
+	greetings := make([]greeting, len(nodes))
+	var all sync.WaitGroup
+	for i, address := range slices.Sorted(maps.Keys(nodes)) {
+		all.Go(func() {
+			hello, err := n.mesh.Greet(ctx, address, nodes[address])
+			greetings[i] = greeting{hello, address, err}
+		})
+	}
+	all.Wait()
+	return greetings
+}
+
+func (n *Node) decide(greetings []greeting) (Origin, error) {
+	expects := slices.Sorted(maps.Keys(n.options.Peering.Peers))
+	founders, found := []Member{n.self}, map[string][]Origin{}
+	var missing []string
+	for _, g := range greetings {
+		switch refusal, _ := errors.AsType[*transport.Refusal](g.err); {
+		case refusal != nil && refusal.Reason == transport.Duplicate:
+			return Origin{}, errors.New(refusal.Message)
+		case g.err != nil:
+			missing = append(missing, g.err.Error())
+		case g.Cluster != "":
+			found[g.Cluster] = append(found[g.Cluster], g.Origin)
+		case len(expects) == 0:
+			missing = append(missing, g.address+" belongs to no cluster yet")
+		case !slices.Equal(g.Expects, expects):
+			missing = append(missing, fmt.Sprintf("node %d was given the peers %v, and this one %v", g.Member.Node, g.Expects, expects))
+		default:
+			founders = append(founders, g.Member)
+		}
+	}
+	if len(found) > 1 {
+		return Origin{}, fmt.Errorf("the peers belong to different clusters: %s", strings.Join(slices.Sorted(maps.Keys(found)), " and "))
+	}
+	for cluster, origins := range found {
+		if i := slices.IndexFunc(origins, func(o Origin) bool { return slices.Contains(o.Founders, n.self) }); i >= 0 {
+			return origins[i], nil
+		}
+		return Origin{Cluster: cluster}, nil
+	}
+	if len(missing) > 0 {
+		return Origin{}, fmt.Errorf("waiting to found or join a cluster: %s", strings.Join(missing, "; "))
+	}
+	slices.SortFunc(founders, func(a, b Member) int { return cmp.Compare(a.Node, b.Node) })
+	return Origin{Cluster: clusterID(fmt.Sprint(founders)), Founders: founders}, nil
+}
+
+// refusals tells a lasting refusal from the passing one that meets a node which has restarted before
+// its peers saw it go.
+type refusals struct {
+	limit time.Duration
+	since time.Time
+}
+
+// lasting needs at least so many nodes to refuse.
+func (r *refusals) lasting(greetings []greeting, needed int) error {
+	var all []error
+	for _, g := range greetings {
+		refusal, _ := errors.AsType[*transport.Refusal](g.err)
+		if refusal != nil && refusal.Reason != transport.Misdirected {
+			all = append(all, refusal)
+		}
+	}
+	switch {
+	case len(all) < needed:
+		r.since = time.Time{}
+	case r.since.IsZero():
+		r.since = time.Now()
+	case time.Since(r.since) > r.limit:
+		return all[0]
+	}
+	return nil
+}
+
+// Reach makes one try at connecting to a peer, if none is up. It returns a Refusal once most of them
+// have kept refusing the node, which one stranger among them cannot bring about. It is for one goroutine.
+func (n *Node) Reach(ctx context.Context) error {
+	if n.AnyPeer() != NoNode {
+		n.refused.since = time.Time{}
+		return nil
+	}
+	greetings := n.greet(ctx)
+	if err := n.refused.lasting(greetings, len(n.options.Peering.Peers)/2+1); err != nil {
+		return err
+	}
+	why := "no other node is up"
+	for _, g := range greetings {
+		if g.err == nil && g.Cluster != "" {
+			g.Address = g.address
+			n.mesh.Meet(g.Hello)
+		} else if g.err != nil {
+			why = g.err.Error()
+		}
+	}
+	return fmt.Errorf("waiting to reach the cluster: %s", why)
+}

@@ -1,0 +1,197 @@
+package replication
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+
+	"millrace/internal/sealed"
+	"millrace/internal/vfs"
+	"millrace/log"
+)
+
+var errOvertaken = errors.New("the follower has moved on")
+
+func (n *Node) incomingPath(group string) string { return filepath.Join(n.dir, incomingDir, group) }
+
+// ServeStream receives a whole log.
+func (n handler) ServeStream(ctx context.Context, _ Member, socket net.Conn) {
+	o, err := readFramed[offer](socket)
+	if err != nil {
+		return
+	}
+	var result outcome
+	if err := n.receiveLog(ctx, socket, o); err != nil {
+		result.Error = err.Error()
+	}
+	_, _ = socket.Write(framed(result)) // if it is lost, the leader finds out with its next append
+}
+
+func (n *Node) receiveLog(ctx context.Context, socket net.Conn, o offer) error {
+	n.mu.Lock()
+	r, busy := n.mu.replicas[o.Group], n.mu.receiving[o.Group]
+	if r == nil || busy {
+		n.mu.Unlock()
+		return errNoReplica
+	}
+	n.mu.receiving[o.Group] = true
+	n.mu.Unlock()
+	defer func() {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		delete(n.mu.receiving, o.Group)
+	}()
+	if err := r.expect(o); err != nil {
+		return err
+	}
+	dir := n.incomingPath(o.Group)
+	synced, err := r.download(socket, o, dir)
+	if err == nil && ctx.Err() == nil {
+		err = r.install(o, synced)
+	}
+	if errors.Is(err, log.ErrFailed) {
+		return err // the files may be the replica's by now
+	}
+	return errors.Join(err, ctx.Err(), os.RemoveAll(dir))
+}
+
+// wantsLocked refuses an offer that has been overtaken: the log to be replaced may by now hold entries
+// that the replica has acknowledged, and that the offer lacks.
+func (r *Replica) wantsLocked(o offer) error {
+	if r.mu.closed || r.mu.Term > o.Term || r.lastLocked() != o.Replaces {
+		return errOvertaken
+	}
+	return r.mu.trouble
+}
+
+func (r *Replica) expect(o offer) error {
+	r.mu.Lock()
+	err, marked := r.wantsLocked(o), r.mu.Incoming
+	r.mu.Unlock()
+	if err == nil && marked {
+		err = r.save(func() { r.mu.Incoming = false })
+	}
+	return err
+}
+
+// download leaves a checked and synced log in dir.
+func (r *Replica) download(socket net.Conn, o offer, dir string) (synced log.Extent, err error) {
+	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, vfs.DirMode)); err != nil {
+		return synced, err
+	}
+	if _, err := socket.Write(framed(outcome{})); err != nil {
+		return synced, err
+	}
+	for {
+		c, err := readFramed[chunk](socket)
+		if err == nil && c.Length == 0 {
+			break
+		}
+		if err == nil && !r.options.durable {
+			err = r.node.space.admit(c.Length)
+		}
+		if err == nil {
+			err = appendFrom(socket, log.SegmentPath(dir, c.Segment), c.Length)
+		}
+		if err := errors.Join(err, r.ctx.Err()); err != nil {
+			return synced, err
+		}
+	}
+	l, err := log.Open(log.Options{Dir: dir, Limits: r.options.Limits, Synced: log.Extent{End: o.First}, Logger: r.logger})
+	if err != nil {
+		return synced, err
+	}
+	if synced, err = l.Sync(); err == nil && synced.End != o.Checkpoint.End {
+		err = fmt.Errorf("the records from offset %d on are damaged", synced.End.Offset)
+	}
+	if err := errors.Join(err, l.Close(), vfs.SyncDir(filepath.Dir(dir)), vfs.SyncDir(r.node.dir)); err != nil {
+		return synced, errors.New(err.Error()) // a failed sync here is no failure of the replica's own files
+	}
+	return synced, nil
+}
+
+// appendFrom does without O_APPEND, with which the kernel would not splice.
+func appendFrom(socket net.Conn, path string, length int64) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, vfs.FileMode)
+	if err != nil {
+		return err
+	}
+	if _, err = f.Seek(0, io.SeekEnd); err == nil {
+		_, err = io.CopyN(f, socket, length)
+	}
+	return errors.Join(err, f.Close())
+}
+
+// install makes the downloaded log the replica's. Storing the record decides it; a start after a
+// crash finishes the rest.
+func (r *Replica) install(o offer, synced log.Extent) error {
+	r.receiveMu.Lock()
+	defer r.receiveMu.Unlock()
+	r.lifeMu.Lock()
+	defer r.lifeMu.Unlock()
+	r.stopEngine()
+	r.mu.Lock()
+	err, stored := r.wantsLocked(o), r.mu.record
+	r.mu.Unlock()
+	if err == nil {
+		saved := o.Checkpoint
+		stored.Term, stored.Synced, stored.Incoming, stored.Committed = o.Term, synced, true, 0
+		stored.Sides = sides{{Index: saved.Index, Term: saved.Term, Before: saved.End}}
+		if err := r.replace(stored, saved); err != nil {
+			return r.fail(fmt.Errorf("%w: %w", log.ErrFailed, err))
+		}
+		r.noisy.Info().Int64("endOffset", int64(saved.End.Offset)).Int64("bytes", r.log().Size()).Msg("received the log from its leader")
+	}
+	return errors.Join(err, r.fail(r.startEngine()))
+}
+
+func (r *Replica) replace(stored record, saved checkpoint) error {
+	r.syncMu.Lock()
+	defer r.syncMu.Unlock()
+	group := r.options.Group
+	_ = r.log().Close() // its files are about to go
+	err := r.node.store.put(map[string][]byte{recordKey(group): sealed.Encode(stored), checkpointKey(group): sealed.Encode(saved)}).wait()
+	if err == nil {
+		err = r.node.moveIn(group)
+	}
+	if err == nil {
+		err = r.recover(stored, saved, false)
+	}
+	return err
+}
+
+func (n *Node) moveIn(group string) error {
+	from, to := n.incomingPath(group), n.replicaDir(group)
+	if err := os.RemoveAll(to); err != nil {
+		return err
+	}
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return errors.Join(vfs.SyncDir(filepath.Dir(to)), vfs.SyncDir(filepath.Dir(from)))
+}
+
+// settleIncoming finishes the installs that the last run had decided, and drops its other downloads.
+func (n *Node) settleIncoming() error {
+	entries, err := os.ReadDir(filepath.Join(n.dir, incomingDir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		data, readErr := n.store.get(recordKey(entry.Name()))
+		switch stored, _ := sealed.Decode[record](data); { // opening the replica reports a damaged record
+		case readErr != nil:
+			return readErr
+		case stored.Incoming:
+			err = errors.Join(err, n.moveIn(entry.Name()))
+		default:
+			err = errors.Join(err, os.RemoveAll(n.incomingPath(entry.Name())))
+		}
+	}
+	return err
+}

@@ -1,0 +1,113 @@
+package replication
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"millrace/internal/vfs"
+	"millrace/replication/transport"
+)
+
+// Peering is how a node works with others. Without a Listener it has none.
+type Peering struct {
+	Listener net.Listener // the node closes it
+	Address  string       // at which peers reach the listener
+	// Peers are the nodes that found a cluster together, this one among them.
+	Peers map[NodeID]string
+	// Join are addresses of an existing cluster's nodes.
+	Join []string
+
+	Timeout            time.Duration // a peer that is silent for this long is down
+	MaxLag             time.Duration // a follower that stays behind for this long is out of sync
+	CatchUpBytesPerSec int64         // not positive sets no limit
+
+	// Answer serves another node's Ask.
+	Answer func(ctx context.Context, request []byte) ([]byte, error)
+}
+
+func (p Peering) throttle() *rate.Limiter {
+	if p.CatchUpBytesPerSec <= 0 {
+		return rate.NewLimiter(rate.Inf, chunkBytes)
+	}
+	return rate.NewLimiter(rate.Limit(p.CatchUpBytesPerSec), chunkBytes)
+}
+
+func (n *Node) openMesh() {
+	p := n.options.Peering
+	n.mesh = transport.Open(transport.Options{
+		Self: n.self, Versions: transport.Supported, Listener: p.Listener, Address: p.Address, Fixed: p.Peers, Timeout: p.Timeout,
+		Handler: handler{n}, Logger: n.logger, PeerChanged: n.peerChanged, ClaimChanged: n.claimChanged,
+	})
+}
+
+// Mesh tells which nodes are alive, and which groups they lead.
+func (n *Node) Mesh() *transport.Mesh { return n.mesh }
+
+// AnyPeer is some other node that is up, or NoNode.
+func (n *Node) AnyPeer() NodeID {
+	for node, peer := range n.mesh.Peers() {
+		if peer.Up {
+			return node
+		}
+	}
+	return NoNode
+}
+
+// Ask sends a request to the Answer of a node, which may be this one.
+func (n *Node) Ask(ctx context.Context, node NodeID, request []byte) ([]byte, error) {
+	if node == n.self.Node {
+		return n.options.Peering.Answer(ctx, request)
+	}
+	return n.mesh.Call(ctx.Done(), n.mesh.Peer(node).Member, transport.Control, kindAsk, request, vfs.Range{})
+}
+
+func (n *Node) peerChanged(node NodeID, before, after transport.PeerState) {
+	n.fullPeers.Add(int32(after.Flags&transport.Full)/int32(transport.Full) - int32(before.Flags&transport.Full)/int32(transport.Full))
+	switch {
+	case after.Up && !before.Up:
+		n.logger.Info().Int32("node", int32(node)).Str("address", after.Address).Msg("a node is up")
+	case before.Up && before.Flags&transport.Stopping != 0 && !after.Up:
+		n.logger.Info().Int32("node", int32(node)).Msg("a node has stopped")
+	case before.Up && !after.Up:
+		n.logger.Warn().Int32("node", int32(node)).AnErr("reason", after.Problem).Msg("a node is down")
+	}
+	if !after.Up {
+		signal(n.hurry) // fewer copies remain
+	}
+	for _, r := range n.replicas() {
+		r.peerChanged(node, before, after)
+	}
+}
+
+func (n *Node) claimChanged(group string) {
+	if r := n.replica(group); r != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.notifyLocked()
+		if !r.ledLocked() || r.mu.reign != nil || !r.mu.candidacy.since.IsZero() || !r.mu.candidacy.standing.IsZero() {
+			r.attendLocked(0)
+		}
+	}
+}
+
+func (n *Node) diskChanged(low bool) {
+	n.mesh.SetFlag(transport.Full, low)
+	for _, r := range n.replicas() {
+		r.attend()
+	}
+}
+
+func (n *Node) isUp(m Member) bool {
+	peer := n.mesh.Peer(m.Node)
+	return peer.Up && peer.Member == m
+}
+
+func (n *Node) has(m Member, flags transport.Flags) bool { return n.mesh.Peer(m.Node).Flags&flags != 0 }
+
+func (n *Node) hasRoom(m Member) bool { return n.isUp(m) && !n.has(m, transport.Full) }
+
+// fit reports whether a member should be given a leadership.
+func (n *Node) fit(m Member) bool { return n.isUp(m) && !n.has(m, transport.Full|transport.Stopping) }

@@ -1,0 +1,127 @@
+package replication
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"millrace/protocol/batch"
+)
+
+// following is what a replica knows of the last leader that it heard from.
+type following struct {
+	term    uint64
+	matched bool         // an append of that term has been accepted
+	goal    uint64       // the leader's last index at the first of them
+	start   batch.Offset // of the leader's log
+}
+
+// receive checks an append, and has the library store it.
+func (r *Replica) receive(from Member, request appendRequest, batches []byte) appendReply {
+	r.receiveMu.Lock()
+	defer r.receiveMu.Unlock()
+	e, reply := r.screen(from, request)
+	if reply.verdict != accepted {
+		return reply
+	}
+	entries, err := libraryEntries(request, batches)
+	if err != nil {
+		r.noisy.Error().Err(err).Stringer("leader", from).Msg("refusing damaged records")
+		return appendReply{verdict: corrupted}
+	}
+	if !r.options.durable && len(batches) > 0 && r.node.space.admitCopy(int64(len(batches))) != nil {
+		return appendReply{verdict: unavailable}
+	}
+	// The library would commit up to its own last entry, which may be left from an earlier leader.
+	reached := request.prev.Index + uint64(len(entries))
+	commit := min(request.commit, reached)
+	response, ok := deliver[raft.AppendEntriesResponse](e, &raft.AppendEntriesRequest{
+		RPCHeader: libraryHeader, Term: request.term, PrevLogEntry: request.prev.Index, PrevLogTerm: request.prev.Term,
+		Entries: entries, LeaderCommitIndex: commit,
+	})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.mu.Term > request.term:
+		return appendReply{verdict: overruled, term: r.mu.Term}
+	case !ok || !response.Success || r.mu.trouble != nil || r.mu.engine != e:
+		return appendReply{verdict: unavailable}
+	}
+	r.applyLocked(commit, time.Now().UnixMilli())
+	r.matchLocked(request, reached)
+	if r.suspectLocked() {
+		reply.flags |= flagSuspect
+	}
+	if r.options.durable || len(r.mu.watchers) > 0 {
+		reply.flags |= flagEager
+	}
+	return reply
+}
+
+// screen turns down what the library would only reject, with a hint that saves the leader a walk back.
+func (r *Replica) screen(from Member, request appendRequest) (*engine, appendReply) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if request.term < r.mu.Term {
+		return nil, appendReply{verdict: overruled, term: r.mu.Term}
+	}
+	if r.mu.trouble != nil || r.mu.engine == nil && !r.blankLocked() {
+		return nil, appendReply{verdict: unavailable}
+	}
+	r.mu.candidacy.deferTo(from)
+	r.mu.following.start = request.start
+	last, applied := r.lastIndexLocked(), r.mu.applied.Index
+	if request.prev.Index < applied || request.prev.Index > last || r.blankLocked() || r.mu.Sides.markAt(request.prev.Index) != request.prev {
+		return nil, appendReply{verdict: mismatched, applied: applied, ends: r.mu.Sides.termEnds(last, applied)}
+	}
+	return r.mu.engine, appendReply{}
+}
+
+// matchLocked clears suspicion once the replica holds all that its leader had at some moment since
+// the restart. The commit index would not do: an acknowledgement from before may still be counted.
+func (r *Replica) matchLocked(request appendRequest, reached uint64) {
+	f := &r.mu.following
+	if !f.matched || f.term != request.term {
+		f.term, f.matched, f.goal = request.term, true, request.last
+		r.notifyLocked()
+	}
+	if r.suspectLocked() && reached >= f.goal {
+		r.mu.Era = r.node.options.Era
+		r.putLocked(nil) // if this is lost, the replica is merely suspect again
+	}
+}
+
+// libraryEntries checks each batch's checksum and epoch, since a deposed leader's file can change
+// while it is being sent. Extensions marks the entries as received, and holds a side entry. The
+// batches stay in one array, so that any suffix of them is one write.
+func libraryEntries(request appendRequest, batches []byte) (entries []*raft.Log, err error) {
+	next := request.prev.Index + 1
+	if len(request.side) > 0 {
+		var s side
+		if err := json.Unmarshal(request.side, &s); err != nil || s.Index != next {
+			return nil, errMalformed
+		}
+		entry := &raft.Log{Index: next, Term: s.Term, Extensions: request.side}
+		if s.Members != nil {
+			entry.Type, entry.Data = raft.LogConfiguration, raft.EncodeConfiguration(s.Members.configuration())
+		}
+		return []*raft.Log{entry}, nil
+	}
+	for ; len(batches) > 0; next++ {
+		h, err := batch.ParseHeader(batches)
+		if err == nil {
+			_, err = batch.Batch(batches[:min(h.Size, int64(len(batches)))]).Verify()
+		}
+		if err != nil {
+			return nil, err
+		}
+		if uint64(h.LeaderEpoch) != request.prev.Term {
+			return nil, fmt.Errorf("the batch at offset %d has leader epoch %d in term %d", h.BaseOffset, h.LeaderEpoch, request.prev.Term)
+		}
+		entries = append(entries, &raft.Log{Index: next, Term: request.prev.Term, Data: batches[:h.Size], Extensions: []byte{}})
+		batches = batches[h.Size:]
+	}
+	return entries, nil
+}

@@ -1,0 +1,110 @@
+package replication
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"millrace/protocol/batch"
+)
+
+// Report describes a replica to an operator, or to another node.
+type Report struct {
+	Group         string       `json:"group"`
+	Member        Member       `json:"member"`
+	Term          uint64       `json:"term"`
+	LastTerm      uint64       `json:"lastTerm"`
+	LastIndex     uint64       `json:"lastIndex"` // zero if it has not been sent the log yet
+	Start         batch.Offset `json:"start"`
+	HighWatermark batch.Offset `json:"highWatermark"`
+	End           batch.Offset `json:"end"`
+	Bytes         int64        `json:"bytes"`
+	Members       Membership   `json:"members"`
+	Suspect       bool         `json:"suspect,omitempty"`
+	Trouble       string       `json:"trouble,omitempty"`
+	Awaited       []NodeID     `json:"awaited,omitempty"` // the voters without whom it cannot be elected
+	Leads         bool         `json:"leads,omitempty"`
+	Followers     []Copy       `json:"followers,omitempty"`
+}
+
+// Copy is how far a leader has brought a follower.
+type Copy struct {
+	Member Member       `json:"member"`
+	End    batch.Offset `json:"end"`
+	InSync bool         `json:"inSync"`
+}
+
+// CompareLogs orders reports as an election would, worst first.
+func CompareLogs(a, b Report) int {
+	return cmp.Or(cmp.Compare(a.LastTerm, b.LastTerm), cmp.Compare(a.LastIndex, b.LastIndex))
+}
+
+// Report describes the replica.
+func (r *Replica) Report() Report {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	last := r.lastLocked()
+	report := Report{
+		Group: r.options.Group, Member: r.node.self, Term: r.mu.Term, LastTerm: last.Term, LastIndex: last.Index,
+		Start: r.mu.applied.Start, HighWatermark: r.mu.applied.End.Offset, End: r.endLocked().Offset, Bytes: r.log().Size(),
+		Members: r.membersLocked(), Suspect: r.suspectLocked(), Awaited: r.mu.candidacy.awaited, Leads: r.leadingLocked() == nil,
+	}
+	if r.mu.trouble != nil {
+		report.Trouble = r.mu.trouble.Error()
+	}
+	if g := r.mu.reign; g != nil {
+		for _, f := range g.followers {
+			report.Followers = append(report.Followers, Copy{f.Member, f.end, f.inSync})
+		}
+	}
+	return report
+}
+
+// Reports describes every replica that runs here, the controller's too.
+func (n *Node) Reports() (reports []Report) {
+	for _, r := range n.replicas() {
+		reports = append(reports, r.Report())
+	}
+	return reports
+}
+
+// announceAfter leaves out the waits that every election has.
+const announceAfter = 2 * time.Second
+
+// announceWaits says for whom groups are waiting, once for all of them, whenever that changes.
+func (n *Node) announceWaits() {
+	groups := map[string]int{}
+	for _, r := range n.replicas() {
+		r.mu.Lock()
+		if c, members := r.mu.candidacy, r.membersLocked(); len(c.awaited) > 0 && time.Since(c.since) > announceAfter {
+			groups[Explain(c.awaited, len(members.Voters)-len(c.awaited) >= members.majority())]++
+		}
+		r.mu.Unlock()
+	}
+	reasons := slices.Sorted(maps.Keys(groups))
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if all := strings.Join(reasons, ";"); all != n.mu.announced {
+		for _, reason := range reasons {
+			n.logger.Warn().Int("groups", groups[reason]).Msg(reason + "; bring it back, or see millrace cluster recover")
+		}
+		if n.mu.announced = all; all == "" {
+			n.logger.Info().Msg("no group is waiting for a node any more")
+		}
+	}
+}
+
+// Explain words why a group has no leader, given whether a majority of its voters is present.
+func Explain(awaited []NodeID, majority bool) string {
+	nodes := make([]string, len(awaited))
+	for i, node := range awaited {
+		nodes[i] = fmt.Sprint(node)
+	}
+	if majority {
+		return "waiting for node " + strings.Join(nodes, " and ") + ": a replica may have lost unsynced records, so an election needs every vote"
+	}
+	return "waiting for node " + strings.Join(nodes, " or ") + ": too few replicas are running to elect a leader"
+}

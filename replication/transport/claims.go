@@ -1,0 +1,159 @@
+package transport
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Flags are what a node says of itself.
+type Flags uint8
+
+// The flags.
+const (
+	Ready    Flags = 1 << iota // it serves clients, and its replicas have caught up
+	Stopping                   // it is giving its leaderships away
+	Full                       // its disk is down to the floor of free space
+)
+
+// Claim says that a node leads a group. Its slice is shared, and never written.
+type Claim struct {
+	Term    uint64   `json:"t,omitempty"` // zero withdraws it
+	Serving bool     `json:"s,omitempty"` // the term's first entry is committed
+	InSync  []NodeID `json:"i,omitempty"`
+}
+
+// status answers a poll.
+type status struct {
+	Version uint64           `json:"version"`
+	Flags   Flags            `json:"flags"`
+	Whole   bool             `json:"whole,omitempty"` // Claims replaces all that came before
+	Claims  map[string]Claim `json:"claims,omitempty"`
+}
+
+type posted struct {
+	Claim
+	version uint64
+}
+
+// board is this node's claims and flags, kept so that a peer can ask what has changed.
+type board struct {
+	sync.RWMutex
+	flags     Flags
+	claims    map[string]posted
+	version   uint64
+	withdrawn int    // since the last sweep
+	swept     uint64 // a peer that has seen no more than this has missed withdrawals
+	changed   chan struct{}
+}
+
+// sweepAfter bounds the withdrawals that are remembered.
+const sweepAfter = 4096
+
+func (b *board) bumpLocked() {
+	b.version++
+	if b.changed != nil {
+		close(b.changed)
+		b.changed = nil
+	}
+}
+
+func (b *board) currentFlags() Flags {
+	b.RLock()
+	defer b.RUnlock()
+	return b.flags
+}
+
+// SetFlag raises or lowers a flag.
+func (m *Mesh) SetFlag(flag Flags, raised bool) {
+	b := &m.own
+	b.Lock()
+	defer b.Unlock()
+	if (b.flags&flag != 0) != raised {
+		b.flags ^= flag
+		b.bumpLocked()
+	}
+}
+
+// Claim tells every node who leads a group.
+func (m *Mesh) Claim(group string, claim Claim) {
+	b := &m.own
+	b.Lock()
+	defer b.Unlock()
+	if old := b.claims[group]; old.Term == claim.Term && old.Serving == claim.Serving && slices.Equal(old.InSync, claim.InSync) {
+		return
+	}
+	b.bumpLocked()
+	b.claims[group] = posted{claim, b.version}
+	if claim.Term != 0 {
+		return
+	}
+	if b.withdrawn++; b.withdrawn > sweepAfter {
+		maps.DeleteFunc(b.claims, func(_ string, p posted) bool { return p.Term == 0 })
+		b.withdrawn, b.swept = 0, b.version
+	}
+}
+
+// Leader is the live node with the latest claim to a group, or NoNode.
+func (m *Mesh) Leader(group string) (leader NodeID, latest Claim) {
+	m.own.RLock()
+	leader, latest = m.options.Self.Node, m.own.claims[group].Claim
+	m.own.RUnlock()
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for node, p := range m.mu.peers {
+		if claim := p.claims[group]; claim.Term > latest.Term {
+			leader, latest = node, claim
+		}
+	}
+	if latest.Term == 0 {
+		return NoNode, Claim{}
+	}
+	return leader, latest
+}
+
+// pollsPerTimeout leaves room for several late answers before a peer is taken to be down.
+const pollsPerTimeout = 6
+
+// serveStatus holds a poll until there is news, or the poller needs a sign of life.
+func (m *Mesh) serveStatus(ctx context.Context, request []byte) ([]byte, error) {
+	if len(request) < 8 {
+		return nil, errNotPeer
+	}
+	seen := binary.BigEndian.Uint64(request)
+	news, changed := m.own.since(seen)
+	if changed != nil {
+		select {
+		case <-changed:
+		case <-time.After(m.options.Timeout / pollsPerTimeout):
+		case <-ctx.Done():
+		}
+		news, _ = m.own.since(seen)
+	}
+	return json.Marshal(news)
+}
+
+// since also returns a channel to wait on if there is no news. Versions on the wire are one higher,
+// so that zero can mean a peer that has seen nothing.
+func (b *board) since(seen uint64) (status, <-chan struct{}) {
+	b.Lock()
+	defer b.Unlock()
+	news := status{Version: b.version + 1, Flags: b.flags, Whole: seen <= b.swept}
+	if seen == news.Version {
+		if b.changed == nil {
+			b.changed = make(chan struct{})
+		}
+		return news, b.changed
+	}
+	news.Claims = map[string]Claim{}
+	for group, p := range b.claims {
+		if p.version >= seen || news.Whole {
+			news.Claims[group] = p.Claim
+		}
+	}
+	return news, nil
+}

@@ -1,0 +1,176 @@
+package transport
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"millrace/internal/vfs"
+)
+
+// Versions is a range of cluster versions. One number covers the peer protocol and all that nodes
+// replicate to each other.
+type Versions struct {
+	Oldest int `json:"oldest"`
+	Newest int `json:"newest"`
+}
+
+// Supported is what this release speaks.
+var Supported = Versions{Oldest: 1, Newest: 1}
+
+// Origin is the cluster to which a node belongs.
+type Origin struct {
+	Cluster  string   `json:"cluster"`            // empty until the node has founded or joined one
+	Founders []Member `json:"founders,omitempty"` // known only to themselves
+}
+
+// Lane is one of the connections between two nodes.
+type Lane int
+
+// The lanes. The last two carry no requests.
+const (
+	Control Lane = iota // liveness, votes and administration
+	Live                // appends of recent batches
+	Bulk                // appends for followers that are far behind
+	stream
+	greeting
+)
+
+// Hello opens every connection, in both directions.
+type Hello struct {
+	Origin
+	Versions Versions `json:"versions"`
+	Member   Member   `json:"member"`
+	Process  string   `json:"process"` // tells a restart from a second node with the same id
+	Address  string   `json:"address"`
+	Expects  []NodeID `json:"expects,omitempty"` // the nodes with which it would found a cluster
+	Lane     Lane     `json:"lane"`
+	To       NodeID   `json:"to"`
+	Refusal  *Refusal `json:"refusal,omitempty"`
+}
+
+// Reason is a kind of refusal.
+type Reason string
+
+// The reasons.
+const (
+	Incompatible Reason = "incompatible"
+	Stranger     Reason = "stranger"
+	Duplicate    Reason = "duplicate"
+	Misdirected  Reason = "misdirected"
+	Unfounded    Reason = "unfounded"
+)
+
+// Refusal is why a node turned a connection down.
+type Refusal struct {
+	Reason  Reason `json:"reason"`
+	Message string `json:"message"`
+}
+
+func (r *Refusal) Error() string { return r.Message }
+
+func refuse(reason Reason, format string, args ...any) *Refusal {
+	return &Refusal{reason, fmt.Sprintf(format, args...)}
+}
+
+const (
+	maxHelloBytes = 64 << 10
+	// helloTimeout covers a name lookup too.
+	helloTimeout = 5 * time.Second
+)
+
+var errNotPeer = errors.New("the other end does not speak Millrace's peer protocol")
+
+func (m *Mesh) hello(lane Lane, to NodeID) Hello {
+	return Hello{
+		Origin: m.Origin(), Versions: m.options.Versions, Member: m.options.Self, Process: m.process,
+		Address: m.options.Address, Expects: m.expects, Lane: lane, To: to,
+	}
+}
+
+func (l *link) sendHello(h Hello) error {
+	data, err := json.Marshal(h)
+	if err != nil {
+		return err
+	}
+	return l.send(0, kindHello, data, vfs.Range{})
+}
+
+func (l *link) receiveHello() (h Hello, err error) {
+	f, err := l.receive(maxHelloBytes)
+	if err != nil {
+		return h, err
+	}
+	defer f.buf.Release()
+	if f.kind != kindHello || json.Unmarshal(f.head, &h) != nil {
+		return h, errNotPeer
+	}
+	return h, nil
+}
+
+// dial resolves the address afresh. After a Refusal the Hello still says who answered.
+func (m *Mesh) dial(ctx context.Context, address string, lane Lane, to NodeID) (l *link, remote Hello, err error) {
+	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
+	defer cancel()
+	socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, remote, err
+	}
+	keep := context.AfterFunc(ctx, func() { _ = socket.Close() })
+	l = newLink(socket)
+	if err = l.sendHello(m.hello(lane, to)); err == nil {
+		remote, err = l.receiveHello()
+	}
+	switch {
+	case !keep():
+		err = fmt.Errorf("%s does not answer", address)
+	case err != nil:
+		err = fmt.Errorf("%s: %w", address, err)
+	case remote.Refusal != nil:
+		err = remote.Refusal
+	default:
+		return l, remote, nil
+	}
+	_ = socket.Close()
+	return nil, remote, err
+}
+
+// Greet asks who listens at an address. Pass NoNode if any node will do.
+func (m *Mesh) Greet(ctx context.Context, address string, to NodeID) (Hello, error) {
+	l, remote, err := m.dial(ctx, address, greeting, to)
+	if err == nil {
+		_ = l.socket.Close()
+	}
+	return remote, err
+}
+
+// vet words its refusals for the operator of the node that is refused.
+func (m *Mesh) vet(caller Hello) *Refusal {
+	own, cluster, other := m.options, m.Origin().Cluster, m.Peer(caller.Member.Node)
+	switch {
+	case caller.Versions.Oldest > own.Versions.Newest || caller.Versions.Newest < own.Versions.Oldest:
+		return refuse(Incompatible, "node %d speaks cluster versions %d to %d, and node %d speaks %d to %d; upgrade the older one",
+			own.Self.Node, own.Versions.Oldest, own.Versions.Newest, caller.Member.Node, caller.Versions.Oldest, caller.Versions.Newest)
+	case caller.Process == m.process:
+		return refuse(Misdirected, "%s is this node's own address", own.Address)
+	case caller.Cluster != cluster && caller.Cluster != "" && cluster != "":
+		return refuse(Stranger, "the data directory of node %d belongs to cluster %s, but node %d at %s belongs to cluster %s; "+
+			"correct --data-dir, --peers or --join", caller.Member.Node, caller.Cluster, own.Self.Node, own.Address, cluster)
+	case caller.To != NoNode && caller.To != own.Self.Node:
+		return refuse(Misdirected, "%s is node %d, not node %d; correct --peers or --node-id", own.Address, own.Self.Node, caller.To)
+	case caller.Member.Node == own.Self.Node:
+		return duplicate(own.Self.Node, own.Address)
+	case other.Up && other.process != caller.Process:
+		return duplicate(caller.Member.Node, other.Address)
+	case caller.Lane != greeting && (cluster == "" || caller.Cluster == ""):
+		return refuse(Unfounded, "node %d has not joined the cluster yet", own.Self.Node)
+	}
+	return nil
+}
+
+func duplicate(node NodeID, address string) *Refusal {
+	return refuse(Duplicate, "node id %d is in use by the running node at %s; choose another with --node-id", node, address)
+}

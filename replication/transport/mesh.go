@@ -1,0 +1,204 @@
+package transport
+
+import (
+	"context"
+	"crypto/rand"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"millrace/internal/vfs"
+)
+
+// Options configure Open.
+type Options struct {
+	Self     Member
+	Versions Versions
+	Listener net.Listener      // nil for a node that has no peers; the mesh closes it
+	Address  string            // at which peers reach Listener
+	Fixed    map[NodeID]string // addresses that nothing overrides; the node's own is ignored
+	Timeout  time.Duration     // a peer that is silent for this long is down
+	Handler  Handler
+	Logger   zerolog.Logger
+
+	// These are called with no lock held, and must not block.
+	PeerChanged  func(node NodeID, before, after PeerState)
+	ClaimChanged func(group string)
+}
+
+// Mesh is one node's connections to the others.
+type Mesh struct {
+	options Options
+	process string
+	expects []NodeID
+	noisy   zerolog.Logger
+	called  chan Hello
+	own     board
+
+	ctx     context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+	mu      struct {
+		sync.RWMutex
+		origin Origin
+		peers  map[NodeID]*peer
+	}
+}
+
+// Open answers greetings at once. It connects to peers after Enter.
+func Open(options Options) *Mesh {
+	m := &Mesh{
+		options: options, process: rand.Text(), expects: slices.Sorted(maps.Keys(options.Fixed)), called: make(chan Hello, 1),
+		noisy: options.Logger.Sample(&zerolog.BurstSampler{Burst: 3, Period: 30 * time.Second}),
+	}
+	m.own.claims, m.mu.peers = map[string]posted{}, map[NodeID]*peer{}
+	m.ctx, m.stop = context.WithCancel(context.Background())
+	if options.Listener != nil {
+		m.workers.Go(m.accept)
+	}
+	return m
+}
+
+// Origin is what Enter was given.
+func (m *Mesh) Origin() Origin {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.mu.origin
+}
+
+// Called delivers the Hello of a cluster that has called this node before Enter.
+func (m *Mesh) Called() <-chan Hello { return m.called }
+
+// Enter makes the node part of a cluster.
+func (m *Mesh) Enter(origin Origin) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.mu.origin = origin
+	for node := range m.options.Fixed {
+		m.peerLocked(node)
+	}
+}
+
+// peerLocked starts to watch a node, unless that is this one or there can be no peers.
+func (m *Mesh) peerLocked(node NodeID) *peer {
+	p := m.mu.peers[node]
+	if p == nil && node != m.options.Self.Node && m.options.Listener != nil && m.ctx.Err() == nil {
+		p = &peer{node: node, kick: make(chan struct{}, 1)}
+		m.mu.peers[node] = p
+		m.workers.Go(func() { m.watch(p) })
+	}
+	return p
+}
+
+// List names the cluster's nodes and their addresses. Any other is forgotten once it is down.
+func (m *Mesh) List(addresses map[NodeID]string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for node := range addresses {
+		m.peerLocked(node)
+	}
+	for node, p := range m.mu.peers {
+		p.listed = addresses[node]
+	}
+}
+
+// Meet connects to a node that has said hello.
+func (m *Mesh) Meet(h Hello) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if p := m.peerLocked(h.Member.Node); p != nil {
+		p.told = h.Address
+		select {
+		case p.kick <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// PeerState is what this node knows of another.
+type PeerState struct {
+	Up      bool
+	Member  Member
+	Address string
+	Flags   Flags
+	Problem error // why it is not up
+	process string
+}
+
+// Peer describes a node, which may be this one.
+func (m *Mesh) Peer(node NodeID) PeerState {
+	if node == m.options.Self.Node {
+		return PeerState{Up: true, Member: m.options.Self, Address: m.options.Address, Flags: m.own.currentFlags(), process: m.process}
+	}
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if p := m.mu.peers[node]; p != nil {
+		return p.state
+	}
+	return PeerState{}
+}
+
+// Peers describes the other nodes.
+func (m *Mesh) Peers() map[NodeID]PeerState {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	states := make(map[NodeID]PeerState, len(m.mu.peers))
+	for node, p := range m.mu.peers {
+		states[node] = p.state
+	}
+	return states
+}
+
+func (m *Mesh) session(to Member) *session {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if p := m.mu.peers[to.Node]; p != nil && p.state.Up && p.state.Member == to {
+		return p.session
+	}
+	return nil
+}
+
+// Call sends a request and waits for its reply, or until cancel is closed.
+func (m *Mesh) Call(cancel <-chan struct{}, to Member, lane Lane, kind Kind, head []byte, body vfs.Range) ([]byte, error) {
+	s := m.session(to)
+	if s == nil {
+		return nil, ErrDown
+	}
+	c, err := s.lane(lane)
+	if err != nil {
+		return nil, err
+	}
+	return c.call(cancel, kind, head, body)
+}
+
+// Stream runs use on a connection of its own, which is closed if ctx ends or the member goes down.
+func (m *Mesh) Stream(ctx context.Context, to Member, use func(net.Conn) error) error {
+	s := m.session(to)
+	if s == nil {
+		return ErrDown
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.ctx, cancel)()
+	l, err := s.dial(ctx, stream)
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(ctx, func() { _ = l.socket.Close() })
+	return use(l.socket)
+}
+
+// Close ends every connection, and waits for the handlers.
+func (m *Mesh) Close() {
+	m.mu.Lock()
+	m.stop()
+	m.mu.Unlock()
+	if m.options.Listener != nil {
+		_ = m.options.Listener.Close()
+	}
+	m.workers.Wait()
+}

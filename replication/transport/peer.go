@@ -1,0 +1,191 @@
+package transport
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"millrace/internal/vfs"
+)
+
+// peer is another node. Its fields are guarded by the mesh's mu.
+type peer struct {
+	node    NodeID
+	kick    chan struct{} // ends a pause between dials
+	listed  string
+	told    string
+	state   PeerState
+	session *session
+	claims  map[string]Claim
+}
+
+// session is the lanes to one run of a peer. They end together, when its control lane does.
+type session struct {
+	m       *Mesh
+	ctx     context.Context
+	address string
+	remote  Hello
+	readers sync.WaitGroup
+	lanes   [stream]struct {
+		sync.Mutex // one dial at a time
+		client     atomic.Pointer[client]
+	}
+}
+
+func (s *session) dial(ctx context.Context, lane Lane) (*link, error) {
+	l, remote, err := s.m.dial(ctx, s.address, lane, s.remote.Member.Node)
+	if err == nil && remote.Process == s.remote.Process {
+		return l, nil
+	}
+	if err == nil {
+		_ = l.socket.Close()
+	}
+	return nil, ErrDown
+}
+
+func (s *session) lane(lane Lane) (*client, error) {
+	slot := &s.lanes[lane]
+	slot.Lock()
+	defer slot.Unlock()
+	if c := slot.client.Load(); c != nil && !c.isClosed() {
+		return c, nil
+	}
+	if lane == Control {
+		return nil, ErrDown
+	}
+	l, err := s.dial(s.ctx, lane)
+	if err != nil {
+		return nil, err
+	}
+	return s.adopt(lane, l), nil
+}
+
+func (s *session) adopt(lane Lane, l *link) *client {
+	c := newClient(l)
+	s.lanes[lane].client.Store(c)
+	s.readers.Go(func() {
+		defer context.AfterFunc(s.ctx, func() { _ = l.socket.Close() })()
+		c.readReplies()
+	})
+	return c
+}
+
+// wait follows the end of the context, after which no dial succeeds.
+func (s *session) wait() {
+	for i := range s.lanes {
+		s.lanes[i].Lock()
+		defer s.lanes[i].Unlock()
+	}
+	s.readers.Wait()
+}
+
+const (
+	firstPause   = 20 * time.Millisecond
+	longestPause = 500 * time.Millisecond
+)
+
+// watch keeps a session with a peer for as long as the peer matters.
+func (m *Mesh) watch(p *peer) {
+	for attempt, pause := 0, firstPause; m.ctx.Err() == nil; attempt++ {
+		address := m.addressOrForget(p, attempt)
+		if address == "" {
+			return
+		}
+		err := m.follow(p, address)
+		if m.update(p, nil, PeerState{Address: address, Problem: err}, status{Whole: true}).Up {
+			pause = firstPause
+		}
+		select {
+		case <-time.After(pause):
+		case <-p.kick:
+		case <-m.ctx.Done():
+		}
+		pause = min(2*pause, longestPause)
+	}
+}
+
+// addressOrForget takes turns between the listed address and the one that the peer gave, since
+// either may be out of date.
+func (m *Mesh) addressOrForget(p *peer, attempt int) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	address := cmp.Or(m.options.Fixed[p.node], p.told, p.listed)
+	if address == p.told && address != m.options.Fixed[p.node] && attempt%2 == 1 {
+		address = cmp.Or(p.listed, address)
+	}
+	if p.listed == "" {
+		p.told = "" // if it is alive it calls again
+	}
+	if address == "" {
+		delete(m.mu.peers, p.node)
+	}
+	return address
+}
+
+// follow returns when the peer is down.
+func (m *Mesh) follow(p *peer, address string) error {
+	l, remote, err := m.dial(m.ctx, address, Control, p.node)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(m.ctx)
+	s := &session{m: m, ctx: ctx, address: address, remote: remote}
+	defer s.wait()
+	defer cancel()
+	control := s.adopt(Control, l)
+	silence := time.AfterFunc(m.options.Timeout, cancel)
+	defer silence.Stop()
+	for seen := uint64(0); ; silence.Reset(m.options.Timeout) {
+		data, err := control.call(nil, kindStatus, binary.BigEndian.AppendUint64(nil, seen), vfs.Range{})
+		if ctx.Err() != nil {
+			return fmt.Errorf("%s was silent for %v", address, m.options.Timeout)
+		}
+		var news status
+		if err == nil {
+			err = json.Unmarshal(data, &news)
+		}
+		if err != nil {
+			return fmt.Errorf("the connection to %s ended", address)
+		}
+		seen = news.Version
+		m.update(p, s, PeerState{Up: true, Member: remote.Member, Address: address, Flags: news.Flags, process: remote.Process}, news)
+		for i := range s.lanes {
+			if c := s.lanes[i].client.Load(); c != nil {
+				c.closeIfStalled(time.Now())
+			}
+		}
+	}
+}
+
+// update returns the state that it replaces.
+func (m *Mesh) update(p *peer, s *session, state PeerState, news status) PeerState {
+	m.mu.Lock()
+	before := p.state
+	var replaced map[string]Claim
+	if p.session, p.state = s, state; news.Whole {
+		replaced, p.claims = p.claims, make(map[string]Claim, len(news.Claims))
+	}
+	for group, claim := range news.Claims {
+		if p.claims[group] = claim; claim.Term == 0 {
+			delete(p.claims, group)
+		}
+	}
+	m.mu.Unlock()
+	if m.ctx.Err() != nil {
+		return before
+	}
+	if before.Up != state.Up || before.Flags != state.Flags {
+		m.options.PeerChanged(p.node, before, state)
+	}
+	for _, claims := range []map[string]Claim{replaced, news.Claims} {
+		for group := range claims {
+			m.options.ClaimChanged(group)
+		}
+	}
+	return before
+}

@@ -1,0 +1,124 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"millrace/internal/vfs"
+)
+
+// Request is a peer's call. Its bytes are valid until the Handler returns.
+type Request struct {
+	From       Member
+	Kind       Kind
+	Head, Body []byte
+}
+
+// Handler serves peers. Each call has a goroutine of its own, and its context ends with its connection.
+type Handler interface {
+	Serve(context.Context, Request) ([]byte, error)
+	// ServeStream has a connection to itself, which is closed when it returns.
+	ServeStream(ctx context.Context, from Member, socket net.Conn)
+}
+
+// inFlightBytes bounds the requests that one connection has being handled.
+const inFlightBytes = 64 << 20
+
+func (m *Mesh) accept() {
+	for {
+		socket, err := m.options.Listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			m.noisy.Error().Err(err).Msg("cannot accept a peer's connection")
+			time.Sleep(100 * time.Millisecond) // descriptors have run out, and an instant retry would spin
+			continue
+		}
+		m.workers.Go(func() { m.serve(socket) })
+	}
+}
+
+func (m *Mesh) serve(socket net.Conn) {
+	ctx, cancel := context.WithCancel(m.ctx)
+	var handlers sync.WaitGroup
+	defer handlers.Wait()
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = socket.Close() })
+	l := newLink(socket)
+	caller, err := m.welcome(l)
+	if err != nil || caller.Lane == greeting {
+		return
+	}
+	if caller.Lane == stream {
+		m.options.Handler.ServeStream(ctx, caller.Member, socket)
+		return
+	}
+	room := semaphore.NewWeighted(inFlightBytes)
+	for {
+		f, err := l.receive(maxFrameBytes)
+		if err != nil {
+			return
+		}
+		weight := min(int64(len(f.body)), inFlightBytes)
+		if room.Acquire(ctx, weight) != nil {
+			return
+		}
+		handlers.Go(func() {
+			kind, answer := m.answer(ctx, Request{caller.Member, f.kind, f.head, f.body})
+			f.buf.Release()
+			room.Release(weight)
+			_ = l.send(f.id, kind, answer, vfs.Range{}) // a failure ends the loop above
+		})
+	}
+}
+
+func (m *Mesh) answer(ctx context.Context, request Request) (Kind, []byte) {
+	var answer []byte
+	var err error
+	if request.Kind == kindStatus {
+		answer, err = m.serveStatus(ctx, request.Head)
+	} else {
+		answer, err = m.options.Handler.Serve(ctx, request)
+	}
+	if err != nil {
+		return kindFailure, []byte(err.Error())
+	}
+	return kindReply, answer
+}
+
+func (m *Mesh) welcome(l *link) (caller Hello, err error) {
+	_ = l.socket.SetDeadline(time.Now().Add(helloTimeout)) // a closed socket fails the read too
+	if caller, err = l.receiveHello(); err != nil {
+		if errors.Is(err, errNotPeer) {
+			m.noisy.Warn().Err(err).Stringer("from", l.socket.RemoteAddr()).Msg("closing a connection to the peer port; Kafka clients use --listen")
+		}
+		return caller, err
+	}
+	own := m.hello(caller.Lane, caller.Member.Node)
+	own.Refusal = m.vet(caller)
+	switch {
+	case own.Refusal == nil && caller.Lane == Control:
+		m.Meet(caller)
+	case own.Refusal == nil:
+	case own.Refusal.Reason == Unfounded:
+		select {
+		case m.called <- caller:
+		default:
+		}
+	case caller.Process != m.process:
+		m.noisy.Warn().Err(own.Refusal).Stringer("from", l.socket.RemoteAddr()).Msg("refusing a node")
+	}
+	if err := l.sendHello(own); err != nil {
+		return caller, err
+	}
+	if own.Refusal != nil {
+		return caller, own.Refusal
+	}
+	return caller, l.socket.SetDeadline(time.Time{})
+}
