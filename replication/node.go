@@ -110,6 +110,7 @@ func OpenNode(options NodeOptions) (*Node, error) {
 	n.openMesh()
 	_ = n.space.look(0) // so that peers know from the start
 	n.workers.Go(n.maintain)
+	n.workers.Go(n.lookAround)
 	return n, nil
 }
 
@@ -240,8 +241,21 @@ func (n *Node) maintain() {
 		}
 		n.round(u)
 		n.claimReserve()
-		_ = n.space.look(0) // others may use the disk too
-		n.announceWaits()
+	}
+}
+
+// lookAround does what must not wait for a sync, whose interval may be hours.
+func (n *Node) lookAround() {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			_ = n.space.look(0) // others may use the disk too
+			n.announceWaits()
+		case <-n.ctx.Done():
+			return
+		}
 	}
 }
 
