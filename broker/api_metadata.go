@@ -31,9 +31,12 @@ func (c *conn) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataRe
 	defer cancel()
 	view := c.partitions.View()
 	var live []int32
+	cutOff := c.inMinority(view.State)
 	for _, e := range c.endpoints(view.State) {
 		if e.up {
 			live = append(live, e.node)
+		}
+		if e.up || cutOff {
 			response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: e.node, Host: e.host, Port: e.port, Rack: e.rack})
 		}
 	}

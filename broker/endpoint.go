@@ -82,6 +82,18 @@ func (c *conn) endpoints(state *metadata.State) (all []endpoint) {
 	return all
 }
 
+// inMinority reports whether this node may be the one that is cut off. It then names every node to
+// clients, which forget those that are left out, and would have nobody else to ask.
+func (b *Broker) inMinority(state *metadata.State) bool {
+	up := 0
+	for node := range state.Nodes {
+		if b.isUp(node) {
+			up++
+		}
+	}
+	return up <= len(state.Nodes)/2
+}
+
 func (c *conn) leaderOf(t *partition.Topic, number int32) (e endpoint, epoch int32, known bool) {
 	if t == nil || number < 0 || int(number) >= len(t.Local) {
 		return e, 0, false
