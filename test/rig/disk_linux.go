@@ -1,0 +1,134 @@
+package rig
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// leftMounts names the mount namespace that a test binary has left.
+const leftMounts = "MILLRACE_TEST_LEFT_MOUNTS"
+
+func mountNamespace() string {
+	name, _ := os.Readlink("/proc/self/ns/mnt")
+	return name
+}
+
+// CanMount reports whether IsolateMounts has given this process a mount namespace of its own.
+func CanMount() bool {
+	left, own := os.Getenv(leftMounts), mountNamespace()
+	return left != "" && own != "" && own != left
+}
+
+// IsolateMounts runs this program again in a new mount namespace, and exits with its status. It
+// returns in that second run, and where the system allows no such thing. Call it first in TestMain.
+func IsolateMounts() {
+	self, err := os.Executable()
+	if err != nil || os.Getenv(leftMounts) != "" || mountNamespace() == "" {
+		return
+	}
+	cmd := exec.Command(self, os.Args[1:]...)
+	cmd.Stdout, cmd.Stderr, cmd.Env = os.Stdout, os.Stderr, append(os.Environ(), leftMounts+"="+mountNamespace())
+	// With Unshareflags, Go also makes every mount private, so that nothing propagates back.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
+	if cmd.Start() == nil {
+		_ = cmd.Wait() // the status says it all
+		os.Exit(cmd.ProcessState.ExitCode())
+	}
+}
+
+// Disk is a small file system that only this process and its children see.
+type Disk struct {
+	Path  string
+	image string // empty for one in memory
+}
+
+func newDisk(dir string) (*Disk, error) {
+	if !CanMount() {
+		return nil, errors.New("mounting needs root, for a mount namespace of the test's own")
+	}
+	d := &Disk{Path: filepath.Join(dir, "disk")}
+	return d, os.Mkdir(d.Path, 0o700)
+}
+
+// MountMemory mounts a tmpfs below dir.
+func MountMemory(dir string, bytes int64) (*Disk, error) {
+	d, err := newDisk(dir)
+	if err != nil {
+		return nil, err
+	}
+	return d, unix.Mount("tmpfs", d.Path, "tmpfs", 0, fmt.Sprint("size=", bytes))
+}
+
+// MountImage makes an ext4 image in dir, and mounts it below dir.
+func MountImage(dir string, bytes int64) (*Disk, error) {
+	d, err := newDisk(dir)
+	if err != nil {
+		return nil, err
+	}
+	d.image = filepath.Join(dir, "disk.img")
+	if err := runTool("mkfs.ext4", "-q", "-b", "4096", "-m", "0", d.image, fmt.Sprint(bytes>>10, "k")); err != nil {
+		return nil, err
+	}
+	return d, d.mountImage()
+}
+
+// mountImage takes a loop device that frees itself with the mount.
+func (d *Disk) mountImage() error {
+	return runTool("mount", "-t", "ext4", "-o", "loop", d.image, d.Path)
+}
+
+func runTool(name string, args ...string) error {
+	if output, err := exec.Command(name, args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", name, err, output)
+	}
+	return nil
+}
+
+// Unmount needs every broker on the disk to have exited.
+func (d *Disk) Unmount() error {
+	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+		// A child that another test is starting holds this process's descriptors for a moment.
+		if err := unix.Unmount(d.Path, 0); !errors.Is(err, unix.EBUSY) || time.Since(start) > patience {
+			return err
+		}
+	}
+}
+
+// CutPower kills a broker whose data is on an image, and drops all that it had not synced.
+func (d *Disk) CutPower(b *Broker) error {
+	b.Pause()
+	err := d.shutDown()
+	b.Kill()
+	if err == nil {
+		err = d.Unmount()
+	}
+	if err != nil {
+		return err
+	}
+	return d.mountImage()
+}
+
+func (d *Disk) shutDown() error {
+	const shutdownRequest, noLogFlush = 0x8004587D, 2
+	fd, err := unix.Open(d.Path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(fd) }()
+	// Were the image not mounted, the request would stop the file system beneath it.
+	var own, beneath unix.Stat_t
+	if err := errors.Join(unix.Fstat(fd, &own), unix.Stat(filepath.Dir(d.Path), &beneath)); err != nil {
+		return err
+	}
+	if d.image == "" || own.Dev == beneath.Dev {
+		return fmt.Errorf("%s is not a mounted image", d.Path)
+	}
+	return unix.IoctlSetPointerInt(fd, shutdownRequest, noLogFlush)
+}
