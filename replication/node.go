@@ -92,6 +92,8 @@ func OpenNode(options NodeOptions) (*Node, error) {
 		refused: refusals{limit: 2 * options.Peering.Timeout},
 	}
 	n.mu.replicas, n.mu.receiving, n.space.tell = map[string]*Replica{}, map[string]bool{}, n.diskChanged
+	// While the others have room, they can do without this node.
+	n.space.borrow = func(size int64) bool { return n.fullPeers.Load() > 0 && n.reserve.lend(size) }
 	if err := n.expectState(); err != nil {
 		return nil, err
 	}

@@ -61,6 +61,22 @@ func (r *reserve) retry(write func() error) error {
 	return write()
 }
 
+// lend makes room for a write by giving up part of the first half of the reserve, if need be.
+func (r *reserve) lend(size int64) bool {
+	const slack = 256 << 10 // for the file system's rounding, and a new segment's other files
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	free, _, spaceErr := vfs.Space(r.path)
+	info, err := os.Stat(r.path)
+	if err != nil || spaceErr != nil || free+info.Size()-size-slack < reserveBytes/2 {
+		return false
+	}
+	if short := size + slack - free; short > 0 {
+		r.held, err = false, os.Truncate(r.path, info.Size()-short)
+	}
+	return err == nil
+}
+
 // isFull also knows the errors that bbolt and the Raft library pass on as mere text.
 func isFull(err error) bool {
 	return err != nil && (vfs.IsFull(err) ||

@@ -27,8 +27,10 @@ type space struct {
 	logger zerolog.Logger
 	credit atomic.Int64 // bytes that may be written before the next look
 	low    atomic.Bool
-	spent  atomic.Bool // most of the floor has gone too
+	spent  atomic.Bool  // most of the floor has gone too
+	lent   atomic.Int64 // bytes admitted on loan since the disk last had room
 	tell   func(low bool)
+	borrow func(size int64) bool
 	mu     sync.Mutex // one look at a time
 }
 
@@ -44,10 +46,16 @@ func (s *space) admit(size int64) error {
 }
 
 // admitCopy lets a follower use most of the floor, for what its leader stored before it heard.
+// Past that it may borrow a little: a group serves nothing until most of it has the leader's tail.
 func (s *space) admitCopy(size int64) error {
-	if err := s.admit(size); err != nil && s.spent.Load() {
+	err := s.admit(size)
+	if err == nil || !s.spent.Load() {
+		return nil
+	}
+	if s.lent.Load()+size > reserveBytes/2 || !s.borrow(size) {
 		return err
 	}
+	s.lent.Add(size)
 	return nil
 }
 
@@ -79,6 +87,7 @@ func (s *space) look(size int64) error {
 	if s.tell(low); low {
 		s.logger.Error().Err(err).Msg("refusing produces")
 	} else {
+		s.lent.Store(0)
 		s.logger.Info().Msg("the disk has room again; taking produces")
 	}
 	return err
