@@ -49,6 +49,11 @@ func (b *Broker) boot() error {
 			if pause, err = b.seekRegistration(state, waiting); err != nil {
 				return err
 			}
+		} else if len(state.Nodes) == 1 && (len(b.config.Join) > 0 || len(b.config.Peers) > 1) {
+			// A lone broker's directory needs nobody, so it would not learn that its peers are strangers.
+			if refusal, refused := errors.AsType[*transport.Refusal](b.node.Reach(b.ctx)); refused {
+				return refusal
+			}
 		}
 		select {
 		case <-time.After(pause):
