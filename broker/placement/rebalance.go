@@ -1,0 +1,208 @@
+package placement
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"millrace/broker/metadata"
+)
+
+// Goal is what Rebalance aims for.
+type Goal struct {
+	Topic  string // empty for all
+	Factor int    // zero keeps each partition's
+}
+
+// Rebalance empties the draining nodes, spreads each partition over racks, and then evens out replicas
+// and preferred leaders: within each topic, and then over the cluster. Only a fit node is given
+// anything. Moves under way count as made, so a second plan is empty.
+func Rebalance(s *metadata.State, goal Goal, fit func(NodeID) bool) ([]metadata.Move, error) {
+	l := newLayout(s, goal.Topic, fit)
+	for _, p := range l.slots {
+		factor := cmp.Or(goal.Factor, len(p.nodes))
+		if metadata.IsInternal(p.topic.Name) { // or RaiseInternal would undo it
+			factor = min(max(factor, DefaultFactor(s)), len(l.nodes))
+		}
+		if err := l.resize(p, factor); err != nil {
+			return nil, err
+		}
+		l.spreadOverRacks(p)
+	}
+	for l.evenOut(l.shiftReplica) {
+	}
+	for l.evenOut(l.shiftLeader) {
+	}
+	return l.moves(), nil
+}
+
+// Evacuate moves the replicas of draining nodes, and touches no other partition.
+func Evacuate(s *metadata.State, fit, up func(NodeID) bool) ([]metadata.Move, error) {
+	l := newLayout(s, "", fit)
+	for _, p := range l.slots {
+		if !slices.ContainsFunc(p.nodes, l.draining) {
+			continue
+		}
+		factor := len(p.nodes)
+		if metadata.IsInternal(p.topic.Name) {
+			factor = min(factor, len(l.nodes))
+		}
+		if err := l.resize(p, factor); err != nil {
+			return nil, err
+		}
+		// A move ends when all of its replicas vote, which one on a dead node may never do again.
+		for i, id := range p.nodes {
+			if heir, found := l.bestFor(p, i); found && !up(id) {
+				l.replace(p, i, heir)
+			}
+		}
+	}
+	return l.moves(), nil
+}
+
+// slot is a partition in a plan.
+type slot struct {
+	topic  *share
+	number int32
+	was    []NodeID
+	nodes  []NodeID
+}
+
+// share is a topic in a plan.
+type share struct {
+	*metadata.Topic
+	load
+	slots []*slot
+}
+
+// layout is a placement that is being changed.
+type layout struct {
+	state   *metadata.State
+	nodes   []NodeID // that are not draining
+	takers  []NodeID // those of them that are fit
+	cluster load     // counts the topics outside the plan too
+	topics  []*share
+	slots   []*slot
+}
+
+func newLayout(s *metadata.State, only string, fit func(NodeID) bool) *layout {
+	l := &layout{state: s, nodes: eligible(s), cluster: newLoad()}
+	l.takers = slices.DeleteFunc(slices.Clone(l.nodes), func(id NodeID) bool { return !fit(id) })
+	for _, name := range slices.Sorted(maps.Keys(s.Topics)) {
+		t := &share{Topic: s.Topics[name], load: newLoad()}
+		for i, placed := range t.Partitions {
+			p := &slot{t, int32(i), metadata.NodesOf(placed.Replicas), metadata.NodesOf(placed.Replicas)}
+			t.slots = append(t.slots, p)
+			l.count(p, 1)
+		}
+		if only == "" || only == name {
+			l.topics, l.slots = append(l.topics, t), append(l.slots, t.slots...)
+		}
+	}
+	return l
+}
+
+func (l *layout) count(p *slot, sign int) {
+	for _, counts := range []load{l.cluster, p.topic.load} {
+		for i, id := range p.nodes {
+			if counts.replicas[id] += sign; i == 0 {
+				counts.leaders[id] += sign
+			}
+		}
+	}
+}
+
+func (l *layout) change(p *slot, edit func()) {
+	l.count(p, -1)
+	edit()
+	l.count(p, 1)
+}
+
+func (l *layout) replace(p *slot, i int, heir NodeID) { l.change(p, func() { p.nodes[i] = heir }) }
+
+func (l *layout) draining(id NodeID) bool { return l.state.Nodes[id].Draining }
+
+// rackmates counts the replicas, the one at skip aside, that share a node's rack.
+func (l *layout) rackmates(p *slot, skip int, id NodeID) (n int) {
+	rack := l.state.Nodes[id].Rack
+	for i := 0; rack != "" && i < len(p.nodes); i++ {
+		if i != skip && l.state.Nodes[p.nodes[i]].Rack == rack {
+			n++
+		}
+	}
+	return n
+}
+
+// burden ranks a node as a partition's replica at some place, by the weightiest concern first.
+func (l *layout) burden(p *slot, i int, id NodeID) []int {
+	unwanted := 0
+	if l.draining(id) {
+		unwanted = 2
+	} else if !slices.Contains(l.takers, id) {
+		unwanted = 1
+	}
+	return []int{unwanted, l.rackmates(p, i, id), p.topic.replicas[id], l.cluster.replicas[id]}
+}
+
+// bestFor chooses a new node for a place, which may be one past the last.
+func (l *layout) bestFor(p *slot, i int) (best NodeID, found bool) {
+	for _, id := range l.takers {
+		if !slices.Contains(p.nodes, id) && (!found || slices.Compare(l.burden(p, i, id), l.burden(p, i, best)) < 0) {
+			best, found = id, true
+		}
+	}
+	return best, found
+}
+
+// resize leaves a partition so many replicas, none of them on a draining node.
+func (l *layout) resize(p *slot, factor int) error {
+	if factor > len(l.nodes) || factor < 1 {
+		return fmt.Errorf("topic %q needs %d nodes for its replicas, and would have %d; add a node, or lower that with 'millrace cluster rebalance --replicas N'",
+			p.topic.Name, max(factor, 1), len(l.nodes))
+	}
+	for len(p.nodes) > factor {
+		worst := 0
+		for i, id := range p.nodes {
+			if slices.Compare(l.burden(p, i, id), l.burden(p, worst, p.nodes[worst])) >= 0 {
+				worst = i
+			}
+		}
+		l.change(p, func() { p.nodes = slices.Delete(p.nodes, worst, worst+1) })
+	}
+	for i := range factor {
+		if i < len(p.nodes) && !l.draining(p.nodes[i]) {
+			continue
+		}
+		heir, found := l.bestFor(p, i)
+		switch {
+		case !found:
+			unfit := slices.IndexFunc(l.nodes, func(id NodeID) bool { return !slices.Contains(p.nodes, id) })
+			return fmt.Errorf("partition %s-%d needs a replica on node %d, which is down, stopping or out of disk space; put that right, or add a node",
+				p.topic.Name, p.number, l.nodes[unfit])
+		case i < len(p.nodes):
+			l.replace(p, i, heir)
+		default:
+			l.change(p, func() { p.nodes = append(p.nodes, heir) })
+		}
+	}
+	return nil
+}
+
+func (l *layout) spreadOverRacks(p *slot) {
+	for i := len(p.nodes) - 1; i >= 0; i-- {
+		if heir, found := l.bestFor(p, i); found && l.rackmates(p, i, heir) < l.rackmates(p, i, p.nodes[i]) {
+			l.replace(p, i, heir)
+			i = len(p.nodes)
+		}
+	}
+}
+
+func (l *layout) moves() (moves []metadata.Move) {
+	for _, p := range l.slots {
+		if !slices.Equal(p.nodes, p.was) {
+			moves = append(moves, metadata.Move{Topic: p.topic.ID, Partition: p.number, Nodes: p.nodes})
+		}
+	}
+	return moves
+}
