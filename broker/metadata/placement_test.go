@@ -1,0 +1,87 @@
+package metadata
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+// withTopic adds the topic t, of one partition.
+func withTopic(t *testing.T, s *State, nodes ...NodeID) *State {
+	t.Helper()
+	replicas, err := s.Members(nodes)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return step(t, s, Command{CreateTopic: &CreateTopic{Topic{Name: "t", ID: TopicID{1}, Partitions: []Partition{{Replicas: replicas}}}, 5}}, nil)
+}
+
+func sole(s *State) Partition { return s.Topics["t"].Partitions[0] }
+
+func moveTo(nodes ...NodeID) Command { return Command{Reassign: []Move{{TopicID{1}, 0, nodes}}} }
+
+func arrived(t *testing.T, s *State) *State {
+	t.Helper()
+	return step(t, s, Command{Arrived: []Arrival{{TopicID{1}, 0, sole(s).Version}}}, nil)
+}
+
+func wantPlaced(t *testing.T, s *State, want string) {
+	t.Helper()
+	p := sole(s)
+	same(t, "placement", fmt.Sprintf("%v from %v leaving %v deleting %v",
+		NodesOf(p.Replicas), NodesOf(p.Previous), NodesOf(p.Leaving), NodesOf(s.Removals[s.Topics["t"].Group(0)])), want)
+}
+
+func TestAMoveCanBeRedirectedAndCancelled(t *testing.T) {
+	s := withTopic(t, withNodes(t, "", "", "", ""), 1, 2)
+	step(t, s, moveTo(), kerr.NoReassignmentInProgress)
+	wantPlaced(t, step(t, s, moveTo(1, 2), nil), "[1 2] from [] leaving [] deleting []")
+
+	s = step(t, s, moveTo(1, 3), nil)
+	late := Command{Arrived: []Arrival{{TopicID{1}, 0, sole(s).Version}, {TopicID{9}, 0, 1}}}
+	s = step(t, step(t, s, moveTo(1, 4), nil), late, nil)
+	wantPlaced(t, s, "[1 4] from [1 2] leaving [3 2] deleting []")
+
+	s = step(t, s, moveTo(), nil)
+	wantPlaced(t, s, "[1 2] from [1 2] leaving [4 3] deleting []")
+	wantPlaced(t, arrived(t, s), "[1 2] from [] leaving [] deleting [4 3]")
+}
+
+func TestBadMovesAreRefusedWithTheirCompanions(t *testing.T) {
+	s := withTopic(t, withNodes(t, "", ""), 1)
+	for _, nodes := range [][]NodeID{{}, {3}, {2, 2}} {
+		step(t, s, moveTo(nodes...), kerr.InvalidReplicaAssignment)
+	}
+	good := Move{TopicID{1}, 0, []NodeID{2}}
+	for _, bad := range []Move{{TopicID{1}, 1, good.Nodes}, {TopicID{1}, -1, good.Nodes}, {TopicID{2}, 0, good.Nodes}} {
+		step(t, s, Command{Reassign: []Move{good, bad}}, kerr.UnknownTopicOrPartition)
+	}
+}
+
+func TestAFounderThatReturnsBeginsBlank(t *testing.T) {
+	s := withTopic(t, withNodes(t, "", ""), 1)
+	s = step(t, s, moveTo(2), nil)
+	same(t, "the founder's genesis", sole(s).Genesis(member(1)).Voters, []Member{member(1)})
+	same(t, "the newcomer's", sole(s).Genesis(member(2)).Voters, nil)
+
+	s = arrived(t, s)
+	step(t, s, moveTo(1), kerr.ReassignmentInProgress)
+	s = step(t, s, Command{Removed: &Removed{member(1), []string{s.Topics["t"].Group(0)}}}, nil)
+	same(t, "the founder's, on its return", sole(step(t, s, moveTo(1), nil)).Genesis(member(1)).Voters, nil)
+}
+
+func TestAWipedNodeInheritsItsPlaces(t *testing.T) {
+	wiped := nodeIn(2, "")
+	wiped.Member.Directory = "second"
+	s := withTopic(t, withNodes(t, "", "", ""), 1, 2)
+
+	settled := step(t, s, Command{Register: wiped}, nil)
+	same(t, "replicas", sole(settled).Replicas, []Member{member(1), wiped.Member})
+	same(t, "genesis", sole(settled).Genesis(wiped.Member).Voters, nil)
+	wantPlaced(t, settled, "[1 2] from [1 2] leaving [] deleting []")
+
+	leaving := step(t, step(t, s, moveTo(1, 3), nil), Command{Register: wiped}, nil)
+	same(t, "what the old directory hosts", leaving.Hosted(member(2)), 0)
+	same(t, "replicas after a cancel", sole(step(t, leaving, moveTo(), nil)).Replicas, []Member{member(1), wiped.Member})
+}
