@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/admin"
 	"millrace/protocol"
 )
 
@@ -38,8 +39,28 @@ func apis() []api {
 		{kmsg.DeleteRecords, 0, 2, largeFrame, answered((*conn).deleteRecords)},
 		{kmsg.InitProducerID, 0, 5, smallFrame, answered((*conn).initProducerID)},
 		{kmsg.OffsetForLeaderEpoch, 2, 4, largeFrame, answered((*conn).offsetForLeaderEpoch)},
+		{kmsg.DescribeLogDirs, 1, 5, largeFrame, answered((*conn).describeLogDirs)},
 		{kmsg.CreatePartitions, 0, 3, largeFrame, answered((*conn).createPartitions)},
+		{kmsg.ElectLeaders, 0, 2, largeFrame, answered((*conn).electLeaders)},
+		{kmsg.AlterPartitionAssignments, 0, 1, largeFrame, answered((*conn).alterPartitionReassignments)},
+		{kmsg.ListPartitionReassignments, 0, 0, largeFrame, answered((*conn).listPartitionReassignments)},
+		{kmsg.DescribeQuorum, 0, 2, smallFrame, answered((*conn).describeQuorum)},
 		{kmsg.DescribeCluster, 0, 2, smallFrame, answered((*conn).describeCluster)},
+		{admin.Key, 0, 0, largeFrame, (*conn).administer},
+	}
+}
+
+// private APIs are not advertised.
+func (a api) private() bool { return a.key == admin.Key }
+
+func (a api) name() string {
+	switch a.key {
+	case admin.Key:
+		return "MillraceAdmin"
+	case kmsg.AlterPartitionAssignments:
+		return "AlterPartitionReassignments" // as Kafka has it
+	default:
+		return a.key.Name()
 	}
 }
 
@@ -69,14 +90,14 @@ func (b *Broker) route(h protocol.Header) (func(*conn) error, error) {
 		switch {
 		case a.key != h.Key:
 		case h.Size > a.maxBytes:
-			return nil, fmt.Errorf("%w: a %s request of %d bytes; the limit is %d", protocol.ErrMalformed, a.key.Name(), h.Size, a.maxBytes)
+			return nil, fmt.Errorf("%w: a %s request of %d bytes; the limit is %d", protocol.ErrMalformed, a.name(), h.Size, a.maxBytes)
 		case h.Version >= a.oldest && h.Version <= a.newest:
 			return a.serve, nil
 		case a.key == kmsg.ApiVersions:
 			return func(c *conn) error { return c.refuseAPIVersions(a) }, nil
 		default:
 			return nil, fmt.Errorf("%w: %s v%d; versions %d to %d are served, so set the client to Kafka 2.1 or later",
-				protocol.ErrMalformed, a.key.Name(), h.Version, a.oldest, a.newest)
+				protocol.ErrMalformed, a.name(), h.Version, a.oldest, a.newest)
 		}
 	}
 	return nil, fmt.Errorf("%w: API %d (%s) is not served", protocol.ErrMalformed, h.Key, h.Key.Name())

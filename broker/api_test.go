@@ -20,7 +20,7 @@ func TestCompatibilityPageListsTheAPIs(t *testing.T) {
 		if a.maxBytes == anyFrame {
 			limit = "`socket.request.max.bytes`"
 		}
-		rows = append(rows, fmt.Sprintf("| %s | %d | %d–%d | %s |", a.key.Name(), a.key, a.oldest, a.newest, limit))
+		rows = append(rows, fmt.Sprintf("| %s | %d | %d–%d | %s |", a.name(), a.key, a.oldest, a.newest, limit))
 	}
 	if table := strings.Join(rows, "\n"); !strings.Contains(string(page), table+"\n\n") {
 		t.Fatalf("the page should hold this table:\n%s", table)

@@ -19,7 +19,9 @@ func (c *conn) apiVersions(request *kmsg.ApiVersionsRequest, response *kmsg.ApiV
 		response.ErrorCode = kerr.RebootstrapRequired.Code
 	default:
 		for _, a := range c.apis {
-			response.ApiKeys = append(response.ApiKeys, a.advertised())
+			if !a.private() {
+				response.ApiKeys = append(response.ApiKeys, a.advertised())
+			}
 		}
 	}
 }

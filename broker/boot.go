@@ -138,6 +138,9 @@ func (b *Broker) seekRegistration(state *metadata.State, waiting func(error)) (t
 		return 0, b.register(b.ctx, b.description())
 	}
 	if err := state.Welcomes(b.description()); err != nil {
+		if b.stillVotes() {
+			return registerPause, nil
+		}
 		return 0, err
 	}
 	node, _ := b.node.Mesh().Leader(replication.ControllerGroup)

@@ -206,8 +206,7 @@ func (b *Broker) retire() {
 }
 
 func (b *Broker) shutDown() (err error) {
-	b.leaving.Store(true)
-	if b.node != nil && b.peerListener != nil {
+	if together := b.leaving.Swap(true); !together && b.node != nil && b.peerListener != nil {
 		b.retire()
 	}
 	b.stop()

@@ -4,17 +4,27 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"millrace/broker/metadata"
+	"millrace/replication"
 )
 
 // peerRequest is what one broker asks of another. Exactly one field is set.
 type peerRequest struct {
 	Register *metadata.Node `json:"register,omitempty"`
+	Inspect  *inspection    `json:"inspect,omitempty"`
+	HandOver []partitionID  `json:"handOver,omitempty"` // each to its preferred leader
+	Force    []forcing      `json:"force,omitempty"`
 }
 
 type peerReply struct {
-	Refusal string `json:"refusal,omitempty"` // of a registration, for good
+	Refusal  string               `json:"refusal,omitempty"` // of a registration, for good
+	Reports  []replication.Report `json:"reports,omitempty"`
+	Failures []string             `json:"failures,omitempty"` // one for each handover or forcing; empty if it worked
 }
 
 // askPeer may ask this node too.
@@ -49,13 +59,64 @@ func (b *Broker) answerPeer(ctx context.Context, data []byte) ([]byte, error) {
 }
 
 func (b *Broker) servePeer(ctx context.Context, request peerRequest) (reply peerReply, err error) {
-	if request.Register != nil {
+	switch {
+	case request.Register != nil:
 		ctx, cancel := context.WithTimeout(ctx, registerTimeout)
 		defer cancel()
 		if err = b.register(ctx, *request.Register); errors.Is(err, metadata.ErrUnwelcome) {
 			return peerReply{Refusal: err.Error()}, nil
 		}
-		return reply, err
+	case request.Inspect != nil:
+		reply.Reports = b.inspect(*request.Inspect)
+	case request.HandOver != nil:
+		reply.Failures = attempt(request.HandOver, func(p partitionID) error { return b.handOver(ctx, p) })
+	case request.Force != nil:
+		reply.Failures = attempt(request.Force, func(f forcing) error { return b.node.Force(f.Group, f.Term) })
+	default:
+		err = errors.New("an unknown request")
 	}
-	return reply, errors.New("an unknown request")
+	return reply, err
+}
+
+// parallelAttempts lets many elections share each sync.
+const parallelAttempts = 64
+
+func attempt[Task any](tasks []Task, do func(Task) error) []string {
+	failures := make([]string, len(tasks))
+	var all errgroup.Group
+	all.SetLimit(parallelAttempts)
+	for i, task := range tasks {
+		all.Go(func() error {
+			if err := do(task); err != nil {
+				failures[i] = err.Error()
+			}
+			return nil
+		})
+	}
+	_ = all.Wait() // each task keeps its own error
+	return failures
+}
+
+// delegate has each task attempted by its node, all nodes at once, and returns an error for each task.
+func delegate[Task any](ctx context.Context, b *Broker, tasks []Task, nodes []metadata.NodeID, wrap func([]Task) peerRequest) []error {
+	shares, places := map[metadata.NodeID][]Task{}, map[metadata.NodeID][]int{}
+	for i, node := range nodes {
+		shares[node], places[node] = append(shares[node], tasks[i]), append(places[node], i)
+	}
+	failures := make([]error, len(tasks))
+	var all sync.WaitGroup
+	for node, share := range shares {
+		all.Go(func() {
+			reply, err := b.askPeer(ctx, node, wrap(share))
+			for i, place := range places[node] {
+				if err != nil || len(reply.Failures) != len(share) {
+					failures[place] = fmt.Errorf("node %d did not answer", node)
+				} else if reply.Failures[i] != "" {
+					failures[place] = errors.New(reply.Failures[i])
+				}
+			}
+		})
+	}
+	all.Wait()
+	return failures
 }

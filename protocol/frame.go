@@ -126,6 +126,15 @@ func skipTags(fields *kbin.Reader) {
 	}
 }
 
+// Body is what follows the header of a request that is not one of Kafka's. It points into the frame.
+func (r Request) Body() []byte { return r.body(false).Src }
+
+// WriteBody frames the reply to such a request.
+func WriteBody(conn io.Writer, correlationID int32, body []byte) error {
+	_, err := conn.Write(kbin.AppendBytes(nil, append(kbin.AppendInt32(nil, correlationID), body...)))
+	return err
+}
+
 // Decode parses the request. Its byte slices point into the frame.
 func (r Request) Decode() (kmsg.Request, error) {
 	message := r.Key.Request()

@@ -33,6 +33,12 @@ var served = map[kmsg.Key]versionRange{
 	kmsg.OffsetForLeaderEpoch: {2, 4},
 	kmsg.CreatePartitions:     {0, 3},
 	kmsg.DescribeCluster:      {0, 2},
+
+	kmsg.DescribeLogDirs:            {1, 5},
+	kmsg.ElectLeaders:               {0, 2},
+	kmsg.AlterPartitionAssignments:  {0, 1},
+	kmsg.ListPartitionReassignments: {0, 0},
+	kmsg.DescribeQuorum:             {0, 2},
 }
 
 // conn is one connection, which fails its test on any trouble with the transport or the framing.

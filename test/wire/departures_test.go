@@ -63,6 +63,15 @@ var (
 	snapshotsOnlyLastBatch = differs(true, false)
 )
 
+// Clusters.
+var (
+	// Kafka elects a replica that is out of sync when asked to. Millrace leaves that to "cluster recover".
+	holdsUncleanElections = differs(true, false)
+
+	// Only Millrace serves the API behind "millrace cluster".
+	servesPrivateAPI = differs(false, true)
+)
+
 // Bad input.
 var (
 	// Only a Produce may take Millrace's whole socket.request.max.bytes.

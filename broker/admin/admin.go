@@ -1,0 +1,73 @@
+// Package admin is the private API behind "millrace cluster", for what Kafka's APIs cannot say. A
+// request is an ordinary Kafka frame whose body is JSON, and so is its reply. Every request may be
+// repeated, on any node.
+package admin
+
+import (
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/replication"
+)
+
+// Key lies far above Kafka's own. Brokers do not advertise it.
+const Key kmsg.Key = 30000
+
+// NodeID is a broker's id.
+type NodeID = replication.NodeID
+
+// Request has exactly one field set.
+type Request struct {
+	Status    bool       `json:"status,omitempty"`
+	Rebalance *Rebalance `json:"rebalance,omitempty"`
+	Drain     *NodeID    `json:"drain,omitempty"`
+	Undrain   *NodeID    `json:"undrain,omitempty"`
+	Remove    *NodeID    `json:"remove,omitempty"`
+	Survey    bool       `json:"survey,omitempty"`  // which groups cannot elect a leader
+	Recover   []Recovery `json:"recover,omitempty"` // those from a survey that the operator has accepted
+}
+
+// Rebalance spreads replicas and preferred leaders evenly.
+type Rebalance struct {
+	Topic    string `json:"topic,omitempty"`    // empty for all
+	Replicas int    `json:"replicas,omitempty"` // zero keeps each partition's number
+	DryRun   bool   `json:"dry_run,omitempty"`
+}
+
+// Reply has the fields that suit its request.
+type Reply struct {
+	Error      string     `json:"error,omitempty"`
+	Status     *Status    `json:"status,omitempty"`
+	Moves      []Move     `json:"moves,omitempty"`      // that the request began, or would
+	Done       bool       `json:"done,omitempty"`       // a drain or a removal need not be asked for again
+	Recoveries []Recovery `json:"recoveries,omitempty"` // that could be made, or were; the controller's first
+}
+
+// Move is a partition's change of replicas.
+type Move struct {
+	Topic     string   `json:"topic"`
+	Partition int32    `json:"partition"`
+	From      []NodeID `json:"from"`
+	To        []NodeID `json:"to"`
+}
+
+// Recovery is how a group would go on without its missing replicas.
+type Recovery struct {
+	Group     string   `json:"group"`
+	Topic     string   `json:"topic,omitempty"` // empty for the controller
+	Partition int32    `json:"partition"`
+	Node      NodeID   `json:"node"` // whose log is the best that can be reached
+	End       int64    `json:"end"`  // of that log
+	Empty     bool     `json:"empty,omitempty"`
+	Suspect   bool     `json:"suspect,omitempty"`
+	Missing   []NodeID `json:"missing"`
+}
+
+// Name is what people call the group.
+func (r Recovery) Name() string {
+	if r.Topic == "" {
+		return "the controller"
+	}
+	return fmt.Sprintf("%s-%d", r.Topic, r.Partition)
+}

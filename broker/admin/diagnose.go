@@ -1,0 +1,126 @@
+package admin
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"millrace/replication"
+)
+
+// Evidence is what can be learnt of a group that has no leader.
+type Evidence struct {
+	Hosts   []replication.Member // who should run a replica, the preferred leader first
+	Reports []replication.Report // with Trouble, and no more, for a replica that could not be opened
+	Up      func(replication.Member) bool
+}
+
+// Diagnosis is why a group has no leader.
+type Diagnosis struct {
+	Why     string
+	Awaited []NodeID
+	// Best is the replica with which to go on. It is nil unless the group is stuck for want of
+	// replicas that are out of reach.
+	Best *replication.Report
+	Term uint64 // the highest known
+}
+
+// Electing is the reason of a group that needs no help.
+const Electing = "electing a leader"
+
+// Diagnose tells a group that is stuck from one that will elect a leader by itself.
+func (e Evidence) Diagnose() (d Diagnosis) {
+	var running []replication.Report
+	var troubles []string
+	for _, r := range e.Reports {
+		if d.Term = max(d.Term, r.Term); r.Trouble == "" {
+			running = append(running, r)
+		} else {
+			troubles = append(troubles, fmt.Sprintf("the replica on node %d has failed: %s", r.Member.Node, r.Trouble))
+		}
+	}
+	unopened := func(m replication.Member) bool { return e.Up(m) && !reported(e.Reports, m) }
+	electable := func(r replication.Report) bool { return r.Leads || wouldWin(r, running) }
+	if slices.ContainsFunc(running, electable) || slices.ContainsFunc(e.Hosts, unopened) {
+		return Diagnosis{Why: Electing, Awaited: awaitedBy(running)}
+	}
+	voters := e.Hosts
+	if len(running) > 0 {
+		d.Best = new(slices.MaxFunc(running, e.compare))
+		if d.Best.LastIndex > 0 {
+			voters = d.Best.Members.Voters
+		}
+	}
+	for _, m := range voters {
+		if !reported(running, m) {
+			d.Awaited = append(d.Awaited, m.Node)
+		}
+	}
+	slices.Sort(d.Awaited)
+	switch away := slices.ContainsFunc(voters, func(m replication.Member) bool { return !e.Up(m) }); {
+	case away:
+		majority := d.Best != nil && d.Best.LastIndex > 0 && len(voters)-len(d.Awaited) > len(voters)/2
+		d.Why = strings.Join(slices.Concat([]string{replication.Explain(d.Awaited, majority)}, e.replaced(voters), troubles), "; ")
+	case len(troubles) > 0:
+		d.Why, d.Best = strings.Join(troubles, "; "), nil
+	case d.Best != nil && d.Best.LastIndex == 0:
+		d.Why = "every copy was on a disk that has been wiped or replaced; put that back, or see millrace cluster recover"
+		for _, m := range voters {
+			d.Awaited = append(d.Awaited, m.Node)
+		}
+	default:
+		d.Why, d.Best = Electing, nil
+	}
+	return d
+}
+
+// compare prefers, among equal logs, one that is not suspect, and then the better placed.
+func (e Evidence) compare(a, b replication.Report) int {
+	rank := func(r replication.Report) int {
+		place := slices.Index(e.Hosts, r.Member)
+		if place < 0 {
+			place = len(e.Hosts)
+		}
+		if r.Suspect {
+			return place + len(e.Hosts) + 1
+		}
+		return place
+	}
+	return cmp.Or(replication.CompareLogs(a, b), rank(b)-rank(a))
+}
+
+// replaced explains why a node that is up may still be awaited.
+func (e Evidence) replaced(voters []replication.Member) (notes []string) {
+	for _, m := range voters {
+		if !e.Up(m) && slices.ContainsFunc(e.Reports, func(r replication.Report) bool { return r.Member.Node == m.Node }) {
+			notes = append(notes, fmt.Sprintf("node %d has come back with another data directory", m.Node))
+		}
+	}
+	return notes
+}
+
+func reported(reports []replication.Report, m replication.Member) bool {
+	return slices.ContainsFunc(reports, func(r replication.Report) bool { return r.Member == m })
+}
+
+// wouldWin applies the rule of elections: a majority of votes that are not suspect, or every vote.
+func wouldWin(candidate replication.Report, running []replication.Report) bool {
+	voters, granted, strong := candidate.Members.Voters, 0, 0
+	for _, r := range running {
+		if slices.Contains(voters, r.Member) && replication.CompareLogs(r, candidate) <= 0 {
+			if granted++; !r.Suspect {
+				strong++
+			}
+		}
+	}
+	return slices.Contains(voters, candidate.Member) && (strong > len(voters)/2 || granted == len(voters))
+}
+
+func awaitedBy(reports []replication.Report) (nodes []NodeID) {
+	for _, r := range reports {
+		nodes = append(nodes, r.Awaited...)
+	}
+	slices.Sort(nodes)
+	return slices.Compact(nodes)
+}

@@ -1,0 +1,51 @@
+package admin
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"millrace/replication"
+)
+
+func TestDiagnose(t *testing.T) {
+	member := func(id NodeID) replication.Member { return replication.Member{Node: id, Directory: "d"} }
+	three := []replication.Member{member(1), member(2), member(3)}
+	type reports = []replication.Report
+	at := func(id NodeID, term, index uint64) replication.Report {
+		return replication.Report{Member: member(id), Term: term, LastTerm: term, LastIndex: index, Members: replication.Membership{Voters: three}}
+	}
+	suspect := func(r replication.Report) replication.Report { r.Suspect = true; return r }
+	blank := func(id NodeID) replication.Report { return replication.Report{Member: member(id)} }
+	failed := func(id NodeID) replication.Report { return replication.Report{Member: member(id), Trouble: "damaged"} }
+	for name, tc := range map[string]struct {
+		hosts   int
+		up      []NodeID
+		reports reports
+		want    string // the best node, the term, who is awaited, and the start of the reason
+	}{
+		"a majority":              {3, []NodeID{1, 2}, reports{at(1, 1, 5), at(2, 1, 7)}, "none 0 [] electing"},
+		"every voter, suspect":    {3, []NodeID{1, 2, 3}, reports{suspect(at(1, 1, 5)), suspect(at(2, 1, 7)), suspect(at(3, 1, 2))}, "none 0 [] electing"},
+		"a replica yet to open":   {3, []NodeID{1, 2}, reports{at(1, 1, 5)}, "none 0 [] electing"},
+		"a minority":              {3, []NodeID{2}, reports{at(2, 4, 7)}, "2 4 [1 3] waiting for node 1 or 3: too few"},
+		"a suspect's longer log":  {3, []NodeID{1, 2}, reports{at(1, 1, 5), suspect(at(2, 1, 7))}, "2 1 [3] waiting for node 3: a replica may"},
+		"a later term":            {3, []NodeID{1, 2}, reports{suspect(at(1, 1, 9)), at(2, 2, 7)}, "2 2 [3] waiting"},
+		"equal logs":              {3, []NodeID{1, 2}, reports{suspect(at(1, 1, 7)), at(2, 1, 7)}, "2 1 [3] waiting"},
+		"one failed and one away": {3, []NodeID{1, 2}, reports{failed(1), at(2, 1, 7)}, "2 1 [1 3] waiting"},
+		"every voter up, failed":  {3, []NodeID{1, 2, 3}, reports{failed(1), failed(2), at(3, 1, 7)}, "none 1 [1 2] the replica on node 1 has failed"},
+		"nothing in reach":        {1, nil, nil, "none 0 [1] waiting for node 1"},
+		"wiped":                   {1, []NodeID{1}, reports{blank(1)}, "1 0 [1] every copy was on a disk"},
+		"moving off a dead node":  {2, []NodeID{1}, reports{blank(1)}, "1 0 [2] waiting for node 2"},
+		"moving off a failed one": {2, []NodeID{1, 2}, reports{blank(1), failed(2)}, "none 0 [2] the replica on node 2"},
+	} {
+		d := Evidence{three[:tc.hosts], tc.reports, func(m replication.Member) bool { return slices.Contains(tc.up, m.Node) }}.Diagnose()
+		best := "none"
+		if d.Best != nil {
+			best = fmt.Sprint(d.Best.Member.Node)
+		}
+		if got := fmt.Sprintf("%s %d %v %s", best, d.Term, d.Awaited, d.Why); !strings.HasPrefix(got, tc.want) {
+			t.Errorf("%s: got %q, want %q", name, got, tc.want)
+		}
+	}
+}

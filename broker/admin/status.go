@@ -1,0 +1,62 @@
+package admin
+
+// Scripts rely on the JSON of these types: add fields, and never rename or remove one.
+type (
+	// Status is the cluster as one node sees it.
+	Status struct {
+		Cluster        string      `json:"cluster"`
+		Version        int         `json:"version"`
+		SeenBy         NodeID      `json:"seen_by"`
+		Controller     Leadership  `json:"controller"`
+		Nodes          []Node      `json:"nodes"`
+		PartitionCount int         `json:"partition_count"`
+		Partitions     []Partition `json:"partitions"` // only those that need attention
+	}
+
+	// Leadership says who leads a group, and what the group is waiting for.
+	Leadership struct {
+		Leader  NodeID   `json:"leader"` // -1 if there is none
+		Why     string   `json:"why,omitempty"`
+		Awaited []NodeID `json:"awaited,omitempty"`
+	}
+
+	// Node is a member of the cluster.
+	Node struct {
+		ID            NodeID `json:"id"`
+		Up            bool   `json:"up"`
+		Ready         bool   `json:"ready"`
+		Stopping      bool   `json:"stopping"`
+		Draining      bool   `json:"draining"`
+		DiskFull      bool   `json:"disk_full"`
+		Problem       string `json:"problem,omitempty"` // why it counts as down
+		Rack          string `json:"rack"`
+		Address       string `json:"address"`
+		PeerAddress   string `json:"peer_address"`
+		OldestVersion int    `json:"oldest_version"`
+		NewestVersion int    `json:"newest_version"`
+		Voter         bool   `json:"controller_voter"`
+		Leaders       int    `json:"leaders"`
+		Replicas      int    `json:"replicas"`
+	}
+
+	// Partition is leaderless, under-replicated, suspect or moving.
+	Partition struct {
+		Topic     string `json:"topic"`
+		Partition int32  `json:"partition"`
+		Leadership
+		Replicas        []NodeID  `json:"replicas"`
+		InSync          []NodeID  `json:"in_sync"`
+		UnderReplicated bool      `json:"under_replicated"`
+		Suspects        []NodeID  `json:"suspects,omitempty"`
+		Moving          *Progress `json:"moving,omitempty"`
+	}
+
+	// Progress is how far a move has come.
+	Progress struct {
+		Adding      []NodeID `json:"adding"`
+		Removing    []NodeID `json:"removing"`
+		CopiedBytes int64    `json:"copied_bytes"`
+		TotalBytes  int64    `json:"total_bytes"`
+		Blocked     bool     `json:"blocked"` // it lacks a leader, or a node to copy to
+	}
+)

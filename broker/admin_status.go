@@ -1,0 +1,135 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"millrace/broker/admin"
+	"millrace/broker/metadata"
+	"millrace/replication"
+	"millrace/replication/transport"
+)
+
+// status needs no quorum: it is this node's metadata, with what the nodes in reach say of themselves.
+func (b *Broker) status(ctx context.Context) *admin.Status {
+	state := b.freshState(ctx)
+	all, groups := allPlaced(state), []string{replication.ControllerGroup}
+	for _, p := range all {
+		if _, claim := b.node.Mesh().Leader(p.group()); p.Moving() || !claim.Serving {
+			groups = append(groups, p.group())
+		}
+	}
+	reports, _ := b.gather(ctx, groups) // a silent node leaves only the reasons vaguer
+	status := &admin.Status{
+		Cluster: state.ClusterID, Version: state.Version, SeenBy: b.self.Node, PartitionCount: len(all), Partitions: []admin.Partition{},
+		Controller: admin.Leadership{Leader: b.leaderNode(replication.ControllerGroup)},
+	}
+	if status.Controller.Leader == replication.NoNode {
+		d := b.diagnose(controllerHosts(state), reports[replication.ControllerGroup])
+		status.Controller.Why, status.Controller.Awaited = d.Why, d.Awaited
+	}
+	leaders, replicas := map[metadata.NodeID]int{}, map[metadata.NodeID]int{}
+	for _, p := range all {
+		s := b.partitionStatus(p, reports[p.group()])
+		if s.Leader == replication.NoNode || s.UnderReplicated || s.Suspects != nil || s.Moving != nil {
+			status.Partitions = append(status.Partitions, s)
+		}
+		leaders[s.Leader]++
+		for _, m := range p.Hosts() {
+			replicas[m.Node]++
+		}
+	}
+	voters := b.controller.Replica().Report().Members.Voters
+	for _, id := range state.NodeIDs() {
+		n := b.nodeStatus(state.Nodes[id])
+		n.Voter, n.Leaders, n.Replicas = slices.Contains(voters, state.Nodes[id].Member), leaders[id], replicas[id]
+		status.Nodes = append(status.Nodes, n)
+	}
+	return status
+}
+
+func (b *Broker) nodeStatus(n metadata.Node) admin.Node {
+	s := admin.Node{
+		ID: n.Member.Node, Draining: n.Draining, Rack: n.Rack, Address: n.Client, PeerAddress: n.Peer,
+		OldestVersion: n.Versions.Oldest, NewestVersion: n.Versions.Newest,
+	}
+	switch peer := b.node.Mesh().Peer(s.ID); {
+	case peer.Up && peer.Member == n.Member:
+		s.Up, s.Ready = true, b.isReady(s.ID)
+		s.Stopping, s.DiskFull = peer.Flags&transport.Stopping != 0, peer.Flags&transport.Full != 0
+	case peer.Up:
+		s.Problem = "it runs with another data directory, and has yet to register that"
+	case peer.Problem != nil:
+		s.Problem = peer.Problem.Error()
+	}
+	return s
+}
+
+func (b *Broker) partitionStatus(p placed, reports []replication.Report) admin.Partition {
+	s := admin.Partition{Topic: p.topic.Name, Partition: p.number, Replicas: metadata.NodesOf(p.Replicas), InSync: []metadata.NodeID{}}
+	for _, r := range reports {
+		if r.Suspect {
+			s.Suspects = append(s.Suspects, r.Member.Node)
+		}
+	}
+	leader, claim := b.node.Mesh().Leader(p.group())
+	if p.Moving() {
+		s.Moving = progressOf(p, leader, reports)
+		s.Moving.Blocked = !claim.Serving
+	}
+	if !claim.Serving {
+		d := b.diagnose(p.Hosts(), reports)
+		s.Leadership = admin.Leadership{Leader: replication.NoNode, Why: d.Why, Awaited: d.Awaited}
+		return s
+	}
+	s.Leader = leader
+	var reasons []string
+	for _, m := range p.Hosts() {
+		switch {
+		case slices.Contains(claim.InSync, m.Node) && b.isPresent(m):
+			s.InSync = append(s.InSync, m.Node)
+		case slices.Contains(p.Replicas, m):
+			why, lasting := b.whyBehind(m, reports)
+			s.Awaited, reasons = append(s.Awaited, m.Node), append(reasons, fmt.Sprintf("node %d %s", m.Node, why))
+			s.UnderReplicated = s.UnderReplicated || !slices.Contains(p.adding(), m)
+			if s.Moving != nil && lasting {
+				s.Moving.Blocked = true
+			}
+		}
+	}
+	s.Why = strings.Join(reasons, "; ")
+	return s
+}
+
+// whyBehind also says whether it takes more than time to put that right.
+func (b *Broker) whyBehind(m metadata.Member, reports []replication.Report) (why string, lasting bool) {
+	if !b.isPresent(m) {
+		return "is down", true
+	}
+	if trouble := reportOf(reports, m.Node).Trouble; trouble != "" {
+		return "has a failed replica: " + trouble, true
+	}
+	if b.node.Mesh().Peer(m.Node).Flags&transport.Full != 0 {
+		return "is out of disk space", true
+	}
+	return "is catching up", false
+}
+
+func reportOf(reports []replication.Report, node metadata.NodeID) replication.Report {
+	if i := slices.IndexFunc(reports, func(r replication.Report) bool { return r.Member.Node == node }); i >= 0 {
+		return reports[i]
+	}
+	return replication.Report{}
+}
+
+func progressOf(p placed, leader metadata.NodeID, reports []replication.Report) *admin.Progress {
+	progress := &admin.Progress{Adding: metadata.NodesOf(p.adding()), Removing: metadata.NodesOf(p.Leaving)}
+	size := reportOf(reports, leader).Bytes
+	for _, node := range progress.Adding {
+		progress.TotalBytes += size
+		progress.CopiedBytes += min(size, reportOf(reports, node).Bytes)
+	}
+	return progress
+}

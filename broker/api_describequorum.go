@@ -1,0 +1,71 @@
+package broker
+
+import (
+	"encoding/hex"
+	"net"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/metadata"
+	"millrace/protocol"
+	"millrace/replication"
+)
+
+// metadataTopic is what Kafka calls its controller's log.
+const metadataTopic = "__cluster_metadata"
+
+func (c *conn) describeQuorum(request *kmsg.DescribeQuorumRequest, response *kmsg.DescribeQuorumResponse) {
+	for _, t := range request.Topics {
+		topic := kmsg.DescribeQuorumResponseTopic{Topic: t.Topic}
+		for _, asked := range t.Partitions {
+			reply := kmsg.DescribeQuorumResponseTopicPartition{Partition: asked.Partition}
+			if len(request.Topics) > 1 || len(t.Partitions) > 1 || t.Topic != metadataTopic || asked.Partition != 0 {
+				reply.ErrorCode, reply.ErrorMessage = describe(protocol.Errorf(kerr.UnknownTopicOrPartition, "ask for %s-0 alone", metadataTopic))
+			} else if report, err := c.controllerReport(c.ctx); err != nil {
+				reply.LeaderID = -1
+				reply.ErrorCode, reply.ErrorMessage = describe(protocol.Errorf(kerr.NotLeaderForPartition, "%v", err))
+			} else {
+				reply.LeaderID, reply.LeaderEpoch, reply.HighWatermark = int32(report.Member.Node), int32(report.Term), int64(report.HighWatermark)
+				reply.CurrentVoters, reply.Observers = replicaStates(report, report.Members.Voters), replicaStates(report, report.Members.Learners)
+				response.Nodes = quorumNodes(c.controller.State(), report.Members.Voters)
+			}
+			topic.Partitions = append(topic.Partitions, reply)
+		}
+		response.Topics = append(response.Topics, topic)
+	}
+}
+
+// replicaStates dates a replica that is in sync now, and others not at all: nothing fetches from an idle group.
+func replicaStates(leader replication.Report, members []metadata.Member) (states []kmsg.DescribeQuorumResponseTopicPartitionReplicaState) {
+	copies := append(slices.Clip(leader.Followers), replication.Copy{Member: leader.Member, End: leader.End, InSync: true})
+	now := time.Now().UnixMilli()
+	for _, m := range members {
+		state := kmsg.NewDescribeQuorumResponseTopicPartitionReplicaState()
+		state.ReplicaID, state.LogEndOffset = int32(m.Node), -1
+		directory, _ := hex.DecodeString(m.Directory) // as a data directory writes it
+		copy(state.ReplicaDirectoryID[:], directory)
+		if i := slices.IndexFunc(copies, func(c replication.Copy) bool { return c.Member == m }); i >= 0 {
+			if state.LogEndOffset = int64(copies[i].End); copies[i].InSync {
+				state.LastFetchTimestamp, state.LastCaughtUpTimestamp = now, now
+			}
+		}
+		states = append(states, state)
+	}
+	return states
+}
+
+func quorumNodes(state *metadata.State, voters []metadata.Member) (nodes []kmsg.DescribeQuorumResponseNode) {
+	for _, m := range voters {
+		node := kmsg.DescribeQuorumResponseNode{NodeID: int32(m.Node)}
+		if host, portText, err := net.SplitHostPort(state.Nodes[m.Node].Peer); err == nil {
+			port, _ := strconv.ParseUint(portText, 10, 16) // a node registers only well-formed addresses
+			node.Listeners = []kmsg.DescribeQuorumResponseNodeListener{{Name: "CONTROLLER", Host: host, Port: uint16(port)}}
+		}
+		nodes = append(nodes, node)
+	}
+	return nodes
+}

@@ -1,0 +1,170 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"millrace/broker/admin"
+	"millrace/broker/metadata"
+	"millrace/protocol"
+	"millrace/replication"
+	"millrace/replication/transport"
+)
+
+const (
+	// inspectTimeout is how long a node that is up may take to describe its replicas.
+	inspectTimeout = 3 * time.Second
+	// freshenTimeout bounds the wait for metadata that a request can do without.
+	freshenTimeout = time.Second
+)
+
+// partitionID names a partition between nodes.
+type partitionID struct {
+	Topic  metadata.TopicID `json:"topic"`
+	Number int32            `json:"number"`
+}
+
+// inspection asks a node about its replicas of some groups, and about any that is suspect or has failed.
+type inspection struct {
+	Groups []string `json:"groups"`
+}
+
+func (b *Broker) inspect(asked inspection) []replication.Report {
+	wanted := make(map[string]bool, len(asked.Groups))
+	for _, group := range asked.Groups {
+		wanted[group] = true
+	}
+	reports := slices.DeleteFunc(b.node.Reports(), func(r replication.Report) bool { return !wanted[r.Group] && !r.Suspect && r.Trouble == "" })
+	for t := range b.partitions.View().Topics() {
+		for _, p := range t.Local {
+			if p.Err != nil {
+				reports = append(reports, replication.Report{Group: p.Group, Member: b.self, Trouble: p.Err.Error()})
+			}
+		}
+	}
+	return reports
+}
+
+// gather inspects every node that is up. With what it has, by group, it says if one did not answer.
+func (b *Broker) gather(ctx context.Context, groups []string) (map[string][]replication.Report, error) {
+	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
+	defer cancel()
+	nodes := append(slices.Collect(maps.Keys(b.node.Mesh().Peers())), b.self.Node)
+	nodes = slices.DeleteFunc(nodes, func(id metadata.NodeID) bool { return !b.isUp(id) })
+	slices.Sort(nodes)
+	replies, failures := make([]peerReply, len(nodes)), make([]error, len(nodes))
+	var all sync.WaitGroup
+	for i, node := range nodes {
+		all.Go(func() { replies[i], failures[i] = b.askPeer(ctx, node, peerRequest{Inspect: &inspection{groups}}) })
+	}
+	all.Wait()
+	reports := map[string][]replication.Report{}
+	var silence error
+	for i, reply := range replies {
+		if failures[i] != nil {
+			silence = fmt.Errorf("node %d is up and did not describe its replicas; try again", nodes[i])
+		}
+		for _, r := range reply.Reports {
+			reports[r.Group] = append(reports[r.Group], r)
+		}
+	}
+	return reports, silence
+}
+
+var errNoController = errors.New("the controller has no leader; 'millrace cluster status' says why")
+
+// controllerReport is that of the controller's leader.
+func (b *Broker) controllerReport(ctx context.Context) (replication.Report, error) {
+	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
+	defer cancel()
+	if leader := b.leaderNode(replication.ControllerGroup); leader != replication.NoNode {
+		reply, _ := b.askPeer(ctx, leader, peerRequest{Inspect: &inspection{[]string{replication.ControllerGroup}}}) // it has just gone
+		for _, r := range reply.Reports {
+			if r.Group == replication.ControllerGroup && r.Leads {
+				return r, nil
+			}
+		}
+	}
+	return replication.Report{}, errNoController
+}
+
+// leaderNode is the node that serves a group, or NoNode.
+func (b *Broker) leaderNode(group string) metadata.NodeID {
+	if leader, claim := b.node.Mesh().Leader(group); claim.Serving {
+		return leader
+	}
+	return replication.NoNode
+}
+
+// freshState is catchUp for a request that must work without the controller too.
+func (b *Broker) freshState(ctx context.Context) *metadata.State {
+	if b.leaderNode(replication.ControllerGroup) != replication.NoNode {
+		ctx, cancel := context.WithTimeout(ctx, freshenTimeout)
+		defer cancel()
+		b.catchUp(ctx)
+	}
+	return b.controller.State()
+}
+
+// isPresent is false for a node that has come back with another data directory.
+func (b *Broker) isPresent(m metadata.Member) bool {
+	peer := b.node.Mesh().Peer(m.Node)
+	return peer.Up && peer.Member == m
+}
+
+// canTake reports whether a node can be given a replica now.
+func (b *Broker) canTake(node metadata.NodeID) bool {
+	peer := b.node.Mesh().Peer(node)
+	return peer.Up && peer.Flags&(transport.Full|transport.Stopping) == 0
+}
+
+func (b *Broker) diagnose(hosts []metadata.Member, reports []replication.Report) admin.Diagnosis {
+	return admin.Evidence{Hosts: hosts, Reports: reports, Up: b.isPresent}.Diagnose()
+}
+
+// placed is a partition with its names.
+type placed struct {
+	metadata.Partition
+	topic  *metadata.Topic
+	number int32
+}
+
+func (p placed) group() string { return p.topic.Group(p.number) }
+
+// allPlaced lists every partition, in order.
+func allPlaced(state *metadata.State) (all []placed) {
+	for _, name := range slices.Sorted(maps.Keys(state.Topics)) {
+		for i, p := range state.Topics[name].Partitions {
+			all = append(all, placed{p, state.Topics[name], int32(i)})
+		}
+	}
+	return all
+}
+
+func findPlaced(state *metadata.State, topic string, number int32) (placed, error) {
+	t := state.Topics[topic]
+	if t == nil {
+		return placed{}, unknownTopic(topic)
+	}
+	if number < 0 || int(number) >= len(t.Partitions) {
+		return placed{}, protocol.Errorf(kerr.UnknownTopicOrPartition, "topic %q has no partition %d", topic, number)
+	}
+	return placed{t.Partitions[number], t, number}, nil
+}
+
+// adding are the replicas that a move brings.
+func (p placed) adding() []metadata.Member {
+	return slices.DeleteFunc(slices.Clone(p.Replicas), func(m metadata.Member) bool { return !p.Moving() || slices.Contains(p.Previous, m) })
+}
+
+func controllerHosts(state *metadata.State) []metadata.Member {
+	members := state.Controllers()
+	return slices.Concat(members.Voters, members.Learners)
+}
