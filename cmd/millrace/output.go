@@ -50,9 +50,11 @@ func report(format string, args ...any) error {
 	return err
 }
 
-func jsonFlag(usage string) cli.Flag {
-	return &cli.BoolFlag{Name: "json", Usage: usage, DisableDefaultText: true}
+func switchFlag(name, usage string) cli.Flag {
+	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
 }
+
+func jsonFlag(usage string) cli.Flag { return switchFlag("json", usage) }
 
 // writeJSON writes value as one line.
 func writeJSON(w io.Writer, value any) error {

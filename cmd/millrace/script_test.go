@@ -23,6 +23,8 @@ func TestClientCommands(t *testing.T) { runScripts(t, "testdata/client", rig.Tar
 
 func TestServe(t *testing.T) { runScripts(t, "testdata/serve", rig.Millrace) }
 
+func TestCluster(t *testing.T) { runScripts(t, "testdata/cluster", rig.Millrace) }
+
 // runScripts runs the built binary from each script in dir. A script has $ADDR, $HTTP, $ADDR2 and
 // $HTTP2, which are free loopback addresses, and the commands listed here.
 func runScripts(t *testing.T, dir string, kind rig.Kind) {
@@ -38,6 +40,9 @@ func runScripts(t *testing.T, dir string, kind rig.Kind) {
 			"millrace": positive(cmdMillrace),
 			"fails":    positive(cmdFails),
 			"broker":   positive(cmdBroker),
+			"cluster":  positive(cmdCluster),
+			"until":    positive(cmdUntil),
+			"ports":    positive(cmdPorts),
 			"get":      positive(cmdGet),
 			"start":    positive(cmdStart),
 			"type":     positive(cmdType),
@@ -61,6 +66,7 @@ func positive(command func(*testscript.TestScript, []string)) func(*testscript.T
 type stage struct {
 	kind      rig.Kind
 	broker    *rig.Broker
+	cluster   *rig.Cluster
 	processes map[string]*process
 }
 

@@ -71,6 +71,7 @@ func createTopic(c *cli.Context) error {
 	case err != nil:
 		return refusal(name, err, created.ErrMessage)
 	}
+	warnOfPair(created.ReplicationFactor)
 	return report("Created topic %s with %s.", name, plural(created.NumPartitions, "partition"))
 }
 

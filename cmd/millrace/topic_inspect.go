@@ -30,6 +30,7 @@ type (
 		LeaderEpoch int32   `json:"leader_epoch"`
 		Replicas    []int32 `json:"replicas"`
 		InSync      []int32 `json:"in_sync"`
+		Offline     []int32 `json:"offline,omitempty"`
 		StartOffset *int64  `json:"start_offset"` // nil while the partition is out of reach
 		EndOffset   *int64  `json:"end_offset"`
 	}
@@ -100,7 +101,7 @@ func describe(topic kadm.TopicDetail, extents []extent) topicDescription {
 		described := partitionDescription{
 			Partition: p.Partition, Leader: p.Leader, LeaderEpoch: p.LeaderEpoch,
 			// Empty lists are [] in JSON, never null.
-			Replicas: append([]int32{}, p.Replicas...), InSync: append([]int32{}, p.ISR...),
+			Replicas: append([]int32{}, p.Replicas...), InSync: append([]int32{}, p.ISR...), Offline: p.OfflineReplicas,
 		}
 		if e.err == nil {
 			described.StartOffset, described.EndOffset = &e.start, &e.end
@@ -121,7 +122,7 @@ func (d topicDescription) table() table {
 	return rows
 }
 
-func nodesCell(nodes ...int32) string {
+func nodesCell[ID ~int32](nodes ...ID) string {
 	var ids []string
 	for _, node := range nodes {
 		if node >= 0 {

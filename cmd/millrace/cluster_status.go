@@ -1,0 +1,109 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+
+	"millrace/broker/admin"
+)
+
+func statusCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "status",
+		Usage:       "show the nodes, and the partitions that need attention",
+		Description: examples("millrace cluster status", "millrace cluster status --json | jq '.partitions | length'"),
+		Flags:       []cli.Flag{brokersFlag(), jsonFlag("print JSON")},
+		Before:      noArguments,
+		Action: func(c *cli.Context) error {
+			_, status, err := operate(c)
+			if err != nil {
+				return err
+			}
+			if c.Bool("json") {
+				return writeJSON(os.Stdout, status)
+			}
+			return showStatus(status)
+		},
+	}
+}
+
+func showStatus(s *admin.Status) error {
+	err := report("Cluster %s, version %d, as node %d sees it.", s.Cluster, s.Version, s.SeenBy)
+	if s.Controller.Leader < 0 {
+		err = cmp.Or(err, report("The controller has no leader: %s.", s.Controller.Why))
+	}
+	err = cmp.Or(err, report(""), nodesTable(s).write(os.Stdout), report(""))
+	for _, n := range s.Nodes {
+		if n.Problem != "" {
+			err = cmp.Or(err, report("Node %d is down: %s.", n.ID, n.Problem))
+		}
+	}
+	if len(s.Partitions) == 0 {
+		return cmp.Or(err, report("%s, and none needs attention.", plural(s.PartitionCount, "partition")))
+	}
+	return cmp.Or(err, report("Needing attention: %d of %s.", len(s.Partitions), plural(s.PartitionCount, "partition")),
+		report(""), partitionsTable(s.Partitions).write(os.Stdout))
+}
+
+// A label is a word that applies or not.
+type label struct {
+	word    string
+	applies bool
+}
+
+func labelsCell(labels ...label) string {
+	var words []string
+	for _, l := range labels {
+		if l.applies {
+			words = append(words, l.word)
+		}
+	}
+	return cmp.Or(strings.Join(words, ","), "-")
+}
+
+func nodesTable(s *admin.Status) table {
+	rows := table{{"NODE", "STATE", "CONTROLLER", "RACK", "ADDRESS", "PEER-ADDRESS", "VERSIONS", "LEADERS", "REPLICAS"}}
+	for _, n := range s.Nodes {
+		state := labelsCell(label{"down", !n.Up}, label{"ready", n.Ready}, label{"catching-up", n.Up && !n.Ready && !n.Stopping},
+			label{"stopping", n.Stopping}, label{"draining", n.Draining}, label{"disk-full", n.DiskFull})
+		leads := n.ID == s.Controller.Leader
+		rows = append(rows, []any{
+			n.ID, state, labelsCell(label{"leader", leads}, label{"voter", n.Voter && !leads}), cmp.Or(n.Rack, "-"),
+			cmp.Or(n.Address, "-"), cmp.Or(n.PeerAddress, "-"), fmt.Sprintf("%d-%d", n.OldestVersion, n.NewestVersion), n.Leaders, n.Replicas,
+		})
+	}
+	return rows
+}
+
+func partitionsTable(partitions []admin.Partition) table {
+	rows := table{{"TOPIC", "PARTITION", "STATE", "LEADER", "REPLICAS", "IN-SYNC", "WHY"}}
+	for _, p := range partitions {
+		state := labelsCell(label{"leaderless", p.Leader < 0}, label{"under-replicated", p.UnderReplicated},
+			label{"suspect", len(p.Suspects) > 0}, label{"moving", p.Moving != nil})
+		rows = append(rows, []any{p.Topic, p.Partition, state, nodesCell(p.Leader), nodesCell(p.Replicas...), nodesCell(p.InSync...), whyCell(p)})
+	}
+	return rows
+}
+
+func whyCell(p admin.Partition) string {
+	var reasons []string
+	if p.Why != "" {
+		reasons = append(reasons, p.Why)
+	}
+	if len(p.Suspects) > 0 {
+		reasons = append(reasons, "node "+nodesCell(p.Suspects...)+" may have lost unsynced records")
+	}
+	if m := p.Moving; m != nil && len(m.Adding) > 0 {
+		reasons = append(reasons, fmt.Sprintf("adding node %s, %s of %s copied",
+			nodesCell(m.Adding...), humanize.IBytes(uint64(m.CopiedBytes)), humanize.IBytes(uint64(m.TotalBytes))))
+	}
+	if m := p.Moving; m != nil && len(m.Removing) > 0 {
+		reasons = append(reasons, "leaving node "+nodesCell(m.Removing...))
+	}
+	return cmp.Or(strings.Join(reasons, "; "), "-")
+}

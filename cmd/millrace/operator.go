@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"millrace/broker/admin"
+)
+
+// statusTimeout outlasts the broker's own waits for its peers.
+const statusTimeout = 10 * time.Second
+
+// An operator sends the cluster commands' requests to whichever node answers. The one that it began
+// with may be the one that is being removed.
+type operator struct {
+	ctx       context.Context
+	addresses []string // the last that answered comes first
+	answered  bool
+}
+
+// operate also returns the cluster's status, from which it learns the other nodes.
+func operate(c *cli.Context) (*operator, *admin.Status, error) {
+	seeds, err := parseSeeds(c.String("brokers"))
+	if err != nil {
+		return nil, nil, err
+	}
+	for i, seed := range seeds {
+		_, port, err := net.SplitHostPort(seed)
+		if err != nil { // a bare host, as the Kafka client takes it
+			seeds[i] = net.JoinHostPort(strings.Trim(seed, "[]"), "9092")
+		} else if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+			return nil, nil, usagef("--brokers: %q has no valid port; write HOST:PORT", seed)
+		}
+	}
+	o := &operator{ctx: c.Context, addresses: seeds}
+	status, err := o.status()
+	return o, status, err
+}
+
+func (o *operator) status() (*admin.Status, error) {
+	reply, err := o.ask(admin.Request{Status: true})
+	if err != nil {
+		return nil, err
+	}
+	if reply.Status == nil {
+		return nil, errors.New("the broker's reply has no status")
+	}
+	for _, n := range reply.Status.Nodes {
+		if n.Up && !slices.Contains(o.addresses, n.Address) {
+			o.addresses = append(o.addresses, n.Address)
+		}
+	}
+	return reply.Status, nil
+}
+
+// avoid turns to the other nodes first. One that has been removed no longer hears from the controller.
+func (o *operator) avoid(status *admin.Status, node admin.NodeID) {
+	if status.SeenBy != node {
+		return
+	}
+	var others []string
+	for _, n := range status.Nodes {
+		if n.Up && n.ID != node {
+			others = append(others, n.Address)
+		}
+	}
+	o.addresses = append(others, slices.DeleteFunc(o.addresses, func(address string) bool { return slices.Contains(others, address) })...)
+}
+
+// ask waits for a restart only once the cluster has answered, so that a wrong address fails soon.
+func (o *operator) ask(request admin.Request) (admin.Reply, error) {
+	for began := time.Now(); ; time.Sleep(pollInterval) {
+		var failure error
+		for i, address := range o.addresses {
+			reply, err := o.call(address, request)
+			if failure = err; err != nil {
+				continue
+			}
+			o.addresses[0], o.addresses[i], o.answered = address, o.addresses[0], true
+			if reply.Error != "" {
+				err = errors.New(reply.Error)
+			}
+			return reply, err
+		}
+		if !o.answered || time.Since(began) > retryTimeout {
+			return admin.Reply{}, fmt.Errorf("no Millrace node answers at %s (%w); name another with --brokers, since a node takes no clients until it has joined",
+				strings.Join(o.addresses, ","), briefly(failure))
+		}
+	}
+}
+
+func (o *operator) call(address string, request admin.Request) (admin.Reply, error) {
+	timeout := adminTimeout
+	if request.Status {
+		timeout = statusTimeout
+	}
+	ctx, cancel := context.WithTimeout(o.ctx, timeout)
+	defer cancel()
+	conn, err := (&net.Dialer{Timeout: greetingTimeout}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return admin.Reply{}, err
+	}
+	defer func() { _ = conn.Close() }()
+	return admin.Call(ctx, conn, request)
+}
