@@ -75,6 +75,7 @@ func (c *Controller[State, Command]) start(ctx context.Context, origin Origin) e
 	r.mu.Lock()
 	r.applyLocked(min(r.mu.Committed, r.lastIndexLocked()), 0)
 	err := r.mu.trouble
+	unsynced := r.endLocked() != r.mu.Synced.End
 	var first *commit
 	if err == nil && !n.options.Used {
 		r.putLocked(nil)
@@ -83,6 +84,9 @@ func (c *Controller[State, Command]) start(ctx context.Context, origin Origin) e
 	r.mu.Unlock()
 	if first != nil && n.options.Peering.Listener != nil { // otherwise the election below waits for it
 		err = first.wait()
+	}
+	if err == nil && unsynced { // it was never acknowledged, but would be if the leader sent it again
+		err = r.syncAndSave(func() {})
 	}
 	if err != nil {
 		return errors.Join(err, r.log().Close())

@@ -8,5 +8,20 @@
 //
 // The edge is where the Raft log begins. Always: edge <= checkpoint <= min(applied, synced).
 //
+// # Votes without fsync
+//
+// A replica whose node has a new Era is suspect until it wins, or matches its leader's last index.
+// An election needs a majority of votes that are not suspect, or every vote.
+//
+// # The library's part
+//
+// The library keeps terms, votes and configurations, and checks appends. Its timers are frozen, so
+// an idle group does nothing, and whatever changes a replica's situation must ask for a review or
+// wake a sender. Reviews start elections, end reigns and change members, from the liveness and claims
+// that the transport reports. Stepping down rebuilds the library's instance. A sender chooses what
+// a follower gets, and tells the library only how far it has matched; the leader also counts commits
+// itself. A follower behind the edge is sent segment files, which the library never sees.
+// library_test.go pins the habits on which this leans.
+//
 // All exported methods may run concurrently.
 package replication

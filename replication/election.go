@@ -32,6 +32,7 @@ type candidacy struct {
 	urged      bool // a replica with a worse log wants to lead
 	canvassing bool
 	standing   time.Time // since when the library has been a candidate; zero if it is not
+	term       uint64    // for which it stands; the library takes it up a moment later
 	ballot     *ballot
 	favourite  Member // the last who got its vote, or sent an append
 	favouredAt time.Time
@@ -58,8 +59,11 @@ func (t *tally) won() bool     { return t.strong > t.voters/2 || t.granted == t.
 func (t *tally) decided() bool { return t.won() || t.answered == t.voters }
 
 func (r *Replica) ownTallyLocked() tally {
-	t := tally{voters: len(r.membersLocked().Voters)}
-	t.add(answer{Granted: true, Suspect: r.suspectLocked()})
+	members := r.membersLocked()
+	t := tally{voters: len(members.Voters)}
+	if members.votes(r.node.self) {
+		t.add(answer{Granted: true, Suspect: r.suspectLocked()})
+	}
 	return t
 }
 
@@ -86,16 +90,16 @@ func (r *Replica) deferringLocked() time.Duration {
 
 func (r *Replica) reviewFollowerLocked() (act func()) {
 	c, e, members := &r.mu.candidacy, r.mu.engine, r.membersLocked()
-	led := r.ledLocked()
 	if !c.standing.IsZero() {
-		if led || c.ballot != nil && c.ballot.decided() && !c.ballot.won() || time.Since(c.standing) > electionTimeout {
+		_, claim := r.node.mesh.Leader(r.options.Group)
+		if claim.Term >= c.term || c.ballot != nil && c.ballot.decided() && !c.ballot.won() || time.Since(c.standing) > electionTimeout {
 			return func() { r.stepBack(e) }
 		}
 		r.attendLocked(time.Second)
 		return nil
 	}
 	switch {
-	case led || !members.votes(r.node.self):
+	case r.ledLocked() || !members.votes(r.node.self):
 		*c = candidacy{favourite: c.favourite, favouredAt: c.favouredAt}
 		return nil
 	case members.onlyVoter(r.node.self):

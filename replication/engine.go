@@ -68,6 +68,7 @@ func (r *Replica) startEngine() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.mu.engine = e
+	r.notifyLocked() // the log may have been replaced
 	r.attendLocked(0)
 	return nil
 }
@@ -80,7 +81,7 @@ func (r *Replica) observe(e *engine, state raft.RaftState) {
 	}
 	r.endReignLocked()
 	if r.mu.candidacy.standing = (time.Time{}); state == raft.Candidate {
-		r.mu.candidacy.standing, r.mu.candidacy.ballot = time.Now(), nil
+		r.mu.candidacy.standing, r.mu.candidacy.term, r.mu.candidacy.ballot = time.Now(), r.mu.Term+1, nil
 	}
 	if state == raft.Leader {
 		r.beginReignLocked()

@@ -21,9 +21,9 @@ const (
 	parallelHandovers = 256
 )
 
-// heirLocked is the best follower that can take over.
-func (r *Replica) heirLocked() *follower {
-	for _, member := range r.preferenceLocked() {
+// heirLocked is the first of the candidates that can take over.
+func (r *Replica) heirLocked(candidates []Member) *follower {
+	for _, member := range candidates {
 		if f := r.mu.reign.follower(member); f != nil && f.inSync && r.membersLocked().votes(member) && r.node.fit(member) {
 			return f
 		}
@@ -38,17 +38,22 @@ func (r *Replica) abdicateLocked() (act func()) {
 }
 
 // HandOverTo makes a follower the leader, and returns once it serves.
-func (r *Replica) HandOverTo(ctx context.Context, heir Member) error { return r.handOver(ctx, &heir) }
+func (r *Replica) HandOverTo(ctx context.Context, heir Member) error {
+	return r.handOver(ctx, []Member{heir})
+}
 
-func (r *Replica) handOver(ctx context.Context, wanted *Member) error {
+// handOver takes the best follower if it is given no candidates.
+func (r *Replica) handOver(ctx context.Context, candidates []Member) error {
 	r.mu.Lock()
 	g, err := r.mu.reign, r.leadingLocked()
+	if candidates == nil {
+		candidates = r.preferenceLocked()
+	}
 	var heir *follower
 	if err == nil {
-		heir = r.heirLocked()
-	}
-	if err == nil && (heir == nil || wanted != nil && heir.Member != *wanted) {
-		err = ErrNoHeir
+		if heir = r.heirLocked(candidates); heir == nil {
+			err = ErrNoHeir
+		}
 	}
 	r.mu.Unlock()
 	if err != nil {

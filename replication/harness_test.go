@@ -152,6 +152,7 @@ func lead(t *testing.T, n *Node) *Replica {
 func crash(t *testing.T, n *Node) string {
 	t.Helper()
 	n.stop()
+	n.mesh.Close()
 	n.workers.Wait()
 	for _, r := range n.replicas() {
 		must(t, r.close(false))

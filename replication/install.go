@@ -70,6 +70,8 @@ func (r *Replica) wantsLocked(o offer) error {
 }
 
 func (r *Replica) expect(o offer) error {
+	r.lifeMu.Lock() // or the record of a replica that has just been removed might be stored again
+	defer r.lifeMu.Unlock()
 	r.mu.Lock()
 	err, marked := r.wantsLocked(o), r.mu.Incoming
 	r.mu.Unlock()
@@ -108,6 +110,8 @@ func (r *Replica) download(socket net.Conn, o offer, dir string) (synced log.Ext
 	}
 	if synced, err = l.Sync(); err == nil && synced.End != o.Checkpoint.End {
 		err = fmt.Errorf("the records from offset %d on are damaged", synced.End.Offset)
+	} else if err == nil && uint64(synced.LastEpoch) > o.Checkpoint.Term { // no checksum covers it
+		err = fmt.Errorf("the last batch is damaged: it has leader epoch %d in term %d", synced.LastEpoch, o.Checkpoint.Term)
 	}
 	if err := errors.Join(err, l.Close(), vfs.SyncDir(filepath.Dir(dir)), vfs.SyncDir(r.node.dir)); err != nil {
 		return synced, errors.New(err.Error()) // a failed sync here is no failure of the replica's own files

@@ -57,8 +57,9 @@ func (r *Replica) stepTowardsTargetLocked() (act func()) {
 	}
 	r.mu.reign.wakeSenders()
 	r.attendLocked(changeTimeout)
-	server := serverOf(member, raft.Voter)
-	return func() { apply(server.ID, server.Address, 0, changeTimeout) }
+	// The library drops the change if another has come first, such as one that it took and had yet to store.
+	server, after := serverOf(member, raft.Voter), r.mu.applied.MembersIndex
+	return func() { apply(server.ID, server.Address, after, changeTimeout) }
 }
 
 func (r *Replica) nextChangeLocked(members, target Membership) (change, Member) {

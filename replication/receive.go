@@ -26,7 +26,7 @@ func (r *Replica) receive(from Member, request appendRequest, batches []byte) ap
 	if reply.verdict != accepted {
 		return reply
 	}
-	entries, err := libraryEntries(request, batches)
+	entries, err := libraryEntries(request, batches, r.offsetAfter(request.prev.Index))
 	if err != nil {
 		r.noisy.Error().Err(err).Stringer("leader", from).Msg("refusing damaged records")
 		return appendReply{verdict: corrupted}
@@ -79,6 +79,17 @@ func (r *Replica) screen(from Member, request appendRequest) (*engine, appendRep
 	return r.mu.engine, appendReply{}
 }
 
+// offsetAfter is where the batches that follow an entry begin. The entry must be applied or later.
+func (r *Replica) offsetAfter(raftIndex uint64) batch.Offset {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s, end := r.mu.Sides[max(0, r.mu.Sides.governing(raftIndex))], r.mu.applied.End
+	if n := int(s.Before.Ordinal-end.Ordinal) + int(raftIndex-s.Index); n > 0 && n <= len(r.mu.uncommitted) {
+		return r.mu.uncommitted[n-1].NextOffset()
+	}
+	return end.Offset
+}
+
 // matchLocked clears suspicion once the replica holds all that its leader had at some moment since
 // the restart. The commit index would not do: an acknowledgement from before may still be counted.
 func (r *Replica) matchLocked(request appendRequest, reached uint64) {
@@ -93,10 +104,10 @@ func (r *Replica) matchLocked(request appendRequest, reached uint64) {
 	}
 }
 
-// libraryEntries checks each batch's checksum and epoch, since a deposed leader's file can change
-// while it is being sent. Extensions marks the entries as received, and holds a side entry. The
+// libraryEntries checks each batch's checksum, offset and epoch, since a deposed leader's file can
+// change while it is being sent. Extensions marks the entries as received, and holds a side entry. The
 // batches stay in one array, so that any suffix of them is one write.
-func libraryEntries(request appendRequest, batches []byte) (entries []*raft.Log, err error) {
+func libraryEntries(request appendRequest, batches []byte, offset batch.Offset) (entries []*raft.Log, err error) {
 	next := request.prev.Index + 1
 	if len(request.side) > 0 {
 		var s side
@@ -117,11 +128,11 @@ func libraryEntries(request appendRequest, batches []byte) (entries []*raft.Log,
 		if err != nil {
 			return nil, err
 		}
-		if uint64(h.LeaderEpoch) != request.prev.Term {
-			return nil, fmt.Errorf("the batch at offset %d has leader epoch %d in term %d", h.BaseOffset, h.LeaderEpoch, request.prev.Term)
+		if h.BaseOffset != offset || uint64(h.LeaderEpoch) != request.prev.Term {
+			return nil, fmt.Errorf("a batch has offset %d and leader epoch %d, not %d and %d", h.BaseOffset, h.LeaderEpoch, offset, request.prev.Term)
 		}
 		entries = append(entries, &raft.Log{Index: next, Term: request.prev.Term, Data: batches[:h.Size], Extensions: []byte{}})
-		batches = batches[h.Size:]
+		batches, offset = batches[h.Size:], h.NextOffset()
 	}
 	return entries, nil
 }

@@ -3,6 +3,7 @@ package replication
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"millrace/protocol/batch"
@@ -27,7 +28,7 @@ type follower struct {
 	ctx  context.Context // ends with the reign or the membership
 	drop context.CancelFunc
 	wake chan struct{}
-	busy bool // it has a sender
+	turn sync.Mutex // held by its sender, and taken before the replica's mu
 
 	next       uint64 // the first entry to send
 	matched    uint64
@@ -35,7 +36,7 @@ type follower struct {
 	reported   uint64       // to the library, as matched
 	toldCommit uint64
 	backlog    uint64 // entries up to this were missed while it was away, and are throttled
-	probe      bool   // nothing is known of it, so something must be sent
+	probe      bool   // what is known of it may be out of date, so something must be sent
 	eager      bool   // it wants to hear of each commit at once
 	adrift     *mark  // where its log ends, if no entry that the leader has can follow
 
@@ -52,6 +53,8 @@ func (r *Replica) beginReignLocked() {
 	g.ctx, g.end = context.WithCancel(context.Background())
 	r.mu.reign, r.mu.candidacy = g, candidacy{}
 	r.mu.Era = r.node.options.Era // its log is now the group's
+	// After a forced election the last leader's start may lie among offsets that are yet to be given out.
+	r.mu.following.start = min(r.mu.following.start, r.endLocked().Offset)
 	r.enlistLocked()
 }
 

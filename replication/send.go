@@ -28,7 +28,7 @@ type sender struct {
 	g *reign
 	f *follower
 
-	pause     time.Duration // until the next try, after a failure
+	pause     time.Duration // after the last failure; only an accepted append ends the doubling
 	commitDue bool
 }
 
@@ -48,15 +48,19 @@ type task struct {
 func (r *Replica) replicate(term uint64, to Member) (reached mark, err error) {
 	s := sender{r: r}
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	if s.g = r.mu.reign; s.g != nil && s.g.term == term {
 		s.f = s.g.follower(to)
 	}
-	if s.f == nil || s.f.busy {
+	r.mu.Unlock()
+	if s.f == nil {
 		return mark{}, ErrNotLeader
 	}
-	s.f.busy = true
-	defer func() { s.f.busy = false }()
+	// A member that was removed and added again has two goroutines for a while. After an error the
+	// library would leave it without one for up to ten seconds.
+	s.f.turn.Lock()
+	defer s.f.turn.Unlock()
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	for s.f.ctx.Err() == nil {
 		if s.f.matched > s.f.reported && !(s.f.eager && s.owesCommitLocked()) {
 			s.f.reported = s.f.matched
@@ -95,11 +99,12 @@ func (s *sender) planLocked() (t task) {
 	if f.probe && !f.inSync {
 		f.backlog = s.g.committed
 	}
+	f.probe = false // now, since a doubt that arises later is not settled by this task's reply
 	// A full disk is spared unless no commit can be made without it.
 	spare := peer.Flags&transport.Full != 0 && !r.options.durable && (!members.votes(f.Member) || members.quorum(r.node.hasRoom))
-	t.throttled = (f.next <= f.backlog || f.adrift != nil) && !r.options.durable && (!members.votes(f.Member) || members.quorum(r.inSyncLocked))
+	t.throttled = f.next <= f.backlog && s.canWaitLocked()
 	if f.adrift != nil && !spare {
-		t.files, f.adrift, f.probe = f.adrift, nil, true
+		t.files, f.adrift = f.adrift, nil
 		return t
 	}
 	f.next = max(f.next, r.mu.Sides[0].Index+1)
@@ -113,6 +118,12 @@ func (s *sender) planLocked() (t task) {
 		r.setInSyncLocked(s.g, f, false)
 	}
 	return t
+}
+
+// canWaitLocked reports whether the group commits without the follower, which may then be throttled.
+func (s *sender) canWaitLocked() bool {
+	members := s.r.membersLocked()
+	return s.f.ctx.Err() == nil && !s.r.options.durable && (!members.votes(s.f.Member) || members.quorum(s.r.inSyncLocked))
 }
 
 // loadLocked adds the entries from the follower's next on: one side entry, or the batches before the next one.
@@ -146,20 +157,20 @@ func (s *sender) run(t task) (term uint64) {
 	case t.request != nil:
 		term, err = s.exchange(t)
 	case t.files != nil:
-		err = s.transfer(*t.files, t.throttled)
+		err = s.transfer(*t.files)
 	default:
 		s.commitDue = !s.sleep(t.wait, s.f.wake)
 		return 0
 	}
-	if err == nil {
-		s.pause = 0
-	} else {
+	pause := t.wait
+	if err != nil {
 		s.r.mu.Lock()
 		s.r.loseLocked(s.g, s.f)
 		s.r.mu.Unlock()
 		s.pause = min(max(2*s.pause, firstPause), longestPause)
+		pause = max(pause, s.pause)
 	}
-	if pause := max(s.pause, t.wait); pause > 0 && term <= s.g.term {
+	if pause > 0 && term <= s.g.term {
 		s.sleep(pause, nil)
 	}
 	return term
@@ -194,7 +205,7 @@ func (s *sender) exchange(t task) (term uint64, err error) {
 	}
 	if t.throttled && body.Length > 0 {
 		lane = transport.Bulk
-		if err := s.r.node.pace(s.f.ctx, body.Length); err != nil {
+		if err := s.pace(body.Length); err != nil {
 			return 0, err
 		}
 	}
@@ -239,8 +250,8 @@ func (s *sender) hearLocked(t task, reached uint64, reply appendReply) error {
 	case reply.verdict != accepted:
 		return errUnavailable
 	}
-	f.next, f.matched, f.toldCommit, f.probe = reached+1, reached, min(t.request.commit, reached), false
-	f.eager, s.commitDue = reply.flags&flagEager != 0, false
+	f.next, f.matched, f.toldCommit = reached+1, reached, min(t.request.commit, reached)
+	f.eager, s.commitDue, s.pause = reply.flags&flagEager != 0, false, 0
 	if t.end >= 0 {
 		f.end = t.end
 	}

@@ -1,12 +1,12 @@
 package replication
 
 import (
-	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"io"
 	"net"
+	"time"
 
 	"millrace/internal/vfs"
 	"millrace/log"
@@ -71,15 +71,29 @@ func agreed(socket net.Conn, message []byte) error {
 	return err
 }
 
-func (n *Node) pace(ctx context.Context, size int64) (err error) {
-	for ; size > 0 && err == nil; size -= chunkBytes {
-		err = n.throttle.WaitN(ctx, int(min(size, chunkBytes)))
+// pace waits for the node's throttle, behind all its other groups, but only while this one can commit
+// without the follower.
+func (s *sender) pace(size int64) error {
+	for ; size > 0 && s.canWait(); size -= chunkBytes {
+		turn := s.r.node.throttle.ReserveN(time.Now(), int(min(size, chunkBytes)))
+		for delay := turn.Delay(); delay > 0; delay = turn.Delay() {
+			if s.sleep(delay, s.f.wake) && !s.canWait() {
+				turn.Cancel()
+				break
+			}
+		}
 	}
-	return err
+	return s.f.ctx.Err()
+}
+
+func (s *sender) canWait() bool {
+	s.r.mu.Lock()
+	defer s.r.mu.Unlock()
+	return s.canWaitLocked()
 }
 
 // transfer replaces the follower's log with all that is committed.
-func (s *sender) transfer(replaces mark, throttled bool) error {
+func (s *sender) transfer(replaces mark) error {
 	r := s.r
 	select {
 	case r.node.senders <- struct{}{}:
@@ -92,11 +106,11 @@ func (s *sender) transfer(replaces mark, throttled bool) error {
 	r.mu.transfers++
 	r.mu.Unlock()
 	o := offer{Group: r.options.Group, Term: s.g.term, Replaces: replaces, First: state.End, Checkpoint: checkpoint{state, encode()}}
-	err := r.node.mesh.Stream(s.f.ctx, s.f.Member, func(socket net.Conn) error { return s.sendFiles(socket, o, throttled) })
+	err := r.node.mesh.Stream(s.f.ctx, s.f.Member, func(socket net.Conn) error { return s.sendFiles(socket, o) })
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.mu.transfers--; err == nil {
-		s.f.next, s.f.end, s.f.probe = state.Index+1, state.End.Offset, false
+		s.f.next, s.f.end = state.Index+1, state.End.Offset
 		s.f.backlog, s.f.toldCommit, s.f.matched = 0, 0, state.Index
 	} else if s.f.ctx.Err() == nil {
 		r.noisy.Warn().Err(err).Stringer("follower", s.f.Member).Msg("cannot send a follower the log; trying again")
@@ -104,7 +118,7 @@ func (s *sender) transfer(replaces mark, throttled bool) error {
 	return err
 }
 
-func (s *sender) sendFiles(socket net.Conn, o offer, throttled bool) error {
+func (s *sender) sendFiles(socket net.Conn, o offer) error {
 	bounds := log.Bounds{Limit: o.Checkpoint.End.Offset, MaxBytes: chunkBytes, AtLeastOne: true}
 	var span log.Span
 	defer span.Release()
@@ -125,10 +139,7 @@ func (s *sender) sendFiles(socket net.Conn, o offer, throttled bool) error {
 		if span.Position == 0 {
 			segment = span.Start.Offset
 		}
-		if throttled {
-			err = s.r.node.pace(s.f.ctx, span.Length)
-		}
-		if err == nil {
+		if err = s.pace(span.Length); err == nil {
 			err = vfs.Send(socket, framed(chunk{segment, span.Length}), span.Range)
 		}
 		if err == nil {

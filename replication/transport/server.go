@@ -22,7 +22,7 @@ type Request struct {
 // Handler serves peers. Each call has a goroutine of its own, and its context ends with its connection.
 type Handler interface {
 	Serve(context.Context, Request) ([]byte, error)
-	// ServeStream has a connection to itself, which is closed when it returns.
+	// ServeStream has a connection to itself, which is closed when it returns or the caller goes down.
 	ServeStream(ctx context.Context, from Member, socket net.Conn)
 }
 
@@ -56,6 +56,9 @@ func (m *Mesh) serve(socket net.Conn) {
 		return
 	}
 	if caller.Lane == stream {
+		if s := m.session(caller.Member); s != nil { // a caller that has lost power never hangs up
+			defer context.AfterFunc(s.ctx, cancel)()
+		}
 		m.options.Handler.ServeStream(ctx, caller.Member, socket)
 		return
 	}

@@ -1,0 +1,222 @@
+package replication
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/hashicorp/raft"
+
+	"millrace/replication/transport"
+)
+
+func TestLeaderThatIsCutOffAcknowledgesNothing(t *testing.T) {
+	c := newCluster(t, 3)
+	old := c.replica(1)
+	write(t, old, "a")
+	c.cut(1, 2, transport.Live)
+	c.cut(1, 3, transport.Live)
+	receipt, err := old.Append(newBatch("stale"))
+	must(t, err)
+	c.isolate(1)
+	wantError(t, receipt.Wait(bounded(t)), ErrNotLeader)
+	write(t, c.leader(2, 3), "b")
+	if term := old.Report().Term; term != uint64(receipt.Header.LeaderEpoch) {
+		t.Fatalf("alone, it went on to term %d", term)
+	}
+	c.heal()
+	c.converge([]string{"a", "b"})
+}
+
+func TestFollowerThatLosesOnlyTheLeaderDisturbsNobody(t *testing.T) {
+	c := newCluster(t, 3)
+	epoch := c.replica(1).Status().Epoch
+	c.cut(1, 3)
+	c.awaits(3, 1)
+	write(t, c.replica(1), "a")
+	c.heal()
+	c.converge([]string{"a"})
+	if status := c.replica(1).Status(); status.Err != nil || status.Epoch != epoch {
+		t.Fatalf("got %+v", status)
+	}
+}
+
+func TestIdleGroupHearsOfALaterTerm(t *testing.T) {
+	c := newCluster(t, 3)
+	_, err := c.replica(3).vote(member(2), call{Term: 50})
+	must(t, err)
+	eventually(t, "it is led in a later term", func() bool { return c.leader().Status().Epoch > 50 })
+	write(t, c.elect(1), "a")
+	c.converge([]string{"a"})
+}
+
+func TestHandover(t *testing.T) {
+	c := newCluster(t, 3)
+	values := numbered("v", 6)
+	for i, value := range values { // against the order of preference
+		r, heir := c.leader(), NodeID(3-i%3)
+		c.elect(r.node.self.Node)
+		epoch := r.Status().Epoch
+		receipt, err := r.Append(newBatch(value))
+		must(t, err)
+		must(t, r.HandOverTo(bounded(t), member(heir)))
+		must(t, receipt.Wait(bounded(t)))
+		if status := c.replica(heir).Status(); status.Err != nil || status.Epoch != epoch+1 {
+			t.Fatalf("after epoch %d the heir has %+v", epoch, status)
+		}
+	}
+	c.converge(values)
+	c.crash(3)
+	eventually(t, "node 3 is out of sync", func() bool { return c.replica(1).InSync() == 2 })
+	wantError(t, c.replica(1).HandOverTo(bounded(t), member(3)), ErrNoHeir)
+}
+
+func TestRetireAndBalance(t *testing.T) {
+	c := newCluster(t, 3)
+	c.aim(1, 1, 2, 3)
+	if given := c.node(1).Retire(bounded(t)); given != 1 || c.leader() != c.replica(2) {
+		t.Fatalf("it gave away %d", given)
+	}
+	must(t, c.take(1).Close())
+	c.start(1)
+	c.node(1).mesh.SetFlag(transport.Ready, true)
+	eventually(t, "node 1 leads again", func() bool {
+		c.node(2).Balance(bounded(t))
+		return c.replica(1).Status().Err == nil
+	})
+}
+
+// The library shows its candidacy before it takes up the new term.
+func TestHeirIgnoresTheClaimThatItReplaces(t *testing.T) {
+	c := newCluster(t, 3)
+	r := c.replica(2)
+	r.lifeMu.Lock()
+	defer r.lifeMu.Unlock()
+	r.observe(locked(r, func() *engine { return r.mu.engine }), raft.Candidate)
+	if locked(r, r.reviewLocked) != nil {
+		t.Fatal("it steps back")
+	}
+}
+
+func TestDoubtDuringAnAppendLeadsToAnother(t *testing.T) {
+	c := newCluster(t, 3)
+	r := c.replica(1)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s := sender{r: r, g: r.mu.reign, f: &follower{Member: member(2), ctx: t.Context(), next: r.lastIndexLocked() + 1, probe: true}}
+	first := s.planLocked()
+	r.loseLocked(s.g, s.f) // it has restarted since it replied
+	must(t, s.hearLocked(first, first.request.last, appendReply{}))
+	if s.planLocked().request == nil {
+		t.Fatal("the sender sleeps")
+	}
+}
+
+func TestIdleClusterSendsNoAppends(t *testing.T) {
+	c := newCluster(t, 3)
+	write(t, c.replica(1), "a")
+	c.converge([]string{"a"})
+	sent := func(lane transport.Lane) (n int64) {
+		for _, p := range c.proxies {
+			n += p.writes[lane].Load()
+		}
+		return n
+	}
+	// Each change of a flag is a round trip on the control lane, and wakes every sender.
+	stir := func() {
+		for i := range 50 {
+			c.node(2).mesh.SetFlag(transport.Ready, i%2 == 0)
+			eventually(t, "the flag is seen", func() bool { return c.node(1).has(member(2), transport.Ready) == (i%2 == 0) })
+		}
+	}
+	stir()
+	before := sent(transport.Live)
+	stir()
+	if more := sent(transport.Live) - before + sent(transport.Bulk); more != 0 {
+		t.Fatalf("%d appends", more)
+	}
+	for _, id := range c.ids {
+		r := c.replica(id)
+		eventually(t, "no review is due", func() bool {
+			return locked(r, func() bool { return r.mu.schedule.due.IsZero() && !r.mu.schedule.running })
+		})
+	}
+}
+
+func TestReceiptCanNeedEveryCopy(t *testing.T) {
+	c := newCluster(t, 3)
+	receipt, err := c.replica(1).Append(newBatch("a"))
+	must(t, err)
+	must(t, receipt.Needing(3).Wait(bounded(t)))
+	if end := min(c.replica(2).Status().End, c.replica(3).Status().End); end != 1 {
+		t.Fatal("a copy is missing")
+	}
+	c.crash(3)
+	receipt, err = c.replica(1).Append(newBatch("b"))
+	must(t, err)
+	wantError(t, receipt.Needing(3).Wait(bounded(t)), ErrTooFewCopies)
+}
+
+func TestGrowingShrinkingAndReplacing(t *testing.T) {
+	c := planCluster(t, 4)
+	c.founders = members(1)
+	c.found()
+	var values []string
+	for version, voters := range [][]NodeID{{1, 2, 3}, {1, 2, 4}, {3, 2, 4}, {4}, {1, 2, 3, 4}} {
+		more := numbered(string(rune('a'+version)), 5)
+		write(t, c.leader(), more...)
+		values = append(values, more...)
+		c.aim(uint64(version+1), voters...)
+		c.converge(values, voters...)
+		if got := c.leader().Report().Members; len(got.all()) != len(voters) || !got.votes(c.leader().node.self) {
+			t.Fatalf("aiming at %v gave %+v", voters, got)
+		}
+	}
+}
+
+func TestWipedNodeIsANewMember(t *testing.T) {
+	c := newCluster(t, 3)
+	write(t, c.replica(1), "a")
+	c.crash(3)
+	wiped := Member{Node: 3, Directory: "b"}
+	c.options[3].Dir, c.options[3].Self = t.TempDir(), wiped
+	c.start(3)
+	eventually(t, "it is up", func() bool { return c.node(1).isUp(wiped) })
+	write(t, c.replica(1), "b")
+	if report := c.replica(3).Report(); report.LastIndex != 0 || report.Term != 0 {
+		t.Fatalf("it took its predecessor's place: %+v", report)
+	}
+	c.replica(1).Aim(Membership{Voters: append(members(1, 2), wiped), Version: 1})
+	eventually(t, "it has replaced the old one", func() bool { return c.replica(1).Reached(1) })
+	c.crash(1)
+	write(t, c.leader(), "c")
+	c.converge([]string{"a", "b", "c"})
+}
+
+func TestStaleTargetCannotUndoANewerMembership(t *testing.T) {
+	c := newCluster(t, 4)
+	c.aim(2, 1, 2, 4)
+	r := c.replica(2)
+	r.Aim(Membership{Voters: members(1, 2, 3), Version: 1})
+	write(t, c.elect(2), "a")
+	if got := r.Report().Members; locked(r, r.reviewLocked) != nil || got.Version != 2 || !slices.Equal(got.all(), members(1, 2, 4)) {
+		t.Fatalf("got %+v", got)
+	}
+}
+
+func TestChangeDecidedUnderAnOlderMembershipIsDropped(t *testing.T) {
+	c := newCluster(t, 4)
+	r := c.replica(1)
+	late := locked(r, func() func() {
+		defer func() { r.mu.target = Membership{} }()
+		r.mu.target = Membership{Voters: members(1, 2), Version: 1}
+		return r.stepTowardsTargetLocked()
+	})
+	c.aim(2, 1, 3)
+	write(t, r, "a")
+	last := r.Report().LastIndex
+	late()
+	write(t, r, "b")
+	if report := r.Report(); report.LastIndex != last+1 {
+		t.Fatalf("got %+v", report)
+	}
+}
