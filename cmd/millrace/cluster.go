@@ -147,7 +147,10 @@ func cancelDrain(o *operator, node admin.NodeID) error {
 	if err != nil {
 		return err
 	}
-	return report("Node %d is not draining. Called off %s; 'millrace cluster rebalance' gives it its share again.", node, plural(len(reply.Moves), "move"))
+	if len(reply.Moves) > 0 {
+		err = report("Called off %s.", plural(len(reply.Moves), "move"))
+	}
+	return cmp.Or(err, report("Node %d is not draining; 'millrace cluster rebalance' gives it its share again.", node))
 }
 
 func removeCommand() *cli.Command {

@@ -83,13 +83,14 @@ func cmdPorts(ts *testscript.TestScript, args []string) {
 		addrs, err := rig.FreeAddrs(1)
 		ts.Check(err)
 		first := int(netip.MustParseAddrPort(addrs[0]).Port())
-		for free = 0; free < count; free++ {
+		for free = 0; free < count; {
 			listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", first+free))
 			if err != nil {
 				break
 			}
 			listener.Close()
 			ts.Setenv(fmt.Sprint("PORT", free+1), fmt.Sprint(first+free))
+			free++
 		}
 	}
 }

@@ -72,7 +72,7 @@ func (o *operator) avoid(status *admin.Status, node admin.NodeID) {
 			others = append(others, n.Address)
 		}
 	}
-	o.addresses = append(others, slices.DeleteFunc(o.addresses, func(address string) bool { return slices.Contains(others, address) })...)
+	o.addresses = slices.Concat(others, slices.DeleteFunc(o.addresses, func(address string) bool { return slices.Contains(others, address) }))
 }
 
 // ask waits for a restart only once the cluster has answered, so that a wrong address fails soon.
