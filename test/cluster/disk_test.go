@@ -110,3 +110,26 @@ func TestOneDiskFull(t *testing.T) {
 	l.finish()
 	later.finish()
 }
+
+// The leader's tail must reach a follower before the partition can serve again.
+func TestDisksFillWithWritesInFlight(t *testing.T) {
+	t.Parallel()
+	options := with(settings{"peer.timeout.ms": "30000"})
+	options.DataDirs = smallDisks(t, 1, 2, 3)
+	c := start(t, options)
+	tp := c.createOn("events", nil, []int32{1, 2, 3})
+	tp.awaitPreferredLeaders()
+	tp.expectStored(0)
+	c.Node(2).Pause()
+	c.Node(3).Pause()
+	if _, err := tp.produce(1, sequenced(1, make([]byte, 512<<10))); !errors.Is(err, kerr.RequestTimedOut) {
+		t.Fatalf("a write that no follower took gave %v", err)
+	}
+	c.Close()
+	for _, b := range c.Nodes {
+		c.squat(b.ID)
+	}
+	c.run(1, 2, 3)
+	tp.expectReadable(0)
+	tp.trim(0, 1)
+}

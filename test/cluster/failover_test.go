@@ -128,7 +128,7 @@ func (tp *topic) expectDeposed(node int) {
 	tp.await("it no longer names itself", []int{node}, func(p described) bool { return int(p.Leader) != node })
 }
 
-// Nodes 4 and 5 and one more hold a partition, and three of the controller's five voters are lost.
+// Three of the five voters of the controller are lost, while each partition keeps two replicas of three.
 func TestPartitionsOutliveTheController(t *testing.T) {
 	t.Parallel()
 	c := start(t, rig.ClusterOptions{Nodes: 5})

@@ -5,6 +5,7 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -74,6 +75,9 @@ func TestPeerNameThatDoesNotResolve(t *testing.T) {
 	c.stop(1)
 }
 
+// impatient has a node give up soon on peers that keep refusing it.
+const impatient = "--set=peer.timeout.ms=300"
+
 // expectRefusal runs a node with ports of its own, which must exit and give the reason last.
 func expectRefusal(t *testing.T, reason string, flags ...string) {
 	t.Helper()
@@ -96,8 +100,14 @@ func TestDuplicateNodeIDIsRefused(t *testing.T) {
 	l := c.create("events", 2, nil).load()
 	l.awaitInSync()
 	for _, flag := range []string{c.peersFlag(), "--join=" + c.Node(1).PeerAddr, "--join=" + c.Node(2).PeerAddr} {
-		expectRefusal(t, "node id 2 is in use", "--node-id=2", "--data-dir", t.TempDir(), flag)
+		expectRefusal(t, "node id 2 is in use", "--node-id=2", "--data-dir", t.TempDir(), flag, impatient)
 	}
+	clone := t.TempDir()
+	c.stop(2)
+	must(t, os.CopyFS(clone, os.DirFS(c.Node(2).DataDir)))
+	c.run(2)
+	l.awaitInSync()
+	expectRefusal(t, "node id 2 is in use", "--node-id=2", "--data-dir", clone, c.peersFlag(), impatient)
 	l.finish()
 }
 
@@ -108,7 +118,16 @@ func TestForeignDirectoryIsRefused(t *testing.T) {
 	other.Close()
 	c.stop(3)
 	expectRefusal(t, "belongs to node 3, not node 2", "--node-id=2", "--data-dir", c.Node(3).DataDir, c.peersFlag())
-	expectRefusal(t, "belongs to cluster "+foreign, "--node-id=3", "--data-dir", other.Node(3).DataDir, c.peersFlag())
+	expectRefusal(t, "belongs to cluster "+foreign, "--node-id=3", "--data-dir", other.Node(3).DataDir, c.peersFlag(), impatient)
 	c.run(3)
 	l.finish()
+}
+
+func TestLoneBrokersDirectoryIsRefused(t *testing.T) {
+	t.Parallel()
+	c := start(t, rig.ClusterOptions{})
+	lone, err := rig.Start(rig.Options{Dir: t.TempDir(), Settings: settings{"node.id": "4"}})
+	must(t, err)
+	must(t, lone.Stop())
+	expectRefusal(t, "the data directory of node 4 belongs to cluster", "--node-id=4", "--data-dir", lone.DataDir, "--join", c.Node(1).PeerAddr, impatient)
 }

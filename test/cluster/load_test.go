@@ -26,7 +26,8 @@ type load struct {
 	*topic
 	recordBytes int
 	producer    *kgo.Client
-	halt        func() // stops the writing
+	stopWriting func()
+	stopReading func()
 	mu          struct {
 		sync.Mutex
 		lanes []lane
@@ -51,14 +52,21 @@ func (tp *topic) loadOf(recordBytes int, consumerOptions ...kgo.Opt) *load {
 	l.producer = tp.client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.StopProducerOnDataLossDetected(), kgo.UnknownTopicRetries(-1),
 		kgo.ProducerLinger(0), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	consumer := l.consumer(consumerOptions...)
-	ctx, cancel := context.WithCancel(tp.t.Context())
-	var writing, reading sync.WaitGroup
-	writing.Go(func() { l.write(ctx) })
-	reading.Go(func() { l.read(consumer) })
-	l.halt = func() { cancel(); writing.Wait() }
-	tp.t.Cleanup(func() { l.halt(); reading.Wait() })
+	l.stopWriting = l.background(l.write)
+	l.stopReading = l.background(func(ctx context.Context) { l.read(ctx, consumer) })
 	l.advance()
 	return l
+}
+
+func (l *load) background(work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(l.t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { work(ctx) })
+	l.t.Cleanup(running.Wait)
+	return func() {
+		cancel()
+		running.Wait()
+	}
 }
 
 func (l *load) consumer(options ...kgo.Opt) *kgo.Client {
@@ -112,8 +120,8 @@ func (l *load) send(partition int32, n int64) {
 	})
 }
 
-func (l *load) read(consumer *kgo.Client) {
-	for ctx := l.t.Context(); ctx.Err() == nil; {
+func (l *load) read(ctx context.Context, consumer *kgo.Client) {
+	for ctx.Err() == nil {
 		l.poll(ctx, consumer, func(r *kgo.Record) {
 			l.change(r.Partition, func(history *lane) {
 				if r.Offset != history.consumed() {
@@ -160,10 +168,11 @@ func (l *load) reach(partition int, goal int64) {
 	})
 }
 
-// drain stops the writing, and waits until all of it is acknowledged and consumed.
+// drain ends the load, once all that was sent is acknowledged and consumed.
 func (l *load) drain() {
 	l.t.Helper()
-	l.halt()
+	l.stopWriting()
+	defer l.stopReading()
 	for p := range l.partitions {
 		l.reach(p, l.lane(p).sent)
 	}

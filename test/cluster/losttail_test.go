@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -78,6 +79,7 @@ func (l *load) expectWaitForA() {
 			return unless(errors.Is(err, kerr.NotLeaderForPartition), "node %d answers %v", node, err)
 		})
 	}
+	l.awaitStatus(waitingForA)
 }
 
 func TestLostTailWaitsForTheLastCopy(t *testing.T) {
@@ -87,4 +89,34 @@ func TestLostTailWaitsForTheLastCopy(t *testing.T) {
 	l.run(nodeA)
 	must(t, l.AwaitReady())
 	l.verify()
+}
+
+func TestLostTailIsGivenUpByRecover(t *testing.T) {
+	t.Parallel()
+	l := loseTail(t)
+	l.expectWaitForA()
+	if output, err := l.command("recover"); err == nil || !strings.Contains(output, "any records from offset") {
+		t.Fatalf("without --yes, want the loss shown and a failure; got %s", output)
+	}
+	l.expectWaitForA()
+	var kept int64
+	for _, node := range []int{nodeB, nodeC} {
+		files, err := l.stored(node, 0)
+		must(t, err)
+		kept = max(kept, files.end)
+	}
+	l.operate("recover", "--yes")
+	if offset := l.store(sequenced(0, []byte("after"))); offset != kept {
+		t.Fatalf("the log goes on at offset %d, and the best replica ended at %d", offset, kept)
+	}
+	history := l.lane(0)
+	eventually(t, "a consumer can tell what it has lost", func() error {
+		_, end, err := l.epochEnd(l.leader(0), -1, history.epochs[history.consumed()-1])
+		return errors.Join(err, unless(end == kept, "its epoch ends at offset %d", end))
+	})
+	l.create("later", 1, nil).expectStored(0)
+
+	l.run(nodeA) // with committed records that it must now drop
+	l.awaitInSync()
+	l.awaitSameReplicas(0, kept+1)
 }
