@@ -62,6 +62,8 @@ func planCluster(t *testing.T, size NodeID) *cluster {
 			if t.Failed() {
 				t.Logf("%+v", n.Reports())
 			}
+		}
+		for _, n := range c.running() {
 			_ = c.take(n.self.Node).Close() // some tests have broken it
 		}
 	})

@@ -255,6 +255,9 @@ func (r *Replica) solicit(e *engine, voter Member, term uint64, last mark) (vote
 func (r *Replica) vote(from Member, request call) (answer, error) {
 	r.mu.Lock()
 	e, suspect := r.mu.engine, r.suspectLocked()
+	if request.Term > r.mu.Term && !request.Last.before(r.lastLocked()) {
+		r.mu.candidacy.deferTo(from) // or it might stand itself while the vote is being stored
+	}
 	r.mu.Unlock()
 	if e == nil {
 		return answer{}, errNoReplica

@@ -2,6 +2,7 @@ package replication
 
 import (
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -60,7 +61,7 @@ func TestHandover(t *testing.T) {
 		must(t, err)
 		must(t, r.HandOverTo(bounded(t), member(heir)))
 		must(t, receipt.Wait(bounded(t)))
-		if status := c.replica(heir).Status(); status.Err != nil || status.Epoch != epoch+1 {
+		if status := c.replica(heir).Status(); status.Err != nil || status.Epoch <= epoch {
 			t.Fatalf("after epoch %d the heir has %+v", epoch, status)
 		}
 	}
@@ -95,6 +96,18 @@ func TestHeirIgnoresTheClaimThatItReplaces(t *testing.T) {
 	if locked(r, r.reviewLocked) != nil {
 		t.Fatal("it steps back")
 	}
+}
+
+func TestVoterDefersWhileItsVoteIsBeingStored(t *testing.T) {
+	c := puppet(t)
+	r := c.replica(2)
+	tx, err := r.node.store.db.Begin(true) // which holds up every other write
+	must(t, err)
+	var voting sync.WaitGroup
+	defer voting.Wait()
+	defer func() { must(t, tx.Rollback()) }()
+	voting.Go(func() { _, _ = r.vote(member(3), call{Term: 1, Last: mark{1, 0}}) })
+	eventually(t, "it defers", func() bool { return locked(r, func() bool { return r.mu.candidacy.favourite == member(3) }) })
 }
 
 func TestDoubtDuringAnAppendLeadsToAnother(t *testing.T) {

@@ -186,6 +186,7 @@ func (r *Replica) answer(kind transport.Kind, from Member, c call) (answer, erro
 		return r.takeOver(c), nil
 	case kindPropose:
 		return r.proposeValue(c)
+	default:
+		return answer{}, fmt.Errorf("unknown kind of request %d", kind)
 	}
-	return answer{}, fmt.Errorf("unknown kind of request %d", kind)
 }

@@ -62,7 +62,7 @@ func (r *Replica) replicate(term uint64, to Member) (reached mark, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for s.f.ctx.Err() == nil {
-		if s.f.matched > s.f.reported && !(s.f.eager && s.owesCommitLocked()) {
+		if s.f.matched > s.f.reported && (!s.f.eager || !s.owesCommitLocked()) {
 			s.f.reported = s.f.matched
 			return mark{s.f.matched, term}, nil
 		}
@@ -71,6 +71,7 @@ func (r *Replica) replicate(term uint64, to Member) (reached mark, err error) {
 		later := s.run(t)
 		r.mu.Lock()
 		if later > term {
+			r.mu.candidacy.deferTo(to) // an election is under way, whose request for a vote has yet to come
 			return mark{Term: later}, nil
 		}
 	}
