@@ -47,6 +47,15 @@ type envelope[Command any] struct {
 	Command Command `json:"command"`
 }
 
+// ControllerVoters is one, three or five. An even number would tolerate no more failures.
+func ControllerVoters(nodes int) int { return min((nodes-1)|1, 5) }
+
+// FirstControllers is the controller's group as its founders begin it.
+func FirstControllers(founders []Member) Membership {
+	voters := max(ControllerVoters(len(founders)), 0)
+	return Membership{Voters: founders[:voters], Learners: founders[voters:]}
+}
+
 // OpenController starts the node's controller, and returns once it has applied all that the node
 // has ever acted on. The node's Close stops it.
 func OpenController[State Metadata[State, Command], Command any](ctx context.Context, n *Node, origin Origin, empty State) (*Controller[State, Command], error) {
@@ -54,7 +63,7 @@ func OpenController[State Metadata[State, Command], Command any](ctx context.Con
 	c.mu.state, c.mu.waiters = empty, map[string]chan error{}
 	var err error
 	c.replica, err = openReplica(n, ReplicaOptions{
-		Group: ControllerGroup, Founders: Membership{Voters: origin.Founders},
+		Group: ControllerGroup, Founders: FirstControllers(origin.Founders),
 		Limits:    log.Limits{SegmentBytes: 1 << 20, SegmentMillis: math.MaxInt64, IndexBytes: 1 << 20, IndexIntervalBytes: 4 << 10},
 		Retention: log.Retention{Millis: -1, Bytes: 4 << 20}, // the checkpoint holds the whole state
 		Machine:   controllerMachine[State, Command]{c},

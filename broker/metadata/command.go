@@ -3,6 +3,8 @@ package metadata
 import (
 	"errors"
 	"maps"
+
+	"millrace/replication"
 )
 
 // Command is one change. Exactly one field is set.
@@ -82,9 +84,10 @@ func (c *Found) apply(s *State) {
 		return
 	}
 	s.ClusterID, s.Nodes = c.ClusterID, writable(s.Nodes)
-	for _, n := range c.Nodes {
-		s.Nodes[n.Member.Node] = n
-		s.Voters = append(s.Voters, n.Member.Node)
+	for i, n := range c.Nodes {
+		if s.Nodes[n.Member.Node] = n; i < replication.ControllerVoters(len(c.Nodes)) {
+			s.Voters = append(s.Voters, n.Member.Node)
+		}
 	}
 	s.raiseVersion()
 }

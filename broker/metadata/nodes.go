@@ -80,8 +80,7 @@ func (s *State) raiseVersion() {
 	}
 }
 
-// chooseVoters keeps the voters that there are, and adds others, from new racks first, up to one,
-// three or five. An even number would tolerate no more failures.
+// chooseVoters keeps the voters that there are, and adds others, from new racks first.
 func (s *State) chooseVoters() {
 	s.NodesVersion++
 	s.Voters = slices.DeleteFunc(slices.Clone(s.Voters), func(id NodeID) bool { return s.Nodes[id] == Node{} })
@@ -93,7 +92,7 @@ func (s *State) chooseVoters() {
 		}
 		return n
 	}
-	for len(s.Voters) < min((len(s.Nodes)-1)|1, 5) {
+	for len(s.Voters) < replication.ControllerVoters(len(s.Nodes)) {
 		others := slices.DeleteFunc(s.NodeIDs(), func(id NodeID) bool { return slices.Contains(s.Voters, id) })
 		s.Voters = append(s.Voters, slices.MinFunc(others, func(a, b NodeID) int { return inRack(a) - inRack(b) }))
 	}
