@@ -100,14 +100,19 @@ func (s *store) put(values map[string][]byte) *commit {
 
 func (s *store) run() {
 	defer close(s.done)
+	var owed map[string][]byte // a later record may lean on a checkpoint whose write has failed
 	for range s.wake {
 		s.mu.Lock()
 		c := s.mu.next
 		s.mu.next = nil
 		s.mu.Unlock()
+		if owed != nil {
+			maps.Copy(owed, c.values)
+			c.values, owed = owed, nil
+		}
 		c.err = s.reserve.retry(func() error { return guardBolt(func() error { return s.db.Update(c.write) }) })
 		if c.err != nil {
-			c.err = fmt.Errorf("write %s: %w", s.db.Path(), c.err)
+			owed, c.err = c.values, fmt.Errorf("write %s: %w", s.db.Path(), c.err)
 		}
 		close(c.done)
 	}
