@@ -116,7 +116,7 @@ func cmdSignal(ts *testscript.TestScript, args []string) {
 }
 
 // exits NAME STATUS waits for the process to end with the status, as a shell gives it, and prints
-// all of its output.
+// all of its output but the warning about the host.
 func cmdExits(ts *testscript.TestScript, args []string) {
 	p := processNamed(ts, args[0])
 	select {
@@ -124,7 +124,7 @@ func cmdExits(ts *testscript.TestScript, args []string) {
 	case <-time.After(patience):
 		ts.Fatalf("timed out; it has printed:\n%s", p.output())
 	}
-	_, err := io.WriteString(ts.Stdout(), p.output())
+	_, err := io.WriteString(ts.Stdout(), hostWarning.ReplaceAllString(p.output(), ""))
 	ts.Check(err)
 	status := p.cmd.ProcessState.ExitCode()
 	if wait := p.cmd.ProcessState.Sys().(syscall.WaitStatus); wait.Signaled() {

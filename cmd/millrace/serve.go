@@ -83,6 +83,7 @@ func serve(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	warnAboutHost(logger, cfg.DataDir) // after the start, which then never waits for it
 	select {
 	case first := <-stop:
 		logger.Info().Stringer("signal", first).Msg("stopping; a second signal exits at once")
