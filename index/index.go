@@ -35,10 +35,8 @@ type Index struct {
 // Open maps the files whose names are prefix and the two suffixes, or starts an empty index if
 // they are missing. Entries written under another salt count as damaged.
 func Open(prefix string, salt uint64) (*Index, error) {
-	x := &Index{
-		offsets: table{path: prefix + OffsetSuffix, salt: mix(salt)},
-		times:   table{path: prefix + TimeSuffix, salt: mix(^salt)},
-	}
+	x := new(Index)
+	x.offsets, x.times = tables(prefix, salt)
 	var strays bool
 	err := guard(func() error {
 		err := errors.Join(x.offsets.open(), x.times.open())
@@ -57,13 +55,17 @@ func Open(prefix string, salt uint64) (*Index, error) {
 	return x, nil
 }
 
+func tables(prefix string, salt uint64) (offsets, times table) {
+	return table{path: prefix + OffsetSuffix, salt: mix(salt)}, table{path: prefix + TimeSuffix, salt: mix(^salt)}
+}
+
 // Len is the number of entries, not counting Start.
 func (x *Index) Len() int { return x.offsets.used }
 
 // Append adds an entry, whose fields must not be below the last one's. If it fails for lack of
 // space, the index is unchanged and still correct.
 func (x *Index) Append(e Entry) error {
-	if err := errors.Join(x.offsets.reserve(), x.times.reserve()); err != nil {
+	if err := errors.Join(x.offsets.reserve(1), x.times.reserve(1)); err != nil {
 		return err
 	}
 	return guard(func() error {

@@ -26,10 +26,11 @@ type slot struct {
 // table is one mapped file of slots: the used ones, then zeros. Callers of the methods that touch
 // data guard against faults.
 type table struct {
-	path string
-	salt uint64
-	data []byte
-	used int
+	path     string
+	salt     uint64
+	data     []byte
+	used     int
+	lockedBy *Budget // nil unless data is locked in memory
 }
 
 func (t *table) open() error {
@@ -39,6 +40,9 @@ func (t *table) open() error {
 			return err
 		}
 		t.data, err = vfs.Map(f, int(info.Size()/SlotSize*SlotSize))
+		if len(t.data) > firstFileSize {
+			vfs.Prefault(t.data, false)
+		}
 		return err
 	})
 	if errors.Is(err, fs.ErrNotExist) {
@@ -86,13 +90,14 @@ func (t *table) put(s slot) {
 	binary.BigEndian.PutUint32(raw[12:], t.check(t.used, s))
 }
 
-// reserve makes room for one more slot. Blocks are allocated before they are mapped, because a
+// reserve makes room for more slots. Blocks are allocated before they are mapped, because a
 // store into a hole on a full disk is a fault and not an error.
-func (t *table) reserve() error {
-	if t.used*SlotSize < len(t.data) {
+func (t *table) reserve(slots int) error {
+	needed := (t.used + slots) * SlotSize
+	if needed <= len(t.data) {
 		return nil
 	}
-	size := max(2*len(t.data), firstFileSize)
+	size := max(2*len(t.data), firstFileSize, needed)
 	return t.withFile(os.O_CREATE, func(f *os.File) error {
 		if err := vfs.Grow(f, int64(len(t.data)), int64(size)); err != nil {
 			return err
@@ -128,6 +133,7 @@ func (t *table) remap(f *os.File, size int) (err error) {
 }
 
 func (t *table) unmap() error {
+	t.unlock()
 	data := t.data
 	if t.data = nil; data == nil {
 		return nil

@@ -3,6 +3,7 @@ package log
 import (
 	"errors"
 	"os"
+	"slices"
 	"sort"
 	"sync"
 
@@ -22,20 +23,40 @@ type Limits struct {
 
 // Log is one partition's segments.
 type Log struct {
-	dir    string
-	limits Limits
-	logger zerolog.Logger
+	dir      string
+	disk     *Disk
+	logger   zerolog.Logger
+	activity activity
+	outlook  outlook
 
-	// Each lock is taken before the ones below it. Only the first two are held while data moves.
-	syncMu  sync.Mutex
-	writeMu sync.Mutex
-	mu      struct {
+	// Each lock is taken before the ones below it. The last is never held during I/O.
+	prepareMu sync.Mutex
+	syncMu    sync.Mutex
+	writeMu   sync.Mutex
+	mu        struct {
 		sync.Mutex
-		segments []*segment // never empty; the last one takes the appends
-		synced   Extent
-		err      error // why nothing more may be written
-		closed   bool
+		segments  []*segment // never empty; the last one takes the appends
+		limits    Limits
+		spare     *spare
+		synced    Extent
+		unwatched bool  // an unsynced file has been closed, and no descriptor will hear if writing it fails
+		err       error // why nothing more may be written
+		closed    bool
 	}
+}
+
+// SetLimits applies from the next append on.
+func (l *Log) SetLimits(limits Limits) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.mu.limits = limits
+}
+
+// Synced is the last result of Sync.
+func (l *Log) Synced() Extent {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.mu.synced
 }
 
 // Start is where the oldest segment begins.
@@ -77,26 +98,39 @@ type view struct {
 	s      *segment
 	file   *os.File
 	extent Extent
+	limits Limits
 }
 
+// pinLocked lets go of the lock while it opens a file.
 func (l *Log) pinLocked(s *segment) (view, error) {
-	if l.mu.closed {
-		return view{}, ErrClosed
-	}
-	if s.file == nil {
+	if s.file == nil && !s.dropped && !l.mu.closed {
 		flag := os.O_RDWR | os.O_APPEND
 		if s.extent.Size == 0 {
 			flag |= os.O_CREATE
 		}
+		l.mu.Unlock()
 		f, err := os.OpenFile(s.path(), flag, vfs.FileMode)
-		if err != nil {
+		l.mu.Lock()
+		switch unwanted := s.file != nil || s.dropped || l.mu.closed; {
+		case unwanted && err == nil:
+			_ = f.Close() // nothing was written to it
+		case unwanted:
+		case err != nil:
 			return view{}, err
+		default:
+			s.file = f
+			l.disk.cache.opened(l, s)
 		}
-		s.file = f
+	}
+	switch {
+	case l.mu.closed:
+		return view{}, ErrClosed
+	case s.dropped:
+		return view{}, ErrOutOfRange
 	}
 	s.pins++
-	s.used = true
-	return view{l, s, s.file, s.extent}, nil
+	s.used, s.recent = true, true
+	return view{l, s, s.file, s.extent, l.mu.limits}, nil
 }
 
 // pinFirst pins the first segment that ends after some point, if that point lies inside the log.
@@ -128,12 +162,14 @@ func (v view) release() {
 		// Outside the lock, because closing an unlinked file frees its blocks. Its content no longer matters.
 		_ = v.file.Close()
 	}
+	v.l.disk.cache.trim()
 }
 
 // drop lets go of a segment that has left the log. Its last reader closes the file.
 func (l *Log) drop(s *segment) error {
 	l.mu.Lock()
 	s.dropped = true
+	l.disk.cache.closed(s)
 	f := s.file
 	if s.pins > 0 {
 		f = nil
@@ -151,27 +187,51 @@ func (l *Log) ReleaseIdle() (err error) {
 	var idle []*segment
 	l.mu.Lock()
 	for _, s := range l.mu.segments {
-		// A descriptor opened later might not hear of a write-back error, so unsynced files stay open.
-		if s.file != nil && s.pins == 0 && !s.used && !s.dropped && s.extent.End.Ordinal <= l.mu.synced.End.Ordinal {
-			err = errors.Join(err, s.file.Close())
-			s.file = nil
-			idle = append(idle, s)
+		if s.file != nil && !s.used {
+			s.recent, idle = false, append(idle, s)
 		}
 		s.used = false
 	}
 	l.mu.Unlock()
 	for _, s := range idle {
-		err = errors.Join(err, s.closeIndex(false))
+		err = errors.Join(err, l.evict(s, false))
 	}
 	return err
 }
 
+// evict closes and unmaps a segment that is not in use. A descriptor opened later might not hear of a
+// write-back error, so an unsynced file is closed only if it must be, and a sync of the whole file
+// system can stand in.
+func (l *Log) evict(s *segment, must bool) error {
+	l.mu.Lock()
+	f, synced, recent := s.file, s.extent.End.Ordinal <= l.mu.synced.End.Ordinal, s.recent
+	if s.recent = false; f == nil || s.pins > 0 || s.dropped || recent && !must || !synced && (!must || !l.disk.canSyncAll()) {
+		l.mu.Unlock()
+		return nil
+	}
+	s.file, l.mu.unwatched = nil, l.mu.unwatched || !synced
+	l.disk.cache.closed(s)
+	l.mu.Unlock()
+	return errors.Join(f.Close(), s.closeIndex(false))
+}
+
 // Close releases the files without syncing them. Spans stay valid until they are released.
 func (l *Log) Close() (err error) {
+	l.prepareMu.Lock()
+	defer l.prepareMu.Unlock()
+	l.discardSpare()
 	l.syncMu.Lock()
 	defer l.syncMu.Unlock()
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
+	l.mu.Lock()
+	tended := slices.Concat(l.outlook.tended, []*segment{l.activeLocked()})
+	l.mu.Unlock()
+	for _, s := range tended {
+		l.unreserve(s)
+	}
+	l.outlook.tended = nil
+	l.disk.beginSync(l)() // it is no longer the disk's to worry about
 	l.mu.Lock()
 	segments, again := l.mu.segments, l.mu.closed
 	l.mu.closed, l.mu.err = true, ErrClosed

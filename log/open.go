@@ -21,6 +21,7 @@ import (
 // Options configure Open.
 type Options struct {
 	Dir    string
+	Disk   *Disk // nil leaves the page cache to the kernel
 	Limits Limits
 	Synced Extent       // the last result of Sync that the caller stored; zero for a new log
 	Start  batch.Offset // segments wholly below this were being deleted, and may go
@@ -30,7 +31,10 @@ type Options struct {
 
 // Open recovers a log, or creates an empty one.
 func Open(options Options) (*Log, error) {
-	l := &Log{dir: options.Dir, limits: options.Limits, logger: options.Logger}
+	l := &Log{dir: options.Dir, disk: options.Disk, logger: options.Logger}
+	if l.mu.limits = options.Limits; l.disk == nil {
+		l.disk = newDisk(new(Cache))
+	}
 	synced := options.Synced
 	if synced.Size == 0 {
 		synced = synced.successor()
@@ -91,6 +95,9 @@ func listSegments(dir string) (bases []batch.Offset, strays []string, err error)
 	}
 	for _, entry := range entries {
 		digits, suffix, _ := strings.Cut(entry.Name(), ".")
+		if digits == spareName {
+			strays = append(strays, entry.Name())
+		}
 		base, err := strconv.ParseUint(digits, 10, 63)
 		if err != nil || len(digits) != 20 {
 			continue
@@ -130,6 +137,7 @@ func (l *Log) loadFinished(bases []batch.Offset, end Point) (extents, rebuilt []
 		if info.Size() != extent.Size {
 			return nil, nil, wrongSize(path, info.Size(), extent.Size)
 		}
+		freeLeftovers(path, info)
 		extents[i], end = extent, extent.Start
 	}
 	return extents, rebuilt, nil
@@ -161,10 +169,10 @@ func (l *Log) rebuildAnchor(base batch.Offset, end Point) (Extent, error) {
 	return extent, nil
 }
 
-// writeAnchor spares the next Open a scan, and no more, so a full disk does not fail it.
+// writeAnchor spares the next Open a scan, and no more. So it is not synced, and a full disk does not fail it.
 func (l *Log) writeAnchor(extent Extent) error {
 	path := l.prefix(extent.Start.Offset) + anchorSuffix
-	err := vfs.Replace(path, sealed.Encode(extent))
+	err := os.WriteFile(path, sealed.Encode(extent), vfs.FileMode)
 	if vfs.IsFull(err) {
 		return vfs.Remove(path)
 	}
@@ -229,6 +237,7 @@ func fileSize(path string) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
+	freeLeftovers(path, info)
 	return info.Size(), nil
 }
 
@@ -238,6 +247,9 @@ func (l *Log) cut(keep Extent, later []batch.Offset) error {
 		if err := removeFiles(l.prefix(base)); err != nil {
 			return err
 		}
+	}
+	if err := vfs.Remove(l.prefix(keep.Start.Offset) + anchorSuffix); err != nil {
+		return err
 	}
 	f, err := os.OpenFile(l.prefix(keep.Start.Offset)+logSuffix, os.O_WRONLY|os.O_CREATE, vfs.FileMode)
 	if err != nil {

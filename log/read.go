@@ -36,6 +36,7 @@ func (l *Log) Span(from batch.Offset, bounds Bounds) (Span, error) {
 		return Span{}, err
 	}
 	near, err := v.seekOffset(from)
+	v.scout(near.Size)
 	if err == nil && near.End.Offset != from {
 		near, err = v.walk(near, func(_ Extent, h batch.Header) bool { return h.NextOffset() <= from })
 	}
@@ -49,6 +50,7 @@ func (l *Log) SpanAt(from Ordinal, bounds Bounds) (Span, error) {
 		return Span{}, err
 	}
 	near, err := v.seekOrdinal(from)
+	v.scout(near.Size)
 	if err == nil && near.End.Ordinal != from {
 		near, err = v.walk(near, func(before Extent, _ batch.Header) bool { return before.End.Ordinal < from })
 	}
@@ -57,7 +59,9 @@ func (l *Log) SpanAt(from Ordinal, bounds Bounds) (Span, error) {
 
 // SegmentPath names the file of the segment that begins at an offset. Files of whole batches that
 // are put there before Open become part of the log, once it has checked them.
-func SegmentPath(dir string, base batch.Offset) string { return (&Log{dir: dir}).prefix(base) + logSuffix }
+func SegmentPath(dir string, base batch.Offset) string {
+	return (&Log{dir: dir}).prefix(base) + logSuffix
+}
 
 // span turns the pin into a Span that starts after start, or gives it up.
 func (v view) span(start Extent, bounds Bounds, err error) (Span, error) {

@@ -33,7 +33,7 @@ func (v view) walk(from Extent, visit func(before Extent, h batch.Header) bool) 
 		}
 		h, err := checkHeader(window, from, v.extent.Size)
 		if err != nil {
-			return from, &CorruptError{v.file.Name(), from.Size, err}
+			return from, &CorruptError{v.s.path(), from.Size, err}
 		}
 		if !visit(from, h) {
 			break

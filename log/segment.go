@@ -1,6 +1,7 @@
 package log
 
 import (
+	"container/list"
 	"errors"
 	"fmt"
 	"hash/fnv"
@@ -23,11 +24,16 @@ type segment struct {
 	prefix string // the path without a suffix
 
 	// Guarded by the log's mu.
-	extent  Extent
-	file    *os.File
-	pins    int
-	used    bool // since the last ReleaseIdle
-	dropped bool
+	extent   Extent
+	file     *os.File
+	pins     int
+	used     bool // since the last ReleaseIdle
+	recent   bool // since the cache last looked
+	dropped  bool
+	place    *list.Element // in the cache, while file is open
+	started  int64         // write-back has been started up to here
+	reserved int64         // blocks may be allocated up to here
+	streams  []stream
 
 	mu struct {
 		sync.Mutex
@@ -39,7 +45,7 @@ type segment struct {
 }
 
 func (l *Log) newSegment(extent Extent) *segment {
-	return &segment{prefix: l.prefix(extent.Start.Offset), extent: extent}
+	return &segment{prefix: l.prefix(extent.Start.Offset), extent: extent, started: extent.Size}
 }
 
 func (l *Log) prefix(base batch.Offset) string {
@@ -127,7 +133,7 @@ func (v view) completeIndexLocked() (err error) {
 	}
 	s.mu.lastEntry, s.mu.covered = int64(last.Position), int64(last.Position)
 	_, err = v.walk(v.extent.upTo(last), func(before Extent, h batch.Header) bool {
-		s.noteLocked(before, h, v.l.limits.IndexIntervalBytes)
+		s.noteLocked(before, h, v.limits.IndexIntervalBytes)
 		return true
 	})
 	if _, damaged := errors.AsType[*CorruptError](err); damaged {

@@ -3,13 +3,10 @@ package log
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"math"
-	"path/filepath"
 	"slices"
 
 	"millrace/index"
-	"millrace/internal/vfs"
 	"millrace/protocol/batch"
 )
 
@@ -26,6 +23,8 @@ func (l *Log) Append(data []byte, now int64) error {
 		}
 		if n == 0 {
 			l.roll()
+		} else {
+			l.disk.wrote(l, n)
 		}
 		data = data[n:]
 	}
@@ -42,7 +41,7 @@ func (l *Log) appendSome(data []byte, now int64) (int64, error) {
 	// The index is loaded before the write, so that entries left by a lost tail never describe new bytes.
 	var takesMore bool
 	err = v.withIndex(func(idx *index.Index) error {
-		takesMore = v.s.mu.covered == v.extent.Size && int64(idx.Len()+1)*index.SlotSize <= l.limits.IndexBytes
+		takesMore = v.s.mu.covered == v.extent.Size && int64(idx.Len()+1)*index.SlotSize <= v.limits.IndexBytes
 		return nil
 	})
 	if err != nil {
@@ -55,7 +54,7 @@ func (l *Log) appendSome(data []byte, now int64) (int64, error) {
 		if err != nil {
 			return 0, fmt.Errorf("append to %s: %w", l.dir, err)
 		}
-		if after.Size > 0 && (!takesMore || !l.fits(after, h, now)) {
+		if after.Size > 0 && (!takesMore || !v.limits.fit(after, h, now)) {
 			break
 		}
 		headers = append(headers, h)
@@ -77,7 +76,7 @@ func (l *Log) appendSome(data []byte, now int64) (int64, error) {
 	v.s.mu.Lock()
 	defer v.s.mu.Unlock()
 	for _, h := range headers {
-		v.s.noteLocked(v.extent, h, l.limits.IndexIntervalBytes)
+		v.s.noteLocked(v.extent, h, v.limits.IndexIntervalBytes)
 		v.extent.add(h, now)
 	}
 	return written, nil
@@ -92,18 +91,26 @@ func (l *Log) pinActive() (view, error) {
 	return l.pinLocked(l.activeLocked())
 }
 
-// fits also keeps positions and relative offsets within the 32 bits that the index has for each.
-func (l *Log) fits(e Extent, h batch.Header, now int64) bool {
-	return e.Size+h.Size <= min(l.limits.SegmentBytes, math.MaxInt32) &&
+// fit also keeps positions and relative offsets within the 32 bits that the index has for each.
+func (limits Limits) fit(e Extent, h batch.Header, now int64) bool {
+	return e.Size+h.Size <= min(limits.SegmentBytes, math.MaxInt32) &&
 		h.NextOffset()-e.Start.Offset <= math.MaxInt32 &&
-		now-e.FirstAppend <= l.limits.SegmentMillis
+		now-e.FirstAppend <= limits.SegmentMillis
 }
 
-// roll starts a segment, whose file comes into being with its first batch.
+// roll starts a segment. Unless its files were prepared, they come into being with its first batch.
 func (l *Log) roll() {
 	l.mu.Lock()
+	s, files := l.newSegment(l.activeLocked().extent.successor()), l.mu.spare
+	l.mu.Unlock()
+	if files != nil {
+		l.adopt(s, files)
+	}
+	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.mu.segments = append(l.mu.segments, l.newSegment(l.activeLocked().extent.successor()))
+	if l.mu.segments = append(l.mu.segments, s); files != nil {
+		l.mu.spare = nil
+	}
 }
 
 func (l *Log) fail(cause error) error {
@@ -113,76 +120,6 @@ func (l *Log) fail(cause error) error {
 		l.mu.err = fmt.Errorf("%w: %w", ErrFailed, cause)
 	}
 	return l.mu.err
-}
-
-// Sync makes every batch appended so far durable, without holding up appends, and returns the new
-// synced point. It costs nothing on a log that has not changed. If the disk reports an error the
-// log has failed for good: the kernel may have dropped the pages, and a second try would succeed.
-func (l *Log) Sync() (Extent, error) {
-	l.syncMu.Lock()
-	defer l.syncMu.Unlock()
-	l.mu.Lock()
-	synced, segments, err := l.mu.synced, l.mu.segments, l.mu.err
-	tail := l.activeLocked().extent
-	first := len(segments) - 1
-	for first > 0 && segments[first].extent.Start.Offset > synced.Start.Offset {
-		first--
-	}
-	l.mu.Unlock()
-	if err != nil || tail == synced {
-		return synced, err
-	}
-	for i, s := range segments[first:] {
-		if err := l.syncSegment(s, synced, first+i < len(segments)-1); err != nil {
-			return synced, err
-		}
-	}
-	if synced.Size == 0 || tail.Start != synced.Start {
-		err = l.syncDir(l.dir)
-	}
-	if err == nil && synced.End == (Point{}) {
-		err = l.syncDir(filepath.Dir(l.dir))
-	}
-	if err != nil {
-		return synced, err
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.mu.synced = tail
-	return tail, nil
-}
-
-func (l *Log) syncSegment(s *segment, synced Extent, finished bool) error {
-	l.mu.Lock()
-	if s.extent.Size == 0 {
-		l.mu.Unlock()
-		return nil
-	}
-	v, err := l.pinLocked(s)
-	l.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	defer v.release()
-	if v.extent.End != synced.End {
-		if err := vfs.Datasync(v.file); err != nil {
-			return l.fail(err)
-		}
-	}
-	if finished {
-		return l.writeAnchor(v.extent)
-	}
-	return nil
-}
-
-// syncDir tells a directory that could not be opened, which is worth another try, from one that
-// could not be synced.
-func (l *Log) syncDir(dir string) error {
-	err := vfs.SyncDir(dir)
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok && pathErr.Op != "open" {
-		return l.fail(err)
-	}
-	return err
 }
 
 // Truncate durably removes the batches from an ordinal on. Where that takes back synced batches, it
@@ -223,6 +160,7 @@ func (l *Log) Truncate(from Ordinal, store func(synced Extent) error) error {
 	at := slices.Index(l.mu.segments, v.s) + 1
 	later := l.mu.segments[at:]
 	l.mu.segments, l.mu.synced, v.s.extent = l.mu.segments[:at:at], synced, keep
+	v.s.started, v.s.reserved = keep.Size, 0
 	l.mu.Unlock()
 	var bases []batch.Offset
 	for _, s := range later {

@@ -1,0 +1,97 @@
+//go:build !portable
+
+package vfs
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// Reserve allocates blocks past a file's end, and leaves its size alone. Truncating it to its size
+// gives them back. The error is errors.ErrUnsupported on a file system that cannot.
+func Reserve(f *os.File, position, length int64) error {
+	return pathError("fallocate", f.Name(), retry(func() error { return unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, position, length) }))
+}
+
+// StartWriteBack sends a range to the disk, and waits only for room in the disk's queue. It makes
+// nothing durable, and leaves any error for the next sync to report.
+func StartWriteBack(r Range) {
+	_ = unix.SyncFileRange(int(r.File.Fd()), r.Position, r.Length, unix.SYNC_FILE_RANGE_WRITE)
+}
+
+// ReadAhead starts to bring a range into the page cache.
+func ReadAhead(r Range) {
+	// The kernel cuts each request to what the device takes at once.
+	const step = 512 << 10
+	for done := int64(0); done < r.Length; done += step {
+		_ = unix.Fadvise(int(r.File.Fd()), r.Position+done, min(step, r.Length-done), unix.FADV_WILLNEED) // it is only advice
+	}
+}
+
+// Drop takes a range's clean pages out of the page cache.
+func Drop(r Range) {
+	if r.Length > 0 { // zero would mean the rest of the file
+		_ = unix.Fadvise(int(r.File.Fd()), r.Position, r.Length, unix.FADV_DONTNEED) // it is only advice
+	}
+}
+
+// Cached reports whether a byte of a file is in the page cache, and true where that cannot be known.
+func Cached(f *os.File, position int64) bool {
+	var stat unix.Cachestat_t
+	if unix.Cachestat(uint(f.Fd()), &unix.CachestatRange{Off: uint64(position), Len: 1}, &stat, 0) == nil {
+		return stat.Cache > 0
+	}
+	_, err := unix.Preadv2(int(f.Fd()), [][]byte{{0}}, position, unix.RWF_NOWAIT)
+	return !errors.Is(err, unix.EAGAIN)
+}
+
+// Prefault maps pages now, inside a system call. A fault later would stall one of Go's scheduler
+// threads, with no hand-off. The data must begin a page.
+func Prefault(data []byte, forWriting bool) {
+	advice := unix.MADV_POPULATE_READ
+	if forWriting {
+		advice = unix.MADV_POPULATE_WRITE
+	}
+	_ = unix.Madvise(data, unix.MADV_WILLNEED) // both are only advice
+	_ = unix.Madvise(data, advice)
+}
+
+// SyncAllReports says whether SyncAll reports failed writes, as Linux does from 5.8 on.
+var SyncAllReports = sync.OnceValue(func() bool {
+	var name unix.Utsname
+	if unix.Uname(&name) != nil {
+		return false
+	}
+	parts := append(strings.SplitN(unix.ByteSliceToString(name.Release[:]), ".", 3), "")
+	major, _ := strconv.Atoi(parts[0])
+	minor, _ := strconv.Atoi(parts[1])
+	return major > 5 || major == 5 && minor >= 8
+})
+
+// Memory is the size of the machine's memory, or the limit of this process's control group if that is lower.
+var Memory = sync.OnceValue(func() int64 {
+	var info unix.Sysinfo_t
+	if unix.Sysinfo(&info) != nil {
+		return assumedMemory
+	}
+	total := int64(info.Totalram) * int64(info.Unit)
+	groups, _ := os.ReadFile("/proc/self/cgroup") // without it there is no limit to find
+	for line := range strings.Lines(string(groups)) {
+		for marker, place := range map[string][2]string{"::": {"", "memory.max"}, ":memory:": {"memory", "memory.limit_in_bytes"}} {
+			_, group, found := strings.Cut(strings.TrimSpace(line), marker)
+			for ; found; group, found = filepath.Dir(group), len(group) > 1 {
+				text, _ := os.ReadFile(filepath.Join("/sys/fs/cgroup", place[0], group, place[1]))
+				if limit, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err == nil {
+					total = min(total, limit)
+				}
+			}
+		}
+	}
+	return total
+})

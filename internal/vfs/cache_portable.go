@@ -1,0 +1,34 @@
+//go:build !linux || portable
+
+package vfs
+
+import (
+	"errors"
+	"os"
+)
+
+// Reserve is not supported here.
+func Reserve(f *os.File, _, _ int64) error {
+	return pathError("fallocate", f.Name(), errors.ErrUnsupported)
+}
+
+// StartWriteBack does nothing here.
+func StartWriteBack(Range) {}
+
+// ReadAhead does nothing here.
+func ReadAhead(Range) {}
+
+// Drop does nothing here.
+func Drop(Range) {}
+
+// Cached is true: here it cannot be known.
+func Cached(*os.File, int64) bool { return true }
+
+// Prefault does nothing here.
+func Prefault([]byte, bool) {}
+
+// SyncAllReports is false: here SyncAll says nothing of failed writes.
+func SyncAllReports() bool { return false }
+
+// Memory is a guess here.
+func Memory() int64 { return assumedMemory }
