@@ -50,7 +50,7 @@ func (c *conn) produce(request *kmsg.ProduceRequest) error {
 			if err != nil {
 				c.refuse(response, t, reply, err)
 				failure = err
-			} else if settled, err := receipt.Outcome(); request.Acks == acksAll && (!settled || err != nil) {
+			} else if settled, err := receipt.Outcome(); (request.Acks == acksAll || t.Config.Flushes()) && (!settled || err != nil) {
 				pending = append(pending, awaited{receipt, t, reply})
 			}
 		}
@@ -101,7 +101,10 @@ func (c *conn) store(request *kmsg.ProduceRequest, t *partition.Topic, sent kmsg
 	if receipt.Repeat || h.LogAppendTime() {
 		reply.LogAppendTime = receipt.Header.MaxTimestamp
 	}
-	return receipt.Needing(t.Config.MinInSyncReplicas), nil
+	if request.Acks == acksAll {
+		receipt = receipt.Needing(t.Config.MinInSyncReplicas)
+	}
+	return receipt, nil
 }
 
 func (c *conn) check(request *kmsg.ProduceRequest, t *partition.Topic, data batch.Batch, now int64) (batch.Header, error) {

@@ -40,7 +40,7 @@ type Broker struct {
 	httpListener net.Listener
 	httpServer   *http.Server
 	peerListener net.Listener // nil on a node that takes no peers
-	dir          *datadir.Dir
+	dir          *datadir.Set
 	self         replication.Member
 	node         *replication.Node
 	controller   *replication.Controller[*metadata.State, metadata.Command]
@@ -125,34 +125,6 @@ func (b *Broker) start() (err error) {
 	return b.openStorage()
 }
 
-func (b *Broker) openStorage() (err error) {
-	if b.dir, err = datadir.Open(b.config.DataDir, b.config.NodeID); err != nil {
-		return err
-	}
-	switch b.dir.LastStop {
-	case datadir.Clean:
-	case datadir.Crashed:
-		b.logger.Info().Msg("recovering from an unclean stop; the page cache survived, so nothing acknowledged is lost")
-	case datadir.CacheLost:
-		b.logger.Warn().Msg("recovering from an unclean stop that the page cache may not have survived; " +
-			"a partition with one replica may have lost the records of its last log.sync.interval.ms, and others get them from their peers")
-	}
-	b.self = replication.Member{Node: replication.NodeID(b.config.NodeID), Directory: b.dir.Directory}
-	b.node, err = replication.OpenNode(replication.NodeOptions{
-		Dir: b.dir.Path, Self: b.self, Used: b.dir.Cluster != "", Logger: b.logger,
-		CacheLost: b.dir.LastStop == datadir.CacheLost, SyncFailed: sync.OnceFunc(b.distrustCache), MinFreeBytes: b.config.MinFreeBytes,
-		Era: b.dir.Era, Peering: b.peering(),
-		SyncInterval: b.config.SyncInterval, RetentionCheckInterval: b.config.RetentionCheckInterval,
-	})
-	return err
-}
-
-func (b *Broker) distrustCache() {
-	if err := b.dir.Distrust(); err != nil {
-		b.logger.Error().Err(err).Msg("cannot record that a sync failed; restart the machine before the broker")
-	}
-}
-
 // randomID is a topic's id. In base64 it never starts with a dash, as Kafka's do not.
 func randomID() (id [16]byte) {
 	_, _ = rand.Read(id[:]) // it never fails
@@ -222,18 +194,7 @@ func (b *Broker) shutDown() (err error) {
 		_ = b.httpServer.Close()
 	}
 	b.workers.Wait()
-	if b.node != nil {
-		err = b.node.Close()
-	}
-	if b.partitions != nil && b.partitions.View().Offline > 0 {
-		err = errors.Join(err, b.dir.SyncAll()) // a replica that never opened may have an unsynced tail
-	}
-	recovered := b.recovered.Load()
-	if b.dir != nil {
-		// Replicas that were never opened are as the last run left them.
-		err = errors.Join(err, b.dir.Close(err == nil && (recovered || b.node != nil && b.dir.LastStop == datadir.Clean)))
-	}
-	if err == nil && recovered {
+	if err = b.closeStorage(); err == nil && b.recovered.Load() {
 		b.logger.Info().Msg("stopped")
 	}
 	return err

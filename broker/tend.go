@@ -28,6 +28,7 @@ func (b *Broker) followMetadata() {
 		case <-b.controller.Changed():
 		case <-retry.C:
 			b.partitions.Retry()
+			b.checkOwnDirectory()
 		case <-b.ctx.Done():
 			return
 		}

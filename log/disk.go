@@ -20,6 +20,7 @@ type Disk struct {
 
 	held       atomic.Bool // writers must wait
 	syncing    atomic.Int32
+	syncSlots  chan struct{}
 	noReserve  bool // the file system cannot; used only by the preparer
 	wakeWriter chan struct{}
 	wakeTender chan struct{}
@@ -62,8 +63,11 @@ func OpenDisk(dir string, cache *Cache, logger zerolog.Logger) (*Disk, error) {
 	return d, nil
 }
 
+// parallelSyncs lets the file system share one journal commit among several logs. Each takes a thread.
+const parallelSyncs = 16
+
 func newDisk(cache *Cache) *Disk {
-	d := &Disk{cache: cache, wakeWriter: make(chan struct{}, 1), wakeTender: make(chan struct{}, 1)}
+	d := &Disk{cache: cache, syncSlots: make(chan struct{}, parallelSyncs), wakeWriter: make(chan struct{}, 1), wakeTender: make(chan struct{}, 1)}
 	d.mu.dirty, d.mu.busy = map[*Log]struct{}{}, map[*Log]struct{}{}
 	return d
 }

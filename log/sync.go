@@ -51,6 +51,8 @@ func (l *Log) syncSegments(segments []*segment, synced, tail Extent) error {
 			return nil
 		} // the failure may be another file's
 	}
+	d.syncSlots <- struct{}{}
+	defer func() { <-d.syncSlots }()
 	for _, s := range segments {
 		if err := l.syncSegment(s, synced); err != nil {
 			return err

@@ -16,7 +16,9 @@ type applier struct{ r *Replica }
 func (a applier) ApplyBatch(entries []*raft.Log) []any {
 	a.r.mu.Lock()
 	defer a.r.mu.Unlock()
-	a.r.applyLocked(entries[len(entries)-1].Index, time.Now().UnixMilli())
+	if a.r.mu.reign == nil { // a leader counts for itself, since the library would count a copy that is due a sync
+		a.r.applyLocked(entries[len(entries)-1].Index, time.Now().UnixMilli())
+	}
 	return make([]any, len(entries))
 }
 

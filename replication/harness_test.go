@@ -156,7 +156,7 @@ func crash(t *testing.T, n *Node) string {
 	for _, r := range n.replicas() {
 		must(t, r.close(false))
 	}
-	must(t, n.store.close())
+	must(t, errors.Join(n.closeVolumes(), n.store.close()))
 	return n.dir
 }
 

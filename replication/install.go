@@ -17,8 +17,6 @@ import (
 
 var errOvertaken = errors.New("the follower has moved on")
 
-func (n *Node) incomingPath(group string) string { return filepath.Join(n.dir, incomingDir, group) }
-
 // ServeStream receives a whole log.
 func (n handler) ServeStream(ctx context.Context, _ Member, socket net.Conn) {
 	o, err := readFramed[offer](socket)
@@ -49,7 +47,7 @@ func (n *Node) receiveLog(ctx context.Context, socket net.Conn, o offer) error {
 	if err := r.expect(o); err != nil {
 		return err
 	}
-	dir := n.incomingPath(o.Group)
+	dir := r.volume.incomingPath(o.Group)
 	synced, err := r.download(socket, o, dir)
 	if err == nil && ctx.Err() == nil {
 		err = r.install(o, synced)
@@ -93,7 +91,7 @@ func (r *Replica) download(socket net.Conn, o offer, dir string) (synced log.Ext
 			break
 		}
 		if err == nil && !r.options.durable {
-			err = r.node.space.admit(c.Length)
+			err = r.volume.space.admit(c.Length)
 		}
 		if err == nil {
 			err = appendFrom(socket, log.SegmentPath(dir, c.Segment), c.Length)
@@ -102,14 +100,14 @@ func (r *Replica) download(socket net.Conn, o offer, dir string) (synced log.Ext
 			return synced, err
 		}
 	}
-	l, err := log.Open(log.Options{Dir: dir, Limits: r.options.Limits, Synced: log.Extent{End: o.First}, Logger: r.logger})
+	l, err := log.Open(log.Options{Dir: dir, Synced: log.Extent{End: o.First}, Logger: r.logger})
 	if err != nil {
 		return synced, err
 	}
 	if synced, err = l.Sync(); err == nil && synced.End != o.Checkpoint.End {
 		err = fmt.Errorf("the records from offset %d on are damaged", synced.End.Offset)
 	}
-	if err := errors.Join(err, l.Close(), vfs.SyncDir(filepath.Dir(dir)), vfs.SyncDir(r.node.dir)); err != nil {
+	if err := errors.Join(err, l.Close(), vfs.SyncDir(filepath.Dir(dir)), vfs.SyncDir(r.volume.Path)); err != nil {
 		return synced, errors.New(err.Error()) // a failed sync here is no failure of the replica's own files
 	}
 	return synced, nil
@@ -157,7 +155,7 @@ func (r *Replica) replace(stored record, saved checkpoint) error {
 	_ = r.log().Close() // its files are about to go
 	err := r.node.store.put(map[string][]byte{recordKey(group): sealed.Encode(stored), checkpointKey(group): sealed.Encode(saved)}).wait()
 	if err == nil {
-		err = r.node.moveIn(group)
+		err = r.volume.moveIn(group)
 	}
 	if err == nil {
 		err = r.recover(stored, saved, false)
@@ -165,8 +163,8 @@ func (r *Replica) replace(stored record, saved checkpoint) error {
 	return err
 }
 
-func (n *Node) moveIn(group string) error {
-	from, to := n.incomingPath(group), n.replicaDir(group)
+func (v *volume) moveIn(group string) error {
+	from, to := v.incomingPath(group), v.replicaDir(group)
 	if err := os.RemoveAll(to); err != nil {
 		return err
 	}
@@ -177,8 +175,8 @@ func (n *Node) moveIn(group string) error {
 }
 
 // settleIncoming finishes the installs that the last run had decided, and drops its other downloads.
-func (n *Node) settleIncoming() error {
-	entries, err := os.ReadDir(filepath.Join(n.dir, incomingDir))
+func (n *Node) settleIncoming(v *volume) error {
+	entries, err := os.ReadDir(filepath.Join(v.Path, incomingDir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -187,10 +185,10 @@ func (n *Node) settleIncoming() error {
 		switch stored, _ := sealed.Decode[record](data); { // opening the replica reports a damaged record
 		case readErr != nil:
 			return readErr
-		case stored.Incoming:
-			err = errors.Join(err, n.moveIn(entry.Name()))
+		case stored.Incoming && stored.Volume == v.ID:
+			err = errors.Join(err, v.moveIn(entry.Name()))
 		default:
-			err = errors.Join(err, os.RemoveAll(n.incomingPath(entry.Name())))
+			err = errors.Join(err, os.RemoveAll(v.incomingPath(entry.Name())))
 		}
 	}
 	return err

@@ -104,11 +104,17 @@ func (r *Replica) storeOwn(entry *raft.Log) error {
 func (r *Replica) stored(raftIndex uint64, err error) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err == nil && r.mu.reign != nil {
-		r.mu.reign.stored = raftIndex
+	g := r.mu.reign
+	if err != nil || g == nil {
+		return err
+	}
+	if g.written = raftIndex; r.flushDueLocked() {
+		r.flushAsLeaderLocked(g)
+	} else {
+		g.stored = raftIndex
 		r.advanceLocked()
 	}
-	return err
+	return nil
 }
 
 func (r *Replica) storeProposal(p *proposal, s side) error {
@@ -133,6 +139,7 @@ func (r *Replica) storeBatches(data []byte, now int64, headers ...batch.Header) 
 	}
 	r.mu.uncommitted = append(r.mu.uncommitted, headers...)
 	r.mu.reign.wakeSenders()
+	r.flushLaterLocked()
 	r.mu.Unlock()
 	if err != nil {
 		return r.refuse(err)

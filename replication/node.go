@@ -18,6 +18,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"millrace/internal/vfs"
+	"millrace/log"
 	"millrace/replication/transport"
 )
 
@@ -29,12 +30,8 @@ const (
 	incomingDir   = "incoming"
 )
 
-const (
-	// parallelSyncs lets the file system share one journal commit among several logs.
-	parallelSyncs = 8
-	// releaseInterval is how long a segment must lie unused before it is closed and unmapped.
-	releaseInterval = 30 * time.Second
-)
+// parallelCloses bounds the threads that a shutdown takes.
+const parallelCloses = 64
 
 // NodeOptions configure OpenNode.
 type NodeOptions struct {
@@ -47,6 +44,9 @@ type NodeOptions struct {
 	MinFreeBytes           int64  // produces are refused below this; negative suits it to the disk
 	SyncInterval           time.Duration
 	RetentionCheckInterval time.Duration
+	More                   []Directory // further places for segments
+	Offline                error       // why one that should be among them is not
+	Tuning                 log.Tuning
 	Peering                Peering
 	Logger                 zerolog.Logger
 }
@@ -58,7 +58,9 @@ type Node struct {
 	options NodeOptions
 	logger  zerolog.Logger
 	noisy   zerolog.Sampler // for what every replica may report at once, again and again
-	space   *space
+	*volume                 // its own
+	volumes []*volume
+	cache   *log.Cache
 	reserve *reserve
 	store   *store
 
@@ -72,7 +74,6 @@ type Node struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	workers sync.WaitGroup
-	hurry   chan struct{} // asks for a round now
 	mu      struct {
 		sync.RWMutex
 		replicas  map[string]*Replica
@@ -85,17 +86,13 @@ type Node struct {
 func OpenNode(options NodeOptions) (*Node, error) {
 	n := &Node{
 		dir: options.Dir, self: options.Self, options: options, logger: options.Logger,
-		noisy:   &zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second},
-		space:   &space{dir: options.Dir, floor: options.MinFreeBytes, logger: options.Logger},
-		reserve: &reserve{path: filepath.Join(options.Dir, reserveFile)}, hurry: make(chan struct{}, 1),
+		noisy:    &zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second},
+		reserve:  &reserve{path: filepath.Join(options.Dir, reserveFile)},
 		throttle: options.Peering.throttle(), senders: make(chan struct{}, parallelTransfers),
 		refused: refusals{limit: 2 * options.Peering.Timeout},
 	}
-	n.mu.replicas, n.mu.receiving, n.space.tell = map[string]*Replica{}, map[string]bool{}, n.diskChanged
+	n.mu.replicas, n.mu.receiving = map[string]*Replica{}, map[string]bool{}
 	if err := n.expectState(); err != nil {
-		return nil, err
-	}
-	if err := os.MkdirAll(filepath.Join(n.dir, partitionsDir), vfs.DirMode); err != nil {
 		return nil, err
 	}
 	n.claimReserve()
@@ -103,14 +100,21 @@ func OpenNode(options NodeOptions) (*Node, error) {
 	if n.store, err = openStore(filepath.Join(n.dir, stateFile), n.reserve); err != nil {
 		return nil, err
 	}
-	if err := n.settleIncoming(); err != nil {
+	if err := n.openVolumes(); err != nil {
 		return nil, errors.Join(err, n.store.close())
+	}
+	for _, v := range n.volumes {
+		if err := n.settleIncoming(v); err != nil {
+			return nil, errors.Join(err, n.closeVolumes(), n.store.close())
+		}
 	}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.openMesh()
-	_ = n.space.look(0) // so that peers know from the start
-	n.workers.Go(n.maintain)
-	n.workers.Go(n.lookAround)
+	for _, v := range n.volumes {
+		_ = v.space.look(0) // so that peers know from the start
+		n.workers.Go(func() { n.maintain(v) })
+		n.workers.Go(func() { n.lookAround(v) })
+	}
 	return n, nil
 }
 
@@ -170,25 +174,32 @@ func (n *Node) RemoveReplicas(groups []string) error {
 		if r := n.replica(group); r != nil {
 			_ = r.close(false) // its files are about to go
 		}
-		if err := os.RemoveAll(n.replicaDir(group)); err != nil {
-			return err
-		}
 		keys[recordKey(group)], keys[checkpointKey(group)] = nil, nil
 	}
-	if err := vfs.SyncDir(filepath.Join(n.dir, partitionsDir)); err != nil {
-		return err
+	for _, v := range n.volumes {
+		var err error
+		for i := 0; i < len(groups) && err == nil; i++ {
+			err = os.RemoveAll(v.replicaDir(groups[i]))
+		}
+		if err = errors.Join(err, vfs.SyncDir(filepath.Join(v.Path, partitionsDir))); err != nil && v.lost.Load() == nil {
+			return err
+		}
 	}
 	return n.store.put(keys).wait()
 }
 
-// Groups lists the groups that have a directory on this node.
-func (n *Node) Groups() ([]string, error) {
-	entries, err := os.ReadDir(filepath.Join(n.dir, partitionsDir))
-	groups := make([]string, len(entries))
-	for i, entry := range entries {
-		groups[i] = entry.Name()
+// Strays lists the partition directories that are of no known group, or are not the ones that their replicas use.
+func (n *Node) Strays(known func(group string) bool) (paths []string, err error) {
+	for _, v := range n.volumes {
+		entries, readErr := os.ReadDir(filepath.Join(v.Path, partitionsDir))
+		for _, entry := range entries {
+			if r := n.replica(entry.Name()); !known(entry.Name()) || r != nil && r.volume != v {
+				paths = append(paths, v.replicaDir(entry.Name()))
+			}
+		}
+		err = errors.Join(err, readErr)
 	}
-	return groups, err
+	return paths, err
 }
 
 func (n *Node) replicas() []*Replica {
@@ -201,6 +212,7 @@ func (n *Node) forget(r *Replica) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	delete(n.mu.replicas, r.options.Group)
+	r.volume.replicas.Add(-1)
 }
 
 // each runs do for every replica, so many at a time.
@@ -218,62 +230,11 @@ func (n *Node) each(parallel int, do func(*Replica) error) error {
 	return errors.Join(all.Wait(), errors.Join(errs...))
 }
 
-// maintain syncs every replica at each interval, and now and then does the rarer work.
-func (n *Node) maintain() {
-	ticker := time.NewTicker(min(n.options.SyncInterval, n.options.RetentionCheckInterval))
-	defer ticker.Stop()
-	var aged time.Time
-	for released := time.Now(); ; {
-		var now time.Time
-		select {
-		case now = <-ticker.C:
-		case <-n.hurry:
-			now = time.Now()
-		case <-n.ctx.Done():
-			return
-		}
-		u := upkeep{now: time.Now().UnixMilli()}
-		if u.age = now.Sub(aged) >= n.options.RetentionCheckInterval; u.age {
-			aged = now
-		}
-		if u.release = now.Sub(released) >= releaseInterval; u.release {
-			released = now
-		}
-		n.round(u)
-		n.claimReserve()
-	}
-}
-
-// lookAround does what must not wait for a sync, whose interval may be hours.
-func (n *Node) lookAround() {
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			_ = n.space.look(0) // others may use the disk too
-			n.announceWaits()
-		case <-n.ctx.Done():
-			return
-		}
-	}
-}
-
-func (n *Node) round(u upkeep) {
-	var all sync.WaitGroup
-	slots := make(chan struct{}, parallelSyncs)
-	for _, r := range n.replicas() {
-		slots <- struct{}{}
-		all.Go(func() { r.maintain(u, slots) })
-	}
-	all.Wait()
-}
-
 // Close stops and syncs every replica.
 func (n *Node) Close() error {
 	n.stop()
 	n.mesh.Close()
 	n.workers.Wait()
 	n.round(upkeep{now: time.Now().UnixMilli(), final: true})
-	return errors.Join(n.each(8*parallelSyncs, (*Replica).Close), n.store.close())
+	return errors.Join(n.each(parallelCloses, (*Replica).Close), n.closeVolumes(), n.store.close())
 }

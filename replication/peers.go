@@ -74,8 +74,8 @@ func (n *Node) peerChanged(node NodeID, before, after transport.PeerState) {
 	case before.Up && !after.Up:
 		n.logger.Warn().Int32("node", int32(node)).AnErr("reason", after.Problem).Msg("a node is down")
 	}
-	if !after.Up {
-		signal(n.hurry) // fewer copies remain
+	for i := 0; !after.Up && i < len(n.volumes); i++ {
+		signal(n.volumes[i].hurry) // fewer copies remain
 	}
 	for _, r := range n.replicas() {
 		r.peerChanged(node, before, after)
@@ -90,13 +90,6 @@ func (n *Node) claimChanged(group string) {
 		if !r.ledLocked() || r.mu.reign != nil || !r.mu.candidacy.since.IsZero() || !r.mu.candidacy.standing.IsZero() {
 			r.attendLocked(0)
 		}
-	}
-}
-
-func (n *Node) diskChanged(low bool) {
-	n.mesh.SetFlag(transport.Full, low)
-	for _, r := range n.replicas() {
-		r.attend()
 	}
 }
 

@@ -61,9 +61,10 @@ type Receipt struct {
 // Append stamps a checked batch in place and writes it to the leader's log, unless it repeats an
 // earlier one. The caller may reuse data as soon as Append returns.
 func (r *Replica) Append(data batch.Batch, h batch.Header) (Receipt, error) {
-	if err := r.node.space.admit(h.Size); err != nil {
+	if err := r.volume.space.admit(h.Size); err != nil {
 		return Receipt{}, err
 	}
+	r.volume.disk.Pace(r.ctx.Done())
 	r.proposeMu.Lock()
 	defer r.proposeMu.Unlock()
 	r.mu.Lock()

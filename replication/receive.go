@@ -20,6 +20,9 @@ type following struct {
 
 // receive checks an append, and has the library store it.
 func (r *Replica) receive(from Member, request appendRequest, batches []byte) appendReply {
+	if len(batches) > 0 && !r.options.durable {
+		r.volume.disk.Pace(r.ctx.Done())
+	}
 	r.receiveMu.Lock()
 	defer r.receiveMu.Unlock()
 	e, reply := r.screen(from, request)
@@ -31,7 +34,7 @@ func (r *Replica) receive(from Member, request appendRequest, batches []byte) ap
 		r.noisy.Error().Err(err).Stringer("leader", from).Msg("refusing damaged records")
 		return appendReply{verdict: corrupted}
 	}
-	if !r.options.durable && len(batches) > 0 && r.node.space.admitCopy(int64(len(batches))) != nil {
+	if !r.options.durable && len(batches) > 0 && r.volume.space.admitCopy(int64(len(batches))) != nil {
 		return appendReply{verdict: unavailable}
 	}
 	// The library would commit up to its own last entry, which may be left from an earlier leader.
@@ -41,6 +44,7 @@ func (r *Replica) receive(from Member, request appendRequest, batches []byte) ap
 		RPCHeader: libraryHeader, Term: request.term, PrevLogEntry: request.prev.Index, PrevLogTerm: request.prev.Term,
 		Entries: entries, LeaderCommitIndex: commit,
 	})
+	r.flushAsFollower()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
@@ -88,7 +92,7 @@ func (r *Replica) matchLocked(request appendRequest, reached uint64) {
 		r.notifyLocked()
 	}
 	if r.suspectLocked() && reached >= f.goal {
-		r.mu.Era = r.node.options.Era
+		r.mu.Era = r.volume.Era
 		r.putLocked(nil) // if this is lost, the replica is merely suspect again
 	}
 }

@@ -20,6 +20,10 @@ type record struct {
 	Synced   log.Extent `json:"synced"`
 	// Era is the last era of the node in which the replica was known to hold all that it had acknowledged.
 	Era string `json:"era,omitempty"`
+	// Flushing says that it has since then acknowledged only what was synced.
+	Flushing bool `json:"flushing,omitempty"`
+	// Volume is the id of the data directory that holds its segments, unless that is the node's own.
+	Volume string `json:"volume,omitempty"`
 	// Committed spares the controller going back to older metadata than it has acted on.
 	Committed uint64 `json:"committed,omitempty"`
 	// Incoming says that received files, if they have not been moved yet, are the ones that the record describes.

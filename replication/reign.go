@@ -15,9 +15,11 @@ type reign struct {
 	end       context.CancelFunc
 	term      uint64
 	first     uint64 // the index of its no-op
+	written   uint64 // the last entry that it has written
 	stored    uint64 // the last entry of which the leader's own copy counts
 	committed uint64 // frozen when the reign ends
 	followers []*follower
+	flushing  bool // a goroutine is syncing what is written
 	counting  bool // a receipt waits for more copies than a commit needs
 }
 
@@ -51,7 +53,7 @@ func (r *Replica) beginReignLocked() {
 	g := &reign{term: r.mu.Term, first: r.lastIndexLocked() + 1}
 	g.ctx, g.end = context.WithCancel(context.Background())
 	r.mu.reign, r.mu.candidacy = g, candidacy{}
-	r.mu.Era = r.node.options.Era // its log is now the group's
+	r.mu.Era = r.volume.Era // its log is now the group's
 	r.enlistLocked()
 }
 

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -51,6 +50,7 @@ type ReplicaOptions struct {
 	Founders  Membership // used only if the replica is new; empty if it is not among them
 	Limits    log.Limits
 	Retention log.Retention
+	Flush     Flush
 	Machine   StateMachine
 	Logger    zerolog.Logger
 
@@ -60,6 +60,7 @@ type ReplicaOptions struct {
 // Replica is this node's part in one partition's Raft group.
 type Replica struct {
 	node    *Node
+	volume  *volume
 	options ReplicaOptions
 	logger  zerolog.Logger
 	noisy   zerolog.Logger
@@ -87,7 +88,10 @@ type Replica struct {
 		candidacy     candidacy
 		schedule      schedule
 		target        Membership
-		transfers     int // of the whole log to followers; they hold retention back
+		flush         Flush
+		flushTimer    *time.Timer
+		restless      bool // the next round has work that nothing else shows
+		transfers     int  // of the whole log to followers; they hold retention back
 		watchers      []chan<- struct{}
 		trouble       error // while set, the replica takes no part in its group
 		troubledAt    time.Time
@@ -102,23 +106,26 @@ func (r *Replica) log() *log.Log { return r.files.Load() }
 func recordKey(group string) string     { return group + "/record" }
 func checkpointKey(group string) string { return group + "/checkpoint" }
 
-func (n *Node) replicaDir(group string) string {
-	if group == ControllerGroup {
-		return filepath.Join(n.dir, group)
-	}
-	return filepath.Join(n.dir, partitionsDir, group)
-}
-
 func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 	r := &Replica{node: n, options: options, logger: options.Logger, noisy: options.Logger.Sample(n.noisy)}
 	stored, saved, err := n.load(options.Group, options.Founders)
+	if err == nil {
+		err = r.locate(&stored, &saved)
+	}
 	if err != nil {
 		return nil, err
 	}
-	if err := r.recover(stored, saved, n.options.CacheLost); err != nil {
+	if stored.Flushing || stored.Term == 0 && options.Flush.Messages == 1 {
+		stored.Era, stored.Flushing = r.volume.Era, true
+	}
+	if err := r.recover(stored, saved, r.volume.CacheLost); err != nil {
+		r.volume.replicas.Add(-1)
 		return nil, err
 	}
 	r.ctx, r.stop = context.WithCancel(context.Background())
+	if r.mu.flush = options.Flush; stored.Flushing {
+		_ = r.Tune(options.Limits, options.Retention, options.Flush) // a failure has stopped the replica
+	}
 	return r, nil
 }
 
@@ -146,7 +153,7 @@ func (n *Node) load(group string, founders Membership) (stored record, saved che
 // recover opens the segments, and joins the stored state to them.
 func (r *Replica) recover(stored record, saved checkpoint, reread bool) (err error) {
 	l, err := log.Open(log.Options{
-		Dir: r.node.replicaDir(r.options.Group), Limits: r.options.Limits, Synced: stored.Synced, Start: saved.Start,
+		Dir: r.volume.replicaDir(r.options.Group), Disk: r.volume.disk, Limits: r.options.Limits, Synced: stored.Synced, Start: saved.Start,
 		Reread: reread, Logger: r.logger,
 	})
 	if err != nil {
@@ -162,7 +169,7 @@ func (r *Replica) recover(stored record, saved checkpoint, reread bool) (err err
 	r.files.Store(l)
 	if tail := l.Tail(); uint64(tail.LastEpoch) > stored.Sides.last().Term {
 		return fmt.Errorf("%s holds records of leader epoch %d, of which %s knows nothing; restore both from the same backup",
-			r.node.replicaDir(r.options.Group), tail.LastEpoch, r.node.store.db.Path())
+			r.volume.replicaDir(r.options.Group), tail.LastEpoch, r.node.store.db.Path())
 	}
 	if stored.Term > 0 {
 		r.mu.checkpointed = saved.progress
@@ -200,7 +207,7 @@ func (r *Replica) lastLocked() mark { return mark{r.lastIndexLocked(), r.mu.Side
 func (r *Replica) blankLocked() bool { return r.mu.applied.Index == 0 }
 
 // suspectLocked reports whether the replica may have lost entries that it has acknowledged.
-func (r *Replica) suspectLocked() bool { return r.mu.Era != r.node.options.Era && !r.options.durable }
+func (r *Replica) suspectLocked() bool { return r.mu.Era != r.volume.Era && !r.options.durable }
 
 // membersLocked is the latest membership in the log, which Raft obeys whether committed or not.
 func (r *Replica) membersLocked() Membership {
@@ -247,7 +254,7 @@ func (r *Replica) fail(err error) error {
 	if err == nil {
 		return nil
 	}
-	if tell := r.node.options.SyncFailed; tell != nil && errors.Is(err, log.ErrFailed) {
+	if tell := r.volume.SyncFailed; tell != nil && errors.Is(err, log.ErrFailed) {
 		tell()
 	}
 	r.mu.Lock()
@@ -287,6 +294,9 @@ func (r *Replica) close(keep bool) (err error) {
 	r.stopEngine()
 	if keep {
 		err = r.checkpoint(upkeep{now: time.Now().UnixMilli(), final: true})
+	}
+	if err != nil {
+		r.volume.unsynced.Store(true)
 	}
 	return errors.Join(err, r.log().Close())
 }

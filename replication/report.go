@@ -22,6 +22,7 @@ type Report struct {
 	HighWatermark batch.Offset `json:"highWatermark"`
 	End           batch.Offset `json:"end"`
 	Bytes         int64        `json:"bytes"`
+	Dir           string       `json:"dir"` // the data directory that holds its segments
 	Members       Membership   `json:"members"`
 	Suspect       bool         `json:"suspect,omitempty"`
 	Trouble       string       `json:"trouble,omitempty"`
@@ -50,7 +51,7 @@ func (r *Replica) Report() Report {
 	report := Report{
 		Group: r.options.Group, Member: r.node.self, Term: r.mu.Term, LastTerm: last.Term, LastIndex: last.Index,
 		Start: r.mu.applied.Start, HighWatermark: r.mu.applied.End.Offset, End: r.endLocked().Offset, Bytes: r.log().Size(),
-		Members: r.membersLocked(), Suspect: r.suspectLocked(), Awaited: r.mu.candidacy.awaited, Leads: r.leadingLocked() == nil,
+		Dir: r.volume.Path, Members: r.membersLocked(), Suspect: r.suspectLocked(), Awaited: r.mu.candidacy.awaited, Leads: r.leadingLocked() == nil,
 	}
 	if r.mu.trouble != nil {
 		report.Trouble = r.mu.trouble.Error()

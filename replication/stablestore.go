@@ -23,7 +23,7 @@ func (s *stableStore) SetUint64(key []byte, value uint64) error {
 	case keyTerm:
 		if current, _ := s.GetUint64(key); current != value {
 			// The library panics on an error. A replica that has failed neither votes nor stores.
-			_ = s.r.save(func() { s.r.mu.Term = value })
+			_ = s.save(func() { s.r.mu.Term = value })
 		}
 	default:
 		return unknownKey(key)
@@ -35,7 +35,22 @@ func (s *stableStore) Set(key, value []byte) error {
 	if string(key) != keyVoteFor {
 		return unknownKey(key)
 	}
-	return s.r.save(func() { s.r.mu.VoteTerm, s.r.mu.VoteFor = s.voteTerm, string(value) })
+	return s.save(func() { s.r.mu.VoteTerm, s.r.mu.VoteFor = s.voteTerm, string(value) })
+}
+
+// save lets a group's only member store its term and its vote with its no-op, which is the first that
+// anyone hears of them. That is a third of the writes when a node starts.
+func (s *stableStore) save(changeLocked func()) error {
+	r := s.r
+	r.mu.Lock()
+	members := r.membersLocked()
+	if !r.mu.candidacy.standing.IsZero() && members.onlyVoter(r.node.self) && len(members.Learners) == 0 {
+		defer r.mu.Unlock()
+		changeLocked()
+		return r.mu.trouble
+	}
+	r.mu.Unlock()
+	return r.save(changeLocked)
 }
 
 func (s *stableStore) GetUint64(key []byte) (uint64, error) {

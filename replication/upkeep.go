@@ -21,21 +21,30 @@ type upkeep struct {
 	force   bool // store the state even if it looks unchanged
 }
 
-// maintain is the replica's share of a round. It holds a slot only while it syncs its segments, so
-// that the records of all replicas can share a transaction.
-func (r *Replica) maintain(u upkeep, slots chan struct{}) {
+// needsUpkeep spares an idle replica a goroutine in each round.
+func (r *Replica) needsUpkeep(u upkeep) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.dropLaggardsLocked(time.UnixMilli(u.now))
+	applied, saved := &r.mu.applied, &r.mu.checkpointed
+	changed := applied.Index != saved.Index || r.log().Tail() != r.mu.Synced || min(r.mu.following.start, applied.End.Offset) > saved.Start ||
+		r.mu.transfers > 0 || r.mu.flush.Messages == 1 && !r.mu.Flushing
+	needed := changed || r.mu.restless || u.age && applied.End.Offset > 0
+	r.mu.restless = changed // retention may take a second round
+	return needed
+}
+
+// maintain is the replica's share of a round.
+func (r *Replica) maintain(u upkeep) {
 	r.lifeMu.Lock()
 	defer r.lifeMu.Unlock()
 	r.mu.Lock()
 	idle := r.mu.closed || r.mu.trouble != nil
-	r.dropLaggardsLocked(time.UnixMilli(u.now))
 	r.mu.Unlock()
 	if idle {
-		<-slots
 		return
 	}
 	finish, err := r.beginCheckpoint(u)
-	<-slots
 	switch {
 	case err == nil:
 		err = r.fail(finish())
@@ -44,10 +53,14 @@ func (r *Replica) maintain(u upkeep, slots chan struct{}) {
 	default:
 		r.noisy.Error().Err(err).Msg("cannot sync; trying again")
 	}
-	if u.release || err != nil {
-		if err := r.log().ReleaseIdle(); err != nil {
-			r.logger.Warn().Err(err).Msg("cannot close an idle segment")
-		}
+	if err != nil {
+		r.releaseIdle()
+	}
+}
+
+func (r *Replica) releaseIdle() {
+	if err := r.log().ReleaseIdle(); err != nil {
+		r.logger.Warn().Err(err).Msg("cannot close an idle segment")
 	}
 }
 
@@ -63,6 +76,12 @@ func (r *Replica) checkpoint(u upkeep) error {
 // beginCheckpoint takes the applied state before it syncs, so the checkpoint never passes the
 // synced point.
 func (r *Replica) beginCheckpoint(u upkeep) (finish func() error, err error) {
+	r.mu.Lock()
+	blank, flushing := r.blankLocked(), r.mu.flush.Messages == 1 && !r.suspectLocked()
+	r.mu.Unlock()
+	if blank {
+		return func() error { return nil }, nil
+	}
 	saved, encode := r.takeCheckpoint(u)
 	var newer *sealedCheckpoint
 	if encode != nil {
@@ -80,13 +99,13 @@ func (r *Replica) beginCheckpoint(u upkeep) (finish func() error, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	kept := r.mu.Sides.since(boundary).bounded(saved.Index)
-	if r.mu.transfers > 0 && !r.node.space.low.Load() {
+	if r.mu.transfers > 0 && !r.volume.space.low.Load() {
 		kept, boundary = r.mu.Sides, log.Point{}
 	}
-	if newer == nil && synced == r.mu.Synced && boundary.Offset <= r.log().Start().Offset {
+	if newer == nil && synced == r.mu.Synced && flushing == r.mu.Flushing && boundary.Offset <= r.log().Start().Offset {
 		return func() error { return nil }, nil
 	}
-	r.mu.Synced, r.mu.Sides = synced, kept
+	r.mu.Synced, r.mu.Sides, r.mu.Flushing = synced, kept, flushing
 	if newer != nil {
 		r.mu.checkpointDue = u.now + int64(len(newer.data))/checkpointBytesPerMilli
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -163,14 +164,19 @@ func only(value string) codec {
 	}
 }
 
-func parseDirectory(raw string) (string, error) {
-	switch {
-	case raw == "":
-		return "", expected("a directory")
-	case strings.Contains(raw, ","):
-		return "", errors.New("several data directories are not supported; name one")
-	case raw[0] == '"' || raw[0] == '\'':
-		return "", errors.New("the quotes would become part of the directory's name; remove them")
+func parseDirectories(b *Broker, raw string) error {
+	var dirs []string
+	for dir := range strings.SplitSeq(raw, ",") {
+		switch dir = strings.TrimSpace(dir); {
+		case dir == "":
+			return expected("a directory, or several with commas between them")
+		case dir[0] == '"' || dir[0] == '\'':
+			return errors.New("the quotes would become part of the directory's name; remove them")
+		case slices.ContainsFunc(dirs, func(other string) bool { return filepath.Clean(other) == filepath.Clean(dir) }):
+			return fmt.Errorf("%s is named twice", dir)
+		}
+		dirs = append(dirs, dir)
 	}
-	return raw, nil
+	b.DataDir, b.MoreDirs = dirs[0], append([]string(nil), dirs[1:]...)
+	return nil
 }

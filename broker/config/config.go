@@ -1,15 +1,19 @@
 package config
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // Broker holds every setting of one broker, parsed and checked.
 type Broker struct {
 	NodeID     int32
 	DataDir    string
-	Listen     string // HOST:PORT; port 0 picks a free one
-	Advertise  string // HOST:PORT; empty derives it from Listen
-	HTTPListen string // HOST:PORT; empty serves no HTTP
-	LogLevel   string // a zerolog level
+	MoreDirs   []string // further data directories; copies share it, so never write in place
+	Listen     string   // HOST:PORT; port 0 picks a free one
+	Advertise  string   // HOST:PORT; empty derives it from Listen
+	HTTPListen string   // HOST:PORT; empty serves no HTTP
+	LogLevel   string   // a zerolog level
 
 	Peers              map[int32]string // the founding nodes' peer addresses; copies share it, so never write in place
 	Join               []string         // peer addresses of an existing cluster
@@ -32,6 +36,15 @@ type Broker struct {
 	SyncInterval           time.Duration
 	RetentionCheckInterval time.Duration
 	ProducerIDExpiration   time.Duration
+
+	Preallocate      bool
+	WarmIndexes      bool
+	IndexLockBytes   int64
+	WriteBehindBytes int64
+	MaxBacklogBytes  int64 // -1 suits it to the memory
+	SyncAllAbove     int
+	ReadAheadBytes   int64
+	MaxOpenSegments  int // -1 suits it to the limits
 
 	ConnectionsMaxIdle   time.Duration
 	RequestMaxBytes      int
@@ -58,4 +71,12 @@ type Topic struct {
 	TimestampBeforeMaxMillis int64
 	TimestampAfterMaxMillis  int64
 	MinInSyncReplicas        int
+	FlushMessages            int64
+	FlushMillis              int64
 }
+
+// DataDirs is DataDir and then MoreDirs.
+func (b *Broker) DataDirs() []string { return append([]string{b.DataDir}, b.MoreDirs...) }
+
+// Flushes reports whether an acknowledgement may have to wait for a sync.
+func (t Topic) Flushes() bool { return t.FlushMessages < math.MaxInt64 }

@@ -38,8 +38,8 @@ var settings = []setting{
 	},
 	{
 		name: "log.dirs", synonyms: []synonym{{name: "log.dir"}}, initial: "./data",
-		value: text(func(b *Broker) *string { return &b.DataDir }, "one directory", parseDirectory),
-		help:  "The data directory.",
+		value: codec{accepts: "DIR,...", parse: parseDirectories, format: func(b *Broker) string { return strings.Join(b.DataDirs(), ",") }},
+		help:  "The data directories, one for each disk. The first that a node is given also holds its metadata.",
 	},
 	{
 		name: "listeners", initial: "127.0.0.1:9092",
@@ -54,7 +54,7 @@ var settings = []setting{
 	{
 		name: "http.listener", initial: "127.0.0.1:9644",
 		value: text(func(b *Broker) *string { return &b.HTTPListen }, "HOST:PORT", parseOptionalAddress),
-		help:  "Where /healthz and /readyz are served. Empty serves no HTTP.",
+		help:  "Where /healthz, /readyz and /metrics are served. Empty serves no HTTP.",
 	},
 	{
 		name: "logger.level", initial: "info",
@@ -145,6 +145,46 @@ var settings = []setting{
 		name: "log.sync.interval.ms", initial: "3000",
 		value: millis(func(b *Broker) *time.Duration { return &b.SyncInterval }),
 		help:  "How often appended records are synced to disk in the background.",
+	},
+	{
+		name: "log.sync.shared.above", initial: "8",
+		value: integer(func(b *Broker) *int { return &b.SyncAllAbove }, 0, math.MaxInt32),
+		help:  "With more partitions than this syncing on one disk, the rest share one sync of its whole file system. 0 never does.",
+	},
+	{
+		name: "log.preallocate", initial: "true",
+		value: boolean(func(b *Broker) *bool { return &b.Preallocate }),
+		help:  "Whether disk space is reserved a second ahead of a busy partition, and its next segment is made before it is needed.",
+	},
+	{
+		name: "log.index.warm", initial: "true",
+		value: boolean(func(b *Broker) *bool { return &b.WarmIndexes }),
+		help:  "Whether a busy partition's index pages are mapped before they are needed.",
+	},
+	{
+		name: "log.index.lock.bytes", initial: "8388608",
+		value: integer(func(b *Broker) *int64 { return &b.IndexLockBytes }, 0, math.MaxInt64),
+		help:  "How much of those indexes may be locked in memory.",
+	},
+	{
+		name: "log.write.behind.bytes", initial: "4194304",
+		value: integer(func(b *Broker) *int64 { return &b.WriteBehindBytes }, 0, math.MaxInt64),
+		help:  "A partition's appends are sent to the disk in runs of this size. 0 leaves that to the kernel and the background sync.",
+	},
+	{
+		name: "log.write.backlog.bytes", initial: "-1",
+		value: positiveOrNone(func(b *Broker) *int64 { return &b.MaxBacklogBytes }, math.MaxInt64),
+		help:  "Producers are slowed to a disk's pace while more than this, or a second's worth, waits to be sent to it. -1 shares 5% of memory among the disks.",
+	},
+	{
+		name: "log.read.ahead.bytes", initial: "8388608",
+		value: integer(func(b *Broker) *int64 { return &b.ReadAheadBytes }, 0, 1<<30),
+		help:  "How far ahead of a consumer that reads from the disk its data is fetched. Its pages are dropped behind it. 0 leaves both to the kernel.",
+	},
+	{
+		name: "log.open.segments.max", initial: "-1",
+		value: positiveOrNone(func(b *Broker) *int { return &b.MaxOpenSegments }, math.MaxInt32),
+		help:  "The most segments that are kept open and mapped. -1 means 60% of the descriptor limit, and at most 16,000.",
 	},
 	{
 		name: "log.retention.check.interval.ms", initial: "300000",
@@ -245,6 +285,16 @@ var settings = []setting{
 		name: "min.insync.replicas", topicName: "min.insync.replicas", initial: "1",
 		value: integer(func(b *Broker) *int { return &b.Topic.MinInSyncReplicas }, 1, math.MaxInt32),
 		help:  "With fewer replicas in sync, a produce with acks=all is refused.",
+	},
+	{
+		name: "log.flush.interval.messages", topicName: "flush.messages", initial: "9223372036854775807",
+		value: integer(func(b *Broker) *int64 { return &b.Topic.FlushMessages }, 1, math.MaxInt64),
+		help:  "With this many records unsynced, a replica syncs before it acknowledges. 1 puts each on a majority of disks first.",
+	},
+	{
+		name: "log.flush.interval.ms", topicName: "flush.ms", initial: "9223372036854775807",
+		value: integer(func(b *Broker) *int64 { return &b.Topic.FlushMillis }, 0, math.MaxInt64),
+		help:  "A replica begins a sync this long after an append, if the background sync has not.",
 	},
 	{
 		name: "log.cleanup.policy", topicName: "cleanup.policy", initial: "delete",

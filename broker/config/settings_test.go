@@ -38,6 +38,7 @@ func TestDefaultsListenOnLoopbackAndMatchKafkaForTopics(t *testing.T) {
 		RetentionMillis: week, RetentionBytes: -1, SegmentBytes: 1 << 30, SegmentMillis: week,
 		SegmentIndexBytes: 10 << 20, IndexIntervalBytes: 4096, MaxMessageBytes: 1<<20 + 12,
 		TimestampBeforeMaxMillis: math.MaxInt64, TimestampAfterMaxMillis: 3_600_000, MinInSyncReplicas: 1,
+		FlushMessages: math.MaxInt64, FlushMillis: math.MaxInt64,
 	}
 	if d := cmp.Diff(kafka, b.Topic); d != "" {
 		t.Error(d)
@@ -52,6 +53,17 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"node.id", "7", func(b *Broker) { b.NodeID = 7 }},
 		{"broker.id", "0", func(b *Broker) { b.NodeID = 0 }},
 		{"log.dirs", " /srv/my data ", func(b *Broker) { b.DataDir = "/srv/my data" }},
+		{"log.dirs", "a, b,c", func(b *Broker) { b.DataDir, b.MoreDirs = "a", []string{"b", "c"} }},
+		{"log.sync.shared.above", "0", func(b *Broker) { b.SyncAllAbove = 0 }},
+		{"log.preallocate", "false", func(b *Broker) { b.Preallocate = false }},
+		{"log.index.warm", "false", func(b *Broker) { b.WarmIndexes = false }},
+		{"log.index.lock.bytes", "0", func(b *Broker) { b.IndexLockBytes = 0 }},
+		{"log.write.behind.bytes", "7", func(b *Broker) { b.WriteBehindBytes = 7 }},
+		{"log.write.backlog.bytes", "8", func(b *Broker) { b.MaxBacklogBytes = 8 }},
+		{"log.read.ahead.bytes", "9", func(b *Broker) { b.ReadAheadBytes = 9 }},
+		{"log.open.segments.max", "10", func(b *Broker) { b.MaxOpenSegments = 10 }},
+		{"log.flush.interval.messages", "1", func(b *Broker) { b.Topic.FlushMessages = 1 }},
+		{"log.flush.interval.ms", "0", func(b *Broker) { b.Topic.FlushMillis = 0 }},
 		{"log.dir", "d", func(b *Broker) { b.DataDir = "d" }},
 		{"listeners", "PLAINTEXT://:9093", func(b *Broker) { b.Listen = ":9093" }},
 		{"listeners", "plaintext://[::1]:0", func(b *Broker) { b.Listen = "[::1]:0" }},
@@ -135,7 +147,7 @@ func TestSetRefusesAndChangesNothing(t *testing.T) {
 		{"logger.level", "loud", "warn or error"},
 		{"log.cleanup.policy", "compact,delete", "only delete"},
 		{"compression.type", "zstd", "only producer"},
-		{"log.dirs", "/a,/b", "several data directories"},
+		{"log.dirs", "/a,/a/", "named twice"},
 		{"log.dirs", "", "a directory"},
 		{"log.dirs", `"/a"`, "quotes"},
 		{"listeners", "SSL://:9093", "TLS and SASL are not supported"},
@@ -173,6 +185,8 @@ func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 	own := []string{
 		"http.listener", "logger.level", "max.partitions", "disk.min.free.bytes", "log.sync.interval.ms", "message.max.decompressed.bytes",
 		"cluster.peers", "cluster.join", "peer.listener", "peer.advertised.listener", "peer.timeout.ms", "replica.catchup.bytes.per.second",
+		"log.sync.shared.above", "log.index.warm", "log.index.lock.bytes", "log.write.behind.bytes", "log.write.backlog.bytes",
+		"log.read.ahead.bytes", "log.open.segments.max",
 	}
 	for _, name := range brokerNames() {
 		if listed(kafkaBrokerSettings, name) == slices.Contains(own, name) {

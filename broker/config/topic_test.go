@@ -13,13 +13,13 @@ func TestWithAppliesTopicNames(t *testing.T) {
 		"retention.ms": "0", "retention.bytes": "2", "segment.bytes": "1048576", "segment.ms": " 3 ",
 		"segment.index.bytes": "4", "index.interval.bytes": "5", "max.message.bytes": "6",
 		"message.timestamp.type": "LogAppendTime", "message.timestamp.before.max.ms": "7",
-		"message.timestamp.after.max.ms": "8", "min.insync.replicas": "9",
+		"message.timestamp.after.max.ms": "8", "min.insync.replicas": "9", "flush.messages": "10", "flush.ms": "11",
 		"cleanup.policy": "delete", "compression.type": "producer",
 	})
 	want := Topic{
 		RetentionMillis: 0, RetentionBytes: 2, SegmentBytes: 1 << 20, SegmentMillis: 3,
 		SegmentIndexBytes: 4, IndexIntervalBytes: 5, MaxMessageBytes: 6, LogAppendTime: true,
-		TimestampBeforeMaxMillis: 7, TimestampAfterMaxMillis: 8, MinInSyncReplicas: 9,
+		TimestampBeforeMaxMillis: 7, TimestampAfterMaxMillis: 8, MinInSyncReplicas: 9, FlushMessages: 10, FlushMillis: 11,
 	}
 	if d := cmp.Diff(want, got); err != nil || d != "" {
 		t.Error(err, d)
@@ -33,7 +33,7 @@ func TestWithRefuses(t *testing.T) {
 		{"retention.ms", "", "an integer"},
 		{"message.timestamp.type", "createtime", "CreateTime or LogAppendTime"},
 		{"cleanup.policy", "compact", "only delete"},
-		{"flush.messages", "1", "Millrace does not support"},
+		{"remote.storage.enable", "true", "Millrace does not support"},
 		{"retension.ms", "1", "did you mean retention.ms?"},
 		{"log.retention.hours", "1", "for a topic, use retention.ms"},
 		{"node.id", "2", "a topic takes cleanup.policy, compression.type"},

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/rs/zerolog"
 )
 
@@ -14,13 +16,18 @@ import (
 type Broker interface {
 	// Ready returns nil if the broker should be sent clients, and otherwise why not.
 	Ready() error
+	// Collect gives the metrics as they are now.
+	Collect(chan<- prometheus.Metric)
 }
 
-// NewServer serves /healthz, which succeeds while the process runs, and /readyz.
+// NewServer serves /healthz, which succeeds while the process runs, /readyz and /metrics.
 func NewServer(b Broker, logger zerolog.Logger) *http.Server {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, nil) })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { answer(w, b.Ready()) })
+	metrics := prometheus.NewRegistry()
+	metrics.MustRegister(prometheus.CollectorFunc(b.Collect))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
 	return &http.Server{
 		Handler:        mux,
 		ReadTimeout:    10 * time.Second,

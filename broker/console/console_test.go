@@ -6,12 +6,15 @@ import (
 	"net/http/httptest"
 	"testing"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 )
 
 type fakeBroker struct{ problem error }
 
 func (b *fakeBroker) Ready() error { return b.problem }
+
+func (*fakeBroker) Collect(chan<- prometheus.Metric) {}
 
 func TestProbesFollowTheBroker(t *testing.T) {
 	b, starting := new(fakeBroker), errors.New("still starting")

@@ -28,6 +28,7 @@ type Identity struct {
 	Node      int32  `json:"node"`
 	Directory string `json:"directory"`
 	Cluster   string `json:"cluster,omitempty"` // empty until the node has founded or joined one
+	Home      string `json:"home,omitempty"`    // in one that holds only segments: the id of the node's own directory
 }
 
 // Dir is a locked data directory.
@@ -40,11 +41,14 @@ type Dir struct {
 	LastStop Stop
 
 	lock       *os.File
+	fresh      bool // it has just been made
 	distrusted atomic.Bool
 }
 
 // Open claims a directory for a node, and creates it if need be.
-func Open(path string, node int32) (*Dir, error) {
+func Open(path string, node int32) (*Dir, error) { return claim(path, node, "") }
+
+func claim(path string, node int32, home string) (*Dir, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
@@ -58,7 +62,7 @@ func Open(path string, node int32) (*Dir, error) {
 		return nil, fmt.Errorf("data directory %s is locked by another broker; stop that one, or choose another directory with --data-dir", path)
 	}
 	if err == nil {
-		if err = d.identify(node); err == nil {
+		if err = d.identify(node, home); err == nil {
 			err = d.markRunning()
 		}
 		if err == nil {
@@ -87,11 +91,11 @@ func makeDurably(path string) error {
 	return vfs.SyncDir(parent)
 }
 
-func (d *Dir) identify(node int32) error {
+func (d *Dir) identify(node int32, home string) error {
 	path := filepath.Join(d.Path, identityFile)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return d.create(node)
+		return d.create(node, home)
 	}
 	if err != nil {
 		return err
@@ -107,6 +111,8 @@ func (d *Dir) identify(node int32) error {
 	case d.Node != node:
 		return fmt.Errorf("data directory %s belongs to node %d, not node %d; set node.id=%d, or choose another directory with --data-dir",
 			d.Path, d.Node, node, d.Node)
+	case d.Home != home:
+		return fmt.Errorf("data directory %s belongs with another set of directories; empty it, or correct log.dirs", d.Path)
 	case d.Format < Format:
 		// Each format so far only adds to the one before. The number keeps older releases out.
 		d.Format = Format
@@ -115,7 +121,7 @@ func (d *Dir) identify(node int32) error {
 	return nil
 }
 
-func (d *Dir) create(node int32) error {
+func (d *Dir) create(node int32, home string) error {
 	entries, err := os.ReadDir(d.Path)
 	if err != nil {
 		return err
@@ -129,7 +135,7 @@ func (d *Dir) create(node int32) error {
 				d.Path, name, identityFile)
 		}
 	}
-	d.Identity = Identity{Format: Format, Node: node, Directory: randomID()}
+	d.Identity, d.fresh = Identity{Format: Format, Node: node, Directory: randomID(), Home: home}, true
 	return d.writeIdentity()
 }
 

@@ -121,7 +121,7 @@ func TestIdentityIsUniqueAndLasts(t *testing.T) {
 	must(t, first.Close(false))
 	d := open(t, path)
 	defer d.Close(false)
-	if want := (Identity{Format, testNode, first.Directory, "ours"}); d.Identity != want {
+	if want := (Identity{Format: Format, Node: testNode, Directory: first.Directory, Cluster: "ours"}); d.Identity != want {
 		t.Errorf("got %+v, want %+v", d.Identity, want)
 	}
 	must(t, d.Join("ours"))

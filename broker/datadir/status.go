@@ -46,7 +46,7 @@ func (d *Dir) markRunning() error {
 		d.LastStop, d.Era = Clean, last.Era
 	case err == nil && cache != "" && cache == last.Cache:
 		d.LastStop, d.Era = Crashed, last.Era
-	case d.Cluster == "":
+	case d.fresh || d.Cluster == "" && d.Home == "":
 		d.LastStop, d.Era = Clean, randomID()
 	default:
 		d.LastStop, d.Era = CacheLost, randomID()

@@ -3,6 +3,7 @@ package partition
 import (
 	"context"
 	"maps"
+	"math"
 	"runtime"
 	"slices"
 	"sync"
@@ -115,7 +116,9 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group
 			*p = Partition{Group: p.Group} // Purge stops a replica that has moved away
 			continue
 		case p.Replica != nil:
-			p.Replica.Aim(placement.Target())
+			if p.Replica.Aim(placement.Target()); settings != old.Config && settingsErr == nil {
+				opening.Go(func() error { return p.Replica.Tune(storageSettings(settings)) })
+			}
 			continue
 		case p.Err != nil && (!s.retry || !vfs.IsScarce(p.Err)):
 			continue
@@ -140,17 +143,24 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group
 }
 
 func (s *Set) replicaOptions(group string, placement metadata.Partition, settings config.Topic, logger zerolog.Logger) replication.ReplicaOptions {
-	return replication.ReplicaOptions{
-		Group:    group,
-		Founders: placement.Genesis(s.self),
-		Limits: log.Limits{
-			SegmentBytes: settings.SegmentBytes, SegmentMillis: settings.SegmentMillis,
-			IndexBytes: settings.SegmentIndexBytes, IndexIntervalBytes: settings.IndexIntervalBytes,
-		},
-		Retention: log.Retention{Millis: settings.RetentionMillis, Bytes: settings.RetentionBytes},
-		Machine:   machine{producer.NewTable(s.config.ProducerIDExpiration.Milliseconds())},
-		Logger:    logger,
+	options := replication.ReplicaOptions{
+		Group: group, Founders: placement.Genesis(s.self), Logger: logger,
+		Machine: machine{producer.NewTable(s.config.ProducerIDExpiration.Milliseconds())},
 	}
+	options.Limits, options.Retention, options.Flush = storageSettings(settings)
+	return options
+}
+
+func storageSettings(t config.Topic) (log.Limits, log.Retention, replication.Flush) {
+	var flush replication.Flush
+	if t.Flushes() {
+		flush.Messages = t.FlushMessages
+	}
+	if t.FlushMillis < math.MaxInt32 {
+		flush.After = max(time.Duration(t.FlushMillis)*time.Millisecond, 1)
+	}
+	return log.Limits{SegmentBytes: t.SegmentBytes, SegmentMillis: t.SegmentMillis, IndexBytes: t.SegmentIndexBytes, IndexIntervalBytes: t.IndexIntervalBytes},
+		log.Retention{Millis: t.RetentionMillis, Bytes: t.RetentionBytes}, flush
 }
 
 // machine is what a partition derives from its batches.
@@ -193,6 +203,5 @@ func (s *Set) Strays() ([]string, error) {
 			known[p.Group] = t.Partitions[i].HostedBy(s.self)
 		}
 	}
-	groups, err := s.node.Groups()
-	return slices.DeleteFunc(groups, func(group string) bool { return known[group] || view.State.Removals[group] != nil }), err
+	return s.node.Strays(func(group string) bool { return known[group] || view.State.Removals[group] != nil })
 }

@@ -19,7 +19,7 @@ var settingFlags = []struct {
 	flag, setting, usage string
 	field                func(config.Broker) string
 }{
-	{"data-dir", "log.dirs", "keep the data in `DIR`", func(b config.Broker) string { return b.DataDir }},
+	{"data-dir", "log.dirs", "keep the data in `DIR`, or in several with commas between them", func(b config.Broker) string { return b.DataDir }},
 	{"listen", "listeners", "serve Kafka clients on `HOST:PORT`; an empty host means all addresses", func(b config.Broker) string { return b.Listen }},
 	{"advertise", "advertised.listeners", "tell clients to connect to `HOST:PORT`, where that differs from --listen", func(b config.Broker) string { return b.Advertise }},
 	{"http", "http.listener", "serve /healthz and /readyz on `HOST:PORT`; empty for none", func(b config.Broker) string { return b.HTTPListen }},
@@ -83,7 +83,7 @@ func serve(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	warnAboutHost(logger, cfg.DataDir) // after the start, which then never waits for it
+	warnAboutHost(logger, cfg.DataDirs()...) // after the start, which then never waits for it
 	select {
 	case first := <-stop:
 		logger.Info().Stringer("signal", first).Msg("stopping; a second signal exits at once")

@@ -1,0 +1,106 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"millrace/broker/datadir"
+	"millrace/internal/vfs"
+	"millrace/log"
+	"millrace/replication"
+)
+
+func (b *Broker) openStorage() (err error) {
+	if b.dir, err = datadir.OpenSet(b.config.DataDirs(), b.config.NodeID); err != nil {
+		return err
+	}
+	var dirs []replication.Directory
+	worst := datadir.Clean
+	for _, d := range b.dir.All() {
+		worst = max(worst, d.LastStop)
+		dirs = append(dirs, replication.Directory{
+			Path: d.Path, ID: d.Directory, Era: d.Era, CacheLost: d.LastStop == datadir.CacheLost, Probe: d.Probe,
+			SyncFailed: sync.OnceFunc(func() { b.distrustCache(d) }),
+		})
+	}
+	b.reportStop(worst)
+	for _, err := range b.dir.Offline {
+		b.logger.Error().Err(err).Msg("going on without a data directory; its replicas are offline")
+	}
+	b.self = replication.Member{Node: replication.NodeID(b.config.NodeID), Directory: b.dir.Directory}
+	b.node, err = replication.OpenNode(replication.NodeOptions{
+		Dir: b.dir.Path, Era: b.dir.Era, CacheLost: dirs[0].CacheLost, SyncFailed: dirs[0].SyncFailed,
+		More: dirs[1:], Offline: errors.Join(b.dir.Offline...),
+		Self: b.self, Used: b.dir.Cluster != "", Logger: b.logger, Peering: b.peering(), Tuning: b.tuning(),
+		MinFreeBytes: b.config.MinFreeBytes, SyncInterval: b.config.SyncInterval, RetentionCheckInterval: b.config.RetentionCheckInterval,
+	})
+	return err
+}
+
+func (b *Broker) reportStop(last datadir.Stop) {
+	switch last {
+	case datadir.Clean:
+	case datadir.Crashed:
+		b.logger.Info().Msg("recovering from an unclean stop; the page cache survived, so nothing acknowledged is lost")
+	case datadir.CacheLost:
+		b.logger.Warn().Msg("recovering from an unclean stop that the page cache may not have survived; " +
+			"a partition with one replica may have lost the records of its last log.sync.interval.ms, and others get them from their peers")
+	}
+}
+
+func (b *Broker) distrustCache(d *datadir.Dir) {
+	if err := d.Distrust(); err != nil {
+		b.logger.Error().Err(err).Msg("cannot record that a sync failed; restart the machine before the broker")
+	}
+}
+
+// mappableSegments take half of the 65,530 mappings that Linux allows by default.
+const mappableSegments = 16_000
+
+func (b *Broker) tuning() log.Tuning {
+	c := b.config
+	t := log.Tuning{
+		Preallocate: c.Preallocate, WarmIndexes: c.WarmIndexes, LockBytes: c.IndexLockBytes, WriteBehindBytes: c.WriteBehindBytes,
+		MaxBacklogBytes: c.MaxBacklogBytes, SyncAllAbove: c.SyncAllAbove, ReadAheadBytes: c.ReadAheadBytes, MaxOpenSegments: c.MaxOpenSegments,
+	}
+	if t.MaxBacklogBytes < 0 {
+		t.MaxBacklogBytes = vfs.Memory() / 20 / int64(len(b.dir.All())) // the kernel begins to stall writers at about 15%
+	}
+	if t.MaxOpenSegments < 0 {
+		limit := unix.Rlimit{Cur: 1024}
+		_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // the usual limit stands in
+		t.MaxOpenSegments = int(min(limit.Cur/5*3, mappableSegments))
+	}
+	return t
+}
+
+// checkOwnDirectory stops a node that can no longer store a vote, so that others take over at once.
+func (b *Broker) checkOwnDirectory() {
+	if err := b.dir.Probe(); err != nil && !vfs.IsScarce(err) {
+		b.fail(fmt.Errorf("the data directory that holds the metadata is lost: %w; check its disk", err))
+	}
+}
+
+// closeStorage marks as cleanly stopped each directory of which all is synced.
+func (b *Broker) closeStorage() (err error) {
+	if b.dir == nil {
+		return nil
+	}
+	var states []replication.DirectoryState
+	if b.node != nil {
+		err, states = b.node.Close(), b.node.Directories()
+	}
+	for i, d := range b.dir.All() {
+		// Replicas that were never opened are as the last run left them.
+		synced := states != nil && !states[i].Unclean && (b.recovered.Load() || d.LastStop == datadir.Clean)
+		if synced && b.partitions != nil && b.partitions.View().Offline > 0 {
+			syncErr := d.SyncAll()
+			err, synced = errors.Join(err, syncErr), syncErr == nil
+		}
+		err = errors.Join(err, d.Close(synced))
+	}
+	return err
+}

@@ -1,0 +1,180 @@
+package replication
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"millrace/internal/vfs"
+	"millrace/log"
+	"millrace/replication/transport"
+)
+
+// Directory is a place for segments. Every replica's term and vote stay in the node's own directory,
+// so one that loses its segments with a disk is still the same member.
+type Directory struct {
+	Path       string
+	ID         string       // empty for the node's own
+	Era        string       // changes whenever writes that were not synced may have gone
+	CacheLost  bool         // it has changed with this start
+	SyncFailed func()       // is called when the disk has refused data that the page cache still shows
+	Probe      func() error // says whether the disk is still there
+}
+
+// volume is a Directory in use.
+type volume struct {
+	Directory
+	space    *space
+	disk     *log.Disk
+	hurry    chan struct{} // asks for a round now
+	replicas atomic.Int32
+	lost     atomic.Pointer[error]
+	unsynced atomic.Bool // a replica was closed without a sync
+}
+
+func (v *volume) replicaDir(group string) string {
+	if group == ControllerGroup {
+		return filepath.Join(v.Path, group)
+	}
+	return filepath.Join(v.Path, partitionsDir, group)
+}
+
+func (v *volume) incomingPath(group string) string { return filepath.Join(v.Path, incomingDir, group) }
+
+func (n *Node) openVolumes() (err error) {
+	o := n.options
+	n.cache = log.NewCache(o.Tuning, n.logger)
+	for _, dir := range slices.Concat([]Directory{{Path: o.Dir, Era: o.Era, CacheLost: o.CacheLost, SyncFailed: o.SyncFailed}}, o.More) {
+		logger := n.logger.With().Str("dataDir", dir.Path).Logger()
+		v := &volume{Directory: dir, hurry: make(chan struct{}, 1), space: &space{dir: dir.Path, floor: o.MinFreeBytes, logger: logger, tell: n.diskChanged}}
+		if err = os.MkdirAll(filepath.Join(dir.Path, partitionsDir), vfs.DirMode); err == nil {
+			v.disk, err = log.OpenDisk(dir.Path, n.cache, logger)
+		}
+		if err != nil {
+			return errors.Join(err, n.closeVolumes())
+		}
+		n.volumes = append(n.volumes, v)
+	}
+	n.volume = n.volumes[0]
+	return nil
+}
+
+func (n *Node) closeVolumes() (err error) {
+	for _, v := range n.volumes {
+		err = errors.Join(err, v.disk.Close())
+	}
+	return err
+}
+
+// volumeByID returns nil for a directory that the node does not have now.
+func (n *Node) volumeByID(id string) *volume {
+	if i := slices.IndexFunc(n.volumes, func(v *volume) bool { return v.ID == id }); i >= 0 {
+		return n.volumes[i]
+	}
+	return nil
+}
+
+// chooseVolume takes the one with the fewest replicas among those that have room, and counts the new replica.
+func (n *Node) chooseVolume(group string) *volume {
+	usable := slices.DeleteFunc(slices.Clone(n.volumes), func(v *volume) bool { return v.lost.Load() != nil })
+	// A run that ended before the replica's first vote may have left its directory.
+	for i := 0; i < len(usable) && len(usable) > 1; i++ {
+		if _, err := os.Stat(usable[i].replicaDir(group)); err == nil || group == ControllerGroup {
+			usable = usable[i : i+1]
+		}
+	}
+	weight := func(v *volume) int {
+		if v.space.low.Load() {
+			return 1<<30 + int(v.replicas.Load())
+		}
+		return int(v.replicas.Load())
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	v := slices.MinFunc(usable, func(a, b *volume) int { return weight(a) - weight(b) })
+	v.replicas.Add(1)
+	return v
+}
+
+// locate finds a replica's directory. One whose directory has gone starts blank in another, with its
+// term and vote. Its stored record stands until a leader has sent it the log, so a disk that was only
+// not mounted can come back.
+func (r *Replica) locate(stored *record, saved *checkpoint) error {
+	n := r.node
+	if r.volume = n.volumeByID(stored.Volume); stored.Term > 0 && r.volume != nil {
+		r.volume.replicas.Add(1)
+		return nil
+	}
+	gone := stored.Term > 0
+	if gone && n.options.Offline != nil {
+		return n.options.Offline
+	}
+	r.volume = n.chooseVolume(r.options.Group)
+	if stored.Volume, stored.Era = r.volume.ID, r.volume.Era; gone {
+		r.noisy.Error().Msg("the replica's data directory has gone; it waits for that, or for a copy from a leader")
+		blank, none := genesis(Membership{}, "")
+		stored.Sides, stored.Synced, stored.Era, stored.Flushing, stored.Incoming, *saved = blank.Sides, log.Extent{}, lostEra, false, false, none
+	}
+	return nil
+}
+
+// lostEra is no directory's.
+const lostEra = "lost"
+
+// probe takes the replicas of a directory that has gone out of their groups, idle ones too.
+func (n *Node) probe(v *volume) {
+	if v.Probe == nil || v.lost.Load() != nil {
+		return
+	}
+	err := v.Probe()
+	if err == nil || vfs.IsScarce(err) {
+		return
+	}
+	n.logger.Error().Err(err).Str("dataDir", v.Path).Msg("a data directory is lost; its replicas are offline until the broker restarts")
+	err = fmt.Errorf("%w: %w", log.ErrFailed, err)
+	v.lost.Store(&err)
+	for _, r := range n.replicasOn(v) {
+		_ = r.fail(err)
+	}
+	n.diskChanged(false)
+}
+
+func (n *Node) replicasOn(v *volume) []*Replica {
+	return slices.DeleteFunc(n.replicas(), func(r *Replica) bool { return r.volume != v })
+}
+
+func (n *Node) diskChanged(bool) {
+	n.mesh.SetFlag(transport.Full, !slices.ContainsFunc(n.volumes, func(v *volume) bool { return !v.space.low.Load() && v.lost.Load() == nil }))
+	for _, r := range n.replicas() {
+		r.attend()
+	}
+}
+
+// DirectoryState describes a data directory in use.
+type DirectoryState struct {
+	Path          string
+	Lost          error
+	UnsyncedBytes int64
+	UnsyncedAge   time.Duration // of the oldest of them
+	Unclean       bool          // after Close: some of it may not be synced
+}
+
+// Directories describes the node's own directory, and then NodeOptions.More.
+func (n *Node) Directories() (states []DirectoryState) {
+	for _, v := range n.volumes {
+		state := DirectoryState{Path: v.Path, Unclean: v.unsynced.Load()}
+		state.UnsyncedBytes, state.UnsyncedAge = v.disk.Unsynced()
+		if lost := v.lost.Load(); lost != nil {
+			state.Lost, state.Unclean = *lost, true
+		}
+		states = append(states, state)
+	}
+	return states
+}
+
+// OpenSegments is the number of segment files that are open.
+func (n *Node) OpenSegments() int64 { return n.cache.OpenSegments() }
