@@ -1,0 +1,46 @@
+package assignor
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Range cuts each topic into consecutive runs, one for each subscriber, so that topics of equal
+// size are split alike. Static members come first, by instance id, and so keep their runs when
+// they restart.
+func Range(members []Member, sizes map[TopicID]int32) [][]Partition {
+	order := make([]int, len(members))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(a, b int) int { return compareForRange(members[a], members[b]) })
+	subscribers := map[TopicID][]int{}
+	for _, i := range order {
+		for _, topic := range members[i].Topics {
+			subscribers[topic] = append(subscribers[topic], i)
+		}
+	}
+	targets := make([][]Partition, len(members))
+	for topic, takers := range subscribers {
+		share, extras := int(sizes[topic])/len(takers), int(sizes[topic])%len(takers)
+		for rank, i := range takers {
+			start, end := rank*share+min(rank, extras), (rank+1)*share+min(rank+1, extras)
+			for p := start; p < end; p++ {
+				targets[i] = append(targets[i], Partition{topic, int32(p)})
+			}
+		}
+	}
+	return sortEach(targets)
+}
+
+func compareForRange(a, b Member) int {
+	switch {
+	case a.InstanceID != nil && b.InstanceID != nil:
+		return cmp.Compare(*a.InstanceID, *b.InstanceID)
+	case a.InstanceID != nil:
+		return -1
+	case b.InstanceID != nil:
+		return 1
+	}
+	return cmp.Compare(a.ID, b.ID)
+}

@@ -1,0 +1,89 @@
+package group
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"millrace/broker/group/assignor"
+)
+
+// Config holds the coordinator's settings. Each is named after Kafka's.
+type Config struct {
+	MinSessionTimeout     time.Duration // group.min.session.timeout.ms
+	MaxSessionTimeout     time.Duration // group.max.session.timeout.ms
+	InitialRebalanceDelay time.Duration // group.initial.rebalance.delay.ms
+	MaxSize               int           // group.max.size
+
+	ConsumerSessionTimeout     time.Duration // group.consumer.session.timeout.ms
+	ConsumerHeartbeatInterval  time.Duration // group.consumer.heartbeat.interval.ms
+	ConsumerAssignmentInterval time.Duration // group.consumer.assignment.interval.ms
+	ConsumerRegexRefresh       time.Duration // group.consumer.regex.refresh.interval.ms
+	ConsumerMaxSize            int           // group.consumer.max.size
+	ConsumerAssignors          []string      // group.consumer.assignors; the first is the default
+	ConsumerMigration          Migration     // group.consumer.migration.policy
+
+	OffsetMetadataMaxBytes        int           // offset.metadata.max.bytes
+	OffsetsRetention              time.Duration // offsets.retention.minutes
+	OffsetsRetentionCheckInterval time.Duration // offsets.retention.check.interval.ms
+}
+
+// Migration says in which directions a group that has members may change its type.
+type Migration string
+
+// The policies, under the names that Kafka's setting takes.
+const (
+	MigrateBothWays Migration = "bidirectional"
+	MigrateUp       Migration = "upgrade"
+	MigrateDown     Migration = "downgrade"
+	MigrateNever    Migration = "disabled"
+)
+
+func (m Migration) allows(direction Migration) bool { return m == direction || m == MigrateBothWays }
+
+// DefaultConfig has Kafka's defaults.
+func DefaultConfig() Config {
+	return Config{
+		MinSessionTimeout:     6 * time.Second,
+		MaxSessionTimeout:     30 * time.Minute,
+		InitialRebalanceDelay: 3 * time.Second,
+		MaxSize:               math.MaxInt32,
+
+		ConsumerSessionTimeout:     45 * time.Second,
+		ConsumerHeartbeatInterval:  5 * time.Second,
+		ConsumerAssignmentInterval: time.Second,
+		ConsumerRegexRefresh:       10 * time.Minute,
+		ConsumerMaxSize:            math.MaxInt32,
+		ConsumerAssignors:          []string{"uniform", "range"},
+		ConsumerMigration:          MigrateBothWays,
+
+		OffsetMetadataMaxBytes:        4096,
+		OffsetsRetention:              7 * 24 * time.Hour,
+		OffsetsRetentionCheckInterval: 10 * time.Minute,
+	}
+}
+
+// Validate refuses settings that a State cannot work with.
+func (c Config) Validate() error {
+	for _, name := range c.ConsumerAssignors {
+		if assignor.Named(name) == nil {
+			return fmt.Errorf("group.consumer.assignors: %q is neither uniform nor range", name)
+		}
+	}
+	switch m := c.ConsumerMigration; {
+	case len(c.ConsumerAssignors) == 0:
+		return errors.New("group.consumer.assignors is empty")
+	case !m.allows(MigrateUp) && !m.allows(MigrateDown) && m != MigrateNever:
+		return fmt.Errorf("group.consumer.migration.policy: %q is not bidirectional, upgrade, downgrade or disabled", m)
+	case c.MinSessionTimeout > c.MaxSessionTimeout:
+		return errors.New("group.min.session.timeout.ms exceeds group.max.session.timeout.ms")
+	case c.ConsumerHeartbeatInterval >= c.ConsumerSessionTimeout:
+		return errors.New("group.consumer.heartbeat.interval.ms must be less than group.consumer.session.timeout.ms")
+	case c.MaxSize < 1 || c.ConsumerMaxSize < 1:
+		return errors.New("group.max.size and group.consumer.max.size must be positive")
+	case c.OffsetsRetention <= 0 || c.OffsetsRetentionCheckInterval <= 0:
+		return errors.New("offsets.retention.minutes and offsets.retention.check.interval.ms must be positive")
+	}
+	return nil
+}

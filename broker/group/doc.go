@@ -1,0 +1,76 @@
+// Package group is the group coordinator as a state machine: classic groups, the consumer groups of
+// KIP-848, migration between the two, and committed offsets. It follows Apache Kafka 4.4.
+//
+// A State stands for one partition of __consumer_offsets. It has no I/O, goroutines or clock, and
+// is not safe for concurrent use. It changes at once, ahead of the log, and has no undo. The rest
+// of this comment is the contract with the runtime that drives it.
+//
+// # Loading
+//
+// On becoming a partition's leader, call [New] with a fresh random seed. Read the log to its end,
+// past the last stable offset: pass each record to [State.Apply], with its batch's producer id if
+// the batch is transactional and [NoProducer] if not, and each transaction marker to
+// [State.EndTransaction]. Then call [State.Loaded], after which Apply is never called. The log may
+// be compacted to any degree, and may have been written by Kafka. Records of share and streams
+// groups are skipped. An error from Apply means damage or a newer format: do not serve.
+//
+// # Requests
+//
+// [State.Handle] takes these, as kmsg decodes them. It checks topics and partitions itself.
+//
+//	JoinGroup 0-9    OffsetCommit 2-10      ListGroups 0-5       ConsumerGroupHeartbeat 0-1
+//	SyncGroup 0-5    OffsetFetch 1-10       DescribeGroups 0-6   ConsumerGroupDescribe 0-1
+//	Heartbeat 0-4    OffsetDelete 0         DeleteGroups 0-3
+//	LeaveGroup 0-5   TxnOffsetCommit 0-6
+//
+// It copies the byte slices that it keeps but not the strings, so never decode with UnsafeReadFrom.
+// [Split] finds the partitions for a request, [Merge] joins their responses, and [PartitionOf]
+// serves FindCoordinator. For a partition that is led elsewhere or still loading, use [Refuse] with
+// NOT_COORDINATOR or COORDINATOR_LOAD_IN_PROGRESS. Access control is the caller's: replies report
+// every operation as authorized, and [Call].MaySee is the only hook.
+//
+// # Results
+//
+// Append a [Result]'s records as one batch, in the order of the calls. Send its replies only when
+// all records so far are committed, even if this Result has none: a read may show what an earlier
+// call wrote. Replies share bytes with the State, which never alters them; neither may the caller.
+//
+// Each call's token gets exactly one reply. That of a JoinGroup or SyncGroup may come in the Result
+// of any later Handle or Tick, minutes later, so a closed connection just discards it.
+//
+// If an append fails or the lead is lost, drop the State, answer every open token with Refuse and
+// NOT_COORDINATOR, and load again. So a batch must not be refused for its size, or one client could
+// force reloads: a classic group is a single record, as large as all its members' requests.
+//
+// # Time
+//
+// After every call, arrange for [State.Tick] at [State.NextDeadline]. That may be now or past: a
+// join without an initial delay completes in a Tick, and one Tick does only so much. A heartbeat or
+// a timer costs O(log n) in the number of members, and idle groups hold no timers.
+//
+// # Topics
+//
+// Call [State.TopicsChanged] when a topic is created, grown or deleted. Only a topic that is named
+// as deleted loses its offsets, never one that is merely absent, since a node's view may lag. Keep
+// the deletions that occur during a load, and pass them on after Loaded.
+//
+// # Transactions
+//
+// Before handling a TxnOffsetCommit, check the producer's epoch and that this partition is in its
+// transaction; on failure, use Refuse. That Result's records, and no others, go in a transactional
+// batch with the request's producer id and epoch. When appending a marker, call EndTransaction in
+// the same turn, so that the State sees the log's order.
+//
+// # Departures from Kafka
+//
+//   - Lists that Kafka gives in the order of a hash table are sorted, or by seniority. When a
+//     classic group's leader goes, the oldest member leads.
+//   - The uniform assignor is as even and as sticky as Kafka's, but may pick other partitions,
+//     above all with several topics.
+//   - A member that subscribes to nothing never has partitions in its target. In Kafka it can.
+//   - A waiting JoinGroup or SyncGroup that Kafka would never answer gets an error:
+//     REBALANCE_IN_PROGRESS if the member sent another, UNKNOWN_MEMBER_ID if it left.
+//   - A JoinGroup with an unknown member id leaves an empty consumer group in place. Kafka forgets
+//     the group, and hides its offsets, until the next load.
+//   - An id too long for a record gets INVALID_REQUEST, where Kafka closes the connection.
+package group

@@ -1,0 +1,71 @@
+package record
+
+import (
+	"github.com/twmb/franz-go/pkg/kbin"
+)
+
+// No structure here has a tagged field but number 0, so these helpers know no other.
+
+// appendTags ends a structure. A nil field is left out.
+func appendTags(dst, field []byte) []byte {
+	if field == nil {
+		return append(dst, 0)
+	}
+	return append(kbin.AppendUvarint(append(dst, 1, 0), uint32(len(field))), field...)
+}
+
+func appendList[T any](dst []byte, list []T, appendOne func([]byte, T) []byte) []byte {
+	dst = kbin.AppendCompactArrayLen(dst, len(list))
+	for _, element := range list {
+		dst = appendOne(dst, element)
+	}
+	return dst
+}
+
+// appendOptional writes an empty string as null.
+func appendOptional(dst []byte, s string) []byte {
+	if s == "" {
+		return append(dst, 0)
+	}
+	return kbin.AppendCompactString(dst, s)
+}
+
+// appendVersion begins a value. All of a consumer group's are at version 0.
+func appendVersion(dst []byte) []byte { return kbin.AppendInt16(dst, 0) }
+
+type reader struct{ kbin.Reader }
+
+func afterVersion(src []byte) *reader {
+	r := &reader{kbin.Reader{Src: src}}
+	r.Int16()
+	return r
+}
+
+// tags ends a structure, and passes its tagged field to visit if it has one.
+func (r *reader) tags(visit func(field *reader)) {
+	for n := r.Uvarint(); n > 0 && r.Ok(); n-- {
+		tag := r.Uvarint()
+		field := &reader{kbin.Reader{Src: r.Span(int(r.Uvarint()))}}
+		if tag == 0 && visit != nil {
+			visit(field)
+		}
+		if !field.Ok() {
+			r.Reader = field.Reader
+		}
+	}
+}
+
+func (r *reader) optional() string {
+	if s := r.CompactNullableString(); s != nil {
+		return *s
+	}
+	return ""
+}
+
+func readList[T any](r *reader, readOne func() T) []T {
+	var list []T
+	for n := r.CompactArrayLen(); n > 0 && r.Ok(); n-- {
+		list = append(list, readOne())
+	}
+	return list
+}
