@@ -59,6 +59,7 @@ func OpenController[State Metadata[State, Command], Command any](ctx context.Con
 		Retention: log.Retention{Millis: -1, Bytes: 4 << 20}, // the checkpoint holds the whole state
 		Machine:   controllerMachine[State, Command]{c},
 		Logger:    n.logger.With().Str("group", ControllerGroup).Logger(),
+		Essential: true,
 		durable:   true,
 	})
 	if err == nil {

@@ -30,7 +30,7 @@ func (r *Replica) writableLocked() error {
 	if r.mu.refusal != nil && time.Since(r.mu.refusedAt) >= retryInterval {
 		r.mu.refusal = nil
 	}
-	if r.node.fullPeers.Load() > 0 && !r.options.durable && !r.membersLocked().quorum(r.node.hasRoom) {
+	if r.node.fullPeers.Load() > 0 && !r.options.Essential && !r.membersLocked().quorum(r.node.hasRoom) {
 		return errMajorityFull
 	}
 	return r.mu.refusal
@@ -61,16 +61,27 @@ type Receipt struct {
 // Append stamps a checked batch in place and writes it to the leader's log, unless it repeats an
 // earlier one. The caller may reuse data as soon as Append returns.
 func (r *Replica) Append(data batch.Batch, h batch.Header) (Receipt, error) {
-	if err := r.volume.space.admit(h.Size); err != nil {
+	return r.AppendIn(AnyEpoch, data, h)
+}
+
+// AnyEpoch lets AppendIn write in whichever leader epoch is current.
+const AnyEpoch = -1
+
+// AppendIn is Append for a batch that was decided on in one leader epoch, and must not be stored in another.
+func (r *Replica) AppendIn(leaderEpoch int32, data batch.Batch, h batch.Header) (Receipt, error) {
+	if err := r.admit(h.Size); err != nil {
 		return Receipt{}, err
 	}
-	r.volume.disk.Pace(r.ctx.Done())
 	r.proposeMu.Lock()
 	defer r.proposeMu.Unlock()
 	r.mu.Lock()
 	if err := r.writableLocked(); err != nil {
 		r.mu.Unlock()
 		return Receipt{}, err
+	}
+	if leaderEpoch != AnyEpoch && uint64(leaderEpoch) != r.mu.reign.term {
+		r.mu.Unlock()
+		return Receipt{}, ErrNotLeader
 	}
 	original, repeat, err := r.options.Machine.Admit(h, r.mu.uncommitted)
 	if err != nil || repeat {
@@ -83,6 +94,18 @@ func (r *Replica) Append(data batch.Batch, h batch.Header) (Receipt, error) {
 	}
 	h.BaseOffset, h.LeaderEpoch = r.endLocked().Offset, int32(r.mu.reign.term)
 	return r.proposeAndUnlock(&proposal{data: data, header: h})
+}
+
+// admit refuses a batch for which the disk has no room, and holds one back while the disk is behind.
+func (r *Replica) admit(size int64) error {
+	if r.options.Essential {
+		return r.volume.space.admitCopy(size)
+	}
+	err := r.volume.space.admit(size)
+	if err == nil {
+		r.volume.disk.Pace(r.ctx.Done())
+	}
+	return err
 }
 
 // Trim moves the start of the log up to an offset, or to the high watermark if that is -1.

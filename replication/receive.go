@@ -20,7 +20,7 @@ type following struct {
 
 // receive checks an append, and has the library store it.
 func (r *Replica) receive(from Member, request appendRequest, batches []byte) appendReply {
-	if len(batches) > 0 && !r.options.durable {
+	if len(batches) > 0 && !r.options.Essential {
 		r.volume.disk.Pace(r.ctx.Done())
 	}
 	r.receiveMu.Lock()

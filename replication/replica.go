@@ -51,6 +51,8 @@ type ReplicaOptions struct {
 	Limits    log.Limits
 	Retention log.Retention
 	Flush     Flush
+	// Essential lets it use most of the floor of free space, as the brokers' own topics must.
+	Essential bool
 	Machine   StateMachine
 	Logger    zerolog.Logger
 

@@ -91,7 +91,7 @@ func (r *Replica) reviewLeaderLocked() (act func()) {
 	if r.leadingLocked() != nil {
 		return nil
 	}
-	if r.volume.space.low.Load() && !r.options.durable && members.quorum(r.node.hasRoom) {
+	if r.volume.space.low.Load() && !r.options.Essential && members.quorum(r.node.hasRoom) {
 		return r.abdicateLocked()
 	}
 	return r.stepTowardsTargetLocked()

@@ -96,7 +96,7 @@ func (s *sender) planLocked() (t task) {
 		f.backlog = s.g.committed
 	}
 	// A full disk is spared unless no commit can be made without it.
-	spare := peer.Flags&transport.Full != 0 && !r.options.durable && (!members.votes(f.Member) || members.quorum(r.node.hasRoom))
+	spare := peer.Flags&transport.Full != 0 && !r.options.Essential && (!members.votes(f.Member) || members.quorum(r.node.hasRoom))
 	t.throttled = (f.next <= f.backlog || f.adrift != nil) && !r.options.durable && (!members.votes(f.Member) || members.quorum(r.inSyncLocked))
 	if f.adrift != nil && !spare {
 		t.files, f.adrift, f.probe = f.adrift, nil, true

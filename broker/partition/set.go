@@ -127,7 +127,7 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group
 		opening.Go(func() error {
 			logger := s.logger.With().Str("topic", t.Name).Int("partition", i).Logger()
 			if p.Err = settingsErr; p.Err == nil {
-				p.Replica, p.Err = s.node.OpenReplica(s.replicaOptions(p.Group, placement, settings, logger))
+				p.Replica, p.Err = s.node.OpenReplica(s.replicaOptions(t, i, logger))
 			}
 			if p.Err == nil {
 				p.Replica.Aim(placement.Target())
@@ -142,12 +142,12 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group
 	return t, opened
 }
 
-func (s *Set) replicaOptions(group string, placement metadata.Partition, settings config.Topic, logger zerolog.Logger) replication.ReplicaOptions {
+func (s *Set) replicaOptions(t *Topic, number int, logger zerolog.Logger) replication.ReplicaOptions {
 	options := replication.ReplicaOptions{
-		Group: group, Founders: placement.Genesis(s.self), Logger: logger,
+		Group: t.Local[number].Group, Founders: t.Partitions[number].Genesis(s.self), Essential: metadata.IsInternal(t.Name), Logger: logger,
 		Machine: machine{producer.NewTable(s.config.ProducerIDExpiration.Milliseconds())},
 	}
-	options.Limits, options.Retention, options.Flush = storageSettings(settings)
+	options.Limits, options.Retention, options.Flush = storageSettings(t.Config)
 	return options
 }
 
