@@ -81,13 +81,15 @@ func inUnits(unit time.Duration, field func(*Broker) *int64, count codec) codec 
 // maxMillis, about 31 years, leaves room to add durations to each other and to the clock.
 const maxMillis = 1_000_000_000_000
 
-func millis(field func(*Broker) *time.Duration) codec {
-	accepts := describeRange(1, maxMillis)
+func millis(field func(*Broker) *time.Duration) codec { return millisFrom(field, 1) }
+
+func millisFrom(field func(*Broker) *time.Duration, least int64) codec {
+	accepts := describeRange(least, maxMillis)
 	return codec{
 		accepts: accepts,
 		parse: func(b *Broker, raw string) error {
 			n, err := strconv.ParseInt(raw, 10, 64)
-			if err != nil || n < 1 || n > maxMillis {
+			if err != nil || n < least || n > maxMillis {
 				return expected(accepts)
 			}
 			*field(b) = time.Duration(n) * time.Millisecond
@@ -95,6 +97,40 @@ func millis(field func(*Broker) *time.Duration) codec {
 		},
 		format: func(b *Broker) string { return strconv.FormatInt(field(b).Milliseconds(), 10) },
 	}
+}
+
+func ratio(field func(*Broker) *float64) codec {
+	const accepts = "a number from 0 to 1"
+	return codec{
+		accepts: accepts,
+		parse: func(b *Broker, raw string) error {
+			x, err := strconv.ParseFloat(raw, 64)
+			if err != nil || math.IsNaN(x) || x < 0 || x > 1 {
+				return expected(accepts)
+			}
+			*field(b) = x
+			return nil
+		},
+		format: func(b *Broker) string {
+			text := strconv.FormatFloat(*field(b), 'f', -1, 64)
+			if !strings.Contains(text, ".") {
+				text += ".0" // as Kafka writes it
+			}
+			return text
+		},
+	}
+}
+
+// splitList reads a list with commas between its items.
+func splitList(raw string) []string {
+	if strings.TrimSpace(raw) == "" {
+		return nil
+	}
+	items := strings.Split(raw, ",")
+	for i := range items {
+		items[i] = strings.TrimSpace(items[i])
+	}
+	return items
 }
 
 // either is a choice between two words, which Kafka matches by case.

@@ -36,6 +36,8 @@ type Broker struct {
 	SyncInterval           time.Duration
 	RetentionCheckInterval time.Duration
 	ProducerIDExpiration   time.Duration
+	CleanerBackoff         time.Duration // may be 0
+	CleanerBufferBytes     int64
 
 	Preallocate      bool
 	WarmIndexes      bool
@@ -73,6 +75,12 @@ type Topic struct {
 	MinInSyncReplicas        int
 	FlushMessages            int64
 	FlushMillis              int64
+
+	Compact, Delete        bool // with neither, records stay for ever
+	DeleteRetentionMillis  int64
+	MinCompactionLagMillis int64
+	MaxCompactionLagMillis int64
+	MinCleanableDirtyRatio float64
 }
 
 // DataDirs is DataDir and then MoreDirs.

@@ -26,11 +26,9 @@ type synonym struct {
 	value codec // only where the unit differs
 }
 
-func retentionMillis(b *Broker) *int64 { return &b.Topic.RetentionMillis }
-func segmentMillis(b *Broker) *int64   { return &b.Topic.SegmentMillis }
-func segmentBytes(b *Broker) *int64    { return &b.Topic.SegmentBytes }
+var settings = slices.Concat(brokerSettings, topicSettings)
 
-var settings = []setting{
+var brokerSettings = []setting{
 	{
 		name: "node.id", synonyms: []synonym{{name: "broker.id"}}, initial: "1",
 		value: integer(func(b *Broker) *int32 { return &b.NodeID }, 0, math.MaxInt32),
@@ -222,89 +220,15 @@ var settings = []setting{
 		value: integer(func(b *Broker) *int { return &b.FetchSessionSlots }, 0, math.MaxInt32),
 		help:  "The most fetch sessions that are kept.",
 	},
-
 	{
-		name: "log.retention.ms", topicName: "retention.ms", initial: "604800000",
-		synonyms: []synonym{
-			{"log.retention.minutes", inUnits(time.Minute, retentionMillis, positiveOrNone(retentionMillis, math.MaxInt32))},
-			{"log.retention.hours", inUnits(time.Hour, retentionMillis, positiveOrNone(retentionMillis, math.MaxInt32))},
-		},
-		value:      positiveOrNone(retentionMillis, math.MaxInt64),
-		topicValue: integer(retentionMillis, -1, math.MaxInt64),
-		help:       "A segment is deleted once its newest record is this old. -1 means no limit.",
+		name: "log.cleaner.backoff.ms", initial: "15000",
+		value: millisFrom(func(b *Broker) *time.Duration { return &b.CleanerBackoff }, 0),
+		help:  "How long compaction rests when no partition needs it.",
 	},
 	{
-		name: "log.retention.bytes", topicName: "retention.bytes", initial: "-1",
-		value: integer(func(b *Broker) *int64 { return &b.Topic.RetentionBytes }, math.MinInt64, math.MaxInt64),
-		help:  "A partition's oldest segments are deleted while this much would remain. -1 means no limit.",
-	},
-	{
-		// An operator may want tiny segments for a test; a client must not be able to flood a disk with files.
-		name: "log.segment.bytes", topicName: "segment.bytes", initial: "1073741824",
-		value:      integer(segmentBytes, 1<<10, math.MaxInt32),
-		topicValue: integer(segmentBytes, 1<<20, math.MaxInt32),
-		help:       "The size at which a new segment is begun.",
-	},
-	{
-		name: "log.roll.ms", topicName: "segment.ms", initial: "604800000",
-		synonyms: []synonym{{"log.roll.hours", inUnits(time.Hour, segmentMillis, integer(segmentMillis, 1, math.MaxInt32))}},
-		value:    integer(segmentMillis, 1, math.MaxInt64),
-		help:     "The age at which a new segment is begun.",
-	},
-	{
-		name: "log.index.size.max.bytes", topicName: "segment.index.bytes", initial: "10485760",
-		value: integer(func(b *Broker) *int64 { return &b.Topic.SegmentIndexBytes }, 4, math.MaxInt32),
-		help:  "The size of a segment's index at which a new segment is begun.",
-	},
-	{
-		name: "log.index.interval.bytes", topicName: "index.interval.bytes", initial: "4096",
-		value: integer(func(b *Broker) *int64 { return &b.Topic.IndexIntervalBytes }, 0, math.MaxInt32),
-		help:  "Record bytes between two index entries.",
-	},
-	{
-		name: "message.max.bytes", topicName: "max.message.bytes", initial: "1048588",
-		value: integer(func(b *Broker) *int { return &b.Topic.MaxMessageBytes }, 0, math.MaxInt32),
-		help:  "The largest batch, after compression.",
-	},
-	{
-		name: "log.message.timestamp.type", topicName: "message.timestamp.type", initial: "CreateTime",
-		value: either(func(b *Broker) *bool { return &b.Topic.LogAppendTime }, "CreateTime", "LogAppendTime"),
-		help:  "Whether records keep the producer's timestamp or get the broker's.",
-	},
-	{
-		name: "log.message.timestamp.before.max.ms", topicName: "message.timestamp.before.max.ms", initial: "9223372036854775807",
-		value: integer(func(b *Broker) *int64 { return &b.Topic.TimestampBeforeMaxMillis }, 0, math.MaxInt64),
-		help:  "How far a producer's timestamp may be behind the broker's clock.",
-	},
-	{
-		name: "log.message.timestamp.after.max.ms", topicName: "message.timestamp.after.max.ms", initial: "3600000",
-		value: integer(func(b *Broker) *int64 { return &b.Topic.TimestampAfterMaxMillis }, 0, math.MaxInt64),
-		help:  "How far a producer's timestamp may be ahead of the broker's clock.",
-	},
-	{
-		name: "min.insync.replicas", topicName: "min.insync.replicas", initial: "1",
-		value: integer(func(b *Broker) *int { return &b.Topic.MinInSyncReplicas }, 1, math.MaxInt32),
-		help:  "With fewer replicas in sync, a produce with acks=all is refused.",
-	},
-	{
-		name: "log.flush.interval.messages", topicName: "flush.messages", initial: "9223372036854775807",
-		value: integer(func(b *Broker) *int64 { return &b.Topic.FlushMessages }, 1, math.MaxInt64),
-		help:  "With this many records unsynced, a replica syncs before it acknowledges. 1 puts each on a majority of disks first.",
-	},
-	{
-		name: "log.flush.interval.ms", topicName: "flush.ms", initial: "9223372036854775807",
-		value: integer(func(b *Broker) *int64 { return &b.Topic.FlushMillis }, 0, math.MaxInt64),
-		help:  "A replica begins a sync this long after an append, if the background sync has not.",
-	},
-	{
-		name: "log.cleanup.policy", topicName: "cleanup.policy", initial: "delete",
-		value: only("delete"),
-		help:  "Old segments are deleted. There is no compaction.",
-	},
-	{
-		name: "compression.type", topicName: "compression.type", initial: "producer",
-		value: only("producer"),
-		help:  "Batches are stored as the producer compressed them.",
+		name: "log.cleaner.dedupe.buffer.size", initial: "67108864",
+		value: integer(func(b *Broker) *int64 { return &b.CleanerBufferBytes }, 64<<10, math.MaxInt64),
+		help:  "The memory in which compaction remembers keys. More keys than fit take more passes.",
 	},
 }
 

@@ -39,6 +39,7 @@ func TestDefaultsListenOnLoopbackAndMatchKafkaForTopics(t *testing.T) {
 		SegmentIndexBytes: 10 << 20, IndexIntervalBytes: 4096, MaxMessageBytes: 1<<20 + 12,
 		TimestampBeforeMaxMillis: math.MaxInt64, TimestampAfterMaxMillis: 3_600_000, MinInSyncReplicas: 1,
 		FlushMessages: math.MaxInt64, FlushMillis: math.MaxInt64,
+		Delete: true, DeleteRetentionMillis: 86_400_000, MaxCompactionLagMillis: math.MaxInt64, MinCleanableDirtyRatio: 0.5,
 	}
 	if d := cmp.Diff(kafka, b.Topic); d != "" {
 		t.Error(d)
@@ -109,7 +110,14 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"log.message.timestamp.before.max.ms", "3", func(b *Broker) { b.Topic.TimestampBeforeMaxMillis = 3 }},
 		{"log.message.timestamp.after.max.ms", "4", func(b *Broker) { b.Topic.TimestampAfterMaxMillis = 4 }},
 		{"min.insync.replicas", "2", func(b *Broker) { b.Topic.MinInSyncReplicas = 2 }},
-		{"log.cleanup.policy", "delete", func(*Broker) {}},
+		{"log.cleanup.policy", "delete, compact", func(b *Broker) { b.Topic.Compact = true }},
+		{"log.cleanup.policy", "", func(b *Broker) { b.Topic.Delete = false }},
+		{"log.cleaner.backoff.ms", "0", func(b *Broker) { b.CleanerBackoff = 0 }},
+		{"log.cleaner.dedupe.buffer.size", "65536", func(b *Broker) { b.CleanerBufferBytes = 64 << 10 }},
+		{"log.cleaner.delete.retention.ms", "0", func(b *Broker) { b.Topic.DeleteRetentionMillis = 0 }},
+		{"log.cleaner.min.compaction.lag.ms", "2", func(b *Broker) { b.Topic.MinCompactionLagMillis = 2 }},
+		{"log.cleaner.max.compaction.lag.ms", "3", func(b *Broker) { b.Topic.MaxCompactionLagMillis = 3 }},
+		{"log.cleaner.min.cleanable.ratio", "1", func(b *Broker) { b.Topic.MinCleanableDirtyRatio = 1 }},
 		{"compression.type", "producer", func(*Broker) {}},
 	}
 	untested := brokerNames()
@@ -145,7 +153,7 @@ func TestSetRefusesAndChangesNothing(t *testing.T) {
 		{"log.segment.bytes", "1023", "from 1024"},
 		{"delete.topic.enable", "yes", "false or true"},
 		{"logger.level", "loud", "warn or error"},
-		{"log.cleanup.policy", "compact,delete", "only delete"},
+		{"log.cleanup.policy", "compact,remove", "delete, compact, both"},
 		{"compression.type", "zstd", "only producer"},
 		{"log.dirs", "/a,/a/", "named twice"},
 		{"log.dirs", "", "a directory"},

@@ -14,12 +14,14 @@ func TestWithAppliesTopicNames(t *testing.T) {
 		"segment.index.bytes": "4", "index.interval.bytes": "5", "max.message.bytes": "6",
 		"message.timestamp.type": "LogAppendTime", "message.timestamp.before.max.ms": "7",
 		"message.timestamp.after.max.ms": "8", "min.insync.replicas": "9", "flush.messages": "10", "flush.ms": "11",
-		"cleanup.policy": "delete", "compression.type": "producer",
+		"cleanup.policy": "compact", "compression.type": "producer", "delete.retention.ms": "12",
+		"min.compaction.lag.ms": "13", "max.compaction.lag.ms": "14", "min.cleanable.dirty.ratio": "0.25",
 	})
 	want := Topic{
 		RetentionMillis: 0, RetentionBytes: 2, SegmentBytes: 1 << 20, SegmentMillis: 3,
 		SegmentIndexBytes: 4, IndexIntervalBytes: 5, MaxMessageBytes: 6, LogAppendTime: true,
 		TimestampBeforeMaxMillis: 7, TimestampAfterMaxMillis: 8, MinInSyncReplicas: 9, FlushMessages: 10, FlushMillis: 11,
+		Compact: true, DeleteRetentionMillis: 12, MinCompactionLagMillis: 13, MaxCompactionLagMillis: 14, MinCleanableDirtyRatio: 0.25,
 	}
 	if d := cmp.Diff(want, got); err != nil || d != "" {
 		t.Error(err, d)
@@ -32,7 +34,7 @@ func TestWithRefuses(t *testing.T) {
 		{"retention.ms", "-2", "-1 or more"},
 		{"retention.ms", "", "an integer"},
 		{"message.timestamp.type", "createtime", "CreateTime or LogAppendTime"},
-		{"cleanup.policy", "compact", "only delete"},
+		{"cleanup.policy", "Compact", "delete, compact, both"},
 		{"remote.storage.enable", "true", "Millrace does not support"},
 		{"retension.ms", "1", "did you mean retention.ms?"},
 		{"log.retention.hours", "1", "for a topic, use retention.ms"},
