@@ -110,7 +110,7 @@ func (c *conn) store(request *kmsg.ProduceRequest, t *partition.Topic, sent kmsg
 func (c *conn) check(request *kmsg.ProduceRequest, t *partition.Topic, data batch.Batch, now int64) (batch.Header, error) {
 	h, err := data.Accept(batch.Rules{
 		MaxBytes: t.Config.MaxMessageBytes, MaxDecompressedBytes: c.config.DecompressedMaxBytes, LogAppendTime: t.Config.LogAppendTime,
-		MaxMillisBefore: t.Config.TimestampBeforeMaxMillis, MaxMillisAfter: t.Config.TimestampAfterMaxMillis,
+		NeedKeys: t.Config.Compact, MaxMillisBefore: t.Config.TimestampBeforeMaxMillis, MaxMillisAfter: t.Config.TimestampAfterMaxMillis,
 	}, now)
 	switch {
 	case errors.Is(err, batch.ErrOldFormat):

@@ -27,6 +27,7 @@ type Extent struct {
 	LastEpoch    int32 `json:"lastEpoch"` // of the log's last batch so far, which may lie in an earlier segment
 	FirstAppend  int64 `json:"firstAppend"`
 	LastAppend   int64 `json:"lastAppend"`
+	Sparse       bool  `json:"sparse,omitempty"` // compaction may have left gaps between its batches
 }
 
 // successor is the empty segment that follows e.
@@ -36,7 +37,7 @@ func (e Extent) successor() Extent {
 
 // admits checks the two fields that a batch's checksum leaves out.
 func (e Extent) admits(h batch.Header) error {
-	if h.BaseOffset != e.End.Offset || h.LastOffsetDelta < 0 {
+	if h.BaseOffset < e.End.Offset || h.BaseOffset > e.End.Offset && !e.Sparse || h.LastOffsetDelta < 0 {
 		return fmt.Errorf("a batch holds offsets %d to %d where %d should come next", h.BaseOffset, h.NextOffset()-1, e.End.Offset)
 	}
 	if h.LeaderEpoch < e.LastEpoch {
@@ -75,6 +76,8 @@ func (e Extent) upTo(at index.Entry) Extent {
 var (
 	// ErrOutOfRange reports a read of something that the log does not hold, or no longer holds.
 	ErrOutOfRange = errors.New("outside the log")
+	// errGone reports a segment that left the log while it was being read. Another may have taken its place.
+	errGone = fmt.Errorf("%w: the segment has gone", ErrOutOfRange)
 	// ErrClosed reports use after Close.
 	ErrClosed = errors.New("log closed")
 	// ErrFailed marks a write or sync failure after which the files can no longer be trusted.
@@ -93,3 +96,12 @@ func (e *CorruptError) Error() string {
 }
 
 func (e *CorruptError) Unwrap() error { return e.Err }
+
+// steadily reads again whenever compaction has replaced a segment under the reader.
+func steadily[T any](read func() (T, error)) (T, error) {
+	for {
+		if result, err := read(); !errors.Is(err, errGone) {
+			return result, err
+		}
+	}
+}

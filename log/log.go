@@ -31,17 +31,19 @@ type Log struct {
 
 	// Each lock is taken before the ones below it. The last is never held during I/O.
 	prepareMu sync.Mutex
+	removeMu  sync.Mutex // deleting and replacing segments
 	syncMu    sync.Mutex
 	writeMu   sync.Mutex
 	mu        struct {
 		sync.Mutex
-		segments  []*segment // never empty; the last one takes the appends
-		limits    Limits
-		spare     *spare
-		synced    Extent
-		unwatched bool  // an unsynced file has been closed, and no descriptor will hear if writing it fails
-		err       error // why nothing more may be written
-		closed    bool
+		segments   []*segment // never empty; the last one takes the appends
+		limits     Limits
+		compaction Compaction
+		spare      *spare
+		synced     Extent
+		unwatched  bool  // an unsynced file has been closed, and no descriptor will hear if writing it fails
+		err        error // why nothing more may be written
+		closed     bool
 	}
 }
 
@@ -126,7 +128,7 @@ func (l *Log) pinLocked(s *segment) (view, error) {
 	case l.mu.closed:
 		return view{}, ErrClosed
 	case s.dropped:
-		return view{}, ErrOutOfRange
+		return view{}, errGone
 	}
 	s.pins++
 	s.used, s.recent = true, true
@@ -156,7 +158,7 @@ func (l *Log) pinOrdinal(ordinal Ordinal) (view, error) {
 func (v view) release() {
 	v.l.mu.Lock()
 	v.s.pins--
-	last := v.s.pins == 0 && v.s.dropped
+	last := v.s.pins == 0 && v.s.orphaned
 	v.l.mu.Unlock()
 	if last {
 		// Outside the lock, because closing an unlinked file frees its blocks. Its content no longer matters.
@@ -171,7 +173,7 @@ func (l *Log) drop(s *segment) error {
 	s.dropped = true
 	l.disk.cache.closed(s)
 	f := s.file
-	if s.pins > 0 {
+	if s.orphaned = s.pins > 0; s.orphaned {
 		f = nil
 	}
 	l.mu.Unlock()
@@ -220,6 +222,8 @@ func (l *Log) Close() (err error) {
 	l.prepareMu.Lock()
 	defer l.prepareMu.Unlock()
 	l.discardSpare()
+	l.removeMu.Lock()
+	defer l.removeMu.Unlock()
 	l.syncMu.Lock()
 	defer l.syncMu.Unlock()
 	l.writeMu.Lock()

@@ -14,7 +14,7 @@ func (m *model) check(t *rapid.T) {
 	equal(t, "the start", m.l.Start(), m.point(m.start))
 	equal(t, "the end", m.l.End(), m.end())
 	next, total := m.point(m.start), int64(0)
-	for _, e := range m.l.extents() {
+	for _, e := range m.l.Segments() {
 		size, newest := int64(0), batch.NoTimestamp
 		for _, b := range m.in(e) {
 			size, newest = size+int64(len(b.data)), max(newest, slices.Max(b.timestamps))

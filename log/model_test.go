@@ -144,7 +144,7 @@ func (m *model) retain(t *rapid.T) {
 	keep := Retention{Millis: -1, Bytes: rapid.Int64Range(-1, 30_000).Draw(t, "retention bytes")}
 	limit := m.drawOffset(t, "limit")
 	want := m.start
-	for _, e := range m.l.extents() {
+	for _, e := range m.l.Segments() {
 		if keep.Bytes >= 0 && e.End.Offset <= limit && int64(len(join(m.batches[e.End.Ordinal:]))) >= keep.Bytes {
 			want = e.End.Ordinal
 		}
@@ -190,7 +190,7 @@ func (m *model) crash(t *rapid.T) {
 }
 
 func (m *model) segmentOf(b stored) Extent {
-	extents := m.l.extents()
+	extents := m.l.Segments()
 	return extents[slices.IndexFunc(extents, func(e Extent) bool { return e.End.Ordinal > b.at.Ordinal })]
 }
 

@@ -42,6 +42,9 @@ func Open(options Options) (*Log, error) {
 			return nil, err
 		}
 	}
+	if err := l.loadCompaction(); err != nil {
+		return nil, err
+	}
 	bases, strays, err := listSegments(l.dir)
 	if err != nil {
 		return nil, err
@@ -105,7 +108,7 @@ func listSegments(dir string) (bases []batch.Offset, strays []string, err error)
 		switch "." + suffix {
 		case logSuffix:
 			bases = append(bases, batch.Offset(base))
-		case anchorSuffix + vfs.TempSuffix:
+		case anchorSuffix + vfs.TempSuffix, cleanedSuffix:
 			strays = append(strays, entry.Name())
 		case anchorSuffix, index.OffsetSuffix, index.TimeSuffix:
 			if !names[digits+logSuffix] {
@@ -157,7 +160,7 @@ func (l *Log) readAnchor(base batch.Offset) (Extent, error) {
 
 func (l *Log) rebuildAnchor(base batch.Offset, end Point) (Extent, error) {
 	path := l.prefix(base) + logSuffix
-	extent, err := verify(path, Extent{End: Point{Offset: base}}.successor())
+	extent, err := l.verify(path, Extent{End: Point{Offset: base}}.successor())
 	if err != nil {
 		return extent, err
 	}
@@ -194,7 +197,7 @@ func (l *Log) recoverTail(extent Extent, later []batch.Offset, reread bool) (ext
 				err = evict(path)
 			}
 			if err == nil {
-				extent, err = verify(path, extent)
+				extent, err = l.verify(path, extent)
 			}
 		}
 		extents = append(extents, extent)

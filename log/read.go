@@ -28,9 +28,13 @@ type Bounds struct {
 	AtLeastOne bool // the first batch may exceed MaxBytes
 }
 
-// Span returns batches from the one that holds an offset on. It may be empty, and it ends with its
-// segment at the latest.
+// Span returns batches from the one that holds an offset on, or the next if compaction has removed
+// that. It may be empty, and it ends with its segment at the latest.
 func (l *Log) Span(from batch.Offset, bounds Bounds) (Span, error) {
+	return steadily(func() (Span, error) { return l.span(from, bounds) })
+}
+
+func (l *Log) span(from batch.Offset, bounds Bounds) (Span, error) {
 	v, err := l.pinOffset(from)
 	if err != nil {
 		return Span{}, err

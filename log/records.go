@@ -1,6 +1,11 @@
 package log
 
-import "millrace/protocol/batch"
+import (
+	"fmt"
+
+	"millrace/internal/pool"
+	"millrace/protocol/batch"
+)
 
 // EachRecord checks the batch that holds an offset, and passes visit its records.
 func (l *Log) EachRecord(offset batch.Offset, visit func(batch.Record) error) error {
@@ -18,4 +23,36 @@ func (l *Log) EachRecord(offset batch.Offset, visit func(batch.Record) error) er
 		return err
 	}
 	return span.pinned.readBatch(span.Position, h, visit)
+}
+
+// EachBatch checks a segment's batches and passes each to visit, in a buffer that it then reuses.
+func (l *Log) EachBatch(segment Extent, visit func(batch.Batch, batch.Header) error) error {
+	buf := pool.Get(0)
+	defer buf.Release()
+	for at := segment.Start.Offset; at < segment.End.Offset; {
+		span, err := l.Span(at, Bounds{Limit: segment.End.Offset, MaxBytes: 1 << 20, AtLeastOne: true})
+		if err != nil {
+			return err
+		}
+		if span.Length == 0 {
+			return &CorruptError{SegmentPath(l.dir, segment.Start.Offset), 0, fmt.Errorf("the batch at offset %d reaches past the segment", at)}
+		}
+		buf.Resize(int(span.Length))
+		position := span.Position
+		err, at = span.Read(buf.Bytes), span.End.Offset
+		span.Release()
+		for data := batch.Batch(buf.Bytes); err == nil && len(data) > 0; {
+			h, _ := batch.ParseHeader(data) // Verify fails if this does
+			size := min(h.Size, int64(len(data)))
+			if _, err := data[:size].Verify(); err != nil {
+				return &CorruptError{SegmentPath(l.dir, segment.Start.Offset), position, err}
+			}
+			err = visit(data[:size], h)
+			data, position = data[size:], position+size
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -21,7 +21,7 @@ func (l *Log) Expired(keep Retention, now int64, limit batch.Offset) batch.Offse
 	start, size := l.mu.segments[0].extent.Start.Offset, l.sizeLocked()
 	for _, s := range l.mu.segments {
 		size -= s.extent.Size
-		tooOld := keep.Millis >= 0 && now-s.extent.date() > keep.Millis
+		tooOld := keep.Millis >= 0 && now-s.extent.Date() > keep.Millis
 		tooMuch := keep.Bytes >= 0 && size >= keep.Bytes
 		if s.extent.End.Offset > limit || !tooOld && !tooMuch {
 			break
@@ -31,8 +31,8 @@ func (l *Log) Expired(keep Retention, now int64, limit batch.Offset) batch.Offse
 	return start
 }
 
-// date is the time from which a segment ages. A record dated years ahead does not keep it alive.
-func (e Extent) date() int64 {
+// Date is the time from which a segment ages. A record dated years ahead does not keep it alive.
+func (e Extent) Date() int64 {
 	if e.MaxTimestamp < 0 {
 		return e.LastAppend
 	}
@@ -47,6 +47,15 @@ func (l *Log) Retire(start batch.Offset) {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	if l.Tail().Size > 0 {
+		l.roll()
+	}
+}
+
+// RollOlder ends the active segment if its first batch was appended so long ago.
+func (l *Log) RollOlder(millis, now int64) {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	if tail := l.Tail(); tail.Size > 0 && now-tail.FirstAppend >= millis {
 		l.roll()
 	}
 }
@@ -69,8 +78,8 @@ func (l *Log) countBelowLocked(offset batch.Offset) (n int) {
 // DeleteBefore unlinks the segments that lie wholly below an offset. The offset must not be past the
 // start of the synced point that the caller has stored, since the next Open needs that segment.
 func (l *Log) DeleteBefore(offset batch.Offset) (err error) {
-	l.syncMu.Lock()
-	defer l.syncMu.Unlock()
+	l.removeMu.Lock()
+	defer l.removeMu.Unlock()
 	l.mu.Lock()
 	n := l.countBelowLocked(min(offset, l.mu.synced.Start.Offset))
 	if l.mu.closed || n == 0 {

@@ -69,7 +69,8 @@ func readAt(f *os.File, p []byte, position int64) error {
 
 // verify extends from over the rest of a file, checking every byte. On a CorruptError the result
 // covers the sound batches that precede the damage.
-func verify(path string, from Extent) (Extent, error) {
+func (l *Log) verify(path string, from Extent) (Extent, error) {
+	from.Sparse = from.Start.Offset < l.Compaction().Sparse
 	f, err := os.Open(path)
 	if err != nil {
 		return from, err

@@ -30,6 +30,7 @@ type segment struct {
 	used     bool // since the last ReleaseIdle
 	recent   bool // since the cache last looked
 	dropped  bool
+	orphaned bool          // dropped while pinned, so its last reader closes it
 	place    *list.Element // in the cache, while file is open
 	started  int64         // write-back has been started up to here
 	reserved int64         // blocks may be allocated up to here
@@ -56,7 +57,14 @@ func (s *segment) path() string { return s.prefix + logSuffix }
 
 // removeFiles unlinks a segment. The .log goes first, since Open clears away what is left without one.
 func removeFiles(prefix string) error {
-	for _, suffix := range []string{logSuffix, anchorSuffix, index.OffsetSuffix, index.TimeSuffix} {
+	if err := vfs.Remove(prefix + logSuffix); err != nil {
+		return err
+	}
+	return removeDerived(prefix)
+}
+
+func removeDerived(prefix string) error {
+	for _, suffix := range []string{anchorSuffix, index.OffsetSuffix, index.TimeSuffix} {
 		if err := vfs.Remove(prefix + suffix); err != nil {
 			return err
 		}
@@ -88,7 +96,7 @@ func (v view) withIndex(use func(*index.Index) error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.mu.gone {
-		return ErrOutOfRange
+		return errGone
 	}
 	var err error
 	if s.mu.idx == nil {

@@ -20,6 +20,10 @@ var NoMatch = Match{-1, batch.NoTimestamp}
 
 // FindTime returns the first record in [from, limit) whose timestamp is at least the given one.
 func (l *Log) FindTime(timestamp int64, from, limit batch.Offset) (Match, error) {
+	return steadily(func() (Match, error) { return l.findTime(timestamp, from, limit) })
+}
+
+func (l *Log) findTime(timestamp int64, from, limit batch.Offset) (Match, error) {
 	match := NoMatch
 	err := l.eachSegment(from, limit, func(e Extent) bool { return match == NoMatch && e.MaxTimestamp >= timestamp }, func(v view) error {
 		near, err := v.seek(func(idx *index.Index) (index.Entry, error) {
@@ -40,6 +44,10 @@ func (l *Log) FindTime(timestamp int64, from, limit batch.Offset) (Match, error)
 
 // Newest returns the first of the records in [from, limit) that have the greatest timestamp.
 func (l *Log) Newest(from, limit batch.Offset) (Match, error) {
+	return steadily(func() (Match, error) { return l.newest(from, limit) })
+}
+
+func (l *Log) newest(from, limit batch.Offset) (Match, error) {
 	newest := batch.NoTimestamp
 	err := l.eachSegment(from, limit, func(e Extent) bool {
 		if e.Start.Offset >= from && e.End.Offset <= limit {
@@ -91,7 +99,7 @@ func (v view) newest(from, limit batch.Offset) (int64, error) {
 // eachSegment visits, in order, the segments that overlap [from, limit) and that want picks. Those
 // that retention takes meanwhile are passed over.
 func (l *Log) eachSegment(from, limit batch.Offset, want func(Extent) bool, visit func(view) error) error {
-	for _, e := range l.extents() {
+	for _, e := range l.Segments() {
 		if e.Size == 0 || e.End.Offset <= from || e.Start.Offset >= limit || !want(e) {
 			continue
 		}
@@ -100,21 +108,11 @@ func (l *Log) eachSegment(from, limit batch.Offset, want func(Extent) bool, visi
 			err = visit(v)
 			v.release()
 		}
-		if err != nil && !errors.Is(err, ErrOutOfRange) {
+		if errors.Is(err, errGone) || err != nil && !errors.Is(err, ErrOutOfRange) {
 			return err
 		}
 	}
 	return nil
-}
-
-func (l *Log) extents() []Extent {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	extents := make([]Extent, len(l.mu.segments))
-	for i, s := range l.mu.segments {
-		extents[i] = s.extent
-	}
-	return extents
 }
 
 // firstSince finds, after near, the first record in [from, limit) that is no older than timestamp.

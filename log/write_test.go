@@ -16,7 +16,7 @@ import (
 func (f *fixture) wantBases(want ...batch.Offset) {
 	f.t.Helper()
 	var got []batch.Offset
-	for _, e := range f.extents() {
+	for _, e := range f.Segments() {
 		got = append(got, e.Start.Offset)
 	}
 	if !slices.Equal(got, want) {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"millrace/log"
+	"millrace/log/compact"
 )
 
 // Flush asks for syncs beyond the background's. Its zero value asks for none.
@@ -36,6 +37,13 @@ func (r *Replica) Tune(limits log.Limits, retention log.Retention, flush Flush) 
 	defer r.mu.Unlock()
 	r.mu.flush = flush
 	return err
+}
+
+// CompactBy changes a running replica's policy. Nil ends compaction.
+func (r *Replica) CompactBy(policy *compact.Policy) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.options.Compaction = policy
 }
 
 func (r *Replica) flushDueLocked() bool {

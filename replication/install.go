@@ -100,11 +100,16 @@ func (r *Replica) download(socket net.Conn, o offer, dir string) (synced log.Ext
 			return synced, err
 		}
 	}
+	if o.Compaction.Sparse > 0 {
+		if err := o.Compaction.Store(dir); err != nil {
+			return synced, err
+		}
+	}
 	l, err := log.Open(log.Options{Dir: dir, Synced: log.Extent{End: o.First}, Logger: r.logger})
 	if err != nil {
 		return synced, err
 	}
-	if synced, err = l.Sync(); err == nil && synced.End != o.Checkpoint.End {
+	if synced, err = l.Sync(); err == nil && synced.End.Offset != o.Checkpoint.End.Offset {
 		err = fmt.Errorf("the records from offset %d on are damaged", synced.End.Offset)
 	}
 	if err := errors.Join(err, l.Close(), vfs.SyncDir(filepath.Dir(dir)), vfs.SyncDir(r.volume.Path)); err != nil {
@@ -138,6 +143,7 @@ func (r *Replica) install(o offer, synced log.Extent) error {
 	r.mu.Unlock()
 	if err == nil {
 		saved := o.Checkpoint
+		saved.End = synced.End // compaction has left fewer batches than the leader has counted
 		stored.Term, stored.Synced, stored.Incoming, stored.Committed = o.Term, synced, true, 0
 		stored.Sides = sides{{Index: saved.Index, Term: saved.Term, Before: saved.End}}
 		if err := r.replace(stored, saved); err != nil {

@@ -47,6 +47,8 @@ type NodeOptions struct {
 	More                   []Directory // further places for segments
 	Offline                error       // why one that should be among them is not
 	Tuning                 log.Tuning
+	CompactionInterval     time.Duration // zero compacts nothing
+	CompactionBytes        int64         // of memory
 	Peering                Peering
 	Logger                 zerolog.Logger
 }
@@ -110,6 +112,9 @@ func OpenNode(options NodeOptions) (*Node, error) {
 	}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.openMesh()
+	if options.CompactionInterval > 0 {
+		n.workers.Go(n.compactAll)
+	}
 	for _, v := range n.volumes {
 		_ = v.space.look(0) // so that peers know from the start
 		n.workers.Go(func() { n.maintain(v) })

@@ -13,6 +13,7 @@ import (
 
 	"millrace/internal/sealed"
 	"millrace/log"
+	"millrace/log/compact"
 	"millrace/protocol/batch"
 )
 
@@ -46,11 +47,12 @@ type StateMachine interface {
 
 // ReplicaOptions configure OpenReplica.
 type ReplicaOptions struct {
-	Group     string     // names the group on every node, and the replica's directory
-	Founders  Membership // used only if the replica is new; empty if it is not among them
-	Limits    log.Limits
-	Retention log.Retention
-	Flush     Flush
+	Group      string     // names the group on every node, and the replica's directory
+	Founders   Membership // used only if the replica is new; empty if it is not among them
+	Limits     log.Limits
+	Retention  log.Retention
+	Flush      Flush
+	Compaction *compact.Policy // nil unless the log is compacted
 	// Essential lets it use most of the floor of free space, as the brokers' own topics must.
 	Essential bool
 	Machine   StateMachine
@@ -72,6 +74,7 @@ type Replica struct {
 	reviews sync.WaitGroup
 
 	// Each lock is taken before the ones below it.
+	swapMu    sync.Mutex // no transfer begins while compaction replaces segments
 	receiveMu sync.Mutex // one message from a leader at a time
 	lifeMu    sync.Mutex // starting and stopping the library, and background work
 	proposeMu sync.Mutex // one proposal is staged at a time

@@ -21,11 +21,12 @@ const (
 
 // offer opens the transfer of a whole log. Chunks follow once the follower has agreed.
 type offer struct {
-	Group      string     `json:"group"`
-	Term       uint64     `json:"term"`
-	Replaces   mark       `json:"replaces"` // where the follower's log ended when the leader decided
-	First      log.Point  `json:"first"`
-	Checkpoint checkpoint `json:"checkpoint"`
+	Group      string         `json:"group"`
+	Term       uint64         `json:"term"`
+	Replaces   mark           `json:"replaces"` // where the follower's log ended when the leader decided
+	First      log.Point      `json:"first"`
+	Compaction log.Compaction `json:"compaction,omitzero"`
+	Checkpoint checkpoint     `json:"checkpoint"`
 }
 
 // chunk precedes a run of batches. An empty one ends the transfer.
@@ -87,11 +88,14 @@ func (s *sender) transfer(replaces mark, throttled bool) error {
 	case <-s.f.ctx.Done():
 		return ErrNotLeader
 	}
+	r.swapMu.Lock()
 	r.mu.Lock()
 	state, encode := r.mu.applied, r.options.Machine.Snapshot()
 	r.mu.transfers++
 	r.mu.Unlock()
+	r.swapMu.Unlock()
 	o := offer{Group: r.options.Group, Term: s.g.term, Replaces: replaces, First: state.End, Checkpoint: checkpoint{state, encode()}}
+	o.Compaction = r.log().Compaction()
 	err := r.node.mesh.Stream(s.f.ctx, s.f.Member, func(socket net.Conn) error { return s.sendFiles(socket, o, throttled) })
 	r.mu.Lock()
 	defer r.mu.Unlock()

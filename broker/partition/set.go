@@ -3,7 +3,6 @@ package partition
 import (
 	"context"
 	"maps"
-	"math"
 	"runtime"
 	"slices"
 	"sync"
@@ -17,7 +16,6 @@ import (
 	"millrace/broker/metadata"
 	"millrace/broker/producer"
 	"millrace/internal/vfs"
-	"millrace/log"
 	"millrace/protocol/batch"
 	"millrace/replication"
 )
@@ -117,6 +115,7 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group
 			continue
 		case p.Replica != nil:
 			if p.Replica.Aim(placement.Target()); settings != old.Config && settingsErr == nil {
+				p.Replica.CompactBy(compaction(settings))
 				opening.Go(func() error { return p.Replica.Tune(storageSettings(settings)) })
 			}
 			continue
@@ -147,20 +146,9 @@ func (s *Set) replicaOptions(t *Topic, number int, logger zerolog.Logger) replic
 		Group: t.Local[number].Group, Founders: t.Partitions[number].Genesis(s.self), Essential: metadata.IsInternal(t.Name), Logger: logger,
 		Machine: machine{producer.NewTable(s.config.ProducerIDExpiration.Milliseconds())},
 	}
+	options.Compaction = compaction(t.Config)
 	options.Limits, options.Retention, options.Flush = storageSettings(t.Config)
 	return options
-}
-
-func storageSettings(t config.Topic) (log.Limits, log.Retention, replication.Flush) {
-	var flush replication.Flush
-	if t.Flushes() {
-		flush.Messages = t.FlushMessages
-	}
-	if t.FlushMillis < math.MaxInt32 {
-		flush.After = max(time.Duration(t.FlushMillis)*time.Millisecond, 1)
-	}
-	return log.Limits{SegmentBytes: t.SegmentBytes, SegmentMillis: t.SegmentMillis, IndexBytes: t.SegmentIndexBytes, IndexIntervalBytes: t.IndexIntervalBytes},
-		log.Retention{Millis: t.RetentionMillis, Bytes: t.RetentionBytes}, flush
 }
 
 // machine is what a partition derives from its batches.

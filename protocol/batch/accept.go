@@ -7,6 +7,7 @@ type Rules struct {
 	MaxBytes             int
 	MaxDecompressedBytes int
 	LogAppendTime        bool
+	NeedKeys             bool
 	MaxMillisBefore      int64 // how far a record's own timestamp may lie from the broker's clock
 	MaxMillisAfter       int64
 }
@@ -31,6 +32,9 @@ func (b Batch) Accept(rules Rules, now int64) (Header, error) {
 	err = b.EachRecord(h, rules.MaxDecompressedBytes, func(r Record) error {
 		if r.Offset != next {
 			return fmt.Errorf("%w: record %d has offset delta %d", ErrInvalid, next, r.Offset)
+		}
+		if r.Key == nil && rules.NeedKeys {
+			return fmt.Errorf("%w: record %d has no key, and the topic is compacted", ErrInvalid, next)
 		}
 		if !rules.allowsTimestamp(r.Timestamp, now) {
 			return fmt.Errorf("%w: record %d is dated %d, the broker's clock reads %d, and "+

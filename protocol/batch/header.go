@@ -128,6 +128,9 @@ func (h Header) LogAppendTime() bool { return h.Attributes&logAppendTimeFlag != 
 // Transactional reports whether the batch belongs to a transaction.
 func (h Header) Transactional() bool { return h.Attributes&transactionalFlag != 0 }
 
+// Control reports whether the batch is a marker that ends a transaction.
+func (h Header) Control() bool { return h.Attributes&controlFlag != 0 }
+
 // Stamp sets the two fields that lie outside the checksum.
 func (b Batch) Stamp(base Offset, leaderEpoch int32) {
 	be.PutUint64(b, uint64(base))

@@ -17,12 +17,14 @@ type Record struct {
 // EachRecord checks the framing of a verified batch's records and passes each to visit, stopping
 // at the first error. Records that decompress to more than maxBytes give ErrTooLarge.
 func (b Batch) EachRecord(h Header, maxBytes int, visit func(Record) error) error {
+	return b.withRecords(h, maxBytes, func(records []byte) error { return walk(h, records, visit) })
+}
+
+func (b Batch) withRecords(h Header, maxBytes int, use func([]byte) error) error {
 	if h.Codec() == None {
-		return walk(h, b[HeaderSize:], visit)
+		return use(b[HeaderSize:])
 	}
-	return decompress(h.Codec(), b[HeaderSize:], maxBytes, func(records []byte) error {
-		return walk(h, records, visit)
-	})
+	return decompress(h.Codec(), b[HeaderSize:], maxBytes, use)
 }
 
 func walk(h Header, data []byte, visit func(Record) error) error {

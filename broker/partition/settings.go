@@ -1,0 +1,36 @@
+package partition
+
+import (
+	"math"
+	"time"
+
+	"millrace/broker/config"
+	"millrace/log"
+	"millrace/log/compact"
+	"millrace/replication"
+)
+
+func storageSettings(t config.Topic) (log.Limits, log.Retention, replication.Flush) {
+	var flush replication.Flush
+	if t.Flushes() {
+		flush.Messages = t.FlushMessages
+	}
+	if t.FlushMillis < math.MaxInt32 {
+		flush.After = max(time.Duration(t.FlushMillis)*time.Millisecond, 1)
+	}
+	if !t.Delete {
+		t.RetentionMillis, t.RetentionBytes = -1, -1
+	}
+	return log.Limits{SegmentBytes: t.SegmentBytes, SegmentMillis: t.SegmentMillis, IndexBytes: t.SegmentIndexBytes, IndexIntervalBytes: t.IndexIntervalBytes},
+		log.Retention{Millis: t.RetentionMillis, Bytes: t.RetentionBytes}, flush
+}
+
+func compaction(t config.Topic) *compact.Policy {
+	if !t.Compact {
+		return nil
+	}
+	return &compact.Policy{
+		MinDirtyRatio: t.MinCleanableDirtyRatio, MinLag: t.MinCompactionLagMillis, MaxLag: t.MaxCompactionLagMillis,
+		DeleteRetention: t.DeleteRetentionMillis, SegmentBytes: t.SegmentBytes,
+	}
+}

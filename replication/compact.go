@@ -1,0 +1,131 @@
+package replication
+
+import (
+	"errors"
+	"time"
+
+	"millrace/log"
+	"millrace/log/compact"
+	"millrace/protocol/batch"
+)
+
+// Transactions is a StateMachine that knows of them. The replica calls it as it does the rest.
+type Transactions interface {
+	// Stable is the offset below which every transaction has ended.
+	Stable(highWatermark batch.Offset) batch.Offset
+	// Aborted returns a test for batches below the stable offset, which may run beside other methods.
+	Aborted() func(batch.Header) bool
+	// ForgetAborted drops the aborted transactions that ended below an offset, whose records have gone.
+	ForgetAborted(below batch.Offset)
+}
+
+var errBeingSent = errors.New("the log is being sent to a follower")
+
+// compactAll takes one replica at a time, so that the node's memory for it is bounded.
+func (n *Node) compactAll() {
+	for {
+		select {
+		case <-time.After(n.options.CompactionInterval):
+		case <-n.ctx.Done():
+			return
+		}
+		for _, r := range n.replicas() {
+			err := r.compact(time.Now().UnixMilli())
+			if errors.Is(err, log.ErrFailed) {
+				_ = r.fail(err)
+			} else if err != nil && n.ctx.Err() == nil && !passing(err) {
+				r.noisy.Error().Err(err).Msg("cannot compact; trying again later")
+			}
+		}
+	}
+}
+
+func passing(err error) bool {
+	return errors.Is(err, errBeingSent) || errors.Is(err, log.ErrClosed) || errors.Is(err, log.ErrOvertaken) || errors.Is(err, log.ErrOutOfRange)
+}
+
+func (r *Replica) compact(now int64) error {
+	l := r.log()
+	job, aborted, err := r.planCompaction(l, now)
+	if job == nil || err != nil {
+		return err
+	}
+	began := time.Now()
+	result, err := job.Run(compact.Options{
+		MemoryBytes: r.node.options.CompactionBytes, Aborted: aborted,
+		Proceed: func() error {
+			if r.ctx.Err() != nil || r.node.ctx.Err() != nil {
+				return log.ErrClosed
+			}
+			if r.volume.space.low.Load() {
+				return r.volume.space.admitCopy(0) // it frees space, so it may use most of the floor
+			}
+			return nil
+		},
+		// A follower that got an old value from before a swap, and missed its tombstone after, would keep it.
+		Swap: func(commit func() error) error {
+			r.swapMu.Lock()
+			defer r.swapMu.Unlock()
+			r.mu.Lock()
+			sending := r.mu.transfers > 0
+			r.mu.Unlock()
+			if sending {
+				return errBeingSent
+			}
+			return commit()
+		},
+	})
+	if err == nil {
+		r.noisy.Info().Int64("records", result.Records).Int64("kept", result.Kept).Dur("durationMs", time.Since(began).Round(time.Millisecond)).
+			Msg("compacted a partition")
+	}
+	return err
+}
+
+// planCompaction moves the edge past the pass. A follower that is behind that is then sent the whole
+// log, and so cannot keep a value whose tombstone has gone.
+func (r *Replica) planCompaction(l *log.Log, now int64) (job *compact.Job, aborted func(batch.Header) bool, err error) {
+	r.mu.Lock()
+	policy, limit := r.options.Compaction, r.compactableLocked()
+	idle := policy == nil || r.mu.trouble != nil || r.mu.transfers > 0
+	r.mu.Unlock()
+	if idle {
+		return nil, nil, nil
+	}
+	l.RollOlder(policy.MaxLag, now)
+	if job = compact.Plan(l, *policy, limit, now); job == nil {
+		return nil, nil, nil
+	}
+	r.lifeMu.Lock()
+	defer r.lifeMu.Unlock()
+	r.mu.Lock()
+	if r.mu.closed || r.mu.trouble != nil || r.log() != l {
+		r.mu.Unlock()
+		return nil, nil, nil
+	}
+	r.mu.Sides = r.mu.Sides.since(job.End())
+	// Before their markers can go: a consumer that was told of one and met no marker would skip committed records.
+	if t, ok := r.options.Machine.(Transactions); ok {
+		t.ForgetAborted(job.Clean())
+		aborted = t.Aborted()
+	}
+	r.mu.Unlock()
+	return job, aborted, r.fail(r.checkpoint(upkeep{now: now, force: true}))
+}
+
+// compactableLocked keeps below the checkpoint, or a power cut could take a key's new value after its
+// old one had gone. It also spares the followers that are in sync a copy of the whole log.
+func (r *Replica) compactableLocked() batch.Offset {
+	limit := min(r.mu.checkpointed.End.Offset, r.mu.Synced.Start.Offset)
+	if t, ok := r.options.Machine.(Transactions); ok {
+		limit = min(limit, t.Stable(r.mu.applied.End.Offset))
+	}
+	if g := r.mu.reign; g != nil {
+		for _, f := range g.followers {
+			if f.inSync {
+				limit = min(limit, f.end)
+			}
+		}
+	}
+	return limit
+}
