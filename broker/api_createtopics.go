@@ -43,7 +43,7 @@ func (c *conn) createTopics(request *kmsg.CreateTopicsRequest, response *kmsg.Cr
 		reply.Topic = t.Name
 		if reply.ErrorCode, reply.ErrorMessage = describe(err); err == nil {
 			reply.TopicID, reply.NumPartitions, reply.ReplicationFactor = t.ID, int32(len(t.Partitions)), int16(len(t.Partitions[0].Replicas))
-			for _, entry := range c.config.DescribeTopic(t.Settings) {
+			for _, entry := range c.partitions.View().Config.DescribeTopic(t.Settings) {
 				reply.Configs = append(reply.Configs,
 					kmsg.CreateTopicsResponseTopicConfig{Name: entry.Name, Value: &entry.Value, Source: int8(entry.Source)})
 			}
@@ -72,7 +72,7 @@ func (b *Broker) tryCreateTopic(ctx context.Context, asked kmsg.CreateTopicsRequ
 		}
 		t.Settings[setting.Name] = *setting.Value
 	}
-	if _, err := b.config.Topic.With(t.Settings); err != nil {
+	if err := b.settingsUnder(state).Topic.Admit(t.Settings); err != nil {
 		return t, protocol.Errorf(kerr.InvalidConfig, "%v", err)
 	}
 	if t.Partitions, err = b.placeTopic(state, asked); err != nil || validateOnly {

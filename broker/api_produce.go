@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/metadata"
 	"millrace/broker/partition"
 	"millrace/protocol"
 	"millrace/protocol/batch"
@@ -74,6 +75,9 @@ func (c *conn) store(request *kmsg.ProduceRequest, t *partition.Topic, sent kmsg
 	if request.Acks < acksAll || request.Acks > 1 {
 		return none, protocol.Errorf(kerr.InvalidRequiredAcks, "acks is %d and must be 0, 1 or all", request.Acks)
 	}
+	if metadata.IsInternal(t.Name) {
+		return none, protocol.Errorf(kerr.InvalidTopicException, "only brokers may write to the internal topic %s", t.Name)
+	}
 	if c.ctx.Err() != nil {
 		return none, replication.ErrNotLeader
 	}
@@ -86,6 +90,9 @@ func (c *conn) store(request *kmsg.ProduceRequest, t *partition.Topic, sent kmsg
 		reply.LogStartOffset = int64(status.Start)
 	}
 	if err != nil {
+		return none, err
+	}
+	if sent.Records, h, err = c.recompress(&t.Config, sent.Records, h); err != nil {
 		return none, err
 	}
 	if needed := t.Config.MinInSyncReplicas; request.Acks == acksAll && needed > 1 {
@@ -111,6 +118,7 @@ func (c *conn) check(request *kmsg.ProduceRequest, t *partition.Topic, data batc
 	h, err := data.Accept(batch.Rules{
 		MaxBytes: t.Config.MaxMessageBytes, MaxDecompressedBytes: c.config.DecompressedMaxBytes, LogAppendTime: t.Config.LogAppendTime,
 		NeedKeys: t.Config.Compact, MaxMillisBefore: t.Config.TimestampBeforeMaxMillis, MaxMillisAfter: t.Config.TimestampAfterMaxMillis,
+		MaxCompressedRecordBytes: t.Config.MaxDecompressedRecordBytes,
 	}, now)
 	switch {
 	case errors.Is(err, batch.ErrOldFormat):

@@ -65,7 +65,8 @@ const mappableSegments = 16_000
 func (b *Broker) tuning() log.Tuning {
 	c := b.config
 	t := log.Tuning{
-		Preallocate: c.Preallocate, WarmIndexes: c.WarmIndexes, LockBytes: c.IndexLockBytes, WriteBehindBytes: c.WriteBehindBytes,
+		Preallocate: true, // each topic may opt out
+		WarmIndexes: c.WarmIndexes, LockBytes: c.IndexLockBytes, WriteBehindBytes: c.WriteBehindBytes,
 		MaxBacklogBytes: c.MaxBacklogBytes, SyncAllAbove: c.SyncAllAbove, ReadAheadBytes: c.ReadAheadBytes, MaxOpenSegments: c.MaxOpenSegments,
 	}
 	if t.MaxBacklogBytes < 0 {

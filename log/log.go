@@ -19,6 +19,7 @@ type Limits struct {
 	SegmentMillis      int64
 	IndexBytes         int64
 	IndexIntervalBytes int64
+	NoPreallocation    bool // whatever the Tuning says
 }
 
 // Log is one partition's segments.

@@ -131,6 +131,7 @@ func (l *Log) readyAhead(active *segment, expected, reservable int64) error {
 	}
 	defer v.release()
 	tuning, size := l.disk.cache.tuning, v.extent.Size
+	tuning.Preallocate = tuning.Preallocate && !limits.NoPreallocation
 	if reservable < minReserveBytes || l.disk.noReserve || !tuning.Preallocate {
 		reservable = 0
 	}

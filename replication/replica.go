@@ -55,8 +55,10 @@ type ReplicaOptions struct {
 	Compaction *compact.Policy // nil unless the log is compacted
 	// Essential lets it use most of the floor of free space, as the brokers' own topics must.
 	Essential bool
-	Machine   StateMachine
-	Logger    zerolog.Logger
+	// Pace, if set, delays catch-up to a follower beyond the node's own limit.
+	Pace    func(ctx context.Context, follower NodeID, size int64) error
+	Machine StateMachine
+	Logger  zerolog.Logger
 
 	durable bool // sync each batch before it counts as stored
 }

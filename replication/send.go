@@ -194,7 +194,7 @@ func (s *sender) exchange(t task) (term uint64, err error) {
 	}
 	if t.throttled && body.Length > 0 {
 		lane = transport.Bulk
-		if err := s.r.node.pace(s.f.ctx, body.Length); err != nil {
+		if err := s.pace(body.Length); err != nil {
 			return 0, err
 		}
 	}

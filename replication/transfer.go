@@ -1,7 +1,6 @@
 package replication
 
 import (
-	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -72,9 +71,12 @@ func agreed(socket net.Conn, message []byte) error {
 	return err
 }
 
-func (n *Node) pace(ctx context.Context, size int64) (err error) {
+func (s *sender) pace(size int64) (err error) {
+	if s.r.options.Pace != nil {
+		err = s.r.options.Pace(s.f.ctx, s.f.Node, size)
+	}
 	for ; size > 0 && err == nil; size -= chunkBytes {
-		err = n.throttle.WaitN(ctx, int(min(size, chunkBytes)))
+		err = s.r.node.throttle.WaitN(s.f.ctx, int(min(size, chunkBytes)))
 	}
 	return err
 }
@@ -130,7 +132,7 @@ func (s *sender) sendFiles(socket net.Conn, o offer, throttled bool) error {
 			segment = span.Start.Offset
 		}
 		if throttled {
-			err = s.r.node.pace(s.f.ctx, span.Length)
+			err = s.pace(span.Length)
 		}
 		if err == nil {
 			err = vfs.Send(socket, framed(chunk{segment, span.Length}), span.Range)

@@ -16,6 +16,7 @@ type codec struct {
 	accepts string                            // completes "expected ..."
 	parse   func(b *Broker, raw string) error // leaves b alone on an error
 	format  func(b *Broker) string
+	kind    Type // for a setting that Kafka lacks; 0 is a string
 }
 
 func (c codec) or(fallback codec) codec {
@@ -32,8 +33,12 @@ type signed interface {
 }
 
 func number[T signed](field func(*Broker) *T, accepts string, valid func(int64) bool) codec {
+	kind := TypeInt
+	if _, wide := any(T(0)).(int64); wide {
+		kind = TypeLong
+	}
 	return codec{
-		accepts: accepts,
+		accepts: accepts, kind: kind,
 		parse: func(b *Broker, raw string) error {
 			n, err := strconv.ParseInt(raw, 10, 64)
 			if err != nil || !valid(n) {
@@ -86,7 +91,7 @@ func millis(field func(*Broker) *time.Duration) codec { return millisFrom(field,
 func millisFrom(field func(*Broker) *time.Duration, least int64) codec {
 	accepts := describeRange(least, maxMillis)
 	return codec{
-		accepts: accepts,
+		accepts: accepts, kind: TypeLong,
 		parse: func(b *Broker, raw string) error {
 			n, err := strconv.ParseInt(raw, 10, 64)
 			if err != nil || n < least || n > maxMillis {
@@ -121,14 +126,16 @@ func ratio(field func(*Broker) *float64) codec {
 	}
 }
 
-// splitList reads a list with commas between its items.
-func splitList(raw string) []string {
+// splitList reads a list with commas between its items, and drops repeats.
+func splitList(raw string) (items []string) {
 	if strings.TrimSpace(raw) == "" {
 		return nil
 	}
-	items := strings.Split(raw, ",")
-	for i := range items {
-		items[i] = strings.TrimSpace(items[i])
+	seen := map[string]bool{}
+	for item := range strings.SplitSeq(raw, ",") {
+		if item = strings.TrimSpace(item); !seen[item] {
+			seen[item], items = true, append(items, item)
+		}
 	}
 	return items
 }
@@ -157,6 +164,7 @@ func either(field func(*Broker) *bool, off, on string) codec {
 func boolean(field func(*Broker) *bool) codec {
 	exact := either(field, "false", "true")
 	c := exact
+	c.kind = TypeBoolean
 	c.parse = func(b *Broker, raw string) error { return exact.parse(b, strings.ToLower(raw)) }
 	return c
 }
@@ -177,27 +185,20 @@ func text(field func(*Broker) *string, accepts string, parse func(raw string) (s
 
 // word is a choice among lower-case words, given in any case.
 func word(field func(*Broker) *string, words ...string) codec {
+	exact := exactWord(field, words...)
+	c := exact
+	c.parse = func(b *Broker, raw string) error { return exact.parse(b, strings.ToLower(raw)) }
+	return c
+}
+
+func exactWord(field func(*Broker) *string, words ...string) codec {
 	accepts := strings.Join(words[:len(words)-1], ", ") + " or " + words[len(words)-1]
 	return text(field, accepts, func(raw string) (string, error) {
-		if raw = strings.ToLower(raw); !slices.Contains(words, raw) {
+		if !slices.Contains(words, raw) {
 			return "", expected(accepts)
 		}
 		return raw, nil
 	})
-}
-
-// only is for a setting of which Millrace has just one behaviour, and so no field.
-func only(value string) codec {
-	return codec{
-		accepts: value,
-		parse: func(_ *Broker, raw string) error {
-			if raw != value {
-				return fmt.Errorf("only %s is supported by Millrace", value)
-			}
-			return nil
-		},
-		format: func(*Broker) string { return value },
-	}
 }
 
 func parseDirectories(b *Broker, raw string) error {

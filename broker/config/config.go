@@ -26,6 +26,9 @@ type Broker struct {
 	BalanceLeaders     bool
 	BalanceSeconds     int32
 
+	LeaderThrottleBytesPerSec, FollowerThrottleBytesPerSec int64
+	DirMoveBytesPerSec                                     int64
+
 	NumPartitions            int32
 	DefaultReplicationFactor int16 // -1 lets the cluster's size decide
 	AutoCreateTopics         bool
@@ -39,7 +42,6 @@ type Broker struct {
 	CleanerBackoff         time.Duration // may be 0
 	CleanerBufferBytes     int64
 
-	Preallocate      bool
 	WarmIndexes      bool
 	IndexLockBytes   int64
 	WriteBehindBytes int64
@@ -54,33 +56,47 @@ type Broker struct {
 	FetchMaxBytes        int
 	FetchSessionSlots    int
 
+	Groups Groups
+
 	Topic Topic // what a topic gets unless it overrides it
 
-	given []string // the settings that were set, even if to their defaults; copies share it, so never write in place
+	// What was set, even if to its default: at the start, and by clients for every broker and for this
+	// one. Copies share them, so never write in place.
+	given, cluster, node map[string]string
 }
 
 // Topic holds the settings that a topic may override. Times are in milliseconds, as record
 // timestamps are, because Kafka's "no limit" values overflow a time.Duration.
 type Topic struct {
-	RetentionMillis          int64 // negative: no limit
-	RetentionBytes           int64 // negative: no limit
-	SegmentBytes             int64
-	SegmentMillis            int64
-	SegmentIndexBytes        int64
-	IndexIntervalBytes       int64
-	MaxMessageBytes          int
-	LogAppendTime            bool
-	TimestampBeforeMaxMillis int64
-	TimestampAfterMaxMillis  int64
-	MinInSyncReplicas        int
-	FlushMessages            int64
-	FlushMillis              int64
+	RetentionMillis            int64 // negative: no limit
+	RetentionBytes             int64 // negative: no limit
+	SegmentBytes               int64
+	SegmentMillis              int64
+	SegmentJitterMillis        int64
+	Preallocate                bool
+	SegmentIndexBytes          int64
+	IndexIntervalBytes         int64
+	MaxMessageBytes            int
+	MaxDecompressedRecordBytes int
+	LogAppendTime              bool
+	TimestampBeforeMaxMillis   int64
+	TimestampAfterMaxMillis    int64
+	MinInSyncReplicas          int
+	FlushMessages              int64
+	FlushMillis                int64
 
 	Compact, Delete        bool // with neither, records stay for ever
 	DeleteRetentionMillis  int64
 	MinCompactionLagMillis int64
 	MaxCompactionLagMillis int64
 	MinCleanableDirtyRatio float64
+
+	Compression                    string // producer, uncompressed or a codec's name
+	GzipLevel, LZ4Level, ZstdLevel int
+
+	ThrottledLeaders, ThrottledFollowers Replicas
+
+	Inert Inert
 }
 
 // DataDirs is DataDir and then MoreDirs.

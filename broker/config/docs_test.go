@@ -38,9 +38,9 @@ func TestSettingsPageIsCurrent(t *testing.T) {
 func settingTables() string {
 	var broker, topic strings.Builder
 	for _, s := range settings {
-		names := []string{s.name}
-		for _, other := range s.synonyms {
-			names = append(names, other.name)
+		names := "none"
+		if s.name != "" {
+			names = "`" + strings.Join(s.names(), "`, `") + "`"
 		}
 		initial := "empty"
 		if s.initial != "" {
@@ -50,7 +50,7 @@ func settingTables() string {
 		if s.topicValue.accepts != "" {
 			accepts = fmt.Sprintf("topic: %s; broker: %s", s.topicValue.accepts, accepts)
 		}
-		row := fmt.Sprintf("| `%s` | %s | %s | %s |\n", strings.Join(names, "`, `"), initial, accepts, s.help)
+		row := fmt.Sprintf("| %s | %s | %s | %s |\n", names, initial, accepts, s.help)
 		if s.topicName == "" {
 			broker.WriteString(row)
 		} else {

@@ -161,7 +161,7 @@ func TestKafkaVariablesWithoutEffectAreReported(t *testing.T) {
 }
 
 func TestNoKafkaSettingIsTakenForAMisspelling(t *testing.T) {
-	for _, name := range strings.Split(strings.TrimSpace(kafkaBrokerSettings), "\n")[1:] {
+	for name := range kafkaBrokerSettings() {
 		_, _, err := Load(Inputs{Environment: []string{asVariable(kafkaPrefix)(name) + "=1"}})
 		if err != nil && strings.Contains(err.Error(), "unknown setting") {
 			t.Error(err)

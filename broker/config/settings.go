@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -10,11 +11,12 @@ import (
 
 // A setting is one row of the table.
 type setting struct {
-	name     string
+	name     string    // empty if only topics have it
 	synonyms []synonym // other broker-level names, strongest first
 	initial  string
 	value    codec
 	help     string
+	dynamic  bool // clients may change it for running brokers, as they may any default of topics
 
 	topicName  string // empty unless a topic may override it
 	topicValue codec  // only where a topic's bounds differ from the broker's
@@ -26,7 +28,7 @@ type synonym struct {
 	value codec // only where the unit differs
 }
 
-var settings = slices.Concat(brokerSettings, topicSettings)
+var settings = slices.Concat(brokerSettings, groupSettings, topicSettings, inertSettings)
 
 var brokerSettings = []setting{
 	{
@@ -100,6 +102,21 @@ var brokerSettings = []setting{
 		help:  "The most that this node sends to new and returning replicas, unless commits wait for them. -1 means no limit.",
 	},
 	{
+		name: "leader.replication.throttled.rate", initial: "9223372036854775807", dynamic: true,
+		value: integer(func(b *Broker) *int64 { return &b.LeaderThrottleBytesPerSec }, 0, math.MaxInt64),
+		help:  "Bytes a second of catch-up that this node sends from the replicas in leader.replication.throttled.replicas.",
+	},
+	{
+		name: "follower.replication.throttled.rate", initial: "9223372036854775807", dynamic: true,
+		value: integer(func(b *Broker) *int64 { return &b.FollowerThrottleBytesPerSec }, 0, math.MaxInt64),
+		help:  "Bytes a second of catch-up that each leader sends to this node's replicas in follower.replication.throttled.replicas.",
+	},
+	{
+		name: "replica.alter.log.dirs.io.max.bytes.per.second", initial: "9223372036854775807", dynamic: true,
+		value: integer(func(b *Broker) *int64 { return &b.DirMoveBytesPerSec }, 0, math.MaxInt64),
+		help:  "No effect: replicas do not move between a node's directories.",
+	},
+	{
 		name: "auto.leader.rebalance.enable", initial: "true",
 		value: boolean(func(b *Broker) *bool { return &b.BalanceLeaders }),
 		help:  "Whether leadership goes back to each partition's first replica once that is ready.",
@@ -148,11 +165,6 @@ var brokerSettings = []setting{
 		name: "log.sync.shared.above", initial: "8",
 		value: integer(func(b *Broker) *int { return &b.SyncAllAbove }, 0, math.MaxInt32),
 		help:  "With more partitions than this syncing on one disk, the rest share one sync of its whole file system. 0 never does.",
-	},
-	{
-		name: "log.preallocate", initial: "true",
-		value: boolean(func(b *Broker) *bool { return &b.Preallocate }),
-		help:  "Whether disk space is reserved a second ahead of a busy partition, and its next segment is made before it is needed.",
 	},
 	{
 		name: "log.index.warm", initial: "true",
@@ -232,6 +244,17 @@ var brokerSettings = []setting{
 	},
 }
 
+// names are the broker-level ones, strongest first.
+func (s *setting) names() (names []string) {
+	if s.name != "" {
+		names = append(names, s.name)
+	}
+	for _, other := range s.synonyms {
+		names = append(names, other.name)
+	}
+	return names
+}
+
 // A spelling is one broker-level name of a setting.
 type spelling struct {
 	setting *setting
@@ -242,7 +265,7 @@ type spelling struct {
 func lookup(name string) (spelling, bool) {
 	for i := range settings {
 		s := &settings[i]
-		if s.name == name {
+		if s.name == name && name != "" {
 			return spelling{setting: s, value: s.value}, true
 		}
 		for j, other := range s.synonyms {
@@ -274,9 +297,12 @@ func (b *Broker) Set(name, value string) error {
 	if err := found.value.assign(b, name, value); err != nil {
 		return err
 	}
-	if !slices.Contains(b.given, found.setting.name) {
-		b.given = append(slices.Clip(b.given), found.setting.name)
+	given := map[string]string{}
+	maps.Copy(given, b.given)
+	for _, beaten := range found.setting.names()[:found.rank] {
+		delete(given, beaten)
 	}
+	given[name], b.given = strings.TrimSpace(value), given
 	return nil
 }
 

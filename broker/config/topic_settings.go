@@ -8,6 +8,8 @@ import (
 
 func retentionMillis(b *Broker) *int64 { return &b.Topic.RetentionMillis }
 func segmentMillis(b *Broker) *int64   { return &b.Topic.SegmentMillis }
+func jitterMillis(b *Broker) *int64    { return &b.Topic.SegmentJitterMillis }
+func flushMillis(b *Broker) *int64     { return &b.Topic.FlushMillis }
 func segmentBytes(b *Broker) *int64    { return &b.Topic.SegmentBytes }
 
 var topicSettings = []setting{
@@ -40,6 +42,17 @@ var topicSettings = []setting{
 		help:     "The age at which a new segment is begun.",
 	},
 	{
+		name: "log.roll.jitter.ms", topicName: "segment.jitter.ms", initial: "0",
+		synonyms: []synonym{{"log.roll.jitter.hours", inUnits(time.Hour, jitterMillis, integer(jitterMillis, 0, math.MaxInt32))}},
+		value:    integer(jitterMillis, 0, math.MaxInt64),
+		help:     "Each replica takes a random time of up to this off that age, so that they do not all roll at once.",
+	},
+	{
+		name: "log.preallocate", topicName: "preallocate", initial: "true",
+		value: boolean(func(b *Broker) *bool { return &b.Topic.Preallocate }),
+		help:  "Whether disk space is reserved a second ahead of a busy partition, and its next segment is made before it is needed.",
+	},
+	{
 		name: "log.index.size.max.bytes", topicName: "segment.index.bytes", initial: "10485760",
 		value: integer(func(b *Broker) *int64 { return &b.Topic.SegmentIndexBytes }, 4, math.MaxInt32),
 		help:  "The size of a segment's index at which a new segment is begun.",
@@ -53,6 +66,11 @@ var topicSettings = []setting{
 		name: "message.max.bytes", topicName: "max.message.bytes", initial: "1048588",
 		value: integer(func(b *Broker) *int { return &b.Topic.MaxMessageBytes }, 0, math.MaxInt32),
 		help:  "The largest batch, after compression.",
+	},
+	{
+		name: "max.decompressed.message.bytes", topicName: "max.decompressed.message.bytes", initial: "2147483639",
+		value: integer(func(b *Broker) *int { return &b.Topic.MaxDecompressedRecordBytes }, 1, math.MaxInt32-8),
+		help:  "The largest record that a producer may send in a compressed batch.",
 	},
 	{
 		name: "log.message.timestamp.type", topicName: "message.timestamp.type", initial: "CreateTime",
@@ -81,8 +99,9 @@ var topicSettings = []setting{
 	},
 	{
 		name: "log.flush.interval.ms", topicName: "flush.ms", initial: "9223372036854775807",
-		value: integer(func(b *Broker) *int64 { return &b.Topic.FlushMillis }, 0, math.MaxInt64),
-		help:  "A replica begins a sync this long after an append, if the background sync has not.",
+		synonyms: []synonym{{"log.flush.scheduler.interval.ms", integer(flushMillis, 0, math.MaxInt64)}},
+		value:    integer(flushMillis, 0, math.MaxInt64),
+		help:     "A replica begins a sync this long after an append, if the background sync has not.",
 	},
 	{
 		name: "log.cleanup.policy", topicName: "cleanup.policy", initial: "delete",
@@ -111,8 +130,33 @@ var topicSettings = []setting{
 	},
 	{
 		name: "compression.type", topicName: "compression.type", initial: "producer",
-		value: only("producer"),
-		help:  "Batches are stored as the producer compressed them.",
+		value: exactWord(func(b *Broker) *string { return &b.Topic.Compression }, "producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"),
+		help:  "The codec in which batches are stored. One that arrives in another is recompressed; producer keeps each as it came.",
+	},
+	{
+		name: "compression.gzip.level", topicName: "compression.gzip.level", initial: "-1",
+		value: positiveOrNone(func(b *Broker) *int { return &b.Topic.GzipLevel }, 9),
+		help:  "The level at which batches are recompressed to gzip. -1 is the codec's default.",
+	},
+	{
+		name: "compression.lz4.level", topicName: "compression.lz4.level", initial: "9",
+		value: integer(func(b *Broker) *int { return &b.Topic.LZ4Level }, 1, 17),
+		help:  "The level at which batches are recompressed to lz4.",
+	},
+	{
+		name: "compression.zstd.level", topicName: "compression.zstd.level", initial: "3",
+		value: integer(func(b *Broker) *int { return &b.Topic.ZstdLevel }, -131072, 22),
+		help:  "The level at which batches are recompressed to zstd.",
+	},
+	{
+		topicName: "leader.replication.throttled.replicas",
+		value:     replicas(func(b *Broker) *Replicas { return &b.Topic.ThrottledLeaders }),
+		help:      "The replicas that, as leaders, send catch-up within leader.replication.throttled.rate.",
+	},
+	{
+		topicName: "follower.replication.throttled.replicas",
+		value:     replicas(func(b *Broker) *Replicas { return &b.Topic.ThrottledFollowers }),
+		help:      "The replicas that are sent catch-up within follower.replication.throttled.rate.",
 	},
 }
 

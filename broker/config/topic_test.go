@@ -14,14 +14,18 @@ func TestWithAppliesTopicNames(t *testing.T) {
 		"segment.index.bytes": "4", "index.interval.bytes": "5", "max.message.bytes": "6",
 		"message.timestamp.type": "LogAppendTime", "message.timestamp.before.max.ms": "7",
 		"message.timestamp.after.max.ms": "8", "min.insync.replicas": "9", "flush.messages": "10", "flush.ms": "11",
-		"cleanup.policy": "compact", "compression.type": "producer", "delete.retention.ms": "12",
+		"cleanup.policy": "compact", "compression.type": "lz4", "delete.retention.ms": "12",
 		"min.compaction.lag.ms": "13", "max.compaction.lag.ms": "14", "min.cleanable.dirty.ratio": "0.25",
+		"max.decompressed.message.bytes": "15", "segment.jitter.ms": "16", "preallocate": "false",
+		"leader.replication.throttled.replicas": "0:1, 2:3", "follower.replication.throttled.replicas": "*",
 	})
 	want := Topic{
 		RetentionMillis: 0, RetentionBytes: 2, SegmentBytes: 1 << 20, SegmentMillis: 3,
 		SegmentIndexBytes: 4, IndexIntervalBytes: 5, MaxMessageBytes: 6, LogAppendTime: true,
 		TimestampBeforeMaxMillis: 7, TimestampAfterMaxMillis: 8, MinInSyncReplicas: 9, FlushMessages: 10, FlushMillis: 11,
 		Compact: true, DeleteRetentionMillis: 12, MinCompactionLagMillis: 13, MaxCompactionLagMillis: 14, MinCleanableDirtyRatio: 0.25,
+		MaxDecompressedRecordBytes: 15, Compression: "lz4", GzipLevel: -1, LZ4Level: 9, ZstdLevel: 3, SegmentJitterMillis: 16,
+		ThrottledLeaders: "0:1,2:3", ThrottledFollowers: "*", Inert: Default().Topic.Inert,
 	}
 	if d := cmp.Diff(want, got); err != nil || d != "" {
 		t.Error(err, d)
@@ -35,10 +39,12 @@ func TestWithRefuses(t *testing.T) {
 		{"retention.ms", "", "an integer"},
 		{"message.timestamp.type", "createtime", "CreateTime or LogAppendTime"},
 		{"cleanup.policy", "Compact", "delete, compact, both"},
-		{"remote.storage.enable", "true", "Millrace does not support"},
+		{"remote.storage.enable", "true", "tiered storage is not supported"},
+		{"internal.segment.bytes", "100", "Millrace does not support"},
+		{"leader.replication.throttled.replicas", "*,0:1", "PARTITION:NODE"},
 		{"retension.ms", "1", "did you mean retention.ms?"},
 		{"log.retention.hours", "1", "for a topic, use retention.ms"},
-		{"node.id", "2", "a topic takes cleanup.policy, compression.type"},
+		{"node.id", "2", "a topic takes cleanup.policy, compression.gzip.level"},
 		{"", "2", "unknown topic setting"},
 	} {
 		t.Run(c.name+"="+c.value, func(t *testing.T) {
@@ -65,7 +71,7 @@ func TestDescribeTopicGivesTrueSources(t *testing.T) {
 		}
 	}
 	b.Topic.SegmentBytes = 4096
-	entries := b.DescribeTopic(map[string]string{"segment.ms": " 06", "min.insync.replicas": "1"})
+	entries := entriesOf(b.DescribeTopic(map[string]string{"segment.ms": " 06", "min.insync.replicas": "1"}))
 	for _, want := range []Entry{
 		{"retention.ms", "604800000", SourceBroker},
 		{"cleanup.policy", "delete", SourceBroker},
@@ -95,11 +101,48 @@ func TestCopiesOfABrokerAreIndependent(t *testing.T) {
 		}
 		return b
 	}
-	// Three, so that append would have spare capacity to share.
 	base := set(set(set(Default(), "node.id"), "num.partitions"), "max.partitions")
 	first := set(base, "min.insync.replicas")
 	set(base, "log.roll.ms")
-	if entries := first.DescribeTopic(nil); !slices.Contains(entries, Entry{"min.insync.replicas", "1", SourceBroker}) {
+	if entries := entriesOf(first.DescribeTopic(nil)); !slices.Contains(entries, Entry{"min.insync.replicas", "1", SourceBroker}) {
 		t.Errorf("another copy's change reached this one: %v", entries)
+	}
+}
+
+func entriesOf(all []Description) (entries []Entry) {
+	for _, d := range all {
+		entries = append(entries, d.Entry)
+	}
+	return entries
+}
+
+func TestEveryTopicSettingOfKafkaIsTakenAtItsDefault(t *testing.T) {
+	for name, kafka := range kafkaTopicSettings() {
+		if err := Default().Topic.Admit(map[string]string{name: kafka.initial}); kafka.kind != 0 && err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func TestStrongerSourcesComeFirst(t *testing.T) {
+	b := Default()
+	if err := b.Set("log.retention.minutes", "1"); err != nil {
+		t.Fatal(err)
+	}
+	b = b.WithDynamic(map[string]string{"log.retention.ms": "2", "from.a.later.release": "1"}, map[string]string{"log.retention.ms": "3"})
+	all := b.DescribeTopic(map[string]string{"retention.ms": "4"})
+	got := all[slices.IndexFunc(all, func(d Description) bool { return d.Name == "retention.ms" })]
+	want := []Entry{
+		{"retention.ms", "4", SourceTopic},
+		{"log.retention.ms", "3", SourceNode},
+		{"log.retention.ms", "2", SourceCluster},
+		{"log.retention.minutes", "1", SourceBroker},
+		{"log.retention.hours", "168", SourceDefault},
+	}
+	if d := cmp.Diff(want, got.Synonyms); d != "" || b.Topic.RetentionMillis != 3 {
+		t.Error(d, b.Topic.RetentionMillis)
+	}
+	if d := cmp.Diff(want[2:3], entriesOf(b.DescribeCluster())); d != "" {
+		t.Error(d)
 	}
 }

@@ -1,25 +1,12 @@
 package config
 
 import (
-	_ "embed"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/xrash/smetrics"
 )
-
-// Kafka's own names, one a line, tell a setting that Millrace lacks from a misspelt one.
-var (
-	//go:embed kafka_broker_settings.txt
-	kafkaBrokerSettings string
-	//go:embed kafka_topic_settings.txt
-	kafkaTopicSettings string
-)
-
-func listed(list, name string) bool {
-	return !strings.HasPrefix(name, "#") && name != "" && slices.Contains(strings.Split(list, "\n"), name)
-}
 
 // A notation writes a setting's name as one source spells it, so that a cure can be pasted there.
 type notation func(name string) string
@@ -33,7 +20,7 @@ var namedLikeFlags = map[string]string{
 
 func unknownBrokerSetting(name string, spell notation) error {
 	for _, s := range settings {
-		if s.topicName != "" && s.topicName == name {
+		if s.name != "" && s.topicName != "" && s.topicName == name {
 			return fmt.Errorf("%s is a topic's setting; for the whole broker, use %s", name, spell(s.name))
 		}
 	}
@@ -82,10 +69,7 @@ func concernsSecurity(name string) bool {
 func brokerNames() []string {
 	var names []string
 	for _, s := range settings {
-		names = append(names, s.name)
-		for _, other := range s.synonyms {
-			names = append(names, other.name)
-		}
+		names = append(names, s.names()...)
 	}
 	return names
 }

@@ -11,6 +11,7 @@ type Command struct {
 	CreateTopic        *CreateTopic        `json:"createTopic,omitempty"`
 	AddPartitions      *AddPartitions      `json:"addPartitions,omitempty"`
 	DeleteTopic        *DeleteTopic        `json:"deleteTopic,omitempty"`
+	Configure          *Configure          `json:"configure,omitempty"`
 	Removed            *Removed            `json:"removed,omitempty"`
 	ReserveProducerIDs *ReserveProducerIDs `json:"reserveProducerIds,omitempty"`
 	Register           *Node               `json:"register,omitempty"`
@@ -38,6 +39,8 @@ func (s *State) Apply(c Command) (*State, error) {
 		err = c.AddPartitions.apply(&next)
 	case c.DeleteTopic != nil:
 		err = c.DeleteTopic.apply(&next)
+	case c.Configure != nil:
+		err = c.Configure.apply(&next)
 	case c.Removed != nil:
 		c.Removed.apply(&next)
 	case c.ReserveProducerIDs != nil:

@@ -13,6 +13,8 @@ type State struct {
 	Topics         map[string]*Topic   `json:"topics"`
 	Removals       map[string][]Member `json:"removals"` // by group: who has yet to delete its replica
 	NextProducerID int64               `json:"nextProducerId"`
+	// Settings are those that clients have set for brokers: by node, or for AllNodes.
+	Settings map[NodeID]map[string]string `json:"settings,omitempty"`
 
 	Nodes        map[NodeID]Node `json:"nodes,omitempty"`
 	Voters       []NodeID        `json:"voters,omitempty"`       // of the controller

@@ -28,6 +28,8 @@ type Set struct {
 	logger zerolog.Logger
 	noisy  zerolog.Logger
 
+	throttles throttles
+
 	view atomic.Pointer[View]
 	mu   sync.Mutex // one change at a time
 	// Guarded by mu.
@@ -39,7 +41,7 @@ type Set struct {
 func NewSet(node *replication.Node, self replication.Member, settings config.Broker, logger zerolog.Logger) *Set {
 	s := &Set{node: node, self: self, config: settings, logger: logger, noisy: logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}
 	s.purged = map[string]bool{}
-	s.view.Store(&View{State: new(metadata.State)})
+	s.view.Store(&View{State: new(metadata.State), Config: settings})
 	return s
 }
 
@@ -69,14 +71,15 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 	}
 	maps.DeleteFunc(s.purged, func(group string, _ bool) bool { return !slices.Contains(state.Removals[group], s.self) })
 	next := &View{State: state, byName: make(map[string]*Topic, len(state.Topics)), byID: make(map[metadata.TopicID]*Topic, len(state.Topics))}
+	next.Config = s.config.WithDynamic(state.Settings[metadata.AllNodes], state.Settings[s.self.Node])
 	var opening errgroup.Group
 	opening.SetLimit(4 * runtime.GOMAXPROCS(0))
 	var opened []*Partition
 	for _, wanted := range state.Topics {
 		t := old.byID[wanted.ID]
-		if t == nil || t.Topic != wanted || s.retry {
+		if t == nil || t.Topic != wanted || s.retry || next.Config.Topic != old.Config.Topic {
 			var added []*Partition
-			t, added = s.update(t, wanted, &opening)
+			t, added = s.update(t, wanted, next.Config.Topic, &opening)
 			opened = append(opened, added...)
 		}
 		next.byName[t.Name], next.byID[t.ID] = t, t
@@ -100,8 +103,8 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 }
 
 // update returns a topic as it should be, and the partitions that it has begun to open.
-func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group) (t *Topic, opened []*Partition) {
-	settings, settingsErr := s.config.Topic.With(wanted.Settings)
+func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, opening *errgroup.Group) (t *Topic, opened []*Partition) {
+	settings, settingsErr := defaults.With(wanted.Settings)
 	t = &Topic{wanted, settings, make([]Partition, len(wanted.Partitions))}
 	if old != nil {
 		copy(t.Local, old.Local)
@@ -146,7 +149,7 @@ func (s *Set) replicaOptions(t *Topic, number int, logger zerolog.Logger) replic
 		Group: t.Local[number].Group, Founders: t.Partitions[number].Genesis(s.self), Essential: metadata.IsInternal(t.Name), Logger: logger,
 		Machine: machine{producer.NewTable(s.config.ProducerIDExpiration.Milliseconds())},
 	}
-	options.Compaction = compaction(t.Config)
+	options.Compaction, options.Pace = compaction(t.Config), s.pacer(t.ID, number)
 	options.Limits, options.Retention, options.Flush = storageSettings(t.Config)
 	return options
 }

@@ -2,6 +2,7 @@ package partition
 
 import (
 	"math"
+	"math/rand/v2"
 	"time"
 
 	"millrace/broker/config"
@@ -21,8 +22,14 @@ func storageSettings(t config.Topic) (log.Limits, log.Retention, replication.Flu
 	if !t.Delete {
 		t.RetentionMillis, t.RetentionBytes = -1, -1
 	}
-	return log.Limits{SegmentBytes: t.SegmentBytes, SegmentMillis: t.SegmentMillis, IndexBytes: t.SegmentIndexBytes, IndexIntervalBytes: t.IndexIntervalBytes},
-		log.Retention{Millis: t.RetentionMillis, Bytes: t.RetentionBytes}, flush
+	if t.SegmentJitterMillis > 0 {
+		t.SegmentMillis -= rand.Int64N(min(t.SegmentJitterMillis, t.SegmentMillis))
+	}
+	limits := log.Limits{
+		SegmentBytes: t.SegmentBytes, SegmentMillis: t.SegmentMillis, IndexBytes: t.SegmentIndexBytes,
+		IndexIntervalBytes: t.IndexIntervalBytes, NoPreallocation: !t.Preallocate,
+	}
+	return limits, log.Retention{Millis: t.RetentionMillis, Bytes: t.RetentionBytes}, flush
 }
 
 func compaction(t config.Topic) *compact.Policy {

@@ -16,9 +16,10 @@ import (
 // View is the metadata at one moment, with the replicas that this node runs for it.
 type View struct {
 	State   *metadata.State
-	Offline int  // replicas that could not be opened
-	Moving  bool // one of this node's replicas is part of a reassignment
-	starved bool // some of them for lack of space or descriptors
+	Config  config.Broker // with what clients have changed
+	Offline int           // replicas that could not be opened
+	Moving  bool          // one of this node's replicas is part of a reassignment
+	starved bool          // some of them for lack of space or descriptors
 	byName  map[string]*Topic
 	byID    map[metadata.TopicID]*Topic
 }

@@ -16,10 +16,11 @@ import (
 func topicCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "topic",
-		Usage:       "create, inspect, grow, trim and delete topics",
+		Usage:       "create, inspect, alter, grow, trim and delete topics",
 		Description: examples("millrace topic create orders --partitions 6", "millrace topic describe orders"),
 		Subcommands: []*cli.Command{
-			createCommand(), listCommand(), describeCommand(), deleteCommand(), addPartitionsCommand(), trimCommand(),
+			createCommand(), listCommand(), describeCommand(), topicSettingsCommand(), alterCommand(),
+			deleteCommand(), addPartitionsCommand(), trimCommand(),
 		},
 	}
 }

@@ -10,6 +10,8 @@ type Rules struct {
 	NeedKeys             bool
 	MaxMillisBefore      int64 // how far a record's own timestamp may lie from the broker's clock
 	MaxMillisAfter       int64
+
+	MaxCompressedRecordBytes int // of one record in a compressed batch, after its length; 0 sets no limit
 }
 
 // Accept checks a producer's batch down to its last record, and makes it ready for the log: it
@@ -29,7 +31,7 @@ func (b Batch) Accept(rules Rules, now int64) (Header, error) {
 		return h, err
 	}
 	next, newest := Offset(0), NoTimestamp
-	err = b.EachRecord(h, rules.MaxDecompressedBytes, func(r Record) error {
+	visit := func(r Record) error {
 		if r.Offset != next {
 			return fmt.Errorf("%w: record %d has offset delta %d", ErrInvalid, next, r.Offset)
 		}
@@ -43,6 +45,12 @@ func (b Batch) Accept(rules Rules, now int64) (Header, error) {
 		}
 		next, newest = next+1, max(newest, r.Timestamp)
 		return nil
+	}
+	err = b.withRecords(h, rules.MaxDecompressedBytes, func(records []byte) error {
+		if err := rules.checkRecordSizes(h, records); err != nil {
+			return err
+		}
+		return walk(h, records, visit)
 	})
 	if err != nil {
 		return h, err
@@ -51,6 +59,16 @@ func (b Batch) Accept(rules Rules, now int64) (Header, error) {
 		return b.setTime(h, h.Attributes|logAppendTimeFlag, now), nil
 	}
 	return b.setTime(h, h.Attributes, newest), nil
+}
+
+func (rules Rules) checkRecordSizes(h Header, records []byte) error {
+	limit := rules.MaxCompressedRecordBytes
+	for c := (cursor{data: records}); limit > 0 && h.Codec() != None && len(c.data) > limit && !c.failed; {
+		if size := len(c.take(c.varint())); size > limit {
+			return fmt.Errorf("%w: a record has %d bytes and max.decompressed.message.bytes is %d", ErrInvalid, size, limit)
+		}
+	}
+	return nil
 }
 
 func (h Header) checkFromProducer() error {

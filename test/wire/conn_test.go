@@ -20,19 +20,24 @@ type versionRange struct{ Oldest, Newest int16 }
 
 // served is what both brokers serve of the APIs under test.
 var served = map[kmsg.Key]versionRange{
-	kmsg.Produce:              {3, 13},
-	kmsg.Fetch:                {4, 18},
-	kmsg.ListOffsets:          {1, 11},
-	kmsg.Metadata:             {0, 13},
-	kmsg.FindCoordinator:      {0, 6},
-	kmsg.ApiVersions:          {0, 5},
-	kmsg.CreateTopics:         {2, 7},
-	kmsg.DeleteTopics:         {1, 6},
-	kmsg.DeleteRecords:        {0, 2},
-	kmsg.InitProducerID:       {0, 5},
-	kmsg.OffsetForLeaderEpoch: {2, 4},
-	kmsg.CreatePartitions:     {0, 3},
-	kmsg.DescribeCluster:      {0, 2},
+	kmsg.Produce:                 {3, 13},
+	kmsg.Fetch:                   {4, 18},
+	kmsg.ListOffsets:             {1, 11},
+	kmsg.Metadata:                {0, 13},
+	kmsg.FindCoordinator:         {0, 6},
+	kmsg.ApiVersions:             {0, 5},
+	kmsg.CreateTopics:            {2, 7},
+	kmsg.DeleteTopics:            {1, 6},
+	kmsg.DeleteRecords:           {0, 2},
+	kmsg.InitProducerID:          {0, 5},
+	kmsg.OffsetForLeaderEpoch:    {2, 4},
+	kmsg.CreatePartitions:        {0, 3},
+	kmsg.DescribeConfigs:         {1, 4},
+	kmsg.AlterConfigs:            {0, 2},
+	kmsg.IncrementalAlterConfigs: {0, 1},
+	kmsg.ListConfigResources:     {0, 1},
+	kmsg.DescribeTopicPartitions: {0, 0},
+	kmsg.DescribeCluster:         {0, 2},
 }
 
 // conn is one connection, which fails its test on any trouble with the transport or the framing.

@@ -228,13 +228,6 @@ func TestCreateTopicsBadSettings(t *testing.T) {
 	c.expectNotCreated(name)
 }
 
-func TestCreateTopicsUnimplementedSettings(t *testing.T) {
-	c := begin(t)
-	for _, setting := range []string{"cleanup.policy=compact", "compression.type=gzip", "min.compaction.lag.ms=1"} {
-		equal(t, setting, code(c.createTopic(topicSpec(freshName(), 1, 1, setting)).ErrorCode), unimplementedSetting)
-	}
-}
-
 func TestCreateTopicsAgainStartsEmpty(t *testing.T) {
 	c := begin(t)
 	old, producerID := c.newPartition("max.message.bytes=200"), c.newProducerID()

@@ -25,9 +25,6 @@ var (
 	// Millrace advertises exactly the APIs under test.
 	servesOtherAPIs = differs(true, false)
 
-	// Millrace refuses a topic setting that it would not act on, such as compaction.
-	unimplementedSetting = differs(none, invalidConfig)
-
 	// Kafka lists each misdated record. Millrace names the first in its error message.
 	listsBadRecords = differs(true, false)
 )

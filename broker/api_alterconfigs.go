@@ -1,0 +1,160 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/config"
+	"millrace/broker/metadata"
+	"millrace/protocol"
+)
+
+// alteration is one resource's part of either request.
+type alteration struct {
+	resource
+	replace bool // what is not named goes back to its default
+	changes []config.Change
+	named   map[string]bool
+	err     error
+}
+
+func (a *alteration) add(operation config.Operation, name string, value *string) {
+	change := config.Change{Operation: operation, Name: name}
+	switch {
+	case a.named[name]:
+		a.err = protocol.Errorf(kerr.InvalidRequest, "setting %q is named more than once", name)
+	case operation < config.Set || operation > config.Subtract:
+		a.err = protocol.Errorf(kerr.InvalidRequest, "unknown operation %d", operation)
+	case value != nil:
+		change.Value = *value
+	case operation != config.Delete:
+		a.err = protocol.Errorf(kerr.InvalidRequest, "setting %q has no value", name)
+	}
+	a.named[name], a.changes = true, append(a.changes, change)
+}
+
+func (c *conn) alterConfigs(request *kmsg.AlterConfigsRequest, response *kmsg.AlterConfigsResponse) {
+	all := make([]alteration, len(request.Resources))
+	for i, asked := range request.Resources {
+		all[i] = alteration{resource: resource{asked.ResourceType, asked.ResourceName}, replace: true, named: map[string]bool{}}
+		for _, setting := range asked.Configs {
+			all[i].add(config.Set, setting.Name, setting.Value)
+		}
+	}
+	c.alterAll(all, request.ValidateOnly)
+	for _, a := range all {
+		reply := kmsg.AlterConfigsResponseResource{ResourceType: a.kind, ResourceName: a.name}
+		reply.ErrorCode, reply.ErrorMessage = describe(a.err)
+		response.Resources = append(response.Resources, reply)
+	}
+}
+
+func (c *conn) incrementalAlterConfigs(request *kmsg.IncrementalAlterConfigsRequest, response *kmsg.IncrementalAlterConfigsResponse) {
+	all := make([]alteration, len(request.Resources))
+	for i, asked := range request.Resources {
+		all[i] = alteration{resource: resource{asked.ResourceType, asked.ResourceName}, named: map[string]bool{}}
+		for _, setting := range asked.Configs {
+			all[i].add(config.Operation(setting.Op), setting.Name, setting.Value)
+		}
+	}
+	c.alterAll(all, request.ValidateOnly)
+	for _, a := range all {
+		reply := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: a.kind, ResourceName: a.name}
+		reply.ErrorCode, reply.ErrorMessage = describe(a.err)
+		response.Resources = append(response.Resources, reply)
+	}
+}
+
+// alterAll sets each alteration's error, and returns once the rest are in force on this node.
+func (b *Broker) alterAll(all []alteration, validateOnly bool) {
+	ctx, cancel := context.WithTimeout(b.ctx, defaultTimeout)
+	defer cancel()
+	b.catchUp(ctx)
+	counts := map[resource]int{}
+	for _, a := range all {
+		counts[a.resource]++
+	}
+	for i := range all {
+		a := &all[i]
+		if counts[a.resource] > 1 {
+			a.err = protocol.Errorf(kerr.InvalidRequest, "the request names this resource more than once")
+		}
+		for again := a.err == nil; again; again = errors.Is(a.err, metadata.ErrStale) {
+			a.err = b.alter(ctx, a, validateOnly)
+		}
+	}
+	b.reconcile(ctx)
+}
+
+func (b *Broker) alter(ctx context.Context, a *alteration, validateOnly bool) (err error) {
+	var command metadata.Configure
+	switch state := b.controller.State(); a.kind {
+	case kmsg.ConfigResourceTypeTopic:
+		command, err = b.alterTopic(state, a)
+	case kmsg.ConfigResourceTypeBroker:
+		command, err = b.alterBrokers(state, a)
+	default:
+		err = a.unsupported()
+	}
+	for name, value := range command.To {
+		if err == nil && len(value) > math.MaxInt16 { // no reply before the flexible versions could hold it
+			err = protocol.Errorf(kerr.InvalidConfig, "the value of %s would be longer than %d bytes", name, math.MaxInt16)
+		}
+	}
+	if err != nil || validateOnly {
+		return err
+	}
+	if err = b.controller.Propose(ctx, metadata.Command{Configure: &command}); err == nil && !maps.Equal(command.From, command.To) {
+		b.logger.Info().Stringer("kind", a.kind).Str("name", a.name).Interface("settings", command.To).Msg("changed settings")
+	}
+	return err
+}
+
+func (a *alteration) base(current map[string]string) map[string]string {
+	if a.replace {
+		return nil
+	}
+	return current
+}
+
+// alterTopic finds faults in Kafka's order, in which an unknown topic comes last.
+func (b *Broker) alterTopic(state *metadata.State, a *alteration) (command metadata.Configure, err error) {
+	if t := state.Topics[a.name]; t != nil {
+		command.Topic, command.From = &t.ID, t.Settings
+	}
+	if command.To, err = config.AlterTopic(a.base(command.From), a.changes); err != nil {
+		return command, protocol.Errorf(kerr.InvalidConfig, "%v", err)
+	}
+	if a.name == "" {
+		return command, protocol.Errorf(kerr.InvalidRequest, "name a topic; the defaults of all topics are settings of the brokers")
+	}
+	if err := metadata.CheckName(a.name); err != nil {
+		return command, err
+	}
+	if err := b.settingsUnder(state).Topic.Admit(command.To); err != nil {
+		return command, protocol.Errorf(kerr.InvalidConfig, "%v", err)
+	}
+	if command.Topic == nil {
+		return command, unknownTopic(a.name)
+	}
+	return command, nil
+}
+
+func (b *Broker) alterBrokers(state *metadata.State, a *alteration) (command metadata.Configure, err error) {
+	if command.Node, err = b.brokersNamed(a.name); err != nil {
+		return command, err
+	}
+	command.From = state.Settings[command.Node]
+	if command.To, err = config.AlterDynamic(a.base(command.From), a.changes); err != nil {
+		return command, protocol.Errorf(kerr.InvalidConfig, "%v", err)
+	}
+	if err := b.config.AdmitDynamic(command.To); err != nil {
+		return command, protocol.Errorf(kerr.InvalidRequest, "%v", err)
+	}
+	return command, nil
+}

@@ -1,0 +1,154 @@
+package broker
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/config"
+	"millrace/broker/metadata"
+	"millrace/broker/placement"
+	"millrace/protocol"
+)
+
+const (
+	// freshMillis is how long a read of settings waits to see the changes made through other nodes.
+	// After that it gives what this node knows, so that it works without a quorum.
+	freshMillis = 500
+	// maxDescribedSettings bounds a reply, to which ten bytes of request can add hundreds of settings.
+	maxDescribedSettings = 1 << 20
+)
+
+// resource is something that has settings.
+type resource struct {
+	kind kmsg.ConfigResourceType
+	name string
+}
+
+func (r resource) known() bool {
+	return r.kind == kmsg.ConfigResourceTypeTopic || r.kind == kmsg.ConfigResourceTypeBroker || r.kind == kmsg.ConfigResourceTypeBrokerLogger ||
+		r.kind == kmsg.ConfigResourceTypeClientMetrics || r.kind == kmsg.ConfigResourceTypeGroupConfig
+}
+
+func (r resource) unsupported() error {
+	return protocol.Errorf(kerr.InvalidRequest, "only topics and brokers have settings in Millrace, and this resource is of type %d (%s)", r.kind, r.kind)
+}
+
+func (b *Broker) settingsUnder(state *metadata.State) config.Broker {
+	return b.config.WithDynamic(state.Settings[metadata.AllNodes], state.Settings[b.self.Node])
+}
+
+// brokersNamed reads a broker resource's name. As in Kafka, each broker answers only for itself and the cluster.
+func (b *Broker) brokersNamed(name string) (metadata.NodeID, error) {
+	if name == "" {
+		return metadata.AllNodes, nil
+	}
+	if id, err := strconv.Atoi(name); err != nil || id != int(b.self.Node) {
+		return 0, protocol.Errorf(kerr.InvalidRequest, "this is broker %d, and the request is for %q", b.self.Node, name)
+	}
+	return b.self.Node, nil
+}
+
+func (c *conn) describeConfigs(request *kmsg.DescribeConfigsRequest, response *kmsg.DescribeConfigsResponse) {
+	ctx, cancel := c.within(freshMillis)
+	defer cancel()
+	c.catchUp(ctx)
+	state := c.controller.State()
+	settings, count := c.settingsUnder(state), 0
+	var refusal error // of this and every later resource
+	for _, asked := range request.Resources {
+		if r := (resource{kind: asked.ResourceType}); !r.known() {
+			refusal = r.unsupported()
+		}
+	}
+	for _, asked := range request.Resources {
+		reply := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
+		var all []config.Description
+		err := refusal
+		if err == nil {
+			all, err = c.describeResource(state, settings, resource{asked.ResourceType, asked.ResourceName})
+		}
+		if count += len(all); count > maxDescribedSettings {
+			refusal = protocol.Errorf(kerr.InvalidRequest, "one request may cover %d settings; ask for fewer resources", maxDescribedSettings)
+		}
+		for _, d := range all {
+			if len(asked.ConfigNames) == 0 || slices.Contains(asked.ConfigNames, d.Name) {
+				reply.Configs = append(reply.Configs, wireSetting(request, d))
+			}
+		}
+		reply.ErrorCode, reply.ErrorMessage = describe(err)
+		response.Resources = append(response.Resources, reply)
+	}
+}
+
+func (b *Broker) describeResource(state *metadata.State, settings config.Broker, r resource) ([]config.Description, error) {
+	if r.kind == kmsg.ConfigResourceTypeTopic {
+		if err := metadata.CheckName(r.name); err != nil {
+			return nil, err
+		}
+		if t := state.Topics[r.name]; t != nil {
+			return settings.DescribeTopic(t.Settings), nil
+		}
+		return nil, unknownTopic(r.name)
+	}
+	if r.kind != kmsg.ConfigResourceTypeBroker {
+		return nil, r.unsupported()
+	}
+	node, err := b.brokersNamed(r.name)
+	if err != nil {
+		return nil, err
+	}
+	if node == metadata.AllNodes {
+		return settings.DescribeCluster(), nil
+	}
+	all := settings.Describe()
+	for i, d := range all {
+		if d.Name == "default.replication.factor" && d.Value == "-1" { // Debezium creates topics with this number
+			all[i].Value = strconv.Itoa(placement.DefaultFactor(state))
+			all[i].Synonyms[0].Value = all[i].Value
+		}
+	}
+	return all, nil
+}
+
+func wireSetting(request *kmsg.DescribeConfigsRequest, d config.Description) kmsg.DescribeConfigsResponseResourceConfig {
+	reply := kmsg.DescribeConfigsResponseResourceConfig{
+		Name: d.Name, ReadOnly: d.ReadOnly, Source: kmsg.ConfigSource(d.Source), IsSensitive: d.Sensitive(), ConfigType: kmsg.ConfigType(d.Type),
+	}
+	if !d.Unset {
+		reply.Value = new(d.Value)
+	}
+	if request.IncludeDocumentation {
+		reply.Documentation = new(d.Help)
+	}
+	if request.IncludeSynonyms {
+		for _, e := range d.Synonyms {
+			reply.ConfigSynonyms = append(reply.ConfigSynonyms,
+				kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{Name: e.Name, Value: &e.Value, Source: kmsg.ConfigSource(e.Source)})
+		}
+	}
+	return reply
+}
+
+// listConfigResources has nothing to list at version 0, which knows only subscriptions to client metrics.
+func (c *conn) listConfigResources(request *kmsg.ListConfigResourcesRequest, response *kmsg.ListConfigResourcesResponse) {
+	if slices.ContainsFunc(request.ResourceTypes, func(kind int8) bool { return !resource{kind: kmsg.ConfigResourceType(kind)}.known() }) {
+		response.ErrorCode = kerr.UnsupportedVersion.Code
+		return
+	}
+	add := func(kind kmsg.ConfigResourceType, name string) {
+		if request.Version > 0 && (len(request.ResourceTypes) == 0 || slices.Contains(request.ResourceTypes, int8(kind))) {
+			response.ConfigResources = append(response.ConfigResources, kmsg.ListConfigResourcesResponseConfigResource{Name: name, Type: int8(kind)})
+		}
+	}
+	state := c.partitions.View().State
+	for _, e := range c.endpoints(state) {
+		add(kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(e.node)))
+	}
+	for _, name := range slices.Sorted(maps.Keys(state.Topics)) {
+		add(kmsg.ConfigResourceTypeTopic, name)
+	}
+}

@@ -1,0 +1,77 @@
+package broker
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/metadata"
+)
+
+// partitionsPerPage is Kafka's default for max.request.partition.size.limit.
+const partitionsPerPage = 2000
+
+func (c *conn) describeTopicPartitions(request *kmsg.DescribeTopicPartitionsRequest, response *kmsg.DescribeTopicPartitionsResponse) {
+	view := c.partitions.View()
+	var names []string
+	for _, asked := range request.Topics {
+		names = append(names, asked.Topic)
+	}
+	cursor := cmp.Or(request.Cursor, new(kmsg.DescribeTopicPartitionsRequestCursor))
+	if cursor.Partition < 0 || request.Cursor != nil && names != nil && !slices.Contains(names, cursor.Topic) {
+		for _, name := range names {
+			reply := kmsg.NewDescribeTopicPartitionsResponseTopic()
+			reply.Topic, reply.ErrorCode = &name, kerr.InvalidRequest.Code
+			response.Topics = append(response.Topics, reply)
+		}
+		return
+	}
+	if names == nil {
+		names = slices.Collect(maps.Keys(view.State.Topics))
+	}
+	var live []int32
+	for _, e := range c.endpoints(view.State) {
+		if e.up {
+			live = append(live, e.node)
+		}
+	}
+	slices.Sort(names)
+	room := int(min(max(request.ResponsePartitionLimit, 1), partitionsPerPage))
+	for _, name := range slices.Compact(names) {
+		if name < cursor.Topic || response.NextCursor != nil {
+			continue
+		}
+		if room == 0 {
+			response.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name}
+			return
+		}
+		reply := kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, IsInternal: metadata.IsInternal(name), AuthorizedOperations: topicOperations}
+		if t := view.Topic(name); t == nil {
+			reply.ErrorCode = codeOf(cmp.Or(metadata.CheckName(name), error(kerr.UnknownTopicOrPartition)))
+		} else {
+			page := c.describePartitions(t, live)
+			if name == cursor.Topic {
+				page = page[min(int(cursor.Partition), len(page)):]
+			}
+			if len(page) > room {
+				page, response.NextCursor = page[:room], &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name, Partition: page[room].Partition}
+			}
+			reply.TopicID, reply.Partitions, room = t.ID, pagedPartitions(page), room-len(page)
+		}
+		response.Topics = append(response.Topics, reply)
+	}
+}
+
+// pagedPartitions gives a partition without a leader no error, as Kafka does in this reply alone.
+func pagedPartitions(page []kmsg.MetadataResponseTopicPartition) (replies []kmsg.DescribeTopicPartitionsResponseTopicPartition) {
+	for _, p := range page {
+		replies = append(replies, kmsg.DescribeTopicPartitionsResponseTopicPartition{
+			Partition: p.Partition, LeaderID: p.Leader, LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: p.ISR,
+			OfflineReplicas: p.OfflineReplicas, EligibleLeaderReplicas: []int32{}, LastKnownELR: []int32{},
+		})
+	}
+	return replies
+}

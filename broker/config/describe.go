@@ -1,0 +1,164 @@
+package config
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Source says where a setting's value comes from. The numbers are Kafka's on the wire.
+type Source int8
+
+// The sources, strongest first.
+const (
+	SourceTopic   Source = 1 // the topic overrides it
+	SourceNode    Source = 2 // a client has set it for this broker
+	SourceCluster Source = 3 // a client has set it for every broker
+	SourceBroker  Source = 4 // the broker was started with it
+	SourceDefault Source = 5
+)
+
+// Entry is a value that one source gives a setting.
+type Entry struct {
+	Name   string
+	Value  string
+	Source Source
+}
+
+// Description is a setting as clients see it.
+type Description struct {
+	Entry
+	Unset    bool // it has no value, not even an empty one
+	Type     Type
+	ReadOnly bool
+	Help     string
+	Synonyms []Entry // what each source says under any of its names, strongest first
+}
+
+// Sensitive reports whether Kafka would hide the value.
+func (d Description) Sensitive() bool { return d.Type == typePassword }
+
+func byName(all []Description) []Description {
+	slices.SortFunc(all, func(x, y Description) int { return strings.Compare(x.Name, y.Name) })
+	return all
+}
+
+// DescribeTopic lists, by name, every setting of a topic with the given overrides. An override that
+// With would refuse is left out of account.
+func (b Broker) DescribeTopic(overrides map[string]string) (all []Description) {
+	for i := range settings {
+		s := &settings[i]
+		if s.topicName == "" {
+			continue
+		}
+		d := Description{Type: kafkaTopicSettings()[s.topicName].kind, Help: s.help, Synonyms: b.candidates(s, s.name)}
+		if value, ok := overrides[s.topicName]; ok && s.override(&b, value) == nil {
+			d.Synonyms = slices.Insert(d.Synonyms, 0, Entry{s.topicName, shown(d.Type, s.value.format(&b), []Entry{{Value: value}}), SourceTopic})
+		}
+		d.Entry = Entry{s.topicName, shown(d.Type, s.value.format(&b), d.Synonyms), sourceOf(d.Synonyms)}
+		all = append(all, d)
+	}
+	return byName(all)
+}
+
+// shown keeps the order in which a list was written.
+func shown(kind Type, value string, candidates []Entry) string {
+	if kind != TypeList || len(candidates) == 0 {
+		return value
+	}
+	return strings.Join(splitList(candidates[0].Value), ",")
+}
+
+func sourceOf(candidates []Entry) Source {
+	if len(candidates) == 0 {
+		return SourceDefault
+	}
+	return candidates[0].Source
+}
+
+// candidates lists the values that a setting has been given, and then its defaults. As in Kafka, the
+// list begins with the name that was asked for; unlike there, it never leaves out the value in force.
+func (b *Broker) candidates(s *setting, asked string) (all []Entry) {
+	names := s.names()
+	for i, layer := range []map[string]string{b.node, b.cluster, b.given} {
+		for _, name := range names {
+			if value, ok := layer[name]; ok {
+				all = append(all, Entry{name, value, SourceNode + Source(i)})
+			}
+		}
+	}
+	if value := s.value.format(b); len(all) == 0 && s.name != "" && value != s.initial {
+		all = append(all, Entry{s.name, value, SourceBroker}) // the program that embeds the broker has set it
+	}
+	for _, name := range names {
+		if value, ok := s.initialUnder(name); ok {
+			all = append(all, Entry{name, value, SourceDefault})
+		}
+	}
+	for len(all) > 0 && all[0].Name != asked && (asked != s.name || all[0].Source == SourceDefault) {
+		all = all[1:]
+	}
+	return all
+}
+
+// initialUnder follows Kafka in putting the default of a time under its coarsest name.
+func (s *setting) initialUnder(name string) (string, bool) {
+	if kafka, known := kafkaBrokerSettings()[name]; known && s.hasUnits() {
+		return kafka.initial, kafka.hasInitial
+	}
+	return s.initial, name == s.name && s.initial != ""
+}
+
+func (s *setting) hasUnits() bool { return len(s.synonyms) > 0 && s.synonyms[0].value.parse != nil }
+
+// Describe lists, by name, the broker's settings and the rest of Kafka's, which some tools look for.
+func (b Broker) Describe() (all []Description) {
+	for _, name := range brokerNames() {
+		if d := b.describe(name); d.Source != SourceDefault || !listed(kafkaBrokerSettings, name) || kafkaBrokerSettings()[name].kind != 0 {
+			all = append(all, d)
+		}
+	}
+	for name, kafka := range kafkaBrokerSettings() {
+		if _, ours := lookup(name); ours || kafka.kind == 0 {
+			continue
+		}
+		d := Description{
+			Entry: Entry{name, kafka.initial, SourceDefault}, Unset: !kafka.hasInitial, Type: kafka.kind, ReadOnly: true,
+			Help: "Millrace has no such setting. This is Kafka's default.",
+		}
+		if kafka.hasInitial {
+			d.Synonyms = []Entry{d.Entry}
+		}
+		all = append(all, d)
+	}
+	return byName(all)
+}
+
+func (b *Broker) describe(name string) Description {
+	found, _ := lookup(name)
+	s := found.setting
+	d := Description{
+		Type:     cmp.Or(kafkaBrokerSettings()[name].kind, found.value.kind, TypeString),
+		ReadOnly: !found.isDynamic(), Help: s.help, Synonyms: b.candidates(s, name),
+	}
+	d.Entry = Entry{name, s.value.format(b), sourceOf(d.Synonyms)}
+	switch {
+	case len(d.Synonyms) == 0:
+		d.Unset = s.hasUnits() || d.Value == ""
+	case d.Synonyms[0].Name == name && (found.rank > 0 || d.Type == TypeList && s.topicName != ""):
+		d.Value = shown(d.Type, d.Synonyms[0].Value, d.Synonyms)
+	}
+	return d
+}
+
+// DescribeCluster lists, by name, what clients have set for every broker.
+func (b Broker) DescribeCluster() (all []Description) {
+	for _, name := range slices.Sorted(maps.Keys(b.cluster)) {
+		d := b.describe(name)
+		d.Entry = Entry{name, b.cluster[name], SourceCluster}
+		d.Synonyms = slices.DeleteFunc(d.Synonyms, func(e Entry) bool { return e.Source == SourceNode })
+		all = append(all, d)
+	}
+	return all
+}

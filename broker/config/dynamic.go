@@ -1,0 +1,119 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+func (found spelling) isDynamic() bool {
+	return found.rank == 0 && (found.setting.dynamic || found.setting.topicName != "")
+}
+
+// WithDynamic returns b under what clients have set for every broker, and for this one. A value that
+// this release cannot take is left out of account.
+func (b Broker) WithDynamic(cluster, node map[string]string) Broker {
+	b.cluster, b.node = b.applyDynamic(cluster), b.applyDynamic(node)
+	return b
+}
+
+func (b *Broker) applyDynamic(values map[string]string) map[string]string {
+	applied := map[string]string{}
+	for name, value := range values {
+		if b.setDynamic(name, value) == nil {
+			applied[name] = value
+		}
+	}
+	return applied
+}
+
+// AdmitDynamic says why a client may not give brokers these values.
+func (b Broker) AdmitDynamic(values map[string]string) error {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if err := b.setDynamic(name, values[name]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *Broker) setDynamic(name, value string) error {
+	found, ok := lookup(name)
+	switch {
+	case !ok:
+		return unknownBrokerSetting(name, asProperty)
+	case found.rank > 0 && found.setting.topicName != "":
+		return fmt.Errorf("%s is read only at a start; use %s", name, found.setting.name)
+	case !found.isDynamic():
+		return fmt.Errorf("%s is read only at a start; change it where the broker is started", name)
+	}
+	if found.setting.topicValue.parse != nil { // the operator's wider bounds are not for clients
+		if err := found.setting.topicValue.assign(new(*b), name, value); err != nil {
+			return err
+		}
+	}
+	return found.value.assign(b, name, value)
+}
+
+// Operation is a way to change a setting. The numbers are Kafka's on the wire.
+type Operation int8
+
+// Append and Subtract are for lists.
+const (
+	Set Operation = iota
+	Delete
+	Append
+	Subtract
+)
+
+// Change is one step of an alteration.
+type Change struct {
+	Operation   Operation
+	Name, Value string
+}
+
+// AlterTopic returns a topic's overrides after the changes. It does not check the values.
+func AlterTopic(overrides map[string]string, changes []Change) (map[string]string, error) {
+	return alter(kafkaTopicSettings, overrides, changes)
+}
+
+// AlterDynamic is AlterTopic for what clients have set for brokers.
+func AlterDynamic(values map[string]string, changes []Change) (map[string]string, error) {
+	return alter(kafkaBrokerSettings, values, changes)
+}
+
+func alter(known definitions, old map[string]string, changes []Change) (map[string]string, error) {
+	values := map[string]string{}
+	maps.Copy(values, old)
+	for _, c := range changes {
+		switch kafka := known()[c.Name]; {
+		case c.Operation == Set:
+			values[c.Name] = c.Value
+		case c.Operation == Delete:
+			delete(values, c.Name)
+		case kafka.kind != TypeList:
+			return nil, fmt.Errorf("%.100q is not a list, so it can only be set or deleted", c.Name)
+		default:
+			list, ok := values[c.Name]
+			if !ok {
+				list = kafka.initial // as in Kafka, and not the broker's value
+			}
+			items := splitList(list + "," + c.Value)
+			if c.Operation == Subtract {
+				unwanted := setOf(splitList(c.Value))
+				items = slices.DeleteFunc(items, func(item string) bool { return unwanted[item] })
+			}
+			values[c.Name] = strings.Join(slices.DeleteFunc(items, func(item string) bool { return item == "" }), ",")
+		}
+	}
+	return values, nil
+}
+
+func setOf(items []string) map[string]bool {
+	set := make(map[string]bool, len(items))
+	for _, item := range items {
+		set[item] = true
+	}
+	return set
+}

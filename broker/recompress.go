@@ -1,0 +1,38 @@
+package broker
+
+import (
+	"fmt"
+
+	"millrace/broker/config"
+	"millrace/protocol/batch"
+)
+
+// storedCodec reports false if a topic keeps batches as they come.
+func storedCodec(t *config.Topic) (codec batch.Codec, level int, fixed bool) {
+	switch t.Compression {
+	case "uncompressed":
+		return batch.None, 0, true
+	case "gzip":
+		return batch.Gzip, t.GzipLevel, true
+	case "snappy":
+		return batch.Snappy, 0, true
+	case "lz4":
+		return batch.LZ4, t.LZ4Level, true
+	case "zstd":
+		return batch.Zstd, t.ZstdLevel, true
+	}
+	return batch.None, 0, false
+}
+
+// recompress gives an accepted batch its topic's codec.
+func (b *Broker) recompress(t *config.Topic, data batch.Batch, h batch.Header) (batch.Batch, batch.Header, error) {
+	codec, level, fixed := storedCodec(t)
+	if !fixed || codec == h.Codec() {
+		return data, h, nil
+	}
+	data, h, err := data.Recompress(h, codec, level, b.config.DecompressedMaxBytes)
+	if err == nil && len(data) > t.MaxMessageBytes {
+		err = fmt.Errorf("%w: with compression.type=%s it has %d bytes, and max.message.bytes is %d", batch.ErrTooLarge, t.Compression, len(data), t.MaxMessageBytes)
+	}
+	return data, h, err
+}
