@@ -28,14 +28,19 @@ type Bounds struct {
 	AtLeastOne bool // the first batch may exceed MaxBytes
 }
 
-// Span returns batches from the one that holds an offset on. It may be empty, and it ends with its
-// segment at the latest.
+// Span returns batches from the one that holds an offset on, or the next if compaction has removed
+// that. It may be empty, and it ends with its segment at the latest.
 func (l *Log) Span(from batch.Offset, bounds Bounds) (Span, error) {
+	return steadily(func() (Span, error) { return l.span(from, bounds) })
+}
+
+func (l *Log) span(from batch.Offset, bounds Bounds) (Span, error) {
 	v, err := l.pinOffset(from)
 	if err != nil {
 		return Span{}, err
 	}
 	near, err := v.seekOffset(from)
+	v.scout(near.Size)
 	if err == nil && near.End.Offset != from {
 		near, err = v.walk(near, func(_ Extent, h batch.Header) bool { return h.NextOffset() <= from })
 	}
@@ -49,6 +54,7 @@ func (l *Log) SpanAt(from Ordinal, bounds Bounds) (Span, error) {
 		return Span{}, err
 	}
 	near, err := v.seekOrdinal(from)
+	v.scout(near.Size)
 	if err == nil && near.End.Ordinal != from {
 		near, err = v.walk(near, func(before Extent, _ batch.Header) bool { return before.End.Ordinal < from })
 	}

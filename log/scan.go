@@ -33,7 +33,7 @@ func (v view) walk(from Extent, visit func(before Extent, h batch.Header) bool) 
 		}
 		h, err := checkHeader(window, from, v.extent.Size)
 		if err != nil {
-			return from, &CorruptError{v.file.Name(), from.Size, err}
+			return from, &CorruptError{v.s.path(), from.Size, err}
 		}
 		if !visit(from, h) {
 			break
@@ -69,7 +69,8 @@ func readAt(f *os.File, p []byte, position int64) error {
 
 // verify extends from over the rest of a file, checking every byte. On a CorruptError the result
 // covers the sound batches that precede the damage.
-func verify(path string, from Extent) (Extent, error) {
+func (l *Log) verify(path string, from Extent) (Extent, error) {
+	from.Sparse = from.Start.Offset < l.Compaction().Sparse
 	f, err := os.Open(path)
 	if err != nil {
 		return from, err

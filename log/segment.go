@@ -1,6 +1,7 @@
 package log
 
 import (
+	"container/list"
 	"errors"
 	"fmt"
 	"hash/fnv"
@@ -23,11 +24,17 @@ type segment struct {
 	prefix string // the path without a suffix
 
 	// Guarded by the log's mu.
-	extent  Extent
-	file    *os.File
-	pins    int
-	used    bool // since the last ReleaseIdle
-	dropped bool
+	extent   Extent
+	file     *os.File
+	pins     int
+	used     bool // since the last ReleaseIdle
+	recent   bool // since the cache last looked
+	dropped  bool
+	orphaned bool          // dropped while pinned, so its last reader closes it
+	place    *list.Element // in the cache, while file is open
+	started  int64         // write-back has been started up to here
+	reserved int64         // blocks may be allocated up to here
+	streams  []stream
 
 	mu struct {
 		sync.Mutex
@@ -39,7 +46,7 @@ type segment struct {
 }
 
 func (l *Log) newSegment(extent Extent) *segment {
-	return &segment{prefix: l.prefix(extent.Start.Offset), extent: extent}
+	return &segment{prefix: l.prefix(extent.Start.Offset), extent: extent, started: extent.Size}
 }
 
 func (l *Log) prefix(base batch.Offset) string {
@@ -50,7 +57,14 @@ func (s *segment) path() string { return s.prefix + logSuffix }
 
 // removeFiles unlinks a segment. The .log goes first, since Open clears away what is left without one.
 func removeFiles(prefix string) error {
-	for _, suffix := range []string{logSuffix, anchorSuffix, index.OffsetSuffix, index.TimeSuffix} {
+	if err := vfs.Remove(prefix + logSuffix); err != nil {
+		return err
+	}
+	return removeDerived(prefix)
+}
+
+func removeDerived(prefix string) error {
+	for _, suffix := range []string{anchorSuffix, index.OffsetSuffix, index.TimeSuffix} {
 		if err := vfs.Remove(prefix + suffix); err != nil {
 			return err
 		}
@@ -82,7 +96,7 @@ func (v view) withIndex(use func(*index.Index) error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.mu.gone {
-		return ErrOutOfRange
+		return errGone
 	}
 	var err error
 	if s.mu.idx == nil {
@@ -127,7 +141,7 @@ func (v view) completeIndexLocked() (err error) {
 	}
 	s.mu.lastEntry, s.mu.covered = int64(last.Position), int64(last.Position)
 	_, err = v.walk(v.extent.upTo(last), func(before Extent, h batch.Header) bool {
-		s.noteLocked(before, h, v.l.limits.IndexIntervalBytes)
+		s.noteLocked(before, h, v.limits.IndexIntervalBytes)
 		return true
 	})
 	if _, damaged := errors.AsType[*CorruptError](err); damaged {

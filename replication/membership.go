@@ -124,7 +124,7 @@ func (n *Node) Force(group string, term uint64) error {
 	alone := Membership{Voters: []Member{n.self}, Version: r.membersLocked().Version}
 	r.mu.Term = max(r.mu.Term, term) + forceTerms
 	if r.blankLocked() {
-		stored, saved := genesis(alone, n.options.Era)
+		stored, saved := genesis(alone, r.volume.Era)
 		r.mu.Sides, r.mu.applied = stored.Sides, saved.progress
 	}
 	s := side{Index: r.lastIndexLocked() + 1, Term: r.mu.Term, Members: &alone}

@@ -102,7 +102,7 @@ func (s *sender) planLocked() (t task) {
 	}
 	f.probe = false // now, since a doubt that arises later is not settled by this task's reply
 	// A full disk is spared unless no commit can be made without it.
-	spare := peer.Flags&transport.Full != 0 && !r.options.durable && (!members.votes(f.Member) || members.quorum(r.node.hasRoom))
+	spare := peer.Flags&transport.Full != 0 && !r.options.Essential && (!members.votes(f.Member) || members.quorum(r.node.hasRoom))
 	t.throttled = f.next <= f.backlog && s.canWaitLocked()
 	if f.adrift != nil && !spare {
 		t.files, f.adrift = f.adrift, nil

@@ -21,11 +21,12 @@ const (
 
 // offer opens the transfer of a whole log. Chunks follow once the follower has agreed.
 type offer struct {
-	Group      string     `json:"group"`
-	Term       uint64     `json:"term"`
-	Replaces   mark       `json:"replaces"` // where the follower's log ended when the leader decided
-	First      log.Point  `json:"first"`
-	Checkpoint checkpoint `json:"checkpoint"`
+	Group      string         `json:"group"`
+	Term       uint64         `json:"term"`
+	Replaces   mark           `json:"replaces"` // where the follower's log ended when the leader decided
+	First      log.Point      `json:"first"`
+	Compaction log.Compaction `json:"compaction,omitzero"`
+	Checkpoint checkpoint     `json:"checkpoint"`
 }
 
 // chunk precedes a run of batches. An empty one ends the transfer.
@@ -74,6 +75,11 @@ func agreed(socket net.Conn, message []byte) error {
 // pace waits for the node's throttle, behind all its other groups, but only while this one can commit
 // without the follower.
 func (s *sender) pace(size int64) error {
+	if s.r.options.Pace != nil && s.canWait() {
+		if err := s.r.options.Pace(s.f.ctx, s.f.Node, size); err != nil {
+			return err
+		}
+	}
 	for ; size > 0 && s.canWait(); size -= chunkBytes {
 		turn := s.r.node.throttle.ReserveN(time.Now(), int(min(size, chunkBytes)))
 		for delay := turn.Delay(); delay > 0; delay = turn.Delay() {
@@ -101,11 +107,14 @@ func (s *sender) transfer(replaces mark) error {
 	case <-s.f.ctx.Done():
 		return ErrNotLeader
 	}
+	r.swapMu.Lock()
 	r.mu.Lock()
 	state, encode := r.mu.applied, r.options.Machine.Snapshot()
 	r.mu.transfers++
 	r.mu.Unlock()
+	r.swapMu.Unlock()
 	o := offer{Group: r.options.Group, Term: s.g.term, Replaces: replaces, First: state.End, Checkpoint: checkpoint{state, encode()}}
+	o.Compaction = r.log().Compaction()
 	err := r.node.mesh.Stream(s.f.ctx, s.f.Member, func(socket net.Conn) error { return s.sendFiles(socket, o) })
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +16,7 @@ type codec struct {
 	accepts string                            // completes "expected ..."
 	parse   func(b *Broker, raw string) error // leaves b alone on an error
 	format  func(b *Broker) string
+	kind    Type // for a setting that Kafka lacks; 0 is a string
 }
 
 func (c codec) or(fallback codec) codec {
@@ -31,8 +33,12 @@ type signed interface {
 }
 
 func number[T signed](field func(*Broker) *T, accepts string, valid func(int64) bool) codec {
+	kind := TypeInt
+	if _, wide := any(T(0)).(int64); wide {
+		kind = TypeLong
+	}
 	return codec{
-		accepts: accepts,
+		accepts: accepts, kind: kind,
 		parse: func(b *Broker, raw string) error {
 			n, err := strconv.ParseInt(raw, 10, 64)
 			if err != nil || !valid(n) {
@@ -80,13 +86,15 @@ func inUnits(unit time.Duration, field func(*Broker) *int64, count codec) codec 
 // maxMillis, about 31 years, leaves room to add durations to each other and to the clock.
 const maxMillis = 1_000_000_000_000
 
-func millis(field func(*Broker) *time.Duration) codec {
-	accepts := describeRange(1, maxMillis)
+func millis(field func(*Broker) *time.Duration) codec { return millisFrom(field, 1) }
+
+func millisFrom(field func(*Broker) *time.Duration, least int64) codec {
+	accepts := describeRange(least, maxMillis)
 	return codec{
-		accepts: accepts,
+		accepts: accepts, kind: TypeLong,
 		parse: func(b *Broker, raw string) error {
 			n, err := strconv.ParseInt(raw, 10, 64)
-			if err != nil || n < 1 || n > maxMillis {
+			if err != nil || n < least || n > maxMillis {
 				return expected(accepts)
 			}
 			*field(b) = time.Duration(n) * time.Millisecond
@@ -94,6 +102,42 @@ func millis(field func(*Broker) *time.Duration) codec {
 		},
 		format: func(b *Broker) string { return strconv.FormatInt(field(b).Milliseconds(), 10) },
 	}
+}
+
+func ratio(field func(*Broker) *float64) codec {
+	const accepts = "a number from 0 to 1"
+	return codec{
+		accepts: accepts,
+		parse: func(b *Broker, raw string) error {
+			x, err := strconv.ParseFloat(raw, 64)
+			if err != nil || math.IsNaN(x) || x < 0 || x > 1 {
+				return expected(accepts)
+			}
+			*field(b) = x
+			return nil
+		},
+		format: func(b *Broker) string {
+			text := strconv.FormatFloat(*field(b), 'f', -1, 64)
+			if !strings.Contains(text, ".") {
+				text += ".0" // as Kafka writes it
+			}
+			return text
+		},
+	}
+}
+
+// splitList reads a list with commas between its items, and drops repeats.
+func splitList(raw string) (items []string) {
+	if strings.TrimSpace(raw) == "" {
+		return nil
+	}
+	seen := map[string]bool{}
+	for item := range strings.SplitSeq(raw, ",") {
+		if item = strings.TrimSpace(item); !seen[item] {
+			seen[item], items = true, append(items, item)
+		}
+	}
+	return items
 }
 
 // either is a choice between two words, which Kafka matches by case.
@@ -120,6 +164,7 @@ func either(field func(*Broker) *bool, off, on string) codec {
 func boolean(field func(*Broker) *bool) codec {
 	exact := either(field, "false", "true")
 	c := exact
+	c.kind = TypeBoolean
 	c.parse = func(b *Broker, raw string) error { return exact.parse(b, strings.ToLower(raw)) }
 	return c
 }
@@ -140,37 +185,35 @@ func text(field func(*Broker) *string, accepts string, parse func(raw string) (s
 
 // word is a choice among lower-case words, given in any case.
 func word(field func(*Broker) *string, words ...string) codec {
+	exact := exactWord(field, words...)
+	c := exact
+	c.parse = func(b *Broker, raw string) error { return exact.parse(b, strings.ToLower(raw)) }
+	return c
+}
+
+func exactWord(field func(*Broker) *string, words ...string) codec {
 	accepts := strings.Join(words[:len(words)-1], ", ") + " or " + words[len(words)-1]
 	return text(field, accepts, func(raw string) (string, error) {
-		if raw = strings.ToLower(raw); !slices.Contains(words, raw) {
+		if !slices.Contains(words, raw) {
 			return "", expected(accepts)
 		}
 		return raw, nil
 	})
 }
 
-// only is for a setting of which Millrace has just one behaviour, and so no field.
-func only(value string) codec {
-	return codec{
-		accepts: value,
-		parse: func(_ *Broker, raw string) error {
-			if raw != value {
-				return fmt.Errorf("only %s is supported by Millrace", value)
-			}
-			return nil
-		},
-		format: func(*Broker) string { return value },
+func parseDirectories(b *Broker, raw string) error {
+	var dirs []string
+	for dir := range strings.SplitSeq(raw, ",") {
+		switch dir = strings.TrimSpace(dir); {
+		case dir == "":
+			return expected("a directory, or several with commas between them")
+		case dir[0] == '"' || dir[0] == '\'':
+			return errors.New("the quotes would become part of the directory's name; remove them")
+		case slices.ContainsFunc(dirs, func(other string) bool { return filepath.Clean(other) == filepath.Clean(dir) }):
+			return fmt.Errorf("%s is named twice", dir)
+		}
+		dirs = append(dirs, dir)
 	}
-}
-
-func parseDirectory(raw string) (string, error) {
-	switch {
-	case raw == "":
-		return "", expected("a directory")
-	case strings.Contains(raw, ","):
-		return "", errors.New("several data directories are not supported; name one")
-	case raw[0] == '"' || raw[0] == '\'':
-		return "", errors.New("the quotes would become part of the directory's name; remove them")
-	}
-	return raw, nil
+	b.DataDir, b.MoreDirs = dirs[0], append([]string(nil), dirs[1:]...)
+	return nil
 }

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -10,11 +11,12 @@ import (
 
 // A setting is one row of the table.
 type setting struct {
-	name     string
+	name     string    // empty if only topics have it
 	synonyms []synonym // other broker-level names, strongest first
 	initial  string
 	value    codec
 	help     string
+	dynamic  bool // clients may change it for running brokers, as they may any default of topics
 
 	topicName  string // empty unless a topic may override it
 	topicValue codec  // only where a topic's bounds differ from the broker's
@@ -26,11 +28,9 @@ type synonym struct {
 	value codec // only where the unit differs
 }
 
-func retentionMillis(b *Broker) *int64 { return &b.Topic.RetentionMillis }
-func segmentMillis(b *Broker) *int64   { return &b.Topic.SegmentMillis }
-func segmentBytes(b *Broker) *int64    { return &b.Topic.SegmentBytes }
+var settings = slices.Concat(brokerSettings, groupSettings, topicSettings, inertSettings)
 
-var settings = []setting{
+var brokerSettings = []setting{
 	{
 		name: "node.id", synonyms: []synonym{{name: "broker.id"}}, initial: "1",
 		value: integer(func(b *Broker) *int32 { return &b.NodeID }, 0, math.MaxInt32),
@@ -38,8 +38,8 @@ var settings = []setting{
 	},
 	{
 		name: "log.dirs", synonyms: []synonym{{name: "log.dir"}}, initial: "./data",
-		value: text(func(b *Broker) *string { return &b.DataDir }, "one directory", parseDirectory),
-		help:  "The data directory.",
+		value: codec{accepts: "DIR,...", parse: parseDirectories, format: func(b *Broker) string { return strings.Join(b.DataDirs(), ",") }},
+		help:  "The data directories, one for each disk. The first that a node is given also holds its metadata.",
 	},
 	{
 		name: "listeners", initial: "127.0.0.1:9092",
@@ -54,7 +54,7 @@ var settings = []setting{
 	{
 		name: "http.listener", initial: "127.0.0.1:9644",
 		value: text(func(b *Broker) *string { return &b.HTTPListen }, "HOST:PORT", parseOptionalAddress),
-		help:  "Where /healthz and /readyz are served. Empty serves no HTTP.",
+		help:  "Where /healthz, /readyz and /metrics are served. Empty serves no HTTP.",
 	},
 	{
 		name: "logger.level", initial: "info",
@@ -102,6 +102,21 @@ var settings = []setting{
 		help:  "The most that this node sends to new and returning replicas, unless commits wait for them. -1 means no limit.",
 	},
 	{
+		name: "leader.replication.throttled.rate", initial: "9223372036854775807", dynamic: true,
+		value: integer(func(b *Broker) *int64 { return &b.LeaderThrottleBytesPerSec }, 0, math.MaxInt64),
+		help:  "Bytes a second of catch-up that this node sends from the replicas in leader.replication.throttled.replicas.",
+	},
+	{
+		name: "follower.replication.throttled.rate", initial: "9223372036854775807", dynamic: true,
+		value: integer(func(b *Broker) *int64 { return &b.FollowerThrottleBytesPerSec }, 0, math.MaxInt64),
+		help:  "Bytes a second of catch-up that each leader sends to this node's replicas in follower.replication.throttled.replicas.",
+	},
+	{
+		name: "replica.alter.log.dirs.io.max.bytes.per.second", initial: "9223372036854775807", dynamic: true,
+		value: integer(func(b *Broker) *int64 { return &b.DirMoveBytesPerSec }, 0, math.MaxInt64),
+		help:  "No effect: replicas do not move between a node's directories.",
+	},
+	{
 		name: "auto.leader.rebalance.enable", initial: "true",
 		value: boolean(func(b *Broker) *bool { return &b.BalanceLeaders }),
 		help:  "Whether leadership goes back to each partition's first replica once that is ready.",
@@ -147,6 +162,41 @@ var settings = []setting{
 		help:  "How often appended records are synced to disk in the background.",
 	},
 	{
+		name: "log.sync.shared.above", initial: "8",
+		value: integer(func(b *Broker) *int { return &b.SyncAllAbove }, 0, math.MaxInt32),
+		help:  "With more partitions than this syncing on one disk, the rest share one sync of its whole file system. 0 never does.",
+	},
+	{
+		name: "log.index.warm", initial: "true",
+		value: boolean(func(b *Broker) *bool { return &b.WarmIndexes }),
+		help:  "Whether a busy partition's index pages are mapped before they are needed.",
+	},
+	{
+		name: "log.index.lock.bytes", initial: "8388608",
+		value: integer(func(b *Broker) *int64 { return &b.IndexLockBytes }, 0, math.MaxInt64),
+		help:  "How much of those indexes may be locked in memory.",
+	},
+	{
+		name: "log.write.behind.bytes", initial: "4194304",
+		value: integer(func(b *Broker) *int64 { return &b.WriteBehindBytes }, 0, math.MaxInt64),
+		help:  "A partition's appends are sent to the disk in runs of this size. 0 leaves that to the kernel and the background sync.",
+	},
+	{
+		name: "log.write.backlog.bytes", initial: "-1",
+		value: positiveOrNone(func(b *Broker) *int64 { return &b.MaxBacklogBytes }, math.MaxInt64),
+		help:  "Producers are slowed to a disk's pace while more than this, or a second's worth, waits to be sent to it. -1 shares 5% of memory among the disks.",
+	},
+	{
+		name: "log.read.ahead.bytes", initial: "8388608",
+		value: integer(func(b *Broker) *int64 { return &b.ReadAheadBytes }, 0, 1<<30),
+		help:  "How far ahead of a consumer that reads from the disk its data is fetched. Its pages are dropped behind it. 0 leaves both to the kernel.",
+	},
+	{
+		name: "log.open.segments.max", initial: "-1",
+		value: positiveOrNone(func(b *Broker) *int { return &b.MaxOpenSegments }, math.MaxInt32),
+		help:  "The most segments that are kept open and mapped. -1 means 60% of the descriptor limit, and at most 16,000.",
+	},
+	{
 		name: "log.retention.check.interval.ms", initial: "300000",
 		value: millis(func(b *Broker) *time.Duration { return &b.RetentionCheckInterval }),
 		help:  "How often retention looks for segments to delete.",
@@ -182,80 +232,27 @@ var settings = []setting{
 		value: integer(func(b *Broker) *int { return &b.FetchSessionSlots }, 0, math.MaxInt32),
 		help:  "The most fetch sessions that are kept.",
 	},
+	{
+		name: "log.cleaner.backoff.ms", initial: "15000",
+		value: millisFrom(func(b *Broker) *time.Duration { return &b.CleanerBackoff }, 0),
+		help:  "How long compaction rests when no partition needs it.",
+	},
+	{
+		name: "log.cleaner.dedupe.buffer.size", initial: "67108864",
+		value: integer(func(b *Broker) *int64 { return &b.CleanerBufferBytes }, 64<<10, math.MaxInt64),
+		help:  "The memory in which compaction remembers keys. More keys than fit take more passes.",
+	},
+}
 
-	{
-		name: "log.retention.ms", topicName: "retention.ms", initial: "604800000",
-		synonyms: []synonym{
-			{"log.retention.minutes", inUnits(time.Minute, retentionMillis, positiveOrNone(retentionMillis, math.MaxInt32))},
-			{"log.retention.hours", inUnits(time.Hour, retentionMillis, positiveOrNone(retentionMillis, math.MaxInt32))},
-		},
-		value:      positiveOrNone(retentionMillis, math.MaxInt64),
-		topicValue: integer(retentionMillis, -1, math.MaxInt64),
-		help:       "A segment is deleted once its newest record is this old. -1 means no limit.",
-	},
-	{
-		name: "log.retention.bytes", topicName: "retention.bytes", initial: "-1",
-		value: integer(func(b *Broker) *int64 { return &b.Topic.RetentionBytes }, math.MinInt64, math.MaxInt64),
-		help:  "A partition's oldest segments are deleted while this much would remain. -1 means no limit.",
-	},
-	{
-		// An operator may want tiny segments for a test; a client must not be able to flood a disk with files.
-		name: "log.segment.bytes", topicName: "segment.bytes", initial: "1073741824",
-		value:      integer(segmentBytes, 1<<10, math.MaxInt32),
-		topicValue: integer(segmentBytes, 1<<20, math.MaxInt32),
-		help:       "The size at which a new segment is begun.",
-	},
-	{
-		name: "log.roll.ms", topicName: "segment.ms", initial: "604800000",
-		synonyms: []synonym{{"log.roll.hours", inUnits(time.Hour, segmentMillis, integer(segmentMillis, 1, math.MaxInt32))}},
-		value:    integer(segmentMillis, 1, math.MaxInt64),
-		help:     "The age at which a new segment is begun.",
-	},
-	{
-		name: "log.index.size.max.bytes", topicName: "segment.index.bytes", initial: "10485760",
-		value: integer(func(b *Broker) *int64 { return &b.Topic.SegmentIndexBytes }, 4, math.MaxInt32),
-		help:  "The size of a segment's index at which a new segment is begun.",
-	},
-	{
-		name: "log.index.interval.bytes", topicName: "index.interval.bytes", initial: "4096",
-		value: integer(func(b *Broker) *int64 { return &b.Topic.IndexIntervalBytes }, 0, math.MaxInt32),
-		help:  "Record bytes between two index entries.",
-	},
-	{
-		name: "message.max.bytes", topicName: "max.message.bytes", initial: "1048588",
-		value: integer(func(b *Broker) *int { return &b.Topic.MaxMessageBytes }, 0, math.MaxInt32),
-		help:  "The largest batch, after compression.",
-	},
-	{
-		name: "log.message.timestamp.type", topicName: "message.timestamp.type", initial: "CreateTime",
-		value: either(func(b *Broker) *bool { return &b.Topic.LogAppendTime }, "CreateTime", "LogAppendTime"),
-		help:  "Whether records keep the producer's timestamp or get the broker's.",
-	},
-	{
-		name: "log.message.timestamp.before.max.ms", topicName: "message.timestamp.before.max.ms", initial: "9223372036854775807",
-		value: integer(func(b *Broker) *int64 { return &b.Topic.TimestampBeforeMaxMillis }, 0, math.MaxInt64),
-		help:  "How far a producer's timestamp may be behind the broker's clock.",
-	},
-	{
-		name: "log.message.timestamp.after.max.ms", topicName: "message.timestamp.after.max.ms", initial: "3600000",
-		value: integer(func(b *Broker) *int64 { return &b.Topic.TimestampAfterMaxMillis }, 0, math.MaxInt64),
-		help:  "How far a producer's timestamp may be ahead of the broker's clock.",
-	},
-	{
-		name: "min.insync.replicas", topicName: "min.insync.replicas", initial: "1",
-		value: integer(func(b *Broker) *int { return &b.Topic.MinInSyncReplicas }, 1, math.MaxInt32),
-		help:  "With fewer replicas in sync, a produce with acks=all is refused.",
-	},
-	{
-		name: "log.cleanup.policy", topicName: "cleanup.policy", initial: "delete",
-		value: only("delete"),
-		help:  "Old segments are deleted. There is no compaction.",
-	},
-	{
-		name: "compression.type", topicName: "compression.type", initial: "producer",
-		value: only("producer"),
-		help:  "Batches are stored as the producer compressed them.",
-	},
+// names are the broker-level ones, strongest first.
+func (s *setting) names() (names []string) {
+	if s.name != "" {
+		names = append(names, s.name)
+	}
+	for _, other := range s.synonyms {
+		names = append(names, other.name)
+	}
+	return names
 }
 
 // A spelling is one broker-level name of a setting.
@@ -268,7 +265,7 @@ type spelling struct {
 func lookup(name string) (spelling, bool) {
 	for i := range settings {
 		s := &settings[i]
-		if s.name == name {
+		if s.name == name && name != "" {
 			return spelling{setting: s, value: s.value}, true
 		}
 		for j, other := range s.synonyms {
@@ -300,9 +297,12 @@ func (b *Broker) Set(name, value string) error {
 	if err := found.value.assign(b, name, value); err != nil {
 		return err
 	}
-	if !slices.Contains(b.given, found.setting.name) {
-		b.given = append(slices.Clip(b.given), found.setting.name)
+	given := map[string]string{}
+	maps.Copy(given, b.given)
+	for _, beaten := range found.setting.names()[:found.rank] {
+		delete(given, beaten)
 	}
+	given[name], b.given = strings.TrimSpace(value), given
 	return nil
 }
 

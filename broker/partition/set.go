@@ -16,7 +16,6 @@ import (
 	"millrace/broker/metadata"
 	"millrace/broker/producer"
 	"millrace/internal/vfs"
-	"millrace/log"
 	"millrace/protocol/batch"
 	"millrace/replication"
 )
@@ -29,6 +28,8 @@ type Set struct {
 	logger zerolog.Logger
 	noisy  zerolog.Logger
 
+	throttles throttles
+
 	view atomic.Pointer[View]
 	mu   sync.Mutex // one change at a time
 	// Guarded by mu.
@@ -40,7 +41,7 @@ type Set struct {
 func NewSet(node *replication.Node, self replication.Member, settings config.Broker, logger zerolog.Logger) *Set {
 	s := &Set{node: node, self: self, config: settings, logger: logger, noisy: logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}
 	s.purged = map[string]bool{}
-	s.view.Store(&View{State: new(metadata.State)})
+	s.view.Store(&View{State: new(metadata.State), Config: settings})
 	return s
 }
 
@@ -70,14 +71,15 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 	}
 	maps.DeleteFunc(s.purged, func(group string, _ bool) bool { return !slices.Contains(state.Removals[group], s.self) })
 	next := &View{State: state, byName: make(map[string]*Topic, len(state.Topics)), byID: make(map[metadata.TopicID]*Topic, len(state.Topics))}
+	next.Config = s.config.WithDynamic(state.Settings[metadata.AllNodes], state.Settings[s.self.Node])
 	var opening errgroup.Group
 	opening.SetLimit(4 * runtime.GOMAXPROCS(0))
 	var opened []*Partition
 	for _, wanted := range state.Topics {
 		t := old.byID[wanted.ID]
-		if t == nil || t.Topic != wanted || s.retry {
+		if t == nil || t.Topic != wanted || s.retry || next.Config.Topic != old.Config.Topic {
 			var added []*Partition
-			t, added = s.update(t, wanted, &opening)
+			t, added = s.update(t, wanted, next.Config.Topic, &opening)
 			opened = append(opened, added...)
 		}
 		next.byName[t.Name], next.byID[t.ID] = t, t
@@ -101,8 +103,8 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 }
 
 // update returns a topic as it should be, and the partitions that it has begun to open.
-func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group) (t *Topic, opened []*Partition) {
-	settings, settingsErr := s.config.Topic.With(wanted.Settings)
+func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, opening *errgroup.Group) (t *Topic, opened []*Partition) {
+	settings, settingsErr := defaults.With(wanted.Settings)
 	t = &Topic{wanted, settings, make([]Partition, len(wanted.Partitions))}
 	if old != nil {
 		copy(t.Local, old.Local)
@@ -115,7 +117,10 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group
 			*p = Partition{Group: p.Group} // Purge stops a replica that has moved away
 			continue
 		case p.Replica != nil:
-			p.Replica.Aim(placement.Target())
+			if p.Replica.Aim(placement.Target()); settings != old.Config && settingsErr == nil {
+				p.Replica.CompactBy(compaction(settings))
+				opening.Go(func() error { return p.Replica.Tune(storageSettings(settings)) })
+			}
 			continue
 		case p.Err != nil && (!s.retry || !vfs.IsScarce(p.Err)):
 			continue
@@ -124,7 +129,7 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group
 		opening.Go(func() error {
 			logger := s.logger.With().Str("topic", t.Name).Int("partition", i).Logger()
 			if p.Err = settingsErr; p.Err == nil {
-				p.Replica, p.Err = s.node.OpenReplica(s.replicaOptions(p.Group, placement, settings, logger))
+				p.Replica, p.Err = s.node.OpenReplica(s.replicaOptions(t, i, logger))
 			}
 			switch {
 			case p.Err == nil:
@@ -140,18 +145,14 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group
 	return t, opened
 }
 
-func (s *Set) replicaOptions(group string, placement metadata.Partition, settings config.Topic, logger zerolog.Logger) replication.ReplicaOptions {
-	return replication.ReplicaOptions{
-		Group:    group,
-		Founders: placement.Genesis(s.self),
-		Limits: log.Limits{
-			SegmentBytes: settings.SegmentBytes, SegmentMillis: settings.SegmentMillis,
-			IndexBytes: settings.SegmentIndexBytes, IndexIntervalBytes: settings.IndexIntervalBytes,
-		},
-		Retention: log.Retention{Millis: settings.RetentionMillis, Bytes: settings.RetentionBytes},
-		Machine:   machine{producer.NewTable(s.config.ProducerIDExpiration.Milliseconds())},
-		Logger:    logger,
+func (s *Set) replicaOptions(t *Topic, number int, logger zerolog.Logger) replication.ReplicaOptions {
+	options := replication.ReplicaOptions{
+		Group: t.Local[number].Group, Founders: t.Partitions[number].Genesis(s.self), Essential: metadata.IsInternal(t.Name), Logger: logger,
+		Machine: machine{producer.NewTable(s.config.ProducerIDExpiration.Milliseconds())},
 	}
+	options.Compaction, options.Pace = compaction(t.Config), s.pacer(t.ID, number)
+	options.Limits, options.Retention, options.Flush = storageSettings(t.Config)
+	return options
 }
 
 // machine is what a partition derives from its batches.
@@ -194,6 +195,5 @@ func (s *Set) Strays() ([]string, error) {
 			known[p.Group] = t.Partitions[i].HostedBy(s.self)
 		}
 	}
-	groups, err := s.node.Groups()
-	return slices.DeleteFunc(groups, func(group string) bool { return known[group] || view.State.Removals[group] != nil }), err
+	return s.node.Strays(func(group string) bool { return known[group] || view.State.Removals[group] != nil })
 }

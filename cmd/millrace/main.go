@@ -36,7 +36,8 @@ func run(args []string) error {
 			"millrace consume greetings",
 		),
 		Commands: []*cli.Command{
-			serveCommand(), topicCommand(), produceCommand(), consumeCommand(), clusterCommand(), devCommand(), versionCommand(),
+			serveCommand(), topicCommand(), produceCommand(), consumeCommand(), clusterCommand(), devCommand(),
+			doctorCommand(), benchCommand(), versionCommand(),
 		},
 		HideHelpCommand:           true,
 		DisableSliceFlagSeparator: true, // settings and headers have commas in their values
