@@ -2,20 +2,60 @@ package batch
 
 import "encoding/binary"
 
-// Single makes a batch of one record with a null key and no headers, from no particular producer.
-func Single(value []byte, timestamp int64) (Batch, Header) {
-	record := binary.AppendVarint([]byte{0, 0, 0}, -1) // attributes and two deltas, then the key
-	record = append(append(binary.AppendVarint(record, int64(len(value))), value...), 0)
-	b := Batch(append(binary.AppendVarint(make([]byte, HeaderSize), int64(len(record))), record...))
-	be.PutUint32(b[lengthAt:], uint32(len(b)-leaderEpochAt))
-	b[magicAt] = magic
-	be.PutUint64(b[baseTimestampAt:], uint64(timestamp))
-	be.PutUint64(b[maxTimestampAt:], uint64(timestamp))
-	for i := producerIDAt; i < recordCountAt; i++ {
-		b[i] = 0xff // -1 for the producer's id, epoch and sequence
+// Builder makes an uncompressed batch of records that share a timestamp and have no headers, from
+// no particular producer. The zero value is empty.
+type Builder struct {
+	data  Batch
+	count int32
+}
+
+// Add copies a record in. A nil key or value is null.
+func (b *Builder) Add(key, value []byte) {
+	if b.data == nil {
+		b.data = make(Batch, HeaderSize, HeaderSize+len(key)+len(value)+4*binary.MaxVarintLen32)
 	}
-	be.PutUint32(b[recordCountAt:], 1)
-	be.PutUint32(b[checksumAt:], b.checksum())
-	h, _ := ParseHeader(b) // it was just written
-	return b, h
+	var scratch [2 + 3*binary.MaxVarintLen32]byte
+	front := binary.AppendVarint(scratch[:2], int64(b.count)) // after the attributes and the timestamp's delta
+	front = binary.AppendVarint(front, nullableLength(key))
+	middle := binary.AppendVarint(front[len(front):], nullableLength(value))
+	b.data = binary.AppendVarint(b.data, int64(len(front)+len(key)+len(middle)+len(value)+1))
+	for _, part := range [...][]byte{front, key, middle, value, {0}} {
+		b.data = append(b.data, part...)
+	}
+	b.count++
+}
+
+func nullableLength(field []byte) int64 {
+	if field == nil {
+		return -1
+	}
+	return int64(len(field))
+}
+
+// Size is the batch's bytes so far.
+func (b *Builder) Size() int { return len(b.data) }
+
+// Finish returns the batch, which must have a record, and leaves the Builder empty.
+func (b *Builder) Finish(timestamp int64) (Batch, Header) {
+	data := b.data
+	be.PutUint32(data[lengthAt:], uint32(len(data)-leaderEpochAt))
+	data[magicAt] = magic
+	be.PutUint32(data[lastOffsetDeltaAt:], uint32(b.count-1))
+	be.PutUint64(data[baseTimestampAt:], uint64(timestamp))
+	be.PutUint64(data[maxTimestampAt:], uint64(timestamp))
+	for i := producerIDAt; i < recordCountAt; i++ {
+		data[i] = 0xff // -1 for the producer's id, epoch and sequence
+	}
+	be.PutUint32(data[recordCountAt:], uint32(b.count))
+	be.PutUint32(data[checksumAt:], data.checksum())
+	*b = Builder{}
+	h, _ := ParseHeader(data) // it was just written
+	return data, h
+}
+
+// Single makes a batch of one record with a null key.
+func Single(value []byte, timestamp int64) (Batch, Header) {
+	var b Builder
+	b.Add(nil, value)
+	return b.Finish(timestamp)
 }
