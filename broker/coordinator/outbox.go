@@ -1,0 +1,114 @@
+package coordinator
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/protocol/batch"
+)
+
+// fullBatchBytes is the size past which a batch takes no further units.
+const fullBatchBytes = 256 << 10
+
+// Token names a request until it is answered.
+type Token uint64
+
+// Pending is a request that will be answered or refused, exactly once.
+type Pending struct {
+	done     chan struct{}
+	response kmsg.Response
+	refusal  *kerr.Error
+}
+
+// Wait returns the reply, or else NOT_COORDINATOR, COORDINATOR_LOAD_IN_PROGRESS or, for a log that
+// cannot be loaded, COORDINATOR_NOT_AVAILABLE.
+func (p *Pending) Wait() (kmsg.Response, *kerr.Error) {
+	<-p.done
+	return p.response, p.refusal
+}
+
+func (p *Pending) refuse(why *kerr.Error) {
+	p.response, p.refusal = nil, why
+	close(p.done)
+}
+
+// Outbox takes a machine's records and replies. It may be used only in the call that is given it.
+type Outbox struct {
+	open      map[Token]*Pending
+	lastToken Token
+	writes    []*write // not yet committed, in the log's order
+	taken     int      // how many of them have been handed to the log
+}
+
+// write is one batch, with the replies that wait for it.
+type write struct {
+	records batch.Builder
+	replies []*Pending
+	end     batch.Offset // set once it is stored, as is due
+	due     time.Time
+}
+
+// Unit returns the batch to which to add records, at least one, that must be stored all or none.
+func (o *Outbox) Unit() *batch.Builder {
+	if n := len(o.writes); n == o.taken || o.writes[n-1].records.Size() >= fullBatchBytes {
+		o.writes = append(o.writes, new(write))
+	}
+	return &o.writes[len(o.writes)-1].records
+}
+
+// Reply answers a request once all records so far are committed.
+func (o *Outbox) Reply(token Token, response kmsg.Response) {
+	p := o.open[token]
+	delete(o.open, token)
+	if p.response = response; len(o.writes) == 0 {
+		close(p.done)
+		return
+	}
+	last := o.writes[len(o.writes)-1]
+	last.replies = append(last.replies, p)
+}
+
+func (o *Outbox) admit(p *Pending) Token {
+	if o.open == nil {
+		o.open = map[Token]*Pending{}
+	}
+	o.lastToken++
+	o.open[o.lastToken] = p
+	return o.lastToken
+}
+
+func (o *Outbox) hasUntaken() bool { return o.taken < len(o.writes) }
+
+// take closes the oldest batch that the log has yet to get. It returns nil if there is none.
+func (o *Outbox) take() *write {
+	if !o.hasUntaken() {
+		return nil
+	}
+	o.taken++
+	return o.writes[o.taken-1]
+}
+
+// release sends the replies that waited for records below the high watermark.
+func (o *Outbox) release(highWatermark batch.Offset) {
+	n := 0
+	for ; n < o.taken && o.writes[n].end <= highWatermark; n++ {
+		for _, p := range o.writes[n].replies {
+			close(p.done)
+		}
+	}
+	o.writes, o.taken = slices.Delete(o.writes, 0, n), o.taken-n
+}
+
+func (o *Outbox) abandon() {
+	for _, p := range o.open {
+		p.refuse(kerr.NotCoordinator)
+	}
+	for _, w := range o.writes {
+		for _, p := range w.replies {
+			p.refuse(kerr.NotCoordinator)
+		}
+	}
+}

@@ -1,0 +1,115 @@
+package coordinator
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"millrace/protocol/batch"
+	"millrace/replication"
+)
+
+// Machine is the state of one partition. Its methods are called one at a time.
+type Machine interface {
+	// Apply takes a record of the log, with its batch's header, and must copy what it keeps.
+	Apply(batch.Header, batch.Record) error
+	// Loaded follows the last Apply.
+	Loaded(now time.Time)
+	// NextDeadline is when Tick next has work. It is asked after every operation and every Wake.
+	NextDeadline() time.Time
+	// Tick does some of the work that is due.
+	Tick(now time.Time, out *Outbox)
+}
+
+// Options configure a Runtime.
+type Options[M Machine] struct {
+	NewMachine    func() M
+	CommitTimeout time.Duration
+	Logger        zerolog.Logger
+}
+
+// Runtime is one node's share of one topic. It is safe for concurrent use.
+type Runtime[M Machine] struct {
+	options Options[M]
+	noisy   zerolog.Logger
+	shards  atomic.Pointer[[]*shard[M]] // by partition; nil where this node has no replica
+	running sync.WaitGroup
+	mu      struct {
+		sync.Mutex // one Host at a time
+		closed     bool
+	}
+}
+
+// New returns a Runtime with no partitions.
+func New[M Machine](options Options[M]) *Runtime[M] {
+	r := &Runtime[M]{options: options, noisy: options.Logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}
+	r.shards.Store(new([]*shard[M]))
+	return r
+}
+
+// Host sets this node's replica of each of the topic's partitions, nil for those that it lacks.
+func (r *Runtime[M]) Host(replicas []*replication.Replica) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.mu.closed {
+		return
+	}
+	shards := make([]*shard[M], len(replicas))
+	for i, s := range *r.shards.Load() {
+		if s != nil && i < len(replicas) && s.replica == replicas[i] {
+			shards[i] = s
+		} else if s != nil {
+			s.stop()
+		}
+	}
+	for i, replica := range replicas {
+		if replica != nil && shards[i] == nil {
+			ctx, stop := context.WithCancel(context.Background())
+			s := &shard[M]{runtime: r, partition: i, replica: replica, ctx: ctx, stop: stop, wake: make(chan struct{}, 1)}
+			shards[i] = s
+			r.running.Go(s.run)
+		}
+	}
+	r.shards.Store(&shards)
+}
+
+// Partitions is the length of what Host was last given.
+func (r *Runtime[M]) Partitions() int32 { return int32(len(*r.shards.Load())) }
+
+// Do runs an operation on a partition's machine before it returns, unless the request is refused.
+// That operation or a later one must reply to the token.
+func (r *Runtime[M]) Do(partition int32, arrived time.Time, operation func(M, Token, *Outbox)) *Pending {
+	p := &Pending{done: make(chan struct{})}
+	if shards := *r.shards.Load(); int(partition) >= len(shards) || shards[partition] == nil {
+		p.refuse(kerr.NotCoordinator)
+	} else if why := shards[partition].do(p, arrived, operation); why != nil {
+		p.refuse(why)
+	}
+	return p
+}
+
+// Wake has every machine asked for its deadline again.
+func (r *Runtime[M]) Wake() {
+	for _, s := range *r.shards.Load() {
+		if s != nil {
+			s.signal()
+		}
+	}
+}
+
+// Close refuses every open request, and waits until no replica is in use.
+func (r *Runtime[M]) Close() {
+	r.mu.Lock()
+	r.mu.closed = true
+	r.mu.Unlock()
+	for _, s := range *r.shards.Load() {
+		if s != nil {
+			s.stop()
+		}
+	}
+	r.running.Wait()
+}

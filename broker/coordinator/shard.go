@@ -1,0 +1,195 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"millrace/replication"
+)
+
+const (
+	// loadPatience is how long a request waits for a load. Most take far less, and a client that is
+	// told to come back pauses for longer.
+	loadPatience = 250 * time.Millisecond
+	// failurePause keeps a failing disk from being read over and over.
+	failurePause = time.Second
+)
+
+// shard follows one replica. Its goroutine alone loads, stores, releases and drops.
+type shard[M Machine] struct {
+	runtime   *Runtime[M]
+	partition int
+	replica   *replication.Replica
+	ctx       context.Context
+	stop      context.CancelFunc
+	wake      chan struct{}
+
+	mu struct {
+		sync.Mutex
+		tenure     *tenure[M]    // nil unless a machine is loaded
+		loaded     chan struct{} // made by a request that waits, and closed when a load ends
+		unreadable bool          // the last load failed
+	}
+}
+
+// tenure is a machine's life. The shard's mu guards it.
+type tenure[M Machine] struct {
+	epoch   int32
+	machine M
+	out     Outbox
+	alarm   time.Time // when the shard's goroutine will look again by itself
+}
+
+func (s *shard[M]) signal() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (s *shard[M]) do(p *Pending, arrived time.Time, operation func(M, Token, *Outbox)) *kerr.Error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.mu.tenure == nil && s.refusalLocked() == kerr.CoordinatorLoadInProgress {
+		s.awaitLoadLocked(arrived.Add(loadPatience))
+	}
+	t := s.mu.tenure
+	if t == nil {
+		return s.refusalLocked()
+	}
+	operation(t.machine, t.out.admit(p), &t.out)
+	if t.out.hasUntaken() || t.machine.NextDeadline().Before(t.alarm) {
+		s.signal()
+	}
+	return nil
+}
+
+func (s *shard[M]) refusalLocked() *kerr.Error {
+	switch {
+	case s.ctx.Err() != nil || s.replica.Status().Err != nil:
+		return kerr.NotCoordinator
+	case s.mu.unreadable:
+		return kerr.CoordinatorNotAvailable
+	}
+	return kerr.CoordinatorLoadInProgress
+}
+
+// awaitLoadLocked gives the lock up while it waits.
+func (s *shard[M]) awaitLoadLocked(until time.Time) {
+	if s.mu.loaded == nil {
+		s.mu.loaded = make(chan struct{})
+	}
+	loaded := s.mu.loaded
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	select {
+	case <-loaded:
+	case <-time.After(time.Until(until)):
+	}
+}
+
+func (s *shard[M]) run() {
+	s.replica.Watch(s.wake, s.replica.Status())
+	defer s.replica.Unwatch(s.wake)
+	for s.ctx.Err() == nil {
+		// An earlier machine of this epoch may have left batches that are still to be committed.
+		status := s.replica.Status()
+		if status.Err != nil || status.HighWatermark < status.End {
+			s.sleep(nil)
+			continue
+		}
+		if err := s.lead(status); s.ctx.Err() == nil && !errors.Is(err, replication.ErrNotLeader) {
+			s.runtime.noisy.Error().Err(err).Int("partition", s.partition).Msg("a coordinator has stopped, and will load its log again")
+			select {
+			case <-time.After(failurePause):
+			case <-s.ctx.Done():
+			}
+		}
+	}
+}
+
+func (s *shard[M]) sleep(alarm <-chan time.Time) {
+	select {
+	case <-s.wake:
+	case <-alarm:
+	case <-s.ctx.Done():
+	}
+}
+
+// lead loads a machine and serves with it. It returns why that has ended.
+func (s *shard[M]) lead(status replication.Status) error {
+	t := &tenure[M]{epoch: status.Epoch, machine: s.runtime.options.NewMachine()}
+	if err := load(s.ctx, s.replica.Log(), status.Start, status.HighWatermark, t.machine); err != nil {
+		s.install(nil, true)
+		return err
+	}
+	t.machine.Loaded(time.Now())
+	s.install(t, false)
+	defer s.install(nil, false)
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for s.ctx.Err() == nil {
+		w, alarm, err := s.advance(t)
+		if w != nil {
+			err = s.store(t.epoch, w)
+		}
+		if err != nil {
+			return err
+		}
+		if w == nil {
+			timer.Reset(time.Until(alarm))
+			s.sleep(timer.C)
+		}
+	}
+	return s.ctx.Err()
+}
+
+func (s *shard[M]) install(t *tenure[M], unreadable bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old := s.mu.tenure; old != nil {
+		old.out.abandon()
+	}
+	if s.mu.loaded != nil {
+		close(s.mu.loaded)
+	}
+	s.mu.tenure, s.mu.loaded, s.mu.unreadable = t, nil, unreadable
+}
+
+// advance sends what is committed and runs the timers. It returns the next batch to store, or else
+// when to look again.
+func (s *shard[M]) advance(t *tenure[M]) (w *write, alarm time.Time, err error) {
+	status := s.replica.Status()
+	if status.Err != nil || status.Epoch != t.epoch {
+		return nil, alarm, replication.ErrNotLeader
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t.out.release(status.HighWatermark)
+	now := time.Now()
+	if !t.machine.NextDeadline().After(now) {
+		t.machine.Tick(now, &t.out)
+	}
+	t.alarm = t.machine.NextDeadline()
+	if t.out.taken > 0 {
+		if due := t.out.writes[0].due; !due.After(now) {
+			return nil, alarm, replication.ErrTimeout
+		} else if due.Before(t.alarm) {
+			t.alarm = due
+		}
+	}
+	return t.out.take(), t.alarm, nil
+}
+
+// store runs outside the lock, so that operations fill the next batch meanwhile.
+func (s *shard[M]) store(epoch int32, w *write) error {
+	now := time.Now()
+	data, h := w.records.Finish(now.UnixMilli())
+	receipt, err := s.replica.AppendIn(epoch, data, h)
+	w.end, w.due = receipt.Header.NextOffset(), now.Add(s.runtime.options.CommitTimeout)
+	return err
+}
