@@ -41,6 +41,8 @@ func (b *Broker) addPartitions(ctx context.Context, asked kmsg.CreatePartitionsR
 	switch {
 	case more <= 0:
 		err = protocol.Errorf(kerr.InvalidPartitions, "topic %q has %d partitions, and the new count must be higher", t.Name, command.From)
+	case metadata.IsInternal(t.Name):
+		err = protocol.Errorf(kerr.InvalidPartitions, "%s cannot grow, since its keys would be looked for in other partitions", t.Name)
 	case asked.Assignment == nil:
 		command.Partitions, err = b.place(state, t.Partitions, more, factor)
 	case len(asked.Assignment) != more:

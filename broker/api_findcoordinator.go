@@ -1,23 +1,117 @@
 package broker
 
 import (
+	"context"
+	"errors"
+	"math"
+	"strconv"
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/group"
+	"millrace/broker/metadata"
+	"millrace/broker/partition"
+	"millrace/broker/placement"
 	"millrace/protocol"
 )
 
-var errNoCoordinators = protocol.Errorf(kerr.CoordinatorNotAvailable,
-	"Millrace has no consumer groups or transactions; assign partitions to the consumer directly")
+// The kinds of key that FindCoordinator takes.
+const (
+	groupKey = iota
+	transactionKey
+	shareKey
+)
 
-// findCoordinator never finds one. It is served because librdkafka uses lz4 only with a broker that
-// advertises it.
+var (
+	errNoTransactions = protocol.Errorf(kerr.CoordinatorNotAvailable, "Millrace has no transactions or share groups")
+	errNoCoordinator  = protocol.Errorf(kerr.CoordinatorNotAvailable, "the group's partition of %s has no leader", metadata.OffsetsTopic)
+)
+
+// findCoordinator waits a little for a coordinator that is being created or elected, where Kafka
+// has the client ask again.
 func (c *conn) findCoordinator(request *kmsg.FindCoordinatorRequest, response *kmsg.FindCoordinatorResponse) {
-	c.noisy.Warn().Str("clientId", c.request.ClientID()).Msg("a client asked for a coordinator: " + errNoCoordinators.Error())
-	code, message := describe(errNoCoordinators)
-	response.ErrorCode, response.ErrorMessage, response.NodeID, response.Port = code, message, -1, -1
-	for _, key := range request.CoordinatorKeys {
-		response.Coordinators = append(response.Coordinators,
-			kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1, ErrorCode: code, ErrorMessage: message})
+	ctx, cancel := c.within(autoCreateMillis)
+	defer cancel()
+	keys := request.CoordinatorKeys
+	if request.Version < 4 {
+		keys = []string{request.CoordinatorKey}
 	}
+	t, topicErr := c.coordinatorTopic(ctx, request)
+	for _, key := range keys {
+		e, err := endpoint{node: -1, port: -1}, topicErr
+		if err == nil {
+			e, err = c.awaitCoordinator(ctx, t, group.PartitionOf(key, int32(len(t.Partitions))))
+		}
+		found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: e.node, Host: e.host, Port: e.port}
+		found.ErrorCode, found.ErrorMessage = describe(err)
+		response.Coordinators = append(response.Coordinators, found)
+	}
+	if request.Version < 4 {
+		found := response.Coordinators[0]
+		response.ErrorCode, response.ErrorMessage = found.ErrorCode, found.ErrorMessage
+		response.NodeID, response.Host, response.Port = found.NodeID, found.Host, found.Port
+	}
+}
+
+func (c *conn) coordinatorTopic(ctx context.Context, request *kmsg.FindCoordinatorRequest) (*partition.Topic, error) {
+	switch kind := request.CoordinatorType; {
+	case kind == groupKey:
+		return c.offsetsTopic(ctx)
+	case kind == transactionKey, kind == shareKey && request.Version >= 6:
+		c.noisy.Warn().Str("clientId", c.request.ClientID()).Msg("a client asked for a coordinator: " + errNoTransactions.Error())
+		return nil, errNoTransactions
+	default:
+		return nil, protocol.Errorf(kerr.InvalidRequest, "version %d has no key type %d", request.Version, kind)
+	}
+}
+
+func (c *conn) awaitCoordinator(ctx context.Context, t *partition.Topic, number int32) (endpoint, error) {
+	for began := time.Now(); ; time.Sleep(max(leaderPoll, time.Since(began)/16)) {
+		if e, _, known := c.leaderOf(t, number); known && e.up {
+			return e, nil
+		}
+		if ctx.Err() != nil {
+			return endpoint{node: -1, port: -1}, errNoCoordinator
+		}
+	}
+}
+
+// offsetsTopic creates the topic if it is missing.
+func (b *Broker) offsetsTopic(ctx context.Context) (*partition.Topic, error) {
+	if t := b.partitions.View().Topic(metadata.OffsetsTopic); t != nil {
+		return t, nil
+	}
+	err := metadata.ErrStale
+	for errors.Is(err, metadata.ErrStale) {
+		err = b.createOffsetsTopic(ctx)
+	}
+	b.reconcile(ctx)
+	if t := b.partitions.View().Topic(metadata.OffsetsTopic); t != nil {
+		return t, nil
+	}
+	b.noisy.Warn().Err(err).Msg("cannot create " + metadata.OffsetsTopic + " yet, so groups have no coordinator")
+	return nil, errNoCoordinator
+}
+
+// createOffsetsTopic is exempt from max.partitions, or a full cluster could never have a group.
+func (b *Broker) createOffsetsTopic(ctx context.Context) (err error) {
+	state, settings := b.controller.State(), b.config.Groups
+	if err := state.CheckNewName(metadata.OffsetsTopic); err != nil {
+		return err
+	}
+	t := metadata.Topic{Name: metadata.OffsetsTopic, ID: randomID(), Settings: map[string]string{
+		"cleanup.policy": "compact", "compression.type": "producer", "segment.bytes": strconv.FormatInt(settings.SegmentBytes, 10),
+	}}
+	factor := placement.FactorUpTo(state, settings.ReplicationFactor)
+	if t.Partitions, err = placement.NewPlanner(state, nil, b.isUp).Place(settings.Partitions, factor); err != nil {
+		return err
+	}
+	if err := b.controller.Propose(ctx, metadata.Command{CreateTopic: &metadata.CreateTopic{Topic: t, MaxPartitions: math.MaxInt32}}); err != nil {
+		return err
+	}
+	b.logger.Info().Str("topic", t.Name).Int("partitions", len(t.Partitions)).Msg("created a topic")
+	b.warnOfPair(t.Name, factor)
+	return nil
 }

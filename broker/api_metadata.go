@@ -88,7 +88,11 @@ func (c *conn) findOrCreate(ctx context.Context, name string, create bool) (*par
 	if err := metadata.CheckName(name); err != nil {
 		return nil, err
 	}
-	if create && ctx.Err() == nil {
+	if create && name == metadata.OffsetsTopic {
+		if t, err := c.offsetsTopic(ctx); err == nil {
+			_ = c.awaitPartitions(ctx, t.ID, 0) // the reply shows which have no leader
+		}
+	} else if create && ctx.Err() == nil {
 		created, err := c.createTopic(ctx, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1}, false)
 		switch {
 		case err == nil, errors.Is(err, kerr.TopicAlreadyExists):

@@ -45,6 +45,7 @@ type Broker struct {
 	node         *replication.Node
 	controller   *replication.Controller[*metadata.State, metadata.Command]
 	partitions   *partition.Set
+	groups       *groupCoordinator
 	sessions     *session.Cache
 	producerIDs  producerIDs
 	conns        connSet
@@ -189,11 +190,19 @@ func (b *Broker) shutDown() (err error) {
 	if b.node == nil && b.peerListener != nil {
 		_ = b.peerListener.Close()
 	}
+	select {
+	case <-b.opened:
+		b.groups.Close() // first, since connections wait for their groups
+	default:
+	}
 	b.conns.closeAll()
 	if b.httpServer != nil {
 		_ = b.httpServer.Close()
 	}
 	b.workers.Wait()
+	if b.groups != nil {
+		b.groups.Close() // in case it was opened meanwhile
+	}
 	if err = b.closeStorage(); err == nil && b.recovered.Load() {
 		b.logger.Info().Msg("stopped")
 	}

@@ -21,6 +21,7 @@ const maxPipelined = 64
 type conn struct {
 	*Broker
 	socket  net.Conn
+	host    string // clientHost's result
 	reader  *protocol.Reader
 	request protocol.Request // the one being handled
 	wake    chan struct{}    // for the partitions that a fetch waits on
@@ -68,7 +69,7 @@ func (c *conn) serveOne() error {
 		return err
 	}
 	defer c.request.Release()
-	if header.Key != kmsg.Produce {
+	if header.Key != kmsg.Produce && header.Key != kmsg.OffsetCommit {
 		c.drained.Wait() // a request sees the effects of all that came before it
 	}
 	return serve(c)

@@ -49,6 +49,7 @@ func (b *Broker) reconcile(ctx context.Context) {
 		b.controller.Replica().Aim(state.Controllers())
 		return b.controller.Settled()
 	})
+	b.groups.follow()
 	b.partitions.Purge()
 }
 
@@ -99,7 +100,7 @@ func (b *Broker) reports() (commands []metadata.Command) {
 		commands = append(commands, metadata.Command{Arrived: arrivals})
 	}
 	if b.controller.Replica().Status().Err == nil {
-		if moves := placement.RaiseInternal(b.controller.State(), b.isUp); len(moves) > 0 {
+		if moves := placement.RaiseInternal(b.controller.State(), metadata.OffsetsTopic, b.config.Groups.ReplicationFactor, b.isUp); len(moves) > 0 {
 			commands = append(commands, metadata.Command{Reassign: moves})
 		}
 	}

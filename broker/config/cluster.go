@@ -98,5 +98,5 @@ func (b *Broker) Check() error {
 	case b.PeerTimeout < minPeerTimeout:
 		return fmt.Errorf("peer.timeout.ms must be at least %d", minPeerTimeout.Milliseconds())
 	}
-	return nil
+	return b.Groups.Validate()
 }

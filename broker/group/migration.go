@@ -52,7 +52,7 @@ func (s *State) upgradeMember(g *classicGroup, m *classicMember) (*consumer, *re
 		return nil, cannotUpgrade(g, "an unsupported custom assignor is in use. Please refer to the documentation or "+
 			"switch to a default assignor before re-attempting the upgrade")
 	case g.protocol == nil || m.protocols.index(*g.protocol) < 0: // it has yet to see a generation
-		return nil, &refusal{code: kerr.UnknownServerError.Code}
+		return nil, &refusal{code: kerr.CoordinatorLoadInProgress.Code}
 	}
 	subscription, ok := readSubscription(m.protocols.metadata(g.protocol))
 	if !ok {

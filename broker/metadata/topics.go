@@ -27,9 +27,12 @@ func CheckName(name string) error {
 	return nil
 }
 
+// OffsetsTopic holds consumer groups and their offsets.
+const OffsetsTopic = "__consumer_offsets"
+
 // IsInternal reports whether a topic is one in which brokers keep their own state.
 func IsInternal(name string) bool {
-	return name == "__consumer_offsets" || name == "__transaction_state"
+	return name == OffsetsTopic || name == "__transaction_state"
 }
 
 // CheckNewName says why no topic of this name can be created.

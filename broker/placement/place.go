@@ -3,7 +3,6 @@
 package placement
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -129,27 +128,30 @@ func (p *Planner) cost(id NodeID, chosen []metadata.Member) []int {
 	return []int{down, sameRack, p.topic.replicas[id], -p.topic.leaders[id], p.cluster.replicas[id]}
 }
 
-// RaiseInternal plans three replicas for the brokers' own topics, once the cluster can hold them.
-func RaiseInternal(s *metadata.State, up func(NodeID) bool) (moves []metadata.Move) {
-	factor := DefaultFactor(s)
-	for _, t := range s.Topics {
-		var planner *Planner
-		for i := 0; metadata.IsInternal(t.Name) && i < len(t.Partitions); i++ {
-			if len(t.Partitions[i].Replicas) >= factor {
-				continue
-			}
-			if planner == nil {
-				planner = NewPlanner(s, nil, up)
-			}
-			replicas := planner.Extend(t.Partitions[i].Replicas, factor)
-			first := i % len(replicas)
-			replicas = slices.Concat(replicas[first:], replicas[:first])
-			planner.topic.add(replicas)
-			moves = append(moves, metadata.Move{Topic: t.ID, Partition: int32(i), Nodes: metadata.NodesOf(replicas)})
+// RaiseInternal plans more replicas for one of the brokers' own topics, as far as the cluster can hold them.
+func RaiseInternal(s *metadata.State, name string, wanted int, up func(NodeID) bool) (moves []metadata.Move) {
+	t, factor := s.Topics[name], FactorUpTo(s, wanted)
+	var planner *Planner
+	for i := 0; t != nil && i < len(t.Partitions); i++ {
+		if len(t.Partitions[i].Replicas) >= factor {
+			continue
 		}
+		if planner == nil {
+			planner = NewPlanner(s, nil, up)
+		}
+		replicas := planner.Extend(t.Partitions[i].Replicas, factor)
+		first := i % len(replicas)
+		replicas = slices.Concat(replicas[first:], replicas[:first])
+		planner.topic.add(replicas)
+		moves = append(moves, metadata.Move{Topic: t.ID, Partition: int32(i), Nodes: metadata.NodesOf(replicas)})
 	}
-	slices.SortFunc(moves, func(a, b metadata.Move) int {
-		return cmp.Or(slices.Compare(a.Topic[:], b.Topic[:]), cmp.Compare(a.Partition, b.Partition))
-	})
 	return moves
+}
+
+// FactorUpTo is the wanted number of replicas, or else the largest odd one that the cluster can hold.
+func FactorUpTo(s *metadata.State, wanted int) int {
+	if nodes := len(eligible(s)); nodes < wanted {
+		return max(nodes-1, 0) | 1
+	}
+	return wanted
 }

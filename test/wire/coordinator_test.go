@@ -6,14 +6,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-func TestWithNoCoordinator(t *testing.T) {
+func TestWithNoTransactionCoordinator(t *testing.T) {
 	c := begin(t)
-	if hasCoordinators {
-		// Kafka has none while it cannot create the topics that hold their state.
-		c = dial(t, startBroker(t, map[string]string{
-			"offsets.topic.replication.factor":         "3",
-			"transaction.state.log.replication.factor": "3",
-		}).Addr)
+	if hasTransactions {
+		// Kafka has none while it cannot create the topic that holds its state.
+		c = dial(t, startBroker(t, map[string]string{"transaction.state.log.replication.factor": "3"}).Addr)
 	}
 	c.run("FindCoordinator", noCoordinatorIsFound)
 	c.run("transactions", noTransactionBegins)
@@ -37,8 +34,8 @@ func noTransactionBegins(t *testing.T, c *conn) {
 }
 
 func noCoordinatorIsFound(_ *testing.T, c *conn) {
-	c.eachVersion(kmsg.FindCoordinator, func(t *testing.T, c *conn, version int16) {
-		reply := call[*kmsg.FindCoordinatorResponse](c, &kmsg.FindCoordinatorRequest{CoordinatorKey: "a", CoordinatorKeys: []string{"a", "b"}})
+	c.eachVersionFrom(kmsg.FindCoordinator, 1, func(t *testing.T, c *conn, version int16) {
+		reply := call[*kmsg.FindCoordinatorResponse](c, &kmsg.FindCoordinatorRequest{CoordinatorType: 1, CoordinatorKey: "a", CoordinatorKeys: []string{"a", "b"}})
 		type coordinator struct {
 			Key        string
 			Code       code

@@ -19,8 +19,11 @@ var promptSettings = differs(
 
 // What Millrace leaves out.
 var (
-	// Millrace has no groups or transactions.
-	hasCoordinators = differs(true, false)
+	// Kafka lets __consumer_offsets grow, and loses track of its groups at the next start.
+	growingOffsetsTopic = differs(none, invalidPartitions)
+
+	// Millrace has no transactions.
+	hasTransactions = differs(true, false)
 
 	// Millrace advertises exactly the APIs under test.
 	servesOtherAPIs = differs(true, false)

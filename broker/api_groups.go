@@ -1,0 +1,51 @@
+package broker
+
+import (
+	"net"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/coordinator"
+	"millrace/broker/group"
+	"millrace/broker/metadata"
+)
+
+// coordinate serves every request about groups. An OffsetCommit leaves its reply to wait for the
+// commit, so that the next can be read. The others hold the connection, as they do in Kafka.
+func (c *conn) coordinate(request kmsg.Request) error {
+	if c.groups.Partitions() == 0 && c.controller.State().Topics[metadata.OffsetsTopic] != nil {
+		c.reconcile(c.ctx) // other nodes name this one as soon as it leads, while it still opens the rest
+	}
+	topics := c.groups.follow()
+	parts := group.Split(request, max(c.groups.Partitions(), 1))
+	call := group.Call{Now: time.Now(), ClientID: c.request.ClientID(), ClientHost: c.clientHost()}
+	pending := make([]*coordinator.Pending, len(parts))
+	for i, part := range parts {
+		pending[i] = c.groups.Do(part.Partition, call.Now, func(m *groupMachine, token coordinator.Token, out *coordinator.Outbox) {
+			call := call
+			call.Token, call.Now = group.Token(token), time.Now()
+			m.handle(call, part.Request, out)
+		})
+	}
+	correlationID := c.request.CorrelationID
+	return c.inOrder(c.request.Key == kmsg.OffsetCommit, func() error {
+		responses := make([]kmsg.Response, len(parts))
+		for i, p := range pending {
+			response, refusal := p.Wait()
+			if refusal != nil {
+				response = group.Refuse(parts[i].Request, topics, refusal.Code)
+			}
+			responses[i] = response
+		}
+		return c.write(correlationID, group.Merge(request, responses))
+	})
+}
+
+// clientHost is the client's address as Kafka shows it.
+func (c *conn) clientHost() string {
+	if c.host == "" {
+		c.host = "/" + c.socket.RemoteAddr().(*net.TCPAddr).IP.String()
+	}
+	return c.host
+}

@@ -1,0 +1,154 @@
+package broker
+
+import (
+	"crypto/rand"
+	"iter"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/config"
+	"millrace/broker/coordinator"
+	"millrace/broker/group"
+	"millrace/broker/metadata"
+	"millrace/broker/partition"
+	"millrace/protocol/batch"
+	"millrace/replication"
+)
+
+// groupCoordinator runs the groups whose partitions of __consumer_offsets this node leads.
+type groupCoordinator struct {
+	*coordinator.Runtime[*groupMachine]
+	partitions *partition.Set
+	latest     atomic.Pointer[topicChange]
+	following  sync.Mutex // one follow at a time
+}
+
+// topicChange is a link in a chain, along which each machine goes at its own pace. So one that is
+// loading misses no deletion.
+type topicChange struct {
+	topics  groupTopics
+	deleted []group.Topic // since the link before
+	next    atomic.Pointer[topicChange]
+}
+
+func newGroupCoordinator(partitions *partition.Set, settings config.Groups, logger zerolog.Logger) *groupCoordinator {
+	g := &groupCoordinator{partitions: partitions}
+	g.latest.Store(&topicChange{topics: groupTopics{partitions.View()}})
+	g.Runtime = coordinator.New(coordinator.Options[*groupMachine]{
+		CommitTimeout: settings.CommitTimeout, Logger: logger.With().Str("topic", metadata.OffsetsTopic).Logger(),
+		NewMachine: func() *groupMachine {
+			var seed [32]byte
+			_, _ = rand.Read(seed[:]) // it never fails
+			seen := g.latest.Load()
+			return &groupMachine{group.New(settings.Config, seen.topics, seed), seen}
+		},
+	})
+	return g
+}
+
+// follow catches up with the partitions' view, and returns it.
+func (g *groupCoordinator) follow() groupTopics {
+	if last := g.latest.Load(); last.topics.view == g.partitions.View() {
+		return last.topics
+	}
+	g.following.Lock()
+	defer g.following.Unlock()
+	last, view := g.latest.Load(), g.partitions.View()
+	change := &topicChange{topics: groupTopics{view}}
+	for t := range last.topics.All() {
+		if view.TopicByID(t.ID) == nil {
+			change.deleted = append(change.deleted, t)
+		}
+	}
+	var replicas []*replication.Replica
+	if t := view.Topic(metadata.OffsetsTopic); t != nil {
+		for _, p := range t.Local {
+			replicas = append(replicas, p.Replica)
+		}
+	}
+	last.next.Store(change)
+	g.Host(replicas)
+	g.latest.Store(change)
+	g.Wake()
+	return change.topics
+}
+
+// groupTopics shows a view to groups.
+type groupTopics struct{ view *partition.View }
+
+func groupTopic(t *partition.Topic) (group.Topic, bool) {
+	if t == nil {
+		return group.Topic{}, false
+	}
+	return group.Topic{Name: t.Name, ID: t.ID, Partitions: int32(len(t.Partitions))}, true
+}
+
+func (v groupTopics) ByName(name string) (group.Topic, bool) { return groupTopic(v.view.Topic(name)) }
+
+func (v groupTopics) ByID(id [16]byte) (group.Topic, bool) { return groupTopic(v.view.TopicByID(id)) }
+
+func (v groupTopics) All() iter.Seq[group.Topic] {
+	return func(yield func(group.Topic) bool) {
+		for t := range v.view.Topics() {
+			if shown, _ := groupTopic(t); !yield(shown) {
+				return
+			}
+		}
+	}
+}
+
+// groupMachine fits a group.State to the runtime.
+type groupMachine struct {
+	*group.State
+	seen *topicChange
+}
+
+func (m *groupMachine) Apply(h batch.Header, r batch.Record) error {
+	producerID := int64(group.NoProducer)
+	if h.Transactional() {
+		producerID = h.ProducerID
+	}
+	return m.State.Apply(group.Record{Key: r.Key, Value: r.Value}, producerID)
+}
+
+func (m *groupMachine) NextDeadline() time.Time {
+	if m.seen.next.Load() != nil {
+		return time.Time{}
+	}
+	return m.State.NextDeadline()
+}
+
+func (m *groupMachine) Tick(now time.Time, out *coordinator.Outbox) {
+	m.catchUp(out)
+	post(m.State.Tick(now), out)
+}
+
+func (m *groupMachine) handle(call group.Call, request kmsg.Request, out *coordinator.Outbox) {
+	m.catchUp(out)
+	post(m.Handle(call, request), out)
+}
+
+func (m *groupMachine) catchUp(out *coordinator.Outbox) {
+	for change := m.seen.next.Load(); change != nil; change = change.next.Load() {
+		m.seen = change
+		for _, result := range m.TopicsChanged(change.topics, change.deleted) {
+			post(result, out)
+		}
+	}
+}
+
+func post(result group.Result, out *coordinator.Outbox) {
+	if len(result.Records) > 0 {
+		unit := out.Unit()
+		for _, r := range result.Records {
+			unit.Add(r.Key, r.Value)
+		}
+	}
+	for _, reply := range result.Replies {
+		out.Reply(coordinator.Token(reply.Token), reply.Response)
+	}
+}
