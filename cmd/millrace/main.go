@@ -35,7 +35,7 @@ func run(args []string) error {
 			"echo hello | millrace produce greetings",
 			"millrace consume greetings",
 		),
-		Commands:                  []*cli.Command{serveCommand(), topicCommand(), produceCommand(), consumeCommand(), doctorCommand(), benchCommand(), versionCommand()},
+		Commands:                  []*cli.Command{serveCommand(), topicCommand(), groupCommand(), produceCommand(), consumeCommand(), doctorCommand(), benchCommand(), versionCommand()},
 		HideHelpCommand:           true,
 		DisableSliceFlagSeparator: true, // settings and headers have commas in their values
 		OnUsageError:              flagError,

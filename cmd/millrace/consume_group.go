@@ -1,0 +1,88 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// sessionTimeout is how long the group waits for a consume that was killed, or lost its pipe.
+const sessionTimeout = 10 * time.Second
+
+// groupOptions make the consumer a member that commits only what it has printed.
+func (r *consumer) groupOptions() []kgo.Opt {
+	return []kgo.Opt{
+		kgo.ConsumerGroup(r.group), kgo.SessionTimeout(sessionTimeout), kgo.HeartbeatInterval(time.Second),
+		kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(), kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
+		// Under these an assignment is whole, so an empty one means that there is nothing to read.
+		kgo.Balancers(kgo.RangeBalancer(), kgo.RoundRobinBalancer()),
+		kgo.OnPartitionsAssigned(func(_ context.Context, _ *kgo.Client, assigned map[string][]int32) {
+			if len(assigned[r.topic.Topic]) == 0 {
+				r.setEnds(nil)
+			}
+		}),
+		kgo.AdjustFetchOffsetsFn(r.resume),
+	}
+}
+
+// join reads as a member until it is done or gets a signal. Closing the client leaves the group.
+func (r *consumer) join(ctx context.Context) error {
+	signals := watchSignals("the group will wait for this member's session to end")
+	go func() {
+		<-signals
+		r.finish()
+	}()
+	defer r.client.AllowRebalance()
+	r.client.AddConsumeTopics(r.topic.Topic)
+	return r.run(ctx)
+}
+
+// resume decides where to begin and end in each assigned partition, given its committed offset.
+func (r *consumer) resume(ctx context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+	starts, ends := offsets[r.topic.Topic], map[int32]int64{}
+	partitions := slices.Sorted(maps.Keys(starts))
+	for _, e := range r.client.extents(ctx, r.topic.Topic, partitions) {
+		first := starts[e.partition].EpochOffset().Offset
+		if e.err != nil {
+			return nil, e.err
+		}
+		if first < e.start || first > e.end {
+			if first >= 0 {
+				notify("the group's offset %d is not in partition %d; going on from %d", first, e.partition, e.resolve(r.from))
+			}
+			first = e.resolve(r.from)
+			starts[e.partition] = kgo.NewOffset().At(first)
+		}
+		if r.follow {
+			ends[e.partition] = math.MaxInt64
+		} else if first < e.end {
+			ends[e.partition] = e.end
+		}
+	}
+	r.setEnds(ends)
+	r.client.ResumeFetchPartitions(map[string][]int32{r.topic.Topic: partitions})
+	return offsets, nil
+}
+
+// commit stores the place after the last record printed from each partition.
+func (r *consumer) commit(ctx context.Context, last map[int32]*kgo.Record) error {
+	defer r.client.AllowRebalance()
+	if len(last) == 0 {
+		return nil
+	}
+	err := r.client.CommitRecords(ctx, slices.Collect(maps.Values(last))...)
+	if err == nil {
+		return nil
+	}
+	err = fmt.Errorf("commit to group %q: %w; the last records may be read again", r.group, briefly(err))
+	if r.follow && r.remaining > 0 {
+		notify("%v", err)
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,207 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/urfave/cli/v2"
+)
+
+func groupCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "group",
+		Usage:       "inspect, reset and delete consumer groups",
+		Description: examples("millrace group describe billing", "millrace group reset billing --to start"),
+		Subcommands: []*cli.Command{groupListCommand(), groupDescribeCommand(), groupResetCommand(), groupDeleteCommand()},
+	}
+}
+
+// withGroup runs a command whose one argument is a group.
+func withGroup(c *cli.Context, action func(cl *client, name string) error) error {
+	switch {
+	case c.Args().First() == "":
+		return usagef("name a group, as in '%s billing'", c.Command.HelpName)
+	case c.NArg() > 1:
+		return usagef("unexpected argument %q after the group; see '%s --help'", c.Args().Get(1), c.Command.HelpName)
+	}
+	cl, err := connect(c)
+	if err != nil {
+		return err
+	}
+	defer cl.Close()
+	return action(cl, c.Args().First())
+}
+
+// groupRefusal words a broker's error about a group.
+func groupRefusal(name string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, kerr.GroupIDNotFound):
+		return fmt.Errorf("group %q does not exist; 'millrace group list' shows those that do", name)
+	case errors.Is(err, kerr.NonEmptyGroup), errors.Is(err, kerr.UnknownMemberID):
+		return fmt.Errorf("group %q has members; stop them first ('millrace group describe' names them)", name)
+	}
+	return fmt.Errorf("group %q: %w", name, err)
+}
+
+func groupDeleteCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "delete",
+		Usage:       "delete a group that has no members, and its offsets",
+		ArgsUsage:   "GROUP",
+		Description: examples("millrace group delete billing"),
+		Flags:       []cli.Flag{brokersFlag()},
+		Action: func(c *cli.Context) error {
+			return withGroup(c, func(cl *client, name string) error {
+				if deleted, err := cl.admin.DeleteGroup(c.Context, name); cmp.Or(err, deleted.Err) != nil {
+					return groupRefusal(name, cmp.Or(err, deleted.Err))
+				}
+				return report("Deleted group %s.", name)
+			})
+		},
+	}
+}
+
+func groupResetCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "reset",
+		Usage:     "set the offsets of a group that has no members",
+		ArgsUsage: "GROUP",
+		Description: examples(
+			"millrace group reset billing --to start",
+			"millrace group reset billing --topic orders --partition 2 --to 1000",
+			"millrace group reset billing --to 2026-01-31T09:00:00Z --dry-run",
+		),
+		Flags: []cli.Flag{
+			brokersFlag(),
+			&cli.StringFlag{Name: "to", Usage: "go on from `PLACE`: start, end, an offset, or a time such as 2026-01-31T09:00:00Z"},
+			&cli.StringFlag{Name: "topic", Aliases: []string{"t"}, DefaultText: "all that it has offsets for", Usage: "reset only `TOPIC`"},
+			partitionsFlag("reset only the partitions in `LIST`, such as 0 or 0,2"),
+			&cli.BoolFlag{Name: "dry-run", DisableDefaultText: true, Usage: "show the new offsets, and change nothing"},
+			jsonFlag("print JSON"),
+		},
+		Action: resetGroup,
+	}
+}
+
+// Scripts rely on the JSON of this type: add fields, and never rename or remove one.
+type offsetReset struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Previous  *int64 `json:"previous_offset"` // nil if there was none
+	Offset    int64  `json:"offset"`
+}
+
+// A resetGoal is where a reset goes: to a time if one is set, and otherwise to a position.
+type resetGoal struct {
+	at         position
+	time       *time.Time
+	partitions []int32
+}
+
+func parseResetGoal(c *cli.Context) (goal resetGoal, err error) {
+	var ok bool
+	if when, err := time.Parse(time.RFC3339, c.String("to")); err == nil {
+		goal.at, goal.time = atEnd, &when
+	} else if goal.at, ok = parsePosition(c.String("to")); !ok {
+		return goal, usagef("say where to go with --to start, --to end, --to OFFSET, or a time as in --to 2026-01-31T09:00:00Z")
+	}
+	if goal.partitions, err = parsePartitions(c); err == nil && !c.IsSet("topic") && (goal.at >= 0 || len(goal.partitions) > 0) {
+		err = usagef("partition numbers and offsets belong to one topic; name it with --topic")
+	}
+	return goal, err
+}
+
+func resetGroup(c *cli.Context) error {
+	goal, err := parseResetGoal(c)
+	if err != nil {
+		return err
+	}
+	return withGroup(c, func(cl *client, name string) error {
+		committed, err := cl.committed(c.Context, name)
+		topics := slices.Sorted(maps.Keys(committed))
+		switch {
+		case err != nil:
+			return err
+		case c.IsSet("topic"):
+			topics = []string{c.String("topic")}
+		case len(topics) == 0:
+			return fmt.Errorf("group %q has no offsets; name a topic with --topic to give it some", name)
+		}
+		var offsets kadm.Offsets
+		for _, topic := range topics {
+			if err := cl.planReset(c.Context, topic, goal, &offsets); err != nil {
+				return err
+			}
+		}
+		if !c.Bool("dry-run") {
+			if replies, err := cl.admin.CommitOffsets(c.Context, name, offsets); cmp.Or(err, replies.Error()) != nil {
+				return groupRefusal(name, cmp.Or(err, replies.Error()))
+			}
+		}
+		var resets []offsetReset
+		rows := table{{"TOPIC", "PARTITION", "WAS", "OFFSET"}}
+		for _, o := range offsets.Sorted() {
+			r := offsetReset{o.Topic, o.Partition, offsetIn(committed, o.Topic, o.Partition), o.At}
+			resets, rows = append(resets, r), append(rows, []any{r.Topic, r.Partition, offsetCell(r.Previous), r.Offset})
+		}
+		if c.Bool("json") {
+			return writeJSON(os.Stdout, resets)
+		}
+		return rows.write(os.Stdout)
+	})
+}
+
+// planReset adds one topic's new offsets.
+func (cl *client) planReset(ctx context.Context, name string, goal resetGoal, offsets *kadm.Offsets) error {
+	topic, err := cl.topic(ctx, name)
+	if err != nil {
+		return err
+	}
+	extents, err := cl.knownExtents(ctx, topic, goal.partitions)
+	if err != nil {
+		return err
+	}
+	var dated kadm.ListedOffsets
+	if goal.time != nil {
+		// A negative time would be read as one of the protocol's special values.
+		if dated, err = cl.admin.ListOffsetsAfterMilli(ctx, max(goal.time.UnixMilli(), 0), name); cmp.Or(err, dated.Error()) != nil {
+			return refusal(name, cmp.Or(err, dated.Error()), "")
+		}
+	}
+	for _, e := range extents {
+		offset := e.resolve(goal.at)
+		if found, ok := dated.Lookup(name, e.partition); ok && found.Offset >= 0 {
+			offset = found.Offset
+		} else if offset < e.start || offset > e.end {
+			return e.outOfRange(offset)
+		}
+		offsets.AddOffset(name, e.partition, offset, -1)
+	}
+	return nil
+}
+
+// committed is empty for a group that does not exist.
+func (cl *client) committed(ctx context.Context, name string) (kadm.OffsetResponses, error) {
+	offsets, err := cl.admin.FetchOffsets(ctx, name)
+	if errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, nil
+	}
+	return offsets, groupRefusal(name, cmp.Or(err, offsets.Error()))
+}
+
+func offsetIn(offsets kadm.OffsetResponses, topic string, partition int32) *int64 {
+	if o, ok := offsets.Lookup(topic, partition); ok && o.At >= 0 {
+		return &o.At
+	}
+	return nil
+}
