@@ -36,7 +36,7 @@ func run(args []string) error {
 			"millrace consume greetings",
 		),
 		Commands: []*cli.Command{
-			serveCommand(), topicCommand(), produceCommand(), consumeCommand(), clusterCommand(), devCommand(),
+			serveCommand(), topicCommand(), groupCommand(), produceCommand(), consumeCommand(), clusterCommand(), devCommand(),
 			doctorCommand(), benchCommand(), versionCommand(),
 		},
 		HideHelpCommand:           true,
