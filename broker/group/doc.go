@@ -72,5 +72,7 @@
 //     REBALANCE_IN_PROGRESS if the member sent another, UNKNOWN_MEMBER_ID if it left.
 //   - A JoinGroup with an unknown member id leaves an empty consumer group in place. Kafka forgets
 //     the group, and hides its offsets, until the next load.
+//   - An upgrade that meets a classic member with no generation yet gets
+//     COORDINATOR_LOAD_IN_PROGRESS, which clients retry. Kafka gives UNKNOWN_SERVER_ERROR.
 //   - An id too long for a record gets INVALID_REQUEST, where Kafka closes the connection.
 package group
