@@ -14,3 +14,7 @@ func TestEveryClientReadsEveryOther(t *testing.T) {
 	b := interop.StartBroker(t, rig.Options{Settings: map[string]string{"log.sync.interval.ms": "600000"}})
 	interop.RunMatrix(t, b, []interop.Client{interop.FranzGo, interop.Sarama, interop.KafkaGo})
 }
+
+func TestGroupsOutliveTheirCoordinator(t *testing.T) {
+	interop.RunGroups(t, []interop.Client{interop.FranzGo, interop.Sarama, interop.KafkaGo})
+}

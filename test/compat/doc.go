@@ -7,4 +7,7 @@
 // library under the test's control. A driver takes "write" or "read" and the broker's address as its
 // last arguments. To write, it is given a JSON array of interop.Load on standard input. To read, it
 // is given an array of interop.Partition, and prints one interop.Fetched per line.
+//
+// With the arguments "join SEEDS GROUP TOPIC PROTOCOL" it is a member of a group until SIGTERM, and
+// prints the partition and offset of each record on a line.
 package compat

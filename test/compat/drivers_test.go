@@ -13,15 +13,15 @@ import (
 )
 
 func javaClient(t *testing.T) interop.Client {
-	return driven("java", java(t, "java/Driver.java"))
+	return driven("java", java(t, "java/Driver.java"), interop.Classic, interop.KIP848)
 }
 
 func confluentKafka(t *testing.T) interop.Client {
-	return driven("confluent-kafka", python(t, "python/confluent_driver.py"))
+	return driven("confluent-kafka", python(t, "python/confluent_driver.py"), interop.Classic, interop.KIP848)
 }
 
 func kafkaPython(t *testing.T) interop.Client {
-	c := driven("kafka-python", python(t, "python/kafka_python_driver.py"))
+	c := driven("kafka-python", python(t, "python/kafka_python_driver.py"), interop.Classic)
 	c.WriteLimits = []interop.Limit{interop.NoNullHeaders, interop.NoBareRecords}
 	return c
 }
@@ -30,7 +30,7 @@ func kafkaJS(t *testing.T) interop.Client {
 	c := driven("kafkajs", program{
 		command: []string{installed(t, "node", "nodejs"), "node/driver.cjs"},
 		env:     []string{"NODE_PATH=" + fetched(t, "node/node_modules"), "KAFKAJS_NO_PARTITIONER_WARNING=1"},
-	})
+	}, interop.Classic)
 	c.WriteLimits = []interop.Limit{interop.NoNullHeaders}
 	c.Codecs = []interop.Codec{interop.None, interop.Gzip} // the others are third parties' plug-ins
 	c.Read = nil                                           // it consumes only as a member of a group
@@ -42,10 +42,14 @@ func python(t *testing.T, script string) program {
 }
 
 // driven is the client behind a driver; the package comment gives the protocol.
-func driven(name string, driver program) interop.Client {
+func driven(name string, driver program, protocols ...interop.Protocol) interop.Client {
 	return interop.Client{
-		Name:   name,
-		Codecs: interop.AllCodecs,
+		Name:      name,
+		Codecs:    interop.AllCodecs,
+		Protocols: protocols,
+		Join: func(ctx context.Context, m interop.Membership, got func(int32, int64)) error {
+			return driver.member(ctx, got, "join", strings.Join(m.Seeds, ","), m.Group, m.Topic, string(m.Protocol))
+		},
 		Write: func(ctx context.Context, addr string, loads []interop.Load) error {
 			input, err := json.Marshal(loads)
 			if err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"millrace/test/interop"
@@ -23,6 +24,7 @@ func kcatClient(t *testing.T) interop.Client {
 	k := kcat{program{command: []string{installed(t, "kcat", "kcat")}}}
 	return interop.Client{
 		Name: "kcat", Codecs: interop.AllCodecs, Write: k.write, Read: k.read,
+		Join: k.join, Protocols: []interop.Protocol{interop.Classic},
 		WriteLimits: []interop.Limit{interop.NoTimestamps, interop.HeadersAsArguments},
 	}
 }
@@ -61,6 +63,12 @@ func (k kcat) writeBatch(ctx context.Context, addr string, load interop.Load, ba
 	}
 	_, err := k.run(ctx, input, args...)
 	return err
+}
+
+func (k kcat) join(ctx context.Context, m interop.Membership, got func(int32, int64)) error {
+	return k.member(ctx, got, "-b", strings.Join(m.Seeds, ","), "-G", m.Group, "-u", "-E", "-f", `%p %o\n`,
+		"-X", "auto.offset.reset=earliest", "-X", "session.timeout.ms=6000", "-X", "heartbeat.interval.ms=300",
+		"-X", "topic.auto.commit.interval.ms=100", "-X", "auto.commit.interval.ms=100", m.Topic)
 }
 
 // kcatMessage is a line of kcat's JSON output. A nil string is a null field.

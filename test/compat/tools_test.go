@@ -26,9 +26,10 @@ func TestStockTools(t *testing.T) {
 	t.Run("topics", k.topics)
 	t.Run("console producer and consumer", k.console)
 	t.Run("verifiable-producer, get-offsets and delete-records", k.offsets)
+	t.Run("consumer-groups, and the console consumer in a group", k.groups)
 	t.Run("broker-api-versions", k.apiVersions)
 	t.Run("cluster", k.cluster)
-	t.Run("producer-perf-test and dump-log", k.performance) // last, since it stops the broker
+	t.Run("both perf-tests, and dump-log", k.performance) // last, since it stops the broker
 }
 
 type tools struct{ broker *rig.Broker }
@@ -154,6 +155,7 @@ func (k tools) performance(t *testing.T) {
 	interop.CreateTopic(t, k.broker, p.Topic, 1)
 	wantMatch(t, k.run(t, "ProducerPerformance", "", "--topic", p.Topic, "--num-records", strconv.Itoa(count),
 		"--record-size", "1024", "--throughput", "-1"), fmt.Sprintf("^%d records sent, .* 99.9th", count))
+	wantMatch(t, k.run(t, "ConsumerPerformance", "", "--topic", p.Topic, "--num-records", strconv.Itoa(count)), fmt.Sprintf(", %d, ", count))
 	checkDump(t, k.broker, map[interop.Partition]int{p: count})
 	if files := segmentFiles(t, k.broker, p); len(files) < 5 {
 		t.Errorf("5 MB of records are in %d segments of 1 MiB: %q", len(files), files)

@@ -80,6 +80,10 @@ type Client struct {
 	// Read returns each partition from its start to the end that the broker reports, using no
 	// consumer group. It is nil for a client that cannot read without one.
 	Read func(ctx context.Context, addr string, partitions []Partition) ([]Fetched, error)
+	// Join is one member of a group until ctx ends, and then leaves. It begins at the start where
+	// nothing is committed, reports each record, and commits what it has reported.
+	Join      func(ctx context.Context, m Membership, got func(partition int32, offset int64)) error
+	Protocols []Protocol // in which it can join
 
 	WriteLimits []Limit // applied to the samples before the client gets them
 	ReadLimits  []Limit // applied to what the client is expected to return

@@ -11,7 +11,10 @@ import (
 )
 
 // FranzGo is twmb/franz-go, which speaks the newest version of each request that the broker offers.
-var FranzGo = Client{Name: "franz-go", Codecs: AllCodecs, Write: eachLoad(franzWrite), Read: franzRead}
+var FranzGo = Client{
+	Name: "franz-go", Codecs: AllCodecs, Write: eachLoad(franzWrite), Read: franzRead,
+	Join: franzJoin, Protocols: []Protocol{Classic, KIP848},
+}
 
 // eachLoad makes a Client's Write from a function that writes one load.
 func eachLoad(write func(context.Context, string, Load) error) func(context.Context, string, []Load) error {
@@ -105,4 +108,25 @@ func franzRead(ctx context.Context, addr string, partitions []Partition) ([]Fetc
 		}
 	}
 	return fetched, nil
+}
+
+func franzJoin(ctx context.Context, m Membership, got func(int32, int64)) error {
+	options := []kgo.Opt{
+		kgo.SeedBrokers(m.Seeds...), kgo.ConsumerGroup(m.Group), kgo.ConsumeTopics(m.Topic), kgo.FetchMaxWait(heartbeatInterval),
+		kgo.SessionTimeout(sessionTimeout), kgo.HeartbeatInterval(heartbeatInterval), kgo.AutoCommitInterval(commitInterval),
+	}
+	if m.Protocol == KIP848 {
+		options = append(options, kgo.ServerSideBalancer())
+	}
+	client, err := newFranzClient(m.Seeds[0], options...)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for ctx.Err() == nil {
+		for r := range client.PollFetches(ctx).RecordsAll() { // after an error it joins again by itself
+			got(r.Partition, r.Offset)
+		}
+	}
+	return nil
 }

@@ -13,6 +13,7 @@ import (
 // request versions of any client here.
 var KafkaGo = Client{
 	Name: "kafka-go", Codecs: AllCodecs, Write: eachLoad(kafkaGoWrite), Read: kafkaGoRead,
+	Join: kafkaGoJoin, Protocols: []Protocol{Classic},
 	ReadLimits: []Limit{EmptyIsNull},
 }
 
@@ -78,4 +79,19 @@ func kafkaGoReadPartition(ctx context.Context, addr string, p Partition) (fetche
 		fetched = append(fetched, Fetched{p, m.Offset, record})
 	}
 	return fetched, nil
+}
+
+func kafkaGoJoin(ctx context.Context, m Membership, got func(int32, int64)) (err error) {
+	reader := kafka.NewReader(kafka.ReaderConfig{
+		Brokers: m.Seeds, GroupID: m.Group, Topic: m.Topic, MaxWait: heartbeatInterval, JoinGroupBackoff: heartbeatInterval,
+		SessionTimeout: sessionTimeout, RebalanceTimeout: sessionTimeout, HeartbeatInterval: heartbeatInterval, CommitInterval: commitInterval,
+	})
+	defer func() { err = errors.Join(err, reader.Close()) }()
+	for ctx.Err() == nil {
+		if message, err := reader.FetchMessage(ctx); err == nil { // after an error it joins again by itself
+			got(int32(message.Partition), message.Offset)
+			_ = reader.CommitMessages(ctx, message) // it only queues, until ctx ends
+		}
+	}
+	return nil
 }

@@ -11,7 +11,10 @@ import (
 
 // Sarama is IBM/sarama at its default protocol level, that of Kafka 2.8. It leaves a batch's
 // maximum timestamp for the broker to fill in.
-var Sarama = Client{Name: "sarama", Codecs: AllCodecs, Write: eachLoad(saramaWrite), Read: saramaRead}
+var Sarama = Client{
+	Name: "sarama", Codecs: AllCodecs, Write: eachLoad(saramaWrite), Read: saramaRead,
+	Join: saramaJoin, Protocols: []Protocol{Classic},
+}
 
 func saramaWrite(_ context.Context, addr string, load Load) (err error) {
 	config := sarama.NewConfig()
@@ -96,4 +99,34 @@ func saramaReadPartition(ctx context.Context, client sarama.Client, p Partition)
 		}
 	}
 	return fetched, nil
+}
+
+func saramaJoin(ctx context.Context, m Membership, got func(int32, int64)) (err error) {
+	config := sarama.NewConfig()
+	config.Consumer.Offsets.Initial, config.Consumer.Offsets.AutoCommit.Interval = sarama.OffsetOldest, commitInterval
+	config.Consumer.Group.Session.Timeout, config.Consumer.Group.Heartbeat.Interval = sessionTimeout, heartbeatInterval
+	config.Consumer.Group.Rebalance.Retry.Backoff, config.Consumer.Retry.Backoff = heartbeatInterval, heartbeatInterval
+	member, err := sarama.NewConsumerGroup(m.Seeds, m.Group, config)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, member.Close()) }()
+	for ctx.Err() == nil {
+		_ = member.Consume(ctx, []string{m.Topic}, saramaHandler(got)) // it returns at each rebalance or failure
+	}
+	return nil
+}
+
+type saramaHandler func(int32, int64)
+
+func (saramaHandler) Setup(sarama.ConsumerGroupSession) error { return nil }
+
+func (saramaHandler) Cleanup(sarama.ConsumerGroupSession) error { return nil }
+
+func (got saramaHandler) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
+	for message := range claim.Messages() {
+		got(message.Partition, message.Offset)
+		session.MarkMessage(message, "")
+	}
+	return nil
 }

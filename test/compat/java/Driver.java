@@ -3,8 +3,10 @@ import java.io.IOException;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
@@ -13,6 +15,7 @@ import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.clients.producer.RecordMetadata;
 import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.errors.WakeupException;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 
@@ -43,7 +46,7 @@ public final class Driver {
 
   private Driver() {}
 
-  /** Takes "write" or "read", and the broker's address. */
+  /** Takes "write", "read" or "join", the broker's address, and what joining needs. */
   public static void main(String[] args)
       throws IOException, ExecutionException, InterruptedException {
     switch (args[0]) {
@@ -53,7 +56,8 @@ public final class Driver {
         }
       }
       case "read" -> read(args[1], JSON.readValue(System.in, Partition[].class));
-      default -> throw new IllegalArgumentException("want write or read, got " + args[0]);
+      case "join" -> join(args[1], args[2], args[3], args[4]);
+      default -> throw new IllegalArgumentException("want write, read or join, got " + args[0]);
     }
   }
 
@@ -99,6 +103,39 @@ public final class Driver {
           print(incoming);
         }
       }
+    }
+  }
+
+  private static void join(String address, String group, String topic, String protocol) {
+    Map<String, Object> config = new HashMap<>();
+    config.put("bootstrap.servers", address);
+    config.put("group.id", group);
+    config.put("group.protocol", protocol);
+    config.put("auto.offset.reset", "earliest");
+    config.put("auto.commit.interval.ms", 100);
+    if ("classic".equals(protocol)) {
+      config.put("session.timeout.ms", 6000);
+      config.put("heartbeat.interval.ms", 300);
+    }
+    var left = new CompletableFuture<Void>();
+    try (var consumer =
+        new KafkaConsumer<>(config, new ByteArrayDeserializer(), new ByteArrayDeserializer())) {
+      Runnable leave =
+          () -> {
+            consumer.wakeup();
+            left.join();
+          };
+      Runtime.getRuntime().addShutdownHook(new Thread(leave));
+      consumer.subscribe(List.of(topic));
+      while (true) {
+        for (ConsumerRecord<byte[], byte[]> incoming : consumer.poll(Duration.ofMillis(100))) {
+          System.out.println(incoming.partition() + " " + incoming.offset());
+        }
+      }
+    } catch (WakeupException expected) {
+      System.out.flush();
+    } finally {
+      left.complete(null);
     }
   }
 

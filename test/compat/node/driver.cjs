@@ -1,6 +1,7 @@
-// Drives KafkaJS's producer; ../doc.go gives the protocol.
+// Drives KafkaJS; ../doc.go gives the protocol.
 "use strict";
 
+const { once } = require("node:events");
 const { json } = require("node:stream/consumers");
 const { CompressionTypes, Kafka, logLevel } = require("kafkajs");
 
@@ -60,13 +61,43 @@ async function write(address, loads) {
   }
 }
 
+/**
+ * @param {string} address
+ * @param {string} groupId
+ * @param {string} topic
+ * @returns {Promise<void>}
+ */
+async function join(address, groupId, topic) {
+  const kafka = new Kafka({ brokers: address.split(","), logLevel: logLevel.WARN });
+  const consumer = kafka.consumer({
+    groupId,
+    sessionTimeout: 6000,
+    heartbeatInterval: 300,
+    maxWaitTimeInMs: 300,
+  });
+  const leave = once(process, "SIGTERM");
+  await consumer.connect();
+  await consumer.subscribe({ topic, fromBeginning: true });
+  await consumer.run({
+    eachMessage: ({ partition, message }) => {
+      console.log(`${String(partition)} ${message.offset}`);
+      return Promise.resolve();
+    },
+  });
+  await leave;
+  await consumer.disconnect();
+}
+
 /** @returns {Promise<void>} */
 async function main() {
-  const [action, address] = process.argv.slice(2);
-  if (action !== "write" || address === undefined) {
-    throw new Error("usage: driver.cjs write HOST:PORT");
+  const [action, address, group, topic] = process.argv.slice(2);
+  if (action === "write" && address) {
+    await write(address, /** @type {Load[]} */ (await json(process.stdin)));
+  } else if (action === "join" && address && group && topic) {
+    await join(address, group, topic);
+  } else {
+    throw new Error("usage: driver.cjs write|join HOST:PORT [GROUP TOPIC]");
   }
-  await write(address, /** @type {Load[]} */ (await json(process.stdin)));
 }
 
 main().catch((/** @type {unknown} */ error) => {

@@ -14,7 +14,7 @@ from confluent_kafka import (
     TopicPartition,
 )
 
-from driver import Fetched, Load, Partition, Record, run
+from driver import Fetched, Load, Membership, Partition, Record, run
 
 
 def write(address: str, load: Load) -> None:
@@ -77,6 +77,36 @@ def read(address: str, partitions: list[Partition]) -> Iterator[Fetched]:
                 raise KafkaException(error)
 
 
+def join(address: str, membership: Membership) -> Iterator[tuple[int, int]]:
+    """Give the partition and offset of each record, as a member of a group."""
+    classic = {
+        "session.timeout.ms": 6000,
+        "heartbeat.interval.ms": 300,
+        "partition.assignment.strategy": "cooperative-sticky",
+    }
+    consumer = Consumer(
+        {
+            "bootstrap.servers": address,
+            "group.id": membership.group,
+            "group.protocol": membership.protocol,
+            "auto.offset.reset": "earliest",
+            "auto.commit.interval.ms": 100,
+            **(classic if membership.protocol == "classic" else {}),
+        }
+    )
+    with closing(consumer):
+        consumer.subscribe([membership.topic])
+        while not membership.leave.is_set():
+            message = consumer.poll(0.1)
+            if message is None:
+                continue
+            error = message.error()
+            if error is None:
+                yield cast("int", message.partition()), cast("int", message.offset())
+            elif error.fatal():
+                raise KafkaException(error)
+
+
 def _record(message: Message) -> Record:
     # The declared type also covers the forms that a producer may pass in.
     headers = cast("list[tuple[str, bytes | None]]", message.headers() or [])
@@ -85,4 +115,4 @@ def _record(message: Message) -> Record:
 
 
 if __name__ == "__main__":
-    run(write, read)
+    run(write, read, join)

@@ -2,7 +2,9 @@
 
 import base64
 import json
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, NotRequired, TypedDict
@@ -41,6 +43,16 @@ class Fetched:
     partition: Partition
     offset: int
     record: Record
+
+
+@dataclass(frozen=True)
+class Membership:
+    """What to join, until told to leave."""
+
+    group: str
+    topic: str
+    protocol: str
+    leave: threading.Event
 
 
 class _HeaderJSON(TypedDict):
@@ -86,6 +98,7 @@ def _format(fetched: Fetched) -> str:
 def run(
     write: Callable[[str, Load], None],
     read: Callable[[str, list[Partition]], Iterable[Fetched]],
+    join: Callable[[str, Membership], Iterable[tuple[int, int]]],
 ) -> None:
     """Do what the command line and standard input ask, with one client's functions."""
     match sys.argv[1:]:
@@ -98,5 +111,10 @@ def run(
             wanted = [Partition(p["topic"], p["partition"]) for p in json.load(sys.stdin.buffer)]
             for fetched in read(address, wanted):
                 print(_format(fetched))
+        case ["join", address, group, topic, protocol]:
+            membership = Membership(group, topic, protocol, threading.Event())
+            signal.signal(signal.SIGTERM, lambda *_: membership.leave.set())
+            for number, offset in join(address, membership):
+                print(number, offset, flush=True)
         case _:
-            sys.exit(f"usage: {sys.argv[0]} write|read HOST:PORT")
+            sys.exit(f"usage: {sys.argv[0]} write|read|join HOST:PORT [GROUP TOPIC PROTOCOL]")

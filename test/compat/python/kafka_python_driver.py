@@ -5,7 +5,7 @@ from contextlib import closing
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
-from driver import Fetched, Load, Partition, Record, run
+from driver import Fetched, Load, Membership, Partition, Record, run
 
 
 def write(address: str, load: Load) -> None:
@@ -49,5 +49,23 @@ def read(address: str, partitions: list[Partition]) -> Iterator[Fetched]:
                     yield Fetched(Partition(m.topic, m.partition), m.offset, record)
 
 
+def join(address: str, membership: Membership) -> Iterator[tuple[int, int]]:
+    """Give the partition and offset of each record, as a member of a classic group."""
+    consumer = KafkaConsumer(
+        membership.topic,
+        bootstrap_servers=address.split(","),
+        group_id=membership.group,
+        auto_offset_reset="earliest",
+        auto_commit_interval_ms=100,
+        session_timeout_ms=6000,
+        heartbeat_interval_ms=300,
+    )
+    with closing(consumer):
+        while not membership.leave.is_set():
+            for messages in consumer.poll(timeout_ms=100).values():
+                for m in messages:
+                    yield m.partition, m.offset
+
+
 if __name__ == "__main__":
-    run(write, read)
+    run(write, read, join)
