@@ -10,7 +10,7 @@ LINTER_VERSION := v2.12.2
 LINTER := $(MILLRACE_TEST_CACHE)/bin/golangci-lint-$(LINTER_VERSION)
 STORAGE := ./internal/... ./index/... ./log/... ./protocol/... ./replication/... ./broker/...
 
-.PHONY: build run test race model lint install compat bench bench-cluster clean
+.PHONY: build run test race model lint install compat bench bench-cluster bench-cache clean
 
 build:
 	go build -ldflags "-X main.version=$(VERSION)" -o bin/millrace ./cmd/millrace
@@ -63,6 +63,10 @@ bench:
 bench-cluster:
 	@scripts/fetch-kafka.sh
 	@scripts/bench.sh cluster $(ARGS)
+
+bench-cache:
+	@scripts/fetch-kafka.sh
+	@scripts/bench.sh cache $(ARGS)
 
 clean:
 	rm -rf bin

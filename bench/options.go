@@ -39,6 +39,8 @@ type options struct {
 
 	idlePartitions int
 	idleKafka      bool
+
+	cache cacheOptions
 }
 
 // runs reports whether any of the phases was chosen.
@@ -54,7 +56,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 		settings:    map[rig.Kind]map[string]string{rig.Millrace: {}, rig.Kafka: kafkaSettings()},
 		recordBytes: 1 << 10, runBytes: 1 << 30, fetchBytes: 1 << 20,
 		batchBytes:  []byteSize{128 << 10, 16 << 10},
-		fetchPasses: 4, requestsPerSecond: 2000, idlePartitions: 3000,
+		fetchPasses: 4, requestsPerSecond: 2000, idlePartitions: 3000, warmUpRounds: 1,
 	}
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	o.suite.configure(o, flags) // first, so that the usage shows its defaults
@@ -64,10 +66,10 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	flags.Func("kafka-set", "a Kafka setting, as `NAME=VALUE`; repeatable", settingFlag(o.settings[rig.Kafka]))
 	flags.StringVar(&o.dir, "dir", os.TempDir(), "`directory` in which the brokers' data is made and removed")
 	flags.IntVar(&o.rounds, "rounds", 3, "rounds measured")
-	flags.IntVar(&o.warmUpRounds, "warm-up-rounds", 1, "rounds discarded before those")
+	flags.IntVar(&o.warmUpRounds, "warm-up-rounds", o.warmUpRounds, "rounds discarded before those")
 	flags.IntVar(&o.warmUpRequests, "warm-up-requests", 60000, "small produce requests sent first, and fetched back, for the JVM's compiler")
 	flags.Var(&o.recordBytes, "record-size", "`size` of a record's value")
-	flags.Func("batch-sizes", "`list` of batch size limits, one case each (default 128KiB,16KiB)", sizesFlag(&o.batchBytes))
+	flags.Func("batch-sizes", fmt.Sprintf("`list` of batch size limits, one case each (default %v)", o.batchBytes), sizesFlag(&o.batchBytes))
 	flags.IntVar(&o.partitions, "partitions", 6, "partitions of the topic")
 	flags.IntVar(&o.connections, "connections", 3, "producers, and consumers, on each node")
 	flags.Var(&o.runBytes, "bytes", "`size` of one produce run")

@@ -26,7 +26,7 @@ func (p *page) startTable(title string, columns ...string) {
 }
 
 func (p *page) results(t table) {
-	brokers := slices.DeleteFunc(slices.Clone(allBrokers), func(kind rig.Kind) bool { return t.rounds[kind] == nil })
+	brokers, variants := kindsOf(t.rounds)
 	columns := []string{"Measure"}
 	for _, kind := range brokers {
 		columns = append(columns, displayNames[kind])
@@ -34,21 +34,33 @@ func (p *page) results(t table) {
 	if slices.Equal(brokers, allBrokers) {
 		columns = append(columns, "Millrace / Kafka")
 	}
+	for _, kind := range variants {
+		columns = append(columns, "`"+string(kind)+"`")
+	}
 	p.startTable(t.title, columns...)
 	for _, m := range rowOrder {
 		cells := []string{string(m)}
 		for _, kind := range brokers {
-			if s, ok := t.summary(kind, m); ok {
-				cells = append(cells, fmt.Sprintf("%s (%s–%s)", number(s.Median), number(s.Min), number(s.Max)))
-			}
+			cells = append(cells, t.cell(kind, m))
 		}
 		if ratio, ok := t.ratio(m); ok {
 			cells = append(cells, number(ratio))
 		}
-		if len(cells) > 1 {
+		for _, kind := range variants {
+			cells = append(cells, t.cell(kind, m))
+		}
+		if strings.Join(cells[1:], "") != "" {
 			p.row(cells...)
 		}
 	}
+}
+
+func (t table) cell(kind rig.Kind, m measure) string {
+	s, ok := t.summary(kind, m)
+	if !ok {
+		return ""
+	}
+	return fmt.Sprintf("%s (%s–%s)", number(s.Median), number(s.Min), number(s.Max))
 }
 
 // number shows three significant digits, or all of the whole part.

@@ -34,6 +34,28 @@ const (
 	quietGap            measure = "Longest gap before a signal, ms"
 	idleNodeCPU         measure = "Idle CPU, % of a core, busiest node"
 	idleNodeMemory      measure = "Idle resident MiB, largest node"
+	steadyP999          measure = "Acknowledgement p99.9 with no rolls, ms"
+	rollingP999         measure = "Acknowledgement p99.9 with rolls, ms"
+	rollPenalty         measure = "With rolls / without"
+	fewThroughput       measure = "Few partitions, MB/s"
+	manyThroughput      measure = "Many partitions, MB/s"
+	manyShare           measure = "Many / few"
+	fewCPU              measure = "Few partitions, broker CPU s/GB"
+	manyCPU             measure = "Many partitions, broker CPU s/GB"
+	smallThroughput     measure = "Many partitions and one-record batches, MB/s"
+	loneTailP99         measure = "Tailing p99 alone, ms"
+	crowdedTailP99      measure = "Tailing p99 beside a replay, ms"
+	replayPenalty       measure = "Beside a replay / alone"
+	replayThroughput    measure = "Replay throughput, MB/s"
+	cleanStart          measure = "Ready after a clean stop, ms"
+	cleanStartCPU       measure = "Ready after a clean stop, broker CPU ms"
+	crashStart          measure = "Ready after kill -9, ms"
+	crashStartCPU       measure = "Ready after kill -9, broker CPU ms"
+	unsyncedAge         measure = "Largest unsynced age, s"
+	loneRate            measure = "One producer, acknowledgements/s"
+	loneFlushRate       measure = "One producer, flush.messages=1, acknowledgements/s"
+	crowdRate           measure = "Many producers, acknowledgements/s"
+	crowdFlushRate      measure = "Many producers, flush.messages=1, acknowledgements/s"
 )
 
 // rowOrder is the order of a table's rows.
@@ -42,6 +64,9 @@ var rowOrder = []measure{
 	fetchThroughput, fetchBrokerCPU, fetchGeneratorCPU, fetchMemory, fetchP50, fetchP99, fetchP999,
 	firstRecord, idleMemory,
 	catchUp, diskRatio, killGap, termGap, quietGap, idleNodeCPU, idleNodeMemory,
+	steadyP999, rollingP999, rollPenalty, fewThroughput, manyThroughput, manyShare, fewCPU, manyCPU, smallThroughput,
+	loneTailP99, crowdedTailP99, replayPenalty, replayThroughput, cleanStart, cleanStartCPU, crashStart, crashStartCPU, unsyncedAge,
+	loneRate, loneFlushRate, crowdRate, crowdFlushRate,
 }
 
 // figures is what one broker scored in one round.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"time"
 
@@ -22,13 +23,23 @@ type session struct {
 // runningSubjects is one subject of each kind.
 type runningSubjects map[rig.Kind]*subject
 
+// kindsOf lists the brokers among a map's keys, and the variants, each in the report's order.
+func kindsOf[V any](all map[rig.Kind]V) (brokers, variants []rig.Kind) {
+	for _, kind := range allBrokers {
+		if _, ok := all[kind]; ok {
+			brokers = append(brokers, kind)
+		}
+	}
+	return brokers, slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(kind rig.Kind) bool { return slices.Contains(brokers, kind) })
+}
+
 // withSubjects starts a subject of each kind, passes each to prime, and keeps them up throughout
 // run, so that they stay warm. The one not in use idles.
-func (s *session) withSubjects(kinds []rig.Kind, prime func(*subject) error, run func(runningSubjects) error) (err error) {
+func (s *session) withSubjects(kinds []rig.Kind, prime func(*subject) error, run func(runningSubjects) error, adjust ...adjustment) (err error) {
 	subjects := runningSubjects{}
 	for _, kind := range kinds {
 		var sub *subject
-		if sub, err = prepareSubject(s.options, kind, s.dir); err != nil {
+		if sub, err = prepareSubject(s.options, kind, s.dir, adjust...); err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, sub.discard()) }()
@@ -46,8 +57,8 @@ func (s *session) withSubjects(kinds []rig.Kind, prime func(*subject) error, run
 
 // compare measures one case on running subjects.
 func (s *session) compare(title string, subjects runningSubjects, warmUps int, turn func(*subject) (figures, error)) error {
-	kinds := slices.DeleteFunc(slices.Clone(allBrokers), func(kind rig.Kind) bool { return subjects[kind] == nil })
-	return s.interleave(title, kinds, warmUps, func(kind rig.Kind) (figures, error) {
+	brokers, variants := kindsOf(subjects)
+	return s.interleave(title, append(brokers, variants...), warmUps, func(kind rig.Kind) (figures, error) {
 		f, err := turn(subjects[kind])
 		return f, subjects[kind].explain(err)
 	})

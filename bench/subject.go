@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"strings"
 	"time"
@@ -27,16 +28,31 @@ type subject struct {
 	kind   rig.Kind
 	dir    string
 	topics int // made so far
+
+	topicSettings map[string]string // of those made from now on
 }
 
-// prepareSubject sets up empty data directories below parent. It runs no broker.
-func prepareSubject(o *options, kind rig.Kind, parent string) (*subject, error) {
+// adjustment changes how a subject's nodes are run.
+type adjustment func(*subject, *rig.Options) error
+
+// prepareSubject sets up empty data directories below parent. It runs no broker. A kind of the form
+// NAME=VALUE is a variant: Millrace with that one setting changed.
+func prepareSubject(o *options, kind rig.Kind, parent string, adjust ...adjustment) (*subject, error) {
 	dir, err := os.MkdirTemp(parent, string(kind)+"-")
 	if err != nil {
 		return nil, err
 	}
 	s := &subject{kind: kind, dir: dir}
 	node := rig.Options{Kind: kind, Dir: dir, Settings: o.settings[kind], JVMFlags: kafkaJVMFlags}
+	if name, value, variant := strings.Cut(string(kind), "="); variant {
+		node.Kind, node.Settings = rig.Millrace, maps.Clone(o.settings[rig.Millrace])
+		node.Settings[name] = value
+	}
+	for _, change := range adjust {
+		if err := change(s, &node); err != nil {
+			return nil, err
+		}
+	}
 	if o.suite.nodes > 1 {
 		s.Cluster, err = rig.PrepareCluster(rig.ClusterOptions{Options: node, Nodes: o.suite.nodes})
 		return s, err
@@ -75,6 +91,7 @@ func (s *subject) explain(err error) error {
 func (s *subject) createTopic(ctx context.Context, partitions int) (*load.Topic, error) {
 	s.topics++
 	topic := &load.Topic{Addr: s.Nodes[0].Addr, Name: fmt.Sprintf("bench-%d", s.topics), Partitions: partitions, Replicas: len(s.Nodes)}
+	topic.Settings = s.topicSettings
 	return topic, topic.Create(ctx)
 }
 

@@ -48,6 +48,9 @@ func Self() Process { return Process(os.Getpid()) }
 // behind files that it only reads or writes does not.
 func (p Process) ResidentBytes() (int64, error) { return sizeField(p.path("status"), "VmRSS") }
 
+// AnonymousBytes is the part of ResidentBytes that no file is behind.
+func (p Process) AnonymousBytes() (int64, error) { return sizeField(p.path("status"), "RssAnon") }
+
 // PeakResidentBytes is the highest ResidentBytes since the last ResetPeak.
 func (p Process) PeakResidentBytes() (int64, error) { return sizeField(p.path("status"), "VmHWM") }
 

@@ -21,6 +21,7 @@ type Topic struct {
 	Name       string
 	Partitions int
 	Replicas   int
+	Settings   map[string]string
 
 	leaders []leader
 }
@@ -37,6 +38,9 @@ type leader struct {
 func (t *Topic) Create(ctx context.Context) error {
 	topic := kmsg.NewCreateTopicsRequestTopic()
 	topic.Topic, topic.NumPartitions, topic.ReplicationFactor = t.Name, int32(t.Partitions), int16(t.Replicas)
+	for name, value := range t.Settings {
+		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
+	}
 	request := kmsg.NewPtrCreateTopicsRequest()
 	request.Version, request.Topics = createTopicsVersion, []kmsg.CreateTopicsRequestTopic{topic}
 	err := whenReady(ctx, t.Addr, func(c *conn) error {
@@ -49,13 +53,21 @@ func (t *Topic) Create(ctx context.Context) error {
 	if err == nil {
 		err = whenReady(ctx, t.Addr, t.findLeaders)
 	}
-	for _, l := range t.leaders {
-		if err == nil {
-			err = whenReady(ctx, l.addr, func(c *conn) error { return t.checkLeader(c, l) })
-		}
+	if err == nil {
+		err = t.AwaitServing(ctx)
 	}
 	if err != nil {
 		return fmt.Errorf("create topic %s: %w", t.Name, err)
+	}
+	return nil
+}
+
+// AwaitServing returns once every partition serves on the leader that it was created with.
+func (t *Topic) AwaitServing(ctx context.Context) error {
+	for _, l := range t.leaders {
+		if err := whenReady(ctx, l.addr, func(c *conn) error { return t.checkLeader(c, l) }); err != nil {
+			return err
+		}
 	}
 	return nil
 }

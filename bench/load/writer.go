@@ -29,22 +29,42 @@ type Writer struct {
 	topic     *Topic
 	shape     Shape
 	producers []*producer
+	retired   []*producer // their records are still in the topic
 }
 
 // NewWriter connects and builds every request, so that a run has only to send.
 func NewWriter(ctx context.Context, topic *Topic, shape Shape) (*Writer, error) {
-	w := &Writer{topic: topic, shape: shape}
+	w := &Writer{topic: topic}
+	if err := w.Renew(ctx, shape); err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+// Renew replaces the producers, for another shape or after a broker's restart.
+func (w *Writer) Renew(ctx context.Context, shape Shape) error {
+	w.Close()
+	w.shape, w.producers, w.retired = shape, nil, append(w.retired, w.producers...)
 	for range shape.Connections {
-		for _, l := range topic.leaders {
-			p, err := newProducer(ctx, topic, l, shape)
+		for _, l := range w.topic.leaders {
+			p, err := newProducer(ctx, w.topic, l, shape)
 			if err != nil {
 				w.Close()
-				return nil, err
+				return err
 			}
 			w.producers = append(w.producers, p)
 		}
 	}
-	return w, nil
+	return nil
+}
+
+// Rotation is how many requests it takes to give each partition of a lone broker a batch.
+func (w *Writer) Rotation() int { return len(w.producers[0].requests) }
+
+// Cover gives every partition one batch from each connection.
+func (w *Writer) Cover(ctx context.Context) error {
+	_, err := w.run(ctx, func(i int) schedule { return schedule{requests: len(w.producers[i].requests)} })
+	return err
 }
 
 // Close closes the connections.
@@ -66,9 +86,11 @@ func (w *Writer) Flood(ctx context.Context, totalBytes int64) (Result, error) {
 // Pace sends evenly spaced requests whether or not the broker keeps up: an open loop. Each latency
 // is counted from the time at which its request should have left.
 func (w *Writer) Pace(ctx context.Context, requestsPerSecond int, duration time.Duration) (Result, error) {
-	gap := time.Second / time.Duration(requestsPerSecond)
+	return w.paceFrom(ctx, time.Now(), time.Second/time.Duration(requestsPerSecond), duration)
+}
+
+func (w *Writer) paceFrom(ctx context.Context, start time.Time, gap, duration time.Duration) (Result, error) {
 	interval := gap * time.Duration(len(w.producers))
-	start := time.Now()
 	return w.run(ctx, func(i int) schedule {
 		first := start.Add(time.Duration(i+1) * gap)
 		return schedule{requests: max(1, int(duration/interval)), first: first, interval: interval}
@@ -114,9 +136,10 @@ func (w *Writer) PayloadBytes() (sum int64) {
 // written is what each partition must hold.
 func (w *Writer) written() []tally {
 	tallies := make([]tally, w.topic.Partitions)
+	all := slices.Concat(w.retired, w.producers)
 	for i := range tallies {
 		tallies[i] = tally{}
-		for _, p := range w.producers {
+		for _, p := range all {
 			tallies[i][p.id] = p.sequences[i]
 		}
 	}
