@@ -2,6 +2,7 @@ package log
 
 import (
 	"context"
+	"errors"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -21,7 +22,8 @@ type Disk struct {
 	held       atomic.Bool // writers must wait
 	syncing    atomic.Int32
 	syncSlots  chan struct{}
-	noReserve  bool // the file system cannot; used only by the preparer
+	noReserve  bool      // the file system cannot; used only by the preparer
+	saidFull   time.Time // likewise
 	wakeWriter chan struct{}
 	wakeTender chan struct{}
 	stop       context.CancelFunc
@@ -245,7 +247,8 @@ func (d *Disk) syncAll() error {
 		d.mu.Unlock()
 		// A failure is reported once, and may be that of a log that has yet to ask.
 		if d.syncAllErr.Load() == nil {
-			if err := vfs.SyncAll(d.dir); err != nil {
+			// The first passes over a file system that an error has made read-only. The second does not.
+			if err := errors.Join(vfs.SyncAll(d.dir), d.dir.Sync()); err != nil {
 				d.syncAllErr.Store(&err)
 			}
 		}

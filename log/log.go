@@ -38,6 +38,7 @@ type Log struct {
 		segments  []*segment // never empty; the last one takes the appends
 		limits    Limits
 		spare     *spare
+		adopted   []*segment // those that took a spare since the preparer last looked
 		synced    Extent
 		unwatched bool  // an unsynced file has been closed, and no descriptor will hear if writing it fails
 		err       error // why nothing more may be written
@@ -225,7 +226,7 @@ func (l *Log) Close() (err error) {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	l.mu.Lock()
-	tended := slices.Concat(l.outlook.tended, []*segment{l.activeLocked()})
+	tended := slices.Concat(l.outlook.tended, l.mu.adopted)
 	l.mu.Unlock()
 	for _, s := range tended {
 		l.unreserve(s)

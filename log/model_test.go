@@ -1,21 +1,25 @@
 package log
 
 import (
+	"errors"
 	"flag"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/rs/zerolog"
 	"pgregory.net/rapid"
 
 	"millrace/protocol/batch"
+	"millrace/test/rig"
 )
 
 // Flags on the command line override these, as in -rapid.seed=0 -rapid.checks=5000.
 func TestMain(m *testing.M) {
+	rig.IsolateMounts()
 	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "40", "rapid.steps": "60", "rapid.nofailfile": "true"} {
 		if err := flag.Set(name, value); err != nil {
 			panic(err)
@@ -46,13 +50,22 @@ func TestLogAgreesWithModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m := &model{options: Options{Dir: filepath.Join(root, "partition"), Logger: zerolog.Nop()}}
 		must(t, os.RemoveAll(m.options.Dir))
+		cache := NewCache(drawTuning(t), zerolog.Nop())
+		disk, err := OpenDisk(root, cache, zerolog.Nop())
+		must(t, err)
+		m.options.Disk = disk
 		m.open(t)
-		defer func() { must(t, m.l.Close()) }()
+		defer func() {
+			must(t, errors.Join(m.l.Close(), disk.Close()))
+			equal(t, "the open segments", cache.OpenSegments(), 0)
+			equal(t, "the backlog", disk.mu.backlog, 0)
+		}()
 		t.Repeat(map[string]func(*rapid.T){
 			"":            m.check,
 			"append":      func(t *rapid.T) { m.append(t, 1) },
 			"append few":  func(t *rapid.T) { m.append(t, 3) },
 			"append many": func(t *rapid.T) { m.append(t, 12) },
+			"prepare":     m.prepare,
 			"sync":        m.sync,
 			"truncate":    m.truncate,
 			"retain":      m.retain,
@@ -65,6 +78,28 @@ func TestLogAgreesWithModel(t *testing.T) {
 		})
 		m.checkContent(t)
 	})
+}
+
+func drawTuning(t *rapid.T) Tuning {
+	size := rapid.SampledFrom([]int64{0, 1, 1 << 20})
+	return Tuning{
+		Preallocate: rapid.IntRange(0, 3).Draw(t, "preallocate") < 3, WarmIndexes: rapid.Bool().Draw(t, "warm"), LockBytes: size.Draw(t, "lock"),
+		WriteBehindBytes: size.Draw(t, "write behind"), MaxBacklogBytes: size.Draw(t, "backlog"), ReadAheadBytes: size.Draw(t, "read ahead"),
+		MaxOpenSegments: rapid.IntRange(0, 3).Draw(t, "open segments"),
+	}
+}
+
+// prepare does what the disk would for a log that writes much more than the model's, or has stopped.
+func (m *model) prepare(t *rapid.T) {
+	m.l.tendAt(rapid.SampledFrom([]float64{4 << 20, 0}).Draw(t, "rate"))
+}
+
+// tendAt has the preparer look once at a log that it takes to write so many bytes a second.
+func (l *Log) tendAt(rate float64) {
+	l.prepareMu.Lock()
+	l.outlook.rate, l.outlook.lookedAt, l.outlook.busyAt = rate, time.Now().Add(-time.Hour), time.Time{}
+	l.prepareMu.Unlock()
+	l.tend(math.MaxInt64)
 }
 
 func (m *model) open(t *rapid.T) {

@@ -69,13 +69,19 @@ func (l *Log) tend(share int64) {
 	defer l.prepareMu.Unlock()
 	expected, quiet := l.forecast()
 	l.mu.Lock()
-	active, closed := l.activeLocked(), l.mu.closed
+	quiet = quiet || l.mu.closed
 	l.mu.Unlock()
-	if quiet || closed {
+	if quiet {
 		l.discardSpare()
-		active = nil
 	}
 	o := &l.outlook
+	l.mu.Lock()
+	o.tended, l.mu.adopted = append(o.tended, l.mu.adopted...), nil
+	var active *segment
+	if !quiet {
+		active = l.activeLocked()
+	}
+	l.mu.Unlock()
 	o.tended = slices.DeleteFunc(o.tended, func(s *segment) bool { return s != active && l.giveBack(s) })
 	if active == nil {
 		if len(o.tended) == 0 {
@@ -94,6 +100,13 @@ func (l *Log) tend(share int64) {
 	case errors.Is(err, errors.ErrUnsupported):
 		l.disk.noReserve = true
 		l.disk.logger.Warn().Err(err).Msg("this file system cannot reserve space ahead of writes; going on without")
+	case vfs.IsFull(err):
+		l.discardSpare()
+		l.giveBack(active) // the part that it did get
+		if time.Since(l.disk.saidFull) > time.Minute {
+			l.disk.saidFull = time.Now()
+			l.disk.logger.Warn().Err(err).Msg("the disk is too full to prepare for writes; going on without")
+		}
 	case err != nil:
 		l.logger.Debug().Err(err).Msg("cannot prepare for appends")
 	}
@@ -134,16 +147,20 @@ func (l *Log) readyAhead(active *segment, expected, reservable int64) error {
 	if reservable < minReserveBytes || l.disk.noReserve || !tuning.Preallocate {
 		reservable = 0
 	}
+	if size == 0 { // it was truncated while its file was being opened
+		return nil
+	}
 	// A batch gets at most one entry, and so does an interval.
-	entries := 1 + int(min(expected, limits.SegmentBytes)/max(limits.IndexIntervalBytes, size/int64(v.extent.End.Ordinal-v.extent.Start.Ordinal)))
+	spacing := max(limits.IndexIntervalBytes, size/int64(v.extent.End.Ordinal-v.extent.Start.Ordinal))
+	entries := 1 + int(min(min(expected, limits.SegmentBytes)/spacing, limits.IndexBytes/index.SlotSize))
 	if tuning.WarmIndexes {
 		err = v.withIndex(func(idx *index.Index) error { return idx.Warm(entries, &l.disk.cache.budget) })
 	}
 	if from, to := max(size, reserved), min(size+reservable, limits.SegmentBytes); err == nil && from < size+reservable/2 && from < to {
-		l.mu.Lock()
-		active.reserved = to // first, since a failure may leave a part of it
-		l.mu.Unlock()
 		err = vfs.Reserve(v.file, from, to-from)
+		l.mu.Lock()
+		active.reserved = to // a failure may leave a part of it
+		l.mu.Unlock()
 	}
 	rollsSoon := size+expected > limits.SegmentBytes || time.Now().Add(horizon).UnixMilli()-v.extent.FirstAppend > limits.SegmentMillis
 	if err == nil && tuning.Preallocate && rollsSoon && !hasSpare {

@@ -33,6 +33,9 @@ func (l *Log) Sync() (Extent, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.mu.synced = tail
+	for _, s := range segments[first : len(segments)-1] {
+		s.started = s.extent.Size // or write-behind would open it again
+	}
 	l.mu.unwatched = l.mu.unwatched && l.activeLocked().extent != tail
 	return tail, nil
 }

@@ -109,7 +109,7 @@ func (l *Log) roll() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.mu.segments = append(l.mu.segments, s); files != nil {
-		l.mu.spare = nil
+		l.mu.spare, l.mu.adopted = nil, append(l.mu.adopted, s)
 	}
 }
 

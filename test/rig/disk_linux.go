@@ -66,14 +66,14 @@ func MountMemory(dir string, bytes int64) (*Disk, error) {
 	return d, unix.Mount("tmpfs", d.Path, "tmpfs", 0, fmt.Sprint("size=", bytes))
 }
 
-// MountImage makes an ext4 image in dir, and mounts it below dir.
-func MountImage(dir string, bytes int64) (*Disk, error) {
+// MountImage makes an ext4 image in dir, with any further options of mkfs, and mounts it below dir.
+func MountImage(dir string, bytes int64, options ...string) (*Disk, error) {
 	d, err := newDisk(dir)
 	if err != nil {
 		return nil, err
 	}
 	d.image = filepath.Join(dir, "disk.img")
-	if err := runTool("mkfs.ext4", "-q", "-b", "4096", "-m", "0", d.image, fmt.Sprint(bytes>>10, "k")); err != nil {
+	if err := runTool("mkfs.ext4", append(options, "-q", "-b", "4096", "-m", "0", d.image, fmt.Sprint(bytes>>10, "k"))...); err != nil {
 		return nil, err
 	}
 	return d, d.mountImage()

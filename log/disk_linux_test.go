@@ -1,0 +1,181 @@
+//go:build !portable
+
+package log
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"millrace/internal/vfs"
+)
+
+// cacheState describes a range of the first segment in the page cache, in whole MiB.
+func (f *fixture) cacheState(from, to int64) (cached, dirty int64) {
+	file, err := os.Open(f.path(0, logSuffix))
+	must(f.t, err)
+	defer func() { must(f.t, file.Close()) }()
+	var stat unix.Cachestat_t
+	if err := unix.Cachestat(uint(file.Fd()), &unix.CachestatRange{Off: uint64(from), Len: uint64(to - from)}, &stat, 0); err != nil {
+		fmt.Fprintf(os.Stderr, "SKIPPING %s: cachestat: %v\n", f.t.Name(), err)
+		f.t.Skip(err)
+	}
+	page := int64(os.Getpagesize())
+	return int64(stat.Cache) * page / mib, int64(stat.Dirty) * page / mib
+}
+
+// drain does the write-behind that is queued.
+func (d *testDisk) drain() {
+	ctx, cancel := context.WithCancel(d.t.Context())
+	cancel()
+	d.writeBehind(ctx)
+}
+
+func TestWriteBehindSendsWholeRunsAndMakesNothingDurable(t *testing.T) {
+	d := idleDisk(t, mountImage(t, 64*mib), Tuning{WriteBehindBytes: 8 * mib, MaxBacklogBytes: 1 << 30})
+	long, short := d.log("long", 1<<30), d.log("short", 1<<30)
+	long.write(9 * mib)
+	short.write(mib)
+	equal(t, "the length of the queue", len(d.mu.queue), 1)
+	d.drain()
+	_, dirty := long.cacheState(0, 8*mib)
+	equal(t, "the dirty part of the run", dirty, 0)
+	equal(t, "the backlog", d.mu.backlog, short.Size())
+	unsynced, _ := d.Unsynced()
+	equal(t, "the unsynced bytes", unsynced, long.Size()+short.Size())
+	equal(t, "the synced size", long.Synced().Size, 0)
+}
+
+func TestWritersWaitForADiskThatIsBehind(t *testing.T) {
+	for name, fallBehind := range map[string]func(*fixture){
+		"by bytes": func(f *fixture) { f.write(9000) },
+		"by time":  func(f *fixture) { time.Sleep(2 * maxQueueWait); f.write(1) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				d := idleDisk(t, t.TempDir(), Tuning{WriteBehindBytes: 1000, MaxBacklogBytes: 10_000})
+				f := d.log("partition", 1<<30)
+				f.write(2000)
+				d.Pace(nil)
+				fallBehind(f)
+				passed, cancel := make(chan struct{}, 2), make(chan struct{})
+				for _, cancel := range []chan struct{}{nil, cancel} {
+					go func() { d.Pace(cancel); passed <- struct{}{} }()
+				}
+				for want, release := range []func(){func() {}, func() { close(cancel) }, d.drain} {
+					release()
+					synctest.Wait()
+					equal(t, "the number of writers let through", len(passed), want)
+				}
+			})
+		})
+	}
+}
+
+func TestUnsyncedAgeIsThatOfTheOldestByte(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := idleDisk(t, t.TempDir(), Tuning{})
+		older, newer := d.log("older", mib), d.log("newer", mib)
+		expect := func(wantBytes int64, wantAge time.Duration) {
+			t.Helper()
+			size, age := d.Unsynced()
+			equal(t, "the unsynced bytes", size, wantBytes)
+			equal(t, "their age", age, wantAge)
+		}
+		older.fill(1)
+		time.Sleep(time.Second)
+		older.fill(2)
+		newer.fill(1)
+		time.Sleep(time.Second)
+		expect(3*plainSize, 2*time.Second)
+		older.sync()
+		expect(plainSize, time.Second)
+		must(t, newer.Close())
+		expect(0, 0)
+	})
+}
+
+func TestManyLogsShareASyncWithinFewDescriptors(t *testing.T) {
+	const open = 4
+	d := idleDisk(t, mountImage(t, 64*mib), Tuning{SyncAllAbove: 1, MaxOpenSegments: open})
+	var logs []*fixture
+	for i := range 10 * open {
+		f := d.log(fmt.Sprint(i), 4*plainSize)
+		f.fill(10)
+		if logs = append(logs, f); d.cache.OpenSegments() > open {
+			t.Fatalf("%d segments are open", d.cache.OpenSegments())
+		}
+	}
+	// With every slot taken, a sync of a log's own would never end.
+	d.syncing.Add(1)
+	for range parallelSyncs {
+		d.syncSlots <- struct{}{}
+	}
+	var syncs errgroup.Group
+	for _, f := range logs {
+		syncs.Go(func() (err error) {
+			f.options.Synced, err = f.Sync()
+			return err
+		})
+	}
+	must(t, syncs.Wait())
+	for _, f := range logs {
+		f.reopen()
+		f.holds(0, 10)
+		must(t, f.Close())
+	}
+	equal(t, "the open segments", d.cache.OpenSegments(), 0)
+}
+
+func TestFailedSharedSyncFailsOnlyLogsThatCannotCheckForThemselves(t *testing.T) {
+	if !vfs.SyncAllReports() {
+		t.Skip("this kernel never closes an unsynced segment")
+	}
+	d := idleDisk(t, t.TempDir(), Tuning{MaxOpenSegments: 1})
+	closed, open := d.log("closed", mib), d.log("open", mib)
+	closed.fill(1)
+	open.fill(1)
+	equal(t, "whether the first was closed", closed.mu.unwatched && !open.mu.unwatched, true)
+	d.syncAllErr.Store(new(error(unix.EIO)))
+	open.sync()
+	_, err := closed.Sync()
+	wantError(t, err, ErrFailed)
+}
+
+func TestColdReadersLeaveTheCacheAsTheyFoundIt(t *testing.T) {
+	const cold, window = 32 * mib, 4 * mib
+	f := idleDisk(t, mountImage(t, 128*mib), Tuning{ReadAheadBytes: window}).log("partition", 1<<30)
+	for f.Size() < cold+hotBytes {
+		f.write(mib / 4)
+	}
+	f.sync()
+	file, err := os.Open(f.path(0, logSuffix))
+	must(t, err)
+	defer func() { must(t, file.Close()) }()
+	replay := func() (cachedCold, cachedHot int64) {
+		for next := f.Start().Offset; next < f.End().Offset; {
+			span, err := f.Span(next, Bounds{Limit: everything.Limit, MaxBytes: mib / 2, AtLeastOne: true})
+			must(t, err)
+			equal(t, "whether the batch is intact", bytes.Equal(content(t, span), makeBatch(next, plainEpoch, mib/4, 0)), true)
+			next = span.End.Offset
+			span.Release()
+		}
+		cachedCold, _ = f.cacheState(0, cold)
+		cachedHot, _ = f.cacheState(cold, cold+hotBytes)
+		return cachedCold, cachedHot
+	}
+	if cachedCold, cachedHot := replay(); cachedCold != cold/mib || cachedHot != hotBytes/mib {
+		t.Fatalf("a reader of cached pages left %d MiB of the old part and %d of the end", cachedCold, cachedHot)
+	}
+	vfs.Drop(vfs.Range{File: file, Length: cold})
+	if cachedCold, cachedHot := replay(); cachedCold > 2*window/mib || cachedHot != hotBytes/mib {
+		t.Fatalf("a cold reader left %d MiB of the old part and %d of the end", cachedCold, cachedHot)
+	}
+}
