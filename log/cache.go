@@ -51,6 +51,14 @@ func NewCache(tuning Tuning, logger zerolog.Logger) *Cache {
 // OpenSegments is the number of segment files that are open.
 func (c *Cache) OpenSegments() int64 { return c.count.Load() }
 
+// exhausted reports that trim is not keeping up, as when one fetch pins a segment of every partition.
+func (c *Cache) exhausted() bool {
+	limit := int64(c.tuning.MaxOpenSegments)
+	return limit > 0 && c.count.Load() >= limit+max(limit/8, minOverdraft)
+}
+
+const minOverdraft = 16
+
 // opened needs the log's mu, as closed does.
 func (c *Cache) opened(l *Log, s *segment) {
 	c.mu.Lock()

@@ -19,18 +19,19 @@ type Disk struct {
 	cache  *Cache
 	logger zerolog.Logger
 
-	held       atomic.Bool // writers must wait
-	syncing    atomic.Int32
-	syncSlots  chan struct{}
-	noReserve  bool      // the file system cannot; used only by the preparer
-	saidFull   time.Time // likewise
-	wakeWriter chan struct{}
-	wakeTender chan struct{}
-	stop       context.CancelFunc
-	workers    sync.WaitGroup
-	syncAllMu  sync.Mutex
-	syncAllErr atomic.Pointer[error]
-	mu         struct {
+	held        atomic.Bool // writers must wait
+	syncing     atomic.Int32
+	syncSlots   chan struct{}
+	anchorSlots chan struct{}
+	noReserve   bool      // the file system cannot; used only by the preparer
+	saidFull    time.Time // likewise
+	wakeWriter  chan struct{}
+	wakeTender  chan struct{}
+	stop        context.CancelFunc
+	workers     sync.WaitGroup
+	syncAllMu   sync.Mutex
+	syncAllErr  atomic.Pointer[error]
+	mu          struct {
 		sync.Mutex
 		dirty    map[*Log]struct{}
 		busy     map[*Log]struct{}
@@ -69,7 +70,10 @@ func OpenDisk(dir string, cache *Cache, logger zerolog.Logger) (*Disk, error) {
 const parallelSyncs = 16
 
 func newDisk(cache *Cache) *Disk {
-	d := &Disk{cache: cache, syncSlots: make(chan struct{}, parallelSyncs), wakeWriter: make(chan struct{}, 1), wakeTender: make(chan struct{}, 1)}
+	d := &Disk{
+		cache: cache, syncSlots: make(chan struct{}, parallelSyncs), anchorSlots: make(chan struct{}, parallelSyncs),
+		wakeWriter: make(chan struct{}, 1), wakeTender: make(chan struct{}, 1),
+	}
 	d.mu.dirty, d.mu.busy = map[*Log]struct{}{}, map[*Log]struct{}{}
 	return d
 }

@@ -29,8 +29,12 @@ type Bounds struct {
 }
 
 // Span returns batches from the one that holds an offset on. It may be empty, and it ends with its
-// segment at the latest.
+// segment at the latest. While readers hold too many files open, only one that asks for at least
+// one batch gets another.
 func (l *Log) Span(from batch.Offset, bounds Bounds) (Span, error) {
+	if !bounds.AtLeastOne && l.disk.cache.exhausted() && l.isClosedAt(from) {
+		return Span{}, nil
+	}
 	v, err := l.pinOffset(from)
 	if err != nil {
 		return Span{}, err
@@ -41,6 +45,12 @@ func (l *Log) Span(from batch.Offset, bounds Bounds) (Span, error) {
 		near, err = v.walk(near, func(_ Extent, h batch.Header) bool { return h.NextOffset() <= from })
 	}
 	return v.span(near, bounds, err)
+}
+
+func (l *Log) isClosedAt(offset batch.Offset) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.mu.segments[l.countBelowLocked(offset)].file == nil
 }
 
 // SpanAt is Span from the batch that has an ordinal.

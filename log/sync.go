@@ -42,12 +42,15 @@ func (l *Log) Sync() (Extent, error) {
 
 // syncSegments writes the anchors of the finished ones first, so that they share the sync.
 func (l *Log) syncSegments(segments []*segment, synced, tail Extent) error {
+	d := l.disk
 	for _, s := range segments[:len(segments)-1] {
-		if err := l.writeAnchor(s.extent); err != nil { // only Truncate would change it
+		d.anchorSlots <- struct{}{}    // thousands of logs may have rolled
+		err := l.writeAnchor(s.extent) // only Truncate would change it
+		<-d.anchorSlots
+		if err != nil {
 			return err
 		}
 	}
-	d := l.disk
 	defer d.syncing.Add(-1)
 	if above := d.cache.tuning.SyncAllAbove; int(d.syncing.Add(1)) > above && above > 0 && d.canSyncAll() {
 		if d.syncAll() == nil {
