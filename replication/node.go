@@ -33,6 +33,9 @@ const (
 // parallelCloses bounds the threads that a shutdown takes.
 const parallelCloses = 64
 
+// bulkOpens is how many replicas must open for the store to wait a moment for more.
+const bulkOpens = 32
+
 // NodeOptions configure OpenNode.
 type NodeOptions struct {
 	Dir                    string
@@ -152,6 +155,9 @@ func (n *Node) start(r *Replica) error {
 	// First, so that no news of its group can fall between its first review and its being found.
 	n.mu.Lock()
 	n.mu.replicas[r.options.Group] = r
+	if len(n.mu.replicas)%bulkOpens == 0 {
+		n.store.crowded.Store(true)
+	}
 	n.mu.Unlock()
 	if err := r.startEngine(); err != nil {
 		n.forget(r)

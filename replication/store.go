@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"go.etcd.io/bbolt"
 
@@ -21,6 +24,7 @@ type store struct {
 	reserve *reserve
 	wake    chan struct{}
 	done    chan struct{}
+	crowded atomic.Bool // replicas are being opened in bulk
 	mu      struct {
 		sync.Mutex
 		next *commit
@@ -101,6 +105,10 @@ func (s *store) put(values map[string][]byte) *commit {
 func (s *store) run() {
 	defer close(s.done)
 	for range s.wake {
+		// A transaction has a large fixed cost, and each of those replicas is about to ask for one.
+		for i := 0; i < 5 && s.crowded.Swap(false); i++ {
+			time.Sleep(20 * time.Millisecond)
+		}
 		s.mu.Lock()
 		c := s.mu.next
 		s.mu.next = nil
@@ -118,8 +126,8 @@ func (c *commit) write(tx *bbolt.Tx) error {
 	if err != nil {
 		return err
 	}
-	for key, value := range c.values {
-		if value == nil {
+	for _, key := range slices.Sorted(maps.Keys(c.values)) { // out of order, each new key would move the others
+		if value := c.values[key]; value == nil {
 			err = errors.Join(err, bucket.Delete([]byte(key)))
 		} else {
 			err = errors.Join(err, bucket.Put([]byte(key), value))

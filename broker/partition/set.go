@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
-	"golang.org/x/sync/errgroup"
 
 	"millrace/broker/config"
 	"millrace/broker/metadata"
@@ -71,19 +70,18 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 	}
 	maps.DeleteFunc(s.purged, func(group string, _ bool) bool { return !slices.Contains(state.Removals[group], s.self) })
 	next := &View{State: state, byName: make(map[string]*Topic, len(state.Topics)), byID: make(map[metadata.TopicID]*Topic, len(state.Topics))}
-	var opening errgroup.Group
-	opening.SetLimit(4 * runtime.GOMAXPROCS(0))
+	opening := newCrew(4 * runtime.GOMAXPROCS(0))
 	var opened []*Partition
 	for _, wanted := range state.Topics {
 		t := old.byID[wanted.ID]
 		if t == nil || t.Topic != wanted || s.retry {
 			var added []*Partition
-			t, added = s.update(t, wanted, &opening)
+			t, added = s.update(t, wanted, opening)
 			opened = append(opened, added...)
 		}
 		next.byName[t.Name], next.byID[t.ID] = t, t
 	}
-	_ = opening.Wait() // each partition keeps its own error
+	opening.finish() // each partition keeps its own error
 	for _, p := range opened {
 		if p.Replica != nil && p.Replica.Alone() {
 			_ = p.Replica.AwaitLeader(ctx) // its status tells clients what is wrong
@@ -102,7 +100,7 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 }
 
 // update returns a topic as it should be, and the partitions that it has begun to open.
-func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group) (t *Topic, opened []*Partition) {
+func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *crew) (t *Topic, opened []*Partition) {
 	settings, settingsErr := s.config.Topic.With(wanted.Settings)
 	t = &Topic{wanted, settings, make([]Partition, len(wanted.Partitions))}
 	if old != nil {
@@ -117,14 +115,14 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group
 			continue
 		case p.Replica != nil:
 			if p.Replica.Aim(placement.Target()); settings != old.Config && settingsErr == nil {
-				opening.Go(func() error { return p.Replica.Tune(storageSettings(settings)) })
+				opening.do(func() { _ = p.Replica.Tune(storageSettings(settings)) }) // a failure has stopped the replica
 			}
 			continue
 		case p.Err != nil && (!s.retry || !vfs.IsScarce(p.Err)):
 			continue
 		}
 		opened = append(opened, p)
-		opening.Go(func() error {
+		opening.do(func() {
 			logger := s.logger.With().Str("topic", t.Name).Int("partition", i).Logger()
 			if p.Err = settingsErr; p.Err == nil {
 				p.Replica, p.Err = s.node.OpenReplica(s.replicaOptions(p.Group, placement, settings, logger))
@@ -136,7 +134,6 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *errgroup.Group
 			} else {
 				logger.Error().Err(p.Err).Msg("replica is offline until the broker restarts; its files are left as they are")
 			}
-			return nil
 		})
 	}
 	return t, opened

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -79,7 +80,7 @@ func serve(c *cli.Context) error {
 		logger.Warn().Str("variables", strings.Join(ignored, " ")).Msg("ignoring variables for which Millrace has no setting")
 	}
 
-	b, err := broker.Start(broker.Options{Config: cfg, Logger: logger})
+	b, err := start(broker.Options{Config: cfg, Logger: logger})
 	if err != nil {
 		return err
 	}
@@ -94,6 +95,14 @@ func serve(c *cli.Context) error {
 		}
 		return err
 	}
+}
+
+// start collects garbage less often, since most of what it allocates stays.
+func start(options broker.Options) (*broker.Broker, error) {
+	if os.Getenv("GOGC") == "" {
+		defer debug.SetGCPercent(debug.SetGCPercent(400))
+	}
+	return broker.Start(options)
 }
 
 func settingInputs(c *cli.Context) config.Inputs {
