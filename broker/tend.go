@@ -128,6 +128,9 @@ func (b *Broker) behind() error {
 	for t := range view.Topics() {
 		for i, p := range t.Partitions {
 			r := t.Local[i].Replica
+			if t.Local[i].Err != nil && len(b.dir.Offline) > 0 {
+				continue // it cannot catch up in this run, and the other directories should serve
+			}
 			if len(p.Replicas) > 1 && slices.Contains(p.Replicas, b.self) && (r == nil || !r.CaughtUp()) {
 				count++
 			}

@@ -52,6 +52,9 @@ func (n *Node) openVolumes() (err error) {
 		logger := n.logger.With().Str("dataDir", dir.Path).Logger()
 		v := &volume{Directory: dir, hurry: make(chan struct{}, 1), space: &space{dir: dir.Path, floor: o.MinFreeBytes, logger: logger, tell: n.diskChanged}}
 		if err = os.MkdirAll(filepath.Join(dir.Path, partitionsDir), vfs.DirMode); err == nil {
+			err = vfs.SyncDir(dir.Path)
+		}
+		if err == nil {
 			v.disk, err = log.OpenDisk(dir.Path, n.cache, logger)
 		}
 		if err != nil {
