@@ -58,8 +58,8 @@ func (d *testDisk) log(name string, segmentBytes int64) *fixture {
 }
 
 // mountImage returns the root of a small ext4 that only this process sees.
-func mountImage(t *testing.T, bytes int64, options ...string) string {
-	disk, err := rig.MountImage(t.TempDir(), bytes, options...)
+func mountImage(t *testing.T, size int64, options ...string) string {
+	disk, err := rig.MountImage(t.TempDir(), size, options...)
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "SKIPPING %s: %v\n", t.Name(), err)
 		t.Skip(err)

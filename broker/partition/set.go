@@ -127,11 +127,12 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, opening *crew) (t *Topi
 			if p.Err = settingsErr; p.Err == nil {
 				p.Replica, p.Err = s.node.OpenReplica(s.replicaOptions(p.Group, placement, settings, logger))
 			}
-			if p.Err == nil {
+			switch {
+			case p.Err == nil:
 				p.Replica.Aim(placement.Target())
-			} else if vfs.IsScarce(p.Err) {
+			case vfs.IsScarce(p.Err):
 				s.noisy.Error().Err(p.Err).Str("topic", t.Name).Int("partition", i).Msg("cannot open a replica yet")
-			} else {
+			default:
 				logger.Error().Err(p.Err).Msg("replica is offline until the broker restarts; its files are left as they are")
 			}
 		})
