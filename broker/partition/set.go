@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
-	"golang.org/x/sync/errgroup"
 
 	"millrace/broker/config"
 	"millrace/broker/metadata"
@@ -72,19 +71,18 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 	maps.DeleteFunc(s.purged, func(group string, _ bool) bool { return !slices.Contains(state.Removals[group], s.self) })
 	next := &View{State: state, byName: make(map[string]*Topic, len(state.Topics)), byID: make(map[metadata.TopicID]*Topic, len(state.Topics))}
 	next.Config = s.config.WithDynamic(state.Settings[metadata.AllNodes], state.Settings[s.self.Node])
-	var opening errgroup.Group
-	opening.SetLimit(4 * runtime.GOMAXPROCS(0))
+	opening := newCrew(4 * runtime.GOMAXPROCS(0))
 	var opened []*Partition
 	for _, wanted := range state.Topics {
 		t := old.byID[wanted.ID]
 		if t == nil || t.Topic != wanted || s.retry || next.Config.Topic != old.Config.Topic {
 			var added []*Partition
-			t, added = s.update(t, wanted, next.Config.Topic, &opening)
+			t, added = s.update(t, wanted, next.Config.Topic, opening)
 			opened = append(opened, added...)
 		}
 		next.byName[t.Name], next.byID[t.ID] = t, t
 	}
-	_ = opening.Wait() // each partition keeps its own error
+	opening.finish() // each partition keeps its own error
 	for _, p := range opened {
 		if p.Replica != nil && p.Replica.Alone() {
 			_ = p.Replica.AwaitLeader(ctx) // its status tells clients what is wrong
@@ -103,7 +101,7 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 }
 
 // update returns a topic as it should be, and the partitions that it has begun to open.
-func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, opening *errgroup.Group) (t *Topic, opened []*Partition) {
+func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, opening *crew) (t *Topic, opened []*Partition) {
 	settings, settingsErr := defaults.With(wanted.Settings)
 	t = &Topic{wanted, settings, make([]Partition, len(wanted.Partitions))}
 	if old != nil {
@@ -119,14 +117,14 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, 
 		case p.Replica != nil:
 			if p.Replica.Aim(placement.Target()); settings != old.Config && settingsErr == nil {
 				p.Replica.CompactBy(compaction(settings))
-				opening.Go(func() error { return p.Replica.Tune(storageSettings(settings)) })
+				opening.do(func() { _ = p.Replica.Tune(storageSettings(settings)) }) // a failure has stopped the replica
 			}
 			continue
 		case p.Err != nil && (!s.retry || !vfs.IsScarce(p.Err)):
 			continue
 		}
 		opened = append(opened, p)
-		opening.Go(func() error {
+		opening.do(func() {
 			logger := s.logger.With().Str("topic", t.Name).Int("partition", i).Logger()
 			if p.Err = settingsErr; p.Err == nil {
 				p.Replica, p.Err = s.node.OpenReplica(s.replicaOptions(t, i, logger))
@@ -139,7 +137,6 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, 
 			default:
 				logger.Error().Err(p.Err).Msg("replica is offline until the broker restarts; its files are left as they are")
 			}
-			return nil
 		})
 	}
 	return t, opened
