@@ -1,32 +1,42 @@
-// Package producer tracks the sequence numbers of one partition's idempotent producers, so that a
-// batch sent twice is stored once. It has no I/O, clock or locks.
 package producer
 
 import (
-	"encoding/json"
 	"maps"
-	"math"
-	"slices"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
-	"millrace/protocol"
 	"millrace/protocol/batch"
 )
 
 // remembered is the most requests that an idempotent producer may have in flight.
 const remembered = 5
 
-// Table holds the last batches of each producer.
+const (
+	notOpen       batch.Offset = -1
+	noCoordinator int32        = -1
+)
+
+// Table holds the last batches of each producer, and the open and the aborted transactions.
 type Table struct {
 	expiryMillis int64
-	producers    map[int64]*history
+	budget       *Budget
+	producers    store
+	aborted      Aborted
+	verifying    map[int64]verification // on the leader only, and in no snapshot
+	counter      uint64
 }
 
-type history struct {
-	Epoch    int16    `json:"epoch"`
-	LastSeen int64    `json:"lastSeen"` // by the broker's clock, since records may bear any date
-	Batches  []stored `json:"batches"`  // oldest first
+// entry is one producer.
+type entry struct {
+	id        int64
+	lastSeen  int64        // by the broker's clock, since records may bear any date
+	timestamp int64        // of its last batch or marker
+	first     batch.Offset // of its open transaction, or notOpen
+	newest    stored
+	older     *[remembered - 1]stored // oldest first; most short-lived producers need none
+	links
+
+	coordinatorEpoch int32
+	epoch            int16
+	count            uint8 // of the remembered batches, all from this epoch
 }
 
 type stored struct {
@@ -36,110 +46,120 @@ type stored struct {
 	Timestamp int64        `json:"timestamp"`
 }
 
-// NewTable forgets a producer after it has been silent for expiryMillis.
-func NewTable(expiryMillis int64) *Table { return &Table{expiryMillis: expiryMillis} }
-
-func (p *history) add(h batch.Header) {
-	if h.ProducerEpoch != p.Epoch {
-		p.Epoch, p.Batches = h.ProducerEpoch, p.Batches[:0]
-	}
-	if len(p.Batches) == remembered {
-		p.Batches = slices.Delete(p.Batches, 0, 1)
-	}
-	p.Batches = append(p.Batches, stored{h.BaseSequence, h.LastOffsetDelta, h.BaseOffset, h.MaxTimestamp})
+func newEntry(id int64, epoch int16) entry {
+	return entry{id: id, epoch: epoch, first: notOpen, coordinatorEpoch: noCoordinator}
 }
 
-// Admit decides whether a batch may follow the applied and the uncommitted ones. For a repeat it
-// returns the header as it was first stored.
-func (t *Table) Admit(h batch.Header, uncommitted []batch.Header) (original batch.Header, repeat bool, err error) {
-	if h.ProducerID < 0 {
-		return h, false, nil
+func (e *entry) open() bool { return e.first != notOpen }
+
+// batch counts from the oldest.
+func (e *entry) batch(i uint8) stored {
+	if i == e.count-1 {
+		return e.newest
 	}
-	p := history{Batches: make([]stored, 0, remembered)}
-	if known := t.producers[h.ProducerID]; known != nil {
-		p.Epoch, p.Batches = known.Epoch, append(p.Batches, known.Batches...)
-	}
-	for _, earlier := range uncommitted {
-		if earlier.ProducerID == h.ProducerID {
-			p.add(earlier)
-		}
-	}
-	// A producer may have expired here while it lived on, so any first sequence is accepted.
-	if len(p.Batches) == 0 {
-		return h, false, nil
-	}
-	if h.ProducerEpoch < p.Epoch {
-		return h, false, protocol.Errorf(kerr.InvalidProducerEpoch, "producer %d has epoch %d, and its latest is %d",
-			h.ProducerID, h.ProducerEpoch, p.Epoch)
-	}
-	var expected int32
-	if h.ProducerEpoch == p.Epoch {
-		for _, b := range p.Batches {
-			if b.Sequence == h.BaseSequence && b.Delta == h.LastOffsetDelta {
-				h.BaseOffset, h.MaxTimestamp = b.Offset, b.Timestamp
-				return h, true, nil
-			}
-			expected = (b.Sequence + b.Delta + 1) & math.MaxInt32
-		}
-	}
-	if h.BaseSequence != expected {
-		err = protocol.Errorf(kerr.OutOfOrderSequenceNumber, "producer %d sent sequence %d in epoch %d, where %d comes next",
-			h.ProducerID, h.BaseSequence, h.ProducerEpoch, expected)
-	}
-	return h, false, err
+	return e.older[i]
 }
 
-// Apply takes note of a committed batch.
+func (e *entry) remember(b stored) {
+	if e.count > 0 && e.older == nil {
+		e.older = new([remembered - 1]stored)
+	}
+	if e.count == remembered {
+		copy(e.older[:], e.older[1:])
+		e.count--
+	}
+	if e.count > 0 {
+		e.older[e.count-1] = e.newest
+	}
+	e.newest = b
+	e.count++
+}
+
+// follow moves the producer past one of its batches or markers.
+func (e *entry) follow(h batch.Header) {
+	if h.ProducerEpoch != e.epoch {
+		e.epoch, e.count = h.ProducerEpoch, 0
+	}
+	e.timestamp = h.MaxTimestamp
+	if h.Control() {
+		e.first = notOpen
+		return
+	}
+	if h.Transactional() && !e.open() {
+		e.first = h.BaseOffset
+	}
+	if h.BaseSequence >= 0 {
+		e.remember(stored{h.BaseSequence, h.LastOffsetDelta, h.BaseOffset, h.MaxTimestamp})
+	}
+}
+
+// NewTable forgets a producer after it has been silent for expiryMillis. It has a Budget of its own.
+func NewTable(expiryMillis int64) *Table { return NewBudget(DefaultBudget).NewTable(expiryMillis) }
+
+// Apply takes note of a committed batch of data.
 func (t *Table) Apply(h batch.Header, now int64) {
+	if h.ProducerID < 0 || h.Control() {
+		return
+	}
+	t.update(h, now, func(*entry) {})
+}
+
+// ApplyMarker takes note of a committed marker.
+func (t *Table) ApplyMarker(h batch.Header, m batch.Marker, now int64) {
 	if h.ProducerID < 0 {
 		return
 	}
-	p := t.producers[h.ProducerID]
-	if p == nil {
-		if t.producers == nil {
-			t.producers = map[int64]*history{}
+	t.update(h, now, func(e *entry) {
+		e.coordinatorEpoch = max(e.coordinatorEpoch, m.CoordinatorEpoch)
+		if e.open() && !m.Commit {
+			t.aborted.add(Range{e.id, e.first, h.BaseOffset})
 		}
-		p = new(history)
-		t.producers[h.ProducerID] = p
-	}
-	p.add(h)
-	p.LastSeen = now
+	})
 }
 
-// Expire forgets the producers that have been silent too long, and reports whether there were any.
+func (t *Table) update(h batch.Header, now int64, before func(*entry)) {
+	if v, ok := t.verifying[h.ProducerID]; ok && v.endedBy(h) {
+		delete(t.verifying, h.ProducerID)
+	}
+	s := &t.producers
+	place, known := s.places[h.ProducerID]
+	if !known {
+		// Two out for one in, so that a table above its share shrinks to it.
+		for n := 0; n < 2 && s.idle.head != nowhere && t.budget.exceeded(s.len(), 1); n++ {
+			t.dropOldest()
+		}
+		place = s.add(newEntry(h.ProducerID, h.ProducerEpoch))
+		t.budget.resize(s.len()-1, s.len())
+	}
+	e := s.edit(place)
+	before(e)
+	from := s.listOf(e)
+	e.follow(h)
+	e.lastSeen = now
+	if to := s.listOf(e); to != from || !e.open() && to.tail != place {
+		s.unlink(from, place)
+		s.link(to, place)
+	}
+}
+
+func (t *Table) dropOldest() {
+	s := &t.producers
+	s.remove(s.idle.head)
+	t.budget.resize(s.len()+1, s.len())
+}
+
+// Expire forgets the producers that have been silent too long or are over the budget, and reports
+// whether there were any.
 func (t *Table) Expire(now int64) bool {
-	before := len(t.producers)
-	maps.DeleteFunc(t.producers, func(_ int64, p *history) bool { return now-p.LastSeen > t.expiryMillis })
-	return len(t.producers) < before
-}
-
-type snapshot struct {
-	Producers map[int64]*history `json:"producers,omitempty"`
-}
-
-// Snapshot copies the table, and returns a function that encodes the copy.
-func (t *Table) Snapshot() (encode func() json.RawMessage) {
-	copied := make(map[int64]*history, len(t.producers))
-	for id, p := range t.producers {
-		copied[id] = &history{p.Epoch, p.LastSeen, slices.Clone(p.Batches)}
+	maps.DeleteFunc(t.verifying, func(_ int64, v verification) bool { return now-v.lastSeen > verificationMillis })
+	if len(t.verifying) == 0 {
+		t.verifying = nil
 	}
-	return func() json.RawMessage {
-		data, err := json.Marshal(snapshot{copied})
-		if err != nil {
-			panic(err)
-		}
-		return data
+	s := &t.producers
+	before := s.len()
+	for s.idle.head != nowhere && (now-s.at(s.idle.head).lastSeen > t.expiryMillis || t.budget.exceeded(s.len(), 0)) {
+		t.dropOldest()
 	}
-}
-
-// Restore replaces the table with a snapshot, or empties it if there is none.
-func (t *Table) Restore(data json.RawMessage) error {
-	var s snapshot
-	if len(data) > 0 {
-		if err := json.Unmarshal(data, &s); err != nil {
-			return err
-		}
-	}
-	t.producers = s.Producers
-	return nil
+	s.shrink()
+	return s.len() < before
 }

@@ -107,8 +107,12 @@ func TestSnapshotOfFormat1(t *testing.T) {
 	if table.Restore([]byte(snapshot[:30])) == nil {
 		t.Error("half a snapshot was restored")
 	}
-	if got := string(table.Snapshot()()); got != snapshot || !knows(table, sent(7, 2, 3, 2)) {
-		t.Errorf("restored as %s", got)
+	restore(t, table, string(table.Snapshot()()))
+	equal(t, table.Describe()(), []Description{
+		{ProducerID: 7, ProducerEpoch: 2, LastSequence: 4, LastTimestamp: 9, CoordinatorEpoch: -1, CurrentTxnStartOffset: -1},
+	})
+	if original, repeat, _ := table.Admit(sent(7, 2, 3, 2), nil); !repeat || original.BaseOffset != 40 || table.Expire(5) {
+		t.Errorf("restored as %s", table.Snapshot()())
 	}
 	restore(t, table, "")
 	if got := string(table.Snapshot()()); got != "{}" {

@@ -1,0 +1,39 @@
+package producer
+
+import "sync/atomic"
+
+// DefaultBudget is a number of producers that takes 65 to 115 MB.
+const DefaultBudget = 500_000
+
+// minShare keeps repeats recognizable on a node with very many partitions.
+const minShare = 16
+
+// Budget limits the producers that a set of tables remember. It is safe for concurrent use.
+type Budget struct {
+	limit     int64
+	producers atomic.Int64
+	tables    atomic.Int64 // that hold any
+}
+
+// NewBudget allows so many producers, each counted once for every partition that knows it.
+func NewBudget(producers int) *Budget { return &Budget{limit: int64(producers)} }
+
+// NewTable makes a table that draws on the budget.
+func (b *Budget) NewTable(expiryMillis int64) *Table {
+	return &Table{expiryMillis: expiryMillis, budget: b}
+}
+
+// Used is how many producers the tables remember.
+func (b *Budget) Used() int { return int(b.producers.Load()) }
+
+// exceeded reports whether a table would have to give way if it grew by some producers.
+func (b *Budget) exceeded(held, more int) bool {
+	return b.producers.Load()+int64(more) > b.limit && int64(held+more) > max(b.limit/max(b.tables.Load(), 1), minShare)
+}
+
+func (b *Budget) resize(from, to int) {
+	b.producers.Add(int64(to - from))
+	if change := min(to, 1) - min(from, 1); change != 0 {
+		b.tables.Add(int64(change))
+	}
+}

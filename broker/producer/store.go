@@ -1,0 +1,150 @@
+package producer
+
+import (
+	"iter"
+	"maps"
+	"slices"
+)
+
+// pageSize weighs the pages that a snapshot lists against the entries that the next write copies.
+const pageSize = 128
+
+// place numbers the entries of a store from 1, without gaps.
+type place int32
+
+const nowhere place = 0
+
+type (
+	links struct{ previous, next place }
+	list  struct{ head, tail place }
+)
+
+// store keeps entries in pages that are copied on write. Each entry is in one of two lists.
+type store struct {
+	pages  []page
+	idle   list // least recently used first
+	open   list // by the first offsets of their transactions
+	places map[int64]place
+	peak   int // the most that places has held
+}
+
+type page struct {
+	entries []entry
+	shared  bool
+}
+
+func (s *store) len() int { return len(s.places) }
+
+func (s *store) listOf(e *entry) *list {
+	if e.open() {
+		return &s.open
+	}
+	return &s.idle
+}
+
+// at is for reading only.
+func (s *store) at(p place) *entry { return &s.pages[(p-1)/pageSize].entries[(p-1)%pageSize] }
+
+func (s *store) edit(p place) *entry {
+	s.pages[(p-1)/pageSize].own()
+	return s.at(p)
+}
+
+func (p *page) own() {
+	if !p.shared {
+		return
+	}
+	p.entries, p.shared = slices.Clone(p.entries), false
+	for i := range p.entries {
+		if e := &p.entries[i]; e.older != nil {
+			e.older = new(*e.older)
+		}
+	}
+}
+
+// freeze returns a store that can only be walked.
+func (s *store) freeze() *store {
+	for i := range s.pages {
+		s.pages[i].shared = true
+	}
+	return &store{pages: slices.Clone(s.pages), idle: s.idle, open: s.open}
+}
+
+func (s *store) walk(lists ...list) iter.Seq[*entry] {
+	return func(yield func(*entry) bool) {
+		for _, l := range lists {
+			for p := l.head; p != nowhere; p = s.at(p).next {
+				if !yield(s.at(p)) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// add puts an entry at the end of its list.
+func (s *store) add(e entry) place {
+	if s.places == nil {
+		s.places = map[int64]place{}
+	}
+	if s.len() == len(s.pages)*pageSize {
+		s.pages = append(s.pages, page{})
+	}
+	last := &s.pages[len(s.pages)-1]
+	last.own()
+	if n := len(last.entries); n == cap(last.entries) { // append would overshoot the page
+		last.entries = append(make([]entry, 0, min(2*n+1, pageSize)), last.entries...)
+	}
+	last.entries = append(last.entries, e)
+	p := place(s.len() + 1)
+	s.places[e.id], s.peak = p, max(s.peak, int(p))
+	s.link(s.listOf(&e), p)
+	return p
+}
+
+// remove fills the gap with the last entry, so that pages empty from the end.
+func (s *store) remove(p place) {
+	last := place(s.len())
+	s.unlink(s.listOf(s.at(p)), p)
+	delete(s.places, s.at(p).id)
+	moved := *s.edit(last)
+	if p != last {
+		*s.edit(p), s.places[moved.id] = moved, p
+		s.join(s.listOf(&moved), moved.previous, p)
+		s.join(s.listOf(&moved), p, moved.next)
+	}
+	end := &s.pages[len(s.pages)-1]
+	if end.entries = slices.Delete(end.entries, len(end.entries)-1, len(end.entries)); len(end.entries) == 0 {
+		s.pages = slices.Delete(s.pages, len(s.pages)-1, len(s.pages))
+	}
+}
+
+// shrink gives back the room that a map keeps after deletions.
+func (s *store) shrink() {
+	if s.len() < s.peak/4 {
+		s.places, s.peak = maps.Collect(maps.All(s.places)), s.len()
+	}
+}
+
+func (s *store) link(l *list, p place) {
+	s.join(l, l.tail, p)
+	s.join(l, p, nowhere)
+}
+
+func (s *store) unlink(l *list, p place) {
+	e := s.at(p)
+	s.join(l, e.previous, e.next)
+}
+
+func (s *store) join(l *list, left, right place) {
+	if left == nowhere {
+		l.head = right
+	} else {
+		s.edit(left).next = right
+	}
+	if right == nowhere {
+		l.tail = left
+	} else {
+		s.edit(right).previous = left
+	}
+}
