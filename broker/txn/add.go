@@ -1,0 +1,164 @@
+package txn
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/group"
+)
+
+const offsetsTopic = "__consumer_offsets"
+
+type (
+	addition   = kmsg.AddPartitionsToTxnRequestTransaction
+	addedTopic = kmsg.AddPartitionsToTxnResponseTransactionTopic
+	addedCode  = kmsg.AddPartitionsToTxnResponseTransactionTopicPartition
+)
+
+// current finds the transaction of a producer that will not be fenced once any markers are written.
+func (s *State) current(id string, producerID int64, epoch int16) (*transaction, int16) {
+	t, code := s.find(id)
+	if t == nil {
+		return nil, code
+	}
+	switch now := t.settled(); {
+	case now.producerID != producerID:
+		return nil, kerr.InvalidProducerIDMapping.Code
+	case now.epoch != epoch:
+		return nil, kerr.ProducerFenced.Code
+	}
+	return t, 0
+}
+
+func (s *State) find(id string) (*transaction, int16) {
+	switch t := s.byID[id]; {
+	case id == "":
+		return nil, kerr.InvalidRequest.Code
+	case t == nil:
+		return nil, kerr.InvalidProducerIDMapping.Code
+	default:
+		return t, 0
+	}
+}
+
+func (s *State) add(t *transaction, partitions []Partition, version int16) int16 {
+	if t.prepared() {
+		return kerr.ConcurrentTransactions.Code
+	}
+	if t.state == ongoing && !slices.ContainsFunc(partitions, func(p Partition) bool { return !t.includes(p) }) {
+		return 0
+	}
+	next := t.moved(ongoing, s.now)
+	next.partitions, next.version = sortedSet(slices.Concat(t.partitions, partitions)), version
+	if t.state != ongoing {
+		next.started = s.now
+	}
+	s.save(t, next)
+	return 0
+}
+
+func (s *State) addOffsets(r *kmsg.AddOffsetsToTxnRequest) int16 {
+	t, code := s.current(r.TransactionalID, r.ProducerID, r.ProducerEpoch)
+	if t == nil {
+		return code
+	}
+	count := s.config.OffsetsPartitions
+	if topic, ok := s.topics.ByName(offsetsTopic); ok {
+		count = topic.Partitions
+	}
+	return s.add(t, []Partition{{offsetsTopic, group.PartitionOf(r.Group, count)}}, olderProtocol)
+}
+
+func (s *State) addPartitions(r *kmsg.AddPartitionsToTxnRequest) (response kmsg.Response, blocker *transaction) {
+	version := int16(olderProtocol)
+	if r.Version >= 4 {
+		version = kip890
+	}
+	response = answerAdd(r, s.topics, func(a addition, partitions []Partition) func(Partition) int16 {
+		t, code := s.current(a.TransactionalID, a.ProducerID, a.ProducerEpoch)
+		if t != nil && a.VerifyOnly {
+			// A write that meets markers is late. If it waited, it could be let into the next transaction.
+			return func(p Partition) int16 {
+				if t.state == ongoing && t.includes(p) {
+					return 0
+				}
+				return kerr.TransactionAbortable.Code
+			}
+		}
+		if t != nil {
+			code = s.add(t, partitions, version)
+		}
+		if len(r.Transactions) <= 1 { // a request is served again after its wait, so it must have done nothing
+			blocker = blocking(t, code)
+		}
+		return func(Partition) int16 { return forVersion(code, r.Version < 2) }
+	})
+	return response, blocker
+}
+
+// answerAdd gives both layouts of the request one form, and calls decide if all partitions are usable.
+func answerAdd(r *kmsg.AddPartitionsToTxnRequest, topics Topics, decide func(addition, []Partition) func(Partition) int16) kmsg.Response {
+	response := new(kmsg.AddPartitionsToTxnResponse)
+	if r.Version >= 4 {
+		for _, a := range r.Transactions {
+			response.Transactions = append(response.Transactions,
+				kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: a.TransactionalID, Topics: answerAddition(a, false, topics, decide)})
+		}
+		return response
+	}
+	a := addition{TransactionalID: r.TransactionalID, ProducerID: r.ProducerID, ProducerEpoch: r.ProducerEpoch}
+	for _, t := range r.Topics {
+		a.Topics = append(a.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic(t))
+	}
+	for _, t := range answerAddition(a, true, topics, decide) {
+		topic := kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition(p))
+		}
+		response.Topics = append(response.Topics, topic)
+	}
+	return response
+}
+
+func answerAddition(a addition, client bool, topics Topics, decide func(addition, []Partition) func(Partition) int16) (answer []addedTopic) {
+	var partitions []Partition
+	for _, t := range a.Topics {
+		for _, number := range t.Partitions {
+			partitions = append(partitions, Partition{t.Topic, number})
+		}
+	}
+	partitions = sortedSet(partitions)
+	codeOf := func(p Partition) int16 {
+		if client && (p.Topic == offsetsTopic || p.Topic == "__transaction_state" || p.Topic == "__share_group_state") {
+			return kerr.TopicAuthorizationFailed.Code
+		}
+		if t, ok := topics.ByName(p.Topic); !ok || p.Number < 0 || p.Number >= t.Partitions {
+			return kerr.UnknownTopicOrPartition.Code
+		}
+		return kerr.OperationNotAttempted.Code
+	}
+	usable := !slices.ContainsFunc(partitions, func(p Partition) bool { return codeOf(p) != kerr.OperationNotAttempted.Code })
+	if usable {
+		codeOf = decide(a, partitions)
+	}
+	add := func(topic string, numbers []int32) {
+		t := addedTopic{Topic: topic}
+		for _, number := range numbers {
+			t.Partitions = append(t.Partitions, addedCode{Partition: number, ErrorCode: codeOf(Partition{topic, number})})
+		}
+		answer = append(answer, t)
+	}
+	// Kafka echoes the request, repeats and all, only where one code stands for every partition.
+	if usable && !a.VerifyOnly {
+		for _, t := range a.Topics {
+			add(t.Topic, t.Partitions)
+		}
+		return answer
+	}
+	for topic, numbers := range byTopic(partitions) {
+		add(topic, numbers)
+	}
+	return answer
+}

@@ -1,0 +1,73 @@
+package txn
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Check is a partition's question to the coordinator, before a transaction's first write. The write
+// is a Produce or a TxnOffsetCommit: under KIP-890 the partition is added, and before it, verified.
+func Check(write kmsg.Key, version int16, transactionalID string, producerID int64, epoch int16, p Partition) *kmsg.AddPartitionsToTxnRequest {
+	return &kmsg.AddPartitionsToTxnRequest{Version: 5, Transactions: []addition{{
+		TransactionalID: transactionalID, ProducerID: producerID, ProducerEpoch: epoch, VerifyOnly: !Bumps(write, version),
+		Topics: []kmsg.AddPartitionsToTxnRequestTransactionTopic{{Topic: p.Topic, Partitions: []int32{p.Number}}},
+	}}}
+}
+
+// Bumps reports whether a Produce or a TxnOffsetCommit is of KIP-890's protocol.
+func Bumps(write kmsg.Key, version int16) bool {
+	return write == kmsg.Produce && version >= 12 || write == kmsg.TxnOffsetCommit && version >= 5
+}
+
+// Verdict turns the response to a Check into the write's error code, which is 0 if it may go on.
+// Pass nil if the coordinator could not be reached.
+func Verdict(write kmsg.Key, version int16, response *kmsg.AddPartitionsToTxnResponse) int16 {
+	code := kerr.CoordinatorNotAvailable.Code
+	if response != nil && response.ErrorCode == 0 && len(response.Transactions) == 1 {
+		if topics := response.Transactions[0].Topics; len(topics) == 1 && len(topics[0].Partitions) == 1 {
+			code = topics[0].Partitions[0].ErrorCode
+		}
+	}
+	produce := write == kmsg.Produce
+	switch code {
+	case kerr.ProducerFenced.Code:
+		return kerr.InvalidProducerEpoch.Code
+	case kerr.TransactionAbortable.Code:
+		if produce && version < 11 || !produce && version < 4 {
+			return kerr.InvalidTxnState.Code
+		}
+	case kerr.UnknownTopicOrPartition.Code: // the coordinator has yet to hear of it
+		if !produce {
+			return kerr.CoordinatorNotAvailable.Code
+		}
+	case kerr.ConcurrentTransactions.Code:
+		if Bumps(write, version) {
+			break
+		}
+		fallthrough
+	case kerr.NotCoordinator.Code, kerr.CoordinatorNotAvailable.Code, kerr.CoordinatorLoadInProgress.Code:
+		// These are codes that every client retries.
+		if produce {
+			return kerr.NotEnoughReplicas.Code
+		}
+		return kerr.CoordinatorNotAvailable.Code
+	}
+	return code
+}
+
+// Expects reports whether a marker is yet to come for the transaction that a producer has open, at
+// that epoch, in a partition.
+func (s *State) Expects(producerID int64, epoch int16, p Partition) bool {
+	t := s.byProducer[producerID]
+	switch {
+	case t == nil:
+		return false
+	case t.ending == nil:
+		return t.epoch == epoch && t.includes(p)
+	}
+	_, pending := t.ending.pending[p]
+	if t.version >= kip890 {
+		return pending && epoch == t.previousEpoch
+	}
+	return pending && epoch <= t.epoch // a Kafka without KIP-890 bumps the epoch when it fences
+}

@@ -1,0 +1,33 @@
+package txn
+
+import (
+	"errors"
+	"time"
+)
+
+// Config holds the coordinator's settings.
+type Config struct {
+	MaxTimeout        time.Duration // transaction.max.timeout.ms
+	IDExpiration      time.Duration // transactional.id.expiration.ms
+	OffsetsPartitions int32         // offsets.topic.num.partitions, for use until that topic exists
+
+	// MaxWait is how long a request waits for markers before it gets CONCURRENT_TRANSACTIONS. It must
+	// be well below clients' request timeouts, or a request could take effect after its sender gave up.
+	MaxWait time.Duration
+}
+
+// DefaultConfig has Kafka's defaults.
+func DefaultConfig() Config {
+	return Config{MaxTimeout: 15 * time.Minute, IDExpiration: 7 * 24 * time.Hour, OffsetsPartitions: 50, MaxWait: time.Second}
+}
+
+// Validate refuses settings that a State cannot work with.
+func (c Config) Validate() error {
+	switch {
+	case c.MaxTimeout <= 0 || c.IDExpiration <= 0:
+		return errors.New("transaction.max.timeout.ms and transactional.id.expiration.ms must be positive")
+	case c.OffsetsPartitions < 1:
+		return errors.New("offsets.topic.num.partitions must be positive")
+	}
+	return nil
+}

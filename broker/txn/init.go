@@ -1,0 +1,73 @@
+package txn
+
+import (
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func (s *State) initProducer(r *kmsg.InitProducerIDRequest) int16 {
+	id, producerID, epoch := text(r.TransactionalID), r.ProducerID, r.ProducerEpoch
+	if r.Version < 3 {
+		producerID, epoch = none, none
+	}
+	switch {
+	case id == "" || len(id) > math.MaxInt16 || (producerID == none) != (epoch == none):
+		return kerr.InvalidRequest.Code
+	case r.TransactionTimeoutMillis <= 0 || int64(r.TransactionTimeoutMillis) > s.config.MaxTimeout.Milliseconds():
+		return kerr.InvalidTransactionTimeout.Code
+	}
+	t := s.byID[id]
+	if t == nil {
+		return s.create(id, r.TransactionTimeoutMillis)
+	}
+	if now := t.settled(); producerID != none && producerID != now.producerID && (producerID != now.previousID || epoch < lastEpoch) {
+		return kerr.ProducerFenced.Code
+	}
+	if t.state == ongoing {
+		if code := s.end(t, prepareAbort, kip890); code != 0 {
+			return code
+		}
+	}
+	if t.prepared() {
+		return kerr.ConcurrentTransactions.Code
+	}
+	next := t.moved(empty, s.now)
+	next.timeoutMillis, next.started = r.TransactionTimeoutMillis, none
+	switch {
+	case epoch != none && epoch != t.epoch:
+		if epoch != t.previousEpoch { // otherwise the producer missed the bump, and is told again
+			return kerr.ProducerFenced.Code
+		}
+	case t.epoch >= lastEpoch:
+		fresh, ok := s.newID()
+		if !ok {
+			return kerr.CoordinatorLoadInProgress.Code
+		}
+		next.producerID, next.epoch, next.previousEpoch = fresh, 0, epoch
+	default:
+		next.epoch, next.previousEpoch = t.epoch+1, epoch
+	}
+	s.save(t, next)
+	return 0
+}
+
+func (s *State) create(id string, timeoutMillis int32) int16 {
+	fresh, ok := s.newID()
+	if !ok {
+		return kerr.CoordinatorLoadInProgress.Code
+	}
+	s.save(&transaction{id: id}, status{
+		producerID: fresh, previousID: fresh, nextID: none, started: none, updated: s.now,
+		timeoutMillis: timeoutMillis, previousEpoch: none, state: empty,
+	})
+	return 0
+}
+
+func initResponse(r *kmsg.InitProducerIDRequest, code int16, t *transaction) kmsg.Response {
+	if code != 0 {
+		return &kmsg.InitProducerIDResponse{ErrorCode: forVersion(code, r.Version < 4), ProducerID: none, ProducerEpoch: none}
+	}
+	return &kmsg.InitProducerIDResponse{ProducerID: t.producerID, ProducerEpoch: t.epoch}
+}
