@@ -27,6 +27,7 @@ type Cache struct {
 	tuning Tuning
 	budget index.Budget
 	count  atomic.Int64
+	spans  atomic.Int64 // not yet released
 	mu     struct {
 		sync.Mutex
 		open list.List // of openSegment; the front is looked at next
@@ -51,10 +52,11 @@ func NewCache(tuning Tuning, logger zerolog.Logger) *Cache {
 // OpenSegments is the number of segment files that are open.
 func (c *Cache) OpenSegments() int64 { return c.count.Load() }
 
-// exhausted reports that trim is not keeping up, as when one fetch pins a segment of every partition.
+// exhausted reports that readers keep trim from its work, as when one fetch pins a segment of every partition.
 func (c *Cache) exhausted() bool {
 	limit := int64(c.tuning.MaxOpenSegments)
-	return limit > 0 && c.count.Load() >= limit+max(limit/8, minOverdraft)
+	overdraft := max(limit/8, minOverdraft)
+	return limit > 0 && c.count.Load() >= limit+overdraft && c.spans.Load() >= overdraft
 }
 
 const minOverdraft = 16

@@ -16,6 +16,7 @@ type Span struct {
 // Release unpins the segment. It does nothing on the zero Span.
 func (s *Span) Release() {
 	if s.pinned.s != nil {
+		s.pinned.l.disk.cache.spans.Add(-1)
 		s.pinned.release()
 	}
 	*s = Span{}
@@ -50,7 +51,8 @@ func (l *Log) Span(from batch.Offset, bounds Bounds) (Span, error) {
 func (l *Log) isClosedAt(offset batch.Offset) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.mu.segments[l.countBelowLocked(offset)].file == nil
+	s := l.mu.segments[l.countBelowLocked(offset)]
+	return s.file == nil && s.extent.Start.Offset <= offset && offset < s.extent.End.Offset
 }
 
 // SpanAt is Span from the batch that has an ordinal.
@@ -84,6 +86,7 @@ func (v view) span(start Extent, bounds Bounds, err error) (Span, error) {
 		v.release()
 		return Span{}, err
 	}
+	v.l.disk.cache.spans.Add(1)
 	return Span{vfs.Range{File: v.file, Position: start.Size, Length: end.Size - start.Size}, start.End, end.End, v}, nil
 }
 
