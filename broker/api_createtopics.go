@@ -40,10 +40,13 @@ func (c *conn) createTopics(request *kmsg.CreateTopicsRequest, response *kmsg.Cr
 			err = c.awaitPartitions(ctx, t.ID, 0)
 		}
 		reply := kmsg.NewCreateTopicsResponseTopic()
-		reply.Topic = t.Name
+		reply.Topic, reply.Configs = t.Name, []kmsg.CreateTopicsResponseTopicConfig{}
 		if reply.ErrorCode, reply.ErrorMessage = describe(err); err == nil {
 			reply.TopicID, reply.NumPartitions, reply.ReplicationFactor = t.ID, int32(len(t.Partitions)), int16(len(t.Partitions[0].Replicas))
 			for _, entry := range c.partitions.View().Config.DescribeTopic(t.Settings) {
+				if given, ok := t.Settings[entry.Name]; ok {
+					entry.Value = given // as in Kafka, where only DescribeConfigs tidies it
+				}
 				reply.Configs = append(reply.Configs,
 					kmsg.CreateTopicsResponseTopicConfig{Name: entry.Name, Value: &entry.Value, Source: int8(entry.Source)})
 			}

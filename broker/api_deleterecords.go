@@ -3,9 +3,11 @@ package broker
 import (
 	"context"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"millrace/broker/metadata"
 	"millrace/broker/partition"
 	"millrace/protocol/batch"
 )
@@ -38,6 +40,12 @@ func trim(ctx context.Context, t *partition.Topic, asked kmsg.DeleteRecordsReque
 	r, err := t.Replica(asked.Partition)
 	if err != nil {
 		return -1, err
+	}
+	if metadata.IsInternal(t.Name) {
+		return -1, kerr.InvalidTopicException
+	}
+	if t.Config.Compact && !t.Config.Delete {
+		return -1, kerr.PolicyViolation
 	}
 	receipt, err := r.Trim(batch.Offset(asked.Offset))
 	if err == nil {

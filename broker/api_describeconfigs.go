@@ -79,7 +79,9 @@ func (c *conn) describeConfigs(request *kmsg.DescribeConfigsRequest, response *k
 				reply.Configs = append(reply.Configs, wireSetting(request, d))
 			}
 		}
-		reply.ErrorCode, reply.ErrorMessage = describe(err)
+		if reply.ErrorCode, reply.ErrorMessage = describe(err); err == nil {
+			reply.ErrorMessage = new("")
+		}
 		response.Resources = append(response.Resources, reply)
 	}
 }

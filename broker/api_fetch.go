@@ -2,6 +2,7 @@ package broker
 
 import (
 	"errors"
+	"iter"
 	"slices"
 	"time"
 
@@ -147,10 +148,40 @@ func (c *conn) longPoll(request *kmsg.FetchRequest, wanted []session.Partition, 
 	}
 }
 
+// The parts of Kafka's replies, in order.
+const (
+	knownPart = iota
+	unknownIDPart
+	unknownNamePart
+	partCount
+)
+
+func (r *fetched) part() int {
+	switch {
+	case errors.Is(r.err, kerr.UnknownTopicID):
+		return unknownIDPart
+	case errors.Is(r.err, kerr.UnknownTopicOrPartition):
+		return unknownNamePart
+	}
+	return knownPart
+}
+
+func inReplyOrder(results []fetched) iter.Seq2[int, *fetched] {
+	return func(yield func(int, *fetched) bool) {
+		for part := range partCount {
+			for i := range results {
+				if results[i].part() == part && !yield(i, &results[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // describeFetched fills in the response, and returns the records of each partition in it.
 func (c *conn) describeFetched(request *kmsg.FetchRequest, f *session.Fetch, results []fetched, response *kmsg.FetchResponse) []vfs.Range {
 	var records []vfs.Range
-	for i, r := range results {
+	for i, r := range inReplyOrder(results) {
 		w := f.Partitions[i]
 		marks := session.Marks{HighWatermark: int64(r.status.HighWatermark), Start: int64(r.status.Start)}
 		if r.err != nil {
@@ -162,7 +193,7 @@ func (c *conn) describeFetched(request *kmsg.FetchRequest, f *session.Fetch, res
 		reply := kmsg.NewFetchResponseTopicPartition()
 		reply.Partition, reply.ErrorCode = w.Partition, codeForOldClient(r.err, request.Version < 6)
 		reply.HighWatermark, reply.LastStableOffset, reply.LogStartOffset = marks.HighWatermark, marks.HighWatermark, marks.Start
-		if request.IsolationLevel == readCommitted && r.err == nil {
+		if request.IsolationLevel == readCommitted && r.err == nil || r.part() != knownPart {
 			reply.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
 		}
 		if r.diverging != nil {

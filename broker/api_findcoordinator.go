@@ -45,12 +45,16 @@ func (c *conn) findCoordinator(request *kmsg.FindCoordinatorRequest, response *k
 			e, err = c.awaitCoordinator(ctx, t, group.PartitionOf(key, int32(len(t.Partitions))))
 		}
 		found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: e.node, Host: e.host, Port: e.port}
-		found.ErrorCode, found.ErrorMessage = describe(err)
+		if found.ErrorCode, found.ErrorMessage = describe(err); err == nil {
+			found.ErrorMessage = new("")
+		}
 		response.Coordinators = append(response.Coordinators, found)
 	}
 	if request.Version < 4 {
 		found := response.Coordinators[0]
-		response.ErrorCode, response.ErrorMessage = found.ErrorCode, found.ErrorMessage
+		if response.ErrorCode, response.ErrorMessage = found.ErrorCode, found.ErrorMessage; found.ErrorCode == 0 {
+			response.ErrorMessage = new("NONE") // as Kafka words it
+		}
 		response.NodeID, response.Host, response.Port = found.NodeID, found.Host, found.Port
 	}
 }

@@ -46,9 +46,9 @@ func (c *conn) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataRe
 		if t != nil {
 			topic.Topic, topic.TopicID, topic.Partitions = &t.Name, t.ID, c.describePartitions(t, live)
 			topic.IsInternal = metadata.IsInternal(t.Name)
-			if request.IncludeTopicAuthorizedOperations {
-				topic.AuthorizedOperations = topicOperations
-			}
+		}
+		if request.IncludeTopicAuthorizedOperations && topic.Topic != nil && !errors.Is(err, kerr.InvalidRequest) {
+			topic.AuthorizedOperations = topicOperations
 		}
 		response.Topics = append(response.Topics, topic)
 	}
@@ -62,6 +62,8 @@ func (c *conn) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataRe
 		for _, asked := range request.Topics {
 			add(new(""), asked.TopicID, nil, kerr.InvalidRequest)
 		}
+		response.Brokers = nil
+		return
 	case byID:
 		once(request.Topics, func(t kmsg.MetadataRequestTopic) [16]byte { return t.TopicID }, func(asked kmsg.MetadataRequestTopic, _ bool) {
 			if t, err := view.Find("", asked.TopicID, true); hasID(asked) {

@@ -72,8 +72,8 @@ func (c *conn) produce(request *kmsg.ProduceRequest) error {
 func (c *conn) store(request *kmsg.ProduceRequest, t *partition.Topic, sent kmsg.ProduceRequestTopicPartition, now int64,
 	reply *kmsg.ProduceResponseTopicPartition,
 ) (none replication.Receipt, err error) {
-	if request.Acks < acksAll || request.Acks > 1 {
-		return none, protocol.Errorf(kerr.InvalidRequiredAcks, "acks is %d and must be 0, 1 or all", request.Acks)
+	if err := checkFirst(request, t, sent); err != nil {
+		return none, err
 	}
 	if metadata.IsInternal(t.Name) {
 		return none, protocol.Errorf(kerr.InvalidTopicException, "only brokers may write to the internal topic %s", t.Name)
@@ -86,8 +86,13 @@ func (c *conn) store(request *kmsg.ProduceRequest, t *partition.Topic, sent kmsg
 		return none, err
 	}
 	h, err := c.check(request, t, sent.Records, now)
-	if err == nil || errors.Is(err, batch.ErrTimestamp) {
+	refused, forRecords := errors.AsType[*batch.RecordsError](err)
+	if err == nil || errors.Is(err, batch.ErrTimestamp) || errors.Is(err, batch.ErrInvalid) && h.Size > 0 && h.Size == int64(len(sent.Records)) {
 		reply.LogStartOffset = int64(status.Start)
+	}
+	for i := 0; forRecords && i < len(refused.Records); i++ {
+		_, message := describe(refused.Records[i].Err)
+		reply.ErrorRecords = append(reply.ErrorRecords, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: refused.Records[i].Index, ErrorMessage: message})
 	}
 	if err != nil {
 		return none, err
@@ -114,6 +119,22 @@ func (c *conn) store(request *kmsg.ProduceRequest, t *partition.Topic, sent kmsg
 	return receipt, nil
 }
 
+// checkFirst finds the faults that Kafka reports ahead of all others.
+func checkFirst(request *kmsg.ProduceRequest, t *partition.Topic, sent kmsg.ProduceRequestTopicPartition) error {
+	if sent.Partition < 0 || int(sent.Partition) >= len(t.Partitions) {
+		return kerr.UnknownTopicOrPartition
+	}
+	if request.Version < 7 {
+		if h, err := batch.ParseHeader(sent.Records); err == nil && h.Codec() == batch.Zstd && h.Size <= int64(len(sent.Records)) {
+			return protocol.Errorf(kerr.UnsupportedCompressionType, "zstd needs version 7 of Produce, and this is version %d", request.Version)
+		}
+	}
+	if request.Acks < acksAll || request.Acks > 1 {
+		return protocol.Errorf(kerr.InvalidRequiredAcks, "acks is %d and must be 0, 1 or all", request.Acks)
+	}
+	return nil
+}
+
 func (c *conn) check(request *kmsg.ProduceRequest, t *partition.Topic, data batch.Batch, now int64) (batch.Header, error) {
 	h, err := data.Accept(batch.Rules{
 		MaxBytes: t.Config.MaxMessageBytes, MaxDecompressedBytes: c.config.DecompressedMaxBytes, LogAppendTime: t.Config.LogAppendTime,
@@ -125,8 +146,6 @@ func (c *conn) check(request *kmsg.ProduceRequest, t *partition.Topic, data batc
 		c.noisy.Warn().Str("topic", t.Name).Str("clientId", c.request.ClientID()).Stringer("client", c.socket.RemoteAddr()).
 			Msg("refusing records in message format 0 or 1; upgrade the client, or set its protocol version to Kafka 2.1 or later")
 	case err != nil:
-	case h.Codec() == batch.Zstd && request.Version < 7:
-		err = protocol.Errorf(kerr.UnsupportedCompressionType, "zstd needs version 7 of Produce, and this is version %d", request.Version)
 	case h.Size > t.Config.SegmentBytes:
 		err = protocol.Errorf(kerr.RecordListTooLarge, "the batch has %d bytes and segment.bytes is %d", h.Size, t.Config.SegmentBytes)
 	case h.Transactional() && request.TransactionID == nil:

@@ -102,9 +102,10 @@ func (b *Broker) candidates(s *setting, asked string) (all []Entry) {
 	return all
 }
 
-// initialUnder follows Kafka in putting the default of a time under its coarsest name.
+// initialUnder follows Kafka in putting the default of a time under its coarsest name, and in giving
+// a throttle none.
 func (s *setting) initialUnder(name string) (string, bool) {
-	if kafka, known := kafkaBrokerSettings()[name]; known && s.hasUnits() {
+	if kafka, known := kafkaBrokerSettings()[name]; known && (s.hasUnits() || kafka.kind == 0 && s.dynamic) {
 		return kafka.initial, kafka.hasInitial
 	}
 	return s.initial, name == s.name && s.initial != ""
@@ -157,7 +158,7 @@ func (b Broker) DescribeCluster() (all []Description) {
 	for _, name := range slices.Sorted(maps.Keys(b.cluster)) {
 		d := b.describe(name)
 		d.Entry = Entry{name, b.cluster[name], SourceCluster}
-		d.Synonyms = slices.DeleteFunc(d.Synonyms, func(e Entry) bool { return e.Source == SourceNode })
+		d.Synonyms = []Entry{d.Entry}
 		all = append(all, d)
 	}
 	return all

@@ -48,6 +48,9 @@ func (b *Broker) setDynamic(name, value string) error {
 	case !found.isDynamic():
 		return fmt.Errorf("%s is read only at a start; change it where the broker is started", name)
 	}
+	if kafkaBrokerSettings()[name].kind == TypeList && value != "" && len(splitList(value)) <= strings.Count(value, ",") {
+		return fmt.Errorf("invalid value %.200q for %s: an item is repeated", value, name)
+	}
 	if found.setting.topicValue.parse != nil { // the operator's wider bounds are not for clients
 		if err := found.setting.topicValue.assign(new(*b), name, value); err != nil {
 			return err
@@ -99,15 +102,23 @@ func alter(known definitions, old map[string]string, changes []Change) (map[stri
 			if !ok {
 				list = kafka.initial // as in Kafka, and not the broker's value
 			}
-			items := splitList(list + "," + c.Value)
-			if c.Operation == Subtract {
-				unwanted := setOf(splitList(c.Value))
-				items = slices.DeleteFunc(items, func(item string) bool { return unwanted[item] })
-			}
-			values[c.Name] = strings.Join(slices.DeleteFunc(items, func(item string) bool { return item == "" }), ",")
+			values[c.Name] = c.applyToList(list)
 		}
 	}
 	return values, nil
+}
+
+// applyToList compares items with their spaces, as Kafka does.
+func (c Change) applyToList(list string) string {
+	split := func(list string) []string { return strings.FieldsFunc(list, func(r rune) bool { return r == ',' }) }
+	without := func(items []string, unwanted map[string]bool) []string {
+		return slices.DeleteFunc(items, func(item string) bool { return unwanted[item] })
+	}
+	items, given := split(list), strings.Split(strings.TrimRight(c.Value, ","), ",")
+	if c.Operation == Subtract {
+		return strings.Join(without(items, setOf(given)), ",")
+	}
+	return strings.Join(append(items, without(given, setOf(items))...), ",")
 }
 
 func setOf(items []string) map[string]bool {

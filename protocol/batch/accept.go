@@ -1,6 +1,10 @@
 package batch
 
-import "fmt"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+)
 
 // Rules is what a topic asks of the batches that producers send it. Times are Unix milliseconds.
 type Rules struct {
@@ -31,17 +35,13 @@ func (b Batch) Accept(rules Rules, now int64) (Header, error) {
 		return h, err
 	}
 	next, newest := Offset(0), NoTimestamp
+	var refused *RecordsError
 	visit := func(r Record) error {
 		if r.Offset != next {
 			return fmt.Errorf("%w: record %d has offset delta %d", ErrInvalid, next, r.Offset)
 		}
-		if r.Key == nil && rules.NeedKeys {
-			return fmt.Errorf("%w: record %d has no key, and the topic is compacted", ErrInvalid, next)
-		}
-		if !rules.allowsTimestamp(r.Timestamp, now) {
-			return fmt.Errorf("%w: record %d is dated %d, the broker's clock reads %d, and "+
-				"message.timestamp.before.max.ms and message.timestamp.after.max.ms allow less",
-				ErrTimestamp, next, r.Timestamp, now)
+		if r.Key == nil && rules.NeedKeys || !rules.allowsTimestamp(r.Timestamp, now) {
+			refused = refused.with(int32(next), rules, r, now)
 		}
 		next, newest = next+1, max(newest, r.Timestamp)
 		return nil
@@ -55,10 +55,48 @@ func (b Batch) Accept(rules Rules, now int64) (Header, error) {
 	if err != nil {
 		return h, err
 	}
+	if refused != nil {
+		return h, refused
+	}
 	if rules.LogAppendTime {
 		return b.setTime(h, h.Attributes|logAppendTimeFlag, now), nil
 	}
 	return b.setTime(h, h.Attributes, newest), nil
+}
+
+// RecordsError refuses a well-formed batch for some of its records.
+type RecordsError struct {
+	Records []RecordError // the first maxRecordErrors of them
+	cause   error
+}
+
+// RecordError says what is wrong with the record at an index in its batch.
+type RecordError struct {
+	Index int32
+	Err   error
+}
+
+const maxRecordErrors = 100
+
+func (e *RecordsError) Error() string { return e.cause.Error() }
+
+// Unwrap gives the first ErrTimestamp if there is one, as Kafka does, and otherwise the first error.
+func (e *RecordsError) Unwrap() error { return e.cause }
+
+func (e *RecordsError) with(index int32, rules Rules, r Record, now int64) *RecordsError {
+	if e = cmp.Or(e, new(RecordsError)); len(e.Records) == maxRecordErrors {
+		return e
+	}
+	err := fmt.Errorf("%w: record %d has no key, and the topic is compacted", ErrInvalid, index)
+	if r.Key != nil || !rules.NeedKeys {
+		err = fmt.Errorf("%w: record %d is dated %d, the broker's clock reads %d, and "+
+			"message.timestamp.before.max.ms and message.timestamp.after.max.ms allow less", ErrTimestamp, index, r.Timestamp, now)
+	}
+	if e.cause == nil || errors.Is(err, ErrTimestamp) && !errors.Is(e.cause, ErrTimestamp) {
+		e.cause = err
+	}
+	e.Records = append(e.Records, RecordError{index, err})
+	return e
 }
 
 func (rules Rules) checkRecordSizes(h Header, records []byte) error {

@@ -27,9 +27,6 @@ var (
 
 	// Millrace advertises exactly the APIs under test.
 	servesOtherAPIs = differs(true, false)
-
-	// Kafka lists each misdated record. Millrace names the first in its error message.
-	listsBadRecords = differs(true, false)
 )
 
 // Topics and their logs.

@@ -298,9 +298,6 @@ func TestProduceTimestampBounds(t *testing.T) {
 				if reply.ErrorMessage == nil {
 					t.Error("no error message")
 				}
-				if !listsBadRecords {
-					continue
-				}
 				var culprits []int32
 				for _, r := range reply.ErrorRecords {
 					culprits = append(culprits, r.RelativeOffset)
