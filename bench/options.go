@@ -39,6 +39,10 @@ type options struct {
 
 	idlePartitions int
 	idleKafka      bool
+
+	committers     int
+	commitDuration time.Duration
+	keys           int64
 }
 
 // runs reports whether any of the phases was chosen.
@@ -55,6 +59,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 		recordBytes: 1 << 10, runBytes: 1 << 30, fetchBytes: 1 << 20,
 		batchBytes:  []byteSize{128 << 10, 16 << 10},
 		fetchPasses: 4, requestsPerSecond: 2000, idlePartitions: 3000,
+		committers: 32, commitDuration: 5 * time.Second, keys: 10_000_000,
 	}
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	o.suite.configure(o, flags) // first, so that the usage shows its defaults
@@ -100,6 +105,9 @@ func (o *options) check() error {
 		{"partitions", int64(o.partitions), 1, math.MaxInt32},
 		{"idle-partitions", int64(o.idlePartitions), 1, math.MaxInt32},
 		{"idle-time", int64(o.idleDuration), 0, unbounded},
+		{"committers", int64(o.committers), 1, unbounded},
+		{"commit-time", int64(o.commitDuration), 1, unbounded},
+		{"keys", o.keys, 20, math.MaxInt32},
 		{"connections", int64(o.connections), 1, unbounded},
 		{"fetch-passes", int64(o.fetchPasses), 1, unbounded},
 		{"rate", int64(o.requestsPerSecond), 1, int64(time.Second)},

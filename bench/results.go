@@ -34,6 +34,13 @@ const (
 	quietGap            measure = "Longest gap before a signal, ms"
 	idleNodeCPU         measure = "Idle CPU, % of a core, busiest node"
 	idleNodeMemory      measure = "Idle resident MiB, largest node"
+	classicFirstRecord  measure = "Subscribe to first record, classic protocol, ms"
+	consumerFirstRecord measure = "Subscribe to first record, consumer protocol, ms"
+	commitRate          measure = "Offset commits per second"
+	smallCompaction     measure = "Compacting a tenth of the keys, s"
+	largeCompaction     measure = "Compacting all keys, s"
+	compactionGrowth    measure = "Time for ten times the data, ratio"
+	compactionMemory    measure = "Compaction, peak resident MiB"
 )
 
 // rowOrder is the order of a table's rows.
@@ -42,6 +49,7 @@ var rowOrder = []measure{
 	fetchThroughput, fetchBrokerCPU, fetchGeneratorCPU, fetchMemory, fetchP50, fetchP99, fetchP999,
 	firstRecord, idleMemory,
 	catchUp, diskRatio, killGap, termGap, quietGap, idleNodeCPU, idleNodeMemory,
+	classicFirstRecord, consumerFirstRecord, commitRate, smallCompaction, largeCompaction, compactionGrowth, compactionMemory,
 }
 
 // figures is what one broker scored in one round.

@@ -19,7 +19,7 @@ type suite struct {
 }
 
 // suites lists the default first.
-var suites = []*suite{&singleSuite, &clusterSuite}
+var suites = []*suite{&singleSuite, &clusterSuite, &groupsSuite}
 
 // chooseSuite takes the suite's name, if there is one, off the front of args.
 func chooseSuite(args []string) (*suite, []string) {

@@ -1,7 +1,8 @@
 // Package load drives Kafka-compatible brokers as cheaply as it can, since it may share their
 // cores. It speaks the protocol over bare connections, builds each request once, and looks only at
 // the batch headers of what it fetches. Nothing is retried once a run has begun: any error code
-// fails it. The exception is Steady, which is a real client, since it has to outlive a leader.
+// fails it. The exceptions are real clients: Steady, since it has to outlive a leader, and Keyed,
+// whose writes are not timed.
 package load
 
 import (
