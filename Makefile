@@ -10,7 +10,7 @@ LINTER_VERSION := v2.12.2
 LINTER := $(MILLRACE_TEST_CACHE)/bin/golangci-lint-$(LINTER_VERSION)
 STORAGE := ./internal/... ./index/... ./log/... ./protocol/... ./replication/... ./broker/...
 
-.PHONY: build run test race model lint install compat bench bench-cluster clean
+.PHONY: build run test race model lint install compat bench bench-cluster bench-groups clean
 
 build:
 	go build -ldflags "-X main.version=$(VERSION)" -o bin/millrace ./cmd/millrace
@@ -54,6 +54,7 @@ compat:
 	scripts/fetch-kafka.sh
 	scripts/fetch-clients.sh
 	go test -count=1 -tags compat -timeout 15m ./test/compat
+	go test -count=1 -tags compat ./test/differential
 
 # make bench ARGS=-help
 bench:
@@ -63,6 +64,10 @@ bench:
 bench-cluster:
 	@scripts/fetch-kafka.sh
 	@scripts/bench.sh cluster $(ARGS)
+
+bench-groups:
+	@scripts/fetch-kafka.sh
+	@scripts/bench.sh groups $(ARGS)
 
 clean:
 	rm -rf bin

@@ -24,6 +24,7 @@ func TestStockTools(t *testing.T) {
 	b := interop.StartBroker(t, rig.Options{Settings: map[string]string{"log.segment.bytes": "1048576"}})
 	k := tools{b}
 	t.Run("topics", k.topics)
+	t.Run("configs, and topics --describe", k.configs)
 	t.Run("console producer and consumer", k.console)
 	t.Run("verifiable-producer, get-offsets and delete-records", k.offsets)
 	t.Run("consumer-groups, and the console consumer in a group", k.groups)

@@ -1,0 +1,91 @@
+//go:build compat
+
+package differential
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// exchange is a request with both replies.
+type exchange struct {
+	request         kmsg.Request
+	kafka, millrace fields
+}
+
+// A departure lets some fields differ. Its pattern is matched against API:PATH.
+type departure struct {
+	fields *regexp.Regexp
+	when   func(e exchange, path string) bool // nil for always
+}
+
+func differ(pattern string, when func(exchange, string) bool) departure {
+	return departure{regexp.MustCompile("^(?:" + pattern + ")$"), when}
+}
+
+func (e exchange) excused(path string) bool {
+	field := kmsg.NameForKey(e.request.Key()) + ":" + path
+	return slices.ContainsFunc(departures, func(d departure) bool { return d.fields.MatchString(field) && (d.when == nil || d.when(e, path)) })
+}
+
+// sibling is the path of another field of the same struct.
+func sibling(path, name string) string { return path[:strings.LastIndex(path, ".")+1] + name }
+
+// onlyInKafka holds for the fields of a list's element that Millrace lacks.
+func onlyInKafka(e exchange, path string) bool { return e.millrace[path] == "" }
+
+func brokerSetting(names string) string {
+	return `DescribeConfigs:Resources\[BROKER:1'*\]\.Configs\[(` + names + `)\]`
+}
+
+const valueAndOrigin = `\.(Value|Source|ConfigSynonyms.*)`
+
+var departures = []departure{
+	// Words for people are our own.
+	differ(`.*ErrorMessage`, func(e exchange, path string) bool { return e.kafka[sibling(path, "ErrorCode")] != "0" }),
+	differ(`DescribeConfigs:.*\.Documentation`, func(e exchange, path string) bool {
+		return e.request.(*kmsg.DescribeConfigsRequest).IncludeDocumentation && len(e.millrace[path]) > len("null")
+	}),
+
+	// Kafka takes these lists from hash tables.
+	differ(`(Produce|Metadata|CreateTopics|DeleteTopics|DeleteRecords|CreatePartitions|ListOffsets):Topics(\[.*\]\.Partitions)?\.order`, nil),
+	differ(`(DescribeConfigs|CreateTopics):.*\.Configs\.order|ListConfigResources:ConfigResources\.order`, nil),
+	differ(`(JoinGroup|DescribeGroups|ConsumerGroupDescribe):.*Members\.order|DeleteGroups:Groups\.order`, nil),
+	differ(`(OffsetFetch|ConsumerGroupHeartbeat|ConsumerGroupDescribe):.*(Topics|Partitions)\.order`, nil),
+
+	// Each broker numbers its producers.
+	differ(`InitProducerID:ProducerID`, func(e exchange, path string) bool { return e.kafka[path] != "-1" && e.millrace[path] != "-1" }),
+
+	// APIs and feature flags that Millrace lacks.
+	differ(`ApiVersions:ApiKeys(\.order)`, nil),
+	differ(`ApiVersions:ApiKeys\[.*`, onlyInKafka),
+	differ(`ApiVersions:(Supported|Finalized)Features.*`, nil),
+
+	// Where a size limit lets no whole batch through, Kafka leaves out the list that goes with it.
+	differ(`Fetch:.*\.AbortedTransactions`, func(e exchange, path string) bool {
+		return e.kafka[path] == "null" && e.kafka[sibling(path, "ErrorCode")] == "0" && e.kafka[sibling(path, "RecordBatches.order")] == "" &&
+			e.request.(*kmsg.FetchRequest).IsolationLevel == 1
+	}),
+
+	// Broker loggers, as resources.
+	differ(`ListConfigResources:ConfigResources\[8:1\].*`, onlyInKafka),
+
+	// Settings that only Millrace has, that it reads only at a start, that these two brokers were started
+	// with, and whose defaults are its own.
+	differ(brokerSetting(`.*`)+`.*`, func(e exchange, path string) bool {
+		name, _, _ := strings.Cut(path[strings.Index(path, ".Configs[")+len(".Configs["):], "]")
+		return brokerValues[name] == nil && e.kafka[path[:strings.Index(path, ".Configs[")]+".Configs["+name+"].Name"] == ""
+	}),
+	differ(brokerSetting(`.*`)+`\.ReadOnly`, func(e exchange, path string) bool {
+		return e.millrace[path] == "true" && brokerValues[strings.Trim(e.kafka[sibling(path, "Name")], `"`)] == nil
+	}),
+	differ(brokerSetting(strings.Join(slices.Collect(maps.Keys(kafkaSettings)), "|"))+`.*`, nil),
+	differ(brokerSetting(`process.roles|node.id|broker.id|controller.quorum.voters|controller.listener.names|listeners|log.dirs?|`+
+		`default.replication.factor|transaction.state.log.(replication.factor|min.isr)`)+valueAndOrigin, nil),
+	differ(brokerSetting(`log.cleaner.dedupe.buffer.size|leader.imbalance.check.interval.seconds|group.initial.rebalance.delay.ms`)+valueAndOrigin, nil),
+	differ(`.*Configs\[(log\.)?preallocate\]\.(ConfigSynonyms\[log\.preallocate'*\]\.)?Value`, nil),
+}

@@ -1,0 +1,15 @@
+// Package differential sends seeded sequences of requests, valid and invalid, to Millrace and to
+// Apache Kafka, and compares the replies field by field. It needs the build tag compat.
+//
+//	go test -tags compat ./test/differential                       # as in make compat
+//	go test -tags compat ./test/differential -seeds 50             # a longer search
+//	go test -tags compat ./test/differential -run /records/1$ -requests  # one sequence, with its requests
+//
+// The check fails if an API is advertised at a version that both serve and that no sequence sends. To
+// add one, write a step that builds its request and passes it to sequence.do, and list the step in a
+// scenario. Versions are dealt out in turn, and replies are compared by reflection.
+//
+// What each broker invents (topic, member and session ids) gets a common name in aliases_test.go, so
+// steps use ids from replies as they are. Every difference that may stand is in departures_test.go,
+// and in docs/compatibility.md.
+package differential

@@ -1,0 +1,140 @@
+//go:build compat
+
+package differential
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// sequence is one seeded run of a scenario.
+type sequence struct {
+	*testing.T
+	*pair
+	random      *rand.Rand
+	name        string // of its groups
+	turns       map[kmsg.Key]int
+	sent        int
+	differences []string
+	diverged    bool // the brokers' states may differ, so the rest would be noise
+}
+
+// readOnly are the APIs after whose differences a sequence can go on.
+var readOnly = []kmsg.Key{
+	kmsg.ApiVersions, kmsg.Metadata, kmsg.DescribeCluster, kmsg.FindCoordinator, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.Fetch,
+	kmsg.DescribeConfigs, kmsg.ListConfigResources, kmsg.DescribeTopicPartitions,
+	kmsg.OffsetFetch, kmsg.DescribeGroups, kmsg.ListGroups, kmsg.ConsumerGroupDescribe,
+}
+
+// throughController are the APIs that Kafka answers before its broker has acted.
+var throughController = []kmsg.Key{kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs}
+
+func (p *pair) play(t *testing.T, c scenario, seed int) []string {
+	s := &sequence{T: t, pair: p, random: rand.New(rand.NewPCG(uint64(seed), 0)), name: fmt.Sprint(c.name, "-", seed), turns: map[kmsg.Key]int{}}
+	defer s.tidy()
+	steps := c.begin(s)
+	for i := 0; i < c.length && !s.diverged; i++ {
+		pick(s, steps...)()
+	}
+	return s.differences
+}
+
+// tidy lets each sequence be run alone with the same result.
+func (s *sequence) tidy() {
+	for _, b := range s.sides() {
+		remove := &kmsg.DeleteTopicsRequest{Version: 5, TimeoutMillis: timeoutMillis}
+		for _, topic := range b.call(s.T, &kmsg.MetadataRequest{Version: 12}).(*kmsg.MetadataResponse).Topics {
+			if *topic.Topic != barrierTopic && *topic.Topic != offsetsTopic {
+				remove.TopicNames = append(remove.TopicNames, *topic.Topic)
+			}
+		}
+		b.call(s.T, remove)
+		b.call(s.T, &kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{
+			{ResourceType: kmsg.ConfigResourceTypeBroker}, {ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: "1"},
+		}})
+		b.aliases = aliases{}
+	}
+	s.awaitKafka(s.T)
+}
+
+// version deals out an API's versions in turn, from a random one.
+func (s *sequence) version(key kmsg.Key) int16 {
+	if s.turns[key] == 0 {
+		s.turns[key] = s.random.IntN(1000)
+	}
+	s.turns[key]++
+	return s.versions[key][s.turns[key]%len(s.versions[key])]
+}
+
+// do sends a request to both brokers, compares the replies and returns Kafka's.
+func (s *sequence) do(request kmsg.Request) kmsg.Response { return s.post(request)() }
+
+// post is do for a request that the brokers may hold until a later one.
+func (s *sequence) post(request kmsg.Request) func() kmsg.Response {
+	s.sent++
+	key, number := kmsg.Key(request.Key()), s.sent
+	if *trace {
+		s.Log(number, show(request))
+	}
+	clientID := fmt.Sprint(s.name, ".", number)
+	fromKafka, fromMillrace := s.kafka.post(s.T, request, clientID), s.millrace.post(s.T, request, clientID)
+	return func() kmsg.Response {
+		kafka, millrace := s.ownGroupsOnly(fromKafka()), s.ownGroupsOnly(fromMillrace())
+		s.compared[apiVersion{key, request.GetVersion()}]++
+		if lines := compare(request, kafka, millrace); len(lines) > 0 && !s.diverged {
+			const shown = 12
+			s.differences = append(s.differences, fmt.Sprintf("request %d, %s\n%s", number, show(request), strings.Join(lines[:min(len(lines), shown)], "\n")))
+			s.diverged = !slices.Contains(readOnly, key)
+		}
+		if slices.Contains(throughController, key) {
+			s.awaitKafka(s.T)
+		}
+		if kafka == nil {
+			return request.ResponseKind()
+		}
+		return kafka
+	}
+}
+
+// ownGroupsOnly hides the groups of earlier sequences, whose members are timing out.
+func (s *sequence) ownGroupsOnly(reply kmsg.Response) kmsg.Response {
+	if list, ok := reply.(*kmsg.ListGroupsResponse); ok {
+		list.Groups = append([]kmsg.ListGroupsResponseGroup{}, slices.DeleteFunc(list.Groups, func(g kmsg.ListGroupsResponseGroup) bool { return g.Group != s.name })...)
+	}
+	return reply
+}
+
+func (s *sequence) oneIn(n int) bool { return s.random.IntN(n) == 0 }
+
+func pick[T any](s *sequence, choices ...T) T { return choices[s.random.IntN(len(choices))] }
+
+// rarely spoils one value in twelve.
+func rarely[T any](s *sequence, usual T, odd ...T) T {
+	if s.oneIn(12) {
+		return pick(s, odd...)
+	}
+	return usual
+}
+
+// several makes a list that is mostly short, and now and then empty.
+func several[T any](s *sequence, one func() T) []T {
+	list := []T{}
+	for range rarely(s, pick(s, 1, 1, 2), 0, 3) {
+		list = append(list, one())
+	}
+	return list
+}
+
+// distinct is several without two of the same key.
+func distinct[T any, K comparable](s *sequence, one func() T, key func(T) K) []T {
+	seen := map[K]bool{}
+	return slices.DeleteFunc(several(s, one), func(item T) bool {
+		defer func() { seen[key(item)] = true }()
+		return seen[key(item)]
+	})
+}

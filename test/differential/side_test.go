@@ -1,0 +1,118 @@
+//go:build compat
+
+package differential
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/test/rig"
+)
+
+const (
+	patience      = 30 * time.Second
+	timeoutMillis = 30_000
+	barrierTopic  = "barrier"
+	offsetsTopic  = "__consumer_offsets"
+)
+
+// side is one of the brokers. Requests to it and replies from it are in common terms.
+type side struct {
+	kind rig.Kind
+	addr string
+	aliases
+}
+
+// prepare leaves a broker with its own topic made and loaded.
+func (s *side) prepare(t *testing.T) {
+	create := &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: timeoutMillis, Topics: []kmsg.CreateTopicsRequestTopic{newTopic(barrierTopic, 1)}}
+	await(t, s, create, func(r *kmsg.CreateTopicsResponse) bool { return r.Topics[0].ErrorCode == 0 })
+	await(t, s, &kmsg.FindCoordinatorRequest{CoordinatorKey: "a"}, func(r *kmsg.FindCoordinatorResponse) bool { return r.ErrorCode == 0 })
+	await(t, s, &kmsg.InitProducerIDRequest{}, func(r *kmsg.InitProducerIDResponse) bool { return r.ErrorCode == 0 })
+	for _, group := range []string{"a", "b", "c"} { // one in each partition
+		await(t, s, &kmsg.OffsetFetchRequest{Version: 2, Group: group}, func(r *kmsg.OffsetFetchResponse) bool { return r.ErrorCode == 0 })
+	}
+}
+
+func await[R kmsg.Response](t *testing.T, s *side, request kmsg.Request, done func(R) bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(time.Millisecond) {
+		reply, answered := s.call(t, request).(R)
+		if answered && done(reply) {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("%s keeps answering %+v with %+v", s.kind, request, reply)
+		}
+	}
+}
+
+func (s *side) call(t *testing.T, request kmsg.Request) kmsg.Response {
+	t.Helper()
+	return s.post(t, request, "setup")()
+}
+
+// post sends a request on a connection of its own. The function waits for the reply, which is nil if
+// the broker closes the connection.
+func (s *side) post(t *testing.T, request kmsg.Request, clientID string) func() kmsg.Response {
+	t.Helper()
+	own := kmsg.RequestForKey(request.Key())
+	own.SetVersion(request.GetVersion())
+	must(t, own.ReadFrom(request.AppendTo(nil)))
+	s.toOwn(own)
+	formatter := kmsg.NewRequestFormatter(kmsg.FormatterClientID(clientID))
+	frames := formatter.AppendRequest(nil, own, 0)
+	produce, ok := own.(*kmsg.ProduceRequest)
+	silent := ok && produce.Acks == 0
+	if silent { // the reply to another shows that it has been taken
+		frames = append(frames, formatter.AppendRequest(nil, &kmsg.ApiVersionsRequest{}, 1)...)
+	}
+	socket, err := net.DialTimeout("tcp", s.addr, patience)
+	must(t, err)
+	_, err = socket.Write(frames)
+	must(t, err)
+	return func() kmsg.Response {
+		t.Helper()
+		defer socket.Close()
+		must(t, socket.SetDeadline(time.Now().Add(patience)))
+		body, err := readFrame(socket)
+		reply := own.ResponseKind()
+		switch {
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			t.Fatalf("%s does not answer %s", s.kind, show(request))
+		case err != nil:
+			return nil
+		case silent:
+			return reply
+		case reply.IsFlexible() && reply.Key() != kmsg.ApiVersions.Int16():
+			body = body[1:]
+		}
+		must(t, reply.ReadFrom(body))
+		s.toCommon(reply)
+		return reply
+	}
+}
+
+func readFrame(socket io.Reader) ([]byte, error) {
+	var header struct{ Size, CorrelationID uint32 }
+	if err := binary.Read(socket, binary.BigEndian, &header); err != nil {
+		return nil, err
+	}
+	body := make([]byte, header.Size-4)
+	_, err := io.ReadFull(socket, body)
+	return body, err
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
