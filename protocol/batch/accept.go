@@ -99,8 +99,8 @@ func (e *RecordsError) with(index int32, rules Rules, r Record, now int64) *Reco
 	return e
 }
 
-func (rules Rules) checkRecordSizes(h Header, records []byte) error {
-	limit := rules.MaxCompressedRecordBytes
+func (r Rules) checkRecordSizes(h Header, records []byte) error {
+	limit := r.MaxCompressedRecordBytes
 	for c := (cursor{data: records}); limit > 0 && h.Codec() != None && len(c.data) > limit && !c.failed; {
 		if size := len(c.take(c.varint())); size > limit {
 			return fmt.Errorf("%w: a record has %d bytes and max.decompressed.message.bytes is %d", ErrInvalid, size, limit)

@@ -54,7 +54,7 @@ func TestConcurrentChangesOfSettingsAreAllKept(t *testing.T) {
 	var want []string
 	var all errgroup.Group
 	for i := range 12 {
-		item, via := fmt.Sprint(i, ":1"), c.client(kgo.SeedBrokers(c.Node(i%3+1).Addr)).SeedBrokers()[0]
+		item, via := fmt.Sprint(i, ":1"), c.client(kgo.SeedBrokers(c.Node(i%3 + 1).Addr)).SeedBrokers()[0]
 		want = append(want, item)
 		all.Go(func() error {
 			return c.alter(via, kmsg.ConfigResourceTypeTopic, tp.name, kmsg.IncrementalAlterConfigOpAppend, list, item)

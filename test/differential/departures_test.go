@@ -77,8 +77,9 @@ var departures = []departure{
 	// Settings that only Millrace has, that it reads only at a start, that these two brokers were started
 	// with, and whose defaults are its own.
 	differ(brokerSetting(`.*`)+`.*`, func(e exchange, path string) bool {
-		name, _, _ := strings.Cut(path[strings.Index(path, ".Configs[")+len(".Configs["):], "]")
-		return brokerValues[name] == nil && e.kafka[path[:strings.Index(path, ".Configs[")]+".Configs["+name+"].Name"] == ""
+		resource, rest, _ := strings.Cut(path, ".Configs[")
+		name, _, _ := strings.Cut(rest, "]")
+		return brokerValues[name] == nil && e.kafka[resource+".Configs["+name+"].Name"] == ""
 	}),
 	differ(brokerSetting(`.*`)+`\.ReadOnly`, func(e exchange, path string) bool {
 		return e.millrace[path] == "true" && brokerValues[strings.Trim(e.kafka[sibling(path, "Name")], `"`)] == nil
