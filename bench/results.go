@@ -56,6 +56,13 @@ const (
 	loneFlushRate       measure = "One producer, flush.messages=1, acknowledgements/s"
 	crowdRate           measure = "Many producers, acknowledgements/s"
 	crowdFlushRate      measure = "Many producers, flush.messages=1, acknowledgements/s"
+	classicFirstRecord  measure = "Subscribe to first record, classic protocol, ms"
+	consumerFirstRecord measure = "Subscribe to first record, consumer protocol, ms"
+	commitRate          measure = "Offset commits per second"
+	smallCompaction     measure = "Compacting a tenth of the keys, s"
+	largeCompaction     measure = "Compacting all keys, s"
+	compactionGrowth    measure = "Time for ten times the data, ratio"
+	compactionMemory    measure = "Compaction, peak resident MiB"
 )
 
 // rowOrder is the order of a table's rows.
@@ -67,6 +74,7 @@ var rowOrder = []measure{
 	steadyP999, rollingP999, rollPenalty, fewThroughput, manyThroughput, manyShare, fewCPU, manyCPU, smallThroughput,
 	loneTailP99, crowdedTailP99, replayPenalty, replayThroughput, cleanStart, cleanStartCPU, crashStart, crashStartCPU, unsyncedAge,
 	loneRate, loneFlushRate, crowdRate, crowdFlushRate,
+	classicFirstRecord, consumerFirstRecord, commitRate, smallCompaction, largeCompaction, compactionGrowth, compactionMemory,
 }
 
 // figures is what one broker scored in one round.

@@ -76,7 +76,7 @@ func (r *Replica) compact(now int64) error {
 		},
 	})
 	if err == nil {
-		r.noisy.Info().Int64("records", result.Records).Int64("kept", result.Kept).Dur("durationMs", time.Since(began).Round(time.Millisecond)).
+		r.logger.Info().Int64("records", result.Records).Int64("kept", result.Kept).Dur("durationMs", time.Since(began).Round(time.Millisecond)).
 			Msg("compacted a partition")
 	}
 	return err

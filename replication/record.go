@@ -106,8 +106,10 @@ func (s sides) since(p log.Point) sides {
 // maxSides bounds a record's size. A follower that has missed more is sent files.
 const maxSides = 64
 
-// bounded moves the edge so that at most maxSides sides precede an index.
-func (s sides) bounded(raftIndex uint64) sides { return s[max(0, s.governing(raftIndex)-maxSides):] }
+// bounded moves the edge so that at most so many sides precede an index.
+func (s sides) bounded(raftIndex uint64, keep int) sides {
+	return s[max(0, s.governing(raftIndex)-keep):]
+}
 
 // progress is the result of applying the Raft log up to Index.
 type progress struct {

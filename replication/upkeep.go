@@ -98,7 +98,11 @@ func (r *Replica) beginCheckpoint(u upkeep) (finish func() error, err error) {
 	boundary := r.log().Boundary(min(saved.Start, synced.Start.Offset))
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	kept := r.mu.Sides.since(boundary).bounded(saved.Index)
+	history := maxSides
+	if members := r.membersLocked(); len(members.Voters)+len(members.Learners) == 1 {
+		history = 0 // no follower can want it, and each start would add to it
+	}
+	kept := r.mu.Sides.since(boundary).bounded(saved.Index, history)
 	if r.mu.transfers > 0 && !r.volume.space.low.Load() {
 		kept, boundary = r.mu.Sides, log.Point{}
 	}

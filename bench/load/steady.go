@@ -78,7 +78,7 @@ func (s Steady) Across(ctx context.Context, fault func() error) (Gaps, error) {
 }
 
 func (s Steady) connect(options ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(append(options, kgo.SeedBrokers(s.Seeds...),
+	return kgo.NewClient(append(options, kgo.SeedBrokers(s.Seeds...), kgo.AlwaysRetryEOF(),
 		kgo.RetryBackoffFn(func(int) time.Duration { return RetryBackoff }),
 		kgo.MetadataMinAge(RetryBackoff), kgo.MetadataMaxAge(MetadataMaxAge))...)
 }

@@ -68,6 +68,7 @@ var fixedLeaders = settings{"auto.leader.rebalance.enable": "false"}
 func (c *cluster) client(options ...kgo.Opt) *kgo.Client {
 	c.t.Helper()
 	client, err := kgo.NewClient(append([]kgo.Opt{
+		kgo.AlwaysRetryEOF(), // or a node killed just after a connection opens is taken for one that wants SASL
 		kgo.SeedBrokers(c.Seeds()...), kgo.MetadataMinAge(50 * time.Millisecond), kgo.MetadataMaxAge(time.Second),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
 		kgo.ProduceRequestTimeout(2 * time.Second), kgo.RequestTimeoutOverhead(3 * time.Second), kgo.DisableClientMetrics(),

@@ -78,7 +78,7 @@ func TestOneNodeGrowsToThree(t *testing.T) {
 	t.Parallel()
 	c := start(t, rig.ClusterOptions{Nodes: 1})
 	l, internal := c.create("events", 3, nil).load(), c.create("__consumer_offsets", 2, nil)
-	internal.expectStored(0)
+	l.commit("readers", 1)
 	c.join()
 	c.join()
 	internal.await("the internal topic has risen", c.running(), func(p described) bool { return len(p.ISR) == 3 })
@@ -86,8 +86,7 @@ func TestOneNodeGrowsToThree(t *testing.T) {
 
 	must(t, c.Node(1).Wipe())
 	l.advance()
-	internal.expectStored(0)
-	internal.expectStored(1)
+	l.expectOffset("readers", 1)
 	c.create("later", 1, nil).expectStored(0) // so the controller has risen too
 	l.finish()
 }

@@ -30,7 +30,7 @@ func eachLoad(write func(context.Context, string, Load) error) func(context.Cont
 
 func newFranzClient(addr string, options ...kgo.Opt) (*kgo.Client, error) {
 	// By default the client pauses five seconds before it looks again for a partition's leader.
-	return kgo.NewClient(append([]kgo.Opt{kgo.SeedBrokers(addr), kgo.MetadataMinAge(50 * time.Millisecond)}, options...)...)
+	return kgo.NewClient(append([]kgo.Opt{kgo.SeedBrokers(addr), kgo.AlwaysRetryEOF(), kgo.MetadataMinAge(50 * time.Millisecond)}, options...)...)
 }
 
 func franzWrite(ctx context.Context, addr string, load Load) error {
