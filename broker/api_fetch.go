@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/partition"
+	"millrace/broker/producer"
 	"millrace/broker/session"
 	"millrace/internal/vfs"
 	"millrace/log"
@@ -30,6 +31,7 @@ type fetched struct {
 	nearer    *int32 // a follower in the client's rack
 	status    replication.Status
 	span      log.Span
+	aborted   producer.Aborted
 	diverging *kmsg.FetchResponseTopicPartitionDivergingEpoch
 	err       error
 }
@@ -72,18 +74,26 @@ func (c *conn) collect(request *kmsg.FetchRequest, wanted []session.Partition, r
 		t, err := view.Find(w.Topic, w.TopicID, request.Version >= 13)
 		if *r = (fetched{topic: t, err: err}); err == nil {
 			// The first batch is sent whatever its size, or a consumer with small limits would be stuck.
-			r.err = c.read(request.Rack, w, log.Bounds{MaxBytes: max(0, min(int64(w.MaxBytes), maxBytes-total)), AtLeastOne: total == 0}, r)
+			r.err = c.read(request, w, log.Bounds{MaxBytes: max(0, min(int64(w.MaxBytes), maxBytes-total)), AtLeastOne: total == 0}, r)
 		}
 		total += r.span.Length
 		// Where a limit or a segment's end held records back, waiting would bring no more.
-		heldBack := max(r.span.End.Offset, batch.Offset(w.Offset)) < r.status.HighWatermark
+		heldBack := max(r.span.End.Offset, batch.Offset(w.Offset)) < readableEnd(r.status, request.IsolationLevel)
 		enough = enough || r.err != nil || r.diverging != nil || r.nearer != nil || heldBack
 	}
 	return enough || len(wanted) == 0 || total >= min(int64(request.MinBytes), int64(c.config.FetchMaxBytes))
 }
 
-func (c *conn) read(rack string, w session.Partition, bounds log.Bounds, r *fetched) (err error) {
-	r.replica, r.status, err = r.topic.Leader(w.Partition, w.LeaderEpoch)
+func readableEnd(status replication.Status, isolation int8) batch.Offset {
+	if isolation == readCommitted {
+		return status.Stable
+	}
+	return status.HighWatermark
+}
+
+func (c *conn) read(request *kmsg.FetchRequest, w session.Partition, bounds log.Bounds, r *fetched) (err error) {
+	rack := request.Rack
+	r.replica, r.status, r.aborted, err = r.topic.Reader(w.Partition, w.LeaderEpoch)
 	follows := rack != "" && errors.Is(err, replication.ErrNotLeader) && r.status.Following && c.inSync(r.topic, w.Partition)
 	if err != nil && !follows {
 		return err
@@ -107,10 +117,10 @@ func (c *conn) read(rack string, w session.Partition, bounds log.Bounds, r *fetc
 	case !follows && rack != "" && rack != c.config.Rack:
 		r.nearer = c.inRack(r.topic, w.Partition, rack)
 	}
-	if r.nearer != nil || offset >= r.status.HighWatermark || bounds.MaxBytes == 0 && !bounds.AtLeastOne {
+	bounds.Limit = readableEnd(r.status, request.IsolationLevel)
+	if r.nearer != nil || offset >= bounds.Limit || bounds.MaxBytes == 0 && !bounds.AtLeastOne {
 		return nil
 	}
-	bounds.Limit = r.status.HighWatermark
 	r.span, err = r.replica.Log().Span(offset, bounds)
 	return c.readFailure(err)
 }
@@ -153,17 +163,18 @@ func (c *conn) describeFetched(request *kmsg.FetchRequest, f *session.Fetch, res
 	for i, r := range results {
 		w := f.Partitions[i]
 		marks := session.Marks{HighWatermark: int64(r.status.HighWatermark), Start: int64(r.status.Start)}
+		stable := int64(r.status.Stable) // it moves only with one of the marks
 		if r.err != nil {
-			marks = session.Marks{HighWatermark: -1, Start: -1}
+			marks, stable = session.Marks{HighWatermark: -1, Start: -1}, -1
 		}
 		if !f.Tell(i, marks, r.span.Length > 0, r.err != nil || r.diverging != nil || r.nearer != nil) {
 			continue
 		}
 		reply := kmsg.NewFetchResponseTopicPartition()
 		reply.Partition, reply.ErrorCode = w.Partition, codeForOldClient(r.err, request.Version < 6)
-		reply.HighWatermark, reply.LastStableOffset, reply.LogStartOffset = marks.HighWatermark, marks.HighWatermark, marks.Start
+		reply.HighWatermark, reply.LastStableOffset, reply.LogStartOffset = marks.HighWatermark, stable, marks.Start
 		if request.IsolationLevel == readCommitted && r.err == nil {
-			reply.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
+			reply.AbortedTransactions = listAborted(r.aborted, batch.Offset(w.Offset), r.span.End.Offset)
 		}
 		if r.diverging != nil {
 			reply.DivergingEpoch = *r.diverging
@@ -181,6 +192,14 @@ func (c *conn) describeFetched(request *kmsg.FetchRequest, f *session.Fetch, res
 		topic.Partitions, records = append(topic.Partitions, reply), append(records, r.span.Range)
 	}
 	return records
+}
+
+func listAborted(aborted producer.Aborted, from, to batch.Offset) []kmsg.FetchResponseTopicPartitionAbortedTransaction {
+	list := []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
+	for r := range aborted.Overlapping(from, to) {
+		list = append(list, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: r.ProducerID, FirstOffset: int64(r.First)})
+	}
+	return list
 }
 
 func (c *conn) redirect(response *kmsg.FetchResponse, t *partition.Topic, reply *kmsg.FetchResponseTopicPartition) {

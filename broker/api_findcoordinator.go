@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/config"
 	"millrace/broker/group"
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
@@ -25,8 +26,8 @@ const (
 )
 
 var (
-	errNoTransactions = protocol.Errorf(kerr.CoordinatorNotAvailable, "Millrace has no transactions or share groups")
-	errNoCoordinator  = protocol.Errorf(kerr.CoordinatorNotAvailable, "the group's partition of %s has no leader", metadata.OffsetsTopic)
+	errNoShareGroups = protocol.Errorf(kerr.CoordinatorNotAvailable, "Millrace has no share groups")
+	errNoCoordinator = protocol.Errorf(kerr.CoordinatorNotAvailable, "the coordinator's partition has no leader")
 )
 
 // findCoordinator waits a little for a coordinator that is being created or elected, where Kafka
@@ -58,10 +59,12 @@ func (c *conn) findCoordinator(request *kmsg.FindCoordinatorRequest, response *k
 func (c *conn) coordinatorTopic(ctx context.Context, request *kmsg.FindCoordinatorRequest) (*partition.Topic, error) {
 	switch kind := request.CoordinatorType; {
 	case kind == groupKey:
-		return c.offsetsTopic(ctx)
-	case kind == transactionKey, kind == shareKey && request.Version >= 6:
-		c.noisy.Warn().Str("clientId", c.request.ClientID()).Msg("a client asked for a coordinator: " + errNoTransactions.Error())
-		return nil, errNoTransactions
+		return c.internalTopic(ctx, metadata.OffsetsTopic)
+	case kind == transactionKey:
+		return c.internalTopic(ctx, metadata.TransactionsTopic)
+	case kind == shareKey && request.Version >= 6:
+		c.noisy.Warn().Str("clientId", c.request.ClientID()).Msg("a client asked for a coordinator: " + errNoShareGroups.Error())
+		return nil, errNoShareGroups
 	default:
 		return nil, protocol.Errorf(kerr.InvalidRequest, "version %d has no key type %d", request.Version, kind)
 	}
@@ -78,30 +81,37 @@ func (c *conn) awaitCoordinator(ctx context.Context, t *partition.Topic, number 
 	}
 }
 
-// offsetsTopic creates the topic if it is missing.
-func (b *Broker) offsetsTopic(ctx context.Context) (*partition.Topic, error) {
-	if t := b.partitions.View().Topic(metadata.OffsetsTopic); t != nil {
+func (b *Broker) internalSettings(topic string) config.InternalTopic {
+	if topic == metadata.TransactionsTopic {
+		return b.config.Transactions.InternalTopic
+	}
+	return b.config.Groups.InternalTopic
+}
+
+// internalTopic creates the topic if it is missing.
+func (b *Broker) internalTopic(ctx context.Context, name string) (*partition.Topic, error) {
+	if t := b.partitions.View().Topic(name); t != nil {
 		return t, nil
 	}
 	err := metadata.ErrStale
 	for errors.Is(err, metadata.ErrStale) {
-		err = b.createOffsetsTopic(ctx)
+		err = b.createInternalTopic(ctx, name)
 	}
 	b.reconcile(ctx)
-	if t := b.partitions.View().Topic(metadata.OffsetsTopic); t != nil {
+	if t := b.partitions.View().Topic(name); t != nil {
 		return t, nil
 	}
-	b.noisy.Warn().Err(err).Msg("cannot create " + metadata.OffsetsTopic + " yet, so groups have no coordinator")
+	b.noisy.Warn().Err(err).Msg("cannot create " + name + " yet, so it has no coordinators")
 	return nil, errNoCoordinator
 }
 
-// createOffsetsTopic is exempt from max.partitions, or a full cluster could never have a group.
-func (b *Broker) createOffsetsTopic(ctx context.Context) (err error) {
-	state, settings := b.controller.State(), b.config.Groups
-	if err := state.CheckNewName(metadata.OffsetsTopic); err != nil {
+// createInternalTopic is exempt from max.partitions, or a full cluster could never have a group or a transaction.
+func (b *Broker) createInternalTopic(ctx context.Context, name string) (err error) {
+	state, settings := b.controller.State(), b.internalSettings(name)
+	if err := state.CheckNewName(name); err != nil {
 		return err
 	}
-	t := metadata.Topic{Name: metadata.OffsetsTopic, ID: randomID(), Settings: map[string]string{
+	t := metadata.Topic{Name: name, ID: randomID(), Settings: map[string]string{
 		"cleanup.policy": "compact", "compression.type": "producer", "segment.bytes": strconv.FormatInt(settings.SegmentBytes, 10),
 	}}
 	factor := placement.FactorUpTo(state, settings.ReplicationFactor)

@@ -14,9 +14,7 @@ import (
 // coordinate serves every request about groups. An OffsetCommit leaves its reply to wait for the
 // commit, so that the next can be read. The others hold the connection, as they do in Kafka.
 func (c *conn) coordinate(request kmsg.Request) error {
-	if c.groups.Partitions() == 0 && c.controller.State().Topics[metadata.OffsetsTopic] != nil {
-		c.reconcile(c.ctx) // other nodes name this one as soon as it leads, while it still opens the rest
-	}
+	c.awaitOpened(metadata.OffsetsTopic)
 	topics := c.groups.follow()
 	parts := group.Split(request, max(c.groups.Partitions(), 1))
 	call := group.Call{Now: time.Now(), ClientID: c.request.ClientID(), ClientHost: c.clientHost()}
@@ -40,6 +38,14 @@ func (c *conn) coordinate(request kmsg.Request) error {
 		}
 		return c.write(correlationID, group.Merge(request, responses))
 	})
+}
+
+// awaitOpened is for an internal topic that is being created. Other nodes name this one as a coordinator
+// as soon as it leads a partition, while it still opens the rest.
+func (b *Broker) awaitOpened(topic string) {
+	if b.partitions.View().Topic(topic) == nil && b.controller.State().Topics[topic] != nil {
+		b.reconcile(b.ctx)
+	}
 }
 
 // clientHost is the client's address as Kafka shows it.

@@ -14,43 +14,65 @@ import (
 const producerIDBlock = 1000
 
 type producerIDs struct {
-	sync.Mutex
+	reserving sync.Mutex // taken before mu
+	mu        sync.Mutex
 	next, end int64
 }
 
-func (c *conn) initProducerID(request *kmsg.InitProducerIDRequest, response *kmsg.InitProducerIDResponse) {
+func (ids *producerIDs) take() (id int64, ok bool) {
+	ids.mu.Lock()
+	defer ids.mu.Unlock()
+	if ids.next == ids.end {
+		return 0, false
+	}
+	ids.next++
+	return ids.next - 1, true
+}
+
+func (ids *producerIDs) inStock() bool {
+	ids.mu.Lock()
+	defer ids.mu.Unlock()
+	return ids.next < ids.end
+}
+
+func (c *conn) initProducerID(request *kmsg.InitProducerIDRequest) error {
+	response := request.ResponseKind().(*kmsg.InitProducerIDResponse)
 	response.ProducerID, response.ProducerEpoch = -1, -1
 	switch {
 	case request.TransactionalID != nil && *request.TransactionalID == "", (request.ProducerID == -1) != (request.ProducerEpoch == -1):
 		response.ErrorCode = kerr.InvalidRequest.Code
 	case request.TransactionalID != nil:
-		response.ErrorCode = kerr.CoordinatorNotAvailable.Code
+		c.stockProducerIDs() // an id that is already known needs none
+		return c.transact(request)
 	default:
-		id, err := c.newProducerID()
-		if err != nil {
-			c.noisy.Warn().Err(err).Msg("cannot reserve producer ids")
-			response.ErrorCode = kerr.CoordinatorLoadInProgress.Code // which every client retries
-			return
+		response.ErrorCode = kerr.CoordinatorLoadInProgress.Code // which every client retries
+		for response.ErrorCode != 0 && c.stockProducerIDs() {
+			if id, ok := c.producerIDs.take(); ok {
+				response.ErrorCode, response.ProducerID, response.ProducerEpoch = 0, id, 0
+			}
 		}
-		response.ProducerID, response.ProducerEpoch = id, 0
 	}
+	return c.write(c.request.CorrelationID, response)
 }
 
-func (b *Broker) newProducerID() (int64, error) {
+// stockProducerIDs reserves a block if none is left, and reports whether there are ids.
+func (b *Broker) stockProducerIDs() bool {
 	ctx, cancel := b.within(5000)
 	defer cancel()
 	ids := &b.producerIDs
-	ids.Lock()
-	defer ids.Unlock()
-	for ids.next == ids.end {
+	ids.reserving.Lock()
+	defer ids.reserving.Unlock()
+	for !ids.inStock() {
 		block := metadata.ReserveProducerIDs{From: b.controller.State().NextProducerID, Count: producerIDBlock}
 		switch err := b.controller.Propose(ctx, metadata.Command{ReserveProducerIDs: &block}); {
 		case err == nil:
+			ids.mu.Lock()
 			ids.next, ids.end = block.From, block.From+block.Count
+			ids.mu.Unlock()
 		case !errors.Is(err, metadata.ErrStale):
-			return 0, err
+			b.noisy.Warn().Err(err).Msg("cannot reserve producer ids")
+			return false
 		}
 	}
-	ids.next++
-	return ids.next - 1, nil
+	return true
 }

@@ -51,7 +51,7 @@ func (c *conn) listOffsets(request *kmsg.ListOffsetsRequest, response *kmsg.List
 			case p.Timestamp < 0 && (!known || request.Version < since):
 				reply.ErrorCode = kerr.UnsupportedVersion.Code
 			default:
-				reply.ErrorCode = codeOf(c.findOffset(view.Topic(asked.Topic), p, &reply))
+				reply.ErrorCode = codeOf(c.findOffset(view.Topic(asked.Topic), request.IsolationLevel, p, &reply))
 			}
 			topic.Partitions = append(topic.Partitions, reply)
 		})
@@ -59,22 +59,27 @@ func (c *conn) listOffsets(request *kmsg.ListOffsetsRequest, response *kmsg.List
 	}
 }
 
-func (c *conn) findOffset(t *partition.Topic, asked kmsg.ListOffsetsRequestTopicPartition, reply *kmsg.ListOffsetsResponseTopicPartition) error {
+func (c *conn) findOffset(t *partition.Topic, isolation int8, asked kmsg.ListOffsetsRequestTopicPartition,
+	reply *kmsg.ListOffsetsResponseTopicPartition,
+) error {
 	r, status, err := t.Leader(asked.Partition, asked.CurrentLeaderEpoch)
 	if err != nil {
 		return err
 	}
-	match := log.NoMatch
+	match, end := log.NoMatch, readableEnd(status, isolation)
 	switch asked.Timestamp {
 	case askLatest:
-		match = log.Match{Offset: status.HighWatermark, Timestamp: batch.NoTimestamp}
+		match = log.Match{Offset: end, Timestamp: batch.NoTimestamp}
 	case askEarliest, askEarliestLocal:
 		match = log.Match{Offset: status.Start, Timestamp: batch.NoTimestamp}
 	case askMaxTimestamp:
 		match, err = r.Log().Newest(status.Start, status.HighWatermark)
+		if match.Offset >= end { // as in Kafka, the newest of the stable records does not stand in
+			match = log.NoMatch
+		}
 	case askLatestTiered, askEarliestUnsent: // there is no remote storage
 	default:
-		match, err = r.Log().FindTime(asked.Timestamp, status.Start, status.HighWatermark)
+		match, err = r.Log().FindTime(asked.Timestamp, status.Start, end)
 	}
 	if err == nil && match != log.NoMatch {
 		reply.Offset, reply.Timestamp, reply.LeaderEpoch = int64(match.Offset), match.Timestamp, r.EpochAt(match.Offset)

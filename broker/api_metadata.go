@@ -88,8 +88,8 @@ func (c *conn) findOrCreate(ctx context.Context, name string, create bool) (*par
 	if err := metadata.CheckName(name); err != nil {
 		return nil, err
 	}
-	if create && name == metadata.OffsetsTopic {
-		if t, err := c.offsetsTopic(ctx); err == nil {
+	if create && metadata.IsInternal(name) {
+		if t, err := c.internalTopic(ctx, name); err == nil {
 			_ = c.awaitPartitions(ctx, t.ID, 0) // the reply shows which have no leader
 		}
 	} else if create && ctx.Err() == nil {

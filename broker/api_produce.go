@@ -12,6 +12,7 @@ import (
 
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
+	"millrace/broker/txn"
 	"millrace/protocol"
 	"millrace/protocol/batch"
 	"millrace/replication"
@@ -21,6 +22,16 @@ const acksAll = -1
 
 var errUnacknowledged = errors.New("a write with acks=0 failed, and closing is the only way to say so")
 
+// offered is one partition's batch on its way to the log.
+type offered struct {
+	topic   *partition.Topic
+	reply   *kmsg.ProduceResponseTopicPartition
+	replica *replication.Replica
+	data    batch.Batch
+	header  batch.Header
+	pass    partition.Pass
+}
+
 // awaited is a stored batch whose reply waits for its commit.
 type awaited struct {
 	receipt replication.Receipt
@@ -28,90 +39,117 @@ type awaited struct {
 	reply   *kmsg.ProduceResponseTopicPartition
 }
 
+// production is a Produce in progress.
+type production struct {
+	request  *kmsg.ProduceRequest
+	response *kmsg.ProduceResponse
+	pending  []awaited
+	failure  error
+}
+
 // produce stores each batch before it returns, and leaves the reply to wait for the commits.
 func (c *conn) produce(request *kmsg.ProduceRequest) error {
 	response := request.ResponseKind().(*kmsg.ProduceResponse)
 	response.Topics = make([]kmsg.ProduceResponseTopic, len(request.Topics))
 	view, now := c.partitions.View(), time.Now()
-	var pending []awaited
-	var failure error
+	p := production{request: request, response: response}
+	var opening []offered
 	for i, asked := range request.Topics {
 		t, topicErr := view.Find(asked.Topic, asked.TopicID, request.Version >= 13)
 		replies := make([]kmsg.ProduceResponseTopicPartition, len(asked.Partitions))
 		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: replies}
 		for j, sent := range asked.Partitions {
-			reply := &replies[j]
-			reply.Default()
-			reply.Partition = sent.Partition
-			var receipt replication.Receipt
-			err := topicErr
-			if err == nil {
-				receipt, err = c.store(request, t, sent, now.UnixMilli(), reply)
+			o, err := offered{topic: t, reply: &replies[j], data: sent.Records}, topicErr
+			o.reply.Default()
+			if o.reply.Partition = sent.Partition; err == nil {
+				err = c.prepare(request, &o, now.UnixMilli())
 			}
-			if err != nil {
-				c.refuse(response, t, reply, err)
-				failure = err
-			} else if settled, err := receipt.Outcome(); (request.Acks == acksAll || t.Config.Flushes()) && (!settled || err != nil) {
-				pending = append(pending, awaited{receipt, t, reply})
+			if err == nil && c.mustCheck(o.pass, kmsg.Produce, request.Version) {
+				opening = append(opening, o)
+			} else {
+				c.store(&p, &o, err)
 			}
 		}
 	}
+	c.storeOpening(&p, opening)
 	if request.Acks == 0 {
-		if failure != nil {
-			return fmt.Errorf("%w: %w", errUnacknowledged, failure)
+		if p.failure != nil {
+			return fmt.Errorf("%w: %w", errUnacknowledged, p.failure)
 		}
 		return nil
 	}
-	correlationID, deadline := c.request.CorrelationID, now.Add(timeout(request.TimeoutMillis))
+	pending, correlationID, deadline := p.pending, c.request.CorrelationID, now.Add(timeout(request.TimeoutMillis))
 	return c.inOrder(len(pending) > 0, func() error {
 		c.awaitCommits(pending, deadline, response)
 		return c.write(correlationID, response)
 	})
 }
 
-func (c *conn) store(request *kmsg.ProduceRequest, t *partition.Topic, sent kmsg.ProduceRequestTopicPartition, now int64,
-	reply *kmsg.ProduceResponseTopicPartition,
-) (none replication.Receipt, err error) {
+// prepare does all that comes before the append, but for asking a coordinator.
+func (c *conn) prepare(request *kmsg.ProduceRequest, o *offered, now int64) error {
+	t := o.topic
 	if request.Acks < acksAll || request.Acks > 1 {
-		return none, protocol.Errorf(kerr.InvalidRequiredAcks, "acks is %d and must be 0, 1 or all", request.Acks)
+		return protocol.Errorf(kerr.InvalidRequiredAcks, "acks is %d and must be 0, 1 or all", request.Acks)
 	}
 	if metadata.IsInternal(t.Name) {
-		return none, protocol.Errorf(kerr.InvalidTopicException, "only brokers may write to the internal topic %s", t.Name)
+		return protocol.Errorf(kerr.InvalidTopicException, "only brokers may write to the internal topic %s", t.Name)
 	}
 	if c.ctx.Err() != nil {
-		return none, replication.ErrNotLeader
+		return replication.ErrNotLeader
 	}
-	r, status, err := t.Leader(sent.Partition, -1)
+	r, status, err := t.Leader(o.reply.Partition, -1)
 	if err != nil {
-		return none, err
+		return err
 	}
-	h, err := c.check(request, t, sent.Records, now)
+	h, err := c.check(request, t, o.data, now)
 	if err == nil || errors.Is(err, batch.ErrTimestamp) {
-		reply.LogStartOffset = int64(status.Start)
+		o.reply.LogStartOffset = int64(status.Start)
 	}
 	if err != nil {
-		return none, err
+		return err
 	}
-	if sent.Records, h, err = c.recompress(&t.Config, sent.Records, h); err != nil {
-		return none, err
+	if o.data, o.header, err = c.recompress(&t.Config, o.data, h); err != nil {
+		return err
 	}
 	if needed := t.Config.MinInSyncReplicas; request.Acks == acksAll && needed > 1 {
 		if inSync := r.InSync(); inSync > 0 && inSync < needed {
-			return none, protocol.Errorf(kerr.NotEnoughReplicas, "min.insync.replicas is %d, and the partition has %d in sync", needed, inSync)
+			return protocol.Errorf(kerr.NotEnoughReplicas, "min.insync.replicas is %d, and the partition has %d in sync", needed, inSync)
 		}
 	}
-	receipt, err := r.Append(sent.Records, h)
+	if o.replica = r; h.Transactional() {
+		o.pass, err = partition.Verify(r, o.header, txn.Bumps(kmsg.Produce, request.Version), now)
+	}
+	return err
+}
+
+func (o *offered) append() (replication.Receipt, error) {
+	if o.header.Transactional() {
+		return o.replica.AppendIn(o.pass.LeaderEpoch, o.data, o.header, o.pass.Admit)
+	}
+	return o.replica.Append(o.data, o.header)
+}
+
+// store appends a batch, or refuses it if there already is an error.
+func (c *conn) store(p *production, o *offered, err error) {
+	var receipt replication.Receipt
+	if err == nil {
+		receipt, err = o.append()
+	}
 	if err != nil {
-		return none, err
+		c.refuse(p.response, o.topic, o.reply, err)
+		p.failure = err
+		return
 	}
-	reply.BaseOffset = int64(receipt.Header.BaseOffset)
-	if receipt.Repeat || h.LogAppendTime() {
-		reply.LogAppendTime = receipt.Header.MaxTimestamp
+	o.reply.BaseOffset = int64(receipt.Header.BaseOffset)
+	if receipt.Repeat || o.header.LogAppendTime() {
+		o.reply.LogAppendTime = receipt.Header.MaxTimestamp
 	}
-	if request.Acks == acksAll {
-		receipt = receipt.Needing(t.Config.MinInSyncReplicas)
+	if p.request.Acks == acksAll {
+		receipt = receipt.Needing(o.topic.Config.MinInSyncReplicas)
 	}
-	return receipt, nil
+	if settled, err := receipt.Outcome(); (p.request.Acks == acksAll || o.topic.Config.Flushes()) && (!settled || err != nil) {
+		p.pending = append(p.pending, awaited{receipt, o.topic, o.reply})
+	}
 }
 
 func (c *conn) check(request *kmsg.ProduceRequest, t *partition.Topic, data batch.Batch, now int64) (batch.Header, error) {
@@ -131,8 +169,6 @@ func (c *conn) check(request *kmsg.ProduceRequest, t *partition.Topic, data batc
 		err = protocol.Errorf(kerr.RecordListTooLarge, "the batch has %d bytes and segment.bytes is %d", h.Size, t.Config.SegmentBytes)
 	case h.Transactional() && request.TransactionID == nil:
 		err = protocol.Errorf(kerr.TransactionalIDAuthorizationFailed, "a transactional batch needs a transactional id")
-	case h.Transactional():
-		err = protocol.Errorf(kerr.InvalidTxnState, "transactions are not supported")
 	}
 	return h, err
 }

@@ -7,6 +7,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// Clients choose the protocol of their transactions by this feature's level.
+const (
+	transactionFeature = "transaction.version"
+	kip890             = 2
+)
+
 var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
 
 func (c *conn) apiVersions(request *kmsg.ApiVersionsRequest, response *kmsg.ApiVersionsResponse) {
@@ -23,6 +29,9 @@ func (c *conn) apiVersions(request *kmsg.ApiVersionsRequest, response *kmsg.ApiV
 				response.ApiKeys = append(response.ApiKeys, a.advertised())
 			}
 		}
+		response.SupportedFeatures = []kmsg.ApiVersionsResponseSupportedFeature{{Name: transactionFeature, MinVersion: kip890, MaxVersion: kip890}}
+		response.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{{Name: transactionFeature, MinVersionLevel: kip890, MaxVersionLevel: kip890}}
+		response.FinalizedFeaturesEpoch = 0
 	}
 }
 

@@ -99,6 +99,7 @@ func (b *Broker) openCluster(origin replication.Origin) (err error) {
 	b.node.Mesh().Enter(origin)
 	b.partitions = partition.NewSet(b.node, b.self, b.config, b.logger)
 	b.groups = newGroupCoordinator(b.partitions, b.config.Groups, b.logger)
+	b.transactions = newTxnCoordinator(b)
 	close(b.opened)
 	b.reconcile(b.ctx)
 	b.recovered.Store(true)
@@ -114,6 +115,7 @@ func (b *Broker) serve() {
 	b.checkReadiness()
 	b.workers.Go(b.tend)
 	b.workers.Go(b.accept)
+	b.workers.Go(b.abortLostTransactions)
 	if b.peerListener != nil && b.config.BalanceLeaders {
 		b.workers.Go(b.balanceLeaders)
 	}

@@ -46,6 +46,7 @@ type Broker struct {
 	controller   *replication.Controller[*metadata.State, metadata.Command]
 	partitions   *partition.Set
 	groups       *groupCoordinator
+	transactions *txnCoordinator
 	sessions     *session.Cache
 	producerIDs  producerIDs
 	conns        connSet
@@ -178,6 +179,11 @@ func (b *Broker) retire() {
 	}
 }
 
+func (b *Broker) closeCoordinators() {
+	b.groups.Close()
+	b.transactions.close()
+}
+
 func (b *Broker) shutDown() (err error) {
 	if together := b.leaving.Swap(true); !together && b.node != nil && b.peerListener != nil {
 		b.retire()
@@ -191,7 +197,7 @@ func (b *Broker) shutDown() (err error) {
 	}
 	select {
 	case <-b.opened:
-		b.groups.Close() // first, since connections wait for their groups
+		b.closeCoordinators() // first, since connections wait for them
 	default:
 	}
 	b.conns.closeAll()
@@ -200,7 +206,7 @@ func (b *Broker) shutDown() (err error) {
 	}
 	b.workers.Wait()
 	if b.groups != nil {
-		b.groups.Close() // in case it was opened meanwhile
+		b.closeCoordinators() // in case they were opened meanwhile
 	}
 	if err = b.closeStorage(); err == nil && b.recovered.Load() {
 		b.logger.Info().Msg("stopped")

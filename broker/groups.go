@@ -16,7 +16,6 @@ import (
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
 	"millrace/protocol/batch"
-	"millrace/replication"
 )
 
 // groupCoordinator runs the groups whose partitions of __consumer_offsets this node leads.
@@ -40,7 +39,7 @@ func newGroupCoordinator(partitions *partition.Set, settings config.Groups, logg
 	g.latest.Store(&topicChange{topics: groupTopics{partitions.View()}})
 	g.Runtime = coordinator.New(coordinator.Options[*groupMachine]{
 		CommitTimeout: settings.CommitTimeout, Logger: logger.With().Str("topic", metadata.OffsetsTopic).Logger(),
-		NewMachine: func() *groupMachine {
+		NewMachine: func(_, _ int32) *groupMachine {
 			var seed [32]byte
 			_, _ = rand.Read(seed[:]) // it never fails
 			seen := g.latest.Load()
@@ -64,14 +63,8 @@ func (g *groupCoordinator) follow() groupTopics {
 			change.deleted = append(change.deleted, t)
 		}
 	}
-	var replicas []*replication.Replica
-	if t := view.Topic(metadata.OffsetsTopic); t != nil {
-		for _, p := range t.Local {
-			replicas = append(replicas, p.Replica)
-		}
-	}
 	last.next.Store(change)
-	g.Host(replicas)
+	g.Host(view.Topic(metadata.OffsetsTopic).Replicas())
 	g.latest.Store(change)
 	g.Wake()
 	return change.topics
@@ -124,31 +117,35 @@ func (m *groupMachine) NextDeadline() time.Time {
 
 func (m *groupMachine) Tick(now time.Time, out *coordinator.Outbox) {
 	m.catchUp(out)
-	post(m.State.Tick(now), out)
+	m.post(m.State.Tick(now), out)
 }
 
 func (m *groupMachine) handle(call group.Call, request kmsg.Request, out *coordinator.Outbox) {
 	m.catchUp(out)
-	post(m.Handle(call, request), out)
+	m.post(m.Handle(call, request), out)
 }
 
 func (m *groupMachine) catchUp(out *coordinator.Outbox) {
 	for change := m.seen.next.Load(); change != nil; change = change.next.Load() {
 		m.seen = change
 		for _, result := range m.TopicsChanged(change.topics, change.deleted) {
-			post(result, out)
+			m.post(result, out)
 		}
 	}
 }
 
-func post(result group.Result, out *coordinator.Outbox) {
-	if len(result.Records) > 0 {
+func (*groupMachine) post(result group.Result, out *coordinator.Outbox) {
+	post(result.Records, result.Replies, out)
+}
+
+func post(records []group.Record, replies []group.Reply, out *coordinator.Outbox) {
+	if len(records) > 0 {
 		unit := out.Unit()
-		for _, r := range result.Records {
+		for _, r := range records {
 			unit.Add(r.Key, r.Value)
 		}
 	}
-	for _, reply := range result.Replies {
+	for _, reply := range replies {
 		out.Reply(coordinator.Token(reply.Token), reply.Response)
 	}
 }

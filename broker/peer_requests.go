@@ -19,13 +19,17 @@ type peerRequest struct {
 	Inspect  *inspection    `json:"inspect,omitempty"`
 	HandOver []partitionID  `json:"handOver,omitempty"` // each to its preferred leader
 	Force    []forcing      `json:"force,omitempty"`
+	Doubts   *doubts        `json:"doubts,omitempty"`
 }
 
 type peerReply struct {
 	Refusal  string               `json:"refusal,omitempty"` // of a registration, for good
 	Reports  []replication.Report `json:"reports,omitempty"`
 	Failures []string             `json:"failures,omitempty"` // one for each handover or forcing; empty if it worked
+	Expected []bool               `json:"expected,omitempty"` // one for each doubt
 }
+
+var errUnknownRequest = errors.New("an unknown request")
 
 // askPeer may ask this node too.
 func (b *Broker) askPeer(ctx context.Context, node metadata.NodeID, request peerRequest) (reply peerReply, err error) {
@@ -40,6 +44,9 @@ func (b *Broker) askPeer(ctx context.Context, node metadata.NodeID, request peer
 }
 
 func (b *Broker) answerPeer(ctx context.Context, data []byte) ([]byte, error) {
+	if len(data) > 0 && data[0] != '{' {
+		return b.answerKafka(ctx, data)
+	}
 	var request peerRequest
 	if err := json.Unmarshal(data, &request); err != nil {
 		return nil, err
@@ -72,8 +79,10 @@ func (b *Broker) servePeer(ctx context.Context, request peerRequest) (reply peer
 		reply.Failures = attempt(request.HandOver, func(p partitionID) error { return b.handOver(ctx, p) })
 	case request.Force != nil:
 		reply.Failures = attempt(request.Force, func(f forcing) error { return b.node.Force(f.Group, f.Term) })
+	case request.Doubts != nil:
+		reply.Expected, err = b.transactions.expects(*request.Doubts)
 	default:
-		err = errors.New("an unknown request")
+		err = errUnknownRequest
 	}
 	return reply, err
 }

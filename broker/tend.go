@@ -50,6 +50,7 @@ func (b *Broker) reconcile(ctx context.Context) {
 		return b.controller.Settled()
 	})
 	b.groups.follow()
+	b.transactions.follow()
 	b.partitions.Purge()
 }
 
@@ -100,8 +101,10 @@ func (b *Broker) reports() (commands []metadata.Command) {
 		commands = append(commands, metadata.Command{Arrived: arrivals})
 	}
 	if b.controller.Replica().Status().Err == nil {
-		if moves := placement.RaiseInternal(b.controller.State(), metadata.OffsetsTopic, b.config.Groups.ReplicationFactor, b.isUp); len(moves) > 0 {
-			commands = append(commands, metadata.Command{Reassign: moves})
+		for _, name := range []string{metadata.OffsetsTopic, metadata.TransactionsTopic} {
+			if moves := placement.RaiseInternal(b.controller.State(), name, b.internalSettings(name).ReplicationFactor, b.isUp); len(moves) > 0 {
+				commands = append(commands, metadata.Command{Reassign: moves})
+			}
 		}
 	}
 	return commands

@@ -42,7 +42,7 @@ func (r *Replica) applyLocked(committed uint64, now int64) {
 			continue
 		}
 		h := r.mu.uncommitted[batches]
-		if err := r.options.Machine.Apply(h, now); err != nil {
+		if err := r.applyBatchLocked(h, now); err != nil {
 			_ = r.failLocked(err) // which also ends the reign
 			break
 		}

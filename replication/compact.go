@@ -9,16 +9,6 @@ import (
 	"millrace/protocol/batch"
 )
 
-// Transactions is a StateMachine that knows of them. The replica calls it as it does the rest.
-type Transactions interface {
-	// Stable is the offset below which every transaction has ended.
-	Stable(highWatermark batch.Offset) batch.Offset
-	// Aborted returns a test for batches below the stable offset, which may run beside other methods.
-	Aborted() func(batch.Header) bool
-	// ForgetAborted drops the aborted transactions that ended below an offset, whose records have gone.
-	ForgetAborted(below batch.Offset)
-}
-
 var errBeingSent = errors.New("the log is being sent to a follower")
 
 // compactAll takes one replica at a time, so that the node's memory for it is bounded.
@@ -105,7 +95,7 @@ func (r *Replica) planCompaction(l *log.Log, now int64) (job *compact.Job, abort
 	}
 	r.mu.Sides = r.mu.Sides.since(job.End())
 	// Before their markers can go: a consumer that was told of one and met no marker would skip committed records.
-	if t, ok := r.options.Machine.(Transactions); ok {
+	if t := r.transactions; t != nil {
 		t.ForgetAborted(job.Clean())
 		aborted = t.Aborted()
 	}
@@ -117,7 +107,7 @@ func (r *Replica) planCompaction(l *log.Log, now int64) (job *compact.Job, abort
 // old one had gone. It also spares the followers that are in sync a copy of the whole log.
 func (r *Replica) compactableLocked() batch.Offset {
 	limit := min(r.mu.checkpointed.End.Offset, r.mu.Synced.Start.Offset)
-	if t, ok := r.options.Machine.(Transactions); ok {
+	if t := r.transactions; t != nil {
 		limit = min(limit, t.Stable(r.mu.applied.End.Offset))
 	}
 	if g := r.mu.reign; g != nil {

@@ -218,7 +218,7 @@ func (r *Replica) proposeValue(request call) (answer, error) {
 	r.proposeMu.Lock()
 	defer r.proposeMu.Unlock()
 	r.mu.Lock()
-	if err := r.writableLocked(); err != nil || r.mu.reign.term != request.Term || !r.options.durable {
+	if err := r.writableLocked(r.options.Essential); err != nil || r.mu.reign.term != request.Term || !r.options.durable {
 		r.mu.Unlock()
 		if errors.Is(err, ErrStorage) {
 			return answer{}, err

@@ -138,6 +138,7 @@ func (r *Replica) storeBatches(data []byte, now int64, headers ...batch.Header) 
 		headers = headers[:r.log().End().Ordinal-r.endLocked().Ordinal]
 	}
 	r.mu.uncommitted = append(r.mu.uncommitted, headers...)
+	r.mu.markers = r.mu.markers.with(data, headers)
 	r.mu.reign.wakeSenders()
 	r.flushLaterLocked()
 	r.mu.Unlock()
@@ -213,6 +214,7 @@ func (r logStore) DeleteRange(from, _ uint64) error {
 		}
 		r.mu.Lock()
 		r.mu.uncommitted = r.mu.uncommitted[:keep-r.mu.applied.End.Ordinal]
+		r.mu.markers = r.mu.markers.below(r.endLocked().Offset)
 		r.mu.Unlock()
 		if last.Index < from {
 			return nil

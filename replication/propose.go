@@ -23,14 +23,14 @@ func (r *Replica) leadingLocked() error {
 }
 
 // writableLocked also spares a disk that has just refused a write.
-func (r *Replica) writableLocked() error {
+func (r *Replica) writableLocked(essential bool) error {
 	if err := r.leadingLocked(); err != nil {
 		return err
 	}
 	if r.mu.refusal != nil && time.Since(r.mu.refusedAt) >= retryInterval {
 		r.mu.refusal = nil
 	}
-	if r.node.fullPeers.Load() > 0 && !r.options.Essential && !r.membersLocked().quorum(r.node.hasRoom) {
+	if r.node.fullPeers.Load() > 0 && !essential && !r.membersLocked().quorum(r.node.hasRoom) {
 		return errMajorityFull
 	}
 	return r.mu.refusal
@@ -61,21 +61,25 @@ type Receipt struct {
 // Append stamps a checked batch in place and writes it to the leader's log, unless it repeats an
 // earlier one. The caller may reuse data as soon as Append returns.
 func (r *Replica) Append(data batch.Batch, h batch.Header) (Receipt, error) {
-	return r.AppendIn(AnyEpoch, data, h)
+	return r.AppendIn(AnyEpoch, data, h, StateMachine.Admit)
 }
 
 // AnyEpoch lets AppendIn write in whichever leader epoch is current.
 const AnyEpoch = -1
 
+// Admission stands in for [StateMachine.Admit], where the decision needs more than the header.
+type Admission func(machine StateMachine, h batch.Header, uncommitted []batch.Header) (original batch.Header, repeat bool, err error)
+
 // AppendIn is Append for a batch that was decided on in one leader epoch, and must not be stored in another.
-func (r *Replica) AppendIn(leaderEpoch int32, data batch.Batch, h batch.Header) (Receipt, error) {
-	if err := r.admit(h.Size); err != nil {
+func (r *Replica) AppendIn(leaderEpoch int32, data batch.Batch, h batch.Header, admit Admission) (Receipt, error) {
+	essential := r.options.Essential || h.Control() // an open transaction holds back readers and compaction
+	if err := r.admit(h.Size, essential); err != nil {
 		return Receipt{}, err
 	}
 	r.proposeMu.Lock()
 	defer r.proposeMu.Unlock()
 	r.mu.Lock()
-	if err := r.writableLocked(); err != nil {
+	if err := r.writableLocked(essential); err != nil {
 		r.mu.Unlock()
 		return Receipt{}, err
 	}
@@ -83,7 +87,7 @@ func (r *Replica) AppendIn(leaderEpoch int32, data batch.Batch, h batch.Header) 
 		r.mu.Unlock()
 		return Receipt{}, ErrNotLeader
 	}
-	original, repeat, err := r.options.Machine.Admit(h, r.mu.uncommitted)
+	original, repeat, err := admit(r.options.Machine, h, r.mu.uncommitted)
 	if err != nil || repeat {
 		receipt := Receipt{Header: original, Repeat: true, r: r, reign: r.mu.reign}
 		if receipt.index = r.mu.applied.Index; original.BaseOffset >= r.mu.applied.End.Offset {
@@ -97,8 +101,8 @@ func (r *Replica) AppendIn(leaderEpoch int32, data batch.Batch, h batch.Header) 
 }
 
 // admit refuses a batch for which the disk has no room, and holds one back while the disk is behind.
-func (r *Replica) admit(size int64) error {
-	if r.options.Essential {
+func (r *Replica) admit(size int64, essential bool) error {
+	if essential {
 		return r.volume.space.admitCopy(size)
 	}
 	err := r.volume.space.admit(size)

@@ -75,6 +75,8 @@ type Replica struct {
 	stop    context.CancelFunc
 	reviews sync.WaitGroup
 
+	transactions Transactions // the machine, if it knows of them
+
 	// Each lock is taken before the ones below it.
 	swapMu    sync.Mutex // no transfer begins while compaction replaces segments
 	receiveMu sync.Mutex // one message from a leader at a time
@@ -88,6 +90,7 @@ type Replica struct {
 		checkpointed  progress       // as last stored
 		checkpointDue int64          // in Unix milliseconds
 		uncommitted   []batch.Header // of the batches after applied.End
+		markers       markers        // of those batches
 		engine        *engine        // nil while the library is stopped
 		reign         *reign         // nil unless leading
 		staged        *proposal
@@ -115,6 +118,7 @@ func checkpointKey(group string) string { return group + "/checkpoint" }
 
 func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 	r := &Replica{node: n, options: options, logger: options.Logger, noisy: options.Logger.Sample(n.noisy)}
+	r.transactions, _ = options.Machine.(Transactions)
 	stored, saved, err := n.load(options.Group, options.Founders)
 	if err == nil {
 		err = r.locate(&stored, &saved)
@@ -127,6 +131,7 @@ func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 	}
 	if err := r.recover(stored, saved, r.volume.CacheLost); err != nil {
 		r.volume.replicas.Add(-1)
+		r.releaseMachine()
 		return nil, err
 	}
 	r.ctx, r.stop = context.WithCancel(context.Background())
@@ -192,10 +197,14 @@ func (r *Replica) recover(stored record, saved checkpoint, reread bool) (err err
 	if err := r.options.Machine.Restore(saved.Machine); err != nil {
 		return err
 	}
-	return l.EachHeader(saved.End.Ordinal, func(h batch.Header) bool {
+	err = l.EachHeader(saved.End.Ordinal, func(h batch.Header) bool {
 		r.mu.uncommitted = append(r.mu.uncommitted, h)
 		return true
 	})
+	if err == nil {
+		r.mu.markers, err = readMarkers(l, r.mu.uncommitted)
+	}
+	return err
 }
 
 // endLocked is where the batches that the replica knows of end.
@@ -305,5 +314,6 @@ func (r *Replica) close(keep bool) (err error) {
 	if err != nil {
 		r.volume.unsynced.Store(true)
 	}
+	r.releaseMachine()
 	return errors.Join(err, r.log().Close())
 }

@@ -15,6 +15,7 @@ type Status struct {
 	Following     bool  // its log has matched that of the leader of Epoch
 	Epoch         int32
 	Start         batch.Offset
+	Stable        batch.Offset // below it, every transaction has ended
 	HighWatermark batch.Offset
 	End           batch.Offset // of the log, committed or not
 }
@@ -28,7 +29,21 @@ func (r *Replica) Status() Status {
 
 func (r *Replica) statusLocked() Status {
 	follows := r.mu.following.matched && r.mu.following.term == r.mu.Term && r.mu.trouble == nil && !r.mu.closed
-	return Status{r.leadingLocked(), follows, int32(r.mu.Term), r.mu.applied.Start, r.mu.applied.End.Offset, r.endLocked().Offset}
+	start, committed := r.mu.applied.Start, r.mu.applied.End.Offset
+	stable := committed
+	if r.transactions != nil {
+		stable = max(start, r.transactions.Stable(committed))
+	}
+	return Status{r.leadingLocked(), follows, int32(r.mu.Term), start, stable, committed, r.endLocked().Offset}
+}
+
+// Inspect shows the state machine, and the batches that it has yet to apply, as they are at the Status
+// that it returns. look runs under the replica's lock, so it must be quick, and keep neither.
+func (r *Replica) Inspect(look func(machine StateMachine, uncommitted []batch.Header)) Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	look(r.options.Machine, r.mu.uncommitted)
+	return r.statusLocked()
 }
 
 // AwaitLeader waits until the replica leads, or has failed.

@@ -141,6 +141,9 @@ func (r *Replica) finishCheckpoint(c *commit, saved progress, boundary log.Point
 	r.mu.Lock()
 	r.mu.applied.Start = max(r.mu.applied.Start, saved.Start)
 	r.mu.applied.Epochs = r.mu.applied.Epochs.since(saved.Start)
+	if r.transactions != nil {
+		r.transactions.ForgetAborted(saved.Start)
+	}
 	r.mu.Unlock()
 	if err := r.log().DeleteBefore(boundary.Offset); err != nil {
 		r.logger.Warn().Err(err).Msg("cannot delete an expired segment; the next start tries again")

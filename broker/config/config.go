@@ -39,6 +39,7 @@ type Broker struct {
 	SyncInterval           time.Duration
 	RetentionCheckInterval time.Duration
 	ProducerIDExpiration   time.Duration
+	MaxProducers           int           // over all replicas
 	CleanerBackoff         time.Duration // may be 0
 	CleanerBufferBytes     int64
 
@@ -56,7 +57,8 @@ type Broker struct {
 	FetchMaxBytes        int
 	FetchSessionSlots    int
 
-	Groups Groups
+	Groups       Groups
+	Transactions Transactions
 
 	Topic Topic // what a topic gets unless it overrides it
 

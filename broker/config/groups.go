@@ -12,10 +12,15 @@ import (
 // Groups holds the settings of consumer groups, and of the topic that stores them.
 type Groups struct {
 	group.Config
+	InternalTopic
+	CommitTimeout time.Duration
+}
+
+// InternalTopic is how a topic in which coordinators keep their state is created.
+type InternalTopic struct {
 	Partitions        int
 	ReplicationFactor int // once the cluster has as many nodes
 	SegmentBytes      int64
-	CommitTimeout     time.Duration
 }
 
 var groupSettings = []setting{

@@ -28,7 +28,7 @@ type synonym struct {
 	value codec // only where the unit differs
 }
 
-var settings = slices.Concat(brokerSettings, groupSettings, topicSettings, inertSettings)
+var settings = slices.Concat(brokerSettings, groupSettings, transactionSettings, topicSettings, inertSettings)
 
 var brokerSettings = []setting{
 	{
@@ -205,6 +205,11 @@ var brokerSettings = []setting{
 		name: "producer.id.expiration.ms", initial: "86400000",
 		value: millis(func(b *Broker) *time.Duration { return &b.ProducerIDExpiration }),
 		help:  "How long a partition remembers an idle idempotent producer.",
+	},
+	{
+		name: "max.producers", initial: "500000",
+		value: integer(func(b *Broker) *int { return &b.MaxProducers }, 1, math.MaxInt32),
+		help:  "How many producers a node remembers, each counted once for every partition, at up to 230 bytes. Past it, the longest idle are forgotten.",
 	},
 	{
 		name: "connections.max.idle.ms", initial: "600000",

@@ -49,5 +49,12 @@ func applyFirst(batches []byte, m Machine) (batch.Header, error) {
 	if _, err := b.Verify(); err != nil {
 		return h, err
 	}
+	if h.Control() {
+		marker, found, err := b.Marker(h)
+		if t, ok := m.(Transactional); ok && found {
+			t.EndTransaction(h.ProducerID, marker.Commit)
+		}
+		return h, err
+	}
 	return h, b.EachRecord(h, math.MaxInt32, func(r batch.Record) error { return m.Apply(h, r) })
 }

@@ -46,17 +46,36 @@ type Outbox struct {
 // write is one batch, with the replies that wait for it.
 type write struct {
 	records batch.Builder
+	data    batch.Batch // instead of records, for a batch that came whole
+	header  batch.Header
 	replies []*Pending
+	hooks   []func()
 	end     batch.Offset // set once it is stored, as is due
 	due     time.Time
 }
 
 // Unit returns the batch to which to add records, at least one, that must be stored all or none.
 func (o *Outbox) Unit() *batch.Builder {
-	if n := len(o.writes); n == o.taken || o.writes[n-1].records.Size() >= fullBatchBytes {
+	if n := len(o.writes); n == o.taken || o.writes[n-1].data != nil || o.writes[n-1].records.Size() >= fullBatchBytes {
 		o.writes = append(o.writes, new(write))
 	}
 	return &o.writes[len(o.writes)-1].records
+}
+
+// Batch adds a batch of a transaction, or a marker. It is stored unchecked, so add it in [Runtime.DoAlone].
+func (o *Outbox) Batch(data batch.Batch, h batch.Header) {
+	o.writes = append(o.writes, &write{data: data, header: h})
+}
+
+// After calls hook once all records so far are committed, or never if the machine is dropped first.
+// It runs in the machine's turn, so it must not block or use the Runtime.
+func (o *Outbox) After(hook func()) {
+	if len(o.writes) == 0 {
+		hook()
+		return
+	}
+	last := o.writes[len(o.writes)-1]
+	last.hooks = append(last.hooks, hook)
 }
 
 // Reply answers a request once all records so far are committed.
@@ -97,6 +116,9 @@ func (o *Outbox) release(highWatermark batch.Offset) {
 	for ; n < o.taken && o.writes[n].end <= highWatermark; n++ {
 		for _, p := range o.writes[n].replies {
 			close(p.done)
+		}
+		for _, hook := range o.writes[n].hooks {
+			hook()
 		}
 	}
 	o.writes, o.taken = slices.Delete(o.writes, 0, n), o.taken-n

@@ -25,9 +25,15 @@ type Machine interface {
 	Tick(now time.Time, out *Outbox)
 }
 
+// Transactional is a Machine whose log may hold transactions.
+type Transactional interface {
+	// EndTransaction takes a marker of the log, in its place among the calls of Apply.
+	EndTransaction(producerID int64, commit bool)
+}
+
 // Options configure a Runtime.
 type Options[M Machine] struct {
-	NewMachine    func() M
+	NewMachine    func(partition, leaderEpoch int32) M
 	CommitTimeout time.Duration
 	Logger        zerolog.Logger
 }
@@ -84,12 +90,44 @@ func (r *Runtime[M]) Partitions() int32 { return int32(len(*r.shards.Load())) }
 // That operation or a later one must reply to the token.
 func (r *Runtime[M]) Do(partition int32, arrived time.Time, operation func(M, Token, *Outbox)) *Pending {
 	p := &Pending{done: make(chan struct{})}
-	if shards := *r.shards.Load(); int(partition) >= len(shards) || shards[partition] == nil {
+	if s := r.shard(partition); s == nil {
 		p.refuse(kerr.NotCoordinator)
-	} else if why := shards[partition].do(p, arrived, operation); why != nil {
+	} else if t, why := s.do(p, arrived, operation); t == nil {
 		p.refuse(why)
 	}
 	return p
+}
+
+// DoAlone is Do for an operation that depends on what the replica knows of its producers. Whatever an
+// earlier DoAlone has added is in the log when it runs, and nothing is being stored.
+func (r *Runtime[M]) DoAlone(partition int32, arrived time.Time, operation func(M, Token, *Outbox)) *Pending {
+	s := r.shard(partition)
+	if s == nil {
+		return r.Do(partition, arrived, operation)
+	}
+	s.storeMu.Lock()
+	defer s.storeMu.Unlock()
+	p := &Pending{done: make(chan struct{})}
+	if t, why := s.do(p, arrived, operation); t == nil {
+		p.refuse(why)
+	} else {
+		s.storeAll(t)
+	}
+	return p
+}
+
+// Tell runs an operation that answers nobody, if the partition has a machine.
+func (r *Runtime[M]) Tell(partition int32, operation func(M, *Outbox)) {
+	if s := r.shard(partition); s != nil {
+		s.tell(operation)
+	}
+}
+
+func (r *Runtime[M]) shard(partition int32) *shard[M] {
+	if shards := *r.shards.Load(); partition >= 0 && int(partition) < len(shards) {
+		return shards[partition]
+	}
+	return nil
 }
 
 // Wake has every machine asked for its deadline again.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"millrace/protocol/batch"
 	"millrace/replication"
 )
 
@@ -19,7 +20,7 @@ const (
 	failurePause = time.Second
 )
 
-// shard follows one replica. Its goroutine alone loads, stores, releases and drops.
+// shard follows one replica. Its goroutine alone loads, releases and drops.
 type shard[M Machine] struct {
 	runtime   *Runtime[M]
 	partition int
@@ -28,7 +29,8 @@ type shard[M Machine] struct {
 	stop      context.CancelFunc
 	wake      chan struct{}
 
-	mu struct {
+	storeMu sync.Mutex // from taking a batch until it is stored; taken before mu
+	mu      struct {
 		sync.Mutex
 		tenure     *tenure[M]    // nil unless a machine is loaded
 		loaded     chan struct{} // made by a request that waits, and closed when a load ends
@@ -42,6 +44,7 @@ type tenure[M Machine] struct {
 	machine M
 	out     Outbox
 	alarm   time.Time // when the shard's goroutine will look again by itself
+	failure error     // of a store; storeMu guards it
 }
 
 func (s *shard[M]) signal() {
@@ -51,7 +54,7 @@ func (s *shard[M]) signal() {
 	}
 }
 
-func (s *shard[M]) do(p *Pending, arrived time.Time, operation func(M, Token, *Outbox)) *kerr.Error {
+func (s *shard[M]) do(p *Pending, arrived time.Time, operation func(M, Token, *Outbox)) (*tenure[M], *kerr.Error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.mu.tenure == nil && s.refusalLocked() == kerr.CoordinatorLoadInProgress {
@@ -59,13 +62,26 @@ func (s *shard[M]) do(p *Pending, arrived time.Time, operation func(M, Token, *O
 	}
 	t := s.mu.tenure
 	if t == nil {
-		return s.refusalLocked()
+		return nil, s.refusalLocked()
 	}
 	operation(t.machine, t.out.admit(p), &t.out)
+	s.alertLocked(t)
+	return t, nil
+}
+
+func (s *shard[M]) tell(operation func(M, *Outbox)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if t := s.mu.tenure; t != nil {
+		operation(t.machine, &t.out)
+		s.alertLocked(t)
+	}
+}
+
+func (s *shard[M]) alertLocked(t *tenure[M]) {
 	if t.out.hasUntaken() || t.machine.NextDeadline().Before(t.alarm) {
 		s.signal()
 	}
-	return nil
 }
 
 func (s *shard[M]) refusalLocked() *kerr.Error {
@@ -122,21 +138,27 @@ func (s *shard[M]) sleep(alarm <-chan time.Time) {
 
 // lead loads a machine and serves with it. It returns why that has ended.
 func (s *shard[M]) lead(status replication.Status) error {
-	t := &tenure[M]{epoch: status.Epoch, machine: s.runtime.options.NewMachine()}
+	t := &tenure[M]{epoch: status.Epoch, machine: s.runtime.options.NewMachine(int32(s.partition), status.Epoch)}
 	if err := load(s.ctx, s.replica.Log(), status.Start, status.HighWatermark, t.machine); err != nil {
 		s.install(nil, true)
 		return err
 	}
 	t.machine.Loaded(time.Now())
 	s.install(t, false)
-	defer s.install(nil, false)
+	defer func() {
+		s.storeMu.Lock() // or a batch of this machine could land behind the next one's load
+		defer s.storeMu.Unlock()
+		s.install(nil, false)
+	}()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for s.ctx.Err() == nil {
+		s.storeMu.Lock()
 		w, alarm, err := s.advance(t)
 		if w != nil {
-			err = s.store(t.epoch, w)
+			s.store(t, w)
 		}
+		s.storeMu.Unlock()
 		if err != nil {
 			return err
 		}
@@ -167,6 +189,9 @@ func (s *shard[M]) advance(t *tenure[M]) (w *write, alarm time.Time, err error) 
 	if status.Err != nil || status.Epoch != t.epoch {
 		return nil, alarm, replication.ErrNotLeader
 	}
+	if t.failure != nil {
+		return nil, alarm, t.failure
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t.out.release(status.HighWatermark)
@@ -185,11 +210,30 @@ func (s *shard[M]) advance(t *tenure[M]) (w *write, alarm time.Time, err error) 
 	return t.out.take(), t.alarm, nil
 }
 
-// store runs outside the lock, so that operations fill the next batch meanwhile.
-func (s *shard[M]) store(epoch int32, w *write) error {
+func (s *shard[M]) storeAll(t *tenure[M]) {
+	for t.failure == nil {
+		s.mu.Lock()
+		w := t.out.take()
+		s.mu.Unlock()
+		if w == nil {
+			return
+		}
+		s.store(t, w)
+	}
+}
+
+// store runs outside mu, so that operations fill the next batch meanwhile.
+func (s *shard[M]) store(t *tenure[M], w *write) {
 	now := time.Now()
-	data, h := w.records.Finish(now.UnixMilli())
-	receipt, err := s.replica.AppendIn(epoch, data, h)
-	w.end, w.due = receipt.Header.NextOffset(), now.Add(s.runtime.options.CommitTimeout)
-	return err
+	data, h := w.data, w.header
+	if data == nil {
+		data, h = w.records.Finish(now.UnixMilli())
+	}
+	receipt, err := s.replica.AppendIn(t.epoch, data, h, admitted)
+	w.end, w.due, t.failure = receipt.Header.NextOffset(), now.Add(s.runtime.options.CommitTimeout), err
+}
+
+// admitted lets every batch pass, since the machine has already acted on it.
+func admitted(_ replication.StateMachine, h batch.Header, _ []batch.Header) (batch.Header, bool, error) {
+	return h, false, nil
 }

@@ -30,9 +30,12 @@ func CheckName(name string) error {
 // OffsetsTopic holds consumer groups and their offsets.
 const OffsetsTopic = "__consumer_offsets"
 
+// TransactionsTopic holds transactional ids and their transactions.
+const TransactionsTopic = "__transaction_state"
+
 // IsInternal reports whether a topic is one in which brokers keep their own state.
 func IsInternal(name string) bool {
-	return name == OffsetsTopic || name == "__transaction_state"
+	return name == OffsetsTopic || name == TransactionsTopic
 }
 
 // CheckNewName says why no topic of this name can be created.

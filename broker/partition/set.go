@@ -15,7 +15,6 @@ import (
 	"millrace/broker/metadata"
 	"millrace/broker/producer"
 	"millrace/internal/vfs"
-	"millrace/protocol/batch"
 	"millrace/replication"
 )
 
@@ -28,6 +27,7 @@ type Set struct {
 	noisy  zerolog.Logger
 
 	throttles throttles
+	producers *producer.Budget
 
 	view atomic.Pointer[View]
 	mu   sync.Mutex // one change at a time
@@ -39,7 +39,7 @@ type Set struct {
 // NewSet starts with no topics.
 func NewSet(node *replication.Node, self replication.Member, settings config.Broker, logger zerolog.Logger) *Set {
 	s := &Set{node: node, self: self, config: settings, logger: logger, noisy: logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}
-	s.purged = map[string]bool{}
+	s.purged, s.producers = map[string]bool{}, producer.NewBudget(settings.MaxProducers)
 	s.view.Store(&View{State: new(metadata.State), Config: settings})
 	return s
 }
@@ -145,19 +145,11 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, 
 func (s *Set) replicaOptions(t *Topic, number int, logger zerolog.Logger) replication.ReplicaOptions {
 	options := replication.ReplicaOptions{
 		Group: t.Local[number].Group, Founders: t.Partitions[number].Genesis(s.self), Essential: metadata.IsInternal(t.Name), Logger: logger,
-		Machine: machine{producer.NewTable(s.config.ProducerIDExpiration.Milliseconds())},
+		Machine: machine{s.producers.NewTable(s.config.ProducerIDExpiration.Milliseconds())},
 	}
 	options.Compaction, options.Pace = compaction(t.Config), s.pacer(t.ID, number)
 	options.Limits, options.Retention, options.Flush = storageSettings(t.Config)
 	return options
-}
-
-// machine is what a partition derives from its batches.
-type machine struct{ *producer.Table }
-
-func (m machine) Apply(h batch.Header, now int64) error {
-	m.Table.Apply(h, now)
-	return nil
 }
 
 // Purge deletes the replicas that the current view orders this node to. It returns the groups of all

@@ -73,6 +73,14 @@ func (t *Topic) Replica(number int32) (*replication.Replica, error) {
 	return p.Replica, p.Err
 }
 
+// Replicas is this node's replica of each partition, or nil where it runs none. The topic may be nil.
+func (t *Topic) Replicas() (replicas []*replication.Replica) {
+	for i := 0; t != nil && i < len(t.Local); i++ {
+		replicas = append(replicas, t.Local[i].Replica)
+	}
+	return replicas
+}
+
 // Leader returns this node's replica of a partition if it leads in the epoch that the client
 // believes current. An epoch of -1 matches any.
 func (t *Topic) Leader(number, leaderEpoch int32) (*replication.Replica, replication.Status, error) {
@@ -81,13 +89,15 @@ func (t *Topic) Leader(number, leaderEpoch int32) (*replication.Replica, replica
 		return nil, replication.Status{}, err
 	}
 	status := r.Status()
+	return r, status, leads(status, leaderEpoch)
+}
+
+func leads(status replication.Status, leaderEpoch int32) error {
 	switch {
 	case leaderEpoch >= 0 && leaderEpoch < status.Epoch:
-		err = kerr.FencedLeaderEpoch
+		return kerr.FencedLeaderEpoch
 	case leaderEpoch > status.Epoch:
-		err = kerr.UnknownLeaderEpoch
-	default:
-		err = status.Err
+		return kerr.UnknownLeaderEpoch
 	}
-	return r, status, err
+	return status.Err
 }

@@ -5,13 +5,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Check is a partition's question to the coordinator, before a transaction's first write. The write
-// is a Produce or a TxnOffsetCommit: under KIP-890 the partition is added, and before it, verified.
-func Check(write kmsg.Key, version int16, transactionalID string, producerID int64, epoch int16, p Partition) *kmsg.AddPartitionsToTxnRequest {
-	return &kmsg.AddPartitionsToTxnRequest{Version: 5, Transactions: []addition{{
-		TransactionalID: transactionalID, ProducerID: producerID, ProducerEpoch: epoch, VerifyOnly: !Bumps(write, version),
-		Topics: []kmsg.AddPartitionsToTxnRequestTransactionTopic{{Topic: p.Topic, Partitions: []int32{p.Number}}},
-	}}}
+// Check is a leader's question to the coordinator, before a transaction's first write to partitions.
+// The write is a Produce or a TxnOffsetCommit: under KIP-890 they are added, and before it, verified.
+func Check(write kmsg.Key, version int16, transactionalID string, producerID int64, epoch int16, partitions ...Partition) *kmsg.AddPartitionsToTxnRequest {
+	a := addition{TransactionalID: transactionalID, ProducerID: producerID, ProducerEpoch: epoch, VerifyOnly: !Bumps(write, version)}
+	for topic, numbers := range byTopic(partitions) {
+		a.Topics = append(a.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic{Topic: topic, Partitions: numbers})
+	}
+	return &kmsg.AddPartitionsToTxnRequest{Version: 5, Transactions: []addition{a}}
 }
 
 // Bumps reports whether a Produce or a TxnOffsetCommit is of KIP-890's protocol.
@@ -19,15 +20,23 @@ func Bumps(write kmsg.Key, version int16) bool {
 	return write == kmsg.Produce && version >= 12 || write == kmsg.TxnOffsetCommit && version >= 5
 }
 
-// Verdict turns the response to a Check into the write's error code, which is 0 if it may go on.
-// Pass nil if the coordinator could not be reached.
-func Verdict(write kmsg.Key, version int16, response *kmsg.AddPartitionsToTxnResponse) int16 {
-	code := kerr.CoordinatorNotAvailable.Code
+func codeFor(response *kmsg.AddPartitionsToTxnResponse, p Partition) int16 {
 	if response != nil && response.ErrorCode == 0 && len(response.Transactions) == 1 {
-		if topics := response.Transactions[0].Topics; len(topics) == 1 && len(topics[0].Partitions) == 1 {
-			code = topics[0].Partitions[0].ErrorCode
+		for _, t := range response.Transactions[0].Topics {
+			for i := 0; t.Topic == p.Topic && i < len(t.Partitions); i++ {
+				if t.Partitions[i].Partition == p.Number {
+					return t.Partitions[i].ErrorCode
+				}
+			}
 		}
 	}
+	return kerr.CoordinatorNotAvailable.Code
+}
+
+// Verdict turns the response to a Check into the error code of the write to one partition, which is 0
+// if it may go on. Pass nil if the coordinator could not be reached.
+func Verdict(write kmsg.Key, version int16, response *kmsg.AddPartitionsToTxnResponse, p Partition) int16 {
+	code := codeFor(response, p)
 	produce := write == kmsg.Produce
 	switch code {
 	case kerr.ProducerFenced.Code:
@@ -45,7 +54,7 @@ func Verdict(write kmsg.Key, version int16, response *kmsg.AddPartitionsToTxnRes
 			break
 		}
 		fallthrough
-	case kerr.NotCoordinator.Code, kerr.CoordinatorNotAvailable.Code, kerr.CoordinatorLoadInProgress.Code:
+	case kerr.NotCoordinator.Code, kerr.CoordinatorNotAvailable.Code, kerr.CoordinatorLoadInProgress.Code, kerr.OperationNotAttempted.Code:
 		// These are codes that every client retries.
 		if produce {
 			return kerr.NotEnoughReplicas.Code

@@ -57,7 +57,8 @@
 //
 // A partition that doubts one of its open transactions knows only the producer id, so it asks
 // [State.Expects] of every partition of __transaction_state. An answer counts once the records so
-// far are committed, and the transaction is lost only if all have answered no.
+// far are committed, and the transaction is lost only if all have answered no. A deposed
+// coordinator may not know that it is, so a no that will be acted on must follow a [Barrier].
 //
 // # Time
 //

@@ -138,7 +138,7 @@ func (h *harness) produce(version int16, id string, p Partition, header batch.He
 	guard, err := r.Verify(header, Bumps(kmsg.Produce, version), nil, 0)
 	if guard.Needed() {
 		response := h.ask(Check(kmsg.Produce, version, id, header.ProducerID, header.ProducerEpoch, p))
-		if code := Verdict(kmsg.Produce, version, response.(*kmsg.AddPartitionsToTxnResponse)); code != 0 {
+		if code := Verdict(kmsg.Produce, version, response.(*kmsg.AddPartitionsToTxnResponse), p); code != 0 {
 			return -1, code
 		}
 	}

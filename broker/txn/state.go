@@ -182,8 +182,16 @@ func (s *State) save(t *transaction, next status) {
 	s.schedule(t)
 }
 
+func keyOf(id string) []byte {
+	return (&kmsg.TxnMetadataKey{TransactionalID: id}).AppendTo(make([]byte, 0, 4+len(id)))
+}
+
+// Barrier is a record that changes nothing: a tombstone for the empty id. Its commit proves that the
+// State's coordinator has not been deposed.
+func Barrier() Record { return Record{Key: keyOf("")} }
+
 func (s *State) write(id string, value []byte) {
-	key := (&kmsg.TxnMetadataKey{TransactionalID: id}).AppendTo(make([]byte, 0, 4+len(id)))
+	key := keyOf(id)
 	s.result.Records = append(s.result.Records, Record{Key: key, Value: value})
 	s.resultBytes += len(key) + len(value)
 }

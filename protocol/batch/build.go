@@ -2,8 +2,8 @@ package batch
 
 import "encoding/binary"
 
-// Builder makes an uncompressed batch of records that share a timestamp and have no headers, from
-// no particular producer. The zero value is empty.
+// Builder makes an uncompressed batch of records that share a timestamp and have no headers.
+// The zero value is empty.
 type Builder struct {
 	data  Batch
 	count int32
@@ -36,16 +36,24 @@ func nullableLength(field []byte) int64 {
 func (b *Builder) Size() int { return len(b.data) }
 
 // Finish returns the batch, which must have a record, and leaves the Builder empty.
-func (b *Builder) Finish(timestamp int64) (Batch, Header) {
+func (b *Builder) Finish(timestamp int64) (Batch, Header) { return b.finish(0, -1, -1, timestamp) }
+
+// FinishInTransaction is Finish for a batch that is part of a producer's transaction. It has no sequence.
+func (b *Builder) FinishInTransaction(producerID int64, producerEpoch int16, timestamp int64) (Batch, Header) {
+	return b.finish(transactionalFlag, producerID, producerEpoch, timestamp)
+}
+
+func (b *Builder) finish(attributes uint16, producerID int64, producerEpoch int16, timestamp int64) (Batch, Header) {
 	data := b.data
 	be.PutUint32(data[lengthAt:], uint32(len(data)-leaderEpochAt))
 	data[magicAt] = magic
 	be.PutUint32(data[lastOffsetDeltaAt:], uint32(b.count-1))
 	be.PutUint64(data[baseTimestampAt:], uint64(timestamp))
 	be.PutUint64(data[maxTimestampAt:], uint64(timestamp))
-	for i := producerIDAt; i < recordCountAt; i++ {
-		data[i] = 0xff // -1 for the producer's id, epoch and sequence
-	}
+	be.PutUint16(data[attributesAt:], attributes)
+	be.PutUint64(data[producerIDAt:], uint64(producerID))
+	be.PutUint16(data[producerEpochAt:], uint16(producerEpoch))
+	be.PutUint32(data[baseSequenceAt:], 1<<32-1)
 	be.PutUint32(data[recordCountAt:], uint32(b.count))
 	be.PutUint32(data[checksumAt:], data.checksum())
 	*b = Builder{}

@@ -20,6 +20,11 @@ type Marker struct {
 // Control reports whether the batch holds a broker's record, such as a marker, and no data.
 func (h Header) Control() bool { return h.Attributes&controlFlag != 0 }
 
+// TransactionalHeader stands for any batch that [Builder.FinishInTransaction] will make for a producer.
+func TransactionalHeader(producerID int64, producerEpoch int16) Header {
+	return Header{ProducerID: producerID, ProducerEpoch: producerEpoch, BaseSequence: -1, Attributes: transactionalFlag}
+}
+
 // Batch makes the marker's batch, ready for Stamp. The last argument is the topic's timestamp type.
 func (m Marker) Batch(producerID int64, producerEpoch int16, timestamp int64, logAppendTime bool) (Batch, Header) {
 	kind, attributes := byte(abortType), uint16(transactionalFlag|controlFlag)

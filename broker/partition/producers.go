@@ -1,0 +1,118 @@
+package partition
+
+import (
+	"errors"
+
+	"millrace/broker/producer"
+	"millrace/protocol/batch"
+	"millrace/replication"
+)
+
+// machine is what a partition derives from its batches.
+type machine struct{ *producer.Table }
+
+var _ replication.Transactions = machine{}
+
+func tableOf(m replication.StateMachine) *producer.Table { return m.(machine).Table }
+
+func (m machine) Apply(h batch.Header, now int64) error {
+	m.Table.Apply(h, now)
+	return nil
+}
+
+func (m machine) Stable(highWatermark batch.Offset) batch.Offset { return m.LastStable(highWatermark) }
+
+func (m machine) Aborted() func(batch.Header) bool { return m.Table.Aborted().Contains }
+
+func (m machine) Release() { _ = m.Restore(nil) } // an empty snapshot cannot be damaged
+
+// Reader is Leader, with the aborted transactions as they were at the Status.
+func (t *Topic) Reader(number, leaderEpoch int32) (r *replication.Replica, status replication.Status, aborted producer.Aborted, err error) {
+	if r, err = t.Replica(number); err != nil {
+		return nil, status, aborted, err
+	}
+	status = r.Inspect(func(m replication.StateMachine, _ []batch.Header) { aborted = tableOf(m).Aborted() })
+	return r, status, aborted, leads(status, leaderEpoch)
+}
+
+// Producers describes the producers of a partition that this node has a replica of.
+func (t *Topic) Producers(number int32) ([]producer.Description, error) {
+	r, err := t.Replica(number)
+	if err != nil {
+		return nil, err
+	}
+	var list func() []producer.Description
+	status := r.Inspect(func(m replication.StateMachine, _ []batch.Header) { list = tableOf(m).Describe() })
+	if status.Err != nil && !status.Following {
+		return nil, status.Err
+	}
+	return list(), nil
+}
+
+// OpenTransactions lists those of a replica that leads.
+func OpenTransactions(r *replication.Replica) (open []producer.Transaction) {
+	if r.Inspect(func(m replication.StateMachine, _ []batch.Header) { open = tableOf(m).Open() }).Err != nil {
+		return nil
+	}
+	return open
+}
+
+// Pass lets a transactional batch be appended in one leader epoch. If it is Needed, the coordinator
+// must agree first.
+type Pass struct {
+	producer.Guard
+	LeaderEpoch int32
+}
+
+// Verify starts the check of a transactional batch. Set bumps for a request of KIP-890's protocol.
+func Verify(r *replication.Replica, h batch.Header, bumps bool, now int64) (p Pass, err error) {
+	status := r.Inspect(func(m replication.StateMachine, uncommitted []batch.Header) {
+		p.Guard, err = tableOf(m).Verify(h, bumps, uncommitted, now)
+	})
+	if p.LeaderEpoch = status.Epoch; status.Err != nil {
+		return p, status.Err
+	}
+	return p, err
+}
+
+// Admit is the [replication.Admission] of the batch that was verified.
+func (p Pass) Admit(m replication.StateMachine, h batch.Header, uncommitted []batch.Header) (batch.Header, bool, error) {
+	return tableOf(m).AdmitGuarded(h, p.Guard, uncommitted)
+}
+
+// Marker ends a producer's transaction.
+type Marker struct {
+	batch.Marker
+	ProducerID    int64
+	ProducerEpoch int16
+	Bumps         bool // its epoch is one above the transaction's
+
+	only *producer.Transaction
+}
+
+// Abort is a marker that ends this very transaction, and is refused once that is no longer open.
+func Abort(open producer.Transaction) Marker {
+	return Marker{
+		Marker: batch.Marker{CoordinatorEpoch: open.CoordinatorEpoch}, ProducerID: open.ProducerID, ProducerEpoch: open.ProducerEpoch, only: &open,
+	}
+}
+
+var errEnded = errors.New("the transaction has ended")
+
+// Admit is the [replication.Admission] of the marker's batch.
+func (m Marker) Admit(machine replication.StateMachine, h batch.Header, uncommitted []batch.Header) (batch.Header, bool, error) {
+	table := tableOf(machine)
+	if m.only != nil && !table.StillOpen(*m.only, uncommitted) {
+		return h, false, errEnded
+	}
+	return h, false, table.AdmitMarker(h, m.Marker, m.Bumps, uncommitted)
+}
+
+// Try reports what would become of a batch if it were appended now, as by AppendIn.
+func Try(r *replication.Replica, leaderEpoch int32, h batch.Header, admit replication.Admission) (err error) {
+	status := r.Inspect(func(m replication.StateMachine, uncommitted []batch.Header) { _, _, err = admit(m, h, uncommitted) })
+	if status.Err != nil || leaderEpoch != replication.AnyEpoch && leaderEpoch != status.Epoch {
+		return replication.ErrNotLeader
+	}
+	return err
+}

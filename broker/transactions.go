@@ -1,0 +1,136 @@
+package broker
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/coordinator"
+	"millrace/broker/metadata"
+	"millrace/broker/partition"
+	"millrace/broker/txn"
+	"millrace/protocol/batch"
+)
+
+// txnCommitTimeout bounds the wait for a majority to store a coordinator's record or a marker.
+const txnCommitTimeout = 5 * time.Second
+
+// txnCoordinator runs the transactional ids whose partitions of __transaction_state this node leads.
+type txnCoordinator struct {
+	*coordinator.Runtime[*txnMachine]
+	broker    *Broker
+	hosted    atomic.Pointer[partition.Topic]
+	following sync.Mutex     // one follow at a time
+	errands   sync.WaitGroup // what machines have started, since they must not wait
+	stocking  atomic.Bool
+}
+
+func newTxnCoordinator(b *Broker) *txnCoordinator {
+	c := &txnCoordinator{broker: b}
+	settings := txn.DefaultConfig()
+	settings.MaxTimeout, settings.IDExpiration = b.config.Transactions.MaxTimeout, b.config.Transactions.IDExpiration
+	settings.OffsetsPartitions = int32(b.config.Groups.Partitions)
+	c.Runtime = coordinator.New(coordinator.Options[*txnMachine]{
+		CommitTimeout: txnCommitTimeout, Logger: b.logger.With().Str("topic", metadata.TransactionsTopic).Logger(),
+		NewMachine: func(number, leaderEpoch int32) *txnMachine {
+			return &txnMachine{txn.New(settings, c.topics(), leaderEpoch, c.newProducerID), c, number}
+		},
+	})
+	return c
+}
+
+func (c *txnCoordinator) topics() groupTopics { return groupTopics{c.broker.partitions.View()} }
+
+// follow catches up with the partitions' view.
+func (c *txnCoordinator) follow() {
+	if c.hosted.Load() == c.topics().view.Topic(metadata.TransactionsTopic) {
+		return
+	}
+	c.following.Lock()
+	defer c.following.Unlock()
+	t := c.topics().view.Topic(metadata.TransactionsTopic)
+	c.Host(t.Replicas())
+	c.hosted.Store(t)
+}
+
+func (c *txnCoordinator) close() {
+	c.Close()
+	c.errands.Wait()
+}
+
+func (c *txnCoordinator) newProducerID() (int64, bool) {
+	id, ok := c.broker.producerIDs.take()
+	if !ok && !c.stocking.Swap(true) {
+		c.errands.Go(func() {
+			defer c.stocking.Store(false)
+			c.broker.stockProducerIDs()
+		})
+	}
+	return id, ok
+}
+
+// serve answers a request of a kind that package txn takes, from a client or a broker.
+func (c *txnCoordinator) serve(request kmsg.Request) kmsg.Response {
+	c.broker.awaitOpened(metadata.TransactionsTopic)
+	c.follow()
+	parts, arrived := txn.Split(request, max(c.Partitions(), 1)), time.Now()
+	pending := make([]*coordinator.Pending, len(parts))
+	for i, part := range parts {
+		pending[i] = c.Do(part.Partition, arrived, func(m *txnMachine, token coordinator.Token, out *coordinator.Outbox) {
+			m.TopicsChanged(c.topics())
+			m.post(m.Handle(txn.Call{Token: txn.Token(token), Now: time.Now()}, part.Request), out)
+		})
+	}
+	responses := make([]kmsg.Response, len(parts))
+	for i, p := range pending {
+		response, refusal := p.Wait()
+		if refusal != nil {
+			response = txn.Refuse(parts[i].Request, c.topics(), refusal.Code)
+		}
+		responses[i] = response
+	}
+	return txn.Merge(request, responses)
+}
+
+// txnMachine fits a txn.State to the runtime.
+type txnMachine struct {
+	*txn.State
+	owner     *txnCoordinator
+	partition int32
+}
+
+func (m *txnMachine) Apply(_ batch.Header, r batch.Record) error {
+	return m.State.Apply(txn.Record{Key: r.Key, Value: r.Value})
+}
+
+func (m *txnMachine) Tick(now time.Time, out *coordinator.Outbox) { m.post(m.State.Tick(now), out) }
+
+func (m *txnMachine) post(result txn.Result, out *coordinator.Outbox) {
+	post(result.Records, result.Replies, out)
+	if markers := result.Markers; len(markers) > 0 {
+		out.After(func() { m.send(markers) })
+	}
+}
+
+// send gives each leader its share of the markers, all at once.
+func (m *txnMachine) send(markers []txn.Marker) {
+	b := m.owner.broker
+	view, shares := b.partitions.View(), map[metadata.NodeID][]txn.Marker{}
+	for _, marker := range markers {
+		node := b.leadingNode(view.Topic(marker.Partition.Topic), marker.Partition.Number)
+		shares[node] = append(shares[node], marker)
+	}
+	for node, share := range shares {
+		m.owner.errands.Go(func() { m.report(share, b.deliver(node, share)) })
+	}
+}
+
+func (m *txnMachine) report(markers []txn.Marker, outcomes []txn.Outcome) {
+	m.owner.Tell(m.partition, func(current *txnMachine, out *coordinator.Outbox) {
+		for i := 0; current == m && i < len(markers); i++ {
+			m.post(m.MarkerDone(time.Now(), markers[i], outcomes[i]), out)
+		}
+	})
+}
