@@ -10,7 +10,7 @@ LINTER_VERSION := v2.12.2
 LINTER := $(MILLRACE_TEST_CACHE)/bin/golangci-lint-$(LINTER_VERSION)
 STORAGE := ./internal/... ./index/... ./log/... ./protocol/... ./replication/... ./broker/...
 
-.PHONY: build run test race model lint install compat bench bench-cluster bench-cache clean
+.PHONY: build run test race model lint install compat bench bench-cluster bench-cache bench-txn clean
 
 build:
 	go build -ldflags "-X main.version=$(VERSION)" -o bin/millrace ./cmd/millrace
@@ -51,7 +51,7 @@ install: build
 
 # MILLRACE_TEST_TARGET=kafka make compat runs the same scenarios against Apache Kafka.
 compat:
-	scripts/fetch-kafka.sh
+	scripts/fetch-kafka.sh --apps
 	scripts/fetch-clients.sh
 	go test -count=1 -tags compat -timeout 15m ./test/compat
 
@@ -67,6 +67,10 @@ bench-cluster:
 bench-cache:
 	@scripts/fetch-kafka.sh
 	@scripts/bench.sh cache $(ARGS)
+
+bench-txn:
+	@scripts/fetch-kafka.sh
+	@scripts/bench.sh txn $(ARGS)
 
 clean:
 	rm -rf bin

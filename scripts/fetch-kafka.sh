@@ -1,18 +1,35 @@
 #!/usr/bin/env bash
 # Copies the jars of the reference Apache Kafka into the cache, for `make compat` and `make bench`.
+# With --apps it adds Kafka Streams and Spring Kafka, in a directory of their own.
 set -euo pipefail
 
-pom="$(cd "$(dirname "$0")/.." && pwd)/test/compat/java/pom.xml"
-jars="${MILLRACE_TEST_CACHE:-$HOME/.cache/millrace}/kafka"
+compat="$(cd "$(dirname "$0")/.." && pwd)/test/compat"
+cache="${MILLRACE_TEST_CACHE:-$HOME/.cache/millrace}"
 
-if cmp -s "$pom" "$jars/pom.xml"; then
-  exit 0
+case "$*" in
+  "") apps=false ;;
+  --apps) apps=true ;;
+  *)
+    echo "usage: $0 [--apps]" >&2
+    exit 2
+    ;;
+esac
+
+fetch() { # fetch POM DIRECTORY
+  if cmp -s "$1" "$2/pom.xml"; then
+    return
+  fi
+  if ! command -v mvn >/dev/null; then
+    echo "fetch-kafka: mvn is missing; install Maven and Java 17 or later" >&2
+    exit 1
+  fi
+  rm -rf "$2"
+  mvn --batch-mode --quiet --file "$1" dependency:copy-dependencies \
+    -DincludeScope=runtime -DoutputDirectory="$2"
+  cp "$1" "$2/pom.xml"
+}
+
+fetch "$compat/java/pom.xml" "$cache/kafka"
+if $apps; then
+  fetch "$compat/apps/pom.xml" "$cache/apps"
 fi
-if ! command -v mvn >/dev/null; then
-  echo "fetch-kafka: mvn is missing; install Maven and Java 17 or later" >&2
-  exit 1
-fi
-rm -rf "$jars"
-mvn --batch-mode --quiet --file "$pom" dependency:copy-dependencies \
-  -DincludeScope=runtime -DoutputDirectory="$jars"
-cp "$pom" "$jars/pom.xml"

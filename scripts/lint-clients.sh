@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Lints and type-checks the Python, JavaScript and Java drivers in test/compat.
+# Lints and type-checks the Python, JavaScript and Java programs in test/compat.
 set -euo pipefail
 
 root="$(cd "$(dirname "$0")/.." && pwd)"
 compat="$root/test/compat"
 cache="${MILLRACE_TEST_CACHE:-$HOME/.cache/millrace}"
 
-"$root/scripts/fetch-kafka.sh"
+"$root/scripts/fetch-kafka.sh" --apps
 "$root/scripts/fetch-clients.sh" --linters
 
 scratch="$(mktemp -d)"
@@ -26,4 +26,4 @@ node_modules/.bin/tsc
 
 # "path" is off because some of Kafka's dependencies name optional jars in their manifests.
 javac -J-XX:TieredStopAtLevel=1 -Xlint:all,-path -Werror -proc:none --release 17 \
-  -cp "$cache/kafka/*" -d "$scratch" "$compat"/java/*.java
+  -cp "$cache/kafka/*:$cache/apps/*" -d "$scratch" "$compat"/{java,apps}/*.java

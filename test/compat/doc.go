@@ -10,4 +10,6 @@
 //
 // With the arguments "join SEEDS GROUP TOPIC PROTOCOL" it is a member of a group until SIGTERM, and
 // prints the partition and offset of each record on a line.
+//
+// The directory apps holds a Kafka Streams application, a Spring Kafka application and a connector.
 package compat

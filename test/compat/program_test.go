@@ -69,9 +69,14 @@ func java(t *testing.T, main string) program {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return program{command: []string{
+	return jvm(t, "-cp", classpath, main)
+}
+
+func jvm(t *testing.T, args ...string) program {
+	t.Helper()
+	return program{command: append([]string{
 		installed(t, "java", "default-jdk-headless"),
 		"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", // each run is too short to repay more
-		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classpath, main,
-	}}
+		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+	}, args...)}
 }

@@ -1,0 +1,58 @@
+//go:build compat
+
+package compat
+
+import (
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// franzTests are the tests of franz-go's package kgo that use a broker.
+var franzTests = strings.Fields(`
+	Test848RegexBrokerResolves TestAddRemovePartitions TestClient_Produce TestClient_ProduceLargeMessages
+	TestConsumeMaxDecompressBatchBytes TestConsumeRegex TestConsumeTopicRetrieval TestConsumeTopicRetrieval_Many
+	TestDirectPartitionPurge TestGroupETL TestGroupSimple TestHookPollStart TestIssue1034 TestIssue325 TestIssue337
+	TestIssue434 TestIssue523 TestIssue648 TestIssue769 TestIssue810 TestIssue831 TestIssue865
+	TestIssueFetchLargerThanBrokerMaxReadBytes TestIssueProduceSyncManualPartitionNegativeDoesNotPanic
+	TestPauseIssue489 TestPauseIssueOct2023 TestPing TestPooling TestTxnEtl TestUnknownGroupOffsetFetchPinned`)
+
+// franzMaySkip need share groups or SASL, but for the last, which wants Produce v0 unadvertised.
+var franzMaySkip = strings.Fields(`
+	TestConsumeRegexShareSkipsInternal TestShareGroup TestShareGroupAckOnClose TestShareGroupETL TestShareGroupOffsetsAdmin
+	TestOAuthAuth TestSCRAMAuth TestSCRAMAuthBadCredentials TestIssueProduceBrokerTooOldFailsRecords`)
+
+// TestFranzGoSuite goes by the names that passed, since the suite skips what a broker does not advertise.
+func TestFranzGoSuite(t *testing.T) {
+	t.Parallel()
+	s := startSite(t)
+	cmd := exec.CommandContext(t.Context(), "go", "test", "-json", "-count=1", "-vet=off", "-timeout=5m", "-parallel=8",
+		"-run=^("+strings.Join(slices.Concat(franzTests, franzMaySkip), "|")+")$", "github.com/twmb/franz-go/pkg/kgo")
+	// Over 10,000 records, so that the first producer needs more than one transaction.
+	cmd.Env = append(os.Environ(), "KGO_SEEDS="+s.seeds, "KGO_TEST_RECORDS=12000", "KGO_TEST_MAX_TOPIC_PARTS=7", "KGO_LOG_LEVEL=none")
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	printed, runErr := cmd.Output()
+	events, err := decodeLines[struct{ Action, Test, Output string }](string(printed))
+	s.must(err)
+
+	outcomes, outputs := map[string]string{}, map[string]string{}
+	for _, name := range franzTests {
+		outcomes[name] = "missing"
+	}
+	for _, e := range events {
+		if outputs[e.Test] += e.Output; e.Test != "" && slices.Contains([]string{"run", "pass", "fail", "skip"}, e.Action) {
+			outcomes[e.Test] = e.Action
+		}
+	}
+	for name, outcome := range outcomes { // subtests included
+		if outcome != "pass" && (outcome != "skip" || !slices.Contains(franzMaySkip, name)) {
+			t.Errorf("%s: %s\n%s", name, outcome, tail(outputs[name]))
+		}
+	}
+	if runErr != nil {
+		t.Errorf("go test: %v\n%s%s", runErr, tail(outputs[""]), tail(stderr.String()))
+	}
+}
