@@ -36,8 +36,8 @@ func run(args []string) error {
 			"millrace consume greetings",
 		),
 		Commands: []*cli.Command{
-			serveCommand(), topicCommand(), groupCommand(), produceCommand(), consumeCommand(), clusterCommand(), devCommand(),
-			doctorCommand(), benchCommand(), versionCommand(),
+			serveCommand(), topicCommand(), groupCommand(), txnCommand(), produceCommand(), consumeCommand(), clusterCommand(),
+			devCommand(), doctorCommand(), benchCommand(), versionCommand(),
 		},
 		HideHelpCommand:           true,
 		DisableSliceFlagSeparator: true, // settings and headers have commas in their values

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -30,8 +31,14 @@ func TestApiVersionsRanges(t *testing.T) {
 			if key == kmsg.Produce {
 				want.Oldest = 0 // or librdkafka would not compress
 			}
+			if key == kmsg.AddPartitionsToTxn {
+				want.Newest = newestAddPartitions
+			}
 			equal(t, key.Name(), got[key], want)
 		}
+		equal(t, "has KIP-890", slices.ContainsFunc(reply.FinalizedFeatures, func(f kmsg.ApiVersionsResponseFinalizedFeature) bool {
+			return f.Name == "transaction.version" && f.MaxVersionLevel == 2 && reply.FinalizedFeaturesEpoch >= 0
+		}), reply.Version >= 3)
 	})
 }
 

@@ -31,6 +31,9 @@ const (
 	policyViolation             code = 44
 	outOfOrderSequenceNumber    code = 45
 	invalidProducerEpoch        code = 47
+	invalidTxnState             code = 48
+	invalidTransactionTimeout   code = 50
+	concurrentTransactions      code = 51
 	transactionalIDNotAllowed   code = 53
 	fetchSessionIDNotFound      code = 70
 	invalidFetchSessionEpoch    code = 71
@@ -43,10 +46,13 @@ const (
 	electionNotNeeded           code = 84
 	noReassignmentInProgress    code = 85
 	invalidRecord               code = 87
+	unstableOffsetCommit        code = 88
+	producerFenced              code = 90
 	unknownTopicID              code = 100
 	fetchSessionTopicIDError    code = 106
 	mismatchedEndpointType      code = 114
 	unsupportedEndpointType     code = 115
+	transactionAbortable        code = 120
 	rebootstrapRequired         code = 129
 )
 

@@ -51,6 +51,15 @@ var served = map[kmsg.Key]versionRange{
 	kmsg.DescribeTopicPartitions: {0, 0},
 	kmsg.DescribeCluster:         {0, 2},
 
+	kmsg.AddPartitionsToTxn:   {0, 3},
+	kmsg.AddOffsetsToTxn:      {0, 4},
+	kmsg.EndTxn:               {0, 5},
+	kmsg.WriteTxnMarkers:      {1, 2},
+	kmsg.TxnOffsetCommit:      {0, 6},
+	kmsg.DescribeProducers:    {0, 0},
+	kmsg.DescribeTransactions: {0, 0},
+	kmsg.ListTransactions:     {0, 2},
+
 	kmsg.DescribeLogDirs:            {1, 5},
 	kmsg.ElectLeaders:               {0, 2},
 	kmsg.AlterPartitionAssignments:  {0, 1},

@@ -22,8 +22,8 @@ var (
 	// Kafka lets __consumer_offsets grow, and loses track of its groups at the next start.
 	growingOffsetsTopic = differs(none, invalidPartitions)
 
-	// Millrace has no transactions.
-	hasTransactions = differs(true, false)
+	// Versions 4 and 5 are between brokers, and Millrace's use their own connections.
+	newestAddPartitions = differs[int16](5, 3)
 
 	// Millrace advertises exactly the APIs under test.
 	servesOtherAPIs = differs(true, false)
@@ -67,6 +67,9 @@ var (
 var (
 	// Kafka elects a replica that is out of sync when asked to. Millrace leaves that to "cluster recover".
 	holdsUncleanElections = differs(true, false)
+
+	// Millrace aborts a transaction that no coordinator knows of.
+	abortsHangingTransactions = differs(false, true)
 
 	// Only Millrace serves the API behind "millrace cluster".
 	servesPrivateAPI = differs(false, true)

@@ -21,6 +21,7 @@ func TestRestart(t *testing.T) {
 		"topics":          topicsSurvive,
 		"deleted records": deletedRecordsStayDeleted,
 		"producer state":  producerStateSurvives,
+		"transactions":    transactionsSurvive,
 		"producer ids":    producerIDsStayDistinct,
 		"leader epochs":   leaderEpochRises,
 		"fetch sessions":  fetchSessionsEnd,
