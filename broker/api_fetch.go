@@ -112,7 +112,7 @@ func (c *conn) read(rack string, w session.Partition, bounds log.Bounds, r *fetc
 	}
 	bounds.Limit = r.status.HighWatermark
 	r.span, err = r.replica.Log().Span(offset, bounds)
-	return c.readFailure(err)
+	return c.readFailure(r.replica, err)
 }
 
 // longPoll collects again whenever one of the partitions changes, until there is enough or time is up.

@@ -79,5 +79,5 @@ func (c *conn) findOffset(t *partition.Topic, asked kmsg.ListOffsetsRequestTopic
 	if err == nil && match != log.NoMatch {
 		reply.Offset, reply.Timestamp, reply.LeaderEpoch = int64(match.Offset), match.Timestamp, r.EpochAt(match.Offset)
 	}
-	return c.readFailure(err)
+	return c.readFailure(r, err)
 }

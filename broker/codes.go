@@ -58,11 +58,12 @@ func describe(err error) (int16, *string) {
 }
 
 // readFailure reports an error from a partition's files, and makes it a storage error.
-func (b *Broker) readFailure(err error) error {
+func (b *Broker) readFailure(r *replication.Replica, err error) error {
 	if err == nil || errors.Is(err, log.ErrOutOfRange) || errors.Is(err, log.ErrClosed) {
 		return err
 	}
 	b.noisy.Error().Err(err).Msg("cannot read a partition")
+	r.DoubtFile(err)
 	return kerr.KafkaStorageError
 }
 

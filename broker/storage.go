@@ -37,6 +37,7 @@ func (b *Broker) openStorage() (err error) {
 		More: dirs[1:], Offline: errors.Join(b.dir.Offline...),
 		Self: b.self, Used: b.dir.Cluster != "", Logger: b.logger, Peering: b.peering(), Tuning: b.tuning(),
 		CompactionInterval: max(b.config.CleanerBackoff, 10*time.Millisecond), CompactionBytes: b.config.CleanerBufferBytes,
+		ScrubInterval: b.config.ScrubInterval, ScrubBytesPerSec: b.config.ScrubBytesPerSec,
 		MinFreeBytes: b.config.MinFreeBytes, SyncInterval: b.config.SyncInterval, RetentionCheckInterval: b.config.RetentionCheckInterval,
 	})
 	return err

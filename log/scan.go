@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"millrace/internal/pool"
+	"millrace/internal/vfs"
 	"millrace/protocol/batch"
 )
 
@@ -83,12 +84,19 @@ func (l *Log) verify(path string, from Extent) (Extent, error) {
 	buf := pool.Get(1 << 20)
 	defer buf.Release()
 	r := chunkReader{file: f, size: info.Size(), buf: buf.Bytes}
+	return r.verify(path, from, info.ModTime().UnixMilli(), func(batch.Header) error { return nil })
+}
+
+func (r *chunkReader) verify(path string, from Extent, appended int64, check func(batch.Header) error) (Extent, error) {
 	for from.Size < r.size {
 		head, err := r.at(from.Size, batch.HeaderSize)
 		if err != nil {
 			return from, err
 		}
 		h, err := checkHeader(head, from, r.size)
+		if err == nil {
+			err = check(h)
+		}
 		if err != nil {
 			return from, &CorruptError{path, from.Size, err}
 		}
@@ -99,7 +107,7 @@ func (l *Log) verify(path string, from Extent) (Extent, error) {
 		if sum != h.Checksum {
 			return from, &CorruptError{path, from.Size, fmt.Errorf("the batch at offset %d fails its checksum", h.BaseOffset)}
 		}
-		from.add(h, info.ModTime().UnixMilli())
+		from.add(h, appended)
 	}
 	return from, nil
 }
@@ -110,17 +118,42 @@ type chunkReader struct {
 	size       int64
 	buf        []byte
 	start, end int64 // the part of the file that buf holds
+	cold       bool
+	pace       func(int64) error // if it is set, pages that were not in the cache are dropped again
 }
 
 // at returns bytes from position on: at least want of them, unless the file ends first.
 func (r *chunkReader) at(position, want int64) ([]byte, error) {
 	if min(position+want, r.size) > r.end {
 		r.start, r.end = position, min(position+int64(len(r.buf)), r.size)
-		if err := readAt(r.file, r.buf[:r.end-r.start], position); err != nil {
+		if err := r.fill(min(position+want, r.size)); err != nil {
 			return nil, err
 		}
 	}
 	return r.buf[position-r.start : r.end-r.start], nil
+}
+
+// fill settles for less than a whole chunk, so that a file's sound part can be told from the rest.
+func (r *chunkReader) fill(needed int64) error {
+	if r.pace != nil {
+		if err := r.pace(r.end - r.start); err != nil {
+			return err
+		}
+		// The kernel's own read-ahead makes later chunks look cached.
+		if r.cold = r.cold || !vfs.Cached(r.file, r.start); r.cold {
+			from := max(0, r.start-r.start%largestFolio-largestFolio)
+			defer vfs.Drop(vfs.Range{File: r.file, Position: from, Length: r.end - from})
+			r.cold = r.size-r.end > hotBytes
+		}
+	}
+	n, err := r.file.ReadAt(r.buf[:r.end-r.start], r.start)
+	switch r.end = r.start + int64(n); {
+	case r.end >= needed:
+		return nil
+	case errors.Is(err, io.EOF):
+		return &CorruptError{r.file.Name(), r.end, errCutShort}
+	}
+	return err
 }
 
 func (r *chunkReader) checksum(from, to int64) (sum uint32, err error) {

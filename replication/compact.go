@@ -35,6 +35,7 @@ func (n *Node) compactAll() {
 				_ = r.fail(err)
 			} else if err != nil && n.ctx.Err() == nil && !passing(err) {
 				r.noisy.Error().Err(err).Msg("cannot compact; trying again later")
+				r.DoubtFile(err)
 			}
 		}
 	}

@@ -104,7 +104,7 @@ func (r *Replica) reviewFollowerLocked() (act func()) {
 		return nil
 	case members.onlyVoter(r.node.self):
 		return e.stand
-	case r.node.has(r.node.self, transport.Stopping):
+	case r.node.has(r.node.self, transport.Stopping), r.unfitToLeadLocked():
 		return nil
 	case c.since.IsZero():
 		c.since = time.Now()
@@ -120,6 +120,9 @@ func (r *Replica) reviewFollowerLocked() (act func()) {
 
 // turnLocked is how long the replica leaves to the live voters that are better placed to lead.
 func (r *Replica) turnLocked() time.Duration {
+	if r.mu.health.damage != nil {
+		return damagedTurn
+	}
 	if r.mu.candidacy.urged {
 		return 0
 	}

@@ -114,7 +114,7 @@ func (r *Replica) takeOver(request call) answer {
 	r.mu.Lock()
 	e := r.mu.engine
 	fit := e != nil && r.mu.trouble == nil && r.mu.Term == request.Term && r.lastLocked() == request.Last &&
-		r.membersLocked().votes(r.node.self) && r.node.fit(r.node.self) && !r.volume.space.low.Load()
+		r.membersLocked().votes(r.node.self) && r.node.fit(r.node.self) && !r.volume.space.low.Load() && r.mu.health.damage == nil
 	r.mu.Unlock()
 	if fit {
 		e.stand()

@@ -26,6 +26,9 @@ func (n handler) ServeStream(ctx context.Context, _ Member, socket net.Conn) {
 	var result outcome
 	if err := n.receiveLog(ctx, socket, o); err != nil {
 		result.Error = err.Error()
+		if from, damaged := errors.AsType[damagedFrom](err); damaged {
+			result.Damaged = new(batch.Offset(from))
+		}
 	}
 	_, _ = socket.Write(framed(result)) // if it is lost, the leader finds out with its next append
 }
@@ -111,13 +114,15 @@ func (r *Replica) download(socket net.Conn, o offer, dir string) (synced log.Ext
 	if err != nil {
 		return synced, err
 	}
-	if synced, err = l.Sync(); err == nil && synced.End.Offset != o.Checkpoint.End.Offset {
-		err = fmt.Errorf("the records from offset %d on are damaged", synced.End.Offset)
-	} else if err == nil && uint64(synced.LastEpoch) > o.Checkpoint.Term { // no checksum covers it
-		err = fmt.Errorf("the last batch is damaged: it has leader epoch %d in term %d", synced.LastEpoch, o.Checkpoint.Term)
-	}
+	synced, err = l.Sync()
 	if err := errors.Join(err, l.Close(), vfs.SyncDir(filepath.Dir(dir)), vfs.SyncDir(r.volume.Path)); err != nil {
 		return synced, errors.New(err.Error()) // a failed sync here is no failure of the replica's own files
+	}
+	if synced.End.Offset != o.Checkpoint.End.Offset {
+		return synced, damagedFrom(max(synced.End.Offset-1, o.First.Offset)) // a raised epoch shows only in the next batch
+	}
+	if uint64(synced.LastEpoch) > o.Checkpoint.Term { // no checksum covers it
+		return synced, damagedFrom(synced.End.Offset - 1)
 	}
 	return synced, nil
 }
@@ -144,6 +149,12 @@ func (r *Replica) install(o offer, synced log.Extent) error {
 	r.stopEngine()
 	r.mu.Lock()
 	err, stored := r.wantsLocked(o), r.mu.record
+	if err == nil {
+		if r.mu.health.stale { // it gives up entries that it has acknowledged
+			stored.Era, stored.Flushing = lostEra, false
+		}
+		stored.Damaged, r.mu.health = nil, health{}
+	}
 	r.mu.Unlock()
 	if err == nil {
 		saved := o.Checkpoint

@@ -2,6 +2,7 @@ package replication
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -112,6 +113,9 @@ func (n *Node) Force(group string, term uint64) error {
 	defer r.lifeMu.Unlock()
 	r.mu.Lock()
 	err := r.mu.trouble
+	if r.mu.health.shelved != nil {
+		err = fmt.Errorf("%w; see millrace log repair", r.mu.health.shelved)
+	}
 	if r.mu.closed || r.ledLocked() {
 		err = errors.New("the group has a leader, or has been deleted")
 	}

@@ -21,6 +21,7 @@ const (
 	kindTakeOver
 	kindPropose
 	kindAsk
+	kindRead
 )
 
 var errMalformed = errors.New("a malformed message")
@@ -117,10 +118,11 @@ func readNumbers(data []byte, numbers ...*uint64) (rest []byte, err error) {
 
 // call is a request, other than an append, to a group's replica on another node.
 type call struct {
-	Group string          `json:"group"`
-	Term  uint64          `json:"term"`
-	Last  mark            `json:"last"`
-	Value json.RawMessage `json:"value,omitempty"`
+	Group  string          `json:"group"`
+	Term   uint64          `json:"term"`
+	Last   mark            `json:"last"`
+	Offset batch.Offset    `json:"offset,omitempty"`
+	Value  json.RawMessage `json:"value,omitempty"`
 }
 
 // answer is the reply to a call.
@@ -166,6 +168,9 @@ func (n handler) Serve(ctx context.Context, request transport.Request) ([]byte, 
 	r := n.replica(c.Group)
 	if r == nil {
 		return nil, errNoReplica
+	}
+	if request.Kind == kindRead {
+		return r.readForPeer(c.Offset)
 	}
 	a, err := r.answer(request.Kind, request.From, c)
 	if err != nil {

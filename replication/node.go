@@ -49,6 +49,8 @@ type NodeOptions struct {
 	Tuning                 log.Tuning
 	CompactionInterval     time.Duration // zero compacts nothing
 	CompactionBytes        int64         // of memory
+	ScrubInterval          time.Duration // between the end of one scrub and the next
+	ScrubBytesPerSec       int64         // for each directory; zero scrubs nothing
 	Peering                Peering
 	Logger                 zerolog.Logger
 }
@@ -70,6 +72,7 @@ type Node struct {
 
 	throttle  *rate.Limiter // for catching followers up
 	senders   chan struct{} // a slot for each transfer of a whole log
+	doubted   chan struct{}
 	fullPeers atomic.Int32
 	refused   refusals
 
@@ -90,7 +93,7 @@ func OpenNode(options NodeOptions) (*Node, error) {
 		dir: options.Dir, self: options.Self, options: options, logger: options.Logger,
 		noisy:    &zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second},
 		reserve:  &reserve{path: filepath.Join(options.Dir, reserveFile)},
-		throttle: options.Peering.throttle(), senders: make(chan struct{}, parallelTransfers),
+		throttle: options.Peering.throttle(), doubted: make(chan struct{}, 1), senders: make(chan struct{}, parallelTransfers),
 		refused: refusals{limit: 2 * options.Peering.Timeout},
 	}
 	n.mu.replicas, n.mu.receiving = map[string]*Replica{}, map[string]bool{}
@@ -119,7 +122,11 @@ func OpenNode(options NodeOptions) (*Node, error) {
 		_ = v.space.look(0) // so that peers know from the start
 		n.workers.Go(func() { n.maintain(v) })
 		n.workers.Go(func() { n.lookAround(v) })
+		if options.ScrubBytesPerSec > 0 {
+			n.workers.Go(func() { n.scrub(v) })
+		}
 	}
+	n.workers.Go(n.repairAll)
 	return n, nil
 }
 
@@ -161,6 +168,9 @@ func (n *Node) start(r *Replica) error {
 	if err := r.startEngine(); err != nil {
 		n.forget(r)
 		return errors.Join(err, r.log().Close())
+	}
+	if len(r.Report().Damaged) > 0 {
+		signal(n.doubted)
 	}
 	return nil
 }

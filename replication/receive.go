@@ -3,6 +3,7 @@ package replication
 import (
 	"encoding/json"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -77,6 +78,9 @@ func (r *Replica) screen(from Member, request appendRequest) (*engine, appendRep
 	r.mu.candidacy.deferTo(from)
 	r.mu.following.start = request.start
 	last, applied := r.lastIndexLocked(), r.mu.applied.Index
+	if r.mu.health.stale && r.mu.reign == nil { // no entry of the leader's can be later than this
+		return nil, appendReply{verdict: mismatched, applied: math.MaxUint64, ends: r.mu.Sides.termEnds(last, applied)}
+	}
 	if request.prev.Index < applied || request.prev.Index > last || r.blankLocked() || r.mu.Sides.markAt(request.prev.Index) != request.prev {
 		return nil, appendReply{verdict: mismatched, applied: applied, ends: r.mu.Sides.termEnds(last, applied)}
 	}
@@ -102,7 +106,7 @@ func (r *Replica) matchLocked(request appendRequest, reached uint64) {
 		f.term, f.matched, f.goal = request.term, true, request.last
 		r.notifyLocked()
 	}
-	if r.suspectLocked() && reached >= f.goal {
+	if r.suspectLocked() && reached >= f.goal && r.mu.health.damage == nil {
 		r.mu.Era = r.volume.Era
 		r.putLocked(nil) // if this is lost, the replica is merely suspect again
 	}

@@ -24,6 +24,8 @@ type record struct {
 	Flushing bool `json:"flushing,omitempty"`
 	// Volume is the id of the data directory that holds its segments, unless that is the node's own.
 	Volume string `json:"volume,omitempty"`
+	// Damaged are the offsets at which damage waits to be mended.
+	Damaged []batch.Offset `json:"damaged,omitempty"`
 	// Committed spares the controller going back to older metadata than it has acted on.
 	Committed uint64 `json:"committed,omitempty"`
 	// Incoming says that received files, if they have not been moved yet, are the ones that the record describes.

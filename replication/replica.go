@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -93,6 +94,7 @@ type Replica struct {
 		staged        *proposal
 		following     following
 		candidacy     candidacy
+		health        health
 		schedule      schedule
 		target        Membership
 		flush         Flush
@@ -125,10 +127,15 @@ func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 	if stored.Flushing || stored.Term == 0 && options.Flush.Messages == 1 {
 		stored.Era, stored.Flushing = r.volume.Era, true
 	}
-	if err := r.recover(stored, saved, r.volume.CacheLost); err != nil {
+	err = r.recover(stored, saved, r.volume.CacheLost)
+	if _, damaged := errors.AsType[*log.CorruptError](err); damaged && len(saved.Members.Voters) > 1 {
+		r.shelve(stored, err)
+		stored.Flushing = false
+	} else if err != nil {
 		r.volume.replicas.Add(-1)
 		return nil, err
 	}
+	r.mu.health.doubts = slices.Clone(r.mu.Damaged)
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	if r.mu.flush = options.Flush; stored.Flushing {
 		_ = r.Tune(options.Limits, options.Retention, options.Flush) // a failure has stopped the replica

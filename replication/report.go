@@ -13,22 +13,23 @@ import (
 
 // Report describes a replica to an operator, or to another node.
 type Report struct {
-	Group         string       `json:"group"`
-	Member        Member       `json:"member"`
-	Term          uint64       `json:"term"`
-	LastTerm      uint64       `json:"lastTerm"`
-	LastIndex     uint64       `json:"lastIndex"` // zero if it has not been sent the log yet
-	Start         batch.Offset `json:"start"`
-	HighWatermark batch.Offset `json:"highWatermark"`
-	End           batch.Offset `json:"end"`
-	Bytes         int64        `json:"bytes"`
-	Dir           string       `json:"dir"` // the data directory that holds its segments
-	Members       Membership   `json:"members"`
-	Suspect       bool         `json:"suspect,omitempty"`
-	Trouble       string       `json:"trouble,omitempty"`
-	Awaited       []NodeID     `json:"awaited,omitempty"` // the voters without whom it cannot be elected
-	Leads         bool         `json:"leads,omitempty"`
-	Followers     []Copy       `json:"followers,omitempty"`
+	Group         string         `json:"group"`
+	Member        Member         `json:"member"`
+	Term          uint64         `json:"term"`
+	LastTerm      uint64         `json:"lastTerm"`
+	LastIndex     uint64         `json:"lastIndex"` // zero if it has not been sent the log yet
+	Start         batch.Offset   `json:"start"`
+	HighWatermark batch.Offset   `json:"highWatermark"`
+	End           batch.Offset   `json:"end"`
+	Bytes         int64          `json:"bytes"`
+	Dir           string         `json:"dir"` // the data directory that holds its segments
+	Members       Membership     `json:"members"`
+	Suspect       bool           `json:"suspect,omitempty"`
+	Damaged       []batch.Offset `json:"damaged,omitempty"` // where it waits to be mended
+	Trouble       string         `json:"trouble,omitempty"`
+	Awaited       []NodeID       `json:"awaited,omitempty"` // the voters without whom it cannot be elected
+	Leads         bool           `json:"leads,omitempty"`
+	Followers     []Copy         `json:"followers,omitempty"`
 }
 
 // Copy is how far a leader has brought a follower.
@@ -53,8 +54,11 @@ func (r *Replica) Report() Report {
 		Start: r.mu.applied.Start, HighWatermark: r.mu.applied.End.Offset, End: r.endLocked().Offset, Bytes: r.log().Size(),
 		Dir: r.volume.Path, Members: r.membersLocked(), Suspect: r.suspectLocked(), Awaited: r.mu.candidacy.awaited, Leads: r.leadingLocked() == nil,
 	}
-	if r.mu.trouble != nil {
+	switch report.Damaged = r.mu.Damaged; {
+	case r.mu.trouble != nil:
 		report.Trouble = r.mu.trouble.Error()
+	case r.mu.health.shelved != nil:
+		report.Trouble = r.mu.health.shelved.Error()
 	}
 	if g := r.mu.reign; g != nil {
 		for _, f := range g.followers {

@@ -73,6 +73,8 @@ func (r *Replica) reviewLocked() (act func()) {
 		}
 	case r.mu.engine == nil:
 		return nil
+	case r.mu.reign == nil && r.mu.health.stale && r.ledLocked():
+		return r.askForLog
 	case r.mu.reign == nil:
 		return r.reviewFollowerLocked()
 	}
@@ -88,8 +90,14 @@ func (r *Replica) reviewLeaderLocked() (act func()) {
 		r.noisy.Warn().Msg("stepping down: most replicas cannot be reached")
 		return func() { r.stepBack(e) }
 	}
+	if r.unfitToLeadLocked() {
+		return func() { r.stepBack(e) }
+	}
 	if r.leadingLocked() != nil {
 		return nil
+	}
+	if r.mu.health.damage != nil && r.heirLocked() != nil {
+		return r.abdicateLocked()
 	}
 	if r.volume.space.low.Load() && !r.options.Essential && members.quorum(r.node.hasRoom) {
 		return r.abdicateLocked()

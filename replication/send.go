@@ -194,12 +194,14 @@ func (s *sender) sleep(limit time.Duration, wake <-chan struct{}) (woken bool) {
 func (s *sender) exchange(t task) (term uint64, err error) {
 	reached, lane := t.request.prev.Index, transport.Live
 	var body vfs.Range
+	var first batch.Offset
 	if t.limit > 0 {
 		span, err := s.r.log().SpanAt(t.from, log.Bounds{Limit: t.limit, MaxBytes: appendBytes, AtLeastOne: true})
 		if err != nil {
 			return 0, s.readFailure(err)
 		}
 		defer span.Release()
+		first = span.Start.Offset
 		body, t.end, reached = span.Range, span.End.Offset, reached+uint64(span.End.Ordinal-span.Start.Ordinal)
 	} else if t.request.side != nil {
 		reached++
@@ -223,6 +225,9 @@ func (s *sender) exchange(t task) (term uint64, err error) {
 	}
 	s.r.mu.Lock()
 	defer s.r.mu.Unlock()
+	if reply.verdict == corrupted {
+		s.r.doubtLocked(first)
+	}
 	return reply.term, s.hearLocked(t, reached, reply)
 }
 
@@ -230,6 +235,7 @@ func (s *sender) exchange(t task) (term uint64, err error) {
 func (s *sender) readFailure(err error) error {
 	if s.f.ctx.Err() == nil && !errors.Is(err, log.ErrOutOfRange) {
 		s.r.noisy.Error().Err(err).Stringer("follower", s.f.Member).Msg("cannot read what a follower needs")
+		s.r.DoubtFile(err)
 	}
 	return err
 }

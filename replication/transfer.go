@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"time"
@@ -37,7 +38,15 @@ type chunk struct {
 
 // outcome answers an offer, and later its last chunk.
 type outcome struct {
-	Error string `json:"error,omitempty"`
+	Error   string        `json:"error,omitempty"`
+	Damaged *batch.Offset `json:"damaged,omitempty"` // where what was sent failed its checks
+}
+
+// damagedFrom refuses a log whose records are sound only below an offset.
+type damagedFrom batch.Offset
+
+func (d damagedFrom) Error() string {
+	return fmt.Sprintf("the records from offset %d on are damaged", int64(d))
 }
 
 func framed[T offer | chunk | outcome](message T) []byte {
@@ -66,6 +75,9 @@ func agreed(socket net.Conn, message []byte) error {
 		return err
 	}
 	o, err := readFramed[outcome](socket)
+	if o.Damaged != nil {
+		return damagedFrom(*o.Damaged)
+	}
 	if o.Error != "" {
 		return errors.New(o.Error)
 	}
@@ -116,6 +128,11 @@ func (s *sender) transfer(replaces mark) error {
 	o := offer{Group: r.options.Group, Term: s.g.term, Replaces: replaces, First: state.End, Checkpoint: checkpoint{state, encode()}}
 	o.Compaction = r.log().Compaction()
 	err := r.node.mesh.Stream(s.f.ctx, s.f.Member, func(socket net.Conn) error { return s.sendFiles(socket, o) })
+	if from, damaged := errors.AsType[damagedFrom](err); damaged {
+		r.Doubt(batch.Offset(from))
+	} else if err != nil {
+		r.DoubtFile(err)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.mu.transfers--; err == nil {

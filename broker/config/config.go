@@ -73,6 +73,8 @@ type Topic struct {
 	SegmentBytes               int64
 	SegmentMillis              int64
 	SegmentJitterMillis        int64
+	ScrubInterval              time.Duration
+	ScrubBytesPerSec           int64
 	Preallocate                bool
 	SegmentIndexBytes          int64
 	IndexIntervalBytes         int64

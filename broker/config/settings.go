@@ -162,6 +162,16 @@ var brokerSettings = []setting{
 		help:  "How often appended records are synced to disk in the background.",
 	},
 	{
+		name: "log.scrub.bytes.per.second", initial: "16777216",
+		value: integer(func(b *Broker) *int64 { return &b.ScrubBytesPerSec }, 0, math.MaxInt64),
+		help:  "How fast each data directory is read in the background, to find damaged records. 0 never reads it.",
+	},
+	{
+		name: "log.scrub.interval.ms", initial: "86400000",
+		value: millis(func(b *Broker) *time.Duration { return &b.ScrubInterval }),
+		help:  "The pause between two such readings. The first begins within ten minutes of a start.",
+	},
+	{
 		name: "log.sync.shared.above", initial: "8",
 		value: integer(func(b *Broker) *int { return &b.SyncAllAbove }, 0, math.MaxInt32),
 		help:  "With more partitions than this syncing on one disk, the rest share one sync of its whole file system. 0 never does.",

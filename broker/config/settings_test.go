@@ -58,6 +58,8 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"broker.id", "0", func(b *Broker) { b.NodeID = 0 }},
 		{"log.dirs", " /srv/my data ", func(b *Broker) { b.DataDir = "/srv/my data" }},
 		{"log.dirs", "a, b,c", func(b *Broker) { b.DataDir, b.MoreDirs = "a", []string{"b", "c"} }},
+		{"log.scrub.bytes.per.second", "0", func(b *Broker) { b.ScrubBytesPerSec = 0 }},
+		{"log.scrub.interval.ms", "1000", func(b *Broker) { b.ScrubInterval = time.Second }},
 		{"log.sync.shared.above", "0", func(b *Broker) { b.SyncAllAbove = 0 }},
 		{"log.preallocate", "false", func(b *Broker) { b.Topic.Preallocate = false }},
 		{"log.index.warm", "false", func(b *Broker) { b.WarmIndexes = false }},
@@ -231,7 +233,7 @@ func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 		"http.listener", "logger.level", "max.partitions", "disk.min.free.bytes", "log.sync.interval.ms", "message.max.decompressed.bytes",
 		"cluster.peers", "cluster.join", "peer.listener", "peer.advertised.listener", "peer.timeout.ms", "replica.catchup.bytes.per.second",
 		"log.sync.shared.above", "log.index.warm", "log.index.lock.bytes", "log.write.behind.bytes", "log.write.backlog.bytes",
-		"log.read.ahead.bytes", "log.open.segments.max",
+		"log.read.ahead.bytes", "log.open.segments.max", "log.scrub.bytes.per.second", "log.scrub.interval.ms",
 	}
 	for _, name := range brokerNames() {
 		if listed(kafkaBrokerSettings, name) == slices.Contains(own, name) {
