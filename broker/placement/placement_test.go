@@ -248,6 +248,6 @@ func TestPlansForAwkwardClusters(t *testing.T) {
 	want(" [2 3]}]")(Evacuate(drained(placedOn(3, "__consumer_offsets", 1, 2, 3), 1), always, always))
 	want(" [2]}]")(Rebalance(placedOn(3, "t", 1, 2, 3), Goal{Factor: 1}, not(1, 3)))
 	want("[] <nil>")(Rebalance(placedOn(3, "__consumer_offsets", 1, 2, 3), Goal{Factor: 1}, always))
-	want(" [1 2 3]}]")(RaiseInternal(placedOn(3, "__consumer_offsets", 1), always), nil)
-	want("[] <nil>")(RaiseInternal(placedOn(3, "t", 1), always), nil)
+	want(" [1 2 3]}]")(RaiseInternal(placedOn(3, "__consumer_offsets", 1), "__consumer_offsets", 3, always), nil)
+	want("[] <nil>")(RaiseInternal(placedOn(3, "t", 1), "__consumer_offsets", 3, always), nil)
 }
