@@ -13,6 +13,7 @@ import (
 	"millrace/internal/sealed"
 	"millrace/internal/vfs"
 	"millrace/log"
+	"millrace/protocol/batch"
 )
 
 var errOvertaken = errors.New("the follower has moved on")

@@ -96,7 +96,7 @@ func (r *Replica) reviewLeaderLocked() (act func()) {
 	if r.leadingLocked() != nil {
 		return nil
 	}
-	if r.mu.health.damage != nil && r.heirLocked() != nil {
+	if r.mu.health.damage != nil && r.heirLocked(r.preferenceLocked()) != nil {
 		return r.abdicateLocked()
 	}
 	if r.volume.space.low.Load() && !r.options.Essential && members.quorum(r.node.hasRoom) {

@@ -36,6 +36,8 @@ type Broker struct {
 	MaxPartitions            int // over all topics
 
 	MinFreeBytes           int64 // -1 suits it to the disk
+	ScrubInterval          time.Duration
+	ScrubBytesPerSec       int64
 	SyncInterval           time.Duration
 	RetentionCheckInterval time.Duration
 	ProducerIDExpiration   time.Duration
@@ -73,8 +75,6 @@ type Topic struct {
 	SegmentBytes               int64
 	SegmentMillis              int64
 	SegmentJitterMillis        int64
-	ScrubInterval              time.Duration
-	ScrubBytesPerSec           int64
 	Preallocate                bool
 	SegmentIndexBytes          int64
 	IndexIntervalBytes         int64
