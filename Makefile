@@ -10,7 +10,7 @@ LINTER_VERSION := v2.12.2
 LINTER := $(MILLRACE_TEST_CACHE)/bin/golangci-lint-$(LINTER_VERSION)
 STORAGE := ./internal/... ./index/... ./log/... ./protocol/... ./replication/... ./broker/...
 
-.PHONY: build run test race model lint install compat bench bench-cluster clean
+.PHONY: build run test fuzz race model torture torture-proof lint install compat bench bench-cluster clean
 
 build:
 	go build -ldflags "-X main.version=$(VERSION)" -o bin/millrace ./cmd/millrace
@@ -24,11 +24,26 @@ test:
 	go test -count=1 ./...
 	go test -count=1 -tags portable ./internal/vfs ./index ./log ./protocol ./broker
 
+# The time is for each target.
+FUZZTIME ?= 5m
+fuzz:
+	scripts/fuzz.sh $(FUZZTIME)
+
 race:
 	CGO_ENABLED=1 go test -count=1 -race $(STORAGE)
 
 model:
 	scripts/check-model.sh
+
+# make torture ARGS="-seed 7 -duration 5m -faults power,pause"
+torture:
+	go build -o bin/millrace-tortured ./cmd/millrace
+	MILLRACE_TEST_BINARY=bin/millrace-tortured go run ./test/torture $(ARGS)
+
+# Passes only if the harness finds the loss in a build that lacks the rule for lost tails.
+torture-proof:
+	go build -tags unguarded -o bin/millrace-unguarded ./cmd/millrace
+	MILLRACE_TEST_BINARY=bin/millrace-unguarded go run ./test/torture -seed 1 -duration 2m -faults last-copy -expect lost
 
 lint: $(LINTER)
 	@unformatted="$$(gofmt -l .)"; test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }

@@ -49,7 +49,7 @@ type tally struct{ voters, answered, granted, strong int }
 func (t *tally) add(a answer) {
 	if t.answered++; a.Granted {
 		t.granted++
-		if !a.Suspect {
+		if !a.Suspect || !lostTailRule {
 			t.strong++
 		}
 	}

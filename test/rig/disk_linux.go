@@ -101,6 +101,22 @@ func (d *Disk) Unmount() error {
 	}
 }
 
+// Fill takes every free block, as another program might, until free is called.
+func (d *Disk) Fill() (free func() error, err error) {
+	f, err := os.Create(filepath.Join(d.Path, ".squatter"))
+	if err != nil {
+		return nil, err
+	}
+	for taken, step := int64(0), int64(64<<20); step >= 4096 && err == nil; {
+		if err = unix.Fallocate(int(f.Fd()), 0, taken, step); errors.Is(err, unix.ENOSPC) {
+			step, err = step/4, nil
+		} else if taken += step; errors.Is(err, unix.EINTR) {
+			err = nil
+		}
+	}
+	return func() error { return os.Remove(f.Name()) }, errors.Join(err, f.Close())
+}
+
 // CutPower kills a broker whose data is on an image, and drops all that it had not synced.
 func (d *Disk) CutPower(b *Broker) error {
 	b.Pause()

@@ -4,6 +4,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"time"
 )
 
 // Network carries a cluster's peer traffic, so that a test can cut a node off. Give its Route to
@@ -11,10 +12,16 @@ import (
 type Network struct {
 	workers sync.WaitGroup
 	mu      sync.Mutex
-	cut     int
-	healed  chan struct{}
+	links   func(from, to int) Link
+	changed chan struct{}
 	closers []io.Closer
 	closed  bool
+}
+
+// Link is the state of the connections that one node dials to another. The zero value is sound.
+type Link struct {
+	Dead  bool          // holds back all that is sent either way, and closes nothing
+	Delay time.Duration // before each piece is passed on
 }
 
 // Route returns the address of a new proxy for addr. It panics if it cannot listen.
@@ -64,11 +71,15 @@ func (n *Network) carry(from, to int, source, sink net.Conn) {
 	for err := error(nil); err == nil; {
 		var size int
 		size, err = source.Read(buffer)
-		n.mu.Lock()
-		held, healed := n.cut == from || n.cut == to, n.healed
-		n.mu.Unlock()
-		if held {
-			<-healed
+		link, changed := n.link(from, to)
+		for ; link.Dead; link, changed = n.link(from, to) {
+			<-changed
+		}
+		if link.Delay > 0 {
+			select {
+			case <-time.After(link.Delay):
+			case <-changed:
+			}
 		}
 		if err == nil {
 			_, err = sink.Write(buffer[:size])
@@ -77,19 +88,32 @@ func (n *Network) carry(from, to int, source, sink net.Conn) {
 	_, _ = source.Close(), sink.Close()
 }
 
-// Cut holds back all that one node and its peers send each other from now on, as a dead link would:
-// no connection is closed. It ends an earlier cut.
-func (n *Network) Cut(node int) {
+func (n *Network) link(from, to int) (link Link, changed <-chan struct{}) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.healed != nil {
-		close(n.healed)
+	if n.links != nil {
+		link = n.links(from, to)
 	}
-	n.cut, n.healed = node, make(chan struct{})
+	return link, n.changed
+}
+
+// Shape gives every link a new state.
+func (n *Network) Shape(links func(from, to int) Link) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.changed != nil {
+		close(n.changed)
+	}
+	n.links, n.changed = links, make(chan struct{})
+}
+
+// Cut kills every link of one node, and ends an earlier cut.
+func (n *Network) Cut(node int) {
+	n.Shape(func(from, to int) Link { return Link{Dead: from == node || to == node} })
 }
 
 // Heal delivers what was held back, however stale.
-func (n *Network) Heal() { n.Cut(0) }
+func (n *Network) Heal() { n.Shape(nil) }
 
 // Close ends every proxy.
 func (n *Network) Close() {

@@ -1,0 +1,5 @@
+//go:build unguarded
+
+package replication
+
+const lostTailRule = false

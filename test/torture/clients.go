@@ -1,0 +1,195 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/test/torture/history"
+)
+
+// writePause keeps the load light: faults find more than throughput does.
+const writePause = 40 * time.Millisecond
+
+func (r *round) startClients() (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var clients sync.WaitGroup
+	for _, t := range r.topics {
+		work := (*writer).produce
+		d := &delayer{}
+		if t.Transactional {
+			work, r.delayers = (*writer).transact, append(r.delayers, d)
+		}
+		clients.Go(func() {
+			for life := 1; rest(ctx, writePause); life++ {
+				work(&writer{round: r, topic: t, name: fmt.Sprint(t.Name, ".", life), delayer: d}, ctx)
+			}
+		})
+		clients.Go(func() { r.tail(ctx, t) })
+	}
+	clients.Go(func() { r.consumeInGroup(ctx, "member-1") })
+	clients.Go(func() { r.consumeInGroup(ctx, "member-2") })
+	clients.Go(func() { r.watchOffsets(ctx) })
+	return func() { cancel(); clients.Wait() }
+}
+
+// rest reports whether there is more to do.
+func rest(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// writer is one producer, from its start until its first error. Order is promised only within that.
+type writer struct {
+	*round
+	topic   history.Topic
+	name    string
+	delayer *delayer
+	sent    int
+	broken  atomic.Bool
+	pending sync.WaitGroup
+}
+
+func (w *writer) connect(options ...kgo.Opt) *kgo.Client {
+	// Left to itself, the client would send its records again under new sequence numbers.
+	return w.client(append(options, kgo.StopProducerOnDataLossDetected(), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerLinger(0))...)
+}
+
+func (w *writer) send(client *kgo.Client, txn string) {
+	w.sent++
+	e := history.Event{
+		Op: history.Write, Began: time.Now(), Client: w.name, Sequence: w.sent, Txn: txn, Outcome: history.OK,
+		Partition: history.Partition{Topic: w.topic.Name, Number: int32(w.sent) % w.topic.Partitions},
+		Key:       fmt.Sprint(w.sent % 13), Value: fmt.Sprint(w.name, "/", w.sent),
+	}
+	if w.sent%5 == 0 {
+		e.Key = e.Value // which compaction must keep for ever
+	}
+	w.pending.Add(1)
+	record := &kgo.Record{Topic: e.Topic, Partition: e.Number, Key: []byte(e.Key), Value: []byte(e.Value)}
+	client.Produce(context.Background(), record, func(record *kgo.Record, err error) {
+		defer w.pending.Done()
+		if e.Offset = record.Offset; err != nil {
+			e.Outcome, e.Note = history.Unknown, err.Error()
+			w.broken.Store(true)
+		}
+		w.record(e)
+	})
+}
+
+func (w *writer) produce(ctx context.Context) {
+	client := w.connect()
+	for !w.broken.Load() && rest(ctx, writePause) {
+		w.send(client, "")
+	}
+	w.finish(client)
+}
+
+func (w *writer) finish(client *kgo.Client) {
+	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
+	defer cancel()
+	_ = client.Flush(ctx) // what is left fails at the close
+	client.Close()
+	w.pending.Wait()
+}
+
+func observed(op history.Op, client string, record *kgo.Record) history.Event {
+	return history.Event{
+		Op: op, Client: client, Partition: history.Partition{Topic: record.Topic, Number: record.Partition},
+		Offset: record.Offset, Epoch: record.LeaderEpoch, Key: string(record.Key), Value: string(record.Value),
+	}
+}
+
+func isolation(committed bool) kgo.Opt {
+	if committed {
+		return kgo.FetchIsolationLevel(kgo.ReadCommitted())
+	}
+	return kgo.FetchIsolationLevel(kgo.ReadUncommitted())
+}
+
+func (r *round) poll(ctx context.Context, client *kgo.Client, name string) []*kgo.Record {
+	fetches := client.PollFetches(ctx)
+	fetches.EachError(func(topic string, number int32, err error) {
+		if cut, ok := errors.AsType[*kgo.ErrDataLoss](err); ok {
+			r.record(history.Event{Op: history.Rewind, Client: name, Partition: history.Partition{Topic: topic, Number: number}, Offset: cut.ResetTo})
+		}
+	})
+	records := fetches.Records()
+	for _, record := range records {
+		r.record(observed(history.Read, name, record))
+	}
+	return records
+}
+
+func (r *round) tail(ctx context.Context, t history.Topic) {
+	client := r.client(kgo.ConsumeTopics(t.Name), isolation(t.Transactional))
+	defer client.Close()
+	for rest(ctx, writePause) {
+		r.poll(ctx, client, history.Tailer)
+	}
+}
+
+func (r *round) consumeInGroup(ctx context.Context, name string) {
+	client := r.client(kgo.WithContext(ctx), kgo.ConsumeTopics(r.topics[0].Name), kgo.ConsumerGroup(r.name), kgo.DisableAutoCommit(),
+		kgo.BlockRebalanceOnPoll(), kgo.SessionTimeout(6*time.Second), kgo.RebalanceTimeout(6*time.Second), kgo.HeartbeatInterval(500*time.Millisecond))
+	defer client.CloseAllowingRebalance()
+	for rest(ctx, 5*writePause) {
+		records, began := r.poll(ctx, client, name), time.Now()
+		if len(records) > 0 {
+			limited, cancel := context.WithTimeout(ctx, requestTimeout)
+			outcome := history.OK
+			// After a timeout the client tries again, and its first try may yet land.
+			if err := client.CommitRecords(limited, records...); err != nil || time.Since(began) >= shortestTimeout {
+				outcome = history.Unknown
+			}
+			cancel()
+			for p, offset := range positions(records) {
+				r.record(history.Event{Op: history.Commit, Began: began, Client: name, Partition: p, Offset: offset, Outcome: outcome})
+			}
+		}
+		client.AllowRebalance()
+	}
+}
+
+func positions(records []*kgo.Record) map[history.Partition]int64 {
+	next := map[history.Partition]int64{}
+	for _, record := range records {
+		next[history.Partition{Topic: record.Topic, Number: record.Partition}] = record.Offset + 1
+	}
+	return next
+}
+
+func (r *round) watchOffsets(ctx context.Context) {
+	client, t := r.client(), r.topics[0]
+	defer client.Close()
+	for rest(ctx, 5*writePause) {
+		request, began := kmsg.NewPtrOffsetFetchRequest(), time.Now()
+		request.Group = r.name
+		reply, err := request.RequestWith(ctx, client)
+		if err != nil || unlessIs(kerr.ErrorForCode(reply.ErrorCode), kerr.GroupIDNotFound) != nil {
+			continue
+		}
+		found := map[int32]int64{}
+		for _, topic := range reply.Topics {
+			for _, p := range topic.Partitions {
+				found[p.Partition], err = p.Offset, errors.Join(err, kerr.ErrorForCode(p.ErrorCode))
+			}
+		}
+		for number := int32(0); number < t.Partitions && err == nil; number++ {
+			r.record(history.Event{Op: history.Resume, Began: began, Partition: history.Partition{Topic: t.Name, Number: number}, Offset: found[number]})
+		}
+	}
+}

@@ -1,0 +1,210 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/admin"
+	"millrace/test/rig"
+)
+
+const (
+	// One node more than there are replicas gives moves and removals somewhere to go.
+	nodeCount, replicaCount = 4, 3
+	diskBytes               = 512 << 20
+	requestTimeout          = 5 * time.Second
+)
+
+var brokerSettings = map[string]string{
+	"auto.create.topics.enable":               "false",
+	"leader.imbalance.check.interval.seconds": "2",
+	"offsets.topic.num.partitions":            "2",
+	"log.cleaner.backoff.ms":                  "1000",
+	"log.cleaner.dedupe.buffer.size":          "1048576",
+	"log.scrub.interval.ms":                   "2000",
+}
+
+type cluster struct {
+	*rig.Cluster
+	dir      string
+	network  rig.Network
+	disks    map[int]*rig.Disk // empty without root
+	control  *kgo.Client
+	admin    *kadm.Client
+	wounds   []wound
+	injected map[string]int // by kind
+}
+
+// startCluster returns a cluster to close even if it fails.
+func startCluster(dir string) (*cluster, error) {
+	c := &cluster{Cluster: &rig.Cluster{}, dir: dir, disks: map[int]*rig.Disk{}, injected: map[string]int{}}
+	// Unlike --set, the environment may name a setting that a build without transactions lacks.
+	if err := os.Setenv("KAFKA_TRANSACTION_STATE_LOG_NUM_PARTITIONS", "2"); err != nil {
+		return c, err
+	}
+	dataDirs := map[int]string{}
+	for node := 1; node <= nodeCount && rig.CanMount(); node++ {
+		if err := os.Mkdir(c.nodeDir(node), 0o700); err != nil {
+			return c, err
+		}
+		disk, err := rig.MountImage(c.nodeDir(node), diskBytes)
+		if err != nil {
+			return c, err
+		}
+		c.disks[node], dataDirs[node] = disk, filepath.Join(disk.Path, "data")
+	}
+	nodes, err := rig.StartCluster(rig.ClusterOptions{
+		Options: rig.Options{Kind: rig.Millrace, Dir: dir, Settings: brokerSettings},
+		Nodes:   nodeCount, DataDirs: dataDirs, Route: c.network.Route,
+	})
+	if err != nil {
+		return c, err
+	}
+	c.Cluster = nodes
+	c.control = c.client()
+	c.admin = kadm.NewClient(c.control)
+	return c, nil
+}
+
+func (c *cluster) nodeDir(node int) string { return filepath.Join(c.dir, fmt.Sprint("node-", node)) }
+
+// close copies the data off the disks if it is to be kept, since the mounts end with this process.
+func (c *cluster) close(keep bool) (err error) {
+	if c.control != nil {
+		c.control.Close()
+	}
+	for _, b := range c.Nodes {
+		b.Pause() // so that none reacts to the end of another
+	}
+	c.Close()
+	c.network.Close()
+	for node, disk := range c.disks {
+		if keep && len(c.Nodes) > 0 {
+			err = errors.Join(err, os.CopyFS(filepath.Join(c.nodeDir(node), "data"), os.DirFS(filepath.Join(disk.Path, "data"))))
+		}
+		err = errors.Join(err, disk.Unmount(), os.Remove(filepath.Join(c.nodeDir(node), "disk.img")))
+	}
+	return err
+}
+
+// client is impatient, so that it is at work during most of a short fault.
+func (c *cluster) client(options ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(c.Seeds()...), kgo.MetadataMinAge(150 * time.Millisecond), kgo.MetadataMaxAge(time.Second),
+		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }), kgo.DisableClientMetrics(),
+		kgo.ProduceRequestTimeout(time.Second), kgo.RequestTimeoutOverhead(shortestTimeout), kgo.FetchMaxWait(500 * time.Millisecond),
+	}, options...)...)
+	if err != nil {
+		panic(err) // the options contradict each other
+	}
+	return client
+}
+
+// shortestTimeout is the least time after which a client gives up on a request and sends it again.
+const shortestTimeout = time.Second
+
+// insist repeats a request until it succeeds.
+func insist(what string, request func(context.Context) error) error {
+	return await(what, func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
+		defer cancel()
+		return request(ctx)
+	})
+}
+
+func (c *cluster) servesTransactions() (serves bool, err error) {
+	err = insist("a node lists its APIs", func(ctx context.Context) error {
+		reply, err := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, c.control)
+		if err == nil {
+			serves = slices.ContainsFunc(reply.ApiKeys, func(k kmsg.ApiVersionsResponseApiKey) bool { return k.ApiKey == kmsg.EndTxn.Int16() })
+		}
+		return err
+	})
+	return serves, err
+}
+
+// operate runs a subcommand of millrace cluster.
+func (c *cluster) operate(args ...string) error {
+	binary, err := rig.Binary()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	args = slices.Concat([]string{"cluster"}, args, []string{"--brokers", strings.Join(c.Seeds(), ",")})
+	if output, err := exec.CommandContext(ctx, binary, args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("millrace %v: %w: %s", args, err, output)
+	}
+	return nil
+}
+
+// checkAlive is for the times at which no fault has a node down.
+func (c *cluster) checkAlive() error {
+	for _, b := range c.Nodes {
+		if !b.Running() {
+			output := b.Output()
+			return fatal{errors.Join(fmt.Errorf("node %d has exited by itself:\n%s", b.ID, output[max(0, len(output)-1500):]), b.Wait())}
+		}
+	}
+	return nil
+}
+
+// settle waits until no damage is left, and every node sees every replica caught up.
+func (c *cluster) settle() error {
+	return insist("the cluster is whole", func(ctx context.Context) error {
+		if err := c.checkAlive(); err != nil {
+			return err
+		}
+		if c.wounds = slices.DeleteFunc(c.wounds, wound.healed); len(c.wounds) > 0 {
+			return fmt.Errorf("%s is still damaged at byte %d", c.wounds[0].path, c.wounds[0].position)
+		}
+		for _, b := range c.Nodes {
+			if err := checkStatus(ctx, b.Addr); err != nil {
+				return fmt.Errorf("node %d: %w", b.ID, err)
+			}
+		}
+		return nil
+	})
+}
+
+func checkStatus(ctx context.Context, addr string) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	reply, err := admin.Call(ctx, conn, admin.Request{Status: true})
+	switch s := reply.Status; {
+	case err != nil:
+		return err
+	case s == nil:
+		return fmt.Errorf("it answers %+v", reply)
+	case len(s.Nodes) != nodeCount || slices.ContainsFunc(s.Nodes, func(n admin.Node) bool { return !n.Ready || n.DiskFull }):
+		return fmt.Errorf("the nodes are %+v, and these need attention: %+v", s.Nodes, s.Partitions)
+	case s.Controller.Leader < 0 || len(s.Partitions) > 0:
+		return fmt.Errorf("the controller is %+v, and these need attention: %+v", s.Controller, s.Partitions)
+	}
+	return nil
+}
+
+func listens(ctx context.Context, b *rig.Broker) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", b.Addr)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}

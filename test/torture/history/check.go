@@ -1,0 +1,278 @@
+package history
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// contents is a partition's records, as one observer has them.
+type contents struct {
+	records []Event
+	at      map[int64]Event
+	newest  map[string]int64 // by key
+}
+
+func contentsOf(records []Event) contents {
+	c := contents{records, map[int64]Event{}, map[string]int64{}}
+	for _, e := range records {
+		c.at[e.Offset], c.newest[e.Key] = e, max(c.newest[e.Key], e.Offset)
+	}
+	return c
+}
+
+// accountsFor reports whether the record is there, or compaction had a right to remove it.
+func (c contents) accountsFor(e Event, t Topic) bool {
+	if found, ok := c.at[e.Offset]; ok {
+		return found.Value == e.Value
+	}
+	return t.Compacted && c.newest[e.Key] > e.Offset
+}
+
+type checker struct {
+	Verdict
+	events   map[Op]map[Partition][]Event
+	writes   map[string]Event // by value
+	blackout time.Time        // the last
+}
+
+// Check runs every detector.
+func Check(h History) Verdict {
+	c := &checker{events: map[Op]map[Partition][]Event{}, writes: map[string]Event{}}
+	for _, e := range h.Events {
+		if c.events[e.Op] == nil {
+			c.events[e.Op] = map[Partition][]Event{}
+		}
+		c.events[e.Op][e.Partition] = append(c.events[e.Op][e.Partition], e)
+		switch e.Op {
+		case Write:
+			c.writes[e.Value] = e
+		case Blackout:
+			c.blackout = e.At
+		case Stuck:
+			c.report(NoRecovery, e, "%s", e.Note)
+		case Open:
+			c.report(Blocked, e, "a transaction is still open")
+		default:
+		}
+	}
+	for _, t := range h.Topics {
+		for number := range t.Partitions {
+			c.checkPartition(t, Partition{t.Name, number})
+		}
+		if t.Transactional {
+			c.checkTransactions(t)
+		}
+	}
+	return c.Verdict
+}
+
+func (c *checker) checkPartition(t Topic, p Partition) {
+	c.checkOffsets(p)
+	if len(c.events[Final][p]) == 0 && len(c.events[Stuck]) > 0 {
+		return // the log could not be read
+	}
+	final := contentsOf(c.events[Final][p])
+	c.checkWrites(t, p, final)
+	c.checkLog(final)
+	c.checkValues(t, p, final)
+	c.checkReads(t, p, final)
+	c.checkReaders(t, p)
+	c.checkReplicas(t, p, final)
+	c.checkProgress(p)
+}
+
+func (c *checker) report(kind Kind, e Event, format string, args ...any) {
+	c.Anomalies = append(c.Anomalies, Anomaly{kind, e, fmt.Sprintf(format, args...)})
+}
+
+// exposed reports whether the documented guarantee lets a blackout take the record.
+func (c *checker) exposed(t Topic, value string) bool {
+	w, written := c.writes[value]
+	return written && !t.Flushed && w.Began.Before(c.blackout)
+}
+
+func (c *checker) checkWrites(t Topic, p Partition, final contents) {
+	for _, e := range c.events[Write][p] {
+		if e.Outcome != OK {
+			continue
+		}
+		switch c.Acknowledged++; {
+		case final.accountsFor(e, t):
+		case c.exposed(t, e.Value):
+			c.Forfeited++
+		default:
+			c.report(Lost, e, "it was acknowledged, and the log has %q there", final.at[e.Offset].Value)
+		}
+	}
+}
+
+func (c *checker) checkLog(final contents) {
+	first, latest := map[string]int64{}, map[string]int{}
+	for _, e := range final.records {
+		w, written := c.writes[e.Value]
+		switch earlier, repeated := first[e.Value]; {
+		case !written || w.Partition != e.Partition:
+			c.report(Uncommitted, e, "nobody wrote it there")
+		case repeated:
+			c.report(Duplicated, e, "it is also at offset %d", earlier)
+		case w.Sequence < latest[w.Client]:
+			c.report(Reordered, e, "it follows a later write of %s", w.Client)
+		}
+		first[e.Value], latest[w.Client] = e.Offset, max(latest[w.Client], w.Sequence)
+	}
+}
+
+func (c *checker) checkValues(t Topic, p Partition, final contents) {
+	seen := map[int64]string{}
+	for _, e := range slices.Concat(final.records, c.events[Visible][p], c.events[Write][p], c.events[Read][p]) {
+		if e.Op == Write && e.Outcome != OK || c.exposed(t, e.Value) && !final.accountsFor(e, t) {
+			continue
+		}
+		if other, taken := seen[e.Offset]; taken && other != e.Value {
+			c.report(TwoValues, e, "so was %s", other)
+		} else {
+			seen[e.Offset] = e.Value
+		}
+	}
+}
+
+func (c *checker) checkReads(t Topic, p Partition, final contents) {
+	ends := map[int32]int64{}
+	for _, e := range c.events[EpochEnd][p] {
+		ends[e.Epoch] = e.Offset
+	}
+	for _, e := range c.events[Read][p] {
+		end, answered := ends[e.Epoch]
+		switch found, there := final.at[e.Offset]; {
+		case there && found.Value == e.Value && found.Epoch == e.Epoch:
+			if answered && end <= e.Offset {
+				c.report(SilentCut, e, "it is in the log, yet its epoch %d is said to end at %d", e.Epoch, end)
+			}
+		case !there && final.accountsFor(e, t):
+		case !c.exposed(t, e.Value):
+			c.report(Uncommitted, e, "it was read in epoch %d, and the log has %q of epoch %d there", e.Epoch, found.Value, found.Epoch)
+		case end < 0 || end > e.Offset:
+			c.report(SilentCut, e, "it is gone, yet its epoch %d is said to end at %d", e.Epoch, end)
+		}
+	}
+}
+
+// checkReaders follows those that read a partition from its start, which a group's members do not.
+func (c *checker) checkReaders(t Topic, p Partition) {
+	position, got := int64(-1), map[string]bool{}
+	for _, e := range c.events[Read][p] {
+		if e.Client != Tailer {
+			continue
+		}
+		if e.Offset <= position && (t.Flushed || c.blackout.IsZero()) {
+			c.report(Reordered, e, "it was read after offset %d", position)
+		}
+		position, got[e.Value] = e.Offset, true
+	}
+	due := c.events[Final][p]
+	if t.Transactional {
+		due = c.events[Visible][p]
+	}
+	for _, e := range due {
+		if e.Offset < position && !got[e.Value] && (!t.Transactional || !c.exposed(t, e.Value)) {
+			c.report(Skipped, e, "a reader passed it by")
+		}
+	}
+}
+
+// Tailer is the client that follows every partition from its start.
+const Tailer = "tailer"
+
+func (c *checker) checkReplicas(t Topic, p Partition, final contents) {
+	for _, node := range c.events[Replica][p] {
+		own := contentsOf(slices.DeleteFunc(slices.Clone(c.events[Stored][p]), func(e Event) bool { return e.Client != node.Client }))
+		lacks := slices.IndexFunc(final.records, func(e Event) bool { return !own.accountsFor(e, t) })
+		adds := slices.IndexFunc(own.records, func(e Event) bool {
+			found, there := final.at[e.Offset]
+			return !final.accountsFor(e, t) || there && found.Epoch != e.Epoch
+		})
+		switch {
+		case node.Note != "":
+			c.report(Diverged, node, "%s", node.Note)
+		case lacks >= 0:
+			c.report(Diverged, final.records[lacks], "%s lacks it", node.Client)
+		case adds >= 0:
+			c.report(Diverged, own.records[adds], "the leader serves something else")
+		}
+	}
+}
+
+func (c *checker) checkProgress(p Partition) {
+	for _, healed := range c.events[Healed][Partition{}] {
+		if !slices.ContainsFunc(c.events[Write][p], func(e Event) bool { return e.Outcome == OK && e.Began.After(healed.At) }) {
+			c.report(NoRecovery, healed, "%s took no write after the faults", p)
+		}
+	}
+}
+
+// checkOffsets wants each fetched offset to be no less than the last commit before it, unless a
+// commit that could have landed later explains it. The groups' own topic is not flushed.
+func (c *checker) checkOffsets(p Partition) {
+	commits := c.events[Commit][p]
+	for _, e := range commits {
+		if e.Outcome == OK {
+			c.Commits++
+		}
+	}
+	for _, fetched := range c.events[Resume][p] {
+		var floor Event
+		for _, e := range commits {
+			if e.Outcome == OK && e.At.Before(fetched.Began) && e.Began.After(floor.Began) {
+				floor = e
+			}
+		}
+		explains := func(e Event) bool {
+			return e.Offset == fetched.Offset && e.Began.Before(fetched.At) && (e.Outcome == Unknown || e.At.After(floor.Began))
+		}
+		if floor.Began.After(c.blackout) && fetched.Offset < floor.Offset && !slices.ContainsFunc(commits, explains) {
+			c.report(MovedBack, fetched, "%d had been committed", floor.Offset)
+		}
+	}
+}
+
+func (c *checker) checkTransactions(t Topic) {
+	ends, records, visible := map[string]Event{}, map[string][]Event{}, map[string]bool{}
+	for _, e := range c.events[End][Partition{Topic: t.Name}] {
+		if ends[e.Txn] = e; e.Outcome == OK {
+			c.Transactions++
+		}
+	}
+	for number := range t.Partitions {
+		p := Partition{t.Name, number}
+		if len(c.events[Final][p]) == 0 && len(c.events[Stuck]) > 0 {
+			return
+		}
+		for _, e := range c.events[Write][p] {
+			records[e.Txn] = append(records[e.Txn], e)
+		}
+		for _, e := range slices.Concat(c.events[Visible][p], c.events[Read][p]) {
+			visible[e.Value] = visible[e.Value] || e.Op == Visible
+			switch end, ended := ends[c.writes[e.Value].Txn]; {
+			case c.exposed(t, e.Value):
+			case !ended || end.Outcome == Failed:
+				c.report(AbortedRead, e, "its transaction was never committed")
+			case e.At.Before(end.Began):
+				c.report(Uncommitted, e, "its transaction was still open")
+			case !visible[e.Value] && end.Outcome == Unknown:
+				c.report(AbortedRead, e, "its transaction is aborted now")
+			}
+		}
+	}
+	for _, end := range c.events[End][Partition{Topic: t.Name}] {
+		all := records[end.Txn]
+		hidden := slices.DeleteFunc(slices.Clone(all), func(e Event) bool { return visible[e.Value] })
+		switch {
+		case len(hidden) == 0 || slices.ContainsFunc(all, func(e Event) bool { return c.exposed(t, e.Value) }):
+		case len(hidden) < len(all):
+			c.report(Torn, hidden[0], "other records of %s are visible", end.Txn)
+		case end.Outcome == OK:
+			c.report(Lost, hidden[0], "%s was committed, and none of it is visible", end.Txn)
+		}
+	}
+}

@@ -1,0 +1,125 @@
+package history
+
+import (
+	"slices"
+	"testing"
+	"time"
+)
+
+var (
+	plain          = Partition{"plain", 0}
+	ledger0        = Partition{"ledger", 0}
+	ledger1        = Partition{"ledger", 1}
+	blackoutOfTail = Event{Op: Blackout, At: second(8)}
+)
+
+func second(n int) time.Time { return time.Unix(int64(1000+n), 0) }
+
+// sound has values a to d in a plain topic, with transactions that commit e and f, abort g, and commit h and i.
+func sound() *History {
+	h := &History{Topics: []Topic{{Name: "plain", Partitions: 1}, {Name: "ledger", Partitions: 2, Transactional: true}}}
+	put := func(p Partition, offset int64, value, txn string, at int) {
+		w := Event{Op: Write, Began: second(at), At: second(at), Client: p.Topic, Partition: p, Offset: offset, Key: "k", Value: value, Sequence: at, Txn: txn, Outcome: OK}
+		h.add(w)
+		for _, seen := range []Event{{Op: Final}, {Op: Stored, Client: "node"}, {Op: Visible}, {Op: Read, Client: Tailer}} {
+			if hidden := value == "g" && (seen.Op == Visible || seen.Op == Read); !hidden && (seen.Op != Visible || txn != "") {
+				seen.At, seen.Partition, seen.Offset, seen.Epoch, seen.Key, seen.Value = second(at+2), p, offset, 1, "k", value
+				h.add(seen)
+			}
+		}
+	}
+	put(plain, 0, "a", "", 1)
+	put(plain, 1, "b", "", 2)
+	put(plain, 2, "c", "", 3)
+	put(plain, 3, "d", "", 11)
+	put(ledger0, 0, "e", "first", 1)
+	put(ledger1, 0, "f", "first", 1)
+	put(ledger0, 2, "g", "second", 4)
+	put(ledger0, 4, "h", "third", 11)
+	put(ledger1, 2, "i", "third", 11)
+	h.add(
+		Event{Op: End, Began: second(2), Partition: ledger0, Txn: "first", Outcome: OK},
+		Event{Op: End, Began: second(5), Partition: ledger0, Txn: "second", Outcome: Failed},
+		Event{Op: End, Began: second(12), Partition: ledger0, Txn: "third", Outcome: OK},
+		Event{Op: Commit, Began: second(2), At: second(3), Partition: plain, Offset: 1, Outcome: OK},
+		Event{Op: Commit, Began: second(4), At: second(5), Partition: plain, Offset: 2, Outcome: OK},
+		Event{Op: Resume, Began: second(9), At: second(9), Partition: plain, Offset: 2},
+		Event{Op: Replica, Client: "node", Partition: plain},
+		Event{Op: Healed, At: second(10)},
+	)
+	return h
+}
+
+func (h *History) add(events ...Event) { h.Events = append(h.Events, events...) }
+
+func (h *History) drop(value string, ops ...Op) {
+	h.Events = slices.DeleteFunc(h.Events, func(e Event) bool { return e.Value == value && slices.Contains(ops, e.Op) })
+}
+
+func (h *History) find(op Op, value string) *Event {
+	return &h.Events[slices.IndexFunc(h.Events, func(e Event) bool { return e.Op == op && e.Value == value })]
+}
+
+// cutTail takes c in a blackout, after which its epoch is said to end at the given offset.
+func (h *History) cutTail(end int64) {
+	h.drop("c", Final, Stored)
+	for _, op := range []Op{Write, Final, Stored, Read} {
+		h.find(op, "d").Offset, h.find(op, "d").Epoch = 2, 2
+	}
+	h.add(blackoutOfTail, Event{Op: EpochEnd, Partition: plain, Epoch: 1, Offset: end})
+}
+
+func TestDetectors(t *testing.T) {
+	for name, test := range map[string]struct {
+		plant func(*History)
+		want  []Kind
+	}{
+		"nothing":             {func(*History) {}, nil},
+		"a lost record":       {func(h *History) { h.drop("b", Final, Stored, Read) }, []Kind{Lost}},
+		"a lost transaction":  {func(h *History) { h.drop("e", Visible); h.drop("f", Visible) }, []Kind{Lost}},
+		"a reordered log":     {func(h *History) { h.find(Write, "a").Sequence = 3 }, []Kind{Reordered}},
+		"a reader going back": {func(h *History) { h.add(*h.find(Read, "b")) }, []Kind{Reordered}},
+		"a reader skipping":   {func(h *History) { h.drop("b", Read) }, []Kind{Skipped}},
+		"a duplicate": {func(h *History) {
+			for _, op := range []Op{Final, Stored} {
+				again := *h.find(op, "d")
+				again.Offset++
+				h.add(again)
+			}
+		}, []Kind{Duplicated}},
+		"a read of what never committed":  {func(h *History) { h.drop("b", Final, Stored); h.find(Write, "b").Outcome = Unknown }, []Kind{Uncommitted}},
+		"a record that nobody wrote":      {func(h *History) { h.drop("b", Write) }, []Kind{Uncommitted}},
+		"a read of an open transaction":   {func(h *History) { h.find(Read, "e").At = second(1) }, []Kind{Uncommitted}},
+		"two values at one offset":        {func(h *History) { h.find(Write, "b").Offset = 0 }, []Kind{Lost, TwoValues}},
+		"an aborted read":                 {func(h *History) { h.find(End, "").Outcome = Failed }, []Kind{AbortedRead}},
+		"a torn transaction":              {func(h *History) { h.drop("f", Visible, Read) }, []Kind{Torn}},
+		"an offset moving back":           {func(h *History) { h.find(Resume, "").Offset = 1 }, []Kind{MovedBack}},
+		"a late commit":                   {func(h *History) { h.find(Resume, "").Offset, h.find(Commit, "").Outcome = 1, Unknown }, nil},
+		"a short replica":                 {func(h *History) { h.drop("d", Stored) }, []Kind{Diverged}},
+		"a replica with another epoch":    {func(h *History) { h.find(Stored, "b").Epoch = 9 }, []Kind{Diverged}},
+		"an unreadable replica":           {func(h *History) { h.find(Replica, "").Note = "bad checksum" }, []Kind{Diverged}},
+		"no write after the faults":       {func(h *History) { h.find(Write, "d").Outcome = Unknown }, []Kind{NoRecovery}},
+		"a node that stays away":          {func(h *History) { h.add(Event{Op: Stuck}) }, []Kind{NoRecovery}},
+		"a hanging transaction":           {func(h *History) { h.add(Event{Op: Open, Partition: ledger0}) }, []Kind{Blocked}},
+		"compaction":                      {func(h *History) { h.Topics[0].Compacted = true; h.drop("b", Final) }, nil},
+		"compaction of the newest value":  {func(h *History) { h.Topics[0].Compacted = true; h.drop("d", Final, Stored, Read) }, []Kind{Lost}},
+		"a blackout that clients can see": {func(h *History) { h.cutTail(2) }, nil},
+		"a blackout that they cannot":     {func(h *History) { h.cutTail(3) }, []Kind{SilentCut}},
+		"a cut that is said to be longer": {func(h *History) { h.cutTail(1) }, []Kind{SilentCut}},
+		"a loss after a blackout":         {func(h *History) { h.add(blackoutOfTail); h.drop("d", Final, Stored, Read) }, []Kind{Lost}},
+		"a blackout of a flushed topic":   {func(h *History) { h.Topics[0].Flushed = true; h.cutTail(2); h.drop("c", Read) }, []Kind{Lost, TwoValues}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := sound()
+			test.plant(h)
+			verdict := Check(*h)
+			var got []Kind
+			for _, a := range verdict.Anomalies {
+				got = append(got, a.Kind)
+			}
+			if slices.Sort(got); !slices.Equal(slices.Compact(got), test.want) {
+				t.Errorf("want %v, got %v", test.want, verdict.Anomalies)
+			}
+		})
+	}
+}

@@ -1,0 +1,128 @@
+// Package history holds what clients did and saw under faults, and finds the anomalies in it. It has
+// no I/O and no clock.
+package history
+
+import (
+	"fmt"
+	"time"
+)
+
+// Op says what an event is.
+type Op string
+
+// What happens during a round.
+const (
+	Fault    Op = "fault"
+	Blackout Op = "blackout" // a power cut that may take every copy of a record
+	Healed   Op = "healed"   // the last fault has ended
+	Stuck    Op = "stuck"    // something that must happen did not
+	Write    Op = "write"
+	End      Op = "end" // of a transaction: OK is a commit, and Failed an abort
+	Read     Op = "read"
+	Rewind   Op = "rewind" // a reader was told that the log was cut at Offset
+	Commit   Op = "commit" // of a group's offset
+	Resume   Op = "resume" // a group's offset was fetched
+)
+
+// What is found after it.
+const (
+	Final    Op = "final"     // a record in the log
+	Visible  Op = "visible"   // one that a read_committed consumer gets
+	Replica  Op = "replica"   // Client is a node that should hold the partition; Note says why it cannot be read
+	Stored   Op = "stored"    // a record in that node's files
+	EpochEnd Op = "epoch-end" // what OffsetForLeaderEpoch answers
+	Open     Op = "open"      // a transaction still holds readers at Offset
+)
+
+// Outcome is what a client knows of its request.
+type Outcome string
+
+// An Unknown request may take effect at any later time.
+const (
+	OK      Outcome = "ok"
+	Failed  Outcome = "failed"
+	Unknown Outcome = "unknown"
+)
+
+// Partition names a log.
+type Partition struct {
+	Topic  string `json:"topic,omitempty"`
+	Number int32  `json:"partition"`
+}
+
+func (p Partition) String() string { return fmt.Sprintf("%s-%d", p.Topic, p.Number) }
+
+// Event is one line of a history.
+type Event struct {
+	Op     Op        `json:"op"`
+	Began  time.Time `json:"began,omitzero"`
+	At     time.Time `json:"at"`
+	Client string    `json:"client,omitempty"`
+	Partition
+	Offset   int64   `json:"offset"`
+	Epoch    int32   `json:"epoch,omitempty"`
+	Key      string  `json:"key,omitempty"`
+	Value    string  `json:"value,omitempty"`    // no two writes have the same
+	Sequence int     `json:"sequence,omitempty"` // the order in which Client sent its writes
+	Txn      string  `json:"txn,omitempty"`
+	Outcome  Outcome `json:"outcome,omitempty"`
+	Note     string  `json:"note,omitempty"`
+}
+
+// Topic says what may be expected of one.
+type Topic struct {
+	Name          string `json:"name"`
+	Partitions    int32  `json:"partitions"`
+	Flushed       bool   `json:"flushed"` // flush.messages=1
+	Compacted     bool   `json:"compacted"`
+	Transactional bool   `json:"transactional"` // and so read with read_committed
+}
+
+// History is one round. Each client's events are in its own order.
+type History struct {
+	Topics []Topic
+	Events []Event
+}
+
+// Kind names a detector.
+type Kind string
+
+// The detectors.
+const (
+	Lost        Kind = "lost"
+	Duplicated  Kind = "duplicated"
+	Reordered   Kind = "reordered"
+	Skipped     Kind = "skipped"
+	Uncommitted Kind = "uncommitted-read"
+	TwoValues   Kind = "two-values"
+	AbortedRead Kind = "aborted-read"
+	Torn        Kind = "torn-transaction"
+	MovedBack   Kind = "offset-moved-back"
+	Diverged    Kind = "replicas-differ"
+	SilentCut   Kind = "silent-cut"
+	Blocked     Kind = "readers-blocked"
+	NoRecovery  Kind = "no-recovery"
+)
+
+// Anomaly is a broken promise, with the event that shows it.
+type Anomaly struct {
+	Kind  Kind
+	Event Event
+	Why   string
+}
+
+func (a Anomaly) String() string {
+	if a.Event.Topic == "" {
+		return fmt.Sprintf("%s: %s", a.Kind, a.Why)
+	}
+	return fmt.Sprintf("%s: %s offset %d, %s %s by %q: %s", a.Kind, a.Event.Partition, a.Event.Offset, a.Event.Op, a.Event.Value, a.Event.Client, a.Why)
+}
+
+// Verdict is the result of a check.
+type Verdict struct {
+	Anomalies    []Anomaly
+	Acknowledged int // records
+	Forfeited    int // of those, the ones that a blackout took from topics that allow it
+	Transactions int // committed
+	Commits      int // of groups' offsets
+}

@@ -1,0 +1,149 @@
+//go:build linux
+
+// Torture runs a cluster and its clients under a seeded schedule of faults, and checks what the clients saw.
+// docs/durability.md has the method.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"millrace/test/rig"
+	"millrace/test/torture/history"
+)
+
+// patience bounds every wait for something that must happen.
+var patience time.Duration
+
+func main() {
+	rig.IsolateMounts()
+	seed := flag.Uint64("seed", uint64(rand.Uint32()), "fixes the schedule, though not the timing")
+	duration := flag.Duration("duration", time.Hour, "after which no fault begins")
+	names := flag.String("faults", strings.Join(kindNames(), ","), "the kinds to draw from")
+	expect := flag.String("expect", "", "succeed only if this anomaly is found")
+	flag.DurationVar(&patience, "patience", 90*time.Second, "how long the cluster may take to recover")
+	flag.Parse()
+	say("seed %d", *seed)
+	if err := run(*seed, *duration, strings.Split(*names, ","), history.Kind(*expect)); err != nil {
+		say("FAILED with -seed %d: %v", *seed, err)
+		os.Exit(1)
+	}
+}
+
+func say(format string, args ...any) {
+	fmt.Println(time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...))
+}
+
+func run(seed uint64, duration time.Duration, names []string, expect history.Kind) error {
+	chosen, err := choose(names, rig.CanMount())
+	if err != nil || len(chosen) == 0 {
+		return err
+	}
+	dir, err := os.MkdirTemp("", fmt.Sprintf("torture-%d-", seed))
+	if err != nil {
+		return err
+	}
+	c, err := startCluster(dir)
+	var anomalies []history.Anomaly
+	if err == nil {
+		anomalies, err = torture(c, chosen, seed, time.Now().Add(duration))
+	}
+	switch found := slices.ContainsFunc(anomalies, func(a history.Anomaly) bool { return a.Kind == expect }); {
+	case found:
+		say("found %q, as expected", expect)
+	case expect != "":
+		err = errors.Join(err, fmt.Errorf("%q was not found", expect))
+	case len(anomalies) > 0:
+		err = errors.Join(err, fmt.Errorf("%d anomalies", len(anomalies)))
+	}
+	if err = errors.Join(err, c.close(err != nil)); err != nil {
+		return fmt.Errorf("%w; the history, the data and the nodes' output are in %s", err, dir)
+	}
+	return os.RemoveAll(dir)
+}
+
+// torture plays rounds until the deadline, or until one has anomalies.
+func torture(c *cluster, chosen []kind, seed uint64, deadline time.Time) ([]history.Anomaly, error) {
+	transactions, err := c.servesTransactions()
+	if err != nil {
+		return nil, err
+	}
+	if !transactions {
+		const warning = "SKIPPING transactions and " + lateEnd + ": the broker does not advertise EndTxn"
+		say(warning)
+		defer say(warning)
+		chosen = slices.DeleteFunc(chosen, func(k kind) bool { return k.name == lateEnd })
+	}
+	var total history.Verdict
+	defer func() { summarize(c.injected, total) }()
+	plan := newSchedule(seed, chosen)
+	for number := 1; len(chosen) > 0 && time.Now().Before(deadline); number++ {
+		r := newRound(c, number, transactions)
+		verdict := r.play(plan.round(), deadline)
+		total.Acknowledged += verdict.Acknowledged
+		total.Forfeited += verdict.Forfeited
+		total.Transactions += verdict.Transactions
+		total.Commits += verdict.Commits
+		say("round %d: %s, %d anomalies", number, describe(verdict), len(verdict.Anomalies))
+		if len(verdict.Anomalies) > 0 {
+			show(verdict.Anomalies)
+			return verdict.Anomalies, r.save()
+		}
+		if err := r.deleteTopics(); err != nil {
+			return nil, err
+		}
+	}
+	return nil, nil
+}
+
+func describe(v history.Verdict) string {
+	return fmt.Sprintf("%d records acknowledged (%d unflushed ones taken by blackouts), %d transactions, %d offset commits",
+		v.Acknowledged, v.Forfeited, v.Transactions, v.Commits)
+}
+
+func summarize(injected map[string]int, total history.Verdict) {
+	var parts []string
+	var faults, cuts int
+	for _, name := range slices.Sorted(maps.Keys(injected)) {
+		parts = append(parts, fmt.Sprint(name, " ", injected[name]))
+		if faults += injected[name]; strings.HasPrefix(name, "power") || name == "last-copy" {
+			cuts += injected[name]
+		}
+	}
+	say("%d faults, %d of them power cuts: %s", faults, cuts, strings.Join(parts, ", "))
+	say("in all: %s", describe(total))
+}
+
+// show prints the first few of each kind.
+func show(anomalies []history.Anomaly) {
+	shown := map[history.Kind]int{}
+	for _, a := range anomalies {
+		if shown[a.Kind]++; shown[a.Kind] <= 4 {
+			say("ANOMALY %s", a)
+		}
+	}
+	say("by kind: %v", shown)
+}
+
+// fatal marks an error that waiting will not cure.
+type fatal struct{ error }
+
+// await calls try until it returns nil.
+func await(what string, try func() error) error {
+	for deadline := time.Now().Add(patience); ; time.Sleep(150 * time.Millisecond) {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		if errors.As(err, new(fatal)) || time.Now().After(deadline) {
+			return fmt.Errorf("gave up waiting until %s: %w", what, err)
+		}
+	}
+}

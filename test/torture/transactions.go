@@ -1,0 +1,128 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/test/torture/history"
+)
+
+const transactionTimeout = 8 * time.Second
+
+// transact commits most transactions and aborts some. It walks away from its last, which the next
+// writer of the topic must fence.
+func (w *writer) transact(ctx context.Context) {
+	client := w.connect(kgo.TransactionalID(w.topic.Name), kgo.TransactionTimeout(transactionTimeout), kgo.Dialer(w.delayer.dial))
+	defer w.finish(client)
+	defer w.delayer.deliver()
+	const lifetime = 30
+	for number := 1; ctx.Err() == nil && client.BeginTransaction() == nil; number++ {
+		end := history.Event{Op: history.End, Client: w.name, Partition: history.Partition{Topic: w.topic.Name}, Txn: fmt.Sprint(w.name, "#", number)}
+		limited, cancel := context.WithTimeout(context.Background(), transactionTimeout)
+		whole := w.fill(limited, client, end.Txn) && number < lifetime
+		commit := whole && number%4 != 0
+		end.Began, end.Outcome = time.Now(), history.Failed
+		var err error
+		if whole {
+			err = client.EndTransaction(limited, kgo.TransactionEndTry(commit))
+		}
+		cancel()
+		switch {
+		case commit && err == nil:
+			end.Outcome = history.OK
+		case commit:
+			end.Outcome, end.Note = history.Unknown, err.Error()
+		}
+		if w.record(end); !whole || err != nil {
+			return
+		}
+	}
+}
+
+// fill writes to each partition twice, and lets a late EndTxn arrive in between.
+func (w *writer) fill(ctx context.Context, client *kgo.Client, txn string) bool {
+	for range 2 {
+		for range w.topic.Partitions {
+			w.send(client, txn)
+		}
+		if client.Flush(ctx) != nil {
+			return false
+		}
+		w.pending.Wait()
+		w.delayer.deliver()
+		time.Sleep(2 * writePause)
+	}
+	return !w.broken.Load()
+}
+
+// delayer keeps an EndTxn request in the network. The client takes its connection for broken and
+// sends the request again, and the first copy arrives during the next transaction.
+type delayer struct {
+	armed atomic.Bool
+	held  atomic.Pointer[func()]
+}
+
+func (d *delayer) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+	if err != nil {
+		return nil, err
+	}
+	return &delayingConn{Conn: conn, delayer: d}, nil
+}
+
+func (d *delayer) deliver() {
+	if send := d.held.Swap(nil); send != nil {
+		(*send)()
+	}
+}
+
+type delayingConn struct {
+	net.Conn
+	delayer *delayer
+	holds   atomic.Bool
+}
+
+// Before this version a transaction has no epoch of its own, so no broker can tell a late request.
+const fencedEndTxn = 5
+
+var warnUnfenced = sync.OnceFunc(func() { say("SKIPPING %s: the client's EndTxn is older than version %d", lateEnd, fencedEndTxn) })
+
+// Write is given one whole request at a time.
+func (c *delayingConn) Write(frame []byte) (int, error) {
+	if kmsg.Key(binary.BigEndian.Uint16(frame[4:])) != kmsg.EndTxn || !c.delayer.armed.Swap(false) {
+		return c.Conn.Write(frame)
+	}
+	if binary.BigEndian.Uint16(frame[6:]) < fencedEndTxn {
+		warnUnfenced()
+		return c.Conn.Write(frame)
+	}
+	late := slices.Clone(frame)
+	c.holds.Store(true)
+	c.delayer.deliver()
+	c.delayer.held.Store(new(func() {
+		// The node may be gone, and its answer is of no interest.
+		_ = c.SetDeadline(time.Now().Add(shortestTimeout))
+		_, _ = c.Conn.Write(late)
+		_, _ = c.Read(late)
+		_ = c.Conn.Close()
+	}))
+	return 0, &net.OpError{Op: "write", Err: net.ErrClosed}
+}
+
+func (c *delayingConn) Close() error {
+	if c.holds.Load() {
+		return nil
+	}
+	return c.Conn.Close()
+}
