@@ -30,10 +30,11 @@ func (b *Broker) status(ctx context.Context) *admin.Status {
 		d := b.diagnose(controllerHosts(state), reports[replication.ControllerGroup])
 		status.Controller.Why, status.Controller.Awaited = d.Why, d.Awaited
 	}
+	status.Controller.Damaged = damagedNodes(reports[replication.ControllerGroup])
 	leaders, replicas := map[metadata.NodeID]int{}, map[metadata.NodeID]int{}
 	for _, p := range all {
 		s := b.partitionStatus(p, reports[p.group()])
-		if s.Leader == replication.NoNode || s.UnderReplicated || s.Suspects != nil || s.Moving != nil {
+		if s.Leader == replication.NoNode || s.UnderReplicated || s.Suspects != nil || s.Damaged != nil || s.Moving != nil {
 			status.Partitions = append(status.Partitions, s)
 		}
 		leaders[s.Leader]++
@@ -74,6 +75,7 @@ func (b *Broker) partitionStatus(p placed, reports []replication.Report) admin.P
 			s.Suspects = append(s.Suspects, r.Member.Node)
 		}
 	}
+	s.Damaged = damagedNodes(reports)
 	leader, claim := b.node.Mesh().Leader(p.group())
 	if p.Moving() {
 		s.Moving = progressOf(p, leader, reports)
@@ -81,7 +83,7 @@ func (b *Broker) partitionStatus(p placed, reports []replication.Report) admin.P
 	}
 	if !claim.Serving {
 		d := b.diagnose(p.Hosts(), reports)
-		s.Leadership = admin.Leadership{Leader: replication.NoNode, Why: d.Why, Awaited: d.Awaited}
+		s.Leader, s.Why, s.Awaited = replication.NoNode, d.Why, d.Awaited
 		return s
 	}
 	s.Leader = leader
@@ -101,6 +103,15 @@ func (b *Broker) partitionStatus(p placed, reports []replication.Report) admin.P
 	}
 	s.Why = strings.Join(reasons, "; ")
 	return s
+}
+
+func damagedNodes(reports []replication.Report) (nodes []metadata.NodeID) {
+	for _, r := range reports {
+		if len(r.Damaged) > 0 {
+			nodes = append(nodes, r.Member.Node)
+		}
+	}
+	return nodes
 }
 
 // whyBehind also says whether it takes more than time to put that right.

@@ -31,7 +31,7 @@ type partitionID struct {
 	Number int32            `json:"number"`
 }
 
-// inspection asks a node about its replicas of some groups, and about any that is suspect or has failed.
+// inspection asks a node about its replicas of some groups, and about any that is suspect, damaged or has failed.
 type inspection struct {
 	Groups []string `json:"groups"`
 }
@@ -41,7 +41,9 @@ func (b *Broker) inspect(asked inspection) []replication.Report {
 	for _, group := range asked.Groups {
 		wanted[group] = true
 	}
-	reports := slices.DeleteFunc(b.node.Reports(), func(r replication.Report) bool { return !wanted[r.Group] && !r.Suspect && r.Trouble == "" })
+	reports := slices.DeleteFunc(b.node.Reports(), func(r replication.Report) bool {
+		return !wanted[r.Group] && !r.Suspect && r.Trouble == "" && len(r.Damaged) == 0
+	})
 	for t := range b.partitions.View().Topics() {
 		for _, p := range t.Local {
 			if p.Err != nil {

@@ -29,6 +29,7 @@ type Log struct {
 	logger   zerolog.Logger
 	activity activity
 	outlook  outlook
+	cutWhole bool
 
 	// Each lock is taken before the ones below it. The last is never held during I/O.
 	prepareMu sync.Mutex
@@ -42,6 +43,7 @@ type Log struct {
 		compaction Compaction
 		spare      *spare
 		synced     Extent
+		cuts       int   // how often it has been truncated
 		unwatched  bool  // an unsynced file has been closed, and no descriptor will hear if writing it fails
 		err        error // why nothing more may be written
 		closed     bool

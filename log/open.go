@@ -42,7 +42,8 @@ func Open(options Options) (*Log, error) {
 			return nil, err
 		}
 	}
-	if err := l.loadCompaction(); err != nil {
+	compactionDamaged, err := l.loadCompaction()
+	if err != nil {
 		return nil, err
 	}
 	bases, strays, err := listSegments(l.dir)
@@ -81,6 +82,9 @@ func Open(options Options) (*Log, error) {
 	l.mu.synced = synced
 	for _, extent := range append(finished, tail...) {
 		l.mu.segments = append(l.mu.segments, l.newSegment(extent))
+	}
+	if err := l.restoreCompaction(compactionDamaged); err != nil {
+		return nil, err
 	}
 	return l, nil
 }
@@ -214,11 +218,16 @@ func (l *Log) recoverTail(extent Extent, later []batch.Offset, reread bool) (ext
 			l.logger.Warn().AnErr("reason", err).Int64("endOffset", int64(extent.End.Offset)).
 				Int64("bytes", size-extent.Size).Int("laterSegments", len(later)).
 				Msg("cutting off a tail that did not reach the disk whole")
+			l.cutWhole = len(later) > 0 || size-extent.Size >= batch.HeaderSize && !errors.Is(err, errCutShort)
 			return extents, l.cut(extent, later)
 		}
 		extent, later = extent.successor(), later[1:]
 	}
 }
+
+// CutWhole reports whether Open has cut off more than one unfinished write. A process that dies
+// leaves no more than that, so unless the page cache was lost, the tail was damaged.
+func (l *Log) CutWhole() bool { return l.cutWhole }
 
 // evict makes the next read of a file come from the disk.
 func evict(path string) error {

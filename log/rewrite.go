@@ -243,30 +243,56 @@ func (w *Rewrite) Close() {
 	}
 }
 
-// loadCompaction finishes a swap that the last run had decided on.
-func (l *Log) loadCompaction() error {
-	path := filepath.Join(l.dir, compactionFile)
+func readCompaction(dir string) (c Compaction, err error) {
+	path := filepath.Join(dir, compactionFile)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+		return c, nil
 	}
 	if err != nil {
-		return err
+		return c, err
 	}
-	c, err := sealed.Decode[Compaction](data)
-	if err != nil {
-		return &CorruptError{path, 0, err}
+	if c, err = sealed.Decode[Compaction](data); err != nil {
+		return Compaction{}, &CorruptError{path, 0, err}
+	}
+	return c, nil
+}
+
+// loadCompaction finishes a swap that the last run had decided on.
+func (l *Log) loadCompaction() (damaged bool, err error) {
+	c, err := readCompaction(l.dir)
+	if _, damaged = errors.AsType[*CorruptError](err); damaged {
+		return true, nil
 	}
 	swap := c.Swap
 	if c.Swap = nil; swap == nil {
 		l.mu.compaction = c
-		return nil
+		return false, err
 	}
 	if err = removeDerived(l.prefix(swap.Start.Offset)); err == nil {
 		err = l.swapFiles(*swap)
 	}
 	if err != nil {
+		return false, err
+	}
+	return false, l.storeCompaction(c)
+}
+
+// restoreCompaction learns from the segments what a lost file said of gaps. Without the passes,
+// tombstones only stay longer.
+func (l *Log) restoreCompaction(damaged bool) error {
+	c := &l.mu.compaction
+	for _, s := range l.mu.segments {
+		if s.extent.Sparse && s.extent.Start.Offset >= c.Sparse {
+			c.Sparse, damaged = s.extent.End.Offset, true
+		}
+	}
+	if !damaged {
+		return nil
+	}
+	l.logger.Warn().Str("file", filepath.Join(l.dir, compactionFile)).Msg("rebuilt a missing or damaged record of compaction")
+	if err := c.Store(l.dir); !vfs.IsFull(err) {
 		return err
 	}
-	return l.storeCompaction(c)
+	return nil
 }

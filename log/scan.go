@@ -71,7 +71,7 @@ func readAt(f *os.File, p []byte, position int64) error {
 // verify extends from over the rest of a file, checking every byte. On a CorruptError the result
 // covers the sound batches that precede the damage.
 func (l *Log) verify(path string, from Extent) (Extent, error) {
-	from.Sparse = from.Start.Offset < l.Compaction().Sparse
+	from.Sparse = from.Sparse || from.Start.Offset < l.Compaction().Sparse
 	f, err := os.Open(path)
 	if err != nil {
 		return from, err
@@ -89,30 +89,35 @@ func (l *Log) verify(path string, from Extent) (Extent, error) {
 
 func (r *chunkReader) verify(path string, from Extent, appended int64, check func(batch.Header) error) (Extent, error) {
 	for from.Size < r.size {
-		head, err := r.at(from.Size, batch.HeaderSize)
+		h, err := r.next(path, from, check)
 		if err != nil {
 			return from, err
-		}
-		h, err := checkHeader(head, from, r.size)
-		if err == nil {
-			err = check(h)
-		}
-		if err != nil {
-			return from, &CorruptError{path, from.Size, err}
-		}
-		sum, err := r.checksum(from.Size+batch.ChecksumStart, from.Size+h.Size)
-		if err != nil {
-			return from, err
-		}
-		if sum != h.Checksum {
-			return from, &CorruptError{path, from.Size, fmt.Errorf("the batch at offset %d fails its checksum", h.BaseOffset)}
 		}
 		from.add(h, appended)
 	}
 	return from, nil
 }
 
-// chunkReader reads a file front to back through one buffer, so a damaged length allocates nothing.
+// next checks the batch that follows from.
+func (r *chunkReader) next(path string, from Extent, check func(batch.Header) error) (h batch.Header, err error) {
+	head, err := r.at(from.Size, batch.HeaderSize)
+	if err != nil {
+		return h, err
+	}
+	if h, err = checkHeader(head, from, r.size); err == nil {
+		err = check(h)
+	}
+	if err != nil {
+		return h, &CorruptError{path, from.Size, err}
+	}
+	sum, err := r.checksum(from.Size+batch.ChecksumStart, from.Size+h.Size)
+	if err == nil && sum != h.Checksum {
+		err = &CorruptError{path, from.Size, fmt.Errorf("the batch at offset %d fails its checksum", h.BaseOffset)}
+	}
+	return h, err
+}
+
+// chunkReader reads a file through one buffer, so a damaged length allocates nothing.
 type chunkReader struct {
 	file       *os.File
 	size       int64
@@ -124,7 +129,7 @@ type chunkReader struct {
 
 // at returns bytes from position on: at least want of them, unless the file ends first.
 func (r *chunkReader) at(position, want int64) ([]byte, error) {
-	if min(position+want, r.size) > r.end {
+	if position < r.start || min(position+want, r.size) > r.end {
 		r.start, r.end = position, min(position+int64(len(r.buf)), r.size)
 		if err := r.fill(min(position+want, r.size)); err != nil {
 			return nil, err

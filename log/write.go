@@ -161,6 +161,7 @@ func (l *Log) Truncate(from Ordinal, store func(synced Extent) error) error {
 	later := l.mu.segments[at:]
 	l.mu.segments, l.mu.synced, v.s.extent = l.mu.segments[:at:at], synced, keep
 	v.s.started, v.s.reserved = keep.Size, 0
+	l.mu.cuts++
 	l.mu.Unlock()
 	var bases []batch.Offset
 	for _, s := range later {
@@ -182,6 +183,8 @@ func (v view) prefix(ordinal Ordinal) (Extent, error) {
 		return from, err
 	}
 	keep, err := v.walk(from, func(before Extent, _ batch.Header) bool { return before.End.Ordinal < ordinal })
-	keep.FirstAppend = v.extent.FirstAppend
+	if keep.FirstAppend = v.extent.FirstAppend; keep.End.Ordinal == ordinal {
+		return keep, nil // the batch itself may be damaged
+	}
 	return keep, err
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 	"sync"
 	"time"
 
@@ -74,8 +75,11 @@ func OpenController[State Metadata[State, Command], Command any](ctx context.Con
 	if err == nil {
 		err = c.start(ctx, origin)
 	}
+	if err != nil && !strings.HasSuffix(err.Error(), cure(err)) {
+		err = fmt.Errorf("%w; %s", err, cure(err))
+	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot open the cluster's metadata: %w; %s", err, cure(err))
+		return nil, fmt.Errorf("cannot open the cluster's metadata: %w", err)
 	}
 	return c, nil
 }

@@ -33,12 +33,16 @@ const (
 // founds one only together with all of them. It tells waiting what is missing meanwhile.
 func (n *Node) Discover(ctx context.Context, waiting func(error)) (Origin, error) {
 	data, err := n.store.get(originKey)
+	var origin Origin
+	if data != nil {
+		origin, err = sealed.Decode[Origin](data)
+	}
 	p := n.options.Peering
 	switch {
 	case err != nil:
-		return Origin{}, err
+		return Origin{}, fmt.Errorf("cannot read %s: %w; %s", n.store.db.Path(), err, cure(err))
 	case data != nil:
-		return sealed.Decode[Origin](data)
+		return origin, nil
 	case n.options.Used:
 		return Origin{}, nil // its metadata knows
 	case len(p.Join) == 0 && len(p.Peers) <= 1:

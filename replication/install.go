@@ -115,9 +115,13 @@ func (r *Replica) download(socket net.Conn, o offer, dir string) (synced log.Ext
 	if err != nil {
 		return synced, err
 	}
+	wrongEpoch := checkEpochs(l, o.Checkpoint.Epochs)
 	synced, err = l.Sync()
 	if err := errors.Join(err, l.Close(), vfs.SyncDir(filepath.Dir(dir)), vfs.SyncDir(r.volume.Path)); err != nil {
 		return synced, errors.New(err.Error()) // a failed sync here is no failure of the replica's own files
+	}
+	if wrongEpoch != nil {
+		return synced, wrongEpoch
 	}
 	if synced.End.Offset != o.Checkpoint.End.Offset {
 		return synced, damagedFrom(max(synced.End.Offset-1, o.First.Offset)) // a raised epoch shows only in the next batch

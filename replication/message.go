@@ -22,6 +22,7 @@ const (
 	kindPropose
 	kindAsk
 	kindRead
+	kindSound
 )
 
 var errMalformed = errors.New("a malformed message")
@@ -189,6 +190,8 @@ func (r *Replica) answer(kind transport.Kind, from Member, c call) (answer, erro
 		return answer{}, r.syncAhead()
 	case kindTakeOver:
 		return r.takeOver(c), nil
+	case kindSound:
+		return answer{Granted: r.soundLeader()}, nil
 	case kindPropose:
 		return r.proposeValue(c)
 	default:

@@ -135,7 +135,7 @@ func (n *Node) expectState() error {
 	path := filepath.Join(n.dir, stateFile)
 	info, err := os.Stat(path)
 	if n.options.Used && (errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
-		return fmt.Errorf("%s is missing or empty; restore the whole data directory from a backup", path)
+		return fmt.Errorf("%s is missing or empty; %s", path, stateCure)
 	}
 	return nil
 }

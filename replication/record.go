@@ -166,6 +166,14 @@ func (e epochs) holding(offset batch.Offset) int {
 	return sort.Search(len(e), func(i int) bool { return e[i].Start > offset }) - 1
 }
 
+// at is the epoch that wrote an offset, or -1.
+func (e epochs) at(offset batch.Offset) int32 {
+	if i := e.holding(offset); i >= 0 {
+		return e[i].Epoch
+	}
+	return -1
+}
+
 func (e epochs) since(start batch.Offset) epochs { return e[max(0, e.holding(start)):] }
 
 // end returns the last epoch up to the one asked for, and where the one after it starts.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -59,15 +60,12 @@ func (r *Replica) doubtLocked(offset batch.Offset) {
 func (r *Replica) inspection(pace func(int64) error) log.Inspection {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	known, end := r.mu.applied, r.endLocked().Offset
-	for _, s := range r.mu.Sides[r.mu.Sides.governing(known.Index)+1:] {
-		known.applySide(s)
-	}
+	known, end := latest(r.mu.applied, r.mu.Sides).Epochs, r.endLocked().Offset
 	return log.Inspection{Pace: pace, EpochAt: func(offset batch.Offset) int32 {
-		if i := known.Epochs.holding(offset); i >= 0 && offset < end {
-			return known.Epochs[i].Epoch
+		if offset >= end {
+			return -1
 		}
-		return -1
+		return known.at(offset)
 	}}
 }
 
@@ -83,7 +81,7 @@ func (n *Node) scrub(v *volume) {
 		}
 		for _, r := range n.replicasOn(v) {
 			l := r.log()
-			for at, end := l.Start().Offset, l.End().Offset; at < end && n.ctx.Err() == nil; {
+			for at, end := r.Status().Start, l.End().Offset; at < end && n.ctx.Err() == nil; {
 				next, damage, err := l.Check(at, r.inspection(pace))
 				if damage != nil {
 					r.Doubt(damage.Offset())
@@ -117,83 +115,154 @@ func (n *Node) repairAll() {
 // repair settles the replica's doubts, and reports whether it is sound.
 func (r *Replica) repair() bool {
 	r.mu.Lock()
-	doubts, known := r.mu.health.doubts, r.mu.health.damage
+	l, doubts := r.log(), r.mu.health.doubts
 	r.mu.health.doubts = nil
 	r.mu.Unlock()
 	if len(doubts) == 0 {
 		return true
 	}
-	var worst *log.Damage
-	var left []batch.Offset
+	var found health
+	var damaged []batch.Offset
 	for _, offset := range doubts {
-		if damage := r.mendSegment(offset); damage != nil {
-			if left = append(left, damage.Offset()); worst == nil || damage.Offset() > worst.Offset() {
-				worst = damage
+		damage, err := r.mendSegment(l, offset)
+		switch {
+		case errors.Is(err, log.ErrFailed):
+			_ = r.fail(err)
+			return true
+		case damage != nil:
+			if damaged = append(damaged, damage.Offset()); found.damage == nil || damage.Offset() > found.damage.Offset() {
+				found.damage = damage
+			}
+			found.stale = found.stale || errors.Is(err, log.ErrUnlike)
+		case err != nil && !passing(err): // nothing has been learnt
+			if found.doubts = append(found.doubts, offset); slices.Contains(r.Report().Damaged, offset) {
+				damaged = append(damaged, offset)
 			}
 		}
 	}
-	if worst != nil && (known == nil || known.Offset() != worst.Offset()) {
-		r.logger.Error().Err(worst).Int64("offset", int64(worst.Offset())).
-			Msg("records are damaged, and no other replica has given a sound copy of them yet; see millrace log repair")
-	}
+	// A stale replica takes no appends, and a damaged leader could never send it the whole log.
+	found.stale = found.stale && r.leaderIsSound()
+	r.noteHealth(l, found, slices.Compact(slices.Sorted(slices.Values(damaged))))
+	return len(damaged)+len(found.doubts) == 0
+}
+
+func (r *Replica) noteHealth(l *log.Log, found health, damaged []batch.Offset) {
+	r.lifeMu.Lock() // an install stores a record of its own
+	defer r.lifeMu.Unlock()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	h := &r.mu.health
-	h.doubts, h.damage, h.stale = append(h.doubts, left...), worst, worst != nil && !worst.Mendable()
-	if (worst != nil || known != nil) && !r.mu.closed && !r.blankLocked() {
-		if r.mu.Damaged = left; r.mu.trouble == nil {
+	if r.log() != l || r.mu.closed || r.blankLocked() {
+		return
+	}
+	h, known := &r.mu.health, r.mu.health.damage
+	if d := found.damage; d != nil && (known == nil || known.Offset() != d.Offset()) {
+		r.logger.Error().Err(d).Int64("offset", int64(d.Offset())).
+			Msg("records are damaged, and no other replica has given a sound copy of them yet; see millrace log repair")
+	}
+	h.doubts = slices.Compact(slices.Sorted(slices.Values(slices.Concat(h.doubts, found.doubts, damaged))))
+	if h.damage, h.stale = found.damage, found.stale; !slices.Equal(r.mu.Damaged, damaged) {
+		if r.mu.Damaged = damaged; r.mu.trouble == nil {
 			r.putLocked(nil) // if this is lost, the scrub finds it again
 		}
+	}
+	if known != nil || found.damage != nil {
 		r.attendLocked(0)
 	}
-	return worst == nil
+	if known != nil && found.damage == nil && r.suspectLocked() {
+		r.reviews.Go(r.askForLog) // only an append ends its suspicion
+	}
 }
 
-// mendSegment returns the damage that remains.
-func (r *Replica) mendSegment(from batch.Offset) *log.Damage {
-	l, in := r.log(), r.inspection(func(int64) error { return errors.Join(r.ctx.Err(), r.node.ctx.Err()) })
-	for end := batch.Offset(-1); from != end; {
-		var damage *log.Damage
-		if end, damage, _ = l.Check(from, in); damage == nil { // or the records have gone
-			return nil
+// mendSegment returns the damage that remains, and why.
+func (r *Replica) mendSegment(l *log.Log, from batch.Offset) (*log.Damage, error) {
+	in := r.inspection(func(int64) error { return errors.Join(r.ctx.Err(), r.node.ctx.Err()) })
+	from = max(from, r.Status().Start) // nobody reads, or need keep, what lies before
+	for mended := batch.Offset(-1); ; mended = from {
+		end, damage, err := l.Check(from, in)
+		if damage == nil {
+			return nil, err
 		}
-		if from = r.mend(l, damage, in); from == damage.Offset() {
-			return damage
+		if from, err = r.mend(l, damage, in); err != nil || from <= mended {
+			return damage, err
 		}
 		r.noisy.Warn().Err(damage).Int64("from", int64(damage.Offset())).Int64("to", int64(from-1)).Msg("mended damaged records from another replica")
+		if from == end {
+			return nil, nil
+		}
 	}
-	return nil
 }
 
+var errNoCopy = errors.New("no other replica has a sound copy")
+
 // mend returns how far it got.
-func (r *Replica) mend(l *log.Log, damage *log.Damage, in log.Inspection) batch.Offset {
+func (r *Replica) mend(l *log.Log, damage *log.Damage, in log.Inspection) (batch.Offset, error) {
 	r.mu.Lock()
 	members := r.membersLocked().all()
 	r.mu.Unlock()
 	request, _ := json.Marshal(call{Group: r.options.Group, Offset: damage.Offset()}) // numbers and strings
 	ctx, cancel := context.WithTimeout(r.node.ctx, time.Minute)
 	defer cancel()
-	for i := 0; i < len(members) && damage.Mendable(); i++ {
-		if copies, err := r.node.mesh.Call(ctx.Done(), members[i], transport.Bulk, kindRead, request, vfs.Range{}); err == nil {
-			if next, err := l.Mend(damage, copies, in); err == nil {
-				return next
-			}
+	failures := errNoCopy
+	for _, member := range members {
+		reply, err := r.node.mesh.Call(ctx.Done(), member, transport.Bulk, kindRead, request, vfs.Range{})
+		if err != nil || len(reply) == 0 {
+			continue
 		}
+		next, err := l.Mend(damage, log.Copy{Compacted: reply[0] != 0, Batches: reply[1:]}, in)
+		if err == nil {
+			return next, nil
+		}
+		failures = errors.Join(failures, err)
 	}
-	return damage.Offset()
+	return damage.Offset(), failures
 }
 
-// readForPeer gives committed batches as they were first written. The peer checks them.
-func (r *Replica) readForPeer(offset batch.Offset) ([]byte, error) {
+// readForPeer gives a byte that says whether compaction has been there, and then batches. They need
+// not be committed: the peer checks them, and an offset with an epoch names one batch everywhere.
+func (r *Replica) readForPeer(offset batch.Offset) (reply []byte, err error) {
 	l := r.log()
-	span, err := l.Span(offset, log.Bounds{Limit: r.Status().HighWatermark, MaxBytes: chunkBytes, AtLeastOne: true})
-	defer span.Release()
-	if err != nil || span.Length == 0 || offset < l.Compaction().Sparse {
-		return nil, errors.Join(err, log.ErrOutOfRange)
+	if offset < l.Start().Offset {
+		return []byte{1}, nil
 	}
-	data := make([]byte, span.Length)
-	return data, span.Read(data)
+	for _, maxBytes := range []int64{chunkBytes, 0} { // the file may have been cut short further on
+		var span log.Span
+		if span, err = l.Span(offset, log.Bounds{Limit: l.End().Offset, MaxBytes: maxBytes, AtLeastOne: true}); err != nil || span.Length == 0 {
+			return nil, err
+		}
+		reply = make([]byte, 1+span.Length)
+		err = span.Read(reply[1:])
+		if span.Release(); err == nil {
+			break
+		}
+	}
+	if offset < l.Compaction().Sparse {
+		reply[0] = 1
+	}
+	return reply, err
 }
+
+func (r *Replica) soundLeader() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.mu.reign != nil && len(r.mu.Damaged) == 0
+}
+
+// askLeader takes silence for a refusal.
+func (r *Replica) askLeader(kind transport.Kind) bool {
+	leader, _ := r.node.mesh.Leader(r.options.Group)
+	if leader == NoNode || leader == r.node.self.Node {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(r.ctx, repairInterval)
+	defer cancel()
+	a, err := r.call(ctx.Done(), r.node.mesh.Peer(leader).Member, kind, call{})
+	return err == nil && a.Granted
+}
+
+func (r *Replica) leaderIsSound() bool { return r.askLeader(kindSound) }
+
+// askForLog has an idle leader look at this replica again, by the way that a candidate would.
+func (r *Replica) askForLog() { r.askLeader(kindPreVote) }
 
 // unfitToLeadLocked is true where the damage lies among entries that only this replica may have, and
 // that it could never commit.
@@ -202,30 +271,12 @@ func (r *Replica) unfitToLeadLocked() bool {
 	return damage != nil && damage.Offset() >= r.mu.applied.End.Offset && !r.membersLocked().onlyVoter(r.node.self)
 }
 
-// shelve leaves files that cannot be opened as they are, and makes the replica a blank one with its
-// term and vote, to which a leader will send the log.
-func (r *Replica) shelve(stored record, cause error) {
-	r.logger.Error().Err(cause).Msg("the replica's files are damaged; waiting for a leader's copy to replace them")
-	blank, none := genesis(Membership{}, lostEra)
-	blank.Term, blank.VoteTerm, blank.VoteFor, blank.Volume = stored.Term, stored.VoteTerm, stored.VoteFor, stored.Volume
-	r.files.Store(log.Closed())
-	r.mu.record, r.mu.applied, r.mu.checkpointed, r.mu.uncommitted, r.mu.health.shelved = blank, none.progress, progress{}, nil, cause
-}
-
-// askForLog has an idle leader look at this replica again, by the way that a candidate would.
-func (r *Replica) askForLog() {
-	if leader, _ := r.node.mesh.Leader(r.options.Group); leader != NoNode {
-		ctx, cancel := context.WithTimeout(r.ctx, repairInterval)
-		defer cancel()
-		_, _ = r.call(ctx.Done(), r.node.mesh.Peer(leader).Member, kindPreVote, call{}) // the next repair asks again
-	}
-}
-
-// DoubtFile is Doubt for the segment that an error names, if it names one.
+// DoubtFile is Doubt for the segment that an error names, unless that is known to be damaged.
 func (r *Replica) DoubtFile(err error) {
-	dir, message := r.volume.replicaDir(r.options.Group), err.Error()
+	dir, message, known := r.volume.replicaDir(r.options.Group), err.Error(), r.Report().Damaged
 	for _, s := range r.log().Segments() {
-		if strings.Contains(message, log.SegmentPath(dir, s.Start.Offset)) {
+		inside := func(offset batch.Offset) bool { return s.Start.Offset <= offset && offset < s.End.Offset }
+		if !slices.ContainsFunc(known, inside) && strings.Contains(message, log.SegmentPath(dir, s.Start.Offset)) {
 			r.Doubt(s.Start.Offset)
 		}
 	}

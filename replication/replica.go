@@ -128,10 +128,12 @@ func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 		stored.Era, stored.Flushing = r.volume.Era, true
 	}
 	err = r.recover(stored, saved, r.volume.CacheLost)
-	if _, damaged := errors.AsType[*log.CorruptError](err); damaged && len(saved.Members.Voters) > 1 {
-		r.shelve(stored, err)
-		stored.Flushing = false
-	} else if err != nil {
+	if _, damaged := errors.AsType[*log.CorruptError](err); damaged && !latest(saved.progress, stored.Sides).Members.onlyVoter(n.self) {
+		err, stored.Flushing = r.shelve(stored, err), false
+	} else if damaged {
+		err = fmt.Errorf("%w; see millrace log repair", err)
+	}
+	if err != nil {
 		r.volume.replicas.Add(-1)
 		return nil, err
 	}
@@ -154,12 +156,10 @@ func (n *Node) load(group string, founders Membership) (stored record, saved che
 	case recordData == nil && checkpointData == nil:
 		stored, saved = genesis(founders, n.options.Era)
 	default:
-		stored, recordErr = sealed.Decode[record](recordData)
-		saved, checkpointErr = sealed.Decode[checkpoint](checkpointData)
-		err = errors.Join(recordErr, checkpointErr)
+		stored, saved, err = decodeState(recordData, checkpointData)
 	}
 	if err != nil {
-		err = fmt.Errorf("read the replica's state from %s: %w", n.store.db.Path(), err)
+		err = fmt.Errorf("read the replica's state from %s: %w; %s", n.store.db.Path(), err, cure(err))
 	}
 	return stored, saved, err
 }
@@ -181,7 +181,11 @@ func (r *Replica) recover(stored record, saved checkpoint, reread bool) (err err
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.files.Store(l)
+	shared := !latest(saved.progress, stored.Sides).Members.onlyVoter(r.node.self)
 	if tail := l.Tail(); uint64(tail.LastEpoch) > stored.Sides.last().Term {
+		if shared {
+			return &log.CorruptError{Path: log.SegmentPath(r.volume.replicaDir(r.options.Group), tail.Start.Offset), Position: tail.Size, Err: errors.New("it ends in an unknown leader epoch")}
+		}
 		return fmt.Errorf("%s holds records of leader epoch %d, of which %s knows nothing; restore both from the same backup",
 			r.volume.replicaDir(r.options.Group), tail.LastEpoch, r.node.store.db.Path())
 	}
@@ -189,6 +193,9 @@ func (r *Replica) recover(stored record, saved checkpoint, reread bool) (err err
 		r.mu.checkpointed = saved.progress
 	}
 	first := l.Start()
+	if first.Offset > saved.Start && shared { // as leader it would have the others follow suit
+		return &log.CorruptError{Path: log.SegmentPath(r.volume.replicaDir(r.options.Group), saved.Start), Err: errors.New("the oldest segments are missing")}
+	}
 	if first.Offset > saved.Start {
 		r.logger.Error().Int64("from", int64(saved.Start)).Int64("to", int64(first.Offset-1)).
 			Msg("records are gone: their segment files were removed from outside; serving the rest")
@@ -196,13 +203,21 @@ func (r *Replica) recover(stored record, saved checkpoint, reread bool) (err err
 	}
 	stored.Sides = stored.Sides.since(first)
 	r.mu.record, r.mu.applied, r.mu.uncommitted = stored, saved.progress, nil
-	if err := r.options.Machine.Restore(saved.Machine); err != nil {
-		return err
-	}
-	return l.EachHeader(saved.End.Ordinal, func(h batch.Header) bool {
+	err = l.EachHeader(saved.End.Ordinal, func(h batch.Header) bool {
 		r.mu.uncommitted = append(r.mu.uncommitted, h)
 		return true
 	})
+	if err == nil && r.options.durable {
+		err = checkUnapplied(l, stored, saved.progress)
+	}
+	if err != nil {
+		return err
+	}
+	if shared && l.CutWhole() && !reread { // it may have acknowledged what has gone
+		r.mu.Era, r.mu.Flushing = lostEra, false
+		r.putLocked(nil)
+	}
+	return r.options.Machine.Restore(saved.Machine)
 }
 
 // endLocked is where the batches that the replica knows of end.
@@ -221,7 +236,9 @@ func (r *Replica) lastLocked() mark { return mark{r.lastIndexLocked(), r.mu.Side
 func (r *Replica) blankLocked() bool { return r.mu.applied.Index == 0 }
 
 // suspectLocked reports whether the replica may have lost entries that it has acknowledged.
-func (r *Replica) suspectLocked() bool { return r.mu.Era != r.volume.Era && !r.options.durable }
+func (r *Replica) suspectLocked() bool {
+	return r.mu.Era != r.volume.Era && (!r.options.durable || r.mu.Era == lostEra)
+}
 
 // membersLocked is the latest membership in the log, which Raft obeys whether committed or not.
 func (r *Replica) membersLocked() Membership {

@@ -58,7 +58,7 @@ func (r *Replica) Report() Report {
 	case r.mu.trouble != nil:
 		report.Trouble = r.mu.trouble.Error()
 	case r.mu.health.shelved != nil:
-		report.Trouble = r.mu.health.shelved.Error()
+		report.Trouble, report.Damaged = r.mu.health.shelved.Error(), []batch.Offset{0}
 	}
 	if g := r.mu.reign; g != nil {
 		for _, f := range g.followers {

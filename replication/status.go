@@ -72,10 +72,7 @@ func (r *Replica) Log() Reader { return r.log() }
 func (r *Replica) EpochAt(offset batch.Offset) int32 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if i := r.mu.applied.Epochs.holding(offset); i >= 0 {
-		return r.mu.applied.Epochs[i].Epoch
-	}
-	return -1
+	return r.mu.applied.Epochs.at(offset)
 }
 
 // EpochEnd returns the last leader epoch up to the given one, and the offset at which it ended. Both

@@ -60,8 +60,12 @@ func cure(err error) string {
 	case errors.Is(err, fs.ErrPermission):
 		return "give this user access to the data directory"
 	}
-	return "restore the whole data directory from a backup"
+	return stateCure
 }
+
+// stateCure keeps a node of a cluster from an old copy of its disk, which has forgotten votes.
+const stateCure = "restore the whole data directory from a backup if the broker is alone; " +
+	"in a cluster, move the directory aside and start with an empty one, which the other nodes fill"
 
 // guardBolt turns the panics and faults with which bbolt meets a damaged page into errors.
 func guardBolt(use func() error) (err error) {

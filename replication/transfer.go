@@ -130,6 +130,7 @@ func (s *sender) transfer(replaces mark) error {
 	err := r.node.mesh.Stream(s.f.ctx, s.f.Member, func(socket net.Conn) error { return s.sendFiles(socket, o) })
 	if from, damaged := errors.AsType[damagedFrom](err); damaged {
 		r.Doubt(batch.Offset(from))
+		r.Doubt(batch.Offset(from) + 1) // which may begin a segment
 	} else if err != nil {
 		r.DoubtFile(err)
 	}

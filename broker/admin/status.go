@@ -18,6 +18,7 @@ type (
 		Leader  NodeID   `json:"leader"` // -1 if there is none
 		Why     string   `json:"why,omitempty"`
 		Awaited []NodeID `json:"awaited,omitempty"`
+		Damaged []NodeID `json:"damaged,omitempty"` // whose replicas wait for a sound copy
 	}
 
 	// Node is a member of the cluster.
@@ -39,7 +40,7 @@ type (
 		Replicas      int    `json:"replicas"`
 	}
 
-	// Partition is leaderless, under-replicated, suspect or moving.
+	// Partition is leaderless, under-replicated, suspect, damaged or moving.
 	Partition struct {
 		Topic     string `json:"topic"`
 		Partition int32  `json:"partition"`

@@ -37,6 +37,9 @@ func showStatus(s *admin.Status) error {
 	if s.Controller.Leader < 0 {
 		err = cmp.Or(err, report("The controller has no leader: %s.", s.Controller.Why))
 	}
+	if len(s.Controller.Damaged) > 0 {
+		err = cmp.Or(err, report("The controller's log is damaged on node %s.", nodesCell(s.Controller.Damaged...)))
+	}
 	err = cmp.Or(err, report(""), nodesTable(s).write(os.Stdout), report(""))
 	for _, n := range s.Nodes {
 		if n.Problem != "" {
@@ -84,7 +87,7 @@ func partitionsTable(partitions []admin.Partition) table {
 	rows := table{{"TOPIC", "PARTITION", "STATE", "LEADER", "REPLICAS", "IN-SYNC", "WHY"}}
 	for _, p := range partitions {
 		state := labelsCell(label{"leaderless", p.Leader < 0}, label{"under-replicated", p.UnderReplicated},
-			label{"suspect", len(p.Suspects) > 0}, label{"moving", p.Moving != nil})
+			label{"suspect", len(p.Suspects) > 0}, label{"damaged", len(p.Damaged) > 0}, label{"moving", p.Moving != nil})
 		rows = append(rows, []any{p.Topic, p.Partition, state, nodesCell(p.Leader), nodesCell(p.Replicas...), nodesCell(p.InSync...), whyCell(p)})
 	}
 	return rows
@@ -97,6 +100,9 @@ func whyCell(p admin.Partition) string {
 	}
 	if len(p.Suspects) > 0 {
 		reasons = append(reasons, "node "+nodesCell(p.Suspects...)+" may have lost unsynced records")
+	}
+	if len(p.Damaged) > 0 {
+		reasons = append(reasons, "node "+nodesCell(p.Damaged...)+" has damaged records; if no replica mends them, see millrace log repair")
 	}
 	if m := p.Moving; m != nil && len(m.Adding) > 0 {
 		reasons = append(reasons, fmt.Sprintf("adding node %s, %s of %s copied",

@@ -1,0 +1,60 @@
+package datadir
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"millrace/internal/vfs"
+)
+
+// Hold locks a stopped node's directories without writing to them, until Release.
+func Hold(paths []string) (*Set, error) {
+	own, err := findOwn(paths)
+	if err != nil {
+		return nil, err
+	}
+	s := new(Set)
+	if s.Dir, err = hold(paths[own], ""); err != nil {
+		return nil, err
+	}
+	for _, path := range slices.Delete(slices.Clone(paths), own, own+1) {
+		d, err := hold(path, s.Directory)
+		if err != nil {
+			s.Release()
+			return nil, err
+		}
+		s.More = append(s.More, d)
+	}
+	return s, nil
+}
+
+func hold(path, home string) (*Dir, error) {
+	d, file := &Dir{Path: path}, filepath.Join(path, identityFile)
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return nil, fmt.Errorf("%s is not a data directory: %w; give one with --data-dir", path, err)
+	}
+	switch err = json.Unmarshal(data, &d.Identity); {
+	case d.Format > Format:
+		return nil, fmt.Errorf("data directory %s has format %d, and this release reads only up to %d", path, d.Format, Format)
+	case err != nil || d.Directory == "":
+		return nil, fmt.Errorf("%s is damaged; restore it from a backup", file)
+	case d.Home != home:
+		return nil, fmt.Errorf("data directory %s belongs with another set of directories", path)
+	}
+	if d.lock, err = vfs.LockDir(path); errors.Is(err, vfs.ErrLocked) {
+		err = fmt.Errorf("data directory %s is in use; stop its broker first", path)
+	}
+	return d, err
+}
+
+// Release ends a Hold.
+func (s *Set) Release() {
+	for _, d := range s.All() {
+		_ = d.lock.Close() // nothing was written through it
+	}
+}

@@ -1,0 +1,181 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+
+	"millrace/broker/datadir"
+	"millrace/log"
+	"millrace/replication"
+)
+
+func logCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "log",
+		Usage:       "examine and repair the files of a stopped broker",
+		Subcommands: []*cli.Command{dumpCommand(), verifyCommand(), repairCommand()},
+	}
+}
+
+func dataDirsFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "data-dir", Usage: "the data directory `DIR`; repeat it for each of the node's", DefaultText: defaultDataDir, KeepSpace: true}
+}
+
+// shelf is the chosen replicas of a stopped node.
+type shelf struct {
+	replicas    []*replication.Stored
+	read, total int64
+	progress    progress
+}
+
+// withShelf keeps a broker from starting meanwhile.
+func withShelf(use func(*cli.Context, *shelf) error) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		paths := []string{defaultDataDir}
+		if c.IsSet("data-dir") {
+			paths = c.StringSlice("data-dir")
+		}
+		if slices.Contains(paths, "") {
+			return usagef("--data-dir cannot be empty; give a directory")
+		}
+		held, err := datadir.Hold(paths)
+		if err != nil {
+			return err
+		}
+		defer held.Release()
+		dirs := []replication.Directory{{Path: held.Path}}
+		for _, d := range held.More {
+			dirs = append(dirs, replication.Directory{Path: d.Path, ID: d.Directory})
+		}
+		all, err := replication.ReadStored(replication.Member{Node: replication.NodeID(held.Node), Directory: held.Directory}, dirs)
+		if err != nil {
+			return err
+		}
+		s := &shelf{progress: progress{shown: time.Now()}}
+		if s.replicas, err = choose(all, c.Args().Slice()); err != nil {
+			return err
+		}
+		for _, r := range s.replicas {
+			s.total += r.Bytes()
+		}
+		return use(c, s)
+	}
+}
+
+// nameOf is TOPIC-N, without the topic's id.
+func nameOf(r *replication.Stored) string {
+	if i := strings.LastIndexByte(r.Group, '.'); i >= 0 {
+		return r.Group[:i]
+	}
+	return r.Group
+}
+
+func choose(all []*replication.Stored, names []string) ([]*replication.Stored, error) {
+	for _, name := range names {
+		if !slices.ContainsFunc(all, func(r *replication.Stored) bool { return nameOf(r) == name }) {
+			return nil, fmt.Errorf("the node has no replica of %q; name a partition as in orders-0, or the controller", name)
+		}
+	}
+	return slices.DeleteFunc(all, func(r *replication.Stored) bool { return len(names) > 0 && !slices.Contains(names, nameOf(r)) }), nil
+}
+
+// inspect shows its progress on standard error: as a bar on a terminal, and as lines anywhere else.
+func (s *shelf) inspect(r *replication.Stored) (*log.Survey, error) {
+	defer s.progress.clear()
+	interval, terminal := lineInterval, isTerminal(os.Stderr)
+	if terminal {
+		interval = pollInterval
+	}
+	return r.Inspect(func(f log.Found) error {
+		if s.read += f.Size; time.Since(s.progress.shown) < interval {
+			return nil
+		}
+		line := fmt.Sprintf("%s of %s read, now at %s", humanize.IBytes(uint64(s.read)), humanize.IBytes(uint64(s.total)), nameOf(r))
+		if s.progress.shown = time.Now(); terminal {
+			s.progress.draw(line, s.read, max(s.read, s.total))
+		} else {
+			notify("%s", line)
+		}
+		return nil
+	})
+}
+
+func offsetsOf(f log.Fault) string {
+	switch f.To - f.From {
+	case 0:
+		return "no offsets"
+	case 1:
+		return fmt.Sprintf("offset %d", f.From)
+	}
+	return fmt.Sprintf("offsets %d to %d", f.From, f.To-1)
+}
+
+func describeFault(r *replication.Stored, f log.Fault) string {
+	return fmt.Sprintf("%s: %v (%s, %s)", nameOf(r), &f.CorruptError, plural(f.Length, "byte"), offsetsOf(f))
+}
+
+// finding is a replica with faults.
+type finding struct {
+	*replication.Stored
+	survey *log.Survey
+}
+
+// examine prints what is wrong, and counts the replicas that it could not read.
+func (s *shelf) examine() (damaged []finding, unread int, err error) {
+	for _, r := range s.replicas {
+		survey, failure := s.inspect(r)
+		if failure != nil {
+			unread, err = unread+1, cmp.Or(err, report("%s: %v", nameOf(r), failure))
+			continue
+		}
+		for _, f := range survey.Faults {
+			err = cmp.Or(err, report("%s", describeFault(r, f)))
+		}
+		if t := survey.Torn; t != nil {
+			err = cmp.Or(err, report("%s: from offset %d on (%s, byte %d) is a tail that was never synced whole; the next start cuts it off",
+				nameOf(r), survey.End.Offset, t.Path, t.Position))
+		}
+		if len(survey.Faults) > 0 {
+			damaged = append(damaged, finding{r, survey})
+		}
+	}
+	return damaged, unread, err
+}
+
+func (s *shelf) reportSound() error {
+	return report("No damage in %s, %s.", plural(len(s.replicas), "log"), humanize.IBytes(uint64(s.read)))
+}
+
+func verifyCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "verify",
+		Usage:     "check every byte of the records, and name what is damaged",
+		ArgsUsage: "[PARTITION...]",
+		Description: "It changes nothing, and exits with 1 if it finds damage.\n\n" +
+			examples("millrace log verify --data-dir /var/lib/millrace", "millrace log verify orders-0 controller"),
+		Flags: []cli.Flag{dataDirsFlag()},
+		Action: withShelf(func(_ *cli.Context, s *shelf) error {
+			damaged, unread, err := s.examine()
+			switch {
+			case err != nil:
+				return err
+			case len(damaged) > 0:
+				return fmt.Errorf("found damage in %d of %s; see 'millrace log repair'", len(damaged), plural(len(s.replicas), "log"))
+			}
+			if unread > 0 {
+				return errUnread
+			}
+			return s.reportSound()
+		}),
+	}
+}
+
+var errUnread = errors.New("not every log could be read; the reasons are above")

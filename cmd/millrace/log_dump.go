@@ -1,0 +1,82 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+
+	"github.com/urfave/cli/v2"
+
+	"millrace/log"
+	"millrace/protocol/batch"
+)
+
+func dumpCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "dump",
+		Usage:     "print each batch, and where it lies",
+		ArgsUsage: "[PARTITION...]",
+		Description: "It changes nothing, goes on past damage, and then exits with 1.\n\n" +
+			examples("millrace log dump --data-dir /var/lib/millrace orders-0", "millrace log dump controller --records"),
+		Flags:  []cli.Flag{dataDirsFlag(), switchFlag("records", "print each record too")},
+		Action: withShelf(dumpLogs),
+	}
+}
+
+func dumpLogs(c *cli.Context, s *shelf) error {
+	out, failed := bufio.NewWriter(os.Stdout), 0
+	for _, r := range s.replicas {
+		survey, err := r.Inspect(func(f log.Found) error { return dumpBatch(out, nameOf(r), f, c.Bool("records")) })
+		if err := out.Flush(); err != nil {
+			return err
+		}
+		if err != nil {
+			notify("%s: %v", nameOf(r), err)
+			failed++
+			continue
+		}
+		for _, f := range survey.Faults {
+			notify("%s", describeFault(r, f))
+		}
+		failed += min(len(survey.Faults), 1)
+	}
+	if failed > 0 {
+		return fmt.Errorf("could not print all of %s", plural(failed, "log"))
+	}
+	return nil
+}
+
+func dumpBatch(out io.Writer, name string, f log.Found, records bool) error {
+	_, err := fmt.Fprintf(out, "%s offsets=%d-%d records=%d epoch=%d timestamp=%d codec=%s producer=%d/%d/%d kind=%s file=%s position=%d bytes=%d\n",
+		escape(name), f.BaseOffset, f.NextOffset()-1, f.RecordCount, f.LeaderEpoch, f.MaxTimestamp, f.Codec(), f.ProducerID, f.ProducerEpoch, f.BaseSequence,
+		kindOf(f.Header), filepath.Base(f.Path), f.Position, f.Size)
+	if err != nil || !records {
+		return err
+	}
+	data, err := f.Read()
+	return cmp.Or(err, data.EachRecord(f.Header, math.MaxInt32, func(r batch.Record) error {
+		_, err := fmt.Fprintf(out, "  offset=%d timestamp=%d key=%s value=%s\n", r.Offset, r.Timestamp, quoted(r.Key), quoted(r.Value))
+		return err
+	}))
+}
+
+func kindOf(h batch.Header) string {
+	switch {
+	case h.Control():
+		return "marker"
+	case h.Transactional():
+		return "transactional"
+	}
+	return "plain"
+}
+
+func quoted(field []byte) string {
+	if field == nil {
+		return "null"
+	}
+	return fmt.Sprintf("%q", field)
+}

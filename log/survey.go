@@ -1,0 +1,309 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"slices"
+
+	"millrace/protocol/batch"
+)
+
+// SurveyOptions say what a log that is not open should hold.
+type SurveyOptions struct {
+	Dir    string
+	Synced Extent
+	Start  batch.Offset
+	// EpochAt is as in an Inspection.
+	EpochAt func(batch.Offset) int32
+	// Marks are boundaries between batches, in order. A salvage keeps them, and the survey numbers them.
+	Marks []batch.Offset
+	// Visit, if set, is passed each sound batch.
+	Visit func(Found) error
+}
+
+// Found is a sound batch, and where it lies.
+type Found struct {
+	batch.Header
+	Path     string
+	Position int64
+	file     *os.File
+}
+
+// Read works only during the visit.
+func (f Found) Read() (batch.Batch, error) {
+	data := make([]byte, f.Size)
+	return data, readAt(f.file, data, f.Position)
+}
+
+// Fault is a run of damaged or missing bytes.
+type Fault struct {
+	CorruptError
+	Length   int64        // of the bytes that are there
+	From, To batch.Offset // what they held: none if these are equal
+}
+
+// Survey is the result of reading every byte of a log.
+type Survey struct {
+	Faults []Fault
+	// Torn is where Open would cut off a tail that was never synced, which is not damage.
+	Torn *CorruptError
+	// Ordinals are those of the marks and of the end after a salvage.
+	Ordinals map[batch.Offset]Ordinal
+	End      Point
+
+	options    SurveyOptions
+	compaction Compaction
+	segments   []surveyed
+	buf        []byte
+}
+
+// surveyed is a segment as a salvage would leave it.
+type surveyed struct {
+	path    string
+	extent  Extent
+	patches []patch
+}
+
+// patch puts empty batches in the place of a file's bytes.
+type patch struct {
+	position, length int64
+	filler           []byte
+}
+
+// Inspect goes on past damage, and changes nothing.
+func Inspect(options SurveyOptions) (*Survey, error) {
+	s := &Survey{options: options, Ordinals: map[batch.Offset]Ordinal{}, buf: make([]byte, 1<<20)}
+	if options.Synced.Size == 0 {
+		s.options.Synced = options.Synced.successor()
+	}
+	bases, err := s.list()
+	if err != nil {
+		return nil, err
+	}
+	last, synced := Extent{End: Point{Offset: bases[0]}}, s.options.Synced
+	s.mark(last.End)
+	for i := 0; i < len(bases) && s.Torn == nil; i++ {
+		w := surveyor{Survey: s, surveyed: surveyed{path: s.pathOf(bases[i]), extent: last.successor()}, due: synced.End.Offset, limit: math.MaxInt64}
+		if bases[i] != last.End.Offset {
+			s.Torn = &CorruptError{w.path, 0, fmt.Errorf("the segment before it ends at offset %d", last.End.Offset)}
+			break
+		}
+		if bases[i] < synced.Start.Offset {
+			w.due, w.limit = bases[i+1], bases[i+1]
+		}
+		if err := w.run(); err != nil {
+			return nil, err
+		}
+		s.segments, last = append(s.segments, w.surveyed), w.extent
+	}
+	s.End, s.Ordinals[last.End.Offset] = last.End, last.End.Ordinal
+	return s, nil
+}
+
+// list returns the segments that there should be, as Open would find them.
+func (s *Survey) list() (bases []batch.Offset, err error) {
+	o, l := s.options, &Log{dir: s.options.Dir}
+	s.compaction, err = readCompaction(o.Dir)
+	if corrupt, ok := errors.AsType[*CorruptError](err); ok {
+		s.Faults, s.compaction.Sparse = append(s.Faults, Fault{CorruptError: *corrupt}), o.Synced.Start.Offset
+	} else if err != nil {
+		return nil, err
+	}
+	if bases, _, err = listSegments(o.Dir); err != nil {
+		return nil, err
+	}
+	if swap := s.compaction.Swap; swap != nil {
+		bases = slices.DeleteFunc(bases, func(base batch.Offset) bool { return base > swap.Start.Offset && base < swap.End.Offset })
+	}
+	bases = append(bases, o.Synced.Start.Offset)
+	slices.Sort(bases)
+	bases = slices.Compact(bases)
+	for bases[0] < o.Synced.Start.Offset && bases[1] <= o.Start {
+		bases = bases[1:]
+	}
+	if bases[0] > o.Start {
+		bases = slices.Insert(bases, 0, o.Start)
+	}
+	for i := 0; bases[i] < o.Synced.Start.Offset && s.compaction.Swap == nil; i++ {
+		if anchor, err := l.readAnchor(bases[i]); err == nil && anchor.End.Offset > bases[i] && anchor.End.Offset < bases[i+1] {
+			if size, _ := sizeOf(s.pathOf(bases[i])); size <= anchor.Size {
+				bases = slices.Insert(bases, i+1, anchor.End.Offset)
+			}
+		}
+	}
+	return bases, nil
+}
+
+func sizeOf(path string) (int64, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
+}
+
+func (s *Survey) pathOf(base batch.Offset) string {
+	prefix := (&Log{dir: s.options.Dir}).prefix(base)
+	if swap := s.compaction.Swap; swap != nil && swap.Start.Offset == base {
+		if _, err := os.Stat(prefix + cleanedSuffix); err == nil {
+			return prefix + cleanedSuffix
+		}
+	}
+	return prefix + logSuffix
+}
+
+func (s *Survey) mark(p Point) {
+	if _, found := slices.BinarySearch(s.options.Marks, p.Offset); found {
+		s.Ordinals[p.Offset] = p.Ordinal
+	}
+}
+
+// surveyor reads one segment.
+type surveyor struct {
+	*Survey
+	surveyed
+	r          chunkReader
+	position   int64
+	due, limit batch.Offset // where its batches must end at the earliest, and at the latest
+}
+
+func (w *surveyor) run() error {
+	base := w.extent.Start.Offset
+	known, _ := (&Log{dir: w.options.Dir}).readAnchor(base) // it only adds detail
+	if base == w.options.Synced.Start.Offset {
+		known = w.options.Synced
+	}
+	w.extent.Sparse = known.Sparse || base < w.compaction.Sparse
+	f, err := os.Open(w.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		w.lose(errors.New("the file is missing"), 0, w.due)
+		w.extent.FirstAppend, w.extent.LastAppend = known.FirstAppend, known.LastAppend
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer func() { _ = f.Close() }()
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	w.r = chunkReader{file: f, size: info.Size(), buf: w.buf}
+	for w.position < w.r.size && w.Torn == nil {
+		if err := w.step(); err != nil {
+			return err
+		}
+	}
+	w.lose(errors.New("the file ends too soon"), w.position, w.due)
+	if w.extent.FirstAppend, w.extent.LastAppend = known.FirstAppend, known.LastAppend; known.End.Offset != w.extent.End.Offset {
+		w.extent.FirstAppend, w.extent.LastAppend = info.ModTime().UnixMilli(), info.ModTime().UnixMilli()
+	}
+	return nil
+}
+
+// step takes a batch, or a run of damage.
+func (w *surveyor) step() error {
+	h, err := w.batchAt(w.position, w.extent.Sparse)
+	corrupt, damaged := errors.AsType[*CorruptError](err)
+	switch {
+	case err == nil:
+		if visit := w.options.Visit; visit != nil {
+			err = visit(Found{h, w.path, w.position, w.r.file})
+		}
+		w.position += h.Size
+		w.extent.add(h, 0)
+		w.mark(w.extent.End)
+		return err
+	case !damaged:
+		return err
+	case errors.Is(err, errEpoch): // no power cut does that
+		w.due = max(w.due, h.NextOffset())
+	case w.extent.End.Offset >= w.due && w.limit == math.MaxInt64:
+		w.Torn = corrupt
+		return nil
+	}
+	position, offset, err := w.resume(h.Size)
+	if err == nil {
+		w.lose(corrupt.Err, position, offset)
+	}
+	return err
+}
+
+func (w *surveyor) batchAt(position int64, afterGap bool) (batch.Header, error) {
+	before := w.extent
+	before.Size, before.Sparse, before.LastEpoch = position, afterGap, 0
+	h, err := w.r.next(w.path, before, func(h batch.Header) error {
+		if h.NextOffset() > w.limit || h.NextOffset() <= h.BaseOffset || h.BaseOffset-before.Start.Offset > math.MaxUint32 {
+			return errPastSegment
+		}
+		return nil
+	})
+	if err != nil {
+		return h, err
+	}
+	if err = (Inspection{EpochAt: w.options.EpochAt}).check(h); err == nil {
+		before.LastEpoch = w.extent.LastEpoch
+		err = before.admits(h)
+	}
+	// After a gap, only the next batch can show that an offset has been raised.
+	if err == nil && h.BaseOffset > before.End.Offset && position+h.Size < w.r.size {
+		head, _ := w.r.at(position+h.Size, batch.HeaderSize) // the next step reports a failure
+		if next, bad := batch.ParseHeader(head); bad == nil && next.BaseOffset > before.End.Offset && next.BaseOffset < h.NextOffset() {
+			err = fmt.Errorf("a batch at offset %d precedes one at offset %d", h.BaseOffset, next.BaseOffset)
+		}
+	}
+	if err != nil {
+		return h, &CorruptError{w.path, position, err}
+	}
+	return h, nil
+}
+
+// resume finds the next sound batch. It looks first where the damaged one claims to end, since a
+// record may itself hold a batch.
+func (w *surveyor) resume(claimed int64) (position int64, offset batch.Offset, err error) {
+	if end := w.position + claimed; claimed > 0 && end < w.r.size && !w.extent.Sparse {
+		head, _ := w.r.at(w.position, batch.HeaderSize) // it has just been read
+		damaged, _ := batch.ParseHeader(head)
+		if h, err := w.batchAt(end, true); err == nil && h.BaseOffset == damaged.NextOffset() {
+			return end, h.BaseOffset, nil
+		}
+	}
+	const magicAt, magic = 16, 2
+	for position = w.position + 1; position+batch.HeaderSize <= w.r.size; position++ {
+		head, err := w.r.at(position, batch.HeaderSize)
+		if err != nil {
+			return 0, 0, err
+		}
+		if head[magicAt] != magic {
+			continue
+		}
+		h, err := w.batchAt(position, true)
+		if _, damaged := errors.AsType[*CorruptError](err); !damaged {
+			return position, h.BaseOffset, err
+		}
+	}
+	return w.r.size, w.due, nil
+}
+
+// lose gives up the bytes before a position and the offsets before another, if there are any.
+func (w *surveyor) lose(cause error, position int64, to batch.Offset) {
+	from := w.extent.End.Offset
+	if to = max(from, to); from == to && position == w.position {
+		return
+	}
+	p := patch{position: w.position, length: position - w.position}
+	for at := from; at < to; at = w.extent.End.Offset {
+		end := min(to, at+math.MaxInt32)
+		if i, _ := slices.BinarySearch(w.options.Marks, at+1); i < len(w.options.Marks) {
+			end = min(end, w.options.Marks[i])
+		}
+		data, h := emptyBatch(at, end, max(w.options.EpochAt(at), w.extent.LastEpoch))
+		p.filler = append(p.filler, data...)
+		w.extent.add(h, 0)
+		w.mark(w.extent.End)
+	}
+	w.Faults = append(w.Faults, Fault{CorruptError{w.path, w.position, cause}, p.length, from, to})
+	w.patches, w.position = append(w.patches, p), position
+}

@@ -1,0 +1,225 @@
+package replication
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	"millrace/internal/sealed"
+	"millrace/internal/vfs"
+	"millrace/log"
+	"millrace/protocol/batch"
+)
+
+// damagedDir holds the bytes that repairs have set aside.
+const damagedDir = "damaged"
+
+// Stored is a replica of a node that does not run. The caller has locked the node's directories.
+type Stored struct {
+	Group string
+	Err   error // why it cannot be examined
+
+	self   Member
+	state  string // the path of the node's state file
+	volume *volume
+	record record
+	saved  checkpoint
+}
+
+// ReadStored lists a node's replicas by group, and changes nothing. The node's own directory comes first.
+func ReadStored(self Member, dirs []Directory) (all []*Stored, err error) {
+	path := filepath.Join(dirs[0].Path, stateFile)
+	values := map[string][]byte{}
+	err = guardBolt(func() error {
+		db, err := bbolt.Open(path, vfs.FileMode, &bbolt.Options{ReadOnly: true})
+		if err != nil {
+			return err
+		}
+		defer func() { _ = db.Close() }() // nothing was written
+		return db.View(func(tx *bbolt.Tx) error {
+			if bucket := tx.Bucket(replicasBucket); bucket != nil {
+				return bucket.ForEach(func(key, value []byte) error { values[string(key)] = slices.Clone(value); return nil })
+			}
+			return nil
+		})
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w; %s", path, err, cure(err))
+	}
+	var groups []string
+	for key := range values {
+		if group, _, found := strings.Cut(key, "/"); found {
+			groups = append(groups, group)
+		}
+	}
+	slices.Sort(groups)
+	for _, group := range slices.Compact(groups) {
+		s := &Stored{Group: group, self: self, state: path}
+		s.record, s.saved, err = decodeState(values[recordKey(group)], values[checkpointKey(group)])
+		switch i := slices.IndexFunc(dirs, func(d Directory) bool { return d.ID == s.record.Volume }); {
+		case err != nil:
+			s.Err = fmt.Errorf("its state in %s is damaged: %w; %s", path, err, cure(err))
+		case i < 0:
+			s.Err = errors.New("its segments lie in another data directory; give --data-dir for each of the node's")
+		default:
+			s.volume = &volume{Directory: dirs[i]}
+		}
+		all = append(all, s)
+	}
+	return all, nil
+}
+
+func decodeState(recordData, checkpointData []byte) (record, checkpoint, error) {
+	stored, recordErr := sealed.Decode[record](recordData)
+	saved, checkpointErr := sealed.Decode[checkpoint](checkpointData)
+	err := cmp.Or(recordErr, checkpointErr)
+	if err == nil && (len(stored.Sides) == 0 || stored.Sides[0].Index > saved.Index) {
+		err = errors.New("its checkpoint lies before its Raft log")
+	}
+	return stored, saved, err
+}
+
+// dir allows for an install that was decided and not finished.
+func (s *Stored) dir() string {
+	if _, err := os.Stat(s.volume.incomingPath(s.Group)); err == nil && s.record.Incoming {
+		return s.volume.incomingPath(s.Group)
+	}
+	return s.volume.replicaDir(s.Group)
+}
+
+// Bytes is about how much Inspect reads.
+func (s *Stored) Bytes() (size int64) {
+	if s.Err != nil {
+		return 0
+	}
+	entries, _ := os.ReadDir(s.dir()) // Inspect reports a failure
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && filepath.Ext(entry.Name()) == ".log" {
+			size += info.Size()
+		}
+	}
+	return size
+}
+
+// Others are the nodes that have a replica too.
+func (s *Stored) Others() (nodes []NodeID) {
+	for _, member := range latest(s.saved.progress, s.record.Sides).Members.all() {
+		if member != s.self {
+			nodes = append(nodes, member.Node)
+		}
+	}
+	return nodes
+}
+
+// pending are the side entries after the checkpoint.
+func (s *Stored) pending() sides { return s.record.Sides[s.record.Sides.governing(s.saved.Index)+1:] }
+
+// Inspect reads every byte of the replica's segments, and passes visit each sound batch.
+func (s *Stored) Inspect(visit func(log.Found) error) (*log.Survey, error) {
+	if s.Err != nil {
+		return nil, s.Err
+	}
+	marks := []batch.Offset{s.saved.End.Offset}
+	for _, entry := range s.pending() {
+		marks = append(marks, entry.Before.Offset)
+	}
+	return log.Inspect(log.SurveyOptions{
+		Dir: s.dir(), Synced: s.record.Synced, Start: s.saved.Start, EpochAt: latest(s.saved.progress, s.record.Sides).Epochs.at, Marks: marks, Visit: visit,
+	})
+}
+
+// Checkpoint is the offset from which a start applies batches again.
+func (s *Stored) Checkpoint() batch.Offset { return s.saved.End.Offset }
+
+func (s *Stored) put(stored record, saved checkpoint) error {
+	st, err := openStore(s.state, &reserve{path: filepath.Join(filepath.Dir(s.state), reserveFile)})
+	if err != nil {
+		return err
+	}
+	err = st.put(map[string][]byte{recordKey(s.Group): sealed.Encode(stored), checkpointKey(s.Group): sealed.Encode(saved)}).wait()
+	return errors.Join(err, st.close())
+}
+
+// NoteDamage has the next start mend what a survey has found, without waiting for the scrub.
+func (s *Stored) NoteDamage(survey *log.Survey) error {
+	stored := s.record
+	stored.Damaged = nil
+	for _, f := range survey.Faults[:min(len(survey.Faults), maxDoubts)] {
+		stored.Damaged = append(stored.Damaged, f.From)
+	}
+	return s.put(stored, s.saved)
+}
+
+// Repair gives up what a survey has found damaged, and returns the directory to which those bytes go.
+// If there are Others, this becomes the only voter, and their logs will be replaced by its. Like an
+// install, it is decided by one write of the state file.
+func (s *Stored) Repair(survey *log.Survey) (aside string, err error) {
+	stored, saved, err := s.renumbered(survey)
+	if err != nil {
+		return "", err
+	}
+	v, old := s.volume, s.record
+	into := v.incomingPath(s.Group)
+	if s.dir() == into {
+		return "", errors.New("its files are still being moved into place; start the broker once, and then repair")
+	}
+	old.Incoming = false
+	if err := s.put(old, s.saved); err != nil {
+		return "", err
+	}
+	aside = filepath.Join(v.Path, damagedDir, s.Group, time.Now().UTC().Format("20060102T150405.000Z"))
+	err = errors.Join(os.RemoveAll(into), os.MkdirAll(into, vfs.DirMode), os.MkdirAll(aside, vfs.DirMode))
+	if err == nil {
+		stored.Synced, err = survey.Salvage(into, aside)
+	}
+	for _, dir := range []string{filepath.Dir(into), filepath.Dir(aside), filepath.Join(v.Path, damagedDir), v.Path} {
+		err = errors.Join(err, vfs.SyncDir(dir))
+	}
+	if err != nil {
+		return "", errors.Join(err, os.RemoveAll(into), os.RemoveAll(aside))
+	}
+	if err := s.put(stored, saved); err != nil {
+		return "", err
+	}
+	return aside, v.moveIn(s.Group)
+}
+
+// renumbered is the state that goes with a salvaged log, which has fewer batches. Its edge is the checkpoint.
+func (s *Stored) renumbered(survey *log.Survey) (stored record, saved checkpoint, err error) {
+	stored, saved = s.record, s.saved
+	locate := func(p *log.Point) {
+		var found bool
+		if p.Ordinal, found = survey.Ordinals[p.Offset]; !found {
+			err = fmt.Errorf("%s expects a batch to end at offset %d, and none does; %s", s.state, p.Offset, stateCure)
+		}
+	}
+	members, shared := latest(saved.progress, stored.Sides).Members, len(s.Others()) > 0
+	// Two nodes that are repaired at once must not come to the same term or indexes.
+	rank := uint64(slices.Index(members.all(), s.self) + 1)
+	if shared { // no other log reaches its edge, so each is sent the files
+		saved.Index += (rank + 1) << 40
+	}
+	locate(&saved.End)
+	stored.Sides = sides{{Index: saved.Index, Term: saved.Term, Before: saved.End}}
+	extend := func(entry side) {
+		locate(&entry.Before)
+		entry.Index = stored.Sides.lastIndex(entry.Before.Ordinal) + 1
+		stored.Sides = append(stored.Sides, entry)
+	}
+	for _, entry := range s.pending() {
+		extend(entry)
+	}
+	if shared {
+		stored.Term += forceTerms + 100*rank
+		extend(side{Term: stored.Term, Before: survey.End, Members: &Membership{Voters: []Member{s.self}, Version: members.Version}})
+	}
+	stored.Damaged, stored.Committed, stored.Incoming = nil, 0, true
+	return stored, saved, err
+}
