@@ -140,6 +140,7 @@ func (t *Table) Restore(data json.RawMessage) error {
 			return err
 		}
 	}
+	maps.DeleteFunc(s.Producers, func(_ int64, p *history) bool { return p == nil })
 	t.producers = s.Producers
 	return nil
 }
