@@ -57,6 +57,8 @@ func (b *Broker) boot() error {
 		}
 		select {
 		case <-time.After(pause):
+		case witness := <-b.node.Mesh().Rewound():
+			return b.disownDirectory(witness)
 		case err := <-b.controller.Failed():
 			return err
 		case <-b.ctx.Done():

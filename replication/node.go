@@ -67,6 +67,7 @@ type Node struct {
 	cache   *log.Cache
 	reserve *reserve
 	store   *store
+	memory  *memory // nil without peers
 
 	mesh *transport.Mesh
 
@@ -105,7 +106,13 @@ func OpenNode(options NodeOptions) (*Node, error) {
 	if n.store, err = openStore(filepath.Join(n.dir, stateFile), n.reserve); err != nil {
 		return nil, err
 	}
-	if err := n.openVolumes(); err != nil {
+	if options.Peering.Listener != nil {
+		n.memory, err = openMemory(n.store)
+	}
+	if err == nil {
+		err = n.openVolumes()
+	}
+	if err != nil {
 		return nil, errors.Join(err, n.store.close())
 	}
 	for _, v := range n.volumes {
@@ -250,6 +257,9 @@ func (n *Node) Close() error {
 	n.stop()
 	n.mesh.Close()
 	n.workers.Wait()
+	if n.memory != nil {
+		n.memory.save()
+	}
 	n.round(upkeep{now: time.Now().UnixMilli(), final: true})
 	return errors.Join(n.each(parallelCloses, (*Replica).Close), n.closeVolumes(), n.store.close())
 }

@@ -37,10 +37,15 @@ func (p Peering) throttle() *rate.Limiter {
 
 func (n *Node) openMesh() {
 	p := n.options.Peering
-	n.mesh = transport.Open(transport.Options{
+	options := transport.Options{
 		Self: n.self, Versions: transport.Supported, Listener: p.Listener, Address: p.Address, Fixed: p.Peers, Timeout: p.Timeout,
 		Handler: handler{n}, Logger: n.logger, PeerChanged: n.peerChanged, ClaimChanged: n.claimChanged,
-	})
+	}
+	if n.memory != nil {
+		options.Memory = n.memory
+		n.workers.Go(func() { n.memory.keep(n.ctx.Done()) })
+	}
+	n.mesh = transport.Open(options)
 }
 
 // Mesh tells which nodes are alive, and which groups they lead.

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"maps"
 	"sync"
+	"sync/atomic"
 
 	"go.etcd.io/bbolt"
 
@@ -21,6 +22,7 @@ type store struct {
 	reserve *reserve
 	wake    chan struct{}
 	done    chan struct{}
+	reached atomic.Uint64 // the id of the last transaction with a put, since the file was opened
 	mu      struct {
 		sync.Mutex
 		next *commit
@@ -30,6 +32,8 @@ type store struct {
 // commit is one transaction. A nil value deletes its key.
 type commit struct {
 	values map[string][]byte
+	counts bool // it has a put
+	id     uint64
 	done   chan struct{}
 	err    error
 }
@@ -91,7 +95,21 @@ func (s *store) get(key string) (value []byte, err error) {
 }
 
 // put queues values to be written together. Of two puts to one key, the later wins.
-func (s *store) put(values map[string][]byte) *commit {
+func (s *store) put(values map[string][]byte) *commit { return s.queue(values, true) }
+
+// note queues a value that the node could forget without harm to its groups.
+func (s *store) note(key string, value []byte) { s.queue(map[string][]byte{key: value}, false) }
+
+// count is the id of the last transaction. It is durable, and only rises.
+func (s *store) count() (id uint64, err error) {
+	err = s.db.View(func(tx *bbolt.Tx) error {
+		id = uint64(tx.ID())
+		return nil
+	})
+	return id, err
+}
+
+func (s *store) queue(values map[string][]byte, counts bool) *commit {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.mu.next == nil {
@@ -99,6 +117,7 @@ func (s *store) put(values map[string][]byte) *commit {
 		s.wake <- struct{}{}
 	}
 	maps.Copy(s.mu.next.values, values)
+	s.mu.next.counts = s.mu.next.counts || counts
 	return s.mu.next
 }
 
@@ -117,12 +136,15 @@ func (s *store) run() {
 		c.err = s.reserve.retry(func() error { return guardBolt(func() error { return s.db.Update(c.write) }) })
 		if c.err != nil {
 			owed, c.err = c.values, fmt.Errorf("write %s: %w", s.db.Path(), c.err)
+		} else if c.counts {
+			s.reached.Store(c.id)
 		}
 		close(c.done)
 	}
 }
 
 func (c *commit) write(tx *bbolt.Tx) error {
+	c.id = uint64(tx.ID())
 	bucket, err := tx.CreateBucketIfNotExists(replicasBucket)
 	if err != nil {
 		return err

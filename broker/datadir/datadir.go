@@ -11,7 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
 	"sync/atomic"
 
 	"millrace/internal/vfs"
@@ -29,6 +29,7 @@ type Identity struct {
 	Directory string `json:"directory"`
 	Cluster   string `json:"cluster,omitempty"` // empty until the node has founded or joined one
 	Home      string `json:"home,omitempty"`    // in one that holds only segments: the id of the node's own directory
+	Aside     string `json:"aside,omitempty"`   // the subdirectory into which all the rest is about to move
 }
 
 // Dir is a locked data directory.
@@ -49,6 +50,21 @@ type Dir struct {
 func Open(path string, node int32) (*Dir, error) { return claim(path, node, "") }
 
 func claim(path string, node int32, home string) (*Dir, error) {
+	d, err := lockedDir(path)
+	if err != nil {
+		return nil, err
+	}
+	if err = d.identify(node, home); err == nil {
+		err = d.markRunning()
+	}
+	if err != nil {
+		_ = d.lock.Close()
+		return nil, unusable(err)
+	}
+	return d, nil
+}
+
+func lockedDir(path string) (*Dir, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
@@ -57,23 +73,21 @@ func claim(path string, node int32, home string) (*Dir, error) {
 		return nil, fmt.Errorf("cannot create the data directory: %w; choose another with --data-dir", err)
 	}
 	d := &Dir{Path: path}
-	d.lock, err = vfs.LockDir(path)
-	if errors.Is(err, vfs.ErrLocked) {
-		return nil, fmt.Errorf("data directory %s is locked by another broker; stop that one, or choose another directory with --data-dir", path)
+	return d, d.takeLock()
+}
+
+func (d *Dir) takeLock() (err error) {
+	if d.lock, err = vfs.LockDir(d.Path); errors.Is(err, vfs.ErrLocked) {
+		return fmt.Errorf("data directory %s is locked by another broker; stop that one, or choose another directory with --data-dir", d.Path)
 	}
-	if err == nil {
-		if err = d.identify(node, home); err == nil {
-			err = d.markRunning()
-		}
-		if err == nil {
-			return d, nil
-		}
-		_ = d.lock.Close()
-	}
+	return unusable(err)
+}
+
+func unusable(err error) error {
 	if _, ok := errors.AsType[*fs.PathError](err); ok {
-		err = fmt.Errorf("cannot use the data directory: %w; put that right, or choose another with --data-dir", err)
+		return fmt.Errorf("cannot use the data directory: %w; put that right, or choose another with --data-dir", err)
 	}
-	return nil, err
+	return err
 }
 
 // makeDurably is os.MkdirAll with each new directory synced into its parent.
@@ -122,18 +136,19 @@ func (d *Dir) identify(node int32, home string) error {
 }
 
 func (d *Dir) create(node int32, home string) error {
-	entries, err := os.ReadDir(d.Path)
+	names, err := d.content()
 	if err != nil {
 		return err
 	}
 	if _, err := os.Stat(filepath.Join(d.Path, "meta.properties")); err == nil {
 		return fmt.Errorf("data directory %s belongs to Apache Kafka; choose an empty directory with --data-dir", d.Path)
 	}
-	for _, entry := range entries {
-		if name := entry.Name(); name != "lost+found" && name != identityFile+vfs.TempSuffix && !strings.HasPrefix(name, ".") {
-			return fmt.Errorf("data directory %s is not Millrace's: it holds %q and no %s; choose an empty directory with --data-dir",
-				d.Path, name, identityFile)
-		}
+	if slices.Contains(names, "state.db") {
+		return fmt.Errorf("data directory %s has no %s: a restore into it did not finish, or the file is lost; empty it and restore again", d.Path, identityFile)
+	}
+	if len(names) > 0 {
+		return fmt.Errorf("data directory %s is not Millrace's: it holds %q and no %s; choose an empty directory with --data-dir",
+			d.Path, names[0], identityFile)
 	}
 	d.Identity, d.fresh = Identity{Format: Format, Node: node, Directory: randomID(), Home: home}, true
 	return d.writeIdentity()

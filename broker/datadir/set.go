@@ -23,11 +23,15 @@ func OpenSet(paths []string, node int32) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
+	others := slices.Delete(slices.Clone(paths), own, own+1)
+	if err := carryOutDisowning(paths[own], others, node); err != nil {
+		return nil, err
+	}
 	s := new(Set)
 	if s.Dir, err = Open(paths[own], node); err != nil {
 		return nil, err
 	}
-	for _, path := range slices.Delete(slices.Clone(paths), own, own+1) {
+	for _, path := range others {
 		d, err := claim(path, node, s.Directory)
 		switch _, faulty := errors.AsType[*fs.PathError](err); {
 		case err == nil:
@@ -47,13 +51,19 @@ func OpenSet(paths []string, node int32) (*Set, error) {
 // All begins with the node's own.
 func (s *Set) All() []*Dir { return slices.Concat([]*Dir{s.Dir}, s.More) }
 
+func readIdentity(dir string) (id Identity, err error) {
+	data, err := os.ReadFile(filepath.Join(dir, identityFile))
+	if err == nil {
+		err = json.Unmarshal(data, &id)
+	}
+	return id, err
+}
+
 func findOwn(paths []string) (int, error) {
 	own, other := -1, -1
 	for i, path := range paths {
-		var id Identity
-		data, err := os.ReadFile(filepath.Join(path, identityFile))
-		switch {
-		case err != nil || json.Unmarshal(data, &id) != nil: // opening it says what is wrong
+		switch id, err := readIdentity(path); {
+		case err != nil: // opening it says what is wrong
 		case id.Home != "":
 			other = i
 		case own >= 0:

@@ -3,7 +3,7 @@ package datadir
 import (
 	"bytes"
 	"errors"
-	"io/fs"
+	"io"
 	"os"
 	"path/filepath"
 
@@ -35,12 +35,16 @@ type status struct {
 
 // markRunning takes away the mark of a clean stop, before anything else is written.
 func (d *Dir) markRunning() error {
-	data, err := os.ReadFile(filepath.Join(d.Path, statusFile))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	f, err := os.OpenFile(filepath.Join(d.Path, statusFile), os.O_RDONLY|os.O_CREATE, vfs.FileMode)
+	if err != nil {
+		return err
+	}
+	data, err := io.ReadAll(f)
+	if err := errors.Join(err, f.Close()); err != nil {
 		return err
 	}
 	last, err := sealed.Decode[status](bytes.TrimSpace(data))
-	cache := vfs.CacheID(d.Path)
+	cache := vfs.CacheID(f.Name()) // of the file itself, which a copy of the directory does not share
 	switch {
 	case err == nil && last.Stopped:
 		d.LastStop, d.Era = Clean, last.Era

@@ -29,6 +29,12 @@ func TestLastStopAndEra(t *testing.T) {
 		"crash with an unknown cache": {false, func(t *testing.T, d *Dir) {
 			must(t, d.writeStatus(status{Era: d.Era}))
 		}, CacheLost},
+		"copy of a running directory": {false, func(t *testing.T, d *Dir) {
+			copied := t.TempDir()
+			must(t, os.CopyFS(copied, os.DirFS(d.Path)))
+			must(t, os.RemoveAll(d.Path))
+			must(t, os.CopyFS(d.Path, os.DirFS(copied)))
+		}, CacheLost},
 		"damaged status": {true, func(t *testing.T, d *Dir) {
 			write(t, d.Path, statusFile, `00000000 {"era":"`+d.Era+`","stopped":true}`)
 		}, CacheLost},

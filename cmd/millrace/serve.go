@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -79,6 +81,20 @@ func serve(c *cli.Context) error {
 		logger.Warn().Str("variables", strings.Join(ignored, " ")).Msg("ignoring variables for which Millrace has no setting")
 	}
 
+	for {
+		err := runBroker(cfg, logger, stop)
+		rewound, again := errors.AsType[*broker.RewoundError](err)
+		if !again {
+			return err
+		}
+		logger.Warn().Msg(rewound.Error())
+		if len(cfg.Peers) <= 1 && len(cfg.Join) == 0 { // or it might found a cluster of its own
+			cfg.PeerListen, cfg.Peers, cfg.Join = cmp.Or(cfg.PeerListen, cfg.Peers[cfg.NodeID]), nil, []string{rewound.Witness}
+		}
+	}
+}
+
+func runBroker(cfg config.Broker, logger zerolog.Logger, stop <-chan os.Signal) error {
 	b, err := broker.Start(broker.Options{Config: cfg, Logger: logger})
 	if err != nil {
 		return err

@@ -38,19 +38,19 @@ func Grow(f *os.File, from, to int64) error {
 	return pathError("fallocate", f.Name(), err)
 }
 
-// CacheID names the page cache behind path: this boot and this mount. While the id is unchanged,
-// bytes written but not synced are still there. It is empty where that cannot be known.
+// CacheID names the page cache behind a file: this boot, this mount, and its inode and birth time. While
+// the id is unchanged, bytes written but not synced are still there. It is empty where that cannot be known.
 func CacheID(path string) string {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		return ""
 	}
 	var stat unix.Statx_t
-	err = unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_MNT_ID_UNIQUE, &stat)
+	err = unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_MNT_ID_UNIQUE|unix.STATX_INO|unix.STATX_BTIME, &stat)
 	if err != nil || stat.Mask&unix.STATX_MNT_ID_UNIQUE == 0 {
 		return ""
 	}
-	return fmt.Sprintf("%s/%d", bytes.TrimSpace(boot), stat.Mnt_id)
+	return fmt.Sprintf("%s/%d/%d/%d.%d", bytes.TrimSpace(boot), stat.Mnt_id, stat.Ino, stat.Btime.Sec, stat.Btime.Nsec)
 }
 
 // Send writes head and then a file range to conn. On a socket the range goes by sendfile, at an

@@ -48,7 +48,7 @@ func TestPeerClosedSeesPastUnreadInput(t *testing.T) {
 	}
 }
 
-func TestCacheIDNamesTheMount(t *testing.T) {
+func TestCacheIDNamesTheFile(t *testing.T) {
 	dir := t.TempDir()
 	if id := CacheID(filepath.Join(dir, "missing")); id != "" {
 		t.Errorf("a missing path has id %q", id)
@@ -58,7 +58,7 @@ func TestCacheIDNamesTheMount(t *testing.T) {
 		t.Skip("unique mount ids need Linux 6.8")
 	}
 	id, sibling, elsewhere := CacheID(dir), CacheID(t.TempDir()), CacheID("/proc")
-	if id == "" || id != sibling || id == elsewhere {
+	if id == "" || id != CacheID(dir) || id == sibling || id == elsewhere {
 		t.Errorf("got %q, %q on the same mount and %q on another", id, sibling, elsewhere)
 	}
 }

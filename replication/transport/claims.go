@@ -33,6 +33,7 @@ type status struct {
 	Flags   Flags            `json:"flags"`
 	Whole   bool             `json:"whole,omitempty"` // Claims replaces all that came before
 	Claims  map[string]Claim `json:"claims,omitempty"`
+	Reached Milestone        `json:"reached,omitzero"`
 }
 
 type posted struct {
@@ -133,6 +134,9 @@ func (m *Mesh) serveStatus(ctx context.Context, request []byte) ([]byte, error) 
 		case <-ctx.Done():
 		}
 		news, _ = m.own.since(seen)
+	}
+	if m.options.Memory != nil {
+		news.Reached = m.options.Memory.Reached()
 	}
 	return json.Marshal(news)
 }

@@ -50,6 +50,8 @@ type Hello struct {
 	Lane     Lane     `json:"lane"`
 	To       NodeID   `json:"to"`
 	Refusal  *Refusal `json:"refusal,omitempty"`
+	// Recalls is how far the sender has seen the other node come, by data directory.
+	Recalls map[string]Milestone `json:"recalls,omitempty"`
 }
 
 // Reason is a kind of refusal.
@@ -85,10 +87,14 @@ const (
 var errNotPeer = errors.New("the other end does not speak Millrace's peer protocol")
 
 func (m *Mesh) hello(lane Lane, to NodeID) Hello {
-	return Hello{
+	h := Hello{
 		Origin: m.Origin(), Versions: m.options.Versions, Member: m.options.Self, Process: m.process,
 		Address: m.options.Address, Expects: m.expects, Lane: lane, To: to,
 	}
+	if m.options.Memory != nil {
+		h.Recalls = m.options.Memory.Recall(to)
+	}
+	return h
 }
 
 func (l *link) sendHello(h Hello) error {
@@ -132,7 +138,9 @@ func (m *Mesh) dial(ctx context.Context, address string, lane Lane, to NodeID) (
 	case remote.Refusal != nil:
 		err = remote.Refusal
 	default:
-		return l, remote, nil
+		if err = m.face(remote); err == nil {
+			return l, remote, nil
+		}
 	}
 	_ = socket.Close()
 	return nil, remote, err

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -23,6 +24,7 @@ type Options struct {
 	Fixed    map[NodeID]string // addresses that nothing overrides; the node's own is ignored
 	Timeout  time.Duration     // a peer that is silent for this long is down
 	Handler  Handler
+	Memory   Memory // may be nil
 	Logger   zerolog.Logger
 
 	// These are called with no lock held, and must not block.
@@ -37,6 +39,8 @@ type Mesh struct {
 	expects []NodeID
 	noisy   zerolog.Logger
 	called  chan Hello
+	witness chan Hello
+	rewound atomic.Bool
 	own     board
 
 	ctx     context.Context
@@ -53,7 +57,7 @@ type Mesh struct {
 func Open(options Options) *Mesh {
 	m := &Mesh{
 		options: options, process: rand.Text(), expects: slices.Sorted(maps.Keys(options.Fixed)), called: make(chan Hello, 1),
-		noisy: options.Logger.Sample(&zerolog.BurstSampler{Burst: 3, Period: 30 * time.Second}),
+		witness: make(chan Hello, 1), noisy: options.Logger.Sample(&zerolog.BurstSampler{Burst: 3, Period: 30 * time.Second}),
 	}
 	m.own.claims, m.mu.peers = map[string]posted{}, map[NodeID]*peer{}
 	m.ctx, m.stop = context.WithCancel(context.Background())

@@ -152,7 +152,9 @@ func (m *Mesh) follow(p *peer, address string) error {
 		if err != nil {
 			return fmt.Errorf("the connection to %s ended", address)
 		}
-		seen = news.Version
+		if seen = news.Version; m.options.Memory != nil && news.Reached != (Milestone{}) {
+			m.options.Memory.Hear(remote.Member, news.Reached)
+		}
 		m.update(p, s, PeerState{Up: true, Member: remote.Member, Address: address, Flags: news.Flags, process: remote.Process}, news)
 		for i := range s.lanes {
 			if c := s.lanes[i].client.Load(); c != nil {

@@ -104,7 +104,12 @@ func (m *Mesh) welcome(l *link) (caller Hello, err error) {
 		return caller, err
 	}
 	own := m.hello(caller.Lane, caller.Member.Node)
-	own.Refusal = m.vet(caller)
+	if own.Refusal = m.vet(caller); own.Refusal == nil {
+		// It hangs up, since a refusal would tell the caller that the fault is its own.
+		if err := m.face(caller); err != nil {
+			return caller, err
+		}
+	}
 	switch {
 	case own.Refusal == nil && caller.Lane == Control:
 		m.Meet(caller)
