@@ -51,6 +51,10 @@ func (b *Broker) serveAdmin(ctx context.Context, request admin.Request) (reply a
 		reply.Recoveries, _, err = b.findStuck(ctx)
 	case request.Recover != nil:
 		reply.Recoveries, err = b.recoverGroups(ctx, request.Recover)
+	case request.Metadata:
+		reply.Metadata, err = b.exportMetadata(ctx)
+	case request.Holdings != nil:
+		reply.Holdings = b.holdings(ctx, request.Holdings)
 	default:
 		err = errors.New("the broker does not know this request; use the millrace of its own release")
 	}

@@ -19,12 +19,15 @@ type peerRequest struct {
 	Inspect  *inspection    `json:"inspect,omitempty"`
 	HandOver []partitionID  `json:"handOver,omitempty"` // each to its preferred leader
 	Force    []forcing      `json:"force,omitempty"`
+	Holdings []string       `json:"holdings,omitempty"` // of these groups
 }
 
 type peerReply struct {
 	Refusal  string               `json:"refusal,omitempty"` // of a registration, for good
 	Reports  []replication.Report `json:"reports,omitempty"`
 	Failures []string             `json:"failures,omitempty"` // one for each handover or forcing; empty if it worked
+
+	Holdings map[string]replication.Holdings `json:"holdings,omitempty"`
 }
 
 // askPeer may ask this node too.
@@ -68,6 +71,8 @@ func (b *Broker) servePeer(ctx context.Context, request peerRequest) (reply peer
 		}
 	case request.Inspect != nil:
 		reply.Reports = b.inspect(*request.Inspect)
+	case request.Holdings != nil:
+		reply.Holdings = b.node.Holdings(request.Holdings)
 	case request.HandOver != nil:
 		reply.Failures = attempt(request.HandOver, func(p partitionID) error { return b.handOver(ctx, p) })
 	case request.Force != nil:

@@ -104,7 +104,7 @@ func (r *Replica) planCompaction(l *log.Log, now int64) (job *compact.Job, abort
 		r.mu.Unlock()
 		return nil, nil, nil
 	}
-	r.mu.Sides = r.mu.Sides.since(job.End())
+	r.mu.Sides, r.mu.purged = r.mu.Sides.since(job.End()), max(r.mu.purged, job.Expired())
 	// Before their markers can go: a consumer that was told of one and met no marker would skip committed records.
 	if t, ok := r.options.Machine.(Transactions); ok {
 		t.ForgetAborted(job.Clean())

@@ -99,8 +99,9 @@ type Replica struct {
 		target        Membership
 		flush         Flush
 		flushTimer    *time.Timer
-		restless      bool // the next round has work that nothing else shows
-		transfers     int  // of the whole log to followers; they hold retention back
+		restless      bool         // the next round has work that nothing else shows
+		transfers     int          // of the whole log to followers; they hold retention back
+		purged        batch.Offset // compaction may have removed the tombstones below it
 		watchers      []chan<- struct{}
 		trouble       error // while set, the replica takes no part in its group
 		troubledAt    time.Time

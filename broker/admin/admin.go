@@ -1,9 +1,10 @@
-// Package admin is the private API behind "millrace cluster", for what Kafka's APIs cannot say. A
-// request is an ordinary Kafka frame whose body is JSON, and so is its reply. Every request may be
-// repeated, on any node.
+// Package admin is the private API behind "millrace cluster" and "millrace backup", for what Kafka's APIs
+// cannot say. A request is an ordinary Kafka frame whose body is JSON, and so is its reply. Every
+// request may be repeated, on any node.
 package admin
 
 import (
+	"encoding/json"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -24,8 +25,10 @@ type Request struct {
 	Drain     *NodeID    `json:"drain,omitempty"`
 	Undrain   *NodeID    `json:"undrain,omitempty"`
 	Remove    *NodeID    `json:"remove,omitempty"`
-	Survey    bool       `json:"survey,omitempty"`  // which groups cannot elect a leader
-	Recover   []Recovery `json:"recover,omitempty"` // those from a survey that the operator has accepted
+	Survey    bool       `json:"survey,omitempty"`   // which groups cannot elect a leader
+	Recover   []Recovery `json:"recover,omitempty"`  // those from a survey that the operator has accepted
+	Metadata  bool       `json:"metadata,omitempty"` // all that the controller holds
+	Holdings  []string   `json:"holdings,omitempty"` // what the leaders of these groups have
 }
 
 // Rebalance spreads replicas and preferred leaders evenly.
@@ -42,6 +45,9 @@ type Reply struct {
 	Moves      []Move     `json:"moves,omitempty"`      // that the request began, or would
 	Done       bool       `json:"done,omitempty"`       // a drain or a removal need not be asked for again
 	Recoveries []Recovery `json:"recoveries,omitempty"` // that could be made, or were; the controller's first
+
+	Metadata json.RawMessage                 `json:"metadata,omitempty"`
+	Holdings map[string]replication.Holdings `json:"holdings,omitempty"` // of the groups that have leaders
 }
 
 // Move is a partition's change of replicas.

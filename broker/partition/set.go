@@ -148,11 +148,16 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, 
 func (s *Set) replicaOptions(t *Topic, number int, logger zerolog.Logger) replication.ReplicaOptions {
 	options := replication.ReplicaOptions{
 		Group: t.Local[number].Group, Founders: t.Partitions[number].Genesis(s.self), Essential: metadata.IsInternal(t.Name), Logger: logger,
-		Machine: machine{producer.NewTable(s.config.ProducerIDExpiration.Milliseconds())},
+		Machine: NewMachine(s.config),
 	}
 	options.Compaction, options.Pace = compaction(t.Config), s.pacer(t.ID, number)
 	options.Limits, options.Retention, options.Flush = storageSettings(t.Config)
 	return options
+}
+
+// NewMachine is the state of an empty partition.
+func NewMachine(settings config.Broker) replication.StateMachine {
+	return machine{producer.NewTable(settings.ProducerIDExpiration.Milliseconds())}
 }
 
 // machine is what a partition derives from its batches.

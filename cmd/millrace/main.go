@@ -37,7 +37,7 @@ func run(args []string) error {
 		),
 		Commands: []*cli.Command{
 			serveCommand(), topicCommand(), groupCommand(), produceCommand(), consumeCommand(), clusterCommand(), devCommand(),
-			logCommand(), doctorCommand(), benchCommand(), versionCommand(),
+			logCommand(), backupCommand(), restoreCommand(), doctorCommand(), benchCommand(), versionCommand(),
 		},
 		HideHelpCommand:           true,
 		DisableSliceFlagSeparator: true, // settings and headers have commas in their values

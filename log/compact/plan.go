@@ -63,6 +63,9 @@ func (j *Job) End() log.Point { return j.segments[len(j.segments)-1].End }
 // Clean is where the last pass ended.
 func (j *Job) Clean() batch.Offset { return j.clean }
 
+// Expired is the offset below which the pass removes tombstones.
+func (j *Job) Expired() batch.Offset { return j.expired }
+
 // maxPasses bounds the record of passes. Forgetting one only keeps its tombstones longer.
 const maxPasses = 32
 

@@ -1,0 +1,121 @@
+package backup
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"millrace/broker/config"
+	"millrace/broker/datadir"
+	"millrace/broker/metadata"
+	replicas "millrace/broker/partition"
+	"millrace/replication"
+)
+
+// Backup is a complete backup, which no run changes until Close.
+type Backup struct {
+	*Manifest
+	dir  string
+	lock *os.File
+}
+
+// Open reads the manifest.
+func Open(dir string) (*Backup, error) {
+	held, err := lock(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("there is no directory %s", dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	m, err := readManifest(dir)
+	if err != nil {
+		return nil, errors.Join(err, held.Close())
+	}
+	return &Backup{m, dir, held}, nil
+}
+
+// Close unlocks the directory.
+func (b *Backup) Close() error { return b.lock.Close() }
+
+// Verify reads every byte, and returns what is wrong with each piece that is not sound.
+func (b *Backup) Verify(progress *Progress) (faults []error) {
+	groups := slices.Sorted(maps.Keys(b.Partitions))
+	progress.Partitions.Store(int64(len(groups)))
+	found := make([][]error, len(groups))
+	var all errgroup.Group
+	all.SetLimit(parallelPartitions)
+	for i, group := range groups {
+		all.Go(func() error {
+			for one := range slices.Chunk(b.Partitions[group].Pieces, 1) {
+				for _, err := range batches(b.dir, one, progress) {
+					if err != nil {
+						found[i] = append(found[i], err)
+					}
+				}
+			}
+			progress.Done.Add(1)
+			return nil
+		})
+	}
+	_ = all.Wait() // each partition keeps its own errors
+	return slices.Concat(found...)
+}
+
+// Restore fills a directory that datadir.Fill has claimed, and returns the new cluster's id. The state
+// is the backup's own, with whatever settings the caller has changed.
+func (b *Backup) Restore(d *datadir.Dir, state *metadata.State, progress *Progress) (cluster string, err error) {
+	self, cluster := replication.Member{Node: replication.NodeID(d.Node), Directory: d.Directory}, replication.NewClusterID()
+	if state, err = state.Transplant(cluster, self); err != nil {
+		return "", err
+	}
+	im, err := replication.OpenImporter(d.Path, self, d.Era)
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, im.Close()) }()
+	progress.Partitions.Store(int64(state.PartitionCount()))
+	settings := config.Default().WithDynamic(state.Settings[metadata.AllNodes], state.Settings[self.Node])
+	var all errgroup.Group
+	all.SetLimit(parallelPartitions)
+	for _, t := range state.Topics {
+		for i := range int32(len(t.Partitions)) {
+			all.Go(func() error {
+				if err := b.restorePartition(im, t, i, settings, progress); err != nil {
+					return fmt.Errorf("cannot restore %s-%d: %w", t.Name, i, err)
+				}
+				progress.Done.Add(1)
+				return nil
+			})
+		}
+	}
+	if err := all.Wait(); err != nil {
+		return "", err
+	}
+	data, err := json.Marshal(state)
+	if err != nil {
+		return "", err
+	}
+	return cluster, im.Controller(cluster, data)
+}
+
+func (b *Backup) restorePartition(im *replication.Importer, t *metadata.Topic, number int32, settings config.Broker, progress *Progress) error {
+	p, listed := b.Partitions[t.Group(number)]
+	if !listed {
+		return errors.New("the manifest does not list it")
+	}
+	topic, err := settings.Topic.With(t.Settings)
+	if err != nil {
+		return err
+	}
+	return im.Partition(replication.Import{
+		Group: t.Group(number), Start: p.Start, End: p.End, Epochs: p.Epochs, Batches: batches(b.dir, p.Pieces, progress),
+		SegmentBytes: topic.SegmentBytes, Machine: replicas.NewMachine(settings),
+	})
+}

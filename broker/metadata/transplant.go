@@ -1,0 +1,29 @@
+package metadata
+
+import (
+	"slices"
+
+	"millrace/replication/transport"
+)
+
+// producerIDGap keeps new producers clear of the ids that were given out after a copy was taken.
+const producerIDGap = 1 << 32
+
+// Transplant returns the state as that of a new cluster, whose only member holds every partition.
+// Whatever does not describe nodes or placement is kept.
+func (s *State) Transplant(cluster string, self Member) (*State, error) {
+	next := *s
+	next.ClusterID, next.Nodes, next.Voters, next.NodesVersion, next.Retired, next.Removals = "", nil, nil, 0, nil, nil
+	next.NextProducerID += producerIDGap
+	next.Topics = make(map[string]*Topic, len(s.Topics))
+	for name, t := range s.Topics {
+		moved := *t
+		moved.Partitions = slices.Repeat([]Partition{{Replicas: []Member{self}}}, len(t.Partitions))
+		next.Topics[name] = &moved
+	}
+	node := Node{Member: self, Versions: transport.Supported}
+	if err := next.Welcomes(node); err != nil {
+		return nil, err
+	}
+	return next.Apply(Command{Found: &Found{ClusterID: cluster, Nodes: []Node{node}}})
+}

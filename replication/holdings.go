@@ -1,0 +1,61 @@
+package replication
+
+import (
+	"millrace/log"
+	"millrace/protocol/batch"
+)
+
+// Epoch says where a leader's records begin.
+type Epoch = epoch
+
+// Holdings is what a leader has for someone who copies its partition with Fetch.
+type Holdings struct {
+	Node   NodeID       `json:"node"`
+	Term   int32        `json:"term"`
+	Start  batch.Offset `json:"start"`
+	Stable batch.Offset `json:"stable"` // all below it is committed, and no transaction that began there is open
+	Epochs []Epoch      `json:"epochs"`
+
+	Compacts  bool      `json:"compacts,omitempty"`
+	Compacted Compacted `json:"compacted,omitzero"`
+	// Compactable bounds the records for whose sake older ones may have gone.
+	Compactable batch.Offset `json:"compactable,omitempty"`
+	// Purged bounds the tombstones that may have gone since the replica was opened.
+	Purged batch.Offset `json:"purged,omitempty"`
+}
+
+// Compacted changes with every pass of compaction.
+type Compacted struct {
+	Sparse batch.Offset `json:"sparse"` // nothing from here on has been removed
+	Last   log.Pass     `json:"last"`
+}
+
+// Holdings describes those of the groups that this node leads.
+func (n *Node) Holdings(groups []string) map[string]Holdings {
+	all := map[string]Holdings{}
+	for _, group := range groups {
+		if r := n.replica(group); r != nil {
+			if h, leads := r.holdings(); leads {
+				all[group] = h
+			}
+		}
+	}
+	return all
+}
+
+func (r *Replica) holdings() (h Holdings, leads bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	applied, c := r.mu.applied, r.log().Compaction()
+	h = Holdings{
+		Node: r.node.self.Node, Term: int32(r.mu.Term), Start: applied.Start, Stable: applied.End.Offset, Epochs: applied.Epochs,
+		Compacts: r.options.Compaction != nil || c.Sparse > 0, Compacted: Compacted{Sparse: c.Sparse}, Purged: r.mu.purged,
+	}
+	if t, ok := r.options.Machine.(Transactions); ok {
+		h.Stable = max(t.Stable(h.Stable), h.Start)
+	}
+	if h.Compactable = min(r.mu.Synced.Start.Offset, h.Stable); len(c.Passes) > 0 {
+		h.Compacted.Last = c.Passes[len(c.Passes)-1]
+	}
+	return h, r.leadingLocked() == nil
+}

@@ -1,0 +1,195 @@
+package replication
+
+import (
+	"bufio"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"millrace/internal/sealed"
+	"millrace/internal/vfs"
+	"millrace/log"
+	"millrace/protocol/batch"
+)
+
+// Importer fills an empty data directory, in which no node runs, with a new cluster of one. Partition
+// may run concurrently with itself.
+type Importer struct {
+	volume *volume
+	self   Member
+	store  *store
+}
+
+// Import is a partition's records from elsewhere: a backup, or another broker's files.
+type Import struct {
+	Group      string
+	Start, End batch.Offset
+	// Batches are verified, and in order. They may leave gaps. Each may be changed, and is not kept.
+	Batches iter.Seq2[batch.Batch, error]
+	// Epochs may name leader epochs of which no batch is left. Clients may have seen them.
+	Epochs       []Epoch
+	SegmentBytes int64
+	Machine      StateMachine // is given every batch
+}
+
+// OpenImporter needs the directory to be locked, and later started with the same era.
+func OpenImporter(dir string, self Member, era string) (*Importer, error) {
+	s, err := openStore(filepath.Join(dir, stateFile), &reserve{path: filepath.Join(dir, reserveFile)})
+	if err != nil {
+		return nil, err
+	}
+	return &Importer{&volume{Directory: Directory{Path: dir, Era: era}}, self, s}, nil
+}
+
+// Partition puts the batches below the edge of a new Raft log, whose first term exceeds every epoch.
+func (im *Importer) Partition(p Import) error {
+	w := &segmentWriter{dir: im.volume.replicaDir(p.Group), limit: min(p.SegmentBytes, math.MaxInt32), first: p.Start, end: p.Start}
+	if err := os.MkdirAll(w.dir, vfs.DirMode); err != nil {
+		return err
+	}
+	all, err := w.writeAll(p)
+	if err := errors.Join(err, w.finishSegment()); err != nil {
+		return err
+	}
+	synced, err := w.seal()
+	if err != nil {
+		return err
+	}
+	term := int32(1)
+	if len(all) > 0 {
+		term = max(term, all[len(all)-1].Epoch)
+	}
+	all = slices.DeleteFunc(all, func(e Epoch) bool { return e.Start > p.End })
+	return im.put(p.Group, synced, checkpoint{progress{Term: uint64(term), Start: p.Start, Epochs: all.since(p.Start)}, p.Machine.Snapshot()()})
+}
+
+// put stores a group as if its only member had committed all that is synced.
+func (im *Importer) put(group string, synced log.Extent, saved checkpoint) error {
+	saved.Index, saved.End, saved.Members, saved.MembersIndex = 1, synced.End, Membership{Voters: []Member{im.self}}, 1
+	stored := record{Term: saved.Term, Sides: sides{{Index: saved.Index, Term: saved.Term, Before: saved.End}}, Synced: synced, Era: im.volume.Era}
+	return im.store.put(map[string][]byte{recordKey(group): sealed.Encode(stored), checkpointKey(group): sealed.Encode(saved)}).wait()
+}
+
+// NewClusterID is for imported metadata. With its old id, a surviving node could mix its Raft logs with the new ones.
+func NewClusterID() string { return clusterID(rand.Text()) }
+
+// Controller stores the cluster's metadata.
+func (im *Importer) Controller(cluster string, state json.RawMessage) error {
+	im.store.put(map[string][]byte{originKey: sealed.Encode(Origin{Cluster: cluster, Founders: []Member{im.self}})})
+	return im.put(ControllerGroup, log.Extent{}, checkpoint{progress{Term: 1}, state})
+}
+
+// Close ends the import.
+func (im *Importer) Close() error { return im.store.close() }
+
+// segmentWriter writes the files itself, since a log takes no append after a gap.
+type segmentWriter struct {
+	dir        string
+	limit      int64
+	first, end batch.Offset
+	sparse     batch.Offset // there is no gap from here on
+	epoch      int32
+	file       *os.File
+	out        *bufio.Writer
+	base       batch.Offset
+	size       int64
+}
+
+func (w *segmentWriter) writeAll(p Import) (epochs, error) {
+	all, now := epochs(slices.Clone(p.Epochs)), time.Now().UnixMilli()
+	for b, err := range p.Batches {
+		if err != nil {
+			return nil, err
+		}
+		h, err := batch.ParseHeader(b)
+		if err == nil && h.NextOffset() <= p.Start {
+			continue
+		}
+		if err == nil {
+			h.LeaderEpoch = max(h.LeaderEpoch, w.epoch) // old Kafka brokers wrote -1
+			err = errors.Join(w.write(b, h), p.Machine.Apply(h, now))
+		}
+		if err != nil {
+			return nil, err
+		}
+		if len(all) == 0 || h.LeaderEpoch > all[len(all)-1].Epoch {
+			all = all.with(epoch{h.LeaderEpoch, h.BaseOffset})
+		}
+	}
+	switch {
+	case w.end > p.End:
+		return nil, fmt.Errorf("its records reach offset %d, past its end at %d", w.end, p.End)
+	case w.end == p.End:
+		return all, nil
+	}
+	// An empty batch carries consumers over a gap at the end.
+	b, h := batch.Single(nil, batch.NoTimestamp)
+	b, h, err := b.Filter(h, math.MaxInt32, func(batch.Record) bool { return false })
+	if h.BaseOffset, h.LeaderEpoch = p.End-1, w.epoch; err == nil {
+		err = w.write(b, h)
+	}
+	return all, err
+}
+
+func (w *segmentWriter) write(b batch.Batch, h batch.Header) (err error) {
+	if w.out == nil {
+		w.out, w.first = bufio.NewWriterSize(nil, 256<<10), min(w.first, h.BaseOffset)
+		w.end = w.first
+	}
+	if h.BaseOffset < w.end {
+		return fmt.Errorf("a batch at offset %d follows one that ends at %d", h.BaseOffset, w.end)
+	}
+	if h.BaseOffset > w.end {
+		w.sparse = h.NextOffset()
+	}
+	if w.file == nil || w.size+h.Size > w.limit || h.NextOffset()-w.base > math.MaxInt32 {
+		if err := w.finishSegment(); err != nil {
+			return err
+		}
+		if w.file, err = os.OpenFile(log.SegmentPath(w.dir, w.end), os.O_WRONLY|os.O_CREATE|os.O_EXCL, vfs.FileMode); err != nil {
+			return err
+		}
+		w.base, w.size = w.end, 0
+		w.out.Reset(w.file)
+	}
+	b.Stamp(h.BaseOffset, h.LeaderEpoch)
+	w.end, w.epoch, w.size = h.NextOffset(), h.LeaderEpoch, w.size+h.Size
+	_, err = w.out.Write(b)
+	return err
+}
+
+func (w *segmentWriter) finishSegment() error {
+	f := w.file
+	if w.file = nil; f == nil {
+		return nil
+	}
+	return errors.Join(w.out.Flush(), f.Close())
+}
+
+// seal has the log check the files, as it does those from a leader, and sync them.
+func (w *segmentWriter) seal() (synced log.Extent, err error) {
+	if w.sparse > 0 {
+		if err := (log.Compaction{Sparse: w.sparse}).Store(w.dir); err != nil {
+			return synced, err
+		}
+	}
+	l, err := log.Open(log.Options{Dir: w.dir, Synced: log.Extent{End: log.Point{Offset: w.first}}})
+	if err != nil {
+		return synced, err
+	}
+	if l.Tail().Sparse { // entries of the Raft log need ordinals that mean something
+		l.RollOlder(0, math.MaxInt64)
+	}
+	synced, err = l.Sync()
+	if err = errors.Join(err, l.Close()); err == nil && synced.End.Offset != w.end {
+		err = fmt.Errorf("the records from offset %d on in %s are damaged", synced.End.Offset, w.dir)
+	}
+	return synced, err
+}

@@ -1,0 +1,54 @@
+package replication
+
+import (
+	"encoding/json"
+	"slices"
+	"testing"
+
+	"millrace/log"
+	"millrace/protocol/batch"
+)
+
+// offsetList is a state machine that notes what it is given.
+type offsetList struct {
+	StateMachine
+	applied []batch.Offset
+}
+
+func (m *offsetList) Apply(h batch.Header, _ int64) error {
+	m.applied = append(m.applied, h.BaseOffset)
+	return nil
+}
+
+func (*offsetList) Snapshot() func() json.RawMessage { return func() json.RawMessage { return nil } }
+
+func TestImportTakesGapsAndUnknownEpochs(t *testing.T) {
+	dir, machine := t.TempDir(), new(offsetList)
+	im, err := OpenImporter(dir, Member{Node: 1, Directory: "d"}, "era")
+	must(t, err)
+	defer im.Close()
+	must(t, im.Partition(Import{Group: "t.0", Start: 3, End: 20, SegmentBytes: 150, Machine: machine, Batches: func(yield func(batch.Batch, error) bool) {
+		for _, at := range []Epoch{{-1, 1}, {-1, 5}, {4, 6}, {9, 12}} {
+			b, _ := batch.Single([]byte("v"), 1)
+			if b.Stamp(at.Start, at.Epoch); !yield(b, nil) {
+				return
+			}
+		}
+	}}))
+	stored, saved, err := (&Node{store: im.store}).load("t.0", Membership{})
+	must(t, err)
+	if !slices.Equal(machine.applied, []batch.Offset{5, 6, 12}) || stored.Term != 9 || stored.Sides[0].Before != saved.End ||
+		!slices.Equal(saved.Epochs, epochs{{0, 5}, {4, 6}, {9, 12}}) {
+		t.Errorf("applied %v, and stored %+v with %+v", machine.applied, stored, saved)
+	}
+	l, err := log.Open(log.Options{Dir: im.volume.replicaDir("t.0"), Synced: stored.Synced, Start: saved.Start})
+	must(t, err)
+	defer l.Close()
+	for from, end := range map[batch.Offset]batch.Offset{3: 6, 7: 13, 13: 20} {
+		span, err := l.Span(from, log.Bounds{Limit: 20, AtLeastOne: true})
+		if span.End.Offset != end || err != nil {
+			t.Errorf("a read from %d ends at %d, want %d: %v", from, span.End.Offset, end, err)
+		}
+		span.Release()
+	}
+}
