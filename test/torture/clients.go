@@ -84,7 +84,12 @@ func (w *writer) send(client *kgo.Client, txn string) {
 		defer w.pending.Done()
 		if e.Offset = record.Offset; err != nil {
 			e.Outcome, e.Note = history.Unknown, err.Error()
-			w.broken.Store(true)
+			if errors.Is(err, kerr.OutOfOrderSequenceNumber) {
+				e.Outcome = history.Gap
+			}
+			if !w.broken.Swap(true) {
+				say("  producer %s ends: %v", w.name, err)
+			}
 		}
 		w.record(e)
 	})

@@ -193,10 +193,10 @@ func checkStatus(ctx context.Context, addr string) error {
 		return err
 	case s == nil:
 		return fmt.Errorf("it answers %+v", reply)
-	case len(s.Nodes) != nodeCount || slices.ContainsFunc(s.Nodes, func(n admin.Node) bool { return !n.Ready || n.DiskFull }):
-		return fmt.Errorf("the nodes are %+v, and these need attention: %+v", s.Nodes, s.Partitions)
 	case s.Controller.Leader < 0 || len(s.Partitions) > 0:
-		return fmt.Errorf("the controller is %+v, and these need attention: %+v", s.Controller, s.Partitions)
+		return fmt.Errorf("the controller is %+v, and %d partitions need attention: %+v", s.Controller, len(s.Partitions), s.Partitions[:min(2, len(s.Partitions))])
+	case len(s.Nodes) != nodeCount || slices.ContainsFunc(s.Nodes, func(n admin.Node) bool { return !n.Ready || n.DiskFull }):
+		return fmt.Errorf("the nodes are %+v", s.Nodes)
 	}
 	return nil
 }

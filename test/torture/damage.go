@@ -4,11 +4,13 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 )
 
 // wound is a damaged place in a segment. Until it has healed, no other copy may be harmed.
@@ -44,12 +46,42 @@ func (r *round) truncate(s step) (func() error, error) {
 	})
 }
 
-// damage stops a node, and harms two segments, an index and an anchor.
+// flipState damages the file of votes and checkpoints. If the node then names the file, as it exits or in
+// its status, it gets the documented cure.
+func (r *round) flipState(s step) (func() error, error) {
+	b, dice := r.victim(s), s.rand()
+	if err := r.stop(s); err != nil {
+		return nil, err
+	}
+	path := filepath.Join(b.DataDir, "state.db")
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	for range 3 { // much of the file is unused
+		data[dice.IntN(len(data))] ^= 1 << dice.IntN(8)
+	}
+	return func() error {
+		if err := b.Launch(); err != nil {
+			return err
+		}
+		return insist("the node is ready", func(ctx context.Context) error {
+			err := errors.Join(r.checkAlive(), checkStatus(ctx, b.Addr))
+			if err == nil || !strings.Contains(err.Error(), "state.db") || strings.Contains(err.Error(), "goroutine ") {
+				return err
+			}
+			say("  the node reports its state.db, and is wiped")
+			return errors.Join(b.Wipe(), b.Launch(), errors.New("it is starting again"))
+		})
+	}, os.WriteFile(path, data, 0o600)
+}
+
+// damage stops a node, and harms two segments, an index, an anchor and the controller's log.
 func (r *round) damage(s step, harm func(path string, data []byte, dice *rand.Rand) error) (func() error, error) {
 	b, dice := r.victim(s), s.rand()
 	err := r.stop(s)
-	for _, pattern := range []string{"*.log", "*.log", "*index", "*.anchor"} {
-		paths, _ := filepath.Glob(filepath.Join(b.DataDir, "partitions", "*", pattern)) // the pattern is sound
+	for _, pattern := range []string{"partitions/*/*.log", "partitions/*/*.log", "partitions/*/*index", "partitions/*/*.anchor", "controller/*.log"} {
+		paths, _ := filepath.Glob(filepath.Join(b.DataDir, pattern)) // the pattern is sound
 		paths = slices.DeleteFunc(paths, func(path string) bool {
 			info, err := os.Stat(path)
 			return err != nil || info.Size() == 0

@@ -95,7 +95,10 @@ func (r *round) reassign(s step) (func() error, error) {
 // removeAndRejoin takes a node out of the cluster, and has an empty one join under its id.
 func (r *round) removeAndRejoin(s step) (func() error, error) {
 	removed := make(chan error, 1)
-	go func() { removed <- r.operate("remove", strconv.Itoa(s.nodes[0])) }()
+	go func() {
+		// A removal is refused while a node that must take replicas is down.
+		removed <- await("the node is removed", func() error { return r.operate("remove", strconv.Itoa(s.nodes[0])) })
+	}()
 	return func() error {
 		if err := <-removed; err != nil {
 			return err

@@ -137,13 +137,18 @@ type fatal struct{ error }
 
 // await calls try until it returns nil.
 func await(what string, try func() error) error {
-	for deadline := time.Now().Add(patience); ; time.Sleep(150 * time.Millisecond) {
+	const remarkable = 8 * time.Second
+	for began, remarks := time.Now(), time.Duration(1); ; time.Sleep(150 * time.Millisecond) {
 		err := try()
 		if err == nil {
 			return nil
 		}
-		if errors.As(err, new(fatal)) || time.Now().After(deadline) {
+		if errors.As(err, new(fatal)) || time.Since(began) > patience {
 			return fmt.Errorf("gave up waiting until %s: %w", what, err)
+		}
+		if time.Since(began) > remarks*remarkable {
+			say("  still waiting until %s: %v", what, err)
+			remarks++
 		}
 	}
 }

@@ -45,6 +45,7 @@ var kinds = []kind{
 	{name: "membership", class: takesCopy, weight: 1, begin: (*round).removeAndRejoin},
 	{name: "wipe", class: takesCopy, weight: 1, begin: (*round).wipe},
 	{name: "flip", class: takesCopy, weight: 1, begin: (*round).flip},
+	{name: "flip-state", class: takesCopy, weight: 1, begin: (*round).flipState},
 	{name: "truncate", class: takesCopy, weight: 1, begin: (*round).truncate},
 	{name: "power", class: takesCopy, weight: 3, mounts: true, begin: cutPower(1)},
 	{name: "last-copy", class: takesCopy, weight: 1, mounts: true, alone: true, begin: (*round).lastCopy},

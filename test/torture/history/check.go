@@ -94,6 +94,9 @@ func (c *checker) exposed(t Topic, value string) bool {
 
 func (c *checker) checkWrites(t Topic, p Partition, final contents) {
 	for _, e := range c.events[Write][p] {
+		if e.Outcome == Gap && (t.Flushed || c.blackout.IsZero()) {
+			c.report(BrokenSequence, e, "%s", e.Note)
+		}
 		if e.Outcome != OK {
 			continue
 		}

@@ -80,6 +80,7 @@ func TestDetectors(t *testing.T) {
 		"a reordered log":     {func(h *History) { h.find(Write, "a").Sequence = 3 }, []Kind{Reordered}},
 		"a reader going back": {func(h *History) { h.add(*h.find(Read, "b")) }, []Kind{Reordered}},
 		"a reader skipping":   {func(h *History) { h.drop("b", Read) }, []Kind{Skipped}},
+		"a refused sequence":  {func(h *History) { h.find(Write, "b").Outcome = Gap }, []Kind{BrokenSequence}},
 		"a duplicate": {func(h *History) {
 			for _, op := range []Op{Final, Stored} {
 				again := *h.find(op, "d")

@@ -42,6 +42,7 @@ const (
 	OK      Outcome = "ok"
 	Failed  Outcome = "failed"
 	Unknown Outcome = "unknown"
+	Gap     Outcome = "gap" // the broker refused a write's sequence number
 )
 
 // Partition names a log.
@@ -89,19 +90,20 @@ type Kind string
 
 // The detectors.
 const (
-	Lost        Kind = "lost"
-	Duplicated  Kind = "duplicated"
-	Reordered   Kind = "reordered"
-	Skipped     Kind = "skipped"
-	Uncommitted Kind = "uncommitted-read"
-	TwoValues   Kind = "two-values"
-	AbortedRead Kind = "aborted-read"
-	Torn        Kind = "torn-transaction"
-	MovedBack   Kind = "offset-moved-back"
-	Diverged    Kind = "replicas-differ"
-	SilentCut   Kind = "silent-cut"
-	Blocked     Kind = "readers-blocked"
-	NoRecovery  Kind = "no-recovery"
+	Lost           Kind = "lost"
+	Duplicated     Kind = "duplicated"
+	Reordered      Kind = "reordered"
+	Skipped        Kind = "skipped"
+	BrokenSequence Kind = "broken-sequence"
+	Uncommitted    Kind = "uncommitted-read"
+	TwoValues      Kind = "two-values"
+	AbortedRead    Kind = "aborted-read"
+	Torn           Kind = "torn-transaction"
+	MovedBack      Kind = "offset-moved-back"
+	Diverged       Kind = "replicas-differ"
+	SilentCut      Kind = "silent-cut"
+	Blocked        Kind = "readers-blocked"
+	NoRecovery     Kind = "no-recovery"
 )
 
 // Anomaly is a broken promise, with the event that shows it.
