@@ -123,7 +123,7 @@ func (c *conn) read(request *kmsg.FetchRequest, w session.Partition, bounds log.
 		return nil
 	}
 	r.span, err = r.replica.Log().Span(offset, bounds)
-	return c.readFailure(err)
+	return c.readFailure(r.replica, err)
 }
 
 // longPoll collects again whenever one of the partitions changes, until there is enough or time is up.

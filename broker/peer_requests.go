@@ -20,6 +20,7 @@ type peerRequest struct {
 	HandOver []partitionID  `json:"handOver,omitempty"` // each to its preferred leader
 	Force    []forcing      `json:"force,omitempty"`
 	Doubts   *doubts        `json:"doubts,omitempty"`
+	Holdings []string       `json:"holdings,omitempty"` // of these groups
 }
 
 type peerReply struct {
@@ -27,6 +28,8 @@ type peerReply struct {
 	Reports  []replication.Report `json:"reports,omitempty"`
 	Failures []string             `json:"failures,omitempty"` // one for each handover or forcing; empty if it worked
 	Expected []bool               `json:"expected,omitempty"` // one for each doubt
+
+	Holdings map[string]replication.Holdings `json:"holdings,omitempty"`
 }
 
 var errUnknownRequest = errors.New("an unknown request")
@@ -75,6 +78,8 @@ func (b *Broker) servePeer(ctx context.Context, request peerRequest) (reply peer
 		}
 	case request.Inspect != nil:
 		reply.Reports = b.inspect(*request.Inspect)
+	case request.Holdings != nil:
+		reply.Holdings = b.node.Holdings(request.Holdings)
 	case request.HandOver != nil:
 		reply.Failures = attempt(request.HandOver, func(p partitionID) error { return b.handOver(ctx, p) })
 	case request.Force != nil:

@@ -25,6 +25,7 @@ func (n *Node) compactAll() {
 				_ = r.fail(err)
 			} else if err != nil && n.ctx.Err() == nil && !passing(err) {
 				r.noisy.Error().Err(err).Msg("cannot compact; trying again later")
+				r.DoubtFile(err)
 			}
 		}
 	}
@@ -93,7 +94,7 @@ func (r *Replica) planCompaction(l *log.Log, now int64) (job *compact.Job, abort
 		r.mu.Unlock()
 		return nil, nil, nil
 	}
-	r.mu.Sides = r.mu.Sides.since(job.End())
+	r.mu.Sides, r.mu.purged = r.mu.Sides.since(job.End()), max(r.mu.purged, job.Expired())
 	// Before their markers can go: a consumer that was told of one and met no marker would skip committed records.
 	if t := r.transactions; t != nil {
 		t.ForgetAborted(job.Clean())

@@ -21,6 +21,8 @@ const (
 	kindTakeOver
 	kindPropose
 	kindAsk
+	kindRead
+	kindSound
 )
 
 var errMalformed = errors.New("a malformed message")
@@ -117,10 +119,11 @@ func readNumbers(data []byte, numbers ...*uint64) (rest []byte, err error) {
 
 // call is a request, other than an append, to a group's replica on another node.
 type call struct {
-	Group string          `json:"group"`
-	Term  uint64          `json:"term"`
-	Last  mark            `json:"last"`
-	Value json.RawMessage `json:"value,omitempty"`
+	Group  string          `json:"group"`
+	Term   uint64          `json:"term"`
+	Last   mark            `json:"last"`
+	Offset batch.Offset    `json:"offset,omitempty"`
+	Value  json.RawMessage `json:"value,omitempty"`
 }
 
 // answer is the reply to a call.
@@ -167,6 +170,9 @@ func (n handler) Serve(ctx context.Context, request transport.Request) ([]byte, 
 	if r == nil {
 		return nil, errNoReplica
 	}
+	if request.Kind == kindRead {
+		return r.readForPeer(c.Offset)
+	}
 	a, err := r.answer(request.Kind, request.From, c)
 	if err != nil {
 		return nil, err
@@ -184,6 +190,8 @@ func (r *Replica) answer(kind transport.Kind, from Member, c call) (answer, erro
 		return answer{}, r.syncAhead()
 	case kindTakeOver:
 		return r.takeOver(c), nil
+	case kindSound:
+		return answer{Granted: r.soundLeader()}, nil
 	case kindPropose:
 		return r.proposeValue(c)
 	default:

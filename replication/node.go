@@ -52,6 +52,8 @@ type NodeOptions struct {
 	Tuning                 log.Tuning
 	CompactionInterval     time.Duration // zero compacts nothing
 	CompactionBytes        int64         // of memory
+	ScrubInterval          time.Duration // between the end of one scrub and the next
+	ScrubBytesPerSec       int64         // for each directory; zero scrubs nothing
 	Peering                Peering
 	Logger                 zerolog.Logger
 }
@@ -68,11 +70,13 @@ type Node struct {
 	cache   *log.Cache
 	reserve *reserve
 	store   *store
+	memory  *memory // nil without peers
 
 	mesh *transport.Mesh
 
 	throttle  *rate.Limiter // for catching followers up
 	senders   chan struct{} // a slot for each transfer of a whole log
+	doubted   chan struct{}
 	fullPeers atomic.Int32
 	refused   refusals
 
@@ -93,7 +97,7 @@ func OpenNode(options NodeOptions) (*Node, error) {
 		dir: options.Dir, self: options.Self, options: options, logger: options.Logger,
 		noisy:    &zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second},
 		reserve:  &reserve{path: filepath.Join(options.Dir, reserveFile)},
-		throttle: options.Peering.throttle(), senders: make(chan struct{}, parallelTransfers),
+		throttle: options.Peering.throttle(), doubted: make(chan struct{}, 1), senders: make(chan struct{}, parallelTransfers),
 		refused: refusals{limit: 2 * options.Peering.Timeout},
 	}
 	n.mu.replicas, n.mu.receiving = map[string]*Replica{}, map[string]bool{}
@@ -105,7 +109,13 @@ func OpenNode(options NodeOptions) (*Node, error) {
 	if n.store, err = openStore(filepath.Join(n.dir, stateFile), n.reserve); err != nil {
 		return nil, err
 	}
-	if err := n.openVolumes(); err != nil {
+	if options.Peering.Listener != nil {
+		n.memory, err = openMemory(n.store)
+	}
+	if err == nil {
+		err = n.openVolumes()
+	}
+	if err != nil {
 		return nil, errors.Join(err, n.store.close())
 	}
 	for _, v := range n.volumes {
@@ -122,7 +132,11 @@ func OpenNode(options NodeOptions) (*Node, error) {
 		_ = v.space.look(0) // so that peers know from the start
 		n.workers.Go(func() { n.maintain(v) })
 		n.workers.Go(func() { n.lookAround(v) })
+		if options.ScrubBytesPerSec > 0 {
+			n.workers.Go(func() { n.scrub(v) })
+		}
 	}
+	n.workers.Go(n.repairAll)
 	return n, nil
 }
 
@@ -131,7 +145,7 @@ func (n *Node) expectState() error {
 	path := filepath.Join(n.dir, stateFile)
 	info, err := os.Stat(path)
 	if n.options.Used && (errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
-		return fmt.Errorf("%s is missing or empty; restore the whole data directory from a backup", path)
+		return fmt.Errorf("%s is missing or empty; %s", path, stateCure)
 	}
 	return nil
 }
@@ -167,6 +181,9 @@ func (n *Node) start(r *Replica) error {
 	if err := r.startEngine(); err != nil {
 		n.forget(r)
 		return errors.Join(err, r.log().Close())
+	}
+	if len(r.Report().Damaged) > 0 {
+		signal(n.doubted)
 	}
 	return nil
 }
@@ -246,6 +263,9 @@ func (n *Node) Close() error {
 	n.stop()
 	n.mesh.Close()
 	n.workers.Wait()
+	if n.memory != nil {
+		n.memory.save()
+	}
 	n.round(upkeep{now: time.Now().UnixMilli(), final: true})
 	return errors.Join(n.each(parallelCloses, (*Replica).Close), n.closeVolumes(), n.store.close())
 }

@@ -24,6 +24,8 @@ type record struct {
 	Flushing bool `json:"flushing,omitempty"`
 	// Volume is the id of the data directory that holds its segments, unless that is the node's own.
 	Volume string `json:"volume,omitempty"`
+	// Damaged are the offsets at which damage waits to be mended.
+	Damaged []batch.Offset `json:"damaged,omitempty"`
 	// Committed spares the controller going back to older metadata than it has acted on.
 	Committed uint64 `json:"committed,omitempty"`
 	// Incoming says that received files, if they have not been moved yet, are the ones that the record describes.
@@ -164,6 +166,14 @@ func (e epochs) with(next epoch) epochs {
 // holding is the position of the epoch that wrote an offset, or -1.
 func (e epochs) holding(offset batch.Offset) int {
 	return sort.Search(len(e), func(i int) bool { return e[i].Start > offset }) - 1
+}
+
+// at is the epoch that wrote an offset, or -1.
+func (e epochs) at(offset batch.Offset) int32 {
+	if i := e.holding(offset); i >= 0 {
+		return e[i].Epoch
+	}
+	return -1
 }
 
 func (e epochs) since(start batch.Offset) epochs { return e[max(0, e.holding(start)):] }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -96,12 +97,14 @@ type Replica struct {
 		staged        *proposal
 		following     following
 		candidacy     candidacy
+		health        health
 		schedule      schedule
 		target        Membership
 		flush         Flush
 		flushTimer    *time.Timer
-		restless      bool // the next round has work that nothing else shows
-		transfers     int  // of the whole log to followers; they hold retention back
+		restless      bool         // the next round has work that nothing else shows
+		transfers     int          // of the whole log to followers; they hold retention back
+		purged        batch.Offset // compaction may have removed the tombstones below it
 		watchers      []chan<- struct{}
 		trouble       error // while set, the replica takes no part in its group
 		troubledAt    time.Time
@@ -129,11 +132,18 @@ func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 	if stored.Flushing || stored.Term == 0 && options.Flush.Messages == 1 {
 		stored.Era, stored.Flushing = r.volume.Era, true
 	}
-	if err := r.recover(stored, saved, r.volume.CacheLost); err != nil {
+	err = r.recover(stored, saved, r.volume.CacheLost)
+	if _, damaged := errors.AsType[*log.CorruptError](err); damaged && !latest(saved.progress, stored.Sides).Members.onlyVoter(n.self) {
+		err, stored.Flushing = r.shelve(stored, err), false
+	} else if damaged {
+		err = fmt.Errorf("%w; see millrace log repair", err)
+	}
+	if err != nil {
 		r.volume.replicas.Add(-1)
 		r.releaseMachine()
 		return nil, err
 	}
+	r.mu.health.doubts = slices.Clone(r.mu.Damaged)
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	if r.mu.flush = options.Flush; stored.Flushing {
 		_ = r.Tune(options.Limits, options.Retention, options.Flush) // a failure has stopped the replica
@@ -152,12 +162,10 @@ func (n *Node) load(group string, founders Membership) (stored record, saved che
 	case recordData == nil && checkpointData == nil:
 		stored, saved = genesis(founders, n.options.Era)
 	default:
-		stored, recordErr = sealed.Decode[record](recordData)
-		saved, checkpointErr = sealed.Decode[checkpoint](checkpointData)
-		err = errors.Join(recordErr, checkpointErr)
+		stored, saved, err = decodeState(recordData, checkpointData)
 	}
 	if err != nil {
-		err = fmt.Errorf("read the replica's state from %s: %w", n.store.db.Path(), err)
+		err = fmt.Errorf("read the replica's state from %s: %w; %s", n.store.db.Path(), err, cure(err))
 	}
 	return stored, saved, err
 }
@@ -179,7 +187,11 @@ func (r *Replica) recover(stored record, saved checkpoint, reread bool) (err err
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.files.Store(l)
+	shared := !latest(saved.progress, stored.Sides).Members.onlyVoter(r.node.self)
 	if tail := l.Tail(); uint64(tail.LastEpoch) > stored.Sides.last().Term {
+		if shared {
+			return &log.CorruptError{Path: log.SegmentPath(r.volume.replicaDir(r.options.Group), tail.Start.Offset), Position: tail.Size, Err: errors.New("it ends in an unknown leader epoch")}
+		}
 		return fmt.Errorf("%s holds records of leader epoch %d, of which %s knows nothing; restore both from the same backup",
 			r.volume.replicaDir(r.options.Group), tail.LastEpoch, r.node.store.db.Path())
 	}
@@ -187,6 +199,9 @@ func (r *Replica) recover(stored record, saved checkpoint, reread bool) (err err
 		r.mu.checkpointed = saved.progress
 	}
 	first := l.Start()
+	if first.Offset > saved.Start && shared { // as leader it would have the others follow suit
+		return &log.CorruptError{Path: log.SegmentPath(r.volume.replicaDir(r.options.Group), saved.Start), Err: errors.New("the oldest segments are missing")}
+	}
 	if first.Offset > saved.Start {
 		r.logger.Error().Int64("from", int64(saved.Start)).Int64("to", int64(first.Offset-1)).
 			Msg("records are gone: their segment files were removed from outside; serving the rest")
@@ -194,9 +209,6 @@ func (r *Replica) recover(stored record, saved checkpoint, reread bool) (err err
 	}
 	stored.Sides = stored.Sides.since(first)
 	r.mu.record, r.mu.applied, r.mu.uncommitted = stored, saved.progress, nil
-	if err := r.options.Machine.Restore(saved.Machine); err != nil {
-		return err
-	}
 	err = l.EachHeader(saved.End.Ordinal, func(h batch.Header) bool {
 		r.mu.uncommitted = append(r.mu.uncommitted, h)
 		return true
@@ -204,7 +216,17 @@ func (r *Replica) recover(stored record, saved checkpoint, reread bool) (err err
 	if err == nil {
 		r.mu.markers, err = readMarkers(l, r.mu.uncommitted)
 	}
-	return err
+	if err == nil && r.options.durable {
+		err = checkUnapplied(l, stored, saved.progress)
+	}
+	if err != nil {
+		return err
+	}
+	if shared && l.CutWhole() && !reread { // it may have acknowledged what has gone
+		r.mu.Era, r.mu.Flushing = lostEra, false
+		r.putLocked(nil)
+	}
+	return r.options.Machine.Restore(saved.Machine)
 }
 
 // endLocked is where the batches that the replica knows of end.
@@ -223,7 +245,9 @@ func (r *Replica) lastLocked() mark { return mark{r.lastIndexLocked(), r.mu.Side
 func (r *Replica) blankLocked() bool { return r.mu.applied.Index == 0 }
 
 // suspectLocked reports whether the replica may have lost entries that it has acknowledged.
-func (r *Replica) suspectLocked() bool { return r.mu.Era != r.volume.Era && !r.options.durable }
+func (r *Replica) suspectLocked() bool {
+	return r.mu.Era != r.volume.Era && (!r.options.durable || r.mu.Era == lostEra)
+}
 
 // membersLocked is the latest membership in the log, which Raft obeys whether committed or not.
 func (r *Replica) membersLocked() Membership {

@@ -24,7 +24,8 @@ type store struct {
 	reserve *reserve
 	wake    chan struct{}
 	done    chan struct{}
-	crowded atomic.Bool // replicas are being opened in bulk
+	crowded atomic.Bool   // replicas are being opened in bulk
+	reached atomic.Uint64 // the id of the last transaction with a put, since the file was opened
 	mu      struct {
 		sync.Mutex
 		next *commit
@@ -34,6 +35,8 @@ type store struct {
 // commit is one transaction. A nil value deletes its key.
 type commit struct {
 	values map[string][]byte
+	counts bool // it has a put
+	id     uint64
 	done   chan struct{}
 	err    error
 }
@@ -64,8 +67,12 @@ func cure(err error) string {
 	case errors.Is(err, fs.ErrPermission):
 		return "give this user access to the data directory"
 	}
-	return "restore the whole data directory from a backup"
+	return stateCure
 }
+
+// stateCure keeps a node of a cluster from an old copy of its disk, which has forgotten votes.
+const stateCure = "restore the whole data directory from a backup if the broker is alone; " +
+	"in a cluster, move the directory aside and start with an empty one, which the other nodes fill"
 
 // guardBolt turns the panics and faults with which bbolt meets a damaged page into errors.
 func guardBolt(use func() error) (err error) {
@@ -91,7 +98,21 @@ func (s *store) get(key string) (value []byte, err error) {
 }
 
 // put queues values to be written together. Of two puts to one key, the later wins.
-func (s *store) put(values map[string][]byte) *commit {
+func (s *store) put(values map[string][]byte) *commit { return s.queue(values, true) }
+
+// note queues a value that the node could forget without harm to its groups.
+func (s *store) note(key string, value []byte) { s.queue(map[string][]byte{key: value}, false) }
+
+// count is the id of the last transaction. It is durable, and only rises.
+func (s *store) count() (id uint64, err error) {
+	err = s.db.View(func(tx *bbolt.Tx) error {
+		id = uint64(tx.ID())
+		return nil
+	})
+	return id, err
+}
+
+func (s *store) queue(values map[string][]byte, counts bool) *commit {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.mu.next == nil {
@@ -99,6 +120,7 @@ func (s *store) put(values map[string][]byte) *commit {
 		s.wake <- struct{}{}
 	}
 	maps.Copy(s.mu.next.values, values)
+	s.mu.next.counts = s.mu.next.counts || counts
 	return s.mu.next
 }
 
@@ -121,12 +143,15 @@ func (s *store) run() {
 		c.err = s.reserve.retry(func() error { return guardBolt(func() error { return s.db.Update(c.write) }) })
 		if c.err != nil {
 			owed, c.err = c.values, fmt.Errorf("write %s: %w", s.db.Path(), c.err)
+		} else if c.counts {
+			s.reached.Store(c.id)
 		}
 		close(c.done)
 	}
 }
 
 func (c *commit) write(tx *bbolt.Tx) error {
+	c.id = uint64(tx.ID())
 	bucket, err := tx.CreateBucketIfNotExists(replicasBucket)
 	if err != nil {
 		return err

@@ -152,6 +152,11 @@ func (s *Set) replicaOptions(t *Topic, number int, logger zerolog.Logger) replic
 	return options
 }
 
+// NewMachine is the state of an empty partition.
+func NewMachine(settings config.Broker) replication.StateMachine {
+	return machine{producer.NewTable(settings.ProducerIDExpiration.Milliseconds())}
+}
+
 // Purge deletes the replicas that the current view orders this node to. It returns the groups of all
 // such orders that have been carried out.
 func (s *Set) Purge() []string {

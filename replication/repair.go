@@ -1,0 +1,283 @@
+package replication
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"millrace/internal/vfs"
+	"millrace/log"
+	"millrace/protocol/batch"
+	"millrace/replication/transport"
+)
+
+const (
+	// repairInterval paces the tries at damage that no peer could mend.
+	repairInterval = 2 * time.Second
+	// firstScrubDelay keeps the scrub out of a start.
+	firstScrubDelay = 10 * time.Minute
+	// damagedTurn is how long a damaged replica leaves to the sound ones to get elected.
+	damagedTurn = 5 * time.Second
+)
+
+// health is what is wrong with a replica's stored batches.
+type health struct {
+	doubts  []batch.Offset // places to check
+	damage  *log.Damage    // the first that the last repair could not mend
+	stale   bool           // only a copy of the whole log can replace it
+	shelved error          // why its files could not be opened; it is blank until it gets such a copy
+}
+
+// maxDoubts bounds the places that wait for a check. The scrub finds the rest again.
+const maxDoubts = 64
+
+// Doubt has the records from an offset on checked, and mended from another replica if they are damaged.
+func (r *Replica) Doubt(offset batch.Offset) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.doubtLocked(offset)
+}
+
+func (r *Replica) doubtLocked(offset batch.Offset) {
+	h, segment := &r.mu.health, r.log().Boundary(offset)
+	for i, other := range h.doubts {
+		if r.log().Boundary(other) == segment {
+			h.doubts[i] = min(other, offset)
+			return
+		}
+	}
+	if len(h.doubts) < maxDoubts {
+		h.doubts = append(h.doubts, offset)
+		signal(r.node.doubted)
+	}
+}
+
+func (r *Replica) inspection(pace func(int64) error) log.Inspection {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	known, end := latest(r.mu.applied, r.mu.Sides).Epochs, r.endLocked().Offset
+	return log.Inspection{Pace: pace, EpochAt: func(offset batch.Offset) int32 {
+		if offset >= end {
+			return -1
+		}
+		return known.at(offset)
+	}}
+}
+
+// scrub reads a directory's records over and over, since nothing else looks at what sendfile sends.
+func (n *Node) scrub(v *volume) {
+	limiter := rate.NewLimiter(rate.Limit(n.options.ScrubBytesPerSec), chunkBytes)
+	pace := func(size int64) error { return limiter.WaitN(n.ctx, int(min(size, chunkBytes))) }
+	for pause := min(firstScrubDelay, n.options.ScrubInterval); ; pause = n.options.ScrubInterval {
+		select {
+		case <-time.After(pause):
+		case <-n.ctx.Done():
+			return
+		}
+		for _, r := range n.replicasOn(v) {
+			l := r.log()
+			for at, end := r.Status().Start, l.End().Offset; at < end && n.ctx.Err() == nil; {
+				next, damage, err := l.Check(at, r.inspection(pace))
+				if damage != nil {
+					r.Doubt(damage.Offset())
+				}
+				if err != nil && !errors.Is(err, log.ErrOutOfRange) {
+					break
+				}
+				at = max(next, at+1, l.Start().Offset)
+			}
+		}
+	}
+}
+
+func (n *Node) repairAll() {
+	for retry := (<-chan time.Time)(nil); ; {
+		select {
+		case <-n.doubted:
+		case <-retry:
+		case <-n.ctx.Done():
+			return
+		}
+		retry = nil
+		for _, r := range n.replicas() {
+			if !r.repair() {
+				retry = time.After(repairInterval)
+			}
+		}
+	}
+}
+
+// repair settles the replica's doubts, and reports whether it is sound.
+func (r *Replica) repair() bool {
+	r.mu.Lock()
+	l, doubts := r.log(), r.mu.health.doubts
+	r.mu.health.doubts = nil
+	r.mu.Unlock()
+	if len(doubts) == 0 {
+		return true
+	}
+	var found health
+	var damaged []batch.Offset
+	for _, offset := range doubts {
+		damage, err := r.mendSegment(l, offset)
+		switch {
+		case errors.Is(err, log.ErrFailed):
+			_ = r.fail(err)
+			return true
+		case damage != nil:
+			if damaged = append(damaged, damage.Offset()); found.damage == nil || damage.Offset() > found.damage.Offset() {
+				found.damage = damage
+			}
+			found.stale = found.stale || errors.Is(err, log.ErrUnlike)
+		case err != nil && !passing(err): // nothing has been learnt
+			if found.doubts = append(found.doubts, offset); slices.Contains(r.Report().Damaged, offset) {
+				damaged = append(damaged, offset)
+			}
+		}
+	}
+	// A stale replica takes no appends, and a damaged leader could never send it the whole log.
+	found.stale = found.stale && r.leaderIsSound()
+	r.noteHealth(l, found, slices.Compact(slices.Sorted(slices.Values(damaged))))
+	return len(damaged)+len(found.doubts) == 0
+}
+
+func (r *Replica) noteHealth(l *log.Log, found health, damaged []batch.Offset) {
+	r.lifeMu.Lock() // an install stores a record of its own
+	defer r.lifeMu.Unlock()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.log() != l || r.mu.closed || r.blankLocked() {
+		return
+	}
+	h, known := &r.mu.health, r.mu.health.damage
+	if d := found.damage; d != nil && (known == nil || known.Offset() != d.Offset()) {
+		r.logger.Error().Err(d).Int64("offset", int64(d.Offset())).
+			Msg("records are damaged, and no other replica has given a sound copy of them yet; see millrace log repair")
+	}
+	h.doubts = slices.Compact(slices.Sorted(slices.Values(slices.Concat(h.doubts, found.doubts, damaged))))
+	if h.damage, h.stale = found.damage, found.stale; !slices.Equal(r.mu.Damaged, damaged) {
+		if r.mu.Damaged = damaged; r.mu.trouble == nil {
+			r.putLocked(nil) // if this is lost, the scrub finds it again
+		}
+	}
+	if known != nil || found.damage != nil {
+		r.attendLocked(0)
+	}
+	if known != nil && found.damage == nil && r.suspectLocked() {
+		r.reviews.Go(r.askForLog) // only an append ends its suspicion
+	}
+}
+
+// mendSegment returns the damage that remains, and why.
+func (r *Replica) mendSegment(l *log.Log, from batch.Offset) (*log.Damage, error) {
+	in := r.inspection(func(int64) error { return errors.Join(r.ctx.Err(), r.node.ctx.Err()) })
+	from = max(from, r.Status().Start) // nobody reads, or need keep, what lies before
+	for mended := batch.Offset(-1); ; mended = from {
+		end, damage, err := l.Check(from, in)
+		if damage == nil {
+			return nil, err
+		}
+		if from, err = r.mend(l, damage, in); err != nil || from <= mended {
+			return damage, err
+		}
+		r.noisy.Warn().Err(damage).Int64("from", int64(damage.Offset())).Int64("to", int64(from-1)).Msg("mended damaged records from another replica")
+		if from == end {
+			return nil, nil
+		}
+	}
+}
+
+var errNoCopy = errors.New("no other replica has a sound copy")
+
+// mend returns how far it got.
+func (r *Replica) mend(l *log.Log, damage *log.Damage, in log.Inspection) (batch.Offset, error) {
+	r.mu.Lock()
+	members := r.membersLocked().all()
+	r.mu.Unlock()
+	request, _ := json.Marshal(call{Group: r.options.Group, Offset: damage.Offset()}) // numbers and strings
+	ctx, cancel := context.WithTimeout(r.node.ctx, time.Minute)
+	defer cancel()
+	failures := errNoCopy
+	for _, member := range members {
+		reply, err := r.node.mesh.Call(ctx.Done(), member, transport.Bulk, kindRead, request, vfs.Range{})
+		if err != nil || len(reply) == 0 {
+			continue
+		}
+		next, err := l.Mend(damage, log.Copy{Compacted: reply[0] != 0, Batches: reply[1:]}, in)
+		if err == nil {
+			return next, nil
+		}
+		failures = errors.Join(failures, err)
+	}
+	return damage.Offset(), failures
+}
+
+// readForPeer gives a byte that says whether compaction has been there, and then batches. They need
+// not be committed: the peer checks them, and an offset with an epoch names one batch everywhere.
+func (r *Replica) readForPeer(offset batch.Offset) (reply []byte, err error) {
+	l := r.log()
+	if offset < l.Start().Offset {
+		return []byte{1}, nil
+	}
+	for _, maxBytes := range []int64{chunkBytes, 0} { // the file may have been cut short further on
+		var span log.Span
+		if span, err = l.Span(offset, log.Bounds{Limit: l.End().Offset, MaxBytes: maxBytes, AtLeastOne: true}); err != nil || span.Length == 0 {
+			return nil, err
+		}
+		reply = make([]byte, 1+span.Length)
+		err = span.Read(reply[1:])
+		if span.Release(); err == nil {
+			break
+		}
+	}
+	if offset < l.Compaction().Sparse {
+		reply[0] = 1
+	}
+	return reply, err
+}
+
+func (r *Replica) soundLeader() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.mu.reign != nil && len(r.mu.Damaged) == 0
+}
+
+// askLeader takes silence for a refusal.
+func (r *Replica) askLeader(kind transport.Kind) bool {
+	leader, _ := r.node.mesh.Leader(r.options.Group)
+	if leader == NoNode || leader == r.node.self.Node {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(r.ctx, repairInterval)
+	defer cancel()
+	a, err := r.call(ctx.Done(), r.node.mesh.Peer(leader).Member, kind, call{})
+	return err == nil && a.Granted
+}
+
+func (r *Replica) leaderIsSound() bool { return r.askLeader(kindSound) }
+
+// askForLog has an idle leader look at this replica again, by the way that a candidate would.
+func (r *Replica) askForLog() { r.askLeader(kindPreVote) }
+
+// unfitToLeadLocked is true where the damage lies among entries that only this replica may have, and
+// that it could never commit.
+func (r *Replica) unfitToLeadLocked() bool {
+	damage := r.mu.health.damage
+	return damage != nil && damage.Offset() >= r.mu.applied.End.Offset && !r.membersLocked().onlyVoter(r.node.self)
+}
+
+// DoubtFile is Doubt for the segment that an error names, unless that is known to be damaged.
+func (r *Replica) DoubtFile(err error) {
+	dir, message, known := r.volume.replicaDir(r.options.Group), err.Error(), r.Report().Damaged
+	for _, s := range r.log().Segments() {
+		inside := func(offset batch.Offset) bool { return s.Start.Offset <= offset && offset < s.End.Offset }
+		if !slices.ContainsFunc(known, inside) && strings.Contains(message, log.SegmentPath(dir, s.Start.Offset)) {
+			r.Doubt(s.Start.Offset)
+		}
+	}
+}
