@@ -37,7 +37,7 @@ func (e Extent) successor() Extent {
 
 // admits checks the two fields that a batch's checksum leaves out.
 func (e Extent) admits(h batch.Header) error {
-	if h.BaseOffset < e.End.Offset || h.BaseOffset > e.End.Offset && !e.Sparse || h.LastOffsetDelta < 0 {
+	if h.BaseOffset < e.End.Offset || h.BaseOffset > e.End.Offset && !e.Sparse || h.NextOffset() <= h.BaseOffset {
 		return fmt.Errorf("a batch holds offsets %d to %d where %d should come next", h.BaseOffset, h.NextOffset()-1, e.End.Offset)
 	}
 	if h.LeaderEpoch < e.LastEpoch {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 
+	"millrace/internal/pool"
 	"millrace/protocol/batch"
 )
 
@@ -57,7 +58,6 @@ type Survey struct {
 	options    SurveyOptions
 	compaction Compaction
 	segments   []surveyed
-	buf        []byte
 }
 
 // surveyed is a segment as a salvage would leave it.
@@ -75,7 +75,9 @@ type patch struct {
 
 // Inspect goes on past damage, and changes nothing.
 func Inspect(options SurveyOptions) (*Survey, error) {
-	s := &Survey{options: options, Ordinals: map[batch.Offset]Ordinal{}, buf: make([]byte, 1<<20)}
+	buf := pool.Get(1 << 20)
+	defer buf.Release()
+	s := &Survey{options: options, Ordinals: map[batch.Offset]Ordinal{}}
 	if options.Synced.Size == 0 {
 		s.options.Synced = options.Synced.successor()
 	}
@@ -94,7 +96,7 @@ func Inspect(options SurveyOptions) (*Survey, error) {
 		if bases[i] < synced.Start.Offset {
 			w.due, w.limit = bases[i+1], bases[i+1]
 		}
-		if err := w.run(); err != nil {
+		if err := w.run(buf.Bytes); err != nil {
 			return nil, err
 		}
 		s.segments, last = append(s.segments, w.surveyed), w.extent
@@ -170,7 +172,7 @@ type surveyor struct {
 	due, limit batch.Offset // where its batches must end at the earliest, and at the latest
 }
 
-func (w *surveyor) run() error {
+func (w *surveyor) run(buf []byte) error {
 	base := w.extent.Start.Offset
 	known, _ := (&Log{dir: w.options.Dir}).readAnchor(base) // it only adds detail
 	if base == w.options.Synced.Start.Offset {
@@ -190,7 +192,7 @@ func (w *surveyor) run() error {
 	if err != nil {
 		return err
 	}
-	w.r = chunkReader{file: f, size: info.Size(), buf: w.buf}
+	w.r = chunkReader{file: f, size: info.Size(), buf: buf}
 	for w.position < w.r.size && w.Torn == nil {
 		if err := w.step(); err != nil {
 			return err
@@ -235,7 +237,7 @@ func (w *surveyor) batchAt(position int64, afterGap bool) (batch.Header, error) 
 	before := w.extent
 	before.Size, before.Sparse, before.LastEpoch = position, afterGap, 0
 	h, err := w.r.next(w.path, before, func(h batch.Header) error {
-		if h.NextOffset() > w.limit || h.NextOffset() <= h.BaseOffset || h.BaseOffset-before.Start.Offset > math.MaxUint32 {
+		if h.NextOffset() > w.limit || h.BaseOffset-before.Start.Offset > math.MaxUint32 {
 			return errPastSegment
 		}
 		return nil

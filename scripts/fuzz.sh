@@ -3,10 +3,11 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-status=0
-for found in $(grep -roE --include='*_test.go' '^func Fuzz[A-Za-z0-9]+' . | sed 's/:func /:/' | sort); do
-	package=$(dirname "${found%:*}")
-	echo "$package ${found#*:}"
-	go test "$package" -run '^$' -fuzz "^${found#*:}\$" -fuzztime "$1" -fuzzminimizetime 2s || status=1
-done
-exit "$status"
+grep -roE --include='*_test.go' '^func Fuzz[A-Za-z0-9]+' . | sort | {
+	status=0
+	while IFS=': ' read -r file _ target; do
+		echo "$file $target"
+		go test "$(dirname "$file")" -run '^$' -fuzz "^$target\$" -fuzztime "$1" -fuzzminimizetime 2s </dev/null || status=1
+	done
+	exit "$status"
+}

@@ -11,9 +11,18 @@ func FuzzCommands(f *testing.F) {
 	var seed bytes.Buffer
 	node := Node{Member: Member{Node: 1, Directory: "a"}}
 	for _, c := range []Command{
-		{Found: &Found{ClusterID: "c", Nodes: []Node{node}}}, {Register: &node}, {CreateTopic: &CreateTopic{}}, {AddPartitions: &AddPartitions{}},
-		{Configure: &Configure{}}, {Reassign: []Move{{}}}, {Arrived: []Arrival{{}}}, {Drain: &Drain{}}, {RemoveNode: &RemoveNode{}},
-		{DeleteTopic: &DeleteTopic{}}, {Removed: &Removed{}}, {ReserveProducerIDs: &ReserveProducerIDs{}},
+		{Found: &Found{ClusterID: "c", Nodes: []Node{node}}},
+		{Register: &node},
+		{CreateTopic: &CreateTopic{}},
+		{AddPartitions: &AddPartitions{}},
+		{Configure: &Configure{}},
+		{Reassign: []Move{{}}},
+		{Arrived: []Arrival{{}}},
+		{Drain: &Drain{}},
+		{RemoveNode: &RemoveNode{}},
+		{DeleteTopic: &DeleteTopic{}},
+		{Removed: &Removed{}},
+		{ReserveProducerIDs: &ReserveProducerIDs{}},
 	} {
 		if err := json.NewEncoder(&seed).Encode(c); err != nil {
 			f.Fatal(err)
