@@ -78,6 +78,7 @@ type Reader interface {
 	FindTime(timestamp int64, from, limit batch.Offset) (log.Match, error)
 	Newest(from, limit batch.Offset) (log.Match, error)
 	Size() int64
+	Segments() []log.Extent
 }
 
 // Log gives access to the replica's records.

@@ -140,6 +140,9 @@ func (s *shard[M]) sleep(alarm <-chan time.Time) {
 func (s *shard[M]) lead(status replication.Status) error {
 	t := &tenure[M]{epoch: status.Epoch, machine: s.runtime.options.NewMachine(int32(s.partition), status.Epoch)}
 	if err := load(s.ctx, s.replica.Log(), status.Start, status.HighWatermark, t.machine); err != nil {
+		for _, segment := range s.replica.Log().Segments() {
+			s.replica.Doubt(segment.Start.Offset)
+		}
 		s.install(nil, true)
 		return err
 	}

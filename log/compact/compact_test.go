@@ -357,15 +357,15 @@ func TestAbortedRecordsSupersedeNothingAndMarkersOutliveTheirRecords(t *testing.
 	s.append(batch.None, transactional|control, 2, entry{"marker", "abort"})
 	options := plain(1 << 20)
 	options.Aborted = func(h batch.Header) bool { return h.ProducerID == 2 }
-	for _, want := range []string{"committed commit abort ", "committed commit "} {
+	for _, want := range []string{"committed commit abort", "committed commit"} {
 		s.compact(options)
 		records, err := read(s.l)
 		must(t, err)
-		got := ""
+		var got []string
 		for _, r := range records {
-			got += r.value + " "
+			got = append(got, r.value)
 		}
-		if s.now += 1000; got != want {
+		if s.now += 1000; strings.Join(got, " ") != want {
 			t.Fatalf("got %q, want %q", got, want)
 		}
 	}

@@ -168,7 +168,7 @@ func (b *bitmap) set(n int64) error {
 func (b *bitmap) grow(size int64) (err error) {
 	old, mapped := b.bits, b.file != nil
 	if size <= b.memory {
-		b.bits = append(old, make([]byte, size-int64(len(old)))...)
+		b.bits = append(b.bits, make([]byte, size-int64(len(old)))...)
 		return nil
 	}
 	file, from := b.file, int64(len(old))
