@@ -37,6 +37,7 @@ func (c *conn) storeOpening(p *production, opening []offered) {
 		if h := opening[i].header; h.ProducerID != first.ProducerID || h.ProducerEpoch != first.ProducerEpoch {
 			err = errTwoProducers
 		} else if code := txn.Verdict(kmsg.Produce, version, answer, partitions[i]); code != 0 {
+			opening[i].reply.LogStartOffset = -1 // Kafka refuses before it looks at the log
 			err = protocol.Errorf(kerr.TypedErrorForCode(code), "the transaction's coordinator has not confirmed that it includes this partition")
 		}
 		c.store(p, &opening[i], err)
