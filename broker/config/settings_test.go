@@ -116,6 +116,13 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"offsets.topic.num.partitions", "4", func(b *Broker) { b.Groups.Partitions = 4 }},
 		{"offsets.topic.replication.factor", "5", func(b *Broker) { b.Groups.ReplicationFactor = 5 }},
 		{"offsets.topic.segment.bytes", "1048576", func(b *Broker) { b.Groups.SegmentBytes = 1 << 20 }},
+		{"max.producers", "5", func(b *Broker) { b.MaxProducers = 5 }},
+		{"transaction.max.timeout.ms", "60000", func(b *Broker) { b.Transactions.MaxTimeout = time.Minute }},
+		{"transactional.id.expiration.ms", "60000", func(b *Broker) { b.Transactions.IDExpiration = time.Minute }},
+		{"transaction.partition.verification.enable", "false", func(b *Broker) { b.Transactions.Verify = false }},
+		{"transaction.state.log.num.partitions", "5", func(b *Broker) { b.Transactions.Partitions = 5 }},
+		{"transaction.state.log.replication.factor", "5", func(b *Broker) { b.Transactions.ReplicationFactor = 5 }},
+		{"transaction.state.log.segment.bytes", "1048576", func(b *Broker) { b.Transactions.SegmentBytes = 1 << 20 }},
 		{"log.retention.ms", "5", func(b *Broker) { b.Topic.RetentionMillis = 5 }},
 		{"log.retention.minutes", "2", func(b *Broker) { b.Topic.RetentionMillis = 120_000 }},
 		{"log.retention.hours", "2147483647", func(b *Broker) { b.Topic.RetentionMillis = math.MaxInt32 * 3_600_000 }},
@@ -231,7 +238,7 @@ func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 		"http.listener", "logger.level", "max.partitions", "disk.min.free.bytes", "log.sync.interval.ms", "message.max.decompressed.bytes",
 		"cluster.peers", "cluster.join", "peer.listener", "peer.advertised.listener", "peer.timeout.ms", "replica.catchup.bytes.per.second",
 		"log.sync.shared.above", "log.index.warm", "log.index.lock.bytes", "log.write.behind.bytes", "log.write.backlog.bytes",
-		"log.read.ahead.bytes", "log.open.segments.max",
+		"log.read.ahead.bytes", "log.open.segments.max", "max.producers",
 	}
 	for _, name := range brokerNames() {
 		if listed(kafkaBrokerSettings, name) == slices.Contains(own, name) {
