@@ -117,7 +117,9 @@ func (c *conn) prepare(request *kmsg.ProduceRequest, o *offered, now int64) erro
 		}
 	}
 	if o.replica = r; h.Transactional() {
-		o.pass, err = partition.Verify(r, o.header, txn.Bumps(kmsg.Produce, request.Version), now)
+		if o.pass, err = partition.Verify(r, o.header, txn.Bumps(kmsg.Produce, request.Version), now); err != nil {
+			o.reply.LogStartOffset = -1
+		}
 	}
 	return err
 }

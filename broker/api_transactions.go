@@ -23,6 +23,9 @@ func (c *conn) transact(request kmsg.Request) error {
 func (c *conn) txnOffsetCommit(request *kmsg.TxnOffsetCommitRequest) error {
 	c.awaitOpened(metadata.OffsetsTopic)
 	topics := c.groups.follow()
+	if !group.NamesPartition(request, topics) { // it must not open a transaction
+		return c.write(c.request.CorrelationID, group.Refuse(request, topics, kerr.UnknownTopicOrPartition.Code))
+	}
 	response, code := c.commitInTransaction(request, topics.view.Topic(metadata.OffsetsTopic))
 	if code == kerr.NotLeaderForPartition.Code || code == kerr.KafkaStorageError.Code {
 		code = kerr.NotCoordinator.Code

@@ -122,6 +122,15 @@ func answerTxnCommit(r *kmsg.TxnOffsetCommitRequest, topics Topics, act func([]o
 	})}
 }
 
+// NamesPartition reports whether any partition in the request exists.
+func NamesPartition(r *kmsg.TxnOffsetCommitRequest, topics Topics) (exists bool) {
+	answerTxnCommit(r, topics, func(known []offsetTopic) int16 {
+		exists = len(known) > 0
+		return 0
+	})
+	return exists
+}
+
 func (s *State) deleteOffsets(r *kmsg.OffsetDeleteRequest) kmsg.Response {
 	g := s.groups[r.Group]
 	switch {
