@@ -3,16 +3,21 @@
 package compat
 
 import (
+	"cmp"
+	"fmt"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"testing"
+
+	"millrace/test/interop"
+	"millrace/test/rig"
 )
 
-// franzTests are the tests of franz-go's package kgo that use a broker.
+// franzTests are the tests of franz-go's package kgo that use a broker, but for one that needs a lone node.
 var franzTests = strings.Fields(`
-	Test848RegexBrokerResolves TestAddRemovePartitions TestClient_Produce TestClient_ProduceLargeMessages
+	TestAddRemovePartitions TestClient_Produce TestClient_ProduceLargeMessages
 	TestConsumeMaxDecompressBatchBytes TestConsumeRegex TestConsumeTopicRetrieval TestConsumeTopicRetrieval_Many
 	TestDirectPartitionPurge TestGroupETL TestGroupSimple TestHookPollStart TestIssue1034 TestIssue325 TestIssue337
 	TestIssue434 TestIssue523 TestIssue648 TestIssue769 TestIssue810 TestIssue831 TestIssue865
@@ -24,31 +29,46 @@ var franzMaySkip = strings.Fields(`
 	TestConsumeRegexShareSkipsInternal TestShareGroup TestShareGroupAckOnClose TestShareGroupETL TestShareGroupOffsetsAdmin
 	TestOAuthAuth TestSCRAMAuth TestSCRAMAuthBadCredentials TestIssueProduceBrokerTooOldFailsRecords`)
 
-// TestFranzGoSuite goes by the names that passed, since the suite skips what a broker does not advertise.
 func TestFranzGoSuite(t *testing.T) {
 	t.Parallel()
-	s := startSite(t)
+	runFranzTests(t, startSite(t).Seeds(), franzTests, franzMaySkip)
+	// This one stops once it has records of any two topics, and __consumer_offsets may be one of them. So
+	// it relies on a single reply holding them all.
+	runFranzTests(t, []string{interop.StartBroker(t, rig.Options{}).Addr}, []string{"Test848RegexBrokerResolves"}, nil)
+}
+
+// runFranzTests goes by the names that passed, since the suite skips what a broker does not advertise.
+func runFranzTests(t *testing.T, seeds, mustPass, maySkip []string) {
 	cmd := exec.CommandContext(t.Context(), "go", "test", "-json", "-count=1", "-vet=off", "-timeout=5m", "-parallel=8",
-		"-run=^("+strings.Join(slices.Concat(franzTests, franzMaySkip), "|")+")$", "github.com/twmb/franz-go/pkg/kgo")
+		"-run=^("+strings.Join(slices.Concat(mustPass, maySkip), "|")+")$", "github.com/twmb/franz-go/pkg/kgo")
 	// Over 10,000 records, so that the first producer needs more than one transaction.
-	cmd.Env = append(os.Environ(), "KGO_SEEDS="+s.seeds, "KGO_TEST_RECORDS=12000", "KGO_TEST_MAX_TOPIC_PARTS=7", "KGO_LOG_LEVEL=none")
+	cmd.Env = append(os.Environ(), "KGO_SEEDS="+strings.Join(seeds, ","), fmt.Sprint("KGO_TEST_RF=", len(seeds)),
+		"KGO_TEST_RECORDS=12000", "KGO_TEST_MAX_TOPIC_PARTS=7", "KGO_LOG_LEVEL=none")
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
 	printed, runErr := cmd.Output()
-	events, err := decodeLines[struct{ Action, Test, Output string }](string(printed))
-	s.must(err)
+	events, err := decodeLines[struct {
+		Action, Test, Output string
+		Elapsed              float64
+	}](string(printed))
+	if err != nil {
+		t.Fatal(err)
+	}
 
 	outcomes, outputs := map[string]string{}, map[string]string{}
-	for _, name := range franzTests {
+	for _, name := range mustPass {
 		outcomes[name] = "missing"
 	}
 	for _, e := range events {
 		if outputs[e.Test] += e.Output; e.Test != "" && slices.Contains([]string{"run", "pass", "fail", "skip"}, e.Action) {
 			outcomes[e.Test] = e.Action
 		}
+		if e.Elapsed > 20 {
+			t.Logf("%s took %.0f s", cmp.Or(e.Test, "the suite"), e.Elapsed)
+		}
 	}
 	for name, outcome := range outcomes { // subtests included
-		if outcome != "pass" && (outcome != "skip" || !slices.Contains(franzMaySkip, name)) {
+		if outcome != "pass" && (outcome != "skip" || !slices.Contains(maySkip, name)) {
 			t.Errorf("%s: %s\n%s", name, outcome, tail(outputs[name]))
 		}
 	}
