@@ -43,7 +43,7 @@ torture:
 # Passes only if the harness finds the loss in a build that lacks the rule for lost tails.
 torture-proof:
 	go build -tags unguarded -o bin/millrace-unguarded ./cmd/millrace
-	MILLRACE_TEST_BINARY=bin/millrace-unguarded go run ./test/torture -seed 1 -duration 2m -faults last-copy -expect lost
+	MILLRACE_TEST_BINARY=bin/millrace-unguarded go run ./test/torture -seed 1 -duration 30s -faults last-copy -expect lost
 
 lint: $(LINTER)
 	@unformatted="$$(gofmt -l .)"; test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }

@@ -113,7 +113,7 @@ func (r *round) readReplicas(ctx context.Context) (events []history.Event, err e
 	topics.EachPartition(func(d kadm.PartitionDetail) {
 		for _, node := range d.Replicas {
 			replica := history.Event{Op: history.Replica, Client: fmt.Sprint("node ", node), Partition: history.Partition{Topic: d.Topic, Number: d.Partition}}
-			paths, _ := filepath.Glob(filepath.Join(r.Node(int(node)).DataDir, "partitions", replica.Partition.String()+".*", "*.log")) // the pattern is sound
+			paths, _ := filepath.Glob(filepath.Join(r.Node(int(node)).DataDir, "partitions", fmt.Sprintf("%s-%d.*", d.Topic, d.Partition), "*.log")) // the pattern is sound
 			for _, path := range paths {
 				records, err := readSegment(path)
 				if err != nil {

@@ -138,7 +138,7 @@ type fatal struct{ error }
 // await calls try until it returns nil.
 func await(what string, try func() error) error {
 	const remarkable = 8 * time.Second
-	for began, remarks := time.Now(), time.Duration(1); ; time.Sleep(150 * time.Millisecond) {
+	for began, remarkAfter := time.Now(), remarkable; ; time.Sleep(150 * time.Millisecond) {
 		err := try()
 		if err == nil {
 			return nil
@@ -146,9 +146,9 @@ func await(what string, try func() error) error {
 		if errors.As(err, new(fatal)) || time.Since(began) > patience {
 			return fmt.Errorf("gave up waiting until %s: %w", what, err)
 		}
-		if time.Since(began) > remarks*remarkable {
+		if time.Since(began) > remarkAfter {
 			say("  still waiting until %s: %v", what, err)
-			remarks++
+			remarkAfter += remarkable
 		}
 	}
 }
