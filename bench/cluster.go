@@ -86,7 +86,7 @@ func describeCluster(p *page, o *options) {
 			o.runBytes, o.connections, load.MaxInFlight, byteSize(requestBytes))
 	}
 	if o.runs(phaseDisk) {
-		p.line("- Disk: the allocated blocks of a node's whole data directory after that run, over the bytes of the records' values.")
+		p.line("- Disk: the allocated blocks of a node's whole data directory just after that run, and 5s later, over the bytes of the records' values.")
 	}
 	if o.runs(phaseKill, phaseTerm) {
 		p.line("- Loss of a leader: franz-go sends a record to each of %d partitions every %v, with no linger, a retry back-off of %v "+

@@ -58,15 +58,23 @@ func measureDisk(ctx context.Context, s *subject, w *load.Writer, f figures) err
 	if err := s.settle(ctx); err != nil { // some blocks are allocated only at write-back
 		return err
 	}
-	for _, b := range s.Nodes {
-		use, err := diskUseOf(b.DataDir, w.Topic().Name)
-		if err != nil {
-			return err
+	for _, m := range []measure{busyDiskRatio, diskRatio} {
+		if m == diskRatio && s.Nodes[0].HTTPAddr != "" { // Kafka reserves nothing
+			time.Sleep(reservationLife)
 		}
-		f[diskRatio] = max(f[diskRatio], float64(use.allocatedBytes)/float64(w.PayloadBytes()))
+		for _, b := range s.Nodes {
+			use, err := diskUseOf(b.DataDir, w.Topic().Name)
+			if err != nil {
+				return err
+			}
+			f[m] = max(f[m], float64(use.allocatedBytes)/float64(w.PayloadBytes()))
+		}
 	}
 	return nil
 }
+
+// reservationLife outlasts the blocks that Millrace reserves ahead of a busy partition.
+const reservationLife = 5 * time.Second
 
 // measureFailover takes a leader away once in each way, and brings it back.
 func measureFailover(ctx context.Context, o *options, s *subject) (figures, error) {

@@ -28,7 +28,8 @@ const (
 	firstRecord         measure = "Exec to first acknowledged record, ms"
 	idleMemory          measure = "Idle resident memory, MiB"
 	catchUp             measure = "Last acknowledgement to all replicas complete, ms"
-	diskRatio           measure = "Data directory / payload, largest node"
+	diskRatio           measure = "Data directory / payload at rest, largest node"
+	busyDiskRatio       measure = "Data directory / payload with preallocation, largest node"
 	killGap             measure = "Longest gap around kill -9, ms"
 	termGap             measure = "Longest gap around SIGTERM, ms"
 	quietGap            measure = "Longest gap before a signal, ms"
@@ -70,7 +71,7 @@ var rowOrder = []measure{
 	produceThroughput, produceBrokerCPU, produceGeneratorCPU, produceMemory, ackP50, ackP99, ackP999,
 	fetchThroughput, fetchBrokerCPU, fetchGeneratorCPU, fetchMemory, fetchP50, fetchP99, fetchP999,
 	firstRecord, idleMemory,
-	catchUp, diskRatio, killGap, termGap, quietGap, idleNodeCPU, idleNodeMemory,
+	catchUp, busyDiskRatio, diskRatio, killGap, termGap, quietGap, idleNodeCPU, idleNodeMemory,
 	steadyP999, rollingP999, rollPenalty, fewThroughput, manyThroughput, manyShare, fewCPU, manyCPU, smallThroughput,
 	loneTailP99, crowdedTailP99, replayPenalty, replayThroughput, cleanStart, cleanStartCPU, crashStart, crashStartCPU, unsyncedAge,
 	loneRate, loneFlushRate, crowdRate, crowdFlushRate,
