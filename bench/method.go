@@ -68,9 +68,11 @@ func (p *page) method(o *options) {
 	p.line("- A cell is the median of %d round(s), with the lowest and highest in brackets; a ratio divides medians. "+
 		"The brokers take turns, in alternating order. Warm-up: %d small requests to each broker, then %d discarded round(s) per case.",
 		o.rounds, o.warmUpRequests, o.warmUpRounds)
-	p.line("- %d node(s) with a replica on each, acks=all, idempotent producers, no compression. Each run has a new topic, "+
-		"which is read back with offsets, sequences, counts and CRCs checked. The next run waits until its files are gone, "+
-		"dirty pages are written and the broker is at rest.", o.suite.nodes)
+	if o.suite.nodes > 0 {
+		p.line("- %d node(s) with a replica on each, acks=all, idempotent producers, no compression. Each run has a new topic, "+
+			"which is read back with offsets, sequences, counts and CRCs checked. The next run waits until its files are gone, "+
+			"dirty pages are written and the broker is at rest.", o.suite.nodes)
+	}
 	p.line("- MB and GB are powers of ten and count whole batches. CPU is the process's user and system time during the run, " +
 		"so write-back by kernel threads, or after the run, is not in it. Resident memory leaves out unmapped page cache.")
 	o.suite.method(p, o)

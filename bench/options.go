@@ -23,6 +23,7 @@ var allBrokers = []rig.Kind{rig.Millrace, rig.Kafka}
 
 type options struct {
 	suite    *suite
+	nodes    int // in each subject made from now on
 	brokers  []rig.Kind
 	phases   []phase
 	settings map[rig.Kind]map[string]string
@@ -41,6 +42,7 @@ type options struct {
 	idleKafka      bool
 
 	cache cacheOptions
+	txn   txnOptions
 }
 
 // runs reports whether any of the phases was chosen.
@@ -52,11 +54,11 @@ func (o *options) runs(phases ...phase) bool {
 func parseOptions(args []string, usage io.Writer) (*options, error) {
 	chosen, args := chooseSuite(args)
 	o := &options{
-		suite: chosen, brokers: allBrokers, phases: chosen.phases,
+		suite: chosen, nodes: chosen.nodes, brokers: allBrokers, phases: chosen.phases,
 		settings:    map[rig.Kind]map[string]string{rig.Millrace: {}, rig.Kafka: kafkaSettings()},
 		recordBytes: 1 << 10, runBytes: 1 << 30, fetchBytes: 1 << 20,
 		batchBytes:  []byteSize{128 << 10, 16 << 10},
-		fetchPasses: 4, requestsPerSecond: 2000, idlePartitions: 3000, warmUpRounds: 1,
+		fetchPasses: 4, requestsPerSecond: 2000, idlePartitions: 3000, warmUpRounds: 1, warmUpRequests: 60000,
 	}
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	o.suite.configure(o, flags) // first, so that the usage shows its defaults
@@ -67,7 +69,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	flags.StringVar(&o.dir, "dir", os.TempDir(), "`directory` in which the brokers' data is made and removed")
 	flags.IntVar(&o.rounds, "rounds", 3, "rounds measured")
 	flags.IntVar(&o.warmUpRounds, "warm-up-rounds", o.warmUpRounds, "rounds discarded before those")
-	flags.IntVar(&o.warmUpRequests, "warm-up-requests", 60000, "small produce requests sent first, and fetched back, for the JVM's compiler")
+	flags.IntVar(&o.warmUpRequests, "warm-up-requests", o.warmUpRequests, "small produce requests sent first, and fetched back, for the JVM's compiler")
 	flags.Var(&o.recordBytes, "record-size", "`size` of a record's value")
 	flags.Func("batch-sizes", fmt.Sprintf("`list` of batch size limits, one case each (default %v)", o.batchBytes), sizesFlag(&o.batchBytes))
 	flags.IntVar(&o.partitions, "partitions", 6, "partitions of the topic")
@@ -103,6 +105,7 @@ func (o *options) check() error {
 		{"idle-partitions", int64(o.idlePartitions), 1, math.MaxInt32},
 		{"idle-time", int64(o.idleDuration), 0, unbounded},
 		{"connections", int64(o.connections), 1, unbounded},
+		{"txn-time", int64(o.txn.duration), 0, unbounded},
 		{"fetch-passes", int64(o.fetchPasses), 1, unbounded},
 		{"rate", int64(o.requestsPerSecond), 1, int64(time.Second)},
 		{"record-size", int64(o.recordBytes), 1, maxBatchBytes},

@@ -30,6 +30,7 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		"-kafka-set nothing":    "want NAME=VALUE",
 		"cluster -phases fetch": `"fetch" is not one of [produce disk kill term idle]`,
 		"cluster -rate 1":       "flag provided but not defined",
+		"txn -producers 1,0":    "want positive numbers",
 		"fetch":                 `unexpected argument "fetch"`,
 	} {
 		if _, err := parseOptions(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {

@@ -56,6 +56,12 @@ const (
 	loneFlushRate       measure = "One producer, flush.messages=1, acknowledgements/s"
 	crowdRate           measure = "Many producers, acknowledgements/s"
 	crowdFlushRate      measure = "Many producers, flush.messages=1, acknowledgements/s"
+	txnRate             measure = "Transactions/s"
+	txnP50              measure = "Transaction p50, ms"
+	txnP99              measure = "Transaction p99, ms"
+	txnP999             measure = "Transaction p99.9, ms"
+	txnBrokerCPU        measure = "Broker CPU ms per transaction"
+	txnGeneratorCPU     measure = "Generator CPU ms per transaction"
 )
 
 // rowOrder is the order of a table's rows.
@@ -67,6 +73,7 @@ var rowOrder = []measure{
 	steadyP999, rollingP999, rollPenalty, fewThroughput, manyThroughput, manyShare, fewCPU, manyCPU, smallThroughput,
 	loneTailP99, crowdedTailP99, replayPenalty, replayThroughput, cleanStart, cleanStartCPU, crashStart, crashStartCPU, unsyncedAge,
 	loneRate, loneFlushRate, crowdRate, crowdFlushRate,
+	txnRate, txnP50, txnP99, txnP999, txnBrokerCPU, txnGeneratorCPU,
 }
 
 // figures is what one broker scored in one round.

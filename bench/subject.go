@@ -53,8 +53,8 @@ func prepareSubject(o *options, kind rig.Kind, parent string, adjust ...adjustme
 			return nil, err
 		}
 	}
-	if o.suite.nodes > 1 {
-		s.Cluster, err = rig.PrepareCluster(rig.ClusterOptions{Options: node, Nodes: o.suite.nodes})
+	if o.nodes > 1 {
+		s.Cluster, err = rig.PrepareCluster(rig.ClusterOptions{Options: node, Nodes: o.nodes})
 		return s, err
 	}
 	broker, err := rig.Prepare(node)

@@ -9,7 +9,7 @@ import (
 // suite is a set of cases with its own flags, method and targets.
 type suite struct {
 	name    string
-	nodes   int // in each subject
+	nodes   int // in each subject; zero if the suite varies it
 	phases  []phase
 	targets []target
 
@@ -19,7 +19,7 @@ type suite struct {
 }
 
 // suites lists the default first.
-var suites = []*suite{&singleSuite, &clusterSuite, &cacheSuite}
+var suites = []*suite{&singleSuite, &clusterSuite, &cacheSuite, &txnSuite}
 
 // chooseSuite takes the suite's name, if there is one, off the front of args.
 func chooseSuite(args []string) (*suite, []string) {
