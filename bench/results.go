@@ -64,6 +64,12 @@ const (
 	largeCompaction     measure = "Compacting all keys, s"
 	compactionGrowth    measure = "Time for ten times the data, ratio"
 	compactionMemory    measure = "Compaction, peak resident MiB"
+	txnRate             measure = "Transactions/s"
+	txnP50              measure = "Transaction p50, ms"
+	txnP99              measure = "Transaction p99, ms"
+	txnP999             measure = "Transaction p99.9, ms"
+	txnBrokerCPU        measure = "Broker CPU ms per transaction"
+	txnGeneratorCPU     measure = "Generator CPU ms per transaction"
 )
 
 // rowOrder is the order of a table's rows.
@@ -76,6 +82,7 @@ var rowOrder = []measure{
 	loneTailP99, crowdedTailP99, replayPenalty, replayThroughput, cleanStart, cleanStartCPU, crashStart, crashStartCPU, unsyncedAge,
 	loneRate, loneFlushRate, crowdRate, crowdFlushRate,
 	classicFirstRecord, consumerFirstRecord, commitRate, smallCompaction, largeCompaction, compactionGrowth, compactionMemory,
+	txnRate, txnP50, txnP99, txnP999, txnBrokerCPU, txnGeneratorCPU,
 }
 
 // figures is what one broker scored in one round.
