@@ -33,6 +33,7 @@ var brokerSettings = map[string]string{
 	"auto.create.topics.enable":               "false",
 	"leader.imbalance.check.interval.seconds": "2",
 	"offsets.topic.num.partitions":            "2",
+	"transaction.state.log.num.partitions":    "2",
 	"log.cleaner.backoff.ms":                  "1000",
 	"log.cleaner.dedupe.buffer.size":          "1048576",
 	"log.scrub.interval.ms":                   "2000",
@@ -52,10 +53,6 @@ type cluster struct {
 // startCluster returns a cluster to close even if it fails.
 func startCluster(dir string) (*cluster, error) {
 	c := &cluster{Cluster: &rig.Cluster{}, dir: dir, disks: map[int]*rig.Disk{}, injected: map[string]int{}}
-	// Unlike --set, the environment may name a setting that a build without transactions lacks.
-	if err := os.Setenv("KAFKA_TRANSACTION_STATE_LOG_NUM_PARTITIONS", "2"); err != nil {
-		return c, err
-	}
 	dataDirs := map[int]string{}
 	for node := 1; node <= nodeCount && rig.CanMount(); node++ {
 		if err := os.Mkdir(c.nodeDir(node), 0o700); err != nil {

@@ -129,7 +129,7 @@ func (c *checker) checkLog(final contents) {
 func (c *checker) checkValues(t Topic, p Partition, final contents) {
 	seen := map[int64]string{}
 	for _, e := range slices.Concat(final.records, c.events[Visible][p], c.events[Write][p], c.events[Read][p]) {
-		if e.Op == Write && e.Outcome != OK || c.exposed(t, e.Value) && !final.accountsFor(e, t) {
+		if e.Op == Write && e.Outcome != OK || c.exposed(t, e.Value) && final.at[e.Offset].Value != e.Value {
 			continue
 		}
 		if other, taken := seen[e.Offset]; taken && other != e.Value {

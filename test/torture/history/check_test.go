@@ -107,8 +107,17 @@ func TestDetectors(t *testing.T) {
 		"a blackout that clients can see": {func(h *History) { h.cutTail(2) }, nil},
 		"a blackout that they cannot":     {func(h *History) { h.cutTail(3) }, []Kind{SilentCut}},
 		"a cut that is said to be longer": {func(h *History) { h.cutTail(1) }, []Kind{SilentCut}},
-		"a loss after a blackout":         {func(h *History) { h.add(blackoutOfTail); h.drop("d", Final, Stored, Read) }, []Kind{Lost}},
-		"a blackout of a flushed topic":   {func(h *History) { h.Topics[0].Flushed = true; h.cutTail(2); h.drop("c", Read) }, []Kind{Lost, TwoValues}},
+		"a blackout and compaction": {func(h *History) {
+			h.Topics[0].Compacted = true
+			h.cutTail(2)
+			next, stored := *h.find(Write, "d"), *h.find(Final, "d")
+			next.Offset, next.Value, stored.Offset, stored.Value = 3, "z", 3, "z"
+			h.drop("d", Final, Stored)
+			h.add(next, stored)
+			h.find(Replica, "").Op = Fault
+		}, nil},
+		"a loss after a blackout":       {func(h *History) { h.add(blackoutOfTail); h.drop("d", Final, Stored, Read) }, []Kind{Lost}},
+		"a blackout of a flushed topic": {func(h *History) { h.Topics[0].Flushed = true; h.cutTail(2); h.drop("c", Read) }, []Kind{Lost, TwoValues}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := sound()
