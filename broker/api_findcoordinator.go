@@ -118,6 +118,11 @@ func (b *Broker) createInternalTopic(ctx context.Context, name string) (err erro
 	t := metadata.Topic{Name: name, ID: randomID(), Settings: map[string]string{
 		"cleanup.policy": "compact", "compression.type": "producer", "segment.bytes": strconv.FormatInt(settings.SegmentBytes, 10),
 	}}
+	if name == metadata.TransactionsTopic {
+		// After losing its tail a coordinator would give an epoch out again. Partitions, flushed ones too,
+		// would then take the new producer's batches for repeats, and acknowledge them unstored.
+		t.Settings["flush.messages"] = "1"
+	}
 	factor := placement.FactorUpTo(state, settings.ReplicationFactor)
 	if t.Partitions, err = placement.NewPlanner(state, nil, b.isUp).Place(settings.Partitions, factor); err != nil {
 		return err
