@@ -80,10 +80,11 @@ func (c *cluster) client(options ...kgo.Opt) *kgo.Client {
 
 // at sends requests to one node, and only once.
 func (c *cluster) at(node int) *kgo.Broker {
-	if c.direct[node] == nil {
-		c.direct[node] = c.client(kgo.SeedBrokers(c.Node(node).Addr), kgo.RequestRetries(0))
+	process := c.Node(node).PID() // a connection to an earlier one would fail its first request
+	if c.direct[process] == nil {
+		c.direct[process] = c.client(kgo.SeedBrokers(c.Node(node).Addr), kgo.RequestRetries(0))
 	}
-	return c.direct[node].SeedBrokers()[0]
+	return c.direct[process].SeedBrokers()[0]
 }
 
 // running lists the nodes that have a process, but for the given ones.

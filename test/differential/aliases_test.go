@@ -4,6 +4,7 @@ package differential
 
 import (
 	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"net"
 	"reflect"
@@ -34,6 +35,9 @@ func (a *aliases) learn(value any, origin string, name func(label string, n int)
 	}
 }
 
+// firstCommonProducer is above the ids that the brokers give out, and those that steps make up.
+const firstCommonProducer = 2_000_000
+
 // A classic member's id begins with its client or instance id.
 var inventedMember = regexp.MustCompile(`^(?:(.*)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[\w-]{22})$`)
 
@@ -50,6 +54,8 @@ func (s *side) toCommon(reply kmsg.Response) {
 			if match := inventedMember.FindStringSubmatch(v.String()); match != nil {
 				s.learn(value, match[1], func(label string, _ int) any { return label })
 			}
+		case name == "ProducerID" && v.Int() > 0 && reply.Key() == kmsg.InitProducerID.Int16():
+			s.learn(value, name, func(_ string, n int) any { return int64(firstCommonProducer + n) })
 		case name == "SessionID":
 			s.learn(value, name, func(_ string, n int) any { return int32(n) })
 		case name == "ClusterID":
@@ -66,24 +72,44 @@ func (s *side) toOwn(request kmsg.Request) {
 }
 
 // logAPIs carry leader epochs of the log, where groups only store those that clients give them.
-var logAPIs = []kmsg.Key{kmsg.Produce, kmsg.Fetch, kmsg.ListOffsets, kmsg.Metadata, kmsg.OffsetForLeaderEpoch, kmsg.DescribeTopicPartitions}
+var logAPIs = []kmsg.Key{kmsg.Produce, kmsg.Fetch, kmsg.ListOffsets, kmsg.Metadata, kmsg.OffsetForLeaderEpoch, kmsg.DescribeTopicPartitions, kmsg.DescribeProducers, kmsg.WriteTxnMarkers}
 
 func (s *side) translate(key int16, name string, v reflect.Value, names map[any]any, epochShift int64) {
+	if name == "Records" || name == "RecordBatches" {
+		for _, data := range wholeBatches(v.Bytes()) {
+			s.translateBatch(data, names, name == "RecordBatches")
+		}
+	}
 	switch {
-	case slices.Contains([]string{"TopicID", "MemberID", "SessionID", "ClusterID"}, name), name == "LeaderID" && v.Kind() == reflect.String:
+	case slices.Contains([]string{"TopicID", "MemberID", "SessionID", "ClusterID", "ProducerID"}, name), name == "LeaderID" && v.Kind() == reflect.String:
 		if other := names[v.Interface()]; other != nil {
 			v.Set(reflect.ValueOf(other))
 		}
+	case name == "ProducerIDFilters":
+		for i := range v.Len() {
+			s.translate(key, "ProducerID", v.Index(i), names, epochShift)
+		}
 	case s.kind != rig.Millrace || !slices.Contains(logAPIs, kmsg.Key(key)):
-	case strings.HasSuffix(name, "LeaderEpoch") || name == "LastFetchedEpoch" || name == "Epoch":
+	case strings.HasSuffix(name, "LeaderEpoch") || name == "LastFetchedEpoch" || name == "Epoch" || name == "CoordinatorEpoch":
 		if v.Int() >= 0 { // Millrace's begin at 1
 			v.SetInt(v.Int() + epochShift)
 		}
-	case name == "RecordBatches":
-		for _, data := range wholeBatches(v.Bytes()) {
-			data[leaderEpochAt+3]--
+	}
+}
+
+// translateBatch leaves a wrong checksum wrong.
+func (s *side) translateBatch(data []byte, names map[any]any, fetched bool) {
+	damage := binary.BigEndian.Uint32(data[checksumAt:]) ^ checksum(data)
+	if other, ok := names[int64(binary.BigEndian.Uint64(data[producerIDAt:]))].(int64); ok {
+		binary.BigEndian.PutUint64(data[producerIDAt:], uint64(other))
+	}
+	if fetched && s.kind == rig.Millrace {
+		data[leaderEpochAt+3]--
+		if data[attributesAt+1]&controlBit != 0 {
+			data[len(data)-2]-- // a marker ends in its coordinator's epoch, and a count of no headers
 		}
 	}
+	binary.BigEndian.PutUint32(data[checksumAt:], checksum(data)^damage)
 }
 
 // eachField visits every field that holds a single value, through pointers that are not nil.

@@ -18,6 +18,7 @@ const (
 	leaderEpochAt = 12
 	checksumAt    = 17
 	attributesAt  = 21
+	producerIDAt  = 43
 	headerBytes   = 61
 )
 
@@ -102,7 +103,7 @@ func (s *sequence) spoil(b kmsg.RecordBatch) []byte {
 	case 5:
 		b.LastOffsetDelta++
 	case 6:
-		b.Attributes |= 0x20 // control
+		b.Attributes |= controlBit
 	default:
 		b.FirstTimestamp, b.MaxTimestamp = b.FirstTimestamp+longAgo, b.MaxTimestamp+longAgo
 	}

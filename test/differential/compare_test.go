@@ -85,7 +85,7 @@ func identity(v reflect.Value) string {
 		return fmt.Sprint(v.Interface())
 	}
 	var parts []string
-	for _, name := range []string{"ResourceType", "ResourceName", "Type", "Name", "Group", "Topic", "Partition", "MemberID", "Key", "ApiKey", "FirstOffset"} {
+	for _, name := range []string{"ResourceType", "ResourceName", "Type", "Name", "Group", "Topic", "Partition", "MemberID", "Key", "ApiKey", "FirstOffset", "TransactionalID", "ProducerID"} {
 		if field := v.FieldByName(name); field.IsValid() && reflect.Indirect(field).IsValid() {
 			parts = append(parts, fmt.Sprint(reflect.Indirect(field).Interface()))
 		}

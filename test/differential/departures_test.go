@@ -6,6 +6,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -38,6 +39,17 @@ func sibling(path, name string) string { return path[:strings.LastIndex(path, ".
 // onlyInKafka holds for the fields of a list's element that Millrace lacks.
 func onlyInKafka(e exchange, path string) bool { return e.millrace[path] == "" }
 
+// sameStableAborts holds if Millrace lists those of Kafka's that begin before the last stable offset.
+func sameStableAborts(e exchange, path string) bool {
+	partition, _, _ := strings.Cut(path, ".AbortedTransactions")
+	stable, _ := strconv.Atoi(e.kafka[partition+".LastStableOffset"])
+	listed := func(f fields) []string { return strings.Fields(f[partition+".AbortedTransactions.order"]) } // as FIRST:PRODUCER
+	return slices.Equal(listed(e.millrace), slices.DeleteFunc(listed(e.kafka), func(aborted string) bool {
+		first, _ := strconv.Atoi(strings.Split(aborted, ":")[0])
+		return first >= stable
+	}))
+}
+
 func brokerSetting(names string) string {
 	return `DescribeConfigs:Resources\[BROKER:1'*\]\.Configs\[(` + names + `)\]`
 }
@@ -56,9 +68,11 @@ var departures = []departure{
 	differ(`(DescribeConfigs|CreateTopics):.*\.Configs\.order|ListConfigResources:ConfigResources\.order`, nil),
 	differ(`(JoinGroup|DescribeGroups|ConsumerGroupDescribe):.*Members\.order|DeleteGroups:Groups\.order`, nil),
 	differ(`(OffsetFetch|ConsumerGroupHeartbeat|ConsumerGroupDescribe):.*(Topics|Partitions)\.order`, nil),
+	differ(`(AddPartitionsToTxn|DescribeTransactions):.*(Topics|Partitions)\.order|ListTransactions:TransactionStates\.order`, nil),
+	differ(`DescribeProducers:.*ActiveProducers\.order`, nil),
 
-	// Each broker numbers its producers.
-	differ(`InitProducerID:ProducerID`, func(e exchange, path string) bool { return e.kafka[path] != "-1" && e.millrace[path] != "-1" }),
+	// Kafka may list aborted transactions that begin past the records which it can send.
+	differ(`Fetch:.*\.AbortedTransactions(\.order|\[.*)`, sameStableAborts),
 
 	// APIs and feature flags that Millrace lacks.
 	differ(`ApiVersions:ApiKeys(\.order)`, nil),

@@ -33,12 +33,14 @@ var scenarios = []scenario{
 	{"records", 250, recordSteps},
 	{"classic", 200, classicSteps},
 	{"consumer", 200, consumerSteps},
+	{"transactions", 300, transactionSteps},
 }
 
 var commonSettings = map[string]string{
 	"num.partitions": "2", "auto.create.topics.enable": "false", "offsets.topic.num.partitions": "3", "log.roll.ms": "86400000",
 	"offsets.topic.replication.factor": "1", "group.initial.rebalance.delay.ms": "0", "group.consumer.assignment.interval.ms": "0",
 	"group.consumer.session.timeout.ms": "60000", "log.retention.check.interval.ms": "86400000",
+	"transaction.state.log.num.partitions": "3",
 }
 
 // kafkaSettings take the clock out of Kafka's replies.

@@ -29,6 +29,7 @@ var readOnly = []kmsg.Key{
 	kmsg.ApiVersions, kmsg.Metadata, kmsg.DescribeCluster, kmsg.FindCoordinator, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.Fetch,
 	kmsg.DescribeConfigs, kmsg.ListConfigResources, kmsg.DescribeTopicPartitions,
 	kmsg.OffsetFetch, kmsg.DescribeGroups, kmsg.ListGroups, kmsg.ConsumerGroupDescribe,
+	kmsg.DescribeProducers, kmsg.DescribeTransactions, kmsg.ListTransactions,
 }
 
 // throughController are the APIs that Kafka answers before its broker has acted.
@@ -49,7 +50,7 @@ func (s *sequence) tidy() {
 	for _, b := range s.sides() {
 		remove := &kmsg.DeleteTopicsRequest{Version: 5, TimeoutMillis: timeoutMillis}
 		for _, topic := range b.call(s.T, &kmsg.MetadataRequest{Version: 12}).(*kmsg.MetadataResponse).Topics {
-			if *topic.Topic != barrierTopic && *topic.Topic != offsetsTopic {
+			if !slices.Contains([]string{barrierTopic, offsetsTopic, transactionsTopic}, *topic.Topic) {
 				remove.TopicNames = append(remove.TopicNames, *topic.Topic)
 			}
 		}
@@ -84,7 +85,8 @@ func (s *sequence) post(request kmsg.Request) func() kmsg.Response {
 	clientID := fmt.Sprint(s.name, ".", number)
 	fromKafka, fromMillrace := s.kafka.post(s.T, request, clientID), s.millrace.post(s.T, request, clientID)
 	return func() kmsg.Response {
-		kafka, millrace := s.ownGroupsOnly(fromKafka()), s.ownGroupsOnly(fromMillrace())
+		kafka, millrace := s.ownGroupsOnly(s.finalReply(request, clientID, fromKafka())), s.ownGroupsOnly(fromMillrace())
+		kafka, millrace = s.ownTransactionsOnly(kafka), s.ownTransactionsOnly(millrace)
 		s.compared[apiVersion{key, request.GetVersion()}]++
 		if lines := compare(request, kafka, millrace); len(lines) > 0 && !s.diverged {
 			const shown = 12

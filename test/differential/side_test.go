@@ -30,14 +30,16 @@ type side struct {
 	aliases
 }
 
-// prepare leaves a broker with its own topic made and loaded.
+// prepare leaves a broker with its own topics made and loaded.
 func (s *side) prepare(t *testing.T) {
 	create := &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: timeoutMillis, Topics: []kmsg.CreateTopicsRequestTopic{newTopic(barrierTopic, 1)}}
 	await(t, s, create, func(r *kmsg.CreateTopicsResponse) bool { return r.Topics[0].ErrorCode == 0 })
 	await(t, s, &kmsg.FindCoordinatorRequest{CoordinatorKey: "a"}, func(r *kmsg.FindCoordinatorResponse) bool { return r.ErrorCode == 0 })
 	await(t, s, &kmsg.InitProducerIDRequest{}, func(r *kmsg.InitProducerIDResponse) bool { return r.ErrorCode == 0 })
+	await(t, s, &kmsg.FindCoordinatorRequest{Version: 1, CoordinatorKey: "a", CoordinatorType: 1}, func(r *kmsg.FindCoordinatorResponse) bool { return r.ErrorCode == 0 })
 	for _, group := range []string{"a", "b", "c"} { // one in each partition
 		await(t, s, &kmsg.OffsetFetchRequest{Version: 2, Group: group}, func(r *kmsg.OffsetFetchResponse) bool { return r.ErrorCode == 0 })
+		await(t, s, &kmsg.InitProducerIDRequest{TransactionalID: &group, TransactionTimeoutMillis: timeoutMillis}, func(r *kmsg.InitProducerIDResponse) bool { return r.ErrorCode == 0 })
 	}
 }
 

@@ -58,7 +58,7 @@ func clusterSteps(s *sequence) []func() {
 		func() {
 			key := func() string { return pick(s, "a", "b", "", "é") }
 			s.do(&kmsg.FindCoordinatorRequest{
-				Version: s.version(kmsg.FindCoordinator), CoordinatorKey: key(), CoordinatorKeys: several(s, key), CoordinatorType: rarely[int8](s, 0, 3, -1),
+				Version: s.version(kmsg.FindCoordinator), CoordinatorKey: key(), CoordinatorKeys: several(s, key), CoordinatorType: rarely(s, pick[int8](s, 0, 1), 3, -1),
 			})
 		},
 		func() {
