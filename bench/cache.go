@@ -38,20 +38,20 @@ var cacheSuite = suite{
 	},
 }
 
-// Each variant turns one technique off.
+// Each variant turns one technique off, or on.
 const (
 	noPreallocation rig.Kind = "log.preallocate=false"
 	noWarming       rig.Kind = "log.index.warm=false"
 	noLocking       rig.Kind = "log.index.lock.bytes=0"
-	noWriteBehind   rig.Kind = "log.write.behind.bytes=0"
+	writeBehind     rig.Kind = "log.write.behind.bytes=4194304"
 	noSharedSync    rig.Kind = "log.sync.shared.above=0"
 	noReadAhead     rig.Kind = "log.read.ahead.bytes=0"
 )
 
 // phaseVariants lists the techniques that each phase should feel.
 var phaseVariants = map[phase][]rig.Kind{
-	phaseRolls:      {noPreallocation, noWarming, noLocking, noWriteBehind},
-	phasePartitions: {noWriteBehind, noSharedSync},
+	phaseRolls:      {noPreallocation, noWarming, noLocking, writeBehind},
+	phasePartitions: {writeBehind, noSharedSync},
 	phaseCold:       {noReadAhead},
 	phaseUnsynced:   {noSharedSync},
 }
@@ -68,7 +68,7 @@ func configureCache(o *options, flags *flag.FlagSet) {
 	o.batchBytes, o.warmUpRounds = []byteSize{16 << 10}, 0
 	o.cache = cacheOptions{manyPartitions: 2000, allPartitions: 10000, producers: 32, bytes: 512 << 20}
 	c := &o.cache
-	flags.BoolVar(&c.variants, "variants", true, "run Millrace with each technique turned off too")
+	flags.BoolVar(&c.variants, "variants", true, "run Millrace with each technique switched the other way too")
 	flags.IntVar(&o.requestsPerSecond, "rate", o.requestsPerSecond, "requests per second, of one batch each, in the rolls and cold phases")
 	flags.DurationVar(&o.latencyDuration, "latency-time", 3*time.Second, "length of one run in those")
 	flags.DurationVar(&c.loadDuration, "load-time", 7*time.Second, "length of one run in the unsynced phase")
@@ -145,7 +145,7 @@ func measureWrites(ctx context.Context, s *session, subjects runningSubjects) er
 
 func describeCache(p *page, o *options) {
 	if o.cache.variants {
-		p.line("- A column that is headed by a setting is Millrace with that one technique turned off. " +
+		p.line("- A column that is headed by a setting is Millrace with that one technique switched the other way. " +
 			"A row that divides two others does so within each round.")
 	}
 	if o.runs(phaseRolls) {

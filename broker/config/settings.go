@@ -187,14 +187,14 @@ var brokerSettings = []setting{
 		help:  "How much of those indexes may be locked in memory.",
 	},
 	{
-		name: "log.write.behind.bytes", initial: "4194304",
+		name: "log.write.behind.bytes", initial: "0",
 		value: integer(func(b *Broker) *int64 { return &b.WriteBehindBytes }, 0, math.MaxInt64),
-		help:  "A partition's appends are sent to the disk in runs of this size. 0 leaves that to the kernel and the background sync.",
+		help:  "A partition's appends are sent to the disk in runs of this size, such as 4194304. That steadies latency and slows bursts. 0 leaves it to the kernel and the background sync.",
 	},
 	{
 		name: "log.write.backlog.bytes", initial: "-1",
 		value: positiveOrNone(func(b *Broker) *int64 { return &b.MaxBacklogBytes }, math.MaxInt64),
-		help:  "Producers are slowed to a disk's pace while more than this, or a second's worth, waits to be sent to it. -1 shares 5% of memory among the disks.",
+		help:  "With write-behind, producers are slowed to a disk's pace while more than this, or a second's worth, waits to be sent to it. -1 shares 5% of memory among the disks.",
 	},
 	{
 		name: "log.read.ahead.bytes", initial: "8388608",

@@ -60,7 +60,7 @@ func TestStockToolsOnACluster(t *testing.T) {
 	wantMatch(t, reassign("--topics-to-move-json-file", `{"version":1,"topics":[{"topic":"moved"}]}`, "--generate", "--broker-list", "1,2,3"),
 		"^Proposed partition reassignment")
 	plan := fmt.Sprintf(`{"version":1,"partitions":[{"topic":"moved","partition":0,"replicas":[%d,%d,%d]}]}`, replicas[0], replicas[1], replicas[2])
-	wantMatch(t, reassign("--reassignment-json-file", plan, "--execute"), "^Successfully started partition reassignment for moved-0")
+	wantMatch(t, reassign("--reassignment-json-file", plan, "--execute", "--throttle", "10000000"), "^Successfully started partition reassignment for moved-0")
 	await(func(p kadm.PartitionDetail) bool { return slices.Equal(p.Replicas, replicas) && len(p.ISR) == 3 })
 	interop.Await(t, func() error {
 		if lines := k.run(t, "reassign.ReassignPartitionsCommand", "", "--list"); lines[0] != "No partition reassignments found." {
@@ -68,8 +68,7 @@ func TestStockToolsOnACluster(t *testing.T) {
 		}
 		return nil
 	})
-	// Without --preserve-throttles the tool goes on to clear settings, with IncrementalAlterConfigs.
-	wantMatch(t, reassign("--reassignment-json-file", plan, "--verify", "--preserve-throttles"), "^Reassignment of partition moved-0 is completed")
+	wantMatch(t, reassign("--reassignment-json-file", plan, "--verify"), "^Reassignment of partition moved-0 is completed")
 
 	wantMatch(t, k.run(t, "LeaderElectionCommand", "", "--election-type", "preferred", "--all-topic-partitions"), `^Successfully completed .* moved-0`)
 	await(func(p kadm.PartitionDetail) bool { return p.Leader == replicas[0] })
