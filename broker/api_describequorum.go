@@ -19,10 +19,11 @@ import (
 const metadataTopic = "__cluster_metadata"
 
 func (c *conn) describeQuorum(request *kmsg.DescribeQuorumRequest, response *kmsg.DescribeQuorumResponse) {
+	response.ErrorMessage = new("") // as in Kafka
 	for _, t := range request.Topics {
 		topic := kmsg.DescribeQuorumResponseTopic{Topic: t.Topic}
 		for _, asked := range t.Partitions {
-			reply := kmsg.DescribeQuorumResponseTopicPartition{Partition: asked.Partition}
+			reply := kmsg.DescribeQuorumResponseTopicPartition{Partition: asked.Partition, ErrorMessage: new("")}
 			if len(request.Topics) > 1 || len(t.Partitions) > 1 || t.Topic != metadataTopic || asked.Partition != 0 {
 				reply.ErrorCode, reply.ErrorMessage = describe(protocol.Errorf(kerr.UnknownTopicOrPartition, "ask for %s-0 alone", metadataTopic))
 			} else if report, err := c.controllerReport(c.ctx); err != nil {

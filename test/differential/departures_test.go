@@ -69,7 +69,7 @@ var departures = []departure{
 	differ(`(JoinGroup|DescribeGroups|ConsumerGroupDescribe):.*Members\.order|DeleteGroups:Groups\.order`, nil),
 	differ(`(OffsetFetch|ConsumerGroupHeartbeat|ConsumerGroupDescribe):.*(Topics|Partitions)\.order`, nil),
 	differ(`(AddPartitionsToTxn|DescribeTransactions):.*(Topics|Partitions)\.order|ListTransactions:TransactionStates\.order`, nil),
-	differ(`DescribeProducers:.*ActiveProducers\.order`, nil),
+	differ(`DescribeProducers:.*ActiveProducers\.order|DescribeLogDirs:.*Partitions\.order`, nil),
 
 	// Kafka may list aborted transactions that begin past the records which it can send.
 	differ(`Fetch:.*\.AbortedTransactions(\.order|\[.*)`, sameStableAborts),
@@ -77,6 +77,7 @@ var departures = []departure{
 	// APIs and feature flags that Millrace lacks.
 	differ(`ApiVersions:ApiKeys(\.order)`, nil),
 	differ(`ApiVersions:ApiKeys\[.*`, onlyInKafka),
+	differ(`ApiVersions:ApiKeys\[24\]\.MaxVersion`, nil), // the later ones are for brokers
 	differ(`ApiVersions:(Supported|Finalized)Features.*`, nil),
 
 	// Where a size limit lets no whole batch through, Kafka leaves out the list that goes with it.
@@ -84,6 +85,10 @@ var departures = []departure{
 		return e.kafka[path] == "null" && e.kafka[sibling(path, "ErrorCode")] == "0" && e.kafka[sibling(path, "RecordBatches.order")] == "" &&
 			e.request.(*kmsg.FetchRequest).IsolationLevel == 1
 	}),
+
+	// Each broker has a directory and a metadata log of its own.
+	differ(`DescribeLogDirs:Dirs.*\.(Dir|TotalBytes|UsableBytes)`, nil),
+	differ(`DescribeQuorum:.*\.(LeaderEpoch|HighWatermark|LogEndOffset|ReplicaDirectoryID|Last(Fetch|CaughtUp)Timestamp|Listeners.*)`, nil),
 
 	// Broker loggers, as resources.
 	differ(`ListConfigResources:ConfigResources\[8:1\].*`, onlyInKafka),

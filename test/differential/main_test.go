@@ -29,6 +29,7 @@ type scenario struct {
 var scenarios = []scenario{
 	{"cluster", 60, clusterSteps},
 	{"topics", 100, topicSteps},
+	{"replicas", 80, replicaSteps},
 	{"settings", 150, settingSteps},
 	{"records", 250, recordSteps},
 	{"classic", 200, classicSteps},

@@ -64,17 +64,15 @@ func RunGroups(t *testing.T, clients []Client) {
 	first.cancel()
 	third := s.join()
 	s.awaitCommitted(false)
+	first.leave() // before more is written: kcat commits, and does not print, a record that comes as it exits
 	s.round()
 
 	if err := victim.Run(); err != nil {
 		t.Fatal(err)
 	}
-	second.cancel()
+	second.leave()
 	s.round()
-	third.cancel()
-	for _, c := range []*cohort{first, second, third} {
-		c.leave()
-	}
+	third.leave()
 	s.awaitCommitted(false)
 }
 
