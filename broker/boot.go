@@ -20,7 +20,7 @@ func (b *Broker) peering() replication.Peering {
 		peers[replication.NodeID(id)] = address
 	}
 	return replication.Peering{
-		Listener: b.peerListener, Address: b.peerAddress(), Peers: peers, Join: b.config.Join, Answer: b.answerPeer,
+		Listener: b.peerListener, Address: b.description.Peer, Peers: peers, Join: b.config.Join, Answer: b.answerPeer,
 		Timeout: b.config.PeerTimeout, MaxLag: b.config.ReplicaMaxLag, CatchUpBytesPerSec: b.config.CatchUpBytesPerSec,
 	}
 }
@@ -39,7 +39,7 @@ func (b *Broker) boot() error {
 	for since := time.Now(); ; {
 		pause := retryInterval
 		state := b.controller.State()
-		registered := state.Has(b.description()) && b.controller.Replica().CaughtUp()
+		registered := state.Has(b.description) && b.controller.Replica().CaughtUp()
 		// A node that the cluster knows serves its partitions even while the controller has no leader.
 		if !serving && state.Nodes[b.self.Node].Member == b.self && (registered || time.Since(since) > b.config.PeerTimeout) {
 			serving = true
@@ -128,10 +128,6 @@ func (b *Broker) serve() {
 	offer(b.settled, nil)
 }
 
-func (b *Broker) description() metadata.Node {
-	return metadata.Node{Member: b.self, Peer: b.peerAddress(), Client: b.clientAddress(), Rack: b.config.Rack, Versions: transport.Supported}
-}
-
 const (
 	registerTimeout = time.Second
 	registerPause   = 50 * time.Millisecond
@@ -140,9 +136,9 @@ const (
 // seekRegistration returns how long to pause before looking again, or why the node must stop.
 func (b *Broker) seekRegistration(state *metadata.State, waiting func(error)) (time.Duration, error) {
 	if b.peerListener == nil {
-		return 0, b.register(b.ctx, b.description())
+		return 0, b.register(b.ctx, b.description)
 	}
-	if err := state.Welcomes(b.description()); err != nil {
+	if err := state.Welcomes(b.description); err != nil {
 		if b.stillVotes() {
 			return registerPause, nil
 		}
@@ -161,7 +157,7 @@ func (b *Broker) seekRegistration(state *metadata.State, waiting func(error)) (t
 	}
 	ctx, cancel := context.WithTimeout(b.ctx, registerTimeout)
 	defer cancel()
-	reply, err := b.askPeer(ctx, node, peerRequest{Register: new(b.description())})
+	reply, err := b.askPeer(ctx, node, peerRequest{Register: &b.description})
 	switch {
 	case reply.Refusal != "":
 		return 0, errors.New(reply.Refusal)

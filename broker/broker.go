@@ -42,6 +42,7 @@ type Broker struct {
 	peerListener net.Listener // nil on a node that takes no peers
 	dir          *datadir.Set
 	self         replication.Member
+	description  metadata.Node // as the node registers
 	node         *replication.Node
 	controller   *replication.Controller[*metadata.State, metadata.Command]
 	partitions   *partition.Set

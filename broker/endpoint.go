@@ -10,6 +10,7 @@ import (
 	"millrace/broker/config"
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
+	"millrace/replication/transport"
 )
 
 // endpoint is where clients reach a broker.
@@ -37,6 +38,11 @@ func hostname() string {
 	return cmp.Or(name, "localhost")
 }
 
+// describeSelf needs the listeners and the data directory.
+func (b *Broker) describeSelf() metadata.Node {
+	return metadata.Node{Member: b.self, Peer: b.peerAddress(), Client: b.clientAddress(), Rack: b.config.Rack, Versions: transport.Supported}
+}
+
 // peerAddress is empty on a node that takes no peers.
 func (b *Broker) peerAddress() string {
 	if b.peerListener == nil {
@@ -58,7 +64,7 @@ func (b *Broker) clientAddress() string {
 func (c *conn) endpoint(state *metadata.State, node metadata.NodeID) (e endpoint, known bool) {
 	n := state.Nodes[node]
 	if node == c.self.Node {
-		n.Client, n.Rack = c.clientAddress(), c.config.Rack
+		n.Client, n.Rack = c.description.Client, c.description.Rack
 	}
 	if node == c.self.Node && len(state.Nodes) <= 1 && c.config.Advertise == "" {
 		n.Client = advertised(c.config.Listen, c.listener.Addr(), func() string { return c.socket.LocalAddr().(*net.TCPAddr).IP.String() })

@@ -32,6 +32,7 @@ func (b *Broker) openStorage() (err error) {
 		b.logger.Error().Err(err).Msg("going on without a data directory; its replicas are offline")
 	}
 	b.self = replication.Member{Node: replication.NodeID(b.config.NodeID), Directory: b.dir.Directory}
+	b.description = b.describeSelf()
 	b.node, err = replication.OpenNode(replication.NodeOptions{
 		Dir: b.dir.Path, Era: b.dir.Era, CacheLost: dirs[0].CacheLost, SyncFailed: dirs[0].SyncFailed,
 		More: dirs[1:], Offline: errors.Join(b.dir.Offline...),
