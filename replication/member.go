@@ -78,3 +78,6 @@ func memberOf(id raft.ServerID) (m Member) {
 
 // onlyVoter reports whether member's own copy of an entry commits it.
 func (m Membership) onlyVoter(member Member) bool { return len(m.Voters) == 1 && m.Voters[0] == member }
+
+// single reports whether the group has one member, and so no follower.
+func (m Membership) single() bool { return len(m.Voters)+len(m.Learners) == 1 }

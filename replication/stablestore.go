@@ -44,7 +44,7 @@ func (s *stableStore) save(changeLocked func()) error {
 	r := s.r
 	r.mu.Lock()
 	members := r.membersLocked()
-	if !r.mu.candidacy.standing.IsZero() && members.onlyVoter(r.node.self) && len(members.Learners) == 0 {
+	if !r.mu.candidacy.standing.IsZero() && members.onlyVoter(r.node.self) && members.single() {
 		defer r.mu.Unlock()
 		changeLocked()
 		return r.mu.trouble

@@ -99,7 +99,7 @@ func (r *Replica) beginCheckpoint(u upkeep) (finish func() error, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	history := maxSides
-	if members := r.membersLocked(); len(members.Voters)+len(members.Learners) == 1 {
+	if r.membersLocked().single() {
 		history = 0 // no follower can want it, and each start would add to it
 	}
 	kept := r.mu.Sides.since(boundary).bounded(saved.Index, history)
