@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -49,9 +48,4 @@ func (b *Broker) awaitOpened(topic string) {
 }
 
 // clientHost is the client's address as Kafka shows it.
-func (c *conn) clientHost() string {
-	if c.host == "" {
-		c.host = "/" + c.socket.RemoteAddr().(*net.TCPAddr).IP.String()
-	}
-	return c.host
-}
+func (c *conn) clientHost() string { return "/" + c.who.Host }

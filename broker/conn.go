@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/auth"
 	"millrace/internal/vfs"
 	"millrace/protocol"
 )
@@ -21,7 +22,7 @@ const maxPipelined = 64
 type conn struct {
 	*Broker
 	socket  net.Conn
-	host    string // clientHost's result
+	who     auth.Identity
 	reader  *protocol.Reader
 	request protocol.Request // the one being handled
 	wake    chan struct{}    // for the partitions that a fetch waits on
@@ -33,7 +34,8 @@ type conn struct {
 }
 
 func newConn(b *Broker, socket net.Conn) *conn {
-	return &conn{Broker: b, socket: socket, reader: protocol.NewReader(socket, b.config.RequestMaxBytes), wake: make(chan struct{}, 1)}
+	who := auth.Identity{Principal: auth.Anonymous, Host: socket.RemoteAddr().(*net.TCPAddr).IP.String()}
+	return &conn{Broker: b, socket: socket, who: who, reader: protocol.NewReader(socket, b.config.RequestMaxBytes), wake: make(chan struct{}, 1)}
 }
 
 func (c *conn) serve() {

@@ -4,6 +4,9 @@ import (
 	"encoding/hex"
 	"fmt"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"millrace/protocol"
 	"millrace/replication"
 )
 
@@ -76,4 +79,15 @@ func (s *State) PartitionCount() (n int) {
 		n += len(t.Partitions)
 	}
 	return n
+}
+
+// SecurityVersion is the cluster version that brings users, ACLs, quotas and named listeners.
+const SecurityVersion = 2
+
+// Needs refuses a feature until every node runs a release that has it.
+func (s *State) Needs(version int, feature string) error {
+	if s.Version < version {
+		return protocol.Errorf(kerr.UnsupportedVersion, "%s need cluster version %d, and this cluster is at %d; upgrade every node first", feature, version, s.Version)
+	}
+	return nil
 }
