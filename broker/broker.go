@@ -117,7 +117,7 @@ func (b *Broker) start() (err error) {
 		if b.httpListener, err = listen(b.config.HTTPListen, "--http"); err != nil {
 			return err
 		}
-		b.httpServer = console.NewServer(b, b.logger)
+		b.httpServer = console.NewServer(b, b.config.Monitoring, b.logger)
 		b.workers.Go(func() { _ = b.httpServer.Serve(b.httpListener) }) // it ends only when closed
 	}
 	if address := cmp.Or(b.config.PeerListen, b.config.Peers[b.config.NodeID]); address != "" {

@@ -59,6 +59,7 @@ type Broker struct {
 	FetchMaxBytes        int
 	FetchSessionSlots    int
 
+	Monitoring   Monitoring
 	Groups       Groups
 	Transactions Transactions
 

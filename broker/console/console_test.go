@@ -8,6 +8,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
+
+	"millrace/broker/config"
 )
 
 type fakeBroker struct{ problem error }
@@ -18,7 +20,7 @@ func (*fakeBroker) Collect(chan<- prometheus.Metric) {}
 
 func TestProbesFollowTheBroker(t *testing.T) {
 	b, starting := new(fakeBroker), errors.New("still starting")
-	handler := NewServer(b, zerolog.Nop()).Handler
+	handler := NewServer(b, config.Monitoring{}, zerolog.Nop()).Handler
 	for _, c := range []struct {
 		problem error
 		path    string
@@ -39,7 +41,7 @@ func TestProbesFollowTheBroker(t *testing.T) {
 }
 
 func TestRoutes(t *testing.T) {
-	handler := NewServer(new(fakeBroker), zerolog.Nop()).Handler
+	handler := NewServer(new(fakeBroker), config.Monitoring{}, zerolog.Nop()).Handler
 	for _, c := range []struct {
 		method, path string
 		status       int
@@ -58,7 +60,7 @@ func TestRoutes(t *testing.T) {
 }
 
 func TestSlowClientsAreBounded(t *testing.T) {
-	s := NewServer(new(fakeBroker), zerolog.Nop())
+	s := NewServer(new(fakeBroker), config.Monitoring{}, zerolog.Nop())
 	if s.ReadTimeout <= 0 || s.WriteTimeout <= 0 || s.IdleTimeout <= 0 {
 		t.Errorf("the timeouts are %v, %v and %v", s.ReadTimeout, s.WriteTimeout, s.IdleTimeout)
 	}
