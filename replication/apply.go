@@ -3,26 +3,17 @@ package replication
 import (
 	"io"
 	"slices"
-	"time"
 
 	"github.com/hashicorp/raft"
 
 	"millrace/log"
 )
 
-// applier is the library's state machine. It learns only how far the log is committed.
-type applier struct{ r *Replica }
+// applier is the library's state machine. It has nothing to do, since a leader counts its own commits
+// and a follower applies what its leader has told it.
+type applier struct{}
 
-func (a applier) ApplyBatch(entries []*raft.Log) []any {
-	a.r.mu.Lock()
-	defer a.r.mu.Unlock()
-	if a.r.mu.reign == nil { // a leader counts for itself, since the library would count a copy that is due a sync
-		a.r.applyLocked(entries[len(entries)-1].Index, time.Now().UnixMilli())
-	}
-	return make([]any, len(entries))
-}
-
-func (a applier) Apply(entry *raft.Log) any { return a.ApplyBatch([]*raft.Log{entry})[0] }
+func (applier) Apply(*raft.Log) any { return nil }
 
 func (applier) Snapshot() (raft.FSMSnapshot, error) { return nil, errNoSnapshots }
 

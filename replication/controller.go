@@ -219,8 +219,8 @@ func (r *Replica) forward(ctx context.Context, value []byte) (term uint64, err e
 
 // proposeValue appends in the term that the proposer names, or not at all.
 func (r *Replica) proposeValue(request call) (answer, error) {
-	r.proposeMu.Lock()
-	defer r.proposeMu.Unlock()
+	r.beginProposal()
+	defer r.endProposal()
 	r.mu.Lock()
 	if err := r.writableLocked(r.options.Essential); err != nil || r.mu.reign.term != request.Term || !r.options.durable {
 		r.mu.Unlock()
@@ -229,9 +229,7 @@ func (r *Replica) proposeValue(request call) (answer, error) {
 		}
 		return answer{}, nil
 	}
-	data, h := batch.Single(request.Value, time.Now().UnixMilli())
-	h.BaseOffset, h.LeaderEpoch = r.endLocked().Offset, int32(request.Term)
-	_, err := r.proposeAndUnlock(&proposal{data: data, header: h})
+	_, err := r.appendAndUnlock(batch.Single(request.Value, time.Now().UnixMilli()))
 	return answer{Granted: true}, err
 }
 

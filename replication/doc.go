@@ -15,12 +15,18 @@
 //
 // # The library's part
 //
-// The library keeps terms, votes and configurations, and checks appends. Its timers are frozen, so
-// an idle group does nothing, and whatever changes a replica's situation must ask for a review or
-// wake a sender. Reviews start elections, end reigns and change members, from the liveness and claims
-// that the transport reports. Stepping down rebuilds the library's instance. A sender chooses what
-// a follower gets, and tells the library only how far it has matched; the leader also counts commits
-// itself. A follower behind the edge is sent segment files, which the library never sees.
+// The library decides: it keeps terms, votes and configurations, elects leaders, and settles conflicts
+// between logs. Its timers are frozen, so an idle group does nothing, and whatever changes a replica's
+// situation must ask for a review or wake a sender. Reviews start elections, end reigns and change
+// members, from the liveness and claims that the transport reports.
+//
+// Within a term, a batch for the end of the log needs no decision. The leader and its followers write
+// it on the goroutine that brought it, and the leader counts the copies. The library's instance then
+// no longer knows where the log ends, so it is rebuilt from the log before it is handed another vote,
+// append or election, as it is to step down. A leading instance numbers only its own entries.
+//
+// A sender chooses what a follower gets, and tells the library which of those entries it holds. A
+// follower behind the edge is sent segment files, which the library never sees.
 // library_test.go pins the habits on which this leans.
 //
 // All exported methods may run concurrently.

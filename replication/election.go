@@ -103,7 +103,7 @@ func (r *Replica) reviewFollowerLocked() (act func()) {
 		*c = candidacy{favourite: c.favourite, favouredAt: c.favouredAt}
 		return nil
 	case members.onlyVoter(r.node.self):
-		return e.stand
+		return func() { r.stand(e) }
 	case r.node.has(r.node.self, transport.Stopping), r.unfitToLeadLocked():
 		return nil
 	case c.since.IsZero():
@@ -184,7 +184,7 @@ func (r *Replica) canvass(e *engine, members Membership, votes tally, request ca
 	stand := votes.won() && r.mu.Term == request.Term && r.mu.reign == nil && r.deferringLocked() <= 0
 	r.mu.Unlock()
 	if stand {
-		e.stand()
+		r.stand(e)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -256,12 +256,18 @@ func (r *Replica) solicit(e *engine, voter Member, term uint64, last mark) (vote
 }
 
 func (r *Replica) vote(from Member, request call) (answer, error) {
+	r.decideMu.Lock()
+	defer r.decideMu.Unlock()
 	r.mu.Lock()
-	e, suspect := r.mu.engine, r.suspectLocked()
-	if request.Term > r.mu.Term && !request.Last.before(r.lastLocked()) {
+	term, suspect, leading := r.mu.Term, r.suspectLocked(), r.mu.reign != nil
+	if request.Term > term && !request.Last.before(r.lastLocked()) {
 		r.mu.candidacy.deferTo(from) // or it might stand itself while the vote is being stored
 	}
 	r.mu.Unlock()
+	if leading && request.Term <= term { // a late request, which must not cost the reign
+		return answer{Term: term, Suspect: suspect}, nil
+	}
+	e := r.informedEngine()
 	if e == nil {
 		return answer{}, errNoReplica
 	}

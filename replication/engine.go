@@ -30,9 +30,9 @@ func raftConfig(self Member, logger zerolog.Logger) *raft.Config {
 	config.HeartbeatTimeout = frozenTimeout
 	config.ElectionTimeout = frozenTimeout
 	config.LeaderLeaseTimeout = frozenTimeout
-	config.CommitTimeout = 10 * time.Millisecond
-	config.MaxAppendEntries = 1   // the adapter chooses what is sent
-	config.PreVoteDisabled = true // the replica holds its own
+	config.CommitTimeout = time.Millisecond // how long a sender is away after it has reported
+	config.MaxAppendEntries = 1             // the adapter chooses what is sent
+	config.PreVoteDisabled = true           // the replica holds its own
 	config.ShutdownOnRemove = false
 	config.NoLegacyTelemetry = true
 	config.Logger = newRaftLogger(logger)
@@ -54,7 +54,7 @@ func (r *Replica) startEngine() error {
 
 	e := &engine{inbox: make(chan raft.RPC, 1), stopping: make(chan struct{}), stopped: make(chan struct{})}
 	var err error
-	e.Raft, err = raft.NewRaft(config, applier{r}, logStore{r}, &stableStore{r: r}, snapshots{r}, adapter{r, e})
+	e.Raft, err = raft.NewRaft(config, applier{}, logStore{r}, &stableStore{r: r}, snapshots{r}, adapter{r, e})
 	if err != nil {
 		return err
 	}
@@ -90,7 +90,7 @@ func (r *Replica) observe(e *engine, state raft.RaftState) {
 	}
 }
 
-// stopEngine needs lifeMu.
+// stopEngine needs lifeMu. When it returns, nothing is being stored.
 func (r *Replica) stopEngine() {
 	r.mu.Lock()
 	e := r.mu.engine
@@ -102,6 +102,25 @@ func (r *Replica) stopEngine() {
 		_ = e.Shutdown().Error() // it only waits
 		close(e.stopped)
 	}
+	r.tailMu.Lock()
+	defer r.tailMu.Unlock()
+}
+
+// informedEngine returns the library's instance, built anew if entries have been stored that it has not
+// heard of. The library judges votes and appends by the end of the log as it last saw it, so no other
+// may be handed a request. A leader that has stored any loses its reign. It needs decideMu, until the
+// request is answered, and returns nil if the library does not run.
+func (r *Replica) informedEngine() *engine {
+	r.mu.Lock()
+	e, last := r.mu.engine, r.lastIndexLocked()
+	r.mu.Unlock()
+	if e == nil || e.LastIndex() == last {
+		return e
+	}
+	r.stepBack(e)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.mu.engine
 }
 
 // stepBack makes a follower of a leader or a candidate, without a new term, if e still runs. The
@@ -138,7 +157,22 @@ func deliver[Response any](e *engine, request raft.WithRPCHeader) (*Response, bo
 
 var libraryHeader = raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}
 
-// stand starts an election now, by handing the library a leader's request to take over.
+// stand starts an election now, if e still runs.
+func (r *Replica) stand(e *engine) {
+	r.decideMu.Lock()
+	defer r.decideMu.Unlock()
+	r.mu.Lock()
+	current := r.mu.engine == e
+	r.mu.Unlock()
+	if !current {
+		return
+	}
+	if e = r.informedEngine(); e != nil {
+		e.stand()
+	}
+}
+
+// stand hands the library a leader's request to take over.
 func (e *engine) stand() {
 	deliver[raft.TimeoutNowResponse](e, &raft.TimeoutNowRequest{RPCHeader: libraryHeader})
 }

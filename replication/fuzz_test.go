@@ -34,7 +34,11 @@ func FuzzAppend(f *testing.F) {
 		if again, err := decodeAppendRequest(request.encode()); err != nil || !reflect.DeepEqual(again, request) {
 			t.Fatalf("%+v comes back as %+v, %v", request, again, err)
 		}
-		entries, _ := libraryEntries(request, body, 0)
+		got, err := checkAppend(request, body, 0)
+		if err != nil {
+			return
+		}
+		entries := libraryEntries(request, got)
 		for i, entry := range entries {
 			if entry.Index != request.prev.Index+1+uint64(i) {
 				t.Fatalf("entry %d is %+v", i, entry)

@@ -117,7 +117,7 @@ func (r *Replica) takeOver(request call) answer {
 		r.membersLocked().votes(r.node.self) && r.node.fit(r.node.self) && !r.volume.space.low.Load() && r.mu.health.damage == nil
 	r.mu.Unlock()
 	if fit {
-		e.stand()
+		r.stand(e)
 	}
 	return answer{Granted: fit}
 }

@@ -233,3 +233,26 @@ func TestChangeDecidedUnderAnOlderMembershipIsDropped(t *testing.T) {
 		t.Fatalf("got %+v", report)
 	}
 }
+
+func TestLeaderVotesByTheBatchesThatItWroteItself(t *testing.T) {
+	c := newCluster(t, 3)
+	r := c.replica(1)
+	before := locked(r, r.lastLocked)
+	write(t, r, "a")
+	if a, err := r.vote(member(3), call{Term: before.Term, Last: before}); err != nil || a.Granted || r.Status().Err != nil {
+		t.Fatalf("a late request got %+v, %v, and left %+v", a, err, r.Status())
+	}
+	if a, err := r.vote(member(3), call{Term: before.Term + 1, Last: before}); err != nil || a.Granted || a.Term != before.Term+1 {
+		t.Fatalf("a candidate that lacks a batch got %+v, %v", a, err)
+	}
+	c.converge([]string{"a"})
+}
+
+func TestLibraryIndexLeavesOutBatches(t *testing.T) {
+	g := reign{first: 10, decisions: []uint64{10, 14, 15, 90}}
+	for raftIndex, want := range map[uint64]uint64{3: 3, 10: 10, 13: 10, 14: 11, 15: 12, 89: 12, 90: 13, 500: 13} {
+		if got := g.libraryIndex(raftIndex); got != want {
+			t.Errorf("entry %d is the library's %d, want %d", raftIndex, got, want)
+		}
+	}
+}

@@ -76,36 +76,35 @@ func (r *Replica) storeReceived(entries []*raft.Log) error {
 	return r.storeBatches(first.Data[:size], time.Now().UnixMilli(), headers...)
 }
 
-// storeOwn stores an entry that this replica has made as leader.
+// storeOwn stores a no-op or a configuration that the library has made as leader. It goes after the
+// batches that the library has not heard of.
 func (r *Replica) storeOwn(entry *raft.Log) error {
-	s := side{Index: entry.Index, Term: entry.Term}
-	switch entry.Type {
-	case raft.LogConfiguration:
-		members := membershipOf(raft.DecodeConfiguration(entry.Data))
-		r.mu.Lock()
-		members.Version = max(r.mu.target.Version, r.membersLocked().Version)
+	r.tailMu.Lock()
+	defer r.tailMu.Unlock()
+	r.mu.Lock()
+	g, s := r.mu.reign, side{Index: r.lastIndexLocked() + 1, Term: entry.Term}
+	if g == nil || g.term != entry.Term {
 		r.mu.Unlock()
-		s.Members = &members
-	case raft.LogNoop:
-	default:
-		// A proposal that was withdrawn, refused by the disk, or checked in another term, leaves a no-op in its place.
-		if p := r.takeStaged(entry); p != nil {
-			err := r.stored(entry.Index, r.storeProposal(p, s))
-			p.stored <- err
-			if err == nil || r.Status().Err != nil {
-				return err
-			}
-		}
+		return ErrNotLeader
 	}
-	return r.stored(entry.Index, r.storeSide(s))
+	if due := g.first + uint64(len(g.decisions)); entry.Index != due {
+		panic(fmt.Sprintf("%s: the library has made entry %d in place of %d", r.options.Group, entry.Index, due))
+	}
+	if entry.Type == raft.LogConfiguration {
+		members := membershipOf(raft.DecodeConfiguration(entry.Data))
+		members.Version = max(r.mu.target.Version, r.membersLocked().Version)
+		s.Members = &members
+	}
+	g.decisions = append(g.decisions, s.Index)
+	r.mu.Unlock()
+	return r.stored(g, s.Index, r.storeSide(s))
 }
 
 // stored counts the leader's own copy of an entry, unless err says that there is none.
-func (r *Replica) stored(raftIndex uint64, err error) error {
+func (r *Replica) stored(g *reign, raftIndex uint64, err error) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	g := r.mu.reign
-	if err != nil || g == nil {
+	if err != nil || g != r.mu.reign {
 		return err
 	}
 	if g.written = raftIndex; r.flushDueLocked() {
@@ -115,15 +114,6 @@ func (r *Replica) stored(raftIndex uint64, err error) error {
 		r.advanceLocked()
 	}
 	return nil
-}
-
-func (r *Replica) storeProposal(p *proposal, s side) error {
-	if p.data == nil {
-		s.Trim = p.trim
-		return r.storeSide(s)
-	}
-	p.data.Stamp(p.header.BaseOffset, p.header.LeaderEpoch)
-	return r.storeBatches(p.data, time.Now().UnixMilli(), p.header)
 }
 
 func (r *Replica) storeBatches(data []byte, now int64, headers ...batch.Header) error {

@@ -59,7 +59,7 @@ func (r *Replica) stepTowardsTargetLocked() (act func()) {
 	r.mu.reign.wakeSenders()
 	r.attendLocked(changeTimeout)
 	// The library drops the change if another has come first, such as one that it took and had yet to store.
-	server, after := serverOf(member, raft.Voter), r.mu.applied.MembersIndex
+	server, after := serverOf(member, raft.Voter), r.mu.reign.libraryIndex(r.mu.applied.MembersIndex)
 	return func() { apply(server.ID, server.Address, after, changeTimeout) }
 }
 

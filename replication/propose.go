@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/hashicorp/raft"
-
 	"millrace/log"
 	"millrace/protocol/batch"
 )
@@ -34,17 +32,6 @@ func (r *Replica) writableLocked(essential bool) error {
 		return errMajorityFull
 	}
 	return r.mu.refusal
-}
-
-// proposal is a batch, or else a new start for the log, on its way to the library's main loop.
-type proposal struct {
-	data   batch.Batch
-	header batch.Header
-	trim   batch.Offset
-
-	reign  *reign
-	index  uint64 // set when it is taken
-	stored chan error
 }
 
 // Receipt stands for an entry that the leader has stored.
@@ -76,8 +63,8 @@ func (r *Replica) AppendIn(leaderEpoch int32, data batch.Batch, h batch.Header, 
 	if err := r.admit(h.Size, essential); err != nil {
 		return Receipt{}, err
 	}
-	r.proposeMu.Lock()
-	defer r.proposeMu.Unlock()
+	r.beginProposal()
+	defer r.endProposal()
 	r.mu.Lock()
 	if err := r.writableLocked(essential); err != nil {
 		r.mu.Unlock()
@@ -96,8 +83,7 @@ func (r *Replica) AppendIn(leaderEpoch int32, data batch.Batch, h batch.Header, 
 		r.mu.Unlock()
 		return receipt, err
 	}
-	h.BaseOffset, h.LeaderEpoch = r.endLocked().Offset, int32(r.mu.reign.term)
-	return r.proposeAndUnlock(&proposal{data: data, header: h})
+	return r.appendAndUnlock(data, h)
 }
 
 // admit refuses a batch for which the disk has no room, and holds one back while the disk is behind.
@@ -114,8 +100,8 @@ func (r *Replica) admit(size int64, essential bool) error {
 
 // Trim moves the start of the log up to an offset, or to the high watermark if that is -1.
 func (r *Replica) Trim(start batch.Offset) (Receipt, error) {
-	r.proposeMu.Lock()
-	defer r.proposeMu.Unlock()
+	r.beginProposal()
+	defer r.endProposal()
 	r.mu.Lock()
 	err := r.leadingLocked()
 	if start == -1 {
@@ -128,42 +114,32 @@ func (r *Replica) Trim(start batch.Offset) (Receipt, error) {
 		defer r.mu.Unlock()
 		return Receipt{r: r, reign: r.mu.reign}, err
 	}
-	return r.proposeAndUnlock(&proposal{trim: start})
-}
-
-// proposeAndUnlock stages p, and has the library make an entry for it. It never waits on the
-// library's future, which can hang after a shutdown.
-func (r *Replica) proposeAndUnlock(p *proposal) (Receipt, error) {
-	p.reign, p.stored = r.mu.reign, make(chan error, 1)
-	r.mu.staged = p
-	e := r.mu.engine
+	c := Receipt{r: r, reign: r.mu.reign, index: r.lastIndexLocked() + 1}
 	r.mu.Unlock()
-	e.Apply(nil, 0)
-
-	var err error
-	select {
-	case err = <-p.stored:
-	case <-p.reign.ctx.Done():
-		r.mu.Lock()
-		taken := r.mu.staged != p
-		r.mu.staged = nil
-		r.mu.Unlock()
-		if err = ErrNotLeader; taken {
-			err = <-p.stored
-		}
-	}
-	return Receipt{Header: p.header, r: r, reign: p.reign, index: p.index}, err
+	return c, r.stored(c.reign, c.index, r.storeSide(side{Index: c.index, Term: c.reign.term, Trim: start}))
 }
 
-func (r *Replica) takeStaged(entry *raft.Log) *proposal {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	p := r.mu.staged
-	if p == nil || p.reign != r.mu.reign {
-		return nil
-	}
-	r.mu.staged, p.index = nil, entry.Index
-	return p
+// beginProposal keeps the end of the log to the caller, until endProposal.
+func (r *Replica) beginProposal() {
+	r.proposeMu.Lock()
+	r.decideMu.Lock()
+	r.tailMu.Lock()
+}
+
+func (r *Replica) endProposal() {
+	r.tailMu.Unlock()
+	r.decideMu.Unlock()
+	r.proposeMu.Unlock()
+}
+
+// appendAndUnlock writes on the caller's goroutine. If the reign ends meanwhile, the batch is one more
+// uncommitted entry of its term, and is there before the next vote or append is looked at.
+func (r *Replica) appendAndUnlock(data batch.Batch, h batch.Header) (Receipt, error) {
+	h.BaseOffset, h.LeaderEpoch = r.endLocked().Offset, int32(r.mu.reign.term)
+	c := Receipt{Header: h, r: r, reign: r.mu.reign, index: r.lastIndexLocked() + 1}
+	r.mu.Unlock()
+	data.Stamp(h.BaseOffset, h.LeaderEpoch)
+	return c, r.stored(c.reign, c.index, r.storeBatches(data, time.Now().UnixMilli(), h))
 }
 
 // Needing makes the receipt wait until so many replicas hold the entry, if that is more than a majority.
@@ -197,6 +173,9 @@ func (c Receipt) Wait(ctx context.Context) error {
 }
 
 func (r *Replica) await(ctx context.Context, check func() (bool, error)) error {
+	if settled, err := check(); settled {
+		return err
+	}
 	wake := make(chan struct{}, 1)
 	r.Watch(wake, r.Status())
 	defer r.Unwatch(wake)

@@ -19,18 +19,20 @@ type following struct {
 	start   batch.Offset // of the leader's log
 }
 
-// receive checks an append, and has the library store it.
+// receive checks an append and stores it.
 func (r *Replica) receive(from Member, request appendRequest, batches []byte) appendReply {
 	if len(batches) > 0 && !r.options.Essential {
 		r.volume.disk.Pace(r.ctx.Done())
 	}
 	r.receiveMu.Lock()
 	defer r.receiveMu.Unlock()
-	e, reply := r.screen(from, request)
+	r.decideMu.Lock()
+	defer r.decideMu.Unlock()
+	reply := r.screen(from, request)
 	if reply.verdict != accepted {
 		return reply
 	}
-	entries, err := libraryEntries(request, batches, r.offsetAfter(request.prev.Index))
+	got, err := checkAppend(request, batches, r.offsetAfter(request.prev.Index))
 	if err != nil {
 		r.noisy.Error().Err(err).Stringer("leader", from).Msg("refusing damaged records")
 		return appendReply{verdict: corrupted}
@@ -39,19 +41,19 @@ func (r *Replica) receive(from Member, request appendRequest, batches []byte) ap
 		return appendReply{verdict: unavailable}
 	}
 	// The library would commit up to its own last entry, which may be left from an earlier leader.
-	reached := request.prev.Index + uint64(len(entries))
+	reached := request.prev.Index + got.count()
 	commit := min(request.commit, reached)
-	response, ok := deliver[raft.AppendEntriesResponse](e, &raft.AppendEntriesRequest{
-		RPCHeader: libraryHeader, Term: request.term, PrevLogEntry: request.prev.Index, PrevLogTerm: request.prev.Term,
-		Entries: entries, LeaderCommitIndex: commit,
-	})
+	e, routine := r.extend(request, got)
+	if !routine {
+		e = r.submit(request, got, commit)
+	}
 	r.flushAsFollower()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
 	case r.mu.Term > request.term:
 		return appendReply{verdict: overruled, term: r.mu.Term}
-	case !ok || !response.Success || r.mu.trouble != nil || r.mu.engine != e:
+	case e == nil || r.mu.trouble != nil || r.mu.engine != e:
 		return appendReply{verdict: unavailable}
 	}
 	r.applyLocked(commit, time.Now().UnixMilli())
@@ -65,26 +67,58 @@ func (r *Replica) receive(from Member, request appendRequest, batches []byte) ap
 	return reply
 }
 
+// extend stores an append that leaves nothing to decide: batches for the end of the log, from a leader
+// that the library has accepted. Like submit, it returns the engine that ran, or nil after a failure.
+func (r *Replica) extend(request appendRequest, got received) (e *engine, routine bool) {
+	r.tailMu.Lock()
+	defer r.tailMu.Unlock()
+	r.mu.Lock()
+	e, f := r.mu.engine, r.mu.following
+	routine = e != nil && got.side == nil && f.matched && f.term == request.term && r.mu.Term == request.term &&
+		r.mu.candidacy.standing.IsZero() && r.mu.reign == nil && r.lastLocked() == request.prev
+	r.mu.Unlock()
+	if !routine || len(got.batches) > 0 && r.storeBatches(got.batches, time.Now().UnixMilli(), got.headers...) != nil {
+		return nil, routine
+	}
+	return e, true
+}
+
+// submit has the library judge an append, and store it.
+func (r *Replica) submit(request appendRequest, got received, commit uint64) *engine {
+	e := r.informedEngine()
+	if e == nil {
+		return nil
+	}
+	response, ok := deliver[raft.AppendEntriesResponse](e, &raft.AppendEntriesRequest{
+		RPCHeader: libraryHeader, Term: request.term, PrevLogEntry: request.prev.Index, PrevLogTerm: request.prev.Term,
+		Entries: libraryEntries(request, got), LeaderCommitIndex: commit,
+	})
+	if !ok || !response.Success {
+		return nil
+	}
+	return e
+}
+
 // screen turns down what the library would only reject, with a hint that saves the leader a walk back.
-func (r *Replica) screen(from Member, request appendRequest) (*engine, appendReply) {
+func (r *Replica) screen(from Member, request appendRequest) appendReply {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if request.term < r.mu.Term {
-		return nil, appendReply{verdict: overruled, term: r.mu.Term}
+		return appendReply{verdict: overruled, term: r.mu.Term}
 	}
 	if r.mu.trouble != nil || r.mu.engine == nil && !r.blankLocked() {
-		return nil, appendReply{verdict: unavailable}
+		return appendReply{verdict: unavailable}
 	}
 	r.mu.candidacy.deferTo(from)
 	r.mu.following.start = request.start
 	last, applied := r.lastIndexLocked(), r.mu.applied.Index
 	if r.mu.health.stale && r.mu.reign == nil { // no entry of the leader's can be later than this
-		return nil, appendReply{verdict: mismatched, applied: math.MaxUint64, ends: r.mu.Sides.termEnds(last, applied)}
+		return appendReply{verdict: mismatched, applied: math.MaxUint64, ends: r.mu.Sides.termEnds(last, applied)}
 	}
 	if request.prev.Index < applied || request.prev.Index > last || r.blankLocked() || r.mu.Sides.markAt(request.prev.Index) != request.prev {
-		return nil, appendReply{verdict: mismatched, applied: applied, ends: r.mu.Sides.termEnds(last, applied)}
+		return appendReply{verdict: mismatched, applied: applied, ends: r.mu.Sides.termEnds(last, applied)}
 	}
-	return r.mu.engine, appendReply{}
+	return appendReply{}
 }
 
 // offsetAfter is where the batches that follow an entry begin. The entry must be applied or later.
@@ -112,35 +146,60 @@ func (r *Replica) matchLocked(request appendRequest, reached uint64) {
 	}
 }
 
-// libraryEntries checks each batch's checksum, offset and epoch, since a deposed leader's file can
-// change while it is being sent. Extensions marks the entries as received, and holds a side entry. The
-// batches stay in one array, so that any suffix of them is one write.
-func libraryEntries(request appendRequest, batches []byte, offset batch.Offset) (entries []*raft.Log, err error) {
-	next := request.prev.Index + 1
-	if len(request.side) > 0 {
-		var s side
-		if err := json.Unmarshal(request.side, &s); err != nil || s.Index != next {
-			return nil, errMalformed
-		}
-		entry := &raft.Log{Index: next, Term: s.Term, Extensions: request.side}
-		if s.Members != nil {
-			entry.Type, entry.Data = raft.LogConfiguration, raft.EncodeConfiguration(s.Members.configuration())
-		}
-		return []*raft.Log{entry}, nil
+// received is the content of an append: a side entry, or batches, or neither.
+type received struct {
+	side    *side
+	batches []byte
+	headers []batch.Header
+}
+
+func (c received) count() uint64 {
+	if c.side != nil {
+		return 1
 	}
-	for ; len(batches) > 0; next++ {
+	return uint64(len(c.headers))
+}
+
+// checkAppend checks each batch's checksum, offset and epoch, since a deposed leader's file can change
+// while it is being sent.
+func checkAppend(request appendRequest, batches []byte, offset batch.Offset) (got received, err error) {
+	if len(request.side) > 0 {
+		got.side = new(side)
+		if err := json.Unmarshal(request.side, got.side); err != nil || got.side.Index != request.prev.Index+1 {
+			return got, errMalformed
+		}
+		return got, nil
+	}
+	for got.batches = batches; len(batches) > 0; {
 		h, err := batch.ParseHeader(batches)
 		if err == nil {
 			_, err = batch.Batch(batches[:min(h.Size, int64(len(batches)))]).Verify()
 		}
 		if err != nil {
-			return nil, err
+			return got, err
 		}
 		if h.BaseOffset != offset || uint64(h.LeaderEpoch) != request.prev.Term {
-			return nil, fmt.Errorf("a batch has offset %d and leader epoch %d, not %d and %d", h.BaseOffset, h.LeaderEpoch, offset, request.prev.Term)
+			return got, fmt.Errorf("a batch has offset %d and leader epoch %d, not %d and %d", h.BaseOffset, h.LeaderEpoch, offset, request.prev.Term)
 		}
-		entries = append(entries, &raft.Log{Index: next, Term: request.prev.Term, Data: batches[:h.Size], Extensions: []byte{}})
-		batches, offset = batches[h.Size:], h.NextOffset()
+		got.headers, batches, offset = append(got.headers, h), batches[h.Size:], h.NextOffset()
 	}
-	return entries, nil
+	return got, nil
+}
+
+// libraryEntries marks the entries as received by their Extensions, which holds a side entry. The
+// batches stay in one array, so that any suffix of them is one write.
+func libraryEntries(request appendRequest, got received) (entries []*raft.Log) {
+	next, rest := request.prev.Index+1, got.batches
+	if s := got.side; s != nil {
+		entry := &raft.Log{Index: next, Term: s.Term, Extensions: request.side}
+		if s.Members != nil {
+			entry.Type, entry.Data = raft.LogConfiguration, raft.EncodeConfiguration(s.Members.configuration())
+		}
+		return []*raft.Log{entry}
+	}
+	for _, h := range got.headers {
+		entries = append(entries, &raft.Log{Index: next, Term: request.prev.Term, Data: rest[:h.Size], Extensions: []byte{}})
+		next, rest = next+1, rest[h.Size:]
+	}
+	return entries
 }

@@ -156,3 +156,17 @@ func TestShortMessagesAreMalformed(t *testing.T) {
 		wantError(t, err, errMalformed)
 	}
 }
+
+func TestVoteCountsTheBatchesThatTheLibraryHasNotHeardOf(t *testing.T) {
+	c := puppet(t)
+	c.send(appendRequest{term: 1, prev: mark{1, 0}, side: noop(2, 1)}, accepted)
+	c.send(appendRequest{term: 1, prev: mark{2, 1}}, accepted, "a", "b")
+	r := c.replica(2)
+	if got := locked(r, func() *engine { return r.mu.engine }).LastIndex(); got != 2 {
+		t.Fatalf("the library has heard of entry %d", got)
+	}
+	if a, err := r.vote(member(3), call{Term: 2, Last: mark{3, 1}}); err != nil || a.Granted {
+		t.Fatalf("a candidate that lacks a batch got %+v, %v", a, err)
+	}
+	c.send(appendRequest{term: 1, prev: mark{4, 1}}, overruled, "c")
+}

@@ -20,8 +20,9 @@ type reign struct {
 	stored    uint64 // the last entry of which the leader's own copy counts
 	committed uint64 // frozen when the reign ends
 	followers []*follower
-	flushing  bool // a goroutine is syncing what is written
-	counting  bool // a receipt waits for more copies than a commit needs
+	decisions []uint64 // the indexes of the entries that the library has made, from the no-op on
+	flushing  bool     // a goroutine is syncing what is written
+	counting  bool     // a receipt waits for more copies than a commit needs
 }
 
 // follower is what a leader knows of another member.
@@ -35,7 +36,7 @@ type follower struct {
 	next       uint64 // the first entry to send
 	matched    uint64
 	end        batch.Offset // of the matched entries
-	reported   uint64       // to the library, as matched
+	reported   uint64       // to the library, as matched, by its own count
 	toldCommit uint64
 	backlog    uint64 // entries up to this were missed while it was away, and are throttled
 	probe      bool   // what is known of it may be out of date, so something must be sent
@@ -96,6 +97,16 @@ func (g *reign) follower(member Member) *follower {
 		}
 	}
 	return nil
+}
+
+// libraryIndex is the library's number for the last of its entries up to an index. During a reign it
+// counts only those that it makes itself.
+func (g *reign) libraryIndex(raftIndex uint64) uint64 {
+	if raftIndex < g.first {
+		return raftIndex
+	}
+	made, _ := slices.BinarySearch(g.decisions, raftIndex+1)
+	return g.first + uint64(made) - 1
 }
 
 // wakeSenders may be called on nil.
@@ -174,7 +185,7 @@ func (r *Replica) dropLaggardsLocked(now time.Time) {
 	}
 }
 
-// advanceLocked commits what a majority holds. The library finds the same, two goroutines later.
+// advanceLocked commits what a majority holds.
 func (r *Replica) advanceLocked() {
 	g, members := r.mu.reign, r.membersLocked()
 	held := make([]uint64, 0, 8)

@@ -81,8 +81,10 @@ type Replica struct {
 	// Each lock is taken before the ones below it.
 	swapMu    sync.Mutex // no transfer begins while compaction replaces segments
 	receiveMu sync.Mutex // one message from a leader at a time
+	proposeMu sync.Mutex // a handover holds proposals back
+	decideMu  sync.Mutex // while the library judges a request, nothing is stored behind its back
 	lifeMu    sync.Mutex // starting and stopping the library, and background work
-	proposeMu sync.Mutex // one proposal is staged at a time
+	tailMu    sync.Mutex // from choosing an entry's index to storing it
 	syncMu    sync.Mutex // from reading the synced point to putting it in the record
 	mu        struct {
 		sync.Mutex
@@ -94,7 +96,6 @@ type Replica struct {
 		markers       markers        // of those batches
 		engine        *engine        // nil while the library is stopped
 		reign         *reign         // nil unless leading
-		staged        *proposal
 		following     following
 		candidacy     candidacy
 		health        health

@@ -43,7 +43,7 @@ type task struct {
 	wait      time.Duration // zero waits until woken
 }
 
-// replicate returns once a follower holds more than the library has been told, or has shown a later
+// replicate returns once a follower holds another of the library's entries, or has shown a later
 // term. While there is nothing to send it sleeps, with no timer.
 func (r *Replica) replicate(term uint64, to Member) (reached mark, err error) {
 	s := sender{r: r}
@@ -62,9 +62,9 @@ func (r *Replica) replicate(term uint64, to Member) (reached mark, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for s.f.ctx.Err() == nil {
-		if s.f.matched > s.f.reported && (!s.f.eager || !s.owesCommitLocked()) {
-			s.f.reported = s.f.matched
-			return mark{s.f.matched, term}, nil
+		if held := s.g.libraryIndex(s.f.matched); held >= s.g.first && held > s.f.reported && (!s.f.eager || !s.owesCommitLocked()) {
+			s.f.reported = held
+			return mark{held, term}, nil
 		}
 		t := s.planLocked()
 		r.mu.Unlock()

@@ -25,8 +25,8 @@ func TestLostTailWaitsForTheLastCopy(t *testing.T) {
 	// Nor does a candidate win that skips the canvass.
 	r := c.replica(3)
 	e := locked(r, func() *engine { return r.mu.engine })
-	e.stand()
-	eventually(t, "it gives up", func() bool { return locked(r, func() bool { return r.mu.engine != e }) })
+	r.stand(e)
+	eventually(t, "it gives up", func() bool { return locked(r, func() bool { return r.mu.candidacy.standing.IsZero() }) })
 	if report := c.replica(2).Report(); !report.Suspect || report.End != 0 || report.LastTerm != r.Report().LastTerm || c.leaderOf(testGroup) != nil {
 		t.Fatalf("got %+v", report)
 	}
