@@ -113,7 +113,7 @@ func (t *table) truncate(n int) error {
 	}
 	t.used = n
 	return t.withFile(os.O_CREATE, func(f *os.File) error {
-		if err := errors.Join(t.remap(f, n*SlotSize), f.Truncate(int64(n*SlotSize))); err != nil {
+		if err := errors.Join(t.remap(f, n*SlotSize), vfs.Truncate(f, int64(n*SlotSize))); err != nil {
 			return err
 		}
 		return vfs.Datasync(f)
@@ -147,14 +147,14 @@ func (t *table) close() error {
 	if err := t.unmap(); err != nil || !spare {
 		return err
 	}
-	if err := os.Truncate(t.path, int64(t.used*SlotSize)); !errors.Is(err, fs.ErrNotExist) {
+	if err := vfs.TruncatePath(t.path, int64(t.used*SlotSize)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
 }
 
 func (t *table) withFile(flag int, use func(*os.File) error) error {
-	f, err := os.OpenFile(t.path, os.O_RDWR|flag, vfs.FileMode)
+	f, err := vfs.OpenFile(t.path, os.O_RDWR|flag)
 	if err != nil {
 		return err
 	}

@@ -75,7 +75,7 @@ func (x *Index) Rename(prefix string, salt uint64) error {
 }
 
 func (t *table) rename(to table) error {
-	if err := os.Rename(t.path, to.path); err != nil {
+	if err := vfs.Rename(t.path, to.path); err != nil {
 		return err
 	}
 	t.path, t.salt = to.path, to.salt

@@ -252,7 +252,7 @@ func (d *Disk) syncAll() error {
 		// A failure is reported once, and may be that of a log that has yet to ask.
 		if d.syncAllErr.Load() == nil {
 			// The first passes over a file system that an error has made read-only. The second does not.
-			if err := errors.Join(vfs.SyncAll(d.dir), d.dir.Sync()); err != nil {
+			if err := errors.Join(vfs.SyncAll(d.dir), vfs.Sync(d.dir)); err != nil {
 				d.syncAllErr.Store(&err)
 			}
 		}

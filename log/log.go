@@ -115,7 +115,7 @@ func (l *Log) pinLocked(s *segment) (view, error) {
 			flag |= os.O_CREATE
 		}
 		l.mu.Unlock()
-		f, err := os.OpenFile(s.path(), flag, vfs.FileMode)
+		f, err := vfs.OpenFile(s.path(), flag)
 		l.mu.Lock()
 		switch unwanted := s.file != nil || s.dropped || l.mu.closed; {
 		case unwanted && err == nil:

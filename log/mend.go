@@ -145,12 +145,12 @@ func (l *Log) Mend(d *Damage, c Copy, in Inspection) (batch.Offset, error) {
 	if after.Size == d.before.Size {
 		return d.Offset(), errors.New("the copy does not fit, or is damaged too")
 	}
-	f, err := os.OpenFile(s.path(), os.O_WRONLY|os.O_CREATE, vfs.FileMode)
+	f, err := vfs.OpenFile(s.path(), os.O_WRONLY|os.O_CREATE)
 	if err != nil {
 		return d.Offset(), err
 	}
 	if err = l.restoreSize(s, f); err == nil {
-		_, err = f.WriteAt(c.Batches[:after.Size-d.before.Size], d.before.Size)
+		err = vfs.WriteAt(f, c.Batches[:after.Size-d.before.Size], d.before.Size)
 	}
 	// The index stopped at the damage, and is completed when it is next loaded.
 	return after.End.Offset, errors.Join(err, l.syncMended(f), f.Close(), vfs.SyncDir(l.dir), s.closeIndex(false))
@@ -216,7 +216,7 @@ func (l *Log) restoreSize(s *segment, f *os.File) error {
 	if err != nil || info.Size() == s.extent.Size {
 		return err
 	}
-	return f.Truncate(s.extent.Size)
+	return vfs.Truncate(f, s.extent.Size)
 }
 
 // Closed is an empty log that has no files, and takes no appends.

@@ -38,7 +38,7 @@ func Open(options Options) (*Log, error) {
 	synced := options.Synced
 	if synced.Size == 0 {
 		synced = synced.successor()
-		if err := os.MkdirAll(l.dir, vfs.DirMode); err != nil {
+		if err := vfs.MkdirAll(l.dir); err != nil {
 			return nil, err
 		}
 	}
@@ -179,7 +179,7 @@ func (l *Log) rebuildAnchor(base batch.Offset, end Point) (Extent, error) {
 // writeAnchor spares the next Open a scan, and no more. So it is not synced, and a full disk does not fail it.
 func (l *Log) writeAnchor(extent Extent) error {
 	path := l.prefix(extent.Start.Offset) + anchorSuffix
-	err := os.WriteFile(path, sealed.Encode(extent), vfs.FileMode)
+	err := vfs.WriteFile(path, sealed.Encode(extent))
 	if vfs.IsFull(err) {
 		return vfs.Remove(path)
 	}
@@ -263,9 +263,9 @@ func (l *Log) cut(keep Extent, later []batch.Offset) error {
 	if err := vfs.Remove(l.prefix(keep.Start.Offset) + anchorSuffix); err != nil {
 		return err
 	}
-	f, err := os.OpenFile(l.prefix(keep.Start.Offset)+logSuffix, os.O_WRONLY|os.O_CREATE, vfs.FileMode)
+	f, err := vfs.OpenFile(l.prefix(keep.Start.Offset)+logSuffix, os.O_WRONLY|os.O_CREATE)
 	if err != nil {
 		return err
 	}
-	return errors.Join(vfs.SyncDir(l.dir), f.Truncate(keep.Size), vfs.Datasync(f), f.Close())
+	return errors.Join(vfs.SyncDir(l.dir), vfs.Truncate(f, keep.Size), vfs.Datasync(f), f.Close())
 }

@@ -173,7 +173,7 @@ func (l *Log) readyAhead(active *segment, expected, reservable int64) error {
 func (l *Log) makeSpare(reserve int64, entries int) (err error) {
 	prefix := filepath.Join(l.dir, spareName)
 	s := &spare{reserved: reserve}
-	f, err := os.OpenFile(prefix+logSuffix, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, vfs.FileMode)
+	f, err := vfs.OpenFile(prefix+logSuffix, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return err
 	}
@@ -219,7 +219,7 @@ func (l *Log) discardSpare() {
 // until it returns, so that no other is made under the same names.
 func (l *Log) adopt(s *segment, files *spare) {
 	from := filepath.Join(l.dir, spareName)
-	if files.idx.Rename(s.prefix, s.salt()) != nil || os.Rename(from+logSuffix, s.path()) != nil {
+	if files.idx.Rename(s.prefix, s.salt()) != nil || vfs.Rename(from+logSuffix, s.path()) != nil {
 		files.discard(from) // the append makes its own
 		return
 	}
@@ -256,13 +256,13 @@ func (l *Log) unreserve(s *segment) {
 	s.reserved = 0
 	l.mu.Unlock()
 	if !spent {
-		_ = os.Truncate(s.path(), size)
+		_ = vfs.TruncatePath(s.path(), size)
 	}
 }
 
 // freeLeftovers gives back what a crash has left reserved past a file's end.
 func freeLeftovers(path string, info os.FileInfo) {
-	if vfs.Allocated(info) > info.Size()+minReserveBytes/2 && os.Truncate(path, info.Size()) == nil {
+	if vfs.Allocated(info) > info.Size()+minReserveBytes/2 && vfs.TruncatePath(path, info.Size()) == nil {
 		_ = os.Chtimes(path, time.Time{}, info.ModTime()) // it stands in for the time of the last append
 	}
 }

@@ -115,12 +115,12 @@ func (l *Log) BeginRewrite(first Extent) (*Rewrite, error) {
 	if err != nil {
 		return nil, err
 	}
-	f, err := os.OpenFile(l.prefix(first.Start.Offset)+cleanedSuffix, os.O_RDWR|os.O_APPEND|os.O_CREATE|os.O_TRUNC, vfs.FileMode)
+	f, err := vfs.OpenFile(l.prefix(first.Start.Offset)+cleanedSuffix, os.O_RDWR|os.O_APPEND|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return nil, err
 	}
 	extent := Extent{Start: first.Start, End: first.Start, MaxTimestamp: batch.NoTimestamp, Sparse: true}
-	return &Rewrite{l: l, file: f, out: bufio.NewWriterSize(f, 1<<20), extent: extent}, nil
+	return &Rewrite{l: l, file: f, out: bufio.NewWriterSize(vfs.Writer{File: f}, 1<<20), extent: extent}, nil
 }
 
 // Extent describes what has been written.
@@ -227,7 +227,7 @@ func (l *Log) swapFiles(extent Extent) error {
 	if err != nil {
 		return err
 	}
-	if err := os.Rename(prefix+cleanedSuffix, prefix+logSuffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := vfs.Rename(prefix+cleanedSuffix, prefix+logSuffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return errors.Join(l.writeAnchor(extent), vfs.SyncDir(l.dir))
@@ -239,7 +239,7 @@ func (w *Rewrite) Close() {
 		_ = w.file.Close() // its content no longer matters, or is synced
 	}
 	if !w.decided {
-		_ = os.Remove(w.l.prefix(w.extent.Start.Offset) + cleanedSuffix) // or else the next Open does
+		_ = vfs.Remove(w.l.prefix(w.extent.Start.Offset) + cleanedSuffix) // or else the next Open does
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"millrace/index"
+	"millrace/internal/vfs"
 	"millrace/protocol/batch"
 )
 
@@ -64,8 +65,8 @@ func (l *Log) appendSome(data []byte, now int64) (int64, error) {
 	if written == 0 {
 		return 0, nil
 	}
-	if _, err := v.file.Write(data[:written]); err != nil {
-		if undoErr := v.file.Truncate(v.extent.Size); undoErr != nil {
+	if err := vfs.Write(v.file, data[:written]); err != nil {
+		if undoErr := vfs.Truncate(v.file, v.extent.Size); undoErr != nil {
 			return 0, l.fail(errors.Join(err, undoErr))
 		}
 		return 0, err

@@ -59,7 +59,7 @@ func (n *Node) receiveLog(ctx context.Context, socket net.Conn, o offer) error {
 	if errors.Is(err, log.ErrFailed) {
 		return err // the files may be the replica's by now
 	}
-	return errors.Join(err, ctx.Err(), os.RemoveAll(dir))
+	return errors.Join(err, ctx.Err(), vfs.RemoveAll(dir))
 }
 
 // wantsLocked refuses an offer that has been overtaken: the log to be replaced may by now hold entries
@@ -85,7 +85,7 @@ func (r *Replica) expect(o offer) error {
 
 // download leaves a checked and synced log in dir.
 func (r *Replica) download(socket net.Conn, o offer, dir string) (synced log.Extent, err error) {
-	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, vfs.DirMode)); err != nil {
+	if err := errors.Join(vfs.RemoveAll(dir), vfs.MkdirAll(dir)); err != nil {
 		return synced, err
 	}
 	if _, err := socket.Write(framed(outcome{})); err != nil {
@@ -134,12 +134,12 @@ func (r *Replica) download(socket net.Conn, o offer, dir string) (synced log.Ext
 
 // appendFrom does without O_APPEND, with which the kernel would not splice.
 func appendFrom(socket net.Conn, path string, length int64) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, vfs.FileMode)
+	f, err := vfs.OpenFile(path, os.O_WRONLY|os.O_CREATE)
 	if err != nil {
 		return err
 	}
 	if _, err = f.Seek(0, io.SeekEnd); err == nil {
-		_, err = io.CopyN(f, socket, length)
+		err = vfs.WriteFrom(f, socket, length)
 	}
 	return errors.Join(err, f.Close())
 }
@@ -191,10 +191,10 @@ func (r *Replica) replace(stored record, saved checkpoint) error {
 
 func (v *volume) moveIn(group string) error {
 	from, to := v.incomingPath(group), v.replicaDir(group)
-	if err := os.RemoveAll(to); err != nil {
+	if err := vfs.RemoveAll(to); err != nil {
 		return err
 	}
-	if err := os.Rename(from, to); err != nil {
+	if err := vfs.Rename(from, to); err != nil {
 		return err
 	}
 	return errors.Join(vfs.SyncDir(filepath.Dir(to)), vfs.SyncDir(filepath.Dir(from)))
@@ -214,7 +214,7 @@ func (n *Node) settleIncoming(v *volume) error {
 		case stored.Incoming && stored.Volume == v.ID:
 			err = errors.Join(err, v.moveIn(entry.Name()))
 		default:
-			err = errors.Join(err, os.RemoveAll(v.incomingPath(entry.Name())))
+			err = errors.Join(err, vfs.RemoveAll(v.incomingPath(entry.Name())))
 		}
 	}
 	return err

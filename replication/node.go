@@ -207,7 +207,7 @@ func (n *Node) RemoveReplicas(groups []string) error {
 	for _, v := range n.volumes {
 		var err error
 		for i := 0; i < len(groups) && err == nil; i++ {
-			err = os.RemoveAll(v.replicaDir(groups[i]))
+			err = vfs.RemoveAll(v.replicaDir(groups[i]))
 		}
 		if err = errors.Join(err, vfs.SyncDir(filepath.Join(v.Path, partitionsDir))); err != nil && v.lost.Load() == nil {
 			return err

@@ -29,7 +29,7 @@ func (r *reserve) claim() error {
 	if r.held {
 		return nil
 	}
-	f, err := os.OpenFile(r.path, os.O_WRONLY|os.O_CREATE, vfs.FileMode)
+	f, err := vfs.OpenFile(r.path, os.O_WRONLY|os.O_CREATE)
 	if err != nil {
 		return err
 	}
@@ -53,7 +53,7 @@ func (r *reserve) retry(write func() error) error {
 	}
 	r.mu.Lock()
 	r.held = false
-	releaseErr := os.Truncate(r.path, 0)
+	releaseErr := vfs.TruncatePath(r.path, 0)
 	r.mu.Unlock()
 	if releaseErr != nil {
 		return err
@@ -72,7 +72,7 @@ func (r *reserve) lend(size int64) bool {
 		return false
 	}
 	if short := size + slack - free; short > 0 {
-		r.held, err = false, os.Truncate(r.path, info.Size()-short)
+		r.held, err = false, vfs.TruncatePath(r.path, info.Size()-short)
 	}
 	return err == nil
 }

@@ -48,7 +48,7 @@ func (c *commit) wait() error {
 
 func openStore(path string, spare *reserve) (*store, error) {
 	s := &store{reserve: spare, wake: make(chan struct{}, 1), done: make(chan struct{})}
-	err := guardBolt(func() (err error) {
+	err := transact(path, func() (err error) {
 		s.db, err = bbolt.Open(path, vfs.FileMode, &bbolt.Options{FreelistType: bbolt.FreelistMapType})
 		return err
 	})
@@ -82,6 +82,10 @@ func guardBolt(use func() error) (err error) {
 		}
 	}()
 	return vfs.CatchFault(use)
+}
+
+func transact(path string, change func() error) error {
+	return vfs.Transact(path, func() error { return guardBolt(change) })
 }
 
 // get returns nil for a key that is not there.
@@ -140,7 +144,7 @@ func (s *store) run() {
 			maps.Copy(owed, c.values)
 			c.values, owed = owed, nil
 		}
-		c.err = s.reserve.retry(func() error { return guardBolt(func() error { return s.db.Update(c.write) }) })
+		c.err = s.reserve.retry(func() error { return transact(s.db.Path(), func() error { return s.db.Update(c.write) }) })
 		if c.err != nil {
 			owed, c.err = c.values, fmt.Errorf("write %s: %w", s.db.Path(), c.err)
 		} else if c.counts {

@@ -51,7 +51,7 @@ func (n *Node) openVolumes() (err error) {
 	for _, dir := range slices.Concat([]Directory{{Path: o.Dir, Era: o.Era, CacheLost: o.CacheLost, SyncFailed: o.SyncFailed}}, o.More) {
 		logger := n.logger.With().Str("dataDir", dir.Path).Logger()
 		v := &volume{Directory: dir, hurry: make(chan struct{}, 1), space: &space{dir: dir.Path, floor: o.MinFreeBytes, logger: logger, tell: n.diskChanged}}
-		if err = os.MkdirAll(filepath.Join(dir.Path, partitionsDir), vfs.DirMode); err == nil {
+		if err = vfs.MkdirAll(filepath.Join(dir.Path, partitionsDir)); err == nil {
 			err = vfs.SyncDir(dir.Path)
 		}
 		if err == nil {

@@ -16,7 +16,9 @@ import (
 // Reserve allocates blocks past a file's end, and leaves its size alone. Truncating it to its size
 // gives them back. The error is errors.ErrUnsupported on a file system that cannot.
 func Reserve(f *os.File, position, length int64) error {
-	return pathError("fallocate", f.Name(), retry(func() error { return unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, position, length) }))
+	return through(OpAllocate, f).make(func() error {
+		return pathError("fallocate", f.Name(), retry(func() error { return unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, position, length) }))
+	})
 }
 
 // StartWriteBack sends a range to the disk, and waits only for room in the disk's queue. It makes

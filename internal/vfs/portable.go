@@ -10,11 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Datasync makes a file's content and size durable.
-func Datasync(f *os.File) error { return f.Sync() }
+func datasync(f *os.File) error { return f.Sync() }
 
-// SyncAll makes everything on the file system that holds f durable.
-func SyncAll(f *os.File) error {
+func syncAll(f *os.File) error {
 	unix.Sync() //nolint:errcheck,nolintlint // only some systems return an error
 	return f.Sync()
 }
@@ -22,8 +20,7 @@ func SyncAll(f *os.File) error {
 // Evict does nothing here.
 func Evict(*os.File, int64) {}
 
-// Grow extends a file of size from to size to, with zeros whose blocks are allocated.
-func Grow(f *os.File, from, to int64) error { return writeZeros(f, from, to) }
+func grow(f *os.File, from, to int64) error { return writeZeros(f, from, to) }
 
 // CacheID is empty: here it cannot be known whether the page cache has survived.
 func CacheID(string) string { return "" }

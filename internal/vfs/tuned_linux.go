@@ -13,21 +13,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Datasync makes a file's content and size durable.
-func Datasync(f *os.File) error {
+func datasync(f *os.File) error {
 	return pathError("fdatasync", f.Name(), retry(func() error { return unix.Fdatasync(int(f.Fd())) }))
 }
 
-// SyncAll makes everything on the file system that holds f durable.
-func SyncAll(f *os.File) error { return pathError("syncfs", f.Name(), unix.Syncfs(int(f.Fd()))) }
+func syncAll(f *os.File) error { return pathError("syncfs", f.Name(), unix.Syncfs(int(f.Fd()))) }
 
 // Evict drops a file's clean pages from the page cache, from a position on.
 func Evict(f *os.File, position int64) {
 	_ = unix.Fadvise(int(f.Fd()), position, 0, unix.FADV_DONTNEED) // it is only advice
 }
 
-// Grow extends a file of size from to size to, with zeros whose blocks are allocated.
-func Grow(f *os.File, from, to int64) error {
+func grow(f *os.File, from, to int64) error {
 	if from == to {
 		return nil // fallocate refuses a length of zero
 	}

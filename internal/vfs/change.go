@@ -1,0 +1,167 @@
+package vfs
+
+import (
+	"errors"
+	"io"
+	"os"
+	"sync/atomic"
+)
+
+// Verb is a kind of change to a disk.
+type Verb string
+
+// The verbs.
+const (
+	OpCreate   Verb = "create" // the file may exist, and Size is 0 if it is emptied
+	OpMkdir    Verb = "mkdir"  // with its parents
+	OpWrite    Verb = "write"
+	OpAllocate Verb = "allocate"
+	OpTruncate Verb = "truncate"
+	OpRename   Verb = "rename"
+	OpRemove   Verb = "remove" // with all that it holds
+	OpSync     Verb = "sync"
+	OpSyncAll  Verb = "syncfs"
+	OpTransact Verb = "transact"
+)
+
+// Change is one operation that alters what a disk holds, or will hold after a power cut.
+type Change struct {
+	Verb Verb
+	Path string
+	To   string   // of a rename
+	File *os.File // if it is made through one, which may have been renamed since it was opened
+	Size int64    // that a truncation leaves
+	Data []byte   // of a Write
+}
+
+// Interposer stands between storage and the disk. It calls do, or not, and gives the result.
+type Interposer func(c Change, do func() error) error
+
+var interposer atomic.Pointer[Interposer]
+
+// Interpose sends every later change in the process through a test's function.
+func Interpose(i Interposer) { interposer.Store(&i) }
+
+func (c Change) make(do func() error) error {
+	if i := interposer.Load(); i != nil {
+		return (*i)(c, do)
+	}
+	return do()
+}
+
+func through(verb Verb, f *os.File) Change { return Change{Verb: verb, Path: f.Name(), File: f} }
+
+// Write is [os.File.Write]. Alone among the changes it is on the path of each produce, and so makes no closure.
+func Write(f *os.File, data []byte) error {
+	if interposer.Load() == nil {
+		return write(f, data)
+	}
+	return Change{Verb: OpWrite, Path: f.Name(), File: f, Data: data}.make(func() error { return write(f, data) })
+}
+
+func write(f *os.File, data []byte) error {
+	_, err := f.Write(data)
+	return err
+}
+
+// Writer is a file that is written with Write.
+type Writer struct{ File *os.File }
+
+func (w Writer) Write(data []byte) (int, error) {
+	if err := Write(w.File, data); err != nil {
+		return 0, err
+	}
+	return len(data), nil
+}
+
+// WriteAt is [os.File.WriteAt].
+func WriteAt(f *os.File, data []byte, position int64) error {
+	return through(OpWrite, f).make(func() error {
+		_, err := f.WriteAt(data, position)
+		return err
+	})
+}
+
+// WriteFrom is [io.CopyN], which may splice.
+func WriteFrom(f *os.File, source io.Reader, length int64) error {
+	return through(OpWrite, f).make(func() error {
+		_, err := io.CopyN(f, source, length)
+		return err
+	})
+}
+
+// WriteFile is [os.WriteFile].
+func WriteFile(path string, content []byte) error {
+	f, err := OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	return errors.Join(Write(f, content), f.Close())
+}
+
+// OpenFile is [os.OpenFile].
+func OpenFile(path string, flag int) (f *os.File, err error) {
+	if flag&os.O_CREATE == 0 {
+		return os.OpenFile(path, flag, FileMode)
+	}
+	c := Change{Verb: OpCreate, Path: path, Size: -1}
+	if flag&os.O_TRUNC != 0 {
+		c.Size = 0
+	}
+	err = c.make(func() (err error) {
+		f, err = os.OpenFile(path, flag, FileMode)
+		return err
+	})
+	return f, err
+}
+
+// MkdirAll is [os.MkdirAll].
+func MkdirAll(path string) error {
+	return Change{Verb: OpMkdir, Path: path}.make(func() error { return os.MkdirAll(path, DirMode) })
+}
+
+// Truncate is [os.File.Truncate].
+func Truncate(f *os.File, size int64) error {
+	return Change{Verb: OpTruncate, Path: f.Name(), File: f, Size: size}.make(func() error { return f.Truncate(size) })
+}
+
+// TruncatePath is [os.Truncate].
+func TruncatePath(path string, size int64) error {
+	return Change{Verb: OpTruncate, Path: path, Size: size}.make(func() error { return os.Truncate(path, size) })
+}
+
+// Rename is [os.Rename].
+func Rename(from, to string) error {
+	return Change{Verb: OpRename, Path: from, To: to}.make(func() error { return os.Rename(from, to) })
+}
+
+// Remove unlinks a file that may already be gone.
+func Remove(path string) error {
+	err := Change{Verb: OpRemove, Path: path}.make(func() error { return os.Remove(path) })
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// RemoveAll is [os.RemoveAll].
+func RemoveAll(path string) error {
+	return Change{Verb: OpRemove, Path: path}.make(func() error { return os.RemoveAll(path) })
+}
+
+// Sync is [os.File.Sync].
+func Sync(f *os.File) error { return through(OpSync, f).make(f.Sync) }
+
+// Datasync makes a file's content and size durable.
+func Datasync(f *os.File) error { return through(OpSync, f).make(func() error { return datasync(f) }) }
+
+// SyncAll makes everything on the file system that holds f durable.
+func SyncAll(f *os.File) error { return through(OpSyncAll, f).make(func() error { return syncAll(f) }) }
+
+// Grow extends a file of size from to size to, with zeros whose blocks are allocated.
+func Grow(f *os.File, from, to int64) error {
+	return through(OpAllocate, f).make(func() error { return grow(f, from, to) })
+}
+
+// Transact runs a library's change of one file, which it makes atomic and durable by itself.
+func Transact(path string, do func() error) error { return Change{Verb: OpTransact, Path: path}.make(do) }
