@@ -23,55 +23,56 @@ type api struct {
 	key            kmsg.Key
 	oldest, newest int16
 	maxBytes       int
+	access         access
 	serve          func(*conn) error
 }
 
 func apis() []api {
 	return []api{
-		{kmsg.Produce, 3, 13, anyFrame, streamed((*conn).produce)},
-		{kmsg.Fetch, 4, 18, largeFrame, streamed((*conn).fetch)},
-		{kmsg.ListOffsets, 1, 11, largeFrame, answered((*conn).listOffsets)},
-		{kmsg.Metadata, 0, 13, largeFrame, answered((*conn).metadata)},
-		{kmsg.OffsetCommit, 2, 10, largeFrame, streamed((*conn).coordinate)},
-		{kmsg.OffsetFetch, 1, 10, largeFrame, streamed((*conn).coordinate)},
-		{kmsg.FindCoordinator, 0, 6, largeFrame, answered((*conn).findCoordinator)},
-		{kmsg.JoinGroup, 0, 9, largeFrame, streamed((*conn).coordinate)},
-		{kmsg.Heartbeat, 0, 4, smallFrame, streamed((*conn).coordinate)},
-		{kmsg.LeaveGroup, 0, 5, largeFrame, streamed((*conn).coordinate)},
-		{kmsg.SyncGroup, 0, 5, largeFrame, streamed((*conn).coordinate)},
-		{kmsg.DescribeGroups, 0, 6, largeFrame, streamed((*conn).coordinate)},
-		{kmsg.ListGroups, 0, 5, smallFrame, streamed((*conn).coordinate)},
-		{kmsg.ApiVersions, 0, 5, smallFrame, answered((*conn).apiVersions)},
-		{kmsg.CreateTopics, 2, 7, largeFrame, answered((*conn).createTopics)},
-		{kmsg.DeleteTopics, 1, 6, largeFrame, answered((*conn).deleteTopics)},
-		{kmsg.DeleteRecords, 0, 2, largeFrame, answered((*conn).deleteRecords)},
-		{kmsg.InitProducerID, 0, 5, smallFrame, streamed((*conn).initProducerID)},
-		{kmsg.OffsetForLeaderEpoch, 2, 4, largeFrame, answered((*conn).offsetForLeaderEpoch)},
-		{kmsg.AddPartitionsToTxn, 0, 3, largeFrame, streamed((*conn).transact)}, // later versions are for brokers
-		{kmsg.AddOffsetsToTxn, 0, 4, largeFrame, streamed((*conn).transact)},
-		{kmsg.EndTxn, 0, 5, smallFrame, streamed((*conn).transact)},
-		{kmsg.WriteTxnMarkers, 1, 2, largeFrame, answered((*conn).writeTxnMarkers)},
-		{kmsg.TxnOffsetCommit, 0, 6, largeFrame, streamed((*conn).txnOffsetCommit)},
-		{kmsg.DescribeConfigs, 1, 4, largeFrame, answered((*conn).describeConfigs)},
-		{kmsg.AlterConfigs, 0, 2, largeFrame, answered((*conn).alterConfigs)},
-		{kmsg.DescribeLogDirs, 1, 5, largeFrame, answered((*conn).describeLogDirs)},
-		{kmsg.CreatePartitions, 0, 3, largeFrame, answered((*conn).createPartitions)},
-		{kmsg.DeleteGroups, 0, 3, largeFrame, streamed((*conn).coordinate)},
-		{kmsg.ElectLeaders, 0, 2, largeFrame, answered((*conn).electLeaders)},
-		{kmsg.IncrementalAlterConfigs, 0, 1, largeFrame, answered((*conn).incrementalAlterConfigs)},
-		{kmsg.AlterPartitionAssignments, 0, 1, largeFrame, answered((*conn).alterPartitionReassignments)},
-		{kmsg.ListPartitionReassignments, 0, 0, largeFrame, answered((*conn).listPartitionReassignments)},
-		{kmsg.OffsetDelete, 0, 0, largeFrame, streamed((*conn).coordinate)},
-		{kmsg.DescribeQuorum, 0, 2, smallFrame, answered((*conn).describeQuorum)},
-		{kmsg.DescribeCluster, 0, 2, smallFrame, answered((*conn).describeCluster)},
-		{kmsg.DescribeProducers, 0, 0, largeFrame, answered((*conn).describeProducers)},
-		{kmsg.DescribeTransactions, 0, 0, largeFrame, streamed((*conn).transact)},
-		{kmsg.ListTransactions, 0, 2, largeFrame, streamed((*conn).transact)},
-		{kmsg.ConsumerGroupHeartbeat, 0, 1, largeFrame, streamed((*conn).coordinate)},
-		{kmsg.ConsumerGroupDescribe, 0, 1, largeFrame, streamed((*conn).coordinate)},
-		{kmsg.ListConfigResources, 0, 1, smallFrame, answered((*conn).listConfigResources)},
-		{kmsg.DescribeTopicPartitions, 0, 0, largeFrame, answered((*conn).describeTopicPartitions)},
-		{admin.Key, 0, 0, largeFrame, (*conn).administer},
+		{kmsg.Produce, 3, 13, anyFrame, checks(topicWrite, txnWrite), streamed((*conn).produce)},
+		{kmsg.Fetch, 4, 18, largeFrame, checks(topicRead, clusterAction), streamed((*conn).fetch)},
+		{kmsg.ListOffsets, 1, 11, largeFrame, checks(topicDescribe), answered((*conn).listOffsets)},
+		{kmsg.Metadata, 0, 13, largeFrame, checks(topicDescribe, topicCreate, clusterCreate, clusterDescribe), answered((*conn).metadata)},
+		{kmsg.OffsetCommit, 2, 10, largeFrame, checks(groupRead, topicRead), streamed((*conn).coordinate)},
+		{kmsg.OffsetFetch, 1, 10, largeFrame, checks(groupDescribe, topicDescribe), streamed((*conn).coordinate)},
+		{kmsg.FindCoordinator, 0, 6, largeFrame, checks(groupDescribe, txnDescribe, clusterAction), answered((*conn).findCoordinator)},
+		{kmsg.JoinGroup, 0, 9, largeFrame, checks(groupRead), streamed((*conn).coordinate)},
+		{kmsg.Heartbeat, 0, 4, smallFrame, checks(groupRead), streamed((*conn).coordinate)},
+		{kmsg.LeaveGroup, 0, 5, largeFrame, checks(groupRead), streamed((*conn).coordinate)},
+		{kmsg.SyncGroup, 0, 5, largeFrame, checks(groupRead), streamed((*conn).coordinate)},
+		{kmsg.DescribeGroups, 0, 6, largeFrame, checks(groupDescribe), streamed((*conn).coordinate)},
+		{kmsg.ListGroups, 0, 5, smallFrame, checks(groupDescribe, clusterDescribe), streamed((*conn).coordinate)},
+		{kmsg.ApiVersions, 0, 5, smallFrame, anyone, answered((*conn).apiVersions)},
+		{kmsg.CreateTopics, 2, 7, largeFrame, checks(topicCreate, clusterCreate, topicDescribeConfigs), answered((*conn).createTopics)},
+		{kmsg.DeleteTopics, 1, 6, largeFrame, checks(topicDelete, topicDescribe, clusterDelete), answered((*conn).deleteTopics)},
+		{kmsg.DeleteRecords, 0, 2, largeFrame, checks(topicDelete), answered((*conn).deleteRecords)},
+		{kmsg.InitProducerID, 0, 5, smallFrame, checks(txnWrite, topicWrite, clusterIdempotentWrite), streamed((*conn).initProducerID)},
+		{kmsg.OffsetForLeaderEpoch, 2, 4, largeFrame, checks(topicDescribe, clusterAction), answered((*conn).offsetForLeaderEpoch)},
+		{kmsg.AddPartitionsToTxn, 0, 3, largeFrame, checks(txnWrite, topicWrite), streamed((*conn).transact)}, // later versions are for brokers
+		{kmsg.AddOffsetsToTxn, 0, 4, largeFrame, checks(txnWrite, groupRead), streamed((*conn).transact)},
+		{kmsg.EndTxn, 0, 5, smallFrame, checks(txnWrite), streamed((*conn).transact)},
+		{kmsg.WriteTxnMarkers, 1, 2, largeFrame, checks(clusterAction, clusterAlter), answered((*conn).writeTxnMarkers)},
+		{kmsg.TxnOffsetCommit, 0, 6, largeFrame, checks(txnWrite, groupRead, topicRead), streamed((*conn).txnOffsetCommit)},
+		{kmsg.DescribeConfigs, 1, 4, largeFrame, checks(topicDescribeConfigs, groupDescribeConfigs, clusterDescribeConfigs), answered((*conn).describeConfigs)},
+		{kmsg.AlterConfigs, 0, 2, largeFrame, checks(topicAlterConfigs, groupAlterConfigs, clusterAlterConfigs), answered((*conn).alterConfigs)},
+		{kmsg.DescribeLogDirs, 1, 5, largeFrame, checks(clusterDescribe), answered((*conn).describeLogDirs)},
+		{kmsg.CreatePartitions, 0, 3, largeFrame, checks(topicAlter), answered((*conn).createPartitions)},
+		{kmsg.DeleteGroups, 0, 3, largeFrame, checks(groupDelete), streamed((*conn).coordinate)},
+		{kmsg.ElectLeaders, 0, 2, largeFrame, checks(clusterAlter), answered((*conn).electLeaders)},
+		{kmsg.IncrementalAlterConfigs, 0, 1, largeFrame, checks(topicAlterConfigs, groupAlterConfigs, clusterAlterConfigs), answered((*conn).incrementalAlterConfigs)},
+		{kmsg.AlterPartitionAssignments, 0, 1, largeFrame, checks(clusterAlter), answered((*conn).alterPartitionReassignments)},
+		{kmsg.ListPartitionReassignments, 0, 0, largeFrame, checks(clusterDescribe), answered((*conn).listPartitionReassignments)},
+		{kmsg.OffsetDelete, 0, 0, largeFrame, checks(groupDelete, topicRead), streamed((*conn).coordinate)},
+		{kmsg.DescribeQuorum, 0, 2, smallFrame, checks(clusterDescribe), answered((*conn).describeQuorum)},
+		{kmsg.DescribeCluster, 0, 2, smallFrame, checks(clusterDescribe), answered((*conn).describeCluster)},
+		{kmsg.DescribeProducers, 0, 0, largeFrame, checks(topicRead), answered((*conn).describeProducers)},
+		{kmsg.DescribeTransactions, 0, 0, largeFrame, checks(txnDescribe, topicDescribe), streamed((*conn).transact)},
+		{kmsg.ListTransactions, 0, 2, largeFrame, checks(txnDescribe), streamed((*conn).transact)},
+		{kmsg.ConsumerGroupHeartbeat, 0, 1, largeFrame, checks(groupRead, topicDescribe), streamed((*conn).coordinate)},
+		{kmsg.ConsumerGroupDescribe, 0, 1, largeFrame, checks(groupDescribe, topicDescribe), streamed((*conn).coordinate)},
+		{kmsg.ListConfigResources, 0, 1, smallFrame, checks(clusterDescribeConfigs), answered((*conn).listConfigResources)},
+		{kmsg.DescribeTopicPartitions, 0, 0, largeFrame, checks(topicDescribe), answered((*conn).describeTopicPartitions)},
+		{admin.Key, 0, 0, largeFrame, checks(clusterDescribe, clusterAlter, clusterAction), (*conn).administer},
 	}
 }
 
@@ -110,16 +111,17 @@ func answered[Request kmsg.Request, Response kmsg.Response](handle func(*conn, R
 }
 
 // route decides from its header alone whether a request will be read.
-func (b *Broker) route(h protocol.Header) (func(*conn) error, error) {
-	for _, a := range b.apis {
+func (c *conn) route(h protocol.Header) (func(*conn) error, error) {
+	for i := range c.apis {
+		a := &c.apis[i]
 		switch {
 		case a.key != h.Key:
 		case h.Size > a.maxBytes:
 			return nil, fmt.Errorf("%w: a %s request of %d bytes; the limit is %d", protocol.ErrMalformed, a.name(), h.Size, a.maxBytes)
 		case h.Version >= a.oldest && h.Version <= a.newest:
-			return a.serve, nil
+			return a.serve, c.awaitACLs(a.access)
 		case a.key == kmsg.ApiVersions:
-			return func(c *conn) error { return c.refuseAPIVersions(a) }, nil
+			return func(c *conn) error { return c.refuseAPIVersions(*a) }, nil
 		default:
 			return nil, fmt.Errorf("%w: %s v%d; versions %d to %d are served, so set the client to Kafka 2.1 or later",
 				protocol.ErrMalformed, a.name(), h.Version, a.oldest, a.newest)

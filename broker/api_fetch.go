@@ -40,7 +40,7 @@ type fetched struct {
 // fetch sends whole batches only, where Kafka cuts the last one at the size limit.
 func (c *conn) fetch(request *kmsg.FetchRequest) error {
 	response := request.ResponseKind().(*kmsg.FetchResponse)
-	f, refusal := c.sessions.Begin(request, time.Now())
+	f, refusal := c.sessions.Begin(request, c.who.Principal, time.Now())
 	if refusal != nil {
 		response.ErrorCode = refusal.Code
 		return c.write(c.request.CorrelationID, response)
@@ -70,9 +70,13 @@ func (c *conn) collect(request *kmsg.FetchRequest, wanted []session.Partition, r
 	releaseAll(results)
 	view := c.partitions.View()
 	maxBytes, total := int64(min(max(int(request.MaxBytes), 0), c.config.FetchMaxBytes)), int64(0)
+	var t *partition.Topic
+	var err error
 	for i, w := range wanted {
 		r := &results[i]
-		t, err := view.Find(w.Topic, w.TopicID, request.Version >= 13)
+		if i == 0 || w.Topic != wanted[i-1].Topic || w.TopicID != wanted[i-1].TopicID {
+			t, err = c.findToRead(view, request, w.Topic, w.TopicID)
+		}
 		if *r = (fetched{topic: t, err: err}); err == nil {
 			// The first batch is sent whatever its size, or a consumer with small limits would be stuck.
 			r.err = c.read(request, w, log.Bounds{MaxBytes: max(0, min(int64(w.MaxBytes), maxBytes-total)), AtLeastOne: total == 0}, r)
@@ -170,7 +174,7 @@ func (r *fetched) part() int {
 	switch {
 	case errors.Is(r.err, kerr.UnknownTopicID):
 		return unknownIDPart
-	case errors.Is(r.err, kerr.UnknownTopicOrPartition):
+	case errors.Is(r.err, kerr.UnknownTopicOrPartition), errors.Is(r.err, kerr.TopicAuthorizationFailed):
 		return unknownNamePart
 	}
 	return knownPart

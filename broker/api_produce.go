@@ -54,8 +54,9 @@ func (c *conn) produce(request *kmsg.ProduceRequest) error {
 	view, now := c.partitions.View(), time.Now()
 	p := production{request: request, response: response}
 	var opening []offered
+	denied := c.deniesTransaction(request)
 	for i, asked := range request.Topics {
-		t, topicErr := view.Find(asked.Topic, asked.TopicID, request.Version >= 13)
+		t, topicErr := c.findToWrite(view, request, &asked, denied)
 		replies := make([]kmsg.ProduceResponseTopicPartition, len(asked.Partitions))
 		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: replies}
 		for j, sent := range asked.Partitions {

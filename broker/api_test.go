@@ -26,3 +26,11 @@ func TestCompatibilityPageListsTheAPIs(t *testing.T) {
 		t.Fatalf("the page should hold this table:\n%s", table)
 	}
 }
+
+func TestEveryAPIDeclaresItsAuthorization(t *testing.T) {
+	for _, a := range apis() {
+		if !a.access.declared {
+			t.Errorf("%s says neither what it checks nor that it is for anyone", a.name())
+		}
+	}
+}

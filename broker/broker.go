@@ -13,6 +13,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"millrace/broker/audit"
 	"millrace/broker/config"
 	"millrace/broker/console"
 	"millrace/broker/datadir"
@@ -48,6 +49,8 @@ type Broker struct {
 	partitions   *partition.Set
 	groups       *groupCoordinator
 	transactions *txnCoordinator
+	authorizer   *authorizer
+	audit        *audit.Log
 	sessions     *session.Cache
 	producerIDs  producerIDs
 	conns        connSet
@@ -110,6 +113,9 @@ func (b *Broker) fail(err error) {
 }
 
 func (b *Broker) start() (err error) {
+	if err := b.openAccess(); err != nil {
+		return err
+	}
 	if b.listener, err = listen(b.config.Listen, "--listen"); err != nil {
 		return err
 	}
@@ -206,6 +212,7 @@ func (b *Broker) shutDown() (err error) {
 		_ = b.httpServer.Close()
 	}
 	b.workers.Wait()
+	b.audit.Close()
 	if b.groups != nil {
 		b.closeCoordinators() // in case they were opened meanwhile
 	}

@@ -39,7 +39,9 @@ func (b *Broker) followMetadata() {
 
 // reconcile puts the latest metadata into force on this node.
 func (b *Broker) reconcile(ctx context.Context) {
+	b.authorizer.follow(b.controller.State, false) // a revocation waits for no disk
 	b.partitions.Reconcile(ctx, func() (*metadata.State, error) {
+		defer b.authorizer.follow(b.controller.State, false) // no topic appears before the ACLs that preceded it
 		state := b.controller.State()
 		addresses := map[metadata.NodeID]string{}
 		for id, n := range state.Nodes {
@@ -63,6 +65,7 @@ func (b *Broker) catchUp(ctx context.Context) {
 
 // tend tells the controller what this node has done. Whatever fails is found to be needed again.
 func (b *Broker) tend() {
+	b.warnOfACLs()
 	for {
 		b.checkReadiness()
 		for _, command := range b.reports() {
@@ -125,6 +128,9 @@ func (b *Broker) checkReadiness() {
 }
 
 func (b *Broker) behind() error {
+	if err := b.confirmACLs(); err != nil {
+		return err
+	}
 	view, count := b.partitions.View(), 0
 	if len(view.State.Nodes) > 1 && (!b.controller.Replica().CaughtUp() || view.State != b.controller.State()) {
 		return errors.New("the cluster's metadata has not caught up")

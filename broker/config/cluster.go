@@ -98,5 +98,8 @@ func (b *Broker) Check() error {
 	case b.PeerTimeout < minPeerTimeout:
 		return fmt.Errorf("peer.timeout.ms must be at least %d", minPeerTimeout.Milliseconds())
 	}
+	if err := b.Access.check(); err != nil {
+		return err
+	}
 	return b.Groups.Validate()
 }

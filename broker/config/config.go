@@ -62,6 +62,7 @@ type Broker struct {
 	Monitoring   Monitoring
 	Groups       Groups
 	Transactions Transactions
+	Access       Access
 
 	Topic Topic // what a topic gets unless it overrides it
 

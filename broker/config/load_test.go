@@ -114,8 +114,8 @@ func TestErrorsNameOriginCauseAndCure(t *testing.T) {
 		{env("MILLRACE_PORT=9093"), []string{"MILLRACE_PORT: unknown setting"}},
 		{env("KAFKA_NUM_PARTITIONS=many"), []string{"KAFKA_NUM_PARTITIONS: invalid value"}},
 		{env("KAFKA_ADVERTISED_LISTENER=a:1"), []string{"did you mean KAFKA_ADVERTISED_LISTENERS?"}},
-		{env("KAFKA_AUTHORIZER_CLASS_NAME=x"), []string{"KAFKA_AUTHORIZER_CLASS_NAME: ", "security setting"}},
-		{env("KAFKA_SUPER_USERS=User:admin"), []string{"security setting"}},
+		{env("KAFKA_AUTHORIZER_CLASS_NAME=x"), []string{"KAFKA_AUTHORIZER_CLASS_NAME: ", "StandardAuthorizer"}},
+		{env("KAFKA_SUPER_USERS=User:a,User:b"), []string{"semicolons"}},
 		{env("KAFKA_LISTENER_NAME_INSIDE_PLAIN_SASL_JAAS_CONFIG=x"), []string{"security setting"}},
 		{env("KAFKA_LISTENER_SECURITY_PROTOCOL_MAP=PLAINTEXT:SSL"), []string{"security setting"}},
 	} {

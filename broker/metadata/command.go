@@ -14,6 +14,7 @@ type Command struct {
 	AddPartitions      *AddPartitions      `json:"addPartitions,omitempty"`
 	DeleteTopic        *DeleteTopic        `json:"deleteTopic,omitempty"`
 	Configure          *Configure          `json:"configure,omitempty"`
+	ChangeACLs         *ChangeACLs         `json:"changeAcls,omitempty"`
 	Removed            *Removed            `json:"removed,omitempty"`
 	ReserveProducerIDs *ReserveProducerIDs `json:"reserveProducerIds,omitempty"`
 	Register           *Node               `json:"register,omitempty"`
@@ -43,6 +44,8 @@ func (s *State) Apply(c Command) (*State, error) {
 		err = c.DeleteTopic.apply(&next)
 	case c.Configure != nil:
 		err = c.Configure.apply(&next)
+	case c.ChangeACLs != nil:
+		err = c.ChangeACLs.apply(&next)
 	case c.Removed != nil:
 		c.Removed.apply(&next)
 	case c.ReserveProducerIDs != nil:

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"millrace/broker/acl"
 	"millrace/protocol"
 	"millrace/replication"
 )
@@ -18,6 +19,7 @@ type State struct {
 	NextProducerID int64               `json:"nextProducerId"`
 	// Settings are those that clients have set for brokers: by node, or for AllNodes.
 	Settings map[NodeID]map[string]string `json:"settings,omitempty"`
+	ACLs     *acl.Set                     `json:"acls,omitempty"`
 
 	Nodes        map[NodeID]Node `json:"nodes,omitempty"`
 	Voters       []NodeID        `json:"voters,omitempty"`       // of the controller

@@ -11,6 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/auth"
 )
 
 const (
@@ -63,6 +65,7 @@ type Cache struct {
 }
 
 type state struct {
+	owner      auth.Principal
 	epoch      int32 // of the next request
 	byID       bool
 	lastUsed   time.Time
@@ -85,25 +88,29 @@ type Fetch struct {
 	epoch       int32
 }
 
-// Begin resolves a request against its session.
-func (c *Cache) Begin(request *kmsg.FetchRequest, now time.Time) (Fetch, *kerr.Error) {
+// Begin resolves a request against its session. To anyone but its owner a session does not exist, since
+// it would name the owner's topics.
+func (c *Cache) Begin(request *kmsg.FetchRequest, owner auth.Principal, now time.Time) (Fetch, *kerr.Error) {
 	byID := request.Version >= 13
 	if request.Version < 7 {
 		return Fetch{Partitions: merge(nil, request)}, nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	s := c.mu.sessions[request.SessionID]
+	owned := s != nil && s.owner == owner
 	if request.SessionEpoch == openingEpoch || request.SessionEpoch == noSession {
-		c.dropLocked(request.SessionID)
+		if owned {
+			c.dropLocked(request.SessionID)
+		}
 		f := Fetch{Partitions: merge(nil, request), epoch: 1}
 		if request.SessionEpoch == openingEpoch && !hasOverlongName(request) {
-			f.ID = c.addLocked(&state{f.epoch, byID, now, slices.Clone(f.Partitions)})
+			f.ID = c.addLocked(&state{owner, f.epoch, byID, now, slices.Clone(f.Partitions)})
 		}
 		return f, nil
 	}
-	s := c.mu.sessions[request.SessionID]
 	switch {
-	case s == nil:
+	case !owned:
 		return Fetch{}, kerr.FetchSessionIDNotFound
 	case s.epoch != request.SessionEpoch:
 		return Fetch{}, kerr.InvalidFetchSessionEpoch

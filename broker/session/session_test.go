@@ -39,7 +39,7 @@ func upTo(n int32) (numbers []int32) {
 
 func begin(t *testing.T, c *Cache, r *kmsg.FetchRequest, want ...int32) Fetch {
 	t.Helper()
-	f, refusal := c.Begin(r, start)
+	f, refusal := c.Begin(r, "User:a", start)
 	var got []int32
 	for _, p := range f.Partitions {
 		got = append(got, p.Partition)
@@ -52,7 +52,7 @@ func begin(t *testing.T, c *Cache, r *kmsg.FetchRequest, want ...int32) Fetch {
 
 func refused(t *testing.T, c *Cache, r *kmsg.FetchRequest, want *kerr.Error) {
 	t.Helper()
-	if _, got := c.Begin(r, start); got != want {
+	if _, got := c.Begin(r, "User:a", start); got != want {
 		t.Fatalf("got %v, want %v", got, want)
 	}
 }
@@ -135,11 +135,11 @@ func TestFullCacheEvictsOnlyIdleSessions(t *testing.T) {
 	c := NewCache(2)
 	idle, busy := begin(t, c, request(0, openingEpoch)).ID, begin(t, c, request(0, openingEpoch)).ID
 	deadline := start.Add(evictAfter)
-	if f, _ := c.Begin(request(0, openingEpoch), deadline); f.ID != 0 {
+	if f, _ := c.Begin(request(0, openingEpoch), "User:a", deadline); f.ID != 0 {
 		t.Fatal("a session was evicted early")
 	}
-	_, _ = c.Begin(request(busy, 1), deadline)
-	if f, _ := c.Begin(request(0, openingEpoch), deadline.Add(1)); f.ID == 0 {
+	_, _ = c.Begin(request(busy, 1), "User:a", deadline)
+	if f, _ := c.Begin(request(0, openingEpoch), "User:a", deadline.Add(1)); f.ID == 0 {
 		t.Fatal("the idle session kept its slot")
 	}
 	refused(t, c, request(idle, 1), kerr.FetchSessionIDNotFound)
@@ -178,7 +178,7 @@ func TestConsumersShareACache(t *testing.T) {
 		consumers.Go(func() {
 			var id int32
 			for epoch := range int32(50) {
-				f, refusal := c.Begin(request(id, epoch, epoch), start)
+				f, refusal := c.Begin(request(id, epoch, epoch), "User:a", start)
 				if id = f.ID; refusal != nil || len(f.Partitions) != int(epoch)+1 {
 					t.Errorf("epoch %d has %d partitions and refusal %v", epoch, len(f.Partitions), refusal)
 					return
@@ -189,4 +189,16 @@ func TestConsumersShareACache(t *testing.T) {
 		})
 	}
 	consumers.Wait()
+}
+
+func TestOnlyItsOwnerCanUseOrEndASession(t *testing.T) {
+	c := NewCache(10)
+	f, _ := c.Begin(request(0, openingEpoch, 0), "User:a", start)
+	if _, refusal := c.Begin(request(f.ID, 1), "User:b", start); refusal != kerr.FetchSessionIDNotFound {
+		t.Fatalf("a stranger got %v", refusal)
+	}
+	_, _ = c.Begin(request(f.ID, noSession), "User:b", start)
+	if _, refusal := c.Begin(request(f.ID, 1), "User:a", start); refusal != nil {
+		t.Fatalf("the owner got %v", refusal)
+	}
 }

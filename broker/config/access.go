@@ -1,0 +1,76 @@
+package config
+
+import (
+	"errors"
+	"strings"
+)
+
+// StandardAuthorizer is Kafka's name for the one authorizer that Millrace has.
+const StandardAuthorizer = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
+
+// Access holds the settings of ACLs and of the audit log.
+type Access struct {
+	Authorizer   string   // empty lets every client do everything
+	SuperUsers   []string // copies share it, so never write in place
+	AllowIfNoACL bool
+	AuditFile    string
+}
+
+var accessSettings = []setting{
+	{
+		name:  "authorizer.class.name",
+		value: text(func(b *Broker) *string { return &b.Access.Authorizer }, authorizers, parseAuthorizer),
+		help:  "Turns ACLs on. Empty lets every client do everything. Give every node the same.",
+	},
+	{
+		name:  "super.users",
+		value: codec{accepts: "User:NAME;...", parse: parseSuperUsers, format: func(b *Broker) string { return strings.Join(b.Access.SuperUsers, ";") }},
+		help:  "Principals that may do everything, whatever the ACLs say.",
+	},
+	{
+		name: "allow.everyone.if.no.acl.found", initial: "false",
+		value: boolean(func(b *Broker) *bool { return &b.Access.AllowIfNoACL }),
+		help:  "Whether everyone may use a resource that no ACL covers.",
+	},
+	{
+		name:  "audit.log.file",
+		value: text(func(b *Broker) *string { return &b.Access.AuditFile }, "a file", func(raw string) (string, error) { return raw, nil }),
+		help:  "Where denials and administrators' changes are appended. Empty puts them in the server's output, if ACLs are on.",
+	},
+}
+
+const authorizers = "standard, or " + StandardAuthorizer
+
+func parseAuthorizer(raw string) (string, error) {
+	switch raw {
+	case "":
+		return "", nil
+	case "standard", StandardAuthorizer:
+		return StandardAuthorizer, nil
+	}
+	return "", expected(authorizers)
+}
+
+func parseSuperUsers(b *Broker, raw string) error {
+	var users []string
+	for user := range strings.SplitSeq(raw, ";") {
+		user = strings.TrimSpace(user)
+		switch kind, name, _ := strings.Cut(user, ":"); {
+		case user == "":
+		case kind != "User" || name == "" || name == "*" || strings.Contains(name, ",User:"):
+			return expected("principals such as User:admin, with semicolons between them")
+		default:
+			users = append(users, user)
+		}
+	}
+	b.Access.SuperUsers = users
+	return nil
+}
+
+// check refuses settings that suggest a protection which is not there.
+func (a Access) check() error {
+	if a.Authorizer == "" && (len(a.SuperUsers) > 0 || a.AllowIfNoACL) {
+		return errors.New("super.users and allow.everyone.if.no.acl.found mean nothing while ACLs are off; set authorizer.class.name=standard, or remove them")
+	}
+	return nil
+}
