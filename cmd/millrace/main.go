@@ -38,6 +38,7 @@ func run(args []string) error {
 		Commands: []*cli.Command{
 			serveCommand(), topicCommand(), groupCommand(), txnCommand(), produceCommand(), consumeCommand(), clusterCommand(),
 			devCommand(), logCommand(), backupCommand(), restoreCommand(), doctorCommand(), benchCommand(), versionCommand(),
+			completionCommand(), completeCommand(),
 		},
 		HideHelpCommand:           true,
 		DisableSliceFlagSeparator: true, // settings and headers have commas in their values

@@ -63,9 +63,11 @@ func arrange(commands []*cli.Command, args []string) ([]string, error) {
 }
 
 func unknownCommand(name string, commands []*cli.Command) error {
-	names := make([]string, len(commands))
-	for i, command := range commands {
-		names[i] = command.Name
+	var names []string
+	for _, command := range commands {
+		if !command.Hidden {
+			names = append(names, command.Name)
+		}
 	}
 	return usagef("unknown command %q; use one of %s", name, strings.Join(names, ", "))
 }
