@@ -74,6 +74,7 @@ compat:
 # make bench ARGS=-help
 bench:
 	@scripts/fetch-kafka.sh
+	@scripts/fetch-peers.sh
 	@scripts/bench.sh $(ARGS)
 
 bench-cluster:

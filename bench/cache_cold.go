@@ -131,11 +131,11 @@ func tailDuring(ctx context.Context, o *options, w *load.Writer, other func(cont
 	})
 	group.Go(func() error {
 		for latencies == nil || !over.Load() {
-			more, err := w.Tail(ctx, o.requestsPerSecond, tailSlice)
+			more, err := w.Tail(ctx, o.requestsPerSecond, tailSlice, 1)
 			if err != nil {
 				return err
 			}
-			latencies = append(latencies, more...)
+			latencies = append(latencies, more.Latencies...)
 		}
 		return nil
 	})

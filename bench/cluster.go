@@ -53,7 +53,10 @@ func measureCluster(ctx context.Context, s *session) error {
 	if !o.runs(phaseIdle) || len(kinds) == 0 {
 		return nil
 	}
-	fill := func(sub *subject) error { return makeIdlePartitions(ctx, o, sub) }
+	fill := func(sub *subject) error {
+		_, err := makeIdlePartitions(ctx, o, sub)
+		return err
+	}
 	return s.withSubjects(kinds, fill, func(subjects runningSubjects) error {
 		title := fmt.Sprintf("%d idle partitions", o.idlePartitions)
 		return s.compare(title, subjects, 0, func(sub *subject) (figures, error) { return measureIdle(ctx, o, sub) })

@@ -107,22 +107,22 @@ func measureFailover(ctx context.Context, o *options, s *subject) (figures, erro
 }
 
 // makeIdlePartitions gives each a record, since a broker may put off opening an empty one.
-func makeIdlePartitions(ctx context.Context, o *options, s *subject) error {
+func makeIdlePartitions(ctx context.Context, o *options, s *subject) (*load.Topic, error) {
 	topic, err := s.createTopic(ctx, o.idlePartitions)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	// With no limit on its size, one request covers all of a leader's partitions.
 	w, err := load.NewWriter(ctx, topic, load.Shape{RecordBytes: 100, RequestBytes: math.MaxInt, Connections: 1})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer w.Close()
 	result, err := w.Flood(ctx, 1)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return errors.Join(s.awaitReplicas(ctx, topic, result.Bytes), verify(ctx, w, o.fetchBytes), s.settle(ctx))
+	return topic, errors.Join(s.awaitReplicas(ctx, topic, result.Bytes), verify(ctx, w, o.fetchBytes), s.settle(ctx))
 }
 
 func measureIdle(ctx context.Context, o *options, s *subject) (figures, error) {

@@ -8,12 +8,12 @@ import (
 	"millrace/test/rig"
 )
 
-// kafkaJVMFlags are the heap of kafka-server-start.sh and the performance options of
-// kafka-run-class.sh.
+// kafkaJVMFlags are those that Kafka's documentation advises, and those of kafka-run-class.sh. The heap
+// is that of kafka-server-start.sh: the documentation's 6 GiB would flatter Millrace's use of memory.
 var kafkaJVMFlags = []string{
-	"-Xmx1G", "-Xms1G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20",
-	"-XX:InitiatingHeapOccupancyPercent=35", "-XX:+ExplicitGCInvokesConcurrent",
-	"-XX:MaxInlineLevel=15", "-Djava.awt.headless=true",
+	"-Xmx1G", "-Xms1G", "-server", "-XX:MetaspaceSize=96m", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20",
+	"-XX:InitiatingHeapOccupancyPercent=35", "-XX:G1HeapRegionSize=16M", "-XX:MinMetaspaceFreeRatio=50",
+	"-XX:MaxMetaspaceFreeRatio=80", "-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15", "-Djava.awt.headless=true",
 }
 
 // kafkaSettings are the departures from Kafka's defaults.

@@ -1,14 +1,15 @@
-// Bench drives Millrace and Apache Kafka in turn with one load generator, and prints their figures
-// side by side as Markdown. Progress goes to standard error. Run it through scripts/bench.sh, which
-// gives it a network namespace of its own.
+// Bench drives Millrace and its peers in turn, and prints their figures side by side as Markdown.
+// Progress goes to standard error. Run it through scripts/bench.sh, which gives it a network
+// namespace of its own.
 //
-// The first argument may name a suite; suite.go lists them, and each has its own flags.
+// The first argument may name a suite; suite.go lists them, and each has its own flags. A standard
+// run also merges each case into bench/results.json, and redraws docs/performance.md from that.
+// The argument "render" does only the latter.
 //
-// To profile, choose one broker and one phase, as in -brokers millrace -phases fetch -rounds 20.
-// The progress names the broker's process.
+// To tune, run one case alone: -brokers millrace -cases base -rounds 1 -time 5s -profile DIR.
 //
-// A missed target is reported and is no error. An error code from a broker, or a difference
-// between what was written and what was read, ends the run with status 1.
+// A missed target is reported and is no error, and nor is a peer that cannot run. An error code from
+// Millrace, or a difference between what was written to it and what was read, gives status 1.
 package main
 
 import (
@@ -20,8 +21,12 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
+
+	"millrace/bench/limit"
 )
 
 func main() {
@@ -38,6 +43,12 @@ func main() {
 }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) (err error) {
+	if len(args) == 1 && args[0] == "render" {
+		return renderSaved()
+	}
+	if len(args) == 2 && limit.Programs[args[0]] != nil {
+		return limit.Serve(ctx, limit.Programs[args[0]], args[1], stdout)
+	}
 	o, err := parseOptions(args, stdout)
 	if err != nil {
 		return err
@@ -48,22 +59,37 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (err erro
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 
-	var report page
-	if err := report.hardware(o, args, dir); err != nil {
+	var setup, report page
+	if err := setup.hardware(o, dir); err != nil {
 		return err
 	}
-	report.method(o)
-	s := session{options: o, dir: dir, progress: stderr, began: time.Now()}
-	if err := o.suite.measure(ctx, &s); err != nil {
-		return err
+	whole := *o // the saved method has to cover the cases of earlier runs too
+	whole.phases = o.suite.phases
+	setup.method(&whole)
+	s := session{options: o, dir: dir, progress: stderr, began: time.Now(), interrupted: ctx.Err}
+	command := strings.Join(slices.Concat([]string{"scripts/bench.sh"}, args), " ")
+	if o.save {
+		results, err := openStore(o.suite, command, setup.String())
+		if err != nil {
+			return err
+		}
+		s.save = results.save
+		s.say("each case is saved to %s as it ends", resultsPath)
 	}
+	err = o.suite.measure(ctx, &s)
 	s.say("done")
+	if len(s.tables) == 0 {
+		return err
+	}
+	if o.save || len(o.brokers) > 1 {
+		report.line("Command: `%s`.\n\n%s", command, &setup)
+		report.verdicts(o.suite, s.tables)
+	}
 	for _, t := range s.tables {
 		report.results(t)
 	}
-	report.targets(o.suite.targets, s.tables)
-	_, err = io.WriteString(stdout, report.String())
-	return err
+	_, printErr := io.WriteString(stdout, report.String())
+	return errors.Join(err, printErr)
 }
 
 // makeScratch returns the new directory's path in the form in which /proc shows it.

@@ -6,20 +6,18 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"time"
 
 	"millrace/bench/host"
 	"millrace/test/rig"
 )
 
 // hardware says what ran, and on what.
-func (p *page) hardware(o *options, args []string, dir string) error {
+func (p *page) hardware(o *options, dir string) error {
 	m, err := host.Describe(dir)
 	if err != nil {
 		return err
 	}
-	p.line("## Hardware and software\n")
-	p.line("- Command: `%s`, on %s.", strings.Join(slices.Concat([]string{"scripts/bench.sh"}, args), " "), time.Now().Format(time.DateOnly))
+	p.line("### Hardware and software\n")
 	p.line("- %s, %d cores shared by broker and generator, %v of memory, Linux %s, data on %s. Load average beforehand: %s.",
 		m.CPU, m.Cores, byteSize(m.MemoryBytes), m.Kernel, m.FileSystem, m.LoadAverage)
 	if m.CongestionControl == "reno" {
@@ -29,6 +27,9 @@ func (p *page) hardware(o *options, args []string, dir string) error {
 			m.CongestionControl)
 	}
 	for _, kind := range o.brokers {
+		if !slices.Contains(allBrokers, kind) {
+			continue // the method describes it
+		}
 		version, err := versionOf(kind)
 		if err != nil {
 			return fmt.Errorf("find the version of %s: %w", kind, err)
@@ -64,10 +65,12 @@ func describeSettings(settings map[string]string) string {
 
 // method says how the figures came about.
 func (p *page) method(o *options) {
-	p.line("\n## Method\n")
+	p.line("\n### Method\n")
 	p.line("- A cell is the median of %d round(s), with the lowest and highest in brackets; a ratio divides medians. "+
-		"The brokers take turns, in alternating order. Warm-up: %d small requests to each broker, then %d discarded round(s) per case.",
-		o.rounds, o.warmUpRequests, o.warmUpRounds)
+		"The brokers take turns, in alternating order, and %d round(s) before those are discarded.", o.rounds, o.warmUpRounds)
+	if o.warmUpRequests > 0 {
+		p.line("- Each broker is first warmed by %d small requests.", o.warmUpRequests)
+	}
 	if o.suite.nodes > 0 {
 		p.line("- %d node(s) with a replica on each, acks=all, idempotent producers, no compression. Each run has a new topic, "+
 			"which is read back with offsets, sequences, counts and CRCs checked. The next run waits until its files are gone, "+

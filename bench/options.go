@@ -19,7 +19,18 @@ import (
 // phase is a part of a suite that can be run alone.
 type phase string
 
-var allBrokers = []rig.Kind{rig.Millrace, rig.Kafka}
+// The contenders that do not speak Kafka's protocol.
+const (
+	rocketMQ rig.Kind = "rocketmq"
+	nats     rig.Kind = "nats"
+	bare     rig.Kind = "bare"
+)
+
+var (
+	allBrokers    = []rig.Kind{rig.Millrace, rig.Kafka}
+	peers         = []rig.Kind{rig.Kafka, rocketMQ, nats}
+	allContenders = []rig.Kind{rig.Millrace, rig.Kafka, rocketMQ, nats, bare}
+)
 
 type options struct {
 	suite    *suite
@@ -28,6 +39,7 @@ type options struct {
 	phases   []phase
 	settings map[rig.Kind]map[string]string
 	dir      string
+	save     bool
 
 	rounds, warmUpRounds, warmUpRequests int
 
@@ -41,8 +53,9 @@ type options struct {
 	idlePartitions int
 	idleKafka      bool
 
-	cache cacheOptions
-	txn   txnOptions
+	compare compareOptions
+	cache   cacheOptions
+	txn     txnOptions
 
 	committers     int
 	commitDuration time.Duration
@@ -61,26 +74,23 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 		suite: chosen, nodes: chosen.nodes, brokers: allBrokers, phases: chosen.phases,
 		settings:    map[rig.Kind]map[string]string{rig.Millrace: {}, rig.Kafka: kafkaSettings()},
 		recordBytes: 1 << 10, runBytes: 1 << 30, fetchBytes: 1 << 20,
-		batchBytes:  []byteSize{128 << 10, 16 << 10},
-		fetchPasses: 4, requestsPerSecond: 2000, idlePartitions: 3000, warmUpRounds: 1, warmUpRequests: 60000,
+		batchBytes: []byteSize{128 << 10, 16 << 10},
+		rounds:     3, partitions: 6, connections: 3, fetchPasses: 4, requestsPerSecond: 2000, idlePartitions: 3000, warmUpRounds: 1, warmUpRequests: 60000,
 		committers: 32, commitDuration: 5 * time.Second, keys: 10_000_000,
 	}
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	o.suite.configure(o, flags) // first, so that the usage shows its defaults
-	flags.Func("brokers", "`list` of brokers to run (default millrace,kafka)", subsetFlag(&o.brokers, allBrokers))
-	flags.Func("phases", fmt.Sprintf("`list` of phases to run (default all of %v)", o.phases), subsetFlag(&o.phases, o.phases))
+	flags.Func("brokers", fmt.Sprintf("`list` of brokers to run (default all of %v)", o.brokers), subsetFlag(&o.brokers, o.brokers))
+	flags.BoolVar(&o.save, "save", false, "write the results to "+resultsPath+" and "+documentPath+
+		"; the default, unless a flag changes how the cases are run")
 	flags.Func("set", "a Millrace setting, as `NAME=VALUE`; repeatable", settingFlag(o.settings[rig.Millrace]))
 	flags.Func("kafka-set", "a Kafka setting, as `NAME=VALUE`; repeatable", settingFlag(o.settings[rig.Kafka]))
 	flags.StringVar(&o.dir, "dir", os.TempDir(), "`directory` in which the brokers' data is made and removed")
-	flags.IntVar(&o.rounds, "rounds", 3, "rounds measured")
+	flags.IntVar(&o.rounds, "rounds", o.rounds, "rounds measured")
 	flags.IntVar(&o.warmUpRounds, "warm-up-rounds", o.warmUpRounds, "rounds discarded before those")
-	flags.IntVar(&o.warmUpRequests, "warm-up-requests", o.warmUpRequests, "small produce requests sent first, and fetched back, for the JVM's compiler")
-	flags.Var(&o.recordBytes, "record-size", "`size` of a record's value")
-	flags.Func("batch-sizes", fmt.Sprintf("`list` of batch size limits, one case each (default %v)", o.batchBytes), sizesFlag(&o.batchBytes))
-	flags.IntVar(&o.partitions, "partitions", 6, "partitions of the topic")
-	flags.IntVar(&o.connections, "connections", 3, "producers, and consumers, on each node")
-	flags.Var(&o.runBytes, "bytes", "`size` of one produce run")
-	flags.Var(&o.fetchBytes, "fetch-size", "`size` that a fetch asks of each partition")
+	if !chosen.fixedShapes {
+		o.addShapeFlags(flags)
+	}
 
 	flags.SetOutput(io.Discard)
 	if err := flags.Parse(args); err != nil {
@@ -94,7 +104,24 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	if flags.NArg() > 0 {
 		return nil, fmt.Errorf("unexpected argument %q; -help lists the flags", flags.Arg(0))
 	}
+	standard, told := true, false
+	flags.Visit(func(f *flag.Flag) {
+		told = told || f.Name == "save"
+		standard = standard && slices.Contains([]string{"cases", "phases", "targets", "dir"}, f.Name)
+	})
+	o.save = o.save || standard && !told
 	return o, o.check()
+}
+
+func (o *options) addShapeFlags(flags *flag.FlagSet) {
+	flags.Func("phases", fmt.Sprintf("`list` of phases to run (default all of %v)", o.phases), subsetFlag(&o.phases, o.phases))
+	flags.IntVar(&o.warmUpRequests, "warm-up-requests", o.warmUpRequests, "small produce requests sent first, and fetched back, for the JVM's compiler")
+	flags.Var(&o.recordBytes, "record-size", "`size` of a record's value")
+	flags.Func("batch-sizes", fmt.Sprintf("`list` of batch size limits, one case each (default %v)", o.batchBytes), sizesFlag(&o.batchBytes))
+	flags.IntVar(&o.partitions, "partitions", o.partitions, "partitions of the topic")
+	flags.IntVar(&o.connections, "connections", o.connections, "producers, and consumers, on each node")
+	flags.Var(&o.runBytes, "bytes", "`size` of one produce run")
+	flags.Var(&o.fetchBytes, "fetch-size", "`size` that a fetch asks of each partition")
 }
 
 func (o *options) check() error {

@@ -10,7 +10,7 @@ import (
 )
 
 func TestFlagsChooseWhatRuns(t *testing.T) {
-	o, err := parseOptions(strings.Fields("-brokers kafka,millrace -phases fetch -batch-sizes 4KiB,1MB -set a=b=c"), io.Discard)
+	o, err := parseOptions(strings.Fields("single -brokers kafka,millrace -phases fetch -batch-sizes 4KiB,1MB -set a=b=c"), io.Discard)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -22,16 +22,16 @@ func TestFlagsChooseWhatRuns(t *testing.T) {
 
 func TestBadFlagsAreNamed(t *testing.T) {
 	for args, want := range map[string]string{
-		"-brokers other":        `"other" is not one of [millrace kafka]`,
-		"-phases=":              `"" is not one of`,
-		"-rounds 0":             "-rounds must be at least 1",
-		"-batch-sizes 1GiB":     "-batch-sizes must be at most",
-		"-bytes 0":              "want a positive size",
-		"-kafka-set nothing":    "want NAME=VALUE",
-		"cluster -phases fetch": `"fetch" is not one of [produce disk kill term idle]`,
-		"cluster -rate 1":       "flag provided but not defined",
-		"txn -producers 1,0":    "want positive numbers",
-		"fetch":                 `unexpected argument "fetch"`,
+		"single -brokers other":    `"other" is not one of [millrace kafka]`,
+		"-cases=":                  `"" is not one of`,
+		"-rounds 0":                "-rounds must be at least 1",
+		"single -batch-sizes 1GiB": "-batch-sizes must be at most",
+		"single -bytes 0":          "want a positive size",
+		"-kafka-set nothing":       "want NAME=VALUE",
+		"cluster -phases fetch":    `"fetch" is not one of [produce disk kill term idle]`,
+		"cluster -rate 1":          "flag provided but not defined",
+		"txn -producers 1,0":       "want positive numbers",
+		"fetch":                    `unexpected argument "fetch"`,
 	} {
 		if _, err := parseOptions(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"millrace/bench/host"
@@ -126,21 +125,27 @@ func verify(ctx context.Context, w *load.Writer, fetchBytes byteSize) error {
 // cost is a run's result and what it took.
 type cost struct {
 	load.Result
-	elapsed, brokerCPU, generatorCPU time.Duration
-	peakResidentBytes                int64
+	elapsed, brokerCPU, generatorCPU, compilerCPU time.Duration
+	peakResidentBytes, peakOwnBytes               int64
 }
 
 // meter lets the machine settle, and then times run.
-func meter(ctx context.Context, s *subject, run func() (load.Result, error)) (c cost, err error) {
-	err = s.settle(ctx)
-	for _, p := range s.processes() {
-		err = errors.Join(err, p.ResetPeak())
+func meter(ctx context.Context, s *subject, run func() (load.Result, error)) (cost, error) {
+	if err := s.settle(ctx); err != nil {
+		return cost{}, err
 	}
-	if err != nil {
-		return c, err
+	return meterProcesses(s.processes(), host.Self(), run)
+}
+
+func meterProcesses(brokers host.Processes, generator host.Process, run func() (load.Result, error)) (c cost, err error) {
+	for _, p := range brokers {
+		if err := p.ResetPeak(); err != nil {
+			return c, err
+		}
 	}
-	c.brokerCPU, err = cpuDuring(s.processes(), func() (err error) {
-		c.generatorCPU, err = cpuDuring(host.Processes{host.Self()}, func() (err error) {
+	compiled := brokers.CompilerTime()
+	c.brokerCPU, err = cpuDuring(brokers, func() (err error) {
+		c.generatorCPU, err = cpuDuring(host.Processes{generator}, func() (err error) {
 			start := time.Now()
 			c.Result, err = run()
 			c.elapsed = time.Since(start)
@@ -148,9 +153,14 @@ func meter(ctx context.Context, s *subject, run func() (load.Result, error)) (c 
 		})
 		return err
 	})
-	if err == nil {
-		c.peakResidentBytes, err = s.processes().Highest(host.Process.PeakResidentBytes)
+	if err != nil {
+		return c, err
 	}
+	c.compilerCPU = max(0, brokers.CompilerTime()-compiled)
+	if c.peakResidentBytes, err = brokers.Highest(host.Process.PeakResidentBytes); err != nil {
+		return c, err
+	}
+	c.peakOwnBytes, err = brokers.Highest(host.Process.PeakOwnBytes)
 	return c, err
 }
 

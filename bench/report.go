@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -10,7 +11,9 @@ import (
 	"millrace/test/rig"
 )
 
-var displayNames = map[rig.Kind]string{rig.Millrace: "Millrace", rig.Kafka: "Kafka"}
+var displayNames = map[rig.Kind]string{
+	rig.Millrace: "Millrace", rig.Kafka: "Kafka", rocketMQ: "RocketMQ", nats: "NATS", bare: "Bare limit",
+}
 
 // page builds Markdown.
 type page struct{ strings.Builder }
@@ -20,7 +23,7 @@ func (p *page) line(format string, args ...any) { p.WriteString(fmt.Sprintf(form
 func (p *page) row(cells ...string) { p.line("| %s |", strings.Join(cells, " | ")) }
 
 func (p *page) startTable(title string, columns ...string) {
-	p.line("\n## %s\n", title)
+	p.line("\n### %s\n", title)
 	p.row(columns...)
 	p.line("|---%s|", strings.Repeat("|---:", len(columns)-1))
 }
@@ -31,7 +34,8 @@ func (p *page) results(t table) {
 	for _, kind := range brokers {
 		columns = append(columns, displayNames[kind])
 	}
-	if slices.Equal(brokers, allBrokers) {
+	paired := slices.Contains(brokers, rig.Millrace) && slices.Contains(brokers, rig.Kafka)
+	if paired {
 		columns = append(columns, "Millrace / Kafka")
 	}
 	for _, kind := range variants {
@@ -45,6 +49,8 @@ func (p *page) results(t table) {
 		}
 		if ratio, ok := t.ratio(m); ok {
 			cells = append(cells, number(ratio))
+		} else if paired {
+			cells = append(cells, "")
 		}
 		for _, kind := range variants {
 			cells = append(cells, t.cell(kind, m))
@@ -52,6 +58,9 @@ func (p *page) results(t table) {
 		if strings.Join(cells[1:], "") != "" {
 			p.row(cells...)
 		}
+	}
+	for _, kind := range slices.Sorted(maps.Keys(t.stopped)) {
+		p.line("\n**%s did not finish this case:** `%s`", displayNames[kind], strings.ReplaceAll(t.stopped[kind], "`", "'"))
 	}
 }
 

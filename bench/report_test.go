@@ -11,7 +11,7 @@ import (
 )
 
 func TestReportGivesRatiosAndVerdicts(t *testing.T) {
-	measured := table{title: "Case", rounds: map[rig.Kind][]figures{
+	measured := table{id: "Case", title: "Case", rounds: map[rig.Kind][]figures{
 		rig.Millrace: {
 			{produceThroughput: 1500, fetchThroughput: 990, firstRecord: 42},
 			{produceThroughput: 2500, fetchThroughput: 990, firstRecord: 42},
@@ -20,9 +20,9 @@ func TestReportGivesRatiosAndVerdicts(t *testing.T) {
 	}}
 	var p page
 	p.results(measured)
-	p.targets(singleSuite.targets, []table{measured})
+	p.targets(singleSuite.allGoals(), []table{measured})
 	const want = `
-## Case
+### Case
 
 | Measure | Millrace | Kafka | Millrace / Kafka |
 |---|---:|---:|---:|
@@ -30,7 +30,7 @@ func TestReportGivesRatiosAndVerdicts(t *testing.T) {
 | Fetch throughput, MB/s | 990 (990–990) | 1000 (1000–1000) | 0.990 |
 | Exec to first acknowledged record, ms | 42.0 (42.0–42.0) | 4000 (4000–4000) | 0.0105 |
 
-## Targets
+### Targets
 
 | Target | Case | Measured | Verdict |
 |---|---:|---:|---:|

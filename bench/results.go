@@ -70,14 +70,33 @@ const (
 	txnP999             measure = "Transaction p99.9, ms"
 	txnBrokerCPU        measure = "Broker CPU ms per transaction"
 	txnGeneratorCPU     measure = "Generator CPU ms per transaction"
+	requestRate         measure = "Produce requests/s"
+	requestCPU          measure = "Produce, broker CPU µs per request"
+	produceShare        measure = "Produce, generator's % of the machine"
+	fetchShare          measure = "Fetch, generator's % of the machine"
+	ownMemory           measure = "Peak resident MiB, mapped files aside"
+	compilerShare       measure = "JVM's compiler, % of broker CPU"
+	deletionRate        measure = "Deleted by retention, MB/s"
+	offeredRate         measure = "Offered load, requests/s"
+	tailP50             measure = "End-to-end p50, ms"
+	tailP99             measure = "End-to-end p99, ms"
+	tailP999            measure = "End-to-end p99.9, ms"
+	tailCPU             measure = "Broker CPU s/GB delivered"
+	baseCost            measure = "Broker CPU ms to write and read it"
+	grownCost           measure = "The same at ten times the size"
+	costGrowth          measure = "Ten times / once"
+	leadersMoved        measure = "Leaders on the node that is killed"
+	leaderMoveTime      measure = "kill -9 until every partition has a serving leader, ms"
 )
 
 // rowOrder is the order of a table's rows.
 var rowOrder = []measure{
-	produceThroughput, produceBrokerCPU, produceGeneratorCPU, produceMemory, ackP50, ackP99, ackP999,
-	fetchThroughput, fetchBrokerCPU, fetchGeneratorCPU, fetchMemory, fetchP50, fetchP99, fetchP999,
+	requestRate, requestCPU, produceThroughput, produceBrokerCPU, produceGeneratorCPU, produceShare, produceMemory, deletionRate,
+	ackP50, ackP99, ackP999,
+	fetchThroughput, fetchBrokerCPU, fetchGeneratorCPU, fetchShare, fetchMemory, fetchP50, fetchP99, fetchP999,
+	offeredRate, tailP50, tailP99, tailP999, tailCPU, ownMemory, compilerShare, baseCost, grownCost, costGrowth,
 	firstRecord, idleMemory,
-	catchUp, busyDiskRatio, diskRatio, killGap, termGap, quietGap, idleNodeCPU, idleNodeMemory,
+	catchUp, busyDiskRatio, diskRatio, killGap, termGap, quietGap, idleNodeCPU, idleNodeMemory, leadersMoved, leaderMoveTime,
 	steadyP999, rollingP999, rollPenalty, fewThroughput, manyThroughput, manyShare, fewCPU, manyCPU, smallThroughput,
 	loneTailP99, crowdedTailP99, replayPenalty, replayThroughput, cleanStart, cleanStartCPU, crashStart, crashStartCPU, unsyncedAge,
 	loneRate, loneFlushRate, crowdRate, crowdFlushRate,
@@ -99,8 +118,14 @@ func mebibytes(bytes int64) float64 { return float64(bytes) / (1 << 20) }
 
 // table holds the measured rounds of one case.
 type table struct {
-	title  string
-	rounds map[rig.Kind][]figures
+	id      string // a later run of the same case replaces it
+	title   string
+	rounds  map[rig.Kind][]figures
+	stopped map[rig.Kind]string // what kept a peer from finishing
+}
+
+func newTable(id, title string) table {
+	return table{id: id, title: title, rounds: map[rig.Kind][]figures{}, stopped: map[rig.Kind]string{}}
 }
 
 // summary reports false if the broker was not run, or not measured in this way.
@@ -118,8 +143,10 @@ func (t table) summary(kind rig.Kind, m measure) (stats.Summary, bool) {
 }
 
 // ratio is Millrace's median over Kafka's, if both were measured.
-func (t table) ratio(m measure) (float64, bool) {
+func (t table) ratio(m measure) (float64, bool) { return t.ratioTo(rig.Kafka, m) }
+
+func (t table) ratioTo(peer rig.Kind, m measure) (float64, bool) {
 	ours, haveOurs := t.summary(rig.Millrace, m)
-	theirs, haveTheirs := t.summary(rig.Kafka, m)
+	theirs, haveTheirs := t.summary(peer, m)
 	return ours.Median / theirs.Median, haveOurs && haveTheirs
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"millrace/test/rig"
@@ -18,6 +19,9 @@ type session struct {
 	progress io.Writer
 	began    time.Time
 	tables   []table // one for each case measured so far
+
+	save        func(table) error // nil if the run is not saved
+	interrupted func() error
 }
 
 // runningSubjects is one subject of each kind.
@@ -25,7 +29,7 @@ type runningSubjects map[rig.Kind]*subject
 
 // kindsOf lists the brokers among a map's keys, and the variants, each in the report's order.
 func kindsOf[V any](all map[rig.Kind]V) (brokers, variants []rig.Kind) {
-	for _, kind := range allBrokers {
+	for _, kind := range allContenders {
 		if _, ok := all[kind]; ok {
 			brokers = append(brokers, kind)
 		}
@@ -77,10 +81,27 @@ func (s *session) compareBatchSizes(subjects runningSubjects, turn func(*subject
 	return nil
 }
 
-// interleave gives each broker a turn in every round, and reverses the order between rounds, so
-// that neither a drift in the machine's speed nor going first favours one of them. It adds a table.
+// interleave measures one case and adds its table.
 func (s *session) interleave(title string, kinds []rig.Kind, warmUps int, turn func(rig.Kind) (figures, error)) error {
-	t := table{title: title, rounds: map[rig.Kind][]figures{}}
+	t := newTable(title, title)
+	if err := s.takeTurns(t, kinds, warmUps, turn); err != nil {
+		return err
+	}
+	return s.add(t)
+}
+
+func (s *session) add(t table) error {
+	s.tables = append(s.tables, t)
+	if s.save == nil {
+		return nil
+	}
+	return s.save(t)
+}
+
+// takeTurns gives each broker a turn in every round, and reverses the order between rounds, so that
+// neither a drift in the machine's speed nor going first favours one of them. A peer that fails
+// drops out, and the table says why.
+func (s *session) takeTurns(t table, kinds []rig.Kind, warmUps int, turn func(rig.Kind) (figures, error)) error {
 	order := slices.Clone(kinds)
 	for round := -warmUps; round < s.options.rounds; round++ {
 		label := "warm-up"
@@ -88,18 +109,32 @@ func (s *session) interleave(title string, kinds []rig.Kind, warmUps int, turn f
 			label = fmt.Sprintf("round %d of %d", round+1, s.options.rounds)
 		}
 		for _, kind := range order {
-			s.say("%s: %s, %s", title, label, kind)
+			if t.stopped[kind] != "" {
+				continue
+			}
+			s.say("%s: %s, %s", t.id, label, kind)
 			f, err := turn(kind)
 			if err != nil {
-				return err
-			}
-			if round >= 0 {
+				if err := s.excuse(t, kind, err); err != nil {
+					return err
+				}
+			} else if round >= 0 {
 				t.rounds[kind] = append(t.rounds[kind], f)
 			}
 		}
 		slices.Reverse(order)
 	}
-	s.tables = append(s.tables, t)
+	return nil
+}
+
+// excuse notes what stopped a peer. It hands back a failure of Millrace's, and an interruption.
+func (s *session) excuse(t table, kind rig.Kind, err error) error {
+	if !slices.Contains(peers, kind) && kind != bare || s.interrupted != nil && s.interrupted() != nil {
+		return err
+	}
+	s.say("%s: %s drops out: %v", t.id, kind, err)
+	reason, _, _ := strings.Cut(err.Error(), "\n")
+	t.stopped[kind] = strings.ReplaceAll(reason, s.dir, "")
 	return nil
 }
 

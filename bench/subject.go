@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net"
 	"os"
 	"strings"
 	"time"
@@ -17,7 +18,7 @@ const (
 	// A broker is at rest once it uses under a tenth of a core for restWindow. One that never does
 	// is measured all the same after restPatience: its background work is then part of its cost.
 	restWindow   = 100 * time.Millisecond
-	restPatience = 3 * time.Second
+	restPatience = time.Second
 
 	nodePatience = 2 * time.Minute
 )
@@ -29,7 +30,8 @@ type subject struct {
 	dir    string
 	topics int // made so far
 
-	topicSettings map[string]string // of those made from now on
+	topicSettings map[string]string                       // of those made from now on
+	via           func(context.Context) (net.Conn, error) // likewise: how their records travel
 }
 
 // adjustment changes how a subject's nodes are run.
@@ -54,6 +56,10 @@ func prepareSubject(o *options, kind rig.Kind, parent string, adjust ...adjustme
 		}
 	}
 	if o.nodes > 1 {
+		if node.Kind == rig.Kafka && node.Settings["min.insync.replicas"] == "" {
+			node.Settings = maps.Clone(node.Settings)
+			node.Settings["min.insync.replicas"] = "2" // a majority, as Millrace needs
+		}
 		s.Cluster, err = rig.PrepareCluster(rig.ClusterOptions{Options: node, Nodes: o.nodes})
 		return s, err
 	}
@@ -91,7 +97,7 @@ func (s *subject) explain(err error) error {
 func (s *subject) createTopic(ctx context.Context, partitions int) (*load.Topic, error) {
 	s.topics++
 	topic := &load.Topic{Addr: s.Nodes[0].Addr, Name: fmt.Sprintf("bench-%d", s.topics), Partitions: partitions, Replicas: len(s.Nodes)}
-	topic.Settings = s.topicSettings
+	topic.Settings, topic.Via = s.topicSettings, s.via
 	return topic, topic.Create(ctx)
 }
 
@@ -105,10 +111,14 @@ func (s *subject) withTopic(ctx context.Context, partitions int, run func(*load.
 	if err := run(topic); err != nil {
 		return err
 	}
+	return s.removeTopic(ctx, topic)
+}
+
+func (s *subject) removeTopic(ctx context.Context, topic *load.Topic) error {
 	if err := topic.Delete(ctx); err != nil {
 		return err
 	}
-	err = s.awaitNodes(ctx, "close and remove the files of "+topic.Name, func(b *rig.Broker) (bool, error) {
+	err := s.awaitNodes(ctx, "close and remove the files of "+topic.Name, func(b *rig.Broker) (bool, error) {
 		use, err := diskUseOf(b.DataDir, topic.Name)
 		if err != nil || use.segments > 0 {
 			return false, err
@@ -155,13 +165,15 @@ func (s *subject) awaitNodes(ctx context.Context, what string, done func(*rig.Br
 }
 
 // settle writes out all dirty pages and lets the broker come to rest.
-func (s *subject) settle(ctx context.Context) error {
-	if err := host.Flush(s.dir); err != nil {
+func (s *subject) settle(ctx context.Context) error { return settle(ctx, s.dir, s.processes()) }
+
+func settle(ctx context.Context, dir string, brokers host.Processes) error {
+	if err := host.Flush(dir); err != nil {
 		return err
 	}
 	for start := time.Now(); time.Since(start) < restPatience; {
-		spent, err := cpuDuring(s.processes(), func() error { return sleep(ctx, restWindow) })
-		if err != nil || spent < restWindow/10 {
+		spent, err := cpuDuring(brokers, func() error { return sleep(ctx, restWindow) })
+		if err != nil || spent < restWindow*time.Duration(len(brokers))/10 {
 			return err
 		}
 	}

@@ -12,6 +12,10 @@ type suite struct {
 	nodes   int // in each subject; zero if the suite varies it
 	phases  []phase
 	targets []target
+	goals   []goal
+	plots   []plot
+
+	fixedShapes bool // its cases set their own sizes
 
 	configure func(*options, *flag.FlagSet)         // changes defaults and adds flags
 	measure   func(context.Context, *session) error // adds a table to the session for each case
@@ -19,7 +23,7 @@ type suite struct {
 }
 
 // suites lists the default first.
-var suites = []*suite{&singleSuite, &clusterSuite, &cacheSuite, &groupsSuite, &txnSuite}
+var suites = []*suite{&compareSuite, &singleSuite, &clusterSuite, &cacheSuite, &groupsSuite, &txnSuite}
 
 // chooseSuite takes the suite's name, if there is one, off the front of args.
 func chooseSuite(args []string) (*suite, []string) {

@@ -1,6 +1,10 @@
 package main
 
-import "millrace/test/rig"
+import (
+	"slices"
+
+	"millrace/test/rig"
+)
 
 // target is a promise about one of Millrace's medians, in every case that measures it.
 type target struct {
@@ -12,35 +16,60 @@ type target struct {
 
 func atLeastKafka(ratio float64) bool { return ratio >= 1 }
 
-func (g target) value(t table) (float64, bool) {
-	if g.toKafka {
-		return t.ratio(g.measure)
-	}
-	summary, ok := t.summary(rig.Millrace, g.measure)
-	return summary.Median, ok
+func atMost(limit float64) func(float64) bool { return func(v float64) bool { return v <= limit } }
+
+// goal is a promise that takes more than one median to judge, or that holds for some cases only.
+type goal struct {
+	text  string
+	cases []string // nil means every case that measures it
+	judge func(table) (v verdict, measured bool)
 }
 
-func (p *page) targets(targets []target, tables []table) {
+type verdict struct {
+	shown string
+	met   bool
+}
+
+func (g target) in(cases ...string) goal {
+	return goal{g.text, cases, func(t table) (verdict, bool) {
+		if g.toKafka {
+			ratio, ok := t.ratio(g.measure)
+			return verdict{number(ratio) + " × Kafka", g.met(ratio)}, ok
+		}
+		summary, ok := t.summary(rig.Millrace, g.measure)
+		return verdict{number(summary.Median), g.met(summary.Median)}, ok
+	}}
+}
+
+func (s *suite) allGoals() []goal {
+	goals := slices.Clone(s.goals)
+	for _, g := range s.targets {
+		goals = append(goals, g.in())
+	}
+	return goals
+}
+
+func (p *page) targets(goals []goal, tables []table) {
 	p.startTable("Targets", "Target", "Case", "Measured", "Verdict")
-	for _, g := range targets {
-		measured := false
+	for _, g := range goals {
+		missing, measured := slices.Clone(g.cases), false
 		for _, t := range tables {
-			value, ok := g.value(t)
-			if !ok {
+			v, ok := g.judge(t)
+			if !ok || g.cases != nil && !slices.Contains(g.cases, t.id) {
 				continue
 			}
-			measured = true
-			shown, verdict := number(value), "**missed**"
-			if g.toKafka {
-				shown += " × Kafka"
+			missing, measured = slices.DeleteFunc(missing, func(id string) bool { return id == t.id }), true
+			outcome := "**missed**"
+			if v.met {
+				outcome = "met"
 			}
-			if g.met(value) {
-				verdict = "met"
-			}
-			p.row(g.text, t.title, shown, verdict)
+			p.row(g.text, t.id, v.shown, outcome)
 		}
-		if !measured {
-			p.row(g.text, "", "", "not measured")
+		if !measured && g.cases == nil {
+			missing = []string{""}
+		}
+		for _, id := range missing {
+			p.row(g.text, id, "", "not measured")
 		}
 	}
 }

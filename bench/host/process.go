@@ -54,6 +54,30 @@ func (p Process) AnonymousBytes() (int64, error) { return sizeField(p.path("stat
 // PeakResidentBytes is the highest ResidentBytes since the last ResetPeak.
 func (p Process) PeakResidentBytes() (int64, error) { return sizeField(p.path("status"), "VmHWM") }
 
+// PeakOwnBytes is PeakResidentBytes less the pages of files that are mapped now, which are page cache.
+func (p Process) PeakOwnBytes() (int64, error) {
+	mapped, err := sizeField(p.path("status"), "RssFile")
+	if err != nil {
+		return 0, err
+	}
+	peak, err := p.PeakResidentBytes()
+	return peak - mapped, err
+}
+
+// CompilerTime is the CPU time of the just-in-time compilers of those processes that are JVMs.
+func (ps Processes) CompilerTime() (sum time.Duration) {
+	for _, p := range ps {
+		threads, _ := filepath.Glob(p.path("task/*")) // a thread that ends meanwhile is left out
+		for _, thread := range threads {
+			if name, _ := os.ReadFile(filepath.Join(thread, "comm")); strings.Contains(string(name), " CompilerThre") {
+				nanoseconds, _ := strconv.ParseInt(firstWord(filepath.Join(thread, "schedstat")), 10, 64)
+				sum += time.Duration(nanoseconds)
+			}
+		}
+	}
+	return sum
+}
+
 // ResetPeak lowers the recorded peak to the present resident size.
 func (p Process) ResetPeak() error {
 	const resetHighWaterMark = "5" // proc_pid_clear_refs(5)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +21,9 @@ func (p Process) CPUTime() (time.Duration, error) {
 	}
 	return time.Duration(spent.Nano()), nil
 }
+
+// ChildAttributes end a child process when the benchmark dies.
+func ChildAttributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} }
 
 // Flush writes out the dirty pages of the file system that holds dir, and waits for them.
 func Flush(dir string) error {

@@ -4,6 +4,7 @@ package host
 
 import (
 	"errors"
+	"syscall"
 	"time"
 )
 
@@ -29,3 +30,6 @@ func (*Timer) SleepUntil(due time.Time) error {
 
 // Close releases the timer.
 func (*Timer) Close() error { return nil }
+
+// ChildAttributes are the defaults: only Linux can end a child along with its parent.
+func ChildAttributes() *syscall.SysProcAttr { return nil }

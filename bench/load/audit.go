@@ -3,6 +3,7 @@ package load
 import (
 	"encoding/binary"
 	"fmt"
+	"maps"
 )
 
 type producerID int64
@@ -18,11 +19,14 @@ func (t tally) records() (sum int64) {
 	return sum
 }
 
-// audit checks that one partition, read from its start, holds exactly what was written to it.
+// audit checks that one partition, read from its start or from a mark, holds exactly what was written to it.
 type audit struct {
 	written    tally
 	end        int64 // the offset after the last record written
 	verifyCRCs bool
+	// arrived, if set, is told of each batch of a log that is still growing towards end.
+	arrived func(id producerID, sequence int32)
+	trimmed bool // retention has taken the head, so a producer's first sequence may be any
 
 	read  tally
 	next  int64 // the offset to fetch
@@ -33,6 +37,20 @@ func newAudit(written tally, verifyCRCs bool) *audit {
 	return &audit{written: written, end: written.records(), verifyCRCs: verifyCRCs, read: tally{}}
 }
 
+// skip leaves out records that were checked before.
+func (a *audit) skip(checked tally) *audit {
+	maps.Copy(a.read, checked)
+	a.next = checked.records()
+	return a
+}
+
+// trim moves on to the log's first offset, if retention has deleted what comes next.
+func (a *audit) trim(start int64) {
+	if start > a.next {
+		a.next, a.read, a.trimmed = start, tally{}, true
+	}
+}
+
 // done needs no more than the offset: no producer may exceed its count, so if the sum is right,
 // every count is.
 func (a *audit) done() bool { return a.next == a.end }
@@ -40,7 +58,7 @@ func (a *audit) done() bool { return a.next == a.end }
 // accept checks the partition's share of a fetch reply. A broker may cut the last batch short;
 // those bytes count for nothing and are fetched again.
 func (a *audit) accept(highWatermark int64, batches []byte) error {
-	if highWatermark != a.end {
+	if highWatermark > a.end || highWatermark < a.end && a.arrived == nil {
 		return fmt.Errorf("the log ends at offset %d, but %d records were acknowledged", highWatermark, a.end)
 	}
 	for len(batches) >= batchHeaderBytes {
@@ -63,6 +81,9 @@ func (a *audit) acceptBatch(batch []byte) error {
 	base := int64(binary.BigEndian.Uint64(batch))
 	id := producerID(binary.BigEndian.Uint64(batch[producerIDAt:]))
 	sequence, records := int32At(batch, sequenceAt), int32At(batch, recordCountAt)
+	if _, seen := a.read[id]; a.trimmed && !seen {
+		a.read[id] = sequence
+	}
 	switch {
 	case base != a.next:
 		return fmt.Errorf("the next batch starts at offset %d", base)
@@ -74,6 +95,9 @@ func (a *audit) acceptBatch(batch []byte) error {
 		return fmt.Errorf("producer %d wrote only %d records", id, a.written[id])
 	case a.verifyCRCs && checksum(batch) != binary.BigEndian.Uint32(batch[crcAt:]):
 		return fmt.Errorf("the CRC of producer %d's batch is wrong", id)
+	}
+	if a.arrived != nil {
+		a.arrived(id, sequence)
 	}
 	a.read[id] += records
 	a.next += int64(records)

@@ -9,7 +9,7 @@ import (
 
 // stored is a batch of two records as a broker would hold it.
 func stored(offset int64, id producerID, sequence int32) []byte {
-	template := newTemplate(id, 0, 10, batchHeaderBytes+40)
+	template := newTemplate(id, 0, Shape{RecordBytes: 10, BatchBytes: batchHeaderBytes + 40})
 	template.stamp(template.bytes, sequence)
 	binary.BigEndian.PutUint64(template.bytes, uint64(offset))
 	return template.bytes

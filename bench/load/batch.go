@@ -1,7 +1,9 @@
 package load
 
 import (
+	"bytes"
 	"encoding/binary"
+	"fmt"
 	"hash/crc32"
 	"math/bits"
 	"math/rand/v2"
@@ -33,35 +35,49 @@ func checksum(batch []byte) uint32 { return crc32.Checksum(batch[crcEnd:], casta
 type template struct {
 	bytes   []byte // with sequence 0
 	records int32
+	plain   int // the size that it would have without compression
 	crc     uint32
 	// A CRC is linear: flipping one bit of the input always flips the same bits of the result.
 	// Knowing those for each bit of the sequence saves a pass over every batch sent.
 	crcFlips [31]uint32
 }
 
-// newTemplate fills a batch of at most batchBytes with random values, and always with at least one.
-func newTemplate(id producerID, epoch int16, recordBytes, batchBytes int) *template {
+// newTemplate fills a batch of at most BatchBytes before compression, and always with at least one record.
+func newTemplate(id producerID, epoch int16, shape Shape) *template {
 	now := time.Now().UnixMilli()
 	b := kmsg.RecordBatch{
 		PartitionLeaderEpoch: -1, Magic: 2, FirstTimestamp: now, MaxTimestamp: now,
 		ProducerID: int64(id), ProducerEpoch: epoch,
 	}
 	random := rand.NewChaCha8([32]byte{})
-	value := make([]byte, recordBytes)
+	value := make([]byte, shape.RecordBytes)
+	var key []byte
+	if shape.KeyBytes > 0 {
+		key = make([]byte, shape.KeyBytes)
+	}
 	for {
-		_, _ = random.Read(value) // never fails
-		record := kmsg.Record{OffsetDelta: b.NumRecords, Value: value}
+		_, _ = random.Read(key) // never fails
+		if shape.Compressor == nil {
+			_, _ = random.Read(value)
+		} else {
+			fillWithText(value, rand.New(random))
+		}
+		record := kmsg.Record{OffsetDelta: b.NumRecords, Key: key, Value: value}
 		record.Length = int32(len(record.AppendTo(nil)) - 1) // less the one byte of a zero length
 		grown := record.AppendTo(b.Records)
-		if b.NumRecords > 0 && batchHeaderBytes+len(grown) > batchBytes {
+		if b.NumRecords > 0 && batchHeaderBytes+len(grown) > shape.BatchBytes {
 			break
 		}
 		b.Records, b.LastOffsetDelta = grown, b.NumRecords
 		b.NumRecords++
 	}
+	t := &template{records: b.NumRecords, plain: batchHeaderBytes + len(b.Records)}
+	if shape.Compressor != nil {
+		compressed, codec := shape.Compressor.Compress(new(bytes.Buffer), b.Records)
+		b.Records, b.Attributes = compressed, int16(codec)
+	}
 	b.Length = int32(batchHeaderBytes - lengthEnd + len(b.Records))
-
-	t := &template{bytes: b.AppendTo(nil), records: b.NumRecords}
+	t.bytes = b.AppendTo(nil)
 	t.crc = checksum(t.bytes)
 	t.stamp(t.bytes, 0)
 	probe := slices.Clone(t.bytes)
@@ -80,4 +96,13 @@ func (t *template) stamp(batch []byte, sequence int32) {
 	}
 	binary.BigEndian.PutUint32(batch[sequenceAt:], uint32(sequence))
 	binary.BigEndian.PutUint32(batch[crcAt:], crc)
+}
+
+// fillWithText writes events in JSON, which compress about as well as real ones.
+func fillWithText(value []byte, random *rand.Rand) {
+	actions := []string{"view", "search", "add", "remove", "buy"}
+	for len(value) > 0 {
+		value = value[copy(value, fmt.Sprintf(`{"user":%d,"session":"%08x","action":%q,"item":%d,"price":%.2f}`,
+			random.IntN(1e6), random.Uint32(), actions[random.IntN(len(actions))], random.IntN(1e4), 100*random.Float64())):]
+	}
 }

@@ -9,7 +9,7 @@ import (
 )
 
 func TestStampKeepsTheCRCRight(t *testing.T) {
-	template := newTemplate(7, 1, 100, 1000)
+	template := newTemplate(7, 1, Shape{RecordBytes: 100, BatchBytes: 1000})
 	batch := slices.Clone(template.bytes)
 	for _, sequence := range []int32{1, 126, 0, 0x2aaaaaaa, math.MaxInt32} {
 		template.stamp(batch, sequence)
@@ -26,7 +26,7 @@ func TestStampKeepsTheCRCRight(t *testing.T) {
 
 func TestTemplateFillsItsLimit(t *testing.T) {
 	for batchBytes, want := range map[int]int32{1: 1, 16 << 10: 15, 128 << 10: 126} {
-		if got := newTemplate(7, 0, 1024, batchBytes).records; got != want {
+		if got := newTemplate(7, 0, Shape{RecordBytes: 1024, BatchBytes: batchBytes}).records; got != want {
 			t.Errorf("a limit of %d bytes holds %d records, want %d", batchBytes, got, want)
 		}
 	}

@@ -58,8 +58,10 @@ func dial(ctx context.Context, addr string) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &conn{socket: socket, reader: bufio.NewReader(socket)}, nil
+	return newConn(socket), nil
 }
+
+func newConn(socket net.Conn) *conn { return &conn{socket: socket, reader: bufio.NewReader(socket)} }
 
 // close ignores the error, since every request that matters has had its reply by then.
 func (c *conn) close() { _ = c.socket.Close() }

@@ -44,12 +44,15 @@ type flight struct {
 }
 
 // schedule says when the requests of one run are due. With no interval each is due as soon as
-// there is room for it.
+// there is room for it, and none is sent after until, if that is set.
 type schedule struct {
 	requests int
+	until    time.Time
 	first    time.Time
 	interval time.Duration
 }
+
+func (s schedule) due(request int) time.Time { return s.first.Add(time.Duration(request) * s.interval) }
 
 func newProducer(ctx context.Context, topic *Topic, l leader, shape Shape) (*producer, error) {
 	var identity *kmsg.InitProducerIDResponse
@@ -65,12 +68,12 @@ func newProducer(ctx context.Context, topic *Topic, l leader, shape Shape) (*pro
 		return nil, fmt.Errorf("get a producer id: %w", err)
 	}
 	p := &producer{id: producerID(identity.ProducerID), sequences: make([]int32, topic.Partitions)}
-	p.template = newTemplate(p.id, identity.ProducerEpoch, shape.RecordBytes, shape.BatchBytes)
-	perRequest := max(1, shape.RequestBytes/len(p.template.bytes))
+	p.template = newTemplate(p.id, identity.ProducerEpoch, shape)
+	perRequest := max(1, shape.RequestBytes/p.template.plain)
 	for partitions := range slices.Chunk(l.partitions, perRequest) {
 		p.requests = append(p.requests, newRequest(topic.Name, partitions, p.template))
 	}
-	if p.conn, err = dial(ctx, l.addr); err != nil {
+	if p.conn, err = topic.dial(ctx, l); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -101,6 +104,10 @@ func newRequest(topicName string, partitions []int32, t *template) request {
 // run sends the scheduled requests, and returns for each the time from when it was due to its
 // acknowledgement.
 func (p *producer) run(ctx context.Context, s schedule) ([]time.Duration, error) {
+	if s.interval == 0 {
+		defer context.AfterFunc(ctx, p.conn.close)()
+		return p.flood(s)
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	// Closing the connection is what frees one half when the other has failed.
 	keepOpen := context.AfterFunc(ctx, p.conn.close)
@@ -129,6 +136,33 @@ func (p *producer) run(ctx context.Context, s schedule) ([]time.Duration, error)
 	return latencies, err
 }
 
+// flood keeps the window full from one goroutine, which spares the generator a hand-off per request.
+func (p *producer) flood(s schedule) (latencies []time.Duration, err error) {
+	var window [MaxInFlight]flight
+	for sent, now := 0, time.Now(); ; {
+		for sent < s.requests && sent-len(latencies) < MaxInFlight && (sent == 0 || s.until.IsZero() || now.Before(s.until)) {
+			r, err := p.next()
+			if err == nil {
+				err = p.conn.send(r.frame)
+			}
+			if err != nil {
+				return nil, err
+			}
+			window[sent%MaxInFlight] = flight{due: now, batches: len(r.batches)}
+			sent++
+		}
+		if sent == len(latencies) {
+			return latencies, nil
+		}
+		oldest := window[len(latencies)%MaxInFlight]
+		if err := p.awaitAck(oldest); err != nil {
+			return nil, err
+		}
+		now = time.Now()
+		latencies = append(latencies, now.Sub(oldest.due))
+	}
+}
+
 func (p *producer) send(ctx context.Context, s schedule, window chan<- struct{}, flights chan<- flight) error {
 	timer, err := host.NewTimer()
 	if err != nil {
@@ -141,31 +175,36 @@ func (p *producer) send(ctx context.Context, s schedule, window chan<- struct{},
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		due := time.Now()
-		if s.interval > 0 {
-			// A stalled broker delays the send but not the clock, so every request that the
-			// stall held up is charged for it.
-			due = s.first.Add(time.Duration(i) * s.interval)
-			if err := timer.SleepUntil(due); err != nil {
-				return err
-			}
+		// A stalled broker delays the send but not the clock, so every request that the stall
+		// held up is charged for it.
+		if err := timer.SleepUntil(s.due(i)); err != nil {
+			return err
 		}
-		r := p.requests[p.sent%len(p.requests)]
-		p.sent++
-		for j, batch := range r.batches {
-			sequence := &p.sequences[r.partitions[j]]
-			if *sequence > math.MaxInt32-p.template.records {
-				return errors.New("the run is too long: its sequence numbers would wrap")
-			}
-			p.template.stamp(batch, *sequence)
-			*sequence += p.template.records
+		r, err := p.next()
+		if err != nil {
+			return err
 		}
-		flights <- flight{due: due, batches: len(r.batches)}
+		flights <- flight{due: s.due(i), batches: len(r.batches)}
 		if err := p.conn.send(r.frame); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// next numbers the batches of the request whose turn it is.
+func (p *producer) next() (request, error) {
+	r := p.requests[p.sent%len(p.requests)]
+	p.sent++
+	for j, batch := range r.batches {
+		sequence := &p.sequences[r.partitions[j]]
+		if *sequence > math.MaxInt32-p.template.records {
+			return r, errors.New("the run is too long: its sequence numbers would wrap")
+		}
+		p.template.stamp(batch, *sequence)
+		*sequence += p.template.records
+	}
+	return r, nil
 }
 
 func (p *producer) awaitAck(f flight) error {

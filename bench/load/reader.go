@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -24,6 +23,9 @@ const (
 type Reader struct {
 	topic          *Topic
 	written        []tally
+	skipped        []tally
+	starts         map[int32]int64 // of partitions that retention trims
+	expansion      float64         // of a batch, when it is decompressed
 	partitionBytes int32
 	conns          []*conn
 	shares         [][]int32 // the partitions of each connection
@@ -32,14 +34,15 @@ type Reader struct {
 // NewReader opens as many connections as w has, or one per partition if that is fewer. Each fetch
 // asks for up to partitionBytes of every partition.
 func NewReader(ctx context.Context, w *Writer, partitionBytes int32) (*Reader, error) {
-	r := &Reader{topic: w.topic, written: w.written(), partitionBytes: partitionBytes}
+	r := &Reader{topic: w.topic, written: w.written(), skipped: w.marked, partitionBytes: partitionBytes}
+	r.expansion = float64(w.producers[0].template.plain) / float64(len(w.producers[0].template.bytes))
 	for _, l := range w.topic.leaders {
 		shares := make([][]int32, min(w.shape.Connections, len(l.partitions)))
 		for i, p := range l.partitions {
 			shares[i%len(shares)] = append(shares[i%len(shares)], p)
 		}
 		for _, share := range shares {
-			c, err := dial(ctx, l.addr)
+			c, err := w.topic.dial(ctx, l)
 			if err != nil {
 				r.Close()
 				return nil, err
@@ -69,38 +72,62 @@ func (r *Reader) Verify(ctx context.Context) error {
 	return err
 }
 
+// VerifyRetained is Verify for a topic that retention is trimming. The deleted records are counted
+// by their offsets alone.
+func (r *Reader) VerifyRetained(ctx context.Context) (err error) {
+	for start := time.Now(); ; {
+		if r.starts, err = r.topic.Starts(ctx); err != nil {
+			return err
+		}
+		if err = r.Verify(ctx); !errors.Is(err, kerr.OffsetOutOfRange) || time.Since(start) > patience {
+			return err
+		}
+	}
+}
+
 func (r *Reader) run(ctx context.Context, passes int, verifyCRCs bool) (Result, error) {
-	results := make([]Result, len(r.conns))
-	group, ctx := errgroup.WithContext(ctx)
-	for i, c := range r.conns {
-		group.Go(func() error {
-			defer context.AfterFunc(ctx, c.close)()
-			for range passes {
-				audits := map[int32]*audit{}
-				for _, p := range r.shares[i] {
-					audits[p] = newAudit(r.written[p], verifyCRCs)
-				}
-				if err := r.drain(c, audits, &results[i]); err != nil {
-					return err
-				}
+	return r.each(ctx, func(c *conn, share []int32, result *Result) error {
+		for range passes {
+			audits := map[int32]*audit{}
+			for _, p := range share {
+				audits[p] = newAudit(r.written[p], verifyCRCs).skip(r.skipped[p])
+				audits[p].trim(r.starts[p])
 			}
-			return nil
-		})
+			if err := r.drain(c, audits, result); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// each reads on all connections at once. One's failure leaves the others open for another try.
+func (r *Reader) each(ctx context.Context, read func(c *conn, share []int32, result *Result) error) (Result, error) {
+	defer context.AfterFunc(ctx, r.Close)()
+	results := make([]Result, len(r.conns))
+	var group errgroup.Group
+	for i, c := range r.conns {
+		group.Go(func() error { return read(c, r.shares[i], &results[i]) })
 	}
 	if err := group.Wait(); err != nil {
 		return Result{}, fmt.Errorf("read back %s: %w", r.topic.Name, err)
 	}
-	var total Result
+	total := sum(results)
+	total.Bytes = int64(float64(total.Bytes) * r.expansion)
+	return total, nil
+}
+
+func sum(results []Result) (total Result) {
 	for _, result := range results {
 		total.Bytes += result.Bytes
-		total.Latencies = slices.Concat(total.Latencies, result.Latencies)
+		total.Latencies = append(total.Latencies, result.Latencies...)
 	}
-	return total, nil
+	return total
 }
 
 // drain fetches until every audit is done, and adds what it read to result.
 func (r *Reader) drain(c *conn, audits map[int32]*audit, result *Result) error {
-	for len(audits) > 0 {
+	for advanced := time.Now(); len(audits) > 0; {
 		request, start := r.request(audits), time.Now()
 		reply, err := call[*kmsg.FetchResponse](c, request)
 		if err != nil {
@@ -110,7 +137,7 @@ func (r *Reader) drain(c *conn, audits map[int32]*audit, result *Result) error {
 		if err := kerr.ErrorForCode(reply.ErrorCode); err != nil {
 			return err
 		}
-		progress := false
+		progress, growing := false, false
 		for _, topic := range reply.Topics {
 			for _, p := range topic.Partitions {
 				a := audits[p.Partition]
@@ -126,12 +153,15 @@ func (r *Reader) drain(c *conn, audits map[int32]*audit, result *Result) error {
 				}
 				result.Bytes += a.bytes - before
 				progress = progress || a.bytes > before || a.done()
+				growing = a.arrived != nil
 				if a.done() {
 					delete(audits, p.Partition)
 				}
 			}
 		}
-		if !progress {
+		if progress {
+			advanced = start
+		} else if !growing || time.Since(advanced) > patience {
 			return errors.New("a fetch returned no whole batch, although records are missing")
 		}
 	}

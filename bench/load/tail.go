@@ -2,66 +2,90 @@ package load
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 )
 
-// Tail is Pace with a consumer waiting at the end of the log. Each latency runs from when a batch was
-// due to be sent until the consumer has it. It needs one partition and one connection, so that the
-// batches arrive in the order of the schedule.
-func (w *Writer) Tail(ctx context.Context, requestsPerSecond int, duration time.Duration) (latencies []time.Duration, err error) {
-	if w.topic.Partitions != 1 || len(w.producers) != 1 {
-		return nil, errors.New("tailing needs one partition and one connection")
-	}
-	r, err := NewReader(ctx, w, fetchMaxBytes)
-	if err != nil {
-		return nil, err
-	}
-	defer r.Close()
-	gap, records := time.Second/time.Duration(requestsPerSecond), int64(w.producers[0].template.records)
-	first, start := r.written[0].records(), time.Now()
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		_, err := w.paceFrom(ctx, start, gap, duration)
-		return err
-	})
-	group.Go(func() error {
-		defer context.AfterFunc(ctx, r.Close)()
-		for len(latencies) < max(1, int(duration/gap)) {
-			batches, err := r.countFrom(first + int64(len(latencies))*records)
-			if err != nil {
-				return fmt.Errorf("tail %s: %w", w.topic.Name, err)
-			}
-			for range batches {
-				latencies = append(latencies, time.Since(start)-time.Duration(len(latencies)+1)*gap)
-			}
-		}
-		return nil
-	})
-	err = group.Wait()
-	return latencies, err
+// tailLead lets the consumers' first fetches reach the broker before the first batch does.
+const tailLead = 5 * time.Millisecond
+
+// timetable says when one producer's batches for one partition are due.
+type timetable struct {
+	schedule
+	sequence, records int32 // of the first batch
+	request, stride   int   // the request that carries it, and the distance to the next
 }
 
-// countFrom makes one long poll of partition 0, and counts the whole batches that it returns.
-func (r *Reader) countFrom(offset int64) (count int, err error) {
-	reply, err := call[*kmsg.FetchResponse](r.conns[0], r.request(map[int32]*audit{0: {next: offset}}))
-	err = errors.Join(err, kerr.ErrorForCode(reply.ErrorCode))
-	for _, topic := range reply.Topics {
-		for _, p := range topic.Partitions {
-			err = errors.Join(err, kerr.ErrorForCode(p.ErrorCode))
-			for rest := p.RecordBatches; len(rest) >= batchHeaderBytes; count++ {
-				size := lengthEnd + int(int32At(rest, lengthAt))
-				if size < batchHeaderBytes || size > len(rest) {
-					break
-				}
-				rest = rest[size:]
+func (t timetable) dueOf(sequence int32) time.Time {
+	return t.due(t.request + int((sequence-t.sequence)/t.records)*t.stride)
+}
+
+// plan works out what each partition will hold after a paced run, and when each batch is due.
+func (w *Writer) plan(scheduleOf func(producer int) schedule) ([]tally, []map[producerID]timetable) {
+	written, tables := w.written(), make([]map[producerID]timetable, w.topic.Partitions)
+	for i := range tables {
+		tables[i] = map[producerID]timetable{}
+	}
+	for i, p := range w.producers {
+		s, stride := scheduleOf(i), len(p.requests)
+		for n := range min(stride, s.requests) {
+			for _, partition := range p.requests[(p.sent+n)%stride].partitions {
+				tables[partition][p.id] = timetable{s, p.sequences[partition], p.template.records, n, stride}
+				written[partition][p.id] += int32((s.requests-n+stride-1)/stride) * p.template.records
 			}
 		}
 	}
-	return count, err
+	return written, tables
+}
+
+// Tail is Pace with consumers waiting at the end of the log, each of which reads and checks every
+// batch. A latency runs from when a batch was due to be sent until a consumer has it, and the bytes
+// are those delivered.
+func (w *Writer) Tail(ctx context.Context, requestsPerSecond int, duration time.Duration, consumers int) (Result, error) {
+	readers := make([]*Reader, consumers)
+	for i := range readers {
+		r, err := NewReader(ctx, w, fetchMaxBytes)
+		if err != nil {
+			return Result{}, err
+		}
+		defer r.Close()
+		readers[i] = r
+	}
+	scheduleOf := w.paced(time.Now().Add(tailLead), requestsPerSecond, duration)
+	written, tables := w.plan(scheduleOf)
+	results := make([]Result, consumers)
+	group, ctx := errgroup.WithContext(ctx)
+	for i, r := range readers {
+		group.Go(func() (err error) {
+			results[i], err = r.follow(ctx, written, tables)
+			return err
+		})
+	}
+	group.Go(func() error {
+		_, err := w.run(ctx, scheduleOf)
+		return err
+	})
+	err := group.Wait()
+	return sum(results), err
+}
+
+// follow reads from the end that the log had when r was opened, until it holds what is given.
+func (r *Reader) follow(ctx context.Context, written []tally, tables []map[producerID]timetable) (Result, error) {
+	return r.each(ctx, func(c *conn, share []int32, result *Result) error {
+		audits := map[int32]*audit{}
+		for _, p := range share {
+			a := newAudit(written[p], false).skip(r.written[p])
+			a.arrived = func(id producerID, sequence int32) {
+				result.Latencies = append(result.Latencies, time.Since(tables[p][id].dueOf(sequence)))
+			}
+			if !a.done() {
+				audits[p] = a
+			}
+		}
+		var fetches Result
+		err := r.drain(c, audits, &fetches)
+		result.Bytes = fetches.Bytes
+		return err
+	})
 }

@@ -22,6 +22,8 @@ type Topic struct {
 	Partitions int
 	Replicas   int
 	Settings   map[string]string
+	// Via, if set, opens the connections that carry records, in place of the leader's own address.
+	Via func(context.Context) (net.Conn, error)
 
 	leaders []leader
 }
@@ -31,6 +33,17 @@ type leader struct {
 	id         int32
 	addr       string
 	partitions []int32
+}
+
+func (t *Topic) dial(ctx context.Context, l leader) (*conn, error) {
+	if t.Via == nil {
+		return dial(ctx, l.addr)
+	}
+	socket, err := t.Via(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return newConn(socket), nil
 }
 
 // Create makes the topic and returns once every partition serves. It waits for a broker that is
@@ -111,12 +124,18 @@ func (t *Topic) Leader(partition int32) int {
 // checkLeader asks each partition for its end. Kafka answers CreateTopics, and even Metadata,
 // before it has opened the logs.
 func (t *Topic) checkLeader(c *conn, l leader) error {
-	const latest = -1
+	return t.listOffsets(c, l, latest, func(int32, int64) {})
+}
+
+// The timestamps that stand for a log's ends.
+const latest, earliest = -1, -2
+
+func (t *Topic) listOffsets(c *conn, l leader, timestamp int64, found func(partition int32, offset int64)) error {
 	topic := kmsg.NewListOffsetsRequestTopic()
 	topic.Topic = t.Name
 	for _, i := range l.partitions {
 		p := kmsg.NewListOffsetsRequestTopicPartition()
-		p.Partition, p.Timestamp = i, latest
+		p.Partition, p.Timestamp = i, timestamp
 		topic.Partitions = append(topic.Partitions, p)
 	}
 	request := kmsg.NewPtrListOffsetsRequest()
@@ -127,9 +146,54 @@ func (t *Topic) checkLeader(c *conn, l leader) error {
 			if p.ErrorCode != 0 {
 				return kerr.ErrorForCode(p.ErrorCode)
 			}
+			found(p.Partition, p.Offset)
 		}
 	}
 	return err
+}
+
+// Starts is each partition's first offset, which is how many records retention has deleted from it.
+func (t *Topic) Starts(ctx context.Context) (map[int32]int64, error) {
+	starts := map[int32]int64{}
+	for _, l := range t.leaders {
+		err := once(ctx, l.addr, func(c *conn) error {
+			return t.listOffsets(c, l, earliest, func(partition int32, offset int64) { starts[partition] = offset })
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return starts, nil
+}
+
+// Leaders asks the broker at addr which partitions each broker leads now. Under -1 are those with no
+// leader. The count is of partitions that lack an in-sync replica.
+func (t *Topic) Leaders(ctx context.Context, addr string) (led map[int][]int32, short int, err error) {
+	request := kmsg.NewPtrMetadataRequest()
+	request.Version, request.Topics = metadataVersion, []kmsg.MetadataRequestTopic{{Topic: &t.Name}}
+	led = map[int][]int32{}
+	err = once(ctx, addr, func(c *conn) error {
+		reply, err := call[*kmsg.MetadataResponse](c, request)
+		if err != nil {
+			return err
+		}
+		if len(reply.Topics) != 1 || len(reply.Topics[0].Partitions) != t.Partitions {
+			return kerr.UnknownTopicOrPartition
+		}
+		for _, p := range reply.Topics[0].Partitions {
+			led[int(p.Leader)] = append(led[int(p.Leader)], p.Partition)
+			if len(p.ISR) < t.Replicas {
+				short++
+			}
+		}
+		return nil
+	})
+	return led, short, err
+}
+
+// Serves fails unless the broker at addr answers for all of the partitions as their leader.
+func (t *Topic) Serves(ctx context.Context, addr string, partitions []int32) error {
+	return once(ctx, addr, func(c *conn) error { return t.checkLeader(c, leader{partitions: partitions}) })
 }
 
 // Delete asks for the topic's deletion. The broker may remove the files later.

@@ -3,18 +3,25 @@ package load
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 )
 
 // Shape is the form in which records are written.
 type Shape struct {
-	RecordBytes  int // of a value; there are no keys or headers
+	RecordBytes  int // of a value; there are no headers
+	KeyBytes     int
 	BatchBytes   int // a limit, as the Java client's batch.size is; one record always fits
 	RequestBytes int // a request takes a batch per partition up to this limit; one batch always fits
 	Connections  int // to each leader
+
+	// With a Compressor the values are text, where otherwise they are random. Sizes, here and in
+	// a Result, are always those before compression.
+	Compressor kgo.Compressor
 }
 
 // Result is what one run moved, and how long each of its requests took.
@@ -30,11 +37,12 @@ type Writer struct {
 	shape     Shape
 	producers []*producer
 	retired   []*producer // their records are still in the topic
+	marked    []tally     // what readers skip, by partition
 }
 
 // NewWriter connects and builds every request, so that a run has only to send.
 func NewWriter(ctx context.Context, topic *Topic, shape Shape) (*Writer, error) {
-	w := &Writer{topic: topic}
+	w := &Writer{topic: topic, marked: make([]tally, topic.Partitions)}
 	if err := w.Renew(ctx, shape); err != nil {
 		return nil, err
 	}
@@ -52,6 +60,7 @@ func (w *Writer) Renew(ctx context.Context, shape Shape) error {
 				w.Close()
 				return err
 			}
+			p.sent = len(w.producers) // so that they do not all write to one partition at a time
 			w.producers = append(w.producers, p)
 		}
 	}
@@ -77,28 +86,44 @@ func (w *Writer) Close() {
 // Flood writes about totalBytes, and at least a request per connection, as fast as the broker
 // acknowledges.
 func (w *Writer) Flood(ctx context.Context, totalBytes int64) (Result, error) {
-	rotationBytes := int64(w.shape.Connections * w.topic.Partitions * len(w.producers[0].template.bytes))
+	rotationBytes := int64(w.shape.Connections * w.topic.Partitions * w.producers[0].template.plain)
 	return w.run(ctx, func(i int) schedule {
 		return schedule{requests: max(1, int(totalBytes*int64(len(w.producers[i].requests))/rotationBytes))}
 	})
 }
 
+// FloodFor writes as fast as the broker acknowledges, and sends nothing after the duration.
+func (w *Writer) FloodFor(ctx context.Context, duration time.Duration) (Result, error) {
+	until := time.Now().Add(duration)
+	return w.run(ctx, func(int) schedule { return schedule{requests: math.MaxInt, until: until} })
+}
+
+// Mark makes readers that are opened from now on skip everything written so far.
+func (w *Writer) Mark() { w.marked = w.written() }
+
+// Sizes says how many records a batch of the shape holds, and how large it is.
+func (s Shape) Sizes() (batchRecords, batchBytes int) {
+	t := newTemplate(0, 0, s)
+	return int(t.records), t.plain
+}
+
 // Pace sends evenly spaced requests whether or not the broker keeps up: an open loop. Each latency
 // is counted from the time at which its request should have left.
 func (w *Writer) Pace(ctx context.Context, requestsPerSecond int, duration time.Duration) (Result, error) {
-	return w.paceFrom(ctx, time.Now(), time.Second/time.Duration(requestsPerSecond), duration)
+	return w.run(ctx, w.paced(time.Now(), requestsPerSecond, duration))
 }
 
-func (w *Writer) paceFrom(ctx context.Context, start time.Time, gap, duration time.Duration) (Result, error) {
+func (w *Writer) paced(start time.Time, requestsPerSecond int, duration time.Duration) func(producer int) schedule {
+	gap := time.Second / time.Duration(requestsPerSecond)
 	interval := gap * time.Duration(len(w.producers))
-	return w.run(ctx, func(i int) schedule {
+	return func(i int) schedule {
 		first := start.Add(time.Duration(i+1) * gap)
 		return schedule{requests: max(1, int(duration/interval)), first: first, interval: interval}
-	})
+	}
 }
 
 func (w *Writer) run(ctx context.Context, scheduleOf func(producer int) schedule) (Result, error) {
-	before := w.bytesSent()
+	before := w.Bytes()
 	latencies := make([][]time.Duration, len(w.producers))
 	group, ctx := errgroup.WithContext(ctx)
 	for i, p := range w.producers {
@@ -110,13 +135,14 @@ func (w *Writer) run(ctx context.Context, scheduleOf func(producer int) schedule
 	if err := group.Wait(); err != nil {
 		return Result{}, fmt.Errorf("produce to %s: %w", w.topic.Name, err)
 	}
-	return Result{Bytes: w.bytesSent() - before, Latencies: slices.Concat(latencies...)}, nil
+	return Result{Bytes: w.Bytes() - before, Latencies: slices.Concat(latencies...)}, nil
 }
 
-func (w *Writer) bytesSent() (sum int64) {
+// Bytes is the size of all the batches written.
+func (w *Writer) Bytes() (sum int64) {
 	for _, p := range w.producers {
 		for _, records := range p.sequences {
-			sum += int64(records/p.template.records) * int64(len(p.template.bytes))
+			sum += int64(records/p.template.records) * int64(p.template.plain)
 		}
 	}
 	return sum
