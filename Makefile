@@ -81,6 +81,7 @@ bench-cluster:
 	@scripts/fetch-kafka.sh
 	@scripts/bench.sh cluster $(ARGS)
 
+# make bench-cache ARGS=-targets
 bench-cache:
 	@scripts/fetch-kafka.sh
 	@scripts/bench.sh cache $(ARGS)

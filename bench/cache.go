@@ -69,6 +69,11 @@ func configureCache(o *options, flags *flag.FlagSet) {
 	o.cache = cacheOptions{manyPartitions: 2000, allPartitions: 10000, producers: 32, bytes: 512 << 20}
 	c := &o.cache
 	flags.BoolVar(&c.variants, "variants", true, "run Millrace with each technique switched the other way too")
+	flags.BoolFunc("targets", "measure only rolls, partitions, cold and restart, without variants and at half the sizes: about 8 minutes", func(string) error {
+		o.phases = []phase{phaseRolls, phasePartitions, phaseCold, phaseRestart}
+		c.variants, c.bytes, o.runBytes = false, 256<<20, 512<<20
+		return nil
+	})
 	flags.IntVar(&o.requestsPerSecond, "rate", o.requestsPerSecond, "requests per second, of one batch each, in the rolls and cold phases")
 	flags.DurationVar(&o.latencyDuration, "latency-time", 3*time.Second, "length of one run in those")
 	flags.DurationVar(&c.loadDuration, "load-time", 7*time.Second, "length of one run in the unsynced phase")

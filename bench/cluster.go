@@ -12,10 +12,11 @@ import (
 )
 
 const (
-	phaseDisk phase = "disk"
-	phaseKill phase = "kill"
-	phaseTerm phase = "term"
-	phaseIdle phase = "idle"
+	phaseProduce phase = "produce"
+	phaseDisk    phase = "disk"
+	phaseKill    phase = "kill"
+	phaseTerm    phase = "term"
+	phaseIdle    phase = "idle"
 )
 
 var clusterSuite = suite{
@@ -33,7 +34,6 @@ var clusterSuite = suite{
 }
 
 func configureCluster(o *options, flags *flag.FlagSet) {
-	o.settings[rig.Kafka]["min.insync.replicas"] = "2"
 	o.runBytes = 512 << 20 // every node writes all of it to the same disk
 	flags.IntVar(&o.idlePartitions, "idle-partitions", o.idlePartitions, "partitions in the idle phase")
 	flags.DurationVar(&o.idleDuration, "idle-time", 20*time.Second, "length of one idle round")
@@ -85,7 +85,7 @@ func describeCluster(p *page, o *options) {
 		p.line("- Produce: %v as fast as it is acknowledged, from %d connections to each leader with up to %d requests in flight on each. "+
 			"A request holds one batch for each of that leader's partitions, up to %v. Throughput is timed to the last acknowledgement. "+
 			"Broker CPU is that of all nodes until every replica is complete, per GB produced; memory is the largest node's. "+
-			"All nodes share one disk and the page cache.",
+			"All nodes share one disk and the page cache, and Kafka's have `min.insync.replicas=2`.",
 			o.runBytes, o.connections, load.MaxInFlight, byteSize(requestBytes))
 	}
 	if o.runs(phaseDisk) {

@@ -94,7 +94,7 @@ func describeCompare(p *page, o *options) {
 	p.line("- Latency comes from an open loop of %v: it runs from when a batch was due to be sent until a waiting consumer has it.", 2*c.roundTime)
 	p.line("- Where a generator takes over half of the machine, broker CPU per GB decides a comparison in place of throughput.")
 	p.line("- The bare limit is one program that reads frames of a request's size from a socket, checks a CRC and writes a file, and another that calls sendfile.")
-	p.line("- RocketMQ 5.5 (asynchronous flush, a heap of 2 GiB) and NATS JetStream 2.15 (a file stream per partition) run under their own clients, " +
+	p.line("- RocketMQ 5.5 (asynchronous flush, a heap of 2 GiB) and NATS JetStream 2.14 (a file stream per partition) run under their own clients, " +
 		"with as many connections and batches in flight. Their records count at the size of a Kafka batch that holds them.")
 	p.line("- The `tools` cases run the classes of `kafka-producer-perf-test.sh` and `kafka-consumer-perf-test.sh` in one warm JVM, and count values only.")
 	p.line("- Start-up runs from exec on an empty directory, through creating a topic, to one acknowledged record. Kafka's format step is not counted.")

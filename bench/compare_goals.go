@@ -17,6 +17,8 @@ var compareGoals = []goal{
 	target{"End-to-end p99 at most half of Kafka's", tailP99, true, atMost(0.5)}.in("replicated-tail"),
 	target{"Resident memory under load at most 0.15 of Kafka's", ownMemory, true, atMost(0.15)}.in("base", "replicated", "partitions", "connections"),
 	target{"Exec to first acknowledged record at most 0.03 of Kafka's", firstRecord, true, atMost(0.03)}.in("startup"),
+	target{"Exec to first acknowledged record under 300 ms", firstRecord, false, atMost(300)}.in("startup"),
+	target{"Idle resident memory under 40 MiB", idleMemory, false, atMost(40)}.in("startup"),
 	target{"Idle nodes under 5% of a core each", idleNodeCPU, false, func(percent float64) bool { return percent < 5 }}.in("crowded-cluster"),
 	target{"Every leader moved within 5000 ms", leaderMoveTime, false, atMost(5000)}.in("crowded-cluster"),
 	{"Ten times the work costs at most ten times as much, within the spread", []string{"growth-data", "growth-partitions", "growth-connections"}, linear},

@@ -46,7 +46,6 @@ type options struct {
 	recordBytes, runBytes, fetchBytes byteSize
 	batchBytes                        []byteSize // one case each
 	partitions, connections           int
-	fetchPasses                       int
 	requestsPerSecond                 int
 	latencyDuration, idleDuration     time.Duration
 
@@ -75,7 +74,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 		settings:    map[rig.Kind]map[string]string{rig.Millrace: {}, rig.Kafka: kafkaSettings()},
 		recordBytes: 1 << 10, runBytes: 1 << 30, fetchBytes: 1 << 20,
 		batchBytes: []byteSize{128 << 10, 16 << 10},
-		rounds:     3, partitions: 6, connections: 3, fetchPasses: 4, requestsPerSecond: 2000, idlePartitions: 3000, warmUpRounds: 1, warmUpRequests: 60000,
+		rounds:     3, partitions: 6, connections: 3, requestsPerSecond: 2000, idlePartitions: 3000, warmUpRounds: 1, warmUpRequests: 60000,
 		committers: 32, commitDuration: 5 * time.Second, keys: 10_000_000,
 	}
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
@@ -141,7 +140,6 @@ func (o *options) check() error {
 		{"keys", o.keys, 20, math.MaxInt32},
 		{"connections", int64(o.connections), 1, unbounded},
 		{"txn-time", int64(o.txn.duration), 0, unbounded},
-		{"fetch-passes", int64(o.fetchPasses), 1, unbounded},
 		{"rate", int64(o.requestsPerSecond), 1, int64(time.Second)},
 		{"record-size", int64(o.recordBytes), 1, maxBatchBytes},
 		{"batch-sizes", int64(slices.Max(o.batchBytes)), 1, maxBatchBytes},

@@ -10,11 +10,11 @@ import (
 )
 
 func TestFlagsChooseWhatRuns(t *testing.T) {
-	o, err := parseOptions(strings.Fields("single -brokers kafka,millrace -phases fetch -batch-sizes 4KiB,1MB -set a=b=c"), io.Discard)
+	o, err := parseOptions(strings.Fields("cluster -brokers kafka,millrace -phases disk -batch-sizes 4KiB,1MB -set a=b=c"), io.Discard)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if !slices.Equal(o.brokers, allBrokers) || !slices.Equal(o.phases, []phase{phaseFetch}) ||
+	if !slices.Equal(o.brokers, allBrokers) || !slices.Equal(o.phases, []phase{phaseDisk}) ||
 		!slices.Equal(o.batchBytes, []byteSize{4096, 1e6}) || o.settings[rig.Millrace]["a"] != "b=c" || o.settings[rig.Kafka]["a"] != "" {
 		t.Errorf("got %+v", o)
 	}
@@ -22,19 +22,30 @@ func TestFlagsChooseWhatRuns(t *testing.T) {
 
 func TestBadFlagsAreNamed(t *testing.T) {
 	for args, want := range map[string]string{
-		"single -brokers other":    `"other" is not one of [millrace kafka]`,
-		"-cases=":                  `"" is not one of`,
-		"-rounds 0":                "-rounds must be at least 1",
-		"single -batch-sizes 1GiB": "-batch-sizes must be at most",
-		"single -bytes 0":          "want a positive size",
-		"-kafka-set nothing":       "want NAME=VALUE",
-		"cluster -phases fetch":    `"fetch" is not one of [produce disk kill term idle]`,
-		"cluster -rate 1":          "flag provided but not defined",
-		"txn -producers 1,0":       "want positive numbers",
-		"fetch":                    `unexpected argument "fetch"`,
+		"cluster -brokers other":    `"other" is not one of [millrace kafka]`,
+		"-cases=":                   `"" is not one of`,
+		"-rounds 0":                 "-rounds must be at least 1",
+		"cluster -batch-sizes 1GiB": "-batch-sizes must be at most",
+		"cluster -bytes 0":          "want a positive size",
+		"-kafka-set nothing":        "want NAME=VALUE",
+		"cluster -phases fetch":     `"fetch" is not one of [produce disk kill term idle]`,
+		"cluster -rate 1":           "flag provided but not defined",
+		"txn -producers 1,0":        "want positive numbers",
+		"fetch":                     `unexpected argument "fetch"`,
 	} {
 		if _, err := parseOptions(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)
+		}
+	}
+}
+
+func TestOnlyAStandardRunIsSavedUnasked(t *testing.T) {
+	for args, want := range map[string]bool{
+		"": true, "-cases base,small": true, "cache -targets": true, "-rounds 3 -save": true,
+		"-brokers millrace": false, "-set a=b": false, "-time 5s": false, "-save=false": false,
+	} {
+		if o, err := parseOptions(strings.Fields(args), io.Discard); err != nil || o.save != want {
+			t.Errorf("%q: got %+v and %v, want save=%t", args, o, err, want)
 		}
 	}
 }

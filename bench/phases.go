@@ -58,61 +58,6 @@ func warmCompiler(ctx context.Context, o *options, s *subject) error {
 	})
 }
 
-// measureLoad runs one round of one case.
-func measureLoad(ctx context.Context, o *options, s *subject, batchBytes byteSize) (figures, error) {
-	f := figures{}
-	oneBatch := load.Shape{RecordBytes: int(o.recordBytes), BatchBytes: int(batchBytes), Connections: o.connections}
-	if o.runs(phaseProduce, phaseFetch) {
-		// A saturated client has a batch ready for every partition; a paced one has just one.
-		full := oneBatch
-		full.RequestBytes = requestBytes
-		err := s.withWriter(ctx, o.partitions, full, func(w *load.Writer) error { return measureThroughput(ctx, o, s, w, f) })
-		if err != nil {
-			return nil, err
-		}
-	}
-	if !o.runs(phaseLatency) {
-		return f, nil
-	}
-	return f, s.withWriter(ctx, o.partitions, oneBatch, func(w *load.Writer) error {
-		if err := s.settle(ctx); err != nil {
-			return err
-		}
-		result, err := w.Pace(ctx, o.requestsPerSecond, o.latencyDuration)
-		if err != nil {
-			return err
-		}
-		f.setPercentiles(ackP50, ackP99, ackP999, result.Latencies)
-		return verify(ctx, w, o.fetchBytes)
-	})
-}
-
-func measureThroughput(ctx context.Context, o *options, s *subject, w *load.Writer, f figures) error {
-	produced, err := meter(ctx, s, func() (load.Result, error) { return w.Flood(ctx, int64(o.runBytes)) })
-	if err != nil {
-		return err
-	}
-	if o.runs(phaseProduce) {
-		produced.record(f, produceThroughput, produceBrokerCPU, produceGeneratorCPU, produceMemory)
-	}
-	r, err := load.NewReader(ctx, w, int32(o.fetchBytes))
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	// Verifying first also grows the reader's buffers and socket windows before they are timed.
-	if err := r.Verify(ctx); err != nil || !o.runs(phaseFetch) {
-		return err
-	}
-	fetched, err := meter(ctx, s, func() (load.Result, error) { return r.Replay(ctx, o.fetchPasses) })
-	if err != nil {
-		return err
-	}
-	fetched.record(f, fetchThroughput, fetchBrokerCPU, fetchGeneratorCPU, fetchMemory)
-	f.setPercentiles(fetchP50, fetchP99, fetchP999, fetched.Latencies)
-	return nil
-}
-
 func verify(ctx context.Context, w *load.Writer, fetchBytes byteSize) error {
 	r, err := load.NewReader(ctx, w, int32(fetchBytes))
 	if err != nil {

@@ -69,6 +69,9 @@ func (t table) cell(kind rig.Kind, m measure) string {
 	if !ok {
 		return ""
 	}
+	if s.Min == s.Max {
+		return number(s.Median)
+	}
 	return fmt.Sprintf("%s (%s–%s)", number(s.Median), number(s.Min), number(s.Max))
 }
 

@@ -20,15 +20,20 @@ func TestReportGivesRatiosAndVerdicts(t *testing.T) {
 	}}
 	var p page
 	p.results(measured)
-	p.targets(singleSuite.allGoals(), []table{measured})
+	p.targets([]goal{
+		target{"Produce throughput at least Kafka's", produceThroughput, true, atLeastKafka}.in(),
+		target{"Fetch throughput at least Kafka's", fetchThroughput, true, atLeastKafka}.in("Case", "Other"),
+		target{"Exec to first acknowledged record under 300 ms", firstRecord, false, atMost(300)}.in(),
+		target{"Idle resident memory under 40 MiB", idleMemory, false, atMost(40)}.in(),
+	}, []table{measured})
 	const want = `
 ### Case
 
 | Measure | Millrace | Kafka | Millrace / Kafka |
 |---|---:|---:|---:|
-| Produce throughput, MB/s | 2000 (1500–2500) | 1000 (1000–1000) | 2.00 |
-| Fetch throughput, MB/s | 990 (990–990) | 1000 (1000–1000) | 0.990 |
-| Exec to first acknowledged record, ms | 42.0 (42.0–42.0) | 4000 (4000–4000) | 0.0105 |
+| Produce throughput, MB/s | 2000 (1500–2500) | 1000 | 2.00 |
+| Fetch throughput, MB/s | 990 | 1000 | 0.990 |
+| Exec to first acknowledged record, ms | 42.0 | 4000 | 0.0105 |
 
 ### Targets
 
@@ -36,6 +41,7 @@ func TestReportGivesRatiosAndVerdicts(t *testing.T) {
 |---|---:|---:|---:|
 | Produce throughput at least Kafka's | Case | 2.00 × Kafka | met |
 | Fetch throughput at least Kafka's | Case | 0.990 × Kafka | **missed** |
+| Fetch throughput at least Kafka's | Other |  | not measured |
 | Exec to first acknowledged record under 300 ms | Case | 42.0 | met |
 | Idle resident memory under 40 MiB |  |  | not measured |
 `

@@ -15,16 +15,9 @@ const (
 	produceBrokerCPU    measure = "Produce, broker CPU s/GB"
 	produceGeneratorCPU measure = "Produce, generator CPU s/GB"
 	produceMemory       measure = "Produce, peak resident MiB"
-	ackP50              measure = "Acknowledgement p50, ms"
-	ackP99              measure = "Acknowledgement p99, ms"
-	ackP999             measure = "Acknowledgement p99.9, ms"
 	fetchThroughput     measure = "Fetch throughput, MB/s"
 	fetchBrokerCPU      measure = "Fetch, broker CPU s/GB"
 	fetchGeneratorCPU   measure = "Fetch, generator CPU s/GB"
-	fetchMemory         measure = "Fetch, peak resident MiB"
-	fetchP50            measure = "Fetch request p50, ms"
-	fetchP99            measure = "Fetch request p99, ms"
-	fetchP999           measure = "Fetch request p99.9, ms"
 	firstRecord         measure = "Exec to first acknowledged record, ms"
 	idleMemory          measure = "Idle resident memory, MiB"
 	catchUp             measure = "Last acknowledgement to all replicas complete, ms"
@@ -92,8 +85,7 @@ const (
 // rowOrder is the order of a table's rows.
 var rowOrder = []measure{
 	requestRate, requestCPU, produceThroughput, produceBrokerCPU, produceGeneratorCPU, produceShare, produceMemory, deletionRate,
-	ackP50, ackP99, ackP999,
-	fetchThroughput, fetchBrokerCPU, fetchGeneratorCPU, fetchShare, fetchMemory, fetchP50, fetchP99, fetchP999,
+	fetchThroughput, fetchBrokerCPU, fetchGeneratorCPU, fetchShare,
 	offeredRate, tailP50, tailP99, tailP999, tailCPU, ownMemory, compilerShare, baseCost, grownCost, costGrowth,
 	firstRecord, idleMemory,
 	catchUp, busyDiskRatio, diskRatio, killGap, termGap, quietGap, idleNodeCPU, idleNodeMemory, leadersMoved, leaderMoveTime,

@@ -23,7 +23,7 @@ type suite struct {
 }
 
 // suites lists the default first.
-var suites = []*suite{&compareSuite, &singleSuite, &clusterSuite, &cacheSuite, &groupsSuite, &txnSuite}
+var suites = []*suite{&compareSuite, &clusterSuite, &cacheSuite, &groupsSuite, &txnSuite}
 
 // chooseSuite takes the suite's name, if there is one, off the front of args.
 func chooseSuite(args []string) (*suite, []string) {

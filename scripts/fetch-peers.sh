@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Puts RocketMQ's jars and the NATS server into the cache, for `make bench`. With an argument, only that one.
+# Puts RocketMQ's jars and the NATS server and its driver into the cache, for `make bench`. With an argument, only that one.
 set -euo pipefail
 
 pom="$(cd "$(dirname "$0")/.." && pwd)/bench/peer/pom.xml"
 cache="${MILLRACE_TEST_CACHE:-$HOME/.cache/millrace}"
-nats_version=v2.15.4
+nats_version=v2.14.11
 
 rocketmq() {
   cmp -s "$pom" "$cache/rocketmq/pom.xml" && return
@@ -14,10 +14,12 @@ rocketmq() {
     cp "$pom" "$cache/rocketmq/pom.xml"
 }
 
-# Installing by version keeps the server out of this module's dependencies.
+# Both are built outside this module, to keep NATS out of its dependencies.
 nats() {
+  export CGO_ENABLED=0
+  go build -C "$(dirname "$pom")/nats" -o "$cache/bin/nats-driver" . || return
   [[ "$("$cache/bin/nats-server" --version 2>/dev/null)" == *"$nats_version" ]] ||
-    GOBIN="$cache/bin" CGO_ENABLED=0 go install "github.com/nats-io/nats-server/v2@$nats_version"
+    GOBIN="$cache/bin" go install "github.com/nats-io/nats-server/v2@$nats_version"
 }
 
 case "$*" in
