@@ -68,6 +68,7 @@ func (b *Broker) tuning() log.Tuning {
 	c := b.config
 	t := log.Tuning{
 		Preallocate: true, // each topic may opt out
+		HoldEntries: true,
 		WarmIndexes: c.WarmIndexes, LockBytes: c.IndexLockBytes, WriteBehindBytes: c.WriteBehindBytes,
 		MaxBacklogBytes: c.MaxBacklogBytes, SyncAllAbove: c.SyncAllAbove, ReadAheadBytes: c.ReadAheadBytes, MaxOpenSegments: c.MaxOpenSegments,
 	}

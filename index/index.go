@@ -3,6 +3,8 @@ package index
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"sort"
 
 	"millrace/internal/vfs"
 )
@@ -30,6 +32,7 @@ var Start = Entry{MaxTimestamp: -1}
 // Index is the pair of indexes of one segment.
 type Index struct {
 	offsets, times table
+	held           []Entry // those that follow the files' last
 }
 
 // Open maps the files whose names are prefix and the two suffixes, or starts an empty index if
@@ -60,45 +63,81 @@ func tables(prefix string, salt uint64) (offsets, times table) {
 }
 
 // Len is the number of entries, not counting Start.
-func (x *Index) Len() int { return x.offsets.used }
+func (x *Index) Len() int { return x.offsets.used + len(x.held) }
 
-// Append adds an entry, whose fields must not be below the last one's. If it fails for lack of
-// space, the index is unchanged and still correct.
+// Append adds an entry, whose fields must not be below the last one's, and stores those that are held.
+// If it fails for lack of space, the index is unchanged and still correct.
 func (x *Index) Append(e Entry) error {
-	if err := errors.Join(x.offsets.reserve(1), x.times.reserve(1)); err != nil {
+	x.held = append(x.held, e)
+	err := x.store()
+	if err != nil {
+		x.held = x.held[:len(x.held)-1]
+	}
+	return err
+}
+
+// An owner that opens the index without its held entries has to read so many batch headers, over so many bytes.
+const (
+	maxHeld      = 32
+	maxHeldBytes = 512 << 10
+)
+
+// Hold is Append, but keeps the entry in memory until a few have gathered. A store into a file costs
+// a page fault after each sync, and the first creates two files: among thousands of slow partitions
+// that is a third of the price of the records themselves.
+func (x *Index) Hold(e Entry) error {
+	if len(x.held) >= maxHeld || len(x.held) > 0 && e.Position-x.held[0].Position >= maxHeldBytes {
+		return x.Append(e)
+	}
+	x.held = append(x.held, e)
+	return nil
+}
+
+// store moves all of the held entries to the files, or none.
+func (x *Index) store() error {
+	if err := errors.Join(x.offsets.reserve(len(x.held)), x.times.reserve(len(x.held))); err != nil {
 		return err
 	}
 	return guard(func() error {
-		x.times.put(slot{key: uint64(e.MaxTimestamp), position: e.Position})
-		x.offsets.put(slot{key: uint64(e.Offset)<<32 | uint64(e.Ordinal), position: e.Position})
-		// Counted only now, so that a fault in either store leaves the two in step.
-		x.times.used++
-		x.offsets.used++
+		for i, e := range x.held {
+			x.times.put(x.times.used+i, e.timeSlot())
+			x.offsets.put(x.offsets.used+i, e.offsetSlot())
+		}
+		// Counted only now, so that a fault in any store leaves the two in step.
+		x.times.used += len(x.held)
+		x.offsets.used += len(x.held)
+		x.held = x.held[:0]
 		return nil
 	})
 }
 
 // ByOffset returns the last entry whose Offset is at most offset.
 func (x *Index) ByOffset(offset int64) (Entry, error) {
-	return x.last(&x.offsets, func(s slot) bool { return int64(s.key>>32) <= offset })
+	return x.last(&x.offsets, Entry.offsetSlot, func(s slot) bool { return int64(s.key>>32) <= offset })
 }
 
 // ByOrdinal returns the last entry whose Ordinal is at most ordinal.
 func (x *Index) ByOrdinal(ordinal int64) (Entry, error) {
-	return x.last(&x.offsets, func(s slot) bool { return int64(uint32(s.key)) <= ordinal })
+	return x.last(&x.offsets, Entry.offsetSlot, func(s slot) bool { return int64(uint32(s.key)) <= ordinal })
 }
 
 // ByPosition returns the last entry whose Position is at most position.
 func (x *Index) ByPosition(position int64) (Entry, error) {
-	return x.last(&x.offsets, func(s slot) bool { return int64(s.position) <= position })
+	return x.last(&x.offsets, Entry.offsetSlot, func(s slot) bool { return int64(s.position) <= position })
 }
 
 // ByTime returns the last entry before which every timestamp is below timestamp.
 func (x *Index) ByTime(timestamp int64) (Entry, error) {
-	return x.last(&x.times, func(s slot) bool { return int64(s.key) < timestamp })
+	return x.last(&x.times, Entry.timeSlot, func(s slot) bool { return int64(s.key) < timestamp })
 }
 
-func (x *Index) last(t *table, below func(slot) bool) (Entry, error) {
+func (e Entry) offsetSlot() slot { return slot{uint64(e.Offset)<<32 | uint64(e.Ordinal), e.Position} }
+func (e Entry) timeSlot() slot   { return slot{uint64(e.MaxTimestamp), e.Position} }
+
+func (x *Index) last(t *table, slotOf func(Entry) slot, below func(slot) bool) (Entry, error) {
+	if n := sort.Search(len(x.held), func(n int) bool { return !below(slotOf(x.held[n])) }); n > 0 {
+		return x.held[n-1], nil
+	}
 	e := Start
 	err := guard(func() error {
 		n, err := t.count(below)
@@ -119,12 +158,13 @@ func (x *Index) last(t *table, below func(slot) bool) (Entry, error) {
 // Truncate drops the entries at or after position. It syncs if there were any, so that they
 // cannot come back after a power cut and describe bytes written since.
 func (x *Index) Truncate(position int64) error {
+	x.held = slices.DeleteFunc(x.held, func(e Entry) bool { return int64(e.Position) >= position })
 	var n int
 	err := guard(func() (err error) {
 		n, err = x.offsets.count(func(s slot) bool { return int64(s.position) < position })
 		return err
 	})
-	if err != nil || n == x.Len() {
+	if err != nil || n == x.offsets.used {
 		return err
 	}
 	return x.keep(n)
@@ -133,10 +173,19 @@ func (x *Index) Truncate(position int64) error {
 // Reset drops every entry.
 func (x *Index) Reset() error { return x.keep(0) }
 
-func (x *Index) keep(n int) error { return errors.Join(x.offsets.truncate(n), x.times.truncate(n)) }
+func (x *Index) keep(n int) error {
+	x.held = nil
+	return errors.Join(x.offsets.truncate(n), x.times.truncate(n))
+}
 
-// Close unmaps the files and trims them to their entries.
-func (x *Index) Close() error { return errors.Join(x.offsets.close(), x.times.close()) }
+// Close unmaps the files and trims them to their entries. Held entries are stored only if the mappings
+// have room, since the files' names may by now be another index's.
+func (x *Index) Close() error {
+	if x.Len()*SlotSize <= min(len(x.offsets.data), len(x.times.data)) {
+		_ = x.store() // the owner rebuilds what is missing
+	}
+	return errors.Join(x.offsets.close(), x.times.close())
+}
 
 func guard(touch func() error) error {
 	err := vfs.CatchFault(touch)

@@ -79,9 +79,10 @@ func TestIndexAgreesWithASlice(t *testing.T) {
 		appendRun := func(t *rapid.T) {
 			e := scan(entries, lookups[0].from, math.MaxInt64)
 			batches, timeStep := rapid.Uint32Range(1, 9).Draw(t, "batches"), rapid.Int64Range(0, 1<<40).Draw(t, "time step")
+			add := rapid.SampledFrom([]func(*Index, Entry) error{(*Index).Append, (*Index).Hold}).Draw(t, "way")
 			for range rapid.SampledFrom([]int{1, 2, slotsPerPage - 1, slotsPerPage, 600}).Draw(t, "count") {
 				e = Entry{e.Offset + 3*batches, e.Ordinal + batches, e.Position + 1000*batches, e.MaxTimestamp + timeStep}
-				check(x.Append(e))
+				check(add(x, e))
 				entries = append(entries, e)
 			}
 		}
@@ -98,10 +99,17 @@ func TestIndexAgreesWithASlice(t *testing.T) {
 				entries = nil
 			},
 			"close and open": func(*rapid.T) {
+				if len(entries)*SlotSize > len(x.offsets.data) {
+					entries = entries[:len(entries)-len(x.held)]
+				}
 				check(x.Close())
 				x = must(Open(prefix, salt))
 			},
-			"crash and open": func(*rapid.T) {
+			"crash and open": func(t *rapid.T) {
+				if n := len(x.held); n > maxHeld || n > 0 && x.held[n-1].Position-x.held[0].Position >= maxHeldBytes {
+					t.Fatalf("too much is held: %+v", x.held)
+				}
+				entries = entries[:len(entries)-len(x.held)]
 				crash(x)
 				x = must(Open(prefix, salt))
 			},

@@ -82,12 +82,12 @@ func (t *table) count(below func(slot) bool) (n int, err error) {
 	return n, err
 }
 
-// put fills the next slot, for which reserve has made room. The caller counts it as used.
-func (t *table) put(s slot) {
-	raw := t.data[t.used*SlotSize:][:SlotSize]
+// put fills a slot, for which reserve has made room. The caller counts it as used.
+func (t *table) put(n int, s slot) {
+	raw := t.data[n*SlotSize:][:SlotSize]
 	binary.BigEndian.PutUint64(raw, s.key)
 	binary.BigEndian.PutUint32(raw[8:], s.position)
-	binary.BigEndian.PutUint32(raw[12:], t.check(t.used, s))
+	binary.BigEndian.PutUint32(raw[12:], t.check(n, s))
 }
 
 // reserve makes room for more slots. Blocks are allocated before they are mapped, because a

@@ -14,6 +14,7 @@ import (
 type Tuning struct {
 	Preallocate      bool  // reserve blocks ahead of busy logs, and prepare their next segments
 	WarmIndexes      bool  // map a busy log's index pages before it needs them
+	HoldEntries      bool  // gather a few index entries in memory before they go to the files
 	LockBytes        int64 // how much of those indexes may be locked in memory
 	WriteBehindBytes int64 // start write-back once a log has this much waiting
 	MaxBacklogBytes  int64 // with write-behind, hold writers while a disk has more than this waiting

@@ -44,6 +44,7 @@ type Log struct {
 		spare      *spare
 		adopted    []*segment // those that took a spare since the preparer last looked
 		synced     Extent
+		bookmarks  bookmarks
 		cuts       int   // how often it has been truncated
 		unwatched  bool  // an unsynced file has been closed, and no descriptor will hear if writing it fails
 		err        error // why nothing more may be written
@@ -105,6 +106,7 @@ type view struct {
 	file   *os.File
 	extent Extent
 	limits Limits
+	cuts   int
 }
 
 // pinLocked lets go of the lock while it opens a file.
@@ -136,7 +138,7 @@ func (l *Log) pinLocked(s *segment) (view, error) {
 	}
 	s.pins++
 	s.used, s.recent = true, true
-	return view{l, s, s.file, s.extent, l.mu.limits}, nil
+	return view{l, s, s.file, s.extent, l.mu.limits, l.mu.cuts}, nil
 }
 
 // pinFirst pins the first segment that ends after some point, if that point lies inside the log.

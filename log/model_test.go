@@ -85,7 +85,7 @@ func drawTuning(t *rapid.T) Tuning {
 	return Tuning{
 		Preallocate: rapid.IntRange(0, 3).Draw(t, "preallocate") < 3, WarmIndexes: rapid.Bool().Draw(t, "warm"), LockBytes: size.Draw(t, "lock"),
 		WriteBehindBytes: size.Draw(t, "write behind"), MaxBacklogBytes: size.Draw(t, "backlog"), ReadAheadBytes: size.Draw(t, "read ahead"),
-		MaxOpenSegments: rapid.IntRange(0, 3).Draw(t, "open segments"),
+		MaxOpenSegments: rapid.IntRange(0, 3).Draw(t, "open segments"), HoldEntries: rapid.Bool().Draw(t, "hold"),
 	}
 }
 

@@ -44,7 +44,10 @@ func (l *Log) span(from batch.Offset, bounds Bounds) (Span, error) {
 	if err != nil {
 		return Span{}, err
 	}
-	near, err := v.seekOffset(from)
+	near, found := v.resume(func(p Point) bool { return p.Offset == from })
+	if !found {
+		near, err = v.seekOffset(from)
+	}
 	v.scout(near.Size)
 	if err == nil && near.End.Offset != from {
 		near, err = v.walk(near, func(_ Extent, h batch.Header) bool { return h.NextOffset() <= from })
@@ -65,7 +68,10 @@ func (l *Log) SpanAt(from Ordinal, bounds Bounds) (Span, error) {
 	if err != nil {
 		return Span{}, err
 	}
-	near, err := v.seekOrdinal(from)
+	near, found := v.resume(func(p Point) bool { return p.Ordinal == from })
+	if !found {
+		near, err = v.seekOrdinal(from)
+	}
 	v.scout(near.Size)
 	if err == nil && near.End.Ordinal != from {
 		near, err = v.walk(near, func(before Extent, _ batch.Header) bool { return before.End.Ordinal < from })
@@ -90,6 +96,7 @@ func (v view) span(start Extent, bounds Bounds, err error) (Span, error) {
 		v.release()
 		return Span{}, err
 	}
+	v.bookmark(end)
 	v.l.disk.cache.spans.Add(1)
 	return Span{vfs.Range{File: v.file, Position: start.Size, Length: end.Size - start.Size}, start.End, end.End, v}, nil
 }

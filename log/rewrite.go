@@ -205,7 +205,7 @@ func (w *Rewrite) swapInMemory() (view, error) {
 	}
 	s.file, s.pins, w.file = w.file, 1, nil
 	l.disk.cache.opened(l, s)
-	v := view{l, s, s.file, s.extent, l.mu.limits}
+	v := view{l: l, s: s, file: s.file, extent: s.extent, limits: l.mu.limits}
 	l.mu.Unlock()
 	l.syncMu.Unlock()
 	var err error

@@ -141,7 +141,7 @@ func (v view) completeIndexLocked() (err error) {
 	}
 	s.mu.lastEntry, s.mu.covered = int64(last.Position), int64(last.Position)
 	_, err = v.walk(v.extent.upTo(last), func(before Extent, h batch.Header) bool {
-		s.noteLocked(before, h, v.limits.IndexIntervalBytes)
+		v.noteLocked(before, h)
 		return true
 	})
 	if _, damaged := errors.AsType[*CorruptError](err); damaged {
@@ -151,13 +151,17 @@ func (v view) completeIndexLocked() (err error) {
 }
 
 // noteLocked tells the index of the batch that follows before.
-func (s *segment) noteLocked(before Extent, h batch.Header, intervalBytes int64) {
+func (v view) noteLocked(before Extent, h batch.Header) {
+	s, add := v.s, (*index.Index).Append
+	if v.l.disk.cache.tuning.HoldEntries {
+		add = (*index.Index).Hold
+	}
 	if s.mu.idx == nil || s.mu.covered != before.Size {
 		return
 	}
 	s.mu.covered += h.Size
 	// An index that cannot grow is only sparser, so a full disk is no error here.
-	if before.Size-s.mu.lastEntry >= max(intervalBytes, 1) && s.mu.idx.Append(before.entry()) == nil {
+	if before.Size-s.mu.lastEntry >= max(v.limits.IndexIntervalBytes, 1) && add(s.mu.idx, before.entry()) == nil {
 		s.mu.lastEntry = before.Size
 	}
 }

@@ -48,7 +48,7 @@ func (l *Log) appendSome(data []byte, now int64) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	var headers []batch.Header
+	headers := make([]batch.Header, 0, 4) // on the stack
 	after, written := v.extent, int64(0)
 	for written < int64(len(data)) {
 		h, err := checkHeader(data[written:], after, v.extent.Size+int64(len(data)))
@@ -77,7 +77,7 @@ func (l *Log) appendSome(data []byte, now int64) (int64, error) {
 	v.s.mu.Lock()
 	defer v.s.mu.Unlock()
 	for _, h := range headers {
-		v.s.noteLocked(v.extent, h, v.limits.IndexIntervalBytes)
+		v.noteLocked(v.extent, h)
 		v.extent.add(h, now)
 	}
 	return written, nil
@@ -162,7 +162,7 @@ func (l *Log) Truncate(from Ordinal, store func(synced Extent) error) error {
 	later := l.mu.segments[at:]
 	l.mu.segments, l.mu.synced, v.s.extent = l.mu.segments[:at:at], synced, keep
 	v.s.started, v.s.reserved = keep.Size, 0
-	l.mu.cuts++
+	l.mu.cuts, l.mu.bookmarks = l.mu.cuts+1, bookmarks{}
 	l.mu.Unlock()
 	var bases []batch.Offset
 	for _, s := range later {

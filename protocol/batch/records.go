@@ -3,6 +3,7 @@ package batch
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 )
 
 // Record is one record of a batch. Key and Value point into memory that is valid only during the
@@ -27,35 +28,75 @@ func (b Batch) withRecords(h Header, maxBytes int, use func([]byte) error) error
 	return decompress(h.Codec(), b[HeaderSize:], maxBytes, use)
 }
 
+// walk runs for every record that a producer sends, so it keeps its place in registers and not in a cursor.
 func walk(h Header, data []byte, visit func(Record) error) error {
-	all := cursor{data: data}
+	appendTime := h.LogAppendTime()
 	for i := range h.RecordCount {
-		if len(all.data) == 0 {
+		if len(data) == 0 {
 			return fmt.Errorf("%w: it claims %d records and has %d", ErrInvalid, h.RecordCount, i)
 		}
-		c := cursor{data: all.take(all.varint())}
-		c.take(1) // attributes, of which none is defined
-		r := Record{Timestamp: h.BaseTimestamp + c.varlong(), Offset: h.BaseOffset + Offset(c.varint())}
-		r.Key, r.Value = c.nullable(), c.nullable()
-		headers := c.varint()
-		for ; headers > 0 && !c.failed; headers-- {
-			c.take(c.varint())
-			c.nullable()
+		body, end := fieldAt(data, 0)
+		timestamp, at := zigzagAt(body, 1, binary.MaxVarintLen64) // after the attributes, of which none is defined
+		offset, at := zigzagAt(body, at, binary.MaxVarintLen32)
+		key, at := fieldAt(body, at)
+		value, at := fieldAt(body, at)
+		headers, at := zigzagAt(body, at, binary.MaxVarintLen32)
+		for ; headers > 0 && at != broken; headers-- {
+			var name []byte
+			if name, at = fieldAt(body, at); name == nil {
+				at = broken
+			}
+			_, at = fieldAt(body, at)
 		}
-		if all.failed || c.failed || headers < 0 || len(c.data) > 0 {
+		if at != len(body) || headers < 0 {
 			return fmt.Errorf("%w: the lengths inside record %d do not add up", ErrInvalid, i)
 		}
-		if h.LogAppendTime() {
-			r.Timestamp = h.MaxTimestamp
+		if timestamp += h.BaseTimestamp; appendTime {
+			timestamp = h.MaxTimestamp
 		}
-		if err := visit(r); err != nil {
+		if err := visit(Record{h.BaseOffset + Offset(offset), timestamp, key, value}); err != nil {
 			return err
 		}
+		data = data[end:]
 	}
-	if len(all.data) > 0 {
-		return fmt.Errorf("%w: %d bytes follow its %d records", ErrInvalid, len(all.data), h.RecordCount)
+	if len(data) > 0 {
+		return fmt.Errorf("%w: %d bytes follow its %d records", ErrInvalid, len(data), h.RecordCount)
 	}
 	return nil
+}
+
+// broken is the place after a read that did not fit. Every read from there fails too.
+const broken = math.MaxInt
+
+// zigzagAt reads a number of 32 or 64 bits, as maxWidth says, and returns the place after it.
+func zigzagAt(data []byte, at, maxWidth int) (v int64, next int) {
+	if at >= len(data) {
+		return 0, broken
+	}
+	if u := int64(data[at]); u < 0x80 {
+		return u>>1 ^ -(u & 1), at + 1
+	} else if at+1 < len(data) && data[at+1] < 0x80 {
+		u += int64(data[at+1])<<7 - 0x80
+		return u>>1 ^ -(u & 1), at + 2
+	}
+	v, width := binary.Varint(data[at:])
+	if width <= 0 || width > maxWidth || maxWidth == binary.MaxVarintLen32 && v != int64(int32(v)) {
+		return 0, broken
+	}
+	return v, at + width
+}
+
+// fieldAt reads bytes that follow their length. It takes only -1 for null: clients disagree about other
+// negative lengths.
+func fieldAt(data []byte, at int) (field []byte, next int) {
+	n, at := zigzagAt(data, at, binary.MaxVarintLen32)
+	switch {
+	case n == -1:
+		return nil, at
+	case n < 0 || n > int64(len(data)-at):
+		return nil, broken
+	}
+	return data[at:][:n], at + int(n)
 }
 
 // cursor reads fields off the front of data. A read that does not fit sets failed.
@@ -64,23 +105,9 @@ type cursor struct {
 	failed bool
 }
 
-func (c *cursor) varlong() int64 { return c.zigzag(binary.MaxVarintLen64) }
-
 func (c *cursor) varint() int64 {
-	v := c.zigzag(binary.MaxVarintLen32)
-	if v != int64(int32(v)) {
-		c.failed = true
-	}
-	return v
-}
-
-func (c *cursor) zigzag(maxWidth int) int64 {
-	v, width := binary.Varint(c.data)
-	if width <= 0 || width > maxWidth {
-		c.failed = true
-		return 0
-	}
-	c.data = c.data[width:]
+	v, next := zigzagAt(c.data, 0, binary.MaxVarintLen32)
+	c.take(int64(next))
 	return v
 }
 
@@ -92,13 +119,4 @@ func (c *cursor) take(n int64) []byte {
 	field := c.data[:n]
 	c.data = c.data[n:]
 	return field
-}
-
-// nullable takes only -1 for null: clients disagree about other negative lengths.
-func (c *cursor) nullable() []byte {
-	n := c.varint()
-	if n == -1 {
-		return nil
-	}
-	return c.take(n)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -62,24 +63,44 @@ func (m *Mesh) serve(socket net.Conn) {
 		m.options.Handler.ServeStream(ctx, caller.Member, socket)
 		return
 	}
-	room := semaphore.NewWeighted(inFlightBytes)
+	m.serveCalls(ctx, l, caller.Member, &handlers)
+}
+
+// maxIdleHandlers wait for a connection's next calls, so that those need not grow a stack each.
+const maxIdleHandlers = 16
+
+func (m *Mesh) serveCalls(ctx context.Context, l *link, from Member, handlers *sync.WaitGroup) {
+	room, idle := semaphore.NewWeighted(inFlightBytes), make(chan frame)
+	defer close(idle)
+	var waiting atomic.Int32
+	work := func(f frame) {
+		for more := true; more; waiting.Add(-1) {
+			kind, answer := m.answer(ctx, Request{from, f.kind, f.head, f.body})
+			f.buf.Release()
+			room.Release(f.weight())
+			_ = l.send(f.id, kind, answer, vfs.Range{}) // a failure ends the loop below
+			if more = waiting.Add(1) <= maxIdleHandlers; more {
+				f, more = <-idle
+			}
+		}
+	}
 	for {
 		f, err := l.receive(maxFrameBytes)
 		if err != nil {
 			return
 		}
-		weight := min(int64(len(f.body)), inFlightBytes)
-		if room.Acquire(ctx, weight) != nil {
+		if room.Acquire(ctx, f.weight()) != nil {
 			return
 		}
-		handlers.Go(func() {
-			kind, answer := m.answer(ctx, Request{caller.Member, f.kind, f.head, f.body})
-			f.buf.Release()
-			room.Release(weight)
-			_ = l.send(f.id, kind, answer, vfs.Range{}) // a failure ends the loop above
-		})
+		select {
+		case idle <- f:
+		default:
+			handlers.Go(func() { work(f) })
+		}
 	}
 }
+
+func (f frame) weight() int64 { return min(int64(len(f.body)), inFlightBytes) }
 
 func (m *Mesh) answer(ctx context.Context, request Request) (Kind, []byte) {
 	var answer []byte
