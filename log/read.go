@@ -96,7 +96,9 @@ func (v view) span(start Extent, bounds Bounds, err error) (Span, error) {
 		v.release()
 		return Span{}, err
 	}
-	v.bookmark(end)
+	if err == nil {
+		v.bookmark(end)
+	}
 	v.l.disk.cache.spans.Add(1)
 	return Span{vfs.Range{File: v.file, Position: start.Size, Length: end.Size - start.Size}, start.End, end.End, v}, nil
 }
