@@ -116,6 +116,14 @@ func (c *conn) require(n need, name string) error {
 	return n.refusal()
 }
 
+// requireEither takes a right on the cluster in place of one on a topic.
+func (c *conn) requireEither(ofCluster, ofTopic need, topic string) error {
+	if c.holds(ofCluster, acl.ClusterName) {
+		return nil
+	}
+	return c.require(ofTopic, topic)
+}
+
 // operations is what a reply reports as authorized.
 func (c caller) operations(kind acl.Kind, name string) int32 {
 	all := kind.Operations()
@@ -125,11 +133,15 @@ func (c caller) operations(kind acl.Kind, name string) int32 {
 	return int32(all)
 }
 
-// changed records what a request has done. An error that is Kafka's means that nothing was.
-func (c *conn) changed(kind acl.Kind, name, detail string, err error) {
-	if c.audit != nil && !changedNothing(codeOf(err)) {
-		c.audit.Changed(c.ctx, audit.Change{Who: c.who, API: api{key: c.request.Key}.name(), Kind: kind, Name: name, Detail: detail, Err: err})
+// changed records what a request has done, or may have. It passes over what was refused.
+func (c caller) changed(kind acl.Kind, name, detail string, err error) {
+	if b := c.broker; b.audit != nil && !changedNothing(codeOf(err)) {
+		b.audit.Changed(b.ctx, audit.Change{Who: c.who, API: api{key: c.key}.name(), Kind: kind, Name: name, Detail: detail, Err: err})
 	}
+}
+
+func (c *conn) changed(kind acl.Kind, name, detail string, err error) {
+	c.caller().changed(kind, name, detail, err)
 }
 
 func changedNothing(code int16) bool {

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
+	"millrace/broker/acl"
 	"millrace/broker/admin"
 	"millrace/protocol"
 )
@@ -18,7 +20,7 @@ func (c *conn) administer() error {
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, defaultTimeout)
 	defer cancel()
-	reply, err := c.serveAdmin(ctx, request)
+	reply, err := c.guardAdmin(ctx, request)
 	if err != nil && c.ctx.Err() != nil {
 		return err // the client goes on with another node
 	}
@@ -33,6 +35,46 @@ func (c *conn) administer() error {
 		return err
 	}
 	return protocol.WriteBody(c.socket, c.request.CorrelationID, body)
+}
+
+// adminOperation is one kind of private request.
+type adminOperation struct {
+	asked bool
+	need  need
+}
+
+// adminOperations has an entry for each field of a request, in their order.
+func adminOperations(r admin.Request) []adminOperation {
+	return []adminOperation{
+		{r.Status, clusterDescribe},
+		{r.Rebalance != nil, clusterAlter},
+		{r.Drain != nil, clusterAlter},
+		{r.Undrain != nil, clusterAlter},
+		{r.Remove != nil, clusterAlter},
+		{r.Survey, clusterDescribe},
+		{r.Recover != nil, clusterAlter},
+		{r.Metadata, clusterAction}, // it holds the users' credentials, as Kafka's metadata log does
+		{r.Holdings != nil, clusterAction},
+	}
+}
+
+var errUnknownAdmin = errors.New("the broker does not know this request; use the millrace of its own release")
+
+// guardAdmin serves nothing that adminOperations lacks.
+func (c *conn) guardAdmin(ctx context.Context, request admin.Request) (admin.Reply, error) {
+	asked := slices.DeleteFunc(adminOperations(request), func(o adminOperation) bool { return !o.asked })
+	if len(asked) != 1 {
+		return admin.Reply{}, errUnknownAdmin
+	}
+	if err := c.require(asked[0].need, acl.ClusterName); err != nil {
+		return admin.Reply{}, fmt.Errorf("%s is not allowed: %w", c.who.Principal, err)
+	}
+	reply, err := c.serveAdmin(ctx, request)
+	if asked[0].need == clusterAlter && (request.Rebalance == nil || !request.Rebalance.DryRun) || request.Metadata {
+		detail, _ := json.Marshal(request) // it has just been read from JSON
+		c.changed(acl.Cluster, acl.ClusterName, string(detail), err)
+	}
+	return reply, err
 }
 
 func (b *Broker) serveAdmin(ctx context.Context, request admin.Request) (reply admin.Reply, err error) {
@@ -56,7 +98,7 @@ func (b *Broker) serveAdmin(ctx context.Context, request admin.Request) (reply a
 	case request.Holdings != nil:
 		reply.Holdings = b.holdings(ctx, request.Holdings)
 	default:
-		err = errors.New("the broker does not know this request; use the millrace of its own release")
+		err = errUnknownAdmin
 	}
 	return reply, err
 }

@@ -3,12 +3,15 @@ package broker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"math"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/acl"
 	"millrace/broker/config"
 	"millrace/broker/metadata"
 	"millrace/protocol"
@@ -71,10 +74,10 @@ func (c *conn) incrementalAlterConfigs(request *kmsg.IncrementalAlterConfigsRequ
 }
 
 // alterAll sets each alteration's error, and returns once the rest are in force on this node.
-func (b *Broker) alterAll(all []alteration, validateOnly bool) {
-	ctx, cancel := context.WithTimeout(b.ctx, defaultTimeout)
+func (c *conn) alterAll(all []alteration, validateOnly bool) {
+	ctx, cancel := context.WithTimeout(c.ctx, defaultTimeout)
 	defer cancel()
-	b.catchUp(ctx)
+	c.catchUp(ctx)
 	counts := map[resource]int{}
 	for _, a := range all {
 		counts[a.resource]++
@@ -84,11 +87,31 @@ func (b *Broker) alterAll(all []alteration, validateOnly bool) {
 		if counts[a.resource] > 1 {
 			a.err = protocol.Errorf(kerr.InvalidRequest, "the request names this resource more than once")
 		}
+		if a.err == nil {
+			a.err = c.mayConfigure(a.resource, acl.AlterConfigs)
+		}
 		for again := a.err == nil; again; again = errors.Is(a.err, metadata.ErrStale) {
-			a.err = b.alter(ctx, a, validateOnly)
+			a.err = c.alter(ctx, a, validateOnly)
+		}
+		if kind, name := a.guarded(); !validateOnly {
+			c.changed(kind, name, a.summary(), a.err)
 		}
 	}
-	b.reconcile(ctx)
+	c.reconcile(ctx)
+}
+
+// summary has the values too, since no setting that a client can change is a secret.
+func (a *alteration) summary() string {
+	verbs := map[config.Operation]string{config.Set: "set", config.Delete: "delete", config.Append: "append", config.Subtract: "subtract"}
+	var text strings.Builder
+	fmt.Fprintf(&text, "configure %s %.249q", strings.ToLower(a.kind.String()), a.name)
+	if a.replace {
+		text.WriteString(", reset all")
+	}
+	for _, change := range a.changes {
+		fmt.Fprintf(&text, ", %s %.100s %.200q", verbs[change.Operation], change.Name, change.Value)
+	}
+	return text.String()
 }
 
 func (b *Broker) alter(ctx context.Context, a *alteration, validateOnly bool) (err error) {

@@ -3,12 +3,14 @@ package broker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/acl"
 	"millrace/broker/metadata"
 	"millrace/protocol"
 )
@@ -21,11 +23,16 @@ const (
 )
 
 func (c *conn) alterPartitionReassignments(request *kmsg.AlterPartitionAssignmentsRequest, response *kmsg.AlterPartitionAssignmentsResponse) {
+	if err := c.require(clusterAlter, acl.ClusterName); err != nil {
+		refuseReassignments(request, response, err)
+		return
+	}
 	ctx, cancel := c.within(request.TimeoutMillis)
 	defer cancel()
 	c.catchUp(ctx)
 	response.AllowReplicationFactorChange = request.AllowReplicationFactorChange
 	var moves []metadata.Move
+	var topics []string
 	var replies []*kmsg.AlterPartitionAssignmentsResponseTopicPartition
 	patience := time.Now().Add(settlePatience)
 	for _, t := range request.Topics {
@@ -37,13 +44,30 @@ func (c *conn) alterPartitionReassignments(request *kmsg.AlterPartitionAssignmen
 			}
 			answers[i].Partition = asked.Partition
 			if answers[i].ErrorCode, answers[i].ErrorMessage = describe(err); err == nil {
-				moves, replies = append(moves, move), append(replies, &answers[i])
+				moves, topics, replies = append(moves, move), append(topics, t.Topic), append(replies, &answers[i])
 			}
 		}
 		response.Topics = append(response.Topics, kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic, Partitions: answers})
 	}
 	for i, err := range c.reassign(ctx, moves) {
 		replies[i].ErrorCode, replies[i].ErrorMessage = describe(err)
+		detail := fmt.Sprintf("move partition %d to nodes %v", moves[i].Partition, moves[i].Nodes)
+		if moves[i].Nodes == nil {
+			detail = fmt.Sprintf("cancel the move of partition %d", moves[i].Partition)
+		}
+		c.changed(acl.Topic, topics[i], detail, err)
+	}
+}
+
+func refuseReassignments(request *kmsg.AlterPartitionAssignmentsRequest, response *kmsg.AlterPartitionAssignmentsResponse, err error) {
+	response.ErrorCode, response.ErrorMessage = describe(err)
+	for _, t := range request.Topics {
+		topic := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			topic.Partitions = append(topic.Partitions,
+				kmsg.AlterPartitionAssignmentsResponseTopicPartition{Partition: p.Partition, ErrorCode: response.ErrorCode, ErrorMessage: response.ErrorMessage})
+		}
+		response.Topics = append(response.Topics, topic)
 	}
 }
 

@@ -3,10 +3,12 @@ package broker
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/acl"
 	"millrace/broker/metadata"
 	"millrace/protocol"
 )
@@ -20,9 +22,14 @@ func (c *conn) createPartitions(request *kmsg.CreatePartitionsRequest, response 
 		err := metadata.ErrStale
 		if repeated {
 			err = errRepeatedTopic
+		} else if !c.may(topicAlter, asked.Topic) {
+			err = kerr.TopicAuthorizationFailed
 		}
 		for errors.Is(err, metadata.ErrStale) {
 			err = c.addPartitions(ctx, asked, request.ValidateOnly)
+		}
+		if !request.ValidateOnly {
+			c.changed(acl.Topic, asked.Topic, fmt.Sprintf("grow to %d partitions", asked.Count), err)
 		}
 		reply := kmsg.CreatePartitionsResponseTopic{Topic: asked.Topic}
 		reply.ErrorCode, reply.ErrorMessage = describe(err)

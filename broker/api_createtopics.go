@@ -3,10 +3,12 @@ package broker
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/acl"
 	"millrace/broker/metadata"
 	"millrace/broker/placement"
 	"millrace/protocol"
@@ -28,7 +30,12 @@ func (c *conn) createTopics(request *kmsg.CreateTopicsRequest, response *kmsg.Cr
 	once(request.Topics, name, func(asked kmsg.CreateTopicsRequestTopic, repeated bool) {
 		o := outcome{err: errRepeatedTopic}
 		if !repeated {
-			o.topic, o.err = c.createTopic(ctx, asked, request.ValidateOnly)
+			o.err = c.requireEither(clusterCreate, topicCreate, asked.Topic)
+		}
+		if o.err == nil {
+			if o.topic, o.err = c.createTopic(ctx, asked, request.ValidateOnly); !request.ValidateOnly {
+				c.changed(acl.Topic, asked.Topic, fmt.Sprintf("create with %d partitions and the settings %q", len(o.topic.Partitions), o.topic.Settings), o.err)
+			}
 		}
 		o.topic.Name = asked.Topic
 		outcomes = append(outcomes, o)
@@ -41,7 +48,9 @@ func (c *conn) createTopics(request *kmsg.CreateTopicsRequest, response *kmsg.Cr
 		}
 		reply := kmsg.NewCreateTopicsResponseTopic()
 		reply.Topic, reply.Configs = t.Name, []kmsg.CreateTopicsResponseTopicConfig{}
-		if reply.ErrorCode, reply.ErrorMessage = describe(err); err == nil {
+		if reply.ErrorCode, reply.ErrorMessage = describe(err); err == nil && !c.holds(topicDescribeConfigs, t.Name) {
+			reply.TopicID, reply.ConfigErrorCode = t.ID, kerr.TopicAuthorizationFailed.Code
+		} else if err == nil {
 			reply.TopicID, reply.NumPartitions, reply.ReplicationFactor = t.ID, int32(len(t.Partitions)), int16(len(t.Partitions[0].Replicas))
 			for _, entry := range c.partitions.View().Config.DescribeTopic(t.Settings) {
 				if given, ok := t.Settings[entry.Name]; ok {

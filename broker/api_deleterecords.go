@@ -2,11 +2,13 @@ package broker
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"millrace/broker/acl"
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
 	"millrace/protocol/batch"
@@ -25,9 +27,14 @@ func (c *conn) deleteRecords(request *kmsg.DeleteRecordsRequest, response *kmsg.
 	for _, asked := range request.Topics {
 		replies := make([]kmsg.DeleteRecordsResponseTopicPartition, len(asked.Partitions))
 		response.Topics = append(response.Topics, kmsg.DeleteRecordsResponseTopic{Topic: asked.Topic, Partitions: replies})
+		denial := c.require(topicDelete, asked.Topic)
 		for i, p := range asked.Partitions {
 			all.Go(func() error {
-				start, err := trim(ctx, view.Topic(asked.Topic), p)
+				start, err := batch.Offset(-1), denial
+				if err == nil {
+					start, err = trim(ctx, view.Topic(asked.Topic), p)
+					c.changed(acl.Topic, asked.Topic, fmt.Sprintf("delete the records of partition %d before offset %d", p.Partition, max(p.Offset, int64(start))), err)
+				}
 				replies[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: int64(start), ErrorCode: codeOf(err)}
 				return nil
 			})

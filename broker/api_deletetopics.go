@@ -2,10 +2,12 @@ package broker
 
 import (
 	"context"
+	"errors"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/acl"
 	"millrace/broker/metadata"
 	"millrace/protocol"
 )
@@ -36,6 +38,7 @@ func (c *conn) deleteTopics(request *kmsg.DeleteTopicsRequest, response *kmsg.De
 		d := doomed{asked: asked, err: errRepeatedTopic}
 		if !repeated {
 			d.topic, d.err = c.findDoomed(state, asked, request.Version)
+			c.judgeDoomed(&d)
 		}
 		entries = append(entries, d)
 	})
@@ -49,11 +52,26 @@ func (c *conn) deleteTopics(request *kmsg.DeleteTopicsRequest, response *kmsg.De
 		}
 		if d.err == nil {
 			d.err = c.deleteTopic(ctx, d.topic)
+			c.changed(acl.Topic, d.topic.Name, "delete", d.err)
 		}
 		reply.ErrorCode, reply.ErrorMessage = describe(d.err)
 		response.Topics = append(response.Topics, reply)
 	})
 	c.reconcile(ctx)
+}
+
+// judgeDoomed tells only a client that may describe a topic whether it exists, or what its name is.
+func (c *conn) judgeDoomed(d *doomed) {
+	if c.holds(clusterDelete, acl.ClusterName) || d.topic == nil && !errors.Is(d.err, kerr.UnknownTopicOrPartition) {
+		return
+	}
+	if name := d.asked.Topic; name != nil {
+		if !c.may(topicDescribe, *name) || d.topic != nil && !c.may(topicDelete, *name) {
+			d.topic, d.err = nil, kerr.TopicAuthorizationFailed
+		}
+	} else if d.err = c.require(topicDelete, d.topic.Name); d.err != nil && !c.holds(topicDescribe, d.topic.Name) {
+		d.topic = nil
+	}
 }
 
 func askedIdentity(asked kmsg.DeleteTopicsRequestTopic) identity {

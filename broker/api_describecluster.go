@@ -32,6 +32,6 @@ func (c *conn) describeCluster(request *kmsg.DescribeClusterRequest, response *k
 		}
 	}
 	if request.IncludeClusterAuthorizedOperations {
-		response.ClusterAuthorizedOperations = clusterOperations
+		response.ClusterAuthorizedOperations = c.clusterOperations()
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/acl"
 	"millrace/broker/config"
 	"millrace/broker/metadata"
 	"millrace/broker/placement"
@@ -31,6 +32,26 @@ type resource struct {
 func (r resource) known() bool {
 	return r.kind == kmsg.ConfigResourceTypeTopic || r.kind == kmsg.ConfigResourceTypeBroker || r.kind == kmsg.ConfigResourceTypeBrokerLogger ||
 		r.kind == kmsg.ConfigResourceTypeClientMetrics || r.kind == kmsg.ConfigResourceTypeGroupConfig
+}
+
+// guarded is what ACLs know the resource as.
+func (r resource) guarded() (acl.Kind, string) {
+	switch r.kind {
+	case kmsg.ConfigResourceTypeTopic:
+		return acl.Topic, r.name
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return acl.Group, r.name
+	default:
+		return acl.Cluster, acl.ClusterName
+	}
+}
+
+func (c *conn) mayConfigure(r resource, operation acl.Operation) error {
+	if !r.known() {
+		return r.unsupported()
+	}
+	kind, name := r.guarded()
+	return c.require(need{operation, kind}, name)
 }
 
 func (r resource) unsupported() error {
@@ -58,7 +79,8 @@ func (c *conn) describeConfigs(request *kmsg.DescribeConfigsRequest, response *k
 	c.catchUp(ctx)
 	state := c.controller.State()
 	settings, count := c.settingsUnder(state), 0
-	var refusal error // of this and every later resource
+	var refusal error                                 // of this and every later resource
+	var denied []kmsg.DescribeConfigsResponseResource // they come last, as in Kafka
 	for _, asked := range request.Resources {
 		if r := (resource{kind: asked.ResourceType}); !r.known() {
 			refusal = r.unsupported()
@@ -68,8 +90,13 @@ func (c *conn) describeConfigs(request *kmsg.DescribeConfigsRequest, response *k
 		reply := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
 		var all []config.Description
 		err := refusal
-		if err == nil {
-			all, err = c.describeResource(state, settings, resource{asked.ResourceType, asked.ResourceName})
+		if r := (resource{asked.ResourceType, asked.ResourceName}); err == nil {
+			if err = c.mayConfigure(r, acl.DescribeConfigs); err != nil {
+				reply.ErrorCode, reply.ErrorMessage = describe(err)
+				denied = append(denied, reply)
+				continue
+			}
+			all, err = c.describeResource(state, settings, r)
 		}
 		if count += len(all); count > maxDescribedSettings {
 			refusal = protocol.Errorf(kerr.InvalidRequest, "one request may cover %d settings; ask for fewer resources", maxDescribedSettings)
@@ -84,6 +111,7 @@ func (c *conn) describeConfigs(request *kmsg.DescribeConfigsRequest, response *k
 		}
 		response.Resources = append(response.Resources, reply)
 	}
+	response.Resources = append(response.Resources, denied...)
 }
 
 func (b *Broker) describeResource(state *metadata.State, settings config.Broker, r resource) ([]config.Description, error) {
@@ -137,6 +165,9 @@ func wireSetting(request *kmsg.DescribeConfigsRequest, d config.Description) kms
 
 // listConfigResources has nothing to list at version 0, which knows only subscriptions to client metrics.
 func (c *conn) listConfigResources(request *kmsg.ListConfigResourcesRequest, response *kmsg.ListConfigResourcesResponse) {
+	if response.ErrorCode = codeOf(c.require(clusterDescribeConfigs, acl.ClusterName)); response.ErrorCode != 0 {
+		return
+	}
 	if slices.ContainsFunc(request.ResourceTypes, func(kind int8) bool { return !resource{kind: kmsg.ConfigResourceType(kind)}.known() }) {
 		response.ErrorCode = kerr.UnsupportedVersion.Code
 		return

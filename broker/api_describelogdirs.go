@@ -7,12 +7,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/acl"
 	"millrace/broker/partition"
 	"millrace/internal/vfs"
 )
 
 // describeLogDirs describes this node's directories, which are cordoned while the node is draining.
 func (c *conn) describeLogDirs(request *kmsg.DescribeLogDirsRequest, response *kmsg.DescribeLogDirsResponse) {
+	if response.ErrorCode = codeOf(c.require(clusterDescribe, acl.ClusterName)); response.ErrorCode != 0 {
+		return
+	}
 	view, asked := c.partitions.View(), selection{}
 	for _, t := range request.Topics {
 		asked.add(t.Topic, t.Partitions)

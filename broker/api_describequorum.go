@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/acl"
 	"millrace/broker/metadata"
 	"millrace/protocol"
 	"millrace/replication"
@@ -19,6 +20,10 @@ import (
 const metadataTopic = "__cluster_metadata"
 
 func (c *conn) describeQuorum(request *kmsg.DescribeQuorumRequest, response *kmsg.DescribeQuorumResponse) {
+	if err := c.require(clusterDescribe, acl.ClusterName); err != nil {
+		response.ErrorCode, response.ErrorMessage = describe(err)
+		return
+	}
 	response.ErrorMessage = new("") // as in Kafka
 	for _, t := range request.Topics {
 		topic := kmsg.DescribeQuorumResponseTopic{Topic: t.Topic}

@@ -8,7 +8,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/acl"
 	"millrace/broker/metadata"
+	"millrace/broker/partition"
 )
 
 // partitionsPerPage is Kafka's default for max.request.partition.size.limit.
@@ -30,25 +32,41 @@ func (c *conn) describeTopicPartitions(request *kmsg.DescribeTopicPartitionsRequ
 		return
 	}
 	if names == nil {
-		names = slices.Collect(maps.Keys(view.State.Topics))
+		names = slices.DeleteFunc(slices.Collect(maps.Keys(view.State.Topics)), func(name string) bool { return !c.holds(topicDescribe, name) })
 	}
+	slices.Sort(names)
+	var denied []kmsg.DescribeTopicPartitionsResponseTopic
+	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool {
+		if name >= cursor.Topic && !c.may(topicDescribe, name) {
+			reply := kmsg.NewDescribeTopicPartitionsResponseTopic()
+			reply.Topic, reply.ErrorCode = &name, kerr.TopicAuthorizationFailed.Code
+			denied = append(denied, reply)
+			return true
+		}
+		return name < cursor.Topic
+	})
+	c.describePage(view, names, cursor, int(min(max(request.ResponsePartitionLimit, 1), partitionsPerPage)), response)
+	response.Topics = append(response.Topics, denied...)
+}
+
+func (c *conn) describePage(view *partition.View, names []string, cursor *kmsg.DescribeTopicPartitionsRequestCursor, room int,
+	response *kmsg.DescribeTopicPartitionsResponse,
+) {
 	var live []int32
 	for _, e := range c.endpoints(view.State) {
 		if e.up {
 			live = append(live, e.node)
 		}
 	}
-	slices.Sort(names)
-	room := int(min(max(request.ResponsePartitionLimit, 1), partitionsPerPage))
-	for _, name := range slices.Compact(names) {
-		if name < cursor.Topic || response.NextCursor != nil {
-			continue
+	for _, name := range names {
+		if response.NextCursor != nil {
+			return
 		}
 		if room == 0 {
 			response.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name}
 			return
 		}
-		reply := kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, IsInternal: metadata.IsInternal(name), AuthorizedOperations: topicOperations}
+		reply := kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, IsInternal: metadata.IsInternal(name), AuthorizedOperations: c.caller().operations(acl.Topic, name)}
 		if t := view.Topic(name); t == nil {
 			reply.ErrorCode = codeOf(cmp.Or(metadata.CheckName(name), error(kerr.UnknownTopicOrPartition)))
 		} else {

@@ -3,12 +3,14 @@ package broker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/acl"
 	"millrace/broker/metadata"
 	"millrace/protocol"
 	"millrace/replication"
@@ -26,6 +28,10 @@ type election struct {
 }
 
 func (c *conn) electLeaders(request *kmsg.ElectLeadersRequest, response *kmsg.ElectLeadersResponse) {
+	if err := c.require(clusterAlter, acl.ClusterName); err != nil {
+		refuseElections(request, response, err)
+		return
+	}
 	ctx, cancel := c.within(request.TimeoutMillis)
 	defer cancel()
 	if request.ElectionType != preferredElection && request.ElectionType != uncleanElection {
@@ -52,6 +58,21 @@ func (c *conn) electLeaders(request *kmsg.ElectLeadersRequest, response *kmsg.El
 		response.Topics = append(response.Topics, kmsg.ElectLeadersResponseTopic{Topic: t.Topic, Partitions: replies})
 	}
 	c.elect(ctx, elections)
+	for _, e := range elections {
+		c.changed(acl.Topic, e.topic.Name, fmt.Sprintf("elect the preferred leader of partition %d", e.number), kerr.ErrorForCode(e.reply.ErrorCode))
+	}
+}
+
+func refuseElections(request *kmsg.ElectLeadersRequest, response *kmsg.ElectLeadersResponse, err error) {
+	code, message := describe(err)
+	response.ErrorCode = code
+	for _, t := range request.Topics {
+		topic := kmsg.ElectLeadersResponseTopic{Topic: t.Topic}
+		for _, number := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, kmsg.ElectLeadersResponseTopicPartition{Partition: number, ErrorCode: code, ErrorMessage: message})
+		}
+		response.Topics = append(response.Topics, topic)
+	}
 }
 
 func everyPartition(state *metadata.State) (topics []kmsg.ElectLeadersRequestTopic) {

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"math"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/acl"
 	"millrace/broker/config"
 	"millrace/broker/group"
 	"millrace/broker/metadata"
@@ -39,9 +41,13 @@ func (c *conn) findCoordinator(request *kmsg.FindCoordinatorRequest, response *k
 	if request.Version < 4 {
 		keys = []string{request.CoordinatorKey}
 	}
-	t, topicErr := c.coordinatorTopic(ctx, request)
+	topic := sync.OnceValues(func() (*partition.Topic, error) { return c.coordinatorTopic(ctx, request) }) // a denied client creates none
 	for _, key := range keys {
-		e, err := endpoint{node: -1, port: -1}, topicErr
+		var t *partition.Topic
+		e, err := endpoint{node: -1, port: -1}, c.mayFind(request, key)
+		if err == nil {
+			t, err = topic()
+		}
 		if err == nil {
 			e, err = c.awaitCoordinator(ctx, t, group.PartitionOf(key, int32(len(t.Partitions))))
 		}
@@ -57,6 +63,19 @@ func (c *conn) findCoordinator(request *kmsg.FindCoordinatorRequest, response *k
 			response.ErrorMessage = new("NONE") // as Kafka words it
 		}
 		response.NodeID, response.Host, response.Port = found.NodeID, found.Host, found.Port
+	}
+}
+
+func (c *conn) mayFind(request *kmsg.FindCoordinatorRequest, key string) error {
+	switch kind := request.CoordinatorType; {
+	case kind == groupKey:
+		return c.require(groupDescribe, key)
+	case kind == transactionKey:
+		return c.require(txnDescribe, key)
+	case kind == shareKey && request.Version >= 6:
+		return c.require(clusterAction, acl.ClusterName)
+	default:
+		return nil // it is refused as invalid
 	}
 }
 

@@ -13,10 +13,15 @@ import (
 // coordinate serves every request about groups. An OffsetCommit leaves its reply to wait for the
 // commit, so that the next can be read. The others hold the connection, as they do in Kafka.
 func (c *conn) coordinate(request kmsg.Request) error {
+	admitted, denied := c.admitGroups(request)
+	correlationID, who := c.request.CorrelationID, c.caller()
+	if admitted == nil {
+		return c.inOrder(false, func() error { return c.write(correlationID, denied) })
+	}
 	c.awaitOpened(metadata.OffsetsTopic)
-	topics := c.groups.follow()
-	parts := group.Split(request, max(c.groups.Partitions(), 1))
-	call := group.Call{Now: time.Now(), ClientID: c.request.ClientID(), ClientHost: c.clientHost()}
+	call := c.groupCall()
+	topics := group.Limit(c.groups.follow(), call.MayUse)
+	parts := group.Split(admitted, max(c.groups.Partitions(), 1))
 	pending := make([]*coordinator.Pending, len(parts))
 	for i, part := range parts {
 		pending[i] = c.groups.Do(part.Partition, call.Now, func(m *groupMachine, token coordinator.Token, out *coordinator.Outbox) {
@@ -25,17 +30,22 @@ func (c *conn) coordinate(request kmsg.Request) error {
 			m.handle(call, part.Request, out)
 		})
 	}
-	correlationID := c.request.CorrelationID
 	return c.inOrder(c.request.Key == kmsg.OffsetCommit, func() error {
-		responses := make([]kmsg.Response, len(parts))
+		responses := make([]kmsg.Response, 0, len(parts)+1)
+		if denied != nil {
+			responses = append(responses, denied)
+		}
 		for i, p := range pending {
 			response, refusal := p.Wait()
 			if refusal != nil {
 				response = group.Refuse(parts[i].Request, topics, refusal.Code)
 			}
-			responses[i] = response
+			responses = append(responses, response)
 		}
-		return c.write(correlationID, group.Merge(request, responses))
+		response := group.Merge(request, responses)
+		who.screenGroups(response)
+		who.auditGroups(request, response)
+		return c.write(correlationID, response)
 	})
 }
 

@@ -38,7 +38,9 @@ func (ids *producerIDs) inStock() bool {
 func (c *conn) initProducerID(request *kmsg.InitProducerIDRequest) error {
 	response := request.ResponseKind().(*kmsg.InitProducerIDResponse)
 	response.ProducerID, response.ProducerEpoch = -1, -1
-	switch {
+	switch err := c.mayInitProducer(request.TransactionalID); {
+	case err != nil:
+		response.ErrorCode = codeOf(err)
 	case request.TransactionalID != nil && *request.TransactionalID == "", (request.ProducerID == -1) != (request.ProducerEpoch == -1):
 		response.ErrorCode = kerr.InvalidRequest.Code
 	case request.TransactionalID != nil:

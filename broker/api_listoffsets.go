@@ -37,13 +37,15 @@ func (c *conn) listOffsets(request *kmsg.ListOffsetsRequest, response *kmsg.List
 		}
 	}
 	for _, asked := range request.Topics {
-		topic := kmsg.ListOffsetsResponseTopic{Topic: asked.Topic}
+		topic, allowed := kmsg.ListOffsetsResponseTopic{Topic: asked.Topic}, c.may(topicDescribe, asked.Topic)
 		number := func(p kmsg.ListOffsetsRequestTopicPartition) int32 { return p.Partition }
 		once(asked.Partitions, number, func(p kmsg.ListOffsetsRequestTopicPartition, _ bool) {
 			reply := kmsg.NewListOffsetsResponseTopicPartition()
 			reply.Partition = p.Partition
 			since, known := askedSince[p.Timestamp]
 			switch {
+			case !allowed:
+				reply.ErrorCode = kerr.TopicAuthorizationFailed.Code
 			case c.ctx.Err() != nil:
 				reply.ErrorCode = kerr.NotLeaderForPartition.Code
 			case asks[place{asked.Topic, p.Partition}] > 1:

@@ -1,9 +1,17 @@
 package broker
 
-import "github.com/twmb/franz-go/pkg/kmsg"
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/acl"
+)
 
 // listPartitionReassignments passes over unknown partitions, as Kafka does.
 func (c *conn) listPartitionReassignments(request *kmsg.ListPartitionReassignmentsRequest, response *kmsg.ListPartitionReassignmentsResponse) {
+	if err := c.require(clusterDescribe, acl.ClusterName); err != nil {
+		response.ErrorCode, response.ErrorMessage = describe(err)
+		return
+	}
 	ctx, cancel := c.within(request.TimeoutMillis)
 	defer cancel()
 	asked := selection{}

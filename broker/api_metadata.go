@@ -9,17 +9,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/acl"
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
+	"millrace/protocol"
 	"millrace/replication"
-)
-
-// Every client may do everything.
-const (
-	commonOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
-		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
-	topicOperations   = commonOperations | 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationDelete
-	clusterOperations = commonOperations | 1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite
 )
 
 // autoCreateMillis is how long a Metadata request waits for the topics that it creates.
@@ -47,8 +41,11 @@ func (c *conn) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataRe
 			topic.Topic, topic.TopicID, topic.Partitions = &t.Name, t.ID, c.describePartitions(t, live)
 			topic.IsInternal = metadata.IsInternal(t.Name)
 		}
-		if request.IncludeTopicAuthorizedOperations && topic.Topic != nil && !errors.Is(err, kerr.InvalidRequest) {
-			topic.AuthorizedOperations = topicOperations
+		if errors.Is(err, errMayNotCreate) {
+			topic.IsInternal = metadata.IsInternal(*name)
+		}
+		if request.IncludeTopicAuthorizedOperations && topic.Topic != nil && !errors.Is(err, kerr.InvalidRequest) && !errors.Is(err, kerr.TopicAuthorizationFailed) {
+			topic.AuthorizedOperations = c.caller().operations(acl.Topic, *topic.Topic)
 		}
 		response.Topics = append(response.Topics, topic)
 	}
@@ -56,7 +53,9 @@ func (c *conn) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataRe
 	switch byID := slices.ContainsFunc(request.Topics, hasID); {
 	case request.Topics == nil || request.Version == 0 && len(request.Topics) == 0:
 		for _, name := range slices.Sorted(maps.Keys(view.State.Topics)) {
-			add(nil, metadata.TopicID{}, view.Topic(name), nil)
+			if c.holds(topicDescribe, name) {
+				add(nil, metadata.TopicID{}, view.Topic(name), nil)
+			}
 		}
 	case byID && request.Version < 12:
 		for _, asked := range request.Topics {
@@ -66,7 +65,7 @@ func (c *conn) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataRe
 		return
 	case byID:
 		once(request.Topics, func(t kmsg.MetadataRequestTopic) [16]byte { return t.TopicID }, func(asked kmsg.MetadataRequestTopic, _ bool) {
-			if t, err := view.Find("", asked.TopicID, true); hasID(asked) {
+			if t, err := c.findFor(topicDescribe, view, "", asked.TopicID, true); hasID(asked) {
 				add(nil, asked.TopicID, t, err)
 			}
 		})
@@ -79,13 +78,26 @@ func (c *conn) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataRe
 	}
 	response.ClusterID, response.ControllerID = &view.State.ClusterID, c.config.NodeID // any node takes admin requests
 	if request.IncludeClusterAuthorizedOperations {
-		response.AuthorizedOperations = clusterOperations
+		response.AuthorizedOperations = c.clusterOperations()
 	}
 }
 
+// clusterOperations is empty for a client that may not describe the cluster.
+func (c *conn) clusterOperations() int32 {
+	if !c.may(clusterDescribe, acl.ClusterName) {
+		return 0
+	}
+	return c.caller().operations(acl.Cluster, acl.ClusterName)
+}
+
+var errMayNotCreate = protocol.Errorf(kerr.TopicAuthorizationFailed, "the topic does not exist, and you may not create it")
+
 func (c *conn) findOrCreate(ctx context.Context, name string, create bool) (*partition.Topic, error) {
-	if t := c.partitions.View().Topic(name); t != nil {
-		return t, nil
+	if t, err := c.findFor(topicDescribe, c.partitions.View(), name, metadata.TopicID{}, false); !errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return t, err
+	}
+	if create && c.requireEither(clusterCreate, topicCreate, name) != nil {
+		return nil, errMayNotCreate
 	}
 	if err := metadata.CheckName(name); err != nil {
 		return nil, err
@@ -96,6 +108,7 @@ func (c *conn) findOrCreate(ctx context.Context, name string, create bool) (*par
 		}
 	} else if create && ctx.Err() == nil {
 		created, err := c.createTopic(ctx, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1}, false)
+		c.changed(acl.Topic, name, "create on first use", err)
 		switch {
 		case err == nil, errors.Is(err, kerr.TopicAlreadyExists):
 			c.reconcile(ctx)

@@ -1,13 +1,21 @@
 package broker
 
-import "github.com/twmb/franz-go/pkg/kmsg"
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
 
 func (c *conn) offsetForLeaderEpoch(request *kmsg.OffsetForLeaderEpochRequest, response *kmsg.OffsetForLeaderEpochResponse) {
 	view := c.partitions.View()
+	var denied []kmsg.OffsetForLeaderEpochResponseTopic // they come last, as in Kafka
 	for _, asked := range request.Topics {
 		topic := kmsg.OffsetForLeaderEpochResponseTopic{Topic: asked.Topic}
+		allowed := c.requireEither(clusterAction, topicDescribe, asked.Topic) == nil
 		for _, p := range asked.Partitions {
 			r, _, err := view.Topic(asked.Topic).Leader(p.Partition, p.CurrentLeaderEpoch)
+			if !allowed {
+				err = kerr.TopicAuthorizationFailed
+			}
 			reply := kmsg.NewOffsetForLeaderEpochResponseTopicPartition()
 			reply.Partition, reply.ErrorCode = p.Partition, codeOf(err)
 			if err == nil {
@@ -16,6 +24,11 @@ func (c *conn) offsetForLeaderEpoch(request *kmsg.OffsetForLeaderEpochRequest, r
 			}
 			topic.Partitions = append(topic.Partitions, reply)
 		}
-		response.Topics = append(response.Topics, topic)
+		if allowed {
+			response.Topics = append(response.Topics, topic)
+		} else {
+			denied = append(denied, topic)
+		}
 	}
+	response.Topics = append(response.Topics, denied...)
 }

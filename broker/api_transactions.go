@@ -17,16 +17,29 @@ import (
 
 // transact serves every request that is the transaction coordinator's alone.
 func (c *conn) transact(request kmsg.Request) error {
-	return c.write(c.request.CorrelationID, c.transactions.serve(request))
+	response := c.denyTransaction(request)
+	if response == nil {
+		response = c.transactions.serve(request)
+		c.screenTransactions(response)
+	}
+	return c.write(c.request.CorrelationID, response)
 }
 
 func (c *conn) txnOffsetCommit(request *kmsg.TxnOffsetCommitRequest) error {
+	err := c.require(txnWrite, request.TransactionalID)
+	if err == nil {
+		err = c.require(groupRead, request.Group)
+	}
+	if err != nil {
+		return c.write(c.request.CorrelationID, group.Deny(request, codeOf(err)))
+	}
 	c.awaitOpened(metadata.OffsetsTopic)
-	topics := c.groups.follow()
+	all, call := c.groups.follow(), c.groupCall()
+	topics := group.Limit(all, call.MayUse)
 	if !group.NamesPartition(request, topics) { // it must not open a transaction
 		return c.write(c.request.CorrelationID, group.Refuse(request, topics, kerr.UnknownTopicOrPartition.Code))
 	}
-	response, code := c.commitInTransaction(request, topics.view.Topic(metadata.OffsetsTopic))
+	response, code := c.commitInTransaction(call, request, all.view.Topic(metadata.OffsetsTopic))
 	if code == kerr.NotLeaderForPartition.Code || code == kerr.KafkaStorageError.Code {
 		code = kerr.NotCoordinator.Code
 	}
@@ -36,7 +49,7 @@ func (c *conn) txnOffsetCommit(request *kmsg.TxnOffsetCommitRequest) error {
 	return c.write(c.request.CorrelationID, response)
 }
 
-func (c *conn) commitInTransaction(request *kmsg.TxnOffsetCommitRequest, offsets *partition.Topic) (kmsg.Response, int16) {
+func (c *conn) commitInTransaction(call group.Call, request *kmsg.TxnOffsetCommitRequest, offsets *partition.Topic) (kmsg.Response, int16) {
 	if offsets == nil {
 		return nil, kerr.NotCoordinator.Code
 	}
@@ -56,8 +69,7 @@ func (c *conn) commitInTransaction(request *kmsg.TxnOffsetCommitRequest, offsets
 			return nil, code
 		}
 	}
-	call := group.Call{Now: time.Now(), ClientID: c.request.ClientID(), ClientHost: c.clientHost()}
-	response, refusal := c.groups.DoAlone(p.Number, call.Now, func(m *groupMachine, token coordinator.Token, out *coordinator.Outbox) {
+	response, refusal := c.groups.DoAlone(p.Number, time.Now(), func(m *groupMachine, token coordinator.Token, out *coordinator.Outbox) {
 		if err = partition.Try(r, pass.LeaderEpoch, h, pass.Admit); err != nil {
 			out.Reply(token, nil)
 			return
@@ -116,6 +128,9 @@ func (c *conn) describeProducers(request *kmsg.DescribeProducersRequest, respons
 			}
 			described[p] = true
 			reply, err := kmsg.DescribeProducersResponseTopicPartition{Partition: number}, metadata.CheckName(asked.Topic)
+			if err == nil {
+				err = c.require(topicRead, asked.Topic)
+			}
 			if err == nil {
 				reply.ActiveProducers, err = view.Topic(asked.Topic).Producers(number)
 			}

@@ -61,10 +61,6 @@ func (b *Broker) findGone(markers []txn.Marker, outcomes []txn.Outcome) {
 	}
 }
 
-func (c *conn) writeTxnMarkers(request *kmsg.WriteTxnMarkersRequest, response *kmsg.WriteTxnMarkersResponse) {
-	*response = *c.writeMarkers(c.ctx, request)
-}
-
 // writeMarkers appends all the markers before it waits for any.
 func (b *Broker) writeMarkers(ctx context.Context, request *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
 	ctx, cancel := context.WithTimeout(ctx, txnCommitTimeout)

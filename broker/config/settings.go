@@ -28,7 +28,7 @@ type synonym struct {
 	value codec // only where the unit differs
 }
 
-var settings = slices.Concat(brokerSettings, groupSettings, transactionSettings, monitoringSettings, topicSettings, inertSettings)
+var settings = slices.Concat(brokerSettings, groupSettings, transactionSettings, accessSettings, monitoringSettings, topicSettings, inertSettings)
 
 var brokerSettings = []setting{
 	{

@@ -26,8 +26,8 @@
 // It copies the byte slices that it keeps but not the strings, so never decode with UnsafeReadFrom.
 // [Split] finds the partitions for a request, [Merge] joins their responses, and [PartitionOf]
 // serves FindCoordinator. For a partition that is led elsewhere or still loading, use [Refuse] with
-// NOT_COORDINATOR or COORDINATOR_LOAD_IN_PROGRESS. Access control is the caller's: replies report
-// every operation as authorized, and [Call].MaySee is the only hook.
+// NOT_COORDINATOR or COORDINATOR_LOAD_IN_PROGRESS. Access control is the caller's: [Admit] holds back
+// the groups that it denies, and [Call] the topics. Replies report every operation as authorized.
 //
 // # Results
 //

@@ -57,23 +57,27 @@ func (s *State) fetchOffsets(r *kmsg.OffsetFetchRequest, asked fetchGroup) fetch
 	}
 	byID, topics := r.Version >= 10, asked.Topics
 	if topics == nil {
-		topics = s.committedTopics(g, byID)
+		topics = slices.DeleteFunc(s.committedTopics(g, byID), func(t fetchTopic) bool { return s.call.MaySee != nil && !s.call.MaySee(t.Topic) })
 	}
-	var unknown []fetchedTopic
+	var failed []fetchedTopic
 	for _, t := range topics {
 		if byID {
 			actual, exists := s.topics.ByID(t.TopicID)
 			if !exists {
-				unknown = append(unknown, failTopic(t, kerr.UnknownTopicID.Code))
+				failed = append(failed, failTopic(t, kerr.UnknownTopicID.Code))
 				continue
 			}
 			t.Topic = actual.Name
+		}
+		if denies(s.usable(), t.Topic) {
+			failed = append(failed, failTopic(t, kerr.TopicAuthorizationFailed.Code))
+			continue
 		}
 		got.Topics = append(got.Topics, fetchedTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: each(t.Partitions, func(p int32) fetchedPartition {
 			return g.fetchOffset(topicPartition{t.Topic, p}, t.TopicID, r.RequireStable)
 		})})
 	}
-	got.Topics = append(got.Topics, unknown...)
+	got.Topics = append(got.Topics, failed...)
 	return got
 }
 

@@ -72,6 +72,9 @@ func (t offsetTopic) divide(topics Topics, byID bool) (good, bad offsetTopic, ex
 	if exists {
 		t.name, t.id = actual.Name, actual.ID
 	}
+	if (exists || !byID) && denies(topics, t.name) {
+		exists, code = false, kerr.TopicAuthorizationFailed.Code
+	}
 	good, bad = offsetTopic{name: t.name, id: t.id}, offsetTopic{name: t.name, id: t.id}
 	for _, p := range t.partitions {
 		if exists && p.index >= 0 && p.index < actual.Partitions {
@@ -122,7 +125,7 @@ func answerTxnCommit(r *kmsg.TxnOffsetCommitRequest, topics Topics, act func([]o
 	})}
 }
 
-// NamesPartition reports whether any partition in the request exists.
+// NamesPartition reports whether any partition in the request exists and may be used.
 func NamesPartition(r *kmsg.TxnOffsetCommitRequest, topics Topics) (exists bool) {
 	answerTxnCommit(r, topics, func(known []offsetTopic) int16 {
 		exists = len(known) > 0
@@ -146,7 +149,7 @@ func (s *State) deleteOffsets(r *kmsg.OffsetDeleteRequest) kmsg.Response {
 			return offsetPartition{index: p.Partition}
 		})}
 	})
-	outcome := screen(s.topics, false, requested, func(topics []offsetTopic) int16 {
+	outcome := screen(s.usable(), false, requested, func(topics []offsetTopic) int16 {
 		for _, t := range topics {
 			for i, p := range t.partitions {
 				tp := topicPartition{t.name, p.index}

@@ -23,7 +23,6 @@ type Part struct {
 
 // Split divides a request among the partitions that hold its groups. ListGroups goes to all.
 func Split(request kmsg.Request, partitions int32) []Part {
-	var id string
 	self := func(id string) string { return id }
 	switch r := request.(type) {
 	case *kmsg.ListGroupsRequest:
@@ -39,28 +38,37 @@ func Split(request kmsg.Request, partitions int32) []Part {
 	case *kmsg.DeleteGroupsRequest:
 		return divide(r.Groups, self, partitions, func(ids []string) kmsg.Request { part := *r; part.Groups = ids; return &part })
 	case *kmsg.OffsetFetchRequest:
-		if id = r.Group; r.Version >= 8 {
+		if r.Version >= 8 {
 			return divide(r.Groups, func(g fetchGroup) string { return g.Group }, partitions,
 				func(groups []fetchGroup) kmsg.Request { part := *r; part.Groups = groups; return &part })
 		}
-	case *kmsg.JoinGroupRequest:
-		id = r.Group
-	case *kmsg.SyncGroupRequest:
-		id = r.Group
-	case *kmsg.HeartbeatRequest:
-		id = r.Group
-	case *kmsg.LeaveGroupRequest:
-		id = r.Group
-	case *kmsg.ConsumerGroupHeartbeatRequest:
-		id = r.Group
-	case *kmsg.OffsetCommitRequest:
-		id = r.Group
-	case *kmsg.TxnOffsetCommitRequest:
-		id = r.Group
-	case *kmsg.OffsetDeleteRequest:
-		id = r.Group
 	}
-	return []Part{{PartitionOf(id, partitions), request}}
+	return []Part{{PartitionOf(idOf(request), partitions), request}}
+}
+
+// idOf is for a request about one group.
+func idOf(request kmsg.Request) string {
+	switch r := request.(type) {
+	case *kmsg.OffsetFetchRequest:
+		return r.Group
+	case *kmsg.JoinGroupRequest:
+		return r.Group
+	case *kmsg.SyncGroupRequest:
+		return r.Group
+	case *kmsg.HeartbeatRequest:
+		return r.Group
+	case *kmsg.LeaveGroupRequest:
+		return r.Group
+	case *kmsg.ConsumerGroupHeartbeatRequest:
+		return r.Group
+	case *kmsg.OffsetCommitRequest:
+		return r.Group
+	case *kmsg.TxnOffsetCommitRequest:
+		return r.Group
+	case *kmsg.OffsetDeleteRequest:
+		return r.Group
+	}
+	return ""
 }
 
 func divide[G any](groups []G, idOf func(G) string, partitions int32, build func([]G) kmsg.Request) []Part {

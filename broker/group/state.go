@@ -22,7 +22,8 @@ type Call struct {
 	Now        time.Time
 	ClientID   string
 	ClientHost string                  // as Kafka shows it: "/192.0.2.1"
-	MaySee     func(topic string) bool // limits what a regular expression matches; nil allows all
+	MaySee     func(topic string) bool // limits what a regular expression matches and a fetch of all offsets shows; nil allows all
+	MayUse     func(topic string) bool // limits the topics whose offsets a request names; nil allows all
 }
 
 // Record is a record of __consumer_offsets. A nil Value is a tombstone.
@@ -93,7 +94,7 @@ func New(config Config, topics Topics, seed [32]byte) *State {
 func (s *State) Handle(call Call, request kmsg.Request) Result {
 	s.now, s.call = call.Now, call
 	if !storable(call, request) {
-		s.reply(s.caller(request), Refuse(request, s.topics, kerr.InvalidRequest.Code))
+		s.reply(s.caller(request), Refuse(request, s.usable(), kerr.InvalidRequest.Code))
 	} else if response := s.serve(request); response != nil {
 		s.reply(s.caller(request), response)
 	}
@@ -117,9 +118,9 @@ func (s *State) serve(request kmsg.Request) kmsg.Response {
 	case *kmsg.ConsumerGroupHeartbeatRequest:
 		return s.consumerHeartbeat(r)
 	case *kmsg.OffsetCommitRequest:
-		return answerCommit(r, s.topics, func(topics []offsetTopic) int16 { return s.commit(r, topics) })
+		return answerCommit(r, s.usable(), func(topics []offsetTopic) int16 { return s.commit(r, topics) })
 	case *kmsg.TxnOffsetCommitRequest:
-		return answerTxnCommit(r, s.topics, func(topics []offsetTopic) int16 { return s.txnCommit(r, topics) })
+		return answerTxnCommit(r, s.usable(), func(topics []offsetTopic) int16 { return s.txnCommit(r, topics) })
 	case *kmsg.OffsetFetchRequest:
 		return answerFetch(r, func(g fetchGroup) fetchedGroup { return s.fetchOffsets(r, g) })
 	case *kmsg.OffsetDeleteRequest:
