@@ -58,6 +58,10 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"broker.id", "0", func(b *Broker) { b.NodeID = 0 }},
 		{"log.dirs", " /srv/my data ", func(b *Broker) { b.DataDir = "/srv/my data" }},
 		{"log.dirs", "a, b,c", func(b *Broker) { b.DataDir, b.MoreDirs = "a", []string{"b", "c"} }},
+		{"authorizer.class.name", "standard", func(b *Broker) { b.Access.Authorizer = StandardAuthorizer }},
+		{"super.users", "User:a; User:CN=b,O=c;", func(b *Broker) { b.Access.SuperUsers = []string{"User:a", "User:CN=b,O=c"} }},
+		{"allow.everyone.if.no.acl.found", "true", func(b *Broker) { b.Access.AllowIfNoACL = true }},
+		{"audit.log.file", "a.log", func(b *Broker) { b.Access.AuditFile = "a.log" }},
 		{"log.scrub.bytes.per.second", "0", func(b *Broker) { b.ScrubBytesPerSec = 0 }},
 		{"log.scrub.interval.ms", "1000", func(b *Broker) { b.ScrubInterval = time.Second }},
 		{"log.sync.shared.above", "0", func(b *Broker) { b.SyncAllAbove = 0 }},
@@ -238,6 +242,7 @@ func TestSetRefusesAndChangesNothing(t *testing.T) {
 func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 	own := []string{
 		"http.listener", "logger.level", "max.partitions", "disk.min.free.bytes", "log.sync.interval.ms", "message.max.decompressed.bytes",
+		"audit.log.file", "super.users", "allow.everyone.if.no.acl.found", // Kafka's authorizer reads the last two, and its broker does not list them
 		"cluster.peers", "cluster.join", "peer.listener", "peer.advertised.listener", "peer.timeout.ms", "replica.catchup.bytes.per.second",
 		"log.sync.shared.above", "log.index.warm", "log.index.lock.bytes", "log.write.behind.bytes", "log.write.backlog.bytes",
 		"log.read.ahead.bytes", "log.open.segments.max", "log.scrub.bytes.per.second", "log.scrub.interval.ms", "max.producers",
