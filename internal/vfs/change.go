@@ -164,4 +164,6 @@ func Grow(f *os.File, from, to int64) error {
 }
 
 // Transact runs a library's change of one file, which it makes atomic and durable by itself.
-func Transact(path string, do func() error) error { return Change{Verb: OpTransact, Path: path}.make(do) }
+func Transact(path string, do func() error) error {
+	return Change{Verb: OpTransact, Path: path}.make(do)
+}
