@@ -128,7 +128,7 @@ func (o *owner) compact() error {
 	return err
 }
 
-// work tries a step that has failed once more, unless the log has given up, and then ends.
+// work ends after a failure with one more append, which must succeed unless the log has given up.
 func work(run *vfstest.Run[promise], steps []func(*owner) error) error {
 	o, err := openOwner(run, promise{})
 	if err != nil && !run.Failed() {
@@ -189,7 +189,9 @@ func (o *owner) check(powerCut bool) error {
 			return err
 		}
 		data := make([]byte, span.Length)
-		err = span.Read(data)
+		if len(data) > 0 {
+			err = span.Read(data)
+		}
 		span.Release()
 		removable := offset%2 == 0 && offset < o.compacting
 		switch kept := bytes.Equal(data, o.written[offset]); {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/rs/zerolog"
 
 	"millrace/index"
 	"millrace/protocol/batch"
@@ -201,5 +202,32 @@ func TestOpenFinishesADeletion(t *testing.T) {
 		if name < "00000000000000000008" || strings.HasSuffix(name, ".tmp") {
 			t.Errorf("%s was left behind", name)
 		}
+	}
+}
+
+func TestWrongLengthIsNotTakenForATornTail(t *testing.T) {
+	for name, c := range map[string]struct {
+		damage             damage
+		cacheLost, damaged bool
+	}{
+		"too long":                       {garble(16, logSuffix, 9, 1), false, true},
+		"too long in the last batch":     {garble(16, logSuffix, 110, 1), false, true},
+		"too long after a power cut":     {garble(16, logSuffix, 9, 1), true, true},
+		"too short after a power cut":    {garble(16, logSuffix, 11, 80), true, true},
+		"negative after a power cut":     {garble(16, logSuffix, 8, 0x80), true, true},
+		"an unfinished write":            {cutTo(16, 199), false, false},
+		"zeros in a batch":               {garble(16, logSuffix, 70, 0, 0), false, true},
+		"zeros after a power cut":        {garble(16, logSuffix, 70, 0, 0), true, false},
+		"a lost epoch after a power cut": {garble(16, logSuffix, 15, 0), true, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := halfSynced(t)
+			c.damage(f)
+			var said strings.Builder
+			f.options.Reread, f.options.Logger = c.cacheLost, zerolog.New(&said)
+			f.open()
+			equal(t, "whether damage was cut", f.CutDamage(), c.damaged)
+			equal(t, "whether that is said", strings.Contains(said.String(), "cutting off a damaged tail"), c.damaged)
+		})
 	}
 }

@@ -24,12 +24,12 @@ type Limits struct {
 
 // Log is one partition's segments.
 type Log struct {
-	dir      string
-	disk     *Disk
-	logger   zerolog.Logger
-	activity activity
-	outlook  outlook
-	cutWhole bool
+	dir       string
+	disk      *Disk
+	logger    zerolog.Logger
+	activity  activity
+	outlook   outlook
+	cutDamage bool
 
 	// Each lock is taken before the ones below it. The last is never held during I/O.
 	prepareMu sync.Mutex

@@ -66,6 +66,11 @@ func Open(options Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
+	if slices.Contains(strays, cutMark) { // or a power cut could yet bring back what this Open has not seen
+		if err := l.cut(tail[len(tail)-1], nil); err != nil {
+			return nil, err
+		}
+	}
 	for _, base := range bases[:first] {
 		err = errors.Join(err, removeFiles(l.prefix(base)))
 	}
@@ -215,19 +220,12 @@ func (l *Log) recoverTail(extent Extent, later []batch.Offset, reread bool) (ext
 			err = fmt.Errorf("%s ends before offset %d and the next segment starts at %d", path, extent.End.Offset, later[0])
 		}
 		if err != nil {
-			l.logger.Warn().AnErr("reason", err).Int64("endOffset", int64(extent.End.Offset)).
-				Int64("bytes", size-extent.Size).Int("laterSegments", len(later)).
-				Msg("cutting off a tail that did not reach the disk whole")
-			l.cutWhole = len(later) > 0 || size-extent.Size >= batch.HeaderSize && !errors.Is(err, errCutShort)
+			l.reportCut(extent, size-extent.Size, len(later), err, reread)
 			return extents, l.cut(extent, later)
 		}
 		extent, later = extent.successor(), later[1:]
 	}
 }
-
-// CutWhole reports whether Open has cut off more than one unfinished write. A process that dies
-// leaves no more than that, so unless the page cache was lost, the tail was damaged.
-func (l *Log) CutWhole() bool { return l.cutWhole }
 
 // evict makes the next read of a file come from the disk.
 func evict(path string) error {
@@ -253,8 +251,15 @@ func fileSize(path string) (int64, error) {
 	return info.Size(), nil
 }
 
+// cutMark is an empty file that tells the next Open of a cut which may not be durable.
+const cutMark = spareName + ".cut"
+
 // cut durably removes all that follows keep, so that none of it can reappear after later appends.
 func (l *Log) cut(keep Extent, later []batch.Offset) error {
+	mark := filepath.Join(l.dir, cutMark)
+	if err := vfs.WriteFile(mark, nil); err != nil && !vfs.IsFull(err) { // a full disk must not stop a start
+		return err
+	}
 	for _, base := range slices.Backward(later) {
 		if err := removeFiles(l.prefix(base)); err != nil {
 			return err
@@ -267,5 +272,8 @@ func (l *Log) cut(keep Extent, later []batch.Offset) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(vfs.SyncDir(l.dir), vfs.Truncate(f, keep.Size), vfs.Datasync(f), f.Close())
+	if err := errors.Join(vfs.SyncDir(l.dir), vfs.Truncate(f, keep.Size), vfs.Datasync(f), f.Close()); err != nil {
+		return err
+	}
+	return vfs.Remove(mark)
 }

@@ -112,6 +112,9 @@ func (l *Log) BeginRewrite(first Extent) (*Rewrite, error) {
 	l.mu.Lock()
 	err := l.mu.err
 	l.mu.Unlock()
+	if err == nil {
+		err = vfs.SyncDir(l.dir) // after a kill, the disk may still have an earlier swap that names the same file
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -145,7 +148,7 @@ func (w *Rewrite) Sync() error {
 	if err := w.out.Flush(); err != nil {
 		return err
 	}
-	return vfs.Datasync(w.file)
+	return errors.Join(vfs.Datasync(w.file), vfs.SyncDir(w.l.dir))
 }
 
 // ErrOvertaken reports that a rewrite's segments have been deleted meanwhile.
@@ -269,7 +272,8 @@ func (l *Log) loadCompaction() (damaged bool, err error) {
 		l.mu.compaction = c
 		return false, err
 	}
-	if err = removeDerived(l.prefix(swap.Start.Offset)); err == nil {
+	// The decision may be only in the page cache, and the old indexes must not outlive their segment.
+	if err = errors.Join(removeDerived(l.prefix(swap.Start.Offset)), vfs.SyncDir(l.dir)); err == nil {
 		err = l.swapFiles(*swap)
 	}
 	if err != nil {

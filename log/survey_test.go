@@ -38,7 +38,7 @@ func TestSurveyTellsATornTailFromDamage(t *testing.T) {
 	survey, err := Inspect(SurveyOptions{Dir: l.dir, Synced: l.options.Synced, EpochAt: anyEpoch})
 	must(t, err)
 	l.reopen()
-	if len(survey.Faults) > 0 || survey.Torn == nil || survey.End != l.End() || !l.CutWhole() {
+	if len(survey.Faults) > 0 || survey.Torn == nil || survey.End != l.End() || !l.CutDamage() {
 		t.Fatalf("got %v and %v up to %+v, and Open ends at %+v", survey.Faults, survey.Torn, survey.End, l.End())
 	}
 }

@@ -223,7 +223,7 @@ func (r *Replica) recover(stored record, saved checkpoint, reread bool) (err err
 	if err != nil {
 		return err
 	}
-	if shared && l.CutWhole() && !reread { // it may have acknowledged what has gone
+	if shared && l.CutDamage() { // it may have acknowledged what has gone
 		r.mu.Era, r.mu.Flushing = lostEra, false
 		r.putLocked(nil)
 	}

@@ -179,7 +179,7 @@ func (d *disk) fail(c vfs.Change, path string, i inode, do func() error) error {
 func (d *disk) carryOut(c vfs.Change, path string, do func() error) (err error) {
 	switch {
 	case c.Verb == vfs.OpSync, c.Verb == vfs.OpSyncAll: // only the model needs it
-	case c.Data != nil && d.watch != nil:
+	case len(c.Data) > 1 && d.watch != nil:
 		half := len(c.Data) / 2
 		if _, err = c.File.Write(c.Data[:half]); err == nil {
 			d.point("the second half of a write to " + path)

@@ -4,12 +4,13 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"syscall"
 	"testing"
 )
 
-var depth = flag.Int("crash.depth", 1, "how many random power cuts to try at each crash point; above 1, every recovery is crashed too")
+var depth = flag.Int("crash.depth", 1, "how many random power cuts to try at each crash point; above 1, every change of every recovery is one")
 
 // Run is one life of a process. P is what it promises of its files.
 type Run[P any] struct {
@@ -106,7 +107,7 @@ func (e *explorer[P]) work(d *disk, all bool) ([]point[P], error) {
 	return e.live(d, point[P]{state: emptyState(), promise: new(P)}, new(Run[P]), all, e.Work)
 }
 
-// recover starts a process at a point. Unless it is the last, the power is then cut at each of its own.
+// recover starts a process at a point. Unless it is the last, the power is then cut at its own.
 func (e *explorer[P]) recover(p point[P], powerCut, last bool) error {
 	key := outcome[P]{p.state.fingerprint(), p.promise, powerCut, last}
 	if e.tried[key] {
@@ -115,7 +116,10 @@ func (e *explorer[P]) recover(p point[P], powerCut, last bool) error {
 	e.tried[key] = true
 	points, err := e.live(new(disk), p, &Run[P]{PowerCut: powerCut, Last: last}, !last, func(r *Run[P]) error { return e.Recover(r, *p.promise) })
 	for i := 0; i < len(points)**depth && err == nil; i++ {
-		err = e.cutPower(points[i / *depth], e.nextSeed(), true)
+		// Recoveries are much alike, so they share the work of covering their changes.
+		if seed := e.nextSeed(); *depth > 1 || i == len(points)-1 || rand.New(rand.NewPCG(seed, 1)).IntN(len(points)) == 0 {
+			err = e.cutPower(points[i / *depth], seed, true)
+		}
 	}
 	return err
 }
@@ -148,7 +152,7 @@ func (e *explorer[P]) crash(p point[P], again bool) error {
 }
 
 // CrashEverywhere kills the process and cuts the power before each change, and in the middle of each
-// write. It cuts the power again at each change of the recoveries that follow the kills.
+// write. It cuts the power again during and after the recovery that follows each kill.
 func (s Subject[P]) CrashEverywhere(t *testing.T) {
 	e := s.explorer(t)
 	points, err := e.work(new(disk), true)
