@@ -246,7 +246,7 @@ func TestLoneReplicaServesAroundDamage(t *testing.T) {
 }
 
 func TestDamagedUnsyncedTailMakesASuspect(t *testing.T) {
-	for name, position := range map[string]int{"a record": 68, "an epoch": 14} {
+	for name, position := range map[string]int{"a record": 68, "an epoch": 14, "a length": 9} {
 		t.Run(name, func(t *testing.T) {
 			c, values := newCluster(t, 3), numbered("v", 3)
 			write(t, c.replica(1), values...)
