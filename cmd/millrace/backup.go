@@ -3,10 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"sync"
-	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -83,33 +81,10 @@ func describeBackup(m *backup.Manifest) string {
 
 // meter shows counts on standard error until finish is called. Quick work shows nothing in a file.
 func meter(verb string) (counts *backup.Progress, finish func()) {
-	counts, interval := new(backup.Progress), lineInterval
-	if isTerminal(os.Stderr) {
-		interval = pollInterval
-	}
-	stop := make(chan struct{})
-	var showing sync.WaitGroup
-	showing.Go(func() {
-		var g progress
-		defer g.clear()
-		for ticks := time.Tick(interval); ; {
-			select {
-			case <-ticks:
-			case <-stop:
-				return
-			}
-			done := counts.Done.Load()
-			total := max(done, counts.Partitions.Load())
-			line := fmt.Sprintf("%d of %s, %s %s", done, plural(total, "partition"), humanize.IBytes(uint64(counts.Bytes.Load())), verb)
-			if isTerminal(os.Stderr) {
-				g.draw(line, done, total+1) // a full bar would clear itself
-			} else {
-				notify("%s", line)
-			}
-		}
+	counts = new(backup.Progress)
+	return counts, watch(func() (string, int64, int64) {
+		done := counts.Done.Load()
+		total := max(done, counts.Partitions.Load())
+		return fmt.Sprintf("%d of %s, %s %s", done, plural(total, "partition"), humanize.IBytes(uint64(counts.Bytes.Load())), verb), done, total
 	})
-	return counts, func() {
-		close(stop)
-		showing.Wait()
-	}
 }

@@ -84,7 +84,7 @@ func parseSeeds(list string) ([]string, error) {
 func (cl *client) greet(ctx context.Context, seeds []string) error {
 	cluster, err := askAny(ctx, cl.SeedBrokers())
 	if err != nil {
-		return fmt.Errorf("no Kafka broker answers at %s (%w); start one with 'millrace serve', or name another with --brokers",
+		return unreachablef("no Kafka broker answers at %s (%w); start one with 'millrace serve', or name another with --brokers",
 			strings.Join(seeds, ","), err)
 	}
 	var brokers []*kgo.Broker
@@ -94,7 +94,7 @@ func (cl *client) greet(ctx context.Context, seeds []string) error {
 		addresses = append(addresses, net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))))
 	}
 	if _, err := askAny(ctx, brokers); err != nil {
-		return fmt.Errorf("the broker sends clients to %s, where nothing answers (%w); "+
+		return unreachablef("the broker sends clients to %s, where nothing answers (%w); "+
 			"restart it with --advertise set to an address that this machine can reach", strings.Join(addresses, ","), err)
 	}
 	return nil

@@ -44,6 +44,7 @@ func rebalanceCommand() *cli.Command {
 			&cli.StringFlag{Name: "replicas", Aliases: []string{"r"}, DefaultText: "as now", Usage: "keep `N` copies of each partition"},
 			&cli.StringFlag{Name: "topic", Aliases: []string{"t"}, DefaultText: "all", Usage: "move only the partitions of `TOPIC`"},
 			switchFlag("dry-run", "show the moves, and make none"),
+			jsonFlag("print the moves as JSON"),
 		},
 		Before: noArguments,
 		Action: rebalance,
@@ -65,9 +66,13 @@ func rebalance(c *cli.Context) error {
 	}
 	reply, err := o.ask(admin.Request{Rebalance: &asked})
 	if err != nil {
-		return err
+		return cmp.Or(topicMissing(c, asked.Topic), err)
 	}
 	warnOfPair(replicas)
+	planned := append([]admin.Move{}, reply.Moves...) // never null
+	if asked.DryRun && c.Bool("json") {
+		return writeJSON(os.Stdout, planned)
+	}
 	if asked.DryRun {
 		return showMoves(reply.Moves)
 	}
@@ -79,10 +84,29 @@ func rebalance(c *cli.Context) error {
 	if err := preferLeaders(c, asked.Topic); err != nil {
 		notify("some partitions are not led by their first replicas yet: %v", err)
 	}
+	if c.Bool("json") {
+		return writeJSON(os.Stdout, planned)
+	}
 	if len(moves.sizes) == 0 {
 		return report("Nothing needs to move.")
 	}
 	return report("Moved %s.", plural(len(moves.sizes), "partition"))
+}
+
+// topicMissing returns an error only if a topic is named, and is known not to exist.
+func topicMissing(c *cli.Context, name string) error {
+	if name == "" {
+		return nil
+	}
+	cl, err := connect(c)
+	if err == nil {
+		defer cl.Close()
+		_, err = cl.topic(c.Context, name)
+	}
+	if is[missingTopicError](err) {
+		return err
+	}
+	return nil
 }
 
 func showMoves(moves []admin.Move) error {

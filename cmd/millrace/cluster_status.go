@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
@@ -14,22 +15,84 @@ import (
 
 func statusCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "status",
-		Usage:       "show the nodes, and the partitions that need attention",
-		Description: examples("millrace cluster status", "millrace cluster status --json | jq '.partitions | length'"),
-		Flags:       []cli.Flag{brokersFlag(), jsonFlag("print JSON")},
-		Before:      noArguments,
-		Action: func(c *cli.Context) error {
-			_, status, err := operate(c)
-			if err != nil {
-				return err
-			}
-			if c.Bool("json") {
-				return writeJSON(os.Stdout, status)
-			}
-			return showStatus(status)
+		Name:  "status",
+		Usage: "show the nodes, and the partitions that need attention",
+		Description: "A cluster is healthy if the controller has a leader, every node is ready, and nothing needs attention.\n\n" + examples(
+			"millrace cluster status",
+			"millrace cluster status --json | jq '.partitions | length'",
+			"millrace cluster status --wait 5m",
+		),
+		Flags: []cli.Flag{
+			brokersFlag(), jsonFlag("print JSON"),
+			switchFlag("check", "exit with 3 unless the cluster is healthy"),
+			&cli.StringFlag{Name: "wait", Usage: "as --check, but first wait up to `DURATION` for the cluster to answer and be healthy"},
 		},
+		Before: noArguments,
+		Action: clusterStatus,
 	}
+}
+
+func clusterStatus(c *cli.Context) error {
+	wait, err := time.ParseDuration(cmp.Or(c.String("wait"), "0"))
+	if err != nil || c.IsSet("wait") && wait <= 0 {
+		return usagef("--wait is %q; give a length of time, such as 30s or 5m", c.String("wait"))
+	}
+	status, err := awaitHealth(c, wait)
+	switch {
+	case err != nil:
+		return err
+	case c.Bool("json"):
+		err = writeJSON(os.Stdout, status)
+	default:
+		err = showStatus(status)
+	}
+	if fault := ailment(status); err == nil && fault != "" && (c.Bool("check") || wait > 0) {
+		return statusError{fmt.Errorf("the cluster is not healthy: %s", fault), exitUnhealthy}
+	}
+	return err
+}
+
+// awaitHealth returns the first healthy status, or else the outcome of its last try.
+func awaitHealth(c *cli.Context, wait time.Duration) (*admin.Status, error) {
+	for began, shown := time.Now(), time.Now(); ; {
+		asked := time.Now()
+		_, status, err := operate(c)
+		fault := "no node answers"
+		if err == nil {
+			fault = ailment(status)
+		}
+		if fault == "" || err != nil && !is[unreachableError](err) || time.Since(began) >= wait {
+			return status, err
+		}
+		if time.Since(shown) > lineInterval {
+			notify("waiting: %s", fault)
+			shown = time.Now()
+		}
+		time.Sleep(min(max(pollInterval, 4*time.Since(asked)), wait-time.Since(began))) // a large status must not take the cluster's time
+	}
+}
+
+// ailment names the first thing that is wrong with a cluster, and is empty for a healthy one.
+func ailment(s *admin.Status) string {
+	for _, n := range s.Nodes {
+		switch {
+		case !n.Up:
+			return fmt.Sprintf("node %d is down", n.ID)
+		case !n.Ready || n.Stopping:
+			return fmt.Sprintf("node %d is not ready", n.ID)
+		case n.DiskFull:
+			return fmt.Sprintf("node %d is out of disk space", n.ID)
+		}
+	}
+	switch {
+	case s.Controller.Leader < 0:
+		return "the controller has no leader"
+	case len(s.Controller.Damaged) > 0:
+		return "the controller's log is damaged"
+	case len(s.Partitions) > 0:
+		return fmt.Sprintf("attention is needed for %s", plural(len(s.Partitions), "partition"))
+	}
+	return ""
 }
 
 func showStatus(s *admin.Status) error {

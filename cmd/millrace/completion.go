@@ -33,6 +33,8 @@ var flagChoices = map[string][]string{
 	"acks":        {"all", "1", "0"},
 	"before":      {"end"},
 	"compression": {"none", "gzip", "snappy", "lz4", "zstd"},
+	"ignore":      {"partition", "timestamp"},
+	"isolation":   {"committed", "uncommitted"},
 	"offset":      {"start", "end"},
 	"to":          {"start", "end"},
 }

@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -25,21 +27,32 @@ func consumeCommand() *cli.Command {
 		Name:      "consume",
 		Usage:     "print a topic's records, one a line",
 		ArgsUsage: "TOPIC",
-		Description: "It stops where each partition ended when it began, unless told to follow.\n\n" + examples(
+		Description: "It stops where each partition ended when it began, unless told to follow.\n\n" +
+			"A TIME is like 2026-01-31T09:00:00Z, or milliseconds since 1970, or how long ago, as in 90m or 2d.\n" +
+			"A FORMAT has %t topic, %p partition, %o offset, %k key, %v value, %h headers, %d time, %T time in\n" +
+			"milliseconds, %K and %V sizes (-1 for null), %%, and the escapes \\n, \\r, \\t, \\0, \\xHH and \\\\.\n\n" + examples(
 			"millrace consume greetings",
 			"millrace consume orders --partition 2 --offset 1000 --count 10 --json",
 			"millrace consume clicks --offset end --follow",
-			"millrace consume orders --group billing",
+			"millrace consume orders --group billing --isolation committed",
+			"millrace consume orders --since 2h --until 1h",
+			`millrace consume orders --last 5 --format '%d %p/%o %k=%v\n'`,
 		),
 		Flags: []cli.Flag{
 			brokersFlag(),
 			partitionsFlag("read only the partitions in `LIST`, such as 0 or 0,2"),
 			&cli.StringFlag{Name: "group", Aliases: []string{"g"}, Usage: "join `GROUP`: share its partitions, begin at its offsets, and commit what is printed"},
 			&cli.StringFlag{Name: "offset", Aliases: []string{"o"}, Value: "start", Usage: "begin at `OFFSET`: start, end or a number"},
+			&cli.StringFlag{Name: "last", Usage: "begin `N` offsets before each partition's end"},
+			&cli.StringFlag{Name: "since", Usage: "begin at each partition's first record from `TIME` on"},
+			&cli.StringFlag{Name: "until", Usage: "stop before each partition's first record from `TIME` on"},
+			&cli.StringFlag{Name: "isolation", Value: "uncommitted", Usage: "read at `LEVEL`: committed leaves out aborted and open transactions, and uncommitted does not"},
 			&cli.StringFlag{Name: "count", Aliases: []string{"n"}, DefaultText: "no limit", Usage: "stop after `N` records"},
 			&cli.BoolFlag{Name: "follow", Aliases: []string{"f"}, DisableDefaultText: true, Usage: "wait for new records at the end"},
 			&cli.StringFlag{Name: "key-separator", Aliases: []string{"K"}, Usage: "print the key and `TEXT` before each value; \\t is a tab"},
 			jsonFlag("print each record in full, as a line of JSON"),
+			&cli.StringFlag{Name: "format", Usage: "print each record by `FORMAT`, with no newline added"},
+			progressFlag(),
 		},
 		Action: consume,
 	}
@@ -48,37 +61,33 @@ func consumeCommand() *cli.Command {
 func consume(c *cli.Context) error {
 	wanted, partitionsErr := parsePartitions(c)
 	count, countErr := integerFlag[int64](c, "count", 1, math.MaxInt64, math.MaxInt64)
-	separator, separatorErr := keySeparator(c)
-	if err := cmp.Or(partitionsErr, countErr, separatorErr); err != nil {
+	printer, printerErr := newRecordPrinter(c, os.Stdout)
+	chosen, selectionErr := parseSelection(c)
+	if err := cmp.Or(partitionsErr, countErr, printerErr, selectionErr); err != nil {
 		return err
 	}
-	from, ok := parsePosition(c.String("offset"))
 	switch {
-	case !ok:
-		return usagef("--offset is %q; use start, end or a number", c.String("offset"))
-	case from == atEnd && !c.Bool("follow"):
-		return usagef("there is nothing to read at --offset end; add --follow to wait for new records")
-	case separator != nil && c.Bool("json"):
-		return usagef("--json prints the key already; leave out --key-separator")
 	case c.IsSet("group") && c.String("group") == "":
 		return usagef("--group is empty; name a group, such as billing")
-	case c.IsSet("group") && (from >= 0 || len(wanted) > 0):
+	case c.IsSet("group") && (chosen.from >= 0 || chosen.last > 0 || chosen.since != nil || len(wanted) > 0):
 		return usagef("a group chooses its own partitions and offsets; move it with 'millrace group reset'")
 	}
-	r := &consumer{
-		group: c.String("group"), from: from, follow: c.Bool("follow"), remaining: count,
-		printer: newRecordPrinter(os.Stdout, isTerminal(os.Stdout), c.Bool("json"), separator),
-	}
+	r := &consumer{selection: chosen, group: c.String("group"), remaining: count, printer: printer}
 	r.reading, r.finish = context.WithCancel(c.Context)
 	defer r.finish()
 	options := []kgo.Opt{
 		kgo.KeepControlRecords(),                    // a partition's last offset may be a transaction's marker
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()), // never skip records in silence
 	}
+	if r.committed {
+		options = append(options, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	}
 	if r.group != "" {
 		options = append(options, r.groupOptions()...)
 	}
 	return withTopic(c, func(cl *client, topic kadm.TopicDetail) error {
+		_, isFile := fileSize(os.Stdout)
+		defer watchTransfer(c, isFile, r.gauge)()
 		if r.client, r.topic = cl, topic; r.group != "" {
 			return r.join(c.Context)
 		}
@@ -95,8 +104,7 @@ type consumer struct {
 	topic   kadm.TopicDetail
 	printer *recordPrinter
 	group   string // empty for none
-	from    position
-	follow  bool
+	selection
 
 	reading   context.Context // ends with finish
 	finish    context.CancelFunc
@@ -104,9 +112,15 @@ type consumer struct {
 	cutOff    bool  // the user has been told that the brokers are out of reach
 
 	mu struct {
-		sync.Mutex                 // a group's assignments arrive on another goroutine
-		ends       map[int32]int64 // where to stop, for each partition that is not there yet
+		sync.Mutex                // a group's assignments arrive on another goroutine
+		left       map[int32]span // for each partition that is not at its end yet
 	}
+	// For the gauge, which must not wait for a slow reader of the output.
+	printed, passed, planned atomic.Int64 // records, offsets and offsets
+}
+
+func (r *consumer) gauge() (string, int64, int64) {
+	return plural(r.printed.Load(), "record") + " printed", r.passed.Load(), r.planned.Load()
 }
 
 func (r *consumer) assign(ctx context.Context, wanted []int32) error {
@@ -114,28 +128,45 @@ func (r *consumer) assign(ctx context.Context, wanted []int32) error {
 	if err != nil {
 		return err
 	}
-	ends, offsets := make(map[int32]int64), make(map[int32]kgo.Offset)
+	spans, err := r.spans(ctx, extents)
+	if err != nil {
+		return err
+	}
+	offsets := make(map[int32]kgo.Offset)
 	for _, e := range extents {
-		first, end := e.resolve(r.from), e.end
-		if first < e.start || first > e.end {
-			return e.outOfRange(first)
+		s := spans[e.partition]
+		if s.next < e.start || s.next > e.end {
+			return e.outOfRange(s.next)
 		}
-		if r.follow {
-			end = math.MaxInt64
-		}
-		if first < end {
-			ends[e.partition], offsets[e.partition] = end, kgo.NewOffset().At(first)
+		if s.next < s.end {
+			offsets[e.partition] = kgo.NewOffset().At(s.next)
 		}
 	}
-	r.setEnds(ends)
+	r.plan(spans)
 	r.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{r.topic.Topic: offsets})
 	return nil
 }
 
-func (r *consumer) setEnds(ends map[int32]int64) {
+// plan replaces what is left to read.
+func (r *consumer) plan(spans map[int32]span) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.mu.ends = ends; len(ends) == 0 && !r.follow {
+	maps.DeleteFunc(spans, func(_ int32, s span) bool { return s.next >= s.end })
+	if r.mu.left = spans; r.follow {
+		return
+	}
+	planned := r.passed.Load()
+	for _, s := range spans {
+		planned += s.end - s.next
+	}
+	if r.planned.Store(planned); len(spans) == 0 {
+		r.finish()
+	}
+}
+
+func (r *consumer) finishLocked(partition int32) {
+	r.client.PauseFetchPartitions(map[string][]int32{r.topic.Topic: {partition}})
+	if delete(r.mu.left, partition); len(r.mu.left) == 0 {
 		r.finish()
 	}
 }
@@ -167,24 +198,23 @@ func (r *consumer) print(fetches kgo.Fetches) (map[int32]*kgo.Record, error) {
 	defer r.mu.Unlock()
 	last := make(map[int32]*kgo.Record)
 	for record := range fetches.RecordsAll() {
-		end, reading := r.mu.ends[record.Partition]
+		s, reading := r.mu.left[record.Partition]
 		if !reading || r.remaining == 0 {
 			continue
 		}
-		if record.Offset < end {
-			last[record.Partition] = record
+		if record.Offset < s.end {
+			last[record.Partition], r.mu.left[record.Partition] = record, span{record.Offset + 1, s.end}
+			r.passed.Add(record.Offset + 1 - s.next)
 		}
-		if record.Offset < end && !record.Attrs.IsControl() {
+		if record.Offset < s.end && !record.Attrs.IsControl() {
 			if err := r.printer.print(record); err != nil {
 				return nil, err
 			}
 			r.remaining--
+			r.printed.Add(1)
 		}
-		if record.Offset+1 >= end {
-			r.client.PauseFetchPartitions(map[string][]int32{r.topic.Topic: {record.Partition}})
-			if delete(r.mu.ends, record.Partition); len(r.mu.ends) == 0 {
-				r.finish()
-			}
+		if record.Offset+1 >= s.end {
+			r.finishLocked(record.Partition)
 		}
 	}
 	return last, r.printer.flush()
@@ -216,9 +246,11 @@ func (r *consumer) checkTopic(ctx context.Context) error {
 	case missing || err == nil && topic.ID != r.topic.ID:
 		return fmt.Errorf("topic %q was deleted while it was being read", r.topic.Topic)
 	case err != nil && !r.follow:
-		return fmt.Errorf("lost the broker (%w); check that it is running", briefly(err))
+		return unreachablef("lost the broker (%w); check that it is running", briefly(err))
 	case err != nil && !r.cutOff:
 		notify("lost the broker (%v); waiting for it to return", briefly(err))
+	case err == nil && !r.follow:
+		r.skipHidden(ctx, topic)
 	}
 	r.cutOff = err != nil
 	return nil

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -23,7 +22,7 @@ func (r *consumer) groupOptions() []kgo.Opt {
 		kgo.Balancers(kgo.RangeBalancer(), kgo.RoundRobinBalancer()),
 		kgo.OnPartitionsAssigned(func(_ context.Context, _ *kgo.Client, assigned map[string][]int32) {
 			if len(assigned[r.topic.Topic]) == 0 {
-				r.setEnds(nil)
+				r.plan(nil)
 			}
 		}),
 		kgo.AdjustFetchOffsetsFn(r.resume),
@@ -44,27 +43,28 @@ func (r *consumer) join(ctx context.Context) error {
 
 // resume decides where to begin and end in each assigned partition, given its committed offset.
 func (r *consumer) resume(ctx context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
-	starts, ends := offsets[r.topic.Topic], map[int32]int64{}
+	starts := offsets[r.topic.Topic]
 	partitions := slices.Sorted(maps.Keys(starts))
-	for _, e := range r.client.extents(ctx, r.topic.Topic, partitions) {
-		first := starts[e.partition].EpochOffset().Offset
-		if e.err != nil {
-			return nil, e.err
-		}
-		if first < e.start || first > e.end {
-			if first >= 0 {
-				notify("the group's offset %d is not in partition %d; going on from %d", first, e.partition, e.resolve(r.from))
-			}
-			first = e.resolve(r.from)
-			starts[e.partition] = kgo.NewOffset().At(first)
-		}
-		if r.follow {
-			ends[e.partition] = math.MaxInt64
-		} else if first < e.end {
-			ends[e.partition] = e.end
-		}
+	extents := r.client.extents(ctx, r.topic.Topic, partitions)
+	if err := firstFailure(extents); err != nil {
+		return nil, err
 	}
-	r.setEnds(ends)
+	spans, err := r.spans(ctx, extents)
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range extents {
+		first, s := starts[e.partition].EpochOffset().Offset, spans[e.partition]
+		if first >= e.start && first <= e.end {
+			spans[e.partition] = span{first, s.end}
+			continue
+		}
+		if first >= 0 {
+			notify("the group's offset %d is not in partition %d; going on from %d", first, e.partition, s.next)
+		}
+		starts[e.partition] = kgo.NewOffset().At(s.next)
+	}
+	r.plan(spans)
 	r.client.ResumeFetchPartitions(map[string][]int32{r.topic.Topic: partitions})
 	return offsets, nil
 }

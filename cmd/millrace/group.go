@@ -46,7 +46,7 @@ func groupRefusal(name string, err error) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, kerr.GroupIDNotFound):
-		return fmt.Errorf("group %q does not exist; 'millrace group list' shows those that do", name)
+		return notFoundf("group %q does not exist; 'millrace group list' shows those that do", name)
 	case errors.Is(err, kerr.NonEmptyGroup), errors.Is(err, kerr.UnknownMemberID):
 		return fmt.Errorf("group %q has members; stop them first ('millrace group describe' names them)", name)
 	}
@@ -83,7 +83,7 @@ func groupResetCommand() *cli.Command {
 		),
 		Flags: []cli.Flag{
 			brokersFlag(),
-			&cli.StringFlag{Name: "to", Usage: "go on from `PLACE`: start, end, an offset, or a time such as 2026-01-31T09:00:00Z"},
+			&cli.StringFlag{Name: "to", Usage: "go on from `PLACE`: start, end, an offset, a time such as 2026-01-31T09:00:00Z, or one as long ago as 2h"},
 			&cli.StringFlag{Name: "topic", Aliases: []string{"t"}, DefaultText: "all that it has offsets for", Usage: "reset only `TOPIC`"},
 			partitionsFlag("reset only the partitions in `LIST`, such as 0 or 0,2"),
 			&cli.BoolFlag{Name: "dry-run", DisableDefaultText: true, Usage: "show the new offsets, and change nothing"},
@@ -110,10 +110,12 @@ type resetGoal struct {
 
 func parseResetGoal(c *cli.Context) (goal resetGoal, err error) {
 	var ok bool
-	if when, err := time.Parse(time.RFC3339, c.String("to")); err == nil {
+	if goal.at, ok = parsePosition(c.String("to")); !ok {
+		when, ok := parseTime(c.String("to"), time.Now())
+		if !ok {
+			return goal, usagef("say where to go with --to start, --to end, --to OFFSET, or a time as in --to 2026-01-31T09:00:00Z or --to 2h")
+		}
 		goal.at, goal.time = atEnd, &when
-	} else if goal.at, ok = parsePosition(c.String("to")); !ok {
-		return goal, usagef("say where to go with --to start, --to end, --to OFFSET, or a time as in --to 2026-01-31T09:00:00Z")
 	}
 	if goal.partitions, err = parsePartitions(c); err == nil && !c.IsSet("topic") && (goal.at >= 0 || len(goal.partitions) > 0) {
 		err = usagef("partition numbers and offsets belong to one topic; name it with --topic")
@@ -171,12 +173,9 @@ func (cl *client) planReset(ctx context.Context, name string, goal resetGoal, of
 	if err != nil {
 		return err
 	}
-	var dated kadm.ListedOffsets
-	if goal.time != nil {
-		// A negative time would be read as one of the protocol's special values.
-		if dated, err = cl.admin.ListOffsetsAfterMilli(ctx, max(goal.time.UnixMilli(), 0), name); cmp.Or(err, dated.Error()) != nil {
-			return refusal(name, cmp.Or(err, dated.Error()), "")
-		}
+	dated, err := cl.offsetsAt(ctx, name, goal.time)
+	if err := cmp.Or(err, dated.Error()); err != nil {
+		return refusal(name, err, "")
 	}
 	for _, e := range extents {
 		offset := e.resolve(goal.at)

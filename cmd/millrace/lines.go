@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 )
 
 // linesAhead lets reading overlap sending. It is small because a line may be very long.
@@ -17,16 +18,33 @@ type inputLine struct {
 	err  error
 }
 
-// readLines delivers the lines of input, and then closes the channel. How the file was saved (a
-// byte order mark, CRLF, no final newline) makes no difference to them.
+const byteOrderMark = "\ufeff"
+
+// A splitter says where records end. The zero value takes lines of text, to which it makes no
+// difference how the file was saved (a byte order mark, CRLF, no final newline). The others keep every byte.
+type splitter struct {
+	delimiter []byte
+	whole     bool
+}
+
+// readLines delivers the pieces of input, and then closes the channel.
 //
 // A read of standard input cannot be interrupted, so a receiver that gives up early leaves the
 // goroutine to end with the process.
-func readLines(input io.Reader, maxBytes int) <-chan inputLine {
+func readLines(input io.Reader, split splitter, maxBytes int) <-chan inputLine {
 	lines := make(chan inputLine, linesAhead)
 	go func() {
 		defer close(lines)
-		if err := scanLines(input, maxBytes, lines); err != nil {
+		var err error
+		switch {
+		case split.whole:
+			err = readWhole(input, maxBytes, lines)
+		case len(split.delimiter) > 0:
+			err = scanDelimited(input, split.delimiter, maxBytes, lines)
+		default:
+			err = scanLines(input, maxBytes, lines)
+		}
+		if err != nil {
 			lines <- inputLine{err: err}
 		}
 	}()
@@ -36,7 +54,7 @@ func readLines(input io.Reader, maxBytes int) <-chan inputLine {
 func scanLines(input io.Reader, maxBytes int, lines chan<- inputLine) error {
 	reader := bufio.NewReaderSize(input, 64<<10)
 	for first := true; ; first = false {
-		text, err := readLine(reader, maxBytes)
+		text, err := readPiece(reader, []byte("\n"), maxBytes)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
@@ -44,7 +62,7 @@ func scanLines(input io.Reader, maxBytes int, lines chan<- inputLine) error {
 			if bytes.HasPrefix(text, []byte("\xff\xfe")) || bytes.HasPrefix(text, []byte("\xfe\xff")) {
 				return errors.New("the input is UTF-16; convert it with 'iconv -f UTF-16 -t UTF-8'")
 			}
-			text = bytes.TrimPrefix(text, []byte("\ufeff"))
+			text = bytes.TrimPrefix(text, []byte(byteOrderMark))
 		}
 		if len(text) > 0 {
 			lines <- inputLine{text: bytes.TrimSuffix(bytes.TrimSuffix(text, []byte("\n")), []byte("\r"))}
@@ -55,17 +73,56 @@ func scanLines(input io.Reader, maxBytes int, lines chan<- inputLine) error {
 	}
 }
 
-// readLine is ReadBytes with a bound, so that input with no line breaks cannot use up the memory.
-func readLine(reader *bufio.Reader, maxBytes int) ([]byte, error) {
+func scanDelimited(input io.Reader, delimiter []byte, maxBytes int, lines chan<- inputLine) error {
+	reader := bufio.NewReaderSize(input, 64<<10)
+	for {
+		text, err := readPiece(reader, delimiter, maxBytes)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		if len(text) > 0 {
+			lines <- inputLine{text: bytes.TrimSuffix(text, delimiter)}
+		}
+		if err != nil {
+			return nil
+		}
+	}
+}
+
+func readWhole(input io.Reader, maxBytes int, lines chan<- inputLine) error {
+	text, err := io.ReadAll(io.LimitReader(input, int64(maxBytes)+1))
+	if err == nil && len(text) > maxBytes {
+		err = fmt.Errorf("it is longer than %d bytes; split it into several records", maxBytes)
+	}
+	if err == nil {
+		lines <- inputLine{text: text}
+	}
+	return err
+}
+
+// readPiece is ReadBytes with a bound, so that input with no line breaks cannot use up the memory.
+func readPiece(reader *bufio.Reader, delimiter []byte, maxBytes int) ([]byte, error) {
 	var text []byte
 	for {
-		part, err := reader.ReadSlice('\n')
+		part, err := reader.ReadSlice(delimiter[len(delimiter)-1])
 		if len(text)+len(part) > maxBytes {
 			return nil, fmt.Errorf("it is longer than %d bytes; give one record a line", maxBytes)
 		}
 		text = append(text, part...)
-		if !errors.Is(err, bufio.ErrBufferFull) {
+		if bytes.HasSuffix(text, delimiter) || err != nil && !errors.Is(err, bufio.ErrBufferFull) {
 			return text, err
 		}
 	}
+}
+
+// A countingReader lets another goroutine see how far the reading has come.
+type countingReader struct {
+	io.Reader
+	bytes atomic.Int64
+}
+
+func (r *countingReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	r.bytes.Add(int64(n))
+	return n, err
 }

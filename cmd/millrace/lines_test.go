@@ -15,6 +15,7 @@ func TestReadLines(t *testing.T) {
 	broken := io.MultiReader(strings.NewReader("a\nhalf"), iotest.ErrReader(errors.New("disk error")))
 	for name, c := range map[string]struct {
 		input   io.Reader
+		split   splitter
 		want    []string
 		wantErr string
 	}{
@@ -24,12 +25,15 @@ func TestReadLines(t *testing.T) {
 		"saved on Windows": {input: strings.NewReader("\ufeffa\r\n\r\n\ufeffb\rc\r\n"), want: []string{"a", "", "\ufeffb\rc"}},
 		"UTF-16":           {input: strings.NewReader("\xff\xfea\x00\n\x00"), wantErr: "iconv"},
 		"too long":         {input: strings.NewReader(longest + "\n" + longest + "x\nb\n"), want: []string{longest}, wantErr: "longer than 200000"},
+		"delimited":        {input: strings.NewReader("\ufeffa\r\n>->->b-"), split: splitter{delimiter: []byte("->")}, want: []string{"\ufeffa\r\n>", "", "b-"}},
+		"whole":            {input: strings.NewReader("\xff\xfe\r\n"), split: splitter{whole: true}, want: []string{"\xff\xfe\r\n"}},
+		"whole and long":   {input: strings.NewReader(longest + "\n\n"), split: splitter{whole: true}, wantErr: "longer than 200000"},
 		"failed read":      {input: broken, want: []string{"a"}, wantErr: "disk error"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var got []string
 			var gotErr string
-			for line := range readLines(c.input, maxBytes) {
+			for line := range readLines(c.input, c.split, maxBytes) {
 				if line.err != nil {
 					gotErr = line.err.Error()
 				} else {

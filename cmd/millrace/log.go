@@ -21,6 +21,7 @@ func logCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "log",
 		Usage:       "examine and repair the files of a stopped broker",
+		Description: examples("millrace log verify --data-dir /var/lib/millrace", "millrace log dump orders-0 --records"),
 		Subcommands: []*cli.Command{dumpCommand(), verifyCommand(), repairCommand()},
 	}
 }
@@ -34,6 +35,7 @@ type shelf struct {
 	replicas    []*replication.Stored
 	read, total int64
 	progress    progress
+	json        bool // print findings as lines of JSON, and no prose
 }
 
 // withShelf keeps a broker from starting meanwhile.
@@ -59,7 +61,7 @@ func withShelf(use func(*cli.Context, *shelf) error) cli.ActionFunc {
 		if err != nil {
 			return err
 		}
-		s := &shelf{progress: progress{shown: time.Now()}}
+		s := &shelf{progress: progress{shown: time.Now()}, json: c.Bool("json")}
 		if s.replicas, err = choose(all, c.Args().Slice()); err != nil {
 			return err
 		}
@@ -132,25 +134,69 @@ type finding struct {
 func (s *shelf) examine() (damaged []finding, unread int, err error) {
 	for _, r := range s.replicas {
 		survey, failure := s.inspect(r)
+		if s.json {
+			err = cmp.Or(err, writeJSON(os.Stdout, toVerdict(r, survey, failure)))
+		} else {
+			err = cmp.Or(err, reportSurvey(r, survey, failure))
+		}
 		if failure != nil {
-			unread, err = unread+1, cmp.Or(err, report("%s: %v", nameOf(r), failure))
-			continue
-		}
-		for _, f := range survey.Faults {
-			err = cmp.Or(err, report("%s", describeFault(r, f)))
-		}
-		if t := survey.Torn; t != nil {
-			err = cmp.Or(err, report("%s: from offset %d on (%s, byte %d) is a tail that was never synced whole; the next start cuts it off",
-				nameOf(r), survey.End.Offset, t.Path, t.Position))
-		}
-		if len(survey.Faults) > 0 {
+			unread++
+		} else if len(survey.Faults) > 0 {
 			damaged = append(damaged, finding{r, survey})
 		}
 	}
 	return damaged, unread, err
 }
 
+func reportSurvey(r *replication.Stored, survey *log.Survey, failure error) (err error) {
+	if failure != nil {
+		return report("%s: %v", nameOf(r), failure)
+	}
+	for _, f := range survey.Faults {
+		err = cmp.Or(err, report("%s", describeFault(r, f)))
+	}
+	if t := survey.Torn; t != nil {
+		err = cmp.Or(err, report("%s: from offset %d on (%s, byte %d) is a tail that was never synced whole; the next start cuts it off",
+			nameOf(r), survey.End.Offset, t.Path, t.Position))
+	}
+	return err
+}
+
+// Scripts rely on the JSON of these types: add fields, and never rename or remove one.
+type (
+	logVerdict struct {
+		Log      string     `json:"log"`
+		Error    string     `json:"error,omitempty"` // why it could not be read
+		TornTail bool       `json:"torn_tail"`
+		Faults   []logFault `json:"faults"`
+	}
+	logFault struct {
+		File     string `json:"file"`
+		Position int64  `json:"position"`
+		Bytes    int64  `json:"bytes"`
+		From     int64  `json:"from_offset"`
+		End      int64  `json:"end_offset"`
+		Why      string `json:"why"`
+	}
+)
+
+func toVerdict(r *replication.Stored, survey *log.Survey, failure error) logVerdict {
+	v := logVerdict{Log: nameOf(r), Faults: []logFault{}}
+	if failure != nil {
+		v.Error = failure.Error()
+		return v
+	}
+	v.TornTail = survey.Torn != nil
+	for _, f := range survey.Faults {
+		v.Faults = append(v.Faults, logFault{f.Path, f.Position, f.Length, int64(f.From), int64(f.To), f.Err.Error()})
+	}
+	return v
+}
+
 func (s *shelf) reportSound() error {
+	if s.json {
+		return nil
+	}
 	return report("No damage in %s, %s.", plural(len(s.replicas), "log"), humanize.IBytes(uint64(s.read)))
 }
 
@@ -161,7 +207,7 @@ func verifyCommand() *cli.Command {
 		ArgsUsage: "[PARTITION...]",
 		Description: "It changes nothing, and exits with 1 if it finds damage.\n\n" +
 			examples("millrace log verify --data-dir /var/lib/millrace", "millrace log verify orders-0 controller"),
-		Flags: []cli.Flag{dataDirsFlag()},
+		Flags: []cli.Flag{dataDirsFlag(), jsonFlag("print a line of JSON for each log")},
 		Action: withShelf(func(_ *cli.Context, s *shelf) error {
 			damaged, unread, err := s.examine()
 			switch {

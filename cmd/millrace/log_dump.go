@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"fmt"
 	"io"
@@ -22,15 +23,19 @@ func dumpCommand() *cli.Command {
 		ArgsUsage: "[PARTITION...]",
 		Description: "It changes nothing, goes on past damage, and then exits with 1.\n\n" +
 			examples("millrace log dump --data-dir /var/lib/millrace orders-0", "millrace log dump controller --records"),
-		Flags:  []cli.Flag{dataDirsFlag(), switchFlag("records", "print each record too")},
+		Flags:  []cli.Flag{dataDirsFlag(), switchFlag("records", "print each record too"), jsonFlag("print a line of JSON for each batch")},
 		Action: withShelf(dumpLogs),
 	}
 }
 
 func dumpLogs(c *cli.Context, s *shelf) error {
 	out, failed := bufio.NewWriter(os.Stdout), 0
+	dump := dumpBatch
+	if s.json {
+		dump = dumpBatchJSON
+	}
 	for _, r := range s.replicas {
-		survey, err := r.Inspect(func(f log.Found) error { return dumpBatch(out, nameOf(r), f, c.Bool("records")) })
+		survey, err := r.Inspect(func(f log.Found) error { return dump(out, nameOf(r), f, c.Bool("records")) })
 		if err := out.Flush(); err != nil {
 			return err
 		}
@@ -62,6 +67,53 @@ func dumpBatch(out io.Writer, name string, f log.Found, records bool) error {
 		_, err := fmt.Fprintf(out, "  offset=%d timestamp=%d key=%s value=%s\n", r.Offset, r.Timestamp, quoted(r.Key), quoted(r.Value))
 		return err
 	}))
+}
+
+// Scripts rely on the JSON of these types: add fields, and never rename or remove one.
+type (
+	dumpedBatch struct {
+		Log           string         `json:"log"`
+		From          int64          `json:"from_offset"`
+		End           int64          `json:"end_offset"`
+		Count         int64          `json:"record_count"`
+		LeaderEpoch   int64          `json:"leader_epoch"`
+		Timestamp     int64          `json:"timestamp"`
+		Codec         string         `json:"codec"`
+		ProducerID    int64          `json:"producer_id"`
+		ProducerEpoch int16          `json:"producer_epoch"`
+		Sequence      int32          `json:"sequence"`
+		Kind          string         `json:"kind"`
+		File          string         `json:"file"`
+		Position      int64          `json:"position"`
+		Bytes         int64          `json:"bytes"`
+		Records       []dumpedRecord `json:"records,omitempty"`
+	}
+	dumpedRecord struct {
+		Offset    int64     `json:"offset"`
+		Timestamp int64     `json:"timestamp"`
+		Key       jsonBytes `json:"key"`
+		Value     jsonBytes `json:"value"`
+	}
+)
+
+func dumpBatchJSON(out io.Writer, name string, f log.Found, records bool) error {
+	b := dumpedBatch{
+		Log: name, From: int64(f.BaseOffset), End: int64(f.NextOffset()), Count: int64(f.RecordCount), LeaderEpoch: int64(f.LeaderEpoch),
+		Timestamp: f.MaxTimestamp, Codec: f.Codec().String(), ProducerID: f.ProducerID, ProducerEpoch: f.ProducerEpoch, Sequence: f.BaseSequence,
+		Kind: kindOf(f.Header), File: filepath.Base(f.Path), Position: f.Position, Bytes: f.Size,
+	}
+	if !records {
+		return writeJSON(out, b)
+	}
+	data, err := f.Read()
+	if err != nil {
+		return err
+	}
+	err = data.EachRecord(f.Header, math.MaxInt32, func(r batch.Record) error {
+		b.Records = append(b.Records, dumpedRecord{int64(r.Offset), r.Timestamp, toJSONBytes(bytes.Clone(r.Key)), toJSONBytes(bytes.Clone(r.Value))})
+		return nil
+	})
+	return cmp.Or(err, writeJSON(out, b))
 }
 
 func kindOf(h batch.Header) string {

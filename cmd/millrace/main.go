@@ -1,16 +1,10 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 
 	"github.com/urfave/cli/v2"
-)
-
-const (
-	exitFailure = 1
-	exitUsage   = 2
 )
 
 func main() {
@@ -19,13 +13,19 @@ func main() {
 		return
 	}
 	notify("%v", err)
-	if _, ok := errors.AsType[usageError](err); ok {
-		os.Exit(exitUsage)
-	}
-	os.Exit(exitFailure)
+	os.Exit(exitStatus(err))
 }
 
 func run(args []string) error {
+	app := newApp()
+	args, err := arrange(app.Commands, args)
+	if err != nil {
+		return err
+	}
+	return app.Run(append([]string{app.Name}, args...))
+}
+
+func newApp() *cli.App {
 	app := &cli.App{
 		Name:     "millrace",
 		HelpName: "millrace",
@@ -46,17 +46,16 @@ func run(args []string) error {
 		ExitErrHandler:            func(*cli.Context, error) {}, // main reports and exits
 	}
 	prepare(app.Commands)
-	args, err := arrange(app.Commands, args)
-	if err != nil {
-		return err
-	}
-	return app.Run(append([]string{app.Name}, args...))
+	return app
 }
 
 func prepare(commands []*cli.Command) {
 	for _, command := range commands {
 		command.HideHelpCommand = true // or no topic could be called "help" or "h"
 		command.OnUsageError = flagError
+		if hasFlag(command, "brokers") {
+			explainFailures(command)
+		}
 		prepare(command.Subcommands)
 	}
 }

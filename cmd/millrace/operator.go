@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"slices"
 	"strconv"
@@ -91,7 +90,7 @@ func (o *operator) ask(request admin.Request) (admin.Reply, error) {
 			return reply, err
 		}
 		if !o.answered || time.Since(began) > retryTimeout {
-			return admin.Reply{}, fmt.Errorf("no Millrace node answers at %s (%w); name another with --brokers, since a node takes no clients until it has joined",
+			return admin.Reply{}, unreachablef("no Millrace node answers at %s (%w); name another with --brokers, since a node takes no clients until it has joined",
 				strings.Join(o.addresses, ","), briefly(failure))
 		}
 	}

@@ -40,7 +40,7 @@ func choosePartitions(topic kadm.TopicDetail, wanted []int32) ([]int32, error) {
 	}
 	for _, p := range wanted {
 		if _, ok := topic.Partitions[p]; !ok {
-			return nil, fmt.Errorf("topic %q has no partition %d; it has %s, numbered from 0",
+			return nil, notFoundf("topic %q has no partition %d; it has %s, numbered from 0",
 				topic.Topic, p, plural(len(topic.Partitions), "partition"))
 		}
 	}
@@ -89,6 +89,8 @@ func (e extent) outOfRange(offset int64) error {
 		offset, e.partition, e.start, e.end)
 }
 
+var errLeftOut = errors.New("the broker left it out of its reply")
+
 // extents has one result for each partition, since some may be out of reach while others serve.
 func (cl *client) extents(ctx context.Context, topic string, partitions []int32) []extent {
 	starts, startErr := cl.admin.ListStartOffsets(ctx, topic)
@@ -99,7 +101,7 @@ func (cl *client) extents(ctx context.Context, topic string, partitions []int32)
 		end, hasEnd := ends.Lookup(topic, p)
 		err := cmp.Or(start.Err, end.Err)
 		if !hasStart || !hasEnd {
-			err = cmp.Or(startErr, endErr, errors.New("the broker left it out of its reply"))
+			err = cmp.Or(startErr, endErr, errLeftOut)
 		}
 		if err != nil {
 			err = fmt.Errorf("list the offsets of partition %d: %w", p, err)

@@ -2,33 +2,51 @@ package main
 
 import (
 	"bufio"
-	"io"
+	"cmp"
+	"os"
 	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/urfave/cli/v2"
 )
 
-// A recordPrinter writes one line for each record.
+// A recordPrinter writes each record as a line of JSON, or by a format.
 type recordPrinter struct {
-	out       *bufio.Writer
-	terminal  bool // anything else gets a record's exact bytes
-	json      bool
-	separator []byte // nil to leave keys out
+	out      *bufio.Writer
+	terminal bool         // anything else gets a record's exact bytes
+	format   []formatPart // nil for JSON
 }
 
-func newRecordPrinter(out io.Writer, terminal, json bool, separator []byte) *recordPrinter {
-	return &recordPrinter{out: bufio.NewWriterSize(out, 64<<10), terminal: terminal, json: json, separator: separator}
+func newRecordPrinter(c *cli.Context, out *os.File) (*recordPrinter, error) {
+	p := &recordPrinter{out: bufio.NewWriterSize(out, 64<<10), terminal: isTerminal(out)}
+	separator, err := keySeparator(c)
+	switch {
+	case err != nil:
+		return nil, err
+	case separator != nil && c.Bool("json"):
+		return nil, usagef("--json prints the key already; leave out --key-separator")
+	case c.IsSet("format"):
+		if p.format, err = parseFormat(c.String("format")); err != nil {
+			return nil, usagef("--format: %w", err)
+		}
+		return p, cmp.Or(exclusive(c, "format", "json"), exclusive(c, "format", "key-separator"))
+	case separator != nil:
+		p.format = []formatPart{{verb: 'k'}, {string(separator), 'v'}, {text: "\n"}}
+	case !c.Bool("json"):
+		p.format = []formatPart{{verb: 'v'}, {text: "\n"}}
+	}
+	return p, nil
 }
 
 func (p *recordPrinter) print(record *kgo.Record) error {
-	if p.json {
+	if p.format == nil {
 		return writeJSON(p.out, toJSON(record))
 	}
 	line := p.out.AvailableBuffer()
-	if p.separator != nil {
-		line = append(p.appendField(line, record.Key), p.separator...)
+	for _, part := range p.format {
+		line = p.appendVerb(append(line, part.text...), part.verb, record)
 	}
-	_, err := p.out.Write(append(p.appendField(line, record.Value), '\n'))
+	_, err := p.out.Write(line)
 	return err
 }
 

@@ -1,13 +1,12 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
-	"errors"
-	"math"
+	"fmt"
 	"os"
 	"strconv"
 
+	"github.com/dustin/go-humanize"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/urfave/cli/v2"
@@ -18,10 +17,14 @@ func produceCommand() *cli.Command {
 		Name:      "produce",
 		Usage:     "write each line of standard input as a record",
 		ArgsUsage: "TOPIC",
-		Description: "A missing topic is created if the broker allows that. The first record that fails ends the command.\n\n" + examples(
+		Description: "A missing topic is created if the broker allows that. The first record that fails ends the command.\n" +
+			"With --json a line is a record as 'consume --json' prints it, which can hold any bytes.\n\n" + examples(
 			"echo hello | millrace produce greetings",
 			"millrace produce orders --key-separator : --header source=import < orders.txt",
 			"tail -f access.log | millrace produce clicks --compression zstd",
+			"millrace consume orders --json | millrace produce orders-copy --json --ignore partition",
+			"millrace produce photos --whole --key cat.jpg < cat.jpg",
+			"echo ada: | millrace produce customers --key-separator : --tombstones",
 		),
 		Flags: []cli.Flag{
 			brokersFlag(),
@@ -29,6 +32,12 @@ func produceCommand() *cli.Command {
 			&cli.StringFlag{Name: "key-separator", Aliases: []string{"K"}, Usage: "split each line into key and value at the first `TEXT`; \\t is a tab"},
 			&cli.StringSliceFlag{Name: "header", Aliases: []string{"H"}, KeepSpace: true, Usage: "give every record the header `NAME=VALUE`"},
 			&cli.StringFlag{Name: "partition", Aliases: []string{"p"}, DefaultText: "by key, as the Java client does", Usage: "write to partition `N`"},
+			jsonFlag("read each line as a JSON object with value, and any of key, headers, partition and timestamp"),
+			&cli.StringSliceFlag{Name: "ignore", Usage: "with --json, disregard the `FIELDS` partition, timestamp or both"},
+			&cli.StringFlag{Name: "delimiter", Aliases: []string{"D"}, Usage: "end records at `TEXT`, such as \\0, and keep every other byte"},
+			switchFlag("whole", "write all of the input as one record, byte for byte"),
+			&cli.BoolFlag{Name: "tombstones", Aliases: []string{"Z"}, DisableDefaultText: true, Usage: "write an empty value as null, which deletes its key from a compacted topic"},
+			progressFlag(),
 			&cli.StringFlag{Name: "compression", Aliases: []string{"z"}, Value: "none", Usage: "compress with `CODEC`: none, gzip, snappy, lz4 or zstd"},
 			&cli.StringFlag{Name: "acks", Value: "all", Usage: "wait for `WHOM`: all, 1 (the leader) or 0 (nobody, so failures go unseen)"},
 			&cli.StringFlag{Name: "batch-bytes", DefaultText: strconv.Itoa(defaultBatchBytes), Usage: "put at most `N` bytes in a batch; a longer line travels alone"},
@@ -41,15 +50,17 @@ func produce(c *cli.Context) error {
 	template, templateErr := parseRecordTemplate(c)
 	options, optionsErr := parseProducerOptions(c)
 	batchBytes, batchErr := integerFlag[int32](c, "batch-bytes", minBatchBytes, maxBatchBytes, defaultBatchBytes)
-	if err := cmp.Or(templateErr, optionsErr, batchErr); err != nil {
+	split, splitErr := parseSplitter(c)
+	if err := cmp.Or(templateErr, optionsErr, batchErr, splitErr); err != nil {
 		return err
 	}
-	missing, err := checkDestination(c, template)
+	var err error
+	template.partitions, err = countPartitions(c, template.Partition)
 	if err != nil {
 		return err
 	}
-	p, err := newProducer(batchBytes, func(batching kgo.Opt) (*client, error) {
-		return connect(c, append(options, batching)...)
+	p, err := newProducer(batchBytes, func(more ...kgo.Opt) (*client, error) {
+		return connect(c, append(more, options...)...)
 	})
 	if err != nil {
 		return err
@@ -57,64 +68,43 @@ func produce(c *cli.Context) error {
 	defer p.close()
 
 	stop := watchSignals("exiting without waiting for the broker; the last lines may or may not be stored")
-	written, err := p.run(c.Context, readLines(os.Stdin, maxBatchBytes), template, stop)
-	if missing && written > 0 {
+	input := &countingReader{Reader: os.Stdin}
+	size, isFile := fileSize(os.Stdin)
+	finish := watchTransfer(c, isFile, func() (string, int64, int64) {
+		read := input.bytes.Load()
+		return fmt.Sprintf("%s written, %s read", plural(p.written(), "record"), humanize.IBytes(uint64(read))), read, size
+	})
+	err = p.run(c.Context, readLines(input, split, maxBatchBytes), template, stop)
+	if finish(); template.partitions == 0 && p.written() > 0 {
 		notify("created topic %q", template.Topic)
 	}
 	return err
 }
 
-// checkDestination reports whether the first record will have to create the topic. It uses a client
+// countPartitions returns 0 if the first record will have to create the topic. It uses a client
 // of its own, because one that may create topics does so whenever it looks one up.
-func checkDestination(c *cli.Context, template recordTemplate) (missing bool, err error) {
+func countPartitions(c *cli.Context, wanted int32) (count int, err error) {
 	err = withTopic(c, func(_ *client, topic kadm.TopicDetail) error {
-		_, err := choosePartitions(topic, []int32{template.Partition})
+		count = len(topic.Partitions)
+		_, err := choosePartitions(topic, []int32{max(wanted, 0)})
 		return err
 	})
 	// A topic that is created on demand is only sure to have partition 0.
-	if _, missing := errors.AsType[missingTopicError](err); missing && template.Partition == 0 {
-		return true, nil
+	if is[missingTopicError](err) && wanted <= 0 {
+		return 0, nil
 	}
-	return false, err
+	return count, err
 }
 
-// A recordTemplate is what the flags say about every record.
-type recordTemplate struct {
-	kgo.Record
-	separator []byte // nil if lines hold no key
-}
-
-func parseRecordTemplate(c *cli.Context) (recordTemplate, error) {
-	topic, topicErr := topicArgument(c)
-	separator, separatorErr := keySeparator(c)
-	headers, headersErr := pairsFlag(c, "header")
-	partition, partitionErr := integerFlag[int32](c, "partition", 0, math.MaxInt32, 0)
-	if err := cmp.Or(topicErr, separatorErr, headersErr, partitionErr); err != nil {
-		return recordTemplate{}, err
+func parseSplitter(c *cli.Context) (splitter, error) {
+	delimiter, err := unescape(c.String("delimiter"))
+	switch {
+	case err != nil:
+		return splitter{}, usagef("--delimiter: %w", err)
+	case c.IsSet("delimiter") && delimiter == "":
+		return splitter{}, usagef("--delimiter is empty; give the text that ends a record, or use --whole")
 	}
-	t := recordTemplate{Record: kgo.Record{Topic: topic, Partition: partition}, separator: separator}
-	if c.IsSet("key") {
-		if separator != nil {
-			return recordTemplate{}, usagef("--key and --key-separator both give the key; use one of them")
-		}
-		t.Key = []byte(c.String("key"))
-	}
-	for _, h := range headers {
-		t.Headers = append(t.Headers, kgo.RecordHeader{Key: h.name, Value: []byte(h.value)})
-	}
-	return t, nil
-}
-
-func (t *recordTemplate) fill(line []byte) (*kgo.Record, error) {
-	record := t.Record
-	record.Value = line
-	if t.separator != nil {
-		var found bool
-		if record.Key, record.Value, found = bytes.Cut(line, t.separator); !found {
-			return nil, errors.New("it has no key separator; add one, or leave out --key-separator")
-		}
-	}
-	return &record, nil
+	return splitter{delimiter: []byte(delimiter), whole: c.Bool("whole")}, exclusive(c, "json", "delimiter", "whole")
 }
 
 func parseProducerOptions(c *cli.Context) ([]kgo.Opt, error) {
@@ -128,7 +118,7 @@ func parseProducerOptions(c *cli.Context) ([]kgo.Opt, error) {
 	options := []kgo.Opt{
 		kgo.ProducerBatchCompression(codec),
 		kgo.AllowAutoTopicCreation(),
-		kgo.RecordDeliveryTimeout(deliveryTimeout),
+		kgo.RecordPartitioner(namedPartitioner{}),
 		kgo.MaxBufferedBytes(maxBatchBytes),
 	}
 	switch c.String("acks") {
@@ -141,9 +131,6 @@ func parseProducerOptions(c *cli.Context) ([]kgo.Opt, error) {
 		options = append(options, kgo.RequiredAcks(kgo.NoAck()), kgo.DisableIdempotentWrite())
 	default:
 		return nil, usagef("--acks is %q; use all, 1 or 0", c.String("acks"))
-	}
-	if c.IsSet("partition") {
-		options = append(options, kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	}
 	return options, nil
 }

@@ -5,8 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"os"
+	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -39,6 +43,10 @@ type producer struct {
 	batched    *client
 	alone      *client
 
+	deadline    context.Context // of the records sent since deadlineSet
+	deadlineSet time.Time
+	dials       dialWatch
+
 	failed chan struct{} // closed at the first failure
 	mu     struct {
 		sync.Mutex
@@ -48,17 +56,22 @@ type producer struct {
 	}
 }
 
-func newProducer(batchBytes int32, open func(batching kgo.Opt) (*client, error)) (*producer, error) {
-	batched, err := open(kgo.ProducerBatchMaxBytes(batchBytes))
-	if err != nil {
+func newProducer(batchBytes int32, open func(...kgo.Opt) (*client, error)) (p *producer, err error) {
+	p = &producer{batchBytes: int(batchBytes), failed: make(chan struct{})}
+	if p.batched, err = open(kgo.ProducerBatchMaxBytes(batchBytes), kgo.WithHooks(&p.dials)); err != nil {
 		return nil, err
 	}
-	alone, err := open(kgo.ProducerBatchMaxBytes(maxBatchBytes))
-	if err != nil {
-		batched.Close()
+	if p.alone, err = open(kgo.ProducerBatchMaxBytes(maxBatchBytes), kgo.WithHooks(&p.dials)); err != nil {
+		p.batched.Close()
 		return nil, err
 	}
-	return &producer{batchBytes: int(batchBytes), batched: batched, alone: alone, failed: make(chan struct{})}, nil
+	return p, nil
+}
+
+func (p *producer) written() int64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.mu.written
 }
 
 func (p *producer) close() {
@@ -67,18 +80,18 @@ func (p *producer) close() {
 }
 
 // run sends lines until they end, one fails or a signal comes. It then waits for the outcome of
-// every record that it sent, and returns how many were acknowledged.
-func (p *producer) run(ctx context.Context, lines <-chan inputLine, template recordTemplate, stop <-chan os.Signal) (int64, error) {
+// every record that it sent.
+func (p *producer) run(ctx context.Context, lines <-chan inputLine, template recordTemplate, stop <-chan os.Signal) error {
 	err := cmp.Or(p.feed(ctx, lines, template, stop), p.batched.Flush(ctx))
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.mu.failure != nil {
-		err = fmt.Errorf("line %d: %w", p.mu.failedLine, explainProduce(template.Topic, p.mu.failure))
+		err = fmt.Errorf("line %d: %w", p.mu.failedLine, p.explain(template.Topic, p.mu.failure))
 	}
 	if err != nil {
 		err = fmt.Errorf("%w (%s written)", err, plural(p.mu.written, "record"))
 	}
-	return p.mu.written, err
+	return err
 }
 
 func (p *producer) feed(ctx context.Context, lines <-chan inputLine, template recordTemplate, stop <-chan os.Signal) error {
@@ -105,19 +118,30 @@ func (p *producer) send(ctx context.Context, number int64, line inputLine, templ
 		return line.err
 	}
 	record, err := template.fill(line.text)
-	if err != nil {
+	if record == nil {
 		return err
 	}
 	if recordBytes(record) <= p.batchBytes {
-		p.batched.Produce(ctx, record, func(_ *kgo.Record, err error) { p.settle(number, err) })
+		p.batched.Produce(p.within(ctx), record, func(_ *kgo.Record, err error) { p.settle(number, err) })
 		return nil
 	}
 	// Earlier lines go first, or this one would overtake them.
 	if err := p.batched.Flush(ctx); err != nil || p.hasFailed() {
 		return err
 	}
-	p.settle(number, p.alone.ProduceSync(ctx, record).FirstErr())
+	p.settle(number, p.alone.ProduceSync(p.within(ctx), record).FirstErr())
 	return nil
+}
+
+// within gives a record at least deliveryTimeout. The library's own limit counts from the record's
+// timestamp, which may be years ago. A second's records share one timer.
+func (p *producer) within(ctx context.Context) context.Context {
+	if time.Since(p.deadlineSet) > time.Second {
+		deadline, expire := context.WithCancel(ctx)
+		time.AfterFunc(deliveryTimeout+time.Second, expire)
+		p.deadline, p.deadlineSet = deadline, time.Now()
+	}
+	return p.deadline
 }
 
 func recordBytes(record *kgo.Record) int {
@@ -153,18 +177,49 @@ func (p *producer) hasFailed() bool {
 	}
 }
 
-func explainProduce(topic string, err error) error {
-	_, unreachable := errors.AsType[*net.OpError](err)
+// A dialWatch remembers the brokers that refuse connections, which the library retries in silence.
+type dialWatch struct {
+	sync.Mutex
+	failures map[string]error // by address
+}
+
+func (w *dialWatch) OnBrokerConnect(b kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+	w.Lock()
+	defer w.Unlock()
+	if w.failures == nil {
+		w.failures = map[string]error{}
+	}
+	address := net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port)))
+	if delete(w.failures, address); b.NodeID >= 0 && err != nil && !errors.Is(err, context.Canceled) { // seeds have negative ids
+		w.failures[address] = briefly(err)
+	}
+}
+
+// describe is empty if every broker that was tried has answered.
+func (w *dialWatch) describe() string {
+	w.Lock()
+	defer w.Unlock()
+	var faults []string
+	for _, address := range slices.Sorted(maps.Keys(w.failures)) {
+		faults = append(faults, fmt.Sprintf("%s (%v)", address, w.failures[address]))
+	}
+	return strings.Join(faults, ", ")
+}
+
+func (p *producer) explain(topic string, err error) error {
+	expired, unreachable, silent := errors.Is(err, context.Canceled), is[*net.OpError](err), p.dials.describe()
 	switch {
 	case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.RecordListTooLarge):
 		return errors.New("its batch is too large for the topic; raise the topic's max.message.bytes, " +
 			"or lower --batch-bytes if the line is short")
-	case errors.Is(err, kgo.ErrRecordTimeout):
+	case (expired || unreachable) && silent != "":
+		return unreachablef("no acknowledgement, so it may or may not be stored: nothing answers at %s; %s", silent, advertiseCure)
+	case expired:
 		// The library does not say which refusal, if any, it was retrying.
 		return fmt.Errorf("no acknowledgement in %v, so it may or may not be stored; "+
 			"check that the broker is running, and that the topic has its min.insync.replicas", deliveryTimeout)
 	case unreachable:
-		return fmt.Errorf("lost the broker (%w), so it may or may not be stored; check that the broker is running", briefly(err))
+		return unreachablef("lost the broker (%w), so it may or may not be stored; check that the broker is running", briefly(err))
 	}
 	return refusal(topic, err, "")
 }

@@ -3,10 +3,12 @@ package main
 import (
 	"fmt"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/schollz/progressbar/v3"
+	"github.com/urfave/cli/v2"
 
 	"millrace/broker/admin"
 )
@@ -118,4 +120,66 @@ func (g *progress) clear() {
 		_ = g.bar.Clear()
 		g.bar = nil
 	}
+}
+
+// A gauge tells how far work has come, in words and in any unit. A total of 0 is unknown.
+type gauge func() (line string, done, total int64)
+
+// watch shows a gauge on standard error until finish is called. Quick work shows nothing.
+func watch(read gauge) (finish func()) {
+	interval := lineInterval
+	if isTerminal(os.Stderr) {
+		interval = pollInterval
+	}
+	stop := make(chan struct{})
+	var showing sync.WaitGroup
+	showing.Go(func() {
+		var g progress
+		defer g.clear()
+		for ticks := time.Tick(interval); ; {
+			select {
+			case <-ticks:
+			case <-stop:
+				return
+			}
+			line, done, total := read()
+			if isTerminal(os.Stderr) {
+				g.draw(line, min(done, total), total+1) // a full bar would clear itself
+			} else if line != g.line {
+				notify("%s", line)
+				g.line = line
+			}
+		}
+	})
+	return func() {
+		close(stop)
+		showing.Wait()
+	}
+}
+
+func progressFlag() cli.Flag {
+	return switchFlag("progress", "show progress on standard error, and the totals at the end")
+}
+
+// watchTransfer shows progress unasked only on a terminal, and for a file: the other end of a pipe may be using the screen.
+func watchTransfer(c *cli.Context, isFile bool, read gauge) (finish func()) {
+	switch {
+	case c.Bool("progress"):
+		finish := watch(read)
+		return func() {
+			finish()
+			line, _, _ := read()
+			notify("%s", line)
+		}
+	case isFile && isTerminal(os.Stderr) && !c.IsSet("progress"):
+		return watch(read)
+	}
+	return func() {}
+}
+
+func fileSize(f *os.File) (size int64, isFile bool) {
+	if info, err := f.Stat(); err == nil && info.Mode().IsRegular() {
+		return info.Size(), true
+	}
+	return 0, false
 }

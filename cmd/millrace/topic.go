@@ -139,6 +139,7 @@ func trimCommand() *cli.Command {
 			brokersFlag(),
 			&cli.StringFlag{Name: "before", Usage: "delete the records before `OFFSET`: a number, or end for all of them"},
 			partitionsFlag("trim only the partitions in `LIST`, such as 0 or 0,2"),
+			jsonFlag("print JSON"),
 		},
 		Action: trimTopic,
 	}
@@ -170,19 +171,28 @@ func trimTopic(c *cli.Context) error {
 			offsets.AddOffset(topic.Topic, e.partition, e.resolve(before), -1)
 		}
 		replies, err := cl.admin.DeleteRecords(c.Context, offsets)
-		return reportTrim(replies, err)
+		return reportTrim(replies, err, c.Bool("json"))
 	})
 }
 
+// Scripts rely on the JSON of this type: add fields, and never rename or remove one.
+type trimmed struct {
+	Partition int32 `json:"partition"`
+	Start     int64 `json:"start_offset"`
+}
+
 // reportTrim shows the partitions that were trimmed even when others were not.
-func reportTrim(replies kadm.DeleteRecordsResponses, failure error) error {
-	rows := table{{"PARTITION", "START"}}
+func reportTrim(replies kadm.DeleteRecordsResponses, failure error, asJSON bool) error {
+	rows, starts := table{{"PARTITION", "START"}}, []trimmed{}
 	for _, reply := range replies.Sorted() {
 		if reply.Err != nil {
 			failure = cmp.Or(failure, fmt.Errorf("trim partition %d: %w", reply.Partition, reply.Err))
 			continue
 		}
-		rows = append(rows, []any{reply.Partition, reply.LowWatermark})
+		rows, starts = append(rows, []any{reply.Partition, reply.LowWatermark}), append(starts, trimmed{reply.Partition, reply.LowWatermark})
+	}
+	if asJSON {
+		return cmp.Or(failure, writeJSON(os.Stdout, starts))
 	}
 	return cmp.Or(failure, rows.write(os.Stdout))
 }

@@ -122,7 +122,7 @@ func (cl *client) transaction(ctx context.Context, id string) (kadm.DescribedTra
 	t := described[id]
 	switch err = cmp.Or(err, t.Err); {
 	case errors.Is(err, kerr.TransactionalIDNotFound):
-		return t, fmt.Errorf("transactional id %q does not exist; 'millrace txn list' shows those that do", id)
+		return t, notFoundf("transactional id %q does not exist; 'millrace txn list' shows those that do", id)
 	case err != nil:
 		return t, fmt.Errorf("transactional id %q: %w", id, err)
 	}

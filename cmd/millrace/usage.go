@@ -114,6 +114,19 @@ func longForm(command *cli.Command, arg string) (long string, valueFollows bool)
 	return long, !isSwitch
 }
 
+func hasFlag(command *cli.Command, name string) bool {
+	return slices.ContainsFunc(command.Flags, func(flag cli.Flag) bool { return flag.Names()[0] == name })
+}
+
+// exclusive refuses a call that has more than one of the flags.
+func exclusive(c *cli.Context, flags ...string) error {
+	given := slices.DeleteFunc(slices.Clone(flags), func(name string) bool { return !c.IsSet(name) })
+	if len(given) > 1 {
+		return usagef("--%s and --%s do not go together; use one of them", given[0], given[1])
+	}
+	return nil
+}
+
 func noArguments(c *cli.Context) error {
 	if c.NArg() > 0 {
 		return usagef("unexpected argument %q; see '%s --help'", c.Args().First(), c.Command.HelpName)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"runtime"
 	"runtime/debug"
 
@@ -12,10 +13,15 @@ var version string
 
 func versionCommand() *cli.Command {
 	return &cli.Command{
-		Name:   "version",
-		Usage:  "print the version",
-		Before: noArguments,
-		Action: func(*cli.Context) error {
+		Name:        "version",
+		Usage:       "print the version",
+		Description: examples("millrace version", "millrace version --json"),
+		Flags:       []cli.Flag{jsonFlag("print JSON")},
+		Before:      noArguments,
+		Action: func(c *cli.Context) error {
+			if c.Bool("json") {
+				return writeJSON(os.Stdout, map[string]string{"version": buildVersion(), "go": runtime.Version(), "os": runtime.GOOS, "arch": runtime.GOARCH})
+			}
 			return report("millrace %s (%s, %s/%s)", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		},
 	}

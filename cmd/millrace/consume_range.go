@@ -1,0 +1,188 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/urfave/cli/v2"
+)
+
+// A selection is what the flags say about which records to read.
+type selection struct {
+	from         position
+	last         int64      // if above 0, begin this far before the end
+	since, until *time.Time // nil for no bound
+	committed    bool
+	follow       bool
+}
+
+func parseSelection(c *cli.Context) (selection, error) {
+	now := time.Now()
+	last, lastErr := integerFlag[int64](c, "last", 1, math.MaxInt64, 0)
+	since, sinceErr := timeFlag(c, "since", now)
+	until, untilErr := timeFlag(c, "until", now)
+	from, ok := parsePosition(c.String("offset"))
+	s := selection{from: from, last: last, since: since, until: until, follow: c.Bool("follow")}
+	switch c.String("isolation") {
+	case "committed", "read_committed":
+		s.committed = true
+	case "uncommitted", "read_uncommitted":
+	default:
+		return s, usagef("--isolation is %q; use committed or uncommitted", c.String("isolation"))
+	}
+	switch {
+	case !ok:
+		return s, usagef("--offset is %q; use start, end or a number, or --last N to count from the end", c.String("offset"))
+	case from == atEnd && !s.follow:
+		return s, usagef("there is nothing to read at --offset end; add --follow to wait for new records")
+	case since != nil && until != nil && !since.Before(*until):
+		return s, usagef("--since is not before --until; a length of time counts back from now, as in --since 2h --until 1h")
+	}
+	return s, cmp.Or(lastErr, sinceErr, untilErr, exclusive(c, "offset", "last", "since"), exclusive(c, "until", "follow"))
+}
+
+var daysAgo = regexp.MustCompile(`^(\d{1,5})d$`)
+
+// parseTime refuses a time without a zone, and a number so small that it is likelier to be seconds.
+func parseTime(text string, now time.Time) (time.Time, bool) {
+	for _, layout := range []string{time.RFC3339, "2006-01-02 15:04:05Z07:00", "2006-01-02T15:04Z07:00"} {
+		if when, err := time.Parse(layout, text); err == nil {
+			return when, true
+		}
+	}
+	if millis, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return time.UnixMilli(millis), millis >= 1e11 && millis <= lastMilli
+	}
+	if match := daysAgo.FindStringSubmatch(text); match != nil {
+		days, _ := strconv.Atoi(match[1])
+		return now.UTC().AddDate(0, 0, -days), true
+	}
+	ago, err := time.ParseDuration(text)
+	return now.Add(-ago.Abs()), err == nil && text[0] != '+'
+}
+
+func timeFlag(c *cli.Context, name string, now time.Time) (*time.Time, error) {
+	if !c.IsSet(name) {
+		return nil, nil
+	}
+	when, ok := parseTime(c.String(name), now)
+	if !ok {
+		return nil, usagef("--%s is %q; give a time with its zone, as in 2026-01-31T09:00:00Z, milliseconds since 1970, or how long ago, as in 90m or 2d",
+			name, c.String(name))
+	}
+	return &when, nil
+}
+
+// offsetsAt finds each partition's first record that is not older than a time, or else its end. No time gives no offsets.
+func (cl *client) offsetsAt(ctx context.Context, topic string, when *time.Time) (kadm.ListedOffsets, error) {
+	if when == nil {
+		return nil, nil
+	}
+	// A negative time would be read as one of the protocol's special values.
+	return cl.admin.ListOffsetsAfterMilli(ctx, max(when.UnixMilli(), 0), topic)
+}
+
+// A span is the half-open range of offsets that is left to read in a partition.
+type span struct{ next, end int64 }
+
+// spans applies the selection to each extent.
+func (r *consumer) spans(ctx context.Context, extents []extent) (map[int32]span, error) {
+	topic := r.topic.Topic
+	since, sinceErr := r.client.offsetsAt(ctx, topic, r.since)
+	until, untilErr := r.client.offsetsAt(ctx, topic, r.until)
+	var stable kadm.ListedOffsets
+	var stableErr error
+	if r.committed {
+		stable, stableErr = r.client.admin.ListCommittedOffsets(ctx, topic)
+	}
+	spans, heldBack := make(map[int32]span), 0
+	for _, e := range extents {
+		var failure error
+		// bound lowers an offset to the one listed. Only the partitions that are read need to have answered.
+		bound := func(offset int64, asked bool, listed kadm.ListedOffsets, listErr error) int64 {
+			switch found, ok := listed.Lookup(topic, e.partition); {
+			case asked && (!ok || found.Err != nil):
+				failure = cmp.Or(found.Err, listErr, errLeftOut)
+			case asked && found.Offset >= 0:
+				return max(min(offset, found.Offset), e.start)
+			}
+			return offset
+		}
+		wanted := bound(e.end, r.until != nil, until, untilErr)
+		s := span{next: e.resolve(r.from), end: bound(wanted, r.committed, stable, stableErr)}
+		switch {
+		case r.since != nil:
+			s.next = bound(e.end, true, since, sinceErr)
+		case r.last > 0:
+			s.next = max(e.start, s.end-r.last)
+		case r.from == atEnd:
+			s.next = s.end
+		}
+		if failure != nil {
+			return nil, fmt.Errorf("list the offsets of partition %d: %w", e.partition, failure)
+		}
+		if r.follow {
+			s.end = math.MaxInt64
+		} else if s.end < wanted {
+			heldBack++
+		}
+		spans[e.partition] = s
+	}
+	if heldBack > 0 {
+		notify("an open transaction holds back the last records of %s; 'millrace txn list --open' names it", plural(heldBack, "partition"))
+	}
+	return spans, nil
+}
+
+// skipHidden finishes the partitions in which all that is left is aborted or compacted away. The
+// library steps over such records without a word, so their end would be awaited for ever.
+func (r *consumer) skipHidden(ctx context.Context, topic kadm.TopicDetail) {
+	r.mu.Lock()
+	left := maps.Clone(r.mu.left)
+	r.mu.Unlock()
+	for partition, s := range left {
+		if !r.onlyHidden(ctx, topic, partition, s) {
+			continue
+		}
+		r.mu.Lock()
+		if r.mu.left[partition] == s { // or the group has assigned it anew
+			r.finishLocked(partition)
+		}
+		r.mu.Unlock()
+	}
+}
+
+// onlyHidden answers no if it cannot tell. The library's own fetches report what is wrong.
+func (r *consumer) onlyHidden(ctx context.Context, topic kadm.TopicDetail, partition int32, s span) bool {
+	options := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, IsolationLevel: kgo.ReadUncommitted(), Offset: s.next}
+	request, asked := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
+	if r.committed {
+		options.IsolationLevel, request.IsolationLevel = kgo.ReadCommitted(), 1
+	}
+	for options.Offset < s.end {
+		asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = partition, options.Offset, 1<<20
+		request.Topics = []kmsg.FetchRequestTopic{{Topic: topic.Topic, TopicID: topic.ID, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
+		reply, err := request.RequestWith(ctx, r.client.Broker(int(topic.Partitions[partition].Leader)))
+		if err != nil || len(reply.Topics) != 1 || len(reply.Topics[0].Partitions) != 1 {
+			return false
+		}
+		fetched, next := kgo.ProcessFetchPartition(options, &reply.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
+		if len(fetched.Records) > 0 {
+			return fetched.Records[0].Offset >= s.end
+		}
+		if fetched.Err != nil || next <= options.Offset {
+			return false
+		}
+		options.Offset = next
+	}
+	return true
+}

@@ -1,0 +1,149 @@
+package main
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"pgregory.net/rapid"
+)
+
+// A content is what a copy of a record must keep. Comparing it tells null from empty.
+type content struct {
+	Partition  int32
+	Millis     int64
+	Key, Value []byte
+	Headers    []kgo.RecordHeader
+}
+
+func contentOf(r *kgo.Record) content {
+	return content{r.Partition, r.Timestamp.UnixMilli(), r.Key, r.Value, append([]kgo.RecordHeader{}, r.Headers...)}
+}
+
+var (
+	anyField = rapid.OneOf(
+		rapid.SampledFrom([][]byte{nil, {}}),
+		rapid.SliceOfN(rapid.Byte(), 1, 40),
+		rapid.Map(rapid.String(), func(s string) []byte { return []byte(s) }),
+		rapid.Map(rapid.SliceOfN(rapid.SampledFrom([]string{
+			"\n", "\r\n", "\x00", "\ufeff", "\ufffd", "\u2028", "\u202e", "\x7f", "\xff", "\xed\xa0\x80", "😀", " ", `\`, `"`, `\ud800`, "null", `{"base64":"QQ=="}`,
+		}), 1, 4), func(parts []string) []byte { return []byte(strings.Join(parts, "")) }),
+	)
+	anyRecord = rapid.Custom(func(t *rapid.T) *kgo.Record {
+		r := &kgo.Record{
+			Partition: rapid.Int32Range(0, 2).Draw(t, "partition"), Timestamp: time.UnixMilli(rapid.Int64Range(0, 1.7e12).Draw(t, "millis")),
+			Key: anyField.Draw(t, "key"), Value: anyField.Draw(t, "value"),
+		}
+		for _, name := range rapid.SliceOfN(rapid.OneOf(rapid.Just([]byte("again")), anyField), 0, 4).Draw(t, "names") {
+			r.Headers = append(r.Headers, kgo.RecordHeader{Key: string(name), Value: anyField.Draw(t, "header")})
+		}
+		return r
+	})
+)
+
+func checkJSONKeeps(t *testing.T, record *kgo.Record) {
+	t.Helper()
+	var line bytes.Buffer
+	if err := writeJSON(&line, toJSON(record)); err != nil {
+		t.Fatal(err)
+	}
+	back, err := parseJSONRecord(line.Bytes())
+	if err != nil || bytes.Count(line.Bytes(), []byte("\n")) != 1 {
+		t.Fatalf("%s: %v", &line, err)
+	}
+	if d := cmp.Diff(contentOf(record), contentOf(back)); d != "" {
+		t.Fatalf("%s%s", &line, d)
+	}
+}
+
+func TestJSONKeepsAnyRecord(t *testing.T) {
+	for seed := range 1000 {
+		checkJSONKeeps(t, anyRecord.Example(seed))
+	}
+}
+
+var refusedJSON = map[string]string{
+	`hello`:                                  "not JSON",
+	`{`:                                      "jq -c",
+	`{"value":1} {"value":2}`:                "not JSON",
+	`[{"value":1}]`:                          "not an object",
+	`{"id":7}`:                               "leave out --json",
+	`{"Value":7}`:                            "leave out --json",
+	`{"key":"k"}`:                            "tombstone",
+	`{"value":1,"value":2}`:                  "twice",
+	"{\"value\":\"caf\xe9\"}":                "not UTF-8",
+	`{"value":"\ud83d"}`:                     "half of a character",
+	`{"value":"\ude00\ud83d"}`:               "half of a character",
+	`{"value":1,"headers":{"\ud83d":1}}`:     "half of a character",
+	`{"value":{"base64":"!"}}`:               "illegal base64",
+	`{"value":{"base64":null}}`:              "not a string",
+	`{"value":1,"partition":-1}`:             "partition's number",
+	`{"value":1,"timestamp":"2026-01-31"}`:   "not a time",
+	`{"value":1,"timestamp":1.5}`:            "not a time",
+	`{"value":1,"timestamp":99999999999999}`: "not a time",
+	`{"value":1,"headers":["a","b"]}`:        `"NAME"`,
+	`{"value":1,"headers":[{"key":"a"}]}`:    `"NAME"`,
+	`{"value":1,"headers":"a=b"}`:            `"NAME"`,
+}
+
+func TestJSONThatWouldBeMisreadIsRefused(t *testing.T) {
+	for line, want := range refusedJSON {
+		if _, err := parseJSONRecord([]byte(line)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %s", line, err, want)
+		}
+	}
+}
+
+func FuzzJSONRecord(f *testing.F) {
+	for line := range refusedJSON {
+		f.Add([]byte(line))
+	}
+	f.Add([]byte(`{ "key" : "\ud83d\ude00\\ud800", "value":{"a":[1]}, "headers":{"a":null, "a":{"base64":""}},"timestamp":"2026-01-31T09:00:00Z"}`))
+	f.Fuzz(func(t *testing.T, line []byte) {
+		record, err := parseJSONRecord(line)
+		if err != nil {
+			return
+		}
+		if record.Partition = max(record.Partition, 0); record.Timestamp.IsZero() {
+			record.Timestamp = time.UnixMilli(0)
+		}
+		checkJSONKeeps(t, record)
+	})
+}
+
+func FuzzFormat(f *testing.F) {
+	for _, format := range []string{`%k\t%v\n`, `%`, `\`, `\x4`, `100%%\xff\0`, `%é`} {
+		f.Add(format)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		_, _ = parseFormat(text)
+		parts, err := parseFormat(strings.NewReplacer(`\`, `\\`, "%", "%%").Replace(text))
+		var printed []byte
+		for _, part := range parts {
+			printed = new(recordPrinter).appendVerb(append(printed, part.text...), part.verb, nil)
+		}
+		if err != nil || string(printed) != text {
+			t.Fatalf("quoted, %q prints %q (%v)", text, printed, err)
+		}
+	})
+}
+
+func TestParseTime(t *testing.T) {
+	now := time.Date(2026, 1, 31, 11, 0, 0, 0, time.UTC)
+	for text, want := range map[string]time.Duration{
+		"2026-01-31T09:00:00Z": 2 * time.Hour, "2026-01-31 10:00:00+01:00": 2 * time.Hour, "2026-01-31T09:00Z": 2 * time.Hour,
+		"1769850000000": 2 * time.Hour, "90m": 90 * time.Minute, "-90m": 90 * time.Minute, "2d": 48 * time.Hour,
+	} {
+		if got, ok := parseTime(text, now); !ok || now.Sub(got) != want {
+			t.Errorf("%s: got %v, %v; want %v ago", text, got, ok, want)
+		}
+	}
+	for _, text := range []string{"", "0", "2026", "1769850000", "2026-01-31", "2026-01-31T09:00:00", "01/02/2026", "+1h", "yesterday"} {
+		if got, ok := parseTime(text, now); ok {
+			t.Errorf("%q was read as %v", text, got)
+		}
+	}
+}

@@ -1,0 +1,119 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"millrace/test/rig"
+)
+
+// A desk is a broker, with the binary and a client library to put beside each other.
+type desk struct {
+	*testing.T
+	ctx  context.Context
+	addr string
+}
+
+func newDesk(t *testing.T) desk {
+	t.Parallel()
+	b, err := rig.Start(rig.Options{Kind: rig.Target(), Dir: t.TempDir(), Settings: map[string]string{
+		"transaction.state.log.num.partitions": "1", "offsets.topic.num.partitions": "1", "log.retention.ms": "-1",
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(b.Kill)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	t.Cleanup(cancel)
+	return desk{t, ctx, b.Addr}
+}
+
+func (d desk) check(err error) {
+	d.Helper()
+	if err != nil {
+		d.Fatal(err)
+	}
+}
+
+func (d desk) millrace(input, args string) (stdout, stderr string) {
+	d.Helper()
+	binary, err := rig.Binary()
+	d.check(err)
+	var out, complaints bytes.Buffer
+	cmd := exec.CommandContext(d.ctx, binary, append(strings.Fields(args), "--brokers", d.addr)...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), &out, &complaints
+	if err := cmd.Run(); err != nil {
+		d.Fatalf("millrace %s: %v\n%s", args, err, &complaints)
+	}
+	return out.String(), complaints.String()
+}
+
+func (d desk) client(options ...kgo.Opt) *kgo.Client {
+	cl, err := kgo.NewClient(append(options, kgo.SeedBrokers(d.addr))...)
+	d.check(err)
+	d.Cleanup(cl.Close)
+	return cl
+}
+
+func TestConsumeIntoProduceCopiesAnyRecords(t *testing.T) {
+	d := newDesk(t)
+	d.millrace("", "topic create original -p 3")
+	d.millrace("", "topic create copy -p 3")
+	var records []*kgo.Record
+	var want, got []content
+	for seed := range 500 {
+		records = append(records, anyRecord.Example(seed))
+		want = append(want, contentOf(records[seed]))
+	}
+	d.check(d.client(kgo.DefaultProduceTopic("original"), kgo.RecordPartitioner(kgo.ManualPartitioner())).ProduceSync(d.ctx, records...).FirstErr())
+
+	lines, _ := d.millrace("", "consume original --json")
+	d.millrace(lines, "produce copy --json")
+
+	for reader := d.client(kgo.ConsumeTopics("copy")); len(got) < len(want); {
+		fetches := reader.PollFetches(d.ctx)
+		d.check(fetches.Err())
+		fetches.EachRecord(func(r *kgo.Record) { got = append(got, contentOf(r)) })
+	}
+	for _, contents := range [][]content{want, got} {
+		slices.SortStableFunc(contents, func(a, b content) int { return int(a.Partition - b.Partition) })
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Fatal(diff)
+	}
+}
+
+func TestConsumeIsolation(t *testing.T) {
+	d := newDesk(t)
+	d.millrace("plain\n", "produce ledger")
+	begin := func(id string) *kgo.Client {
+		cl := d.client(kgo.TransactionalID(id))
+		d.check(cl.BeginTransaction())
+		d.check(cl.ProduceSync(d.ctx, &kgo.Record{Topic: "ledger", Value: []byte(id)}).FirstErr())
+		return cl
+	}
+	expect := func(flags, want, wantNote string) {
+		t.Helper()
+		if got, note := d.millrace("", "consume ledger "+flags); got != want || !strings.Contains(note, wantNote) {
+			t.Fatalf("with %q: got %q and the note %q, want %q and %q", flags, got, note, want, wantNote)
+		}
+	}
+	d.check(begin("kept").EndTransaction(d.ctx, kgo.TryCommit))
+	// The last stable record is then an aborted one, whose marker is out of reach behind the open transaction.
+	aborted, open := begin("aborted"), begin("open")
+	d.check(aborted.EndTransaction(d.ctx, kgo.TryAbort))
+
+	expect("", "plain\nkept\naborted\nopen\n", "")
+	expect("--isolation committed", "plain\nkept\n", "an open transaction holds back")
+	expect("--isolation read_committed --group audit", "plain\nkept\n", "an open transaction holds back")
+	d.check(open.EndTransaction(d.ctx, kgo.TryCommit))
+	expect("--isolation committed --follow --count 3", "plain\nkept\nopen\n", "")
+	expect("--isolation committed --group audit", "open\n", "")
+}
