@@ -18,8 +18,9 @@ import (
 
 func benchCommand() *cli.Command {
 	return &cli.Command{
-		Name:  "bench",
-		Usage: "measure this host",
+		Name:        "bench",
+		Usage:       "measure this host",
+		Description: examples("millrace bench io --dir /var/lib/millrace"),
 		Subcommands: []*cli.Command{{
 			Name:  "io",
 			Usage: "measure sending files to a socket, and writing them",
