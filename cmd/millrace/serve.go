@@ -57,6 +57,7 @@ func serveCommand() *cli.Command {
 		Flags: append(flags,
 			&cli.StringFlag{Name: "config", Usage: "read settings from the .properties `FILE`"},
 			&cli.StringSliceFlag{Name: "set", Usage: "give one setting, as `NAME=VALUE`"},
+			waitFlag(),
 		),
 		Before: noArguments,
 		Action: serve,
@@ -69,6 +70,9 @@ func serve(c *cli.Context) error {
 	// Ctrl-C also ends the reader of a pipe, and the next line of output must not cut the shutdown short.
 	signal.Ignore(syscall.SIGPIPE)
 
+	if arrived, err := awaitConfig(c, stop); !arrived {
+		return err
+	}
 	cfg, ignored, err := config.Load(settingInputs(c))
 	if err != nil {
 		return usageError{err}
