@@ -27,6 +27,10 @@ func (c *conn) administer() error {
 	if err != nil {
 		reply.Error = err.Error()
 	}
+	for i := 0; reply.Status != nil && i < len(reply.Status.Nodes); i++ {
+		n := &reply.Status.Nodes[i]
+		n.Address = c.address(c.controller.State(), n.ID)
+	}
 	body, err := json.Marshal(reply)
 	if err == nil {
 		err = c.socket.SetWriteDeadline(c.idleDeadline())

@@ -21,7 +21,8 @@ func (b *Broker) peering() replication.Peering {
 	}
 	return replication.Peering{
 		Listener: b.peerListener, Address: b.description.Peer, Peers: peers, Join: b.config.Join, Answer: b.answerPeer,
-		Timeout: b.config.PeerTimeout, MaxLag: b.config.ReplicaMaxLag, CatchUpBytesPerSec: b.config.CatchUpBytesPerSec,
+		Security: b.peerSecurity,
+		Timeout:  b.config.PeerTimeout, MaxLag: b.config.ReplicaMaxLag, CatchUpBytesPerSec: b.config.CatchUpBytesPerSec,
 	}
 }
 
@@ -44,6 +45,9 @@ func (b *Broker) boot() error {
 		if !serving && state.Nodes[b.self.Node].Member == b.self && (registered || time.Since(since) > b.config.PeerTimeout) {
 			serving = true
 			b.serve()
+		}
+		if registered {
+			b.keepUsers()
 		}
 		if !registered {
 			if pause, err = b.seekRegistration(state, waiting); err != nil {
@@ -116,13 +120,16 @@ func (b *Broker) serve() {
 	}
 	b.checkReadiness()
 	b.workers.Go(b.tend)
-	b.workers.Go(b.accept)
+	for _, d := range b.doors {
+		b.workers.Go(func() { b.accept(d) })
+	}
 	b.workers.Go(b.abortLostTransactions)
 	if b.peerListener != nil && b.config.BalanceLeaders {
 		b.workers.Go(b.balanceLeaders)
 	}
 	state := b.partitions.View().State
-	b.logger.Info().Str("listen", b.Addr()).Str("http", b.HTTPAddr()).Str("dataDir", b.dir.Path).
+	b.warnAboutAccess(state)
+	b.logger.Info().Str("listen", b.listenerList(func(d *door) string { return d.socket.Addr().String() })).Str("http", b.HTTPAddr()).Str("dataDir", b.dir.Path).
 		Int32("node", b.config.NodeID).Str("cluster", state.ClusterID).Int("partitions", state.PartitionCount()).
 		Dur("startupMs", time.Since(b.began).Round(time.Millisecond)).Msg("ready")
 	offer(b.settled, nil)

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -15,12 +14,12 @@ import (
 
 	"millrace/broker/audit"
 	"millrace/broker/config"
-	"millrace/broker/console"
 	"millrace/broker/datadir"
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
 	"millrace/broker/session"
 	"millrace/replication"
+	"millrace/replication/transport"
 )
 
 // Options configure Start.
@@ -37,7 +36,9 @@ type Broker struct {
 	noisy zerolog.Logger
 	apis  []api
 
-	listener     net.Listener
+	doors        []*door
+	firstUsers   map[string]metadata.User
+	peerSecurity transport.Security
 	httpListener net.Listener
 	httpServer   *http.Server
 	peerListener net.Listener // nil on a node that takes no peers
@@ -116,20 +117,8 @@ func (b *Broker) start() (err error) {
 	if err := b.openAccess(); err != nil {
 		return err
 	}
-	if b.listener, err = listen(b.config.Listen, "--listen"); err != nil {
+	if err := b.openPorts(); err != nil {
 		return err
-	}
-	if b.config.HTTPListen != "" {
-		if b.httpListener, err = listen(b.config.HTTPListen, "--http"); err != nil {
-			return err
-		}
-		b.httpServer = console.NewServer(b, b.config.Monitoring, b.logger)
-		b.workers.Go(func() { _ = b.httpServer.Serve(b.httpListener) }) // it ends only when closed
-	}
-	if address := cmp.Or(b.config.PeerListen, b.config.Peers[b.config.NodeID]); address != "" {
-		if b.peerListener, err = listen(address, "--peer-listen"); err != nil {
-			return err
-		}
 	}
 	return b.openStorage()
 }
@@ -140,9 +129,6 @@ func randomID() (id [16]byte) {
 	id[0] &= 0x7f
 	return id
 }
-
-// Addr is the address on which the broker listens for Kafka clients.
-func (b *Broker) Addr() string { return b.listener.Addr().String() }
 
 // HTTPAddr is the address of the HTTP listener, or empty if there is none.
 func (b *Broker) HTTPAddr() string {
@@ -196,8 +182,8 @@ func (b *Broker) shutDown() (err error) {
 		b.retire()
 	}
 	b.stop()
-	if b.listener != nil {
-		_ = b.listener.Close()
+	for _, d := range b.doors {
+		_ = d.socket.Close()
 	}
 	if b.node == nil && b.peerListener != nil {
 		_ = b.peerListener.Close()

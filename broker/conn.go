@@ -21,7 +21,9 @@ const maxPipelined = 64
 // conn is one client's connection.
 type conn struct {
 	*Broker
-	socket  net.Conn
+	door    *door
+	socket  net.Conn // a *net.TCPConn, unless the listener has TLS
+	login   login
 	who     auth.Identity
 	reader  *protocol.Reader
 	request protocol.Request // the one being handled
@@ -33,12 +35,13 @@ type conn struct {
 	writer   sync.WaitGroup
 }
 
-func newConn(b *Broker, socket net.Conn) *conn {
+func newConn(b *Broker, d *door, socket net.Conn) *conn {
 	who := auth.Identity{Principal: auth.Anonymous, Host: socket.RemoteAddr().(*net.TCPAddr).IP.String()}
-	return &conn{Broker: b, socket: socket, who: who, reader: protocol.NewReader(socket, b.config.RequestMaxBytes), wake: make(chan struct{}, 1)}
+	return &conn{Broker: b, door: d, socket: socket, who: who, wake: make(chan struct{}, 1)}
 }
 
 func (c *conn) serve() {
+	c.reader = protocol.NewReader(c.socket, c.config.RequestMaxBytes)
 	var err error
 	for err == nil && c.ctx.Err() == nil {
 		err = c.serveOne()
@@ -60,6 +63,9 @@ func (c *conn) serveOne() error {
 		return err
 	}
 	header, err := c.reader.ReadHeader()
+	if err == nil {
+		err = c.checkLogin(header)
+	}
 	if err != nil {
 		return err
 	}

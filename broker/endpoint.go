@@ -40,7 +40,8 @@ func hostname() string {
 
 // describeSelf needs the listeners and the data directory.
 func (b *Broker) describeSelf() metadata.Node {
-	return metadata.Node{Member: b.self, Peer: b.peerAddress(), Client: b.clientAddress(), Rack: b.config.Rack, Versions: transport.Supported}
+	client, listeners := b.clientAddresses()
+	return metadata.Node{Member: b.self, Peer: b.peerAddress(), Client: client, Listeners: listeners, Rack: b.config.Rack, Versions: transport.Supported}
 }
 
 // peerAddress is empty on a node that takes no peers.
@@ -51,25 +52,25 @@ func (b *Broker) peerAddress() string {
 	return cmp.Or(b.config.PeerAdvertise, b.config.Peers[b.config.NodeID], advertised(b.config.PeerListen, b.peerListener.Addr(), hostname))
 }
 
-// clientAddress is how other nodes name this one to clients.
-func (b *Broker) clientAddress() string {
-	return cmp.Or(b.config.Advertise, advertised(b.config.Listen, b.listener.Addr(), func() string {
-		host, _, _ := net.SplitHostPort(b.peerAddress())
-		return cmp.Or(host, hostname())
-	}))
+// address names a node to this client, or is empty if the node lacks the client's listener. A lone
+// broker that listens on every address gives the one by which the client reached it.
+func (c *conn) address(state *metadata.State, node metadata.NodeID) string {
+	switch {
+	case node != c.self.Node:
+		return state.Nodes[node].Address(c.door.Name)
+	case len(state.Nodes) <= 1 && c.door.Advertised == "":
+		return advertised(c.door.Address, c.door.socket.Addr(), func() string { return c.socket.LocalAddr().(*net.TCPAddr).IP.String() })
+	default:
+		return c.description.Address(c.door.Name)
+	}
 }
 
-// endpoint names a node to this client. A lone broker that listens on every address gives the one by
-// which the client reached it.
 func (c *conn) endpoint(state *metadata.State, node metadata.NodeID) (e endpoint, known bool) {
 	n := state.Nodes[node]
 	if node == c.self.Node {
-		n.Client, n.Rack = c.description.Client, c.description.Rack
+		n.Rack = c.description.Rack
 	}
-	if node == c.self.Node && len(state.Nodes) <= 1 && c.config.Advertise == "" {
-		n.Client = advertised(c.config.Listen, c.listener.Addr(), func() string { return c.socket.LocalAddr().(*net.TCPAddr).IP.String() })
-	}
-	host, portText, err := net.SplitHostPort(n.Client)
+	host, portText, err := net.SplitHostPort(c.address(state, node))
 	port, _ := strconv.ParseUint(portText, 10, 16) // a node registers only well-formed addresses
 	e = endpoint{node: int32(node), host: host, port: int32(port), up: c.isUp(node)}
 	if n.Rack != "" {

@@ -23,9 +23,9 @@ func listen(address, flag string) (net.Listener, error) {
 	return listener, err
 }
 
-func (b *Broker) accept() {
+func (b *Broker) accept(d *door) {
 	for {
-		socket, err := b.listener.Accept()
+		socket, err := d.socket.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -34,7 +34,7 @@ func (b *Broker) accept() {
 			time.Sleep(100 * time.Millisecond) // descriptors have run out, and an instant retry would spin
 			continue
 		}
-		b.conns.serve(socket.(*net.TCPConn), newConn(b, socket).serve)
+		b.conns.serve(socket.(*net.TCPConn), newConn(b, d, socket).serveSecurely)
 	}
 }
 

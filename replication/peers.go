@@ -15,6 +15,7 @@ import (
 type Peering struct {
 	Listener net.Listener // the node closes it
 	Address  string       // at which peers reach the listener
+	Security transport.Security
 	// Peers are the nodes that found a cluster together, this one among them.
 	Peers map[NodeID]string
 	// Join are addresses of an existing cluster's nodes.
@@ -39,7 +40,7 @@ func (n *Node) openMesh() {
 	p := n.options.Peering
 	options := transport.Options{
 		Self: n.self, Versions: transport.Supported, Listener: p.Listener, Address: p.Address, Fixed: p.Peers, Timeout: p.Timeout,
-		Handler: handler{n}, Logger: n.logger, PeerChanged: n.peerChanged, ClaimChanged: n.claimChanged,
+		Security: p.Security, Handler: handler{n}, Logger: n.logger, PeerChanged: n.peerChanged, ClaimChanged: n.claimChanged,
 	}
 	if n.memory != nil {
 		options.Memory = n.memory

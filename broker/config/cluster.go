@@ -98,6 +98,9 @@ func (b *Broker) Check() error {
 	case b.PeerTimeout < minPeerTimeout:
 		return fmt.Errorf("peer.timeout.ms must be at least %d", minPeerTimeout.Milliseconds())
 	}
+	if _, err := b.Ports(); err != nil {
+		return err
+	}
 	if err := b.Access.check(); err != nil {
 		return err
 	}

@@ -17,6 +17,7 @@ type codec struct {
 	parse   func(b *Broker, raw string) error // leaves b alone on an error
 	format  func(b *Broker) string
 	kind    Type // for a setting that Kafka lacks; 0 is a string
+	secret  bool // a refused value is not repeated
 }
 
 func (c codec) or(fallback codec) codec {

@@ -10,8 +10,8 @@ type Broker struct {
 	NodeID     int32
 	DataDir    string
 	MoreDirs   []string // further data directories; copies share it, so never write in place
-	Listen     string   // HOST:PORT; port 0 picks a free one
-	Advertise  string   // HOST:PORT; empty derives it from Listen
+	Listen     string   // HOST:PORT, or NAME://HOST:PORT,...; port 0 picks a free one
+	Advertise  string   // likewise; empty derives it from Listen
 	HTTPListen string   // HOST:PORT; empty serves no HTTP
 	LogLevel   string   // a zerolog level
 
@@ -63,6 +63,7 @@ type Broker struct {
 	Groups       Groups
 	Transactions Transactions
 	Access       Access
+	Security     Security
 
 	Topic Topic // what a topic gets unless it overrides it
 

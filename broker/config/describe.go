@@ -145,6 +145,8 @@ func (b *Broker) describe(name string) Description {
 	}
 	d.Entry = Entry{name, s.value.format(b), sourceOf(d.Synonyms)}
 	switch {
+	case d.Sensitive():
+		d.Value, d.Unset, d.Synonyms = "", true, nil
 	case len(d.Synonyms) == 0:
 		d.Unset = s.hasUnits() || d.Value == ""
 	case d.Synonyms[0].Name == name && (found.rank > 0 || d.Type == TypeList && s.topicName != ""):

@@ -17,8 +17,15 @@ const (
 	slipEdits = 2
 )
 
-// BrokersVariable tells the client commands where to connect. A broker ignores it.
-const BrokersVariable = ownPrefix + "BROKERS"
+// These tell the client commands where to connect, and as whom. A broker ignores them.
+const (
+	BrokersVariable       = ownPrefix + "BROKERS"
+	CommandConfigVariable = ownPrefix + "COMMAND_CONFIG"
+	UserVariable          = ownPrefix + "SASL_USER"
+	PasswordVariable      = ownPrefix + "SASL_PASSWORD"
+)
+
+var clientVariables = []string{BrokersVariable, CommandConfigVariable, UserVariable, PasswordVariable}
 
 var (
 	// Kubernetes gives every pod these for each service, such as one named millrace-headless.
@@ -58,7 +65,7 @@ func asVariable(prefix string) notation {
 func readOwnEnvironment(environment []string) ([]Assignment, error) {
 	var layer []Assignment
 	for a := range variables(environment, ownPrefix) {
-		if a.Origin == BrokersVariable || strings.HasPrefix(a.Origin, ownPrefix+"TEST_") {
+		if slices.Contains(clientVariables, a.Origin) || strings.HasPrefix(a.Origin, ownPrefix+"TEST_") {
 			continue
 		}
 		if _, ok := lookup(a.Name); !ok {
@@ -69,29 +76,20 @@ func readOwnEnvironment(environment []string) ([]Assignment, error) {
 	return layer, nil
 }
 
-func readKafkaEnvironment(environment []string) (layer []Assignment, ignored []string, err error) {
+func readKafkaEnvironment(environment []string) (layer, passed []Assignment, err error) {
 	for a := range variables(environment, kafkaPrefix) {
 		_, known := lookup(a.Name)
 		switch {
 		case known:
 			layer = append(layer, a)
 		case launcherVariable.MatchString(a.Origin):
-		case asksForSecurity(a) || misspelt(a.Name):
+		case !doesNotApply(a) && (concernsSecurity(a.Name) || misspelt(a.Name)):
 			return nil, nil, fmt.Errorf("%s: %w", a.Origin, unknownBrokerSetting(a.Name, asVariable(kafkaPrefix)))
 		default:
-			ignored = append(ignored, a.Origin)
+			passed = append(passed, a)
 		}
 	}
-	return layer, ignored, nil
-}
-
-// asksForSecurity lets through the protocol settings that choose only PLAINTEXT, which nearly every
-// compose file for Kafka has.
-func asksForSecurity(a Assignment) bool {
-	if a.Name == "listener.security.protocol.map" || a.Name == "security.inter.broker.protocol" {
-		return namesSecureProtocol(a.Value)
-	}
-	return concernsSecurity(a.Name)
+	return layer, passed, nil
 }
 
 func misspelt(name string) bool {

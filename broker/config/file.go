@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -15,9 +16,18 @@ func readFile(path string) ([]Assignment, error) {
 	if path == "" {
 		return nil, nil
 	}
+	layer, err := ReadProperties(path)
+	if _, unread := errors.AsType[*os.PathError](err); unread {
+		return nil, fmt.Errorf("cannot read the settings file: %w; check the path given to --config", err)
+	}
+	return layer, err
+}
+
+// ReadProperties reads a file in Java's .properties syntax, however an editor has saved it.
+func ReadProperties(path string) ([]Assignment, error) {
 	content, err := os.ReadFile(path)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the settings file: %w; check the path given to --config", err)
+		return nil, err
 	}
 	// The library loses the rest of a value that is continued with a backslash before CRLF.
 	lines := strings.ReplaceAll(decode(content), "\r\n", "\n")

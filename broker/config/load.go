@@ -23,16 +23,23 @@ type Assignment struct {
 }
 
 // Load applies the inputs to the defaults. Every value is checked, even one that a stronger input
-// replaces. It also returns the names of the KAFKA_ variables that have no effect, which the user
-// should be shown. An error is one line: the origin, the cause and the cure.
+// replaces. It also returns the names of the file's settings and the KAFKA_ variables that have no effect,
+// which the user should be shown. An error is one line: the origin, the cause and the cure.
 func Load(inputs Inputs) (b Broker, ignored []string, err error) {
 	file, err := readFile(inputs.File)
 	if err != nil {
 		return Broker{}, nil, err
 	}
-	kafka, ignored, err := readKafkaEnvironment(inputs.Environment)
+	kafka, passedVariables, err := readKafkaEnvironment(inputs.Environment)
 	if err != nil {
 		return Broker{}, nil, err
+	}
+	file, passed := passOver(file)
+	for _, a := range passed {
+		ignored = append(ignored, a.Name)
+	}
+	for _, a := range passedVariables {
+		ignored = append(ignored, a.Origin)
 	}
 	own, err := readOwnEnvironment(inputs.Environment)
 	if err != nil {
@@ -50,7 +57,7 @@ func Load(inputs Inputs) (b Broker, ignored []string, err error) {
 			}
 		}
 	}
-	return b, ignored, b.Check()
+	return b, ignored, cmp.Or(b.Check(), b.checkPeersAsSafe(append(passed, passedVariables...)))
 }
 
 // weakestFirst orders one source so that log.retention.ms beats log.retention.hours wherever each

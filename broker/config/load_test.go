@@ -106,7 +106,7 @@ func TestErrorsNameOriginCauseAndCure(t *testing.T) {
 		{Inputs{Set: []string{"num.partitions"}}, []string{"--set: ", "NAME=VALUE"}},
 		{Inputs{Set: []string{"num.partition=1"}}, []string{"--set: ", "did you mean num.partitions?"}},
 		{Inputs{Flags: []Assignment{{"listeners", "9092", "--listen"}}}, []string{"--listen: ", "HOST:PORT"}},
-		{Inputs{Set: []string{"listeners=SSL://:1"}, Flags: []Assignment{{"listeners", ":1", "--listen"}}}, []string{"--set: ", "TLS"}},
+		{Inputs{Set: []string{"listeners=SSL://1"}, Flags: []Assignment{{"listeners", ":1", "--listen"}}}, []string{"--set: ", "HOST:PORT"}},
 		{env("MILLRACE_LOG_RETENSION_MS=1"), []string{"MILLRACE_LOG_RETENSION_MS: ", "did you mean MILLRACE_LOG_RETENTION_MS?"}},
 		{env("MILLRACE_DATA_DIR=/d"), []string{"did you mean MILLRACE_LOG_DIRS?"}},
 		{env("MILLRACE_RETENTION_MS=1"), []string{"use MILLRACE_LOG_RETENTION_MS"}},
@@ -117,7 +117,7 @@ func TestErrorsNameOriginCauseAndCure(t *testing.T) {
 		{env("KAFKA_AUTHORIZER_CLASS_NAME=x"), []string{"KAFKA_AUTHORIZER_CLASS_NAME: ", "StandardAuthorizer"}},
 		{env("KAFKA_SUPER_USERS=User:a,User:b"), []string{"semicolons"}},
 		{env("KAFKA_LISTENER_NAME_INSIDE_PLAIN_SASL_JAAS_CONFIG=x"), []string{"security setting"}},
-		{env("KAFKA_LISTENER_SECURITY_PROTOCOL_MAP=PLAINTEXT:SSL"), []string{"security setting"}},
+		{env("KAFKA_LISTENER_SECURITY_PROTOCOL_MAP=PLAINTEXT:SSL"), []string{"needs a certificate"}},
 	} {
 		t.Run(c.want[0], func(t *testing.T) {
 			_, _, err := Load(c.inputs)
@@ -154,7 +154,7 @@ func TestKafkaVariablesWithoutEffectAreReported(t *testing.T) {
 	b, ignored := mustLoad(t, Inputs{Environment: strings.Fields(`
 		KAFKA_PROCESS_ROLES=broker KAFKA_LOG_DIR=/d KAFKA_CFG_NUM_PARTITIONS=3 KAFKA_BROKERS=a:1
 		KAFKA_LISTENER_SECURITY_PROTOCOL_MAP=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT`)})
-	want := []string{"KAFKA_BROKERS", "KAFKA_CFG_NUM_PARTITIONS", "KAFKA_LISTENER_SECURITY_PROTOCOL_MAP", "KAFKA_PROCESS_ROLES"}
+	want := []string{"KAFKA_BROKERS", "KAFKA_CFG_NUM_PARTITIONS", "KAFKA_PROCESS_ROLES"}
 	if !slices.Equal(ignored, want) || b.DataDir != "/d" {
 		t.Errorf("ignored %v, data directory %s", ignored, b.DataDir)
 	}

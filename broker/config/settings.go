@@ -28,7 +28,9 @@ type synonym struct {
 	value codec // only where the unit differs
 }
 
-var settings = slices.Concat(brokerSettings, groupSettings, transactionSettings, accessSettings, monitoringSettings, topicSettings, inertSettings)
+var settings = slices.Concat(
+	brokerSettings, securitySettings, guardSettings, accessSettings, groupSettings, transactionSettings, monitoringSettings, topicSettings, inertSettings,
+)
 
 var brokerSettings = []setting{
 	{
@@ -43,13 +45,13 @@ var brokerSettings = []setting{
 	},
 	{
 		name: "listeners", initial: "127.0.0.1:9092",
-		value: text(func(b *Broker) *string { return &b.Listen }, "[PLAINTEXT://]HOST:PORT", parseListener),
-		help:  "Where Kafka clients connect. An empty host means all addresses; port 0 picks a free port.",
+		value: text(func(b *Broker) *string { return &b.Listen }, "[NAME://]HOST:PORT,...", parseListeners),
+		help:  "Where Kafka clients connect. With no name it is PLAINTEXT. An empty host means all addresses; port 0 picks a free port.",
 	},
 	{
 		name:  "advertised.listeners",
-		value: text(func(b *Broker) *string { return &b.Advertise }, "[PLAINTEXT://]HOST:PORT", parseAdvertised),
-		help:  "The address that clients are told to use. Empty derives it from the listener.",
+		value: text(func(b *Broker) *string { return &b.Advertise }, "[NAME://]HOST:PORT,...", parseAdvertised),
+		help:  "The address that each listener's clients are told to use. One that is left out is derived from its listener.",
 	},
 	{
 		name: "http.listener", initial: "127.0.0.1:9644",
@@ -289,7 +291,7 @@ func lookup(name string) (spelling, bool) {
 			}
 		}
 	}
-	return spelling{}, false
+	return lookupOverride(name)
 }
 
 // Default returns the settings of a broker that was told nothing.
@@ -317,13 +319,16 @@ func (b *Broker) Set(name, value string) error {
 	for _, beaten := range found.setting.names()[:found.rank] {
 		delete(given, beaten)
 	}
-	given[name], b.given = strings.TrimSpace(value), given
+	given[canonical(name)], b.given = strings.TrimSpace(value), given
 	return nil
 }
 
 func (c codec) assign(b *Broker, name, value string) error {
 	value = strings.TrimSpace(value)
 	if err := c.parse(b, value); err != nil {
+		if c.secret {
+			return fmt.Errorf("invalid value for %s: %w", name, err)
+		}
 		return fmt.Errorf("invalid value %.200q for %s: %w", value, name, err)
 	}
 	return nil

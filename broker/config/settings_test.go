@@ -171,7 +171,7 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"log.remote.copy.lag.bytes", "4", func(b *Broker) { b.Topic.Inert.RemoteLagBytes = 4 }},
 	}
 	untested := brokerNames()
-	for _, c := range cases {
+	for _, c := range append(cases, securityCases...) {
 		untested = slices.DeleteFunc(untested, func(name string) bool { return name == c.name })
 		got, want := Default(), Default()
 		c.change(&want)
@@ -208,14 +208,9 @@ func TestSetRefusesAndChangesNothing(t *testing.T) {
 		{"log.dirs", "/a,/a/", "named twice"},
 		{"log.dirs", "", "a directory"},
 		{"log.dirs", `"/a"`, "quotes"},
-		{"listeners", "SSL://:9093", "TLS and SASL are not supported"},
-		{"listeners", "PLAINTEXT://:9092, SASL_PLAINTEXT://:9093", "TLS and SASL are not supported"},
-		{"listeners", "PLAINTEXT://:9092,CONTROLLER://:9093", "several listeners"},
-		{"listeners", "INTERNAL://:9092", "named listeners"},
 		{"listeners", "9092", "HOST:PORT"},
 		{"listeners", "", "HOST:PORT"},
 		{"listeners", "localhost:65536", "a port from 0 to 65535"},
-		{"advertised.listeners", "SASL_SSL://broker1:9093", "TLS and SASL are not supported"},
 		{"advertised.listeners", "0.0.0.0:9092", "clients cannot connect"},
 		{"advertised.listeners", "[::]:9092", "clients cannot connect"},
 		{"advertised.listeners", ":9092", "clients cannot connect"},
@@ -225,7 +220,7 @@ func TestSetRefusesAndChangesNothing(t *testing.T) {
 		{"LOG_RETENTION_HOURS", "1", "did you mean log.retention.hours?"},
 		{"retention.ms", "1", "for the whole broker, use log.retention.ms"},
 		{"num.io.threads", "8", "Millrace does not support"},
-		{"ssl.keystore.location", "/k", "security setting"},
+		{"ssl.keystore.password", "x", "security setting"},
 		{"colour", "red", "docs/settings.md"},
 		{"", "1", "unknown setting"},
 	} {
@@ -241,6 +236,8 @@ func TestSetRefusesAndChangesNothing(t *testing.T) {
 
 func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 	own := []string{
+		"http.security.protocol", "peer.security.protocol", "peer.secret.file", "peer.principals", "sasl.first.users.file",
+		"connection.authentication.timeout.ms", "ssl.key.location",
 		"http.listener", "logger.level", "max.partitions", "disk.min.free.bytes", "log.sync.interval.ms", "message.max.decompressed.bytes",
 		"audit.log.file", "super.users", "allow.everyone.if.no.acl.found", // Kafka's authorizer reads the last two, and its broker does not list them
 		"cluster.peers", "cluster.join", "peer.listener", "peer.advertised.listener", "peer.timeout.ms", "replica.catchup.bytes.per.second",

@@ -24,12 +24,17 @@ func unknownBrokerSetting(name string, spell notation) error {
 			return fmt.Errorf("%s is a topic's setting; for the whole broker, use %s", name, spell(s.name))
 		}
 	}
-	if concernsSecurity(name) {
-		return fmt.Errorf("%.100q is a security setting, and Millrace has no TLS, SASL or ACLs; "+
-			"remove it only if the broker may run unprotected", name)
+	if cure := cureFor(name); cure != "" {
+		return fmt.Errorf("%.100q is a security setting that Millrace lacks: %s", name, cure)
+	}
+	if listed(kafkaBrokerSettings, name) && concernsSecurity(name) {
+		return fmt.Errorf("%s is a security setting that Millrace lacks; remove it only if the broker is safe without it", name)
 	}
 	if listed(kafkaBrokerSettings, name) {
 		return fmt.Errorf("%s is a Kafka setting that Millrace does not support; remove it", name)
+	}
+	if strings.HasPrefix(name, listenerPrefix) {
+		return fmt.Errorf("%.200q is not a listener's security setting; docs/security.md lists those", name)
 	}
 	guess, edits := nearest(name, brokerNames())
 	if meant, ok := namedLikeFlags[name]; ok {
@@ -62,6 +67,7 @@ func concernsSecurity(name string) bool {
 	return slices.ContainsFunc(words, func(w string) bool {
 		return slices.Contains([]string{
 			"ssl", "tls", "sasl", "jaas", "security", "authorizer", "acl", "principal", "super", "delegation",
+			"keystore", "truststore", "oauthbearer", "kerberos", "reauth", "authentication", "secret", "providers",
 		}, w)
 	})
 }

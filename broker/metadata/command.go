@@ -15,6 +15,8 @@ type Command struct {
 	DeleteTopic        *DeleteTopic        `json:"deleteTopic,omitempty"`
 	Configure          *Configure          `json:"configure,omitempty"`
 	ChangeACLs         *ChangeACLs         `json:"changeAcls,omitempty"`
+	AlterUser          *AlterUser          `json:"alterUser,omitempty"`
+	FirstUsers         map[string]User     `json:"firstUsers,omitempty"`
 	Removed            *Removed            `json:"removed,omitempty"`
 	ReserveProducerIDs *ReserveProducerIDs `json:"reserveProducerIds,omitempty"`
 	Register           *Node               `json:"register,omitempty"`
@@ -46,6 +48,10 @@ func (s *State) Apply(c Command) (*State, error) {
 		err = c.Configure.apply(&next)
 	case c.ChangeACLs != nil:
 		err = c.ChangeACLs.apply(&next)
+	case c.AlterUser != nil:
+		err = c.AlterUser.apply(&next)
+	case c.FirstUsers != nil:
+		err = next.admitFirstUsers(c.FirstUsers)
 	case c.Removed != nil:
 		c.Removed.apply(&next)
 	case c.ReserveProducerIDs != nil:

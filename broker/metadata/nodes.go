@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	"millrace/replication"
 	"millrace/replication/transport"
@@ -19,7 +20,28 @@ type Node struct {
 	Rack     string             `json:"rack,omitempty"`
 	Versions transport.Versions `json:"versions"`
 	Draining bool               `json:"draining,omitempty"` // it is given no new replicas
+	// Listeners is NAME://HOST:PORT,... It is empty if Client is the only one, and is DefaultListener.
+	Listeners string `json:"listeners,omitempty"`
 }
+
+// DefaultListener is the name of a listener that was given none.
+const DefaultListener = "PLAINTEXT"
+
+// Address is where the clients of a listener reach the node, or empty if it has none of that name.
+func (n Node) Address(listener string) string {
+	if n.Listeners == "" && listener == DefaultListener {
+		return n.Client
+	}
+	for entry := range strings.SplitSeq(n.Listeners, ",") {
+		if name, address, _ := strings.Cut(entry, "://"); name == listener {
+			return address
+		}
+	}
+	return ""
+}
+
+// forgetsListeners reports whether some node's release would drop them, so that all must.
+func (s *State) forgetsListeners() bool { return s.Version > 0 && s.Version < SecurityVersion }
 
 // ErrUnwelcome refuses a node for good.
 var ErrUnwelcome = errors.New("the cluster refuses this node")
@@ -27,6 +49,9 @@ var ErrUnwelcome = errors.New("the cluster refuses this node")
 // Has reports whether the cluster knows a node as it describes itself.
 func (s *State) Has(n Node) bool {
 	n.Draining = s.Nodes[n.Member.Node].Draining
+	if s.forgetsListeners() {
+		n.Listeners = ""
+	}
 	return s.Nodes[n.Member.Node] == n
 }
 
@@ -70,6 +95,7 @@ func (s *State) register(n Node) error {
 	return nil
 }
 
+// raiseVersion needs Nodes to be writable.
 func (s *State) raiseVersion() {
 	common := math.MaxInt
 	for _, n := range s.Nodes {
@@ -77,6 +103,12 @@ func (s *State) raiseVersion() {
 	}
 	if len(s.Nodes) > 0 {
 		s.Version = max(s.Version, common)
+	}
+	if s.forgetsListeners() {
+		for id, n := range s.Nodes {
+			n.Listeners = ""
+			s.Nodes[id] = n
+		}
 	}
 }
 

@@ -20,6 +20,7 @@ type State struct {
 	// Settings are those that clients have set for brokers: by node, or for AllNodes.
 	Settings map[NodeID]map[string]string `json:"settings,omitempty"`
 	ACLs     *acl.Set                     `json:"acls,omitempty"`
+	Users    map[string]User              `json:"users,omitzero"` // nil until there has been one
 
 	Nodes        map[NodeID]Node `json:"nodes,omitempty"`
 	Voters       []NodeID        `json:"voters,omitempty"`       // of the controller

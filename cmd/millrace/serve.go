@@ -23,7 +23,7 @@ var settingFlags = []struct {
 	field                func(config.Broker) string
 }{
 	{"data-dir", "log.dirs", "keep the data in `DIR`, or in several with commas between them", func(b config.Broker) string { return b.DataDir }},
-	{"listen", "listeners", "serve Kafka clients on `HOST:PORT`; an empty host means all addresses", func(b config.Broker) string { return b.Listen }},
+	{"listen", "listeners", "serve Kafka clients on `HOST:PORT`, or on several NAME://HOST:PORT; an empty host means all addresses", func(b config.Broker) string { return b.Listen }},
 	{"advertise", "advertised.listeners", "tell clients to connect to `HOST:PORT`, where that differs from --listen", func(b config.Broker) string { return b.Advertise }},
 	{"http", "http.listener", "serve /healthz and /readyz on `HOST:PORT`; empty for none", func(b config.Broker) string { return b.HTTPListen }},
 	{"node-id", "node.id", "be node `N` of the cluster", func(b config.Broker) string { return fmt.Sprint(b.NodeID) }},
@@ -82,9 +82,7 @@ func serve(c *cli.Context) error {
 		return err
 	}
 	logger := newLogger(os.Stderr, isTerminal(os.Stderr), level)
-	if len(ignored) > 0 {
-		logger.Warn().Str("variables", strings.Join(ignored, " ")).Msg("ignoring variables for which Millrace has no setting")
-	}
+	reportIgnored(logger, ignored)
 
 	for {
 		err := runBroker(cfg, logger, stop)
@@ -97,6 +95,28 @@ func serve(c *cli.Context) error {
 			cfg.PeerListen, cfg.Peers, cfg.Join = cmp.Or(cfg.PeerListen, cfg.Peers[cfg.NodeID]), nil, []string{rewound.Witness}
 		}
 	}
+}
+
+func reportIgnored(logger zerolog.Logger, names []string) {
+	if len(names) == 0 {
+		return
+	}
+	var settings, variables []string
+	for _, name := range names {
+		if strings.HasPrefix(name, "KAFKA_") {
+			variables = append(variables, name)
+		} else {
+			settings = append(settings, name)
+		}
+	}
+	line := logger.Warn()
+	if settings != nil {
+		line = line.Str("settings", strings.Join(settings, " "))
+	}
+	if variables != nil {
+		line = line.Str("variables", strings.Join(variables, " "))
+	}
+	line.Msg("ignoring what does not apply to Millrace")
 }
 
 func runBroker(cfg config.Broker, logger zerolog.Logger, stop <-chan os.Signal) error {

@@ -37,29 +37,39 @@ func (r Range) Read(p []byte) error {
 	return nil
 }
 
-// sendByCopy is Send for connections and systems without sendfile.
+// copyBytes is fifteen TLS records, which fit one pooled buffer once they are sealed.
+const copyBytes = 240 << 10
+
+// sendByCopy is Send for connections and systems without sendfile. The head shares the first write.
 func sendByCopy(conn io.Writer, head []byte, r Range) error {
-	if _, err := conn.Write(head); err != nil {
-		return err
-	}
-	buf := pool.Get(256 << 10)
+	buf := pool.Get(copyBytes)
 	defer buf.Release()
-	for r.Length > 0 {
-		chunk := buf.Bytes[:min(r.Length, int64(len(buf.Bytes)))]
-		if err := r.Read(chunk); err != nil {
+	if len(head) >= copyBytes || r.Length == 0 {
+		if _, err := conn.Write(head); err != nil {
+			return err
+		}
+		head = nil
+	}
+	for at := copy(buf.Bytes, head); r.Length > 0; at = 0 {
+		n := min(r.Length, int64(copyBytes-at))
+		chunk := buf.Bytes[:at+int(n)]
+		if err := r.Read(chunk[at:]); err != nil {
 			return err
 		}
 		if _, err := conn.Write(chunk); err != nil {
 			return err
 		}
-		r.Position += int64(len(chunk))
-		r.Length -= int64(len(chunk))
+		r.Position += n
+		r.Length -= n
 	}
 	return nil
 }
 
 // PeerClosed reports whether the other end has closed conn. It neither blocks nor consumes input.
 func PeerClosed(conn net.Conn) bool {
+	if encrypted, ok := conn.(interface{ NetConn() net.Conn }); ok {
+		conn = encrypted.NetConn()
+	}
 	socket, ok := conn.(syscall.Conn)
 	if !ok {
 		return false

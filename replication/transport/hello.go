@@ -59,11 +59,12 @@ type Reason string
 
 // The reasons.
 const (
-	Incompatible Reason = "incompatible"
-	Stranger     Reason = "stranger"
-	Duplicate    Reason = "duplicate"
-	Misdirected  Reason = "misdirected"
-	Unfounded    Reason = "unfounded"
+	Incompatible    Reason = "incompatible"
+	Stranger        Reason = "stranger"
+	Duplicate       Reason = "duplicate"
+	Misdirected     Reason = "misdirected"
+	Unfounded       Reason = "unfounded"
+	Unauthenticated Reason = "unauthenticated"
 )
 
 // Refusal is why a node turned a connection down.
@@ -111,6 +112,15 @@ func (l *link) receiveHello() (h Hello, err error) {
 		return h, err
 	}
 	defer f.buf.Release()
+	return decodeHello(f)
+}
+
+var errChallenged = errors.New("only some of the nodes have peer.secret.file; give each the same")
+
+func decodeHello(f frame) (h Hello, _ error) {
+	if f.kind == kindChallenge {
+		return h, errChallenged
+	}
 	if f.kind != kindHello || json.Unmarshal(f.head, &h) != nil {
 		return h, errNotPeer
 	}
@@ -126,8 +136,10 @@ func (m *Mesh) dial(ctx context.Context, address string, lane Lane, to NodeID) (
 		return nil, remote, err
 	}
 	keep := context.AfterFunc(ctx, func() { _ = socket.Close() })
-	l = newLink(socket)
-	if err = l.sendHello(m.hello(lane, to)); err == nil {
+	if l, err = m.options.Security.call(ctx, socket, address); err == nil {
+		err = l.sendHello(m.hello(lane, to))
+	}
+	if err == nil {
 		remote, err = l.receiveHello()
 	}
 	switch {

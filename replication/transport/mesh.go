@@ -23,6 +23,7 @@ type Options struct {
 	Address  string            // at which peers reach Listener
 	Fixed    map[NodeID]string // addresses that nothing overrides; the node's own is ignored
 	Timeout  time.Duration     // a peer that is silent for this long is down
+	Security Security
 	Handler  Handler
 	Memory   Memory // may be nil
 	Logger   zerolog.Logger

@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -51,7 +52,14 @@ func (m *Mesh) serve(socket net.Conn) {
 	defer handlers.Wait()
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = socket.Close() })
-	l := newLink(socket)
+	_ = socket.SetDeadline(time.Now().Add(helloTimeout)) // a closed socket fails the read too
+	l, err := m.options.Security.accept(ctx, socket)
+	if err != nil {
+		if !errors.Is(err, io.EOF) && ctx.Err() == nil {
+			m.noisy.Warn().Err(err).Stringer("from", socket.RemoteAddr()).Msg("a caller on the peer port is not authenticated")
+		}
+		return
+	}
 	caller, err := m.welcome(l)
 	if err != nil || caller.Lane == greeting {
 		return
@@ -60,7 +68,7 @@ func (m *Mesh) serve(socket net.Conn) {
 		if s := m.session(caller.Member); s != nil { // a caller that has lost power never hangs up
 			defer context.AfterFunc(s.ctx, cancel)()
 		}
-		m.options.Handler.ServeStream(ctx, caller.Member, socket)
+		m.options.Handler.ServeStream(ctx, caller.Member, l.socket)
 		return
 	}
 	m.serveCalls(ctx, l, caller.Member, &handlers)
@@ -117,8 +125,10 @@ func (m *Mesh) answer(ctx context.Context, request Request) (Kind, []byte) {
 }
 
 func (m *Mesh) welcome(l *link) (caller Hello, err error) {
-	_ = l.socket.SetDeadline(time.Now().Add(helloTimeout)) // a closed socket fails the read too
 	if caller, err = l.receiveHello(); err != nil {
+		if errors.Is(err, errChallenged) {
+			m.noisy.Warn().Err(l.turnAway(err.Error())).Stringer("from", l.socket.RemoteAddr()).Msg("refusing a node")
+		}
 		if errors.Is(err, errNotPeer) {
 			m.noisy.Warn().Err(err).Stringer("from", l.socket.RemoteAddr()).Msg("closing a connection to the peer port; Kafka clients use --listen")
 		}

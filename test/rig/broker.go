@@ -38,6 +38,7 @@ type Options struct {
 	Dir      string            // holds the data and the process's output; the caller removes it
 	DataDir  string            // replaces the data directory below Dir
 	Settings map[string]string // broker settings under Kafka's names
+	Security *Security         // nil for none
 	Wrapper  []string          // a command that runs the broker, such as strace
 	JVMFlags []string          // Kafka only
 }
@@ -52,6 +53,7 @@ type Broker struct {
 	DataDir  string
 
 	options    Options
+	spareAddr  string // for a secured Kafka's own traffic
 	membership membership
 	command    []string
 	process    *os.Process
@@ -73,7 +75,7 @@ func newBroker(options Options, id int) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{ID: id, Addr: addrs[0], PeerAddr: addrs[1], options: options}
+	b := &Broker{ID: id, Addr: addrs[0], PeerAddr: addrs[1], spareAddr: addrs[2], options: options}
 	b.DataDir = cmp.Or(options.DataDir, filepath.Join(options.Dir, "data"))
 	if options.Kind != Kafka {
 		b.HTTPAddr = addrs[2]

@@ -57,6 +57,10 @@ func (b *Broker) prepareKafka() ([]string, error) {
 	if m.rack != "" {
 		settings["broker.rack"] = m.rack
 	}
+	var formatFlags, jvmFlags []string
+	if s := b.options.Security; s != nil {
+		formatFlags, jvmFlags = s.secureKafka(settings, b.spareAddr)
+	}
 	maps.Copy(settings, b.options.Settings)
 	var text strings.Builder
 	for name, value := range settings {
@@ -68,8 +72,9 @@ func (b *Broker) prepareKafka() ([]string, error) {
 	}
 	format := exec.Command("java", "-XX:TieredStopAtLevel=1", "-cp", classpath, "kafka.tools.StorageTool",
 		"format", "--cluster-id", "cmVmZXJlbmNlLWthZmthIQ", "--config", file)
+	format.Args = append(format.Args, formatFlags...)
 	if output, err := format.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("format Kafka's storage: %w\n%s", err, output)
 	}
-	return slices.Concat([]string{"java"}, b.options.JVMFlags, []string{"-cp", classpath, "kafka.Kafka", file}), nil
+	return slices.Concat([]string{"java"}, b.options.JVMFlags, jvmFlags, []string{"-cp", classpath, "kafka.Kafka", file}), nil
 }

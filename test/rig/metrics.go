@@ -12,11 +12,20 @@ import (
 
 // Metric is the largest sample at a Millrace node's /metrics whose name and labels begin with prefix.
 func (b *Broker) Metric(ctx context.Context, prefix string) (float64, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+b.HTTPAddr+"/metrics", nil)
+	s, scheme := b.options.Security, "http://"
+	if s.hasTLS() && (s.hasSASL() || s.MutualTLS) {
+		scheme = "https://"
+	}
+	config, err := s.TLS(Admin)
 	if err != nil {
 		return 0, err
 	}
-	client := http.Client{Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme+b.HTTPAddr+"/metrics", nil)
+	if err != nil {
+		return 0, err
+	}
+	request.SetBasicAuth(Admin, Password(Admin))
+	client := http.Client{Timeout: patience, Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}
 	reply, err := client.Do(request)
 	if err != nil {
 		return 0, err

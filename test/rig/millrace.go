@@ -2,6 +2,7 @@ package rig
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -46,9 +47,14 @@ func (b *Broker) prepareMillrace() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	command := []string{binary, "serve", "--data-dir", b.DataDir, "--listen", b.Addr, "--http", b.HTTPAddr}
+	listen, settings := b.Addr, map[string]string{}
+	if s := b.options.Security; s != nil {
+		listen, settings = SecureListener+"://"+b.Addr, s.MillraceSettings()
+	}
+	maps.Copy(settings, b.options.Settings)
+	command := []string{binary, "serve", "--data-dir", b.DataDir, "--listen", listen, "--http", b.HTTPAddr}
 	command = append(command, b.clusterFlags()...)
-	for name, value := range b.options.Settings {
+	for name, value := range settings {
 		command = append(command, "--set", name+"="+value)
 	}
 	return command, nil

@@ -51,7 +51,11 @@ func (b *Broker) passesProbe() bool {
 
 // serves reports whether the broker lists the company, and a leader for every partition.
 func (b *Broker) serves(company []*Broker) bool {
-	client, err := kgo.NewClient(kgo.SeedBrokers(b.Addr), kgo.RequestRetries(0))
+	options, err := b.options.Security.ClientOptions(Admin, "PLAIN")
+	if err != nil {
+		return false
+	}
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(b.Addr), kgo.RequestRetries(0))...)
 	if err != nil {
 		return false
 	}

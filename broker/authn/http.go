@@ -1,0 +1,211 @@
+package authn
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"millrace/broker/auth"
+	"millrace/broker/config"
+	"millrace/internal/tlsconn"
+)
+
+// HTTP guards a server. Every request that reaches its handler has an auth.Identity in its context.
+//
+// On a secured port it answers /healthz and /readyz itself, to anyone and with a status alone, even
+// without TLS: probes seldom have credentials or an authority's certificate.
+type HTTP struct {
+	gate     *Gate
+	required bool // a certificate
+	options  HTTPOptions
+}
+
+// HTTPOptions configure OpenHTTP.
+type HTTPOptions struct {
+	Users        *Users
+	Ready        func() error
+	Timeout      time.Duration // of a TLS handshake
+	FailureDelay time.Duration
+	Logger       zerolog.Logger
+	Noisy        zerolog.Logger // for what callers can cause at any rate
+}
+
+// OpenHTTP is like OpenGate.
+func OpenHTTP(ctx context.Context, l config.Listener, options HTTPOptions) (h *HTTP, err error) {
+	h = &HTTP{options: options, required: l.Protocol.HasTLS() && l.TLS.ClientAuth == config.ClientAuthRequired}
+	if h.required {
+		l.TLS.ClientAuth = config.ClientAuthRequested // for the probes
+	}
+	h.gate, err = OpenGate(ctx, l, options.Users, options.Logger)
+	return h, err
+}
+
+type connKey struct{}
+
+// Guard wraps the server's handler, and returns the listener to serve.
+func (h *HTTP) Guard(server *http.Server, listener net.Listener) net.Listener {
+	next := server.Handler
+	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { h.serve(w, r, next) })
+	if h.gate.Certificates == nil {
+		return listener
+	}
+	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
+		return context.WithValue(ctx, connKey{}, conn)
+	}
+	return eitherListener{listener, h}
+}
+
+func (h *HTTP) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	if h.gate.Protocol != config.Plaintext && (r.URL.Path == "/healthz" || r.URL.Path == "/readyz") {
+		h.probe(w, r)
+		return
+	}
+	who, state := auth.Identity{Principal: auth.Anonymous}, r.TLS
+	who.Host, _, _ = net.SplitHostPort(r.RemoteAddr) // the server wrote it
+	if conn, ok := r.Context().Value(connKey{}).(*eitherConn); ok {
+		who.Principal, state = conn.who, conn.state
+		if state == nil {
+			http.Error(w, "this port needs TLS; use https://", http.StatusBadRequest)
+			return
+		}
+		if h.required && len(state.PeerCertificates) == 0 {
+			http.Error(w, "this port needs a client certificate", http.StatusForbidden)
+			return
+		}
+	}
+	if h.gate.Protocol.HasSASL() {
+		login, err := h.login(r)
+		if err != nil {
+			h.refuse(w, r, err)
+			return
+		}
+		who.Principal = login.Principal
+	}
+	r = r.WithContext(auth.With(r.Context(), who))
+	r.TLS = state
+	next.ServeHTTP(w, r)
+}
+
+func (h *HTTP) probe(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Cache-Control", "no-store")
+	if r.URL.Path == "/readyz" && h.options.Ready() != nil {
+		http.Error(w, "not ready", http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = io.WriteString(w, "ok\n") // the prober may have gone
+}
+
+var errNoCredentials = errors.New("this port needs credentials")
+
+func (h *HTTP) takesPasswords() bool {
+	return h.gate.offers(config.Plain, config.ScramSHA256, config.ScramSHA512)
+}
+
+func (h *HTTP) login(r *http.Request) (*Login, error) {
+	if name, password, ok := r.BasicAuth(); ok && h.takesPasswords() {
+		return &Login{Principal: principal(name)}, h.gate.users.Check(r.Context(), name, password)
+	}
+	if token := bearerToken(r.Header.Get("Authorization")); token != "" && h.gate.tokens != nil {
+		return h.gate.tokens.check(context.WithoutCancel(r.Context()), token) // others wait for the same fetch of keys
+	}
+	return nil, errNoCredentials
+}
+
+func (h *HTTP) refuse(w http.ResponseWriter, r *http.Request, err error) {
+	if !errors.Is(err, errNoCredentials) { // a browser always tries without them first
+		h.options.Noisy.Warn().Err(err).Str("client", r.RemoteAddr).Str("listener", h.gate.Name).Msg("authentication failed")
+		select {
+		case <-time.After(h.options.FailureDelay):
+		case <-r.Context().Done():
+		}
+	}
+	if h.takesPasswords() {
+		w.Header().Add("WWW-Authenticate", `Basic realm="Millrace", charset="UTF-8"`)
+	}
+	if h.gate.tokens != nil {
+		w.Header().Add("WWW-Authenticate", `Bearer realm="Millrace"`)
+	}
+	http.Error(w, Public(err), http.StatusUnauthorized)
+}
+
+type eitherListener struct {
+	net.Listener
+	h *HTTP
+}
+
+func (l eitherListener) Accept() (net.Conn, error) {
+	socket, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	c := &eitherConn{Conn: socket}
+	c.stream = sync.OnceValues(func() (net.Conn, error) { return c.choose(l.h) })
+	return c, nil
+}
+
+// eitherConn is TLS or plain, as its first byte says. The server's first read decides, on the
+// connection's own goroutine and under the server's deadline.
+type eitherConn struct {
+	net.Conn
+	stream    func() (net.Conn, error)
+	encrypted atomic.Pointer[tlsconn.Conn]
+	who       auth.Principal
+	state     *tls.ConnectionState
+}
+
+func (c *eitherConn) choose(h *HTTP) (net.Conn, error) {
+	const handshakeRecord = 0x16
+	socket, first := c.Conn.(*net.TCPConn), make([]byte, 1)
+	raw, err := socket.SyscallConn()
+	if err == nil {
+		err = raw.Read(func(fd uintptr) bool {
+			_, _, err := syscall.Recvfrom(int(fd), first, syscall.MSG_PEEK)
+			return !errors.Is(err, syscall.EAGAIN) // the next read meets any other error again
+		})
+	}
+	if err != nil || first[0] != handshakeRecord {
+		return socket, err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), h.options.Timeout)
+	defer cancel()
+	conn, who, err := h.gate.Certificates.Accept(ctx, socket)
+	if err != nil {
+		h.options.Noisy.Warn().Err(err).Stringer("client", socket.RemoteAddr()).Str("listener", h.gate.Name).Msg("TLS failed")
+		return nil, err
+	}
+	c.who, c.state = who, new(conn.ConnectionState())
+	c.encrypted.Store(conn)
+	return conn, nil
+}
+
+func (c *eitherConn) Read(p []byte) (int, error) {
+	stream, err := c.stream()
+	if err != nil {
+		return 0, err
+	}
+	return stream.Read(p)
+}
+
+func (c *eitherConn) Write(p []byte) (int, error) {
+	stream, err := c.stream()
+	if err != nil {
+		return 0, err
+	}
+	return stream.Write(p)
+}
+
+func (c *eitherConn) Close() error {
+	if conn := c.encrypted.Load(); conn != nil {
+		return conn.Close()
+	}
+	return c.Conn.Close()
+}

@@ -1,0 +1,64 @@
+package authn
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/rs/zerolog"
+
+	"millrace/broker/auth"
+	"millrace/broker/config"
+	"millrace/replication/transport"
+)
+
+// OpenPeers gives what nodes need to authenticate each other.
+func OpenPeers(l config.Listener, settings config.Security, logger zerolog.Logger) (s transport.Security, err error) {
+	if settings.PeerSecretFile != "" {
+		if s.Secrets, err = WatchSecrets(settings.PeerSecretFile, logger); err != nil {
+			return s, fmt.Errorf("peer.secret.file: %w", err)
+		}
+	}
+	if !l.Protocol.HasTLS() {
+		return s, nil
+	}
+	var p peerTLS
+	for name := range strings.SplitSeq(settings.PeerPrincipals, ";") {
+		if name = strings.TrimSpace(name); strings.HasPrefix(name, "User:") {
+			p.nodes = append(p.nodes, auth.Principal(name))
+		} else if name != "" {
+			return s, fmt.Errorf("peer.principals: write %.100q as User:NAME, with semicolons between several", name)
+		}
+	}
+	if p.anyone = settings.PeerPrincipals == ""; !p.anyone && p.nodes == nil {
+		return s, fmt.Errorf("peer.principals: %q names nobody", settings.PeerPrincipals)
+	}
+	if p.certificates, err = OpenCertificates(l.TLS, logger); err != nil {
+		return s, fmt.Errorf("the peer port: %w", err)
+	}
+	s.TLS = p
+	return s, nil
+}
+
+type peerTLS struct {
+	certificates *Certificates
+	anyone       bool // whom the authorities vouch for
+	nodes        []auth.Principal
+}
+
+func (p peerTLS) Accept(ctx context.Context, socket *net.TCPConn) (net.Conn, error) {
+	return p.admit(p.certificates.Accept(ctx, socket))
+}
+
+func (p peerTLS) Call(ctx context.Context, socket *net.TCPConn, host string) (net.Conn, error) {
+	return p.admit(p.certificates.Call(ctx, socket, host))
+}
+
+func (p peerTLS) admit(conn net.Conn, who auth.Principal, err error) (net.Conn, error) {
+	if err == nil && !p.anyone && !slices.Contains(p.nodes, who) {
+		err = fmt.Errorf("peer.principals does not name %.200q", who)
+	}
+	return conn, err
+}

@@ -1,0 +1,182 @@
+package authn
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/subtle"
+	"encoding/base32"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/xdg-go/scram"
+
+	"millrace/broker/auth"
+	"millrace/broker/config"
+	"millrace/broker/metadata"
+)
+
+// saltEncoding is that of NewSalt.
+var saltEncoding = base32.StdEncoding
+
+// Gate is all that one port needs to authenticate its callers.
+type Gate struct {
+	config.Listener
+	Certificates *Certificates // nil without TLS
+	users        *Users
+	tokens       *tokens // nil without OAUTHBEARER
+}
+
+// OpenGate reads the port's files, and fetches the keys for its tokens.
+func OpenGate(ctx context.Context, l config.Listener, users *Users, logger zerolog.Logger) (g *Gate, err error) {
+	g = &Gate{Listener: l, users: users}
+	if l.Protocol.HasTLS() {
+		g.Certificates, err = OpenCertificates(l.TLS, logger)
+	}
+	if err == nil && g.offers(config.OAuthBearer) {
+		g.tokens, err = openTokens(ctx, l.SASL, logger)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("listener %s: %w", l.Name, err)
+	}
+	return g, nil
+}
+
+func (g *Gate) offers(mechanisms ...string) bool {
+	return g.Protocol.HasSASL() && slices.ContainsFunc(mechanisms, func(m string) bool { return slices.Contains(g.SASL.Mechanisms, m) })
+}
+
+// Login is a client that has proved who it is.
+type Login struct {
+	Principal auth.Principal
+	Expires   time.Time // zero for a password
+}
+
+// Exchange takes a client's messages in turn, until it returns a Login or an error.
+type Exchange func(ctx context.Context, message string) (reply string, _ *Login, _ error)
+
+// Begin returns nil for a mechanism that the port does not offer.
+func (g *Gate) Begin(mechanism string) Exchange {
+	switch {
+	case !g.offers(mechanism):
+		return nil
+	case mechanism == config.Plain:
+		return g.plain
+	case mechanism == config.OAuthBearer:
+		return g.bearer
+	default:
+		return (&scramExchange{users: g.users, mechanism: mechanism}).step
+	}
+}
+
+var errImpersonation = errors.New("a client may not ask to act as another user")
+
+// plain follows RFC 4616.
+func (g *Gate) plain(ctx context.Context, message string) (string, *Login, error) {
+	fields := strings.SplitN(message, "\x00", 4)
+	switch {
+	case len(fields) != 3:
+		return "", nil, errors.New("a malformed PLAIN message")
+	case fields[0] != "" && fields[0] != fields[1]:
+		return "", nil, errImpersonation
+	}
+	if err := g.users.Check(ctx, fields[1], fields[2]); err != nil {
+		return "", nil, err
+	}
+	return "", &Login{Principal: principal(fields[1])}, nil
+}
+
+var saslName = strings.NewReplacer("=2C", ",", "=3D", "=")
+
+// bearer follows RFC 7628, but refuses at once: Kafka's reply has a place for the reason.
+func (g *Gate) bearer(ctx context.Context, message string) (string, *Login, error) {
+	header, pairs, _ := strings.Cut(message, "\x01")
+	var token string
+	for pair := range strings.SplitSeq(pairs, "\x01") {
+		if value, ok := strings.CutPrefix(pair, "auth="); ok {
+			token = bearerToken(value)
+		}
+	}
+	actAs, ok := strings.CutPrefix(strings.TrimSuffix(header, ","), "n,")
+	if !ok || token == "" {
+		return "", nil, errors.New("a malformed OAUTHBEARER message")
+	}
+	login, err := g.tokens.check(ctx, token)
+	if actAs = saslName.Replace(strings.TrimPrefix(actAs, "a=")); err == nil && actAs != "" && principal(actAs) != login.Principal {
+		return "", nil, errImpersonation
+	}
+	return "", login, err
+}
+
+// bearerToken is empty for another scheme.
+func bearerToken(authorization string) string {
+	if scheme, token, _ := strings.Cut(authorization, " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(token)
+	}
+	return ""
+}
+
+type scramExchange struct {
+	users        *Users
+	mechanism    string
+	conversation *scram.ServerConversation
+	stored       metadata.Credential
+	known        bool
+	first, reply string
+}
+
+func (e *scramExchange) step(_ context.Context, message string) (string, *Login, error) {
+	if e.conversation == nil {
+		return e.begin(message)
+	}
+	name := e.conversation.Username()
+	reply, err := e.conversation.Step(message)
+	valid := err == nil && e.conversation.Valid()
+	if !valid {
+		reply, valid = e.finishWithRepeatedNonce(message)
+	}
+	if !valid || !e.known {
+		return "", nil, wrongPassword(name, e.mechanism, e.known)
+	}
+	return reply, &Login{Principal: principal(name)}, nil
+}
+
+func (e *scramExchange) begin(message string) (string, *Login, error) {
+	server, err := hashOf(e.mechanism).NewServer(func(name string) (scram.StoredCredentials, error) {
+		e.stored, e.known = e.users.credential(name, e.mechanism)
+		factors := scram.KeyFactors{Salt: string(e.stored.Salt), Iters: e.stored.Iterations}
+		return scram.StoredCredentials{KeyFactors: factors, StoredKey: e.stored.StoredKey, ServerKey: e.stored.ServerKey}, nil
+	})
+	if err != nil {
+		return "", nil, err
+	}
+	e.conversation, e.first = server.NewConversation(), message
+	// The library's errors quote the message, which may be a password meant for another mechanism.
+	if e.reply, err = e.conversation.Step(message); err != nil {
+		return "", nil, fmt.Errorf("a malformed %s message", e.mechanism)
+	}
+	if actAs := e.conversation.AuthzID(); actAs != "" && actAs != e.conversation.Username() {
+		return "", nil, errImpersonation
+	}
+	return e.reply, nil, nil
+}
+
+// finishWithRepeatedNonce serves librdkafka before 2.6.1, which puts its own nonce in front of the
+// joint one. The proof still covers the broker's nonce, so it cannot be replayed.
+func (e *scramExchange) finishWithRepeatedNonce(message string) (reply string, valid bool) {
+	first := strings.Split(e.first, ",") // begin has seen four fields or more
+	joint, _, _ := strings.Cut(strings.TrimPrefix(e.reply, "r="), ",")
+	signed := "c=" + base64.StdEncoding.EncodeToString([]byte(first[0]+","+first[1]+",")) + "," + first[3] + joint
+	encoded, ok := strings.CutPrefix(message, signed+",p=")
+	proof, err := base64.StdEncoding.DecodeString(encoded)
+	hash, transcript := hashOf(e.mechanism), strings.Join(first[2:], ",")+","+e.reply+","+signed
+	if !ok || err != nil || len(proof) != hash().Size() {
+		return "", false
+	}
+	subtle.XORBytes(proof, proof, sign(hash, e.stored.StoredKey, transcript))
+	return "v=" + base64.StdEncoding.EncodeToString(sign(hash, e.stored.ServerKey, transcript)), hmac.Equal(digest(hash, proof), e.stored.StoredKey)
+}

@@ -1,0 +1,172 @@
+package authn
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+	"github.com/rs/zerolog"
+
+	"millrace/broker/config"
+)
+
+const (
+	fetchTimeout = 5 * time.Second
+	maxKeysBytes = 1 << 20
+)
+
+// algorithms has none with a shared key, since the keys are public.
+var algorithms = []jose.SignatureAlgorithm{
+	jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA,
+}
+
+type keySet []jose.JSONWebKey
+
+// parseKeys skips the keys that it cannot use, as RFC 7517 asks.
+func parseKeys(contents [][]byte) (keys keySet, _ error) {
+	var set struct {
+		Keys []json.RawMessage `json:"keys"`
+	}
+	if json.Unmarshal(contents[0], &set) != nil {
+		return nil, errors.New("it is not a JSON Web Key Set")
+	}
+	for _, raw := range set.Keys {
+		var key jose.JSONWebKey
+		if key.UnmarshalJSON(raw) != nil || key.Use != "" && key.Use != "sig" {
+			continue
+		}
+		if key = key.Public(); key.Valid() {
+			keys = append(keys, key)
+		}
+	}
+	if keys == nil {
+		return nil, errors.New("it has no public key for signatures")
+	}
+	return keys, nil
+}
+
+// tokens checks JSON Web Tokens.
+type tokens struct {
+	settings config.SASL
+	keys     func(ctx context.Context, id string) keySet // looks afresh if it lacks the id
+}
+
+func openTokens(ctx context.Context, settings config.SASL, logger zerolog.Logger) (*tokens, error) {
+	t := &tokens{settings: settings}
+	u, err := url.Parse(settings.KeysURL)
+	switch {
+	case err != nil:
+	case u.Scheme == "file":
+		var file *watched[keySet]
+		file, err = watch(logger, parseKeys, cmp.Or(u.Path, u.Opaque))
+		t.keys = func(context.Context, string) keySet { return file.current() }
+	default:
+		remote := &remoteKeys{settings: settings, logger: logger}
+		t.keys, err = remote.current, remote.fetch(ctx)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the keys at sasl.oauthbearer.jwks.endpoint.url: %w", err)
+	}
+	return t, nil
+}
+
+func (t *tokens) check(ctx context.Context, text string) (*Login, error) {
+	token, err := jwt.ParseSigned(text, algorithms)
+	if err != nil {
+		return nil, errors.New("the token is not a JWT that is signed with RSA, ECDSA or EdDSA")
+	}
+	var claims jwt.Claims
+	var all map[string]json.RawMessage
+	header := token.Headers[0]
+	if !slices.ContainsFunc(t.keys(ctx, header.KeyID), func(key jose.JSONWebKey) bool {
+		return (header.KeyID == "" || header.KeyID == key.KeyID) && (key.Algorithm == "" || key.Algorithm == header.Algorithm) &&
+			token.Claims(key.Key, &claims, &all) == nil
+	}) {
+		return nil, errors.New("the token is not signed by any of the issuer's keys")
+	}
+	now, skew := time.Now(), time.Duration(t.settings.ClockSkewSeconds)*time.Second
+	if err := claims.ValidateWithLeeway(jwt.Expected{Issuer: t.settings.Issuer, AnyAudience: t.settings.Audiences, Time: now}, skew); err != nil {
+		return nil, fmt.Errorf("the token is refused: %w", err)
+	}
+	var name string
+	if json.Unmarshal(all[t.settings.SubjectClaim], &name) != nil || CheckName(name) != nil || claims.Expiry == nil {
+		return nil, fmt.Errorf("the token needs the claim exp, and a user's name in the claim %s", t.settings.SubjectClaim)
+	}
+	expires := claims.Expiry.Time()
+	if expires.Before(now) {
+		expires = expires.Add(skew)
+	}
+	return &Login{principal(name), expires}, nil
+}
+
+// remoteKeys are fetched when a login finds them old or lacking. They outlast an outage of the issuer.
+type remoteKeys struct {
+	settings config.SASL
+	logger   zerolog.Logger
+	last     atomic.Pointer[fetched]
+	mu       struct {
+		sync.Mutex
+		tried time.Time
+	}
+}
+
+type fetched struct {
+	keys keySet
+	at   time.Time
+}
+
+func (r *remoteKeys) current(ctx context.Context, id string) keySet {
+	seen := r.last.Load()
+	if id != "" && !slices.ContainsFunc(seen.keys, func(key jose.JSONWebKey) bool { return key.KeyID == id }) {
+		r.mu.Lock()
+	} else if time.Since(seen.at) < r.settings.KeysRefresh || !r.mu.TryLock() {
+		return seen.keys
+	}
+	defer r.mu.Unlock()
+	if r.last.Load() == seen && time.Since(r.mu.tried) >= r.settings.KeysPause {
+		if err := r.fetch(ctx); err != nil {
+			r.logger.Error().Err(err).Msg("cannot fetch the keys for tokens; those fetched before stay in force")
+		}
+		r.mu.tried = time.Now()
+	}
+	return r.last.Load().keys
+}
+
+func (r *remoteKeys) fetch(ctx context.Context) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.settings.KeysURL, nil)
+	if err != nil {
+		return err
+	}
+	client := http.Client{
+		Timeout: fetchTimeout, Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }, // one could lead off TLS
+	}
+	reply, err := client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = reply.Body.Close() }()
+	if reply.StatusCode != http.StatusOK {
+		return fmt.Errorf("the server answered with status %d", reply.StatusCode)
+	}
+	content, err := io.ReadAll(io.LimitReader(reply.Body, maxKeysBytes))
+	if err != nil {
+		return err
+	}
+	keys, err := parseKeys([][]byte{content})
+	if err == nil {
+		r.last.Store(&fetched{keys, time.Now()})
+	}
+	return err
+}

@@ -1,0 +1,216 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Protocol is how a port is secured.
+type Protocol string
+
+// Kafka's security protocols. Each is also the name of a listener that has it.
+const (
+	Plaintext     Protocol = "PLAINTEXT"
+	SSL           Protocol = "SSL"
+	SASLPlaintext Protocol = "SASL_PLAINTEXT"
+	SASLSSL       Protocol = "SASL_SSL"
+)
+
+// ParseProtocol takes a name in any case.
+func ParseProtocol(raw string) (Protocol, error) {
+	p := Protocol(strings.ToUpper(strings.TrimSpace(raw)))
+	if p != Plaintext && !p.HasTLS() && !p.HasSASL() {
+		return "", expected("PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
+	}
+	return p, nil
+}
+
+// HasTLS reports whether connections are encrypted.
+func (p Protocol) HasTLS() bool { return p == SSL || p == SASLSSL }
+
+// HasSASL reports whether clients log in.
+func (p Protocol) HasSASL() bool { return p == SASLPlaintext || p == SASLSSL }
+
+// Listener is a port, with all that applies to it.
+type Listener struct {
+	Name       string // in upper case
+	Address    string
+	Advertised string // empty derives it from Address
+	Protocol   Protocol
+	Guard
+}
+
+// Authenticates reports whether every client must say who it is.
+func (l Listener) Authenticates() bool {
+	return l.Protocol.HasSASL() || l.Protocol == SSL && l.TLS.ClientAuth == ClientAuthRequired
+}
+
+// Ports are a broker's listeners. HTTP and Peer have no Address if the broker lacks them.
+type Ports struct {
+	Clients    []Listener // at least one
+	HTTP, Peer Listener
+}
+
+// The names by which listener.name.NAME. settings reach the two ports that Kafka lacks.
+const (
+	httpName = "HTTP"
+	peerName = "PEER"
+)
+
+var listenerName = regexp.MustCompile(`^[A-Z0-9_-]{1,100}$`)
+
+// splitListeners gives names and addresses. An address alone is the listener PLAINTEXT.
+func splitListeners(raw string) (all []Listener, err error) {
+	for entry := range strings.SplitSeq(raw, ",") {
+		name, address, named := strings.Cut(strings.TrimSpace(entry), "://")
+		if !named {
+			name, address = string(Plaintext), name
+		}
+		l := Listener{Name: strings.ToUpper(name)}
+		if l.Address, err = parseAddress(address); err != nil {
+			return nil, err
+		}
+		switch {
+		case !listenerName.MatchString(l.Name):
+			return nil, expected("NAME://HOST:PORT, with a name of letters, digits, _ and -")
+		case l.Name == httpName || l.Name == peerName:
+			return nil, fmt.Errorf("the name %s belongs to the %s.listener port; choose another", l.Name, strings.ToLower(l.Name))
+		case find(all, l.Name) != nil:
+			return nil, fmt.Errorf("two listeners are named %s; write each as NAME://HOST:PORT, with a name of its own", l.Name)
+		}
+		all = append(all, l)
+	}
+	return all, nil
+}
+
+func find(all []Listener, name string) *Listener {
+	if i := slices.IndexFunc(all, func(l Listener) bool { return fold(l.Name) == fold(name) }); i >= 0 {
+		return &all[i]
+	}
+	return nil
+}
+
+// fold drops what differs between a listener's name in a file and in a variable.
+var fold = func() func(string) string {
+	bare := strings.NewReplacer(".", "", "_", "", "-", "")
+	return func(name string) string { return bare.Replace(strings.ToLower(name)) }
+}()
+
+func joinListeners(all []Listener) string {
+	if len(all) == 1 && all[0].Name == string(Plaintext) {
+		return all[0].Address
+	}
+	var entries []string
+	for _, l := range all {
+		entries = append(entries, l.Name+"://"+l.Address)
+	}
+	return strings.Join(entries, ",")
+}
+
+func parseListeners(raw string) (string, error) {
+	all, err := splitListeners(raw)
+	return joinListeners(all), err
+}
+
+func parseAdvertised(raw string) (string, error) {
+	if raw == "" {
+		return "", nil
+	}
+	all, err := splitListeners(raw)
+	if slices.ContainsFunc(all, func(l Listener) bool { return !Reachable(l.Address) }) {
+		return "", errors.New("clients cannot connect to that; give the host name and port by which they reach this broker")
+	}
+	return joinListeners(all), err
+}
+
+func splitProtocolMap(raw string) (map[string]Protocol, error) {
+	protocols := map[string]Protocol{}
+	for _, entry := range splitList(raw) {
+		name, value, _ := strings.Cut(entry, ":")
+		name = strings.ToUpper(strings.TrimSpace(name))
+		p, err := ParseProtocol(value)
+		if err != nil {
+			return nil, fmt.Errorf("%w after %.100q and a colon", err, name)
+		}
+		if protocols[name] != "" {
+			return nil, fmt.Errorf("%.100q is named twice", name)
+		}
+		protocols[name] = p
+	}
+	return protocols, nil
+}
+
+// protocolOf is empty for a name that has none.
+func (b *Broker) protocolOf(name string) Protocol {
+	mapped, _ := splitProtocolMap(b.Security.ProtocolMap) // a bad map names none
+	own, _ := ParseProtocol(name)
+	return cmp.Or(mapped[strings.ToUpper(name)], own)
+}
+
+func (b *Broker) isForControllers(name string) bool {
+	return slices.ContainsFunc(list(b.Security.ControllerListeners), func(other string) bool { return fold(other) == fold(name) })
+}
+
+func (b *Broker) clientListeners() ([]Listener, error) {
+	all, err := splitListeners(b.Listen)
+	if err != nil {
+		return nil, fmt.Errorf("invalid value %.200q for listeners: %w", b.Listen, err)
+	}
+	if all = slices.DeleteFunc(all, func(l Listener) bool { return b.isForControllers(l.Name) }); len(all) == 0 {
+		return nil, errors.New("every listener is in controller.listener.names; add one for clients, since every Millrace node is a broker")
+	}
+	for i := range all {
+		l := &all[i]
+		if l.Protocol = b.protocolOf(l.Name); l.Protocol == "" {
+			return nil, fmt.Errorf("listener %s has no security protocol; add %[1]s:PLAINTEXT, or SSL, SASL_PLAINTEXT or SASL_SSL, to listener.security.protocol.map", l.Name)
+		}
+		l.Guard = b.guardOf(*l, b.Security.Guard)
+	}
+	if b.Advertise == "" {
+		return all, nil
+	}
+	advertised, err := splitListeners(b.Advertise)
+	if err != nil {
+		return nil, fmt.Errorf("invalid value %.200q for advertised.listeners: %w", b.Advertise, err)
+	}
+	for _, a := range advertised {
+		switch l := find(all, a.Name); {
+		case l != nil:
+			l.Advertised = a.Address
+		case len(all) == 1 && a.Address == b.Advertise: // it has no name
+			all[0].Advertised = a.Address
+		case !b.isForControllers(a.Name):
+			return nil, fmt.Errorf("advertised.listeners names %s, and listeners does not; write NAME://HOST:PORT with the same names in both", a.Name)
+		}
+	}
+	return all, nil
+}
+
+// Ports works out every port's settings, or says which do not go together.
+func (b *Broker) Ports() (p Ports, err error) {
+	if p.Clients, err = b.clientListeners(); err != nil {
+		return p, err
+	}
+	p.HTTP = Listener{Name: httpName, Address: b.HTTPListen, Protocol: cmp.Or(b.Security.HTTPProtocol, Plaintext)}
+	p.HTTP.Guard = b.guardOf(p.HTTP, b.Security.Guard)
+	if guarded := p.guarded(); guarded != nil && b.Security.HTTPProtocol == "" {
+		p.HTTP.Protocol = guarded.Protocol
+		p.HTTP.Guard = b.overridden(httpName, guarded.Guard)
+	}
+	p.Peer = Listener{Name: peerName, Address: cmp.Or(b.PeerListen, b.Peers[b.NodeID]), Protocol: cmp.Or(b.Security.PeerProtocol, Plaintext)}
+	p.Peer.Guard = b.guardOf(p.Peer, b.Security.Guard)
+	p.Peer.TLS.ClientAuth = ClientAuthRequired
+	return p, b.checkSecurity(p)
+}
+
+// guarded is the first listener that authenticates its clients, or nil.
+func (p Ports) guarded() *Listener {
+	if i := slices.IndexFunc(p.Clients, Listener.Authenticates); i >= 0 {
+		return &p.Clients[i]
+	}
+	return nil
+}

@@ -1,0 +1,189 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+const (
+	listenerPrefix = "listener.name."
+	clientAuth     = "ssl.client.auth"
+	oauthPrefix    = "sasl.oauthbearer."
+)
+
+// splitOverride takes listener.name.NAME.SETTING apart. The setting is nil for any other name.
+func splitOverride(name string) (listener string, s *setting) {
+	rest, prefixed := strings.CutPrefix(name, listenerPrefix)
+	for i := 0; prefixed && i < len(guardSettings); i++ {
+		s = &guardSettings[i]
+		if listener, found := strings.CutSuffix(rest, "."+s.name); found {
+			if strings.HasPrefix(s.name, oauthPrefix) {
+				listener = strings.TrimSuffix(listener, ".oauthbearer")
+			}
+			return listener, s
+		}
+	}
+	return "", nil
+}
+
+func overrideName(listener, setting string) string {
+	return listenerPrefix + fold(listener) + "." + setting
+}
+
+// lookupOverride gives a codec that only checks, since overridden applies what was given.
+func lookupOverride(name string) (spelling, bool) {
+	_, s := splitOverride(name)
+	if s == nil {
+		return spelling{}, false
+	}
+	check := s.value
+	check.parse = func(_ *Broker, raw string) error { return s.value.parse(new(Broker), raw) }
+	return spelling{setting: s, value: check}, true
+}
+
+// canonical is the same for all ways to write one listener's setting.
+func canonical(name string) string {
+	if listener, s := splitOverride(name); s != nil {
+		return overrideName(listener, s.name)
+	}
+	return name
+}
+
+func (b *Broker) overrides(listener string, names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return b.given[overrideName(listener, name)] != "" })
+}
+
+func (b *Broker) guardOf(l Listener, base Guard) Guard {
+	if l.Protocol == SASLSSL {
+		base.TLS.ClientAuth = ClientAuthNone
+	}
+	return b.overridden(l.Name, base)
+}
+
+// overridden replaces a key store or a trust store whole, so that a listener's chain never meets another's key.
+func (b *Broker) overridden(listener string, base Guard) Guard {
+	if t := &base.TLS; b.overrides(listener, "ssl.keystore.location", "ssl.keystore.certificate.chain") {
+		t.ChainFile, t.KeyFile, t.Chain, t.Key = "", "", "", ""
+	}
+	if b.ownTrust(listener) {
+		base.TLS.TrustFile, base.TLS.Trust = "", ""
+	}
+	scratch := Broker{Security: Security{Guard: base}}
+	for _, s := range guardSettings {
+		if value, ok := b.given[overrideName(listener, s.name)]; ok {
+			_ = s.value.parse(&scratch, value) // Set has checked it
+		}
+	}
+	return scratch.Security.Guard
+}
+
+func (b *Broker) ownTrust(listener string) bool {
+	return b.overrides(listener, "ssl.truststore.location", "ssl.truststore.certificates")
+}
+
+func (b *Broker) checkSecurity(p Ports) error {
+	all := append(slices.Clone(p.Clients), p.HTTP, p.Peer)
+	for _, l := range all {
+		if err := l.check(); err != nil && l.Address != "" {
+			return fmt.Errorf("listener %s is %s, and %w", l.Name, l.Protocol, err)
+		}
+	}
+	if err := b.checkAllApply(all); err != nil {
+		return err
+	}
+	guarded, s := p.guarded(), b.Security
+	switch hasPeers := p.Peer.Address != ""; {
+	case guarded != nil && p.HTTP.Address != "" && !p.HTTP.Authenticates():
+		return fmt.Errorf("listener %s authenticates its clients, and the HTTP port would not; leave http.security.protocol out, or close the port with --http ''", guarded.Name)
+	case guarded != nil && hasPeers && p.Peer.Protocol != SSL && s.PeerSecretFile == "":
+		return fmt.Errorf("listener %s authenticates its clients, and the peer port would let anyone in; set peer.secret.file, or peer.security.protocol=SSL", guarded.Name)
+	case s.PeerPrincipals != "" && p.Peer.Protocol != SSL:
+		return errors.New("peer.principals names certificates, and needs peer.security.protocol=SSL")
+	case hasPeers && p.Peer.Protocol == SSL && s.PeerPrincipals == "" && s.PeerSecretFile == "" && !b.distinctPeerTrust(p):
+		return errors.New("any certificate from the clients' authority would pass for a node's; name the nodes in peer.principals, " +
+			"give them their own authority in listener.name.peer.ssl.truststore.location, or add peer.secret.file")
+	}
+	return nil
+}
+
+func (b *Broker) distinctPeerTrust(p Ports) bool {
+	return b.ownTrust(peerName) && !slices.ContainsFunc(p.Clients, func(l Listener) bool {
+		return l.Protocol.HasTLS() && l.TLS.ClientAuth != ClientAuthNone && l.TLS.TrustFile == p.Peer.TLS.TrustFile && l.TLS.Trust == p.Peer.TLS.Trust
+	})
+}
+
+// Check finds a part that is given both as a file and as text.
+func (t TLS) Check() error {
+	if t.ChainFile != "" && t.Chain != "" || t.KeyFile != "" && t.Key != "" || t.TrustFile != "" && t.Trust != "" {
+		return errors.New("a key or certificate is given both as a file and as PEM text; keep one")
+	}
+	return nil
+}
+
+func (l Listener) check() error {
+	t, s := l.TLS, l.SASL
+	switch encrypted, tokens := l.Protocol.HasTLS(), l.heeds(oauthPrefix); {
+	case encrypted && t.ChainFile == "" && t.Chain == "":
+		return errors.New("TLS needs a certificate; set ssl.keystore.location to a PEM file")
+	case encrypted && t.ClientAuth != ClientAuthNone && t.TrustFile == "" && t.Trust == "":
+		return errors.New("the other end's certificate cannot be checked; set ssl.truststore.location to its authority's PEM file")
+	case encrypted && t.Check() != nil:
+		return t.Check()
+	case l.Protocol.HasSASL() && len(s.Mechanisms) == 0:
+		return errors.New("sasl.enabled.mechanisms is empty; name at least one")
+	case tokens && s.KeysURL == "":
+		return errors.New("OAUTHBEARER needs the issuer's keys; set sasl.oauthbearer.jwks.endpoint.url")
+	case tokens && s.Issuer == "" && !s.AnyIssuer:
+		return errors.New("any issuer's token would do; set sasl.oauthbearer.expected.issuer, or sasl.oauthbearer.allow.unverified.issuer=true")
+	case tokens && len(s.Audiences) == 0 && !s.AnyAudience:
+		return errors.New("a token for any service would do; set sasl.oauthbearer.expected.audience, or sasl.oauthbearer.allow.unverified.audience=true")
+	}
+	return nil
+}
+
+// heeds reports whether a setting, without a listener's prefix, has an effect on l.
+func (l Listener) heeds(name string) bool {
+	switch {
+	case name == clientAuth:
+		return l.Protocol == SSL
+	case strings.HasPrefix(name, "ssl."):
+		return l.Protocol.HasTLS()
+	case strings.HasPrefix(name, oauthPrefix):
+		return l.Protocol.HasSASL() && slices.Contains(l.SASL.Mechanisms, OAuthBearer)
+	}
+	return l.Protocol.HasSASL()
+}
+
+// checkAllApply refuses a setting that would leave its author believing in a protection that is off.
+func (b *Broker) checkAllApply(all []Listener) error {
+	for _, name := range slices.Sorted(maps.Keys(b.given)) {
+		listener, s := splitOverride(name)
+		var applies bool
+		switch l := find(all, listener); {
+		case s == nil:
+			i := slices.IndexFunc(guardSettings, func(s setting) bool { return s.name == name })
+			if i < 0 && name != "sasl.first.users.file" {
+				continue
+			}
+			applies = i >= 0 && strings.EqualFold(b.given[name], guardSettings[i].initial) ||
+				slices.ContainsFunc(all, func(l Listener) bool { return l.heeds(name) })
+		case b.isForControllers(listener):
+			continue
+		case l == nil:
+			return fmt.Errorf("%s is for a listener named %.100q, and there is none; correct the name", s.name, listener)
+		default:
+			applies = l.heeds(s.name) || s.name == clientAuth && l.Protocol.HasTLS() || strings.EqualFold(b.given[name], s.initial)
+		}
+		switch {
+		case applies || b.given[name] == "":
+		case name == clientAuth:
+			return errors.New("ssl.client.auth is a security setting for SSL listeners, and there is none; for SASL_SSL write listener.name.NAME.ssl.client.auth")
+		default:
+			return fmt.Errorf("%s is a security setting that no listener would use; give one the protocol or mechanism that it is for, or remove it", name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,165 @@
+// Package tlsconn is TLS for bulk transfer. crypto/tls makes a system call for each record of 16 KiB;
+// a Conn makes one for many, through pooled buffers that it holds only while bytes are on their way.
+//
+// A Conn is never a syscall.Conn, so nothing can sendfile past the encryption.
+package tlsconn
+
+import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"millrace/internal/pool"
+)
+
+const (
+	recordBytes = 16 << 10
+	// batchBytes leaves room for the records' headers in a buffer of bufferBytes.
+	batchBytes  = 15 * recordBytes
+	bufferBytes = 16 * recordBytes
+	// farewell bounds Close's wait for a peer that does not read.
+	farewell = 50 * time.Millisecond
+)
+
+// Conn may be read, written and closed at the same time.
+type Conn struct {
+	*tls.Conn
+	wire    *wire
+	writing sync.Mutex
+}
+
+// Server is like tls.Server.
+func Server(socket *net.TCPConn, config *tls.Config) *Conn {
+	w := &wire{TCPConn: socket}
+	return &Conn{Conn: tls.Server(w, config), wire: w}
+}
+
+// Client is like tls.Client.
+func Client(socket *net.TCPConn, config *tls.Config) *Conn {
+	w := &wire{TCPConn: socket}
+	return &Conn{Conn: tls.Client(w, config), wire: w}
+}
+
+// Write closes the connection if it fails, since records may have been lost.
+func (c *Conn) Write(p []byte) (sent int, err error) {
+	if err := c.Handshake(); err != nil {
+		return 0, err
+	}
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if len(p) <= recordBytes {
+		return c.Conn.Write(p)
+	}
+	for sent < len(p) {
+		batch := p[sent:min(len(p), sent+batchBytes)]
+		c.wire.hold(len(batch) + bufferBytes - batchBytes)
+		_, err := c.Conn.Write(batch)
+		if flushErr := c.wire.flush(); err == nil {
+			err = flushErr
+		}
+		if err != nil {
+			_ = c.wire.Close()
+			return sent, err
+		}
+		sent += len(batch)
+	}
+	return sent, nil
+}
+
+// Close tells the other end, unless that would have to wait.
+func (c *Conn) Close() error {
+	force := time.AfterFunc(farewell, func() { _ = c.wire.Close() })
+	defer force.Stop()
+	return c.Conn.Close()
+}
+
+// wire is the socket as crypto/tls sees it.
+type wire struct {
+	*net.TCPConn
+	in     *pool.Buffer // crypto/tls lets one goroutine read at a time
+	unread []byte
+	mu     struct {
+		sync.Mutex
+		held *pool.Buffer
+	}
+}
+
+func (w *wire) hold(size int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.mu.held = pool.Get(size)
+	w.mu.held.Bytes = w.mu.held.Bytes[:0]
+}
+
+func (w *wire) flush() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	_, err := w.TCPConn.Write(w.mu.held.Bytes)
+	w.mu.held.Release()
+	w.mu.held = nil
+	return err
+}
+
+func (w *wire) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.mu.held == nil {
+		return w.TCPConn.Write(p)
+	}
+	w.mu.held.Bytes = append(w.mu.held.Bytes, p...)
+	return len(p), nil
+}
+
+// Read reads ahead only on a connection that has carried large records, which shows in the room
+// that crypto/tls offers.
+func (w *wire) Read(p []byte) (int, error) {
+	if w.in == nil {
+		if len(p) < recordBytes/2 {
+			return w.TCPConn.Read(p)
+		}
+		if err := w.fill(); err != nil {
+			return 0, err
+		}
+	}
+	n := copy(p, w.unread)
+	if w.unread = w.unread[n:]; len(w.unread) == 0 {
+		w.in.Release()
+		w.in, w.unread = nil, nil
+	}
+	return n, nil
+}
+
+// fill holds no buffer while it waits.
+func (w *wire) fill() error {
+	raw, err := w.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var readErr error
+	err = raw.Read(func(fd uintptr) (done bool) {
+		buf, n := pool.Get(bufferBytes), 0
+		for readErr = syscall.EINTR; errors.Is(readErr, syscall.EINTR); {
+			n, readErr = syscall.Read(int(fd), buf.Bytes)
+		}
+		if n > 0 {
+			w.in, w.unread = buf, buf.Bytes[:n]
+		} else {
+			buf.Release()
+		}
+		return !errors.Is(readErr, syscall.EAGAIN)
+	})
+	switch {
+	case err != nil:
+		return err
+	case readErr != nil:
+		return os.NewSyscallError("read", readErr)
+	case w.in == nil:
+		return io.EOF
+	}
+	return nil
+}
