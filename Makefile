@@ -55,6 +55,7 @@ lint: $(LINTER)
 	$(LINTER) run --build-tags portable ./internal/...
 	shellcheck .ci/run scripts/*.sh
 	scripts/lint-clients.sh
+	scripts/lint-console.sh
 
 $(LINTER):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)

@@ -14,7 +14,10 @@ import (
 
 // status needs no quorum: it is this node's metadata, with what the nodes in reach say of themselves.
 func (b *Broker) status(ctx context.Context) *admin.Status {
-	state := b.freshState(ctx)
+	return b.statusAt(ctx, b.freshState(ctx))
+}
+
+func (b *Broker) statusAt(ctx context.Context, state *metadata.State) *admin.Status {
 	all, groups := allPlaced(state), []string{replication.ControllerGroup}
 	for _, p := range all {
 		if _, claim := b.node.Mesh().Leader(p.group()); p.Moving() || !claim.Serving {

@@ -56,6 +56,7 @@ func (c *conn) fetch(request *kmsg.FetchRequest) error {
 	if err := c.socket.SetWriteDeadline(c.idleDeadline()); err != nil {
 		return err
 	}
+	c.probe.Fetched(protocol.FetchPaths(c.socket, records))
 	return protocol.WriteFetchResponse(c.socket, c.request.CorrelationID, response, records)
 }
 

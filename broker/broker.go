@@ -55,6 +55,7 @@ type Broker struct {
 	sessions     *session.Cache
 	producerIDs  producerIDs
 	conns        connSet
+	monitor      monitor
 
 	ctx       context.Context // ends when Close stops serving
 	stop      context.CancelFunc

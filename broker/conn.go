@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/auth"
+	"millrace/broker/meter"
 	"millrace/internal/vfs"
 	"millrace/protocol"
 )
@@ -29,10 +30,19 @@ type conn struct {
 	request protocol.Request // the one being handled
 	wake    chan struct{}    // for the partitions that a fetch waits on
 
-	pipeline chan func() error // made when first needed
+	probe   meter.Probe
+	timing  meter.Timing // of the request being handled, unless its reply is queued
+	wroteAt time.Time    // when the last write began
+
+	pipeline chan queuedReply // made when first needed
 	waiting  atomic.Int32
 	drained  sync.WaitGroup
 	writer   sync.WaitGroup
+}
+
+type queuedReply struct {
+	send   func() error
+	timing meter.Timing
 }
 
 func newConn(b *Broker, d *door, socket net.Conn) *conn {
@@ -42,6 +52,7 @@ func newConn(b *Broker, d *door, socket net.Conn) *conn {
 
 func (c *conn) serve() {
 	c.reader = protocol.NewReader(c.socket, c.config.RequestMaxBytes)
+	c.probe = c.newProbe()
 	var err error
 	for err == nil && c.ctx.Err() == nil {
 		err = c.serveOne()
@@ -59,7 +70,7 @@ func (c *conn) serve() {
 }
 
 func (c *conn) serveOne() error {
-	if err := c.socket.SetReadDeadline(c.idleDeadline()); err != nil {
+	if err := c.socket.SetReadDeadline(c.idleAfter(c.endTiming())); err != nil {
 		return err
 	}
 	header, err := c.reader.ReadHeader()
@@ -77,21 +88,25 @@ func (c *conn) serveOne() error {
 		return err
 	}
 	defer c.request.Release()
+	c.timing = c.probe.Begin(meterSlot(header.Key), header.Size)
 	if header.Key != kmsg.Produce && header.Key != kmsg.OffsetCommit {
 		c.drained.Wait() // a request sees the effects of all that came before it
 	}
 	return serve(c)
 }
 
-func (c *conn) idleDeadline() time.Time {
+func (c *conn) idleDeadline() time.Time { return c.idleAfter(time.Now()) }
+
+func (c *conn) idleAfter(now time.Time) time.Time {
 	if c.config.ConnectionsMaxIdle <= 0 {
 		return time.Time{}
 	}
-	return time.Now().Add(c.config.ConnectionsMaxIdle)
+	return now.Add(c.config.ConnectionsMaxIdle)
 }
 
 func (c *conn) write(correlationID int32, response kmsg.Response) error {
-	if err := c.socket.SetWriteDeadline(c.idleDeadline()); err != nil {
+	c.wroteAt = time.Now()
+	if err := c.socket.SetWriteDeadline(c.idleAfter(c.wroteAt)); err != nil {
 		return err
 	}
 	return protocol.WriteResponse(c.socket, correlationID, response)
@@ -103,12 +118,13 @@ func (c *conn) inOrder(mayBlock bool, reply func() error) error {
 		return reply()
 	}
 	if c.pipeline == nil {
-		c.pipeline = make(chan func() error, maxPipelined)
+		c.pipeline = make(chan queuedReply, maxPipelined)
 		c.writer.Go(c.writeReplies)
 	}
 	c.waiting.Add(1)
 	c.drained.Add(1)
-	c.pipeline <- reply
+	c.pipeline <- queuedReply{reply, c.timing}
+	c.timing = meter.Timing{}
 	return nil
 }
 
@@ -116,9 +132,10 @@ func (c *conn) writeReplies() {
 	var err error
 	for reply := range c.pipeline {
 		if err == nil {
-			if err = reply(); err != nil {
+			if err = reply.send(); err != nil {
 				_ = c.socket.Close() // which ends the reader too
 			}
+			c.probe.End(reply.timing, c.wroteAt)
 		}
 		c.waiting.Add(-1)
 		c.drained.Done()

@@ -1,32 +1,176 @@
 package broker
 
 import (
+	"slices"
+	"sync"
+
 	"github.com/prometheus/client_golang/prometheus"
+
+	"millrace/broker/metadata"
+	"millrace/broker/partition"
+	"millrace/replication"
+	"millrace/replication/transport"
 )
 
-func gauge(name, help string, labels ...string) *prometheus.Desc {
+func metric(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("millrace_"+name, help, labels, nil)
 }
 
 var (
-	unsyncedBytes = gauge("unsynced_bytes", "Record bytes that are not yet known to be on disk.", "dir")
-	unsyncedAge   = gauge("unsynced_age_seconds", "How long the oldest of those bytes has waited.", "dir")
-	openSegments  = gauge("open_segments", "Segment files that are open.")
+	unsyncedBytes = metric("unsynced_bytes", "Record bytes that are not yet known to be on disk.", "dir")
+	unsyncedAge   = metric("unsynced_age_seconds", "How long the oldest of those bytes has waited.", "dir")
+	diskFree      = metric("disk_free_bytes", "Space left on a data directory's file system.", "dir")
+	diskSize      = metric("disk_size_bytes", "Size of a data directory's file system.", "dir")
+	diskLost      = metric("disk_lost", "1 if a data directory has failed.", "dir")
+	diskFull      = metric("disk_full", "1 if a disk is down to disk.min.free.bytes, so that produces are refused.")
+	logBytes      = metric("log_bytes", "Record bytes in this node's replicas.")
+	openSegments  = metric("open_segments", "Segment files that are open.")
+
+	readyGauge       = metric("ready", "1 if /readyz succeeds.")
+	nodeCount        = metric("nodes", "Nodes of the cluster, as this one sees them.", "state")
+	controllerLeader = metric("controller_has_leader", "1 if this node knows a leader of the controller.")
+	topicCount       = metric("topics", "Topics in the cluster.")
+	partitionCount   = metric("partitions", "Partitions in the cluster.")
+	leaderlessCount  = metric("leaderless_partitions", "Partitions of the cluster for which this node knows no leader.")
+	replicaCount     = metric("replicas", "Replicas that run on this node.")
+	offlineCount     = metric("offline_replicas", "Replicas that this node could not open.")
+	leaderCount      = metric("led_partitions", "Partitions that this node leads.")
+	underReplicated  = metric("under_replicated_partitions", "Partitions that this node leads, with a replica down or behind.")
+	underMinInSync   = metric("under_min_isr_partitions", "Partitions that this node leads, with fewer in sync than min.insync.replicas.")
+	electionsTotal   = metric("elections_total", "Elections that this node's replicas have been through since the first scrape.", "of")
 )
 
-// Collect gives the broker's metrics as they are now.
+// samples takes a scrape's metrics.
+type samples chan<- prometheus.Metric
+
+func (out samples) add(kind prometheus.ValueType, d *prometheus.Desc, value float64, labels []string) {
+	if m, err := prometheus.NewConstMetric(d, kind, value, labels...); err == nil { // a path may not be UTF-8
+		out <- m
+	}
+}
+
+func (out samples) gauge(d *prometheus.Desc, value float64, labels ...string) {
+	out.add(prometheus.GaugeValue, d, value, labels)
+}
+
+func (out samples) counter(d *prometheus.Desc, value uint64, labels ...string) {
+	out.add(prometheus.CounterValue, d, float64(value), labels)
+}
+
+func (out samples) flag(d *prometheus.Desc, raised bool, labels ...string) {
+	if raised {
+		out.gauge(d, 1, labels...)
+	} else {
+		out.gauge(d, 0, labels...)
+	}
+}
+
+// Collect gives the broker's metrics as they are now. None has a label for a topic, a partition or a client.
 func (b *Broker) Collect(out chan<- prometheus.Metric) {
 	if !b.recovered.Load() {
 		return
 	}
-	emit := func(d *prometheus.Desc, value float64, labels ...string) {
-		if m, err := prometheus.NewConstMetric(d, prometheus.GaugeValue, value, labels...); err == nil { // a path may not be UTF-8
-			out <- m
+	view := b.partitions.View()
+	b.collectStorage(out)
+	b.collectNodes(out, view.State)
+	b.collectPartitions(out, view)
+	b.collectElections(out, view)
+	b.collectRequests(out)
+}
+
+func (b *Broker) collectStorage(out samples) {
+	for _, dir := range b.node.Directories() {
+		out.gauge(unsyncedBytes, float64(dir.UnsyncedBytes), dir.Path)
+		out.gauge(unsyncedAge, dir.UnsyncedAge.Seconds(), dir.Path)
+	}
+	for _, d := range b.disks() {
+		if out.flag(diskLost, d.Lost, d.Path); !d.Lost {
+			out.gauge(diskFree, float64(d.Free), d.Path)
+			out.gauge(diskSize, float64(d.Total), d.Path)
 		}
 	}
-	for _, dir := range b.node.Directories() {
-		emit(unsyncedBytes, float64(dir.UnsyncedBytes), dir.Path)
-		emit(unsyncedAge, dir.UnsyncedAge.Seconds(), dir.Path)
+	out.flag(diskFull, b.node.Mesh().Peer(b.self.Node).Flags&transport.Full != 0)
+	out.gauge(openSegments, float64(b.node.OpenSegments()))
+}
+
+func (b *Broker) collectNodes(out samples, state *metadata.State) {
+	up := 0
+	for _, n := range state.Nodes {
+		if b.isPresent(n.Member) {
+			up++
+		}
 	}
-	emit(openSegments, float64(b.node.OpenSegments()))
+	out.gauge(nodeCount, float64(up), "up")
+	out.gauge(nodeCount, float64(len(state.Nodes)-up), "down")
+	out.flag(readyGauge, b.Ready() == nil)
+	out.flag(controllerLeader, b.leaderNode(replication.ControllerGroup) != replication.NoNode)
+}
+
+func (b *Broker) collectPartitions(out samples, view *partition.View) {
+	var all, leaderless, replicas, led, short, belowMinimum, size float64
+	for t := range view.Topics() {
+		for i, local := range t.Local {
+			if all++; local.Replica != nil {
+				replicas, size = replicas+1, size+float64(local.Replica.Log().Size())
+			}
+			leader, claim := b.node.Mesh().Leader(local.Group)
+			if !claim.Serving {
+				leaderless++
+			}
+			if !claim.Serving || leader != b.self.Node {
+				continue
+			}
+			p := placed{t.Partitions[i], t.Topic, int32(i)}
+			missing := func(m metadata.Member) bool {
+				return (!slices.Contains(claim.InSync, m.Node) || !b.isPresent(m)) && !slices.Contains(p.adding(), m)
+			}
+			if led++; slices.ContainsFunc(p.Replicas, missing) {
+				short++
+			}
+			if len(claim.InSync) < t.Config.MinInSyncReplicas {
+				belowMinimum++
+			}
+		}
+	}
+	out.gauge(topicCount, float64(len(view.State.Topics)))
+	out.gauge(partitionCount, all)
+	out.gauge(leaderlessCount, leaderless)
+	out.gauge(replicaCount, replicas)
+	out.gauge(offlineCount, float64(view.Offline))
+	out.gauge(leaderCount, led)
+	out.gauge(underReplicated, short)
+	out.gauge(underMinInSync, belowMinimum)
+	out.gauge(logBytes, size)
+}
+
+// electionCount follows the replicas' terms from scrape to scrape. Each election adds one to a term.
+type electionCount struct {
+	sync.Mutex
+	terms                  map[string]int32 // by group
+	partitions, controller uint64
+}
+
+func (b *Broker) collectElections(out samples, view *partition.View) {
+	e := &b.monitor.elections
+	e.Lock()
+	defer e.Unlock()
+	terms := make(map[string]int32, len(e.terms))
+	since := func(group string, r *replication.Replica) uint64 {
+		before := e.terms[group] // 0 for a replica that is new, whose first term is no news
+		if terms[group] = max(r.Status().Epoch, before); before <= 0 {
+			return 0
+		}
+		return uint64(terms[group] - before)
+	}
+	e.controller += since(replication.ControllerGroup, b.controller.Replica())
+	for t := range view.Topics() {
+		for _, local := range t.Local {
+			if local.Replica != nil {
+				e.partitions += since(local.Group, local.Replica)
+			}
+		}
+	}
+	e.terms = terms
+	out.counter(electionsTotal, e.partitions, "partition")
+	out.counter(electionsTotal, e.controller, "controller")
 }

@@ -9,18 +9,21 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"millrace/broker/console"
 	"millrace/broker/metadata"
 	"millrace/replication"
 )
 
 // peerRequest is what one broker asks of another. Exactly one field is set.
 type peerRequest struct {
-	Register *metadata.Node `json:"register,omitempty"`
-	Inspect  *inspection    `json:"inspect,omitempty"`
-	HandOver []partitionID  `json:"handOver,omitempty"` // each to its preferred leader
-	Force    []forcing      `json:"force,omitempty"`
-	Doubts   *doubts        `json:"doubts,omitempty"`
-	Holdings []string       `json:"holdings,omitempty"` // of these groups
+	Register *metadata.Node  `json:"register,omitempty"`
+	Inspect  *inspection     `json:"inspect,omitempty"`
+	HandOver []partitionID   `json:"handOver,omitempty"` // each to its preferred leader
+	Force    []forcing       `json:"force,omitempty"`
+	Doubts   *doubts         `json:"doubts,omitempty"`
+	Holdings []string        `json:"holdings,omitempty"` // of these groups
+	Relay    *relayed        `json:"relay,omitempty"`
+	Survey   *console.Survey `json:"survey,omitempty"`
 }
 
 type peerReply struct {
@@ -30,6 +33,8 @@ type peerReply struct {
 	Expected []bool               `json:"expected,omitempty"` // one for each doubt
 
 	Holdings map[string]replication.Holdings `json:"holdings,omitempty"`
+	Frame    []byte                          `json:"frame,omitempty"` // the reply to a relayed request
+	Findings console.Findings                `json:"findings,omitzero"`
 }
 
 var errUnknownRequest = errors.New("an unknown request")
@@ -86,6 +91,10 @@ func (b *Broker) servePeer(ctx context.Context, request peerRequest) (reply peer
 		reply.Failures = attempt(request.Force, func(f forcing) error { return b.node.Force(f.Group, f.Term) })
 	case request.Doubts != nil:
 		reply.Expected, err = b.transactions.expects(*request.Doubts)
+	case request.Relay != nil:
+		reply.Frame, err = b.serveRelayed(*request.Relay)
+	case request.Survey != nil:
+		reply.Findings = b.surveyNode(*request.Survey)
 	default:
 		err = errUnknownRequest
 	}

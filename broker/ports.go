@@ -10,7 +10,6 @@ import (
 
 	"millrace/broker/authn"
 	"millrace/broker/config"
-	"millrace/broker/console"
 	"millrace/broker/metadata"
 )
 
@@ -66,7 +65,7 @@ func (b *Broker) openHTTP(l config.Listener, users *authn.Users) error {
 	if b.httpListener, err = listen(l.Address, "--http"); err != nil {
 		return err
 	}
-	b.httpServer = console.NewServer(b, b.config.Monitoring, b.logger)
+	b.httpServer = b.newHTTPServer()
 	guarded := guard.Guard(b.httpServer, b.httpListener)
 	b.workers.Go(func() { _ = b.httpServer.Serve(guarded) }) // it ends only when closed
 	return nil

@@ -56,7 +56,7 @@ var brokerSettings = []setting{
 	{
 		name: "http.listener", initial: "127.0.0.1:9644",
 		value: text(func(b *Broker) *string { return &b.HTTPListen }, "HOST:PORT", parseOptionalAddress),
-		help:  "Where /healthz, /readyz and /metrics are served. Empty serves no HTTP.",
+		help:  "Where the console, /healthz, /readyz and /metrics are served. Empty serves no HTTP.",
 	},
 	{
 		name: "logger.level", initial: "info",

@@ -79,6 +79,11 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"listeners", "plaintext://[::1]:0", func(b *Broker) { b.Listen = "[::1]:0" }},
 		{"advertised.listeners", "broker1:19092", func(b *Broker) { b.Advertise = "broker1:19092" }},
 		{"http.listener", "", func(b *Broker) { b.HTTPListen = "" }},
+		{"http.console.enable", "false", func(b *Broker) { b.Monitoring.Console = false }},
+		{"http.allowed.hosts", "Kafka.test, *.b.test", func(b *Broker) { b.Monitoring.AllowedHosts = "kafka.test,*.b.test" }},
+		{"http.pprof.enable", "true", func(b *Broker) { b.Monitoring.Profiling = true }},
+		{"metrics.requests.enable", "false", func(b *Broker) { b.Monitoring.RequestMetrics = false }},
+		{"metrics.group.lag.max.series", "0", func(b *Broker) { b.Monitoring.GroupLagSeries = 0 }},
 		{"logger.level", "WARN", func(b *Broker) { b.LogLevel = "warn" }},
 		{"cluster.peers", "1@a:1, 2@[::1]:2", func(b *Broker) { b.Peers = map[int32]string{1: "a:1", 2: "[::1]:2"} }},
 		{"cluster.join", "a:1,b:2", func(b *Broker) { b.Join = []string{"a:1", "b:2"} }},
@@ -221,6 +226,7 @@ func TestSetRefusesAndChangesNothing(t *testing.T) {
 		{"retention.ms", "1", "for the whole broker, use log.retention.ms"},
 		{"num.io.threads", "8", "Millrace does not support"},
 		{"ssl.keystore.password", "x", "security setting"},
+		{"http.allowed.hosts", "kafka.test:9644", "without ports"},
 		{"colour", "red", "docs/settings.md"},
 		{"", "1", "unknown setting"},
 	} {
@@ -240,6 +246,7 @@ func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 		"connection.authentication.timeout.ms", "ssl.key.location",
 		"http.listener", "logger.level", "max.partitions", "disk.min.free.bytes", "log.sync.interval.ms", "message.max.decompressed.bytes",
 		"audit.log.file", "super.users", "allow.everyone.if.no.acl.found", // Kafka's authorizer reads the last two, and its broker does not list them
+		"http.console.enable", "http.allowed.hosts", "http.pprof.enable", "metrics.requests.enable", "metrics.group.lag.max.series",
 		"cluster.peers", "cluster.join", "peer.listener", "peer.advertised.listener", "peer.timeout.ms", "replica.catchup.bytes.per.second",
 		"log.sync.shared.above", "log.index.warm", "log.index.lock.bytes", "log.write.behind.bytes", "log.write.backlog.bytes",
 		"log.read.ahead.bytes", "log.open.segments.max", "log.scrub.bytes.per.second", "log.scrub.interval.ms", "max.producers",

@@ -1,45 +1,57 @@
-// Package console is a broker's HTTP side.
+// Package console is a broker's HTTP side: the probes, the metrics, the profiles and the web console.
+//
+// It keeps no state, and has no rights of its own. Each request acts for the auth.Identity in its
+// context, or else anonymously. Whatever Kafka's protocol can do is done by a Kafka request, which
+// the ACLs judge as any other; for the rest this package asks Broker.Allows. Every goroutine ends
+// with its request.
 package console
 
 import (
 	"fmt"
 	stdlog "log" //nolint:depguard // http.Server takes no other logger
 	"net/http"
-	"net/http/pprof"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/rs/zerolog"
 
 	"millrace/broker/config"
 )
 
-// Broker is what the console reads.
-type Broker interface {
-	// Ready returns nil if the broker should be sent clients, and otherwise why not.
-	Ready() error
-	// Collect gives the metrics as they are now.
-	Collect(chan<- prometheus.Metric)
+const writeTimeout = 10 * time.Second
+
+type server struct {
+	Broker
+	settings config.Monitoring
 }
 
-// NewServer serves /healthz, which succeeds while the process runs, /readyz and /metrics.
+// NewServer serves /healthz, which succeeds while the process runs, /readyz, /metrics, and what the settings add.
 func NewServer(b Broker, settings config.Monitoring, logger zerolog.Logger) *http.Server {
-	mux := http.NewServeMux()
+	s, mux := &server{b, settings}, http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, nil) })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { answer(w, b.Ready()) })
-	metrics := prometheus.NewRegistry()
-	metrics.MustRegister(prometheus.CollectorFunc(b.Collect))
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /metrics", s.metrics)
 	if settings.Profiling {
-		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
-		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
-		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+		mux.Handle("GET /debug/pprof/{name...}", s.guarded(s.profile))
+	}
+	if settings.Console {
+		mux.HandleFunc("GET /{$}", serveAsset)
+		mux.HandleFunc("GET /assets/{file...}", serveAsset)
+		mux.Handle("GET /api/session", endpoint(s, s.session))
+		mux.Handle("GET /api/cluster", endpoint(s, s.cluster))
+		mux.Handle("GET /api/traffic", endpoint(s, s.traffic))
+		mux.Handle("GET /api/topics", endpoint(s, s.topics))
+		mux.Handle("POST /api/topics", endpoint(s, s.createTopic))
+		mux.Handle("GET /api/partitions", endpoint(s, s.partitions))
+		mux.Handle("GET /api/settings", endpoint(s, s.topicSettings))
+		mux.Handle("GET /api/records", endpoint(s, s.records))
+		mux.Handle("POST /api/records", endpoint(s, s.produce))
+		mux.Handle("GET /api/groups", endpoint(s, s.groups))
+		mux.Handle("GET /api/group", endpoint(s, s.group))
 	}
 	return &http.Server{
-		Handler:        mux,
+		Handler:        identified(mux),
 		ReadTimeout:    10 * time.Second,
-		WriteTimeout:   10 * time.Second,
+		WriteTimeout:   writeTimeout,
 		IdleTimeout:    time.Minute,
 		MaxHeaderBytes: 16 << 10,
 		ErrorLog:       stdlog.New(logger, "", 0),
@@ -47,7 +59,6 @@ func NewServer(b Broker, settings config.Monitoring, logger zerolog.Logger) *htt
 }
 
 func answer(w http.ResponseWriter, problem error) {
-	w.Header().Set("Cache-Control", "no-store")
 	if problem != nil {
 		http.Error(w, problem.Error(), http.StatusServiceUnavailable)
 		return

@@ -6,17 +6,20 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
 	"millrace/broker/config"
 )
 
-type fakeBroker struct{ problem error }
+// fakeBroker never gets past its start.
+type fakeBroker struct {
+	Broker
+	problem error
+}
 
 func (b *fakeBroker) Ready() error { return b.problem }
 
-func (*fakeBroker) Collect(chan<- prometheus.Metric) {}
+func (*fakeBroker) Enter() (func(), error) { return nil, errors.New("starting") }
 
 func TestProbesFollowTheBroker(t *testing.T) {
 	b, starting := new(fakeBroker), errors.New("still starting")
@@ -47,6 +50,9 @@ func TestRoutes(t *testing.T) {
 		status       int
 	}{
 		{http.MethodHead, "/readyz", http.StatusOK},
+		{http.MethodGet, "/metrics", http.StatusOK},
+		{http.MethodGet, "/", http.StatusNotFound},
+		{http.MethodGet, "/api/topics", http.StatusNotFound},
 		{http.MethodPost, "/healthz", http.StatusMethodNotAllowed},
 		{http.MethodGet, "/healthz/more", http.StatusNotFound},
 		{http.MethodGet, "/debug/pprof/", http.StatusNotFound},

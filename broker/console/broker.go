@@ -1,0 +1,102 @@
+package console
+
+import (
+	"context"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/acl"
+	"millrace/broker/admin"
+	"millrace/broker/meter"
+)
+
+// Broker is the node that serves the console. A method that takes a context acts for its auth.Identity.
+type Broker interface {
+	// Ready returns nil if the broker should be sent clients, and otherwise why not.
+	Ready() error
+	// Enter fails while the broker starts or stops. Otherwise it keeps the broker open until leave is
+	// called. Every method below needs that.
+	Enter() (leave func(), err error)
+
+	// Self is this node's id.
+	Self() int32
+	// Addresses are those by which this node is known, as HOST:PORT.
+	Addresses() []string
+	// Allows applies the ACLs.
+	Allows(ctx context.Context, operation acl.Operation, kind acl.Kind, name string) bool
+	// Request has a node serve a Kafka request as its Kafka port would, ACLs included.
+	Request(ctx context.Context, node int32, request kmsg.Request) (kmsg.Response, error)
+
+	// Collect gives the metrics as they are now. It checks no ACL, and nor do the two below.
+	Collect(chan<- prometheus.Metric)
+	// Status describes the cluster.
+	Status(ctx context.Context) *admin.Status
+	// Survey asks a node for what Kafka's protocol cannot tell.
+	Survey(ctx context.Context, node int32, survey Survey) (Findings, error)
+}
+
+// Survey is a question for one node. It passes between nodes as JSON, as its Findings do.
+type Survey struct {
+	Topics []string `json:"topics,omitempty"`
+	// Partitions, if there are any, are those of the one topic to describe singly.
+	Partitions []int32 `json:"partitions,omitempty"`
+	Cache      bool    `json:"cache,omitempty"` // look into the page cache, which takes longer
+	Disks      bool    `json:"disks,omitempty"`
+	Traffic    bool    `json:"traffic,omitempty"`
+}
+
+// Findings answer a Survey.
+type Findings struct {
+	Topics   map[string]Usage  `json:"topics,omitempty"`
+	Replicas map[int32]Replica `json:"replicas,omitempty"` // by partition
+	Disks    []Disk            `json:"disks,omitempty"`
+	Traffic  *Traffic          `json:"traffic,omitempty"` // nil if the node does not count requests
+}
+
+// Unknown stands for a figure that could not be had, or that the user may not see.
+const Unknown = -1
+
+// Usage describes some replicas together.
+type Usage struct {
+	Records int64 `json:"records"` // offsets in use, counted at leaders only
+	Lag     int64 `json:"lag"`     // of the follower that is furthest behind, in offsets
+	Bytes   int64 `json:"bytes"`
+	Cached  int64 `json:"cached"` // bytes, or Unknown
+}
+
+// Add takes in further replicas.
+func (u *Usage) Add(more Usage) {
+	u.Records, u.Bytes, u.Lag = u.Records+more.Records, u.Bytes+more.Bytes, max(u.Lag, more.Lag)
+	if u.Cached == Unknown || more.Cached == Unknown {
+		u.Cached = Unknown
+	} else {
+		u.Cached += more.Cached
+	}
+}
+
+// Replica is one node's copy of a partition.
+type Replica struct {
+	Usage
+	Start  int64           `json:"start"`
+	End    int64           `json:"end"`              // the high watermark
+	Behind map[int32]int64 `json:"behind,omitempty"` // each follower's lag, if this one leads
+}
+
+// Disk is a data directory.
+type Disk struct {
+	Path     string `json:"path"`
+	Lost     bool   `json:"lost"`
+	Free     int64  `json:"free"`
+	Total    int64  `json:"total"`
+	Unsynced int64  `json:"unsynced"`
+}
+
+// Traffic is what a node has counted since it started.
+type Traffic struct {
+	Millis   int64                 `json:"millis"` // for how long
+	Requests uint64                `json:"requests"`
+	Produced uint64                `json:"produced"` // bytes
+	Fetched  uint64                `json:"fetched"`
+	Latency  [meter.Buckets]uint64 `json:"latency"` // of produces
+}

@@ -1,0 +1,98 @@
+package console
+
+import (
+	"context"
+	"net/http"
+	"slices"
+
+	"millrace/broker/acl"
+	"millrace/broker/admin"
+	"millrace/broker/auth"
+	"millrace/broker/meter"
+)
+
+type sessionReply struct {
+	Principal auth.Principal `json:"principal"`
+	Node      int32          `json:"node"`
+}
+
+func (s *server) session(ctx context.Context, _ *http.Request) (sessionReply, error) {
+	who, _ := auth.From(ctx)
+	return sessionReply{who.Principal, s.Self()}, nil
+}
+
+type nodeRow struct {
+	admin.Node
+	Disks []Disk `json:"disks"`
+}
+
+type clusterReply struct {
+	ID              string                `json:"id"`
+	Controller      admin.Leadership      `json:"controller"`
+	Nodes           []nodeRow             `json:"nodes"`
+	Partitions      int                   `json:"partitions"`
+	Leaderless      int                   `json:"leaderless"`
+	UnderReplicated int                   `json:"underReplicated"`
+	Attention       page[admin.Partition] `json:"attention"`
+	Warnings        []string              `json:"warnings"`
+}
+
+func (s *server) cluster(ctx context.Context, r *http.Request) (reply clusterReply, err error) {
+	if err := s.needOnCluster(ctx, acl.Describe); err != nil {
+		return reply, err
+	}
+	status := s.Status(ctx)
+	reply = clusterReply{ID: status.Cluster, Controller: status.Controller, Nodes: []nodeRow{}, Partitions: status.PartitionCount}
+	var up []int32
+	for _, n := range status.Nodes {
+		if n.Up {
+			up = append(up, int32(n.ID))
+		}
+	}
+	found, warnings := s.surveyAll(ctx, up, Survey{Disks: true})
+	for _, n := range status.Nodes {
+		reply.Nodes = append(reply.Nodes, nodeRow{n, append([]Disk{}, found[int32(n.ID)].Disks...)})
+	}
+	var leaderless, others []admin.Partition
+	for _, p := range status.Partitions {
+		list := &others
+		if p.Leader == noLeader {
+			list = &leaderless
+			reply.Leaderless++
+		} else if p.UnderReplicated {
+			reply.UnderReplicated++
+		}
+		if s.Allows(ctx, acl.Describe, acl.Topic, p.Topic) {
+			*list = append(*list, p)
+		}
+	}
+	reply.Warnings = warnings
+	reply.Attention, err = pageOf(r, slices.Concat(leaderless, others))
+	return reply, err
+}
+
+type trafficReply struct {
+	Nodes  map[int32]*Traffic `json:"nodes"`  // those that count requests
+	Bounds []float64          `json:"bounds"` // of the latency buckets, in seconds
+}
+
+func (s *server) traffic(ctx context.Context, _ *http.Request) (reply trafficReply, err error) {
+	if err := s.needOnCluster(ctx, acl.Describe); err != nil {
+		return reply, err
+	}
+	nodes, err := s.liveNodes(ctx)
+	if err != nil {
+		return reply, err
+	}
+	found, _ := s.surveyAll(ctx, nodes, Survey{Traffic: true}) // the page of nodes reports a silent one
+	reply.Nodes = map[int32]*Traffic{}
+	for node, f := range found {
+		if f.Traffic != nil {
+			reply.Nodes[node] = f.Traffic
+		}
+	}
+	for i := range meter.Buckets - 1 {
+		reply.Bounds = append(reply.Bounds, meter.Bound(i).Seconds())
+	}
+	return reply, nil
+}

@@ -1,0 +1,109 @@
+package console
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+
+	"millrace/broker/acl"
+	"millrace/broker/auth"
+)
+
+// policy lets a page load only its own files. Trusted types make any way from a string to markup throw.
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+
+// identified gives every request an identity, and every reply the headers that confine a browser.
+func identified(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h := w.Header()
+		h.Set("Cache-Control", "no-store")
+		h.Set("Content-Security-Policy", policy)
+		h.Set("Cross-Origin-Resource-Policy", "same-origin")
+		h.Set("Referrer-Policy", "same-origin")
+		h.Set("X-Content-Type-Options", "nosniff")
+		if _, known := auth.From(r.Context()); !known {
+			address, _ := netip.ParseAddrPort(r.RemoteAddr) // the server has written it
+			who := auth.Identity{Principal: auth.Anonymous, Host: address.Addr().Unmap().WithZone("").String()}
+			r = r.WithContext(auth.With(r.Context(), who))
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// guarded refuses what another site may have made a browser send, and keeps the broker open meanwhile.
+func (s *server) guarded(next func(http.ResponseWriter, *http.Request) error) http.Handler {
+	serve := func(w http.ResponseWriter, r *http.Request) error {
+		if fromAnotherSite(r) {
+			return failf(http.StatusForbidden, "the request comes from another site")
+		}
+		leave, err := s.Enter()
+		if err != nil {
+			return err
+		}
+		defer leave()
+		if !s.knowsHost(r.Host) {
+			return failf(http.StatusMisdirectedRequest, "this node does not answer to the name %q; add it to http.allowed.hosts, or use the node's IP address", hostOf(r.Host))
+		}
+		return next(w, r)
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := serve(w, r); err != nil {
+			http.Error(w, err.Error(), statusOf(err))
+		}
+	})
+}
+
+// fromAnotherSite is stricter than http.CrossOriginProtection, which lets every GET through.
+func fromAnotherSite(r *http.Request) bool {
+	if site := r.Header.Get("Sec-Fetch-Site"); site != "" {
+		return site != "same-origin" && site != "none"
+	}
+	origin := r.Header.Get("Origin")
+	parsed, err := url.Parse(origin)
+	return origin != "" && (err != nil || !strings.EqualFold(parsed.Host, r.Host))
+}
+
+func hostOf(address string) string {
+	if host, _, err := net.SplitHostPort(address); err == nil {
+		address = host
+	}
+	return strings.ToLower(strings.TrimSuffix(strings.Trim(address, "[]"), "."))
+}
+
+// knowsHost defeats DNS rebinding, in which a stranger's name comes to stand for this node's address.
+// The browser then takes the stranger's page for ours, and only the Host header shows it.
+func (s *server) knowsHost(address string) bool {
+	host := hostOf(address)
+	if _, err := netip.ParseAddr(host); err == nil || host == "localhost" {
+		return true
+	}
+	machine, _ := os.Hostname() // without one, there is a name less
+	own := func(address string) bool { return hostOf(address) == host }
+	listed := func(pattern string) bool {
+		suffix, wild := strings.CutPrefix(pattern, "*")
+		return pattern == host || wild && strings.HasSuffix(host, suffix)
+	}
+	return host != "" && (own(machine) || slices.ContainsFunc(s.Addresses(), own) || slices.ContainsFunc(strings.Split(s.settings.AllowedHosts, ","), listed))
+}
+
+func (s *server) allowsOnCluster(ctx context.Context, operation acl.Operation) bool {
+	return s.Allows(ctx, operation, acl.Cluster, acl.ClusterName)
+}
+
+func (s *server) needOnCluster(ctx context.Context, operation acl.Operation) error {
+	if !s.allowsOnCluster(ctx, operation) {
+		return denied(ctx, operation.String()+" on the cluster")
+	}
+	return nil
+}
+
+func denied(ctx context.Context, right string) error {
+	who, _ := auth.From(ctx)
+	return failf(http.StatusForbidden, "%s lacks the right to %s", who.Principal, right)
+}

@@ -1,0 +1,209 @@
+package console
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Versions are the Kafka requests that the console makes, which are all that a node relays for it.
+var Versions = map[kmsg.Key]int16{
+	kmsg.Produce: 9, kmsg.Fetch: 12, kmsg.ListOffsets: 7, kmsg.Metadata: 12, kmsg.OffsetFetch: 8, kmsg.DescribeGroups: 5,
+	kmsg.ListGroups: 5, kmsg.CreateTopics: 7, kmsg.DescribeConfigs: 4, kmsg.ConsumerGroupDescribe: 0,
+}
+
+const (
+	// nodeTimeout keeps one silent node from holding up a page about all of them.
+	nodeTimeout = 2 * time.Second
+	// writeMillis is how long a node may work on a change, within callTimeout.
+	writeMillis = 6000
+	// maxEntries keeps a request well within the frame that its API allows.
+	maxEntries = 5000
+	// maxNameBytes is Kafka's limit on a topic's name.
+	maxNameBytes = 249
+	noLeader     = -1
+)
+
+func ask[Response kmsg.Response](ctx context.Context, s *server, node int32, request kmsg.Request) (typed Response, err error) {
+	request.SetVersion(Versions[kmsg.Key(request.Key())])
+	response, err := s.Request(ctx, node, request)
+	if err != nil {
+		return typed, err
+	}
+	return response.(Response), nil
+}
+
+// refusal words a Kafka error code about a subject, and is nil for none.
+func refusal(code int16, message *string, subject string) error {
+	kind := kerr.TypedErrorForCode(code)
+	if kind == nil {
+		return nil
+	}
+	status, why := http.StatusBadRequest, kind.Description
+	switch kind {
+	case kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed:
+		return failf(http.StatusForbidden, "%s: the ACLs do not allow this (%s)", subject, kind.Message)
+	case kerr.UnknownTopicOrPartition:
+		return failf(http.StatusNotFound, "%s does not exist", subject)
+	case kerr.TopicAlreadyExists:
+		status = http.StatusConflict
+	default:
+		if kind.Retriable {
+			status = http.StatusServiceUnavailable
+		}
+	}
+	if message != nil && *message != "" {
+		why = *message
+	}
+	return failf(status, "%s: %s", subject, why)
+}
+
+func topicSubject(name string) string { return fmt.Sprintf("topic %q", name) }
+
+// fromEach asks nodes at once. It returns the answers that came, and a line for each that did not.
+func fromEach[Answer any](ctx context.Context, nodes []int32, get func(context.Context, int32) (Answer, error)) (map[int32]Answer, []string) {
+	ctx, cancel := context.WithTimeout(ctx, nodeTimeout)
+	defer cancel()
+	got, failures := make([]Answer, len(nodes)), make([]error, len(nodes))
+	var all sync.WaitGroup
+	for i, node := range nodes {
+		all.Go(func() { got[i], failures[i] = get(ctx, node) })
+	}
+	all.Wait()
+	answers, warnings := map[int32]Answer{}, []string{}
+	for i, node := range nodes {
+		if failures[i] == nil {
+			answers[node] = got[i]
+		} else {
+			warnings = append(warnings, failures[i].Error())
+		}
+	}
+	return answers, warnings
+}
+
+func (s *server) surveyAll(ctx context.Context, nodes []int32, survey Survey) (map[int32]Findings, []string) {
+	return fromEach(ctx, nodes, func(ctx context.Context, node int32) (Findings, error) { return s.Survey(ctx, node, survey) })
+}
+
+// layout is the nodes that are up, and some topics as the user may see them.
+type layout struct {
+	nodes  []int32
+	topics []kmsg.MetadataResponseTopic
+}
+
+// layoutOf describes every topic if names is nil. It creates none.
+func (s *server) layoutOf(ctx context.Context, names []string) (l layout, err error) {
+	request := kmsg.NewPtrMetadataRequest()
+	if names != nil && len(names) <= maxEntries {
+		request.Topics = make([]kmsg.MetadataRequestTopic, len(names))
+		for i := range names {
+			request.Topics[i].Topic = &names[i]
+		}
+	}
+	response, err := ask[*kmsg.MetadataResponse](ctx, s, s.Self(), request)
+	if err != nil {
+		return l, err
+	}
+	for _, b := range response.Brokers {
+		l.nodes = append(l.nodes, b.NodeID)
+	}
+	l.topics = response.Topics
+	return l, nil
+}
+
+func (s *server) liveNodes(ctx context.Context) ([]int32, error) {
+	l, err := s.layoutOf(ctx, []string{})
+	return l.nodes, err
+}
+
+func checkTopicName(name string) error {
+	if name == "" || len(name) > maxNameBytes {
+		return failf(http.StatusBadRequest, "a topic's name has from 1 to %d characters", maxNameBytes)
+	}
+	return nil
+}
+
+// partitionsOf lists a topic's partitions, in order, and the nodes that are up.
+func (s *server) partitionsOf(ctx context.Context, topic string) ([]kmsg.MetadataResponseTopicPartition, []int32, error) {
+	if err := checkTopicName(topic); err != nil {
+		return nil, nil, err
+	}
+	l, err := s.layoutOf(ctx, []string{topic})
+	if err != nil {
+		return nil, nil, err
+	}
+	return l.topics[0].Partitions, l.nodes, refusal(l.topics[0].ErrorCode, nil, topicSubject(topic))
+}
+
+// place is a partition.
+type place struct {
+	topic     string
+	partition int32
+}
+
+func (p place) String() string { return fmt.Sprintf("partition %d of topic %q", p.partition, p.topic) }
+
+// The timestamps with which ListOffsets asks for the ends of a log.
+const (
+	latest   = -1
+	earliest = -2
+)
+
+// The isolation levels.
+const (
+	readUncommitted = 0
+	readCommitted   = 1
+)
+
+// offsetsAt asks the partitions' leaders for a time's offset. It leaves out those that do not say.
+func (s *server) offsetsAt(ctx context.Context, leaders map[place]int32, timestamp int64, isolation int8) (map[place]int64, []string) {
+	shares := map[int32][]place{}
+	for p, leader := range leaders {
+		if leader != noLeader {
+			shares[leader] = append(shares[leader], p)
+		}
+	}
+	answers, warnings := fromEach(ctx, slices.Sorted(maps.Keys(shares)), func(ctx context.Context, node int32) (all []kmsg.ListOffsetsResponseTopic, _ error) {
+		for chunk := range slices.Chunk(shares[node], maxEntries) {
+			response, err := ask[*kmsg.ListOffsetsResponse](ctx, s, node, listOffsets(chunk, timestamp, isolation))
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, response.Topics...)
+		}
+		return all, nil
+	})
+	offsets := make(map[place]int64, len(leaders))
+	for _, topics := range answers {
+		for _, t := range topics {
+			for _, p := range t.Partitions {
+				if p.ErrorCode == 0 {
+					offsets[place{t.Topic, p.Partition}] = p.Offset
+				}
+			}
+		}
+	}
+	return offsets, warnings
+}
+
+func listOffsets(places []place, timestamp int64, isolation int8) *kmsg.ListOffsetsRequest {
+	byTopic := map[string][]kmsg.ListOffsetsRequestTopicPartition{}
+	for _, p := range places {
+		asked := kmsg.NewListOffsetsRequestTopicPartition()
+		asked.Partition, asked.Timestamp = p.partition, timestamp
+		byTopic[p.topic] = append(byTopic[p.topic], asked)
+	}
+	request := kmsg.NewPtrListOffsetsRequest()
+	request.IsolationLevel = isolation
+	for topic, partitions := range byTopic {
+		request.Topics = append(request.Topics, kmsg.ListOffsetsRequestTopic{Topic: topic, Partitions: partitions})
+	}
+	return request
+}

@@ -1,0 +1,82 @@
+package console
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"millrace/broker/acl"
+)
+
+var (
+	groupCount  = prometheus.NewDesc("millrace_groups", "Groups that this node coordinates.", nil, nil)
+	groupLag    = prometheus.NewDesc("millrace_group_lag", "Offsets between a group's commits and the ends of a topic's partitions.", []string{"group", "topic"}, nil)
+	lagComplete = prometheus.NewDesc("millrace_group_lag_complete", "1 if millrace_group_lag leaves out nothing that the scraper may see.", nil, nil)
+)
+
+// unchecked is a collector that a registry does not run just to learn its names.
+type unchecked func(chan<- prometheus.Metric)
+
+func (unchecked) Describe(chan<- *prometheus.Desc) {}
+
+func (u unchecked) Collect(out chan<- prometheus.Metric) { u(out) }
+
+// metrics has none to give while the broker starts or stops. It answers to any host name, as scrapers
+// expect, but names groups and topics only as the console would.
+func (s *server) metrics(w http.ResponseWriter, r *http.Request) {
+	registry := prometheus.NewRegistry()
+	if leave, err := s.Enter(); err == nil {
+		defer leave()
+		if err := s.needOnCluster(r.Context(), acl.Describe); err != nil {
+			http.Error(w, err.Error(), statusOf(err))
+			return
+		}
+		registry.MustRegister(unchecked(s.Collect), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "millrace"}))
+		if s.settings.GroupLagSeries > 0 {
+			registry.MustRegister(unchecked(func(out chan<- prometheus.Metric) {
+				complete := 0.0
+				if s.knowsHost(r.Host) && !fromAnotherSite(r) && s.collectLag(r.Context(), out) {
+					complete = 1
+				}
+				out <- prometheus.MustNewConstMetric(lagComplete, prometheus.GaugeValue, complete)
+			}))
+		}
+	}
+	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(w, r)
+}
+
+// lagSeries names one sample of millrace_group_lag.
+type lagSeries struct{ group, topic string }
+
+// collectLag covers the groups that this node coordinates, so that a sum over nodes counts each once.
+func (s *server) collectLag(ctx context.Context, out chan<- prometheus.Metric) (complete bool) {
+	groups, listWarnings := s.listGroups(ctx, []int32{s.Self()})
+	out <- prometheus.MustNewConstMetric(groupCount, prometheus.GaugeValue, float64(len(groups)))
+	all, warnings := s.progressOf(ctx, groups)
+	complete = len(listWarnings)+len(warnings) == 0 && len(all) == len(groups)
+	lags := map[lagSeries]int64{}
+	for name, offsets := range all {
+		name = strings.ToValidUTF8(name, "\uFFFD") // as a label must be
+		for _, p := range offsets {
+			if p.Lag == Unknown {
+				complete = false
+			} else {
+				lags[lagSeries{name, p.Topic}] += p.Lag
+			}
+		}
+	}
+	worst := slices.SortedFunc(maps.Keys(lags), func(a, b lagSeries) int {
+		return cmp.Or(cmp.Compare(lags[b], lags[a]), cmp.Compare(a.group, b.group), cmp.Compare(a.topic, b.topic))
+	})
+	for _, series := range worst[:min(len(worst), s.settings.GroupLagSeries)] {
+		out <- prometheus.MustNewConstMetric(groupLag, prometheus.GaugeValue, float64(lags[series]), series.group, series.topic)
+	}
+	return complete && len(worst) <= s.settings.GroupLagSeries
+}

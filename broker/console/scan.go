@@ -1,0 +1,193 @@
+package console
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	// fetchBytes is small because a relayed reply shares its connection with votes.
+	fetchBytes = 256 << 10
+	// A backward scan reads windows of offsets, which grow until one holds about windowBytes.
+	firstWindow = 16
+	windowBytes = 4 << 20
+
+	previewBytes = 512
+	wholeBytes   = 1 << 20
+	maxHeaders   = 200
+	headerBytes  = 4 << 10
+)
+
+// field is the start of a key or value. In JSON it is base64, so no bytes are lost or interpreted.
+type field struct {
+	Bytes []byte `json:"bytes"`
+	Size  int    `json:"size"` // of the whole
+}
+
+// clip is nil for null.
+func clip(data []byte, most int) *field {
+	if data == nil {
+		return nil
+	}
+	return &field{append([]byte{}, data[:min(len(data), most)]...), len(data)}
+}
+
+type header struct {
+	Key   *field `json:"key"`
+	Value *field `json:"value"`
+}
+
+type record struct {
+	Partition   int32    `json:"partition"`
+	Offset      int64    `json:"offset"`
+	Timestamp   int64    `json:"timestamp"`
+	Key         *field   `json:"key"`
+	Value       *field   `json:"value"`
+	HeaderCount int      `json:"headerCount"`
+	Headers     []header `json:"headers,omitempty"`
+}
+
+func (b browse) show(r *kgo.Record) record {
+	shown := record{Partition: r.Partition, Offset: r.Offset, Timestamp: r.Timestamp.UnixMilli(), HeaderCount: len(r.Headers)}
+	most := previewBytes
+	if b.whole {
+		most = wholeBytes
+		for _, h := range r.Headers[:min(len(r.Headers), maxHeaders)] {
+			shown.Headers = append(shown.Headers, header{clip([]byte(h.Key), headerBytes), clip(h.Value, headerBytes)})
+		}
+	}
+	shown.Key, shown.Value = clip(r.Key, most), clip(r.Value, most)
+	return shown
+}
+
+// scan reads one partition as a read_committed consumer would, in either direction.
+type scan struct {
+	server     *server
+	browse     browse
+	place      place
+	leader     int32
+	start, end int64 // of the log
+	origin     int64 // where it begins
+	reached    int64 // every match between origin and this is in found
+	found      []record
+	read       int // bytes so far
+	err        error
+}
+
+// firstOffset may lie outside the log.
+func (sc *scan) firstOffset(atTime int64) int64 {
+	switch from := sc.browse.from; {
+	case from == "oldest":
+		return sc.start
+	case from == "offset":
+		return sc.browse.at
+	case from == "time" && atTime != Unknown:
+		return atTime
+	case sc.origin != Unknown:
+		return sc.origin
+	case sc.browse.cursor != nil: // the partition was new or out of reach, so none of it has been shown
+		if from == "after" {
+			return sc.start
+		}
+	}
+	return sc.end
+}
+
+// covered is the range whose matches have all been taken from found.
+func (sc *scan) covered() (low, high int64) {
+	switch backward := sc.browse.backward(); {
+	case backward && len(sc.found) > 0:
+		return sc.found[0].Offset + 1, sc.origin
+	case backward:
+		return sc.reached, sc.origin
+	case len(sc.found) > 0:
+		return sc.origin, sc.found[0].Offset
+	}
+	return sc.origin, sc.reached
+}
+
+// run goes on until it has a page of matches. Only a search for a key gives up when time is short,
+// since records that one scan did not get to would be missing from the merged order.
+func (sc *scan) run(ctx context.Context, until time.Time) error {
+	more := func() bool {
+		return len(sc.found) < sc.browse.limit && (len(sc.browse.key) == 0 || sc.reached == sc.origin || time.Now().Before(until))
+	}
+	for !sc.browse.backward() && sc.reached < sc.end && more() {
+		matches, next, err := sc.fetch(ctx, sc.reached, sc.end)
+		if err != nil {
+			return err
+		}
+		sc.found, sc.reached = append(sc.found, matches...), next
+	}
+	for window := int64(firstWindow); sc.browse.backward() && sc.reached > sc.start && more(); {
+		low, before := max(sc.reached-window, sc.start), sc.read
+		var last []record
+		for at := low; at < sc.reached; {
+			matches, next, err := sc.fetch(ctx, at, sc.reached)
+			if err != nil {
+				return err
+			}
+			last, at = append(last, matches...), next
+			last = last[max(len(last)-sc.browse.limit-1, 0):]
+		}
+		slices.Reverse(last)
+		sc.found, sc.reached = append(sc.found, last...), low
+		if sc.read-before < windowBytes/4 {
+			window = min(4*window, sc.end)
+		}
+	}
+	return nil
+}
+
+// fetch returns the matches from an offset up to next, which lies above it and not above limit. Of
+// them it keeps one more than a page, the nearest to the origin, so that what is left over marks
+// how far the page reaches.
+func (sc *scan) fetch(ctx context.Context, offset, limit int64) (matches []record, next int64, err error) {
+	if err := ctx.Err(); err != nil {
+		return nil, 0, fmt.Errorf("%s took too long to read: %w", sc.place, err)
+	}
+	asked := kmsg.NewFetchRequestTopicPartition()
+	asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = sc.place.partition, offset, fetchBytes
+	request := kmsg.NewPtrFetchRequest()
+	request.MaxBytes, request.IsolationLevel, request.SessionEpoch = fetchBytes, readCommitted, -1
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: sc.place.topic, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
+	response, err := ask[*kmsg.FetchResponse](ctx, sc.server, sc.leader, request)
+	if err == nil {
+		err = refusal(response.ErrorCode, nil, sc.place.String())
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	sent := &response.Topics[0].Partitions[0]
+	if err := refusal(sent.ErrorCode, nil, sc.place.String()); err != nil {
+		return nil, 0, err
+	}
+	sc.read += len(sent.RecordBatches)
+	options := kgo.ProcessFetchPartitionOpts{Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: sc.place.topic, Partition: sc.place.partition}
+	decoded, next := kgo.ProcessFetchPartition(options, sent, decompressor(), nil)
+	if decoded.Err != nil {
+		return nil, 0, fmt.Errorf("%s, at offset %d: %w", sc.place, next, decoded.Err)
+	}
+	if next <= offset || next > limit { // the first if compaction has left nothing up to the end
+		next = limit
+	}
+	kept := slices.DeleteFunc(decoded.Records, func(r *kgo.Record) bool { return r.Offset >= limit || !bytes.Contains(r.Key, sc.browse.key) })
+	if extra := len(kept) - sc.browse.limit - 1; extra > 0 && sc.browse.backward() {
+		kept = kept[extra:]
+	} else if extra > 0 {
+		kept = kept[:len(kept)-extra]
+	}
+	for _, r := range kept {
+		matches = append(matches, sc.browse.show(r))
+	}
+	return matches, next, nil
+}
+
+var decompressor = sync.OnceValue(func() kgo.Decompressor { return kgo.DefaultDecompressor() })

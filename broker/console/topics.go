@@ -1,0 +1,187 @@
+package console
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/acl"
+)
+
+type topicRow struct {
+	Usage
+	Name            string `json:"name"`
+	Internal        bool   `json:"internal"`
+	Partitions      int    `json:"partitions"`
+	Replicas        int    `json:"replicas"`
+	Leaderless      int    `json:"leaderless"`
+	UnderReplicated int    `json:"underReplicated"`
+}
+
+type topicsReply struct {
+	page[topicRow]
+	Warnings []string `json:"warnings"`
+}
+
+// topicOrders put the largest, or the worst, first.
+var topicOrders = map[string]func(topicRow) int64{
+	"partitions": func(t topicRow) int64 { return int64(t.Partitions) },
+	"records":    func(t topicRow) int64 { return t.Records },
+	"size":       func(t topicRow) int64 { return t.Bytes },
+	"health":     func(t topicRow) int64 { return int64(t.Leaderless)<<32 + int64(t.UnderReplicated) },
+}
+
+// topics surveys only the page that it shows, unless the order depends on what the survey finds.
+func (s *server) topics(ctx context.Context, r *http.Request) (reply topicsReply, err error) {
+	l, err := s.layoutOf(ctx, nil)
+	if err != nil {
+		return reply, err
+	}
+	var rows []topicRow
+	wanted := searched(r)
+	for _, t := range l.topics {
+		if t.ErrorCode == 0 && wanted(*t.Topic) {
+			rows = append(rows, summarise(t))
+		}
+	}
+	order := r.URL.Query().Get("sort")
+	if order == "records" || order == "size" {
+		s.measure(ctx, l.nodes, rows, false)
+	}
+	rank := topicOrders[order]
+	if rank == nil {
+		rank = func(t topicRow) int64 { // brokers' own topics come last
+			if t.Internal {
+				return 0
+			}
+			return 1
+		}
+	}
+	slices.SortFunc(rows, func(a, b topicRow) int { return cmp.Or(cmp.Compare(rank(b), rank(a)), cmp.Compare(a.Name, b.Name)) })
+	if reply.page, err = pageOf(r, rows); err == nil {
+		reply.Warnings = s.measure(ctx, l.nodes, reply.Rows, r.URL.Query().Has("cache"))
+	}
+	return reply, err
+}
+
+func summarise(t kmsg.MetadataResponseTopic) topicRow {
+	row := topicRow{Name: *t.Topic, Internal: t.IsInternal, Partitions: len(t.Partitions)}
+	for _, p := range t.Partitions {
+		row.Replicas = max(row.Replicas, len(p.Replicas))
+		if p.Leader == noLeader {
+			row.Leaderless++
+		} else if len(p.ISR) < len(p.Replicas) {
+			row.UnderReplicated++
+		}
+	}
+	return row
+}
+
+// measure fills in the rows' usage. Sizes need DESCRIBE on the cluster, as DescribeLogDirs does.
+func (s *server) measure(ctx context.Context, nodes []int32, rows []topicRow, cache bool) (warnings []string) {
+	sized := s.allowsOnCluster(ctx, acl.Describe)
+	survey := Survey{Cache: cache && sized}
+	for _, row := range rows {
+		survey.Topics = append(survey.Topics, row.Name)
+	}
+	found, warnings := s.surveyAll(ctx, nodes, survey)
+	for i := range rows {
+		var sum Usage
+		for _, f := range found {
+			sum.Add(f.Topics[rows[i].Name])
+		}
+		if !sized {
+			sum.Bytes, sum.Cached, sum.Lag = Unknown, Unknown, Unknown
+		}
+		rows[i].Usage = sum
+	}
+	return warnings
+}
+
+type replicaRow struct {
+	Node   int32 `json:"node"`
+	InSync bool  `json:"inSync"`
+	Down   bool  `json:"down"`
+	Lag    int64 `json:"lag"`
+}
+
+// partitionRow's figures are those of the leader.
+type partitionRow struct {
+	Partition int32        `json:"partition"`
+	Leader    int32        `json:"leader"`
+	Replicas  []replicaRow `json:"replicas"`
+	Start     int64        `json:"start"`
+	End       int64        `json:"end"`
+	Bytes     int64        `json:"bytes"`
+	Cached    int64        `json:"cached"`
+}
+
+type partitionsReply struct {
+	page[partitionRow]
+	Warnings []string `json:"warnings"`
+}
+
+func (s *server) partitions(ctx context.Context, r *http.Request) (reply partitionsReply, err error) {
+	topic := r.URL.Query().Get("topic")
+	all, nodes, err := s.partitionsOf(ctx, topic)
+	if err != nil {
+		return reply, err
+	}
+	shown, err := pageOf(r, all)
+	if err != nil {
+		return reply, err
+	}
+	sized := s.allowsOnCluster(ctx, acl.Describe)
+	survey := Survey{Topics: []string{topic}, Cache: sized}
+	for _, p := range shown.Rows {
+		survey.Partitions = append(survey.Partitions, p.Partition)
+	}
+	found, warnings := s.surveyAll(ctx, nodes, survey)
+	reply = partitionsReply{page[partitionRow]{Page: shown.Page, Size: shown.Size, Total: shown.Total}, warnings}
+	for _, p := range shown.Rows {
+		row := partitionRow{Partition: p.Partition, Leader: p.Leader, Start: Unknown, End: Unknown, Bytes: Unknown, Cached: Unknown}
+		leader, heard := found[p.Leader].Replicas[p.Partition]
+		if heard {
+			row.Start, row.End = leader.Start, leader.End
+		}
+		if heard && sized {
+			row.Bytes, row.Cached = leader.Bytes, leader.Cached
+		}
+		for _, node := range p.Replicas {
+			lag, known := leader.Behind[node]
+			if !known || !sized {
+				lag = Unknown
+			}
+			row.Replicas = append(row.Replicas, replicaRow{node, slices.Contains(p.ISR, node), slices.Contains(p.OfflineReplicas, node), lag})
+		}
+		reply.Rows = append(reply.Rows, row)
+	}
+	return reply, nil
+}
+
+type settingRow struct {
+	Name  string  `json:"name"`
+	Value *string `json:"value"`
+	Own   bool    `json:"own"` // set on the topic itself
+}
+
+func (s *server) topicSettings(ctx context.Context, r *http.Request) ([]settingRow, error) {
+	topic := r.URL.Query().Get("topic")
+	if err := checkTopicName(topic); err != nil {
+		return nil, err
+	}
+	request := &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic}}}
+	response, err := ask[*kmsg.DescribeConfigsResponse](ctx, s, s.Self(), request)
+	if err != nil {
+		return nil, err
+	}
+	rows, described := []settingRow{}, response.Resources[0]
+	for _, c := range described.Configs {
+		rows = append(rows, settingRow{c.Name, c.Value, c.Source == kmsg.ConfigSourceDynamicTopicConfig})
+	}
+	slices.SortFunc(rows, func(a, b settingRow) int { return cmp.Compare(a.Name, b.Name) })
+	return rows, refusal(described.ErrorCode, described.ErrorMessage, topicSubject(topic))
+}

@@ -1,0 +1,78 @@
+// The list of consumer groups, and the page of one.
+
+import { get, repeat } from "./api.js";
+import { h, update } from "./dom.js";
+import { count, visible } from "./format.js";
+import { badge, faint, heading, link, notices, pager, refreshMillis, restartable, searchBox, sortable, table, tiles } from "./widgets.js";
+
+/** @import { Group, Member, Progress } from "./replies.js" */
+/** @import { Column, Visit } from "./widgets.js" */
+
+/** @param {Group} group */
+function state(group) {
+  const settled = group.state === "Stable" ? "good" : "warn";
+  return badge(group.state.replace(/(?<=.)[A-Z]/g, (c) => ` ${c.toLowerCase()}`), group.state === "Empty" ? "faint" : settled);
+}
+
+/** @param {Visit} visit */
+export async function groupsPage(visit) {
+  const [problems, total, list] = [notices(), faint(""), h("section", { class: "card", hidden: true })];
+  /** @returns {Column<Group>[]} */
+  const columns = () => [
+    { title: "Group", cell: (g) => h("a", { href: link("group", { name: g.name }) }, visible(g.name) || "(no name)"), style: "wide", sort: sortable(visit, "") },
+    { title: "State", cell: state },
+    { title: "Topics", cell: (g) => g.topics.join(", ") || faint("–"), style: "short" },
+    { title: "Protocol", cell: (g) => g.type },
+    { title: "Members", cell: (g) => count(g.members), style: "number" },
+    { title: "Lag", cell: (g) => h("b", {}, count(g.lag)), style: "number", sort: sortable(visit, "lag") },
+  ];
+  const load = restartable(visit.signal, (signal) => repeat(signal, refreshMillis, async () => {
+    const { q, sort, page } = visit.parameters;
+    const groups = await get("groups", { q, sort, page }, signal);
+    problems.warn(groups.warnings);
+    total.textContent = count(groups.total);
+    const whenEmpty = q ? "No group has that in its name." : "There are no groups that you may see.";
+    update(list, table("Groups", columns(), groups.rows, (g) => g.name, whenEmpty), pager(visit, groups));
+    list.hidden = false;
+  }, problems.fail));
+  visit.main.append(heading("Groups", total, h("div", { class: "actions" }, searchBox(visit, "Search groups", load))), problems.element, list);
+  await load();
+}
+
+/** @type {Column<Member>[]} */
+const memberColumns = [
+  { title: "Member", cell: (m) => visible(m.id), style: "mono wide" },
+  { title: "Client", cell: (m) => visible(m.client), style: "short" },
+  { title: "Host", cell: (m) => m.host.replace(/^\//, ""), style: "mono" },
+  { title: "Partitions", cell: (m) => count(m.partitions), style: "number" },
+];
+
+/** @param {Visit} visit */
+export async function groupPage(visit) {
+  const { name = "", sort, page } = visit.parameters;
+  const [problems, status, figures] = [notices(), h("span"), h("div")];
+  const [offsets, members] = [h("section", { class: "card", hidden: true }), h("section", { class: "card", hidden: true })];
+  /** @param {Progress} p */
+  const nextToRead = (p) => link("topic", { name: p.topic, tab: "records", partition: p.partition, from: "offset", offset: p.committed });
+  /** @type {Column<Progress>[]} */
+  const columns = [
+    { title: "Topic", cell: (p) => h("a", { href: link("topic", { name: p.topic }) }, p.topic), style: "short", sort: sortable(visit, "") },
+    { title: "Partition", cell: (p) => String(p.partition), style: "number" },
+    { title: "Member", cell: (p) => visible(p.member) || faint("–"), style: "mono wide" },
+    { title: "Committed", cell: (p) => h("a", { href: nextToRead(p), title: "Show the records from here on" }, count(p.committed)), style: "number" },
+    { title: "End offset", cell: (p) => count(p.end), style: "number" },
+    { title: "Lag", cell: (p) => h("b", {}, count(p.lag)), style: "number", sort: sortable(visit, "lag") },
+  ];
+  visit.main.append(heading(name, status), problems.element, figures, offsets, members);
+  await repeat(visit.signal, refreshMillis, async () => {
+    const group = await get("group", { group: name, sort, page }, visit.signal);
+    problems.warn(group.warnings);
+    update(status, state(group));
+    update(figures, tiles([["Lag", count(group.lag)], ["Members", count(group.members)], ["Protocol", group.type], ["Coordinator", `Node ${group.coordinator}`]]));
+    const progress = table("Offsets", columns, group.offsets.rows, (p) => `${p.topic} ${p.partition}`, "The group has committed no offsets.");
+    update(offsets, h("h2", {}, "Offsets"), progress, pager(visit, group.offsets));
+    const cut = group.members > group.memberRows.length && h("div", { class: "foot" }, `The first ${count(group.memberRows.length)} are shown.`);
+    update(members, h("h2", {}, "Members"), table("Members", memberColumns, group.memberRows, (m) => m.id, "The group has no members."), cut);
+    offsets.hidden = members.hidden = false;
+  }, problems.fail);
+}

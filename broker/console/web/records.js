@@ -1,0 +1,160 @@
+// The record browser.
+
+import { get, repeat } from "./api.js";
+import { preview } from "./bytes.js";
+import { h, update } from "./dom.js";
+import { count, size, time } from "./format.js";
+import { showRecord } from "./record.js";
+import { choice, labelled, link, notices, restartable, table } from "./widgets.js";
+
+/** @import { Parameters } from "./api.js" */
+/** @import { Entries, Entry } from "./replies.js" */
+/** @import { Column, Visit } from "./widgets.js" */
+
+const tailMillis = 500;
+const mostRows = 500;
+
+/**
+ * The form that says where to read. It keeps its answers in the address.
+ * @param {Visit} visit
+ * @param {string} topic
+ * @param {() => void} changed
+ */
+function seekForm(visit, topic, changed) {
+  const asked = visit.parameters;
+  const partition = h("input", { id: "partition", type: "number", min: 0, placeholder: "All", value: asked.partition });
+  const from = choice({ newest: "Newest", oldest: "Oldest", offset: "Offset", time: "Time" }, "from", asked.from);
+  const offset = h("input", { id: "offset", type: "number", min: 0, required: true, value: asked.offset });
+  const instant = h("input", { id: "time", type: "datetime-local", step: 1, required: true, value: time(Number(asked.time || Date.now())).slice(0, 19).replace(" ", "T") });
+  const key = h("input", { id: "search", type: "search", "aria-keyshortcuts": "/", value: asked.key });
+  const [offsetLabel, instantLabel] = [labelled("Offset", offset), labelled("Local time", instant)];
+  const reveal = () => {
+    offsetLabel.hidden = offset.disabled = from.value !== "offset";
+    instantLabel.hidden = instant.disabled = from.value !== "time";
+  };
+  from.addEventListener("change", reveal);
+  reveal();
+  /** @param {Event} event */
+  const submit = (event) => {
+    event.preventDefault();
+    const seek = { offset: offset.disabled ? "" : offset.value, time: instant.disabled ? "" : String(new Date(instant.value).getTime()) };
+    visit.parameters = { name: topic, tab: "records", partition: partition.value, from: from.value, key: key.value, ...seek };
+    history.replaceState(null, "", link(visit.path, visit.parameters));
+    changed();
+  };
+  const controls = [labelled("Partition", partition), labelled("Start from", from), offsetLabel, instantLabel, labelled("Key contains", key)];
+  return { form: h("form", { class: "toolbar", submit }, ...controls, h("button", { id: "show" }, "Show")), partition };
+}
+
+/**
+ * @param {Visit} visit
+ * @param {string} topic
+ */
+export async function recordsTab(visit, topic) {
+  /** @type {Column<Entry>[]} */
+  const columns = [
+    { title: "Time", cell: (r) => time(r.timestamp), style: "faint" },
+    { title: "Partition", cell: (r) => String(r.partition), style: "number" },
+    { title: "Offset", cell: (r) => h("button", { type: "button", class: "link", "aria-haspopup": "dialog" }, count(r.offset)), style: "number" },
+    { title: "Key", cell: (r) => preview(r.key), style: "mono short" },
+    { title: "Value", cell: (r) => preview(r.value), style: "mono wide" },
+    { title: "Size", cell: (r) => size((r.key?.size ?? 0) + (r.value?.size ?? 0)), style: "number faint" },
+  ];
+  /** @param {Entry} r */
+  const keyOf = (r) => `${r.partition} ${r.offset}`;
+  const [problems, rows, status] = [notices(), h("div"), h("span", { role: "status" })];
+  const older = h("button", { id: "older", type: "button" }, "Older");
+  const newer = h("button", { id: "newer", type: "button" }, "Newer");
+  const tail = h("button", { id: "tail", type: "button", class: "actions", "aria-pressed": "false" }, "Tail live");
+  const list = h("section", { class: "card", hidden: true }, rows, h("div", { class: "foot" }, status, h("span", { class: "actions" }, older, newer)));
+
+  /** @type {Entries | undefined} */
+  let shown;
+  /** @type {Parameters} */
+  let step = {};
+
+  /**
+   * @param {Entries} entries
+   * @param {string} summary
+   */
+  const show = (entries, summary) => {
+    const { key, from = "newest" } = visit.parameters;
+    const live = tail.ariaPressed === "true";
+    const none = key ? `No key contains that here${entries.older || entries.newer ? "; Older and Newer search further" : ""}.` : "There are no records here.";
+    shown = entries;
+    problems.warn(entries.warnings);
+    update(rows, table("Records", columns, live || from === "newest" ? entries.records.toReversed() : entries.records, keyOf, live ? "Waiting for records." : none));
+    update(status, summary);
+    [older.ariaDisabled, newer.ariaDisabled] = [String(live || !entries.older), String(live || !entries.newer)];
+    seek.partition.max = String(entries.partitions - 1);
+    list.hidden = false;
+  };
+
+  /** @param {AbortSignal} signal */
+  const readPage = async (signal) => {
+    const { partition, key, from = "newest", offset, time: instant } = visit.parameters;
+    const entries = await get("records", { topic, partition, key, from, offset, time: instant, ...step }, signal);
+    show(entries, `${count(entries.records.length)} shown${key ? `, of ${count(entries.searched)} searched` : ""}`);
+  };
+
+  /** @param {AbortSignal} signal */
+  const follow = (signal) => {
+    /** @type {Entries | undefined} */
+    let last;
+    let skipped = false;
+    return repeat(signal, tailMillis, async () => {
+      const { partition, key } = visit.parameters;
+      let entries = await get("records", { topic, partition, key, from: last ? "after" : "newest", cursor: last?.after }, signal);
+      let before = last?.records ?? [];
+      if (entries.newer && !key) {
+        // A tail shows what is happening now. Rather than fall behind, it leaves records out, and says so.
+        [entries, before, skipped] = [await get("records", { topic, partition, from: "newest" }, signal), [], true];
+      }
+      last = { ...entries, records: [...before, ...entries.records].slice(-mostRows) };
+      show(last, skipped ? "Live. Records came faster than they could be listed, so some were passed over." : "Live");
+      return entries.newer ? 0 : tailMillis;
+    }, problems.fail);
+  };
+
+  const load = restartable(visit.signal, (signal) => {
+    if (tail.ariaPressed === "true") {
+      return follow(signal);
+    }
+    return step.hold ? Promise.resolve() : readPage(signal).catch((error) => {
+      if (!signal.aborted) {
+        list.hidden = true;
+        problems.fail(error);
+      }
+    });
+  });
+  /** @param {Parameters} next */
+  const go = (next) => {
+    step = next;
+    return load();
+  };
+
+  const seek = seekForm(visit, topic, () => {
+    tail.ariaPressed = String(tail.ariaPressed === "true" && visit.parameters.from === "newest");
+    go({});
+  });
+  older.addEventListener("click", () => older.ariaDisabled === "false" && go({ from: "before", cursor: shown?.before }));
+  newer.addEventListener("click", () => newer.ariaDisabled === "false" && go({ from: "after", cursor: shown?.after }));
+  tail.addEventListener("click", () => {
+    const stop = tail.ariaPressed === "true";
+    tail.ariaPressed = String(!stop);
+    go(stop ? { hold: 1 } : {});
+    if (stop) {
+      update(status, "Paused");
+    }
+  });
+  rows.addEventListener("click", ({ target }) => {
+    const line = target instanceof Element ? target.closest("tr") : null;
+    const record = shown?.records.find((r) => keyOf(r) === line?.dataset.key);
+    if (record && (target instanceof HTMLButtonElement || getSelection()?.isCollapsed)) {
+      showRecord(topic, record);
+    }
+  });
+  seek.form.append(tail);
+  visit.main.append(seek.form, problems.element, list);
+  await go({});
+}

@@ -1,0 +1,65 @@
+// The replies of the Go package above. A figure of -1 is unknown, or not for this user to see.
+
+export interface Page<Row> { rows: Row[]; page: number; size: number; total: number }
+interface Warned { warnings: string[] | null }
+
+export interface Disk { path: string; lost: boolean; free: number; total: number; unsynced: number }
+export interface ClusterNode {
+  id: number; up: boolean; ready: boolean; stopping: boolean; draining: boolean; disk_full: boolean; problem?: string;
+  rack: string; address: string; controller_voter: boolean; leaders: number; replicas: number; disks: Disk[];
+}
+export interface Attention {
+  topic: string; partition: number; leader: number; why?: string; under_replicated: boolean;
+  suspects?: number[]; damaged?: number[]; moving?: { copied_bytes: number; total_bytes: number };
+}
+export interface Cluster extends Warned {
+  id: string; controller: { leader: number; why?: string }; nodes: ClusterNode[];
+  partitions: number; leaderless: number; underReplicated: number; attention: Page<Attention>;
+}
+export interface Counters { millis: number; requests: number; produced: number; fetched: number; latency: number[] }
+export interface Traffic { nodes: Record<string, Counters>; bounds: number[] }
+
+export interface Topic {
+  name: string; internal: boolean; partitions: number; replicas: number; leaderless: number; underReplicated: number;
+  records: number; lag: number; bytes: number; cached: number;
+}
+export interface Replica { node: number; inSync: boolean; down: boolean; lag: number }
+export interface Partition { partition: number; leader: number; replicas: Replica[]; start: number; end: number; bytes: number; cached: number }
+export interface Setting { name: string; value: string | null; own: boolean }
+
+/** The start of a key or a value, in base64, and the size of the whole. */
+export interface Field { bytes: string; size: number }
+export interface Header { key: Field | null; value: Field | null }
+export interface Entry {
+  partition: number; offset: number; timestamp: number; key: Field | null; value: Field | null; headerCount: number; headers?: Header[];
+}
+export interface Entries extends Warned {
+  records: Entry[]; before: string; after: string; older: boolean; newer: boolean; searched: number; partitions: number;
+}
+
+export interface Group { name: string; state: string; type: string; coordinator: number; members: number; topics: string[]; lag: number }
+export interface Member { id: string; client: string; host: string; partitions: number }
+export interface Progress { topic: string; partition: number; committed: number; end: number; lag: number; member: string }
+
+export interface Reads {
+  session: { principal: string; node: number };
+  cluster: Cluster;
+  traffic: Traffic;
+  topics: Page<Topic> & Warned;
+  partitions: Page<Partition> & Warned;
+  settings: Setting[];
+  records: Entries;
+  groups: Page<Group> & Warned;
+  group: Group & Warned & { memberRows: Member[]; offsets: Page<Progress> };
+}
+
+export interface Writes {
+  topics: {
+    request: { name: string; partitions: number | null; replicas: number | null; settings: Record<string, string> };
+    reply: { name: string; partitions: number };
+  };
+  records: {
+    request: { topic: string; partition: number | null; key: string | null; value: string | null; headers: { key: string; value: string }[] };
+    reply: { partition: number; offset: number };
+  };
+}

@@ -1,0 +1,133 @@
+// The list of topics, and the page of one.
+
+import { get, repeat } from "./api.js";
+import { h, update } from "./dom.js";
+import { count, size, visible } from "./format.js";
+import { createTopic, sendRecord } from "./forms.js";
+import { recordsTab } from "./records.js";
+import { badge, cacheShare, faint, heading, link, notices, pager, refreshMillis, restartable, row, searchBox, sortable, table } from "./widgets.js";
+
+/** @import { Partition, Replica, Setting, Topic } from "./replies.js" */
+/** @import { Column, Visit } from "./widgets.js" */
+
+/** @param {Visit} visit */
+export async function topicsPage(visit) {
+  const [problems, total, list] = [notices(), faint(""), h("section", { class: "card", hidden: true })];
+  const load = restartable(visit.signal, (signal) => {
+    let cache = ""; // the first reading does without, which is quicker
+    return repeat(signal, refreshMillis, async () => {
+      const { q, sort, page } = visit.parameters;
+      const topics = await get("topics", { q, sort, page, cache }, signal);
+      problems.warn(topics.warnings);
+      total.textContent = count(topics.total);
+      const whenEmpty = q ? "No topic has that in its name." : "There are no topics that you may see.";
+      update(list, table("Topics", topicColumns(visit), topics.rows, (t) => t.name, whenEmpty), pager(visit, topics));
+      list.hidden = false;
+      const pause = cache ? refreshMillis : 0;
+      cache = "1";
+      return pause;
+    }, problems.fail);
+  });
+  const create = h("button", { id: "create", type: "button", class: "primary", click: createTopic }, "Create topic");
+  visit.main.append(heading("Topics", total, h("div", { class: "actions" }, searchBox(visit, "Search topics", load), create)), problems.element, list);
+  await load();
+}
+
+/** @param {Topic} t */
+function health(t) {
+  return row(
+    t.leaderless > 0 && badge(`${count(t.leaderless)} without a leader`, "bad"),
+    t.underReplicated > 0 && badge(`${count(t.underReplicated)} under-replicated`, "warn"),
+    t.leaderless + t.underReplicated === 0 && badge("In sync", "good"),
+  );
+}
+
+/**
+ * @param {Visit} visit
+ * @returns {Column<Topic>[]}
+ */
+const topicColumns = (visit) => [
+  { title: "Topic", cell: (t) => h("a", { href: link("topic", { name: t.name }), class: t.internal && "faint" }, t.name), style: "wide", sort: sortable(visit, "") },
+  { title: "Health", cell: health, sort: sortable(visit, "health") },
+  { title: "Partitions", cell: (t) => count(t.partitions), style: "number", sort: sortable(visit, "partitions") },
+  { title: "Replicas", cell: (t) => count(t.replicas), style: "number" },
+  { title: "Replica lag", cell: (t) => count(t.lag), style: "number" },
+  { title: "Records", cell: (t) => count(t.records), style: "number", sort: sortable(visit, "records") },
+  { title: "Size, all replicas", cell: (t) => size(t.bytes), style: "number", sort: sortable(visit, "size") },
+  { title: "In page cache", cell: cacheShare, style: "number" },
+];
+
+const tabs = [
+  { tab: "", title: "Partitions", open: partitionsTab },
+  { tab: "records", title: "Records", open: recordsTab },
+  { tab: "settings", title: "Settings", open: settingsTab },
+];
+
+/** @param {Visit} visit */
+export async function topicPage(visit) {
+  const name = visit.parameters.name ?? "";
+  const current = tabs.find(({ tab }) => tab === visit.parameters.tab) ?? tabs[0];
+  const send = h("button", { id: "send", type: "button", class: "primary", click: () => sendRecord(name) }, "Send a record");
+  const links = tabs.map((t) => h("a", { id: `tab-${t.title}`, href: link("topic", { name, tab: t.tab }), "aria-current": t === current && "page" }, t.title));
+  visit.main.append(heading(name, h("div", { class: "actions" }, send)), h("nav", { "aria-label": "Topic" }, ...links));
+  await current?.open(visit, name);
+}
+
+/**
+ * @param {Replica} r
+ * @param {number} leader
+ */
+function replica(r, leader) {
+  if (r.down) {
+    return badge(`${r.node}: down${r.lag > 0 ? `, ${count(r.lag)} behind` : ""}`, "bad");
+  }
+  if (r.inSync || leader < 0) {
+    return badge(String(r.node), r.inSync ? "good" : "faint");
+  }
+  return badge(`${r.node}: ${r.lag > 0 ? `${count(r.lag)} behind` : "out of sync"}`, "warn");
+}
+
+/**
+ * @param {Visit} visit
+ * @param {string} name
+ */
+async function partitionsTab(visit, name) {
+  const [problems, list] = [notices(), h("section", { class: "card", hidden: true })];
+  /** @type {Column<Partition>[]} */
+  const columns = [
+    { title: "Partition", cell: (p) => h("a", { href: link("topic", { name, tab: "records", partition: p.partition }) }, String(p.partition)) },
+    { title: "Leader", cell: (p) => (p.leader < 0 ? badge("None", "bad") : `Node ${p.leader}`) },
+    { title: "Replicas", cell: (p) => row(...p.replicas.map((r) => replica(r, p.leader))) },
+    { title: "Replica lag", cell: (p) => count(Math.max(...p.replicas.map((r) => r.lag))), style: "number" },
+    { title: "Start offset", cell: (p) => count(p.start), style: "number" },
+    { title: "End offset", cell: (p) => count(p.end), style: "number" },
+    { title: "Size", cell: (p) => size(p.bytes), style: "number" },
+    { title: "In page cache", cell: cacheShare, style: "number" },
+  ];
+  visit.main.append(problems.element, list);
+  await repeat(visit.signal, refreshMillis, async () => {
+    const partitions = await get("partitions", { topic: name, page: visit.parameters.page }, visit.signal);
+    problems.warn(partitions.warnings);
+    update(list, table("Partitions", columns, partitions.rows, (p) => String(p.partition)), pager(visit, partitions));
+    list.hidden = false;
+  }, problems.fail);
+}
+
+/**
+ * @param {Visit} visit
+ * @param {string} name
+ */
+async function settingsTab(visit, name) {
+  const problems = notices();
+  /** @type {Column<Setting>[]} */
+  const columns = [
+    { title: "Setting", cell: (s) => s.name, style: "mono" },
+    { title: "Value", cell: (s) => visible(s.value ?? ""), style: "mono wide" },
+    { title: "Set on", cell: (s) => (s.own ? badge("This topic", "good") : faint("The broker")) },
+  ];
+  visit.main.append(problems.element);
+  await get("settings", { topic: name }, visit.signal).then((settings) => {
+    settings.sort((a, b) => Number(b.own) - Number(a.own));
+    problems.element.after(h("section", { class: "card" }, table("Settings", columns, settings, (s) => s.name)));
+  }, problems.fail);
+}
