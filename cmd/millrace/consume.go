@@ -228,7 +228,7 @@ func (r *consumer) failure(fetches kgo.Fetches) error {
 		case ofGroup && r.follow && !errors.Is(session.Err, kerr.InconsistentGroupProtocol):
 			notify("lost group %q (%v); joining it again", r.group, briefly(session.Err))
 		case ofGroup:
-			return fmt.Errorf("join group %q: %w", r.group, briefly(session.Err))
+			return fmt.Errorf("join group %q: %w", r.group, session.Err)
 		case errors.Is(failed.Err, kerr.OffsetOutOfRange):
 			return fmt.Errorf("the next records of partition %d were deleted before they were read; run again to read what remains", failed.Partition)
 		default:

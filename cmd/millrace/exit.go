@@ -89,7 +89,7 @@ func explainFailures(command *cli.Command) {
 		err := action(c)
 		// The first broker has answered by now, so this is an address that the cluster handed out.
 		if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" && !is[unreachableError](err) {
-			err = unreachablef("%w; %s", err, advertiseCure)
+			err = unreachablef("the cluster sends clients to a node that does not answer (%w); %s", failed, advertiseCure)
 		}
 		if err != nil && c.Bool(detailedExitFlag) {
 			return statusError{err, detailedStatus(err)}

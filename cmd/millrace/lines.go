@@ -63,6 +63,13 @@ func scanLines(input io.Reader, maxBytes int, lines chan<- inputLine) error {
 				return errors.New("the input is UTF-16; convert it with 'iconv -f UTF-16 -t UTF-8'")
 			}
 			text = bytes.TrimPrefix(text, []byte(byteOrderMark))
+			// Input that has no LF and ends in CR has the line endings of classic Mac OS. Any other CR is data.
+			if bytes.HasSuffix(text, []byte("\r")) {
+				for line := range bytes.SplitSeq(text[:len(text)-1], []byte("\r")) {
+					lines <- inputLine{text: line}
+				}
+				return nil
+			}
 		}
 		if len(text) > 0 {
 			lines <- inputLine{text: bytes.TrimSuffix(bytes.TrimSuffix(text, []byte("\n")), []byte("\r"))}

@@ -23,6 +23,8 @@ func TestReadLines(t *testing.T) {
 		"only a mark":      {input: strings.NewReader("\ufeff")},
 		"no final newline": {input: strings.NewReader("a\n\nb"), want: []string{"a", "", "b"}},
 		"saved on Windows": {input: strings.NewReader("\ufeffa\r\n\r\n\ufeffb\rc\r\n"), want: []string{"a", "", "\ufeffb\rc"}},
+		"saved with CR":    {input: strings.NewReader("a\r\rb\r"), want: []string{"a", "", "b"}},
+		"a CR inside":      {input: strings.NewReader("a\rb"), want: []string{"a\rb"}},
 		"UTF-16":           {input: strings.NewReader("\xff\xfea\x00\n\x00"), wantErr: "iconv"},
 		"too long":         {input: strings.NewReader(longest + "\n" + longest + "x\nb\n"), want: []string{longest}, wantErr: "longer than 200000"},
 		"delimited":        {input: strings.NewReader("\ufeffa\r\n>->->b-"), split: splitter{delimiter: []byte("->")}, want: []string{"\ufeffa\r\n>", "", "b-"}},

@@ -2,9 +2,12 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -78,7 +81,27 @@ func produce(c *cli.Context) error {
 	if finish(); template.partitions == 0 && p.written() > 0 {
 		notify("created topic %q", template.Topic)
 	}
+	if err == nil && !p.oldest.IsZero() {
+		warnOfExpiry(c.Context, p.batched, template.Topic, p.oldest)
+	}
 	return err
+}
+
+// warnOfExpiry says nothing if it may not read the topic's settings.
+func warnOfExpiry(ctx context.Context, cl *client, topic string, oldest time.Time) {
+	described, _ := cl.admin.DescribeTopicConfigs(ctx, topic)
+	settings := map[string]string{}
+	for _, resource := range described {
+		for _, setting := range resource.Configs {
+			settings[setting.Key] = setting.MaybeValue()
+		}
+	}
+	retention, err := strconv.ParseInt(settings["retention.ms"], 10, 64)
+	if err == nil && retention >= 0 && time.Since(oldest).Milliseconds() > retention &&
+		strings.Contains(settings["cleanup.policy"], "delete") && settings["message.timestamp.type"] == "CreateTime" {
+		notify("warning: records dated from %s are past the topic's retention.ms, and may be deleted at once; raise it, or write them with --ignore timestamp",
+			oldest.UTC().Format(time.RFC3339))
+	}
 }
 
 // countPartitions returns 0 if the first record will have to create the topic. It uses a client

@@ -46,6 +46,7 @@ type producer struct {
 	deadline    context.Context // of the records sent since deadlineSet
 	deadlineSet time.Time
 	dials       dialWatch
+	oldest      time.Time // of the timestamps that the input gave; zero if none
 
 	failed chan struct{} // closed at the first failure
 	mu     struct {
@@ -120,6 +121,9 @@ func (p *producer) send(ctx context.Context, number int64, line inputLine, templ
 	record, err := template.fill(line.text)
 	if record == nil {
 		return err
+	}
+	if given := record.Timestamp; given.UnixMilli() >= 0 && (p.oldest.IsZero() || given.Before(p.oldest)) {
+		p.oldest = given
 	}
 	if recordBytes(record) <= p.batchBytes {
 		p.batched.Produce(p.within(ctx), record, func(_ *kgo.Record, err error) { p.settle(number, err) })

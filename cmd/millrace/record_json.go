@@ -51,6 +51,10 @@ func parseJSONRecord(line []byte) (*kgo.Record, error) {
 	if !seen["value"] {
 		return nil, errors.New(`it has no "value"; for a tombstone write "value":null`)
 	}
+	// Such a record would be dated January 1970, and deleted at once. What consume prints has an offset, and is exact.
+	if n := record.Timestamp.UnixMilli(); n >= 1e9 && n < 1e10 && !seen["offset"] {
+		return nil, fmt.Errorf("its timestamp %d looks like seconds; give milliseconds since 1970", n)
+	}
 	return record, nil
 }
 

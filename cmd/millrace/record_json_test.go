@@ -82,6 +82,7 @@ var refusedJSON = map[string]string{
 	`{"value":{"base64":null}}`:              "not a string",
 	`{"value":1,"partition":-1}`:             "partition's number",
 	`{"value":1,"timestamp":"2026-01-31"}`:   "not a time",
+	`{"value":1,"timestamp":1577923200}`:     "looks like seconds",
 	`{"value":1,"timestamp":1.5}`:            "not a time",
 	`{"value":1,"timestamp":99999999999999}`: "not a time",
 	`{"value":1,"headers":["a","b"]}`:        `"NAME"`,

@@ -75,7 +75,11 @@ func (t *recordTemplate) fill(line []byte) (*kgo.Record, error) {
 	record.Value = line
 	if t.separator != nil {
 		var found bool
-		if record.Key, record.Value, found = bytes.Cut(line, t.separator); !found {
+		record.Key, record.Value, found = bytes.Cut(line, t.separator)
+		if !found && len(bytes.TrimSpace(line)) == 0 {
+			return nil, nil
+		}
+		if !found {
 			return nil, errors.New("it has no key separator; add one, or leave out --key-separator")
 		}
 	}
