@@ -71,6 +71,20 @@ func (b *Backup) Verify(progress *Progress) (faults []error) {
 // Restore fills a directory that datadir.Fill has claimed, and returns the new cluster's id. The state
 // is the backup's own, with whatever settings the caller has changed.
 func (b *Backup) Restore(d *datadir.Dir, state *metadata.State, progress *Progress) (cluster string, err error) {
+	return Build(d, state, progress, func(t *metadata.Topic, number int32) (replication.Import, error) {
+		p, listed := b.Partitions[t.Group(number)]
+		if !listed {
+			return replication.Import{}, errors.New("the manifest does not list it")
+		}
+		return replication.Import{Start: p.Start, End: p.End, Epochs: p.Epochs, Batches: batches(b.dir, p.Pieces, progress)}, nil
+	})
+}
+
+// Records gives a partition's offsets, epochs and batches. It is called concurrently.
+type Records func(t *metadata.Topic, number int32) (replication.Import, error)
+
+// Build is Restore for metadata and records from anywhere.
+func Build(d *datadir.Dir, state *metadata.State, progress *Progress, records Records) (cluster string, err error) {
 	self, cluster := replication.Member{Node: replication.NodeID(d.Node), Directory: d.Directory}, replication.NewClusterID()
 	if state, err = state.Transplant(cluster, self); err != nil {
 		return "", err
@@ -87,7 +101,7 @@ func (b *Backup) Restore(d *datadir.Dir, state *metadata.State, progress *Progre
 	for _, t := range state.Topics {
 		for i := range int32(len(t.Partitions)) {
 			all.Go(func() error {
-				if err := b.restorePartition(im, t, i, settings, progress); err != nil {
+				if err := restorePartition(im, t, i, settings, records); err != nil {
 					return fmt.Errorf("cannot restore %s-%d: %w", t.Name, i, err)
 				}
 				progress.Done.Add(1)
@@ -105,17 +119,15 @@ func (b *Backup) Restore(d *datadir.Dir, state *metadata.State, progress *Progre
 	return cluster, im.Controller(cluster, data)
 }
 
-func (b *Backup) restorePartition(im *replication.Importer, t *metadata.Topic, number int32, settings config.Broker, progress *Progress) error {
-	p, listed := b.Partitions[t.Group(number)]
-	if !listed {
-		return errors.New("the manifest does not list it")
+func restorePartition(im *replication.Importer, t *metadata.Topic, number int32, settings config.Broker, records Records) error {
+	p, err := records(t, number)
+	if err != nil {
+		return err
 	}
 	topic, err := settings.Topic.With(t.Settings)
 	if err != nil {
 		return err
 	}
-	return im.Partition(replication.Import{
-		Group: t.Group(number), Start: p.Start, End: p.End, Epochs: p.Epochs, Batches: batches(b.dir, p.Pieces, progress),
-		SegmentBytes: topic.SegmentBytes, Machine: replicas.NewMachine(settings),
-	})
+	p.Group, p.SegmentBytes, p.Machine = t.Group(number), topic.SegmentBytes, replicas.NewMachine(settings)
+	return im.Partition(p)
 }
