@@ -37,7 +37,7 @@ func newApp() *cli.App {
 		),
 		Commands: []*cli.Command{
 			serveCommand(), topicCommand(), groupCommand(), txnCommand(), produceCommand(), consumeCommand(), clusterCommand(),
-			devCommand(), logCommand(), backupCommand(), restoreCommand(), doctorCommand(), healthCommand(), benchCommand(), versionCommand(),
+			devCommand(), logCommand(), backupCommand(), restoreCommand(), importCommand(), doctorCommand(), healthCommand(), benchCommand(), versionCommand(),
 			completionCommand(), completeCommand(),
 		},
 		HideHelpCommand:           true,

@@ -113,7 +113,7 @@ func nextSteps(state *metadata.State, dir string, node int32) []string {
 	for _, name := range slices.Sorted(maps.Keys(state.Topics)) {
 		t := state.Topics[name]
 		settings, _ := defaults.With(t.Settings) // the restore has accepted them
-		if replicas = max(replicas, settings.MinInSyncReplicas); settings.MinInSyncReplicas > 1 {
+		if replicas = max(replicas, settings.MinInSyncReplicas); settings.MinInSyncReplicas > 1 && !metadata.IsInternal(name) {
 			strict = append(strict, name)
 		}
 	}

@@ -1,0 +1,94 @@
+package kafkadir
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+
+	"millrace/broker/group/record"
+	"millrace/broker/metadata"
+	"millrace/broker/txn"
+	"millrace/protocol/batch"
+)
+
+// The kinds of record that stand for a whole group of a type that Millrace lacks.
+const (
+	shareGroupKind   record.Kind = 11
+	streamsGroupKind record.Kind = 17
+)
+
+// ledger follows a partition of an internal topic, to keep out the records that would stop its
+// coordinator from loading, and to say which groups it holds.
+type ledger struct {
+	transactions *txn.State // nil for __consumer_offsets
+
+	offsets map[record.Key]bool
+	pending map[int64][]record.Key // by producer
+	foreign map[record.Key]bool
+
+	refused      int
+	firstRefusal error
+}
+
+// newLedger returns nil for a topic that is not internal.
+func newLedger(topicName string) *ledger {
+	switch topicName {
+	case metadata.TransactionsTopic:
+		return &ledger{transactions: txn.New(txn.Config{}, nil, 0, nil)}
+	case metadata.OffsetsTopic:
+		return &ledger{offsets: map[record.Key]bool{}, pending: map[int64][]record.Key{}, foreign: map[record.Key]bool{}}
+	}
+	return nil
+}
+
+func (l *ledger) sift(b batch.Batch, h batch.Header) (batch.Batch, batch.Header, error) {
+	return b.Filter(h, maxRecordsBytes, func(r batch.Record) bool {
+		err := l.apply(h, r)
+		if err != nil {
+			if l.refused++; l.refused == 1 {
+				l.firstRefusal = fmt.Errorf("offset %d: %w", r.Offset, err)
+			}
+		}
+		return err == nil
+	})
+}
+
+func (l *ledger) apply(h batch.Header, r batch.Record) error {
+	if l.transactions != nil {
+		return l.transactions.Apply(txn.Record{Key: r.Key, Value: r.Value})
+	}
+	key, _, err := record.Decode(r.Key, r.Value)
+	switch {
+	case errors.Is(err, record.ErrForeign):
+		if key.Kind == shareGroupKind || key.Kind == streamsGroupKind {
+			key.Group = (&kbin.Reader{Src: r.Key[2:]}).String()
+			mark(l.foreign, key, r.Value != nil)
+		}
+	case err != nil:
+		return err
+	case key.Kind == record.KindOffset && h.Transactional() && r.Value != nil:
+		l.pending[h.ProducerID] = append(l.pending[h.ProducerID], key)
+	case key.Kind == record.KindOffset:
+		mark(l.offsets, key, r.Value != nil)
+	}
+	return nil
+}
+
+func mark(set map[record.Key]bool, key record.Key, present bool) {
+	if set[key] = true; !present {
+		delete(set, key)
+	}
+}
+
+func (l *ledger) endTransaction(producerID int64, commit bool) {
+	if l == nil {
+		return
+	}
+	if commit {
+		for _, key := range l.pending[producerID] {
+			l.offsets[key] = true
+		}
+	}
+	delete(l.pending, producerID)
+}

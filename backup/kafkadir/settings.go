@@ -1,0 +1,113 @@
+package kafkadir
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"millrace/broker/acl"
+	"millrace/broker/config"
+	"millrace/broker/metadata"
+)
+
+func (s *Source) takeSettings(m *image, node metadata.NodeID) {
+	s.State.Settings = map[metadata.NodeID]map[string]string{}
+	lone := !slices.ContainsFunc(s.dirs, func(d *logDir) bool { return d.node != s.dirs[0].node })
+	for _, of := range slices.SortedFunc(maps.Keys(m.settings), func(a, b resource) int { return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.name, b.name)) }) {
+		values := m.settings[of]
+		switch {
+		case of.kind == topicResource:
+			if t := s.State.Topics[of.name]; t != nil {
+				s.takeTopicSettings(t, values)
+			}
+		case of.kind == brokerResource && of.name == "":
+			s.takeBrokerSettings(metadata.AllNodes, "every broker", values)
+		case of.kind == brokerResource && lone && of.name == strconv.Itoa(int(s.dirs[0].node)):
+			s.takeBrokerSettings(node, "broker "+of.name, values)
+		default:
+			kind := cmp.Or(map[int8]string{brokerResource: "broker", metricsResource: "the client metrics subscription", groupResource: "group"}[of.kind], "resource")
+			s.found.add(Settings, "the settings of %s %q would be missed: %s", kind, of.name, some(slices.Collect(maps.Keys(values))))
+		}
+	}
+	if t := s.State.Topics[metadata.TransactionsTopic]; t != nil {
+		// As when the broker makes the topic: a coordinator that lost its tail would give an epoch out again.
+		values := map[string]string{}
+		maps.Copy(values, t.Settings)
+		t.Settings, values["flush.messages"] = values, "1"
+	}
+	for _, kind := range slices.Sorted(maps.Keys(m.unknown)) {
+		s.found.add(Settings, "the metadata has records of type %d, which is newer than Kafka 4.4, and what they say would be missed", kind)
+	}
+	if have, limit := s.State.PartitionCount(), config.Default().MaxPartitions; have >= limit {
+		s.found.add(NoLoss, "there are %d partitions, so raise max.partitions from %d to create more", have, limit)
+	}
+}
+
+func (s *Source) takeTopicSettings(t *metadata.Topic, values map[string]string) {
+	t.Settings = map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		_, err := config.Default().Topic.With(map[string]string{name: values[name]})
+		switch {
+		case name == "min.insync.replicas" && metadata.IsInternal(t.Name): // their writes need a majority
+		case err == nil:
+			t.Settings[name] = values[name]
+		case name == "remote.storage.enable":
+			s.found.add(Records, "topic %s uses tiered storage, so its records that are only in the remote store would be missed; MirrorMaker 2 can copy them", t.Name)
+		default:
+			s.found.add(Settings, "the setting %s of topic %s would be missed: %v", name, t.Name, err)
+		}
+	}
+}
+
+// takeBrokerSettings never quotes a value, which may be a password.
+func (s *Source) takeBrokerSettings(node metadata.NodeID, whose string, values map[string]string) {
+	taken, refused := map[string]string{}, []string(nil)
+	for name, value := range values {
+		if config.Default().AdmitDynamic(map[string]string{name: value}) == nil {
+			taken[name] = value
+		} else {
+			refused = append(refused, name)
+		}
+	}
+	if len(taken) > 0 {
+		s.State.Settings[node] = taken
+	}
+	if len(refused) > 0 {
+		s.found.add(Settings, "these settings of %s would be missed, since Millrace lacks them, refuses the value or reads them only at a start: %s", whose, some(refused))
+	}
+}
+
+func (s *Source) takeAccess(m *image) {
+	var entries []acl.Entry
+	var refused, users []string
+	for _, e := range m.acls {
+		if err := e.Check(); err != nil {
+			refused = append(refused, fmt.Sprintf("%v %v for %s on %v %q (%v)", e.Permission, e.Operation, e.Principal, e.Kind, e.Name, err))
+		} else {
+			entries = append(entries, e)
+		}
+	}
+	if len(entries) > metadata.MaxACLs {
+		s.found.add(Access, "all %d ACLs would be missed, since a cluster may have %d", len(entries), metadata.MaxACLs)
+	} else if len(entries) > 0 {
+		s.State.ACLs = s.State.ACLs.With(entries)
+		s.found.add(NoLoss, "the ACLs (%d) are brought over, and hold only if the broker is started with authorizer.class.name=%s", len(entries), config.StandardAuthorizer)
+	}
+	if len(refused) > 0 {
+		s.found.add(Access, "these ACLs would be missed: %s", some(refused))
+	}
+	for c := range m.users {
+		users = append(users, c.user)
+	}
+	if len(users) > 0 {
+		s.found.add(Access, "these SCRAM users would be missed, and must be created again: %s", some(users))
+	}
+	if len(m.quotas) > 0 {
+		s.found.add(Access, "these quotas would be missed: %s", some(slices.Collect(maps.Keys(m.quotas))))
+	}
+	if len(m.tokens) > 0 {
+		s.found.add(Access, "the delegation tokens (%d) would be missed, since Millrace has none", len(m.tokens))
+	}
+}

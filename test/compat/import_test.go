@@ -1,0 +1,224 @@
+//go:build compat
+
+package compat
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/test/interop"
+	"millrace/test/rig"
+)
+
+func fingerprints(t *testing.T, dir string) map[string]string {
+	files := map[string]string{}
+	err := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		info, unknown := entry.Info()
+		data, err := os.ReadFile(path)
+		if err = errors.Join(unknown, err); err == nil {
+			files[path] = fmt.Sprintf("%x %v", sha256.Sum256(data), info.ModTime())
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return files
+}
+
+func TestImportFromKafka(t *testing.T) {
+	t.Parallel()
+	kafka := prepareLone(t, rig.Kafka, map[string]string{
+		"log.cleaner.backoff.ms": "100", "log.cleaner.dedupe.buffer.size": "4000000", "metadata.log.max.record.bytes.between.snapshots": "4096",
+		"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users": "User:ANONYMOUS",
+	})
+	kafka.must(kafka.broker.Run())
+	kafka.writeTopics()
+	unfinished := kafka.writeTransactions()
+	kafka.writeAccess()
+	kafka.consume("halfway", "orders", 50)
+	kafka.consume("deleted", "orders", 1)
+	_, err := kafka.admin.DeleteGroup(interop.Context(t), "deleted")
+	kafka.must(err)
+	kafka.await(func() error {
+		if n := len(kafka.read("compacted", 0, false)); n > 8 {
+			return fmt.Errorf("Kafka has compacted only to %d records", n)
+		}
+		return nil
+	})
+	want := kafka.view()
+
+	binary, err := rig.Binary()
+	kafka.must(err)
+	millrace := prepareLone(t, rig.Millrace, nil)
+	command := program{command: []string{binary, "import", "kafka", "--from", kafka.broker.DataDir, "--data-dir", millrace.broker.DataDir}}
+	refused := func(want ...string) {
+		t.Helper()
+		_, err := command.run(interop.Context(t), nil)
+		for _, text := range want {
+			if err == nil || !strings.Contains(err.Error(), text) {
+				t.Fatalf("the import ended with %v, want a refusal with %q", err, text)
+			}
+		}
+	}
+	refused("a Kafka is running")
+	kafka.must(kafka.broker.Stop())
+	before := fingerprints(t, kafka.broker.DataDir)
+	if !slices.ContainsFunc(slices.Collect(maps.Keys(before)), func(path string) bool {
+		return strings.HasSuffix(path, ".checkpoint") && !strings.HasPrefix(filepath.Base(path), strings.Repeat("0", 20))
+	}) {
+		t.Fatal("Kafka has made no snapshot of its metadata")
+	}
+	refused("must be created again: ada\n", "would be missed: producer_byte_rate of user ada\n", "--allow-missing access\n")
+	printed, err := command.run(interop.Context(t), nil, "--allow-missing", "access")
+	kafka.must(err)
+	t.Log(printed.stderr, printed.stdout)
+	if !strings.Contains(printed.stdout, "4 topics with 8 partitions") || !strings.Contains(printed.stdout, "2 groups") || !strings.Contains(printed.stderr, "ACLs (1)") {
+		t.Error("the import's report is wrong")
+	}
+	if diff := cmp.Diff(before, fingerprints(t, kafka.broker.DataDir)); diff != "" {
+		t.Errorf("the import changed its source:\n%s", diff)
+	}
+
+	millrace.must(millrace.broker.Run())
+	if diff := cmp.Diff(want, millrace.view()); diff != "" {
+		t.Fatalf("-Kafka +Millrace:\n%s", diff)
+	}
+	millrace.write(millrace.producer(), "orders", 0, 100, 101)
+	if rest := millrace.consume("halfway", "orders", 41); rest[0].Offset != 60 || rest[40].Offset != 100 {
+		t.Errorf("the group read offsets %d and %d, want 60 and 100", rest[0].Offset, rest[40].Offset)
+	} else if rest[40].ProducerID <= unfinished {
+		t.Errorf("a new producer has id %d, and Kafka gave out %d", rest[40].ProducerID, unfinished)
+	}
+	millrace.takeOverTransaction()
+}
+
+func (l lone) writeTopics() {
+	ctx, client := interop.Context(l.t), l.producer()
+	l.create("orders", 2, "retention.ms=5")
+	_, err := l.admin.DeleteTopic(ctx, "orders")
+	l.must(err)
+	l.create("compressed", 4, "retention.bytes=123456789", "message.timestamp.type=LogAppendTime")
+	for i, codec := range []kgo.CompressionCodec{kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()} {
+		l.write(l.producer(kgo.ProducerBatchCompression(codec)), "compressed", int32(i), 0, 200)
+	}
+	l.create("orders", 1, "max.message.bytes=2000000", "segment.ms=999999999")
+	l.write(client, "orders", 0, 0, 100)
+	var trim kadm.Offsets
+	trim.AddOffset("orders", 0, 10, -1)
+	trimmed, err := l.admin.DeleteRecords(ctx, trim)
+	l.must(errors.Join(err, trimmed.Error()))
+
+	l.create("compacted", 1, "cleanup.policy=compact", "segment.ms=1", "min.cleanable.dirty.ratio=0")
+	l.write(client, "compacted", 0, 0, 30)
+	l.write(client, "compacted", 0, 30, 33)
+	l.must(client.ProduceSync(ctx, &kgo.Record{Topic: "compacted", Key: []byte("key3")}).FirstErr())
+	l.must(client.ProduceSync(ctx, &kgo.Record{Topic: "compacted", Key: []byte("last"), Value: []byte("rolls"), Timestamp: time.Now().Add(time.Second)}).FirstErr())
+
+	l.create("transactional", 1)
+	_, err = l.admin.UpdatePartitions(ctx, 2, "transactional")
+	l.must(err)
+	_, err = l.admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Op: kadm.DeleteConfig, Name: "segment.ms"}}, "orders")
+	l.must(err)
+	_, err = l.admin.AlterBrokerConfigs(ctx, []kadm.AlterConfig{{Name: "log.retention.ms", Value: new("987654321")}})
+	l.must(err)
+}
+
+// writeTransactions commits one, aborts one and leaves one open, each with offsets. It returns the producer's id.
+func (l lone) writeTransactions() int64 {
+	ctx, client := interop.Context(l.t), l.producer(kgo.TransactionalID("billing"), kgo.TransactionTimeout(10*time.Minute))
+	var id int64
+	for n, end := range []*kgo.TransactionEndTry{new(kgo.TryCommit), new(kgo.TryAbort), nil} {
+		l.must(client.BeginTransaction())
+		l.write(client, "transactional", 0, 10*n, 10*n+5)
+		producerID, epoch, err := client.ProducerID(ctx)
+		l.must(err)
+		id = producerID
+		l.await(func() error {
+			add := &kmsg.AddOffsetsToTxnRequest{TransactionalID: "billing", ProducerID: id, ProducerEpoch: epoch, Group: "billing"}
+			added, err := add.RequestWith(ctx, client)
+			if err != nil || added.ErrorCode != 0 {
+				return fmt.Errorf("%+v: %w", added, err)
+			}
+			commit := &kmsg.TxnOffsetCommitRequest{TransactionalID: "billing", Group: "billing", ProducerID: id, ProducerEpoch: epoch, Generation: -1}
+			commit.Topics = []kmsg.TxnOffsetCommitRequestTopic{{
+				Topic: "orders", TopicID: l.topicID("orders"), Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: int64(20 + n), LeaderEpoch: -1}},
+			}}
+			committed, err := commit.RequestWith(ctx, client)
+			if err != nil {
+				return err
+			}
+			return kerr.ErrorForCode(committed.Topics[0].Partitions[0].ErrorCode)
+		})
+		if end != nil {
+			l.must(client.EndTransaction(ctx, *end))
+		}
+	}
+	return id
+}
+
+func (l lone) topicID(topic string) [16]byte {
+	topics, err := l.admin.ListTopics(interop.Context(l.t), topic)
+	l.must(err)
+	return topics[topic].ID
+}
+
+// writeAccess leaves one ACL, one user and one quota, and removes a second of each.
+func (l lone) writeAccess() {
+	ctx := interop.Context(l.t)
+	for _, user := range []string{"ada", "gone"} {
+		entry := kadm.NewACLs().Allow("User:" + user).AllowHosts().Topics("orders").Operations(kadm.OpRead).ResourcePatternType(kadm.ACLPatternLiteral)
+		quota := []kadm.AlterClientQuotaEntry{{
+			Entity: kadm.ClientQuotaEntity{{Type: "user", Name: &user}}, Ops: []kadm.AlterClientQuotaOp{{Key: "producer_byte_rate", Value: 1000}},
+		}}
+		_, acl := l.admin.CreateACLs(ctx, entry)
+		_, scram := l.admin.AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{{User: user, Mechanism: kadm.ScramSha256, Iterations: 4096, Password: "secret"}})
+		_, err := l.admin.AlterClientQuotas(ctx, quota)
+		if l.must(errors.Join(acl, scram, err)); user == "gone" {
+			quota[0].Ops[0].Remove = true
+			_, acl = l.admin.DeleteACLs(ctx, entry)
+			_, scram = l.admin.AlterUserSCRAMs(ctx, []kadm.DeleteSCRAM{{User: user, Mechanism: kadm.ScramSha256}}, nil)
+			_, err = l.admin.AlterClientQuotas(ctx, quota)
+			l.must(errors.Join(acl, scram, err))
+		}
+	}
+}
+
+// takeOverTransaction restarts the producer that Kafka left open, which aborts its records and offsets.
+func (l lone) takeOverTransaction() {
+	client := l.producer(kgo.TransactionalID("billing"))
+	l.must(client.BeginTransaction())
+	l.write(client, "transactional", 0, 30, 31)
+	l.must(client.EndTransaction(interop.Context(l.t), kgo.TryCommit))
+	l.awaitOffset("billing", "orders", 20)
+	l.await(func() error {
+		var got []string
+		for _, r := range l.read("transactional", 0, true) {
+			if !r.Attrs.IsControl() {
+				got = append(got, strings.TrimRight(string(r.Value), "."))
+			}
+		}
+		if want := []string{"0", "1", "2", "3", "4", "30"}; !slices.Equal(got, want) {
+			return fmt.Errorf("the committed records are %q, want %q", got, want)
+		}
+		return nil
+	})
+}
