@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Copies the jars of the reference Apache Kafka into the cache, for `make compat` and `make bench`.
-# With --apps it adds Kafka Streams and Spring Kafka, in a directory of their own.
+# With --apps it adds Kafka Streams, Spring Kafka and MirrorMaker 2, in directories of their own.
 set -euo pipefail
 
 compat="$(cd "$(dirname "$0")/.." && pwd)/test/compat"
@@ -32,4 +32,5 @@ fetch() { # fetch POM DIRECTORY
 fetch "$compat/java/pom.xml" "$cache/kafka"
 if $apps; then
   fetch "$compat/apps/pom.xml" "$cache/apps"
+  fetch "$compat/mirror/pom.xml" "$cache/mirror"
 fi
