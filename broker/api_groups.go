@@ -31,6 +31,7 @@ func (c *conn) coordinate(request kmsg.Request) error {
 		})
 	}
 	return c.inOrder(c.request.Key == kmsg.OffsetCommit, func() error {
+		_ = c.flush() // a failure has closed the connection
 		responses := make([]kmsg.Response, 0, len(parts)+1)
 		if denied != nil {
 			responses = append(responses, denied)

@@ -82,7 +82,7 @@ func (c *conn) produce(request *kmsg.ProduceRequest) error {
 	pending, correlationID, deadline := p.pending, c.request.CorrelationID, now.Add(timeout(request.TimeoutMillis))
 	return c.inOrder(len(pending) > 0, func() error {
 		c.awaitCommits(pending, deadline, response)
-		return c.write(correlationID, response)
+		return c.hold(correlationID, response)
 	})
 }
 
@@ -196,13 +196,15 @@ func (c *conn) check(request *kmsg.ProduceRequest, t *partition.Topic, data batc
 }
 
 func (c *conn) awaitCommits(pending []awaited, deadline time.Time, response *kmsg.ProduceResponse) {
-	if len(pending) == 0 {
-		return
-	}
-	ctx, cancel := context.WithDeadline(c.ctx, deadline)
-	defer cancel()
 	for _, p := range pending {
-		if err := p.receipt.Wait(ctx); err != nil {
+		settled, err := p.receipt.Outcome()
+		if !settled {
+			_ = c.flush() // a failure has closed the connection
+			ctx, cancel := context.WithDeadline(c.ctx, deadline)
+			err = p.receipt.Wait(ctx)
+			cancel()
+		}
+		if err != nil {
 			c.refuse(response, p.topic, p.reply, err)
 		}
 	}

@@ -15,15 +15,11 @@ import (
 	"millrace/protocol"
 )
 
-// maxPipelined bounds the replies that one connection may have waiting for commits. Past it, the
-// broker stops reading.
-const maxPipelined = 64
-
 // conn is one client's connection.
 type conn struct {
 	*Broker
 	door    *door
-	socket  net.Conn // a *net.TCPConn, unless the listener has TLS
+	socket  net.Conn // takes sendfile, unless the listener has TLS
 	login   login
 	who     auth.Identity
 	reader  *protocol.Reader
@@ -34,15 +30,11 @@ type conn struct {
 	timing  meter.Timing // of the request being handled, unless its reply is queued
 	wroteAt time.Time    // when the last write began
 
+	held     heldReplies
 	pipeline chan queuedReply // made when first needed
 	waiting  atomic.Int32
 	drained  sync.WaitGroup
 	writer   sync.WaitGroup
-}
-
-type queuedReply struct {
-	send   func() error
-	timing meter.Timing
 }
 
 func newConn(b *Broker, d *door, socket net.Conn) *conn {
@@ -51,7 +43,7 @@ func newConn(b *Broker, d *door, socket net.Conn) *conn {
 }
 
 func (c *conn) serve() {
-	c.reader = protocol.NewReader(c.socket, c.config.RequestMaxBytes)
+	c.reader = protocol.NewReader(flushingReader{c}, c.config.RequestMaxBytes)
 	c.probe = c.newProbe()
 	var err error
 	for err == nil && c.ctx.Err() == nil {
@@ -61,6 +53,7 @@ func (c *conn) serve() {
 		close(c.pipeline)
 		c.writer.Wait()
 	}
+	_ = c.flush() // the connection ends either way
 	switch {
 	case errors.Is(err, protocol.ErrMalformed), errors.Is(err, errUnacknowledged):
 		c.noisy.Warn().Err(err).Stringer("client", c.socket.RemoteAddr()).Msg("closing a connection")
@@ -91,6 +84,9 @@ func (c *conn) serveOne() error {
 	c.timing = c.probe.Begin(meterSlot(header.Key), header.Size)
 	if header.Key != kmsg.Produce && header.Key != kmsg.OffsetCommit {
 		c.drained.Wait() // a request sees the effects of all that came before it
+		if err := c.flushOwn(); err != nil {
+			return err
+		}
 	}
 	return serve(c)
 }
@@ -102,42 +98,4 @@ func (c *conn) idleAfter(now time.Time) time.Time {
 		return time.Time{}
 	}
 	return now.Add(c.config.ConnectionsMaxIdle)
-}
-
-func (c *conn) write(correlationID int32, response kmsg.Response) error {
-	c.wroteAt = time.Now()
-	if err := c.socket.SetWriteDeadline(c.idleAfter(c.wroteAt)); err != nil {
-		return err
-	}
-	return protocol.WriteResponse(c.socket, correlationID, response)
-}
-
-// inOrder runs reply after all earlier ones: at once if it will not block and none is waiting.
-func (c *conn) inOrder(mayBlock bool, reply func() error) error {
-	if !mayBlock && c.waiting.Load() == 0 {
-		return reply()
-	}
-	if c.pipeline == nil {
-		c.pipeline = make(chan queuedReply, maxPipelined)
-		c.writer.Go(c.writeReplies)
-	}
-	c.waiting.Add(1)
-	c.drained.Add(1)
-	c.pipeline <- queuedReply{reply, c.timing}
-	c.timing = meter.Timing{}
-	return nil
-}
-
-func (c *conn) writeReplies() {
-	var err error
-	for reply := range c.pipeline {
-		if err == nil {
-			if err = reply.send(); err != nil {
-				_ = c.socket.Close() // which ends the reader too
-			}
-			c.probe.End(reply.timing, c.wroteAt)
-		}
-		c.waiting.Add(-1)
-		c.drained.Done()
-	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/authn"
+	"millrace/internal/vfs"
 	"millrace/protocol"
 )
 
@@ -36,7 +37,9 @@ func (c *conn) turnAway(message string, why error) error {
 // serveSecurely shakes hands if the listener has TLS, and then serves requests.
 func (c *conn) serveSecurely() {
 	socket := c.socket.(*net.TCPConn)
-	if c.door.Certificates != nil {
+	if c.door.Certificates == nil {
+		c.socket = vfs.Prompt(socket)
+	} else {
 		ctx, cancel := context.WithTimeout(c.ctx, c.config.Security.LoginTimeout)
 		encrypted, who, err := c.door.Certificates.Accept(ctx, socket)
 		if cancel(); err != nil {

@@ -155,14 +155,12 @@ func (r Request) Decode() (kmsg.Request, error) {
 	return message, nil
 }
 
-// WriteResponse frames a response and sends it in one write.
-func WriteResponse(conn io.Writer, correlationID int32, response kmsg.Response) error {
-	buf := pool.Get(4 << 10)
-	defer buf.Release()
-	buf.Bytes = response.AppendTo(appendResponseHeader(buf.Bytes[:0], correlationID, response))
-	binary.BigEndian.PutUint32(buf.Bytes, uint32(len(buf.Bytes)-4))
-	_, err := conn.Write(buf.Bytes)
-	return err
+// AppendResponse frames a response at the end of dst.
+func AppendResponse(dst []byte, correlationID int32, response kmsg.Response) []byte {
+	start := len(dst)
+	dst = response.AppendTo(appendResponseHeader(dst, correlationID, response))
+	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-4))
+	return dst
 }
 
 func appendResponseHeader(dst []byte, correlationID int32, response kmsg.Response) []byte {

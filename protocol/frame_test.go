@@ -123,7 +123,7 @@ func TestResponseHeaderHasTagsUnlessOldOrApiVersions(t *testing.T) {
 		&kmsg.ApiVersionsResponse{Version: 3}:                                         "....\x00\x00\x00\x2a",
 	} {
 		var got bytes.Buffer
-		must(t, WriteResponse(&got, 42, response))
+		got.Write(AppendResponse([]byte("earlier"), 42, response)[len("earlier"):])
 		if !bytes.Equal(got.Bytes(), sized(response.AppendTo([]byte(header)))) {
 			t.Errorf("%T v%d starts % x", response, response.GetVersion(), got.Bytes()[:12])
 		}
