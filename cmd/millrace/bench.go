@@ -19,9 +19,9 @@ import (
 func benchCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "bench",
-		Usage:       "measure this host",
-		Description: examples("millrace bench io --dir /var/lib/millrace"),
-		Subcommands: []*cli.Command{{
+		Usage:       "measure a cluster, or this host",
+		Description: examples("millrace bench produce --brokers kafka1:9092", "millrace bench latency", "millrace bench io --dir /var/lib/millrace"),
+		Subcommands: append(benchClusterCommands(), &cli.Command{
 			Name:  "io",
 			Usage: "measure sending files to a socket, and writing them",
 			Description: "It loads the disk, so a broker on the same one will slow down. It leaves no files behind.\n\n" + examples(
@@ -39,7 +39,7 @@ func benchCommand() *cli.Command {
 			},
 			Before: noArguments,
 			Action: benchIO,
-		}},
+		}),
 	}
 }
 
@@ -48,13 +48,8 @@ func benchIO(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(c.Context)
-	defer cancel()
-	stop := watchSignals("exiting; the benchmark's files go with the process")
-	go func() {
-		<-stop
-		cancel()
-	}()
+	ctx, stop := untilSignal(c.Context, "exiting; the benchmark's files go with the process")
+	defer stop()
 
 	progress, finish := benchProgress()
 	options.Progress = progress

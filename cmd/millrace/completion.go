@@ -126,7 +126,7 @@ func completeCall(c *cli.Context, command *cli.Command, before []string, word st
 	if call.NArg() > 0 || command.Name == "create" {
 		return nil
 	}
-	return offersFor(call, command.ArgsUsage)
+	return offersFor(call, strings.Trim(command.ArgsUsage, "[]"))
 }
 
 // parseCall reads as much of an unfinished command line as it can, which tells what broker to ask.
