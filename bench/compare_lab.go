@@ -171,7 +171,7 @@ func (l *lab) startOther(ctx context.Context, at seat) error {
 	}
 	b, err := start(dir)
 	if err != nil {
-		return err
+		return errors.Join(err, os.RemoveAll(dir))
 	}
 	l.others[at], l.closers[at] = b, func() error { b.Close(); return os.RemoveAll(dir) }
 	if at.kind == nats {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"slices"
 	"testing"
@@ -66,5 +67,23 @@ func TestTurnsAlternateAndWarmUpsAreDiscarded(t *testing.T) {
 	}
 	if diff := cmp.Diff(want, s.tables[0].rounds); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestOnlyAPeerMayDropOut(t *testing.T) {
+	for _, failing := range allBrokers {
+		s := session{options: &options{rounds: 3}, progress: io.Discard}
+		err := s.interleave("Case", allBrokers, 0, func(kind rig.Kind) (figures, error) {
+			if kind == failing {
+				return nil, errors.New("the cause\nand its output")
+			}
+			return figures{}, nil
+		})
+		if (err != nil) != (failing == rig.Millrace) {
+			t.Fatalf("%s failed, and the run gave %v", failing, err)
+		}
+		if err == nil && (s.tables[0].stopped[failing] != "the cause" || len(s.tables[0].rounds[rig.Millrace]) != 3) {
+			t.Errorf("got %+v", s.tables[0])
+		}
 	}
 }

@@ -4,7 +4,7 @@ set -euo pipefail
 
 pom="$(cd "$(dirname "$0")/.." && pwd)/bench/peer/pom.xml"
 cache="${MILLRACE_TEST_CACHE:-$HOME/.cache/millrace}"
-nats_version=v2.14.11
+nats_version=v2.14.10
 
 rocketmq() {
   cmp -s "$pom" "$cache/rocketmq/pom.xml" && return

@@ -60,3 +60,16 @@ func TestAuditRejects(t *testing.T) {
 		}
 	}
 }
+
+func TestATrimmedLogIsCheckedFromItsFirstOffset(t *testing.T) {
+	a := newAudit(written, true)
+	a.trim(4)
+	if err := a.accept(6, stored(4, 1, 2)); err != nil || !a.done() {
+		t.Errorf("done is %t, error %v", a.done(), err)
+	}
+	a = newAudit(written, true)
+	a.trim(2)
+	if err := a.accept(6, slices.Concat(stored(2, 1, 0), stored(4, 1, 0))); err == nil {
+		t.Error("a batch stored twice passed")
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"millrace/bench/host"
@@ -47,7 +48,7 @@ func (b *Broker) Close() {
 }
 
 func (b *Broker) start(dir, name string, command ...string) (*Process, error) {
-	p, err := Start(dir, name, command...)
+	p, err := start(dir, name, strings.HasSuffix(name, "-driver"), command)
 	if err != nil {
 		b.Close()
 		return nil, err

@@ -6,6 +6,7 @@ package peer
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,7 @@ import (
 )
 
 // patience bounds the wait for a driver's answer.
-const patience = 2 * time.Minute
+const patience = 5 * time.Minute
 
 // Process is a running server or driver.
 type Process struct {
@@ -31,8 +32,13 @@ type Process struct {
 	logPath string
 }
 
-// Start runs a command in dir, where it also keeps the process's standard error under the name.
+// Start runs a driver in dir, where it also keeps the process's standard error under the name.
 func Start(dir, name string, command ...string) (*Process, error) {
+	return start(dir, name, true, command)
+}
+
+// start keeps the standard output too of a process that gives no answers.
+func start(dir, name string, answers bool, command []string) (*Process, error) {
 	p := &Process{name: name, cmd: exec.Command(command[0], command[1:]...), logPath: filepath.Join(dir, name+".txt")}
 	diagnostics, err := os.Create(p.logPath)
 	if err != nil {
@@ -40,6 +46,10 @@ func Start(dir, name string, command ...string) (*Process, error) {
 	}
 	defer func() { _ = diagnostics.Close() }() // the child has its own
 	p.cmd.Dir, p.cmd.Stderr, p.cmd.SysProcAttr = dir, diagnostics, host.ChildAttributes()
+	if !answers {
+		p.cmd.Stdout = diagnostics
+		return p, p.cmd.Start()
+	}
 	if p.input, err = p.cmd.StdinPipe(); err != nil {
 		return nil, err
 	}
@@ -76,7 +86,7 @@ func (p *Process) Answer(ctx context.Context) (string, error) {
 	for {
 		line, err := p.answers.ReadString('\n')
 		if err != nil {
-			return "", p.explain(errors.Join(ctx.Err(), err))
+			return "", p.explain(fmt.Errorf("no answer: %w", cmp.Or(ctx.Err(), err)))
 		}
 		switch first, rest, _ := strings.Cut(strings.TrimSpace(line), " "); first {
 		case "ok":
