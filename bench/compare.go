@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"millrace/bench/load"
@@ -24,7 +25,8 @@ const maxRoundTime = 20 * time.Second
 type compareOptions struct {
 	roundTime  time.Duration
 	warmTime   time.Duration // the most that a lone JVM gets
-	shrink     int           // divides the large counts
+	budget     time.Duration
+	shrink     int // divides the large counts
 	profileDir string
 }
 
@@ -36,13 +38,14 @@ func configureCompare(o *options, flags *flag.FlagSet) {
 	}
 	c := &o.compare
 	flags.Func("cases", fmt.Sprintf("`list` of cases to run (default all of %v)", o.phases), subsetFlag(&o.phases, o.phases))
-	flags.Func("time", "`duration` of one round (default 1s); latency and retention cases take twice that", func(text string) (err error) {
+	flags.Func("time", "`duration` of one round (default 1s); the latency, retention, ACL and metrics cases take twice that", func(text string) (err error) {
 		if c.roundTime, err = time.ParseDuration(text); err != nil || c.roundTime < time.Millisecond || c.roundTime > maxRoundTime {
 			return fmt.Errorf("want a duration from 1ms to %v", maxRoundTime)
 		}
 		return nil
 	})
 	flags.DurationVar(&c.warmTime, "warm-time", 40*time.Second, "the longest that Kafka is warmed on one node; three get three times that, and RocketMQ half")
+	flags.DurationVar(&c.budget, "budget", 22*time.Minute, "leave out each case that should end later than this after the start")
 	flags.IntVar(&o.requestsPerSecond, "rate", o.requestsPerSecond, "requests per second in the latency cases, where Kafka's top rate does not decide it")
 	countFlag(flags, &c.shrink, "shrink", "that divides the large counts of partitions, connections and records, for a trial")
 	flags.Func("profile", "`directory` for CPU profiles of Millrace, one for each case, phase and node", func(dir string) (err error) {
@@ -61,7 +64,13 @@ func measureCases(ctx context.Context, s *session) (failures error) {
 	chosen := slices.DeleteFunc(slices.Clone(allCases), func(c benchCase) bool { return !o.runs(c.name) || len(c.contenders(o)) == 0 })
 	l := newLab(s)
 	defer func() { failures = errors.Join(failures, l.keepOnly(nil)) }()
+	var skipped []string
 	for i, c := range chosen {
+		if i > 0 && time.Since(s.began)+l.estimate(chosen[i:i+1]) > o.compare.budget {
+			skipped = append(skipped, string(c.name))
+			failures = errors.Join(failures, l.keepOnly(chosen[i+1:]))
+			continue
+		}
 		s.say("%s begins; %d case(s) to go, which should take %v", c.name, len(chosen)-i, l.estimate(chosen[i:]).Round(time.Second))
 		t := newTable(string(c.name), fmt.Sprintf("`%s`: %s", c.name, c.title))
 		began, warming := time.Now(), l.warming
@@ -76,6 +85,9 @@ func measureCases(ctx context.Context, s *session) (failures error) {
 		if failures = errors.Join(failures, err, l.keepOnly(chosen[i+1:])); ctx.Err() != nil {
 			break
 		}
+	}
+	if len(skipped) > 0 {
+		s.say("the -budget of %v left no time for -cases %s", o.compare.budget, strings.Join(skipped, ","))
 	}
 	return failures
 }

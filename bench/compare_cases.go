@@ -30,7 +30,8 @@ type workload struct {
 	load.Shape
 	partitions int
 	settings   map[string]string
-	consumers  int  // that tail it
+	consumers  int // that tail it
+	tls        bool
 	lasting    bool // the topic and its producers take too long to make for each round
 }
 
@@ -65,6 +66,7 @@ var (
 	lz4Work, zstdWork = compressed(kgo.Lz4Compression()), compressed(kgo.ZstdCompression())
 
 	wideWork    = baseWork.with(func(w *workload) { w.partitions, w.lasting = 2000, true })
+	tlsWork     = baseWork.with(func(w *workload) { w.tls = true })
 	loneWork    = baseWork.with(func(w *workload) { w.Connections = 1 })
 	crowdedWork = baseWork.with(func(w *workload) { w.Connections, w.lasting = 1000, true })
 	fanOutWork  = singleWork.with(func(w *workload) { w.consumers = 10 })
@@ -102,6 +104,9 @@ var allCases = []benchCase{
 	{"one-connection", "1 connection", 1, beside(), 2 * time.Second, loneWork, prepareFlood},
 	{"connections", "1,000 connections", 1, beside(), 3500 * time.Millisecond, crowdedWork, prepareFlood},
 	{"fan-out", "ten consumers tail single records", 1, beside(), 2500 * time.Millisecond, fanOutWork, prepareTail},
+	{"tls", "TLS 1.3", 1, beside(noTLS), 2200 * time.Millisecond, tlsWork, prepareFlood},
+	{"acls", "`small` with 10,000 ACLs, and with no authorizer", 0, []rig.Kind{rig.Millrace, noACLs}, 2700 * time.Millisecond, smallWork, prepareACLs},
+	{"metrics", "`small` with request metrics, and without", 0, []rig.Kind{rig.Millrace, noMetrics}, 2700 * time.Millisecond, smallWork, prepareMetrics},
 	{"growth-data", "ten times the data", 1, millraceAlone, 2500 * time.Millisecond, baseWork, prepareGrowth},
 	{"growth-partitions", "ten times the data, over 2,000 partitions in place of 200", 1, millraceAlone, 4 * time.Second, wideWork, prepareGrowth},
 	{"growth-connections", "ten times the data, from 1,000 connections in place of 100", 1, millraceAlone, 3 * time.Second, crowdedWork, prepareGrowth},
@@ -125,7 +130,19 @@ func (c benchCase) contenders(o *options) []rig.Kind {
 	})
 }
 
-// warmUps spares the cases that start their own brokers, whose rounds are long and have nothing to warm.
+// seat says which of the shared brokers plays a contender.
+func (c benchCase) seat(kind rig.Kind) seat {
+	if kind == noTLS {
+		return seat{rig.Millrace, c.nodes, false}
+	}
+	return seat{kind, c.nodes, c.work.tls}
+}
+
+func (c benchCase) needs(at seat) bool {
+	return slices.ContainsFunc(c.kinds, func(kind rig.Kind) bool { return c.seat(kind) == at })
+}
+
+// warmUps spares the cases that start their own brokers, which have no JVM to warm.
 func (c benchCase) warmUps(o *options) int {
 	if c.nodes == 0 {
 		return 0

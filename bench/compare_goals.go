@@ -22,6 +22,10 @@ var compareGoals = []goal{
 	target{"Idle nodes under 5% of a core each", idleNodeCPU, false, func(percent float64) bool { return percent < 5 }}.in("crowded-cluster"),
 	target{"Every leader moved within 5000 ms", leaderMoveTime, false, atMost(5000)}.in("crowded-cluster"),
 	{"Ten times the work costs at most ten times as much, within the spread", []string{"growth-data", "growth-partitions", "growth-connections"}, linear},
+	{"Produce throughput with TLS at least Kafka's", []string{"tls"}, fasterBy(1, produceSpeed)},
+	{"Fetch throughput with TLS at least Kafka's", []string{"tls"}, fasterBy(1, fetchSpeed)},
+	{"10,000 ACLs add under 5% to the CPU per request", []string{"acls"}, addsUnder(5, noACLs)},
+	{"Metrics add under 3% to the CPU per request", []string{"metrics"}, addsUnder(3, noMetrics)},
 }
 
 // speed is a measure on which brokers race. A throughput names the cost that decides in its place
@@ -32,7 +36,8 @@ type speed struct {
 
 var (
 	produceSpeed = speed{produceThroughput, produceBrokerCPU, produceShare}
-	allSpeeds    = []speed{produceSpeed, {fetchThroughput, fetchBrokerCPU, fetchShare}, {measure: tailP50}, {measure: tailP99}, {measure: firstRecord}}
+	fetchSpeed   = speed{fetchThroughput, fetchBrokerCPU, fetchShare}
+	allSpeeds    = []speed{produceSpeed, fetchSpeed, {measure: tailP50}, {measure: tailP99}, {measure: firstRecord}}
 )
 
 // lead is how Millrace stands against a peer.
@@ -84,6 +89,14 @@ func nearLimit(m measure) func(table) (verdict, bool) {
 	return func(t table) (verdict, bool) {
 		ratio, ok := t.ratioTo(bare, m)
 		return verdict{number(ratio) + " × the limit", ratio <= 1.5}, ok
+	}
+}
+
+func addsUnder(percent float64, without rig.Kind) func(table) (verdict, bool) {
+	return func(t table) (verdict, bool) {
+		ratio, ok := t.ratioTo(without, requestCPU)
+		added := 100 * (ratio - 1)
+		return verdict{fmt.Sprintf("%+.1f%%", added), added < percent}, ok
 	}
 }
 

@@ -20,6 +20,7 @@ const warmShare = 0.05
 type seat struct {
 	kind  rig.Kind
 	nodes int
+	tls   bool
 }
 
 // lab starts and warms each broker when a case first needs it, and keeps it for the later ones.
@@ -53,7 +54,7 @@ func (l *lab) measure(ctx context.Context, c benchCase, t table) (err error) {
 	c.work.partitions, c.work.Connections = o.scaled(c.work.partitions), o.scaled(c.work.Connections)
 	tr := &trial{lab: l, benchCase: c, rate: o.requestsPerSecond}
 	for _, kind := range c.contenders(o) {
-		if err = l.start(ctx, seat{kind, c.nodes}); err == nil {
+		if err = l.start(ctx, c.seat(kind)); err == nil {
 			players[kind], err = c.prepare(ctx, tr, kind)
 		}
 		if err != nil {
@@ -79,7 +80,7 @@ func (l *lab) measure(ctx context.Context, c benchCase, t table) (err error) {
 	return err
 }
 
-func (tr *trial) subject(kind rig.Kind) *subject { return tr.subjects[seat{kind, tr.nodes}] }
+func (tr *trial) subject(kind rig.Kind) *subject { return tr.subjects[tr.seat(kind)] }
 
 func (l *lab) start(ctx context.Context, at seat) (err error) {
 	if at.nodes == 0 || at.kind == bare || l.closers[at] != nil || l.refusals[at] != nil {
@@ -102,7 +103,11 @@ func (l *lab) start(ctx context.Context, at seat) (err error) {
 func (l *lab) startSubject(ctx context.Context, at seat) error {
 	o := *l.options
 	o.nodes = at.nodes
-	sub, err := prepareSubject(&o, at.kind, l.dir)
+	var adjust []adjustment
+	if at.tls {
+		adjust = append(adjust, withTLS)
+	}
+	sub, err := prepareSubject(&o, at.kind, l.dir, adjust...)
 	if err != nil {
 		return err
 	}
@@ -224,7 +229,7 @@ func (l *lab) dropMillrace() (err error) {
 // keepOnly ends whatever none of the cases needs.
 func (l *lab) keepOnly(cases []benchCase) (err error) {
 	for at := range l.closers {
-		if !slices.ContainsFunc(cases, func(c benchCase) bool { return c.nodes == at.nodes && slices.Contains(c.kinds, at.kind) }) {
+		if !slices.ContainsFunc(cases, func(c benchCase) bool { return c.needs(at) }) {
 			err = errors.Join(err, l.drop(at))
 		}
 	}
@@ -242,7 +247,7 @@ func (l *lab) estimate(cases []benchCase) (total time.Duration) {
 	for _, c := range cases {
 		for _, kind := range c.contenders(o) {
 			total += time.Duration(float64(c.turn) * float64(o.rounds+c.warmUps(o)) * max(o.compare.roundTime.Seconds(), 0.5))
-			if at := (seat{kind, c.nodes}); !counted[at] && l.closers[at] == nil && l.refusals[at] == nil {
+			if at := c.seat(kind); !counted[at] && l.closers[at] == nil && l.refusals[at] == nil {
 				counted[at] = true
 				total += map[rig.Kind]time.Duration{
 					rig.Kafka: (jvmStart + o.compare.warmTime) * time.Duration(c.nodes), rocketMQ: jvmStart + o.compare.warmTime/2,

@@ -93,7 +93,7 @@ func (tr *trial) openOther(ctx context.Context, b *peer.Broker) (func(run func()
 }
 
 func (tr *trial) prepareOtherFlood(ctx context.Context, kind rig.Kind) (player, error) {
-	b := tr.others[seat{kind, tr.nodes}]
+	b := tr.others[tr.seat(kind)]
 	measured, err := tr.openOther(ctx, b)
 	return func() (figures, error) {
 		c, records, err := measured(func() (int64, error) { return b.Flood(ctx, tr.options.compare.roundTime) })
@@ -107,7 +107,7 @@ func (tr *trial) prepareOtherFlood(ctx context.Context, kind rig.Kind) (player, 
 }
 
 func (tr *trial) prepareOtherTail(ctx context.Context, kind rig.Kind) (player, error) {
-	b := tr.others[seat{kind, tr.nodes}]
+	b := tr.others[tr.seat(kind)]
 	measured, err := tr.openOther(ctx, b)
 	return func() (figures, error) {
 		var p stats.Percentiles
@@ -126,7 +126,8 @@ func (c benchCase) usesTools() bool { return strings.HasPrefix(string(c.name), "
 // prepareTools takes the rates from the tools' own output. Their runs are bounded by a count, which
 // is chosen to take about a round.
 func prepareTools(ctx context.Context, tr *trial, kind rig.Kind) (_ player, err error) {
-	if tr.tools == nil {
+	cold := tr.tools == nil
+	if cold {
 		if tr.tools, err = peer.StartTools(tr.dir); err != nil {
 			return nil, err
 		}
@@ -143,7 +144,7 @@ func prepareTools(ctx context.Context, tr *trial, kind rig.Kind) (_ player, err 
 		})
 		return c, perSecond * float64(work.RecordBytes) / 1e6, err
 	}
-	return func() (figures, error) {
+	play := func() (figures, error) {
 		f := figures{}
 		return f, sub.withTopic(ctx, work.partitions, func(topic *load.Topic) error {
 			c, rate, err := measured(func() (float64, error) {
@@ -162,5 +163,12 @@ func prepareTools(ctx context.Context, tr *trial, kind rig.Kind) (_ player, err 
 			}
 			return err
 		})
-	}, nil
+	}
+	if cold { // the tools' own JVM
+		err = tr.warm(host.Processes{tr.tools.ID()}, tr.options.compare.warmTime/3, func() error {
+			_, err := play()
+			return err
+		})
+	}
+	return play, err
 }

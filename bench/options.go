@@ -106,7 +106,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	standard, told := true, false
 	flags.Visit(func(f *flag.Flag) {
 		told = told || f.Name == "save"
-		standard = standard && slices.Contains([]string{"cases", "phases", "targets", "dir"}, f.Name)
+		standard = standard && slices.Contains([]string{"cases", "phases", "targets", "dir", "budget"}, f.Name)
 	})
 	o.save = o.save || standard && !told
 	return o, o.check()

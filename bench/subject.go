@@ -2,9 +2,9 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"maps"
-	"net"
 	"os"
 	"strings"
 	"time"
@@ -21,6 +21,8 @@ const (
 	restPatience = time.Second
 
 	nodePatience = 2 * time.Minute
+
+	topicPrefix = "bench-"
 )
 
 // subject is a broker or a cluster under measurement. Its topics have a replica on every node.
@@ -30,8 +32,8 @@ type subject struct {
 	dir    string
 	topics int // made so far
 
-	topicSettings map[string]string                       // of those made from now on
-	via           func(context.Context) (net.Conn, error) // likewise: how their records travel
+	topicSettings map[string]string // of those made from now on
+	tls           *tls.Config       // of its clients
 }
 
 // adjustment changes how a subject's nodes are run.
@@ -96,8 +98,8 @@ func (s *subject) explain(err error) error {
 
 func (s *subject) createTopic(ctx context.Context, partitions int) (*load.Topic, error) {
 	s.topics++
-	topic := &load.Topic{Addr: s.Nodes[0].Addr, Name: fmt.Sprintf("bench-%d", s.topics), Partitions: partitions, Replicas: len(s.Nodes)}
-	topic.Settings, topic.Via = s.topicSettings, s.via
+	topic := &load.Topic{Addr: s.Nodes[0].Addr, Name: fmt.Sprint(topicPrefix, s.topics), Partitions: partitions, Replicas: len(s.Nodes)}
+	topic.Settings, topic.TLS = s.topicSettings, s.tls
 	return topic, topic.Create(ctx)
 }
 

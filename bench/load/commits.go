@@ -22,7 +22,7 @@ const (
 func (t *Topic) Commit(ctx context.Context, groups int, duration time.Duration) (perSecond float64, err error) {
 	name := func(i int) string { return fmt.Sprint(t.Name, "-committer-", i) }
 	for i := range groups {
-		if err := whenReady(ctx, t.Addr, func(c *conn) error { return t.greetCoordinator(c, name(i)) }); err != nil {
+		if err := t.whenReady(ctx, t.Addr, func(c *conn) error { return t.greetCoordinator(c, name(i)) }); err != nil {
 			return 0, fmt.Errorf("find a coordinator: %w", err)
 		}
 	}
@@ -30,7 +30,7 @@ func (t *Topic) Commit(ctx context.Context, groups int, duration time.Duration) 
 	var all errgroup.Group
 	for i := range groups {
 		all.Go(func() error {
-			return once(ctx, t.Addr, func(c *conn) (err error) {
+			return t.once(ctx, t.Addr, func(c *conn) (err error) {
 				for err == nil && time.Since(start) < duration {
 					counts[i]++
 					err = t.commit(c, name(i), counts[i])
@@ -43,7 +43,7 @@ func (t *Topic) Commit(ctx context.Context, groups int, duration time.Duration) 
 	elapsed := time.Since(start)
 	for i := 0; err == nil && i < groups; i++ {
 		perSecond += float64(counts[i]) / elapsed.Seconds()
-		err = once(ctx, t.Addr, func(c *conn) error { return t.checkCommitted(c, name(i), counts[i]) })
+		err = t.once(ctx, t.Addr, func(c *conn) error { return t.checkCommitted(c, name(i), counts[i]) })
 	}
 	return perSecond, err
 }

@@ -8,6 +8,7 @@ package load
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -53,15 +54,17 @@ type conn struct {
 	reply    []byte
 }
 
-func dial(ctx context.Context, addr string) (*conn, error) {
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
+func dial(ctx context.Context, addr string, secure *tls.Config) (*conn, error) {
+	open := new(net.Dialer).DialContext
+	if secure != nil {
+		open = (&tls.Dialer{Config: secure}).DialContext
+	}
+	socket, err := open(ctx, "tcp", addr)
 	if err != nil {
 		return nil, err
 	}
-	return newConn(socket), nil
+	return &conn{socket: socket, reader: bufio.NewReader(socket)}, nil
 }
-
-func newConn(socket net.Conn) *conn { return &conn{socket: socket, reader: bufio.NewReader(socket)} }
 
 // close ignores the error, since every request that matters has had its reply by then.
 func (c *conn) close() { _ = c.socket.Close() }

@@ -75,7 +75,7 @@ func (k Keyed) lastStale() int64 { return 2 * (k.Keys - 1) }
 
 // Compacted reports whether the first and the last of the stale records have gone.
 func (k Keyed) Compacted(ctx context.Context) (done bool, err error) {
-	err = once(ctx, k.Addr, func(c *conn) error {
+	err = k.once(ctx, k.Addr, func(c *conn) error {
 		first, err := k.firstFrom(c, 0)
 		if err != nil || first == 0 {
 			return err

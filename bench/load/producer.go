@@ -56,7 +56,7 @@ func (s schedule) due(request int) time.Time { return s.first.Add(time.Duration(
 
 func newProducer(ctx context.Context, topic *Topic, l leader, shape Shape) (*producer, error) {
 	var identity *kmsg.InitProducerIDResponse
-	err := whenReady(ctx, l.addr, func(c *conn) (err error) {
+	err := topic.whenReady(ctx, l.addr, func(c *conn) (err error) {
 		request := kmsg.NewPtrInitProducerIDRequest()
 		request.Version = initProducerIDVersion
 		if identity, err = call[*kmsg.InitProducerIDResponse](c, request); err != nil {
@@ -73,7 +73,7 @@ func newProducer(ctx context.Context, topic *Topic, l leader, shape Shape) (*pro
 	for partitions := range slices.Chunk(l.partitions, perRequest) {
 		p.requests = append(p.requests, newRequest(topic.Name, partitions, p.template))
 	}
-	if p.conn, err = topic.dial(ctx, l); err != nil {
+	if p.conn, err = dial(ctx, l.addr, topic.TLS); err != nil {
 		return nil, err
 	}
 	return p, nil

@@ -42,7 +42,7 @@ func NewReader(ctx context.Context, w *Writer, partitionBytes int32) (*Reader, e
 			shares[i%len(shares)] = append(shares[i%len(shares)], p)
 		}
 		for _, share := range shares {
-			c, err := w.topic.dial(ctx, l)
+			c, err := dial(ctx, l.addr, w.topic.TLS)
 			if err != nil {
 				r.Close()
 				return nil, err

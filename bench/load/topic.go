@@ -2,6 +2,7 @@ package load
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
@@ -22,8 +23,7 @@ type Topic struct {
 	Partitions int
 	Replicas   int
 	Settings   map[string]string
-	// Via, if set, opens the connections that carry records, in place of the leader's own address.
-	Via func(context.Context) (net.Conn, error)
+	TLS        *tls.Config // nil for plaintext; the real clients here do not use it
 
 	leaders []leader
 }
@@ -33,17 +33,6 @@ type leader struct {
 	id         int32
 	addr       string
 	partitions []int32
-}
-
-func (t *Topic) dial(ctx context.Context, l leader) (*conn, error) {
-	if t.Via == nil {
-		return dial(ctx, l.addr)
-	}
-	socket, err := t.Via(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return newConn(socket), nil
 }
 
 // Create makes the topic and returns once every partition serves. It waits for a broker that is
@@ -56,7 +45,7 @@ func (t *Topic) Create(ctx context.Context) error {
 	}
 	request := kmsg.NewPtrCreateTopicsRequest()
 	request.Version, request.Topics = createTopicsVersion, []kmsg.CreateTopicsRequestTopic{topic}
-	err := whenReady(ctx, t.Addr, func(c *conn) error {
+	err := t.whenReady(ctx, t.Addr, func(c *conn) error {
 		reply, err := call[*kmsg.CreateTopicsResponse](c, request)
 		for _, topic := range reply.Topics {
 			err = errors.Join(err, kerr.ErrorForCode(topic.ErrorCode))
@@ -64,7 +53,7 @@ func (t *Topic) Create(ctx context.Context) error {
 		return err
 	})
 	if err == nil {
-		err = whenReady(ctx, t.Addr, t.findLeaders)
+		err = t.whenReady(ctx, t.Addr, t.findLeaders)
 	}
 	if err == nil {
 		err = t.AwaitServing(ctx)
@@ -78,7 +67,7 @@ func (t *Topic) Create(ctx context.Context) error {
 // AwaitServing returns once every partition serves on the leader that it was created with.
 func (t *Topic) AwaitServing(ctx context.Context) error {
 	for _, l := range t.leaders {
-		if err := whenReady(ctx, l.addr, func(c *conn) error { return t.checkLeader(c, l) }); err != nil {
+		if err := t.whenReady(ctx, l.addr, func(c *conn) error { return t.checkLeader(c, l) }); err != nil {
 			return err
 		}
 	}
@@ -156,7 +145,7 @@ func (t *Topic) listOffsets(c *conn, l leader, timestamp int64, found func(parti
 func (t *Topic) Starts(ctx context.Context) (map[int32]int64, error) {
 	starts := map[int32]int64{}
 	for _, l := range t.leaders {
-		err := once(ctx, l.addr, func(c *conn) error {
+		err := t.once(ctx, l.addr, func(c *conn) error {
 			return t.listOffsets(c, l, earliest, func(partition int32, offset int64) { starts[partition] = offset })
 		})
 		if err != nil {
@@ -172,7 +161,7 @@ func (t *Topic) Leaders(ctx context.Context, addr string) (led map[int][]int32, 
 	request := kmsg.NewPtrMetadataRequest()
 	request.Version, request.Topics = metadataVersion, []kmsg.MetadataRequestTopic{{Topic: &t.Name}}
 	led = map[int][]int32{}
-	err = once(ctx, addr, func(c *conn) error {
+	err = t.once(ctx, addr, func(c *conn) error {
 		reply, err := call[*kmsg.MetadataResponse](c, request)
 		if err != nil {
 			return err
@@ -193,14 +182,14 @@ func (t *Topic) Leaders(ctx context.Context, addr string) (led map[int][]int32, 
 
 // Serves fails unless the broker at addr answers for all of the partitions as their leader.
 func (t *Topic) Serves(ctx context.Context, addr string, partitions []int32) error {
-	return once(ctx, addr, func(c *conn) error { return t.checkLeader(c, leader{partitions: partitions}) })
+	return t.once(ctx, addr, func(c *conn) error { return t.checkLeader(c, leader{partitions: partitions}) })
 }
 
 // Delete asks for the topic's deletion. The broker may remove the files later.
 func (t *Topic) Delete(ctx context.Context) error {
 	request := kmsg.NewPtrDeleteTopicsRequest()
 	request.Version, request.TopicNames = deleteTopicsVersion, []string{t.Name}
-	err := once(ctx, t.Addr, func(c *conn) error {
+	err := t.once(ctx, t.Addr, func(c *conn) error {
 		reply, err := call[*kmsg.DeleteTopicsResponse](c, request)
 		for _, topic := range reply.Topics {
 			err = errors.Join(err, kerr.ErrorForCode(topic.ErrorCode))
@@ -214,8 +203,8 @@ func (t *Topic) Delete(ctx context.Context) error {
 }
 
 // once runs step on a connection of its own.
-func once(ctx context.Context, addr string, step func(*conn) error) error {
-	c, err := dial(ctx, addr)
+func (t *Topic) once(ctx context.Context, addr string, step func(*conn) error) error {
+	c, err := dial(ctx, addr, t.TLS)
 	if err != nil {
 		return err
 	}
@@ -225,9 +214,9 @@ func once(ctx context.Context, addr string, step func(*conn) error) error {
 }
 
 // whenReady repeats step for as long as it fails in the way that a starting broker does.
-func whenReady(ctx context.Context, addr string, step func(*conn) error) error {
+func (t *Topic) whenReady(ctx context.Context, addr string, step func(*conn) error) error {
 	for start := time.Now(); ; {
-		err := once(ctx, addr, step)
+		err := t.once(ctx, addr, step)
 		starting := kerr.IsRetriable(err) || errors.Is(err, syscall.ECONNREFUSED) ||
 			errors.Is(err, kerr.InvalidReplicationFactor) // Kafka's broker has not yet joined its controller
 		if !starting || time.Since(start) > patience {

@@ -94,7 +94,8 @@ func parseWriteRun(c *cli.Context, defaultRate int64) (*writeRun, error) {
 	size, sizeErr := sizeFlag(c, "record-size", stampBytes, maxBatchBytes/2)
 	batchBytes, batchErr := integerFlag[int32](c, "batch-bytes", minBatchBytes, maxBatchBytes, defaultBatchBytes)
 	options, optionsErr := parseProducerOptions(c)
-	options = append(options, kgo.ProducerBatchMaxBytes(max(batchBytes, int32(size)+batchOverhead)))
+	options = append(options, kgo.ProducerBatchMaxBytes(max(batchBytes, int32(size)+batchOverhead)), kgo.RecordDeliveryTimeout(deliveryTimeout),
+		kgo.RecordPartitioner(kgo.UniformBytesPartitioner(int(batchBytes), false, false, nil)))
 	if rate > 0 {
 		options = append(options, kgo.ProducerLinger(0)) // or the latency would be the client's own wait
 	}

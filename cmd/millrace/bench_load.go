@@ -9,10 +9,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sys/unix"
 )
@@ -75,7 +77,7 @@ func (r *writeRun) send(ctx context.Context, cl *client, m *benchMeter) (sent in
 		}
 		cl.Produce(ctx, &kgo.Record{Topic: r.topic, Value: value}, func(_ *kgo.Record, err error) {
 			if err != nil {
-				fail(explainProduce(r.topic, err))
+				fail(r.explain(err))
 				return
 			}
 			m.acknowledged(r.recordBytes, due)
@@ -83,6 +85,16 @@ func (r *writeRun) send(ctx context.Context, cl *client, m *benchMeter) (sent in
 	}
 	_ = cl.Flush(ctx) // fails only with the context
 	return sent, context.Cause(ctx)
+}
+
+func (r *writeRun) explain(err error) error {
+	switch {
+	case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.RecordListTooLarge):
+		return errors.New("a batch is too large for the topic; lower --record-size or --batch-bytes, or name a topic with a larger max.message.bytes")
+	case errors.Is(err, kgo.ErrRecordTimeout), is[*net.OpError](err):
+		return unreachablef("a record got no acknowledgement (%w); check that the brokers are running, and that the topic has its min.insync.replicas", briefly(err))
+	}
+	return refusal(r.topic, err, "")
 }
 
 // sleepUntil leaves the last stretch to the kernel, since Go's timers may be a millisecond late and
@@ -175,7 +187,7 @@ func replay(ctx context.Context, cl *client, topic string, duration time.Duratio
 			return err
 		}
 		if fetches.Empty() && errors.Is(polling.Err(), context.DeadlineExceeded) || ctx.Err() != nil {
-			return fmt.Errorf("no record came for %v, with %s unfinished; check that the broker is running", deliveryTimeout, plural(len(unread), "partition"))
+			return unreachablef("no record came for %v, with %s unfinished; check that the broker is running", deliveryTimeout, plural(len(unread), "partition"))
 		}
 		var records, size int64
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
