@@ -61,7 +61,7 @@ func runSecured(t *testing.T, how rig.SecurityOptions, more ...string) *secured 
 	must(t, err)
 	s := &secured{Security: security, t: t, options: testOptions(t.TempDir()), output: new(transcript)}
 	s.options.Logger, s.options.Config.Listen, s.options.Config.HTTPListen = zerolog.New(s.output), rig.SecureListener+"://127.0.0.1:0", "127.0.0.1:0"
-	s.options.Config.Security.FailureDelay = 0
+	s.options.Config.Security.FailureDelay, s.options.Config.Topic.SegmentBytes = 0, 8<<20
 	for name, value := range security.MillraceSettings() {
 		must(t, s.options.Config.Set(name, value))
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,14 +44,12 @@ type client struct {
 
 // connect fails within seconds where the library would keep retrying, and says which address is at fault.
 func connect(c *cli.Context, options ...kgo.Opt) (*client, error) {
-	seeds, err := parseSeeds(c.String("brokers"))
+	r, err := findRoute(c)
 	if err != nil {
 		return nil, err
 	}
-	inner, err := kgo.NewClient(slices.Concat([]kgo.Opt{
-		kgo.SeedBrokers(seeds...),
+	inner, err := kgo.NewClient(slices.Concat(r.options(), []kgo.Opt{
 		kgo.ClientID("millrace"),
-		kgo.DialTimeout(greetingTimeout),
 		kgo.RetryTimeout(retryTimeout),
 		kgo.MetadataMinAge(100 * time.Millisecond), // the default would stall a new topic for seconds
 		kgo.DisableClientMetrics(),
@@ -60,7 +59,7 @@ func connect(c *cli.Context, options ...kgo.Opt) (*client, error) {
 	}
 	cl := &client{Client: inner, admin: kadm.NewClient(inner)}
 	cl.admin.SetTimeoutMillis(int32(adminTimeout.Milliseconds()))
-	if err := cl.greet(c.Context, seeds); err != nil {
+	if err := cl.greet(c.Context, r); err != nil {
 		cl.Close()
 		return nil, err
 	}
@@ -71,7 +70,12 @@ func parseSeeds(list string) ([]string, error) {
 	var seeds []string
 	for seed := range strings.SplitSeq(list, ",") {
 		// Bootstrap lists copied from Kafka's settings often name the protocol.
-		seed = strings.TrimPrefix(strings.TrimSpace(seed), "PLAINTEXT://")
+		seed = strings.TrimSpace(seed)
+		if name, address, named := strings.Cut(seed, "://"); named {
+			if _, err := config.ParseProtocol(name); err == nil {
+				seed = address
+			}
+		}
 		if seed == "" || strings.Contains(seed, "/") {
 			return nil, usagef("--brokers is %q; write HOST:PORT, with commas between several", list)
 		}
@@ -81,11 +85,11 @@ func parseSeeds(list string) ([]string, error) {
 }
 
 // greet checks that a seed answers, and that at least one of the addresses it hands out does too.
-func (cl *client) greet(ctx context.Context, seeds []string) error {
+func (cl *client) greet(ctx context.Context, r route) error {
 	cluster, err := askAny(ctx, cl.SeedBrokers())
 	if err != nil {
-		return unreachablef("no Kafka broker answers at %s (%w); start one with 'millrace serve', or name another with --brokers",
-			strings.Join(seeds, ","), err)
+		return cmp.Or(r.explain(err), unreachablef("no Kafka broker answers at %s (%w); start one with 'millrace serve', or name another with --brokers%s",
+			strings.Join(r.seeds, ","), briefly(err), r.hint(err)))
 	}
 	var brokers []*kgo.Broker
 	var addresses []string
@@ -95,7 +99,7 @@ func (cl *client) greet(ctx context.Context, seeds []string) error {
 	}
 	if _, err := askAny(ctx, brokers); err != nil {
 		return unreachablef("the broker sends clients to %s, where nothing answers (%w); "+
-			"restart it with --advertise set to an address that this machine can reach", strings.Join(addresses, ","), err)
+			"restart it with --advertise set to an address that this machine can reach", strings.Join(addresses, ","), briefly(err))
 	}
 	return nil
 }
@@ -123,9 +127,16 @@ func askAny(ctx context.Context, brokers []*kgo.Broker) (*kmsg.MetadataResponse,
 		if a.err == nil {
 			return a.cluster, nil
 		}
-		err = briefly(a.err)
+		if err == nil || !unreachable(a.err) { // a broker that refuses says more than one that is down
+			err = a.err
+		}
 	}
 	return nil, err
+}
+
+func unreachable(err error) bool {
+	failed, ok := errors.AsType[*net.OpError](err)
+	return ok && failed.Op == "dial" || errors.Is(err, context.DeadlineExceeded)
 }
 
 // briefly drops the layers of a network error that repeat the address.

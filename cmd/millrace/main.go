@@ -37,7 +37,7 @@ func newApp() *cli.App {
 		),
 		Commands: []*cli.Command{
 			serveCommand(), topicCommand(), groupCommand(), txnCommand(), produceCommand(), consumeCommand(), clusterCommand(),
-			devCommand(), logCommand(), backupCommand(), restoreCommand(), importCommand(), doctorCommand(), healthCommand(), benchCommand(), versionCommand(),
+			userCommand(), devCommand(), logCommand(), backupCommand(), restoreCommand(), importCommand(), doctorCommand(), healthCommand(), benchCommand(), versionCommand(),
 			completionCommand(), completeCommand(),
 		},
 		HideHelpCommand:           true,
@@ -53,6 +53,7 @@ func prepare(commands []*cli.Command) {
 	for _, command := range commands {
 		command.HideHelpCommand = true // or no topic could be called "help" or "h"
 		command.OnUsageError = flagError
+		command.Flags = withSecurityFlags(command.Flags)
 		if hasFlag(command, "brokers") {
 			explainFailures(command)
 		}

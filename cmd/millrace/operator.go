@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -21,16 +22,18 @@ const statusTimeout = 10 * time.Second
 // with may be the one that is being removed.
 type operator struct {
 	ctx       context.Context
+	route     route
 	addresses []string // the last that answered comes first
 	answered  bool
 }
 
 // operate also returns the cluster's status, from which it learns the other nodes.
 func operate(c *cli.Context) (*operator, *admin.Status, error) {
-	seeds, err := parseSeeds(c.String("brokers"))
+	r, err := findRoute(c)
 	if err != nil {
 		return nil, nil, err
 	}
+	seeds := slices.Clone(r.seeds)
 	for i, seed := range seeds {
 		_, port, err := net.SplitHostPort(seed)
 		if err != nil { // a bare host, as the Kafka client takes it
@@ -39,7 +42,7 @@ func operate(c *cli.Context) (*operator, *admin.Status, error) {
 			return nil, nil, usagef("--brokers: %q has no valid port; write HOST:PORT", seed)
 		}
 	}
-	o := &operator{ctx: c.Context, addresses: seeds}
+	o := &operator{ctx: c.Context, route: r, addresses: seeds}
 	status, err := o.status()
 	return o, status, err
 }
@@ -53,7 +56,7 @@ func (o *operator) status() (*admin.Status, error) {
 		return nil, errors.New("the broker's reply has no status")
 	}
 	for _, n := range reply.Status.Nodes {
-		if n.Up && !slices.Contains(o.addresses, n.Address) {
+		if n.Up && n.Address != "" && !slices.Contains(o.addresses, n.Address) {
 			o.addresses = append(o.addresses, n.Address)
 		}
 	}
@@ -67,7 +70,7 @@ func (o *operator) avoid(status *admin.Status, node admin.NodeID) {
 	}
 	var others []string
 	for _, n := range status.Nodes {
-		if n.Up && n.ID != node {
+		if n.Up && n.Address != "" && n.ID != node {
 			others = append(others, n.Address)
 		}
 	}
@@ -80,7 +83,10 @@ func (o *operator) ask(request admin.Request) (admin.Reply, error) {
 		var failure error
 		for i, address := range o.addresses {
 			reply, err := o.call(address, request)
-			if failure = err; err != nil {
+			if err != nil {
+				if failure == nil || !unreachable(err) {
+					failure = err
+				}
 				continue
 			}
 			o.addresses[0], o.addresses[i], o.answered = address, o.addresses[0], true
@@ -90,8 +96,9 @@ func (o *operator) ask(request admin.Request) (admin.Reply, error) {
 			return reply, err
 		}
 		if !o.answered || time.Since(began) > retryTimeout {
-			return admin.Reply{}, unreachablef("no Millrace node answers at %s (%w); name another with --brokers, since a node takes no clients until it has joined",
-				strings.Join(o.addresses, ","), briefly(failure))
+			return admin.Reply{}, cmp.Or(o.route.explain(failure),
+				unreachablef("no Millrace node answers at %s (%w); name another with --brokers, since a node takes no clients until it has joined%s",
+					strings.Join(o.addresses, ","), briefly(failure), o.route.hint(failure)))
 		}
 	}
 }
@@ -103,10 +110,13 @@ func (o *operator) call(address string, request admin.Request) (admin.Reply, err
 	}
 	ctx, cancel := context.WithTimeout(o.ctx, timeout)
 	defer cancel()
-	conn, err := (&net.Dialer{Timeout: greetingTimeout}).DialContext(ctx, "tcp", address)
+	conn, err := o.route.dial(ctx, "tcp", address)
 	if err != nil {
 		return admin.Reply{}, err
 	}
 	defer func() { _ = conn.Close() }()
+	if err := o.route.logIn(ctx, conn); err != nil {
+		return admin.Reply{}, err
+	}
 	return admin.Call(ctx, conn, request)
 }

@@ -37,18 +37,19 @@ func runScripts(t *testing.T, dir string, kind rig.Kind) {
 		Dir:   dir,
 		Setup: func(env *testscript.Env) error { return setUp(env, binary, kind) },
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"millrace": positive(cmdMillrace),
-			"fails":    positive(cmdFails),
-			"broker":   positive(cmdBroker),
-			"cluster":  positive(cmdCluster),
-			"until":    positive(cmdUntil),
-			"ports":    positive(cmdPorts),
-			"get":      positive(cmdGet),
-			"start":    positive(cmdStart),
-			"type":     positive(cmdType),
-			"await":    positive(cmdAwait),
-			"signal":   positive(cmdSignal),
-			"exits":    positive(cmdExits),
+			"millrace":     positive(cmdMillrace),
+			"fails":        positive(cmdFails),
+			"broker":       positive(cmdBroker),
+			"cluster":      positive(cmdCluster),
+			"certificates": positive(cmdCertificates),
+			"until":        positive(cmdUntil),
+			"ports":        positive(cmdPorts),
+			"get":          positive(cmdGet),
+			"start":        positive(cmdStart),
+			"type":         positive(cmdType),
+			"await":        positive(cmdAwait),
+			"signal":       positive(cmdSignal),
+			"exits":        positive(cmdExits),
 		},
 	})
 }
@@ -141,4 +142,16 @@ func cmdGet(ts *testscript.TestScript, args []string) {
 	ts.Check(err)
 	_, err = fmt.Fprintf(ts.Stdout(), "%d\n%s", reply.StatusCode, body)
 	ts.Check(err)
+}
+
+// certificates writes the authority ca.pem with ca.jwks, and from it ca-broker.pem, ca-alice.pem and alice.token.
+func cmdCertificates(ts *testscript.TestScript, _ []string) {
+	authority, err := rig.NewAuthority(ts.MkAbs("."), "ca")
+	ts.Check(err)
+	for _, name := range []string{"broker", "alice"} {
+		_, err = authority.Issue(name)
+		ts.Check(err)
+	}
+	token, err := authority.Token(rig.Claims("alice"))
+	ts.Check(errors.Join(err, os.WriteFile(ts.MkAbs("alice.token"), []byte(token), 0o600)))
 }

@@ -1,0 +1,50 @@
+package metadata
+
+import (
+	"encoding/json"
+	"errors"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"millrace/replication/transport"
+)
+
+func TestUsersAndListenersWaitForEveryNodesRelease(t *testing.T) {
+	state := new(State)
+	apply := func(c Command) {
+		t.Helper()
+		next, err := state.Apply(c)
+		if err != nil {
+			t.Fatal(err)
+		}
+		data, err := json.Marshal(next)
+		if state = new(State); errors.Join(err, json.Unmarshal(data, state)) != nil {
+			t.Fatalf("%s does not survive a checkpoint", data)
+		}
+	}
+	current := Node{Member: Member{Node: 1, Directory: "a"}, Client: "a:1", Listeners: "PLAINTEXT://a:1,SSL://a:2", Versions: transport.Supported}
+	old := Node{Member: Member{Node: 2, Directory: "b"}, Client: "b:1", Versions: transport.Versions{Oldest: 1, Newest: 1}}
+	first := Command{FirstUsers: map[string]User{"admin": {"M": {Iterations: 1}}}}
+	apply(Command{Found: &Found{ClusterID: "c", Nodes: []Node{current, old}}})
+	for _, c := range []Command{first, {AlterUser: &AlterUser{Name: "a", Set: User{"M": {}}}}} {
+		if _, err := state.Apply(c); !errors.Is(err, kerr.UnsupportedVersion) {
+			t.Errorf("a mixed cluster gives %v", err)
+		}
+	}
+	if !state.Has(current) || state.Nodes[1].Listeners != "" || state.Nodes[1].Address(DefaultListener) != "a:1" {
+		t.Errorf("a mixed cluster has %+v", state.Nodes[1])
+	}
+	old.Versions = transport.Supported
+	if apply(Command{Register: &old}); state.Has(current) {
+		t.Error("the node is not asked for its listeners")
+	}
+	if apply(Command{Register: &current}); state.Nodes[1].Address("SSL") != "a:2" || state.Nodes[2].Address("SSL") != "" {
+		t.Errorf("the nodes are %+v", state.Nodes)
+	}
+	apply(first)
+	apply(Command{AlterUser: &AlterUser{Name: "admin", Delete: []string{"M"}}})
+	if apply(first); len(state.Users) > 0 {
+		t.Error("a deleted first user came back")
+	}
+}
