@@ -36,7 +36,7 @@ func callsIn(line string) [][]string {
 		switch {
 		case word[0] == '#':
 			return calls
-		case strings.Contains("|&;()<>", word):
+		case strings.ContainsAny(word[:1], "|&;()<>"):
 			beginning, inCall = word != "<" && word != ">", false
 		case inCall:
 			calls[len(calls)-1] = append(calls[len(calls)-1], strings.NewReplacer(`'`, "", `"`, "").Replace(word))
