@@ -37,12 +37,13 @@ type copier struct {
 	topic  *metadata.Topic
 	number int32
 	leader replication.Holdings
+	cut    replication.Holdings // the leader at the cut
 }
 
 // persist tries until the partition is copied, or its topic has gone.
-func (c *copier) persist(ctx context.Context, old partition, leader replication.Holdings) (p partition, deleted bool, err error) {
+func (c *copier) persist(ctx context.Context, old partition) (p partition, deleted bool, err error) {
 	var failing time.Time
-	for c.leader = leader; ctx.Err() == nil; c.leader, _ = c.look() { // which leaves no leader if it fails
+	for c.leader = c.cut; ctx.Err() == nil; c.leader, _ = c.look() { // which leaves no leader if it fails
 		if p, err = (partition{}), errNoLeader; c.leader.Term > 0 {
 			p, err = c.attempt(ctx, old)
 		}
@@ -83,8 +84,12 @@ func endOf(pieces []piece, start batch.Offset) batch.Offset {
 
 func (c *copier) attempt(ctx context.Context, old partition) (p partition, err error) {
 	before := c.leader
-	p = partition{Start: before.Start, End: before.Stable, Epochs: before.Epochs, Compacted: before.Compacted, Sparse: old.Sparse}
-	kept, err := c.stillTrue(ctx, old)
+	p = partition{Start: before.Start, End: max(c.cut.End, before.Start), Epochs: before.Epochs, Compacted: before.Compacted, Sparse: old.Sparse}
+	if reached := max(before.End, before.Stable); reached < p.End { // a forced recovery has given records up
+		p.End = before.Stable
+		c.passed.Store(true)
+	}
+	kept, err := c.stillTrue(ctx, old, p.End)
 	if err != nil {
 		return p, err
 	}
@@ -103,7 +108,10 @@ func (c *copier) attempt(ctx context.Context, old partition) (p partition, err e
 			return p, errNewLeader
 		case after.Purged > before.Compacted.Last.End: // their keys' older values may have been copied
 			return p, errOvertaken
-		case after.Compactable <= p.End:
+		case after.Compactable > c.cut.Stable && (c.cut.Stable < c.cut.End || c.topic.Name == metadata.OffsetsTopic):
+			c.passed.Store(true) // for the sake of a transaction that a restore would abort, or of an offset past the cut
+		}
+		if after.Compactable <= p.End {
 			return p, nil
 		}
 		// A value may have gone for the sake of a later one, which the copy must then have.
@@ -116,7 +124,7 @@ func (c *copier) attempt(ctx context.Context, old partition) (p partition, err e
 }
 
 // stillTrue picks the pieces whose records the leader has as they are.
-func (c *copier) stillTrue(ctx context.Context, old partition) ([]piece, error) {
+func (c *copier) stillTrue(ctx context.Context, old partition, end batch.Offset) ([]piece, error) {
 	from := batch.Offset(0)
 	switch {
 	case c.leader.Start < old.Start: // a forced recovery has brought records back
@@ -131,7 +139,7 @@ func (c *copier) stillTrue(ctx context.Context, old partition) ([]piece, error) 
 	// Epochs would not do: a forced recovery may use one again that only the lost nodes knew.
 	for ; len(kept) > 0; kept = kept[:len(kept)-1] {
 		last := kept[len(kept)-1]
-		if last.End > c.leader.Stable {
+		if last.End > end {
 			continue
 		}
 		data, err := c.fetch(ctx, last.End-1, 1)
@@ -176,6 +184,9 @@ func (c *copier) store(w *pieceWriter, data []byte, next, limit batch.Offset) (b
 		}
 		if h.BaseOffset >= limit {
 			return limit, nil
+		}
+		if h.BaseOffset >= c.cut.End && h.Transactional() {
+			c.passed.Store(true)
 		}
 		if err := w.write(data[:h.Size], h); err != nil {
 			return next, writeError{err}

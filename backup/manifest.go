@@ -36,6 +36,8 @@ type Manifest struct {
 	Metadata   json.RawMessage      `json:"metadata"`          // as the controller holds it
 	Omitted    []string             `json:"omitted,omitempty"` // topics in it that are not in the backup
 	Partitions map[string]partition `json:"partitions"`        // by group
+
+	Caveat string `json:"-"` // why Take could not end every partition at one cut
 }
 
 type partition struct {

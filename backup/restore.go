@@ -76,7 +76,7 @@ func (b *Backup) Restore(d *datadir.Dir, state *metadata.State, progress *Progre
 		if !listed {
 			return replication.Import{}, errors.New("the manifest does not list it")
 		}
-		return replication.Import{Start: p.Start, End: p.End, Epochs: p.Epochs, Batches: batches(b.dir, p.Pieces, progress)}, nil
+		return replication.Import{Start: p.Start, End: p.End, Epochs: p.Epochs, Batches: batches(b.dir, p.Pieces, progress), Closing: replicas.AbortMarkers}, nil
 	})
 }
 

@@ -4,10 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -33,7 +35,7 @@ type run struct {
 	dir      string
 	cluster  Cluster
 	progress *Progress
-	old      *Manifest
+	passed   atomic.Bool // a partition had to be copied past the cut, and no longer matches the others
 	mu       struct {
 		sync.Mutex
 		copied  map[string]partition
@@ -58,14 +60,16 @@ func Take(ctx context.Context, dir string, cluster Cluster, progress *Progress) 
 		return nil, err
 	}
 	defer func() { _ = held.Close() }()
-	if r.old, err = previous(dir, state.ClusterID); err != nil {
+	old, err := previous(dir, state.ClusterID)
+	if err != nil {
 		return nil, err
 	}
 	if err = os.MkdirAll(filepath.Join(dir, piecesDir), vfs.DirMode); err == nil {
-		err = r.old.sweep(dir)
+		err = old.sweep(dir)
 	}
 	if err == nil {
-		err = r.copyAll(ctx, state, m)
+		maps.Copy(r.mu.copied, old.Partitions)
+		err = r.copyAll(ctx, m)
 	}
 	if err != nil {
 		return nil, err
@@ -82,33 +86,24 @@ func (r *run) metadata() (state *metadata.State, raw json.RawMessage, err error)
 	return state, reply.Metadata, json.Unmarshal(reply.Metadata, state)
 }
 
-// copyAll looks at the other topics only once it has the groups' offsets, so that none points past its records.
-func (r *run) copyAll(ctx context.Context, first *metadata.State, m *Manifest) error {
-	r.progress.Partitions.Store(int64(first.PartitionCount()))
-	offsets := first.Topics[metadata.OffsetsTopic]
-	if offsets != nil {
-		if err := r.copyTopics(ctx, offsets); err != nil {
+// maxCuts bounds how often a run begins again because compaction has passed its cut.
+const maxCuts = 5
+
+// copyAll adds to its own copy until every partition ends at one cut.
+func (r *run) copyAll(ctx context.Context, m *Manifest) error {
+	var c cut
+	for i := 0; i == 0 || r.passed.Load() && i < maxCuts; i++ {
+		var err error
+		if c, err = r.awaitCut(ctx); err != nil {
+			return err
+		}
+		r.passed.Store(false)
+		if err := r.copyTo(ctx, c); err != nil {
 			return err
 		}
 	}
-	state, raw, err := r.metadata()
-	if err != nil {
-		return err
-	}
-	if now := state.Topics[metadata.OffsetsTopic]; now != nil && (offsets == nil || now.ID != offsets.ID || len(now.Partitions) != len(offsets.Partitions)) {
-		return r.copyAll(ctx, state, m)
-	}
-	var topics []*metadata.Topic
-	for name, t := range state.Topics {
-		if name != metadata.OffsetsTopic && name != transactionsTopic {
-			topics = append(topics, t)
-		}
-	}
-	if err := r.copyTopics(ctx, topics...); err != nil {
-		return err
-	}
-	m.Cluster, m.Metadata, m.Partitions = state.ClusterID, raw, map[string]partition{}
-	for name, t := range state.Topics {
+	m.Cluster, m.Metadata, m.Partitions = c.state.ClusterID, c.raw, map[string]partition{}
+	for name, t := range c.state.Topics {
 		if name == transactionsTopic || r.mu.deleted[t.ID] {
 			m.Omitted = append(m.Omitted, name)
 			continue
@@ -118,33 +113,41 @@ func (r *run) copyAll(ctx context.Context, first *metadata.State, m *Manifest) e
 		}
 	}
 	slices.Sort(m.Omitted)
+	if r.passed.Load() {
+		m.Caveat = "compaction kept passing the point at which the backup was to end, so it may hold part of a transaction, " +
+			"or a group's offset past its records; raise min.compaction.lag.ms or segment.bytes, and run it again"
+	} else if !c.whole && c.state.Topics[transactionsTopic] != nil {
+		m.Caveat = "a node is of an older release, so the backup may hold part of a transaction; upgrade every node"
+	}
 	return nil
 }
 
-func (r *run) copyTopics(ctx context.Context, topics ...*metadata.Topic) error {
+func (r *run) copyTo(ctx context.Context, at cut) error {
+	offsets, others := at.topics()
 	var copiers []*copier
-	var groups []string
-	for _, t := range topics {
+	for _, t := range append(offsets, others...) {
 		for i := range int32(len(t.Partitions)) {
-			copiers, groups = append(copiers, &copier{run: r, topic: t, number: i}), append(groups, t.Group(i))
+			copiers = append(copiers, &copier{run: r, topic: t, number: i, cut: at.holdings[t.Group(i)]})
 		}
 	}
-	holdings, err := r.survey(groups...)
-	if err != nil {
-		return err
-	}
+	r.progress.Done.Store(0)
+	r.progress.Partitions.Store(int64(len(copiers)))
 	all, ctx := errgroup.WithContext(ctx)
 	all.SetLimit(parallelPartitions)
-	for i, c := range copiers {
+	for _, c := range copiers {
 		all.Go(func() error {
-			p, deleted, err := c.persist(ctx, r.old.Partitions[groups[i]], holdings[groups[i]])
+			group := c.topic.Group(c.number)
+			r.mu.Lock()
+			old := r.mu.copied[group]
+			r.mu.Unlock()
+			p, deleted, err := c.persist(ctx, old)
 			if err != nil {
 				return fmt.Errorf("cannot copy %s-%d: %w", c.topic.Name, c.number, err)
 			}
 			r.progress.Done.Add(1)
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			r.mu.copied[groups[i]], r.mu.deleted[c.topic.ID] = p, deleted || r.mu.deleted[c.topic.ID]
+			r.mu.copied[group], r.mu.deleted[c.topic.ID] = p, deleted || r.mu.deleted[c.topic.ID]
 			return nil
 		})
 	}

@@ -59,6 +59,7 @@ func adminOperations(r admin.Request) []adminOperation {
 		{r.Recover != nil, clusterAlter},
 		{r.Metadata, clusterAction}, // it holds the users' credentials, as Kafka's metadata log does
 		{r.Holdings != nil, clusterAction},
+		{r.Cut, clusterAction},
 	}
 }
 
@@ -101,6 +102,8 @@ func (b *Broker) serveAdmin(ctx context.Context, request admin.Request) (reply a
 		reply.Metadata, err = b.exportMetadata(ctx)
 	case request.Holdings != nil:
 		reply.Holdings = b.holdings(ctx, request.Holdings)
+	case request.Cut:
+		reply, err = b.cut(ctx)
 	default:
 		err = errUnknownAdmin
 	}

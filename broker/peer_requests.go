@@ -24,6 +24,7 @@ type peerRequest struct {
 	Holdings []string        `json:"holdings,omitempty"` // of these groups
 	Relay    *relayed        `json:"relay,omitempty"`
 	Survey   *console.Survey `json:"survey,omitempty"`
+	Pause    *commitPause    `json:"pause,omitempty"`
 }
 
 type peerReply struct {
@@ -31,6 +32,7 @@ type peerReply struct {
 	Reports  []replication.Report `json:"reports,omitempty"`
 	Failures []string             `json:"failures,omitempty"` // one for each handover or forcing; empty if it worked
 	Expected []bool               `json:"expected,omitempty"` // one for each doubt
+	Stamps   []uint64             `json:"stamps,omitempty"`   // one for each coordinator of a pause
 
 	Holdings map[string]replication.Holdings `json:"holdings,omitempty"`
 	Frame    []byte                          `json:"frame,omitempty"` // the reply to a relayed request
@@ -89,6 +91,8 @@ func (b *Broker) servePeer(ctx context.Context, request peerRequest) (reply peer
 		reply.Failures = attempt(request.HandOver, func(p partitionID) error { return b.handOver(ctx, p) })
 	case request.Force != nil:
 		reply.Failures = attempt(request.Force, func(f forcing) error { return b.node.Force(f.Group, f.Term) })
+	case request.Pause != nil:
+		reply.Stamps, err = b.transactions.pause(ctx, *request.Pause)
 	case request.Doubts != nil:
 		reply.Expected, err = b.transactions.expects(*request.Doubts)
 	case request.Relay != nil:

@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,6 +27,7 @@ type txnCoordinator struct {
 	following sync.Mutex     // one follow at a time
 	errands   sync.WaitGroup // what machines have started, since they must not wait
 	stocking  atomic.Bool
+	paused    atomic.Pointer[pauseLease]
 }
 
 func newTxnCoordinator(b *Broker) *txnCoordinator {
@@ -35,7 +38,7 @@ func newTxnCoordinator(b *Broker) *txnCoordinator {
 	c.Runtime = coordinator.New(coordinator.Options[*txnMachine]{
 		CommitTimeout: txnCommitTimeout, Logger: b.logger.With().Str("topic", metadata.TransactionsTopic).Logger(),
 		NewMachine: func(number, leaderEpoch int32) *txnMachine {
-			return &txnMachine{txn.New(settings, c.topics(), leaderEpoch, c.newProducerID), c, number}
+			return &txnMachine{txn.New(settings, c.topics(), leaderEpoch, c.newProducerID), c, number, rand.Uint64()}
 		},
 	})
 	return c
@@ -56,6 +59,7 @@ func (c *txnCoordinator) follow() {
 }
 
 func (c *txnCoordinator) close() {
+	c.setPause(nil)
 	c.Close()
 	c.errands.Wait()
 }
@@ -74,6 +78,9 @@ func (c *txnCoordinator) newProducerID() (int64, bool) {
 // serve answers a request of a kind that package txn takes, from a client or a broker.
 func (c *txnCoordinator) serve(request kmsg.Request) kmsg.Response {
 	c.broker.awaitOpened(metadata.TransactionsTopic)
+	if end, ok := request.(*kmsg.EndTxnRequest); ok && end.Commit {
+		c.awaitResumption()
+	}
 	c.follow()
 	parts, arrived := txn.Split(request, max(c.Partitions(), 1)), time.Now()
 	pending := make([]*coordinator.Pending, len(parts))
@@ -99,6 +106,7 @@ type txnMachine struct {
 	*txn.State
 	owner     *txnCoordinator
 	partition int32
+	stamp     uint64 // changes whenever commit markers are sent
 }
 
 func (m *txnMachine) Apply(_ batch.Header, r batch.Record) error {
@@ -109,6 +117,9 @@ func (m *txnMachine) Tick(now time.Time, out *coordinator.Outbox) { m.post(m.Sta
 
 func (m *txnMachine) post(result txn.Result, out *coordinator.Outbox) {
 	post(result.Records, result.Replies, out)
+	if slices.ContainsFunc(result.Markers, func(marker txn.Marker) bool { return marker.Commit }) {
+		m.stamp++
+	}
 	if markers := result.Markers; len(markers) > 0 {
 		out.After(func() { m.send(markers) })
 	}

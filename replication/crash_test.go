@@ -32,7 +32,7 @@ func startProcess(dir, era string, cacheLost bool, options ReplicaOptions) (p pr
 	}
 	p.n.stop()
 	p.n.workers.Wait()
-	p.n.ctx = context.Background() // or compaction would give up
+	p.n.ctx = context.Background()                                             // or compaction would give up
 	options.Limits.SegmentBytes, options.Limits.IndexIntervalBytes = 160, 4096 // two batches, and no index
 	p.r, err = p.n.OpenReplica(options)
 	return p, err

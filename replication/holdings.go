@@ -14,6 +14,7 @@ type Holdings struct {
 	Term   int32        `json:"term"`
 	Start  batch.Offset `json:"start"`
 	Stable batch.Offset `json:"stable"` // all below it is committed, and no transaction that began there is open
+	End    batch.Offset `json:"end"`    // the high watermark
 	Epochs []Epoch      `json:"epochs"`
 
 	Compacts  bool      `json:"compacts,omitempty"`
@@ -48,7 +49,7 @@ func (r *Replica) holdings() (h Holdings, leads bool) {
 	defer r.mu.Unlock()
 	applied, c := r.mu.applied, r.log().Compaction()
 	h = Holdings{
-		Node: r.node.self.Node, Term: int32(r.mu.Term), Start: applied.Start, Stable: applied.End.Offset, Epochs: applied.Epochs,
+		Node: r.node.self.Node, Term: int32(r.mu.Term), Start: applied.Start, Stable: applied.End.Offset, End: applied.End.Offset, Epochs: applied.Epochs,
 		Compacts: r.options.Compaction != nil || c.Sparse > 0, Compacted: Compacted{Sparse: c.Sparse}, Purged: r.mu.purged,
 	}
 	if t, ok := r.options.Machine.(Transactions); ok {

@@ -37,6 +37,8 @@ type Import struct {
 	Epochs       []Epoch
 	SegmentBytes int64
 	Machine      StateMachine // is given every batch
+	// Closing, if it is set, makes batches to follow End, once the machine has had the others.
+	Closing func(m StateMachine, now int64) []batch.Batch
 }
 
 // OpenImporter needs the directory to be locked, and later started with the same era.
@@ -55,6 +57,9 @@ func (im *Importer) Partition(p Import) error {
 		return err
 	}
 	all, err := w.writeAll(p)
+	if err == nil && p.Closing != nil {
+		err = w.writeClosing(p, all.at(p.End))
+	}
 	if err := errors.Join(err, w.finishSegment()); err != nil {
 		return err
 	}
@@ -136,6 +141,20 @@ func (w *segmentWriter) writeAll(p Import) (epochs, error) {
 		err = w.write(b, h)
 	}
 	return all, err
+}
+
+func (w *segmentWriter) writeClosing(p Import, leaderEpoch int32) error {
+	now := time.Now().UnixMilli()
+	for _, b := range p.Closing(p.Machine, now) {
+		h, err := batch.ParseHeader(b)
+		if h.BaseOffset, h.LeaderEpoch = w.end, max(leaderEpoch, w.epoch); err == nil {
+			err = errors.Join(w.write(b, h), feed(p.Machine, b, h, now))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (w *segmentWriter) write(b batch.Batch, h batch.Header) (err error) {

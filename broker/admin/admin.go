@@ -29,6 +29,7 @@ type Request struct {
 	Recover   []Recovery `json:"recover,omitempty"`  // those from a survey that the operator has accepted
 	Metadata  bool       `json:"metadata,omitempty"` // all that the controller holds
 	Holdings  []string   `json:"holdings,omitempty"` // what the leaders of these groups have
+	Cut       bool       `json:"cut,omitempty"`      // both, for every partition, at a moment that tears no transaction
 }
 
 // Rebalance spreads replicas and preferred leaders evenly.

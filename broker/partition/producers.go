@@ -116,3 +116,12 @@ func Try(r *replication.Replica, leaderEpoch int32, h batch.Header, admit replic
 	}
 	return err
 }
+
+// AbortMarkers end the transactions that are open in a machine from NewMachine.
+func AbortMarkers(m replication.StateMachine, now int64) (markers []batch.Batch) {
+	for _, open := range tableOf(m).Open() {
+		b, _ := batch.Marker{CoordinatorEpoch: max(open.CoordinatorEpoch, 0)}.Batch(open.ProducerID, open.ProducerEpoch, now, false)
+		markers = append(markers, b)
+	}
+	return markers
+}

@@ -115,3 +115,13 @@ func (s *State) complete(t *transaction) {
 func (s *State) turnAway(w waiter) {
 	s.reply(w, Refuse(w.request, s.topics, kerr.ConcurrentTransactions.Code))
 }
+
+// Committing reports whether the markers of any commit have yet to be written.
+func (s *State) Committing() bool {
+	for _, t := range s.byID {
+		if t.state == prepareCommit {
+			return true
+		}
+	}
+	return false
+}

@@ -72,6 +72,9 @@ func takeBackup(c *cli.Context) error {
 	if finish(); err != nil {
 		return err
 	}
+	if m.Caveat != "" {
+		notify("warning: %s", m.Caveat)
+	}
 	return report("Backed up %s to %s, copying %s.", describeBackup(m), dir, humanize.IBytes(uint64(counts.Bytes.Load())))
 }
 
