@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -17,6 +18,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/vfs"
 )
 
 var patient = kgo.TransactionTimeout(10 * time.Minute)
@@ -113,7 +116,11 @@ func TestMarkersAreWrittenBelowTheFloor(t *testing.T) {
 	aborts, commits := events.transactor("aborts", patient), events.transactor("commits", patient)
 	events.begin(aborts, "aborted")
 	events.begin(commits, "committed")
-	c.create("hog", 1, nil).fill(0)
+	for _, dir := range options.DataDirs { // the floor is a quarter of so small a disk
+		free, _, err := vfs.Space(dir)
+		must(t, err)
+		must(t, os.WriteFile(filepath.Join(dir, ".squatter"), make([]byte, free-smallDiskBytes/6), 0o600))
+	}
 	eventually(t, "the partition refuses the smallest record", func() error {
 		_, err := events.produce(events.leader(0), plain([]byte("late")))
 		return unless(errors.Is(err, kerr.KafkaStorageError), "the answer is %v", err)
@@ -150,7 +157,7 @@ func TestFollowerServesReadCommitted(t *testing.T) {
 				return err
 			}
 			p = reply.Topics[0].Partitions[0]
-			return unless(p.HighWatermark == highWatermark, "it answers %+v", p)
+			return unless(p.HighWatermark >= highWatermark, "it has reached %d", p.HighWatermark) // a new coordinator repeats markers
 		})
 		read, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{IsolationLevel: kgo.ReadCommitted()}, &p, kgo.DefaultDecompressor(), nil)
 		var got []string

@@ -98,6 +98,8 @@ func (r *round) readAll(t history.Topic, op history.Op, ends map[int32]kadm.List
 			for record := range fetches.RecordsAll() {
 				if next[record.Partition] = record.Offset + 1; !record.Attrs.IsControl() {
 					events = append(events, observed(op, "", record))
+				} else if op == history.Final {
+					events = append(events, history.Event{Op: history.Marker, Partition: history.Partition{Topic: t.Name, Number: record.Partition}, Offset: record.Offset})
 				}
 			}
 		}

@@ -75,6 +75,7 @@ func (c *checker) checkPartition(t Topic, p Partition) {
 	final := contentsOf(c.events[Final][p])
 	c.checkWrites(t, p, final)
 	c.checkLog(final)
+	c.checkGaps(t, p, final)
 	c.checkValues(t, p, final)
 	c.checkReads(t, p, final)
 	c.checkReaders(t, p)
@@ -123,6 +124,37 @@ func (c *checker) checkLog(final contents) {
 			c.report(Reordered, e, "it follows a later write of %s", w.Client)
 		}
 		first[e.Value], latest[w.Client] = e.Offset, max(latest[w.Client], w.Sequence)
+	}
+}
+
+// checkGaps wants each offset to hold a record or a marker, or to have held a write that compaction had
+// a right to remove. A write whose offset no client learned can explain any one gap before its key's newest.
+func (c *checker) checkGaps(t Topic, p Partition, final contents) {
+	explained, present, end := map[int64]bool{}, map[string]bool{}, int64(0)
+	for _, e := range slices.Concat(final.records, c.events[Marker][p]) {
+		explained[e.Offset], present[e.Value], end = e.Op == Final || t.Transactional, true, max(end, e.Offset+1)
+	}
+	var unplaced []int64 // for each such write, the offset of its key's newest record
+	for _, e := range c.events[Write][p] {
+		switch {
+		case !t.Compacted || present[e.Value]:
+		case e.Outcome != OK:
+			unplaced = append(unplaced, final.newest[e.Key])
+		case final.newest[e.Key] > e.Offset:
+			explained[e.Offset] = true
+		}
+	}
+	slices.Sort(unplaced)
+	for offset := range end {
+		if explained[offset] {
+			continue
+		}
+		i, _ := slices.BinarySearch(unplaced, offset+1)
+		if i == len(unplaced) {
+			c.report(Hole, Event{Op: Final, Partition: p, Offset: offset}, "neither a marker nor compaction explains that no record is there")
+			return
+		}
+		unplaced = unplaced[i+1:]
 	}
 }
 

@@ -46,6 +46,9 @@ func sound() *History {
 		Event{Op: Resume, Began: second(9), At: second(9), Partition: plain, Offset: 2},
 		Event{Op: Replica, Client: "node", Partition: plain},
 		Event{Op: Healed, At: second(10)},
+		Event{Op: Marker, Partition: ledger0, Offset: 1},
+		Event{Op: Marker, Partition: ledger0, Offset: 3},
+		Event{Op: Marker, Partition: ledger1, Offset: 1},
 	)
 	return h
 }
@@ -58,6 +61,12 @@ func (h *History) drop(value string, ops ...Op) {
 
 func (h *History) find(op Op, value string) *Event {
 	return &h.Events[slices.IndexFunc(h.Events, func(e Event) bool { return e.Op == op && e.Value == value })]
+}
+
+// hide takes a record whose offset no client has learned.
+func (h *History) hide(value string) {
+	h.drop(value, Final, Stored, Read)
+	h.find(Write, value).Outcome = Unknown
 }
 
 // cutTail takes c in a blackout, after which its epoch is said to end at the given offset.
@@ -75,7 +84,7 @@ func TestDetectors(t *testing.T) {
 		want  []Kind
 	}{
 		"nothing":             {func(*History) {}, nil},
-		"a lost record":       {func(h *History) { h.drop("b", Final, Stored, Read) }, []Kind{Lost}},
+		"a lost record":       {func(h *History) { h.drop("b", Final, Stored, Read) }, []Kind{Lost, Hole}},
 		"a lost transaction":  {func(h *History) { h.drop("e", Visible); h.drop("f", Visible) }, []Kind{Lost}},
 		"a reordered log":     {func(h *History) { h.find(Write, "a").Sequence = 3 }, []Kind{Reordered}},
 		"a reader going back": {func(h *History) { h.add(*h.find(Read, "b")) }, []Kind{Reordered}},
@@ -88,7 +97,7 @@ func TestDetectors(t *testing.T) {
 				h.add(again)
 			}
 		}, []Kind{Duplicated}},
-		"a read of what never committed":  {func(h *History) { h.drop("b", Final, Stored); h.find(Write, "b").Outcome = Unknown }, []Kind{Uncommitted}},
+		"a read of what never committed":  {func(h *History) { h.drop("b", Final, Stored); h.find(Write, "b").Outcome = Unknown }, []Kind{Hole, Uncommitted}},
 		"a record that nobody wrote":      {func(h *History) { h.drop("b", Write) }, []Kind{Uncommitted}},
 		"a read of an open transaction":   {func(h *History) { h.find(Read, "e").At = second(1) }, []Kind{Uncommitted}},
 		"two values at one offset":        {func(h *History) { h.find(Write, "b").Offset = 0 }, []Kind{Lost, TwoValues}},
@@ -116,8 +125,13 @@ func TestDetectors(t *testing.T) {
 			h.add(next, stored)
 			h.find(Replica, "").Op = Fault
 		}, nil},
-		"a loss after a blackout":       {func(h *History) { h.add(blackoutOfTail); h.drop("d", Final, Stored, Read) }, []Kind{Lost}},
-		"a blackout of a flushed topic": {func(h *History) { h.Topics[0].Flushed = true; h.cutTail(2); h.drop("c", Read) }, []Kind{Lost, TwoValues}},
+		"a gap without a marker":             {func(h *History) { h.drop("", Marker) }, []Kind{Hole}},
+		"a gap that no client has seen":      {func(h *History) { h.hide("b") }, []Kind{Hole}},
+		"compaction of such a record":        {func(h *History) { h.Topics[0].Compacted = true; h.hide("b") }, nil},
+		"more gaps than were written":        {func(h *History) { h.Topics[0].Compacted = true; h.hide("b"); h.hide("c"); h.drop("c", Write) }, []Kind{Hole}},
+		"a gap where a key's only value was": {func(h *History) { h.Topics[0].Compacted = true; h.hide("b"); h.find(Write, "b").Key = "other" }, []Kind{Hole}},
+		"a loss after a blackout":            {func(h *History) { h.add(blackoutOfTail); h.drop("d", Final, Stored, Read) }, []Kind{Lost}},
+		"a blackout of a flushed topic":      {func(h *History) { h.Topics[0].Flushed = true; h.cutTail(2); h.drop("c", Read) }, []Kind{Lost, TwoValues}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := sound()

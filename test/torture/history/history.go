@@ -27,6 +27,7 @@ const (
 // What is found after it.
 const (
 	Final    Op = "final"     // a record in the log
+	Marker   Op = "marker"    // a transaction's marker in the log
 	Visible  Op = "visible"   // one that a read_committed consumer gets
 	Replica  Op = "replica"   // Client is a node that should hold the partition; Note says why it cannot be read
 	Stored   Op = "stored"    // a record in that node's files
@@ -94,6 +95,7 @@ const (
 	Duplicated     Kind = "duplicated"
 	Reordered      Kind = "reordered"
 	Skipped        Kind = "skipped"
+	Hole           Kind = "offset-gap"
 	BrokenSequence Kind = "broken-sequence"
 	Uncommitted    Kind = "uncommitted-read"
 	TwoValues      Kind = "two-values"
