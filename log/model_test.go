@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
 	"millrace/protocol/batch"
@@ -25,7 +26,7 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 	}
-	m.Run()
+	goleak.VerifyTestMain(m)
 }
 
 // stored is a batch as the model remembers it.
