@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [compat]
+  build-tags: [browser, compat]
   allow-parallel-runners: true
 linters:
   default: standard

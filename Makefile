@@ -50,6 +50,7 @@ lint: $(LINTER)
 	go mod tidy -diff
 	go vet -tags compat ./...
 	go vet -tags portable ./internal/...
+	go vet -tags browser ./test/console
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/millrace
 	$(LINTER) run
 	$(LINTER) run --build-tags portable ./internal/...
@@ -71,6 +72,15 @@ compat:
 	scripts/fetch-clients.sh
 	go test -count=1 -tags compat -timeout 15m ./test/compat
 	go test -count=1 -tags compat ./test/differential
+
+# These two need Chromium.
+.PHONY: console-test bench-console
+console-test:
+	MILLRACE_TEST_SCREENSHOTS=$(CURDIR)/bin/screenshots go test -count=1 -tags browser ./test/console
+
+# make bench-console ARGS="-nodes 1 -topics 1 -partitions 10000"
+bench-console:
+	go test -tags browser -run '^$$' -bench Open -benchtime 10x ./test/console -args $(ARGS)
 
 # make bench ARGS=-help
 bench:

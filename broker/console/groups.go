@@ -185,9 +185,10 @@ const maxMembers = 500
 
 type groupReply struct {
 	groupRow
-	MemberRows []member       `json:"memberRows"`
-	Offsets    page[progress] `json:"offsets"`
-	Warnings   []string       `json:"warnings"`
+	MemberRows  []member       `json:"memberRows"`
+	Uncommitted int            `json:"uncommitted"` // assigned partitions that have no offset
+	Offsets     page[progress] `json:"offsets"`
+	Warnings    []string       `json:"warnings"`
 }
 
 // group finds the coordinator from the lists, since FindCoordinator may create a topic.
@@ -217,11 +218,15 @@ func (s *server) group(ctx context.Context, r *http.Request) (reply groupReply, 
 		}
 	}
 	for i, p := range offsets {
-		offsets[i].Member = owners[place{p.Topic, p.Partition}]
+		at := place{p.Topic, p.Partition}
+		offsets[i].Member = owners[at]
+		delete(owners, at)
 	}
 	reply = groupReply{groupRow: rows[0], MemberRows: append([]member{}, members[:min(len(members), maxMembers)]...)}
 	reply.Members, reply.Warnings = len(members), slices.Compact(append(offsetWarnings, memberWarnings...))
-	reply.addUp(offsets, known)
+	if reply.addUp(offsets, known); known {
+		reply.Uncommitted = len(owners)
+	}
 	if r.URL.Query().Get("sort") == "lag" {
 		slices.SortStableFunc(offsets, func(a, b progress) int { return cmp.Compare(b.Lag, a.Lag) })
 	}

@@ -70,7 +70,8 @@ export async function groupPage(visit) {
     update(status, state(group));
     update(figures, tiles([["Lag", count(group.lag)], ["Members", count(group.members)], ["Protocol", group.type], ["Coordinator", `Node ${group.coordinator}`]]));
     const progress = table("Offsets", columns, group.offsets.rows, (p) => `${p.topic} ${p.partition}`, "The group has committed no offsets.");
-    update(offsets, h("h2", {}, "Offsets"), progress, pager(visit, group.offsets));
+    const uncounted = group.uncommitted > 0 && h("p", { class: "faint" }, `The lag leaves out assigned partitions that have no commit yet: ${count(group.uncommitted)}.`);
+    update(offsets, h("h2", {}, "Offsets"), uncounted, progress, pager(visit, group.offsets));
     const cut = group.members > group.memberRows.length && h("div", { class: "foot" }, `The first ${count(group.memberRows.length)} are shown.`);
     update(members, h("h2", {}, "Members"), table("Members", memberColumns, group.memberRows, (m) => m.id, "The group has no members."), cut);
     offsets.hidden = members.hidden = false;

@@ -118,8 +118,13 @@ function draw(Chart, plot, parent, signal) {
   }, [[], ...plot.lines.map(() => [])], area);
   const resized = new ResizeObserver(() => chart.setSize(extent()));
   resized.observe(area);
+  const repaint = () => chart.redraw(false, true);
+  const themed = new MutationObserver(repaint);
+  themed.observe(document.documentElement, { attributeFilter: ["data-theme"] });
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint, { signal });
   signal.addEventListener("abort", () => {
     resized.disconnect();
+    themed.disconnect();
     chart.destroy();
   });
   return () => {

@@ -1,0 +1,112 @@
+package console
+
+import (
+	"encoding/json"
+	"net/http"
+	"os"
+	"regexp"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"millrace/internal/vfs"
+)
+
+func TestMetricsCountWhatClientsDo(t *testing.T) {
+	const large = 100_000
+	s := start(t, 1, []string{"metrics.group.lag.max.series=2"}, kgo.ProducerBatchCompression(kgo.NoCompression()))
+	s.create("t", 2, 1)
+	s.write(record("t", 0, "k", strings.Repeat("v", large)))
+	s.write(record("t", 1, "k", "v"))
+	for consumer, n := s.connect(kgo.ConsumeTopics("t")), 0; n < 2; {
+		n += consumer.PollFetches(s.ctx).NumRecords()
+	}
+	s.commit("idle", "t", 0, 0)
+	s.commit("odd \"name\"\n\xff", "t", 1, 0)
+	v := s.visit(1)
+	v.await("/metrics", "millrace_group_lag_complete 1\n", `millrace_requests_total{api="Produce"} 2`+"\n", `millrace_requests_total{api="OffsetCommit"}`)
+	s.commit("done", "t", 1, 1)
+	v.expect("/api/records?topic=t&from=oldest", "", http.StatusOK, `"size":100000`) // which is not counted
+
+	got := v.scrape()
+	for name, want := range map[string]float64{
+		`millrace_request_duration_seconds_bucket{api="Produce",le="+Inf"}`:    2,
+		`millrace_group_lag{group="idle",topic="t"}`:                           2,
+		`millrace_group_lag{group="odd \"name\"\n` + "\uFFFD" + `",topic="t"}`: 1,
+		"millrace_group_lag_complete":                                          0,
+		"millrace_groups":                                                      3,
+		"millrace_partitions":                                                  5,
+		"millrace_led_partitions":                                              5,
+		"millrace_ready":                                                       1,
+	} {
+		if value, found := got[name]; !found || value != want {
+			t.Errorf("%s is %v (%t), want %v", name, value, found, want)
+		}
+	}
+	if _, found := got[`millrace_group_lag{group="done",topic="t"}`]; found {
+		t.Error("there are more series of lag than the limit")
+	}
+	in, sendfile, copied := got[`millrace_request_bytes_total{api="Produce"}`], got[`millrace_fetch_bytes_total{path="sendfile"}`], got[`millrace_fetch_bytes_total{path="copy"}`]
+	if in < large || copied == 0 || sendfile+copied < large || sendfile+copied > in || (sendfile > large) != vfs.UsesSendfile(os.Stdout) {
+		t.Errorf("%v bytes came, %v went by sendfile and %v by copy", in, sendfile, copied)
+	}
+	checkNames(t, got)
+}
+
+// checkNames holds the alerts, the dashboard and the manual to what a broker exports.
+func checkNames(t *testing.T, samples map[string]float64) {
+	labels := map[string]string{} // of all a metric's samples
+	for sample := range samples {
+		name, rest, _ := strings.Cut(sample, "{")
+		labels[name] += "," + rest
+	}
+	read := func(path string) string {
+		data, err := os.ReadFile("../../" + path)
+		must(t, err)
+		return string(data)
+	}
+	dashboard, manual := read("scripts/grafana-dashboard.json"), read("docs/monitoring.md")
+	if !json.Valid([]byte(dashboard)) {
+		t.Error("the dashboard is not JSON")
+	}
+	selector, matcher := regexp.MustCompile(`(millrace_\w+)(\{[^}]*\})?`), regexp.MustCompile(`(\w+)="[^$"]+"`)
+	for _, text := range []string{read("scripts/prometheus-alerts.yml"), strings.ReplaceAll(dashboard, `\"`, `"`), manual} {
+		used := selector.FindAllStringSubmatch(text, -1)
+		if len(used) == 0 {
+			t.Errorf("no metric is named in %.40q", text)
+		}
+		for _, u := range used {
+			has := labels[u[1]] + labels[u[1]+"_bucket"]
+			if has == "" && (runtime.GOOS == "linux" || !strings.HasPrefix(u[1], "millrace_process_")) {
+				t.Errorf("there is no metric %s", u[1])
+			}
+			for _, m := range matcher.FindAllString(u[2], -1) {
+				if !strings.Contains(has, ","+m) {
+					t.Errorf("no sample of %s has %s", u[1], m)
+				}
+			}
+		}
+	}
+	for name := range labels {
+		family := regexp.MustCompile(`_(bucket|sum|count)$`).ReplaceAllString(name, "")
+		if !strings.HasPrefix(name, "millrace_process_") && !regexp.MustCompile("`"+family+"[`{]").MatchString(manual) {
+			t.Errorf("docs/monitoring.md lacks %s", name)
+		}
+	}
+}
+
+func TestWhatIsTurnedOffIsNotServed(t *testing.T) {
+	s := start(t, 1, []string{"metrics.requests.enable=false", "metrics.group.lag.max.series=0", "http.console.enable=false"})
+	s.create("t", 1, 1)
+	s.write(record("t", 0, "k", "v"))
+	v := s.visit(1)
+	_, text := v.call("/metrics", "")
+	if strings.Contains(text, "millrace_request") || strings.Contains(text, "millrace_group") || !strings.Contains(text, "millrace_unsynced_bytes{dir=") {
+		t.Errorf("/metrics has:\n%s", text)
+	}
+	for _, path := range []string{"/", "/assets/main.js", "/api/topics", "/debug/pprof/heap"} {
+		v.expect(path, "", http.StatusNotFound, "")
+	}
+}
