@@ -84,7 +84,9 @@ func values(offset int, all ...[]byte) []byte {
 }
 
 // pair is a batch of two records, whose values are their offsets.
-func pair(offset int) []byte { return values(offset, fmt.Append(nil, offset), fmt.Append(nil, offset+1)) }
+func pair(offset int) []byte {
+	return values(offset, fmt.Append(nil, offset), fmt.Append(nil, offset+1))
+}
 
 // keyed is a batch of one record, in a transaction if it has a producer.
 func keyed(offset int, producerID int64, key, value []byte) []byte {

@@ -50,7 +50,7 @@ type image struct {
 	deleted        map[metadata.TopicID]bool
 	settings       map[resource]map[string]string
 	acls           map[[16]byte]acl.Entry
-	users          map[credential]bool
+	users          map[credential]metadata.Credential
 	tokens         map[string]bool
 	quotas         map[string]bool
 	unknown        map[uint32]bool // types of record
@@ -85,7 +85,7 @@ type assignment struct {
 func newImage() *image {
 	return &image{
 		topics: map[metadata.TopicID]*topic{}, deleted: map[metadata.TopicID]bool{}, settings: map[resource]map[string]string{},
-		acls: map[[16]byte]acl.Entry{}, users: map[credential]bool{}, tokens: map[string]bool{}, quotas: map[string]bool{}, unknown: map[uint32]bool{},
+		acls: map[[16]byte]acl.Entry{}, users: map[credential]metadata.Credential{}, tokens: map[string]bool{}, quotas: map[string]bool{}, unknown: map[uint32]bool{},
 	}
 }
 
@@ -150,8 +150,13 @@ var readers = map[uint32]struct {
 			Host: r.CompactString(), Operation: acl.Operation(r.Int8()), Permission: acl.Permission(r.Int8()),
 		}
 	})},
-	removeACLRecord:  {0, plain(func(m *image, r *kbin.Reader) { delete(m.acls, r.Uuid()) })},
-	userRecord:       {0, plain(func(m *image, r *kbin.Reader) { m.users[credential{r.CompactString(), r.Int8()}] = true })},
+	removeACLRecord: {0, plain(func(m *image, r *kbin.Reader) { delete(m.acls, r.Uuid()) })},
+	userRecord: {0, plain(func(m *image, r *kbin.Reader) {
+		of := credential{r.CompactString(), r.Int8()}
+		m.users[of] = metadata.Credential{
+			Salt: slices.Clone(r.CompactBytes()), StoredKey: slices.Clone(r.CompactBytes()), ServerKey: slices.Clone(r.CompactBytes()), Iterations: int(r.Int32()),
+		}
+	})},
 	removeUserRecord: {0, plain(func(m *image, r *kbin.Reader) { delete(m.users, credential{r.CompactString(), r.Int8()}) })},
 	tokenRecord: {0, plain(func(m *image, r *kbin.Reader) {
 		r.CompactString() // the owner

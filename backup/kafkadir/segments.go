@@ -2,6 +2,7 @@ package kafkadir
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -161,6 +162,8 @@ func check(b batch.Batch, from, limit batch.Offset) (batch.Header, error) {
 func (w *walk) skipTo(offset batch.Offset) {
 	from := max(w.next, w.start)
 	switch {
+	case offset <= from && offset > w.start && w.cause != "":
+		w.fault("%s; whatever lies between there and offset %d would be missed", w.cause, offset)
 	case offset <= from:
 	case w.cause != "":
 		w.fault("%s; offsets %d to %d would be missed", w.cause, from, offset-1)
@@ -199,7 +202,11 @@ func (r *entryReader) read() (entry batch.Batch, damage, err error) {
 	size := frameBytes + int64(int32(binary.BigEndian.Uint32(frame[8:])))
 	switch {
 	case size > left:
-		return nil, errCutShort, nil
+		r.buffer = slices.Grow(r.buffer[:0], int(left))[:left]
+		if _, err := io.ReadFull(r.in, r.buffer); err != nil || isTorn(r.buffer) {
+			return nil, errCutShort, err
+		}
+		return nil, fmt.Errorf("%w: its length is %d", batch.ErrCorrupt, size-frameBytes), nil
 	case size <= magicAt:
 		if zeros, err := r.onlyZeros(); zeros || err != nil {
 			return nil, nil, err
@@ -209,6 +216,25 @@ func (r *entryReader) read() (entry batch.Batch, damage, err error) {
 	r.left, r.buffer = left-size, slices.Grow(r.buffer[:0], int(size))[:size]
 	_, err = io.ReadFull(r.in, r.buffer)
 	return r.buffer, nil, err
+}
+
+// isTorn tells a batch that lacks its end from a whole one whose length is damaged, by whether its
+// checksum holds at the end of the file or where the next offset begins.
+func isTorn(rest []byte) bool {
+	h, err := batch.ParseHeader(rest)
+	if err != nil {
+		return true
+	}
+	next := binary.BigEndian.AppendUint64(nil, uint64(h.NextOffset()))
+	sum := batch.UpdateChecksum(0, rest[batch.ChecksumStart:batch.HeaderSize])
+	for rest = rest[batch.HeaderSize:]; sum != h.Checksum && len(rest) > 0; {
+		step := len(rest)
+		if i := bytes.Index(rest[1:], next); i >= 0 {
+			step = i + 1
+		}
+		sum, rest = batch.UpdateChecksum(sum, rest[:step]), rest[step:]
+	}
+	return sum != h.Checksum
 }
 
 func (r *entryReader) onlyZeros() (bool, error) {

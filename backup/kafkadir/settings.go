@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"millrace/broker/acl"
+	"millrace/broker/authn"
 	"millrace/broker/config"
 	"millrace/broker/metadata"
 )
@@ -81,7 +82,7 @@ func (s *Source) takeBrokerSettings(node metadata.NodeID, whose string, values m
 
 func (s *Source) takeAccess(m *image) {
 	var entries []acl.Entry
-	var refused, users []string
+	var refused []string
 	for _, e := range m.acls {
 		if err := e.Check(); err != nil {
 			refused = append(refused, fmt.Sprintf("%v %v for %s on %v %q (%v)", e.Permission, e.Operation, e.Principal, e.Kind, e.Name, err))
@@ -98,16 +99,34 @@ func (s *Source) takeAccess(m *image) {
 	if len(refused) > 0 {
 		s.found.add(Access, "these ACLs would be missed: %s", some(refused))
 	}
-	for c := range m.users {
-		users = append(users, c.user)
-	}
-	if len(users) > 0 {
-		s.found.add(Access, "these SCRAM users would be missed, and must be created again: %s", some(users))
-	}
+	s.takeUsers(m)
 	if len(m.quotas) > 0 {
 		s.found.add(Access, "these quotas would be missed: %s", some(slices.Collect(maps.Keys(m.quotas))))
 	}
 	if len(m.tokens) > 0 {
 		s.found.add(Access, "the delegation tokens (%d) would be missed, since Millrace has none", len(m.tokens))
+	}
+}
+
+// takeUsers keeps their passwords working, since both brokers store what SCRAM itself defines.
+func (s *Source) takeUsers(m *image) {
+	users, refused := map[string]metadata.User{}, []string(nil)
+	for of, c := range m.users {
+		if authn.CheckName(of.user) != nil || of.mechanism < 1 || int(of.mechanism) > len(authn.ScramMechanisms) ||
+			c.Iterations < authn.MinIterations || c.Iterations > authn.MaxIterations {
+			refused = append(refused, of.user)
+			continue
+		}
+		if users[of.user] == nil {
+			users[of.user] = metadata.User{}
+		}
+		users[of.user][authn.ScramMechanisms[of.mechanism-1]] = c
+	}
+	if len(users) > 0 {
+		s.State.Users = users
+		s.found.add(NoLoss, "the SCRAM users (%d) are brought over, and only a SASL listener asks clients to log in", len(users))
+	}
+	if refused != nil {
+		s.found.add(Access, "these SCRAM users would be missed, since Millrace refuses their names, mechanisms or iterations: %s", some(refused))
 	}
 }

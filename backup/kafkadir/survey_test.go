@@ -91,6 +91,9 @@ func TestFiles(t *testing.T) {
 		"damage below start": {steps{first(flipped(pair(0), 65), pair(2)), noted("log-start", "orders 0 2")}, `2 to 8: 2 4 6`},
 		"torn by a crash":    {steps{crash, torn}, `: orders-0: the last 40 bytes .* did not finish.*\n0 to 6: 0 2 4`},
 
+		"long after a crash":   {steps{crash, last(flipped(pair(4), 9), pair(6))}, `records: .*its length is.*from offset 4 on.*\n0 to 4: 0 2`},
+		"last is long":         {steps{crash, last(pair(4), flipped(pair(6), 9))}, `records: .*its length is.*from offset 6 on.*\n0 to 6: 0 2 4`},
+		"offset taken twice":   {steps{first(pair(2), pair(2)), noted("cleaner", "orders 0 4")}, `records: .*out of order; whatever lies.*\n0 to 8: 2 4 6`},
 		"torn without a crash": {steps{torn}, `records: .*4.log at byte 77: a batch is cut short; the records from offset 6 on .*\n0 to 6: 0 2 4`},
 		"torn below the mark":  {steps{crash, torn, noted("replication", "orders 0 8")}, `records: .*cut short.*from offset 6 on.*\n0 to 8: 0 2 4`},
 		"lost end":             {steps{last(pair(4)), noted("recovery-point", "orders 0 8")}, `records: .*end before.*offsets 6 to 7 .*\n0 to 8: 0 2 4`},
@@ -125,7 +128,9 @@ func TestFiles(t *testing.T) {
 }
 
 func TestMetadataRecords(t *testing.T) {
-	user, ghost := slices.Concat(text("ada"), []byte{1}), slices.Concat(text("ghost"), []byte{1})
+	user := func(name string, iterations int32) []byte {
+		return encode(userRecord, text(name), []byte{1}, text("salt"), text("stored"), text("server"), number(iterations))
+	}
 	entry := func(principal string) []byte {
 		return encode(aclRecord, uuid(principal), []byte{2}, text("orders"), []byte{3}, text(principal), text("*"), []byte{3, 3})
 	}
@@ -142,7 +147,8 @@ func TestMetadataRecords(t *testing.T) {
 		"topic setting":       {[][]byte{setting(topicResource, "orders", "vendor.x", "1")}, `settings: the setting vendor.x of topic orders.*\n` + intact},
 		"password":            {[][]byte{setting(brokerResource, "1", "ssl.key.password", "secret")}, `settings: these settings of broker 1 [^:]*: ssl.key.password\n` + intact},
 		"group setting":       {[][]byte{setting(groupResource, "g", "x", "1")}, `settings: the settings of group "g" .*: x\n` + intact},
-		"users":               {[][]byte{encode(userRecord, user), encode(userRecord, ghost), encode(removeUserRecord, ghost)}, `access: .*: ada\n` + intact},
+		"users":               {[][]byte{user("ada", 4096), user("weak", 1)}, `: the SCRAM users \(1\) are brought over.*\naccess: .*: weak\n` + intact},
+		"removed user":        {[][]byte{user("ada", 4096), encode(removeUserRecord, text("ada"), []byte{1})}, intact},
 		"token":               {[][]byte{token}, `access: the delegation tokens \(1\).*\n` + intact},
 		"removed token":       {[][]byte{token, encode(removeTokenRecord, text("id"))}, intact},
 		"ACLs":                {[][]byte{entry("User:ada"), entry("nobody")}, `: the ACLs \(1\) are brought over.*\naccess: .* for nobody .*\n` + intact},

@@ -21,6 +21,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/config"
 	"millrace/test/interop"
 	"millrace/test/rig"
 )
@@ -48,7 +49,7 @@ func TestImportFromKafka(t *testing.T) {
 	t.Parallel()
 	kafka := prepareLone(t, rig.Kafka, map[string]string{
 		"log.cleaner.backoff.ms": "100", "log.cleaner.dedupe.buffer.size": "4000000", "metadata.log.max.record.bytes.between.snapshots": "4096",
-		"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users": "User:ANONYMOUS",
+		"authorizer.class.name": config.StandardAuthorizer, "super.users": "User:ANONYMOUS",
 	})
 	kafka.must(kafka.broker.Run())
 	kafka.writeTopics()
@@ -87,12 +88,11 @@ func TestImportFromKafka(t *testing.T) {
 	}) {
 		t.Fatal("Kafka has made no snapshot of its metadata")
 	}
-	refused("must be created again: ada\n", "would be missed: producer_byte_rate of user ada\n", "--allow-missing access\n")
+	refused("SCRAM users (2)", "ACLs (1)", "would be missed: producer_byte_rate of user ada\n", "--allow-missing access\n")
 	printed, err := command.run(interop.Context(t), nil, "--allow-missing", "access")
 	kafka.must(err)
-	t.Log(printed.stderr, printed.stdout)
-	if !strings.Contains(printed.stdout, "4 topics with 8 partitions") || !strings.Contains(printed.stdout, "2 groups") || !strings.Contains(printed.stderr, "ACLs (1)") {
-		t.Error("the import's report is wrong")
+	if !strings.Contains(printed.stdout, "4 topics with 8 partitions") || !strings.Contains(printed.stdout, "2 groups") {
+		t.Errorf("the import reported:\n%s", printed.stdout)
 	}
 	if diff := cmp.Diff(before, fingerprints(t, kafka.broker.DataDir)); diff != "" {
 		t.Errorf("the import changed its source:\n%s", diff)
@@ -109,6 +109,7 @@ func TestImportFromKafka(t *testing.T) {
 		t.Errorf("a new producer has id %d, and Kafka gave out %d", rest[40].ProducerID, unfinished)
 	}
 	millrace.takeOverTransaction()
+	millrace.checkAccess()
 }
 
 func (l lone) writeTopics() {
@@ -181,16 +182,18 @@ func (l lone) topicID(topic string) [16]byte {
 	return topics[topic].ID
 }
 
-// writeAccess leaves one ACL, one user and one quota, and removes a second of each.
+// writeAccess gives two users a password, an ACL and a quota, and takes one's away again.
 func (l lone) writeAccess() {
 	ctx := interop.Context(l.t)
+	_, err := l.admin.AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{{User: rig.Admin, Mechanism: kadm.ScramSha512, Iterations: 4096, Password: rig.Password(rig.Admin)}})
+	l.must(err)
 	for _, user := range []string{"ada", "gone"} {
 		entry := kadm.NewACLs().Allow("User:" + user).AllowHosts().Topics("orders").Operations(kadm.OpRead).ResourcePatternType(kadm.ACLPatternLiteral)
 		quota := []kadm.AlterClientQuotaEntry{{
 			Entity: kadm.ClientQuotaEntity{{Type: "user", Name: &user}}, Ops: []kadm.AlterClientQuotaOp{{Key: "producer_byte_rate", Value: 1000}},
 		}}
 		_, acl := l.admin.CreateACLs(ctx, entry)
-		_, scram := l.admin.AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{{User: user, Mechanism: kadm.ScramSha256, Iterations: 4096, Password: "secret"}})
+		_, scram := l.admin.AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{{User: user, Mechanism: kadm.ScramSha256, Iterations: 4096, Password: rig.Password(user)}})
 		_, err := l.admin.AlterClientQuotas(ctx, quota)
 		if l.must(errors.Join(acl, scram, err)); user == "gone" {
 			quota[0].Ops[0].Remove = true
@@ -221,4 +224,22 @@ func (l lone) takeOverTransaction() {
 		}
 		return nil
 	})
+}
+
+// checkAccess starts the broker again with SASL and ACLs, and logs in with the password that Kafka was given.
+func (l lone) checkAccess() {
+	l.must(l.broker.Stop())
+	security, err := rig.NewSecurity(l.t.TempDir(), rig.SecurityOptions{Protocol: "SASL_PLAINTEXT"})
+	l.must(err)
+	b, err := rig.Start(rig.Options{Kind: rig.Millrace, Dir: l.t.TempDir(), DataDir: l.broker.DataDir, Security: security, Settings: map[string]string{
+		"authorizer.class.name": config.StandardAuthorizer, "super.users": "User:" + rig.Admin,
+	}})
+	l.must(err)
+	defer b.Kill()
+	login, err := security.ClientOptions("ada", "SCRAM-SHA-256")
+	l.must(err)
+	topics, err := kadm.NewClient(interop.Connect(l.t, b, login...)).ListTopics(interop.Context(l.t))
+	if l.must(err); !slices.Equal(topics.Names(), []string{"orders"}) {
+		l.t.Errorf("a user who may read only orders sees %q", topics.Names())
+	}
 }
