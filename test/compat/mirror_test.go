@@ -27,10 +27,9 @@ refresh.groups.interval.seconds=1
 sync.topic.configs.interval.seconds=1
 sync.group.offsets.interval.seconds=1
 emit.checkpoints.interval.seconds=1
-offset.flush.interval.ms=500
 offset.storage.partitions=1
 status.storage.partitions=1
-plugin.discovery=service_load
+millrace.plugin.discovery=service_load
 `
 
 func TestMirrorMakerCopiesFromKafka(t *testing.T) {
@@ -51,6 +50,10 @@ func TestMirrorMakerCopiesFromKafka(t *testing.T) {
 	kafka.must(errors.Join(err, trimmed.Error()))
 	kafka.consume("billing", "orders", 70)
 	kafka.create("prices", 3, "cleanup.policy=compact")
+	aborter := kafka.producer(kgo.TransactionalID("aborter"))
+	kafka.must(aborter.BeginTransaction())
+	kafka.write(aborter, "prices", 2, 50, 53)
+	kafka.must(aborter.EndTransaction(interop.Context(t), kgo.TryAbort))
 	kafka.write(client, "prices", 2, 0, 5)
 
 	manual, err := os.ReadFile("../../docs/migrating.md")
@@ -85,10 +88,21 @@ func (l lone) awaitCopy(source lone, topic string, partition int32) {
 	l.t.Helper()
 	contents := func(of lone) (all []string) {
 		for _, r := range of.read(topic, partition, true) {
-			all = append(all, fmt.Sprintf("%s %s %v %d", r.Key, r.Value, r.Headers, r.Timestamp.UnixMilli()))
+			if !r.Attrs.IsControl() {
+				all = append(all, fmt.Sprintf("%s %s %v %d", r.Key, r.Value, r.Headers, r.Timestamp.UnixMilli()))
+			}
 		}
 		return all
 	}
+	l.await(func() error {
+		stable, err := source.admin.ListCommittedOffsets(interop.Context(l.t), topic)
+		l.must(err)
+		ends, err := source.admin.ListEndOffsets(interop.Context(l.t), topic)
+		if err == nil && stable[topic][partition].Offset < ends[topic][partition].Offset {
+			return errors.New("the source has yet to end a transaction")
+		}
+		return err
+	})
 	want := contents(source)
 	l.await(func() error {
 		ends, err := l.admin.ListEndOffsets(interop.Context(l.t), topic)
