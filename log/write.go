@@ -66,7 +66,7 @@ func (l *Log) appendSome(data []byte, now int64) (int64, error) {
 		return 0, nil
 	}
 	if err := vfs.Write(v.file, data[:written]); err != nil {
-		if undoErr := vfs.Truncate(v.file, v.extent.Size); undoErr != nil {
+		if undoErr := l.cut(v.extent, nil); undoErr != nil { // durably, or a power cut could bring its first batches back
 			return 0, l.fail(errors.Join(err, undoErr))
 		}
 		return 0, err

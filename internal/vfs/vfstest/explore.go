@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
+
+	"millrace/internal/vfs"
 )
 
 var depth = flag.Int("crash.depth", 1, "how many random power cuts to try at each crash point; above 1, every change of every recovery is one")
@@ -174,6 +177,10 @@ func (s Subject[P]) FailEverywhere(t *testing.T) {
 			points, err := e.work(d, false)
 			if err == nil {
 				err = e.crash(points[0], false)
+			}
+			// What was written and taken back can return in many ways.
+			for i := 0; i < 8 && err == nil && strings.HasPrefix(d.failed, string(vfs.OpWrite)) && strings.HasSuffix(d.failed, ".log"); i++ {
+				err = e.cutPower(points[0], e.nextSeed(), true)
 			}
 			if err != nil {
 				t.Fatal(err)
