@@ -208,7 +208,11 @@ func (x *Index) WritesSomeTopic(who auth.Identity) bool {
 		return true
 	}
 	stands := func(e *Entry) bool {
-		v, _ := topics.judge(who, e.Name, e.Pattern == Literal)
+		name, exact := e.Name, e.Pattern == Literal
+		if exact && name == Wildcard {
+			name, exact = "", false
+		}
+		v, _ := topics.judge(who, name, exact)
 		return (v.allowed &^ v.denied).Has(Write)
 	}
 	return slices.ContainsFunc(x.writers[who.Principal], stands) || slices.ContainsFunc(x.writers[Everyone], stands)

@@ -85,10 +85,15 @@ func identity(v reflect.Value) string {
 		return fmt.Sprint(v.Interface())
 	}
 	var parts []string
-	for _, name := range []string{"ResourceType", "ResourceName", "Type", "Name", "Group", "Topic", "Partition", "MemberID", "Key", "ApiKey", "FirstOffset", "TransactionalID", "ProducerID"} {
+	for _, name := range []string{"ResourceType", "ResourceName", "Type", "Name", "Group", "Topic", "Partition", "MemberID", "Key", "ApiKey", "FirstOffset", "TransactionalID", "ProducerID",
+		"ResourcePatternType", "Principal", "Operation", "PermissionType",
+	} {
 		if field := v.FieldByName(name); field.IsValid() && reflect.Indirect(field).IsValid() {
 			parts = append(parts, fmt.Sprint(reflect.Indirect(field).Interface()))
 		}
+	}
+	if v.FieldByName("Principal").IsValid() {
+		parts = append(parts, v.FieldByName("Host").String())
 	}
 	if id := v.FieldByName("TopicID"); id.IsValid() && strings.Join(parts, "") == "" {
 		return fmt.Sprintf("%.8s", fmt.Sprintf("%x", id.Interface()))

@@ -35,6 +35,7 @@ var scenarios = []scenario{
 	{"classic", 200, classicSteps},
 	{"consumer", 200, consumerSteps},
 	{"transactions", 300, transactionSteps},
+	{"acls", 80, aclSteps},
 }
 
 var commonSettings = map[string]string{
@@ -51,7 +52,7 @@ var kafkaSettings = map[string]string{
 }
 
 func TestRepliesMatchKafkas(t *testing.T) {
-	p, ran := startPair(t), 0
+	p, ran := startPair(t, nil), 0
 	for _, c := range scenarios {
 		for seed := range *seeds {
 			t.Run(fmt.Sprint(c.name, "/", seed), func(t *testing.T) {
@@ -93,15 +94,17 @@ type pair struct {
 	kafka, millrace *side
 	versions        map[kmsg.Key][]int16 // that both serve
 	compared        map[apiVersion]int
+	denied          map[kmsg.Key]bool
 	barriers        int
 }
 
-func startPair(t *testing.T) *pair {
+func startPair(t *testing.T, settings map[string]string) *pair {
 	p := &pair{kafka: &side{kind: rig.Kafka}, millrace: &side{kind: rig.Millrace}, versions: map[kmsg.Key][]int16{}, compared: map[apiVersion]int{}}
+	p.denied = map[kmsg.Key]bool{}
 	var starting sync.WaitGroup
 	for _, s := range p.sides() {
 		options := rig.Options{Kind: s.kind, Dir: t.TempDir(), Settings: maps.Clone(commonSettings), JVMFlags: []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"}}
-		if s.kind == rig.Kafka {
+		if maps.Copy(options.Settings, settings); s.kind == rig.Kafka {
 			maps.Copy(options.Settings, kafkaSettings)
 		}
 		starting.Go(func() {

@@ -3,6 +3,7 @@
 package differential
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -19,6 +20,7 @@ type sequence struct {
 	random      *rand.Rand
 	name        string // of its groups
 	turns       map[kmsg.Key]int
+	guests      []string // addresses from which each request is sent first
 	sent        int
 	differences []string
 	diverged    bool // the brokers' states may differ, so the rest would be noise
@@ -29,11 +31,11 @@ var readOnly = []kmsg.Key{
 	kmsg.ApiVersions, kmsg.Metadata, kmsg.DescribeCluster, kmsg.FindCoordinator, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.Fetch,
 	kmsg.DescribeConfigs, kmsg.ListConfigResources, kmsg.DescribeTopicPartitions,
 	kmsg.OffsetFetch, kmsg.DescribeGroups, kmsg.ListGroups, kmsg.ConsumerGroupDescribe,
-	kmsg.DescribeProducers, kmsg.DescribeTransactions, kmsg.ListTransactions,
+	kmsg.DescribeProducers, kmsg.DescribeTransactions, kmsg.ListTransactions, kmsg.DescribeACLs,
 }
 
 // throughController are the APIs that Kafka answers before its broker has acted.
-var throughController = []kmsg.Key{kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs}
+var throughController = []kmsg.Key{kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs, kmsg.CreateACLs, kmsg.DeleteACLs}
 
 func (p *pair) play(t *testing.T, c scenario, seed int) []string {
 	s := &sequence{T: t, pair: p, random: rand.New(rand.NewPCG(uint64(seed), 0)), name: fmt.Sprint(c.name, "-", seed), turns: map[kmsg.Key]int{}}
@@ -77,8 +79,15 @@ func (s *sequence) do(request kmsg.Request) kmsg.Response { return s.post(reques
 
 // post is do for a request that the brokers may hold until a later one.
 func (s *sequence) post(request kmsg.Request) func() kmsg.Response {
+	if s.guests != nil {
+		s.sendAsGuests(request)
+	}
+	return s.exchange(request)
+}
+
+func (s *sequence) exchange(request kmsg.Request) func() kmsg.Response {
 	s.sent++
-	key, number := kmsg.Key(request.Key()), s.sent
+	key, number, from := kmsg.Key(request.Key()), s.sent, cmp.Or(s.kafka.from, administrator)
 	if *trace {
 		s.Log(number, show(request))
 	}
@@ -90,7 +99,7 @@ func (s *sequence) post(request kmsg.Request) func() kmsg.Response {
 		s.compared[apiVersion{key, request.GetVersion()}]++
 		if lines := compare(request, kafka, millrace); len(lines) > 0 && !s.diverged {
 			const shown = 12
-			s.differences = append(s.differences, fmt.Sprintf("request %d, %s\n%s", number, show(request), strings.Join(lines[:min(len(lines), shown)], "\n")))
+			s.differences = append(s.differences, fmt.Sprintf("request %d from %s, %s\n%s", number, from, show(request), strings.Join(lines[:min(len(lines), shown)], "\n")))
 			s.diverged = !slices.Contains(readOnly, key)
 		}
 		if slices.Contains(throughController, key) {

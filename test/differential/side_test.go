@@ -27,6 +27,7 @@ const (
 type side struct {
 	kind rig.Kind
 	addr string
+	from string // the client's address; empty for the usual
 	aliases
 }
 
@@ -76,7 +77,8 @@ func (s *side) post(t *testing.T, request kmsg.Request, clientID string) func() 
 	if silent { // the reply to another shows that it has been taken
 		frames = append(frames, formatter.AppendRequest(nil, &kmsg.ApiVersionsRequest{}, 1)...)
 	}
-	socket, err := net.DialTimeout("tcp", s.addr, patience)
+	dialer := net.Dialer{Timeout: patience, LocalAddr: &net.TCPAddr{IP: net.ParseIP(s.from)}}
+	socket, err := dialer.Dial("tcp", s.addr)
 	must(t, err)
 	_, err = socket.Write(frames)
 	must(t, err)

@@ -1,0 +1,317 @@
+package broker
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/acl"
+	"millrace/broker/admin"
+	"millrace/broker/auth"
+	"millrace/broker/metadata"
+	"millrace/protocol/batch"
+)
+
+// sample is a request in which every list has one element and every name is the same.
+func sample(key kmsg.Key, version int16, name string, id metadata.TopicID) kmsg.Request {
+	request := key.Request()
+	if key == kmsg.Metadata || key == kmsg.DeleteTopics { // they take a name or an id, not both
+		id = metadata.TopicID{}
+	}
+	fillIn(reflect.ValueOf(request).Elem(), name, id)
+	request.SetVersion(version)
+	if fetch, ok := request.(*kmsg.FetchRequest); ok {
+		fetch.ForgottenTopics, fetch.Rack = nil, ""
+	}
+	if produce, ok := request.(*kmsg.ProduceRequest); ok {
+		data, _ := batch.Single([]byte("v"), time.Now().UnixMilli())
+		produce.Acks, produce.Topics[0].Partitions[0].Records = 1, data
+	}
+	return request
+}
+
+func fillIn(v reflect.Value, name string, id metadata.TopicID) {
+	switch field := v.Addr().Interface().(type) {
+	case *string:
+		*field = name
+	case **string:
+		*field = &name
+	case *bool:
+		*field = true
+	case *[16]byte:
+		*field = id
+	case *kmsg.ConfigResourceType:
+		*field = kmsg.ConfigResourceTypeTopic
+	case interface{ Default() }:
+		field.Default()
+		for i := range v.NumField() {
+			fillIn(v.Field(i), name, id)
+		}
+	default:
+		if v.Kind() == reflect.Slice {
+			v.Set(reflect.MakeSlice(v.Type(), 1, 1))
+			fillIn(v.Index(0), name, id)
+		}
+	}
+}
+
+func (a access) declares(line auditLine) bool {
+	return slices.ContainsFunc(a.needs, func(n need) bool { return n.operation.String() == line.Operation && n.kind.String() == line.Resource })
+}
+
+func governedAPIs() []api {
+	return slices.DeleteFunc(apis(), func(a api) bool { return a.private() || len(a.access.needs) == 0 })
+}
+
+func TestEveryAPIDeniesAStrangerAndTellsNothing(t *testing.T) {
+	g := startGuarded(t, guardedOptions(t))
+	id := g.topic("secret")
+	for _, rights := range [][]acl.Entry{nil, {allow(need{acl.All, acl.Group}, "*"), allow(need{acl.All, acl.TransactionalID}, "*")}} {
+		g.only(rights...)
+		for _, a := range governedAPIs() {
+			for version := a.oldest; version <= a.newest; version++ {
+				frame := frameOf(sample(a.key, version, "secret", id))
+				reply := g.exchange(frame, new(bytes.Buffer))
+				denials, lists := g.audited("denied"), a.key == kmsg.ListGroups || a.key == kmsg.ListTransactions
+				if rights == nil && len(denials) == 0 && !lists || slices.ContainsFunc(denials, func(l auditLine) bool { return !a.access.declares(l) }) {
+					t.Errorf("%s v%d declares %v, and was denied %v", a.name(), version, a.access.needs, denials)
+				}
+				// Where nothing is denied a topic may not matter, and an id cannot be guessed.
+				if len(denials) > 0 && !bytes.Contains(frame, id[:]) {
+					other := g.exchange(frameOf(sample(a.key, version, "absent", id)), new(bytes.Buffer))
+					if !bytes.Equal(bytes.ReplaceAll(reply, []byte("secret"), []byte("absent")), other) {
+						t.Errorf("%s v%d tells that a topic exists:\n%q\n%q", a.name(), version, reply, other)
+					}
+					g.audited("denied")
+				}
+			}
+		}
+		state := g.controller.State()
+		if r, _ := g.partitions.View().Topic("secret").Replica(0); r == nil || r.Status().End != 0 || rights == nil && len(state.Topics) != 1 {
+			t.Fatalf("a stranger has changed something; the topics are %v", state.Topics)
+		}
+	}
+}
+
+func TestWhatAnAPIDeclaresIsEnough(t *testing.T) {
+	g := startGuarded(t, guardedOptions(t))
+	for _, a := range governedAPIs() {
+		if g.controller.State().Topics["mine"] == nil {
+			g.topic("mine")
+		}
+		var rights []acl.Entry
+		for _, n := range a.access.needs {
+			rights = append(rights, allow(n, "mine"))
+		}
+		g.only(rights...)
+		g.exchange(frameOf(sample(a.key, a.newest, "mine", g.controller.State().Topics["mine"].ID)), new(bytes.Buffer))
+		if denials := g.audited("denied"); denials != nil {
+			t.Errorf("%s declares %v, and was denied %v", a.name(), a.access.needs, denials)
+		}
+	}
+}
+
+func TestEveryPrivateOperationIsGuarded(t *testing.T) {
+	g := startGuarded(t, guardedOptions(t))
+	declared := g.apis[slices.IndexFunc(g.apis, api.private)].access
+	for i := range reflect.TypeFor[admin.Request]().NumField() {
+		var request admin.Request
+		switch field := reflect.ValueOf(&request).Elem().Field(i); field.Kind() {
+		case reflect.Bool:
+			field.SetBool(true)
+		case reflect.Slice:
+			field.Set(reflect.MakeSlice(field.Type(), 1, 1))
+		default:
+			field.Set(reflect.New(field.Type().Elem()))
+		}
+		reply, err := admin.Call(t.Context(), g.socket, request)
+		must(t, err)
+		if denials := g.audited("denied"); len(denials) != 1 || !declared.declares(denials[0]) || !strings.Contains(reply.Error, "not allowed") {
+			t.Errorf("%+v gave %+v and the denials %v", request, reply, denials)
+		}
+	}
+	g.only(allow(clusterDescribe, ""))
+	if reply, err := admin.Call(t.Context(), g.socket, admin.Request{Survey: true, Drain: new(admin.NodeID(1))}); err != nil || reply.Error != errUnknownAdmin.Error() {
+		t.Errorf("two operations in one request gave %+v, %v", reply, err)
+	}
+}
+
+func TestATopicIsCreatedOnFirstUseOnlyByRight(t *testing.T) {
+	g := startGuarded(t, guardedOptions(t))
+	for i, c := range []struct {
+		rights  []acl.Entry
+		creates bool
+	}{
+		{[]acl.Entry{allow(topicWrite, "*")}, false},
+		{[]acl.Entry{allow(topicCreate, "*")}, false},
+		{[]acl.Entry{allow(topicWrite, "*"), allow(topicCreate, "*")}, true},
+		{[]acl.Entry{allow(topicWrite, "*"), allow(clusterCreate, "")}, true},
+	} {
+		g.only(c.rights...)
+		name := fmt.Sprint("t", i)
+		code := askGuarded[*kmsg.MetadataResponse](g, sample(kmsg.Metadata, 12, name, metadata.TopicID{})).Topics[0].ErrorCode
+		var want []auditLine
+		if c.creates {
+			want = []auditLine{{"changed", "User:ANONYMOUS", "127.0.0.1", "Metadata", "", "topic", name, "create on first use"}}
+		}
+		if got := g.audited("changed"); (code == 0) != c.creates || (g.controller.State().Topics[name] != nil) != c.creates || !slices.Equal(got, want) {
+			t.Errorf("with %v: code %d, and the changes %v", c.rights, code, got)
+		}
+	}
+}
+
+func TestARevocationReachesAFetchSession(t *testing.T) {
+	g := startGuarded(t, guardedOptions(t))
+	id := g.topic("t")
+	g.only(allow(topicRead, "t"))
+	request := sample(kmsg.Fetch, 17, "t", id).(*kmsg.FetchRequest)
+	request.SessionEpoch = 0
+	opened := askGuarded[*kmsg.FetchResponse](g, request)
+	must(t, kerr.ErrorForCode(opened.Topics[0].Partitions[0].ErrorCode))
+	g.only()
+	request.SessionID, request.SessionEpoch, request.Topics = opened.SessionID, 1, nil
+	if got := askGuarded[*kmsg.FetchResponse](g, request); len(got.Topics) != 1 || got.Topics[0].Partitions[0].ErrorCode != kerr.TopicAuthorizationFailed.Code {
+		t.Fatalf("the session goes on with %+v", got)
+	}
+}
+
+func TestAnExpressionMatchesOnlyWhatItsMemberMayDescribe(t *testing.T) {
+	options := guardedOptions(t)
+	must(t, options.Config.Set("group.consumer.assignment.interval.ms", "0"))
+	g := startGuarded(t, options)
+	seen, _ := g.topic("seen"), g.topic("secret")
+	g.only(allow(groupRead, "g"), allow(topicRead, "seen"))
+	askGuarded[kmsg.Response](g, &kmsg.FindCoordinatorRequest{CoordinatorKey: "g"})
+	beat := &kmsg.ConsumerGroupHeartbeatRequest{
+		Version: 1, Group: "g", MemberID: "m", RebalanceTimeoutMillis: 60_000, SubscribedTopicRegex: new("se.*"), Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
+	}
+	var reply *kmsg.ConsumerGroupHeartbeatResponse
+	g.until("an assignment", func() bool {
+		reply = askGuarded[*kmsg.ConsumerGroupHeartbeatResponse](g, beat)
+		beat.MemberEpoch = reply.MemberEpoch
+		return reply.Assignment != nil && len(reply.Assignment.Topics) > 0
+	})
+	if topics := reply.Assignment.Topics; len(topics) != 1 || topics[0].TopicID != seen {
+		t.Fatalf("the member was given %v", topics)
+	}
+}
+
+func TestTheLargestRequestOfACLsIsStoredAndAudited(t *testing.T) {
+	options := guardedOptions(t)
+	options.Config.Access.SuperUsers = []string{string(auth.Anonymous)}
+	g, request := startGuarded(t, options), &kmsg.CreateACLsRequest{Version: 3}
+	for i := range maxACLsPerRequest + 1 {
+		request.Creations = append(request.Creations, kmsg.CreateACLsRequestCreation{
+			ResourceType: kmsg.ACLResourceTypeGroup, ResourceName: fmt.Sprint("g", i), ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+			Principal: "User:a", Host: "*", Operation: kmsg.ACLOperationRead, PermissionType: kmsg.ACLPermissionTypeAllow,
+		})
+	}
+	if code := askGuarded[*kmsg.CreateACLsResponse](g, request).Results[0].ErrorCode; code != kerr.PolicyViolation.Code {
+		t.Fatalf("one too many gave code %d", code)
+	}
+	request.Creations = request.Creations[1:]
+	askGuarded[kmsg.Response](g, request)
+	if changes := g.audited("changed"); len(changes) != maxACLsPerRequest {
+		t.Fatalf("%d changes were audited", len(changes))
+	}
+	must(t, g.Close())
+	g, who := startGuarded(t, options), auth.Identity{Principal: "User:a"}
+	if g.controller.State().ACLs.Len() != maxACLsPerRequest || !g.Allows(who, acl.Describe, acl.Group, "g1") || g.Allows(who, acl.Read, acl.Group, "g0") {
+		t.Fatalf("after a restart there are %d ACLs", g.controller.State().ACLs.Len())
+	}
+}
+
+func TestACLsWaitForEveryNodeToBeUpgraded(t *testing.T) {
+	old := &metadata.State{Version: metadata.SecurityVersion - 1}
+	if _, err := old.Apply(metadata.Command{ChangeACLs: &metadata.ChangeACLs{Add: []acl.Entry{allow(topicRead, "t")}}}); !errors.Is(err, kerr.UnsupportedVersion) {
+		t.Fatal(err)
+	}
+}
+
+func TestANodeThatMissedARevocationDoesNotServeByItsOldACLs(t *testing.T) {
+	peers, options, nodes := map[int32]string{}, make([]Options, 3), make([]guarded, 3)
+	var held []net.Listener
+	for i := range options {
+		l, err := net.Listen("tcp", "127.0.0.1:0")
+		must(t, err)
+		peers[int32(i+1)], held, options[i] = l.Addr().String(), append(held, l), guardedOptions(t)
+		options[i].Config.NodeID, options[i].Config.Peers, options[i].Config.PeerTimeout = int32(i+1), peers, 500*time.Millisecond
+	}
+	for i := range nodes {
+		must(t, held[i].Close())
+		nodes[i] = startGuarded(t, options[i])
+	}
+	for _, g := range nodes {
+		g.until("the cluster", func() bool { return g.Ready() == nil && g.controller.State().Version >= metadata.SecurityVersion })
+	}
+	allowed := func() bool {
+		return nodes[2].Allows(auth.Identity{Principal: auth.Anonymous, Host: "127.0.0.1"}, acl.Describe, acl.Cluster, acl.ClusterName)
+	}
+	nodes[0].only(allow(clusterDescribe, ""))
+	nodes[2].until("the ACL to spread", allowed)
+	nodes[2].reconcile(t.Context())
+	must(t, nodes[2].Close())
+	nodes[0].only()
+	for _, g := range nodes[:2] {
+		g.leaving.Store(true) // there is nobody to hand over to
+		must(t, g.Close())
+	}
+
+	nodes[2] = startGuarded(t, options[2])
+	late := nodes[2]
+	late.until("the node to give up on the others", func() bool { return errors.Is(late.Ready(), errStaleACLs) })
+	if late.controller.State().ACLs.Len() != 1 || allowed() {
+		t.Fatalf("it holds %d ACLs, and allowed is %t", late.controller.State().ACLs.Len(), allowed())
+	}
+	nodes[0] = startGuarded(t, options[0])
+	late.until("the current ACLs", late.authorizer.current)
+	if code := askGuarded[*kmsg.DescribeLogDirsResponse](late, &kmsg.DescribeLogDirsRequest{Version: 3}).ErrorCode; code != kerr.ClusterAuthorizationFailed.Code {
+		t.Fatalf("the revoked client got code %d", code)
+	}
+	nodes[0].leaving.Store(true)
+	late.leaving.Store(true)
+}
+
+// BenchmarkACLs sends the cheapest requests, of which a check is the largest share.
+func BenchmarkACLs(b *testing.B) {
+	for _, key := range []kmsg.Key{kmsg.Produce, kmsg.Fetch} {
+		for _, count := range []int{0, 10_000} {
+			b.Run(fmt.Sprint(key.Name(), "/", count), func(b *testing.B) {
+				options := guardedOptions(b)
+				if options.Config.Topic.SegmentBytes = 1 << 30; count == 0 {
+					options.Config.Access.Authorizer = ""
+				}
+				g := startGuarded(b, options)
+				var entries []acl.Entry
+				for i := range count / 2 {
+					prefixed := allow(topicRead, fmt.Sprint("team-", i))
+					prefixed.Pattern = acl.Prefixed
+					entries = append(entries, prefixed, allow(topicWrite, fmt.Sprint("team-", i, ".orders")))
+				}
+				g.only(entries...)
+				const name = "team-1234.orders"
+				request := sample(key, 13, name, g.topic(name))
+				if produce, ok := request.(*kmsg.ProduceRequest); ok {
+					produce.TransactionID = nil
+				}
+				frame, reply := frameOf(request), new(bytes.Buffer)
+				b.ReportAllocs()
+				for b.Loop() {
+					g.exchange(frame, reply)
+				}
+				if count > 0 && g.audited("denied") != nil {
+					b.Fatal("the requests were denied")
+				}
+			})
+		}
+	}
+}
