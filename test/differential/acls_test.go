@@ -19,6 +19,7 @@ import (
 // administrator's is also the one from which Kafka talks to itself.
 const (
 	administrator = "127.0.0.1"
+	stranger      = "127.0.0.2" // has no ACL, and so changes nothing
 	anonymous     = "User:ANONYMOUS"
 )
 
@@ -113,10 +114,8 @@ func (s *sequence) sendAsGuests(request kmsg.Request) {
 	if key == kmsg.JoinGroup || key == kmsg.SyncGroup {
 		guests = guests[:outsiders]
 	}
-	for _, guest := range []string{guests[0], pick(s, guests[1:]...)} {
-		s.kafka.from, s.millrace.from = guest, guest
-		reply := s.exchange(request)()
-		s.kafka.from, s.millrace.from = "", ""
+	for _, guest := range []string{stranger, pick(s, guests[1:]...)} {
+		reply := s.exchange(request, guest)()
 		eachField(reflect.ValueOf(reply), func(name string, v, _ reflect.Value) {
 			if name == "ErrorCode" && slices.Contains(denials, int16(v.Int())) {
 				s.denied[key] = true
@@ -189,5 +188,35 @@ func aclSteps(s *sequence) []func() {
 				Principal: f.Principal, Host: f.Host, Operation: f.Operation, PermissionType: f.PermissionType,
 			})
 		},
+	}
+}
+
+// userSteps manage one mechanism's credentials, and try to log in where no login is asked for.
+func userSteps(s *sequence) []func() {
+	const sha256 = 1
+	name := func() string { return pick(s, "a-", "b-") + s.name }
+	alter := func() *kmsg.AlterUserSCRAMCredentialsRequest {
+		return &kmsg.AlterUserSCRAMCredentialsRequest{Version: s.version(kmsg.AlterUserSCRAMCredentials)}
+	}
+	return []func(){
+		func() {
+			request := alter()
+			request.Upsertions = []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{
+				{Name: name(), Mechanism: sha256, Iterations: rarely[int32](s, 4096, 1), Salt: make([]byte, 24), SaltedPassword: make([]byte, 32)},
+			}
+			s.do(request)
+		},
+		func() {
+			request := alter()
+			request.Deletions = []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: name(), Mechanism: sha256}}
+			s.do(request)
+		},
+		func() {
+			s.do(&kmsg.DescribeUserSCRAMCredentialsRequest{
+				Version: s.version(kmsg.DescribeUserSCRAMCredentials), Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{{Name: name()}},
+			})
+		},
+		func() { s.do(&kmsg.SASLHandshakeRequest{Version: s.version(kmsg.SASLHandshake), Mechanism: "PLAIN"}) },
+		func() { s.do(&kmsg.SASLAuthenticateRequest{Version: s.version(kmsg.SASLAuthenticate)}) },
 	}
 }

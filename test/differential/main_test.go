@@ -36,6 +36,7 @@ var scenarios = []scenario{
 	{"consumer", 200, consumerSteps},
 	{"transactions", 300, transactionSteps},
 	{"acls", 80, aclSteps},
+	{"users", 50, userSteps},
 }
 
 var commonSettings = map[string]string{

@@ -3,7 +3,6 @@
 package differential
 
 import (
-	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -32,10 +31,13 @@ var readOnly = []kmsg.Key{
 	kmsg.DescribeConfigs, kmsg.ListConfigResources, kmsg.DescribeTopicPartitions,
 	kmsg.OffsetFetch, kmsg.DescribeGroups, kmsg.ListGroups, kmsg.ConsumerGroupDescribe,
 	kmsg.DescribeProducers, kmsg.DescribeTransactions, kmsg.ListTransactions, kmsg.DescribeACLs,
+	kmsg.DescribeUserSCRAMCredentials, kmsg.SASLHandshake, kmsg.SASLAuthenticate,
 }
 
 // throughController are the APIs that Kafka answers before its broker has acted.
-var throughController = []kmsg.Key{kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs, kmsg.CreateACLs, kmsg.DeleteACLs}
+var throughController = []kmsg.Key{kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs, kmsg.CreateACLs, kmsg.DeleteACLs,
+	kmsg.AlterUserSCRAMCredentials,
+}
 
 func (p *pair) play(t *testing.T, c scenario, seed int) []string {
 	s := &sequence{T: t, pair: p, random: rand.New(rand.NewPCG(uint64(seed), 0)), name: fmt.Sprint(c.name, "-", seed), turns: map[kmsg.Key]int{}}
@@ -82,25 +84,25 @@ func (s *sequence) post(request kmsg.Request) func() kmsg.Response {
 	if s.guests != nil {
 		s.sendAsGuests(request)
 	}
-	return s.exchange(request)
+	return s.exchange(request, administrator)
 }
 
-func (s *sequence) exchange(request kmsg.Request) func() kmsg.Response {
+func (s *sequence) exchange(request kmsg.Request, from string) func() kmsg.Response {
 	s.sent++
-	key, number, from := kmsg.Key(request.Key()), s.sent, cmp.Or(s.kafka.from, administrator)
+	key, number := kmsg.Key(request.Key()), s.sent
 	if *trace {
 		s.Log(number, show(request))
 	}
 	clientID := fmt.Sprint(s.name, ".", number)
-	fromKafka, fromMillrace := s.kafka.post(s.T, request, clientID), s.millrace.post(s.T, request, clientID)
+	fromKafka, fromMillrace := s.kafka.post(s.T, request, clientID, from), s.millrace.post(s.T, request, clientID, from)
 	return func() kmsg.Response {
-		kafka, millrace := s.ownGroupsOnly(s.finalReply(request, clientID, fromKafka())), s.ownGroupsOnly(fromMillrace())
+		kafka, millrace := s.ownGroupsOnly(s.finalReply(request, clientID, from, fromKafka())), s.ownGroupsOnly(fromMillrace())
 		kafka, millrace = s.ownTransactionsOnly(kafka), s.ownTransactionsOnly(millrace)
 		s.compared[apiVersion{key, request.GetVersion()}]++
 		if lines := compare(request, kafka, millrace); len(lines) > 0 && !s.diverged {
 			const shown = 12
 			s.differences = append(s.differences, fmt.Sprintf("request %d from %s, %s\n%s", number, from, show(request), strings.Join(lines[:min(len(lines), shown)], "\n")))
-			s.diverged = !slices.Contains(readOnly, key)
+			s.diverged = !slices.Contains(readOnly, key) && from != stranger
 		}
 		if slices.Contains(throughController, key) {
 			s.awaitKafka(s.T)

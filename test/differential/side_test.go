@@ -27,7 +27,6 @@ const (
 type side struct {
 	kind rig.Kind
 	addr string
-	from string // the client's address; empty for the usual
 	aliases
 }
 
@@ -59,12 +58,12 @@ func await[R kmsg.Response](t *testing.T, s *side, request kmsg.Request, done fu
 
 func (s *side) call(t *testing.T, request kmsg.Request) kmsg.Response {
 	t.Helper()
-	return s.post(t, request, "setup")()
+	return s.post(t, request, "setup", administrator)()
 }
 
 // post sends a request on a connection of its own. The function waits for the reply, which is nil if
 // the broker closes the connection.
-func (s *side) post(t *testing.T, request kmsg.Request, clientID string) func() kmsg.Response {
+func (s *side) post(t *testing.T, request kmsg.Request, clientID, from string) func() kmsg.Response {
 	t.Helper()
 	own := kmsg.RequestForKey(request.Key())
 	own.SetVersion(request.GetVersion())
@@ -77,7 +76,7 @@ func (s *side) post(t *testing.T, request kmsg.Request, clientID string) func() 
 	if silent { // the reply to another shows that it has been taken
 		frames = append(frames, formatter.AppendRequest(nil, &kmsg.ApiVersionsRequest{}, 1)...)
 	}
-	dialer := net.Dialer{Timeout: patience, LocalAddr: &net.TCPAddr{IP: net.ParseIP(s.from)}}
+	dialer := net.Dialer{Timeout: patience, LocalAddr: &net.TCPAddr{IP: net.ParseIP(from)}}
 	socket, err := dialer.Dial("tcp", s.addr)
 	must(t, err)
 	_, err = socket.Write(frames)

@@ -191,7 +191,7 @@ func (x *transactions) abortByHand() {
 
 // finalReply asks Kafka again for as long as it says CONCURRENT_TRANSACTIONS, as a client would.
 // Millrace holds such a request until it can give the final answer.
-func (s *sequence) finalReply(request kmsg.Request, clientID string, reply kmsg.Response) kmsg.Response {
+func (s *sequence) finalReply(request kmsg.Request, clientID, from string, reply kmsg.Response) kmsg.Response {
 	for deadline := time.Now().Add(patience); reply != nil && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		concurrent := false
 		eachField(reflect.ValueOf(reply), func(name string, v, _ reflect.Value) {
@@ -200,7 +200,7 @@ func (s *sequence) finalReply(request kmsg.Request, clientID string, reply kmsg.
 		if !concurrent {
 			break
 		}
-		reply = s.kafka.post(s.T, request, clientID)()
+		reply = s.kafka.post(s.T, request, clientID, from)()
 	}
 	return reply
 }
