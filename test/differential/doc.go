@@ -9,6 +9,9 @@
 // add one, write a step that builds its request and passes it to sequence.do, and list the step in a
 // scenario. Versions are dealt out in turn, and replies are compared by reflection.
 //
+// TestDenialsMatchKafkas plays the same scenarios with ACLs on, and has clients with fewer rights send
+// each request too. It fails if an API that ACLs govern is never denied.
+//
 // What each broker invents (topic, member, producer and session ids) gets a common name in aliases_test.go, so
 // steps use ids from replies as they are. Every difference that may stand is in departures_test.go,
 // and in docs/compatibility.md.

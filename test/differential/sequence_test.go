@@ -104,7 +104,7 @@ func (s *sequence) exchange(request kmsg.Request, from string) func() kmsg.Respo
 			s.differences = append(s.differences, fmt.Sprintf("request %d from %s, %s\n%s", number, from, show(request), strings.Join(lines[:min(len(lines), shown)], "\n")))
 			s.diverged = !slices.Contains(readOnly, key) && from != stranger
 		}
-		if slices.Contains(throughController, key) {
+		if slices.Contains(throughController, key) && from != stranger {
 			s.awaitKafka(s.T)
 		}
 		if kafka == nil {
