@@ -29,7 +29,9 @@ func (c *conn) createTopics(request *kmsg.CreateTopicsRequest, response *kmsg.Cr
 	var outcomes []outcome
 	once(request.Topics, name, func(asked kmsg.CreateTopicsRequestTopic, repeated bool) {
 		o := outcome{err: errRepeatedTopic}
-		if !repeated {
+		if asked.Topic == metadataTopic { // it is refused to everyone
+			o.err = c.controller.State().CheckNewName(asked.Topic)
+		} else if !repeated {
 			o.err = c.requireEither(clusterCreate, topicCreate, asked.Topic)
 		}
 		if o.err == nil {

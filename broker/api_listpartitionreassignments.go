@@ -10,6 +10,7 @@ import (
 func (c *conn) listPartitionReassignments(request *kmsg.ListPartitionReassignmentsRequest, response *kmsg.ListPartitionReassignmentsResponse) {
 	if err := c.require(clusterDescribe, acl.ClusterName); err != nil {
 		response.ErrorCode, response.ErrorMessage = describe(err)
+		response.Topics = echoReassignments(request.Topics)
 		return
 	}
 	ctx, cancel := c.within(request.TimeoutMillis)
@@ -30,6 +31,18 @@ func (c *conn) listPartitionReassignments(request *kmsg.ListPartitionReassignmen
 			Partition: p.number, Replicas: wireNodes(p.Hosts()), AddingReplicas: wireNodes(p.adding()), RemovingReplicas: wireNodes(p.Leaving),
 		})
 	}
+}
+
+// echoReassignments is what Kafka puts in a refusal.
+func echoReassignments(asked []kmsg.ListPartitionReassignmentsRequestTopic) (topics []kmsg.ListPartitionReassignmentsResponseTopic) {
+	for _, t := range asked {
+		topic := kmsg.ListPartitionReassignmentsResponseTopic{Topic: t.Topic}
+		for _, number := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, kmsg.ListPartitionReassignmentsResponseTopicPartition{Partition: number})
+		}
+		topics = append(topics, topic)
+	}
+	return topics
 }
 
 // selection is the partitions that a request names, by topic.
