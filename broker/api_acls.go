@@ -118,7 +118,6 @@ func (c *conn) deleteACLs(request *kmsg.DeleteACLsRequest, response *kmsg.Delete
 		if response.Results[i].ErrorCode, response.Results[i].ErrorMessage = describe(err); err != nil {
 			continue
 		}
-		response.Results[i].ErrorMessage = new("")
 		for e := range state.ACLs.All() {
 			if filter.Matches(e) {
 				matches[i], doomed[e], room = append(matches[i], e), true, room-1

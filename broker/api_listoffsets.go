@@ -39,7 +39,7 @@ func (c *conn) listOffsets(request *kmsg.ListOffsetsRequest, response *kmsg.List
 	for _, asked := range request.Topics {
 		topic, allowed := kmsg.ListOffsetsResponseTopic{Topic: asked.Topic}, c.may(topicDescribe, asked.Topic)
 		number := func(p kmsg.ListOffsetsRequestTopicPartition) int32 { return p.Partition }
-		once(asked.Partitions, number, func(p kmsg.ListOffsetsRequestTopicPartition, _ bool) {
+		answer := func(p kmsg.ListOffsetsRequestTopicPartition, _ bool) {
 			reply := kmsg.NewListOffsetsResponseTopicPartition()
 			reply.Partition = p.Partition
 			since, known := askedSince[p.Timestamp]
@@ -56,7 +56,14 @@ func (c *conn) listOffsets(request *kmsg.ListOffsetsRequest, response *kmsg.List
 				reply.ErrorCode = codeOf(c.findOffset(view.Topic(asked.Topic), request.IsolationLevel, p, &reply))
 			}
 			topic.Partitions = append(topic.Partitions, reply)
-		})
+		}
+		if allowed {
+			once(asked.Partitions, number, answer)
+		} else {
+			for _, p := range asked.Partitions { // Kafka echoes the repeats of what it denies
+				answer(p, false)
+			}
+		}
 		response.Topics = append(response.Topics, topic)
 	}
 }

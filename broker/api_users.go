@@ -40,12 +40,13 @@ func (b *Broker) storeFirstUsers(ctx context.Context) error {
 func (c *conn) describeUsers(request *kmsg.DescribeUserSCRAMCredentialsRequest, response *kmsg.DescribeUserSCRAMCredentialsResponse) {
 	if err := c.require(clusterDescribe, acl.ClusterName); err != nil {
 		response.ErrorCode, response.ErrorMessage = describe(err)
-		for _, asked := range request.Users {
+		for range request.Users { // Kafka names none of them
 			response.Results = append(response.Results,
-				kmsg.DescribeUserSCRAMCredentialsResponseResult{User: asked.Name, ErrorCode: response.ErrorCode, ErrorMessage: response.ErrorMessage})
+				kmsg.DescribeUserSCRAMCredentialsResponseResult{ErrorCode: response.ErrorCode, ErrorMessage: response.ErrorMessage})
 		}
 		return
 	}
+	response.ErrorMessage = new("") // as in Kafka
 	users := c.allUsers()
 	var names []string
 	for _, asked := range request.Users {
@@ -55,7 +56,7 @@ func (c *conn) describeUsers(request *kmsg.DescribeUserSCRAMCredentialsRequest, 
 		names = slices.Sorted(maps.Keys(users))
 	}
 	once(names, func(name string) string { return name }, func(name string, repeated bool) {
-		result := kmsg.DescribeUserSCRAMCredentialsResponseResult{User: name}
+		result := kmsg.DescribeUserSCRAMCredentialsResponseResult{User: name, ErrorMessage: new("")}
 		switch {
 		case repeated:
 			result.ErrorCode, result.ErrorMessage = describe(protocol.Errorf(kerr.DuplicateResource, "user %.100q is named twice", name))

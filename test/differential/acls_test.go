@@ -45,7 +45,7 @@ func onAll(permission acl.Permission, operation acl.Operation, kinds ...acl.Kind
 
 var everyKind = []acl.Kind{acl.Topic, acl.Group, acl.TransactionalID, acl.Cluster}
 
-// The first guests may join no group, so the brokers never hold their requests.
+// The first guests may join no group, so the brokers never hold their requests, nor a member's because of them.
 const outsiders = 3
 
 // guestRules gives each guest its ACLs. The last few guests' depend on the seed.
@@ -111,7 +111,7 @@ func withGuests(c scenario) scenario {
 
 func (s *sequence) sendAsGuests(request kmsg.Request) {
 	key, guests := kmsg.Key(request.Key()), s.guests
-	if key == kmsg.JoinGroup || key == kmsg.SyncGroup {
+	if key == kmsg.JoinGroup || key == kmsg.SyncGroup || key == kmsg.LeaveGroup {
 		guests = guests[:outsiders]
 	}
 	for _, guest := range []string{stranger, pick(s, guests[1:]...)} {

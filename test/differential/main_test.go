@@ -30,13 +30,13 @@ var scenarios = []scenario{
 	{"cluster", 60, clusterSteps},
 	{"topics", 100, topicSteps},
 	{"replicas", 80, replicaSteps},
-	{"settings", 150, settingSteps},
 	{"records", 250, recordSteps},
 	{"classic", 200, classicSteps},
 	{"consumer", 200, consumerSteps},
 	{"transactions", 300, transactionSteps},
 	{"acls", 80, aclSteps},
 	{"users", 50, userSteps},
+	{"settings", 150, settingSteps},
 }
 
 var commonSettings = map[string]string{
