@@ -23,8 +23,9 @@ func (b *Broker) allUsers() map[string]metadata.User {
 	default:
 		return nil
 	}
+	current := b.registered.Load() // an older state may lack users that the cluster has
 	state := b.controller.State()
-	if state.Users == nil && state.Nodes[b.self.Node].Member == b.self {
+	if state.Users == nil && current {
 		return b.firstUsers
 	}
 	return state.Users

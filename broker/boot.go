@@ -41,6 +41,7 @@ func (b *Broker) boot() error {
 		pause := retryInterval
 		state := b.controller.State()
 		registered := state.Has(b.description) && b.controller.Replica().CaughtUp()
+		b.registered.CompareAndSwap(false, registered)
 		// A node that the cluster knows serves its partitions even while the controller has no leader.
 		if !serving && state.Nodes[b.self.Node].Member == b.self && (registered || time.Since(since) > b.config.PeerTimeout) {
 			serving = true

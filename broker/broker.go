@@ -57,18 +57,19 @@ type Broker struct {
 	conns        connSet
 	monitor      monitor
 
-	ctx       context.Context // ends when Close stops serving
-	stop      context.CancelFunc
-	workers   sync.WaitGroup
-	began     time.Time
-	opened    chan struct{} // closed once controller and partitions are set
-	settled   chan error    // what Start waits for
-	failed    chan error
-	chores    chan struct{}
-	leaving   atomic.Bool
-	recovered atomic.Bool           // every replica has been opened
-	unready   atomic.Pointer[error] // nil once the node has caught up
-	close     func() error
+	ctx        context.Context // ends when Close stops serving
+	stop       context.CancelFunc
+	workers    sync.WaitGroup
+	began      time.Time
+	opened     chan struct{} // closed once controller and partitions are set
+	settled    chan error    // what Start waits for
+	failed     chan error
+	chores     chan struct{}
+	leaving    atomic.Bool
+	registered atomic.Bool           // the node has had the current metadata since it started
+	recovered  atomic.Bool           // every replica has been opened
+	unready    atomic.Pointer[error] // nil once the node has caught up
+	close      func() error
 }
 
 // Start returns once the broker serves clients, or has to wait for other nodes. Its errors are one

@@ -18,6 +18,7 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 	"github.com/rs/zerolog"
 
+	"millrace/broker/auth"
 	"millrace/broker/config"
 	"millrace/broker/metadata"
 	"millrace/test/rig"
@@ -128,6 +129,28 @@ func TestARightPasswordIsHashedOnce(t *testing.T) {
 	must(t, users.Check(ended, "alice", "right"))
 	if users.Check(ended, "alice", "wrong") == nil || users.Check(ended, "bob", "right") == nil {
 		t.Error("another password or user passed")
+	}
+}
+
+func TestAHandlerLearnsWhoCalls(t *testing.T) {
+	h := &HTTP{gate: newGate(t, "file:"+newAuthority(t, "a").KeysFile), options: HTTPOptions{Ready: func() error { return errors.New("node 2 is down") }}}
+	var seen []auth.Identity
+	server := &http.Server{Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		who, _ := auth.From(r.Context())
+		seen = append(seen, who)
+	})}
+	h.Guard(server, nil)
+	request, probe := httptest.NewRequest(http.MethodGet, "/", nil), httptest.NewRecorder()
+	for _, password := range []string{"wrong", "right"} {
+		request.SetBasicAuth("alice", password)
+		server.Handler.ServeHTTP(httptest.NewRecorder(), request)
+	}
+	server.Handler.ServeHTTP(probe, httptest.NewRequest(http.MethodGet, "/readyz", nil))
+	if len(seen) != 1 || seen[0] != (auth.Identity{Principal: "User:alice", Host: "192.0.2.1"}) {
+		t.Errorf("the handler saw %v", seen)
+	}
+	if probe.Code != http.StatusServiceUnavailable || strings.Contains(probe.Body.String(), "node") {
+		t.Errorf("the probe gives %d, %q", probe.Code, probe.Body)
 	}
 }
 

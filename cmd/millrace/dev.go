@@ -78,6 +78,9 @@ func devOptions(c *cli.Context) (local.Options, error) {
 	if err != nil {
 		return local.Options{}, usageError{err}
 	}
+	if strings.Contains(shared.Listen, "://") { // it would be replaced, and its protection with it
+		return local.Options{}, usagef("--set: dev chooses each node's one listener; secure it with listener.security.protocol.map=PLAINTEXT:PROTOCOL")
+	}
 	level, err := zerolog.ParseLevel(shared.LogLevel)
 	return local.Options{
 		Nodes: int(count), Port: int(port), PeerPort: int(port + count), Dir: c.String("data-dir"), Config: shared,
