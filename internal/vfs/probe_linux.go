@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,36 +16,24 @@ func UsesSendfile(conn io.Writer) bool {
 	return ok
 }
 
-// A larger file is judged by so many evenly spread runs of pages, which bounds the cost.
+// A larger file is judged by so many evenly spread runs of bytes, which bounds the cost.
 const (
 	sampleRuns  = 64
-	samplePages = 64
+	sampleBytes = 256 << 10
 )
 
-// Resident is how many of a file's first bytes are in the page cache. It reads none of them. Above
-// 4,096 pages it is an estimate.
+// Resident is how many of a file's first bytes are in the page cache. It neither reads nor maps them.
+// Above 16 MiB it is an estimate. Before Linux 6.5 the error is errors.ErrUnsupported.
 func Resident(f *os.File, size int64) (int64, error) {
-	if size == 0 {
-		return 0, nil
-	}
-	data, err := unix.Mmap(int(f.Fd()), 0, int(size), unix.PROT_READ, unix.MAP_SHARED)
-	if err != nil {
-		return 0, pathError("mmap", f.Name(), err)
-	}
-	defer func() { _ = unix.Munmap(data) }() // it fails only for what is not a mapping
-	pageSize := os.Getpagesize()
-	pages := (len(data) + pageSize - 1) / pageSize
-	var flags [samplePages]byte
-	looked, found := 0, 0
-	for first := 0; first < pages; first += max(samplePages, pages/sampleRuns) {
-		n := min(samplePages, pages-first)
-		_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&data[first*pageSize])), uintptr(n*pageSize), uintptr(unsafe.Pointer(&flags)))
-		if errno != 0 {
-			return 0, pathError("mincore", f.Name(), errno)
+	pageSize := int64(os.Getpagesize())
+	var looked, found int64
+	for at := int64(0); at < size; at += max(1, size/sampleRuns/sampleBytes) * sampleBytes {
+		length := min(sampleBytes, size-at)
+		var stat unix.Cachestat_t
+		if err := unix.Cachestat(uint(f.Fd()), &unix.CachestatRange{Off: uint64(at), Len: uint64(length)}, &stat, 0); err != nil {
+			return 0, pathError("cachestat", f.Name(), err)
 		}
-		for _, flag := range flags[:n] {
-			looked, found = looked+1, found+int(flag&1)
-		}
+		looked, found = looked+length, found+min(length, int64(stat.Cache)*pageSize)
 	}
-	return size * int64(found) / int64(looked), nil
+	return size * found / max(looked, 1), nil
 }
