@@ -7,14 +7,14 @@ import (
 )
 
 // ConvertStore says what to do with one of Java's key stores.
-const ConvertStore = "Millrace reads PEM files, not JKS or PKCS12; convert with 'keytool -importkeystore -srckeystore FILE -destkeystore store.p12' " +
+const ConvertStore = "only PEM files are read, not JKS or PKCS12; convert with 'keytool -importkeystore -srckeystore FILE -destkeystore store.p12' " +
 	"and 'openssl pkcs12 -in store.p12 -noenc -out store.pem', and remove the store's type and passwords"
 
 // DecryptKey says what to do with an encrypted key.
 const DecryptKey = "Millrace reads only keys that are not encrypted; convert with 'openssl pkey -in FILE -out key.pem', " +
 	"let only its user read the result, and remove ssl.key.password"
 
-const noKerberos = "Millrace has no Kerberos; move its clients to SCRAM, OAUTHBEARER or certificates"
+const noKerberos = "there is no Kerberos; move its clients to SCRAM, OAUTHBEARER or certificates"
 
 // cureFor is the way to do without a security setting that Millrace lacks, or empty.
 func cureFor(name string) string {
