@@ -193,8 +193,10 @@ func createsAndSends(s *site, p *page) {
 func showsGroups(s *site, p *page) {
 	member := s.connect(kgo.ConsumeTopics("orders"), kgo.ConsumerGroup("analytics"), kgo.ClientID("dashboard"), kgo.DisableAutoCommit())
 	must(s.t, member.CommitRecords(s.ctx, member.PollRecords(s.ctx, 10).Records()...))
+	lags, err := s.admin.Lag(s.ctx, "billing")
+	must(s.t, err)
 	p.open("groups")
-	p.see(`tr[data-key="billing"]`, "Empty", "orders", "117")
+	p.see(`tr[data-key="billing"]`, "Empty", "orders", fmt.Sprint("\t", lags["billing"].Lag.Total()))
 	p.see("tbody", markup)
 	p.shoot("groups")
 	p.tabTo(`tr[data-key="analytics"] a`)

@@ -43,8 +43,13 @@ func BenchmarkOpen(b *testing.B) {
 	}
 	p := browse(b, s.visit(1).base)
 	for _, c := range [][2]string{
-		{"cluster", ""}, {"topics", "topics"}, {"topics-by-size", "topics?sort=size"}, {"partitions", "topic?name=topic-0"},
-		{"records", "topic?name=topic-0&tab=records"}, {"groups", "groups"}, {"group", "group?name=everything"},
+		{"cluster", ""},
+		{"topics", "topics"},
+		{"topics-by-size", "topics?sort=size"},
+		{"partitions", "topic?name=topic-0"},
+		{"records", "topic?name=topic-0&tab=records"},
+		{"groups", "groups"},
+		{"group", "group?name=everything"},
 	} {
 		b.Run(c[0], func(b *testing.B) {
 			p.t = b
