@@ -65,7 +65,7 @@ type cacheOptions struct {
 }
 
 func configureCache(o *options, flags *flag.FlagSet) {
-	o.batchBytes, o.warmUpRounds = []byteSize{16 << 10}, 0
+	o.batchBytes, o.warmUpRounds, o.warmTime = []byteSize{16 << 10}, 0, 15*time.Second
 	o.cache = cacheOptions{manyPartitions: 2000, allPartitions: 10000, producers: 32, bytes: 512 << 20}
 	c := &o.cache
 	flags.BoolVar(&c.variants, "variants", true, "run Millrace with each technique switched the other way too")

@@ -24,6 +24,7 @@ const (
 type fullNode struct {
 	*subject
 	writers   []*load.Writer // one for each topic
+	unfilled  error
 	restarted bool
 }
 
@@ -36,7 +37,11 @@ func measureFullNodes(ctx context.Context, s *session) error {
 	}
 	fill := func(sub *subject) error {
 		nodes[sub] = &fullNode{subject: sub}
-		return nodes[sub].fill(ctx, o)
+		nodes[sub].unfilled = nodes[sub].fill(ctx, o)
+		if sub.kind == rig.Kafka {
+			return nil // it drops out at its turn, and Millrace is still measured
+		}
+		return nodes[sub].unfilled
 	}
 	return s.withSubjects(kinds, fill, func(subjects runningSubjects) error {
 		title := fmt.Sprintf("Restart with %d partitions", o.cache.allPartitions)
@@ -89,8 +94,8 @@ func (n *fullNode) each(do func(*load.Writer) error) error {
 
 func (n *fullNode) measureRestarts(ctx context.Context, o *options) (figures, error) {
 	f, b := figures{}, n.Nodes[0]
-	if n.kind == rig.Kafka && n.restarted {
-		return f, nil
+	if n.kind == rig.Kafka && n.restarted || n.unfilled != nil {
+		return f, n.unfilled
 	}
 	n.restarted = true
 	restart := func(stop func() error, elapsed, cpu measure) error {

@@ -24,7 +24,6 @@ const maxRoundTime = 20 * time.Second
 
 type compareOptions struct {
 	roundTime  time.Duration
-	warmTime   time.Duration // the most that a lone JVM gets
 	budget     time.Duration
 	shrink     int // divides the large counts
 	profileDir string
@@ -44,7 +43,6 @@ func configureCompare(o *options, flags *flag.FlagSet) {
 		}
 		return nil
 	})
-	flags.DurationVar(&c.warmTime, "warm-time", 40*time.Second, "the longest that Kafka is warmed on one node; three get three times that, and RocketMQ half")
 	flags.DurationVar(&c.budget, "budget", 22*time.Minute, "leave out each case that should end later than this after the start")
 	flags.IntVar(&o.requestsPerSecond, "rate", o.requestsPerSecond, "requests per second in the latency cases, where Kafka's top rate does not decide it")
 	countFlag(flags, &c.shrink, "shrink", "that divides the large counts of partitions, connections and records, for a trial")
@@ -96,7 +94,7 @@ func describeCompare(p *page, o *options) {
 	c := o.compare
 	p.line("- Kafka is warmed by a mix of the cases' loads until its compiler takes under %.0f%% of its CPU, for at most %v on one node and %v "+
 		"on three; a row shows what the compiler still took. Three nodes share the cores and the disk, and Kafka's have `min.insync.replicas=2`.",
-		100*warmShare, c.warmTime, 3*c.warmTime)
+		100*warmShare, o.warmTime, 3*o.warmTime)
 	p.line("- Every case departs from `base` only as its title says. Producers are idempotent, with acks=all and up to %d requests in flight on each "+
 		"connection; a request holds one batch per partition, up to %v. No broker syncs before it acknowledges, so this measures the page cache, "+
 		"not the disk. Compressed batches hold JSON, and count at their size before compression.", load.MaxInFlight, byteSize(requestBytes))

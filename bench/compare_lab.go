@@ -13,9 +13,6 @@ import (
 	"millrace/test/rig"
 )
 
-// warmShare is the part of a JVM's CPU that its compiler may still take once it counts as warm.
-const warmShare = 0.05
-
 // seat is a contender in one topology.
 type seat struct {
 	kind  rig.Kind
@@ -72,6 +69,9 @@ func (l *lab) measure(ctx context.Context, c benchCase, t table) (err error) {
 			return f, err
 		})
 	}
+	for kind := range t.stopped { // the next case starts it anew
+		err = errors.Join(err, l.drop(c.seat(kind)))
+	}
 	for _, cleanup := range tr.cleanups {
 		if err := cleanup(); err != nil {
 			l.say("%s: could not clean up: %v", c.name, err)
@@ -120,7 +120,7 @@ func (l *lab) startSubject(ctx context.Context, at seat) error {
 		return nil // each case's discarded round is enough
 	}
 	return sub.explain(sub.withWriter(ctx, basePartitions, smallWork.Shape, func(w *load.Writer) error {
-		return l.warm(sub.processes(), o.compare.warmTime*time.Duration(at.nodes), func() error { return exercise(ctx, &o, w) })
+		return l.warm(sub.processes(), o.warmTime*time.Duration(at.nodes), func() error { return exercise(ctx, &o, w) })
 	}))
 }
 
@@ -149,20 +149,12 @@ func exercise(ctx context.Context, o *options, w *load.Writer) error {
 	return err
 }
 
-// warm repeats a pass until the JVMs' compilers have little left to do, or the time is up.
 func (l *lab) warm(jvms host.Processes, limit time.Duration, pass func() error) error {
-	for start := time.Now(); time.Since(start) < limit; {
-		compiled := jvms.CompilerTime()
-		spent, err := cpuDuring(jvms, pass)
-		if err != nil {
-			return err
-		}
-		share := float64(jvms.CompilerTime()-compiled) / float64(spent)
-		if l.say("the compiler takes %.0f%% of the CPU", 100*share); share < warmShare {
-			break
-		}
+	share, err := warmUntilCompiled(jvms, limit, pass)
+	if err == nil {
+		l.say("in the last pass of warming, the compiler took %.0f%% of the CPU", 100*share)
 	}
-	return nil
+	return err
 }
 
 func (l *lab) startOther(ctx context.Context, at seat) error {
@@ -183,19 +175,19 @@ func (l *lab) startOther(ctx context.Context, at seat) error {
 		return nil
 	}
 	var began time.Time
-	c := l.options.compare
+	o := l.options
 	for _, shape := range []peer.Shape{{RecordBytes: 1 << 10, BatchRecords: 15}, {RecordBytes: 100, BatchRecords: 1}} {
 		shape.Partitions, shape.Connections, shape.InFlight = basePartitions, baseWork.Connections, load.MaxInFlight
 		if err := b.Open(ctx, shape); err != nil {
 			return err
 		}
-		limit := c.warmTime / 8
+		limit := o.warmTime / 8
 		if !began.IsZero() {
-			limit = c.warmTime/2 - time.Since(began)
+			limit = o.warmTime/2 - time.Since(began)
 		}
 		began = time.Now()
 		err := l.warm(host.Processes{b.Server(), b.Driver()}, limit, func() error {
-			_, err := b.Flood(ctx, 2*c.roundTime)
+			_, err := b.Flood(ctx, 2*o.compare.roundTime)
 			return err
 		})
 		if err != nil {
@@ -250,7 +242,7 @@ func (l *lab) estimate(cases []benchCase) (total time.Duration) {
 			if at := c.seat(kind); !counted[at] && l.closers[at] == nil && l.refusals[at] == nil {
 				counted[at] = true
 				total += map[rig.Kind]time.Duration{
-					rig.Kafka: (jvmStart + o.compare.warmTime) * time.Duration(c.nodes), rocketMQ: jvmStart + o.compare.warmTime/2,
+					rig.Kafka: (jvmStart + o.warmTime) * time.Duration(c.nodes), rocketMQ: jvmStart + o.warmTime/2,
 				}[kind]
 			}
 		}

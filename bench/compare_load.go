@@ -57,7 +57,12 @@ func (tr *trial) lastingWriter(ctx context.Context, sub *subject, work workload)
 		if w, err = load.NewWriter(ctx, topic, work.Shape); err != nil {
 			return err
 		}
-		tr.cleanups = append(tr.cleanups, func() error { w.Close(); return sub.removeTopic(ctx, topic) })
+		tr.cleanups = append(tr.cleanups, func() error {
+			if w.Close(); !sub.Nodes[0].Running() {
+				return nil
+			}
+			return sub.removeTopic(ctx, topic)
+		})
 		return w.Cover(ctx)
 	})
 	return w, err

@@ -165,7 +165,7 @@ func prepareTools(ctx context.Context, tr *trial, kind rig.Kind) (_ player, err 
 		})
 	}
 	if cold { // the tools' own JVM
-		err = tr.warm(host.Processes{tr.tools.ID()}, tr.options.compare.warmTime/3, func() error {
+		err = tr.warm(host.Processes{tr.tools.ID()}, tr.options.warmTime/3, func() error {
 			_, err := play()
 			return err
 		})

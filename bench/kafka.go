@@ -4,7 +4,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"time"
 
+	"millrace/bench/host"
 	"millrace/test/rig"
 )
 
@@ -26,6 +28,22 @@ func kafkaSettings() map[string]string {
 		// A deleted topic's files would otherwise stay for a minute, into the next runs.
 		"log.segment.delete.delay.ms": "100",
 		"log.initial.task.delay.ms":   "100",
+	}
+}
+
+// warmShare is the part of a JVM's CPU that its compiler may still take once it counts as warm.
+const warmShare = 0.05
+
+// warmUntilCompiled repeats a pass until the JVMs' compilers have little left to do, or the time is up.
+// It returns their share of the last pass. Other processes get one pass.
+func warmUntilCompiled(jvms host.Processes, limit time.Duration, pass func() error) (float64, error) {
+	for start := time.Now(); ; {
+		compiled := jvms.CompilerTime()
+		spent, err := cpuDuring(jvms, pass)
+		share := float64(jvms.CompilerTime()-compiled) / float64(spent)
+		if err != nil || share < warmShare || time.Since(start) >= limit {
+			return share, err
+		}
 	}
 }
 

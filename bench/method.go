@@ -69,7 +69,8 @@ func (p *page) method(o *options) {
 	p.line("- A cell is the median of %d round(s), with the lowest and highest in brackets; a ratio divides medians. "+
 		"The brokers take turns, in alternating order, and %d round(s) before those are discarded.", o.rounds, o.warmUpRounds)
 	if o.warmUpRequests > 0 {
-		p.line("- Each broker is first warmed by %d small requests.", o.warmUpRequests)
+		p.line("- Each broker is first warmed by %d small requests. Kafka gets them again until its compiler takes under %.0f%% of its CPU, "+
+			"or for %v for each node.", o.warmUpRequests, 100*warmShare, o.warmTime)
 	}
 	if o.suite.nodes > 0 {
 		p.line("- %d node(s) with a replica on each, acks=all, idempotent producers, no compression. Each run has a new topic, "+

@@ -47,6 +47,7 @@ type options struct {
 	batchBytes                        []byteSize // one case each
 	partitions, connections           int
 	requestsPerSecond                 int
+	warmTime                          time.Duration // the most that a lone JVM gets
 	latencyDuration, idleDuration     time.Duration
 
 	idlePartitions int
@@ -74,7 +75,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 		settings:    map[rig.Kind]map[string]string{rig.Millrace: {}, rig.Kafka: kafkaSettings()},
 		recordBytes: 1 << 10, runBytes: 1 << 30, fetchBytes: 1 << 20,
 		batchBytes: []byteSize{128 << 10, 16 << 10},
-		rounds:     3, partitions: 6, connections: 3, requestsPerSecond: 2000, idlePartitions: 3000, warmUpRounds: 1, warmUpRequests: 60000,
+		rounds:     3, partitions: 6, connections: 3, requestsPerSecond: 2000, idlePartitions: 3000, warmUpRounds: 1, warmUpRequests: 60000, warmTime: 40 * time.Second,
 		committers: 32, commitDuration: 5 * time.Second, keys: 10_000_000,
 	}
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
@@ -87,6 +88,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	flags.StringVar(&o.dir, "dir", os.TempDir(), "`directory` in which the brokers' data is made and removed")
 	flags.IntVar(&o.rounds, "rounds", o.rounds, "rounds measured")
 	flags.IntVar(&o.warmUpRounds, "warm-up-rounds", o.warmUpRounds, "rounds discarded before those")
+	flags.DurationVar(&o.warmTime, "warm-time", o.warmTime, "how long, for each of its nodes, Kafka may be warmed while its compiler is busy")
 	if !chosen.fixedShapes {
 		o.addShapeFlags(flags)
 	}

@@ -50,12 +50,15 @@ func measureStartup(ctx context.Context, o *options, s *subject) (figures, error
 func warmCompiler(ctx context.Context, o *options, s *subject) error {
 	const recordBytes, batchBytes = 1 << 10, 4 << 10
 	shape := load.Shape{RecordBytes: recordBytes, BatchBytes: batchBytes + recordBytes/2, Connections: o.connections}
-	return s.withWriter(ctx, o.partitions, shape, func(w *load.Writer) error {
-		if _, err := w.Flood(ctx, int64(o.warmUpRequests)*batchBytes); err != nil {
-			return err
-		}
-		return verify(ctx, w, byteSize(shape.BatchBytes))
+	_, err := warmUntilCompiled(s.processes(), o.warmTime*time.Duration(len(s.Nodes)), func() error {
+		return s.withWriter(ctx, o.partitions, shape, func(w *load.Writer) error {
+			if _, err := w.Flood(ctx, int64(o.warmUpRequests)*batchBytes); err != nil {
+				return err
+			}
+			return verify(ctx, w, byteSize(shape.BatchBytes))
+		})
 	})
+	return err
 }
 
 func verify(ctx context.Context, w *load.Writer, fetchBytes byteSize) error {

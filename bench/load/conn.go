@@ -31,8 +31,10 @@ const (
 )
 
 const (
-	// patience bounds the wait for a reply, or for a broker to become ready.
+	// patience bounds the wait for a reply.
 	patience = 2 * time.Minute
+	// startPatience outlasts Kafka's recovery of thousands of partitions.
+	startPatience = 5 * time.Minute
 
 	maxReplyBytes = 2 * fetchMaxBytes
 

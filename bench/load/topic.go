@@ -219,7 +219,7 @@ func (t *Topic) whenReady(ctx context.Context, addr string, step func(*conn) err
 		err := t.once(ctx, addr, step)
 		starting := kerr.IsRetriable(err) || errors.Is(err, syscall.ECONNREFUSED) ||
 			errors.Is(err, kerr.InvalidReplicationFactor) // Kafka's broker has not yet joined its controller
-		if !starting || time.Since(start) > patience {
+		if !starting || time.Since(start) > startPatience || ctx.Err() != nil {
 			return err
 		}
 		// Pausing for a hundredth of the time so far adds at most 1% to a measured start-up, and
