@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"millrace/bench/host"
@@ -94,7 +95,8 @@ func (l *lab) start(ctx context.Context, at seat) (err error) {
 		err = l.startSubject(ctx, at)
 	}
 	if err != nil {
-		l.refusals[at] = err
+		reason, _, _ := strings.Cut(err.Error(), "\n") // later cases need not repeat the broker's output
+		l.refusals[at] = errors.New(reason)
 		err = errors.Join(err, l.drop(at))
 	}
 	return err

@@ -8,8 +8,8 @@ import (
 func TestPercentilesAreAtMostOnePercentHigh(t *testing.T) {
 	for _, unit := range []time.Duration{time.Nanosecond, time.Microsecond, time.Minute} {
 		var h histogram
-		for i := range time.Duration(2000) {
-			h.add((i + 1) * unit)
+		for i := range 2000 {
+			h.add(time.Duration(i+1) * unit)
 		}
 		for _, perMille := range []int64{1, 500, 990, 999, 1000} {
 			exact := (time.Duration(2*perMille) * unit).Seconds()
