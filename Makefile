@@ -8,6 +8,8 @@ export CGO_ENABLED = 0
 
 LINTER_VERSION := v2.12.2
 LINTER := $(MILLRACE_TEST_CACHE)/bin/golangci-lint-$(LINTER_VERSION)
+NFPM_VERSION := v2.47.0
+NFPM := $(MILLRACE_TEST_CACHE)/bin/nfpm-$(NFPM_VERSION)
 STORAGE := ./internal/... ./index/... ./log/... ./protocol/... ./replication/... ./broker/...
 
 .PHONY: build run test fuzz race model torture torture-proof lint install compat bench bench-cluster bench-cache bench-groups bench-txn clean
@@ -54,7 +56,7 @@ lint: $(LINTER)
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/millrace
 	$(LINTER) run
 	$(LINTER) run --build-tags portable ./internal/...
-	shellcheck .ci/run scripts/*.sh
+	shellcheck .ci/run scripts/*.sh scripts/package/*.sh
 	scripts/lint-clients.sh
 	scripts/lint-console.sh
 
@@ -65,6 +67,21 @@ $(LINTER):
 install: build
 	install -d "$(DESTDIR)$(PREFIX)/bin"
 	install -m 755 bin/millrace "$(DESTDIR)$(PREFIX)/bin/millrace"
+
+# make dist PLATFORMS=linux/amd64 VERSION=1.2.0 MAINTAINER="NAME <ADDRESS>"
+.PHONY: dist dist-test
+dist: $(NFPM)
+	NFPM="$(NFPM)" VERSION="$(VERSION)" scripts/dist.sh packages
+
+# Builds for this machine, and runs what was built in namespaces of its own. It needs root.
+dist-test: PLATFORMS ?= linux/$(shell go env GOHOSTARCH)
+dist-test:
+	$(MAKE) dist PLATFORMS="$(PLATFORMS)"
+	go test -count=1 -tags dist -timeout 20m ./test/dist $(ARGS)
+
+$(NFPM):
+	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+	cp $(@D)/nfpm $@
 
 # MILLRACE_TEST_TARGET=kafka make compat runs the same scenarios against Apache Kafka.
 compat:
@@ -106,4 +123,4 @@ bench-txn:
 	@scripts/bench.sh txn $(ARGS)
 
 clean:
-	rm -rf bin
+	rm -rf bin dist

@@ -1,0 +1,22 @@
+# From the top of the repository: docker build -f scripts/Dockerfile -t millrace .
+FROM --platform=$BUILDPLATFORM golang:1.26 AS build
+WORKDIR /src
+COPY . .
+ARG TARGETARCH
+ARG VERSION=devel
+RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
+    PLATFORMS=linux/$TARGETARCH scripts/dist.sh image
+
+FROM scratch
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
+COPY --from=build /src/dist/image/root /
+COPY --from=build --chown=65532:65532 /src/dist/image/empty /var/lib/millrace
+COPY --from=build --chown=65532:65532 /src/dist/image/empty /tmp
+# In Kafka's spelling, which is the weaker, so that a variable of either spelling replaces them.
+ENV KAFKA_LOG_DIRS=/var/lib/millrace KAFKA_LISTENERS=:9092 KAFKA_HTTP_LISTENER=:9644
+USER 65532:65532
+VOLUME /var/lib/millrace
+EXPOSE 9092 9644
+HEALTHCHECK --interval=5s --timeout=5s --start-period=2m CMD ["/usr/bin/millrace", "health"]
+ENTRYPOINT ["/usr/bin/millrace"]
+CMD ["serve"]
