@@ -73,6 +73,8 @@ pack() {
   local packager
   cp scripts/package/* "$1"
   sed 's|^ExecStart=/usr/local/bin/|ExecStart=/usr/bin/|; /^# Copy to/d' scripts/millrace.service >"$1/millrace.service"
+  # nfpm takes the times of a tree's files from the disk.
+  "$(command -v gtouch || command -v touch)" --date "@$SOURCE_DATE_EPOCH" "$1/docs" "$1"/docs/*
   for packager in deb rpm; do
     (cd "$1" && ARCH="$2" PACKAGE_VERSION="$(package_version)" \
       "${NFPM:?run this through make dist}" package --config nfpm.yaml --packager "$packager" --target "$work/out")
