@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [browser, compat]
+  build-tags: [browser, compat, dist]
   allow-parallel-runners: true
 linters:
   default: standard
