@@ -109,4 +109,9 @@ var departures = []departure{
 		`default.replication.factor|transaction.state.log.(replication.factor|min.isr)`)+valueAndOrigin, nil),
 	differ(brokerSetting(`log.cleaner.dedupe.buffer.size|leader.imbalance.check.interval.seconds|group.initial.rebalance.delay.ms`)+valueAndOrigin, nil),
 	differ(`.*Configs\[(log\.)?preallocate\]\.(ConfigSynonyms\[log\.preallocate'*\]\.)?Value`, nil),
+	differ(brokerSetting(`listener.security.protocol.map|sasl.(enabled.mechanisms|oauthbearer.expected.audience|server.max.receive.size)|`+
+		`ssl.(cipher.suites|(key|trust)store.type)`)+valueAndOrigin, nil),
+
+	// Kafka hides the settings that only its authorizer reads, and lists an empty default for the authorizer.
+	differ(brokerSetting(`allow.everyone.if.no.acl.found`)+`.*|`+brokerSetting(`authorizer.class.name`)+`\.ConfigSynonyms.*`, nil),
 }
