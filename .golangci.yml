@@ -65,7 +65,7 @@ linters:
             - {pkg: millrace/broker, desc: replication knows nothing of the broker}
   exclusions:
     rules:
-      - {linters: [forbidigo], path-except: 'broker/(group|metadata|producer|session|txn)/'}
+      - {linters: [forbidigo], path-except: 'broker/(group|metadata|producer|quota|session|txn)/'}
       - {linters: [errcheck], path: '_test\.go$', text: Close}
 formatters:
   enable: [gofumpt, goimports]

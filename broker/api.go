@@ -68,6 +68,8 @@ func apis() []api {
 		{kmsg.AlterPartitionAssignments, 0, 1, largeFrame, checks(clusterAlter), answered((*conn).alterPartitionReassignments)},
 		{kmsg.ListPartitionReassignments, 0, 0, largeFrame, checks(clusterDescribe), answered((*conn).listPartitionReassignments)},
 		{kmsg.OffsetDelete, 0, 0, largeFrame, checks(groupDelete, topicRead), streamed((*conn).coordinate)},
+		{kmsg.DescribeClientQuotas, 0, 1, smallFrame, checks(clusterDescribeConfigs), answered((*conn).describeQuotas)},
+		{kmsg.AlterClientQuotas, 0, 1, largeFrame, checks(clusterAlterConfigs), answered((*conn).alterQuotas)},
 		{kmsg.DescribeUserSCRAMCredentials, 0, 0, largeFrame, checks(clusterDescribe), answered((*conn).describeUsers)},
 		{kmsg.AlterUserSCRAMCredentials, 0, 0, largeFrame, checks(clusterAlter), answered((*conn).alterUsers)},
 		{kmsg.DescribeQuorum, 0, 2, smallFrame, checks(clusterDescribe), answered((*conn).describeQuorum)},

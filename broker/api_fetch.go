@@ -40,9 +40,16 @@ type fetched struct {
 // fetch sends whole batches only, where Kafka cuts the last one at the size limit.
 func (c *conn) fetch(request *kmsg.FetchRequest) error {
 	response := request.ResponseKind().(*kmsg.FetchResponse)
-	f, refusal := c.sessions.Begin(request, c.who.Principal, time.Now())
+	now, metered := time.Now(), c.metered()
+	if metered {
+		response.ThrottleMillis = c.limitFetch(request, now)
+	}
+	f, refusal := c.sessions.Begin(request, c.who.Principal, now)
 	if refusal != nil {
 		response.ErrorCode = refusal.Code
+		return c.write(c.request.CorrelationID, response)
+	}
+	if response.SessionID = f.ID; response.ThrottleMillis > 0 {
 		return c.write(c.request.CorrelationID, response)
 	}
 	results := make([]fetched, len(f.Partitions))
@@ -50,9 +57,11 @@ func (c *conn) fetch(request *kmsg.FetchRequest) error {
 	if !c.collect(request, f.Partitions, results) && request.MaxWaitMillis > 0 {
 		c.longPoll(request, f.Partitions, results)
 	}
-	response.SessionID = f.ID
 	records := c.describeFetched(request, &f, results, response)
 	c.sessions.End(f)
+	if metered {
+		response.ThrottleMillis = c.chargeFetch(records, time.Now())
+	}
 	if err := c.socket.SetWriteDeadline(c.idleDeadline()); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
+	"millrace/broker/quota"
 	"millrace/broker/txn"
 	"millrace/protocol"
 	"millrace/protocol/batch"
@@ -73,6 +74,9 @@ func (c *conn) produce(request *kmsg.ProduceRequest) error {
 		}
 	}
 	c.storeOpening(&p, opening)
+	if c.metered() {
+		response.ThrottleMillis = c.charge(quota.Produce, int64(c.request.Size), now)
+	}
 	if request.Acks == 0 {
 		if p.failure != nil {
 			return fmt.Errorf("%w: %w", errUnacknowledged, p.failure)

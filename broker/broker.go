@@ -17,6 +17,7 @@ import (
 	"millrace/broker/datadir"
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
+	"millrace/broker/quota"
 	"millrace/broker/session"
 	"millrace/replication"
 	"millrace/replication/transport"
@@ -52,6 +53,8 @@ type Broker struct {
 	transactions *txnCoordinator
 	authorizer   *authorizer
 	audit        *audit.Log
+	quotas       *quota.Limiter
+	throttled    [len(quota.Keys)]throttleCount
 	sessions     *session.Cache
 	producerIDs  producerIDs
 	conns        connSet
@@ -81,6 +84,7 @@ func Start(options Options) (*Broker, error) {
 	b := &Broker{
 		config: options.Config, logger: options.Logger, apis: apis(),
 		noisy:    options.Logger.Sample(&zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second}),
+		quotas:   quota.NewLimiter(time.Now()),
 		sessions: session.NewCache(options.Config.FetchSessionSlots),
 		began:    time.Now(), opened: make(chan struct{}), settled: make(chan error, 1), failed: make(chan error, 1), chores: make(chan struct{}, 1),
 	}

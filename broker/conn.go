@@ -30,6 +30,9 @@ type conn struct {
 	timing  meter.Timing // of the request being handled, unless its reply is queued
 	wroteAt time.Time    // when the last write began
 
+	mute      mute
+	muteTimer *time.Timer // made when first needed
+
 	held     heldReplies
 	pipeline chan queuedReply // made when first needed
 	waiting  atomic.Int32
@@ -47,7 +50,9 @@ func (c *conn) serve() {
 	c.probe = c.newProbe()
 	var err error
 	for err == nil && c.ctx.Err() == nil {
-		err = c.serveOne()
+		if err = c.serveOne(); err == nil && c.mute.under != nil {
+			err = c.sitOut()
+		}
 	}
 	if c.pipeline != nil {
 		close(c.pipeline)

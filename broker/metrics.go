@@ -76,6 +76,7 @@ func (b *Broker) Collect(out chan<- prometheus.Metric) {
 	b.collectPartitions(out, view)
 	b.collectElections(out, view)
 	b.collectRequests(out)
+	b.collectThrottling(out)
 }
 
 func (b *Broker) collectStorage(out samples) {

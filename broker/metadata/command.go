@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 
+	"millrace/broker/quota"
 	"millrace/replication"
 )
 
@@ -17,6 +18,7 @@ type Command struct {
 	ChangeACLs         *ChangeACLs         `json:"changeAcls,omitempty"`
 	AlterUser          *AlterUser          `json:"alterUser,omitempty"`
 	FirstUsers         map[string]User     `json:"firstUsers,omitempty"`
+	ChangeQuotas       []quota.Change      `json:"changeQuotas,omitempty"`
 	Removed            *Removed            `json:"removed,omitempty"`
 	ReserveProducerIDs *ReserveProducerIDs `json:"reserveProducerIds,omitempty"`
 	Register           *Node               `json:"register,omitempty"`
@@ -52,6 +54,8 @@ func (s *State) Apply(c Command) (*State, error) {
 		err = c.AlterUser.apply(&next)
 	case c.FirstUsers != nil:
 		err = next.admitFirstUsers(c.FirstUsers)
+	case c.ChangeQuotas != nil:
+		err = next.changeQuotas(c.ChangeQuotas)
 	case c.Removed != nil:
 		c.Removed.apply(&next)
 	case c.ReserveProducerIDs != nil:

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"millrace/broker/acl"
+	"millrace/broker/quota"
 	"millrace/protocol"
 	"millrace/replication"
 )
@@ -21,6 +22,7 @@ type State struct {
 	Settings map[NodeID]map[string]string `json:"settings,omitempty"`
 	ACLs     *acl.Set                     `json:"acls,omitempty"`
 	Users    map[string]User              `json:"users,omitzero"` // nil until there has been one
+	Quotas   *quota.Set                   `json:"quotas,omitempty"`
 
 	Nodes        map[NodeID]Node `json:"nodes,omitempty"`
 	Voters       []NodeID        `json:"voters,omitempty"`       // of the controller

@@ -1,0 +1,111 @@
+package quota
+
+import (
+	"hash/maphash"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// maxWindows bounds the memory that clients can take by making up ids, to about 15 MB.
+	maxWindows = 100_000
+	// forgetAfter ends even a debt that would take longer to pay. It is as long as Kafka keeps a client's figures.
+	forgetAfter = time.Hour
+)
+
+// Limiter holds the quotas that are in force on a node, and what its clients have used of them.
+type Limiter struct {
+	set    atomic.Pointer[Set]
+	origin time.Time
+	seed   maphash.Seed
+	mu     struct {
+		sync.Mutex
+		windows map[uint64]window // by the hash of an account, since a client id may be 32 KiB long
+	}
+}
+
+// account is those who share a window: the clients that are alike in the parts that their quota has.
+type account struct {
+	kind Kind
+	Entity
+}
+
+// NewLimiter has no quotas yet.
+func NewLimiter(now time.Time) *Limiter {
+	return &Limiter{origin: now, seed: maphash.MakeSeed()}
+}
+
+// Follow puts the latest quotas into force. It asks for them under a lock, so that none goes back in time.
+func (l *Limiter) Follow(latest func() *Set) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.set.Store(latest())
+}
+
+// InForce is nil if there are no quotas.
+func (l *Limiter) InForce() *Set { return l.set.Load() }
+
+// Charge counts bytes against a client's quota, and returns how long it must wait, in whole
+// milliseconds. It keeps none of the client's strings.
+func (l *Limiter) Charge(kind Kind, c Client, bytes int64, now time.Time) time.Duration {
+	_, wait := l.use(kind, c, bytes, now)
+	return wait
+}
+
+// Room returns how many bytes a client can take within its quota, or else how long it must wait.
+func (l *Limiter) Room(kind Kind, c Client, now time.Time) (bytes int32, wait time.Duration) {
+	room, wait := l.use(kind, c, 0, now)
+	return int32(min(max(0, room), math.MaxInt32)), wait
+}
+
+func (l *Limiter) use(kind Kind, c Client, bytes int64, now time.Time) (room float64, wait time.Duration) {
+	e, rate := l.set.Load().find(kind, c)
+	if rate == 0 {
+		return math.Inf(1), 0
+	}
+	own := account{kind, e}
+	if e.User.Default {
+		own.User.Text = c.User
+	}
+	if e.Client.Default {
+		own.Client.Text = c.ID
+	}
+	key, elapsed := maphash.Comparable(l.seed, own), now.Sub(l.origin)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	w, known := l.mu.windows[key]
+	if !known && len(l.mu.windows) >= maxWindows { // newcomers share one for each quota, so none escapes
+		key = maphash.Comparable(l.seed, account{kind, e})
+		w = l.mu.windows[key]
+	}
+	if w.rate != rate { // what was used under another rate is not held against this one
+		w = window{rate: rate, began: elapsed}
+	}
+	if w.advance(elapsed); bytes > 0 {
+		if l.mu.windows == nil {
+			l.mu.windows = map[uint64]window{}
+		}
+		w.bytes[0] += float64(bytes)
+		l.mu.windows[key] = w
+	}
+	return w.room(elapsed), w.wait(elapsed)
+}
+
+// Expire drops the windows that have nothing left in them, and those that have been unused for
+// forgetAfter. Call it every few seconds.
+func (l *Limiter) Expire(now time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	elapsed := now.Sub(l.origin)
+	for key, w := range l.mu.windows {
+		unused := elapsed - w.began
+		if w.advance(elapsed); w.bytes == [slots]float64{} || unused > forgetAfter {
+			delete(l.mu.windows, key)
+		}
+	}
+	if len(l.mu.windows) == 0 || l.set.Load() == nil {
+		l.mu.windows = nil
+	}
+}

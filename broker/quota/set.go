@@ -1,0 +1,193 @@
+package quota
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/protocol"
+)
+
+// Kind is what a quota limits.
+type Kind int
+
+// The kinds that are enforced.
+const (
+	Produce Kind = iota
+	Fetch
+)
+
+// Keys are Kafka's names for the kinds.
+var Keys = [...]string{Produce: "producer_byte_rate", Fetch: "consumer_byte_rate"}
+
+// unenforced are Kafka's other keys.
+var unenforced = []string{"request_percentage", "controller_mutation_rate", "connection_creation_rate"}
+
+// MaxEntities bounds what every node keeps in memory and in each checkpoint.
+const MaxEntities = 100_000
+
+// Rates are in bytes a second, by Kind. 0 is no quota.
+type Rates [len(Keys)]float64
+
+// Change sets some of an entity's rates, and with 0 removes one.
+type Change struct {
+	Entity
+	Rates map[string]float64 `json:"rates"` // by key
+}
+
+// ChangeOf checks what a request asks for an entity. As in Kafka, removing what is not set is no fault.
+func ChangeOf(e Entity, ops []kmsg.AlterClientQuotasRequestEntryOp) (Change, error) {
+	c, seen := Change{e, map[string]float64{}}, map[string]bool{}
+	for _, op := range ops {
+		if seen[op.Key] {
+			return Change{}, invalid("the quota %.100q is named twice", op.Key)
+		}
+		if seen[op.Key] = true; !op.Remove {
+			if err := checkRate(op.Key, op.Value); err != nil {
+				return Change{}, err
+			}
+			c.Rates[op.Key] = op.Value
+		} else if slices.Contains(Keys[:], op.Key) {
+			c.Rates[op.Key] = 0
+		}
+	}
+	return c, nil
+}
+
+func checkRate(key string, rate float64) error {
+	const tolerance = 1e-6 // Kafka's
+	switch {
+	case slices.Contains(unenforced, key):
+		return invalid("Millrace does not enforce %s; its quotas are %s and %s", key, Keys[Produce], Keys[Fetch])
+	case !slices.Contains(Keys[:], key):
+		return invalid("unknown quota %.100q; there are %s and %s", key, Keys[Produce], Keys[Fetch])
+	case rate >= 1-tolerance && rate <= math.MaxInt64 && math.Abs(rate-math.Round(rate)) <= tolerance:
+		return nil
+	}
+	return invalid("%s is %v, and must be a whole number of bytes a second, from 1 to 2^63", key, rate)
+}
+
+func (c Change) String() string {
+	text := "quota of " + c.Entity.String() + ":"
+	for _, key := range Keys {
+		if rate, has := c.Rates[key]; rate > 0 {
+			text += fmt.Sprintf(" set %s=%.0f", key, rate)
+		} else if has {
+			text += " delete " + key
+		}
+	}
+	return text
+}
+
+// Set is a cluster's quotas. The empty one is nil.
+type Set struct {
+	rates map[Entity]Rates
+	used  [len(Keys)][levels]bool // so that a search passes over the other levels
+}
+
+// With returns the set after some changes, all or none.
+func (s *Set) With(changes []Change) (*Set, error) {
+	next := &Set{rates: map[Entity]Rates{}}
+	if s != nil {
+		maps.Copy(next.rates, s.rates)
+	}
+	for _, c := range changes {
+		if err := next.apply(c); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case len(next.rates) > MaxEntities:
+		return nil, protocol.Errorf(kerr.PolicyViolation, "a cluster may have quotas for %d entities; a default can stand for many", MaxEntities)
+	case len(next.rates) == 0:
+		return nil, nil
+	case s != nil && maps.Equal(s.rates, next.rates):
+		return s, nil
+	}
+	for e, rates := range next.rates {
+		for kind, rate := range rates {
+			if rate > 0 {
+				next.used[kind][e.level()] = true
+			}
+		}
+	}
+	return next, nil
+}
+
+func (s *Set) apply(c Change) error {
+	if err := c.check(); err != nil {
+		return err
+	}
+	rates := s.rates[c.Entity]
+	for key, rate := range c.Rates {
+		kind := slices.Index(Keys[:], key)
+		if err := checkRate(key, rate); err != nil && (rate != 0 || kind < 0) {
+			return err
+		}
+		rates[kind] = rate
+	}
+	if s.rates[c.Entity] = rates; rates == (Rates{}) {
+		delete(s.rates, c.Entity)
+	}
+	return nil
+}
+
+// All lists the quotas in order of precedence, as the changes that would make the set.
+func (s *Set) All() []Change {
+	if s == nil {
+		return nil
+	}
+	all := make([]Change, 0, len(s.rates))
+	for _, e := range slices.SortedFunc(maps.Keys(s.rates), Entity.Compare) {
+		c := Change{e, map[string]float64{}}
+		for kind, rate := range s.rates[e] {
+			if rate > 0 {
+				c.Rates[Keys[kind]] = rate
+			}
+		}
+		all = append(all, c)
+	}
+	return all
+}
+
+// MarshalJSON writes All.
+func (s *Set) MarshalJSON() ([]byte, error) { return json.Marshal(s.All()) }
+
+// UnmarshalJSON reads what MarshalJSON wrote.
+func (s *Set) UnmarshalJSON(data []byte) error {
+	var all []Change
+	if err := json.Unmarshal(data, &all); err != nil {
+		return err
+	}
+	read, err := new(Set).With(all)
+	if read != nil {
+		*s = *read
+	}
+	return err
+}
+
+// Client is who sent a request.
+type Client struct {
+	User, ID string
+}
+
+// find returns the quota that governs a client, or a rate of 0.
+func (s *Set) find(kind Kind, c Client) (Entity, float64) {
+	for level := 0; s != nil && level < levels; level++ {
+		if !s.used[kind][level] {
+			continue
+		}
+		// An empty name makes the entity of a later level, which must wait its turn.
+		if e := at(level, c); e.level() == level {
+			if rate := s.rates[e][kind]; rate > 0 {
+				return e, rate
+			}
+		}
+	}
+	return Entity{}, 0
+}

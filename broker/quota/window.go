@@ -1,0 +1,50 @@
+package quota
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	// slots are of one second each, as with Kafka's default quota.window.num.
+	slots = 11
+	// maxWait is the most that a reply can state.
+	maxWait = math.MaxInt32 * time.Millisecond
+)
+
+// window is the bytes of the current second and of the ten before it.
+type window struct {
+	rate  float64
+	began time.Duration  // the current slot
+	bytes [slots]float64 // the current slot's come first
+}
+
+// advance forgets the slots that have left the window. No slot is forgiven more than the whole window
+// allows: the rest comes round again, or a batch of any size would be paid for in eleven seconds.
+func (w *window) advance(now time.Duration) {
+	passed := int64((now - w.began) / time.Second)
+	if passed <= 0 {
+		return
+	}
+	var next [slots]float64
+	for i, bytes := range w.bytes {
+		age := int64(i) + passed
+		next[age%slots] = max(0, bytes-float64(age/slots)*slots*w.rate)
+	}
+	w.bytes, w.began = next, w.began+time.Duration(passed)*time.Second
+}
+
+// room is the bytes that may yet be added. It is negative over the quota.
+func (w *window) room(now time.Duration) float64 {
+	room := w.rate * (slots - 1 + max(0, now-w.began).Seconds())
+	for _, bytes := range w.bytes {
+		room -= bytes
+	}
+	return room
+}
+
+// wait is how much longer the window would have to be for its bytes to be within the rate.
+func (w *window) wait(now time.Duration) time.Duration {
+	millis := math.Round(-w.room(now) / w.rate * 1000)
+	return time.Duration(min(max(0, millis), float64(maxWait.Milliseconds()))) * time.Millisecond
+}

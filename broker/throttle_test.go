@@ -1,0 +1,218 @@
+package broker
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/metadata"
+	"millrace/broker/quota"
+	"millrace/protocol"
+	"millrace/protocol/batch"
+)
+
+// quotaBatchBytes take more than a day at one byte a second, so no test sees a mute run out.
+const quotaBatchBytes = 100_000
+
+func startForQuotas(t *testing.T) guarded {
+	options := guardedOptions(t)
+	options.Config.Access.SuperUsers = []string{"User:ANONYMOUS"}
+	options.Config.Topic.SegmentBytes = 1 << 20
+	g := startGuarded(t, options)
+	g.topic("t")
+	return g
+}
+
+// another is a new connection to the same broker.
+func (g guarded) another() guarded {
+	socket, err := net.Dial("tcp", g.Addr())
+	g.check(err)
+	g.t.Cleanup(func() { _ = socket.Close() })
+	g.socket = socket
+	return g
+}
+
+func quotaEntry(kind, name, key string, rate float64) kmsg.AlterClientQuotasRequestEntry {
+	return kmsg.AlterClientQuotasRequestEntry{
+		Entity: []kmsg.AlterClientQuotasRequestEntryEntity{{Type: kind, Name: &name}},
+		Ops:    []kmsg.AlterClientQuotasRequestEntryOp{{Key: key, Value: rate, Remove: rate == 0}},
+	}
+}
+
+func (g guarded) alterQuotas(entries ...kmsg.AlterClientQuotasRequestEntry) []kmsg.AlterClientQuotasResponseEntry {
+	return askGuarded[*kmsg.AlterClientQuotasResponse](g.another(), &kmsg.AlterClientQuotasRequest{Version: 1, Entries: entries}).Entries
+}
+
+func (g guarded) limit(kind quota.Kind, rate float64) {
+	g.t.Helper()
+	g.check(kerr.ErrorForCode(g.alterQuotas(quotaEntry(quota.ClientType, "test", quota.Keys[kind], rate))[0].ErrorCode))
+}
+
+func (g guarded) stored() batch.Offset {
+	r, _ := g.partitions.View().Topic("t").Replica(0)
+	return r.Status().End
+}
+
+func largeProduce(version, acks int16) *kmsg.ProduceRequest {
+	request := sample(kmsg.Produce, version, "t", metadata.TopicID{}).(*kmsg.ProduceRequest)
+	request.Acks, request.TransactionID = acks, nil
+	request.Topics[0].Partitions[0].Records, _ = batch.Single(make([]byte, quotaBatchBytes), time.Now().UnixMilli())
+	return request
+}
+
+func fetchFrom(version int16, offset int64) *kmsg.FetchRequest {
+	request := sample(kmsg.Fetch, version, "t", metadata.TopicID{}).(*kmsg.FetchRequest)
+	request.MaxBytes = 1 << 20
+	request.Topics[0].Partitions[0].FetchOffset, request.Topics[0].Partitions[0].PartitionMaxBytes = offset, 1<<20
+	return request
+}
+
+func TestAProducerOverItsQuotaIsAnsweredAndThenMuted(t *testing.T) {
+	for _, c := range []struct{ version, acks int16 }{{3, 1}, {12, acksAll}, {12, 0}} {
+		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
+			t.Parallel()
+			g := startForQuotas(t)
+			g.limit(quota.Produce, 1)
+			first, small := frameOf(largeProduce(c.version, c.acks)), sample(kmsg.Produce, 3, "t", metadata.TopicID{})
+			both := append(first[:len(first):len(first)], frameOf(small)...)
+			if c.acks == 0 {
+				_, err := g.socket.Write(both)
+				must(t, err)
+			} else { // the reply must not be held for the request behind it
+				body, reply := g.exchange(both, new(bytes.Buffer)), &kmsg.ProduceResponse{Version: c.version}
+				if reply.IsFlexible() {
+					body = body[1:]
+				}
+				must(t, reply.ReadFrom(body))
+				if want := int32(len(first)-4-10) * 1000; reply.ThrottleMillis != want || reply.Topics[0].Partitions[0].ErrorCode != 0 {
+					t.Fatalf("got %+v, want a throttle time of %d", reply, want)
+				}
+			}
+			g.until("the first request", func() bool { return g.throttled[quota.Produce].requests.Load() > 0 })
+			if askGuarded[kmsg.Response](g.another(), fetchFrom(12, 0)); g.stored() != 1 {
+				t.Fatalf("%d records are stored during the mute", g.stored())
+			}
+			g.limit(quota.Produce, 0)
+			g.until("the mute to end with its quota", func() bool { return g.stored() == 2 })
+			if n := g.throttled[quota.Produce].requests.Load(); n != 1 {
+				t.Fatalf("%d requests were throttled", n)
+			}
+		})
+	}
+}
+
+func TestAMuteEndsWithItsClientOrItsBroker(t *testing.T) {
+	t.Parallel()
+	g := startForQuotas(t)
+	g.limit(quota.Produce, 1)
+	last := largeProduce(12, 0)
+	last.Topics[0].Partitions[0].Records, _ = batch.Single([]byte("last"), time.Now().UnixMilli())
+	_, err := g.socket.Write(append(frameOf(largeProduce(12, 0)), frameOf(last)...))
+	must(t, errors.Join(err, g.socket.Close()))
+	g.until("all that the client sent", func() bool { return g.stored() == 2 })
+	if askGuarded[*kmsg.ProduceResponse](g.another(), largeProduce(12, 1)).ThrottleMillis < 2*quotaBatchBytes*900 {
+		t.Error("a new connection owes nothing for the old one")
+	}
+	must(t, g.Close())
+}
+
+func TestAConsumerOverItsQuotaGetsNothingAndKeepsItsSession(t *testing.T) {
+	g := startForQuotas(t)
+	for range 3 {
+		askGuarded[kmsg.Response](g, largeProduce(12, acksAll))
+	}
+	g.limit(quota.Fetch, 1)
+	fetch := func(request *kmsg.FetchRequest) *kmsg.FetchResponse {
+		return askGuarded[*kmsg.FetchResponse](g.another(), request)
+	}
+	batches := func(r *kmsg.FetchResponse) int {
+		if len(r.Topics) == 0 {
+			return 0
+		}
+		return len(r.Topics[0].Partitions[0].RecordBatches) / quotaBatchBytes
+	}
+	opening := fetchFrom(12, 0)
+	opening.SessionEpoch = 0
+	opened := fetch(opening)
+	if batches(opened) != 1 || opened.ThrottleMillis == 0 || opened.SessionID == 0 {
+		t.Fatalf("a batch larger than the quota: %d came, with a throttle time of %d", batches(opened), opened.ThrottleMillis)
+	}
+	next := fetchFrom(12, 1)
+	next.SessionID, next.SessionEpoch = opened.SessionID, 1
+	for _, request := range []*kmsg.FetchRequest{fetchFrom(4, 1), fetchFrom(7, 1), opening, next} {
+		if r := fetch(request); len(r.Topics) > 0 || r.ErrorCode != 0 || r.ThrottleMillis == 0 || r.SessionID != request.SessionID {
+			t.Fatalf("v%d with epoch %d got %+v", request.Version, request.SessionEpoch, r)
+		}
+	}
+	g.limit(quota.Fetch, 1e9)
+	next.SessionEpoch, next.Topics = 2, nil // the offset came in the request that was throttled
+	if r := fetch(next); r.ErrorCode != 0 || batches(r) != 2 || r.ThrottleMillis != 0 {
+		t.Fatalf("the session goes on with code %d, %d batches and a throttle time of %d", r.ErrorCode, batches(r), r.ThrottleMillis)
+	}
+}
+
+func TestThrottlingAllocatesNothing(t *testing.T) {
+	now := time.Unix(0, 0)
+	c := &conn{Broker: &Broker{quotas: quota.NewLimiter(now)}}
+	c.who.Principal = "User:ada"
+	set, err := new(quota.Set).With([]quota.Change{{
+		Entity: quota.Entity{User: quota.Name{Text: "ada"}, Client: quota.Name{Default: true}},
+		Rates:  map[string]float64{quota.Keys[quota.Produce]: 1, quota.Keys[quota.Fetch]: 1},
+	}})
+	must(t, err)
+	c.quotas.Follow(func() *quota.Set { return set })
+	request := fetchFrom(12, 0)
+	reader := protocol.NewReader(bytes.NewReader(frameOf(request)), 1<<20)
+	header, err := reader.ReadHeader()
+	must(t, err)
+	c.request, err = reader.ReadBody(header)
+	must(t, err)
+	defer c.request.Release()
+	allocations := testing.AllocsPerRun(100, func() {
+		now = now.Add(time.Second)
+		if !c.metered() || c.charge(quota.Produce, 100, now) == 0 || c.charge(quota.Fetch, 100, now) == 0 || c.limitFetch(request, now) == 0 {
+			t.Fatal("the client is not throttled")
+		}
+	})
+	if allocations > 0 {
+		t.Errorf("%v allocations", allocations)
+	}
+}
+
+func TestQuotasAreCheckedStoredAndAudited(t *testing.T) {
+	g, key := startForQuotas(t), quota.Keys[quota.Produce]
+	g.audited("changed")
+	askGuarded[kmsg.Response](g, &kmsg.AlterClientQuotasRequest{ValidateOnly: true, Entries: []kmsg.AlterClientQuotasRequestEntry{quotaEntry("user", "dry", key, 1)}})
+	entries := []kmsg.AlterClientQuotasRequestEntry{
+		quotaEntry("user", "a", "request_percentage", 5), quotaEntry("user", "b", "controller_mutation_rate", 5),
+		quotaEntry("ip", "192.0.2.1", "connection_creation_rate", 5), quotaEntry("user", "c", key, 1), quotaEntry("user", "c", key, 2),
+	}
+	const count = 2*quotasPerCommand + 1
+	for i := range count {
+		entries = append(entries, quotaEntry("user", fmt.Sprint(i, strings.Repeat("\x01", 1000)), key, 7))
+	}
+	results, refusals := g.alterQuotas(entries...), []string{"not enforce request_percentage", "not enforce controller_mutation_rate", "not enforce quotas for an ip", "named twice"}
+	for i, r := range results {
+		if i < len(refusals) && (r.ErrorCode != kerr.InvalidRequest.Code || !strings.Contains(*r.ErrorMessage, refusals[i])) || i >= len(refusals) && r.ErrorCode != 0 {
+			t.Errorf("entry %d has code %d", i, r.ErrorCode)
+		}
+	}
+	described := askGuarded[*kmsg.DescribeClientQuotasResponse](g, &kmsg.DescribeClientQuotasRequest{}).Entries
+	if changes := g.audited("changed"); len(described) != count || len(changes) != count || !strings.HasPrefix(changes[0].Detail, `quota of user "0`) {
+		t.Fatalf("%d quotas are stored, and %d audited", len(described), len(changes))
+	}
+}
+
+func TestQuotasWaitForEveryNodeToBeUpgraded(t *testing.T) {
+	old := &metadata.State{Version: metadata.SecurityVersion - 1}
+	if _, err := old.Apply(metadata.Command{ChangeQuotas: []quota.Change{{}}}); !errors.Is(err, kerr.UnsupportedVersion) {
+		t.Fatal(err)
+	}
+}
