@@ -47,7 +47,13 @@ func (s *source) Ask(request admin.Request) (admin.Reply, error) {
 }
 
 func (s *source) Fetch(ctx context.Context, node admin.NodeID, request *kmsg.FetchRequest) (*kmsg.FetchResponse, error) {
-	return request.RequestWith(ctx, s.client.Broker(int(node)))
+	for {
+		// Over a quota the reply is empty. The library waits for the throttle time before it asks again.
+		reply, err := request.RequestWith(ctx, s.client.Broker(int(node)))
+		if err != nil || reply.ThrottleMillis == 0 || len(reply.Topics) > 0 {
+			return reply, err
+		}
+	}
 }
 
 // maxFetchBytes is the most that the library allows, since one batch may be as large as a broker takes.

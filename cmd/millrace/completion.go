@@ -187,7 +187,7 @@ func offersFor(call *cli.Context, placeholder string) []string {
 		return []string{completeFiles}
 	case "SHELL":
 		return slices.Clone(shells)
-	case "TOPIC", "GROUP", "ID":
+	case "TOPIC", "GROUP", "ID", "USER", "CLIENT":
 		// A name with a control character could forge a line, and a shell would obey it.
 		return slices.DeleteFunc(namesInCluster(call, placeholder), func(name string) bool { return escape(name) != name || name == completeFiles })
 	}
@@ -211,6 +211,8 @@ func namesInCluster(call *cli.Context, kind string) []string {
 	case "GROUP":
 		groups, _ := cl.admin.ListGroups(ctx)
 		return groups.Groups()
+	case "USER", "CLIENT":
+		return cl.namesWithQuotas(ctx, kind == "USER")
 	}
 	transactions, _ := cl.admin.ListTransactions(ctx, nil, nil)
 	return slices.Sorted(slices.Values(transactions.TransactionalIDs()))

@@ -38,7 +38,7 @@ func newApp() *cli.App {
 		Commands: []*cli.Command{
 			serveCommand(), topicCommand(), groupCommand(), txnCommand(), produceCommand(), consumeCommand(), clusterCommand(),
 			userCommand(), devCommand(), logCommand(), backupCommand(), restoreCommand(), importCommand(), doctorCommand(), healthCommand(), benchCommand(), versionCommand(),
-			aclCommand(),
+			aclCommand(), quotaCommand(),
 			completionCommand(), completeCommand(),
 		},
 		HideHelpCommand:           true,
