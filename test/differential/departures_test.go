@@ -69,6 +69,7 @@ var departures = []departure{
 	differ(`(JoinGroup|DescribeGroups|ConsumerGroupDescribe):.*Members\.order|DeleteGroups:Groups\.order`, nil),
 	differ(`(OffsetFetch|ConsumerGroupHeartbeat|ConsumerGroupDescribe):.*(Topics|Partitions)\.order`, nil),
 	differ(`(AddPartitionsToTxn|DescribeTransactions):.*(Topics|Partitions)\.order|ListTransactions:TransactionStates\.order`, nil),
+	differ(`(Describe|Alter)ClientQuotas:.*\.(Entity|Values)\.order`, nil),
 	differ(`(Describe|Delete)ACLs:.*(Resources|ACLs)\.order`, nil),
 	differ(`DescribeProducers:.*ActiveProducers\.order|DescribeLogDirs:.*Partitions\.order`, nil),
 

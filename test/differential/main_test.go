@@ -36,6 +36,7 @@ var scenarios = []scenario{
 	{"transactions", 300, transactionSteps},
 	{"acls", 80, aclSteps},
 	{"users", 50, userSteps},
+	{"quotas", 120, quotaSteps},
 	{"settings", 150, settingSteps},
 }
 
@@ -73,6 +74,7 @@ func TestRepliesMatchKafkas(t *testing.T) {
 			}
 		}
 	}
+	t.Run("throttling", p.compareThrottling)
 	t.Run("a planted difference is found", func(t *testing.T) {
 		planted := scenario{"planted", 100, func(s *sequence) []func() {
 			steps := recordSteps(s)

@@ -31,12 +31,12 @@ var readOnly = []kmsg.Key{
 	kmsg.DescribeConfigs, kmsg.ListConfigResources, kmsg.DescribeTopicPartitions,
 	kmsg.OffsetFetch, kmsg.DescribeGroups, kmsg.ListGroups, kmsg.ConsumerGroupDescribe,
 	kmsg.DescribeProducers, kmsg.DescribeTransactions, kmsg.ListTransactions, kmsg.DescribeACLs,
-	kmsg.DescribeUserSCRAMCredentials, kmsg.SASLHandshake, kmsg.SASLAuthenticate,
+	kmsg.DescribeUserSCRAMCredentials, kmsg.DescribeClientQuotas, kmsg.SASLHandshake, kmsg.SASLAuthenticate,
 }
 
 // throughController are the APIs that Kafka answers before its broker has acted.
 var throughController = []kmsg.Key{kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs, kmsg.CreateACLs, kmsg.DeleteACLs,
-	kmsg.AlterUserSCRAMCredentials,
+	kmsg.AlterUserSCRAMCredentials, kmsg.AlterClientQuotas,
 }
 
 func (p *pair) play(t *testing.T, c scenario, seed int) []string {
@@ -97,7 +97,7 @@ func (s *sequence) exchange(request kmsg.Request, from string) func() kmsg.Respo
 	fromKafka, fromMillrace := s.kafka.post(s.T, request, clientID, from), s.millrace.post(s.T, request, clientID, from)
 	return func() kmsg.Response {
 		kafka, millrace := s.ownGroupsOnly(s.finalReply(request, clientID, from, fromKafka())), s.ownGroupsOnly(fromMillrace())
-		kafka, millrace = s.ownTransactionsOnly(kafka), s.ownTransactionsOnly(millrace)
+		kafka, millrace = sortQuotas(s.ownTransactionsOnly(kafka)), sortQuotas(s.ownTransactionsOnly(millrace))
 		s.compared[apiVersion{key, request.GetVersion()}]++
 		if lines := compare(request, kafka, millrace); len(lines) > 0 && !s.diverged {
 			const shown = 12
