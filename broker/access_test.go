@@ -53,8 +53,8 @@ func fillIn(v reflect.Value, name string, id metadata.TopicID) {
 		*field = kmsg.ConfigResourceTypeTopic
 	case interface{ Default() }:
 		field.Default()
-		for i := range v.NumField() {
-			fillIn(v.Field(i), name, id)
+		for _, inner := range v.Fields() {
+			fillIn(inner, name, id)
 		}
 	default:
 		if v.Kind() == reflect.Slice {

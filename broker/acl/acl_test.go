@@ -57,7 +57,7 @@ func scan(entries []Entry, open bool, who auth.Identity, operation Operation, ki
 
 func TestIndexAgreesWithAScan(t *testing.T) {
 	var names []string // each that an entry can have, and one below each
-	for _, name := range strings.Fields("* a b aa ab ba bb aaa aab aba abb baa bab bba bbb") {
+	for name := range strings.FieldsSeq("* a b aa ab ba bb aaa aab aba abb baa bab bba bbb") {
 		names = append(names, name, name+"z")
 	}
 	hosts := slices.Sorted(maps.Keys(hostsOf))

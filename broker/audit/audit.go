@@ -139,7 +139,7 @@ func (l *Log) count(d Denial) bool {
 }
 
 func (l *Log) line(event string, who auth.Identity) *zerolog.Event {
-	return l.out.Info().Str("audit", event).Str("principal", string(who.Principal)).Str("host", who.Host)
+	return l.out.Info().Str("audit", event).Str("principal", string(who.Principal)).Str("host", who.Host) //nolint:zerologlint // the caller sends it
 }
 
 func (l *Log) writeDenial(d Denial, count int64) {

@@ -85,7 +85,8 @@ func identity(v reflect.Value) string {
 		return fmt.Sprint(v.Interface())
 	}
 	var parts []string
-	for _, name := range []string{"ResourceType", "ResourceName", "Type", "Name", "Group", "Topic", "Partition", "MemberID", "Key", "ApiKey", "FirstOffset", "TransactionalID", "ProducerID",
+	for _, name := range []string{
+		"ResourceType", "ResourceName", "Type", "Name", "Group", "Topic", "Partition", "MemberID", "Key", "ApiKey", "FirstOffset", "TransactionalID", "ProducerID",
 		"ResourcePatternType", "Principal", "Operation", "PermissionType",
 	} {
 		if field := v.FieldByName(name); field.IsValid() && reflect.Indirect(field).IsValid() {

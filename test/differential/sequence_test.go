@@ -35,7 +35,8 @@ var readOnly = []kmsg.Key{
 }
 
 // throughController are the APIs that Kafka answers before its broker has acted.
-var throughController = []kmsg.Key{kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs, kmsg.CreateACLs, kmsg.DeleteACLs,
+var throughController = []kmsg.Key{
+	kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs, kmsg.CreateACLs, kmsg.DeleteACLs,
 	kmsg.AlterUserSCRAMCredentials, kmsg.AlterClientQuotas,
 }
 

@@ -56,17 +56,17 @@ func expectReplicated(t *testing.T, nodes []*container, ready func(*container) e
 		eventually(t, func() error { return ready(node) })
 	}
 	client.millrace(t, "", "topic", "create", "rolled", "--replicas", "3", "-b", brokers)
-	var written string
+	var written strings.Builder
 	for i, node := range nodes {
 		running[i].stop(t)
 		record := fmt.Sprintln("without node", i)
 		client.millrace(t, record, "produce", "rolled", "-b", brokers)
-		written += record
+		written.WriteString(record)
 		running[i] = node.start(t)
 		eventually(t, func() error { return ready(node) })
 	}
-	if got := client.millrace(t, "", "consume", "rolled", "-b", brokers); got != written {
-		t.Errorf("read %q, want %q", got, written)
+	if got := client.millrace(t, "", "consume", "rolled", "-b", brokers); got != written.String() {
+		t.Errorf("read %q, want %q", got, written.String())
 	}
 }
 

@@ -71,7 +71,7 @@ type explorer[P any] struct {
 }
 
 func (s Subject[P]) explorer(t *testing.T) *explorer[P] {
-	parent, err := os.MkdirTemp("/dev/shm", "millrace-crash-") // where a library's own syncs cost nothing
+	parent, err := os.MkdirTemp("/dev/shm", "millrace-crash-") //nolint:usetesting // there a library's own syncs cost nothing
 	if err != nil {
 		parent = t.TempDir()
 	}
