@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"millrace/internal/vfs/vfstest"
+	"millrace/log"
 	"millrace/log/compact"
 	"millrace/protocol/batch"
 )
@@ -25,7 +26,7 @@ type process struct {
 func startProcess(dir, era string, cacheLost bool, options ReplicaOptions) (p process, err error) {
 	p.n, err = OpenNode(NodeOptions{
 		Dir: dir, Self: member(2), Era: era, CacheLost: cacheLost, SyncInterval: time.Hour, RetentionCheckInterval: time.Hour,
-		CompactionBytes: 1 << 20, Logger: zerolog.Nop(),
+		CompactionBytes: 1 << 20, Tuning: log.Tuning{HoldEntries: true}, Logger: zerolog.Nop(),
 	})
 	if err != nil {
 		return p, err

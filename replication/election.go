@@ -287,5 +287,6 @@ func (r *Replica) vote(from Member, request call) (answer, error) {
 		r.mu.candidacy.deferTo(from)
 	}
 	r.attendLocked(0)
+	suspect = suspect || r.suspectLocked() // the log may have been replaced while the request waited for the library
 	return answer{Granted: response.Granted, Term: response.Term, Suspect: suspect}, nil
 }

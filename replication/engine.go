@@ -112,9 +112,10 @@ func (r *Replica) stopEngine() {
 // request is answered, and returns nil if the library does not run.
 func (r *Replica) informedEngine() *engine {
 	r.mu.Lock()
-	e, last := r.mu.engine, r.lastIndexLocked()
+	e := r.mu.engine
+	informed := e == nil || e.LastIndex() == r.lastIndexLocked() // at one moment, since a leading instance may be storing an entry
 	r.mu.Unlock()
-	if e == nil || e.LastIndex() == last {
+	if informed {
 		return e
 	}
 	r.stepBack(e)

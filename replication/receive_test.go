@@ -2,6 +2,7 @@ package replication
 
 import (
 	"encoding/json"
+	"errors"
 	"testing"
 
 	"millrace/protocol/batch"
@@ -169,4 +170,23 @@ func TestVoteCountsTheBatchesThatTheLibraryHasNotHeardOf(t *testing.T) {
 		t.Fatalf("a candidate that lacks a batch got %+v, %v", a, err)
 	}
 	c.send(appendRequest{term: 1, prev: mark{4, 1}}, overruled, "c")
+}
+
+func TestVoteThatWaitsOutAnInstallIsJudgedAfterIt(t *testing.T) {
+	c := puppet(t)
+	c.send(appendRequest{term: 1, prev: mark{1, 0}, side: noop(2, 1)}, accepted)
+	c.send(appendRequest{term: 1, prev: mark{2, 1}}, accepted, "a")
+	r, answered := c.replica(2), make(chan answer)
+	r.lifeMu.Lock()
+	go func() {
+		a, _ := r.vote(member(3), call{Term: 2, Last: mark{3, 1}})
+		answered <- a
+	}()
+	eventually(t, "the request has come", func() bool { return locked(r, func() bool { return r.mu.candidacy.favourite == member(3) }) })
+	r.stopEngine()
+	err := errors.Join(r.save(func() { r.mu.Era = lostEra }), r.startEngine()) // as an install leaves a stale replica
+	r.lifeMu.Unlock()
+	if a := <-answered; err != nil || a.Granted && !a.Suspect {
+		t.Fatalf("a replica that has given up entries answers %+v, %v", a, err)
+	}
 }
