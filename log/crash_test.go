@@ -32,11 +32,23 @@ type owner struct {
 	serial int64
 }
 
-func openOwner(run *vfstest.Run[promise], p promise) (o *owner, err error) {
+// layout is how a log is set up.
+type layout struct {
+	segmentBytes, intervalBytes int64
+	hold                        bool
+}
+
+var (
+	short = layout{segmentBytes: 3*plainSize + 10, intervalBytes: 2 * plainSize}
+	// Only in a long segment do held entries gather until they are stored.
+	shortHeld, longHeld = layout{short.segmentBytes, short.intervalBytes, true}, layout{1 << 20, 1, true}
+)
+
+func (y layout) open(run *vfstest.Run[promise], p promise) (o *owner, err error) {
 	o = &owner{promise: p, run: run}
 	o.l, err = Open(Options{
-		Dir: filepath.Join(run.Dir, "partition"), Synced: p.synced, Start: p.start,
-		Limits: Limits{SegmentBytes: 3*plainSize + 10, SegmentMillis: math.MaxInt64, IndexBytes: 1 << 20, IndexIntervalBytes: 2 * plainSize},
+		Dir: filepath.Join(run.Dir, "partition"), Disk: newDisk(&Cache{tuning: Tuning{HoldEntries: y.hold}}), Synced: p.synced, Start: p.start,
+		Limits: Limits{SegmentBytes: y.segmentBytes, SegmentMillis: math.MaxInt64, IndexBytes: 1 << 20, IndexIntervalBytes: y.intervalBytes},
 	})
 	return o, err
 }
@@ -46,8 +58,8 @@ func (o *owner) tell() { o.run.Promise(o.promise) }
 func (o *owner) append(count int) error {
 	from := len(o.written)
 	for range count {
-		o.serial++ // so that no batch is like one that had its offset before
-		o.written = append(slices.Clip(o.written), makeBatch(batch.Offset(len(o.written)), plainEpoch, 32, o.serial))
+		o.serial++ // so that no batch is like one that had its offset before, and an old index entry seldom fits it
+		o.written = append(slices.Clip(o.written), makeBatch(batch.Offset(len(o.written)), plainEpoch, 32+int(o.serial%4), o.serial))
 	}
 	o.tell()
 	err := o.l.Append(slices.Concat(o.written[from:]...), 0)
@@ -129,8 +141,8 @@ func (o *owner) compact() error {
 }
 
 // work ends after a failure with one more append, which must succeed unless the log has given up.
-func work(run *vfstest.Run[promise], steps []func(*owner) error) error {
-	o, err := openOwner(run, promise{})
+func (y layout) work(run *vfstest.Run[promise], steps []func(*owner) error) error {
+	o, err := y.open(run, promise{})
 	if err != nil && !run.Failed() {
 		return err
 	} else if err != nil {
@@ -150,8 +162,8 @@ func work(run *vfstest.Run[promise], steps []func(*owner) error) error {
 	return err
 }
 
-func recoverLog(run *vfstest.Run[promise], p promise) error {
-	o, err := openOwner(run, p)
+func (y layout) recover(run *vfstest.Run[promise], p promise) error {
+	o, err := y.open(run, p)
 	if err != nil {
 		return err
 	}
@@ -173,7 +185,7 @@ func recoverLog(run *vfstest.Run[promise], p promise) error {
 	return nil
 }
 
-// check reads from each offset, so that the indexes are put to the test too.
+// check reads from each offset, and backwards, so that the indexes are put to the test and no bookmark stands in.
 func (o *owner) check(powerCut bool) error {
 	start, end, least := o.l.Start().Offset, o.l.End().Offset, o.cached
 	if powerCut {
@@ -183,7 +195,7 @@ func (o *owner) check(powerCut bool) error {
 		return fmt.Errorf("the log is from %d to %+v, want from %d to between %d and %d", start, o.l.End(), o.start, least, len(o.written))
 	}
 	var gone, doomed int
-	for offset := start; offset < end; offset++ {
+	for offset := end - 1; offset >= start; offset-- {
 		span, err := o.l.Span(offset, Bounds{Limit: end, AtLeastOne: true})
 		if err != nil {
 			return err
@@ -213,8 +225,8 @@ func (o *owner) check(powerCut bool) error {
 	return nil
 }
 
-func crashable(steps ...func(*owner) error) vfstest.Subject[promise] {
-	return vfstest.Subject[promise]{Work: func(run *vfstest.Run[promise]) error { return work(run, steps) }, Recover: recoverLog}
+func (y layout) crashable(steps ...func(*owner) error) vfstest.Subject[promise] {
+	return vfstest.Subject[promise]{Work: func(run *vfstest.Run[promise]) error { return y.work(run, steps) }, Recover: y.recover}
 }
 
 func appends(count int) func(*owner) error { return func(o *owner) error { return o.append(count) } }
@@ -230,10 +242,12 @@ func deletes(below batch.Offset) func(*owner) error {
 func prepares(o *owner) error { return o.l.makeSpare(0, 1) }
 
 var crashables = map[string]vfstest.Subject[promise]{
-	"append and roll": crashable(appends(2), (*owner).sync, appends(1), prepares, appends(2), (*owner).sync, appends(2)),
-	"truncate":        crashable(appends(5), (*owner).sync, appends(2), truncates(5), appends(2), (*owner).sync, truncates(1), appends(1)),
-	"compact":         crashable(appends(10), (*owner).sync, (*owner).compact, (*owner).compact),
-	"delete":          crashable(appends(7), deletes(6), deletes(7), appends(1), (*owner).sync),
+	"append and roll": short.crashable(appends(2), (*owner).sync, appends(1), prepares, appends(2), (*owner).sync, appends(2)),
+	"truncate":        short.crashable(appends(5), (*owner).sync, appends(2), truncates(5), appends(2), (*owner).sync, truncates(1), appends(1)),
+	"compact":         short.crashable(appends(10), (*owner).sync, (*owner).compact, (*owner).compact),
+	"delete":          short.crashable(appends(7), deletes(6), deletes(7), appends(1), (*owner).sync),
+	"hold and swap":   shortHeld.crashable(appends(3), prepares, appends(4), (*owner).sync, (*owner).compact),
+	"hold and cut":    longHeld.crashable(appends(37), (*owner).sync, truncates(2), appends(3), truncates(9), appends(6), (*owner).sync),
 }
 
 func TestCrashAtEveryChange(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -229,5 +230,21 @@ func TestWrongLengthIsNotTakenForATornTail(t *testing.T) {
 			equal(t, "whether damage was cut", f.CutDamage(), c.damaged)
 			equal(t, "whether that is said", strings.Contains(said.String(), "cutting off a damaged tail"), c.damaged)
 		})
+	}
+}
+
+func TestStrayMarkOfACutTakesNothing(t *testing.T) {
+	for _, end := range []batch.Offset{0, 4, 6} {
+		f := newFixture(t)
+		f.fill(min(end, 4))
+		f.sync()
+		f.fill(end)
+		must(t, os.WriteFile(filepath.Join(f.options.Dir, cutMark), nil, 0o600))
+		f.reopen()
+		_, left := files(t, f.options.Dir)[cutMark]
+		equal(t, "the mark's being left", left, false)
+		equal(t, "the report of damage", f.CutDamage(), false)
+		f.fill(9)
+		f.holds(0, 9)
 	}
 }
