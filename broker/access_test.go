@@ -120,6 +120,18 @@ func TestWhatAnAPIDeclaresIsEnough(t *testing.T) {
 	}
 }
 
+func TestEveryExportOfTheMetadataIsAudited(t *testing.T) {
+	g := startGuarded(t, guardedOptions(t))
+	g.only(allow(clusterAction, ""))
+	for _, request := range []admin.Request{{Metadata: true}, {Cut: true}} {
+		reply, err := admin.Call(t.Context(), g.socket, request)
+		must(t, err)
+		if lines := g.audited("changed"); reply.Error != "" || len(lines) != 1 {
+			t.Errorf("%+v gave the error %q and the lines %v", request, reply.Error, lines)
+		}
+	}
+}
+
 func TestEveryPrivateOperationIsGuarded(t *testing.T) {
 	g := startGuarded(t, guardedOptions(t))
 	declared := g.apis[slices.IndexFunc(g.apis, api.private)].access

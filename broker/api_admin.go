@@ -75,7 +75,7 @@ func (c *conn) guardAdmin(ctx context.Context, request admin.Request) (admin.Rep
 		return admin.Reply{}, fmt.Errorf("%s is not allowed: %w", c.who.Principal, err)
 	}
 	reply, err := c.serveAdmin(ctx, request)
-	if asked[0].need == clusterAlter && (request.Rebalance == nil || !request.Rebalance.DryRun) || request.Metadata {
+	if asked[0].need == clusterAlter && (request.Rebalance == nil || !request.Rebalance.DryRun) || request.Metadata || request.Cut {
 		detail, _ := json.Marshal(request) // it has just been read from JSON
 		c.changed(acl.Cluster, acl.ClusterName, string(detail), err)
 	}
