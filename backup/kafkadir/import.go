@@ -15,9 +15,6 @@ import (
 	"millrace/replication"
 )
 
-// unfinished marks a data directory whose content an import may throw away.
-const unfinished = "unfinished-import"
-
 // Fill is datadir.Fill for an import. It refuses a place inside the source, and first clears away
 // what an interrupted import has left.
 func (s *Source) Fill(path string, node int32, fill func(*datadir.Dir) (cluster string, err error)) error {
@@ -30,8 +27,8 @@ func (s *Source) Fill(path string, node int32, fill func(*datadir.Dir) (cluster 
 			return fmt.Errorf("data directory %s and Kafka's %s overlap, and an import never changes its source; choose another with --data-dir", path, d.path)
 		}
 	}
-	marker := filepath.Join(path, unfinished)
-	if err := datadir.Unfill(path, unfinished); err != nil {
+	marker := filepath.Join(path, datadir.ImportMarker)
+	if err := datadir.Unfill(path); err != nil {
 		return err
 	}
 	err = datadir.Fill(path, node, func(d *datadir.Dir) (string, error) {

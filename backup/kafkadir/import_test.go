@@ -147,8 +147,8 @@ func TestInterruptedImportRunsAgain(t *testing.T) {
 			t.Errorf("a second import at once gave %v", err)
 		}
 	}))
-	if _, err := datadir.Open(killed, 1); err == nil {
-		t.Fatal("a broker would start on an unfinished import")
+	if _, err := datadir.Open(killed, 1); err == nil || !strings.Contains(err.Error(), "run the same import again") {
+		t.Fatalf("a broker on an unfinished import gave %v", err)
 	}
 	must(t, importInto(t, n, killed, func() {}))
 	d, err := datadir.Open(killed, 1)
@@ -156,7 +156,7 @@ func TestInterruptedImportRunsAgain(t *testing.T) {
 	must(t, d.Close(true))
 
 	// A kill just after the end leaves the marker in a directory that a broker may since have used.
-	must(t, os.WriteFile(filepath.Join(killed, unfinished), nil, 0o600))
+	must(t, os.WriteFile(filepath.Join(killed, datadir.ImportMarker), nil, 0o600))
 	if err := importInto(t, n, killed, func() {}); err == nil || !exists(filepath.Join(killed, "state.db")) {
 		t.Errorf("an import over a finished one gave %v", err)
 	}

@@ -3,6 +3,7 @@ package kafkadir
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -64,6 +65,7 @@ type walk struct {
 
 	next   batch.Offset
 	cause  string // of the gap that begins at next
+	zeros  string // says where a closed segment ends in zeros, which no compaction leaves
 	faults []string
 	more   int    // faults past maxFaults
 	torn   string // describes a last write that was cut short
@@ -129,6 +131,8 @@ func (w *walk) readSegment(r *entryReader, s segment, limit batch.Offset, visit 
 			w.torn = fmt.Sprintf("the last %d bytes of %s are a write that Kafka did not finish, and would itself discard", info.Size()-position, s.path)
 		case damage != nil && w.cause == "":
 			w.cause = fmt.Sprintf("%s at byte %d: %v", s.path, position, damage)
+		case damage == nil && b == nil && limit != maxOffset:
+			w.zeros = fmt.Sprintf("%s at byte %d: the rest is zeros", s.path, position)
 		case damage == nil && b != nil:
 			w.skipTo(h.BaseOffset)
 			if w.next = h.NextOffset(); w.next > w.start {
@@ -165,12 +169,12 @@ func (w *walk) skipTo(offset batch.Offset) {
 	case offset <= from && offset > w.start && w.cause != "":
 		w.fault("%s; whatever lies between there and offset %d would be missed", w.cause, offset)
 	case offset <= from:
-	case w.cause != "":
-		w.fault("%s; offsets %d to %d would be missed", w.cause, from, offset-1)
+	case w.cause != "" || w.zeros != "":
+		w.fault("%s; offsets %d to %d would be missed", cmp.Or(w.cause, w.zeros), from, offset-1)
 	case !w.compacted:
 		w.fault("a segment is missing or cut short; offsets %d to %d would be missed", from, offset-1)
 	}
-	w.next, w.cause = offset, ""
+	w.next, w.cause, w.zeros = offset, "", ""
 }
 
 func (w *walk) fault(format string, args ...any) {

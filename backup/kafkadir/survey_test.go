@@ -102,6 +102,8 @@ func TestFiles(t *testing.T) {
 		"offset":               {steps{first(flipped(pair(0), 5), pair(2))}, `records: .*out of order; offsets 0 to 1 .*\n0 to 8: 2 4 6`},
 		"epoch":                {steps{first(pair(0), flipped(flipped(pair(2), 12), 13))}, `records: .*leader epoch.*offsets 2 to 3 .*\n0 to 8: 0 4 6`},
 		"zeros":                {steps{last(make([]byte, 77), pair(6))}, `records: .*length is 0.*from offset 4 on.*\n0 to 4: 0 2`},
+		"zeros when compacted": {steps{first(pair(0), make([]byte, 77)), noted("cleaner", "orders 0 4")}, `records: .*0.log at byte 77: .*zeros; offsets 2 to 3 .*\n0 to 8: 0 4 6`},
+		"zeros without a gap":  {steps{first(pair(0), pair(2), make([]byte, 77))}, intact},
 		"gap":                  {steps{first(pair(0))}, `records: .*missing or cut short; offsets 2 to 3 .*\n0 to 8: 0 4 6`},
 		"old format":           {steps{first(oldMessage(0), oldMessage(1), pair(2))}, `records: .*message format 1.*offsets 0 to 1 .*\n0 to 8: 2 4 6`},
 		"lone index":           {steps{remove(second + ".log"), put(second+".index", "")}, `records: .*no segment beside it.*offset 4 .*\n0 to 4: 0 2`},

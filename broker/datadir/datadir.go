@@ -143,6 +143,9 @@ func (d *Dir) create(node int32, home string) error {
 	if _, err := os.Stat(filepath.Join(d.Path, "meta.properties")); err == nil {
 		return fmt.Errorf("data directory %s belongs to Apache Kafka; choose an empty directory with --data-dir", d.Path)
 	}
+	if slices.Contains(names, ImportMarker) {
+		return fmt.Errorf("data directory %s holds an import that did not finish; run the same import again", d.Path)
+	}
 	if slices.Contains(names, "state.db") {
 		return fmt.Errorf("data directory %s has no %s: a restore into it did not finish, or the file is lost; empty it and restore again", d.Path, identityFile)
 	}

@@ -8,10 +8,13 @@ import (
 	"millrace/internal/vfs"
 )
 
-// Unfill empties a directory in which a Fill was interrupted. It knows one by a file that the Fill
-// began with, and by its having no identity. Any other directory is left as it is.
-func Unfill(path, marker string) error {
-	if _, err := os.Stat(filepath.Join(path, marker)); err != nil {
+// ImportMarker is the file that an import begins with, and removes at its end.
+const ImportMarker = "unfinished-import"
+
+// Unfill empties a directory in which an import was interrupted. It knows one by its having
+// ImportMarker and no identity. Any other directory is left as it is.
+func Unfill(path string) error {
+	if _, err := os.Stat(filepath.Join(path, ImportMarker)); err != nil {
 		return nil // Fill says what is wrong, if anything is
 	}
 	d, err := lockedDir(path)
@@ -20,11 +23,11 @@ func Unfill(path, marker string) error {
 	}
 	defer func() { _ = d.lock.Close() }()
 	names, err := d.content()
-	if err != nil || slices.Contains(names, identityFile) || !slices.Contains(names, marker) {
+	if err != nil || slices.Contains(names, identityFile) || !slices.Contains(names, ImportMarker) {
 		return err
 	}
 	// The marker goes last, so that this too can be interrupted.
-	for _, name := range append(slices.DeleteFunc(names, func(name string) bool { return name == marker }), marker) {
+	for _, name := range append(slices.DeleteFunc(names, func(name string) bool { return name == ImportMarker }), ImportMarker) {
 		if err := vfs.RemoveAll(filepath.Join(d.Path, name)); err != nil {
 			return err
 		}
