@@ -248,3 +248,30 @@ func BenchmarkStart(b *testing.B) {
 		})
 	}
 }
+
+func TestCloseWritesTheLastCountsOfDenials(t *testing.T) {
+	var output bytes.Buffer
+	cluster := start(t, embedded.Options{Output: &output, Settings: map[string]string{"authorizer.class.name": "standard"}})
+	client, err := kgo.NewClient(kgo.SeedBrokers(cluster.Addrs()...))
+	must(t, err)
+	defer client.Close()
+	const sent = 3
+	for range sent {
+		_, err := kmsg.NewPtrDescribeLogDirsRequest().RequestWith(patient(t), client.SeedBrokers()[0])
+		must(t, err)
+	}
+	must(t, cluster.Close())
+	counted := 0
+	for text := range bytes.Lines(output.Bytes()) {
+		var line struct {
+			API   string
+			Count int
+		}
+		if must(t, json.Unmarshal(text, &line)); line.API == "DescribeLogDirs" {
+			counted += line.Count
+		}
+	}
+	if counted != sent {
+		t.Errorf("%d of %d denials are counted in\n%s", counted, sent, &output)
+	}
+}

@@ -161,11 +161,12 @@ func (c *Cluster) startNodes(nodes []config.Broker, logger zerolog.Logger) error
 	return cmp.Or(failures...)
 }
 
-// hush keeps each node of a closing cluster from warning that the others have gone.
+// hush keeps each node of a closing cluster from warning that the others have gone. The last lines of
+// the audit log are of a lower level, and must pass.
 func (c *Cluster) hush(event *zerolog.Event, level zerolog.Level, _ string) {
 	select {
 	case <-c.closing:
-		if level < zerolog.ErrorLevel {
+		if level == zerolog.WarnLevel {
 			event.Discard()
 		}
 	default:
