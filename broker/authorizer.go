@@ -50,6 +50,9 @@ func (a *authorizer) current() bool {
 	}
 }
 
+// canJudge reports whether a verdict on a principal would be the current one.
+func (a *authorizer) canJudge(p auth.Principal) bool { return a.current() || a.index.Load().IsSuper(p) }
+
 // follow puts the latest ACLs into force, if they are known to be current or confirmed says so.
 func (a *authorizer) follow(latest func() *metadata.State, confirmed bool) {
 	if a == nil {
@@ -111,7 +114,7 @@ const aclPatience = 5 * time.Second
 // awaitACLs ends the connection rather than deny: clients try again after the one, and give up after the
 // other. Super users are served, so that they can recover a controller that has lost its voters.
 func (c *conn) awaitACLs(a access) error {
-	if c.authorizer.current() || len(a.needs) == 0 || c.authorizer.index.Load().IsSuper(c.who.Principal) {
+	if len(a.needs) == 0 || c.authorizer.canJudge(c.who.Principal) {
 		return nil
 	}
 	select {

@@ -56,6 +56,8 @@ func (b *Broker) peerAddress() string {
 // broker that listens on every address gives the one by which the client reached it.
 func (c *conn) address(state *metadata.State, node metadata.NodeID) string {
 	switch {
+	case node != c.self.Node && c.fromConsole(): // which reaches every node by the peer port
+		return state.Nodes[node].Client
 	case node != c.self.Node:
 		return state.Nodes[node].Address(c.door.Name)
 	case len(state.Nodes) <= 1 && c.door.Advertised == "":

@@ -16,7 +16,7 @@ func meterSlot(served kmsg.Key) int { return int(min(uint16(served), meterSlots-
 
 // newProbe leaves out the console's own requests, so that looking at the figures does not change them.
 func (c *conn) newProbe() meter.Probe {
-	if _, own := c.socket.(*memorySocket); own {
+	if c.fromConsole() {
 		return meter.Probe{}
 	}
 	return c.monitor.requests.Probe()

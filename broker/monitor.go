@@ -9,6 +9,7 @@ import (
 
 	"millrace/broker/acl"
 	"millrace/broker/admin"
+	"millrace/broker/audit"
 	"millrace/broker/auth"
 	"millrace/broker/console"
 	"millrace/broker/metadata"
@@ -61,6 +62,18 @@ func (h consoleHost) Addresses() []string {
 func (h consoleHost) Allows(ctx context.Context, operation acl.Operation, kind acl.Kind, name string) bool {
 	who, _ := auth.From(ctx) // the console gives every request one
 	return h.Broker.Allows(who, operation, kind, name)
+}
+
+func (h consoleHost) May(ctx context.Context, operation acl.Operation, kind acl.Kind, name string) (bool, error) {
+	who, _ := auth.From(ctx) // the console gives every request one
+	if !h.authorizer.canJudge(who.Principal) {
+		return false, errStaleACLs
+	}
+	allowed := h.Broker.Allows(who, operation, kind, name)
+	if !allowed {
+		h.audit.Denied(audit.Denial{Who: who, API: "HTTP", Operation: operation, Kind: kind, Name: name})
+	}
+	return allowed, nil
 }
 
 // Status does not catch up with the controller first, which would cost every open page a synced write.

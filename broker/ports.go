@@ -124,8 +124,11 @@ func (b *Broker) keepUsers() {
 	}
 }
 
-// warnAboutAccess names what would keep clients out of a broker that looks well.
+// warnAboutAccess names what would keep clients out of a broker that looks well, or let strangers in.
 func (b *Broker) warnAboutAccess(state *metadata.State) {
+	for _, warning := range sideDoors(&b.config) {
+		b.logger.Warn().Msg(warning)
+	}
 	if err := state.Needs(metadata.SecurityVersion, "named listeners"); err != nil && state.Version > 0 && !b.onlyPlaintext() {
 		b.logger.Warn().Err(err).Msg("clients are told of other nodes only on the listener PLAINTEXT")
 	}

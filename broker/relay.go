@@ -57,14 +57,23 @@ func (b *Broker) serveRelayed(r relayed) ([]byte, error) {
 	if !b.recovered.Load() {
 		return nil, errors.New("it is starting")
 	}
+	if !b.authorizer.canJudge(r.Who.Principal) {
+		return nil, errStaleACLs
+	}
 	socket := &memorySocket{request: bytes.NewReader(r.Frame)}
-	c := newConn(b, b.doors[0], socket) // the listener only names nodes: the HTTP port has done the login
+	c := newConn(b, b.doors[0], socket) // any listener will do: the HTTP port has done the login
 	c.who = r.Who
 	c.serve()
 	if socket.reply.Len() == 0 {
 		return nil, fmt.Errorf("the %s request went unanswered: it is too large, or the node is stopping", key.Name())
 	}
 	return socket.reply.Bytes(), nil
+}
+
+// fromConsole reports whether the connection carries a relayed request.
+func (c *conn) fromConsole() bool {
+	_, own := c.socket.(*memorySocket)
+	return own
 }
 
 // memorySocket carries one request and its reply, and never blocks.

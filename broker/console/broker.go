@@ -23,8 +23,10 @@ type Broker interface {
 	Self() int32
 	// Addresses are those by which this node is known, as HOST:PORT.
 	Addresses() []string
-	// Allows applies the ACLs.
+	// Allows applies the ACLs and leaves no trace. It is for filtering what is shown.
 	Allows(ctx context.Context, operation acl.Operation, kind acl.Kind, name string) bool
+	// May is Allows for what a request names, so it audits a denial. It fails until the node knows its ACLs.
+	May(ctx context.Context, operation acl.Operation, kind acl.Kind, name string) (bool, error)
 	// Request has a node serve a Kafka request as its Kafka port would, ACLs included.
 	Request(ctx context.Context, node int32, request kmsg.Request) (kmsg.Response, error)
 

@@ -2,8 +2,8 @@
 //
 // It keeps no state, and has no rights of its own. Each request acts for the auth.Identity in its
 // context, or else anonymously. Whatever Kafka's protocol can do is done by a Kafka request, which
-// the ACLs judge as any other; for the rest this package asks Broker.Allows. Every goroutine ends
-// with its request.
+// the ACLs judge as any other; for the rest this package asks Broker.May and Broker.Allows. Every goroutine
+// ends with its request.
 package console
 
 import (

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"millrace/broker/auth"
 	"millrace/broker/config"
 )
 
@@ -69,5 +70,16 @@ func TestSlowClientsAreBounded(t *testing.T) {
 	s := NewServer(new(fakeBroker), config.Monitoring{}, zerolog.Nop())
 	if s.ReadTimeout <= 0 || s.WriteTimeout <= 0 || s.IdleTimeout <= 0 {
 		t.Errorf("the timeouts are %v, %v and %v", s.ReadTimeout, s.WriteTimeout, s.IdleTimeout)
+	}
+}
+
+// An ACL that denies an address must match it as it does on the Kafka port.
+func TestTheClientsAddressHasNoZone(t *testing.T) {
+	r := httptest.NewRequestWithContext(auth.With(t.Context(), auth.Identity{Principal: "User:ada", Host: "fe80::1%eth0"}), http.MethodGet, "/", nil)
+	r.RemoteAddr = "[fe80::1%eth0]:1234"
+	var got auth.Identity
+	identified(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { got, _ = auth.From(r.Context()) })).ServeHTTP(httptest.NewRecorder(), r)
+	if want := (auth.Identity{Principal: "User:ada", Host: "fe80::1"}); got != want {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -43,6 +43,12 @@ func (s *server) listGroups(ctx context.Context, nodes []int32) ([]groupRow, []s
 	return slices.CompactFunc(rows, func(a, b groupRow) bool { return a.Name == b.Name }), warnings
 }
 
+// describable leaves out the groups that are listed only by a right on the cluster. To ask about those
+// would fill the audit log with denials of what the user never asked for.
+func (s *server) describable(ctx context.Context, groups []groupRow) []groupRow {
+	return slices.DeleteFunc(slices.Clone(groups), func(g groupRow) bool { return !s.Allows(ctx, acl.Describe, acl.Group, g.Name) })
+}
+
 // byCoordinator gives the nodes that coordinate some groups, and each one's share.
 func byCoordinator(groups []groupRow) ([]int32, map[int32][]groupRow) {
 	shares := map[int32][]groupRow{}
@@ -75,7 +81,7 @@ func (s *server) groups(ctx context.Context, r *http.Request) (reply groupsReply
 	if !byLag {
 		warnings = append(warnings, s.addLag(ctx, reply.Rows)...)
 	}
-	members, more := s.membersOf(ctx, reply.Rows)
+	members, more := s.membersOf(ctx, s.describable(ctx, reply.Rows))
 	for i := range reply.Rows {
 		reply.Rows[i].Members = len(members[reply.Rows[i].Name])
 	}
@@ -84,7 +90,7 @@ func (s *server) groups(ctx context.Context, r *http.Request) (reply groupsReply
 }
 
 func (s *server) addLag(ctx context.Context, groups []groupRow) (warnings []string) {
-	all, warnings := s.progressOf(ctx, groups)
+	all, warnings := s.progressOf(ctx, s.describable(ctx, groups))
 	for i := range groups {
 		offsets, known := all[groups[i].Name]
 		groups[i].addUp(offsets, known)
@@ -194,8 +200,8 @@ type groupReply struct {
 // group finds the coordinator from the lists, since FindCoordinator may create a topic.
 func (s *server) group(ctx context.Context, r *http.Request) (reply groupReply, err error) {
 	name := r.URL.Query().Get("group")
-	if !s.Allows(ctx, acl.Describe, acl.Group, name) {
-		return reply, refusal(kerr.GroupAuthorizationFailed.Code, nil, fmt.Sprintf("group %q", name))
+	if allowed, err := s.May(ctx, acl.Describe, acl.Group, name); !allowed {
+		return reply, cmp.Or(err, refusal(kerr.GroupAuthorizationFailed.Code, nil, fmt.Sprintf("group %q", name)))
 	}
 	nodes, err := s.liveNodes(ctx)
 	if err != nil {

@@ -27,12 +27,13 @@ func identified(next http.Handler) http.Handler {
 		h.Set("Cross-Origin-Resource-Policy", "same-origin")
 		h.Set("Referrer-Policy", "same-origin")
 		h.Set("X-Content-Type-Options", "nosniff")
-		if _, known := auth.From(r.Context()); !known {
-			address, _ := netip.ParseAddrPort(r.RemoteAddr) // the server has written it
-			who := auth.Identity{Principal: auth.Anonymous, Host: address.Addr().Unmap().WithZone("").String()}
-			r = r.WithContext(auth.With(r.Context(), who))
+		who, known := auth.From(r.Context())
+		if !known {
+			who.Principal = auth.Anonymous
 		}
-		next.ServeHTTP(w, r)
+		address, _ := netip.ParseAddrPort(r.RemoteAddr)         // the server has written it
+		who.Host = address.Addr().Unmap().WithZone("").String() // as ACLs have it
+		next.ServeHTTP(w, r.WithContext(auth.With(r.Context(), who)))
 	})
 }
 
@@ -97,13 +98,9 @@ func (s *server) allowsOnCluster(ctx context.Context, operation acl.Operation) b
 }
 
 func (s *server) needOnCluster(ctx context.Context, operation acl.Operation) error {
-	if !s.allowsOnCluster(ctx, operation) {
-		return denied(ctx, operation.String()+" on the cluster")
+	if allowed, err := s.May(ctx, operation, acl.Cluster, acl.ClusterName); allowed || err != nil {
+		return err
 	}
-	return nil
-}
-
-func denied(ctx context.Context, right string) error {
 	who, _ := auth.From(ctx)
-	return failf(http.StatusForbidden, "%s lacks the right to %s", who.Principal, right)
+	return failf(http.StatusForbidden, "%s lacks the right to %s on the cluster", who.Principal, operation)
 }

@@ -59,6 +59,7 @@ type lagSeries struct{ group, topic string }
 func (s *server) collectLag(ctx context.Context, out chan<- prometheus.Metric) (complete bool) {
 	groups, listWarnings := s.listGroups(ctx, []int32{s.Self()})
 	out <- prometheus.MustNewConstMetric(groupCount, prometheus.GaugeValue, float64(len(groups)))
+	groups = s.describable(ctx, groups)
 	all, warnings := s.progressOf(ctx, groups)
 	complete = len(listWarnings)+len(warnings) == 0 && len(all) == len(groups)
 	lags := map[lagSeries]int64{}

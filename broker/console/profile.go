@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"runtime/trace"
+	"strings"
 	"time"
 
 	"millrace/broker/acl"
@@ -17,6 +18,10 @@ const maxProfileSeconds = 3600
 // profile stands in for net/http/pprof, whose mere import would publish the profiles on the default
 // mux of any program that embeds a broker.
 func (s *server) profile(w http.ResponseWriter, r *http.Request) error {
+	// A profile is fetched without apiHeader, and over plain HTTP a browser hides who made it ask.
+	if strings.HasPrefix(r.UserAgent(), "Mozilla/") && r.Header.Get("Sec-Fetch-Site") == "" {
+		return failf(http.StatusForbidden, "a browser's request may come from another site; use go tool pprof or curl, or browse by https or localhost")
+	}
 	if err := s.needOnCluster(r.Context(), acl.Alter); err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // startSecured has ACLs, and users whose passwords are their names. Only root has any rights.
-func startSecured(t *testing.T, nodes int) *site {
+func startSecured(t *testing.T, nodes int, more ...string) *site {
 	users, secret := filepath.Join(t.TempDir(), "users"), filepath.Join(t.TempDir(), "secret")
 	must(t, os.WriteFile(users, []byte("root=root\nnobody=nobody\nreader=reader\nwatcher=watcher\n"), 0o600))
 	must(t, os.WriteFile(secret, []byte(strings.Repeat("s", 32)), 0o600))
@@ -22,7 +22,7 @@ func startSecured(t *testing.T, nodes int) *site {
 		"listeners=SASL_PLAINTEXT://127.0.0.1:0", "sasl.enabled.mechanisms=PLAIN", "sasl.first.users.file=" + users, "peer.secret.file=" + secret,
 		"connection.failed.authentication.delay.ms=0", "authorizer.class.name=standard", "super.users=User:root", "http.pprof.enable=true",
 	}
-	return start(t, nodes, settings, kgo.SASL(plain.Auth{User: "root", Pass: "root"}.AsMechanism()))
+	return start(t, nodes, append(settings, more...), kgo.SASL(plain.Auth{User: "root", Pass: "root"}.AsMechanism()))
 }
 
 func (s *site) allow(user string, rights *kadm.ACLBuilder) {

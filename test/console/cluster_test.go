@@ -64,3 +64,15 @@ func TestAnyNodeShowsTheWholeCluster(t *testing.T) {
 	v.await("/api/topics?q=orders", `"records":91`, `"underReplicated":3`)
 	v.await("/api/partitions?topic=orders", fmt.Sprintf(`{"node":%d,"inSync":false,"down":true,"lag":`, gone))
 }
+
+func TestNodesAreSeenWhateverTheirListeners(t *testing.T) {
+	s := start(t, 2, []string{"listeners=OWN{node}://127.0.0.1:0", "listener.security.protocol.map=OWN{node}:PLAINTEXT"})
+	s.visit(1).await("/api/cluster", `"id":2`)
+	s.visit(1).expect("/api/topics", `{"name":"orders","partitions":2,"replicas":1}`, http.StatusOK, "")
+	for node := 1; node <= 2; node++ {
+		s.visit(node).await("/api/topics", `"name":"orders"`, `"leaderless":0`)
+		s.visit(node).expect("/api/records", `{"topic":"orders","partition":0}`, http.StatusOK, "")
+		s.visit(node).expect("/api/records", `{"topic":"orders","partition":1}`, http.StatusOK, "")
+	}
+	s.visit(2).expect("/api/topics", "", http.StatusOK, `"records":4,`)
+}

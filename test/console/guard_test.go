@@ -38,6 +38,12 @@ func TestOtherSitesAreRefused(t *testing.T) {
 	for _, h := range [][2]string{{"Sec-Fetch-Site", "cross-site"}, {"Sec-Fetch-Site", "same-site"}, {"Origin", "http://other.test"}, {"Origin", "null"}} {
 		refuse(sending(h[0], h[1]), http.StatusForbidden, "another site")
 	}
+	// Over plain HTTP, a browser says nothing of the page whose image or link has made a request.
+	sending("User-Agent", "Mozilla/5.0").expect("/debug/pprof/trace?seconds=0", "", http.StatusForbidden, "curl")
+	v.with(func(r *http.Request) {
+		r.Header.Set("User-Agent", "Mozilla/5.0")
+		r.Header.Set("Sec-Fetch-Site", "none")
+	}).expect("/debug/pprof/", "", http.StatusOK, "heap")
 	sending("Millrace-Console", "").expect("/api/topics", `{"name":"planted"}`, http.StatusForbidden, "Millrace-Console")
 	v.expect("/api/topics?q=planted", "", http.StatusOK, `"total":0`)
 	v.expect("/api/topics?q=orders", "", http.StatusOK, `"records":0`)

@@ -50,7 +50,7 @@ type site struct {
 	admin  *kadm.Client
 }
 
-// start takes settings as NAME=VALUE.
+// start takes settings as NAME=VALUE. In a value, {node} stands for the id of each node.
 func start(t testing.TB, nodes int, settings []string, options ...kgo.Opt) *site {
 	t.Helper()
 	s := &site{t: t, ctx: t.Context(), nodes: make([]*broker.Broker, nodes)}
@@ -72,7 +72,7 @@ func start(t testing.TB, nodes int, settings []string, options ...kgo.Opt) *site
 		c.NodeID, c.DataDir = int32(i+1), t.TempDir()
 		for _, setting := range append(common, settings...) {
 			name, value, _ := strings.Cut(setting, "=")
-			must(t, c.Set(name, value))
+			must(t, c.Set(name, strings.ReplaceAll(value, "{node}", strconv.Itoa(i+1))))
 		}
 		all.Go(func() (err error) {
 			s.nodes[i], err = broker.Start(broker.Options{Config: c, Logger: zerolog.Nop()})

@@ -1,0 +1,41 @@
+package broker
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+
+	"millrace/broker/config"
+)
+
+// sideDoors names the ports that let in clients whom the Kafka listeners would keep out. Where a
+// listener authenticates, the settings refuse such a port; here addresses are all that protects the data.
+func sideDoors(settings *config.Broker) (warnings []string) {
+	p, _ := settings.Ports() // the broker has opened them
+	hasACLs := settings.Access.Authorizer != ""
+	asOpenAsHTTP := func(l config.Listener) bool { return hostOf(l) == hostOf(p.HTTP) || listensEverywhere(l) }
+	if settings.Monitoring.Console && !hasACLs && isExposed(p.HTTP) && !p.HTTP.Authenticates() && !slices.ContainsFunc(p.Clients, asOpenAsHTTP) {
+		warnings = append(warnings, "the console lets anyone read and write records, on an address where no Kafka listener is; "+
+			"if the HTTP port is there for metrics and probes, set http.console.enable=false")
+	}
+	if hasACLs && isExposed(p.Peer) && p.Peer.Protocol != config.SSL && settings.Security.PeerSecretFile == "" {
+		warnings = append(warnings, "no ACL holds for whoever can reach the peer port; set peer.secret.file, or peer.security.protocol=SSL")
+	}
+	return warnings
+}
+
+func hostOf(l config.Listener) string {
+	host, _, _ := net.SplitHostPort(l.Address) // it is well-formed, or empty
+	return host
+}
+
+func listensEverywhere(l config.Listener) bool {
+	ip, _ := netip.ParseAddr(hostOf(l)) // a name is neither kind of address
+	return hostOf(l) == "" || ip.IsUnspecified()
+}
+
+// isExposed reports whether other machines may reach a port.
+func isExposed(l config.Listener) bool {
+	ip, _ := netip.ParseAddr(hostOf(l)) // a name is neither kind of address
+	return l.Address != "" && hostOf(l) != "localhost" && !ip.IsLoopback()
+}

@@ -1,0 +1,54 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/acl"
+	"millrace/broker/auth"
+	"millrace/broker/config"
+)
+
+func TestSideDoorsAreNamed(t *testing.T) {
+	const acls = "authorizer.class.name=standard "
+	for settings, want := range map[string]string{
+		"":                    "",
+		"http.listener=:9644": "http.console.enable",
+		"http.listener=192.0.2.1:9644 listeners=198.51.100.1:9092": "http.console.enable",
+		"http.listener=192.0.2.1:9644 listeners=192.0.2.1:9092":    "",
+		"http.listener=:9644 listeners=0.0.0.0:9092":               "",
+		"http.listener=:9644 http.console.enable=false":            "",
+		acls + "http.listener=:9644":                               "",
+		"peer.listener=192.0.2.1:9093":                             "",
+		acls + "peer.listener=192.0.2.1:9093":                      "peer.secret.file",
+		acls + "peer.listener=localhost:9093":                      "",
+		acls + "peer.listener=192.0.2.1:9093 peer.secret.file=s":   "",
+	} {
+		c, _, err := config.Load(config.Inputs{Set: strings.Fields(settings)})
+		if err != nil {
+			t.Fatalf("%s: %v", settings, err)
+		}
+		if got := strings.Join(sideDoors(&c), "\n"); (got == "") != (want == "") || !strings.Contains(got, want) {
+			t.Errorf("%s: got %q, want %q", settings, got, want)
+		}
+	}
+}
+
+func TestTheConsoleDeniesNothingBeforeTheACLsAreKnown(t *testing.T) {
+	host := consoleHost{&Broker{authorizer: newAuthorizer(config.Access{Authorizer: config.StandardAuthorizer, SuperUsers: []string{"User:root"}})}}
+	host.recovered.Store(true)
+	as := func(p auth.Principal) context.Context { return auth.With(t.Context(), auth.Identity{Principal: p}) }
+	if allowed, err := host.May(as("User:root"), acl.Describe, acl.Cluster, acl.ClusterName); !allowed || err != nil {
+		t.Errorf("a super user gets %v, %v", allowed, err)
+	}
+	if allowed, err := host.May(as("User:ada"), acl.Describe, acl.Cluster, acl.ClusterName); allowed || !errors.Is(err, errStaleACLs) {
+		t.Errorf("another gets %v, %v", allowed, err)
+	}
+	if _, err := host.Request(as("User:ada"), host.Self(), kmsg.NewPtrMetadataRequest()); !errors.Is(err, errStaleACLs) {
+		t.Errorf("a relayed request gets %v", err)
+	}
+}
