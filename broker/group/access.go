@@ -36,6 +36,10 @@ func Admit(request kmsg.Request, may func(group string) bool) (admitted kmsg.Req
 	switch r := request.(type) {
 	case *kmsg.ListGroupsRequest:
 		return r, nil
+	case *kmsg.SyncGroupRequest:
+		if lacksProtocol(r) { // Kafka finds this fault before it looks at the group
+			return nil, Refuse(r, nil, kerr.InconsistentGroupProtocol.Code)
+		}
 	case *kmsg.DescribeGroupsRequest:
 		return admitSome(r.Groups, self, may, func(ids []string) kmsg.Request { part := *r; part.Groups = ids; return &part })
 	case *kmsg.ConsumerGroupDescribeRequest:

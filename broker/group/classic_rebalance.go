@@ -113,7 +113,7 @@ func (s *State) expireClassicMember(g *classicGroup, m *classicMember) {
 func (s *State) syncGroup(r *kmsg.SyncGroupRequest) {
 	var response *kmsg.SyncGroupResponse
 	switch g := s.groups[r.Group]; {
-	case r.Version >= 5 && (r.ProtocolType == nil || r.Protocol == nil):
+	case lacksProtocol(r):
 		response = syncError(kerr.InconsistentGroupProtocol.Code)
 	case r.Group == "":
 		response = syncError(kerr.InvalidGroupID.Code)
@@ -247,4 +247,8 @@ func (s *State) leaveClassic(g *classicGroup, leavers []kmsg.LeaveGroupResponseM
 	if changed && g.phase != empty {
 		s.rebalance(g)
 	}
+}
+
+func lacksProtocol(r *kmsg.SyncGroupRequest) bool {
+	return r.Version >= 5 && (r.ProtocolType == nil || r.Protocol == nil)
 }
