@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
@@ -52,7 +51,7 @@ type image struct {
 	acls           map[[16]byte]acl.Entry
 	users          map[credential]metadata.Credential
 	tokens         map[string]bool
-	quotas         map[string]bool
+	quotas         map[quotaKey]quotaValue
 	unknown        map[uint32]bool // types of record
 	nextProducerID int64
 
@@ -85,7 +84,7 @@ type assignment struct {
 func newImage() *image {
 	return &image{
 		topics: map[metadata.TopicID]*topic{}, deleted: map[metadata.TopicID]bool{}, settings: map[resource]map[string]string{},
-		acls: map[[16]byte]acl.Entry{}, users: map[credential]metadata.Credential{}, tokens: map[string]bool{}, quotas: map[string]bool{}, unknown: map[uint32]bool{},
+		acls: map[[16]byte]acl.Entry{}, users: map[credential]metadata.Credential{}, tokens: map[string]bool{}, quotas: map[quotaKey]quotaValue{}, unknown: map[uint32]bool{},
 	}
 }
 
@@ -252,27 +251,6 @@ func (m *image) configure(r *kbin.Reader, _ uint32) error {
 		m.settings[of][name] = *value
 	} else if delete(m.settings[of], name); len(m.settings[of]) == 0 {
 		delete(m.settings, of)
-	}
-	return nil
-}
-
-func (m *image) setQuota(r *kbin.Reader, _ uint32) error {
-	var entity []string
-	for range r.CompactArrayLen() {
-		kind, name := r.CompactString(), r.CompactNullableString()
-		if name == nil {
-			name = new("(default)")
-		}
-		entity = append(entity, kind+" "+*name)
-		if err := readTags(r, func(uint32, *kbin.Reader) {}); err != nil {
-			return err
-		}
-	}
-	slices.Sort(entity)
-	quota := r.CompactString() + " of " + strings.Join(entity, " with ")
-	r.Float64()
-	if m.quotas[quota] = true; r.Bool() {
-		delete(m.quotas, quota)
 	}
 	return nil
 }

@@ -100,9 +100,7 @@ func (s *Source) takeAccess(m *image) {
 		s.found.add(Access, "these ACLs would be missed: %s", some(refused))
 	}
 	s.takeUsers(m)
-	if len(m.quotas) > 0 {
-		s.found.add(Access, "these quotas would be missed: %s", some(slices.Collect(maps.Keys(m.quotas))))
-	}
+	s.takeQuotas(m)
 	if len(m.tokens) > 0 {
 		s.found.add(Access, "the delegation tokens (%d) would be missed, since Millrace has none", len(m.tokens))
 	}

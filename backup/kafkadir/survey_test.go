@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kbin"
+
 	"millrace/backup"
 	"millrace/broker/metadata"
 	"millrace/protocol/batch"
@@ -216,4 +218,26 @@ func TestGroupRecords(t *testing.T) {
 	n.segment(metadata.OffsetsTopic+"-0", 0,
 		keyed(0, -1, key, []byte{0, 99}), keyed(1, -1, share("queue"), []byte{0}), keyed(2, -1, share("gone"), []byte{0}), keyed(3, -1, share("gone"), nil))
 	wantOutcome(t, `groups: .*cannot load \(1\).*offset 0: .*unknown version\ngroups: these share groups .*: queue\n`+intact, n)
+}
+
+func TestQuotas(t *testing.T) {
+	const keep, remove = 0, 1
+	part := func(kind string, name []byte) []byte { return slices.Concat(text(kind), name, []byte{0}) }
+	record := func(key string, rate float64, removed byte, parts ...[]byte) []byte {
+		return encode(quotaRecord, []byte{byte(len(parts) + 1)}, slices.Concat(parts...), text(key), kbin.AppendFloat64(nil, rate), []byte{removed})
+	}
+	ada, anyClient := part("user", text("ada")), part("client-id", []byte{0})
+	n := orders(t,
+		record("producer_byte_rate", 1, keep, ada), record("producer_byte_rate", 1000, keep, ada), record("consumer_byte_rate", 2000, keep, ada),
+		record("producer_byte_rate", 3000, keep, anyClient),
+		record("consumer_byte_rate", 4000, keep, ada, anyClient), record("consumer_byte_rate", 0, remove, anyClient, ada),
+		record("request_percentage", 50, keep, ada), record("connection_creation_rate", 5, keep, part("ip", []byte{0})),
+	)
+	wantOutcome(t, `: the quotas of bytes \(3\) .*\naccess: .*: connection_creation_rate of the default ip, request_percentage of user "ada"\n`+intact, n)
+	s, _, err := survey(n)
+	must(t, err)
+	const want = `[quota of user "ada": set producer_byte_rate=1000 set consumer_byte_rate=2000 quota of the default client-id: set producer_byte_rate=3000]`
+	if got := fmt.Sprint(s.State.Quotas.All()); got != want {
+		t.Errorf("got %s", got)
+	}
 }

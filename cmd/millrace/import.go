@@ -20,7 +20,7 @@ func importCommand() *cli.Command {
 		Subcommands: []*cli.Command{{
 			Name:  "kafka",
 			Usage: "make a lone broker's data directory from a stopped Kafka's log directories",
-			Description: "It brings over topics, settings, users, ACLs, records at their offsets, transactions and group offsets.\n" +
+			Description: "It brings over topics, settings, users, ACLs, quotas, records at their offsets, transactions and group offsets.\n" +
 				"It checks every record before it copies any, and stops if anything would be missed. It never\n" +
 				"changes the source. If it is interrupted, run it again.\n\n" + examples(
 				usual,

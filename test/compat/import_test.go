@@ -88,7 +88,7 @@ func TestImportFromKafka(t *testing.T) {
 	}) {
 		t.Fatal("Kafka has made no snapshot of its metadata")
 	}
-	refused("SCRAM users (2)", "ACLs (1)", "would be missed: producer_byte_rate of user ada\n", "--allow-missing access\n")
+	refused("SCRAM users (2)", "ACLs (1)", "quotas of bytes (1)", ": request_percentage of user \"ada\"\n", "--allow-missing access\n")
 	printed, err := command.run(interop.Context(t), nil, "--allow-missing", "access")
 	kafka.must(err)
 	if !strings.Contains(printed.stdout, "4 topics with 8 partitions") || !strings.Contains(printed.stdout, "2 groups") {
@@ -182,7 +182,7 @@ func (l lone) topicID(topic string) [16]byte {
 	return topics[topic].ID
 }
 
-// writeAccess gives two users a password, an ACL and a quota, and takes one's away again.
+// writeAccess gives two users a password, an ACL and quotas, and takes one's away again.
 func (l lone) writeAccess() {
 	ctx := interop.Context(l.t)
 	_, err := l.admin.AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{{User: rig.Admin, Mechanism: kadm.ScramSha512, Iterations: 4096, Password: rig.Password(rig.Admin)}})
@@ -190,13 +190,14 @@ func (l lone) writeAccess() {
 	for _, user := range []string{"ada", "gone"} {
 		entry := kadm.NewACLs().Allow("User:" + user).AllowHosts().Topics("orders").Operations(kadm.OpRead).ResourcePatternType(kadm.ACLPatternLiteral)
 		quota := []kadm.AlterClientQuotaEntry{{
-			Entity: kadm.ClientQuotaEntity{{Type: "user", Name: &user}}, Ops: []kadm.AlterClientQuotaOp{{Key: "producer_byte_rate", Value: 1000}},
+			Entity: kadm.ClientQuotaEntity{{Type: "user", Name: &user}},
+			Ops:    []kadm.AlterClientQuotaOp{{Key: "producer_byte_rate", Value: 1000}, {Key: "request_percentage", Value: 50}},
 		}}
 		_, acl := l.admin.CreateACLs(ctx, entry)
 		_, scram := l.admin.AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{{User: user, Mechanism: kadm.ScramSha256, Iterations: 4096, Password: rig.Password(user)}})
 		_, err := l.admin.AlterClientQuotas(ctx, quota)
 		if l.must(errors.Join(acl, scram, err)); user == "gone" {
-			quota[0].Ops[0].Remove = true
+			quota[0].Ops[0].Remove, quota[0].Ops[1].Remove = true, true
 			_, acl = l.admin.DeleteACLs(ctx, entry)
 			_, scram = l.admin.AlterUserSCRAMs(ctx, []kadm.DeleteSCRAM{{User: user, Mechanism: kadm.ScramSha256}}, nil)
 			_, err = l.admin.AlterClientQuotas(ctx, quota)
@@ -228,6 +229,10 @@ func (l lone) takeOverTransaction() {
 
 // checkAccess starts the broker again with SASL and ACLs, and logs in with the password that Kafka was given.
 func (l lone) checkAccess() {
+	quotas, err := l.admin.DescribeClientQuotas(interop.Context(l.t), false, nil)
+	if l.must(err); len(quotas) != 1 || *quotas[0].Entity[0].Name != "ada" || !slices.Equal(quotas[0].Values, kadm.ClientQuotaValues{{Key: "producer_byte_rate", Value: 1000}}) {
+		l.t.Errorf("the quotas are %v", quotas)
+	}
 	l.must(l.broker.Stop())
 	security, err := rig.NewSecurity(l.t.TempDir(), rig.SecurityOptions{Protocol: "SASL_PLAINTEXT"})
 	l.must(err)
