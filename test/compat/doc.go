@@ -11,5 +11,8 @@
 // With the arguments "join SEEDS GROUP TOPIC PROTOCOL" it is a member of a group until SIGTERM, and
 // prints the partition and offset of each record on a line.
 //
+// Beside each driver is a program for secured listeners. It is given a JSON array of attempts on
+// standard input, and prints the outcome of each on a line; security_test.go has both types.
+//
 // The directory apps holds a Kafka Streams application, a Spring Kafka application and a connector.
 package compat

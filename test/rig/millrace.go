@@ -49,7 +49,8 @@ func (b *Broker) prepareMillrace() ([]string, error) {
 	}
 	listen, settings := b.Addr, map[string]string{}
 	if s := b.options.Security; s != nil {
-		listen, settings = SecureListener+"://"+b.Addr, s.MillraceSettings()
+		listen, _ = s.listeners(b.Addr)
+		settings = s.MillraceSettings()
 	}
 	maps.Copy(settings, b.options.Settings)
 	command := []string{binary, "serve", "--data-dir", b.DataDir, "--listen", listen, "--http", b.HTTPAddr}

@@ -33,7 +33,12 @@ type SecurityOptions struct {
 	MutualTLS bool     // clients need certificates
 	PeerTLS   bool     // Millrace's nodes use mutual TLS, and not a secret
 	Users     []string // besides Admin
+
+	More []Listener // for a lone broker, besides SecureListener
 }
+
+// Listener is a further port for clients, with the same keys and users.
+type Listener struct{ Name, Protocol, Addr string }
 
 // Security is the keys and users of a broker or a cluster. A user is User:NAME whether it shows a
 // password, a token or a certificate. Options.Settings override what it sets.
@@ -41,6 +46,7 @@ type Security struct {
 	SecurityOptions
 	Authority  *Authority
 	BrokerFile string // the brokers' key and certificate, for User:broker
+	KeysURL    string // where the brokers find the key of tokens: Authority.KeysFile, unless it is changed
 
 	usersFile, secretFile string
 }
@@ -52,6 +58,7 @@ func NewSecurity(dir string, options SecurityOptions) (s *Security, err error) {
 	if s.Authority, err = NewAuthority(dir, "authority"); err != nil {
 		return nil, err
 	}
+	s.KeysURL = "file://" + s.Authority.KeysFile
 	var users strings.Builder
 	for _, user := range s.Users {
 		fmt.Fprintf(&users, "%s=%s\n", user, Password(user))
@@ -82,19 +89,27 @@ func (s *Security) shared() map[string]string {
 	}
 	if s.hasSASL() {
 		maps.Copy(settings, map[string]string{
-			"sasl.enabled.mechanisms": strings.Join(Mechanisms, ","), "sasl.oauthbearer.jwks.endpoint.url": s.keysURL(),
+			"sasl.enabled.mechanisms": strings.Join(Mechanisms, ","), "sasl.oauthbearer.jwks.endpoint.url": s.KeysURL,
 			"sasl.oauthbearer.expected.issuer": TokenIssuer, "sasl.oauthbearer.expected.audience": TokenAudience,
 		})
 	}
 	return settings
 }
 
-func (s *Security) keysURL() string { return "file://" + s.Authority.KeysFile }
+// listeners gives the values of listeners and listener.security.protocol.map.
+func (s *Security) listeners(addr string) (addrs, protocols string) {
+	addrs, protocols = SecureListener+"://"+addr, SecureListener+":"+s.Protocol
+	for _, l := range s.More {
+		addrs += "," + l.Name + "://" + l.Addr
+		protocols += "," + l.Name + ":" + l.Protocol
+	}
+	return addrs, protocols
+}
 
 // MillraceSettings secure a listener named SecureListener.
 func (s *Security) MillraceSettings() map[string]string {
 	settings := s.shared()
-	settings["listener.security.protocol.map"] = SecureListener + ":" + s.Protocol
+	_, settings["listener.security.protocol.map"] = s.listeners("")
 	if s.hasSASL() {
 		settings["sasl.first.users.file"] = s.usersFile
 	}
@@ -111,8 +126,10 @@ func (s *Security) MillraceSettings() map[string]string {
 func (s *Security) secureKafka(settings map[string]string, internalAddr string) (format, jvm []string) {
 	const modules = "org.apache.kafka.common.security."
 	maps.Copy(settings, s.shared())
-	settings["listeners"] = strings.Replace(settings["listeners"], "PLAINTEXT", SecureListener, 1) + ",INTERNAL://" + internalAddr
-	settings["listener.security.protocol.map"] = SecureListener + ":" + s.Protocol + ",INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT"
+	own, controller, _ := strings.Cut(strings.TrimPrefix(settings["listeners"], "PLAINTEXT://"), ",")
+	addrs, protocols := s.listeners(own)
+	settings["listeners"] = strings.TrimSuffix(addrs+",INTERNAL://"+internalAddr+","+controller, ",")
+	settings["listener.security.protocol.map"] = protocols + ",INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT"
 	settings["inter.broker.listener.name"] = "INTERNAL"
 	if !s.hasSASL() {
 		return nil, nil
@@ -124,14 +141,17 @@ func (s *Security) secureKafka(settings map[string]string, internalAddr string) 
 			format = append(format, "--add-scram", fmt.Sprintf("%s=[name=%s,password=%s]", mechanism, user, Password(user)))
 		}
 	}
-	maps.Copy(settings, map[string]string{
-		securePrefix + "plain.sasl.jaas.config":                         modules + "plain.PlainLoginModule required" + plainUsers.String() + ";",
-		securePrefix + "scram-sha-256.sasl.jaas.config":                 modules + "scram.ScramLoginModule required;",
-		securePrefix + "scram-sha-512.sasl.jaas.config":                 modules + "scram.ScramLoginModule required;",
-		securePrefix + "oauthbearer.sasl.jaas.config":                   modules + "oauthbearer.OAuthBearerLoginModule required;",
-		securePrefix + "oauthbearer.sasl.server.callback.handler.class": modules + "oauthbearer.OAuthBearerValidatorCallbackHandler",
-	})
-	return format, []string{"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls=" + s.keysURL()}
+	for _, l := range append([]Listener{{Name: SecureListener}}, s.More...) {
+		prefix := "listener.name." + strings.ToLower(l.Name) + "."
+		maps.Copy(settings, map[string]string{
+			prefix + "plain.sasl.jaas.config":                         modules + "plain.PlainLoginModule required" + plainUsers.String() + ";",
+			prefix + "scram-sha-256.sasl.jaas.config":                 modules + "scram.ScramLoginModule required;",
+			prefix + "scram-sha-512.sasl.jaas.config":                 modules + "scram.ScramLoginModule required;",
+			prefix + "oauthbearer.sasl.jaas.config":                   modules + "oauthbearer.OAuthBearerLoginModule required;",
+			prefix + "oauthbearer.sasl.server.callback.handler.class": modules + "oauthbearer.OAuthBearerValidatorCallbackHandler",
+		})
+	}
+	return format, []string{"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls=" + s.KeysURL}
 }
 
 // TLS is a user's, with a certificate if the brokers need one. It is nil if they have no TLS.
