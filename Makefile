@@ -10,6 +10,9 @@ LINTER_VERSION := v2.12.2
 LINTER := $(MILLRACE_TEST_CACHE)/bin/golangci-lint-$(LINTER_VERSION)
 NFPM_VERSION := v2.47.0
 NFPM := $(MILLRACE_TEST_CACHE)/bin/nfpm-$(NFPM_VERSION)
+VULNCHECK_VERSION := v1.11.0
+VULNCHECK := $(MILLRACE_TEST_CACHE)/bin/govulncheck-$(VULNCHECK_VERSION)
+VULNDB ?= https://vuln.go.dev
 STORAGE := ./internal/... ./index/... ./log/... ./protocol/... ./replication/... ./broker/...
 
 .PHONY: build run test fuzz race model torture torture-proof lint install compat bench bench-cluster bench-cache bench-groups bench-txn clean
@@ -47,7 +50,7 @@ torture-proof:
 	go build -tags unguarded -o bin/millrace-unguarded ./cmd/millrace
 	MILLRACE_TEST_BINARY=bin/millrace-unguarded go run ./test/torture -seed 1 -duration 30s -faults last-copy -expect lost
 
-lint: $(LINTER)
+lint: $(LINTER) vulncheck
 	@unformatted="$$(gofmt -l .)"; test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
 	go mod tidy -diff
 	go vet -tags compat,dist ./...
@@ -63,6 +66,15 @@ lint: $(LINTER)
 $(LINTER):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
 	cp $(@D)/golangci-lint $@
+
+# make vulncheck VULNDB=file:///srv/vulndb
+.PHONY: vulncheck
+vulncheck: $(VULNCHECK)
+	@scripts/lint-vulnerabilities.sh $(VULNCHECK) "$(VULNDB)" ./...
+
+$(VULNCHECK):
+	GOBIN=$(@D) go install golang.org/x/vuln/cmd/govulncheck@$(VULNCHECK_VERSION)
+	cp $(@D)/govulncheck $@
 
 install: build
 	install -d "$(DESTDIR)$(PREFIX)/bin"

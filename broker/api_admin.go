@@ -25,7 +25,7 @@ func (c *conn) administer() error {
 		return err // the client goes on with another node
 	}
 	if err != nil {
-		reply.Error = err.Error()
+		reply.Error, reply.Code = err.Error(), codeOf(err)
 	}
 	for i := 0; reply.Status != nil && i < len(reply.Status.Nodes); i++ {
 		n := &reply.Status.Nodes[i]

@@ -321,7 +321,8 @@ func TestALoginExpiresUnlessItIsRepeated(t *testing.T) {
 }
 
 func TestEachListenerGivesItsOwnAddressAndNamesTheWrongProtocol(t *testing.T) {
-	s := runSecured(t, rig.SecurityOptions{Protocol: "SSL"}, "listeners=CLIENT://127.0.0.1:0,PLAINTEXT://127.0.0.1:0", "advertised.listeners=PLAINTEXT://localhost:1")
+	s := runSecured(t, rig.SecurityOptions{Protocol: "SSL"}, "listeners=CLIENT://127.0.0.1:0,PLAINTEXT://127.0.0.1:0", "advertised.listeners=PLAINTEXT://localhost:1",
+		"offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1")
 	plain := kgo.SeedBrokers(s.ListenerAddr("plaintext"))
 	for client, want := range map[*kgo.Client]string{s.as("", ""): "127.0.0.1", s.connect(plain): "localhost"} {
 		seed := client.SeedBrokers()[0]
@@ -331,6 +332,13 @@ func TestEachListenerGivesItsOwnAddressAndNamesTheWrongProtocol(t *testing.T) {
 		must(t, err)
 		if cluster.Brokers[0].Host != want || described.Brokers[0].Host != want {
 			t.Errorf("got %v and %v, want %s", cluster.Brokers, described.Brokers, want)
+		}
+		for _, kind := range []int8{groupKey, transactionKey} {
+			found, err := (&kmsg.FindCoordinatorRequest{CoordinatorType: kind, CoordinatorKeys: []string{"key"}}).RequestWith(s.ctx, seed)
+			must(t, err)
+			if got := found.Coordinators[0]; got.Host != want || got.Port != cluster.Brokers[0].Port {
+				t.Errorf("the coordinator is given as %+v, want %+v", got, cluster.Brokers[0])
+			}
 		}
 	}
 	if s.dial().served() || s.as("", "", plain).Ping(s.ctx) == nil {

@@ -42,6 +42,7 @@ type Rebalance struct {
 // Reply has the fields that suit its request.
 type Reply struct {
 	Error      string     `json:"error,omitempty"`
+	Code       int16      `json:"code,omitempty"` // Kafka's, for the error; older nodes give none
 	Status     *Status    `json:"status,omitempty"`
 	Moves      []Move     `json:"moves,omitempty"`      // that the request began, or would
 	Done       bool       `json:"done,omitempty"`       // a drain or a removal need not be asked for again

@@ -50,6 +50,16 @@ func OpenCertificates(settings config.TLS, logger zerolog.Logger) (c *Certificat
 	return c, nil
 }
 
+// openServer refuses a list of suites under which it would agree on one with nearly every caller,
+// only to turn the caller away.
+func openServer(settings config.TLS, logger zerolog.Logger) (*Certificates, error) {
+	made := baseConfig(settings)
+	if made.MaxVersion == tls.VersionTLS13 && made.CipherSuites != nil && !slices.Contains(made.CipherSuites, tls.TLS_AES_128_GCM_SHA256) {
+		return nil, errors.New("ssl.cipher.suites lacks TLS_AES_128_GCM_SHA256, which the broker cannot help preferring under TLS 1.3; add it, or list only suites of TLS 1.2")
+	}
+	return OpenCertificates(settings, logger)
+}
+
 var pemBlock = regexp.MustCompile(`(?s)-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END [A-Z0-9 ]+-----`)
 
 // tidyPEM restores the line breaks that text loses in a .properties file or a variable.

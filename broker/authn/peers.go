@@ -35,7 +35,7 @@ func OpenPeers(l config.Listener, settings config.Security, logger zerolog.Logge
 	if p.anyone = settings.PeerPrincipals == ""; !p.anyone && p.nodes == nil {
 		return s, fmt.Errorf("peer.principals: %q names nobody", settings.PeerPrincipals)
 	}
-	if p.certificates, err = OpenCertificates(l.TLS, logger); err != nil {
+	if p.certificates, err = openServer(l.TLS, logger); err != nil {
 		return s, fmt.Errorf("the peer port: %w", err)
 	}
 	s.TLS = p

@@ -35,7 +35,7 @@ type Gate struct {
 func OpenGate(ctx context.Context, l config.Listener, users *Users, logger zerolog.Logger) (g *Gate, err error) {
 	g = &Gate{Listener: l, users: users}
 	if l.Protocol.HasTLS() {
-		g.Certificates, err = OpenCertificates(l.TLS, logger)
+		g.Certificates, err = openServer(l.TLS, logger)
 	}
 	if err == nil && g.offers(config.OAuthBearer) {
 		g.tokens, err = openTokens(ctx, l.SASL, logger)

@@ -73,7 +73,7 @@ func aclRefusal(code int16, message *string) error {
 	case code == 0:
 		return nil
 	case message != nil && *message != "":
-		return fmt.Errorf("%s (%s)", *message, err.Message)
+		return wordedError{fmt.Sprintf("%s (%s)", *message, err.Message), err}
 	}
 	return err
 }

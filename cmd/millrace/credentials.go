@@ -99,8 +99,9 @@ func mechanismFor(c *cli.Context, s config.Client) (_ sasl.Mechanism, err error)
 	case name == config.OAuthBearer && s.TokenURL == "":
 		return nil, usagef("OAUTHBEARER needs --sasl-token-file, or sasl.oauthbearer.token.endpoint.url in --command-config")
 	case name == config.OAuthBearer:
+		source := &tokenSource{settings: s}
 		return oauth.Oauth(func(ctx context.Context) (oauth.Auth, error) {
-			token, err := fetchToken(ctx, s)
+			token, err := source.token(ctx)
 			return oauth.Auth{Token: token}, err
 		}), nil
 	case name != config.Plain && !slices.Contains(authn.ScramMechanisms, name):

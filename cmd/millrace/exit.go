@@ -46,6 +46,15 @@ type notFoundError struct{ error }
 
 func notFoundf(format string, args ...any) error { return notFoundError{fmt.Errorf(format, args...)} }
 
+// A wordedError replaces the text of a broker's error, whose code still decides the status.
+type wordedError struct {
+	text string
+	code error
+}
+
+func (e wordedError) Error() string { return e.text }
+func (e wordedError) Unwrap() error { return e.code }
+
 func is[E error](err error) bool {
 	_, ok := errors.AsType[E](err)
 	return ok

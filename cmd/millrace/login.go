@@ -4,21 +4,16 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"net/http"
-	"net/url"
-	"strings"
 	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/admin"
-	"millrace/broker/config"
 )
 
 const maxLoginBytes = 1 << 20
@@ -69,33 +64,4 @@ func roundTrip(conn net.Conn, request kmsg.Request, response kmsg.Response) erro
 		return err
 	}
 	return response.ReadFrom(body)
-}
-
-// fetchToken reads a file afresh, since tokens are renewed there, or uses OAuth's client credentials grant.
-func fetchToken(ctx context.Context, s config.Client) (string, error) {
-	if path, isFile := strings.CutPrefix(s.TokenURL, "file:"); isFile {
-		return readSecret(strings.TrimPrefix(path, "//"))
-	}
-	form := url.Values{"grant_type": {"client_credentials"}}
-	if s.Scope != "" {
-		form.Set("scope", s.Scope)
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.TokenURL, strings.NewReader(form.Encode()))
-	if err != nil {
-		return "", usagef("sasl.oauthbearer.token.endpoint.url is not a URL")
-	}
-	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-	request.SetBasicAuth(s.ClientID, s.ClientSecret)
-	reply, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return "", usagef("cannot fetch a token: %w", err)
-	}
-	defer func() { _ = reply.Body.Close() }()
-	var grant struct {
-		Token string `json:"access_token"`
-	}
-	if json.NewDecoder(io.LimitReader(reply.Body, maxLoginBytes)).Decode(&grant) != nil || grant.Token == "" {
-		return "", usagef("the issuer gave no token (status %d); check the client's id, secret and scope", reply.StatusCode)
-	}
-	return grant.Token, nil
 }

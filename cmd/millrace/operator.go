@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/urfave/cli/v2"
 
 	"millrace/broker/admin"
@@ -91,7 +92,7 @@ func (o *operator) ask(request admin.Request) (admin.Reply, error) {
 			}
 			o.addresses[0], o.addresses[i], o.answered = address, o.addresses[0], true
 			if reply.Error != "" {
-				err = errors.New(reply.Error)
+				err = wordedError{reply.Error, kerr.ErrorForCode(reply.Code)}
 			}
 			return reply, err
 		}
