@@ -165,7 +165,7 @@ func refusal(topic string, err error, message string) error {
 		return err
 	case code == kerr.UnknownTopicOrPartition || code == kerr.UnknownTopicID:
 		return missingTopicError(topic)
-	case message != "":
+	case message != "" && message != code.Error():
 		return wordedError{fmt.Sprintf("%s (%s)", message, code.Message), code}
 	case code == kerr.InvalidTopicException:
 		return fmt.Errorf("%q is not a legal topic name; use up to 249 letters, digits, dots, underscores and hyphens (%s)", topic, code.Message)

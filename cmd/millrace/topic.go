@@ -191,8 +191,11 @@ func reportTrim(replies kadm.DeleteRecordsResponses, failure error, asJSON bool)
 		}
 		rows, starts = append(rows, []any{reply.Partition, reply.LowWatermark}), append(starts, trimmed{reply.Partition, reply.LowWatermark})
 	}
-	if asJSON {
+	switch {
+	case asJSON:
 		return cmp.Or(failure, writeJSON(os.Stdout, starts))
+	case failure != nil && len(starts) == 0:
+		return failure
 	}
 	return cmp.Or(failure, rows.write(os.Stdout))
 }
