@@ -37,6 +37,11 @@ fuzz:
 race:
 	CGO_ENABLED=1 go test -count=1 -race $(STORAGE)
 
+# Needs the right to make a memory control group. ARGS=-lifted shows the broker failing without its limits.
+.PHONY: overload
+overload:
+	go test -count=1 -tags overload -v ./test/overload -args $(ARGS)
+
 model:
 	scripts/check-model.sh
 
@@ -56,6 +61,7 @@ lint: $(LINTER) vulncheck
 	go vet -tags compat,dist ./...
 	go vet -tags portable ./internal/...
 	go vet -tags browser ./test/console
+	go vet -tags overload ./test/overload
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/millrace
 	$(LINTER) run
 	$(LINTER) run --build-tags portable ./internal/...

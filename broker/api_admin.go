@@ -38,6 +38,9 @@ func (c *conn) administer() error {
 	if err != nil {
 		return err
 	}
+	defer c.backlog(2 * int64(len(body)))()
+	c.writing.begin()
+	defer c.writing.end()
 	return protocol.WriteBody(c.socket, c.request.CorrelationID, body)
 }
 

@@ -14,7 +14,6 @@ import (
 	"millrace/broker/session"
 	"millrace/internal/vfs"
 	"millrace/log"
-	"millrace/protocol"
 	"millrace/protocol/batch"
 	"millrace/replication"
 )
@@ -65,8 +64,7 @@ func (c *conn) fetch(request *kmsg.FetchRequest) error {
 	if err := c.socket.SetWriteDeadline(c.idleDeadline()); err != nil {
 		return err
 	}
-	c.probe.Fetched(protocol.FetchPaths(c.socket, records))
-	return protocol.WriteFetchResponse(c.socket, c.request.CorrelationID, response, records)
+	return c.writeFetched(response, records)
 }
 
 func releaseAll(results []fetched) {
@@ -152,7 +150,7 @@ func (c *conn) longPoll(request *kmsg.FetchRequest, wanted []session.Partition, 
 			r.Unwatch(c.wake)
 		}
 	}()
-	deadline := time.Now().Add(time.Duration(request.MaxWaitMillis) * time.Millisecond)
+	deadline := time.Now().Add(c.reservePoll(len(wanted), time.Duration(request.MaxWaitMillis)*time.Millisecond))
 	timer := time.NewTimer(min(time.Until(deadline), peerCheckInterval))
 	defer timer.Stop()
 	for {

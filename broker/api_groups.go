@@ -30,6 +30,9 @@ func (c *conn) coordinate(request kmsg.Request) error {
 			m.handle(call, part.Request, out)
 		})
 	}
+	if c.request.Key == kmsg.JoinGroup || c.request.Key == kmsg.SyncGroup {
+		c.leases.release() // it waits for other members' requests, which must find room
+	}
 	return c.inOrder(c.request.Key == kmsg.OffsetCommit, func() error {
 		_ = c.flush() // a failure has closed the connection
 		responses := make([]kmsg.Response, 0, len(parts)+1)
@@ -44,6 +47,7 @@ func (c *conn) coordinate(request kmsg.Request) error {
 			responses = append(responses, response)
 		}
 		response := group.Merge(request, responses)
+		c.reportFull(response)
 		who.screenGroups(response)
 		who.auditGroups(request, response)
 		return c.write(correlationID, response)

@@ -105,7 +105,7 @@ func (b *Broker) openCluster(origin replication.Origin) (err error) {
 	}
 	b.node.Mesh().Enter(origin)
 	b.partitions = partition.NewSet(b.node, b.self, b.config, b.logger)
-	b.groups = newGroupCoordinator(b.partitions, b.config.Groups, b.logger)
+	b.groups = newGroupCoordinator(b.partitions, b.config.Groups, b.config.Limits.MaxGroups, b.logger)
 	b.transactions = newTxnCoordinator(b)
 	close(b.opened)
 	b.reconcile(b.ctx)

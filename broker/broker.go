@@ -58,6 +58,8 @@ type Broker struct {
 	sessions     *session.Cache
 	producerIDs  producerIDs
 	conns        connSet
+	memory       requestMemory
+	refused      refusals
 	monitor      monitor
 
 	ctx        context.Context // ends when Close stops serving
@@ -120,6 +122,11 @@ func (b *Broker) fail(err error) {
 }
 
 func (b *Broker) start() (err error) {
+	b.memory = newRequestMemory(b.config.Limits.RequestMemoryBytes)
+	if err := b.limitConnections(); err != nil {
+		return err
+	}
+	b.workers.Go(b.watchStalls)
 	if err := b.openAccess(); err != nil {
 		return err
 	}

@@ -33,6 +33,14 @@ type conn struct {
 	mute      mute
 	muteTimer *time.Timer // made when first needed
 
+	tcp                         *net.TCPConn // beneath socket; nil for a relayed request
+	leases                      leases
+	queuedBytes                 atomic.Int64 // leased by the replies in the pipeline
+	reading, writing            transfer
+	readProgress, writeProgress progress // only watchStalls uses these
+	served                      uint64   // requests
+	cut                         atomic.Bool
+
 	held     heldReplies
 	pipeline chan queuedReply // made when first needed
 	waiting  atomic.Int32
@@ -42,11 +50,13 @@ type conn struct {
 
 func newConn(b *Broker, d *door, socket net.Conn) *conn {
 	who := auth.Identity{Principal: auth.Anonymous, Host: socket.RemoteAddr().(*net.TCPAddr).IP.String()}
-	return &conn{Broker: b, door: d, socket: socket, who: who, wake: make(chan struct{}, 1)}
+	tcp, _ := socket.(*net.TCPConn)
+	return &conn{Broker: b, door: d, socket: socket, tcp: tcp, who: who, wake: make(chan struct{}, 1)}
 }
 
 func (c *conn) serve() {
 	c.reader = protocol.NewReader(flushingReader{c}, c.config.RequestMaxBytes)
+	c.reader.MaxEntries = c.config.Limits.RequestEntries
 	c.probe = c.newProbe()
 	var err error
 	for err == nil && c.ctx.Err() == nil {
@@ -60,7 +70,7 @@ func (c *conn) serve() {
 	}
 	_ = c.flush() // the connection ends either way
 	switch {
-	case errors.Is(err, protocol.ErrMalformed), errors.Is(err, errUnacknowledged):
+	case errors.Is(err, protocol.ErrMalformed), errors.Is(err, errUnacknowledged), errors.Is(err, errNoMemory):
 		c.noisy.Warn().Err(err).Stringer("client", c.socket.RemoteAddr()).Msg("closing a connection")
 	case errors.Is(err, vfs.ErrSource):
 		c.noisy.Error().Err(err).Stringer("client", c.socket.RemoteAddr()).Msg("closing a connection")
@@ -82,10 +92,10 @@ func (c *conn) serveOne() error {
 	if err != nil {
 		return err
 	}
-	if c.request, err = c.reader.ReadBody(header); err != nil {
+	defer c.endRequest()
+	if c.request, err = c.readBody(header); err != nil {
 		return err
 	}
-	defer c.request.Release()
 	c.timing = c.probe.Begin(meterSlot(header.Key), header.Size)
 	if header.Key != kmsg.Produce && header.Key != kmsg.OffsetCommit {
 		c.drained.Wait() // a request sees the effects of all that came before it
@@ -93,7 +103,20 @@ func (c *conn) serveOne() error {
 			return err
 		}
 	}
+	if err := c.reserveWork(); err != nil {
+		return err
+	}
 	return serve(c)
+}
+
+// endRequest leaves an idle connection nothing that keeps a frame alive.
+func (c *conn) endRequest() {
+	if c.request.Size > 0 {
+		c.served++
+		c.request.Release()
+		c.request = protocol.Request{}
+	}
+	c.leases.release()
 }
 
 func (c *conn) idleDeadline() time.Time { return c.idleAfter(time.Now()) }

@@ -34,7 +34,7 @@ type topicChange struct {
 	next    atomic.Pointer[topicChange]
 }
 
-func newGroupCoordinator(partitions *partition.Set, settings config.Groups, logger zerolog.Logger) *groupCoordinator {
+func newGroupCoordinator(partitions *partition.Set, settings config.Groups, maxGroups int, logger zerolog.Logger) *groupCoordinator {
 	g := &groupCoordinator{partitions: partitions}
 	g.latest.Store(&topicChange{topics: groupTopics{partitions.View()}})
 	g.Runtime = coordinator.New(coordinator.Options[*groupMachine]{
@@ -43,7 +43,9 @@ func newGroupCoordinator(partitions *partition.Set, settings config.Groups, logg
 			var seed [32]byte
 			_, _ = rand.Read(seed[:]) // it never fails
 			seen := g.latest.Load()
-			return &groupMachine{group.New(settings.Config, seen.topics, seed), seen}
+			own := settings.Config
+			own.MaxGroups = shareOf(maxGroups, groupTopics{partitions.View()}, metadata.OffsetsTopic)
+			return &groupMachine{group.New(own, seen.topics, seed), seen}
 		},
 	})
 	return g

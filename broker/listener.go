@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"sync"
 	"syscall"
 	"time"
@@ -34,38 +35,60 @@ func (b *Broker) accept(d *door) {
 			time.Sleep(100 * time.Millisecond) // descriptors have run out, and an instant retry would spin
 			continue
 		}
-		b.conns.serve(socket.(*net.TCPConn), newConn(b, d, socket).serveSecurely)
+		from := addressOf(socket)
+		if err := b.conns.admission.enter(from); err != nil {
+			b.conns.admission.leave(from)
+			b.refuseConnection(socket, err)
+			continue
+		}
+		b.conns.serve(newConn(b, d, socket), from)
 	}
 }
 
 // connSet owns the goroutines of all connections.
 type connSet struct {
-	running sync.WaitGroup
-	mu      struct {
+	admission admission
+	running   sync.WaitGroup
+	mu        struct {
 		sync.Mutex
-		sockets map[*net.TCPConn]struct{}
+		sockets map[*net.TCPConn]*conn
 		closed  bool
 	}
 }
 
-func (s *connSet) serve(socket *net.TCPConn, run func()) {
+func (s *connSet) serve(c *conn, from netip.Addr) {
+	socket := c.tcp
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.mu.closed {
+		s.admission.leave(from)
 		_ = socket.Close()
 		return
 	}
 	if s.mu.sockets == nil {
-		s.mu.sockets = map[*net.TCPConn]struct{}{}
+		s.mu.sockets = map[*net.TCPConn]*conn{}
 	}
-	s.mu.sockets[socket] = struct{}{}
+	s.mu.sockets[socket] = c
 	s.running.Go(func() {
-		run()
+		c.serveSecurely()
+		s.admission.leave(from)
 		_ = socket.Close()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.mu.sockets, socket)
 	})
+}
+
+// transferring lists the connections that are inside a frame or a reply.
+func (s *connSet) transferring() (busy []*conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.mu.sockets {
+		if (c.reading.Load()|c.writing.Load())%2 == 1 {
+			busy = append(busy, c)
+		}
+	}
+	return busy
 }
 
 func (s *connSet) closeAll() {

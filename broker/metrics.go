@@ -77,6 +77,7 @@ func (b *Broker) Collect(out chan<- prometheus.Metric) {
 	b.collectElections(out, view)
 	b.collectRequests(out)
 	b.collectThrottling(out)
+	b.collectLimits(out)
 }
 
 func (b *Broker) collectStorage(out samples) {

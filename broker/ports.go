@@ -66,6 +66,7 @@ func (b *Broker) openHTTP(l config.Listener, users *authn.Users) error {
 		return err
 	}
 	b.httpServer = b.newHTTPServer()
+	b.httpServer.ConnState = b.limitHTTP()
 	guarded := guard.Guard(b.httpServer, b.httpListener)
 	b.workers.Go(func() { _ = b.httpServer.Serve(guarded) }) // it ends only when closed
 	return nil

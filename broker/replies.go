@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/meter"
+	"millrace/internal/budget"
 	"millrace/internal/pool"
 	"millrace/protocol"
 )
@@ -22,6 +23,7 @@ const (
 type queuedReply struct {
 	send   func() error
 	timing meter.Timing
+	lease  budget.Lease
 }
 
 // heldReplies are ready, and wait only for others that are about to be. A write to the socket costs more
@@ -63,11 +65,21 @@ func (c *conn) flush() error {
 	defer buf.Release()
 	err := c.socket.SetWriteDeadline(c.idleDeadline())
 	if err == nil {
-		_, err = c.socket.Write(buf.Bytes)
+		err = c.send(buf.Bytes)
 	}
 	if err != nil {
 		_ = c.socket.Close() // a part may have gone out, after which no reply could be read
 	}
+	return err
+}
+
+func (c *conn) send(replies []byte) error {
+	if len(replies) > budget.Free {
+		defer c.backlog(int64(cap(replies)))()
+	}
+	c.writing.begin()
+	defer c.writing.end()
+	_, err := c.socket.Write(replies)
 	return err
 }
 
@@ -109,7 +121,9 @@ func (c *conn) inOrder(mayBlock bool, reply func() error) error {
 	}
 	c.waiting.Add(1)
 	c.drained.Add(1)
-	c.pipeline <- queuedReply{reply, c.timing}
+	lease := c.leases.work.Remove()
+	c.queuedBytes.Add(lease.Bytes())
+	c.pipeline <- queuedReply{reply, c.timing, lease}
 	c.timing = meter.Timing{}
 	return nil
 }
@@ -126,6 +140,8 @@ func (c *conn) writeReplies() {
 			}
 			c.probe.End(reply.timing, c.wroteAt)
 		}
+		c.queuedBytes.Add(-reply.lease.Bytes())
+		reply.lease.Release()
 		c.waiting.Add(-1)
 		c.drained.Done()
 	}

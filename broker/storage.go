@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"millrace/broker/datadir"
 	"millrace/internal/vfs"
 	"millrace/log"
@@ -70,17 +68,19 @@ func (b *Broker) tuning() log.Tuning {
 		Preallocate: true, // each topic may opt out
 		HoldEntries: true,
 		WarmIndexes: c.WarmIndexes, LockBytes: c.IndexLockBytes, WriteBehindBytes: c.WriteBehindBytes,
-		MaxBacklogBytes: c.MaxBacklogBytes, SyncAllAbove: c.SyncAllAbove, ReadAheadBytes: c.ReadAheadBytes, MaxOpenSegments: c.MaxOpenSegments,
+		MaxBacklogBytes: c.MaxBacklogBytes, SyncAllAbove: c.SyncAllAbove, ReadAheadBytes: c.ReadAheadBytes, MaxOpenSegments: b.maxOpenSegments(),
 	}
 	if t.MaxBacklogBytes < 0 {
 		t.MaxBacklogBytes = vfs.Memory() / 20 / int64(len(b.dir.All())) // the kernel begins to stall writers at about 15%
 	}
-	if t.MaxOpenSegments < 0 {
-		limit := unix.Rlimit{Cur: 1024}
-		_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // the usual limit stands in
-		t.MaxOpenSegments = int(min(limit.Cur/5*3, mappableSegments))
-	}
 	return t
+}
+
+func (b *Broker) maxOpenSegments() int {
+	if b.config.MaxOpenSegments < 0 {
+		return min(descriptorLimit()/5*3, mappableSegments)
+	}
+	return b.config.MaxOpenSegments
 }
 
 // checkOwnDirectory stops a node that can no longer store a vote, so that others take over at once.

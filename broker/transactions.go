@@ -38,6 +38,8 @@ func newTxnCoordinator(b *Broker) *txnCoordinator {
 	c.Runtime = coordinator.New(coordinator.Options[*txnMachine]{
 		CommitTimeout: txnCommitTimeout, Logger: b.logger.With().Str("topic", metadata.TransactionsTopic).Logger(),
 		NewMachine: func(number, leaderEpoch int32) *txnMachine {
+			settings := settings
+			settings.MaxIDs = shareOf(b.config.Limits.MaxTransactionalIDs, c.topics(), metadata.TransactionsTopic)
 			return &txnMachine{txn.New(settings, c.topics(), leaderEpoch, c.newProducerID), c, number, rand.Uint64()}
 		},
 	})
@@ -96,6 +98,7 @@ func (c *txnCoordinator) serve(request kmsg.Request) kmsg.Response {
 		if refusal != nil {
 			response = txn.Refuse(parts[i].Request, c.topics(), refusal.Code)
 		}
+		c.broker.reportFull(response)
 		responses[i] = response
 	}
 	return txn.Merge(request, responses)

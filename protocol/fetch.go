@@ -16,16 +16,18 @@ const (
 	// copyBelow is the size under which reading a range into the reply is clearly cheaper than the
 	// extra write and the sendfile: by a quarter or more in BenchmarkRange.
 	copyBelow = 32 << 10
-	// maxCopiedBytes bounds the memory of a reply that has very many small ranges.
-	maxCopiedBytes = 1 << 20
+	// MaxCopiedBytes bounds the memory of a reply that has very many small ranges.
+	MaxCopiedBytes = 1 << 20
 )
 
 // WriteFetchResponse sends a Fetch response of version 4 or later. The records of its partitions are
 // the given ranges, one for each, in order. After an error the connection is unusable.
-func WriteFetchResponse(conn io.Writer, correlationID int32, response *kmsg.FetchResponse, records []vfs.Range) error {
-	buf := pool.Get(4 << 10)
+// It copies no more small ranges once the reply has taken room bytes, which is at most MaxCopiedBytes.
+func WriteFetchResponse(conn io.Writer, correlationID int32, response *kmsg.FetchResponse, records []vfs.Range, room int) error {
+	copied, _ := FetchCopies(records)
+	buf := pool.Get(max(4<<10, min(int(copied), room)))
 	defer buf.Release()
-	e := fetchEncoder{version: response.Version, flexible: response.IsFlexible()}
+	e := fetchEncoder{version: response.Version, flexible: response.IsFlexible(), room: room}
 	e.out = appendResponseHeader(buf.Bytes[:0], correlationID, response)
 	err := e.response(response, records)
 	if buf.Bytes = e.out; err != nil {
@@ -58,6 +60,7 @@ type hole struct {
 type fetchEncoder struct {
 	version  int16
 	flexible bool
+	room     int
 	out      []byte
 	holes    []hole
 }
@@ -125,7 +128,7 @@ func (e *fetchEncoder) records(r vfs.Range) error {
 	e.length(int(r.Length))
 	switch at := len(e.out); {
 	case r.Length == 0:
-	case r.Length < copyBelow && at < maxCopiedBytes:
+	case r.Length < copyBelow && at < e.room:
 		e.out = slices.Grow(e.out, int(r.Length))[:at+int(r.Length)]
 		return r.Read(e.out[at:])
 	default:
@@ -180,3 +183,15 @@ func (e *fetchEncoder) length(n int) {
 
 func (e *fetchEncoder) int32(v int32) { e.out = kbin.AppendInt32(e.out, v) }
 func (e *fetchEncoder) int64(v int64) { e.out = kbin.AppendInt64(e.out, v) }
+
+// FetchCopies is about how many bytes of the ranges WriteFetchResponse reads into memory, and how many it does not.
+func FetchCopies(records []vfs.Range) (copied, rest int64) {
+	for _, r := range records {
+		if r.Length < copyBelow && copied < MaxCopiedBytes {
+			copied += r.Length
+		} else {
+			rest += r.Length
+		}
+	}
+	return copied, rest
+}

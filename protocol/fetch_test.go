@@ -85,7 +85,7 @@ func TestFetchResponseIsWhatKmsgEncodes(t *testing.T) {
 		"no records":           {{}, {0}},
 		"copied and sent":      {{1, 126, 127, copyBelow - 1}, {copyBelow, 0, 1 << 20, 100}},
 		"ending in a sent one": {{copyBelow, copyBelow}},
-		"too many to copy":     {slices.Repeat([]int{copyBelow - 1}, maxCopiedBytes/copyBelow+10)},
+		"too many to copy":     {slices.Repeat([]int{copyBelow - 1}, MaxCopiedBytes/copyBelow+10)},
 	} {
 		for version := int16(4); version <= 18; version++ {
 			t.Run(fmt.Sprintf("%s/v%d", name, version), func(t *testing.T) {
@@ -104,7 +104,9 @@ func TestFetchResponseIsWhatKmsgEncodes(t *testing.T) {
 
 				server, client := socketPair(t)
 				sent := make(chan error, 1)
-				go func() { sent <- errors.Join(WriteFetchResponse(server, 42, response, ranges), server.Close()) }()
+				go func() {
+					sent <- errors.Join(WriteFetchResponse(server, 42, response, ranges, MaxCopiedBytes), server.Close())
+				}()
 				got, err := io.ReadAll(client)
 				must(t, errors.Join(err, <-sent))
 				if !bytes.Equal(got, want) {
@@ -120,7 +122,7 @@ func TestManySmallRangesAreNotAllCopied(t *testing.T) {
 	response, ranges := fetchResponse(f, data, [][]int{slices.Repeat([]int{copyBelow - 1}, 1000)})
 	e := fetchEncoder{version: 4}
 	must(t, e.response(response, ranges))
-	if len(e.out) > 2*maxCopiedBytes {
+	if len(e.out) > 2*MaxCopiedBytes {
 		t.Errorf("the reply holds %d bytes in memory", len(e.out))
 	}
 }
@@ -131,7 +133,7 @@ func TestRangePastTheEndOfItsFileIsBlamedOnTheFile(t *testing.T) {
 		response, ranges := fetchResponse(f, data, [][]int{{size}})
 		response.Version, ranges[0].Position = 12, copyBelow-5
 		server, _ := socketPair(t)
-		if err := WriteFetchResponse(server, 0, response, ranges); !errors.Is(err, vfs.ErrSource) {
+		if err := WriteFetchResponse(server, 0, response, ranges, MaxCopiedBytes); !errors.Is(err, vfs.ErrSource) {
 			t.Errorf("a range of %d bytes gives %v", size, err)
 		}
 	}

@@ -19,8 +19,8 @@ var ErrMalformed = errors.New("malformed request")
 const (
 	// fixedHeaderSize covers the key, the version and the correlation id.
 	fixedHeaderSize = 8
-	// firstReadBytes is what a connection may make the broker allocate on the strength of a length alone.
-	firstReadBytes = 64 << 10
+	// bufferBytes is small, because large frames bypass the buffer and every idle connection keeps one.
+	bufferBytes = 4 << 10
 )
 
 // Header is the start of a request, which says whether the rest is worth reading.
@@ -31,23 +31,27 @@ type Header struct {
 	CorrelationID int32
 }
 
+// BodySize is what follows the header.
+func (h Header) BodySize() int { return h.Size - fixedHeaderSize }
+
 // Request is a frame in a pooled buffer.
 type Request struct {
 	Header
-	frame *pool.Buffer // all that follows the fixed header
+	frame      *pool.Buffer // all that follows the fixed header
+	maxEntries int
 }
 
 // Reader reads a connection's requests.
 type Reader struct {
 	source   *bufio.Reader
 	maxBytes int
-	largest  int // the largest frame that has arrived whole
+	// MaxEntries is how many entries the arrays of a request may have in all.
+	MaxEntries int
 }
 
 // NewReader refuses frames of more than maxBytes.
 func NewReader(source io.Reader, maxBytes int) *Reader {
-	// A small buffer, because large frames bypass it and every idle connection keeps one.
-	return &Reader{source: bufio.NewReaderSize(source, 4<<10), maxBytes: maxBytes}
+	return &Reader{source: bufio.NewReaderSize(source, bufferBytes), maxBytes: maxBytes, MaxEntries: DefaultMaxEntries}
 }
 
 // ReadHeader returns io.EOF if the connection ends between requests.
@@ -81,20 +85,24 @@ func (r *Reader) badSize(prefix []byte, size int) error {
 	return fmt.Errorf("%w: a frame of %d bytes; socket.request.max.bytes is %d", ErrMalformed, size, r.maxBytes)
 }
 
-// ReadBody reads the rest of a request. Memory grows with the bytes that arrive, not with the claim.
+// HasBody reports whether the rest of a request has been buffered.
+func (r *Reader) HasBody(h Header) bool { return r.source.Buffered() >= h.BodySize() }
+
+// AwaitBody waits, without allocating, until the rest of a request or a few KiB of it have arrived.
+func (r *Reader) AwaitBody(h Header) error {
+	_, err := r.source.Peek(min(h.BodySize(), bufferBytes/2))
+	return err
+}
+
+// ReadBody reads the rest of a request. It allocates all that the header claims, so the caller must
+// have found room for that.
 func (r *Reader) ReadBody(h Header) (Request, error) {
-	size := h.Size - fixedHeaderSize
-	frame := pool.Get(min(size, max(firstReadBytes, 2*r.largest)))
-	for filled := 0; ; frame.Resize(min(size, 4*filled)) {
-		if _, err := io.ReadFull(r.source, frame.Bytes[filled:]); err != nil {
-			frame.Release()
-			return Request{}, err
-		}
-		if filled = len(frame.Bytes); filled == size {
-			r.largest = max(r.largest, size)
-			return Request{h, frame}, nil
-		}
+	frame := pool.Get(h.BodySize())
+	if _, err := io.ReadFull(r.source, frame.Bytes); err != nil {
+		frame.Release()
+		return Request{}, err
 	}
+	return Request{h, frame, r.MaxEntries}, nil
 }
 
 // Release gives the frame back. Byte slices decoded from it are invalid afterwards.
@@ -110,11 +118,11 @@ func (r Request) ClientID() string {
 }
 
 // body skips the rest of the header.
-func (r Request) body(flexible bool) *kbin.Reader {
-	fields := &kbin.Reader{Src: r.frame.Bytes}
+func (r Request) body(flexible bool) kbin.Reader {
+	fields := kbin.Reader{Src: r.frame.Bytes}
 	fields.Span(max(0, int(fields.Int16())))
 	if flexible {
-		skipTags(fields)
+		skipTags(&fields)
 	}
 	return fields
 }
@@ -145,9 +153,11 @@ func (r Request) Decode() (kmsg.Request, error) {
 	fields := r.body(message.IsFlexible())
 	err := fields.Complete()
 	if produce, ok := message.(*kmsg.ProduceRequest); ok {
-		err = decodeProduce(produce, fields)
+		err = decodeProduce(produce, &fields, r.maxEntries)
 	} else if err == nil {
-		err = message.ReadFrom(fields.Src)
+		if err = message.ReadFrom(fields.Src); err == nil {
+			err = r.checkEntries(message)
+		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %s v%d: %w", ErrMalformed, r.Key.Name(), r.Version, err)

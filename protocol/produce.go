@@ -1,21 +1,14 @@
 package protocol
 
 import (
-	"fmt"
-
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// MaxProduceEntries bounds the topics and partitions of one Produce request together.
-const MaxProduceEntries = 100_000
-
-var errTooManyEntries = fmt.Errorf("more than %d topics and partitions", MaxProduceEntries)
-
 // decodeProduce stands in for kmsg's decoder, which can allocate eighty times a frame's size, and
 // Produce frames may be large.
-func decodeProduce(request *kmsg.ProduceRequest, fields *kbin.Reader) error {
-	d := produceDecoder{fields, request.IsFlexible(), MaxProduceEntries}
+func decodeProduce(request *kmsg.ProduceRequest, fields *kbin.Reader, maxEntries int) error {
+	d := produceDecoder{fields, request.IsFlexible(), maxEntries}
 	if request.Version >= 3 {
 		request.TransactionID = pick(d.flexible, d.CompactNullableString, d.NullableString)
 	}
@@ -38,7 +31,7 @@ func decodeProduce(request *kmsg.ProduceRequest, fields *kbin.Reader) error {
 	}
 	d.tags()
 	if d.allowance < 0 {
-		return errTooManyEntries
+		return tooManyEntries(maxEntries)
 	}
 	return d.Complete()
 }

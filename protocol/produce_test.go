@@ -45,7 +45,7 @@ func TestProduceIsWhatKmsgDecodes(t *testing.T) {
 }
 
 func TestProduceEntriesAreBounded(t *testing.T) {
-	for partitions, want := range map[int]error{MaxProduceEntries - 1: nil, MaxProduceEntries: errTooManyEntries} {
+	for partitions, want := range map[int]error{DefaultMaxEntries - 1: nil, DefaultMaxEntries: errTooManyEntries} {
 		topic := kmsg.ProduceRequestTopic{Partitions: make([]kmsg.ProduceRequestTopicPartition, partitions)}
 		_, err := decode(frameOf(&kmsg.ProduceRequest{Version: 9, Topics: []kmsg.ProduceRequestTopic{topic}}))
 		if !errors.Is(err, want) {

@@ -99,3 +99,29 @@ func (g Cgroup) Limit(bytes int64) error { return set(g.dir, g.limitFile, fmt.Sp
 func (g Cgroup) Wrapper() []string {
 	return []string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, filepath.Join(g.dir, "cgroup.procs")}
 }
+
+// Resident is the memory in the group that the kernel cannot take back: all but the page cache.
+func (g Cgroup) Resident() (int64, error) {
+	usage, cache := "memory.current", "file"
+	if g.limitFile != "memory.max" {
+		usage, cache = "memory.usage_in_bytes", "cache"
+	}
+	text, err := os.ReadFile(filepath.Join(g.dir, usage))
+	if err != nil {
+		return 0, err
+	}
+	total, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+	if err != nil {
+		return 0, err
+	}
+	if text, err = os.ReadFile(filepath.Join(g.dir, "memory.stat")); err != nil {
+		return 0, err
+	}
+	for line := range strings.Lines(string(text)) {
+		if value, found := strings.CutPrefix(line, cache+" "); found {
+			cached, err := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
+			return total - cached, err
+		}
+	}
+	return 0, fmt.Errorf("memory.stat in %s has no %s", g.dir, cache)
+}

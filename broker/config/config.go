@@ -59,6 +59,7 @@ type Broker struct {
 	FetchMaxBytes        int
 	FetchSessionSlots    int
 
+	Limits       Limits
 	Monitoring   Monitoring
 	Groups       Groups
 	Transactions Transactions

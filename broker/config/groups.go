@@ -40,7 +40,7 @@ var groupSettings = []setting{
 		help:  "The longest.",
 	},
 	{
-		name: "group.max.size", initial: "2147483647",
+		name: "group.max.size", initial: "50000",
 		value: integer(func(b *Broker) *int { return &b.Groups.MaxSize }, 1, math.MaxInt32),
 		help:  "The most members of a classic group.",
 	},
@@ -65,7 +65,7 @@ var groupSettings = []setting{
 		help:  "How often its patterns are matched again when no topic has changed.",
 	},
 	{
-		name: "group.consumer.max.size", initial: "2147483647",
+		name: "group.consumer.max.size", initial: "50000",
 		value: integer(func(b *Broker) *int { return &b.Groups.ConsumerMaxSize }, 1, math.MaxInt32),
 		help:  "The most members of such a group.",
 	},

@@ -29,7 +29,7 @@ type synonym struct {
 }
 
 var settings = slices.Concat(
-	brokerSettings, securitySettings, guardSettings, accessSettings, groupSettings, transactionSettings, monitoringSettings, topicSettings, inertSettings,
+	brokerSettings, limitSettings, securitySettings, guardSettings, accessSettings, groupSettings, transactionSettings, monitoringSettings, topicSettings, inertSettings,
 )
 
 var brokerSettings = []setting{

@@ -55,6 +55,15 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		change      func(*Broker)
 	}{
 		{"node.id", "7", func(b *Broker) { b.NodeID = 7 }},
+		{"queued.max.request.bytes", "9", func(b *Broker) { b.Limits.RequestMemoryBytes = 9 }},
+		{"request.max.entries", "9", func(b *Broker) { b.Limits.RequestEntries = 9 }},
+		{"max.connections", "9", func(b *Broker) { b.Limits.MaxConnections = 9 }},
+		{"max.connections.per.ip", "0", func(b *Broker) { b.Limits.MaxPerAddress = 0 }},
+		{"max.connections.per.ip.overrides", "a:1,[::1]:2", func(b *Broker) { b.Limits.AddressOverrides = "a:1,[::1]:2" }},
+		{"http.max.connections", "9", func(b *Broker) { b.Limits.MaxHTTPConnections = 9 }},
+		{"connections.max.stall.ms", "9", func(b *Broker) { b.Limits.MaxStall = 9 * time.Millisecond }},
+		{"max.groups", "9", func(b *Broker) { b.Limits.MaxGroups = 9 }},
+		{"max.transactional.ids", "9", func(b *Broker) { b.Limits.MaxTransactionalIDs = 9 }},
 		{"broker.id", "0", func(b *Broker) { b.NodeID = 0 }},
 		{"log.dirs", " /srv/my data ", func(b *Broker) { b.DataDir = "/srv/my data" }},
 		{"log.dirs", "a, b,c", func(b *Broker) { b.DataDir, b.MoreDirs = "a", []string{"b", "c"} }},
@@ -250,6 +259,7 @@ func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 		"cluster.peers", "cluster.join", "peer.listener", "peer.advertised.listener", "peer.timeout.ms", "replica.catchup.bytes.per.second",
 		"log.sync.shared.above", "log.index.warm", "log.index.lock.bytes", "log.write.behind.bytes", "log.write.backlog.bytes",
 		"log.read.ahead.bytes", "log.open.segments.max", "log.scrub.bytes.per.second", "log.scrub.interval.ms", "max.producers",
+		"request.max.entries", "http.max.connections", "connections.max.stall.ms", "max.groups", "max.transactional.ids",
 	}
 	for _, name := range brokerNames() {
 		if listed(kafkaBrokerSettings, name) == slices.Contains(own, name) {

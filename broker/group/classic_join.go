@@ -56,6 +56,8 @@ func (s *State) join(r joinRequest) *kmsg.JoinGroupResponse {
 		return s.joinMixed(g, r)
 	case r.MemberID != "":
 		return joinError(r.MemberID, kerr.UnknownMemberID.Code)
+	case s.refusesGroup(r.Group):
+		return joinError(r.MemberID, kerr.PolicyViolation.Code)
 	case g != nil:
 		s.eraseMembership(g)
 		g.classic = &classicGroup{id: g.id, since: s.now.UnixMilli()}
@@ -64,6 +66,9 @@ func (s *State) join(r joinRequest) *kmsg.JoinGroupResponse {
 	s.writeClassicGroup(g.classic)
 	return s.joinClassic(g.classic, r)
 }
+
+// fewestInvitations may be open even in a small group, since clients that restart leave theirs behind.
+const fewestInvitations = 1000
 
 func (s *State) joinClassic(g *classicGroup, r joinRequest) *kmsg.JoinGroupResponse {
 	switch {
@@ -75,6 +80,8 @@ func (s *State) joinClassic(g *classicGroup, r joinRequest) *kmsg.JoinGroupRespo
 		return joinError("", kerr.GroupMaxSizeReached.Code)
 	case !g.supports(r.ProtocolType, r.offered):
 		return joinError(r.MemberID, kerr.InconsistentGroupProtocol.Code)
+	case r.needsInvitation() && len(g.invited) >= max(s.config.MaxSize, fewestInvitations):
+		return joinError("", kerr.GroupMaxSizeReached.Code)
 	case r.needsInvitation():
 		return joinError(s.invite(g, millis(r.SessionTimeoutMillis)), kerr.MemberIDRequired.Code)
 	case r.MemberID == "" && r.InstanceID == nil:

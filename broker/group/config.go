@@ -15,6 +15,7 @@ type Config struct {
 	MaxSessionTimeout     time.Duration // group.max.session.timeout.ms
 	InitialRebalanceDelay time.Duration // group.initial.rebalance.delay.ms
 	MaxSize               int           // group.max.size
+	MaxGroups             int           // this partition's share of max.groups; 0 sets no limit
 
 	ConsumerSessionTimeout     time.Duration // group.consumer.session.timeout.ms
 	ConsumerHeartbeatInterval  time.Duration // group.consumer.heartbeat.interval.ms

@@ -83,6 +83,8 @@ func (s *State) joinConsumer(r *heartbeatRequest) (*heartbeatResponse, *refusal)
 		if g, refused = s.planUpgrade(existing.classic); refused != nil {
 			return nil, refused
 		}
+	case s.refusesGroup(r.Group):
+		return nil, refuse(kerr.PolicyViolation, "There is no room for another group under max.groups.")
 	default:
 		g = newConsumerGroup(r.Group)
 	}

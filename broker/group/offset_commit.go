@@ -59,6 +59,9 @@ func (s *State) commitOffsets(c commitRequest) (code int16) {
 	if s.groups[c.group] == nil && c.generation >= 0 {
 		return c.codeFor(kerr.GroupIDNotFound)
 	}
+	if s.refusesGroup(c.group) {
+		return kerr.PolicyViolation.Code
+	}
 	g := s.ensureGroup(c.group)
 	switch {
 	case c.generation < 0 && g.empty(): // the group only stores offsets

@@ -194,6 +194,11 @@ func (s *State) next() uint64 {
 	return s.counter
 }
 
+// refusesGroup reports whether an id would be one group too many. A load keeps all that are stored.
+func (s *State) refusesGroup(id string) bool {
+	return s.config.MaxGroups > 0 && len(s.groups) >= s.config.MaxGroups && s.groups[id] == nil
+}
+
 // ensureGroup makes an unknown group an empty classic one, which needs no record of its own.
 func (s *State) ensureGroup(id string) *group {
 	g := s.groups[id]

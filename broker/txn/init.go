@@ -54,6 +54,9 @@ func (s *State) initProducer(r *kmsg.InitProducerIDRequest) int16 {
 }
 
 func (s *State) create(id string, timeoutMillis int32) int16 {
+	if s.config.MaxIDs > 0 && len(s.byID) >= s.config.MaxIDs {
+		return kerr.PolicyViolation.Code
+	}
 	fresh, ok := s.newID()
 	if !ok {
 		return kerr.CoordinatorLoadInProgress.Code

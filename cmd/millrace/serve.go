@@ -83,6 +83,7 @@ func serve(c *cli.Context) error {
 	}
 	logger := newLogger(os.Stderr, isTerminal(os.Stderr), level)
 	reportIgnored(logger, ignored)
+	limitHeap()
 
 	for {
 		err := runBroker(cfg, logger, stop)

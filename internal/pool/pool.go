@@ -19,9 +19,19 @@ type Buffer struct {
 	Bytes []byte
 }
 
+// Capacity is the memory that Get takes for a length.
+func Capacity(length int) int {
+	if shift := shiftFor(length); shift <= largestShift {
+		return 1 << shift
+	}
+	return length
+}
+
+func shiftFor(length int) int { return bits.Len(uint(max(length, 1<<smallestShift) - 1)) }
+
 // Get borrows a buffer of the given length.
 func Get(length int) *Buffer {
-	shift := bits.Len(uint(max(length, 1<<smallestShift) - 1))
+	shift := shiftFor(length)
 	if shift > largestShift {
 		return &Buffer{Bytes: make([]byte, length)}
 	}

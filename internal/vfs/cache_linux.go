@@ -97,3 +97,6 @@ var Memory = sync.OnceValue(func() int64 {
 	}
 	return total
 })
+
+// MemoryIsKnown says that Memory is no guess.
+const MemoryIsKnown = true

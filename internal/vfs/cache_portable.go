@@ -32,3 +32,6 @@ func SyncAllReports() bool { return false }
 
 // Memory is a guess here.
 func Memory() int64 { return assumedMemory }
+
+// MemoryIsKnown says that Memory is no guess.
+const MemoryIsKnown = false

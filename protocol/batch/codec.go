@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
-	"runtime"
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
@@ -39,10 +37,6 @@ func (c Codec) String() string {
 	return fmt.Sprintf("codec %d", uint8(c))
 }
 
-// inflating admits one decompression per processor. More could not run anyway, and this bounds the
-// memory that batches which inflate enormously can take.
-var inflating = make(chan struct{}, runtime.GOMAXPROCS(0))
-
 var (
 	gzipReaders = sync.Pool{New: func() any { return new(gzip.Reader) }}
 	lz4Readers  = sync.Pool{New: func() any { return lz4.NewReader(nil) }}
@@ -59,13 +53,12 @@ const zstdMaxWindow = 128 << 20
 
 var errOverLimit = errors.New("over the limit")
 
-// decompress passes the decompressed form of src to use.
-func decompress(codec Codec, src []byte, maxBytes int, use func([]byte) error) error {
-	inflating <- struct{}{}
-	defer func() { <-inflating }()
-	maxBytes = min(maxBytes, math.MaxInt32) // keeps the sums below from overflowing
-	dst := pool.Get(min(4*len(src), maxBytes))
-	defer dst.Release()
+func inflatesTooFar(maxBytes int) error {
+	return fmt.Errorf("%w: its records decompress to more than %d bytes", ErrTooLarge, maxBytes)
+}
+
+// inflate replaces the content of dst with the decompressed form of src.
+func inflate(dst *pool.Buffer, codec Codec, src []byte, maxBytes int) error {
 	dst.Resize(0)
 
 	var err error
@@ -83,11 +76,11 @@ func decompress(codec Codec, src []byte, maxBytes int, use func([]byte) error) e
 	}
 	switch {
 	case errors.Is(err, errOverLimit):
-		return fmt.Errorf("%w: its records decompress to more than %d bytes", ErrTooLarge, maxBytes)
+		return inflatesTooFar(maxBytes)
 	case err != nil:
 		return fmt.Errorf("%w: its records are not valid %s: %w", ErrInvalid, codec, err)
 	}
-	return use(dst.Bytes)
+	return nil
 }
 
 func inflateGzip(dst *pool.Buffer, src []byte, maxBytes int) error {

@@ -35,6 +35,7 @@ type Options struct {
 
 // Mesh is one node's connections to the others.
 type Mesh struct {
+	lobby   lobby
 	options Options
 	process string
 	expects []NodeID

@@ -42,6 +42,10 @@ func (m *Mesh) accept() {
 			time.Sleep(100 * time.Millisecond) // descriptors have run out, and an instant retry would spin
 			continue
 		}
+		if oldest := m.lobby.enter(socket); oldest != nil {
+			m.noisy.Warn().Stringer("from", oldest.RemoteAddr()).Msgf("closing the oldest of %d connections to the peer port that have not said who they are", maxStrangers)
+			_ = oldest.Close()
+		}
 		m.workers.Go(func() { m.serve(socket) })
 	}
 }
@@ -51,6 +55,7 @@ func (m *Mesh) serve(socket net.Conn) {
 	var handlers sync.WaitGroup
 	defer handlers.Wait()
 	defer cancel()
+	defer m.lobby.leave(socket)
 	context.AfterFunc(ctx, func() { _ = socket.Close() })
 	_ = socket.SetDeadline(time.Now().Add(helloTimeout)) // a closed socket fails the read too
 	l, err := m.options.Security.accept(ctx, socket)
@@ -64,6 +69,7 @@ func (m *Mesh) serve(socket net.Conn) {
 	if err != nil || caller.Lane == greeting {
 		return
 	}
+	m.lobby.leave(socket)
 	if caller.Lane == stream {
 		if s := m.session(caller.Member); s != nil { // a caller that has lost power never hangs up
 			defer context.AfterFunc(s.ctx, cancel)()

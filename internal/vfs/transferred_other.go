@@ -1,0 +1,8 @@
+//go:build !linux
+
+package vfs
+
+import "net"
+
+// Transferred shows no progress here.
+func Transferred(*net.TCPConn) (received, sent uint64) { return 0, 0 }
