@@ -79,7 +79,8 @@ func (c *conn) screenTransactions(response kmsg.Response) {
 			if err := c.require(txnDescribe, t.TransactionalID); err != nil {
 				*t = kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: t.TransactionalID, ErrorCode: codeOf(err)}
 			}
-			t.Topics = slices.DeleteFunc(t.Topics, func(topic kmsg.DescribeTransactionsResponseTransactionStateTopic) bool {
+			// The answers for an id that is named twice share one list.
+			t.Topics = slices.DeleteFunc(slices.Clone(t.Topics), func(topic kmsg.DescribeTransactionsResponseTransactionStateTopic) bool {
 				return !c.holds(topicDescribe, topic.Topic)
 			})
 		}

@@ -50,12 +50,15 @@ func (p *pair) play(t *testing.T, c scenario, seed int) []string {
 	return s.differences
 }
 
+// lastingTopics serve every sequence, so none may delete them.
+var lastingTopics = []string{barrierTopic, offsetsTopic, transactionsTopic}
+
 // tidy lets each sequence be run alone with the same result.
 func (s *sequence) tidy() {
 	for _, b := range s.sides() {
 		remove := &kmsg.DeleteTopicsRequest{Version: 5, TimeoutMillis: timeoutMillis}
 		for _, topic := range b.call(s.T, &kmsg.MetadataRequest{Version: 12}).(*kmsg.MetadataResponse).Topics {
-			if !slices.Contains([]string{barrierTopic, offsetsTopic, transactionsTopic}, *topic.Topic) {
+			if !slices.Contains(lastingTopics, *topic.Topic) {
 				remove.TopicNames = append(remove.TopicNames, *topic.Topic)
 			}
 		}

@@ -156,7 +156,7 @@ func (a *topicAdmin) metadata() {
 		})
 	}
 	for _, t := range s.do(request).(*kmsg.MetadataResponse).Topics {
-		if t.ErrorCode == 0 && t.TopicID != [16]byte{} && *t.Topic != barrierTopic && *t.Topic != offsetsTopic {
+		if t.ErrorCode == 0 && t.TopicID != [16]byte{} && !slices.Contains(lastingTopics, *t.Topic) {
 			a.ids = append(a.ids, t.TopicID)
 		}
 	}

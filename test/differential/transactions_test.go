@@ -44,7 +44,10 @@ func transactionSteps(s *sequence) []func() {
 	for _, implicit := range []bool{false, true} {
 		p := &transactor{name: fmt.Sprint(s.name, "-", implicit), implicit: implicit, id: -1, epoch: -1}
 		x.producers = append(x.producers, p)
-		x.initAs(p, &kmsg.InitProducerIDRequest{Version: 4, TransactionalID: &p.name, TransactionTimeoutMillis: longestTimeout, ProducerID: -1, ProducerEpoch: -1})
+		request := &kmsg.InitProducerIDRequest{Version: 4, TransactionalID: &p.name, TransactionTimeoutMillis: longestTimeout, ProducerID: -1, ProducerEpoch: -1}
+		if err := x.initAs(p, request); err != nil {
+			s.Fatalf("Kafka gives %s no id: %v\n%s", p.name, err, strings.Join(s.differences, "\n"))
+		}
 	}
 	return []func(){
 		x.init, x.addPartitions, x.addPartitions, x.write, x.write, x.write, x.write, x.addOffsets, x.commitOffsets, x.commitOffsets,
@@ -74,17 +77,19 @@ func (x *transactions) place() place {
 func (x *transactions) init() {
 	s, p := x.sequence, pick(x.sequence, x.producers...)
 	c := pick(s, x.claim(p), transactor{id: -1, epoch: -1})
-	x.initAs(p, &kmsg.InitProducerIDRequest{
+	_ = x.initAs(p, &kmsg.InitProducerIDRequest{ // a refusal is compared like any reply
 		Version: s.version(kmsg.InitProducerID), TransactionalID: &p.name, ProducerID: c.id, ProducerEpoch: c.epoch,
 		TransactionTimeoutMillis: rarely[int32](s, longestTimeout, longestTimeout+1, 0),
 	})
 }
 
-func (x *transactions) initAs(p *transactor, request *kmsg.InitProducerIDRequest) {
-	if reply := x.do(request).(*kmsg.InitProducerIDResponse); reply.ErrorCode == 0 {
+func (x *transactions) initAs(p *transactor, request *kmsg.InitProducerIDRequest) error {
+	reply := x.do(request).(*kmsg.InitProducerIDResponse)
+	if reply.ErrorCode == 0 {
 		p.id, p.epoch, p.sequences = reply.ProducerID, reply.ProducerEpoch, map[place]int32{}
 	}
 	x.awaitMarkers(p)
+	return kerr.ErrorForCode(reply.ErrorCode)
 }
 
 func (x *transactions) addPartitions() {
