@@ -30,11 +30,7 @@ func (b *Broker) followQuotas() {
 
 // metered leaves out the console, whose requests have no connection to mute.
 func (c *conn) metered() bool {
-	if c.quotas.InForce() == nil {
-		return false
-	}
-	_, own := c.socket.(*memorySocket)
-	return !own
+	return c.quotas.InForce() != nil && !c.fromConsole()
 }
 
 // quotaClient is valid only as long as the request.
