@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -81,7 +82,7 @@ func TestAProducerOverItsQuotaIsAnsweredAndThenMuted(t *testing.T) {
 			g := startForQuotas(t)
 			g.limit(quota.Produce, 1)
 			first, small := frameOf(largeProduce(c.version, c.acks)), sample(kmsg.Produce, 3, "t", metadata.TopicID{})
-			both := append(first[:len(first):len(first)], frameOf(small)...)
+			both := slices.Concat(first, frameOf(small))
 			if c.acks == 0 {
 				_, err := g.socket.Write(both)
 				must(t, err)

@@ -73,8 +73,19 @@ func TestAClientWithoutAnIDComesUnderTheDefault(t *testing.T) {
 func TestWaits(t *testing.T) {
 	l := change(t, NewLimiter(start), Produce, 100, Entity{User: ada})
 	for _, step := range []struct{ atMillis, bytes, waitMillis int64 }{
-		{0, 1000, 0}, {0, 50, 500}, {400, 0, 100}, {500, 0, 0}, {1000, 100, 1500}, {900, 0, 1500}, {10_999, 0, 501}, {11_000, 900, 0}, {11_000, 1, 10},
-		{60_000, 10_000, 90_000}, {71_000, 0, 79_000}, {159_000, 0, 0}, {200_000, 1 << 60, math.MaxInt32},
+		{0, 1000, 0},
+		{0, 50, 500},
+		{400, 0, 100},
+		{500, 0, 0},
+		{1000, 100, 1500},
+		{900, 0, 1500},
+		{10_999, 0, 501},
+		{11_000, 900, 0},
+		{11_000, 1, 10},
+		{60_000, 10_000, 90_000},
+		{71_000, 0, 79_000},
+		{159_000, 0, 0},
+		{200_000, 1 << 60, math.MaxInt32},
 	} {
 		if got := l.Charge(Produce, client, step.bytes, start.Add(time.Duration(step.atMillis)*time.Millisecond)); got.Milliseconds() != step.waitMillis {
 			t.Errorf("%+v: the wait is %v", step, got)
@@ -131,8 +142,13 @@ func TestWindowsAreBoundedAndExpire(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	for _, parts := range [][]Part{
-		nil, {{"ip", nil}}, {{"group", nil}}, {{UserType, new("")}}, {{UserType, nil}, {UserType, new("a")}},
-		{{ClientType, new("\xff")}}, {{ClientType, new(strings.Repeat("a", maxNameBytes+1))}},
+		nil,
+		{{"ip", nil}},
+		{{"group", nil}},
+		{{UserType, new("")}},
+		{{UserType, nil}, {UserType, new("a")}},
+		{{ClientType, new("\xff")}},
+		{{ClientType, new(strings.Repeat("a", maxNameBytes+1))}},
 	} {
 		if _, err := EntityOf(parts); !errors.Is(err, kerr.InvalidRequest) {
 			t.Errorf("%v gives %v", parts, err)

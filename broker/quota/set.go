@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -73,15 +74,15 @@ func checkRate(key string, rate float64) error {
 }
 
 func (c Change) String() string {
-	text := "quota of " + c.Entity.String() + ":"
+	words := []string{"quota of " + c.Entity.String() + ":"}
 	for _, key := range Keys {
 		if rate, has := c.Rates[key]; rate > 0 {
-			text += fmt.Sprintf(" set %s=%.0f", key, rate)
+			words = append(words, fmt.Sprintf("set %s=%.0f", key, rate))
 		} else if has {
-			text += " delete " + key
+			words = append(words, "delete "+key)
 		}
 	}
-	return text
+	return strings.Join(words, " ")
 }
 
 // Set is a cluster's quotas. The empty one is nil.
