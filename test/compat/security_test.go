@@ -109,6 +109,7 @@ func startSecured(t *testing.T) *securedBroker {
 	b.security.KeysURL, b.tokens, b.forgeries = issuer.URL+"/keys", issuer.URL+"/token", forger.URL+"/token"
 	b.Broker = interop.StartBroker(t, rig.Options{Security: b.security, Settings: map[string]string{
 		"listener.name.mutual.ssl.client.auth": "required", "listener.name.brief.connections.max.reauth.ms": "1500",
+		"connection.authentication.timeout.ms": "60000", // a JVM on a busy machine is slow to load its TLS
 	}})
 	options, err := b.security.ClientOptions(rig.Admin, "PLAIN")
 	check(t, err)
