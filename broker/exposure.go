@@ -13,15 +13,29 @@ import (
 func sideDoors(settings *config.Broker) (warnings []string) {
 	p, _ := settings.Ports() // the broker has opened them
 	hasACLs := settings.Access.Authorizer != ""
-	asOpenAsHTTP := func(l config.Listener) bool { return hostOf(l) == hostOf(p.HTTP) || listensEverywhere(l) }
-	if settings.Monitoring.Console && !hasACLs && isExposed(p.HTTP) && !p.HTTP.Authenticates() && !slices.ContainsFunc(p.Clients, asOpenAsHTTP) {
-		warnings = append(warnings, "the console lets anyone read and write records, on an address where no Kafka listener is; "+
-			"if the HTTP port is there for metrics and probes, set http.console.enable=false")
+	if settings.Monitoring.Console == "auto" && consoleIsSideDoor(settings) {
+		warnings = append(warnings, "the console is off, since it would let anyone read and write records on an address where no Kafka listener is; "+
+			"set http.console.enable to true or false")
 	}
 	if hasACLs && isExposed(p.Peer) && p.Peer.Protocol != config.SSL && settings.Security.PeerSecretFile == "" {
 		warnings = append(warnings, "no ACL holds for whoever can reach the peer port; set peer.secret.file, or peer.security.protocol=SSL")
 	}
 	return warnings
+}
+
+func consoleIsSideDoor(settings *config.Broker) bool {
+	p, _ := settings.Ports() // the broker has checked them
+	asOpenAsHTTP := func(l config.Listener) bool { return hostOf(l) == hostOf(p.HTTP) || listensEverywhere(l) }
+	return settings.Access.Authorizer == "" && isExposed(p.HTTP) && !p.HTTP.Authenticates() && !slices.ContainsFunc(p.Clients, asOpenAsHTTP)
+}
+
+// monitoring keeps the console off a port that was opened for metrics alone, unless it was asked for.
+func monitoring(settings *config.Broker) config.Monitoring {
+	m := settings.Monitoring
+	if m.Console == "auto" && consoleIsSideDoor(settings) {
+		m.Console = "false"
+	}
+	return m
 }
 
 func hostOf(l config.Listener) string {

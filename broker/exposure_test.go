@@ -22,6 +22,7 @@ func TestSideDoorsAreNamed(t *testing.T) {
 		"http.listener=192.0.2.1:9644 listeners=192.0.2.1:9092":    "",
 		"http.listener=:9644 listeners=0.0.0.0:9092":               "",
 		"http.listener=:9644 http.console.enable=false":            "",
+		"http.listener=:9644 http.console.enable=TRUE":             "",
 		acls + "http.listener=:9644":                               "",
 		"peer.listener=192.0.2.1:9093":                             "",
 		acls + "peer.listener=192.0.2.1:9093":                      "peer.secret.file",
@@ -34,6 +35,10 @@ func TestSideDoorsAreNamed(t *testing.T) {
 		}
 		if got := strings.Join(sideDoors(&c), "\n"); (got == "") != (want == "") || !strings.Contains(got, want) {
 			t.Errorf("%s: got %q, want %q", settings, got, want)
+		}
+		wantOff := want == "http.console.enable" || strings.HasSuffix(settings, "enable=false")
+		if off := monitoring(&c).Console == "false"; off != wantOff {
+			t.Errorf("%s: the console is off: %t", settings, off)
 		}
 	}
 }

@@ -33,7 +33,7 @@ func (b *Broker) newHTTPServer() *http.Server {
 		<-b.ctx.Done()
 		b.monitor.visits.Lock() // for good
 	})
-	return console.NewServer(consoleHost{b}, b.config.Monitoring, b.logger)
+	return console.NewServer(consoleHost{b}, monitoring(&b.config), b.logger)
 }
 
 // consoleHost is the broker as package console sees it.

@@ -26,6 +26,7 @@ func (c *conn) storeOpening(p *production, opening []offered) {
 	if len(opening) == 0 {
 		return
 	}
+	_ = c.flushOwn() // a failure has closed the connection
 	first, version := opening[0].header, p.request.Version
 	partitions := make([]txn.Partition, len(opening))
 	for i, o := range opening {

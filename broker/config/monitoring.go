@@ -8,7 +8,7 @@ import (
 
 // Monitoring holds the settings of the console and the metrics.
 type Monitoring struct {
-	Console        bool
+	Console        string // "auto", "true" or "false"
 	AllowedHosts   string // in lower case, with commas between
 	Profiling      bool
 	RequestMetrics bool
@@ -17,9 +17,9 @@ type Monitoring struct {
 
 var monitoringSettings = []setting{
 	{
-		name: "http.console.enable", initial: "true",
-		value: boolean(func(b *Broker) *bool { return &b.Monitoring.Console }),
-		help:  "Serve the web console on the HTTP port.",
+		name: "http.console.enable", initial: "auto",
+		value: word(func(b *Broker) *string { return &b.Monitoring.Console }, "auto", "true", "false"),
+		help:  "Serve the web console on the HTTP port. With auto, not where it would let in clients whom the Kafka listeners' addresses keep out.",
 	},
 	{
 		name:  "http.allowed.hosts",

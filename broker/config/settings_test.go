@@ -88,7 +88,7 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"listeners", "plaintext://[::1]:0", func(b *Broker) { b.Listen = "[::1]:0" }},
 		{"advertised.listeners", "broker1:19092", func(b *Broker) { b.Advertise = "broker1:19092" }},
 		{"http.listener", "", func(b *Broker) { b.HTTPListen = "" }},
-		{"http.console.enable", "false", func(b *Broker) { b.Monitoring.Console = false }},
+		{"http.console.enable", "false", func(b *Broker) { b.Monitoring.Console = "false" }},
 		{"http.allowed.hosts", "Kafka.test, *.b.test", func(b *Broker) { b.Monitoring.AllowedHosts = "kafka.test,*.b.test" }},
 		{"http.pprof.enable", "true", func(b *Broker) { b.Monitoring.Profiling = true }},
 		{"metrics.requests.enable", "false", func(b *Broker) { b.Monitoring.RequestMetrics = false }},

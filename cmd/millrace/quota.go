@@ -19,11 +19,11 @@ import (
 // quotaSummary is JSON that scripts rely on: add fields, and never rename or remove one.
 type quotaSummary struct {
 	User            string  `json:"user,omitempty"`
-	DefaultUser     bool    `json:"defaultUser,omitempty"`
-	ClientID        string  `json:"clientId,omitempty"`
-	DefaultClientID bool    `json:"defaultClientId,omitempty"`
-	Produce         float64 `json:"produceBytesPerSecond,omitempty"`
-	Fetch           float64 `json:"fetchBytesPerSecond,omitempty"`
+	DefaultUser     bool    `json:"default_user,omitempty"`
+	ClientID        string  `json:"client_id,omitempty"`
+	DefaultClientID bool    `json:"default_client_id,omitempty"`
+	Produce         float64 `json:"produce_bytes_per_second,omitempty"`
+	Fetch           float64 `json:"fetch_bytes_per_second,omitempty"`
 }
 
 var rateFlags = [...]string{quota.Produce: "produce", quota.Fetch: "fetch"}

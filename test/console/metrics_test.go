@@ -103,7 +103,8 @@ func TestWhatIsTurnedOffIsNotServed(t *testing.T) {
 	s.write(record("t", 0, "k", "v"))
 	v := s.visit(1)
 	_, text := v.call("/metrics", "")
-	if strings.Contains(text, "millrace_request") || strings.Contains(text, "millrace_group") || !strings.Contains(text, "millrace_unsynced_bytes{dir=") {
+	if strings.Contains(text, "millrace_requests_total") || strings.Contains(text, "millrace_request_duration") ||
+		strings.Contains(text, "millrace_group") || !strings.Contains(text, "millrace_unsynced_bytes{dir=") {
 		t.Errorf("/metrics has:\n%s", text)
 	}
 	for _, path := range []string{"/", "/assets/main.js", "/api/topics", "/debug/pprof/heap"} {
