@@ -106,12 +106,6 @@ func (a *admission) leave(from netip.Addr) {
 	}
 }
 
-func (a *admission) count() int {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.mu.total
-}
-
 func (b *Broker) refuseConnection(socket net.Conn, why error) {
 	b.refused.connections.Add(1)
 	b.noisy.Warn().Err(why).Stringer("client", socket.RemoteAddr()).Msg("refusing a connection")

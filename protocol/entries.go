@@ -30,7 +30,7 @@ func countEntries(v reflect.Value) (n int) {
 	case kind == reflect.Pointer:
 		return countEntries(v.Elem())
 	case kind == reflect.Struct:
-		for i := range v.NumField() {
+		for i := range v.NumField() { //nolint:modernize // Fields would also build each field's description
 			n += countEntries(v.Field(i))
 		}
 	case kind == reflect.Slice && v.Type().Elem().Kind() != reflect.Uint8:
