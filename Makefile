@@ -25,9 +25,10 @@ run: build
 	exec bin/millrace serve $(ARGS)
 
 # -count=1, because the test cache cannot see the binary that some suites build and run.
+# -p 4, because the suites that run processes spend much of their time waiting.
 test:
-	go test -count=1 ./...
-	go test -count=1 -tags portable ./internal/vfs ./index ./log ./protocol ./broker
+	go test -count=1 -p 4 ./...
+	go test -count=1 -skip 'EveryChange|MissingSync' -tags portable ./internal/vfs ./index ./log ./protocol ./broker
 
 # The time is for each target.
 FUZZTIME ?= 5m

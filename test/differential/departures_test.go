@@ -114,5 +114,9 @@ var departures = []departure{
 		`ssl.(cipher.suites|(key|trust)store.type)`)+valueAndOrigin, nil),
 
 	// Kafka hides the settings that only its authorizer reads, and lists an empty default for the authorizer.
-	differ(brokerSetting(`allow.everyone.if.no.acl.found`)+`.*|`+brokerSetting(`authorizer.class.name`)+`\.ConfigSynonyms.*`, nil),
+	differ(brokerSetting(`allow.everyone.if.no.acl.found`)+`.*|`+brokerSetting(`authorizer.class.name`)+`\.(ConfigSynonyms.*|Value)`, nil),
+
+	// Kafka sets no limits by default.
+	differ(brokerSetting(`group.(consumer.)?max.size|max.connections(.per.ip)?|queued.max.request.bytes`)+valueAndOrigin, nil),
+	differ(brokerSetting(`max.connections.per.ip.overrides`)+`\.(ConfigSynonyms.*|Value)`, nil),
 }

@@ -195,7 +195,7 @@ func (c *checker) checkReads(t Topic, p Partition, final contents) {
 
 // checkReaders follows those that read a partition from its start, which a group's members do not.
 func (c *checker) checkReaders(t Topic, p Partition) {
-	position, got := int64(-1), map[string]bool{}
+	position, got, readAt := int64(-1), map[string]bool{}, time.Time{}
 	for _, e := range c.events[Read][p] {
 		if e.Client != Tailer {
 			continue
@@ -203,7 +203,12 @@ func (c *checker) checkReaders(t Topic, p Partition) {
 		if e.Offset <= position && (t.Flushed || c.blackout.IsZero()) {
 			c.report(Reordered, e, "it was read after offset %d", position)
 		}
-		position, got[e.Value] = e.Offset, true
+		position, got[e.Value], readAt = e.Offset, true, e.At
+	}
+	for _, e := range c.events[Rewind][p] {
+		if e.Client == Tailer && e.At.After(readAt) { // it was sent back, and has yet to read on from there
+			position = min(position, e.Offset)
+		}
 	}
 	due := c.events[Final][p]
 	if t.Transactional {

@@ -69,6 +69,14 @@ func (h *History) hide(value string) {
 	h.find(Write, value).Outcome = Unknown
 }
 
+// sendBack has the tailer read c at a later offset, before a blackout takes it, and then only hear of a cut.
+func (h *History) sendBack(to int64) {
+	h.cutTail(2)
+	h.drop("d", Read)
+	h.find(Read, "c").Offset, h.find(Write, "c").Offset = 3, 3
+	h.add(Event{Op: Rewind, At: second(9), Client: Tailer, Partition: plain, Offset: to})
+}
+
 // cutTail takes c in a blackout, after which its epoch is said to end at the given offset.
 func (h *History) cutTail(end int64) {
 	h.drop("c", Final, Stored)
@@ -97,25 +105,27 @@ func TestDetectors(t *testing.T) {
 				h.add(again)
 			}
 		}, []Kind{Duplicated}},
-		"a read of what never committed":  {func(h *History) { h.drop("b", Final, Stored); h.find(Write, "b").Outcome = Unknown }, []Kind{Hole, Uncommitted}},
-		"a record that nobody wrote":      {func(h *History) { h.drop("b", Write) }, []Kind{Uncommitted}},
-		"a read of an open transaction":   {func(h *History) { h.find(Read, "e").At = second(1) }, []Kind{Uncommitted}},
-		"two values at one offset":        {func(h *History) { h.find(Write, "b").Offset = 0 }, []Kind{Lost, TwoValues}},
-		"an aborted read":                 {func(h *History) { h.find(End, "").Outcome = Failed }, []Kind{AbortedRead}},
-		"a torn transaction":              {func(h *History) { h.drop("f", Visible, Read) }, []Kind{Torn}},
-		"an offset moving back":           {func(h *History) { h.find(Resume, "").Offset = 1 }, []Kind{MovedBack}},
-		"a late commit":                   {func(h *History) { h.find(Resume, "").Offset, h.find(Commit, "").Outcome = 1, Unknown }, nil},
-		"a short replica":                 {func(h *History) { h.drop("d", Stored) }, []Kind{Diverged}},
-		"a replica with another epoch":    {func(h *History) { h.find(Stored, "b").Epoch = 9 }, []Kind{Diverged}},
-		"an unreadable replica":           {func(h *History) { h.find(Replica, "").Note = "bad checksum" }, []Kind{Diverged}},
-		"no write after the faults":       {func(h *History) { h.find(Write, "d").Outcome = Unknown }, []Kind{NoRecovery}},
-		"a node that stays away":          {func(h *History) { h.add(Event{Op: Stuck}) }, []Kind{NoRecovery}},
-		"a hanging transaction":           {func(h *History) { h.add(Event{Op: Open, Partition: ledger0}) }, []Kind{Blocked}},
-		"compaction":                      {func(h *History) { h.Topics[0].Compacted = true; h.drop("b", Final) }, nil},
-		"compaction of the newest value":  {func(h *History) { h.Topics[0].Compacted = true; h.drop("d", Final, Stored, Read) }, []Kind{Lost}},
-		"a blackout that clients can see": {func(h *History) { h.cutTail(2) }, nil},
-		"a blackout that they cannot":     {func(h *History) { h.cutTail(3) }, []Kind{SilentCut}},
-		"a cut that is said to be longer": {func(h *History) { h.cutTail(1) }, []Kind{SilentCut}},
+		"a read of what never committed":                     {func(h *History) { h.drop("b", Final, Stored); h.find(Write, "b").Outcome = Unknown }, []Kind{Hole, Uncommitted}},
+		"a record that nobody wrote":                         {func(h *History) { h.drop("b", Write) }, []Kind{Uncommitted}},
+		"a read of an open transaction":                      {func(h *History) { h.find(Read, "e").At = second(1) }, []Kind{Uncommitted}},
+		"two values at one offset":                           {func(h *History) { h.find(Write, "b").Offset = 0 }, []Kind{Lost, TwoValues}},
+		"an aborted read":                                    {func(h *History) { h.find(End, "").Outcome = Failed }, []Kind{AbortedRead}},
+		"a torn transaction":                                 {func(h *History) { h.drop("f", Visible, Read) }, []Kind{Torn}},
+		"an offset moving back":                              {func(h *History) { h.find(Resume, "").Offset = 1 }, []Kind{MovedBack}},
+		"a late commit":                                      {func(h *History) { h.find(Resume, "").Offset, h.find(Commit, "").Outcome = 1, Unknown }, nil},
+		"a short replica":                                    {func(h *History) { h.drop("d", Stored) }, []Kind{Diverged}},
+		"a replica with another epoch":                       {func(h *History) { h.find(Stored, "b").Epoch = 9 }, []Kind{Diverged}},
+		"an unreadable replica":                              {func(h *History) { h.find(Replica, "").Note = "bad checksum" }, []Kind{Diverged}},
+		"no write after the faults":                          {func(h *History) { h.find(Write, "d").Outcome = Unknown }, []Kind{NoRecovery}},
+		"a node that stays away":                             {func(h *History) { h.add(Event{Op: Stuck}) }, []Kind{NoRecovery}},
+		"a hanging transaction":                              {func(h *History) { h.add(Event{Op: Open, Partition: ledger0}) }, []Kind{Blocked}},
+		"compaction":                                         {func(h *History) { h.Topics[0].Compacted = true; h.drop("b", Final) }, nil},
+		"compaction of the newest value":                     {func(h *History) { h.Topics[0].Compacted = true; h.drop("d", Final, Stored, Read) }, []Kind{Lost}},
+		"a blackout that clients can see":                    {func(h *History) { h.cutTail(2) }, nil},
+		"a reader that was sent back and has yet to read on": {func(h *History) { h.sendBack(2) }, nil},
+		"a reader that was not sent back far enough":         {func(h *History) { h.sendBack(3) }, []Kind{Skipped}},
+		"a blackout that they cannot":                        {func(h *History) { h.cutTail(3) }, []Kind{SilentCut}},
+		"a cut that is said to be longer":                    {func(h *History) { h.cutTail(1) }, []Kind{SilentCut}},
 		"a blackout and compaction": {func(h *History) {
 			h.Topics[0].Compacted = true
 			h.cutTail(2)
