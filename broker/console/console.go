@@ -33,7 +33,7 @@ func NewServer(b Broker, settings config.Monitoring, logger zerolog.Logger) *htt
 	if settings.Profiling {
 		mux.Handle("GET /debug/pprof/{name...}", s.guarded(s.profile))
 	}
-	if settings.Console != "false" {
+	if settings.Console == "auto" || settings.Console == "true" {
 		mux.HandleFunc("GET /{$}", serveAsset)
 		mux.HandleFunc("GET /assets/{file...}", serveAsset)
 		mux.Handle("GET /api/session", endpoint(s, s.session))
