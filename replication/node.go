@@ -77,6 +77,7 @@ type Node struct {
 	throttle  *rate.Limiter // for catching followers up
 	senders   chan struct{} // a slot for each transfer of a whole log
 	doubted   chan struct{}
+	turns     chan struct{} // one for each election under way
 	fullPeers atomic.Int32
 	refused   refusals
 
@@ -94,7 +95,7 @@ type Node struct {
 // OpenNode opens or creates a node's state. The caller has locked the directory.
 func OpenNode(options NodeOptions) (*Node, error) {
 	n := &Node{
-		dir: options.Dir, self: options.Self, options: options, logger: options.Logger,
+		turns: make(chan struct{}, maxElections), dir: options.Dir, self: options.Self, options: options, logger: options.Logger,
 		noisy:    &zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second},
 		reserve:  &reserve{path: filepath.Join(options.Dir, reserveFile)},
 		throttle: options.Peering.throttle(), doubted: make(chan struct{}, 1), senders: make(chan struct{}, parallelTransfers),

@@ -49,7 +49,13 @@ func (r *Replica) runReview() {
 	s.running, s.due = true, time.Time{}
 	r.reviews.Add(1)
 	defer r.reviews.Done()
-	if act := r.reviewLocked(); act != nil {
+	if r.needsTurnLocked() {
+		r.mu.Unlock()
+		end := r.takeTurn()
+		r.mu.Lock()
+		defer r.reviews.Go(end) // while further reviews see the election through
+	}
+	if act := r.reviewLocked(); act != nil && !r.mu.closed {
 		r.mu.Unlock()
 		act()
 		r.mu.Lock()
