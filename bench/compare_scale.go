@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"millrace/bench/load"
@@ -79,7 +80,12 @@ func prepareGrowth(ctx context.Context, tr *trial, kind rig.Kind) (player, error
 
 // prepareCrowd makes one cluster. Each round watches it idle, kills the node that leads the most, and brings that back.
 func prepareCrowd(ctx context.Context, tr *trial, kind rig.Kind) (player, error) {
-	sub, err := tr.freshSubject(kind, crowdNodes)
+	// The other cases look at retention every second, which is no rest.
+	sub, err := tr.freshSubject(kind, crowdNodes, func(_ *subject, node *rig.Options) error {
+		node.Settings = maps.Clone(node.Settings)
+		delete(node.Settings, "log.retention.check.interval.ms")
+		return nil
+	})
 	if err != nil {
 		return nil, err
 	}
