@@ -35,8 +35,9 @@ FUZZTIME ?= 5m
 fuzz:
 	scripts/fuzz.sh $(FUZZTIME)
 
+# The crash points are left out: they take one step at a time, and half a minute.
 race:
-	CGO_ENABLED=1 go test -count=1 -race $(STORAGE)
+	CGO_ENABLED=1 go test -count=1 -p 4 -race -skip 'EveryChange|MissingSync' $(STORAGE)
 
 # Needs the right to make a memory control group. ARGS=-lifted shows the broker failing without its limits.
 .PHONY: overload

@@ -256,3 +256,26 @@ func TestLibraryIndexLeavesOutBatches(t *testing.T) {
 		}
 	}
 }
+
+func TestElectionsShareOneTurnAndGiveItBack(t *testing.T) {
+	c := newCluster(t, 3)
+	write(t, c.replica(1), "a")
+	for _, id := range []NodeID{2, 3} {
+		for range maxElections {
+			c.node(id).turns <- struct{}{}
+		}
+	}
+	c.isolate(1)
+	for _, id := range []NodeID{2, 3} {
+		r := c.replica(id)
+		eventually(t, "a review to wait for its turn", func() bool {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			return r.mu.schedule.running && r.needsTurnLocked() && r.mu.candidacy.since.IsZero()
+		})
+	}
+	<-c.node(2).turns
+	<-c.node(3).turns
+	write(t, c.leader(2, 3), "b")
+	eventually(t, "the turns to come back", func() bool { return len(c.node(2).turns)+len(c.node(3).turns) == 2*(maxElections-1) })
+}
