@@ -28,9 +28,8 @@ type offered struct {
 	topic   *partition.Topic
 	reply   *kmsg.ProduceResponseTopicPartition
 	replica *replication.Replica
-	data    batch.Batch
-	header  batch.Header
-	pass    partition.Pass
+	replication.Proposal
+	pass partition.Pass
 }
 
 // awaited is a stored batch whose reply waits for its commit.
@@ -46,14 +45,21 @@ type production struct {
 	response *kmsg.ProduceResponse
 	pending  []awaited
 	failure  error
+
+	correlationID int32
+	deadline      time.Time
 }
 
-// produce stores each batch before it returns, and leaves the reply to wait for the commits.
+// produce stores each batch, at once or with those of the next requests, and leaves the reply to wait for the commits.
 func (c *conn) produce(request *kmsg.ProduceRequest) error {
+	more, err := c.beginGathering(request)
+	if err != nil {
+		return err
+	}
 	response := request.ResponseKind().(*kmsg.ProduceResponse)
 	response.Topics = make([]kmsg.ProduceResponseTopic, len(request.Topics))
 	view, now := c.partitions.View(), time.Now()
-	p := production{request: request, response: response}
+	p := production{request: request, response: response, correlationID: c.request.CorrelationID, deadline: now.Add(timeout(request.TimeoutMillis))}
 	var opening []offered
 	denied := c.deniesTransaction(request)
 	for i, asked := range request.Topics {
@@ -61,33 +67,48 @@ func (c *conn) produce(request *kmsg.ProduceRequest) error {
 		replies := make([]kmsg.ProduceResponseTopicPartition, len(asked.Partitions))
 		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: replies}
 		for j, sent := range asked.Partitions {
-			o, err := offered{topic: t, reply: &replies[j], data: sent.Records}, topicErr
+			o := offered{topic: t, reply: &replies[j], Proposal: replication.Proposal{Data: sent.Records, Err: topicErr}}
 			o.reply.Default()
-			if o.reply.Partition = sent.Partition; err == nil {
-				err = c.prepare(request, &o, now.UnixMilli())
+			if o.reply.Partition = sent.Partition; o.Err == nil {
+				o.Err = c.prepare(request, &o, now.UnixMilli())
 			}
-			if err == nil && c.mustCheck(o.pass, kmsg.Produce, request.Version) {
+			switch {
+			case o.Err == nil && c.gathered != nil:
+				c.gathered.offer(o)
+			case o.Err == nil && c.mustCheck(o.pass, kmsg.Produce, request.Version):
 				opening = append(opening, o)
-			} else {
-				c.store(&p, &o, err)
+			default:
+				c.store(&p, &o)
 			}
 		}
 	}
-	c.storeOpening(&p, opening)
 	if c.metered() {
 		response.ThrottleMillis = c.charge(quota.Produce, int64(c.request.Size), now)
 	}
+	if c.gathered != nil {
+		if c.gather(p); more && c.mute.under == nil {
+			return nil
+		}
+		return c.storeGathered()
+	}
+	c.turn.End()
+	c.storeOpening(&p, opening)
 	if request.Acks == 0 {
 		if p.failure != nil {
 			return fmt.Errorf("%w: %w", errUnacknowledged, p.failure)
 		}
 		return nil
 	}
-	pending, correlationID, deadline := p.pending, c.request.CorrelationID, now.Add(timeout(request.TimeoutMillis))
-	return c.inOrder(len(pending) > 0, func() error {
+	return c.inOrder(len(p.pending) > 0, c.replyTo(&p))
+}
+
+// replyTo keeps nothing of the request alive.
+func (c *conn) replyTo(p *production) func() error {
+	pending, response, correlationID, deadline := p.pending, p.response, p.correlationID, p.deadline
+	return func() error {
 		c.awaitCommits(pending, deadline, response)
 		return c.hold(correlationID, response)
-	})
+	}
 }
 
 // prepare does all that comes before the append, but for asking a coordinator.
@@ -106,9 +127,9 @@ func (c *conn) prepare(request *kmsg.ProduceRequest, o *offered, now int64) erro
 	if err != nil {
 		return err
 	}
-	h, err := c.check(request, t, o.data, now)
+	h, err := c.check(request, t, o.Data, now)
 	refused, forRecords := errors.AsType[*batch.RecordsError](err)
-	if err == nil || errors.Is(err, batch.ErrTimestamp) || errors.Is(err, batch.ErrInvalid) && h.Size > 0 && h.Size == int64(len(o.data)) {
+	if err == nil || errors.Is(err, batch.ErrTimestamp) || errors.Is(err, batch.ErrInvalid) && h.Size > 0 && h.Size == int64(len(o.Data)) {
 		o.reply.LogStartOffset = int64(status.Start)
 	}
 	for i := 0; forRecords && i < len(refused.Records); i++ {
@@ -118,7 +139,7 @@ func (c *conn) prepare(request *kmsg.ProduceRequest, o *offered, now int64) erro
 	if err != nil {
 		return err
 	}
-	if o.data, o.header, err = c.recompress(&t.Config, o.data, h); err != nil {
+	if o.Data, o.Header, err = c.recompress(&t.Config, o.Data, h); err != nil {
 		return err
 	}
 	if needed := t.Config.MinInSyncReplicas; request.Acks == acksAll && needed > 1 {
@@ -127,7 +148,7 @@ func (c *conn) prepare(request *kmsg.ProduceRequest, o *offered, now int64) erro
 		}
 	}
 	if o.replica = r; h.Transactional() {
-		if o.pass, err = partition.Verify(r, o.header, txn.Bumps(kmsg.Produce, request.Version), now); err != nil {
+		if o.pass, err = partition.Verify(r, o.Header, txn.Bumps(kmsg.Produce, request.Version), now); err != nil {
 			o.reply.LogStartOffset = -1
 		}
 	}
@@ -135,25 +156,30 @@ func (c *conn) prepare(request *kmsg.ProduceRequest, o *offered, now int64) erro
 }
 
 func (o *offered) append() (replication.Receipt, error) {
-	if o.header.Transactional() {
-		return o.replica.AppendIn(o.pass.LeaderEpoch, o.data, o.header, o.pass.Admit)
+	if o.Header.Transactional() {
+		return o.replica.AppendIn(o.pass.LeaderEpoch, o.Data, o.Header, o.pass.Admit)
 	}
-	return o.replica.Append(o.data, o.header)
+	return o.replica.Append(o.Data, o.Header)
 }
 
 // store appends a batch, or refuses it if there already is an error.
-func (c *conn) store(p *production, o *offered, err error) {
-	var receipt replication.Receipt
-	if err == nil {
-		receipt, err = o.append()
+func (c *conn) store(p *production, o *offered) {
+	if o.Err == nil {
+		o.Receipt, o.Err = o.append()
 	}
-	if err != nil {
-		c.refuse(p.response, o.topic, o.reply, err)
-		p.failure = err
+	c.settle(p, o)
+}
+
+// settle puts what has become of a batch in its reply.
+func (c *conn) settle(p *production, o *offered) {
+	if o.Err != nil {
+		c.refuse(p.response, o.topic, o.reply, o.Err)
+		p.failure = o.Err
 		return
 	}
+	receipt := o.Receipt
 	o.reply.BaseOffset = int64(receipt.Header.BaseOffset)
-	if receipt.Repeat || o.header.LogAppendTime() {
+	if receipt.Repeat || o.Header.LogAppendTime() {
 		o.reply.LogAppendTime = receipt.Header.MaxTimestamp
 	}
 	if p.request.Acks == acksAll {
@@ -170,7 +196,7 @@ func checkFirst(request *kmsg.ProduceRequest, o *offered) error {
 		return kerr.UnknownTopicOrPartition
 	}
 	if request.Version < 7 {
-		if h, err := batch.ParseHeader(o.data); err == nil && h.Codec() == batch.Zstd && h.Size <= int64(len(o.data)) {
+		if h, err := batch.ParseHeader(o.Data); err == nil && h.Codec() == batch.Zstd && h.Size <= int64(len(o.Data)) {
 			return protocol.Errorf(kerr.UnsupportedCompressionType, "zstd needs version 7 of Produce, and this is version %d", request.Version)
 		}
 	}

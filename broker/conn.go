@@ -11,6 +11,7 @@ import (
 
 	"millrace/broker/auth"
 	"millrace/broker/meter"
+	"millrace/internal/budget"
 	"millrace/internal/vfs"
 	"millrace/protocol"
 )
@@ -41,6 +42,10 @@ type conn struct {
 	served                      uint64   // requests
 	cut                         atomic.Bool
 
+	turn     budget.Turn
+	unread   int        // at least so many bytes wait in the socket
+	gathered *gathering // nil unless the next request is a Produce that has arrived whole
+
 	held     heldReplies
 	pipeline chan queuedReply // made when first needed
 	waiting  atomic.Int32
@@ -64,6 +69,7 @@ func (c *conn) serve() {
 			err = c.sitOut()
 		}
 	}
+	_ = c.storeGathered() // the next request was bad, or the broker is stopping
 	if c.pipeline != nil {
 		close(c.pipeline)
 		c.writer.Wait()
@@ -116,7 +122,9 @@ func (c *conn) endRequest() {
 		c.request.Release()
 		c.request = protocol.Request{}
 	}
-	c.leases.release()
+	if c.leases.release(); c.gathered == nil {
+		c.turn.End()
+	}
 }
 
 func (c *conn) idleDeadline() time.Time { return c.idleAfter(time.Now()) }

@@ -41,6 +41,7 @@ type requestMemory struct {
 	polls   *budget.Pool
 	records *budget.Pool // copies on their way to consumers
 	replies *budget.Backlog
+	turns   *budget.Turns // at reading and storing a large Produce
 }
 
 func newRequestMemory(size int64) requestMemory {
@@ -51,7 +52,7 @@ func newRequestMemory(size int64) requestMemory {
 	batch.LimitInflation(4 * part)
 	return requestMemory{
 		size: size, frames: budget.NewPool(5 * part), work: budget.NewPool(2 * part), polls: budget.NewPool(2 * part),
-		records: budget.NewPool(2 * part), replies: budget.NewBacklog(part, replyGrace),
+		records: budget.NewPool(2 * part), replies: budget.NewBacklog(part, replyGrace), turns: newProduceTurns(),
 	}
 }
 
@@ -68,7 +69,8 @@ func (l *leases) release() {
 func (c *conn) reserve(from *budget.Pool, bytes int64, into *budget.Slot) error {
 	lease, ok := from.Try(bytes)
 	if !ok {
-		err := c.flushOwn()
+		c.turn.End()
+		err := errors.Join(c.storeGathered(), c.flushOwn())
 		if err != nil {
 			return err
 		}
@@ -95,6 +97,9 @@ func (c *conn) readBody(h protocol.Header) (protocol.Request, error) {
 	c.reading.begin()
 	err := c.reader.AwaitBody(h)
 	if c.reading.end(); err == nil {
+		err = c.awaitTurn(h)
+	}
+	if err == nil {
 		err = c.reserve(c.memory.frames, int64(pool.Capacity(h.BodySize())), &c.leases.frame)
 	}
 	if err != nil {

@@ -106,14 +106,28 @@ func (r flushingReader) Read(p []byte) (int, error) {
 	if err := r.c.flushOwn(); err != nil {
 		return 0, err
 	}
-	return r.c.socket.Read(p)
+	if r.c.turn.Held() && !r.c.socketHas(1) {
+		r.c.turn.End() // nobody waits for a slow client
+	}
+	n, err := r.c.socket.Read(p)
+	r.c.unread = max(0, r.c.unread-n)
+	return n, err
 }
 
-// inOrder runs reply after all earlier ones: at once if it will not block and none is waiting.
-func (c *conn) inOrder(mayBlock bool, reply func() error) error {
+// inOrder delivers the reply to the present request.
+func (c *conn) inOrder(mayBlock bool, send func() error) error {
+	reply := queuedReply{send, c.timing, c.leases.work.Remove()}
+	c.timing = meter.Timing{}
+	return c.deliver(mayBlock, reply)
+}
+
+// deliver sends a reply after all earlier ones: at once if it will not block and none is waiting.
+func (c *conn) deliver(mayBlock bool, reply queuedReply) error {
+	c.queuedBytes.Add(reply.lease.Bytes())
 	if !mayBlock && c.waiting.Load() == 0 {
 		c.held.byReader = true
-		return reply()
+		defer c.finish(reply)
+		return reply.send()
 	}
 	if c.pipeline == nil {
 		c.pipeline = make(chan queuedReply, maxPipelined)
@@ -121,10 +135,7 @@ func (c *conn) inOrder(mayBlock bool, reply func() error) error {
 	}
 	c.waiting.Add(1)
 	c.drained.Add(1)
-	lease := c.leases.work.Remove()
-	c.queuedBytes.Add(lease.Bytes())
-	c.pipeline <- queuedReply{reply, c.timing, lease}
-	c.timing = meter.Timing{}
+	c.pipeline <- reply
 	return nil
 }
 
@@ -138,11 +149,17 @@ func (c *conn) writeReplies() {
 			if err != nil {
 				_ = c.socket.Close() // which ends the reader too
 			}
-			c.probe.End(reply.timing, c.wroteAt)
+		} else {
+			reply.timing = meter.Timing{} // it was never answered
 		}
-		c.queuedBytes.Add(-reply.lease.Bytes())
-		reply.lease.Release()
+		c.finish(reply)
 		c.waiting.Add(-1)
 		c.drained.Done()
 	}
+}
+
+func (c *conn) finish(reply queuedReply) {
+	c.probe.End(reply.timing, c.wroteAt)
+	c.queuedBytes.Add(-reply.lease.Bytes())
+	reply.lease.Release()
 }

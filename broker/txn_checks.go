@@ -27,21 +27,21 @@ func (c *conn) storeOpening(p *production, opening []offered) {
 		return
 	}
 	_ = c.flushOwn() // a failure has closed the connection
-	first, version := opening[0].header, p.request.Version
+	first, version := opening[0].Header, p.request.Version
 	partitions := make([]txn.Partition, len(opening))
 	for i, o := range opening {
 		partitions[i] = txn.Partition{Topic: o.topic.Name, Number: o.reply.Partition}
 	}
 	answer := c.askCoordinator(txn.Check(kmsg.Produce, version, *p.request.TransactionID, first.ProducerID, first.ProducerEpoch, partitions...))
 	for i := range opening {
-		var err error
-		if h := opening[i].header; h.ProducerID != first.ProducerID || h.ProducerEpoch != first.ProducerEpoch {
-			err = errTwoProducers
+		o := &opening[i]
+		if o.Header.ProducerID != first.ProducerID || o.Header.ProducerEpoch != first.ProducerEpoch {
+			o.Err = errTwoProducers
 		} else if code := txn.Verdict(kmsg.Produce, version, answer, partitions[i]); code != 0 {
-			opening[i].reply.LogStartOffset = -1 // Kafka refuses before it looks at the log
-			err = protocol.Errorf(kerr.TypedErrorForCode(code), "the transaction's coordinator has not confirmed that it includes this partition")
+			o.reply.LogStartOffset = -1 // Kafka refuses before it looks at the log
+			o.Err = protocol.Errorf(kerr.TypedErrorForCode(code), "the transaction's coordinator has not confirmed that it includes this partition")
 		}
-		c.store(p, &opening[i], err)
+		c.store(p, o)
 	}
 }
 

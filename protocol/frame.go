@@ -19,6 +19,8 @@ var ErrMalformed = errors.New("malformed request")
 const (
 	// fixedHeaderSize covers the key, the version and the correlation id.
 	fixedHeaderSize = 8
+	// HeaderBytes precede a request's body, the length among them.
+	HeaderBytes = 4 + fixedHeaderSize
 	// bufferBytes is small, because large frames bypass the buffer and every idle connection keeps one.
 	bufferBytes = 4 << 10
 )
@@ -56,6 +58,18 @@ func NewReader(source io.Reader, maxBytes int) *Reader {
 
 // ReadHeader returns io.EOF if the connection ends between requests.
 func (r *Reader) ReadHeader() (Header, error) {
+	h, err := r.PeekHeader()
+	if err == nil {
+		_, err = r.source.Discard(HeaderBytes)
+	}
+	return h, err
+}
+
+// Buffered is how many bytes have been taken from the source and not yet read.
+func (r *Reader) Buffered() int { return r.source.Buffered() }
+
+// PeekHeader is ReadHeader, but leaves the header to be read again.
+func (r *Reader) PeekHeader() (Header, error) {
 	prefix, err := r.source.Peek(4)
 	if err != nil {
 		return Header{}, err
@@ -64,14 +78,12 @@ func (r *Reader) ReadHeader() (Header, error) {
 	if size < fixedHeaderSize || size > r.maxBytes {
 		return Header{}, r.badSize(prefix, size)
 	}
-	head, err := r.source.Peek(4 + fixedHeaderSize)
+	head, err := r.source.Peek(HeaderBytes)
 	if err != nil {
 		return Header{}, err
 	}
 	fields := kbin.Reader{Src: head[4:]}
-	h := Header{size, kmsg.Key(fields.Int16()), fields.Int16(), fields.Int32()}
-	_, err = r.source.Discard(len(head))
-	return h, err
+	return Header{size, kmsg.Key(fields.Int16()), fields.Int16(), fields.Int32()}, nil
 }
 
 func (r *Reader) badSize(prefix []byte, size int) error {

@@ -18,3 +18,11 @@ func Transferred(socket *net.TCPConn) (received, sent uint64) {
 	}
 	return received, sent
 }
+
+// Unread is how many bytes a read of the socket could take now.
+func Unread(socket *net.TCPConn) (bytes int) {
+	if raw, err := socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { bytes, _ = unix.IoctlGetInt(int(fd), unix.SIOCINQ) }) // a failure leaves 0
+	}
+	return bytes
+}
