@@ -73,10 +73,7 @@ func TestHeldRepliesKeepTheirOrderAndAreNeverStranded(t *testing.T) {
 	must(t, err)
 	r.write("plain", "first")
 	r.write("flushed", "first")
-	socket, err := net.Dial("tcp", r.Addr())
-	must(t, err)
-	defer socket.Close()
-	must(t, socket.SetDeadline(time.Now().Add(time.Minute)))
+	socket := r.dialRaw()
 
 	var b burst
 	ends := map[string]int64{"plain": 1, "flushed": 1}

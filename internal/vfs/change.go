@@ -40,7 +40,10 @@ type Interposer func(c Change, do func() error) error
 var interposer atomic.Pointer[Interposer]
 
 // Interpose sends every later change in the process through a test's function.
-func Interpose(i Interposer) { interposer.Store(&i) }
+func Interpose(i Interposer) (undo func()) {
+	before := interposer.Swap(&i)
+	return func() { interposer.Store(before) }
+}
 
 func (c Change) make(do func() error) error {
 	if i := interposer.Load(); i != nil {
