@@ -21,7 +21,7 @@ var compareGoals = []goal{
 	target{"Idle resident memory under 40 MiB", idleMemory, false, atMost(40)}.in("startup"),
 	target{"Idle nodes under 5% of a core each", idleNodeCPU, false, func(percent float64) bool { return percent < 5 }}.in("crowded-cluster"),
 	target{"Every leader moved within 5000 ms", leaderMoveTime, false, atMost(5000)}.in("crowded-cluster"),
-	{"Ten times the work costs at most ten times as much, within the spread", []string{"growth-data", "growth-partitions", "growth-connections"}, linear},
+	{"Ten times the work costs at most ten times as much", []string{"growth-data", "growth-partitions", "growth-connections"}, linear},
 	{"Produce throughput with TLS at least Kafka's", []string{"tls"}, fasterBy(1, produceSpeed)},
 	{"Fetch throughput with TLS at least Kafka's", []string{"tls"}, fasterBy(1, fetchSpeed)},
 	{"10,000 ACLs add under 5% to the CPU per request", []string{"acls"}, addsUnder(5, noACLs)},
@@ -102,7 +102,7 @@ func addsUnder(percent float64, without rig.Kind) func(table) (verdict, bool) {
 
 func linear(t table) (verdict, bool) {
 	growth, ok := t.summary(rig.Millrace, costGrowth)
-	return verdict{t.cell(rig.Millrace, costGrowth), growth.Min <= growthFactor}, ok
+	return verdict{t.cell(rig.Millrace, costGrowth), growth.Median <= growthFactor}, ok
 }
 
 // verdicts gives the targets, and for the comparison every race that a peer wins.

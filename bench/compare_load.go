@@ -44,7 +44,12 @@ func (tr *trial) play(ctx context.Context, sub *subject, work workload, r round)
 		if err := r(sub, w, f); err != nil {
 			return nil, err
 		}
-		return f, sub.settle(ctx) // or its dirty pages would be written in the next contender's time
+		err := sub.settle(ctx) // or its dirty pages would be written in the next contender's time
+		// A virtual machine's first use of a page costs several times more than a later one, and would fall to whoever is next.
+		for _, b := range sub.Nodes {
+			err = errors.Join(err, evictTopic(b.DataDir, w.Topic().Name))
+		}
+		return f, err
 	}, err
 }
 

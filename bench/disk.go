@@ -3,9 +3,12 @@ package main
 import (
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"millrace/bench/host"
 )
 
 // diskUse describes a data directory, and one topic's share of it.
@@ -15,22 +18,43 @@ type diskUse struct {
 	segmentBytes   int64 // their length
 }
 
-// diskUseOf relies on both brokers starting the name of a partition's directory with "TOPIC-".
 func diskUseOf(dataDir, topic string) (use diskUse, err error) {
 	const blockBytes = 512 // the unit of stat(2)
-	err = filepath.Walk(dataDir, func(path string, info fs.FileInfo, err error) error {
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil // the broker removed it during the walk
-		}
-		if err != nil {
-			return err
-		}
+	err = eachFile(dataDir, func(path string, info fs.FileInfo) error {
 		use.allocatedBytes += info.Sys().(*syscall.Stat_t).Blocks * blockBytes
-		if filepath.Ext(path) == ".log" && strings.HasPrefix(filepath.Base(filepath.Dir(path)), topic+"-") {
+		if isSegmentOf(topic, path) {
 			use.segments++
 			use.segmentBytes += info.Size()
 		}
 		return nil
 	})
 	return use, err
+}
+
+// evictTopic frees the pages of a topic's records, as deleting it would. It leaves each file's last, which the next append needs.
+func evictTopic(dataDir, topic string) error {
+	return eachFile(dataDir, func(path string, info fs.FileInfo) error {
+		if length := info.Size() - int64(os.Getpagesize()); length > 0 && isSegmentOf(topic, path) {
+			return host.Evict(path, length)
+		}
+		return nil
+	})
+}
+
+// eachFile passes over files that the broker removes meanwhile.
+func eachFile(dir string, visit func(path string, info fs.FileInfo) error) error {
+	return filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
+		if err == nil {
+			err = visit(path, info)
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		return err
+	})
+}
+
+// isSegmentOf relies on both brokers starting the name of a partition's directory with "TOPIC-".
+func isSegmentOf(topic, path string) bool {
+	return filepath.Ext(path) == ".log" && strings.HasPrefix(filepath.Base(filepath.Dir(path)), topic+"-")
 }

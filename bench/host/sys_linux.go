@@ -34,6 +34,15 @@ func Flush(dir string) error {
 	return errors.Join(os.NewSyscallError("syncfs", unix.Syncfs(int(f.Fd()))), f.Close())
 }
 
+// Evict drops the first bytes of a file from the page cache, where they have been written out.
+func Evict(path string, length int64) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.NewSyscallError("fadvise", unix.Fadvise(int(f.Fd()), 0, length, unix.FADV_DONTNEED)), f.Close())
+}
+
 // Timer sleeps to within microseconds. An idle Go program rounds time.Sleep up to a millisecond,
 // which is longer than the latencies that an open loop sets out to measure.
 type Timer struct {

@@ -16,6 +16,9 @@ func (Process) CPUTime() (time.Duration, error) { return 0, errNeedsLinux }
 // Flush fails: there is no portable way to wait for a file system's dirty pages.
 func Flush(string) error { return errNeedsLinux }
 
+// Evict fails: there is no portable way to drop pages.
+func Evict(string, int64) error { return errNeedsLinux }
+
 // Timer sleeps as precisely as the Go runtime does.
 type Timer struct{}
 
