@@ -42,9 +42,10 @@ type conn struct {
 	served                      uint64   // requests
 	cut                         atomic.Bool
 
-	turn     budget.Turn
-	unread   int        // at least so many bytes wait in the socket
-	gathered *gathering // nil unless the next request is a Produce that has arrived whole
+	turn       budget.Turn
+	unread     int        // at least so many bytes wait in the socket
+	gathered   *gathering // nil unless the next request is a Produce that has arrived whole
+	gatherFrom uint64     // the count of served requests from which it is tried again
 
 	held     heldReplies
 	pipeline chan queuedReply // made when first needed

@@ -26,6 +26,8 @@ const (
 
 	maxGathered      = 16
 	maxGatheredBytes = 4 << 20
+	// restRequests are stored one by one after a gathering in which no two batches were for one partition.
+	restRequests = 64
 	// ampleBatchBytes gain nothing from sharing a write.
 	ampleBatchBytes = 256 << 10
 )
@@ -103,6 +105,9 @@ func (c *conn) beginGathering(request *kmsg.ProduceRequest) (more bool, err erro
 	if request.TransactionID != nil || request.Acks == 0 { // one may ask a coordinator, and the other end the connection
 		return false, c.storeGathered()
 	}
+	if c.served < c.gatherFrom {
+		return false, nil
+	}
 	batches := 0
 	for _, t := range request.Topics {
 		batches += len(t.Partitions)
@@ -132,7 +137,9 @@ func (c *conn) storeGathered() (err error) {
 	if c.gathered = nil; g == nil {
 		return nil
 	}
-	g.appendAll()
+	if shared := g.appendAll(); !shared && len(g.requests) > 2 {
+		c.gatherFrom = c.served + restRequests
+	}
 	c.turn.End()
 	for i := range g.offers {
 		o := &g.offers[i]
@@ -150,7 +157,7 @@ func (c *conn) storeGathered() (err error) {
 	return err
 }
 
-func (g *gathering) appendAll() {
+func (g *gathering) appendAll() (shared bool) {
 	for i := range g.offers {
 		g.order = append(g.order, &g.offers[i])
 	}
@@ -163,10 +170,12 @@ func (g *gathering) appendAll() {
 	for i, o := range g.order {
 		if g.run = append(g.run, &o.Proposal); i+1 == len(g.order) || g.order[i+1].replica != o.replica {
 			o.replica.AppendAll(g.run)
+			shared = shared || len(g.run) > 1
 			clear(g.run)
 			g.run = g.run[:0]
 		}
 	}
+	return shared
 }
 
 func (g *gathering) recycle() {
