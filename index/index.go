@@ -86,7 +86,7 @@ const (
 // a page fault after each sync, and the first creates two files: among thousands of slow partitions
 // that is a third of the price of the records themselves.
 func (x *Index) Hold(e Entry) error {
-	if len(x.held) >= maxHeld || len(x.held) > 0 && e.Position-x.held[0].Position >= maxHeldBytes {
+	if len(x.held)+1 >= maxHeld || len(x.held) > 0 && e.Position-x.held[0].Position >= maxHeldBytes {
 		return x.Append(e)
 	}
 	x.held = append(x.held, e)

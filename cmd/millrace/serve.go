@@ -84,6 +84,7 @@ func serve(c *cli.Context) error {
 	logger := newLogger(os.Stderr, isTerminal(os.Stderr), level)
 	reportIgnored(logger, ignored)
 	limitHeap()
+	paceCollector()
 
 	for {
 		err := runBroker(cfg, logger, stop)
