@@ -87,7 +87,7 @@ func (b *Broker) exportState(ctx context.Context) (state *metadata.State, raw js
 func (b *Broker) readEnds(ctx context.Context) (reply admin.Reply, err error) {
 	reply.Holdings = map[string]replication.Holdings{}
 	if offsets := b.controller.State().Topics[metadata.OffsetsTopic]; offsets != nil {
-		reply.Holdings = b.holdings(ctx, groupsOf(offsets))
+		reply.Holdings = b.confirmedHoldings(ctx, groupsOf(offsets))
 	}
 	state, raw, err := b.exportState(ctx)
 	if err != nil {
@@ -99,7 +99,7 @@ func (b *Broker) readEnds(ctx context.Context) (reply admin.Reply, err error) {
 			groups = append(groups, groupsOf(t)...)
 		}
 	}
-	maps.Copy(reply.Holdings, b.holdings(ctx, groups))
+	maps.Copy(reply.Holdings, b.confirmedHoldings(ctx, groups))
 	reply.Metadata = raw
 	return reply, nil
 }

@@ -14,7 +14,7 @@ import (
 	"millrace/replication"
 )
 
-// peerRequest is what one broker asks of another. Exactly one field is set.
+// peerRequest is what one broker asks of another. Exactly one field is set, but for Terms.
 type peerRequest struct {
 	Register *metadata.Node  `json:"register,omitempty"`
 	Inspect  *inspection     `json:"inspect,omitempty"`
@@ -22,6 +22,7 @@ type peerRequest struct {
 	Force    []forcing       `json:"force,omitempty"`
 	Doubts   *doubts         `json:"doubts,omitempty"`
 	Holdings []string        `json:"holdings,omitempty"` // of these groups
+	Terms    bool            `json:"terms,omitempty"`    // with Holdings; the first releases pass over it
 	Relay    *relayed        `json:"relay,omitempty"`
 	Survey   *console.Survey `json:"survey,omitempty"`
 	Pause    *commitPause    `json:"pause,omitempty"`
@@ -35,6 +36,7 @@ type peerReply struct {
 	Stamps   []uint64             `json:"stamps,omitempty"`   // one for each coordinator of a pause
 
 	Holdings map[string]replication.Holdings `json:"holdings,omitempty"`
+	Terms    *replication.Terms              `json:"terms,omitempty"`
 	Frame    []byte                          `json:"frame,omitempty"` // the reply to a relayed request
 	Findings console.Findings                `json:"findings,omitzero"`
 }
@@ -86,7 +88,9 @@ func (b *Broker) servePeer(ctx context.Context, request peerRequest) (reply peer
 	case request.Inspect != nil:
 		reply.Reports = b.inspect(*request.Inspect)
 	case request.Holdings != nil:
-		reply.Holdings = b.node.Holdings(request.Holdings)
+		if reply.Holdings = b.node.Holdings(request.Holdings); request.Terms {
+			reply.Terms = new(b.node.Terms(request.Holdings))
+		}
 	case request.HandOver != nil:
 		reply.Failures = attempt(request.HandOver, func(p partitionID) error { return b.handOver(ctx, p) })
 	case request.Force != nil:

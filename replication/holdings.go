@@ -1,6 +1,8 @@
 package replication
 
 import (
+	"slices"
+
 	"millrace/log"
 	"millrace/protocol/batch"
 )
@@ -16,6 +18,7 @@ type Holdings struct {
 	Stable batch.Offset `json:"stable"` // all below it is committed, and no transaction that began there is open
 	End    batch.Offset `json:"end"`    // the high watermark
 	Epochs []Epoch      `json:"epochs"`
+	Voters []Member     `json:"voters,omitempty"`
 
 	Compacts  bool      `json:"compacts,omitempty"`
 	Compacted Compacted `json:"compacted,omitzero"`
@@ -52,6 +55,7 @@ func (r *Replica) holdings() (h Holdings, leads bool) {
 		Node: r.node.self.Node, Term: int32(r.mu.Term), Start: applied.Start, Stable: applied.End.Offset, End: applied.End.Offset, Epochs: applied.Epochs,
 		Compacts: r.options.Compaction != nil || c.Sparse > 0, Compacted: Compacted{Sparse: c.Sparse}, Purged: r.mu.purged,
 	}
+	h.Voters = r.membersLocked().Voters
 	if t, ok := r.options.Machine.(Transactions); ok {
 		h.Stable = max(t.Stable(h.Stable), h.Start)
 	}
@@ -59,4 +63,34 @@ func (r *Replica) holdings() (h Holdings, leads bool) {
 		h.Compacted.Last = c.Passes[len(c.Passes)-1]
 	}
 	return h, r.leadingLocked() == nil
+}
+
+// Terms are the latest that a node has heard of, by group.
+type Terms struct {
+	Of     Member            `json:"of"`
+	Groups map[string]uint64 `json:"groups"`
+}
+
+// Terms leaves out the groups of which the node has no replica.
+func (n *Node) Terms(groups []string) Terms {
+	terms := Terms{n.self, map[string]uint64{}}
+	for _, group := range groups {
+		if r := n.replica(group); r != nil {
+			r.mu.Lock()
+			terms.Groups[group] = r.mu.Term
+			r.mu.Unlock()
+		}
+	}
+	return terms
+}
+
+// Confirmed reports that a majority knew of no later term, and so that nobody else had committed
+// anything when the first of them was asked. A deposed leader may not know that it is.
+func (h Holdings) Confirmed(group string, by []Terms) bool {
+	return Membership{Voters: h.Voters}.quorum(func(voter Member) bool {
+		return slices.ContainsFunc(by, func(t Terms) bool {
+			term, known := t.Groups[group]
+			return t.Of == voter && known && term <= uint64(h.Term)
+		})
+	})
 }
