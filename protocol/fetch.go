@@ -128,7 +128,7 @@ func (e *fetchEncoder) records(r vfs.Range) error {
 	e.length(int(r.Length))
 	switch at := len(e.out); {
 	case r.Length == 0:
-	case r.Length < copyBelow && at < e.room:
+	case isCopied(r, at, e.room):
 		e.out = slices.Grow(e.out, int(r.Length))[:at+int(r.Length)]
 		return r.Read(e.out[at:])
 	default:
@@ -183,15 +183,3 @@ func (e *fetchEncoder) length(n int) {
 
 func (e *fetchEncoder) int32(v int32) { e.out = kbin.AppendInt32(e.out, v) }
 func (e *fetchEncoder) int64(v int64) { e.out = kbin.AppendInt64(e.out, v) }
-
-// FetchCopies is about how many bytes of the ranges WriteFetchResponse reads into memory, and how many it does not.
-func FetchCopies(records []vfs.Range) (copied, rest int64) {
-	for _, r := range records {
-		if r.Length < copyBelow && copied < MaxCopiedBytes {
-			copied += r.Length
-		} else {
-			rest += r.Length
-		}
-	}
-	return copied, rest
-}
