@@ -73,6 +73,9 @@ func (c *conn) produce(request *kmsg.ProduceRequest) error {
 				o.Err = c.prepare(request, &o, now.UnixMilli())
 			}
 			switch {
+			case o.Err == nil && c.gathered != nil && needsRecompression(&t.Config, o.Header):
+				c.gathered.appendOffers() // which come first
+				c.store(&p, &o)
 			case o.Err == nil && c.gathered != nil:
 				c.gathered.offer(o)
 			case o.Err == nil && c.mustCheck(o.pass, kmsg.Produce, request.Version):
@@ -139,9 +142,7 @@ func (c *conn) prepare(request *kmsg.ProduceRequest, o *offered, now int64) erro
 	if err != nil {
 		return err
 	}
-	if o.Data, o.Header, err = c.recompress(&t.Config, o.Data, h); err != nil {
-		return err
-	}
+	o.Header = h
 	if needed := t.Config.MinInSyncReplicas; request.Acks == acksAll && needed > 1 {
 		if inSync := r.InSync(); inSync > 0 && inSync < needed {
 			return protocol.Errorf(kerr.NotEnoughReplicas, "min.insync.replicas is %d, and the partition has %d in sync", needed, inSync)
@@ -165,8 +166,12 @@ func (o *offered) append() (replication.Receipt, error) {
 // store appends a batch, or refuses it if there already is an error.
 func (c *conn) store(p *production, o *offered) {
 	if o.Err == nil {
+		o.Data, o.Header, o.Err = c.recompress(&o.topic.Config, o.Data, o.Header)
+	}
+	if o.Err == nil {
 		o.Receipt, o.Err = o.append()
 	}
+	o.Data = nil
 	c.settle(p, o)
 }
 

@@ -41,7 +41,10 @@ func newProduceTurns() *budget.Turns {
 type gathering struct {
 	requests []gatheredRequest
 	bytes    int
+	lease    budget.Lease // for what is too small for one of its own, and the copy of a shared write
 	offers   []gatheredOffer
+	appended int  // of those
+	shared   bool // two were for one partition
 	order    []*gatheredOffer
 	run      []*replication.Proposal
 }
@@ -112,10 +115,18 @@ func (c *conn) beginGathering(request *kmsg.ProduceRequest) (more bool, err erro
 	for _, t := range request.Topics {
 		batches += len(t.Partitions)
 	}
-	if more = c.request.Size < batches*ampleBatchBytes && c.nextCanJoin(); more && c.gathered == nil {
-		c.gathered = gatherings.Get().(*gathering)
+	if more = c.request.Size < batches*ampleBatchBytes && c.nextCanJoin(); !more || c.gathered != nil {
+		return more, nil
 	}
-	return more, nil
+	var lease budget.Lease
+	if c.turn.Held() { // otherwise all of it fits the connection's buffer
+		if lease, more = c.memory.frames.Try(2*maxGathered*budget.Free + replication.MaxJoinedBytes); !more {
+			return false, nil
+		}
+	}
+	c.gathered = gatherings.Get().(*gathering)
+	c.gathered.lease = lease
+	return true, nil
 }
 
 func (g *gathering) offer(o offered) {
@@ -137,7 +148,7 @@ func (c *conn) storeGathered() (err error) {
 	if c.gathered = nil; g == nil {
 		return nil
 	}
-	if shared := g.appendAll(); !shared && len(g.requests) > 2 {
+	if g.appendOffers(); !g.shared && len(g.requests) > 2 {
 		c.gatherFrom = c.served + restRequests
 	}
 	c.turn.End()
@@ -145,21 +156,28 @@ func (c *conn) storeGathered() (err error) {
 		o := &g.offers[i]
 		c.settle(&g.requests[o.request].production, &o.offered)
 	}
-	for _, r := range g.requests {
+	clear(g.offers) // a reply may wait for long, and must keep no frame alive
+	g.lease.Release()
+	for i := range g.requests {
+		r := &g.requests[i]
 		r.frame.Release()
 		r.frameLease.Release()
+		r.frame, r.request = protocol.Request{}, nil
+		c.queuedBytes.Add(r.workLease.Bytes()) // so that a client which reads no reply is seen to hold them all
 	}
 	for i := range g.requests {
 		r := &g.requests[i]
+		c.queuedBytes.Add(-r.workLease.Bytes())
 		err = cmp.Or(c.deliver(len(r.pending) > 0, queuedReply{c.replyTo(&r.production), r.timing, r.workLease}), err)
 	}
 	g.recycle()
 	return err
 }
 
-func (g *gathering) appendAll() (shared bool) {
-	for i := range g.offers {
-		g.order = append(g.order, &g.offers[i])
+// appendOffers appends those that have come since it was last called.
+func (g *gathering) appendOffers() {
+	for ; g.appended < len(g.offers); g.appended++ {
+		g.order = append(g.order, &g.offers[g.appended])
 	}
 	slices.SortFunc(g.order, func(a, b *gatheredOffer) int {
 		if a.topic != b.topic && a.topic.Name != b.topic.Name {
@@ -170,18 +188,17 @@ func (g *gathering) appendAll() (shared bool) {
 	for i, o := range g.order {
 		if g.run = append(g.run, &o.Proposal); i+1 == len(g.order) || g.order[i+1].replica != o.replica {
 			o.replica.AppendAll(g.run)
-			shared = shared || len(g.run) > 1
+			g.shared = g.shared || len(g.run) > 1
 			clear(g.run)
 			g.run = g.run[:0]
 		}
 	}
-	return shared
+	clear(g.order)
+	g.order = g.order[:0]
 }
 
 func (g *gathering) recycle() {
 	clear(g.requests)
-	clear(g.offers)
-	clear(g.order)
-	*g = gathering{requests: g.requests[:0], offers: g.offers[:0], order: g.order[:0], run: g.run}
+	*g = gathering{requests: g.requests[:0], offers: g.offers[:0], order: g.order, run: g.run}
 	gatherings.Put(g)
 }

@@ -164,3 +164,28 @@ func TestGatheredRequestsAreAnsweredWhateverFollows(t *testing.T) {
 		})
 	}
 }
+
+func TestRecompressedBatchesAreStoredInOrderAndOneAtATime(t *testing.T) {
+	options := testOptions(t.TempDir())
+	options.Config.Topic.Compression = "uncompressed"
+	r := run(t, options)
+	r.create("t", 1)
+	writes, values := countWrites(t, "t"), padded(6, 100)
+	var b burst
+	for i, value := range values {
+		data := sequenced(value, int32(i))
+		if i >= 2 && i < 5 {
+			h, err := data.Verify()
+			must(t, err)
+			data, _, err = data.Recompress(h, batch.Snappy, 0, 1<<20)
+			must(t, err)
+		}
+		b.add(t, produceTo("t", kmsg.ProduceRequestTopicPartition{Records: data}), func(response kmsg.Response) bool {
+			return response.(*kmsg.ProduceResponse).Topics[0].Partitions[0].BaseOffset == int64(i)
+		})
+	}
+	b.exchange(t, r.dialRaw(), 0)
+	if r.expect("t", values...); writes.Load() < 5 { // the first two may share one
+		t.Fatalf("got %d writes, so copies were kept for one", writes.Load())
+	}
+}

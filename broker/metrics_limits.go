@@ -16,7 +16,7 @@ func (b *Broker) collectLimits(out samples) {
 	out.counter(limitedConnections, b.refused.memory.Load(), "memory")
 	out.gauge(memoryUsed, float64(m.used()))
 	out.gauge(memorySize, float64(m.size))
-	out.gauge(memoryWaiters, float64(m.frames.Waiting()+m.work.Waiting()+m.records.Waiting()))
+	out.gauge(memoryWaiters, float64(m.frames.Waiting()+m.work.Waiting()+m.records.Waiting()+m.turns.Waiting()))
 }
 
 func (m requestMemory) used() int64 {

@@ -24,12 +24,17 @@ func storedCodec(t *config.Topic) (codec batch.Codec, level int, fixed bool) {
 	return batch.None, 0, false
 }
 
-// recompress gives an accepted batch its topic's codec.
+func needsRecompression(t *config.Topic, h batch.Header) bool {
+	codec, _, fixed := storedCodec(t)
+	return fixed && codec != h.Codec()
+}
+
+// recompress gives an accepted batch its topic's codec. No budget covers the copy, so it is made just before the append.
 func (b *Broker) recompress(t *config.Topic, data batch.Batch, h batch.Header) (batch.Batch, batch.Header, error) {
-	codec, level, fixed := storedCodec(t)
-	if !fixed || codec == h.Codec() {
+	if !needsRecompression(t, h) {
 		return data, h, nil
 	}
+	codec, level, _ := storedCodec(t)
 	data, h, err := data.Recompress(h, codec, level, b.config.DecompressedMaxBytes)
 	if err == nil && len(data) > t.MaxMessageBytes {
 		err = fmt.Errorf("%w: with compression.type=%s it has %d bytes, and max.message.bytes is %d", batch.ErrTooLarge, t.Compression, len(data), t.MaxMessageBytes)

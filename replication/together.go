@@ -8,8 +8,12 @@ import (
 	"millrace/protocol/batch"
 )
 
-// maxJoinedBytes bounds the copy in which batches share a write. Larger writes are no cheaper.
-const maxJoinedBytes = 1 << 20
+const (
+	// MaxJoinedBytes bounds the copy in which batches share a write. Larger writes are no cheaper.
+	MaxJoinedBytes = 1 << 20
+	// maxJoined bounds the time under the replica's lock, since each batch is checked against those before it.
+	maxJoined = 32
+)
 
 // Proposal is a checked batch, and after AppendAll what has become of it.
 type Proposal struct {
@@ -35,7 +39,7 @@ func (r *Replica) AppendAll(all []*Proposal) {
 // appendJoined settles some of the first proposals with one write. It leaves every refusal and repeat to Append.
 func (r *Replica) appendJoined(all []*Proposal) (settled int) {
 	count, size := 0, int64(0)
-	for ; count < len(all) && size+all[count].Header.Size <= maxJoinedBytes; count++ {
+	for ; count < min(len(all), maxJoined) && size+all[count].Header.Size <= MaxJoinedBytes; count++ {
 		size += all[count].Header.Size
 	}
 	if count < 2 || r.admit(size, r.options.Essential) != nil {

@@ -15,11 +15,12 @@ const (
 	longestTurn = 2 * time.Second
 )
 
-// needsTurnLocked reports whether a review may start an election or end a reign. The controller never waits.
+// needsTurnLocked reports whether a review may start an election or end a reign. The controller and the
+// coordinators' partitions never wait.
 func (r *Replica) needsTurnLocked() bool {
 	members := r.membersLocked()
 	switch {
-	case r.options.durable || r.mu.engine == nil || members.onlyVoter(r.node.self):
+	case r.options.durable || r.options.Essential || r.mu.engine == nil || members.onlyVoter(r.node.self):
 		return false
 	case r.mu.reign != nil:
 		return !members.quorum(r.node.isUp)

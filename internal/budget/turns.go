@@ -9,9 +9,12 @@ import (
 // in order, and hold no memory meanwhile. A turn that lasts too long is taken back, so that callers who
 // are stuck on one disk do not keep the rest waiting.
 type Turns struct {
-	seats []seat
-	free  chan *seat
-	check *time.Ticker // it runs only while somebody waits
+	seats   []seat
+	free    chan *seat
+	check   *time.Ticker  // it runs only while somebody waits
+	pass    chan struct{} // lets a waiter go on without a turn
+	surge   atomic.Int64  // how many were last offered that
+	waiting atomic.Int32
 }
 
 type seat struct {
@@ -28,7 +31,7 @@ type Turn struct {
 
 // NewTurns needs no closing. While others wait, a turn lasts up to twice the patience.
 func NewTurns(count int, patience time.Duration) *Turns {
-	t := &Turns{seats: make([]seat, count), free: make(chan *seat, count), check: time.NewTicker(patience)}
+	t := &Turns{seats: make([]seat, count), free: make(chan *seat, count), check: time.NewTicker(patience), pass: make(chan struct{})}
 	for i := range t.seats {
 		t.free <- &t.seats[i]
 	}
@@ -42,8 +45,12 @@ func (t *Turns) Take() Turn {
 	select {
 	case s = <-t.free:
 	default:
+		t.waiting.Add(1)
+		defer t.waiting.Add(-1)
 		select {
 		case s = <-t.free:
+		case <-t.pass:
+			return Turn{}
 		case <-t.check.C:
 			t.endOverdue()
 			return Turn{}
@@ -52,11 +59,32 @@ func (t *Turns) Take() Turn {
 	return Turn{t, s, s.state.Add(1)}
 }
 
+// Waiting is the number of callers in Take.
+func (t *Turns) Waiting() int { return int(t.waiting.Load()) }
+
+// endOverdue also lets ever more waiters pass while turns keep getting stuck. The queue may be full of
+// others who will, and it then empties in a few checks however long it is. A brief stall lets only a few through.
 func (t *Turns) endOverdue() {
+	const growth, most = 8, 1 << 20
+	var overdue int64
 	for i := range t.seats {
 		s := &t.seats[i]
 		if state := s.state.Load(); s.seen.Swap(state) == state && state%2 == 1 {
 			(&Turn{t, s, state}).End()
+			overdue++
+		}
+	}
+	if overdue == 0 {
+		t.surge.Store(t.surge.Load() / 2)
+		return
+	}
+	surge := min(t.surge.Load()*growth+2*overdue, most)
+	t.surge.Store(surge)
+	for range surge {
+		select {
+		case t.pass <- struct{}{}:
+		default:
+			return
 		}
 	}
 }

@@ -63,3 +63,20 @@ func TestStuckTurnsAreTakenBackOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestACrowdThatGetsStuckPassesInAFewChecks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		turns := NewTurns(4, time.Second)
+		for range 2000 {
+			go turns.Take()
+		}
+		time.Sleep(2*time.Second + 1)
+		if waiting := turns.Waiting(); waiting < 1950 {
+			t.Fatalf("a brief stall has left only %d waiting", waiting)
+		}
+		began := time.Now()
+		if turns.Take(); time.Since(began) > 10*time.Second {
+			t.Fatalf("the last in the queue waited for %v", time.Since(began))
+		}
+	})
+}
