@@ -93,7 +93,8 @@ func measureCases(ctx context.Context, s *session) (failures error) {
 func describeCompare(p *page, o *options) {
 	c := o.compare
 	p.line("- Kafka is warmed by a mix of the cases' loads until its compiler takes under %.0f%% of its CPU, for at most %v on one node and %v "+
-		"on three; a row shows what the compiler still took. Three nodes share the cores and the disk, and Kafka's have `min.insync.replicas=2`.",
+		"on three; a row shows what the compiler still took. Meanwhile, if the benchmark runs as root, the compiler's threads go first. "+
+		"Three nodes share the cores and the disk, and Kafka's have `min.insync.replicas=2`.",
 		100*warmShare, o.warmTime, 3*o.warmTime)
 	p.line("- Every case departs from `base` only as its title says. Producers are idempotent, with acks=all and up to %d requests in flight on each "+
 		"connection; a request holds one batch per partition, up to %v. No broker syncs before it acknowledges, so this measures the page cache, "+

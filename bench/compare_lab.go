@@ -121,8 +121,9 @@ func (l *lab) startSubject(ctx context.Context, at seat) error {
 	if at.kind != rig.Kafka {
 		return nil // each case's discarded round is enough
 	}
-	return sub.explain(sub.withWriter(ctx, basePartitions, smallWork.Shape, func(w *load.Writer) error {
-		return l.warm(sub.processes(), o.warmTime*time.Duration(at.nodes), func() error { return exercise(ctx, &o, w) })
+	// Each pass has a new topic, as each round will: the first rare event undoes much of a JVM's compiled code.
+	return sub.explain(l.warm(sub.processes(), o.warmTime*time.Duration(at.nodes), func() error {
+		return sub.withWriter(ctx, basePartitions, smallWork.Shape, func(w *load.Writer) error { return exercise(ctx, &o, w) })
 	}))
 }
 

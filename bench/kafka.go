@@ -34,16 +34,21 @@ func kafkaSettings() map[string]string {
 // warmShare is the part of a JVM's CPU that its compiler may still take once it counts as warm.
 const warmShare = 0.05
 
-// warmUntilCompiled repeats a pass until the JVMs' compilers have little left to do, or the time is up.
+// warmUntilCompiled repeats a pass until the JVMs' compilers have had little to do in two, or the time is up.
 // It returns their share of the last pass. Other processes get one pass.
 func warmUntilCompiled(jvms host.Processes, limit time.Duration, pass func() error) (float64, error) {
-	for start := time.Now(); ; {
+	// On few cores a compiler is one among dozens of busy threads, and would take many minutes.
+	const favoured = -10
+	defer jvms.NiceCompilers(0)
+	for start, last := time.Now(), 0.0; ; {
+		jvms.NiceCompilers(favoured)
 		compiled := jvms.CompilerTime()
 		spent, err := cpuDuring(jvms, pass)
 		share := float64(jvms.CompilerTime()-compiled) / float64(spent)
-		if err != nil || share < warmShare || time.Since(start) >= limit {
+		if err != nil || max(share, last) < warmShare || time.Since(start) >= limit {
 			return share, err
 		}
+		last = share
 	}
 }
 

@@ -75,7 +75,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 		settings:    map[rig.Kind]map[string]string{rig.Millrace: {}, rig.Kafka: kafkaSettings()},
 		recordBytes: 1 << 10, runBytes: 1 << 30, fetchBytes: 1 << 20,
 		batchBytes: []byteSize{128 << 10, 16 << 10},
-		rounds:     3, partitions: 6, connections: 3, requestsPerSecond: 2000, idlePartitions: 3000, warmUpRounds: 1, warmUpRequests: 60000, warmTime: 40 * time.Second,
+		rounds:     3, partitions: 6, connections: 3, requestsPerSecond: 2000, idlePartitions: 3000, warmUpRounds: 1, warmUpRequests: 60000, warmTime: 70 * time.Second,
 		committers: 32, commitDuration: 5 * time.Second, keys: 10_000_000,
 	}
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -64,18 +65,35 @@ func (p Process) PeakOwnBytes() (int64, error) {
 	return peak - mapped, err
 }
 
-// CompilerTime is the CPU time of the just-in-time compilers of those processes that are JVMs.
-func (ps Processes) CompilerTime() (sum time.Duration) {
+// compilers lists the threads of the just-in-time compilers of those processes that are JVMs.
+func (ps Processes) compilers() (dirs []string) {
 	for _, p := range ps {
 		threads, _ := filepath.Glob(p.path("task/*")) // a thread that ends meanwhile is left out
 		for _, thread := range threads {
 			if name, _ := os.ReadFile(filepath.Join(thread, "comm")); strings.Contains(string(name), " CompilerThre") {
-				nanoseconds, _ := strconv.ParseInt(firstWord(filepath.Join(thread, "schedstat")), 10, 64)
-				sum += time.Duration(nanoseconds)
+				dirs = append(dirs, thread)
 			}
 		}
 	}
+	return dirs
+}
+
+// CompilerTime is the CPU time of the JVMs' compilers.
+func (ps Processes) CompilerTime() (sum time.Duration) {
+	for _, thread := range ps.compilers() {
+		nanoseconds, _ := strconv.ParseInt(firstWord(filepath.Join(thread, "schedstat")), 10, 64)
+		sum += time.Duration(nanoseconds)
+	}
 	return sum
+}
+
+// NiceCompilers sets the nice value of the JVMs' compilers. It does nothing where it lacks the right.
+func (ps Processes) NiceCompilers(nice int) {
+	for _, thread := range ps.compilers() {
+		if id, err := strconv.Atoi(filepath.Base(thread)); err == nil {
+			_ = syscall.Setpriority(syscall.PRIO_PROCESS, id, nice)
+		}
+	}
 }
 
 // ResetPeak lowers the recorded peak to the present resident size.
