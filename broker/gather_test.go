@@ -6,6 +6,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -107,7 +108,7 @@ func TestGatheredRequestsEndAsTheyWouldAlone(t *testing.T) {
 		if !slices.Equal(gathered, alone) {
 			t.Fatalf("got replies %q, want %q", gathered, alone)
 		}
-		if sharedWrites >= singleWrites {
+		if sharedWrites >= singleWrites && runtime.GOOS == "linux" { // elsewhere a socket does not show what has arrived
 			t.Fatalf("%d writes for requests that came together, and %d for those that came alone", sharedWrites, singleWrites)
 		}
 		must(t, r.Close())
