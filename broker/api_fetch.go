@@ -87,7 +87,7 @@ func (c *conn) collect(request *kmsg.FetchRequest, wanted []session.Partition, r
 		}
 		if *r = (fetched{topic: t, err: err}); err == nil {
 			// The first batch is sent whatever its size, or a consumer with small limits would be stuck.
-			r.err = c.read(request, w, log.Bounds{MaxBytes: max(0, min(int64(w.MaxBytes), maxBytes-total)), AtLeastOne: total == 0}, r)
+			r.err = c.read(request, w, log.Bounds{MaxBytes: max(0, min(int64(w.MaxBytes), maxBytes-total)), AtLeastOne: total == 0, CanWait: true}, r)
 		}
 		total += r.span.Length
 		// Where a limit or a segment's end held records back, waiting would bring no more.

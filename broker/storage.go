@@ -3,6 +3,7 @@ package broker
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 	"time"
 
@@ -66,9 +67,12 @@ func (b *Broker) tuning() log.Tuning {
 	c := b.config
 	t := log.Tuning{
 		Preallocate: true, // each topic may opt out
-		HoldEntries: true,
+		HoldEntries: true, ColdBytesPerSecond: c.ColdBytesPerSec,
 		WarmIndexes: c.WarmIndexes, LockBytes: c.IndexLockBytes, WriteBehindBytes: c.WriteBehindBytes,
 		MaxBacklogBytes: c.MaxBacklogBytes, SyncAllAbove: c.SyncAllAbove, ReadAheadBytes: c.ReadAheadBytes, MaxOpenSegments: b.maxOpenSegments(),
+	}
+	if t.ColdBytesPerSecond < 0 {
+		t.ColdBytesPerSecond = int64(runtime.GOMAXPROCS(0)) * (128 << 20)
 	}
 	if t.MaxBacklogBytes < 0 {
 		t.MaxBacklogBytes = vfs.Memory() / 20 / int64(len(b.dir.All())) // the kernel begins to stall writers at about 15%

@@ -12,21 +12,23 @@ import (
 
 // Tuning says how logs use the page cache. Its zero value leaves everything to the kernel.
 type Tuning struct {
-	Preallocate      bool  // reserve blocks ahead of busy logs, and prepare their next segments
-	WarmIndexes      bool  // map a busy log's index pages before it needs them
-	HoldEntries      bool  // gather a few index entries in memory before they go to the files
-	LockBytes        int64 // how much of those indexes may be locked in memory
-	WriteBehindBytes int64 // start write-back once a log has this much waiting
-	MaxBacklogBytes  int64 // with write-behind, hold writers while a disk has more than this waiting
-	SyncAllAbove     int   // with more syncs than this running on a disk, the rest share one of the whole file system
-	ReadAheadBytes   int64 // for a reader whose data is not in the page cache; its pages are dropped behind it
-	MaxOpenSegments  int
+	Preallocate        bool  // reserve blocks ahead of busy logs, and prepare their next segments
+	WarmIndexes        bool  // map a busy log's index pages before it needs them
+	HoldEntries        bool  // gather a few index entries in memory before they go to the files
+	LockBytes          int64 // how much of those indexes may be locked in memory
+	WriteBehindBytes   int64 // start write-back once a log has this much waiting
+	MaxBacklogBytes    int64 // with write-behind, hold writers while a disk has more than this waiting
+	SyncAllAbove       int   // with more syncs than this running on a disk, the rest share one of the whole file system
+	ReadAheadBytes     int64 // for a reader whose data is not in the page cache; its pages are dropped behind it
+	ColdBytesPerSecond int64 // what such readers get in all, beyond what is being appended, while anything is
+	MaxOpenSegments    int
 }
 
 // Cache is what all logs of a process share: its descriptors, mappings and locked memory.
 type Cache struct {
 	tuning Tuning
 	budget index.Budget
+	pacer  coldPacer
 	count  atomic.Int64
 	spans  atomic.Int64 // not yet released
 	mu     struct {
@@ -43,6 +45,7 @@ type openSegment struct {
 // NewCache needs no closing.
 func NewCache(tuning Tuning, logger zerolog.Logger) *Cache {
 	c := &Cache{tuning: tuning}
+	c.pacer.bytesPerSecond = tuning.ColdBytesPerSecond
 	c.budget.Add(tuning.LockBytes)
 	c.budget.Refused = func(err error) {
 		logger.Warn().Err(err).Msg("cannot lock more indexes in memory, and going on without; raise the memlock limit, or lower log.index.lock.bytes")

@@ -110,6 +110,7 @@ func (d *Disk) wrote(l *Log, size int64) {
 	if a.unsynced == 0 {
 		a.dirtySince, d.mu.dirty[l] = time.Now(), struct{}{}
 	}
+	d.cache.pacer.appended.Add(size)
 	a.unsynced += size
 	a.unstarted += size
 	d.mu.backlog += size

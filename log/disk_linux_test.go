@@ -180,3 +180,32 @@ func TestColdReadersLeaveTheCacheAsTheyFoundIt(t *testing.T) {
 		t.Fatalf("a cold reader left %d MiB of the old part and %d of the end", cachedCold, cachedHot)
 	}
 }
+
+func TestOnlyReadersThatComeFromTheDiskAndCanWaitArePaced(t *testing.T) {
+	const size = 8 * mib // all of it within the end that is never dropped
+	f := idleDisk(t, mountImage(t, 64*mib), Tuning{ReadAheadBytes: 2 * mib}).log("partition", 1<<30)
+	for f.Size() < size {
+		f.write(mib / 4)
+	}
+	f.sync()
+	file, err := os.Open(f.path(0, logSuffix))
+	must(t, err)
+	defer func() { must(t, file.Close()) }()
+	pacedBytes := func(canWait bool) (paced int64) {
+		for next := f.Start().Offset; next < f.End().Offset; {
+			span, err := f.Span(next, Bounds{Limit: everything.Limit, MaxBytes: mib / 2, AtLeastOne: true, CanWait: canWait})
+			must(t, err)
+			if next = span.End.Offset; span.Pacer != nil {
+				paced += span.Length
+			}
+			equal(t, "the span's length", int64(len(content(t, span))), span.Length)
+			span.Release()
+		}
+		return paced
+	}
+	equal(t, "what is paced from the cache", pacedBytes(true), 0)
+	vfs.Evict(file, 0)
+	equal(t, "what is paced for a reader that cannot wait", pacedBytes(false), 0)
+	vfs.Evict(file, 0)
+	equal(t, "what is paced from the disk", pacedBytes(true), size-tailBytes)
+}

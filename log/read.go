@@ -27,6 +27,7 @@ type Bounds struct {
 	Limit      batch.Offset // no batch reaches past this
 	MaxBytes   int64
 	AtLeastOne bool // the first batch may exceed MaxBytes
+	CanWait    bool // the reader holds no lock, so what comes from the disk may be read and sent at a pace that spares the others
 }
 
 // Span returns batches from the one that holds an offset on, or the next if compaction has removed
@@ -48,11 +49,21 @@ func (l *Log) span(from batch.Offset, bounds Bounds) (Span, error) {
 	if !found {
 		near, err = v.seekOffset(from)
 	}
-	v.scout(near.Size)
+	var pacer vfs.Pacer
+	if bounds.CanWait {
+		pacer = &l.disk.cache.pacer
+	}
+	if !v.scout(near.Size, pacer) {
+		pacer = nil
+	}
 	if err == nil && near.End.Offset != from {
 		near, err = v.walk(near, func(_ Extent, h batch.Header) bool { return h.NextOffset() <= from })
 	}
-	return v.span(near, bounds, err)
+	s, err := v.span(near, bounds, err)
+	if s.Length > 0 {
+		s.Pacer = pacer
+	}
+	return s, err
 }
 
 func (l *Log) isClosedAt(offset batch.Offset) bool {
@@ -72,7 +83,7 @@ func (l *Log) SpanAt(from Ordinal, bounds Bounds) (Span, error) {
 	if !found {
 		near, err = v.seekOrdinal(from)
 	}
-	v.scout(near.Size)
+	v.scout(near.Size, nil)
 	if err == nil && near.End.Ordinal != from {
 		near, err = v.walk(near, func(before Extent, _ batch.Header) bool { return before.End.Ordinal < from })
 	}

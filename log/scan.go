@@ -146,7 +146,7 @@ func (r *chunkReader) fill(needed int64) error {
 		}
 		// The kernel's own read-ahead makes later chunks look cached.
 		if r.cold = r.cold || !vfs.Cached(r.file, r.start); r.cold {
-			from := max(0, r.start-r.start%largestFolio-largestFolio)
+			from := max(0, r.start-r.start%vfs.LargestFolio-vfs.LargestFolio)
 			defer vfs.Drop(vfs.Range{File: r.file, Position: from, Length: r.end - from})
 			r.cold = r.size-r.end > hotBytes
 		}

@@ -51,6 +51,7 @@ type Broker struct {
 	MaxBacklogBytes  int64 // -1 suits it to the memory
 	SyncAllAbove     int
 	ReadAheadBytes   int64
+	ColdBytesPerSec  int64
 	MaxOpenSegments  int // -1 suits it to the limits
 
 	ConnectionsMaxIdle   time.Duration

@@ -204,6 +204,11 @@ var brokerSettings = []setting{
 		help:  "How far ahead of a consumer that reads from the disk its data is fetched. Its pages are dropped behind it. 0 leaves both to the kernel.",
 	},
 	{
+		name: "log.read.cold.bytes.per.second", initial: "-1",
+		value: integer(func(b *Broker) *int64 { return &b.ColdBytesPerSec }, -1, 1<<40),
+		help:  "While records are being produced, consumers that are read ahead of are slowed to about this much more than that, together, so that they do not delay the others. -1 means 128 MiB for each core, and 0 no limit.",
+	},
+	{
 		name: "log.open.segments.max", initial: "-1",
 		value: positiveOrNone(func(b *Broker) *int { return &b.MaxOpenSegments }, math.MaxInt32),
 		help:  "The most segments that are kept open and mapped. -1 means 60% of the descriptor limit, and at most 16,000.",

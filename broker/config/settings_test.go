@@ -79,6 +79,7 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"log.index.lock.bytes", "0", func(b *Broker) { b.IndexLockBytes = 0 }},
 		{"log.write.behind.bytes", "7", func(b *Broker) { b.WriteBehindBytes = 7 }},
 		{"log.write.backlog.bytes", "8", func(b *Broker) { b.MaxBacklogBytes = 8 }},
+		{"log.read.cold.bytes.per.second", "9", func(b *Broker) { b.ColdBytesPerSec = 9 }},
 		{"log.read.ahead.bytes", "9", func(b *Broker) { b.ReadAheadBytes = 9 }},
 		{"log.open.segments.max", "10", func(b *Broker) { b.MaxOpenSegments = 10 }},
 		{"log.flush.interval.messages", "1", func(b *Broker) { b.Topic.FlushMessages = 1 }},
@@ -258,7 +259,7 @@ func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 		"http.console.enable", "http.allowed.hosts", "http.pprof.enable", "metrics.requests.enable", "metrics.group.lag.max.series",
 		"cluster.peers", "cluster.join", "peer.listener", "peer.advertised.listener", "peer.timeout.ms", "replica.catchup.bytes.per.second",
 		"log.sync.shared.above", "log.index.warm", "log.index.lock.bytes", "log.write.behind.bytes", "log.write.backlog.bytes",
-		"log.read.ahead.bytes", "log.open.segments.max", "log.scrub.bytes.per.second", "log.scrub.interval.ms", "max.producers",
+		"log.read.ahead.bytes", "log.read.cold.bytes.per.second", "log.open.segments.max", "log.scrub.bytes.per.second", "log.scrub.interval.ms", "max.producers",
 		"request.max.entries", "http.max.connections", "connections.max.stall.ms", "max.groups", "max.transactional.ids",
 	}
 	for _, name := range brokerNames() {

@@ -29,19 +29,24 @@ func StartWriteBack(r Range) {
 
 // ReadAhead starts to bring a range into the page cache.
 func ReadAhead(r Range) {
-	// The kernel cuts each request to what the device takes at once.
-	const step = 512 << 10
-	for done := int64(0); done < r.Length; done += step {
-		_ = unix.Fadvise(int(r.File.Fd()), r.Position+done, min(step, r.Length-done), unix.FADV_WILLNEED) // it is only advice
+	size := int64(512 << 10) // the kernel cuts each request to what the device takes at once
+	if r.Pacer != nil {
+		size = StepBytes
+	}
+	for step := range r.Steps(size) {
+		_ = unix.Fadvise(int(r.File.Fd()), step.Position, step.Length, unix.FADV_WILLNEED) // it is only advice
 	}
 }
 
 // Drop takes a range's clean pages out of the page cache.
 func Drop(r Range) {
-	if r.Length > 0 { // zero would mean the rest of the file
-		_ = unix.Fadvise(int(r.File.Fd()), r.Position, r.Length, unix.FADV_DONTNEED) // it is only advice
+	for step := range r.Steps(LargestFolio) {
+		_ = unix.Fadvise(int(r.File.Fd()), step.Position, step.Length, unix.FADV_DONTNEED) // it is only advice
 	}
 }
+
+// YieldCPU lets the threads that wait for this one's processor run first.
+func YieldCPU() { _, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
 // Cached reports whether a byte of a file is in the page cache, and true where that cannot be known.
 func Cached(f *os.File, position int64) bool {

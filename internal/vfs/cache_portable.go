@@ -21,6 +21,9 @@ func ReadAhead(Range) {}
 // Drop does nothing here.
 func Drop(Range) {}
 
+// YieldCPU does nothing here.
+func YieldCPU() {}
+
 // Cached is true: here it cannot be known.
 func Cached(*os.File, int64) bool { return true }
 

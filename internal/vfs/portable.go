@@ -25,8 +25,7 @@ func grow(f *os.File, from, to int64) error { return writeZeros(f, from, to) }
 // CacheID is empty: here it cannot be known whether the page cache has survived.
 func CacheID(string) string { return "" }
 
-// Send writes head and then a file range to conn.
-func Send(conn io.Writer, head []byte, r Range) error { return sendByCopy(conn, head, r) }
+func send(conn io.Writer, head []byte, r Range) error { return sendByCopy(conn, head, r) }
 
 // peerClosed sees the close only when no unread input precedes it.
 func peerClosed(socket int) bool {

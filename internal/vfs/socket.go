@@ -16,6 +16,7 @@ type Range struct {
 	File     *os.File
 	Position int64
 	Length   int64
+	Pacer    Pacer // nil unless the range is to be sent in steps
 }
 
 // ErrSource marks a failure of Send that lies with the file and not with the connection.

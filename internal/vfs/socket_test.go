@@ -67,7 +67,7 @@ func TestSendDeliversTheHeadAndTheRange(t *testing.T) {
 		} {
 			head := content[size-c.head:]
 			w, from := connect(t)
-			got, err := deliver(w, from, head, Range{f, c.position, c.length})
+			got, err := deliver(w, from, head, Range{File: f, Position: c.position, Length: c.length})
 			if want := slices.Concat(head, content[c.position:][:c.length]); err != nil || !bytes.Equal(got, want) {
 				t.Errorf("%s, %+v: %d bytes arrived, unlike the %d sent: %v", name, c, len(got), len(want), err)
 			}
@@ -83,7 +83,7 @@ func TestSendersShareAFile(t *testing.T) {
 	for position := int64(0); position < length; position += 200_001 {
 		ours, theirs := connected(t)
 		group.Go(func() {
-			if got, err := deliver(ours, theirs, nil, Range{f, position, length}); err != nil || !bytes.Equal(got, content[position:][:length]) {
+			if got, err := deliver(ours, theirs, nil, Range{File: f, Position: position, Length: length}); err != nil || !bytes.Equal(got, content[position:][:length]) {
 				t.Errorf("from %d: the wrong bytes arrived: %v", position, err)
 			}
 		})
@@ -103,7 +103,7 @@ func TestSendBlamesTheFile(t *testing.T) {
 		for fault, f := range map[string]*os.File{"short": short, "closed": closed, "a directory": directory} {
 			w, from := connect(t)
 			// A bare io.EOF would read as a peer that has hung up.
-			if _, err := deliver(w, from, []byte("head"), Range{f, 50, 100}); !errors.Is(err, ErrSource) || errors.Is(err, io.EOF) {
+			if _, err := deliver(w, from, []byte("head"), Range{File: f, Position: 50, Length: 100}); !errors.Is(err, ErrSource) || errors.Is(err, io.EOF) {
 				t.Errorf("%s, the file is %s: got %v", name, fault, err)
 			}
 		}
@@ -124,7 +124,7 @@ func TestSendDoesNotBlameTheFileForTheConnection(t *testing.T) {
 	} {
 		ours, theirs := connected(t)
 		result := make(chan error)
-		go func() { result <- Send(ours, nil, Range{f, 0, size}) }()
+		go func() { result <- Send(ours, nil, Range{File: f, Length: size}) }()
 		must(theirs.Read(make([]byte, 1)))
 		check(c.interrupt(ours, theirs))
 		err := <-result

@@ -50,9 +50,7 @@ func CacheID(path string) string {
 	return fmt.Sprintf("%s/%d/%d/%d.%d", bytes.TrimSpace(boot), stat.Mnt_id, stat.Ino, stat.Btime.Sec, stat.Btime.Nsec)
 }
 
-// Send writes head and then a file range to conn. On a socket the range goes by sendfile, at an
-// explicit position, so any number of senders may share the file.
-func Send(conn io.Writer, head []byte, r Range) error {
+func send(conn io.Writer, head []byte, r Range) error {
 	socket, ok := conn.(syscall.Conn)
 	if !ok {
 		return sendByCopy(conn, head, r)

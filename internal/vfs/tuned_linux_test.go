@@ -18,7 +18,7 @@ func (noCopies) Write([]byte) (int, error) { return 0, errors.New("the range was
 
 func TestSendCopiesNothingToASocket(t *testing.T) {
 	ours, theirs := connected(t)
-	got, err := deliver(noCopies{ours}, theirs, []byte("head "), Range{fileWith(t, []byte("the range")), 4, 5})
+	got, err := deliver(noCopies{ours}, theirs, []byte("head "), Range{File: fileWith(t, []byte("the range")), Position: 4, Length: 5})
 	if err != nil || string(got) != "head range" {
 		t.Errorf("got %q, %v", got, err)
 	}
@@ -29,7 +29,7 @@ func TestSendLeavesNothingCorked(t *testing.T) {
 	f := fileWith(t, []byte("range"))
 	for _, length := range []int64{0, 5} {
 		ours, _ := connected(t)
-		check(Send(ours, []byte("head"), Range{f, 0, length}))
+		check(Send(ours, []byte("head"), Range{File: f, Length: length}))
 		check(must(ours.SyscallConn()).Control(func(fd uintptr) {
 			if unsent := must(unix.IoctlGetInt(int(fd), unix.SIOCOUTQNSD)); unsent > 0 {
 				t.Errorf("a range of %d bytes: %d bytes are held back", length, unsent)

@@ -1,0 +1,39 @@
+package log
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"millrace/internal/vfs"
+)
+
+func TestColdReadersArePacedOnlyBesideAppends(t *testing.T) {
+	const steps, rate = 1000, 500 * vfs.StepBytes // each byte takes two steps
+	for name, c := range map[string]struct {
+		bytesPerSecond, appendedPerStep int64
+		want                            time.Duration
+	}{
+		"nothing is appended":      {rate, 0, 0},
+		"a trickle is appended":    {rate, 1, time.Second},
+		"half as much is appended": {rate, vfs.StepBytes / 4, time.Second / 2},
+		"as much is appended":      {rate, vfs.StepBytes / 2, 0},
+		"there is no limit":        {0, 1, 0},
+		"the limit is tiny":        {1, 1, steps * maxPause},
+	} {
+		synctest.Test(t, func(t *testing.T) { // whose clock is not real
+			p, began := coldPacer{bytesPerSecond: c.bytesPerSecond}, time.Now()
+			for range steps {
+				p.appended.Add(c.appendedPerStep)
+				p.Stepped(vfs.StepBytes)
+			}
+			if took := time.Since(began); (took - c.want).Abs() > 2*oversleep {
+				t.Errorf("%s: the steps took %v, want %v", name, took, c.want)
+			}
+			time.Sleep(calmAfter)
+			if _, busy := p.charge(vfs.StepBytes, time.Now()); busy {
+				t.Errorf("%s: the pace outlasts the appends", name)
+			}
+		})
+	}
+}
