@@ -46,13 +46,14 @@ const (
 	writeBehind     rig.Kind = "log.write.behind.bytes=4194304"
 	noSharedSync    rig.Kind = "log.sync.shared.above=0"
 	noReadAhead     rig.Kind = "log.read.ahead.bytes=0"
+	noColdLimit     rig.Kind = "log.read.cold.bytes.per.second=0"
 )
 
 // phaseVariants lists the techniques that each phase should feel.
 var phaseVariants = map[phase][]rig.Kind{
 	phaseRolls:      {noPreallocation, noWarming, noLocking, writeBehind},
 	phasePartitions: {writeBehind, noSharedSync},
-	phaseCold:       {noReadAhead},
+	phaseCold:       {noReadAhead, noColdLimit},
 	phaseUnsynced:   {noSharedSync},
 }
 
@@ -167,7 +168,7 @@ func describeCache(p *page, o *options) {
 	}
 	if o.runs(phaseCold) {
 		p.line("- Replay: a memory cgroup caps each broker at %v plus its anonymous memory, which for Kafka includes the whole heap. "+
-			"One consumer reads %v from the start, as fast as it can and for at least %v. Another tails a topic that gets %d one-record batches "+
+			"One consumer, in a process of its own, reads %v from the start, as fast as it can and for at least %v. Another tails a topic that gets %d one-record batches "+
 			"a second, each timed from when it was due to be produced until the consumer has it.",
 			o.cache.bytes, historyFactor*o.cache.bytes, o.latencyDuration, o.requestsPerSecond)
 	}

@@ -31,7 +31,12 @@ func measureColdReaders(ctx context.Context, s *session) (err error) {
 		return needsCgroup(err)
 	}
 	defer func() { err = errors.Join(err, all.Close()) }()
-	groups, histories := map[*subject]host.Cgroup{}, map[*subject]*load.Writer{}
+	groups, replayers := map[*subject]host.Cgroup{}, map[*subject]replayer{}
+	defer func() {
+		for _, r := range replayers {
+			r.Close()
+		}
+	}()
 	confine := func(sub *subject, node *rig.Options) (err error) {
 		if groups[sub], err = all.New(); err != nil {
 			return needsCgroup(err)
@@ -51,14 +56,18 @@ func measureColdReaders(ctx context.Context, s *session) (err error) {
 		if err == nil {
 			err = groups[sub].Limit(int64(o.cache.bytes) + own)
 		}
+		if err != nil {
+			return err
+		}
+		r, err := startReplayer(ctx, o, sub)
 		if err == nil {
-			histories[sub], err = writeHistory(ctx, o, sub)
+			replayers[sub] = r
 		}
 		return err
 	}
 	return s.withSubjects(o.contenders(phaseCold), prime, func(subjects runningSubjects) error {
 		title := fmt.Sprintf("A replay of %v through %v of page cache", historyFactor*o.cache.bytes, o.cache.bytes)
-		return s.comparePhase(phaseCold, title, subjects, func(sub *subject) (figures, error) { return measureReplay(ctx, o, sub, histories[sub]) })
+		return s.comparePhase(phaseCold, title, subjects, func(sub *subject) (figures, error) { return measureReplay(ctx, o, sub, replayers[sub]) })
 	}, confine)
 }
 
@@ -66,42 +75,11 @@ func needsCgroup(err error) error {
 	return fmt.Errorf("make a memory cgroup: %w; leave cold out of -phases, or run: systemd-run --user --scope -p Delegate=yes scripts/bench.sh cache", err)
 }
 
-// writeHistory flushes as it goes, since version 1 of cgroups does not hold back a writer of dirty pages.
-func writeHistory(ctx context.Context, o *options, s *subject) (*load.Writer, error) {
-	topic, err := s.createTopic(ctx, o.partitions)
-	if err != nil {
-		return nil, err
-	}
-	w, err := load.NewWriter(ctx, topic, load.Shape{RecordBytes: int(o.recordBytes), BatchBytes: int(o.batchBytes[0]), RequestBytes: requestBytes, Connections: 1})
-	if err != nil {
-		return nil, err
-	}
-	defer w.Close()
-	for i := 0; i < 4*historyFactor && err == nil; i++ {
-		_, err = w.Flood(ctx, int64(o.cache.bytes)/4)
-		err = errors.Join(err, host.Flush(s.dir))
-	}
-	return w, err
-}
-
-func measureReplay(ctx context.Context, o *options, s *subject, history *load.Writer) (figures, error) {
-	r, err := load.NewReader(ctx, history, int32(o.fetchBytes))
-	if err != nil {
-		return nil, err
-	}
-	defer r.Close()
+func measureReplay(ctx context.Context, o *options, s *subject, r replayer) (figures, error) {
 	f := figures{}
-	replay := func(ctx context.Context) error {
-		var bytes int64
-		for start := time.Now(); bytes == 0 || time.Since(start) < o.latencyDuration; {
-			result, err := r.Replay(ctx, 1)
-			if err != nil {
-				return err
-			}
-			bytes += result.Bytes
-			f[replayThroughput] = float64(bytes) / 1e6 / time.Since(start).Seconds()
-		}
-		return nil
+	replay := func(ctx context.Context) (err error) {
+		f[replayThroughput], err = r.replay(ctx)
+		return err
 	}
 	return f, s.withWriter(ctx, 1, load.Shape{RecordBytes: int(o.recordBytes), Connections: 1}, func(w *load.Writer) error {
 		if err := errors.Join(w.Cover(ctx), s.settle(ctx)); err != nil {

@@ -49,6 +49,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (err erro
 	if len(args) == 2 && limit.Programs[args[0]] != nil {
 		return limit.Serve(ctx, limit.Programs[args[0]], args[1], stdout)
 	}
+	if len(args) == 2 && args[0] == replayerName {
+		return serveReplays(ctx, args[1], os.Stdin, stdout)
+	}
 	o, err := parseOptions(args, stdout)
 	if err != nil {
 		return err
