@@ -66,7 +66,11 @@ func (tp *topic) countCommitted() map[string]int {
 
 func TestBackupTearsNoTransaction(t *testing.T) {
 	t.Parallel()
-	c, dir := start(t, with(settings{"transaction.state.log.num.partitions": "3"})), filepath.Join(t.TempDir(), "backup")
+	s := settings{"transaction.state.log.num.partitions": "3", "offsets.topic.num.partitions": "1", "group.initial.rebalance.delay.ms": "0"}
+	c, dir := start(t, with(s)), filepath.Join(t.TempDir(), "backup")
+	read := c.create("read", 1, nil)
+	read.put("k", nil)
+	read.next("readers") // so that the cut reads ends twice
 	const partitions = 4
 	tp, manual := c.create("ledger", partitions, nil), kgo.RecordPartitioner(kgo.ManualPartitioner())
 	tp.begin(tp.transactor("open", manual, patient), "open") // it holds readers of partition 0 alone
@@ -84,13 +88,18 @@ func TestBackupTearsNoTransaction(t *testing.T) {
 		})
 	}
 	var due int32
-	for range 2 {
+	for run := range 3 {
+		if run == 2 { // a node that hangs must not keep the cut from being made
+			c.Node(3).Pause()
+			tp.await("the others lead", []int{1, 2}, func(p described) bool { return p.Leader > 0 && p.Leader != 3 })
+		}
 		eventually(t, "transactions go on", func() error { return unless(commits[0].Load() > due, "they do not") })
 		due = commits[0].Load()
 		if output := c.cli("backup", dir); strings.Contains(output, "warning") {
 			t.Error(output)
 		}
 	}
+	c.Node(3).Resume()
 	stop()
 	busy.Wait()
 	c.Close()
