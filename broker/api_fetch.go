@@ -22,6 +22,9 @@ const (
 	readCommitted = 1
 	// peerCheckInterval is how soon a long poll notices that its client has gone.
 	peerCheckInterval = time.Second
+	// maxCollect ends a fetch's round of its partitions once it has records, as its size limit does. Each
+	// partition that is read from the disk may take a tenth of a second.
+	maxCollect = 250 * time.Millisecond
 )
 
 // fetched is the answer for one partition.
@@ -80,8 +83,12 @@ func (c *conn) collect(request *kmsg.FetchRequest, wanted []session.Partition, r
 	maxBytes, total := int64(min(max(int(request.MaxBytes), 0), c.config.FetchMaxBytes)), int64(0)
 	var t *partition.Topic
 	var err error
+	began := time.Now()
 	for i, w := range wanted {
 		r := &results[i]
+		if total > 0 && total < maxBytes && time.Since(began) > maxCollect {
+			maxBytes = total
+		}
 		if i == 0 || w.Topic != wanted[i-1].Topic || w.TopicID != wanted[i-1].TopicID {
 			t, err = c.findToRead(view, request, w.Topic, w.TopicID)
 		}

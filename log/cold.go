@@ -20,6 +20,7 @@ type stream struct {
 	dropped  int64 // its pages before this are gone again
 	position int64
 	ahead    int64 // the end of what has been asked for
+	end      int64 // of the segment when it began; what came later may never have left the cache
 }
 
 // scout reads ahead of a cold reader, and drops the pages behind it, so that it neither waits for
@@ -35,11 +36,11 @@ func (v view) scout(position int64, pacer vfs.Pacer) (cold bool) {
 	if size+later-position <= tailBytes {
 		return false
 	}
-	if !known {
+	if known = known && position < s.end; !known {
 		if vfs.Cached(v.file, position) {
 			return false
 		}
-		s = stream{dropped: position, ahead: position}
+		s = stream{dropped: position, ahead: position, end: size}
 	}
 	coldEnd := size - max(0, hotBytes-later)
 	s.position, s.ahead = position, max(s.ahead, position)

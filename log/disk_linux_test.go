@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -191,7 +192,9 @@ func TestOnlyReadersThatComeFromTheDiskAndCanWaitArePaced(t *testing.T) {
 	file, err := os.Open(f.path(0, logSuffix))
 	must(t, err)
 	defer func() { must(t, file.Close()) }()
+	afterFirstRead := func() {}
 	pacedBytes := func(canWait bool) (paced int64) {
+		meanwhile := sync.OnceFunc(afterFirstRead)
 		for next := f.Start().Offset; next < f.End().Offset; {
 			span, err := f.Span(next, Bounds{Limit: everything.Limit, MaxBytes: mib / 2, AtLeastOne: true, CanWait: canWait})
 			must(t, err)
@@ -200,6 +203,7 @@ func TestOnlyReadersThatComeFromTheDiskAndCanWaitArePaced(t *testing.T) {
 			}
 			equal(t, "the span's length", int64(len(content(t, span))), span.Length)
 			span.Release()
+			meanwhile()
 		}
 		return paced
 	}
@@ -209,5 +213,15 @@ func TestOnlyReadersThatComeFromTheDiskAndCanWaitArePaced(t *testing.T) {
 	vfs.Evict(file, 0)
 	if rest := f.Size() - pacedBytes(true); rest == 0 || rest > tailBytes {
 		t.Fatalf("%d bytes from the disk were not paced, where only the tail should not be", rest)
+	}
+	vfs.Evict(file, 0)
+	evicted := f.Size()
+	afterFirstRead = func() {
+		for f.Size() < 2*size {
+			f.write(mib / 4)
+		}
+	}
+	if paced := pacedBytes(true); paced < evicted || paced > evicted+mib/2 {
+		t.Fatalf("%d bytes were paced, where %d came from the disk and the rest was written meanwhile", paced, evicted)
 	}
 }

@@ -16,6 +16,8 @@ const (
 	maxPause = 2 * time.Millisecond
 	// oversleep is how late a sleep may end, which the next steps make up for.
 	oversleep = time.Millisecond
+	// maxCredit is how much of a burst of appends is saved for the steps that follow it.
+	maxCredit = 16 << 20
 )
 
 // coldPacer keeps cold readers from taking the processors away from producers and their consumers. A
@@ -26,6 +28,7 @@ type coldPacer struct {
 	mu             struct {
 		sync.Mutex
 		appendedAt time.Time
+		credit     int64     // appended, and not yet read for free
 		due        time.Time // of the next step
 	}
 }
@@ -46,14 +49,15 @@ func (p *coldPacer) Stepped(bytes int64) {
 func (p *coldPacer) charge(bytes int64, now time.Time) (pause time.Duration, busy bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	appended := p.appended.Swap(0)
-	if appended > 0 {
-		p.mu.appendedAt = now
+	if appended := p.appended.Swap(0); appended > 0 {
+		p.mu.appendedAt, p.mu.credit = now, min(p.mu.credit+appended, maxCredit)
 	}
+	free := min(p.mu.credit, bytes/2)
+	p.mu.credit -= free
 	if busy = now.Sub(p.mu.appendedAt) < calmAfter; !busy || p.bytesPerSecond <= 0 {
 		return 0, busy
 	}
-	cost := time.Duration(max(0, bytes/2-appended) * int64(time.Second) / p.bytesPerSecond)
+	cost := time.Duration((bytes/2 - free) * int64(time.Second) / p.bytesPerSecond)
 	pause = min(max(p.mu.due.Sub(now), -oversleep)+cost, maxPause)
 	p.mu.due = now.Add(pause)
 	return pause, true

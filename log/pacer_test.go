@@ -37,3 +37,14 @@ func TestColdReadersArePacedOnlyBesideAppends(t *testing.T) {
 		})
 	}
 }
+
+func TestABurstOfAppendsPaysForTheStepsAfterIt(t *testing.T) {
+	for burst, want := range map[int64]int64{mib: mib, 100 * maxCredit: maxCredit} {
+		p, now, free := coldPacer{bytesPerSecond: 1}, time.Now(), int64(0)
+		p.appended.Add(burst)
+		for pause, _ := p.charge(vfs.StepBytes, now); pause <= 0; pause, _ = p.charge(vfs.StepBytes, now) {
+			free += vfs.StepBytes / 2
+		}
+		equal(t, "what is read without a pause", free, want)
+	}
+}

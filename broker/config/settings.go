@@ -206,7 +206,7 @@ var brokerSettings = []setting{
 	{
 		name: "log.read.cold.bytes.per.second", initial: "-1",
 		value: integer(func(b *Broker) *int64 { return &b.ColdBytesPerSec }, -1, 1<<40),
-		help:  "While records are being produced, consumers that are read ahead of are slowed to about this much more than that, together, so that they do not delay the others. -1 means 128 MiB for each core, and 0 no limit.",
+		help:  "While records are being produced, consumers that are read ahead of are slowed to about this much more than that, together, so that they do not delay the others. Each gets some 30 MB/s at the least. -1 means 128 MiB for each core. With 0 they only give way between steps.",
 	},
 	{
 		name: "log.open.segments.max", initial: "-1",
