@@ -75,7 +75,7 @@ func TestFailedSharedWriteRefusesJustWhatIsNotInTheLog(t *testing.T) {
 			_, err := r.Append(newBatch("next"))
 			return !errors.Is(err, ErrStorage)
 		})
-		if got, want := committed(t, r), append(values[:kept], "next"); !slices.Equal(got, want) {
+		if got, want := committed(t, r), slices.Concat(values[:kept], []string{"next"}); !slices.Equal(got, want) {
 			t.Fatalf("got %q, want %q", got, want)
 		}
 	}

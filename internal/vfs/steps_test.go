@@ -8,7 +8,7 @@ import (
 
 type stepRecorder []int64
 
-func (r *stepRecorder) Stepped(bytes int64) { *r = append(*r, bytes) }
+func (r *stepRecorder) Stepped(size int64) { *r = append(*r, size) }
 
 func TestPacedRangeArrivesWholeInSteps(t *testing.T) {
 	content := bytes.Repeat([]byte("0123456"), StepBytes/2)
