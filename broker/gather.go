@@ -28,8 +28,8 @@ const (
 	maxGatheredBytes = 4 << 20
 	// restRequests are stored one by one after a gathering in which no two batches were for one partition.
 	restRequests = 64
-	// ampleBatchBytes gain nothing from sharing a write.
-	ampleBatchBytes = 256 << 10
+	// ampleBatchBytes gain less from sharing a write than the copy costs.
+	ampleBatchBytes = 64 << 10
 )
 
 func newProduceTurns() *budget.Turns {
