@@ -157,7 +157,9 @@ func (l *Log) readyAhead(active *segment, expected, reservable int64) error {
 	if tuning.WarmIndexes {
 		err = v.withIndex(func(idx *index.Index) error { return idx.Warm(entries, &l.disk.cache.budget) })
 	}
-	if from, to := max(size, reserved), min(size+reservable, limits.SegmentBytes); err == nil && from < size+reservable/2 && from < to {
+	// Reserving locks the file against appends, and may read the disk's free lists, which would queue behind a sync.
+	calm := l.disk.syncing.Load() == 0
+	if from, to := max(size, reserved), min(size+reservable, limits.SegmentBytes); err == nil && calm && from < size+reservable/2 && from < to {
 		err = vfs.Reserve(v.file, from, to-from)
 		l.mu.Lock()
 		active.reserved = to // a failure may leave a part of it

@@ -114,6 +114,18 @@ func TestReservationFollowsTheRate(t *testing.T) {
 	})
 }
 
+func TestNothingLocksTheActiveSegmentWhileTheDiskSyncs(t *testing.T) {
+	d := idleDisk(t, t.TempDir(), preparing)
+	f := d.log("partition", 1<<30)
+	f.fill(1)
+	d.syncing.Add(1)
+	f.tendAt(8 * mib)
+	equal(t, "what is reserved during a sync", f.reserved(), 0)
+	d.syncing.Add(-1)
+	f.tendAt(8 * mib)
+	equal(t, "whether anything is reserved after it", f.reserved() > 0, true)
+}
+
 func TestRollAdoptsTheSpare(t *testing.T) {
 	f := idleDisk(t, t.TempDir(), preparing).log("partition", 20*plainSize)
 	f.fill(20)
