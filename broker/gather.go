@@ -22,7 +22,7 @@ const (
 	// producers would otherwise each read a frame and then queue for a partition with it.
 	turnBytes    = 4 << 10
 	turnsPerCore = 2
-	turnPatience = 10 * time.Millisecond
+	turnPatience = 50 * time.Millisecond // on a busy machine, a healthy turn may wait half as long for a processor
 
 	maxGathered      = 16
 	maxGatheredBytes = 4 << 20
