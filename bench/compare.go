@@ -99,9 +99,10 @@ func describeCompare(p *page, o *options) {
 	p.line("- Every case departs from `base` only as its title says. Producers are idempotent, with acks=all and up to %d requests in flight on each "+
 		"connection; a request holds one batch per partition, up to %v. No broker syncs before it acknowledges, so this measures the page cache, "+
 		"not the disk. Compressed batches hold JSON, and count at their size before compression.", load.MaxInFlight, byteSize(requestBytes))
-	p.line("- A round produces for %v. Its records are then read back with offsets, sequences, counts and CRCs checked, and replayed for the fetch "+
+	p.line("- A round produces for %v. Its records are then read back with offsets, sequences, counts and CRCs checked. Once they are on the disk, they are replayed from the page cache for the fetch "+
 		"figures, %v of each partition at a time. Each round has a new topic, except where there are hundreds of partitions or producers, and there the records leave the page cache after it. "+
 		"With three replicas the CPU is that of all nodes until every replica is complete, and the memory is the largest node's.", c.roundTime, o.fetchBytes)
+	p.line("- `retention` is timed for %v, after %v of the same load, so there the disk's pace counts.", retentionTimed*c.roundTime, retentionLeadIn*c.roundTime)
 	p.line("- Latency comes from an open loop of %v: it runs from when a batch was due to be sent until a waiting consumer has it.", 2*c.roundTime)
 	p.line("- Where a generator takes over half of the machine, broker CPU per GB decides a comparison in place of throughput.")
 	p.line("- The bare limit is one program that reads frames of a request's size from a socket, checks a CRC and writes a file, and another that calls sendfile.")

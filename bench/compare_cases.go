@@ -98,7 +98,7 @@ var allCases = []benchCase{
 	{"tools", "under Kafka's perf-test tools", 1, beside(), 2500 * time.Millisecond, baseWork, prepareTools},
 	{"tools-small", "100 B records, one in each batch, under Kafka's perf-test tools", 1, beside(), 1500 * time.Millisecond, smallWork, prepareTools},
 	{"startup", "start-up and rest", 0, beside(), 4 * time.Second, baseWork, prepareStartup},
-	{"retention", "100 producers of keyed records over 200 partitions, while retention deletes", 1, beside(), 3500 * time.Millisecond, keyedWork, prepareRetention},
+	{"retention", "100 producers of keyed records over 200 partitions, while retention deletes", 1, beside(), 14 * time.Second, keyedWork, prepareRetention},
 	{"lz4", "batches in lz4", 1, beside(), 1700 * time.Millisecond, lz4Work, prepareFlood},
 	{"zstd", "batches in zstd", 1, beside(), 1700 * time.Millisecond, zstdWork, prepareFlood},
 	{"one-connection", "1 connection", 1, beside(), 2 * time.Second, loneWork, prepareFlood},

@@ -132,7 +132,7 @@ func (c cost) recordState(f figures) {
 	}
 }
 
-// replay does not wait for dirty pages, which a reader does not feel, to be written.
+// replay waits until the records are on the disk, or it would time the write-back of a broker that syncs them soon.
 func (tr *trial) replay(ctx context.Context, sub *subject, w *load.Writer, f figures) error {
 	r, err := load.NewReader(ctx, w, int32(tr.options.fetchBytes))
 	if err != nil {
@@ -143,11 +143,11 @@ func (tr *trial) replay(ctx context.Context, sub *subject, w *load.Writer, f fig
 	if err := r.Verify(ctx); err != nil || tr.work.BatchBytes == 0 {
 		return err // single small records make too little to time
 	}
-	duration := tr.options.compare.roundTime / 4
+	duration := tr.options.compare.roundTime / 2
 	if tr.options.compare.profileDir != "" {
 		duration = tr.options.compare.roundTime
 	}
-	c, err := tr.profiled(ctx, sub, "fetch", duration, func() (total load.Result, err error) {
+	c, err := tr.meter(ctx, sub, "fetch", duration, func() (total load.Result, err error) {
 		for start := time.Now(); err == nil && (total.Bytes == 0 || time.Since(start) < duration); {
 			var pass load.Result
 			pass, err = r.Replay(ctx, 1)
@@ -159,6 +159,9 @@ func (tr *trial) replay(ctx context.Context, sub *subject, w *load.Writer, f fig
 	return err
 }
 
+// The parts of a round with retention, in lengths of a plain round.
+const retentionLeadIn, retentionTimed = 5, 5
+
 func prepareRetention(ctx context.Context, tr *trial, kind rig.Kind) (player, error) {
 	deleted := func(w *load.Writer) (records int64, err error) {
 		starts, err := w.Topic().Starts(ctx)
@@ -168,20 +171,23 @@ func prepareRetention(ctx context.Context, tr *trial, kind rig.Kind) (player, er
 		return records, err
 	}
 	return tr.play(ctx, tr.subject(kind), tr.work, func(sub *subject, w *load.Writer, f figures) error {
-		// Nothing is deleted until a partition holds a segment beyond what it retains.
-		if missing := int64(tr.work.partitions)*(2<<20) - w.Bytes(); missing > 0 {
-			if _, err := w.Flood(ctx, missing); err != nil {
-				return err
-			}
+		// Millrace deletes only what it has synced, so the load runs for a while before it is timed.
+		if err := sub.settle(ctx); err != nil {
+			return err
 		}
-		duration := 2 * tr.options.compare.roundTime
+		if _, err := w.FloodFor(ctx, retentionLeadIn*tr.options.compare.roundTime); err != nil {
+			return err
+		}
+		duration := retentionTimed * tr.options.compare.roundTime
 		before, err := deleted(w)
-		if err == nil {
-			err = tr.produce(ctx, sub, w, duration, f)
-		}
 		if err != nil {
 			return err
 		}
+		c, err := tr.profiled(ctx, sub, "produce", duration, func() (load.Result, error) { return w.FloodFor(ctx, duration) })
+		if err != nil {
+			return err
+		}
+		tr.recordProduce(f, c, int64(len(c.Latencies)))
 		after, err := deleted(w)
 		if err != nil {
 			return err

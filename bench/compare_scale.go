@@ -109,10 +109,10 @@ func measureCrowd(ctx context.Context, o *options, sub *subject, topic *load.Top
 	// A node that has come back takes its leaders back too, which is no idling.
 	var led map[int][]int32
 	steady := time.Now()
-	err := poll(ctx, "every replica to be in sync under a steady leader", func() error {
+	err := poll(ctx, "every replica to be in sync under a steady leader, and each node to lead its share", func() error {
 		now, short, err := topic.Leaders(ctx, sub.Nodes[0].Addr)
 		for _, b := range sub.Nodes {
-			if err != nil || short > 0 || len(now[b.ID]) != len(led[b.ID]) {
+			if err != nil || short > 0 || len(now[b.ID]) != len(led[b.ID]) || len(now[b.ID]) < o.idlePartitions/len(sub.Nodes) {
 				steady = time.Now()
 			}
 		}
