@@ -43,7 +43,7 @@ func configureCompare(o *options, flags *flag.FlagSet) {
 		}
 		return nil
 	})
-	flags.DurationVar(&c.budget, "budget", 30*time.Minute, "leave out each case that should end later than this after the start")
+	flags.DurationVar(&c.budget, "budget", 40*time.Minute, "leave out each case that should end later than this after the start")
 	flags.IntVar(&o.requestsPerSecond, "rate", o.requestsPerSecond, "requests per second in the latency cases, where Kafka's top rate does not decide it")
 	countFlag(flags, &c.shrink, "shrink", "that divides the large counts of partitions, connections and records, for a trial")
 	flags.Func("profile", "`directory` for CPU profiles of Millrace, one for each case, phase and node", func(dir string) (err error) {
