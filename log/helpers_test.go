@@ -17,6 +17,8 @@ import (
 	"millrace/protocol/batch"
 )
 
+const mib = 1 << 20
+
 // failer is what testing.T and rapid.T share.
 type failer interface {
 	Helper()

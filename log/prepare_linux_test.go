@@ -22,8 +22,6 @@ import (
 	"millrace/test/rig"
 )
 
-const mib = 1 << 20
-
 var preparing = Tuning{Preallocate: true, WarmIndexes: true, LockBytes: mib}
 
 // testDisk is a Disk, and what it has said.
