@@ -93,6 +93,13 @@ func (x *Index) Hold(e Entry) error {
 	return nil
 }
 
+// Cramped reports that Hold is half way to a store for which it would have to create or grow the files. Warm makes the room.
+func (x *Index) Cramped() bool {
+	n := len(x.held)
+	halfWay := n >= maxHeld/2 || n > 0 && x.held[n-1].Position-x.held[0].Position >= maxHeldBytes/2
+	return halfWay && (x.offsets.used+maxHeld)*SlotSize > min(len(x.offsets.data), len(x.times.data))
+}
+
 // store moves all of the held entries to the files, or none.
 func (x *Index) store() error {
 	if err := errors.Join(x.offsets.reserve(len(x.held)), x.times.reserve(len(x.held))); err != nil {

@@ -32,12 +32,28 @@ type outlook struct {
 	lookedAt time.Time
 	busyAt   time.Time
 	tended   []*segment // those that may hold reserved blocks or locked pages
+	warmed   warming
+}
+
+// warming says for how long an index stays warm.
+type warming struct {
+	segment *segment
+	synced  Point // a sync makes the pages fault again
+	until   int64 // the size of the segment at which half of the warmed slots are used
 }
 
 // spare is the files of a segment that has yet to begin.
 type spare struct {
 	idx      *index.Index
 	reserved int64
+}
+
+// attend has the preparer look at a log that has written too little to count as busy.
+func (d *Disk) attend(l *Log) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.mu.busy[l] = struct{}{}
+	wake(d.wakeTender)
 }
 
 func (d *Disk) prepare(ctx context.Context) {
@@ -132,7 +148,7 @@ func (l *Log) forecast() (expected int64, quiet bool) {
 
 func (l *Log) readyAhead(active *segment, expected, reservable int64) error {
 	l.mu.Lock()
-	limits, reserved, hasSpare := l.mu.limits, active.reserved, l.mu.spare != nil
+	limits, reserved, hasSpare, synced := l.mu.limits, active.reserved, l.mu.spare != nil, l.mu.synced.End
 	if active.extent.Size == 0 { // it has no file yet
 		l.mu.Unlock()
 		return nil
@@ -155,7 +171,7 @@ func (l *Log) readyAhead(active *segment, expected, reservable int64) error {
 	spacing := max(limits.IndexIntervalBytes, size/int64(v.extent.End.Ordinal-v.extent.Start.Ordinal))
 	entries := 1 + int(min(min(expected, limits.SegmentBytes)/spacing, limits.IndexBytes/index.SlotSize))
 	if tuning.WarmIndexes {
-		err = v.withIndex(func(idx *index.Index) error { return idx.Warm(entries, &l.disk.cache.budget) })
+		err = l.warm(v, entries, warming{active, synced, size + expected/2})
 	}
 	// Reserving locks the file against appends, and may read the disk's free lists, which would queue behind a sync.
 	calm := l.disk.syncing.Load() == 0
@@ -170,6 +186,21 @@ func (l *Log) readyAhead(active *segment, expected, reservable int64) error {
 		err = l.makeSpare(min(reservable, limits.SegmentBytes), entries)
 	}
 	return err
+}
+
+// warm spares the system calls while the last ones hold: thousands of logs may be looked at twenty times a second.
+func (l *Log) warm(v view, entries int, next warming) error {
+	return v.withIndex(func(idx *index.Index) error {
+		last := &l.outlook.warmed
+		if last.segment == next.segment && last.synced == next.synced && v.extent.Size <= last.until && !idx.Cramped() {
+			return nil
+		}
+		err := idx.Warm(entries, &l.disk.cache.budget)
+		if err == nil {
+			*last = next
+		}
+		return err
+	})
 }
 
 func (l *Log) makeSpare(reserve int64, entries int) (err error) {

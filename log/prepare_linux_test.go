@@ -112,6 +112,55 @@ func TestReservationFollowsTheRate(t *testing.T) {
 	})
 }
 
+func TestASlowLogsIndexGetsRoomBeforeAnAppendNeedsIt(t *testing.T) {
+	for _, warm := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			f := openDisk(t, t.TempDir(), Tuning{WarmIndexes: warm, HoldEntries: true}).log("partition", 1<<30)
+			size := func() int64 {
+				info, err := os.Stat(f.path(0, index.OffsetSuffix))
+				if errors.Is(err, fs.ErrNotExist) {
+					return 0
+				}
+				must(t, err)
+				return info.Size()
+			}
+			byAppends := 0
+			for range 600 {
+				before := size()
+				f.prepareMu.Lock() // keeps the preparer out
+				if f.write(5000); size() != before {
+					byAppends++
+				}
+				f.prepareMu.Unlock()
+				time.Sleep(time.Second)
+			}
+			equal(t, "the size of the index", size(), 16<<10)
+			equal(t, "whether appends had to make room", byAppends > 0, !warm)
+		})
+	}
+}
+
+func TestAnIndexIsWarmedAgainOnlyWhenItMayBeCold(t *testing.T) {
+	f := idleDisk(t, t.TempDir(), preparing).log("partition", 1<<30)
+	f.fill(1)
+	for _, step := range []struct {
+		after string
+		do    func()
+		again bool
+	}{
+		{"the first batch", func() {}, true},
+		{"a small batch", func() { f.write(1000) }, false},
+		{"most of what was expected", func() { f.write(3 * mib) }, true},
+		{"a small batch and a sync", func() { f.write(1000); f.sync() }, true},
+		{"a roll", func() { f.Retire(f.End().Offset); f.write(1000) }, true},
+	} {
+		before := f.outlook.warmed
+		step.do()
+		f.tendAt(4 * mib)
+		equal(t, "whether it is warmed after "+step.after, f.outlook.warmed != before, step.again)
+	}
+}
+
 func TestNothingLocksTheActiveSegmentWhileTheDiskSyncs(t *testing.T) {
 	d := idleDisk(t, t.TempDir(), preparing)
 	f := d.log("partition", 1<<30)

@@ -74,13 +74,21 @@ func (l *Log) appendSome(data []byte, now int64) (int64, error) {
 	l.mu.Lock()
 	v.s.extent = after
 	l.mu.Unlock()
+	if cramped := v.note(headers, now); cramped && l.disk.cache.tuning.WarmIndexes {
+		l.disk.attend(l)
+	}
+	return written, nil
+}
+
+// note tells the index of the batches that follow the view's, and returns whether it will soon need room.
+func (v view) note(headers []batch.Header, now int64) (cramped bool) {
 	v.s.mu.Lock()
 	defer v.s.mu.Unlock()
 	for _, h := range headers {
 		v.noteLocked(v.extent, h)
 		v.extent.add(h, now)
 	}
-	return written, nil
+	return v.s.mu.idx != nil && v.s.mu.idx.Cramped()
 }
 
 func (l *Log) pinActive() (view, error) {

@@ -181,7 +181,7 @@ var brokerSettings = []setting{
 	{
 		name: "log.index.warm", initial: "true",
 		value: boolean(func(b *Broker) *bool { return &b.WarmIndexes }),
-		help:  "Whether a busy partition's index pages are mapped before they are needed.",
+		help:  "Whether index files are grown, and a busy partition's pages of them mapped, before they are needed.",
 	},
 	{
 		name: "log.index.lock.bytes", initial: "8388608",
