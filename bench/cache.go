@@ -52,7 +52,7 @@ const (
 // phaseVariants lists the techniques that each phase should feel.
 var phaseVariants = map[phase][]rig.Kind{
 	phaseRolls:      {noPreallocation, noWarming, noLocking, writeBehind},
-	phasePartitions: {writeBehind, noSharedSync},
+	phasePartitions: {noWarming, writeBehind, noSharedSync},
 	phaseCold:       {noReadAhead, noColdLimit},
 	phaseUnsynced:   {noSharedSync},
 }
@@ -66,17 +66,18 @@ type cacheOptions struct {
 }
 
 func configureCache(o *options, flags *flag.FlagSet) {
-	o.batchBytes, o.warmUpRounds, o.warmTime = []byteSize{16 << 10}, 0, 15*time.Second
+	o.batchBytes, o.rounds, o.warmUpRounds, o.warmTime = []byteSize{16 << 10}, 5, 0, 15*time.Second
 	o.cache = cacheOptions{manyPartitions: 2000, allPartitions: 10000, producers: 32, bytes: 512 << 20}
 	c := &o.cache
 	flags.BoolVar(&c.variants, "variants", true, "run Millrace with each technique switched the other way too")
-	flags.BoolFunc("targets", "measure only rolls, partitions, cold and restart, without variants and at half the sizes: about 8 minutes", func(string) error {
+	flags.BoolFunc("targets", "measure only rolls, partitions, cold and restart, without variants and at half the sizes", func(string) error {
 		o.phases = []phase{phaseRolls, phasePartitions, phaseCold, phaseRestart}
 		c.variants, c.bytes, o.runBytes = false, 256<<20, 512<<20
 		return nil
 	})
 	flags.IntVar(&o.requestsPerSecond, "rate", o.requestsPerSecond, "requests per second, of one batch each, in the rolls and cold phases")
-	flags.DurationVar(&o.latencyDuration, "latency-time", 3*time.Second, "length of one run in those")
+	// A shorter run may miss the background sync, and its p99.9 is one of a handful of requests.
+	flags.DurationVar(&o.latencyDuration, "latency-time", 10*time.Second, "length of one run in those")
 	flags.DurationVar(&c.loadDuration, "load-time", 7*time.Second, "length of one run in the unsynced phase")
 	flags.Var(&c.bytes, "cache-size", "`size` of the page cache in the cold phase")
 	countFlag(flags, &c.manyPartitions, "many-partitions", "compared with -partitions in the partitions phase")
@@ -163,8 +164,9 @@ func describeCache(p *page, o *options) {
 		p.line("- Producers: each has up to %d one-record requests in flight, for %v.", load.MaxInFlight, flushDuration)
 	}
 	if o.runs(phasePartitions) {
-		p.line("- Partitions: %v as fast as it is acknowledged, from %d connections, once every partition has its files. A request holds one "+
-			"batch per partition, up to %v. Then 1/%d of that in one-record batches.", o.runBytes, o.connections, byteSize(requestBytes), smallShare)
+		p.line("- Partitions: %v as fast as it is acknowledged, from %d connections, and then 1/%d of that in one-record batches. A request holds one "+
+			"batch per partition, up to %v. A lead-in of %v comes first, and is the row for new partitions: Millrace makes their index files during it, "+
+			"and Kafka with the topic.", o.runBytes, o.connections, smallShare, byteSize(requestBytes), leadInBytes*byteSize(o.cache.manyPartitions))
 	}
 	if o.runs(phaseCold) {
 		p.line("- Replay: a memory cgroup caps each broker at %v plus its anonymous memory, which for Kafka includes the whole heap. "+

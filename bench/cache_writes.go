@@ -10,7 +10,9 @@ import (
 )
 
 const (
-	smallShare    = 8
+	smallShare = 4
+	// leadInBytes is what a partition must have got for Millrace to have made its index files. Kafka makes them with the topic.
+	leadInBytes   = 512 << 10
 	flushDuration = 500 * time.Millisecond
 )
 
@@ -62,7 +64,11 @@ func measureSpread(ctx context.Context, o *options, s *subject, batchBytes byteS
 		c.record(f, throughput, brokerCPU, unreported, unreported)
 		return err
 	}
+	leadIn := leadInBytes * byteSize(o.cache.manyPartitions)
 	err := s.withWriter(ctx, o.partitions, shape, func(w *load.Writer) error {
+		if err := flood(w, leadIn, unreported, unreported); err != nil {
+			return err
+		}
 		if err := flood(w, o.runBytes, fewThroughput, fewCPU); err != nil {
 			return err
 		}
@@ -72,8 +78,11 @@ func measureSpread(ctx context.Context, o *options, s *subject, batchBytes byteS
 		return nil, err
 	}
 	return f, s.withWriter(ctx, o.cache.manyPartitions, shape, func(w *load.Writer) error {
-		err := flood(w, o.runBytes, manyThroughput, manyCPU)
-		f[manyShare] = f[manyThroughput] / f[fewThroughput]
+		err := flood(w, leadIn, newThroughput, unreported)
+		if err == nil {
+			err = flood(w, o.runBytes, manyThroughput, manyCPU)
+		}
+		f[manyShare], f[newShare] = f[manyThroughput]/f[fewThroughput], f[newThroughput]/f[fewThroughput]
 		if shape.BatchBytes = 0; err == nil {
 			err = w.Renew(ctx, shape)
 		}

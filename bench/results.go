@@ -34,6 +34,8 @@ const (
 	fewThroughput       measure = "Few partitions, MB/s"
 	manyThroughput      measure = "Many partitions, MB/s"
 	manyShare           measure = "Many / few"
+	newThroughput       measure = "Many new partitions, MB/s"
+	newShare            measure = "Many new / few"
 	fewCPU              measure = "Few partitions, broker CPU s/GB"
 	manyCPU             measure = "Many partitions, broker CPU s/GB"
 	smallThroughput     measure = "Many partitions and one-record batches, MB/s"
@@ -89,7 +91,7 @@ var rowOrder = []measure{
 	offeredRate, tailP50, tailP99, tailP999, tailCPU, ownMemory, compilerShare, baseCost, grownCost, costGrowth,
 	firstRecord, idleMemory,
 	catchUp, busyDiskRatio, diskRatio, killGap, termGap, quietGap, idleNodeCPU, idleNodeMemory, leadersMoved, leaderMoveTime,
-	steadyP999, rollingP999, rollPenalty, fewThroughput, manyThroughput, manyShare, fewCPU, manyCPU, smallThroughput,
+	steadyP999, rollingP999, rollPenalty, fewThroughput, manyThroughput, manyShare, newThroughput, newShare, fewCPU, manyCPU, smallThroughput,
 	loneTailP99, crowdedTailP99, replayPenalty, replayThroughput, cleanStart, cleanStartCPU, crashStart, crashStartCPU, unsyncedAge,
 	loneRate, loneFlushRate, crowdRate, crowdFlushRate,
 	classicFirstRecord, consumerFirstRecord, commitRate, smallCompaction, largeCompaction, compactionGrowth, compactionMemory,
