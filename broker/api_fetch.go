@@ -83,7 +83,7 @@ func (c *conn) collect(request *kmsg.FetchRequest, wanted []session.Partition, r
 	maxBytes, total := int64(min(max(int(request.MaxBytes), 0), c.config.FetchMaxBytes)), int64(0)
 	var t *partition.Topic
 	var err error
-	began := time.Now()
+	began, behind := time.Now(), false
 	for i, w := range wanted {
 		r := &results[i]
 		if total > 0 && total < maxBytes && time.Since(began) > maxCollect {
@@ -94,14 +94,18 @@ func (c *conn) collect(request *kmsg.FetchRequest, wanted []session.Partition, r
 		}
 		if *r = (fetched{topic: t, err: err}); err == nil {
 			// The first batch is sent whatever its size, or a consumer with small limits would be stuck.
-			r.err = c.read(request, w, log.Bounds{MaxBytes: max(0, min(int64(w.MaxBytes), maxBytes-total)), AtLeastOne: total == 0, CanWait: true}, r)
+			room := max(0, min(int64(w.MaxBytes), maxBytes-total))
+			r.err = c.read(request, w, log.Bounds{MaxBytes: room, AtLeastOne: total == 0, CanWait: true, Replay: &c.replay}, r)
 		}
 		total += r.span.Length
 		// Where a limit or a segment's end held records back, waiting would bring no more.
-		heldBack := max(r.span.End.Offset, batch.Offset(w.Offset)) < readableEnd(r.status, request.IsolationLevel)
-		enough = enough || r.err != nil || r.diverging != nil || r.nearer != nil || heldBack
+		behind = behind || max(r.span.End.Offset, batch.Offset(w.Offset)) < readableEnd(r.status, request.IsolationLevel)
+		enough = enough || r.err != nil || r.diverging != nil || r.nearer != nil
 	}
-	return enough || len(wanted) == 0 || total >= min(int64(request.MinBytes), int64(c.config.FetchMaxBytes))
+	if !behind {
+		c.replay = log.Replay{}
+	}
+	return enough || behind || len(wanted) == 0 || total >= min(int64(request.MinBytes), int64(c.config.FetchMaxBytes))
 }
 
 func readableEnd(status replication.Status, isolation int8) batch.Offset {

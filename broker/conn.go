@@ -13,6 +13,7 @@ import (
 	"millrace/broker/meter"
 	"millrace/internal/budget"
 	"millrace/internal/vfs"
+	"millrace/log"
 	"millrace/protocol"
 )
 
@@ -26,6 +27,7 @@ type conn struct {
 	reader  *protocol.Reader
 	request protocol.Request // the one being handled
 	wake    chan struct{}    // for the partitions that a fetch waits on
+	replay  log.Replay
 
 	probe   meter.Probe
 	timing  meter.Timing // of the request being handled, unless its reply is queued

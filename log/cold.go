@@ -23,22 +23,48 @@ type stream struct {
 	end      int64 // of the segment when it began; what came later may never have left the cache
 }
 
+// source is where a read's data is.
+type source int
+
+const (
+	fromTail source = iota // or it is not known, since reading ahead is off
+	fromCache
+	fromDisk
+)
+
+// Replay follows one reader through all of its logs. A replay ends in data that is still cached, and would
+// take every processor there. So it keeps its pace for as many bytes as it has read from the disk, which
+// leaves a reader that met one cold page free. The zero value is a reader that has caught up.
+type Replay struct{ owed int64 }
+
+// paces reports whether so many bytes are to be sent at the cold readers' pace. It takes a nil r.
+func (r *Replay) paces(from source, bytes int64) bool {
+	switch {
+	case r != nil && from == fromDisk:
+		r.owed += bytes
+	case r != nil && from == fromCache && r.owed > 0:
+		r.owed = max(0, r.owed-bytes)
+		return true
+	}
+	return from == fromDisk
+}
+
 // scout reads ahead of a cold reader, and drops the pages behind it, so that it neither waits for
 // each read nor pushes the hot readers' pages out. Pages that were in the cache already are left there.
-// It reports whether the reader is a cold one.
-func (v view) scout(position int64, pacer vfs.Pacer) (cold bool) {
+func (v view) scout(position int64, pacer vfs.Pacer) source {
 	window := v.l.disk.cache.tuning.ReadAheadBytes
 	if window <= 0 {
-		return false
+		return fromTail
 	}
 	s, later, known := v.takeStream(position, window)
 	size := v.extent.Size
 	if size+later-position <= tailBytes {
-		return false
+		return fromTail
 	}
 	if known = known && position < s.end; !known {
-		if vfs.Cached(v.file, position) {
-			return false
+		// The kernel's own read-ahead would keep the first true for ever, for a reader that began on a cached page.
+		if vfs.Cached(v.file, position) && vfs.Cached(v.file, min(position+window, size-1)) {
+			return fromCache
 		}
 		s = stream{dropped: position, ahead: position, end: size}
 	}
@@ -46,7 +72,7 @@ func (v view) scout(position int64, pacer vfs.Pacer) (cold bool) {
 	s.position, s.ahead = position, max(s.ahead, position)
 	if to := min(position+window, size); s.ahead < min(position+window/2, to) {
 		if known && to+window < coldEnd && vfs.Cached(v.file, to+window) && vfs.Cached(v.file, to-1) {
-			return false // it has reached what others are using
+			return fromCache // it has reached what others are using
 		}
 		vfs.ReadAhead(vfs.Range{File: v.file, Position: s.ahead, Length: to - s.ahead, Pacer: pacer})
 		s.ahead = to
@@ -66,7 +92,7 @@ func (v view) scout(position int64, pacer vfs.Pacer) (cold bool) {
 	v.s.streams = append(v.s.streams[max(0, len(v.s.streams)-maxStreams+1):], s)
 	v.l.mu.Unlock()
 	vfs.Drop(drop)
-	return true
+	return fromDisk
 }
 
 // takeStream removes the stream that a read continues. It also counts the bytes of later segments, as far as they are hot.

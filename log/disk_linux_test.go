@@ -180,6 +180,44 @@ func TestColdReadersLeaveTheCacheAsTheyFoundIt(t *testing.T) {
 	if cachedCold, cachedHot := replay(); cachedCold > 2*window/mib || cachedHot < hotBytes/mib-slack {
 		t.Fatalf("a cold reader left %d MiB of the old part and %d of the end", cachedCold, cachedHot)
 	}
+	f.reopen() // forgets the reader
+	_, err = file.ReadAt(make([]byte, mib), 0)
+	must(t, err)
+	if cachedCold, _ := replay(); cachedCold > 2*window/mib {
+		t.Fatalf("a cold reader that began on a cached page left %d MiB of the old part", cachedCold)
+	}
+}
+
+func TestAReplayKeepsItsPaceInTheCacheForAsMuchAsItReadFromTheDisk(t *testing.T) {
+	d := idleDisk(t, mountImage(t, 64*mib), Tuning{ReadAheadBytes: 2 * mib})
+	old, recent := d.log("old", 1<<30), d.log("recent", 1<<30)
+	for f, size := range map[*fixture]int64{old: 5 * mib, recent: 12 * mib} {
+		for f.Size() < size {
+			f.write(mib / 4)
+		}
+	}
+	old.sync()
+	file, err := os.Open(old.path(0, logSuffix))
+	must(t, err)
+	vfs.Evict(file, 0)
+	must(t, file.Close())
+	pacedBytes := func(f *fixture, reader *Replay) (paced int64) {
+		for next := f.Start().Offset; next < f.End().Offset; {
+			span, err := f.Span(next, Bounds{Limit: everything.Limit, AtLeastOne: true, CanWait: true, Replay: reader})
+			must(t, err)
+			if next = span.End.Offset; span.Pacer != nil {
+				paced += span.Length
+			}
+			span.Release()
+		}
+		return paced
+	}
+	var replay, other Replay
+	cold := pacedBytes(old, &replay)
+	equal(t, "whether the old log came from the disk", cold > 3*mib, true)
+	equal(t, "what is paced for another reader", pacedBytes(recent, &other), 0)
+	equal(t, "what is paced from the cache", pacedBytes(recent, &replay), cold)
+	equal(t, "what is paced after that", pacedBytes(recent, &replay), 0)
 }
 
 func TestOnlyReadersThatComeFromTheDiskAndCanWaitArePaced(t *testing.T) {

@@ -44,6 +44,11 @@ func (p *coldPacer) Stepped(bytes int64) {
 	vfs.YieldCPU()
 }
 
+// cachedPacer is for bytes that are only sent, and so have one step where the others have two.
+type cachedPacer struct{ *coldPacer }
+
+func (p cachedPacer) Stepped(bytes int64) { p.coldPacer.Stepped(2 * bytes) }
+
 // charge counts half of a step, since each byte is both read ahead and sent. As much as is being appended
 // goes free, or a consumer might never catch up.
 func (p *coldPacer) charge(bytes int64, now time.Time) (pause time.Duration, busy bool) {

@@ -26,8 +26,9 @@ func (s *Span) Release() {
 type Bounds struct {
 	Limit      batch.Offset // no batch reaches past this
 	MaxBytes   int64
-	AtLeastOne bool // the first batch may exceed MaxBytes
-	CanWait    bool // the reader holds no lock, so what comes from the disk may be read and sent at a pace that spares the others
+	AtLeastOne bool    // the first batch may exceed MaxBytes
+	CanWait    bool    // the reader holds no lock, so what comes from the disk may be read and sent at a pace that spares the others
+	Replay     *Replay // optional; carries that pace on into the cache
 }
 
 // Span returns batches from the one that holds an offset on, or the next if compaction has removed
@@ -53,15 +54,15 @@ func (l *Log) span(from batch.Offset, bounds Bounds) (Span, error) {
 	if bounds.CanWait {
 		pacer = &l.disk.cache.pacer
 	}
-	if !v.scout(near.Size, pacer) {
-		pacer = nil
-	}
+	where := v.scout(near.Size, pacer)
 	if err == nil && near.End.Offset != from {
 		near, err = v.walk(near, func(_ Extent, h batch.Header) bool { return h.NextOffset() <= from })
 	}
 	s, err := v.span(near, bounds, err)
-	if s.Length > 0 {
-		s.Pacer = pacer
+	if s.Length > 0 && bounds.CanWait && bounds.Replay.paces(where, s.Length) {
+		if s.Pacer = pacer; where == fromCache {
+			s.Pacer = cachedPacer{&l.disk.cache.pacer}
+		}
 	}
 	return s, err
 }
