@@ -93,11 +93,16 @@ func (x *Index) Hold(e Entry) error {
 	return nil
 }
 
-// Cramped reports that Hold is half way to a store for which it would have to create or grow the files. Warm makes the room.
+// Cramped reports that Hold is half way to a store for which it would have to create or grow the files.
 func (x *Index) Cramped() bool {
 	n := len(x.held)
 	halfWay := n >= maxHeld/2 || n > 0 && x.held[n-1].Position-x.held[0].Position >= maxHeldBytes/2
 	return halfWay && (x.offsets.used+maxHeld)*SlotSize > min(len(x.offsets.data), len(x.times.data))
+}
+
+// MakeRoom grows the files for Hold's next store. Unlike Warm, it dirties no page that a sync would have to write.
+func (x *Index) MakeRoom() error {
+	return errors.Join(x.offsets.reserve(maxHeld), x.times.reserve(maxHeld))
 }
 
 // store moves all of the held entries to the files, or none.

@@ -26,7 +26,7 @@ func (b *Budget) Add(bytes int64) { b.left.Add(bytes) }
 // Warm makes room for so many more entries, and maps the pages that they will go to, so that Append
 // neither allocates nor faults. It also locks the index in memory, if the budget allows.
 func (x *Index) Warm(entries int, budget *Budget) error {
-	entries = max(entries+len(x.held), maxHeld)
+	entries += len(x.held)
 	return errors.Join(x.offsets.warm(entries, budget), x.times.warm(entries, budget))
 }
 

@@ -35,6 +35,8 @@ type outlook struct {
 	warmed   warming
 }
 
+func (o *outlook) busy() bool { return o.rate*quietAfter.Seconds() >= busyBytes }
+
 // warming says for how long an index stays warm.
 type warming struct {
 	segment *segment
@@ -140,7 +142,7 @@ func (l *Log) forecast() (expected int64, quiet bool) {
 	} else {
 		o.rate += (float64(fresh)/max(now.Sub(o.lookedAt), prepareInterval).Seconds() - o.rate) / 4
 	}
-	if o.lookedAt = now; o.rate*quietAfter.Seconds() >= busyBytes {
+	if o.lookedAt = now; o.busy() {
 		o.busyAt = now
 	}
 	return min(int64(o.rate*horizon.Seconds()), maxReserveBytes), now.Sub(o.busyAt) > quietAfter
@@ -191,8 +193,11 @@ func (l *Log) readyAhead(active *segment, expected, reservable int64) error {
 // warm spares the system calls while the last ones hold: thousands of logs may be looked at twenty times a second.
 func (l *Log) warm(v view, entries int, next warming) error {
 	return v.withIndex(func(idx *index.Index) error {
+		if idx.Cramped() {
+			return idx.MakeRoom()
+		}
 		last := &l.outlook.warmed
-		if last.segment == next.segment && last.synced == next.synced && v.extent.Size <= last.until && !idx.Cramped() {
+		if !l.outlook.busy() || last.segment == next.segment && last.synced == next.synced && v.extent.Size <= last.until {
 			return nil
 		}
 		err := idx.Warm(entries, &l.disk.cache.budget)
