@@ -11,19 +11,18 @@ const releaseInterval = 30 * time.Second
 // maintain syncs a directory's replicas at each interval, and now and then does the rarer work. Each
 // directory has its own rounds, so that a slow disk holds up no other.
 func (n *Node) maintain(v *volume) {
-	ticker := time.NewTicker(min(n.options.SyncInterval, n.options.RetentionCheckInterval))
-	defer ticker.Stop()
+	timer := time.NewTimer(min(n.options.SyncInterval, n.options.RetentionCheckInterval))
+	defer timer.Stop()
 	var aged time.Time
 	for released := time.Now(); ; {
-		var now time.Time
 		select {
-		case now = <-ticker.C:
+		case <-timer.C:
 		case <-v.hurry:
-			now = time.Now()
 		case <-n.ctx.Done():
 			return
 		}
-		u := upkeep{now: time.Now().UnixMilli()}
+		now := time.Now()
+		u := upkeep{now: now.UnixMilli()}
 		if u.age = now.Sub(aged) >= n.options.RetentionCheckInterval; u.age {
 			aged = now
 		}
@@ -34,7 +33,15 @@ func (n *Node) maintain(v *volume) {
 		if v == n.volume {
 			n.claimReserve()
 		}
+		took := time.Since(now)
+		timer.Reset(min(syncPeriod(n.options.SyncInterval, took), n.options.RetentionCheckInterval) - took)
 	}
+}
+
+// syncPeriod is the time from the start of one round to that of the next. A record waits for a period and then
+// for a round, so slow rounds begin early: the aim is five thirds of the interval, even if the next takes half as long again.
+func syncPeriod(interval, took time.Duration) time.Duration {
+	return max(0, interval-max(0, took+took/2-interval/3*2))
 }
 
 // lookAround does what must not wait for a sync, whose interval may be hours.

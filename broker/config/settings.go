@@ -161,7 +161,7 @@ var brokerSettings = []setting{
 	{
 		name: "log.sync.interval.ms", initial: "3000",
 		value: millis(func(b *Broker) *time.Duration { return &b.SyncInterval }),
-		help:  "How often appended records are synced to disk in the background.",
+		help:  "How often appended records are synced to disk in the background. Syncs that take over four ninths of this begin sooner.",
 	},
 	{
 		name: "log.scrub.bytes.per.second", initial: "16777216",
