@@ -34,7 +34,7 @@ const (
 
 // Replay follows one reader through all of its logs. A replay ends in data that is still cached, and would
 // take every processor there. So it keeps its pace for as many bytes as it has read from the disk, which
-// leaves a reader that met one cold page free. The zero value is a reader that has caught up.
+// soon frees a reader that met only a few cold pages. The zero value is a reader that has caught up.
 type Replay struct{ owed int64 }
 
 // paces reports whether so many bytes are to be sent at the cold readers' pace. It takes a nil r.

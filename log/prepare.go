@@ -121,6 +121,7 @@ func (l *Log) tend(share int64) {
 	case vfs.IsFull(err):
 		l.discardSpare()
 		l.giveBack(active) // the part that it did get
+		o.warmed = warming{}
 		if time.Since(l.disk.saidFull) > time.Minute {
 			l.disk.saidFull = time.Now()
 			l.disk.logger.Warn().Err(err).Msg("the disk is too full to prepare for writes; going on without")
@@ -137,9 +138,12 @@ func (l *Log) forecast() (expected int64, quiet bool) {
 	fresh := l.activity.fresh
 	l.activity.fresh = 0
 	l.disk.mu.Unlock()
-	if o.lookedAt.IsZero() {
+	switch {
+	case o.lookedAt.IsZero() && fresh < busyBytes:
+		o.busyAt = now.Add(-quietAfter) // its index asked, and one look serves that
+	case o.lookedAt.IsZero():
 		o.busyAt = now // how long those bytes took is not known
-	} else {
+	default:
 		o.rate += (float64(fresh)/max(now.Sub(o.lookedAt), prepareInterval).Seconds() - o.rate) / 4
 	}
 	if o.lookedAt = now; o.busy() {
@@ -193,11 +197,14 @@ func (l *Log) readyAhead(active *segment, expected, reservable int64) error {
 // warm spares the system calls while the last ones hold: thousands of logs may be looked at twenty times a second.
 func (l *Log) warm(v view, entries int, next warming) error {
 	return v.withIndex(func(idx *index.Index) error {
-		if idx.Cramped() {
-			return idx.MakeRoom()
+		last, busy := &l.outlook.warmed, l.outlook.busy()
+		if !busy || idx.Cramped() {
+			*last = warming{} // a file that grows is mapped anew
+			if err := idx.MakeRoom(); err != nil || !busy {
+				return err
+			}
 		}
-		last := &l.outlook.warmed
-		if !l.outlook.busy() || last.segment == next.segment && last.synced == next.synced && v.extent.Size <= last.until {
+		if last.segment == next.segment && last.synced == next.synced && v.extent.Size <= last.until {
 			return nil
 		}
 		err := idx.Warm(entries, &l.disk.cache.budget)

@@ -113,9 +113,14 @@ func TestReservationFollowsTheRate(t *testing.T) {
 }
 
 func TestASlowLogsIndexGetsRoomBeforeAnAppendNeedsIt(t *testing.T) {
-	for _, warm := range []bool{true, false} {
+	for _, c := range []struct {
+		warm                bool
+		batches, batchBytes int
+		indexBytes          int64
+	}{{true, 600, 5000, 16 << 10}, {false, 600, 5000, 16 << 10}, {true, 4, 600_000, 4 << 10}} {
 		synctest.Test(t, func(t *testing.T) {
-			f := openDisk(t, t.TempDir(), Tuning{WarmIndexes: warm, HoldEntries: true}).log("partition", 1<<30)
+			d := openDisk(t, t.TempDir(), Tuning{WarmIndexes: c.warm, HoldEntries: true})
+			f := d.log("partition", 1<<30)
 			size := func() int64 {
 				info, err := os.Stat(f.path(0, index.OffsetSuffix))
 				if errors.Is(err, fs.ErrNotExist) {
@@ -124,18 +129,23 @@ func TestASlowLogsIndexGetsRoomBeforeAnAppendNeedsIt(t *testing.T) {
 				must(t, err)
 				return info.Size()
 			}
-			byAppends := 0
-			for range 600 {
+			byAppends, lingered := 0, 0
+			for range c.batches {
 				before := size()
 				f.prepareMu.Lock() // keeps the preparer out
-				if f.write(5000); size() != before {
+				if f.write(c.batchBytes); size() != before {
 					byAppends++
 				}
 				f.prepareMu.Unlock()
 				time.Sleep(time.Second)
+				synctest.Wait()
+				if f.outlook.tended != nil && f.Size() < busyBytes {
+					lingered++
+				}
 			}
-			equal(t, "the size of the index", size(), 16<<10)
-			equal(t, "whether appends had to make room", byAppends > 0, !warm)
+			equal(t, "the size of the index", size(), c.indexBytes)
+			equal(t, "whether appends had to make room", byAppends > 0, !c.warm)
+			equal(t, "the seconds for which a log that was never busy was looked at", lingered, 0)
 		})
 	}
 }

@@ -161,7 +161,7 @@ var brokerSettings = []setting{
 	{
 		name: "log.sync.interval.ms", initial: "3000",
 		value: millis(func(b *Broker) *time.Duration { return &b.SyncInterval }),
-		help:  "How often appended records are synced to disk in the background. Syncs that take over four ninths of this begin sooner.",
+		help:  "How often appended records are synced to disk in the background. After a round that takes over four ninths of this, the next begins sooner; from two thirds on, at once.",
 	},
 	{
 		name: "log.scrub.bytes.per.second", initial: "16777216",
@@ -206,7 +206,7 @@ var brokerSettings = []setting{
 	{
 		name: "log.read.cold.bytes.per.second", initial: "-1",
 		value: integer(func(b *Broker) *int64 { return &b.ColdBytesPerSec }, -1, 1<<40),
-		help:  "While records are being produced, consumers that are read ahead of are slowed to about this much more than that, together, so that they do not delay the others. Each gets some 30 MB/s at the least. -1 means 128 MiB for each core. With 0 they only give way between steps.",
+		help:  "While records are being produced, consumers that are read ahead of, and then for as many cached bytes, are slowed to about this much more than that, together, so that they do not delay the others. Each gets some 30 MB/s at the least. -1 means 128 MiB for each core. With 0 they only give way between steps.",
 	},
 	{
 		name: "log.open.segments.max", initial: "-1",
