@@ -101,13 +101,15 @@ func (x *Index) Cramped() bool {
 }
 
 // MakeRoom grows the files for Hold's next store. Unlike Warm, it dirties no page that a sync would have to write.
-func (x *Index) MakeRoom() error {
-	return errors.Join(x.offsets.reserve(maxHeld), x.times.reserve(maxHeld))
+func (x *Index) MakeRoom() error { return x.reserve(maxHeld) }
+
+func (x *Index) reserve(slots int) error {
+	return errors.Join(x.offsets.reserve(slots), x.times.reserve(slots))
 }
 
 // store moves all of the held entries to the files, or none.
 func (x *Index) store() error {
-	if err := errors.Join(x.offsets.reserve(len(x.held)), x.times.reserve(len(x.held))); err != nil {
+	if err := x.reserve(len(x.held)); err != nil {
 		return err
 	}
 	return guard(func() error {

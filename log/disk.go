@@ -115,8 +115,7 @@ func (d *Disk) wrote(l *Log, size int64) {
 	a.unstarted += size
 	d.mu.backlog += size
 	if a.fresh += size; a.fresh >= busyBytes && a.fresh-size < busyBytes && (tuning.Preallocate || tuning.WarmIndexes) {
-		d.mu.busy[l] = struct{}{}
-		wake(d.wakeTender)
+		d.attendLocked(l)
 	}
 	if tuning.WriteBehindBytes <= 0 {
 		return

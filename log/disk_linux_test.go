@@ -188,6 +188,23 @@ func TestColdReadersLeaveTheCacheAsTheyFoundIt(t *testing.T) {
 	}
 }
 
+// readPaced reads a log to its end, and counts the bytes that come with a pacer.
+func readPaced(t *testing.T, f *fixture, bounds Bounds, afterEach func()) (paced int64) {
+	t.Helper()
+	bounds.Limit, bounds.AtLeastOne = everything.Limit, true
+	for next := f.Start().Offset; next < f.End().Offset; {
+		span, err := f.Span(next, bounds)
+		must(t, err)
+		if next = span.End.Offset; span.Pacer != nil {
+			paced += span.Length
+		}
+		equal(t, "the span's length", int64(len(content(t, span))), span.Length)
+		span.Release()
+		afterEach()
+	}
+	return paced
+}
+
 func TestAReplayKeepsItsPaceInTheCacheForAsMuchAsItReadFromTheDisk(t *testing.T) {
 	d := idleDisk(t, mountImage(t, 64*mib), Tuning{ReadAheadBytes: 2 * mib})
 	old, recent := d.log("old", 1<<30), d.log("recent", 1<<30)
@@ -201,16 +218,8 @@ func TestAReplayKeepsItsPaceInTheCacheForAsMuchAsItReadFromTheDisk(t *testing.T)
 	must(t, err)
 	vfs.Evict(file, 0)
 	must(t, file.Close())
-	pacedBytes := func(f *fixture, reader *Replay) (paced int64) {
-		for next := f.Start().Offset; next < f.End().Offset; {
-			span, err := f.Span(next, Bounds{Limit: everything.Limit, AtLeastOne: true, CanWait: true, Replay: reader})
-			must(t, err)
-			if next = span.End.Offset; span.Pacer != nil {
-				paced += span.Length
-			}
-			span.Release()
-		}
-		return paced
+	pacedBytes := func(f *fixture, reader *Replay) int64 {
+		return readPaced(t, f, Bounds{CanWait: true, Replay: reader}, func() {})
 	}
 	var replay, other Replay
 	cold := pacedBytes(old, &replay)
@@ -231,19 +240,8 @@ func TestOnlyReadersThatComeFromTheDiskAndCanWaitArePaced(t *testing.T) {
 	must(t, err)
 	defer func() { must(t, file.Close()) }()
 	afterFirstRead := func() {}
-	pacedBytes := func(canWait bool) (paced int64) {
-		meanwhile := sync.OnceFunc(afterFirstRead)
-		for next := f.Start().Offset; next < f.End().Offset; {
-			span, err := f.Span(next, Bounds{Limit: everything.Limit, MaxBytes: mib / 2, AtLeastOne: true, CanWait: canWait})
-			must(t, err)
-			if next = span.End.Offset; span.Pacer != nil {
-				paced += span.Length
-			}
-			equal(t, "the span's length", int64(len(content(t, span))), span.Length)
-			span.Release()
-			meanwhile()
-		}
-		return paced
+	pacedBytes := func(canWait bool) int64 {
+		return readPaced(t, f, Bounds{MaxBytes: mib / 2, CanWait: canWait}, sync.OnceFunc(afterFirstRead))
 	}
 	equal(t, "what is paced from the cache", pacedBytes(true), 0)
 	vfs.Evict(file, 0)

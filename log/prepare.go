@@ -54,6 +54,10 @@ type spare struct {
 func (d *Disk) attend(l *Log) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.attendLocked(l)
+}
+
+func (d *Disk) attendLocked(l *Log) {
 	d.mu.busy[l] = struct{}{}
 	wake(d.wakeTender)
 }

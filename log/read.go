@@ -60,7 +60,8 @@ func (l *Log) span(from batch.Offset, bounds Bounds) (Span, error) {
 	}
 	s, err := v.span(near, bounds, err)
 	if s.Length > 0 && bounds.CanWait && bounds.Replay.paces(where, s.Length) {
-		if s.Pacer = pacer; where == fromCache {
+		s.Pacer = pacer
+		if where == fromCache {
 			s.Pacer = cachedPacer{&l.disk.cache.pacer}
 		}
 	}
