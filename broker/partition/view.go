@@ -82,7 +82,8 @@ func (t *Topic) Replicas() (replicas []*replication.Replica) {
 }
 
 // Leader returns this node's replica of a partition if it leads in the epoch that the client
-// believes current. An epoch of -1 matches any.
+// believes current. An epoch of -1 matches any. So does 0, which no leader has, and which a client that
+// leaves the field unset sends.
 func (t *Topic) Leader(number, leaderEpoch int32) (*replication.Replica, replication.Status, error) {
 	r, err := t.Replica(number)
 	if err != nil {
@@ -94,7 +95,7 @@ func (t *Topic) Leader(number, leaderEpoch int32) (*replication.Replica, replica
 
 func leads(status replication.Status, leaderEpoch int32) error {
 	switch {
-	case leaderEpoch >= 0 && leaderEpoch < status.Epoch:
+	case leaderEpoch > 0 && leaderEpoch < status.Epoch:
 		return kerr.FencedLeaderEpoch
 	case leaderEpoch > status.Epoch:
 		return kerr.UnknownLeaderEpoch
