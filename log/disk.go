@@ -252,7 +252,7 @@ func (d *Disk) syncAll() error {
 		// A failure is reported once, and may be that of a log that has yet to ask.
 		if d.syncAllErr.Load() == nil {
 			// The first passes over a file system that an error has made read-only. The second does not.
-			if err := errors.Join(vfs.SyncAll(d.dir), vfs.Sync(d.dir)); err != nil {
+			if err := errors.Join(vfs.Syncfs(d.dir), vfs.Sync(d.dir)); err != nil {
 				d.syncAllErr.Store(&err)
 			}
 		}
@@ -263,7 +263,11 @@ func (d *Disk) syncAll() error {
 	return nil
 }
 
-// canSyncAll is false for a log that has no Disk of the caller's.
-func (d *Disk) canSyncAll() bool {
-	return d.dir != nil && vfs.SyncAllReports() && d.syncAllErr.Load() == nil
+// syncfsCovers reports whether the disk's syncfs makes a log's directory durable. That may be a mount or a link
+// to another disk, and the log may have no Disk of the caller's.
+func (d *Disk) syncfsCovers(dir string) bool {
+	return d.dir != nil && vfs.SyncfsWorks(d.dir) && vfs.SameFileSystem(d.dir, dir)
 }
+
+// canSyncAll reports whether the disk's syncAll can stand in for a sync of the log's own files.
+func (l *Log) canSyncAll() bool { return l.syncfsCovers && l.disk.syncAllErr.Load() == nil }

@@ -136,10 +136,10 @@ func TestManyLogsShareASyncWithinFewDescriptors(t *testing.T) {
 }
 
 func TestFailedSharedSyncFailsOnlyLogsThatCannotCheckForThemselves(t *testing.T) {
-	if !vfs.SyncAllReports() {
-		t.Skip("this kernel never closes an unsynced segment")
-	}
 	d := idleDisk(t, t.TempDir(), Tuning{MaxOpenSegments: 1})
+	if !vfs.SyncfsWorks(d.dir) {
+		t.Skip("here an unsynced segment is never closed")
+	}
 	closed, open := d.log("closed", mib), d.log("open", mib)
 	closed.fill(1)
 	open.fill(1)

@@ -24,12 +24,13 @@ type Limits struct {
 
 // Log is one partition's segments.
 type Log struct {
-	dir       string
-	disk      *Disk
-	logger    zerolog.Logger
-	activity  activity
-	outlook   outlook
-	cutDamage bool
+	dir          string
+	disk         *Disk
+	logger       zerolog.Logger
+	activity     activity
+	outlook      outlook
+	cutDamage    bool
+	syncfsCovers bool
 
 	// Each lock is taken before the ones below it. The last is never held during I/O.
 	prepareMu sync.Mutex
@@ -213,7 +214,7 @@ func (l *Log) ReleaseIdle() (err error) {
 func (l *Log) evict(s *segment, must bool) error {
 	l.mu.Lock()
 	f, synced, recent := s.file, s.extent.End.Ordinal <= l.mu.synced.End.Ordinal, s.recent
-	if s.recent = false; f == nil || s.pins > 0 || s.dropped || recent && !must || !synced && (!must || !l.disk.canSyncAll()) {
+	if s.recent = false; f == nil || s.pins > 0 || s.dropped || recent && !must || !synced && (!must || !l.canSyncAll()) {
 		l.mu.Unlock()
 		return nil
 	}

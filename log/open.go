@@ -42,6 +42,7 @@ func Open(options Options) (*Log, error) {
 			return nil, err
 		}
 	}
+	l.syncfsCovers = l.disk.syncfsCovers(l.dir)
 	compactionDamaged, err := l.loadCompaction()
 	if err != nil {
 		return nil, err

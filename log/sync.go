@@ -52,7 +52,7 @@ func (l *Log) syncSegments(segments []*segment, synced, tail Extent) error {
 		}
 	}
 	defer d.syncing.Add(-1)
-	if above := d.cache.tuning.SyncAllAbove; int(d.syncing.Add(1)) > above && above > 0 && d.canSyncAll() {
+	if above := d.cache.tuning.SyncAllAbove; int(d.syncing.Add(1)) > above && above > 0 && l.canSyncAll() {
 		if d.syncAll() == nil {
 			return nil
 		} // the failure may be another file's

@@ -76,7 +76,7 @@ func (p pattern) run(ctx context.Context, o Options) (Result, error) {
 		return Result{}, err
 	}
 	// Otherwise this case would pay for creating its files, and for deleting those of the last.
-	if err := vfs.SyncAll(files[0]); err != nil {
+	if err := syncFiles(files); err != nil {
 		return Result{}, err
 	}
 	result, err := p.write(ctx, o, files)
@@ -84,7 +84,7 @@ func (p pattern) run(ctx context.Context, o Options) (Result, error) {
 		return result, err
 	}
 	began := time.Now()
-	err = vfs.SyncAll(files[0])
+	err = syncFiles(files)
 	result.FlushSeconds = time.Since(began).Seconds()
 	return result, err
 }
@@ -98,4 +98,16 @@ func (p pattern) write(ctx context.Context, o Options, files []*os.File) (Result
 		}
 		return vfs.Datasync(f)
 	})
+}
+
+func syncFiles(files []*os.File) error {
+	if vfs.SyncfsWorks(files[0]) {
+		return vfs.Syncfs(files[0])
+	}
+	for _, f := range files {
+		if err := vfs.Datasync(f); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -69,18 +69,6 @@ func Prefault(data []byte, forWriting bool) {
 	_ = unix.Madvise(data, advice)
 }
 
-// SyncAllReports says whether SyncAll reports failed writes, as Linux does from 5.8 on.
-var SyncAllReports = sync.OnceValue(func() bool {
-	var name unix.Utsname
-	if unix.Uname(&name) != nil {
-		return false
-	}
-	parts := append(strings.SplitN(unix.ByteSliceToString(name.Release[:]), ".", 3), "")
-	major, _ := strconv.Atoi(parts[0])
-	minor, _ := strconv.Atoi(parts[1])
-	return major > 5 || major == 5 && minor >= 8
-})
-
 // Memory is the size of the machine's memory, or the limit of this process's control group if that is lower.
 var Memory = sync.OnceValue(func() int64 {
 	var info unix.Sysinfo_t

@@ -30,9 +30,6 @@ func Cached(*os.File, int64) bool { return true }
 // Prefault does nothing here.
 func Prefault([]byte, bool) {}
 
-// SyncAllReports is false: here SyncAll says nothing of failed writes.
-func SyncAllReports() bool { return false }
-
 // Memory is a guess here.
 func Memory() int64 { return assumedMemory }
 

@@ -158,8 +158,8 @@ func Sync(f *os.File) error { return through(OpSync, f).make(f.Sync) }
 // Datasync makes a file's content and size durable.
 func Datasync(f *os.File) error { return through(OpSync, f).make(func() error { return datasync(f) }) }
 
-// SyncAll makes everything on the file system that holds f durable.
-func SyncAll(f *os.File) error { return through(OpSyncAll, f).make(func() error { return syncAll(f) }) }
+// Syncfs makes everything on the file system that holds f durable, if [SyncfsWorks].
+func Syncfs(f *os.File) error { return through(OpSyncAll, f).make(func() error { return syncfs(f) }) }
 
 // Grow extends a file of size from to size to, with zeros whose blocks are allocated.
 func Grow(f *os.File, from, to int64) error {

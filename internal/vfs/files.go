@@ -31,6 +31,29 @@ func SyncDir(dir string) error {
 	return errors.Join(Sync(f), f.Close())
 }
 
+// SyncAll makes a directory durable, with all that it holds.
+func SyncAll(dir *os.File) error {
+	if SyncfsWorks(dir) {
+		return Syncfs(dir)
+	}
+	// The separator makes the walk enter a directory that is named by a symbolic link.
+	return filepath.WalkDir(dir.Name()+string(filepath.Separator), func(path string, entry fs.DirEntry, err error) error {
+		if entry != nil && entry.Name() == "lost+found" {
+			return fs.SkipDir // only root may read it
+		}
+		if err != nil || !entry.IsDir() && !entry.Type().IsRegular() {
+			return err
+		}
+		return SyncDir(path) // which serves for a file too
+	})
+}
+
+// SameFileSystem reports whether a path lies on the file system of an open file.
+func SameFileSystem(f *os.File, path string) bool {
+	var first, second unix.Stat_t
+	return unix.Fstat(int(f.Fd()), &first) == nil && unix.Stat(path, &second) == nil && first.Dev == second.Dev
+}
+
 // Replace durably sets a file's content. After a crash it holds the old content or the new.
 func Replace(path string, content []byte) error {
 	f, err := OpenFile(path+TempSuffix, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
@@ -69,7 +92,7 @@ func Space(path string) (free, total int64, err error) {
 	if err := unix.Statfs(path, &stat); err != nil {
 		return 0, 0, pathError("statfs", path, err)
 	}
-	block := int64(stat.Bsize) //nolint:unconvert // the type differs by platform
+	block := blockBytes(&stat)
 	return int64(stat.Bavail) * block, int64(stat.Blocks) * block, nil
 }
 

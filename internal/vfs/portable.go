@@ -12,10 +12,10 @@ import (
 
 func datasync(f *os.File) error { return f.Sync() }
 
-func syncAll(f *os.File) error {
-	unix.Sync() //nolint:errcheck,nolintlint // only some systems return an error
-	return f.Sync()
-}
+// SyncfsWorks is false: there is no such call here.
+func SyncfsWorks(*os.File) bool { return false }
+
+func syncfs(f *os.File) error { return pathError("syncfs", f.Name(), errors.ErrUnsupported) }
 
 // Evict does nothing here.
 func Evict(*os.File, int64) {}

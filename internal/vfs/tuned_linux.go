@@ -17,8 +17,6 @@ func datasync(f *os.File) error {
 	return pathError("fdatasync", f.Name(), retry(func() error { return unix.Fdatasync(int(f.Fd())) }))
 }
 
-func syncAll(f *os.File) error { return pathError("syncfs", f.Name(), unix.Syncfs(int(f.Fd()))) }
-
 // Evict drops a file's clean pages from the page cache, from a position on.
 func Evict(f *os.File, position int64) {
 	_ = unix.Fadvise(int(f.Fd()), position, 0, unix.FADV_DONTNEED) // it is only advice
