@@ -49,3 +49,21 @@ func TestOffsetForLeaderEpoch(t *testing.T) {
 		}
 	})
 }
+
+// A client that leaves an epoch unset sends 0, which is Kafka's first.
+func TestEpochZeroIsAcceptedOnANewTopic(t *testing.T) {
+	c := begin(t)
+	p := c.newTopic(1).partition(0)
+	c.fill(p, batchOf(3))
+	equal(t, "the end of epoch 0", c.endOfEpoch(p, 0, 0), epochEnd{none, 0, 3})
+
+	fetch := fetchRequest(position{p, 1})
+	wanted := &fetch.Topics[0].Partitions[0]
+	wanted.CurrentLeaderEpoch, wanted.LastFetchedEpoch = 0, 0
+	equal(t, "Fetch", only(t, c.fetch(fetch)), read(0, 3, 0))
+
+	list := listOffsetsRequest(p, latest)
+	list.Topics[0].Partitions[0].CurrentLeaderEpoch = 0
+	c.send(list)
+	equal(t, "ListOffsets", c.receiveListed().Offset, 3)
+}
