@@ -137,6 +137,9 @@ func OpenNode(options NodeOptions) (*Node, error) {
 			n.workers.Go(func() { n.scrub(v) })
 		}
 	}
+	if options.Peering.Listener != nil {
+		n.workers.Go(n.enforceMaxLag)
+	}
 	n.workers.Go(n.repairAll)
 	return n, nil
 }

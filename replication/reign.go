@@ -44,7 +44,7 @@ type follower struct {
 	adrift     *mark  // where its log ends, if no entry that the leader has can follow
 
 	inSync bool
-	goal   uint64 // what was committed at goalAt, which it has yet to be seen to hold
+	goal   uint64 // what the leader held at goalAt, which it has yet to be seen to hold
 	goalAt time.Time
 }
 
@@ -170,7 +170,8 @@ func (r *Replica) setInSyncLocked(g *reign, f *follower, inSync bool) {
 	r.attendLocked(0)
 }
 
-// dropLaggardsLocked takes out of sync whoever has not reached an earlier commit in time.
+// dropLaggardsLocked takes out of sync whoever has not reached an earlier end of the leader's log in time. The
+// commit index would not do as the goal: it stands still when a majority is stuck.
 func (r *Replica) dropLaggardsLocked(now time.Time) {
 	g := r.mu.reign
 	if g == nil {
@@ -178,7 +179,7 @@ func (r *Replica) dropLaggardsLocked(now time.Time) {
 	}
 	for _, f := range g.followers {
 		if f.matched >= f.goal {
-			f.goal, f.goalAt = g.committed, now
+			f.goal, f.goalAt = max(g.committed, g.stored), now
 		} else if now.Sub(f.goalAt) > r.node.options.Peering.MaxLag {
 			r.setInSyncLocked(g, f, false)
 		}

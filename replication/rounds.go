@@ -8,33 +8,38 @@ import (
 // releaseInterval is how long a segment must lie unused before it is closed and unmapped.
 const releaseInterval = 30 * time.Second
 
-// maintain syncs a directory's replicas at each interval, and now and then does the rarer work. Each
-// directory has its own rounds, so that a slow disk holds up no other.
+// maintain syncs a directory's replicas, applies their retention and closes their idle files, each at its own
+// interval. Each directory has its own rounds, so that a slow disk holds up no other.
 func (n *Node) maintain(v *volume) {
-	timer := time.NewTimer(min(n.options.SyncInterval, n.options.RetentionCheckInterval))
+	timer := time.NewTimer(0)
 	defer timer.Stop()
-	var aged time.Time
-	for released := time.Now(); ; {
+	o, began := n.options, time.Now()
+	syncDue, releaseDue := began.Add(o.SyncInterval), began.Add(releaseInterval)
+	retentionDue := began.Add(min(o.SyncInterval, o.RetentionCheckInterval)) // what expired during a stop goes soon
+	for {
+		timer.Reset(min(time.Until(syncDue), time.Until(retentionDue), time.Until(releaseDue)))
 		select {
 		case <-timer.C:
 		case <-v.hurry:
+			syncDue = time.Time{}
 		case <-n.ctx.Done():
 			return
 		}
 		now := time.Now()
-		u := upkeep{now: now.UnixMilli()}
-		if u.age = now.Sub(aged) >= n.options.RetentionCheckInterval; u.age {
-			aged = now
-		}
-		if u.release = now.Sub(released) >= releaseInterval; u.release {
-			released = now
-		}
+		u := upkeep{now: now.UnixMilli(), skipSync: now.Before(syncDue), age: !now.Before(retentionDue), release: !now.Before(releaseDue)}
 		roundOf(n.replicasOn(v), u)
 		if v == n.volume {
 			n.claimReserve()
 		}
-		took := time.Since(now)
-		timer.Reset(min(syncPeriod(n.options.SyncInterval, took), n.options.RetentionCheckInterval) - took)
+		if !u.skipSync {
+			syncDue = now.Add(syncPeriod(o.SyncInterval, time.Since(now)))
+		}
+		if u.age {
+			retentionDue = now.Add(o.RetentionCheckInterval)
+		}
+		if u.release {
+			releaseDue = now.Add(releaseInterval)
+		}
 	}
 }
 
@@ -58,6 +63,26 @@ func (n *Node) lookAround(v *volume) {
 		_ = v.space.look(0) // others may use the disk too
 		if v == n.volume {
 			n.announceWaits()
+		}
+	}
+}
+
+// enforceMaxLag shrinks the in-sync replicas of the groups that this node leads. It touches no disk, so a slow
+// one cannot delay it.
+func (n *Node) enforceMaxLag() {
+	// A follower is dropped at most two checks late.
+	ticker := time.NewTicker(max(n.options.Peering.MaxLag/10, 10*time.Millisecond))
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-n.ctx.Done():
+			return
+		}
+		for _, r := range n.replicas() {
+			r.mu.Lock()
+			r.dropLaggardsLocked(time.Now())
+			r.mu.Unlock()
 		}
 	}
 }

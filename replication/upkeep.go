@@ -3,7 +3,6 @@ package replication
 import (
 	"encoding/json"
 	"errors"
-	"time"
 
 	"millrace/log"
 )
@@ -12,26 +11,38 @@ import (
 // batch headers to read.
 const checkpointBytesPerMilli = 100
 
-// upkeep says what one round of background work does beyond syncing.
+// upkeep says what one round of background work does.
 type upkeep struct {
-	now     int64
-	age     bool // apply retention by age, and expire the state machine
-	release bool // close idle files
-	final   bool // store a changed state however large it is
-	force   bool // store the state even if it looks unchanged
+	now      int64
+	skipSync bool // no sync is due, so only a replica that has records to delete is checkpointed
+	age      bool // apply retention by age, and expire the state machine
+	release  bool // close idle files
+	final    bool // store a changed state however large it is
+	force    bool // store the state even if it looks unchanged
 }
 
 // needsUpkeep spares an idle replica a goroutine in each round.
 func (r *Replica) needsUpkeep(u upkeep) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.dropLaggardsLocked(time.UnixMilli(u.now))
+	if u.skipSync {
+		return u.age && r.expireLocked(u.now)
+	}
 	applied, saved := &r.mu.applied, &r.mu.checkpointed
 	changed := applied.Index != saved.Index || r.log().Tail() != r.mu.Synced || min(r.mu.following.start, applied.End.Offset) > saved.Start ||
 		r.mu.transfers > 0 || r.mu.flush.Messages == 1 && !r.mu.Flushing
 	needed := changed || r.mu.restless || u.age && applied.End.Offset > 0
 	r.mu.restless = changed // retention may take a second round
 	return needed
+}
+
+// expireLocked applies what retention can without the disk, and reports whether there are records to delete.
+// That takes a checkpoint, and so a sync: the new start must be durable before any segment goes.
+func (r *Replica) expireLocked(now int64) bool {
+	r.options.Machine.Expire(now) // after a restart it would expire the same again
+	l, applied := r.log(), &r.mu.applied
+	start := max(applied.Start, l.Expired(r.options.Retention, now, applied.End.Offset), min(r.mu.following.start, applied.End.Offset))
+	return start > r.mu.checkpointed.Start || l.Boundary(start) != l.Start()
 }
 
 // maintain is the replica's share of a round.
@@ -123,7 +134,12 @@ func (r *Replica) takeCheckpoint(u upkeep) (saved progress, encode func() json.R
 	if !u.age {
 		keep.Millis = -1
 	}
-	expired := r.log().Expired(keep, u.now, r.Status().HighWatermark)
+	status := r.Status()
+	expired := r.log().Expired(keep, u.now, status.HighWatermark)
+	if expired > status.Start {
+		r.logger.Info().Int64("from", int64(status.Start)).Int64("to", int64(expired-1)).
+			Int64("retention.ms", r.options.Retention.Millis).Int64("retention.bytes", keep.Bytes).Msg("deleting records that are past their retention")
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	saved = r.mu.applied
