@@ -145,7 +145,7 @@ func (c *conn) read(request *kmsg.FetchRequest, w session.Partition, bounds log.
 	if r.nearer != nil || offset >= bounds.Limit || bounds.MaxBytes == 0 && !bounds.AtLeastOne {
 		return nil
 	}
-	r.span, err = r.replica.Log().Span(offset, bounds)
+	r.span, err = r.replica.Read(offset, bounds)
 	return c.readFailure(r.replica, err)
 }
 

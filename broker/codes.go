@@ -57,12 +57,15 @@ func describe(err error) (int16, *string) {
 	return codeOf(err), new(strings.ToValidUTF8(message[:min(len(message), maxMessageBytes)], "?"))
 }
 
-// readFailure reports an error from a partition's files, and makes it a storage error.
+// readFailure reports an error from a partition's files, and gives the code for it.
 func (b *Broker) readFailure(r *replication.Replica, err error) error {
 	if err == nil || errors.Is(err, log.ErrOutOfRange) || errors.Is(err, log.ErrClosed) {
 		return err
 	}
 	b.noisy.Error().Err(err).Msg("cannot read a partition")
+	if errors.Is(err, replication.ErrNoSoundCopy) {
+		return kerr.CorruptMessage // clients show this to their users, where they retry a storage error in silence
+	}
 	r.DoubtFile(err)
 	return kerr.KafkaStorageError
 }

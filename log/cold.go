@@ -74,6 +74,7 @@ func (v view) scout(position int64, pacer vfs.Pacer) source {
 		if known && to+window < coldEnd && vfs.Cached(v.file, to+window) && vfs.Cached(v.file, to-1) {
 			return fromCache // it has reached what others are using
 		}
+		v.probeHot(s.ahead, to)
 		vfs.ReadAhead(vfs.Range{File: v.file, Position: s.ahead, Length: to - s.ahead, Pacer: pacer})
 		s.ahead = to
 	}

@@ -9,6 +9,9 @@
 // checks what lies after it. A bad batch after it is a lost tail and is cut off. Bytes missing
 // before it are a CorruptError, and nothing is changed.
 //
+// A Span is a range of a file, which nothing has looked into. VerifiedSpan checks it first, unless it
+// was appended lately and is still in the page cache.
+//
 // All methods may run concurrently. Readers pin a segment, so retention never takes a file from
 // under a Span. Files are opened and indexes mapped on first use.
 package log

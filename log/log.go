@@ -128,6 +128,7 @@ func (l *Log) pinLocked(s *segment) (view, error) {
 			return view{}, err
 		default:
 			s.file = f
+			s.hot.clear(s.extent.Size)
 			l.disk.cache.opened(l, s)
 		}
 	}
@@ -191,7 +192,8 @@ func (l *Log) drop(s *segment) error {
 	return err
 }
 
-// ReleaseIdle closes and unmaps the synced segments that nobody has used since the last call.
+// ReleaseIdle closes and unmaps the synced segments that nobody has used since the last call. From now on,
+// VerifiedSpan checks all that was appended before that call.
 func (l *Log) ReleaseIdle() (err error) {
 	var idle []*segment
 	l.mu.Lock()
@@ -200,6 +202,7 @@ func (l *Log) ReleaseIdle() (err error) {
 			s.recent, idle = false, append(idle, s)
 		}
 		s.used = false
+		s.hot.age(s.extent.Size)
 	}
 	l.mu.Unlock()
 	for _, s := range idle {

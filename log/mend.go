@@ -66,6 +66,7 @@ func (l *Log) Check(from batch.Offset, in Inspection) (next batch.Offset, damage
 		err = &CorruptError{v.s.path(), sound.Size, err}
 	}
 	if corrupt, ok := errors.AsType[*CorruptError](err); ok {
+		v.clearHot()
 		return v.extent.End.Offset, &Damage{CorruptError{v.s.path(), sound.Size, corrupt.Err}, sound, cuts}, nil
 	}
 	return v.extent.End.Offset, nil, err

@@ -11,6 +11,7 @@ type Span struct {
 	vfs.Range
 	Start, End Point
 	pinned     view
+	hot        bool // all of it lies in its segment's hotRange
 }
 
 // Release unpins the segment. It does nothing on the zero Span.
@@ -54,11 +55,18 @@ func (l *Log) span(from batch.Offset, bounds Bounds) (Span, error) {
 	if bounds.CanWait {
 		pacer = &l.disk.cache.pacer
 	}
+	// The headers that are read to find the span lie within an index interval of it.
+	probed := near.Size + min(bounds.MaxBytes, v.extent.Size) + v.limits.IndexIntervalBytes + headerWindow
+	v.probeHot(near.Size, probed)
 	where := v.scout(near.Size, pacer)
 	if err == nil && near.End.Offset != from {
 		near, err = v.walk(near, func(_ Extent, h batch.Header) bool { return h.NextOffset() <= from })
 	}
 	s, err := v.span(near, bounds, err)
+	if end := s.Position + s.Length; end > probed {
+		v.probeHot(probed, end+headerWindow)
+	}
+	s.hot = v.isHot(s.Position)
 	if s.Length > 0 && bounds.CanWait && bounds.Replay.paces(where, s.Length) {
 		s.Pacer = pacer
 		if where == fromCache {
@@ -113,7 +121,8 @@ func (v view) span(start Extent, bounds Bounds, err error) (Span, error) {
 		v.bookmark(end)
 	}
 	v.l.disk.cache.spans.Add(1)
-	return Span{vfs.Range{File: v.file, Position: start.Size, Length: end.Size - start.Size}, start.End, end.End, v}, nil
+	bytes := vfs.Range{File: v.file, Position: start.Size, Length: end.Size - start.Size}
+	return Span{Range: bytes, Start: start.End, End: end.End, pinned: v}, nil
 }
 
 func (v view) spanEnd(start Extent, bounds Bounds) (Extent, error) {

@@ -35,6 +35,7 @@ type segment struct {
 	started  int64         // write-back has been started up to here
 	reserved int64         // blocks may be allocated up to here
 	streams  []stream
+	hot      hotRange
 
 	mu struct {
 		sync.Mutex
@@ -46,7 +47,7 @@ type segment struct {
 }
 
 func (l *Log) newSegment(extent Extent) *segment {
-	return &segment{prefix: l.prefix(extent.Start.Offset), extent: extent, started: extent.Size}
+	return &segment{prefix: l.prefix(extent.Start.Offset), extent: extent, started: extent.Size, hot: hotRange{extent.Size, extent.Size}}
 }
 
 func (l *Log) prefix(base batch.Offset) string {

@@ -252,9 +252,7 @@ func (w *surveyor) batchAt(position int64, afterGap bool) (batch.Header, error) 
 	// After a gap, only the next batch can show that an offset has been raised.
 	if err == nil && h.BaseOffset > before.End.Offset && position+h.Size < w.r.size {
 		head, _ := w.r.at(position+h.Size, batch.HeaderSize) // the next step reports a failure
-		if next, bad := batch.ParseHeader(head); bad == nil && next.BaseOffset > before.End.Offset && next.BaseOffset < h.NextOffset() {
-			err = fmt.Errorf("a batch at offset %d precedes one at offset %d", h.BaseOffset, next.BaseOffset)
-		}
+		err = checkOrder(before, h, head)
 	}
 	if err != nil {
 		return h, &CorruptError{w.path, position, err}

@@ -105,6 +105,7 @@ func (l *Log) eachSegment(from, limit batch.Offset, want func(Extent) bool, visi
 		}
 		v, err := l.pinOffset(e.Start.Offset)
 		if err == nil {
+			v.probeHot(0, v.extent.Size)
 			err = visit(v)
 			v.release()
 		}
@@ -120,7 +121,8 @@ func (v view) firstSince(near Extent, timestamp int64, from, limit batch.Offset)
 	match := NoMatch
 	var readErr error
 	_, err := v.walk(near, func(before Extent, h batch.Header) bool {
-		if h.NextOffset() > from && h.MaxTimestamp >= timestamp {
+		// Only the checksum can show that an older timestamp is true, and that the batch may be passed over.
+		if h.NextOffset() > from && (h.MaxTimestamp >= timestamp || !v.isHot(before.Size)) {
 			readErr = v.readBatch(before.Size, h, func(r batch.Record) error {
 				if match == NoMatch && r.Offset >= from && r.Offset < limit && r.Timestamp >= timestamp {
 					match = Match{r.Offset, r.Timestamp}

@@ -69,7 +69,7 @@ func (r *Replica) inspection(pace func(int64) error) log.Inspection {
 	}}
 }
 
-// scrub reads a directory's records over and over, since nothing else looks at what sendfile sends.
+// scrub reads a directory's records over and over, so that damage is mended while a sound copy exists.
 func (n *Node) scrub(v *volume) {
 	limiter := rate.NewLimiter(rate.Limit(n.options.ScrubBytesPerSec), chunkBytes)
 	pace := func(size int64) error { return limiter.WaitN(n.ctx, int(min(size, chunkBytes))) }
@@ -192,8 +192,6 @@ func (r *Replica) mendSegment(l *log.Log, from batch.Offset) (*log.Damage, error
 	}
 }
 
-var errNoCopy = errors.New("no other replica has a sound copy")
-
 // mend returns how far it got.
 func (r *Replica) mend(l *log.Log, damage *log.Damage, in log.Inspection) (batch.Offset, error) {
 	r.mu.Lock()
@@ -202,7 +200,7 @@ func (r *Replica) mend(l *log.Log, damage *log.Damage, in log.Inspection) (batch
 	request, _ := json.Marshal(call{Group: r.options.Group, Offset: damage.Offset()}) // numbers and strings
 	ctx, cancel := context.WithTimeout(r.node.ctx, time.Minute)
 	defer cancel()
-	failures := errNoCopy
+	failures := ErrNoSoundCopy
 	for _, member := range members {
 		reply, err := r.node.mesh.Call(ctx.Done(), member, transport.Bulk, kindRead, request, vfs.Range{})
 		if err != nil || len(reply) == 0 {

@@ -72,7 +72,8 @@ func (r *Replica) CaughtUp() bool {
 	return claim.Serving && slices.Contains(claim.InSync, self.Node) && (r.mu.applied.Members.votes(self) || !r.mu.target.votes(self))
 }
 
-// Reader is the part of a log that reads. Only offsets within a Status are committed.
+// Reader is the part of a log that reads. Only offsets within a Status are committed. Span does not check
+// the batches: see [Replica.Read].
 type Reader interface {
 	Span(from batch.Offset, bounds log.Bounds) (log.Span, error)
 	FindTime(timestamp int64, from, limit batch.Offset) (log.Match, error)

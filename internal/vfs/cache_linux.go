@@ -58,6 +58,16 @@ func Cached(f *os.File, position int64) bool {
 	return !errors.Is(err, unix.EAGAIN)
 }
 
+// AllCached reports whether every page of a range is in the page cache. Before Linux 6.5 it looks only at both ends.
+func AllCached(r Range) bool {
+	first, last, pageSize := r.Position, r.Position+r.Length-1, int64(os.Getpagesize())
+	var stat unix.Cachestat_t
+	if unix.Cachestat(uint(r.File.Fd()), &unix.CachestatRange{Off: uint64(first), Len: uint64(r.Length)}, &stat, 0) != nil {
+		return Cached(r.File, last) && Cached(r.File, first)
+	}
+	return int64(stat.Cache) > last/pageSize-first/pageSize
+}
+
 // Prefault maps pages now, inside a system call. A fault later would stall one of Go's scheduler
 // threads, with no hand-off. The data must begin a page.
 func Prefault(data []byte, forWriting bool) {

@@ -27,6 +27,9 @@ func YieldCPU() {}
 // Cached is true: here it cannot be known.
 func Cached(*os.File, int64) bool { return true }
 
+// AllCached is true: here it cannot be known.
+func AllCached(Range) bool { return true }
+
 // Prefault does nothing here.
 func Prefault([]byte, bool) {}
 

@@ -1,0 +1,98 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"golang.org/x/sys/unix"
+
+	"millrace/internal/pool"
+	"millrace/internal/vfs"
+	"millrace/protocol/batch"
+)
+
+// ErrDamagedBatch marks a batch that VerifiedSpan has read, and refused.
+var ErrDamagedBatch = errors.New("damaged records")
+
+// VerifiedSpan is Span for a reader that will not check the batches itself, such as a consumer. Batches that may
+// have come from the disk are read and checked first, and the span ends before the first bad one. If it would begin
+// with that, the error is a CorruptError.
+//
+// epochs gives the leader epochs that the batches must have. It is called only if there is something to check.
+func (l *Log) VerifiedSpan(from batch.Offset, bounds Bounds, epochs func() Inspection) (Span, error) {
+	s, err := l.Span(from, bounds)
+	switch {
+	case err == nil && s.Length == 0 && bounds.AtLeastOne:
+		// A damaged header can make a batch seem to lie past the limit, for ever.
+		s, err = l.Span(from, Bounds{Limit: math.MaxInt64, AtLeastOne: true})
+		if s.Length > 0 {
+			err = s.verify(epochs())
+		}
+		s.Release()
+	case err == nil && s.Length > 0 && !s.hot:
+		err = s.verify(epochs())
+	}
+	if err != nil {
+		s.Release()
+	}
+	return s, err
+}
+
+// verify shortens the span to its sound batches. It fails if there are none.
+func (s *Span) verify(in Inspection) error {
+	buf := pool.Get(vfs.StepBytes) // small enough to stay in the processor's cache between the read and the checksum
+	defer buf.Release()
+	v, end := s.pinned, s.Position+s.Length
+	r := chunkReader{file: s.File, size: end, buf: buf.Bytes}
+	sound := v.extent
+	sound.End, sound.Size, sound.LastEpoch = s.Start, s.Position, 0
+	var err error
+	for yielded := sound.Size; sound.Size < end; {
+		var h batch.Header
+		h, err = r.next(v.s.path(), sound, func(h batch.Header) error { return errors.Join(in.check(h), v.checkOffsets(sound, h)) })
+		if err != nil {
+			break
+		}
+		sound.add(h, 0)
+		if s.Pacer != nil && sound.Size-yielded >= vfs.StepBytes {
+			s.Pacer.Stepped(0) // the bytes are charged when they are sent, but others get the processor now
+			yielded = sound.Size
+		}
+	}
+	s.End, s.Length = sound.End, sound.Size-s.Position
+	if s.Length > 0 {
+		return nil
+	}
+	if corrupt, ok := errors.AsType[*CorruptError](err); ok {
+		err = corrupt.Err
+	} else if !errors.Is(err, unix.EIO) {
+		return err
+	}
+	return &CorruptError{v.s.path(), s.Position, fmt.Errorf("%w from offset %d: %w", ErrDamagedBatch, s.Start.Offset, err)}
+}
+
+// checkOffsets looks for a base offset that has been raised, which no checksum covers. After a gap that
+// compaction may have left, only what follows the batch can show that.
+func (v view) checkOffsets(before Extent, h batch.Header) error {
+	if h.NextOffset() > v.extent.End.Offset {
+		return errPastSegment
+	}
+	if h.BaseOffset == before.End.Offset || before.Size+h.Size >= v.extent.Size {
+		return nil
+	}
+	var head [batch.HeaderSize]byte
+	if readAt(v.file, head[:], before.Size+h.Size) != nil {
+		return nil // the read of the next batch reports it
+	}
+	return checkOrder(before, h, head[:])
+}
+
+// checkOrder compares a batch that follows a gap with the header after it.
+func checkOrder(before Extent, h batch.Header, nextHeader []byte) error {
+	next, err := batch.ParseHeader(nextHeader)
+	if err == nil && next.BaseOffset > before.End.Offset && next.BaseOffset < h.NextOffset() {
+		return fmt.Errorf("a batch at offset %d precedes one at offset %d", h.BaseOffset, next.BaseOffset)
+	}
+	return nil
+}

@@ -1,0 +1,36 @@
+package replication
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"millrace/log"
+	"millrace/protocol/batch"
+)
+
+// ErrNoSoundCopy reports damaged records that no other replica has been able to replace.
+var ErrNoSoundCopy = errors.New("no other replica has a sound copy")
+
+// Read returns batches for a consumer. Those that may have come from the disk have been checked. Damage starts a
+// repair from the other replicas, and is an ErrNoSoundCopy once there is no point in asking again soon.
+func (r *Replica) Read(from batch.Offset, bounds log.Bounds) (log.Span, error) {
+	l := r.log()
+	span, err := l.VerifiedSpan(from, bounds, func() log.Inspection { return r.inspection(nil) })
+	if !errors.Is(err, log.ErrDamagedBatch) {
+		return span, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	// A repair stops at the first damage in a segment that it cannot mend, and keeps trying that.
+	stopped := r.mu.health.damage != nil && slices.ContainsFunc(r.mu.Damaged, func(at batch.Offset) bool {
+		return at <= from && l.Boundary(at) == l.Boundary(from)
+	})
+	if !stopped {
+		r.doubtLocked(from)
+	}
+	if stopped && !r.mu.health.stale || r.membersLocked().onlyVoter(r.node.self) {
+		err = fmt.Errorf("%w; %w", err, ErrNoSoundCopy)
+	}
+	return span, err
+}
