@@ -1,0 +1,100 @@
+//go:build !portable
+
+package log
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"millrace/internal/vfs"
+	"millrace/protocol/batch"
+)
+
+// BenchmarkReplay sends 1 GiB of 16 KiB batches over loopback, in fetches of 1 MiB, with the check and without.
+func BenchmarkReplay(b *testing.B) {
+	dir := b.TempDir()
+	disk, err := OpenDisk(dir, &Cache{tuning: Tuning{ReadAheadBytes: 8 * mib}}, zerolog.Nop())
+	must(b, err)
+	defer disk.Close()
+	limits := Limits{SegmentBytes: math.MaxInt32, SegmentMillis: math.MaxInt64, IndexBytes: 10 * mib, IndexIntervalBytes: 4096}
+	l, err := Open(Options{Dir: dir, Disk: disk, Limits: limits, Logger: zerolog.Nop()})
+	must(b, err)
+	defer l.Close()
+	for l.Size() < 1<<30 {
+		must(b, l.Append(makeBatch(l.End().Offset, plainEpoch, 16<<10, 0), 0))
+	}
+	_, err = l.Sync()
+	must(b, err)
+	v, err := l.pinOffset(0)
+	must(b, err)
+	defer v.release()
+	v.clearHot()
+
+	bounds := Bounds{Limit: l.End().Offset, MaxBytes: mib, AtLeastOne: true}
+	for _, source := range []string{"cache", "disk"} {
+		for _, checked := range []bool{false, true} {
+			b.Run(fmt.Sprintf("from=%s/checked=%t", source, checked), func(b *testing.B) {
+				runtime.LockOSThread()
+				defer runtime.UnlockOSThread()
+				socket, began := discardingSocket(b), threadCPU(b)
+				b.SetBytes(l.Size())
+				for b.Loop() {
+					if source == "disk" {
+						vfs.Evict(v.file, 0)
+					}
+					for at := batch.Offset(0); at < bounds.Limit; {
+						var span Span
+						if checked {
+							span, err = l.VerifiedSpan(at, bounds, plainEpochs)
+						} else {
+							span, err = l.Span(at, bounds)
+						}
+						must(b, errors.Join(err, vfs.Send(socket, nil, span.Range)))
+						at = span.End.Offset
+						span.Release()
+					}
+				}
+				b.ReportMetric((threadCPU(b)-began).Seconds()*1e9/float64(l.Size()*int64(b.N)), "cpu-s/GB")
+			})
+		}
+	}
+}
+
+func threadCPU(b *testing.B) time.Duration {
+	var usage unix.Rusage
+	must(b, unix.Getrusage(unix.RUSAGE_THREAD, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+func discardingSocket(b *testing.B) net.Conn {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(b, err)
+	defer listener.Close()
+	sender, err := net.Dial("tcp", listener.Addr().String())
+	must(b, err)
+	receiver, err := listener.Accept()
+	must(b, err)
+	var reader errgroup.Group
+	reader.Go(func() (err error) {
+		for buf := make([]byte, mib); err == nil; {
+			_, err = receiver.Read(buf)
+		}
+		return err
+	})
+	b.Cleanup(func() {
+		must(b, sender.Close())
+		wantError(b, reader.Wait(), io.EOF)
+		must(b, receiver.Close())
+	})
+	return sender
+}
