@@ -12,8 +12,8 @@ COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certifica
 COPY --from=build /src/dist/image/root /
 COPY --from=build --chown=65532:65532 /src/dist/image/empty /var/lib/millrace
 COPY --from=build --chown=65532:65532 /src/dist/image/empty /tmp
-# In Kafka's spelling, which is the weaker, so that a variable of either spelling replaces them.
-ENV KAFKA_LOG_DIRS=/var/lib/millrace KAFKA_LISTENERS=:9092 KAFKA_HTTP_LISTENER=:9644
+# Every other source of settings beats these, a mounted file too.
+ENV MILLRACE_FALLBACK_LOG_DIRS=/var/lib/millrace MILLRACE_FALLBACK_LISTENERS=:9092 MILLRACE_FALLBACK_HTTP_LISTENER=:9644
 USER 65532:65532
 VOLUME /var/lib/millrace
 EXPOSE 9092 9644

@@ -97,7 +97,8 @@ spec:
               value: 0@millrace-0.$(DOMAIN):9093,1@millrace-1.$(DOMAIN):9093,2@millrace-2.$(DOMAIN):9093
             - name: MILLRACE_PEER_LISTENER
               value: ":9093"
-            - name: MILLRACE_ADVERTISED_LISTENERS
+            # A mounted settings file or any other variable beats one with FALLBACK.
+            - name: MILLRACE_FALLBACK_ADVERTISED_LISTENERS
               value: $(POD).$(DOMAIN):9092
           ports:
             - {name: kafka, containerPort: 9092}

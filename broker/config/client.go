@@ -1,11 +1,14 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // Client is what a client's .properties file says about reaching a cluster.
@@ -18,49 +21,103 @@ type Client struct {
 
 	// TokenURL is a file: that holds a token, or where ClientID and ClientSecret are exchanged for one.
 	TokenURL, ClientID, ClientSecret, Scope string
+
+	// UnreadBrokers is a name in the file, such as producer.bootstrap.servers, that names brokers and is not read.
+	UnreadBrokers string
 }
 
 // librdkafkaNames have their own for some of Java's settings.
 var librdkafkaNames = map[string]string{
 	"ssl.ca.location": "ssl.truststore.location", "ssl.certificate.location": "ssl.keystore.location", "sasl.mechanisms": "sasl.mechanism",
 	"ssl.ca.pem": "ssl.truststore.certificates", "ssl.certificate.pem": "ssl.keystore.certificate.chain", "ssl.key.pem": "ssl.keystore.key",
+	"metadata.broker.list":           bootstrapServers,
 	"sasl.oauthbearer.client.id":     "sasl.oauthbearer.client.credentials.client.id",
 	"sasl.oauthbearer.client.secret": "sasl.oauthbearer.client.credentials.client.secret",
 }
 
+const bootstrapServers = "bootstrap.servers"
+
 // LoadClient reads a file that Kafka's tools or librdkafka would take, or none if path is empty. It
-// passes over what does not concern security, since such files are shared among programs.
+// passes over what does not concern its own connection, since such files are shared among programs.
 func LoadClient(path string) (c Client, err error) {
-	var all []Assignment
+	var all []property
 	if path != "" {
-		if all, err = ReadProperties(path); err != nil {
+		if all, err = readProperties(path, isLibrdkafkaText); err != nil {
 			return c, err
 		}
 	}
 	b := Default()
-	for _, a := range all {
-		if err := c.set(&b, a); err != nil {
-			return c, fmt.Errorf("%s: %w", path, err)
-		}
+	var found problems
+	for _, p := range all {
+		found.addFor(Assignment{Origin: path}, c.read(&b, p))
+	}
+	// Both Java and librdkafka log in by Kerberos unless told otherwise.
+	if c.Mechanism == "" && c.User == "" && slices.ContainsFunc(all, isForKerberos) {
+		c.Mechanism = "GSSAPI"
 	}
 	c.TLS = b.Security.Guard.TLS
-	return c, c.TLS.Check()
+	found.add(c.TLS.Check())
+	return c, found.err()
 }
 
-func (c *Client) set(b *Broker, a Assignment) (err error) {
-	if name, ok := librdkafkaNames[a.Name]; ok {
-		a.Name = name
-	}
-	value := strings.TrimSpace(a.Value)
-	fields := map[string]*string{
-		"bootstrap.servers": &c.Brokers, "sasl.mechanism": &c.Mechanism, "sasl.username": &c.User, "sasl.password": &c.Password,
+// fields are the settings that are taken as they are, by Java's names where it has them.
+func (c *Client) fields() map[string]*string {
+	return map[string]*string{
+		bootstrapServers: &c.Brokers, "sasl.mechanism": &c.Mechanism, "sasl.username": &c.User, "sasl.password": &c.Password,
 		"sasl.oauthbearer.token.endpoint.url": &c.TokenURL, "sasl.oauthbearer.scope": &c.Scope,
 		"sasl.oauthbearer.client.credentials.client.id": &c.ClientID, "sasl.oauthbearer.client.credentials.client.secret": &c.ClientSecret,
 	}
+}
+
+// clientNames are the settings that a client reads and a broker lacks.
+var clientNames = slices.Concat(
+	slices.Sorted(maps.Keys(new(Client).fields())), slices.Sorted(maps.Keys(librdkafkaNames)), []string{"security.protocol", "sasl.jaas.config"},
+)
+
+func isClientSetting(name string) bool { return slices.Contains(clientNames, name) }
+
+func isForKerberos(p property) bool {
+	return strings.HasPrefix(p.name, "sasl.kerberos.") || p.name == "sasl.jaas.config" && strings.Contains(p.raw, ".Krb5LoginModule")
+}
+
+// ownSecurity matches the security settings of the connection itself. Behind a prefix, such as schema.registry.
+// or producer., they are those of some other connection.
+var ownSecurity = regexp.MustCompile(`^((enable\.)?(ssl|tls|sasl)|security|config\.providers)(\.|$)`)
+
+func (c *Client) read(b *Broker, p property) error {
+	guess, edits := nearest(p.name, clientNames)
+	switch {
+	case isForKerberos(p):
+		return nil
+	case strings.ContainsFunc(p.name, func(r rune) bool { return r > unicode.MaxASCII }):
+		return fmt.Errorf("line %d has a name that is not ASCII, as no setting's is; retype it, or put # before a comment", p.line)
+	case isClientSetting(p.name), ownSecurity.MatchString(dotted(p.name)):
+		value, err := clientValue(p)
+		if err != nil {
+			return err
+		}
+		return c.set(b, Assignment{Name: cmp.Or(librdkafkaNames[p.name], p.name), Value: value})
+	case edits <= slipEdits && concernsSecurity(guess):
+		return fmt.Errorf("unknown setting %.100q; did you mean %s?", p.name, guess)
+	case edits <= slipEdits, strings.HasSuffix(dotted(p.name), "."+bootstrapServers):
+		c.UnreadBrokers = p.name
+	}
+	return nil
+}
+
+func (c *Client) set(b *Broker, a Assignment) (err error) {
+	value, field := strings.TrimSpace(a.Value), c.fields()[a.Name]
+	if field != &c.Password && field != &c.ClientSecret { // a secret may well be in quotes
+		if err := checkUnquoted(a); err != nil {
+			return err
+		}
+	}
 	_, ours := lookup(a.Name)
 	switch {
-	case fields[a.Name] != nil:
-		*fields[a.Name] = value
+	case field != nil && *field != "" && *field != value:
+		return fmt.Errorf("%s is also given under another name, with another value; remove one of them", a.Name)
+	case field != nil:
+		*field = value
 	case a.Name == "security.protocol":
 		if c.Protocol, err = ParseProtocol(value); err != nil {
 			return fmt.Errorf("security.protocol: %w", err)
@@ -72,8 +129,9 @@ func (c *Client) set(b *Broker, a Assignment) (err error) {
 	case ours && strings.HasPrefix(a.Name, "ssl."):
 		return b.Set(a.Name, value)
 	case a.Name == "sasl.oauthbearer.method" && strings.EqualFold(value, "oidc"),
+		a.Name == "enable.ssl.certificate.verification" && strings.EqualFold(value, "true"),
 		a.Name == "sasl.login.callback.handler.class" && strings.HasSuffix(value, ".OAuthBearerLoginCallbackHandler"):
-	case concernsSecurity(a.Name) && !doesNotApply(a):
+	case !doesNotApply(a):
 		if cure := cureFor(a.Name); cure != "" {
 			return fmt.Errorf("%.100q is not supported: %s", a.Name, cure)
 		}
@@ -96,7 +154,11 @@ func (c *Client) setLogin(jaas string) error {
 		if fields[option[1]] == nil { // its name is not repeated, since it may be part of a badly quoted password
 			return errors.New("sasl.jaas.config takes only username, password, clientId, clientSecret and scope")
 		}
-		*fields[option[1]] = quoted.ReplaceAllString(option[2]+option[3], "$1") + option[4]
+		value, field := quoted.ReplaceAllString(option[2]+option[3], "$1")+option[4], fields[option[1]]
+		if *field != "" && *field != value {
+			return fmt.Errorf("the %s in sasl.jaas.config differs from another in the file; remove one of them", option[1])
+		}
+		*field = value
 	}
 	return nil
 }

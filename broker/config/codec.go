@@ -210,6 +210,10 @@ func parseDirectories(b *Broker, raw string) error {
 			return expected("a directory, or several with commas between them")
 		case dir[0] == '"' || dir[0] == '\'':
 			return errors.New("the quotes would become part of the directory's name; remove them")
+		case dir == "~" || strings.HasPrefix(dir, "~/"):
+			return errors.New("~ would be a directory of that name; write the home directory in full")
+		case strings.Contains(dir, ";/") || strings.Contains(dir, " /"):
+			return errors.New("this would be one directory; put commas between several")
 		case slices.ContainsFunc(dirs, func(other string) bool { return filepath.Clean(other) == filepath.Clean(dir) }):
 			return fmt.Errorf("%s is named twice", dir)
 		}

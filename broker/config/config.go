@@ -69,6 +69,9 @@ type Broker struct {
 
 	Topic Topic // what a topic gets unless it overrides it
 
+	// FallbackDirs is where the image or the service keeps data unless log.dirs is given. Copies share it.
+	FallbackDirs []string
+
 	// What was set, even if to its default: at the start, and by clients for every broker and for this
 	// one. Copies share them, so never write in place.
 	given, cluster, node map[string]string

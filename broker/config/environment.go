@@ -1,8 +1,10 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,6 +13,11 @@ import (
 const (
 	ownPrefix   = "MILLRACE_"
 	kafkaPrefix = "KAFKA_"
+
+	// fallbackPrefix is for the defaults of an image, a service or a recipe, which every other source beats.
+	fallbackPrefix = ownPrefix + "FALLBACK_"
+	// bitnamiPrefix marks the variables that Bitnami's image writes to server.properties.
+	bitnamiPrefix = kafkaPrefix + "CFG_"
 
 	// slipEdits is the most by which a KAFKA_ variable may differ from a setting and count as a
 	// misspelling of it. The prefix is shared with other programs, so the net is narrow.
@@ -36,6 +43,9 @@ var (
 	launcherVariable = regexp.MustCompile(`^KAFKA_((.+_)?OPTS|VERSION|HOME|DEBUG|LOG|DATA|GC_LOG_.+|JMX_.+|(TOOLS_)?LOG4J_.+)$`)
 )
 
+// imageSpelling is how Apache's and Confluent's images turn a variable's name into a setting's.
+var imageSpelling = strings.NewReplacer("___", "-", "__", "_", "_", ".")
+
 // variables yields those with the prefix, as assignments whose origin is the variable's name.
 func variables(environment []string, prefix string) iter.Seq[Assignment] {
 	return func(yield func(Assignment) bool) {
@@ -45,7 +55,7 @@ func variables(environment []string, prefix string) iter.Seq[Assignment] {
 			if !ok || injectedByKubernetes(variable, value) {
 				continue
 			}
-			if !yield(Assignment{Name: strings.ReplaceAll(strings.ToLower(rest), "_", "."), Value: value, Origin: variable}) {
+			if !yield(Assignment{Name: imageSpelling.Replace(strings.ToLower(rest)), Value: value, Origin: variable}) {
 				return
 			}
 		}
@@ -62,37 +72,79 @@ func asVariable(prefix string) notation {
 	return func(name string) string { return prefix + strings.ToUpper(strings.ReplaceAll(name, ".", "_")) }
 }
 
-func readOwnEnvironment(environment []string) ([]Assignment, error) {
-	var layer []Assignment
+func readOwnEnvironment(environment []string, found *problems) (fallback, own []Assignment) {
 	for a := range variables(environment, ownPrefix) {
 		if slices.Contains(clientVariables, a.Origin) || strings.HasPrefix(a.Origin, ownPrefix+"TEST_") {
 			continue
 		}
-		if _, ok := lookup(a.Name); !ok {
-			return nil, fmt.Errorf("%s: %w", a.Origin, unknownBrokerSetting(a.Name, asVariable(ownPrefix)))
+		prefix, layer := ownPrefix, &own
+		if strings.HasPrefix(a.Origin, fallbackPrefix) {
+			prefix, layer, a.Name = fallbackPrefix, &fallback, strings.TrimPrefix(a.Name, "fallback.")
 		}
-		layer = append(layer, a)
+		if _, ours := lookup(a.Name); ours {
+			*layer = append(*layer, a)
+		} else {
+			found.addFor(a, unknownBrokerSetting(a.Name, asVariable(prefix)))
+		}
 	}
-	return layer, nil
+	return fallback, own
 }
 
-func readKafkaEnvironment(environment []string) (layer, passed []Assignment, err error) {
+func readKafkaEnvironment(environment []string, found *problems) (layer, passed []Assignment) {
+	seen := map[string]Assignment{}
 	for a := range variables(environment, kafkaPrefix) {
-		_, known := lookup(a.Name)
+		prefix := kafkaPrefix
+		if strings.HasPrefix(a.Origin, bitnamiPrefix) {
+			prefix, a.Name = bitnamiPrefix, strings.TrimPrefix(a.Name, "cfg.")
+		}
+		_, ours := lookup(a.Name)
+		other, repeated := seen[canonical(a.Name)]
+		seen[canonical(a.Name)] = a
 		switch {
-		case known:
+		case repeated && (ours || safeguards[a.Name] != nil) && strings.TrimSpace(other.Value) != strings.TrimSpace(a.Value):
+			found.addFor(a, fmt.Errorf("%s gives %s another value; remove one of them", other.Origin, a.Name))
+		case ours:
 			layer = append(layer, a)
-		case launcherVariable.MatchString(a.Origin):
-		case !doesNotApply(a) && (concernsSecurity(a.Name) || misspelt(a.Name)):
-			return nil, nil, fmt.Errorf("%s: %w", a.Origin, unknownBrokerSetting(a.Name, asVariable(kafkaPrefix)))
+		case doesNotApply(a):
+			passed = append(passed, a)
+		case prefix == kafkaPrefix && launcherVariable.MatchString(a.Origin):
+		case imageVariables[a.Name] != "" && a.Value != "":
+			found.addFor(a, errors.New(imageVariables[a.Name]))
+		case prefix == bitnamiPrefix || meantForBroker(a.Name):
+			found.addFor(a, unknownBrokerSetting(a.Name, asVariable(prefix)))
 		default:
 			passed = append(passed, a)
 		}
 	}
-	return layer, passed, nil
+	return layer, passed
+}
+
+const noUsersInVariables = "these users would not be created; put them in sasl.first.users.file as NAME=PASSWORD lines, and remove it"
+
+// imageVariables are no settings of Kafka's. The start scripts of Bitnami's and other images act on them.
+var imageVariables = map[string]string{
+	"client.users":         noUsersInVariables,
+	"client.passwords":     noUsersInVariables,
+	"certificate.password": ConvertStore,
+	"mounted.conf.dir":     "no settings would be read from this directory; name its file with --config, and remove it",
+	"create.topics": "these topics would not be created, and a producer would create them with the default retention; " +
+		"use 'millrace topic create', and remove it",
+}
+
+// dataWords are in the names of settings that decide how long data is kept, where, or who sees it.
+var dataWords = []string{
+	"retention", "cleanup", "cleaner", "compact", "compaction", "flush", "insync", "isr", "quorum", "voters", "dirs",
+	"placement", "tier", "encryption", "acls", "listeners",
+}
+
+// meantForBroker tells an unknown KAFKA_ variable whose loss may matter from one such as KAFKA_TOPIC, which
+// belongs to some other program in the same environment.
+func meantForBroker(name string) bool {
+	return concernsSecurity(name) || misspelt(name) || listed(kafkaBrokerSettings, name) || hasWord(name, dataWords) ||
+		strings.HasPrefix(name, listenerPrefix) || slices.Contains([]string{"data.dir", "log.directory"}, name)
 }
 
 func misspelt(name string) bool {
-	_, edits := nearest(name, brokerNames())
-	return edits <= slipEdits && !listed(kafkaBrokerSettings, name)
+	_, edits := nearest(name, slices.AppendSeq(brokerNames(), maps.Keys(safeguards)))
+	return edits <= slipEdits
 }

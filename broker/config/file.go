@@ -1,71 +1,89 @@
 package config
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
-	"unicode/utf16"
-	"unicode/utf8"
 
-	"github.com/magiconair/properties"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-func readFile(path string) ([]Assignment, error) {
-	if path == "" {
-		return nil, nil
-	}
-	layer, err := ReadProperties(path)
-	if _, unread := errors.AsType[*os.PathError](err); unread {
-		return nil, fmt.Errorf("cannot read the settings file: %w; check the path given to --config", err)
-	}
-	return layer, err
-}
-
-// ReadProperties reads a file in Java's .properties syntax, however an editor has saved it.
+// ReadProperties reads a file in Java's .properties syntax, in UTF-8 or with a byte order mark. Of two
+// entries with one name, the last counts.
 func ReadProperties(path string) ([]Assignment, error) {
-	content, err := os.ReadFile(path)
+	all, err := readProperties(path, func(string) bool { return false })
 	if err != nil {
 		return nil, err
 	}
-	// The library loses the rest of a value that is continued with a backslash before CRLF.
-	lines := strings.ReplaceAll(decode(content), "\r\n", "\n")
-	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	parsed, err := loader.LoadBytes([]byte(lines))
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w; write one NAME=VALUE a line", path, err)
-	}
 	var layer []Assignment
-	for _, name := range parsed.Keys() {
-		value, _ := parsed.Get(name)
-		layer = append(layer, Assignment{Name: strings.TrimSpace(name), Value: value, Origin: path})
+	for _, p := range all {
+		value, err := p.value()
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		layer = append(layer, Assignment{Name: p.name, Value: value, Origin: path})
 	}
 	return layer, nil
 }
 
-// decode reads text as editors save it: UTF-8, UTF-16 with a byte order mark (Windows PowerShell's
-// default), or else Latin-1, which is what Kafka takes these files to be.
-func decode(content []byte) string {
-	switch whole := string(content); {
-	case strings.HasPrefix(whole, "\xff\xfe"):
-		return decodeUTF16(content[2:], binary.LittleEndian)
-	case strings.HasPrefix(whole, "\xfe\xff"):
-		return decodeUTF16(content[2:], binary.BigEndian)
-	case utf8.Valid(content):
-		return strings.TrimPrefix(whole, "\ufeff")
+func readProperties(path string, oneLine func(name string) bool) ([]property, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
 	}
-	runes := make([]rune, len(content))
-	for i, c := range content {
-		runes[i] = rune(c)
+	decoded, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), content)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w; save it as UTF-8", path, err)
 	}
-	return string(runes)
+	all, err := parseProperties(string(decoded), oneLine)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return all, nil
 }
 
-func decodeUTF16(content []byte, order binary.ByteOrder) string {
-	units := make([]uint16, len(content)/2)
-	for i := range units {
-		units[i] = order.Uint16(content[2*i:])
+// readFile reads a broker's settings file.
+func readFile(path string, found *problems) (layer []Assignment) {
+	if path == "" {
+		return nil
 	}
-	return string(utf16.Decode(units))
+	all, err := readProperties(path, func(string) bool { return false })
+	if _, unread := errors.AsType[*os.PathError](err); unread {
+		err = fmt.Errorf("cannot read the settings file: %w; check the path given to --config", err)
+	}
+	found.add(err)
+	for _, p := range all {
+		value, err := p.value()
+		_, ours := lookup(p.name)
+		if err == nil && (ours || safeguards[p.name] != nil) {
+			err = p.checkAsMeant()
+		}
+		if err != nil {
+			found.add(fmt.Errorf("%s: %w", path, err))
+			continue
+		}
+		layer = append(layer, Assignment{Name: p.name, Value: value, Origin: path})
+	}
+	return layer
+}
+
+var (
+	trailingComment = regexp.MustCompile(`\s#`)
+	droppedEscape   = regexp.MustCompile(`^\\[[:alnum:]]$`)
+)
+
+// checkAsMeant refuses two things that Java reads without complaint, and not as their author meant.
+func (p property) checkAsMeant() error {
+	if trailingComment.MatchString(p.raw) {
+		return p.errorf(`has a # that may begin a comment; put a comment on a line of its own, or write \# if it is part of the value`)
+	}
+	for _, escape := range escapes.FindAllString(p.raw, -1) {
+		if droppedEscape.MatchString(escape) && !strings.ContainsAny(escape, "tnrf") {
+			return p.errorf(`has a backslash that would be dropped; write \\ for one, or remove it`)
+		}
+	}
+	return nil
 }

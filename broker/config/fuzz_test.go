@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-// FuzzFile loads any settings file.
+// FuzzFile loads any file, as a broker's and as a client's.
 func FuzzFile(f *testing.F) {
 	f.Add([]byte("node.id=2\nlog.retention.hours: 1\\\r\n  2\n# note\nlisteners=PLAINTEXT://:9092\n"))
 	f.Add([]byte("\xff\xfea\x00=\x00\\\x00u\x00"))
@@ -16,6 +16,7 @@ func FuzzFile(f *testing.F) {
 			t.Fatal(err)
 		}
 		_, _, _ = Load(Inputs{File: path})
+		_, _ = LoadClient(path)
 	})
 }
 

@@ -21,7 +21,7 @@ var inertSettings = []setting{
 	{
 		name: "log.segment.delete.delay.ms", topicName: "file.delete.delay.ms", initial: "60000",
 		value: integer(func(b *Broker) *int64 { return &b.Topic.Inert.FileDeleteDelayMillis }, 0, math.MaxInt64),
-		help:  "No effect: a deleted segment's space is freed when its last reader is done.",
+		help:  "No effect: a deleted segment's space is freed when its last reader is done. A broker does not start with more than the default.",
 	},
 	{
 		name: "unclean.leader.election.enable", topicName: "unclean.leader.election.enable", initial: "false",
@@ -63,6 +63,18 @@ var inertSettings = []setting{
 		value: boolean(func(b *Broker) *bool { return &b.Topic.Inert.RemoteDeleteOnDisable }),
 	},
 }
+
+// checkInert refuses the one value of these settings by which Kafka would keep data that Millrace deletes.
+func checkInert(b *Broker) error {
+	if b.Topic.Inert.FileDeleteDelayMillis > kafkaDeleteDelayMillis {
+		return errors.New("log.segment.delete.delay.ms cannot be honoured: a deleted segment's file is removed at once; " +
+			"add the delay to the retention or take backups, and then remove it")
+	}
+	return nil
+}
+
+// kafkaDeleteDelayMillis is Kafka's default, which only lets readers finish. A longer delay is a time to undo a deletion.
+const kafkaDeleteDelayMillis = 60_000
 
 func refuseTieredStorage(_ *Broker, raw string) error {
 	var enabled bool

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -61,6 +63,9 @@ const (
 	peerName = "PEER"
 )
 
+// usualControllerName is the controllers' listener in Kafka's own files, even where nothing else says so.
+const usualControllerName = "CONTROLLER"
+
 var listenerName = regexp.MustCompile(`^[A-Z0-9_-]{1,100}$`)
 
 // splitListeners gives names and addresses. An address alone is the listener PLAINTEXT.
@@ -116,15 +121,45 @@ func parseListeners(raw string) (string, error) {
 	return joinListeners(all), err
 }
 
+// parseAdvertised leaves a named address to advertise, since only the other settings tell whether clients get it.
 func parseAdvertised(raw string) (string, error) {
 	if raw == "" {
 		return "", nil
 	}
 	all, err := splitListeners(raw)
-	if slices.ContainsFunc(all, func(l Listener) bool { return !Reachable(l.Address) }) {
-		return "", errors.New("clients cannot connect to that; give the host name and port by which they reach this broker")
+	switch {
+	case err != nil || len(all) > 1 || Reachable(all[0].Address):
+		return joinListeners(all), err
+	case !strings.Contains(raw, "://"):
+		return "", errUnreachable
 	}
-	return joinListeners(all), err
+	return all[0].Name + "://" + all[0].Address, nil
+}
+
+var errUnreachable = errors.New("clients cannot connect to that; give the host name and port by which they reach this broker")
+
+// advertise takes an empty host to mean this machine, as Kafka does.
+func (l *Listener) advertise(address string) error {
+	host, port, _ := net.SplitHostPort(address) // both have been parsed
+	_, ownPort, _ := net.SplitHostPort(l.Address)
+	if host == "" && port == ownPort {
+		return nil
+	}
+	if host == "" {
+		host, _ = os.Hostname() // without one, the address is refused
+	}
+	l.Advertised = net.JoinHostPort(host, port)
+	if !Reachable(l.Advertised) {
+		return fmt.Errorf("advertised.listeners has %s://%s: %w", l.Name, address, errUnreachable)
+	}
+	return nil
+}
+
+func parseListenerNames(raw string) (string, error) {
+	if slices.ContainsFunc(list(strings.ToUpper(raw)), func(name string) bool { return !listenerName.MatchString(name) }) {
+		return "", expected("names of letters, digits, _ and -, with commas between them")
+	}
+	return raw, nil
 }
 
 func splitProtocolMap(raw string) (map[string]Protocol, error) {
@@ -180,10 +215,12 @@ func (b *Broker) clientListeners() ([]Listener, error) {
 	for _, a := range advertised {
 		switch l := find(all, a.Name); {
 		case l != nil:
-			l.Advertised = a.Address
+			if err := l.advertise(a.Address); err != nil {
+				return nil, err
+			}
 		case len(all) == 1 && a.Address == b.Advertise: // it has no name
 			all[0].Advertised = a.Address
-		case !b.isForControllers(a.Name):
+		case !b.isForControllers(a.Name) && a.Name != usualControllerName:
 			return nil, fmt.Errorf("advertised.listeners names %s, and listeners does not; write NAME://HOST:PORT with the same names in both", a.Name)
 		}
 	}

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -10,7 +11,7 @@ import (
 // Inputs holds what a broker is configured from, weakest first.
 type Inputs struct {
 	File        string       // a .properties file; empty for none
-	Environment []string     // as from os.Environ; MILLRACE_ variables beat KAFKA_ ones
+	Environment []string     // as from os.Environ; MILLRACE_ variables beat KAFKA_ ones, and MILLRACE_FALLBACK_ ones yield to File
 	Set         []string     // the NAME=VALUE arguments of --set
 	Flags       []Assignment // flags that stand for one setting each
 }
@@ -24,40 +25,74 @@ type Assignment struct {
 
 // Load applies the inputs to the defaults. Every value is checked, even one that a stronger input
 // replaces. It also returns the names of the file's settings and the KAFKA_ variables that have no effect,
-// which the user should be shown. An error is one line: the origin, the cause and the cure.
+// which the user should be shown. An error is one line, with the origin, the cause and the cure of each problem.
 func Load(inputs Inputs) (b Broker, ignored []string, err error) {
-	file, err := readFile(inputs.File)
-	if err != nil {
-		return Broker{}, nil, err
+	var found problems
+	file, passed := passOver(readFile(inputs.File, &found))
+	kafka, passedVariables := readKafkaEnvironment(inputs.Environment, &found)
+	fallback, own := readOwnEnvironment(inputs.Environment, &found)
+	set := readSet(inputs.Set, &found)
+
+	b = Default()
+	apply(&b, fallback, &found)
+	if b.given["log.dirs"] != "" {
+		b.FallbackDirs = b.DataDirs()
 	}
-	kafka, passedVariables, err := readKafkaEnvironment(inputs.Environment)
-	if err != nil {
-		return Broker{}, nil, err
+	for _, layer := range [][]Assignment{file, kafka, own, set, inputs.Flags} {
+		apply(&b, layer, &found)
 	}
-	file, passed := passOver(file)
+	if len(found) == 0 { // or a value that was refused would be missed, and reported a second time
+		found.add(b.Check())
+		found.add(checkSynonyms(file, kafka))
+	}
+	checkIgnored(&b, slices.Concat(passed, passedVariables), &found)
+	found.add(checkInert(&b))
+	if len(found) > 0 {
+		return Broker{}, nil, found
+	}
 	for _, a := range passed {
 		ignored = append(ignored, a.Name)
 	}
 	for _, a := range passedVariables {
 		ignored = append(ignored, a.Origin)
 	}
-	own, err := readOwnEnvironment(inputs.Environment)
-	if err != nil {
-		return Broker{}, nil, err
+	return b, ignored, nil
+}
+
+func apply(b *Broker, layer []Assignment, found *problems) {
+	for _, a := range weakestFirst(layer) {
+		found.addFor(a, cmp.Or(b.Set(a.Name, a.Value), checkUnquoted(a)))
 	}
-	set, err := readSet(inputs.Set)
-	if err != nil {
-		return Broker{}, nil, err
+}
+
+var inQuotes = regexp.MustCompile(`(?s)^(".*"|'.*'|“.*”|‘.*’)$`)
+
+// checkUnquoted is needed because neither a .properties file nor Docker's --env-file removes quotes.
+func checkUnquoted(a Assignment) error {
+	if inQuotes.MatchString(strings.TrimSpace(a.Value)) {
+		return fmt.Errorf("the quotes would become part of the value of %s; remove them", a.Name)
 	}
-	b = Default()
-	for _, layer := range [][]Assignment{file, kafka, own, set, inputs.Flags} {
-		for _, a := range weakestFirst(layer) {
-			if err := b.Set(a.Name, a.Value); err != nil {
-				return Broker{}, nil, fmt.Errorf("%s: %w", a.Origin, err)
-			}
-		}
+	return nil
+}
+
+// checkSynonyms stops where Kafka would let the file's name beat a variable's synonym, and the variable's
+// value would delete records or move them.
+func checkSynonyms(file, kafka []Assignment) error {
+	here, inKafka := Default(), Default()
+	var reported problems // Load has reported them
+	apply(&here, file, &reported)
+	apply(&here, kafka, &reported)
+	apply(&inKafka, slices.Concat(file, kafka), &reported)
+	const conflict = "the settings file and a KAFKA_ variable give %s under different names; Kafka would take the file's, %s; " +
+		"remove one of them"
+	kept, keptInKafka := here.Topic.RetentionMillis, inKafka.Topic.RetentionMillis
+	switch {
+	case kept >= 0 && (keptInKafka < 0 || kept < keptInKafka):
+		return fmt.Errorf(conflict, "log.retention.ms, .minutes or .hours", "which keeps records longer")
+	case !slices.Equal(here.DataDirs(), inKafka.DataDirs()):
+		return fmt.Errorf(conflict, "log.dirs or log.dir", "which names other directories")
 	}
-	return b, ignored, cmp.Or(b.Check(), b.checkPeersAsSafe(append(passed, passedVariables...)))
+	return nil
 }
 
 // weakestFirst orders one source so that log.retention.ms beats log.retention.hours wherever each
@@ -70,14 +105,14 @@ func weakestFirst(layer []Assignment) []Assignment {
 	})
 }
 
-func readSet(arguments []string) ([]Assignment, error) {
-	var layer []Assignment
+func readSet(arguments []string, found *problems) (layer []Assignment) {
 	for _, argument := range arguments {
 		name, value, ok := strings.Cut(argument, "=")
 		if !ok {
-			return nil, fmt.Errorf("--set: %q has no value; write NAME=VALUE", argument)
+			found.add(fmt.Errorf("--set: %q has no value; write NAME=VALUE", argument))
+			continue
 		}
 		layer = append(layer, Assignment{Name: strings.TrimSpace(name), Value: value, Origin: "--set"})
 	}
-	return layer, nil
+	return layer
 }

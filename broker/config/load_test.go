@@ -81,7 +81,12 @@ func TestAFileMeansTheSameHoweverItWasSaved(t *testing.T) {
 		"colons":            strings.ReplaceAll(clean, "=", ": "),
 		"upper case":        strings.Replace(clean, "false", "FALSE", 1),
 		"comments":          "# one\n\n! two\n" + strings.TrimSpace(clean),
-		"Latin-1":           strings.Replace(clean, "é", "\xe9", 1),
+		"Latin-1 comment":   "# caf\xe9\n" + clean,
+		"two files joined":  "\ufeff" + strings.Replace(clean, "\n", "\n\ufeff", 1),
+		"final backslash":   strings.TrimSpace(clean) + "\\",
+		"continued name":    strings.Replace(clean, "num.", "num.\\\n  ", 1),
+		"escaped":           strings.Replace(clean, "é", `\u00E9`, 1),
+		"no-break spaces":   "\u00a0# note\n\u200b" + strings.ReplaceAll(clean, "=", "\u00a0=\u00a0"),
 		"UTF-16LE":          asUTF16(binary.LittleEndian),
 		"UTF-16BE":          asUTF16(binary.BigEndian),
 	} {
@@ -152,9 +157,9 @@ func TestVariablesThatAreNotSettingsPassInSilence(t *testing.T) {
 
 func TestKafkaVariablesWithoutEffectAreReported(t *testing.T) {
 	b, ignored := mustLoad(t, Inputs{Environment: strings.Fields(`
-		KAFKA_PROCESS_ROLES=broker KAFKA_LOG_DIR=/d KAFKA_CFG_NUM_PARTITIONS=3 KAFKA_BROKERS=a:1
+		KAFKA_PROCESS_ROLES=broker KAFKA_LOG_DIR=/d KAFKA_CFG_NUM_IO_THREADS=3 KAFKA_BROKERS=a:1
 		KAFKA_LISTENER_SECURITY_PROTOCOL_MAP=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT`)})
-	want := []string{"KAFKA_BROKERS", "KAFKA_CFG_NUM_PARTITIONS", "KAFKA_PROCESS_ROLES"}
+	want := []string{"KAFKA_BROKERS", "KAFKA_CFG_NUM_IO_THREADS", "KAFKA_PROCESS_ROLES"}
 	if !slices.Equal(ignored, want) || b.DataDir != "/d" {
 		t.Errorf("ignored %v, data directory %s", ignored, b.DataDir)
 	}

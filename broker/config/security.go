@@ -152,6 +152,13 @@ func checkCipherSuite(name string) error {
 	return nil
 }
 
+func checkAudience(name string) error {
+	if name == "" {
+		return errors.New("a token with an empty aud would be accepted; remove the extra comma")
+	}
+	return nil
+}
+
 func keysURL() codec {
 	const accepts = "an https:, http: or file: URL"
 	c := text(func(b *Broker) *string { return &b.Security.Guard.SASL.KeysURL }, accepts, func(raw string) (string, error) {
@@ -189,7 +196,7 @@ var securitySettings = []setting{
 	},
 	{
 		name:  "controller.listener.names",
-		value: verbatim(func(b *Broker) *string { return &b.Security.ControllerListeners }, "NAME,..."),
+		value: text(func(b *Broker) *string { return &b.Security.ControllerListeners }, "NAME,...", parseListenerNames),
 		help:  "Listeners that are not opened. Kafka's controllers use them; Millrace's nodes use the peer port.",
 	},
 	{
@@ -308,7 +315,7 @@ var guardSettings = []setting{
 	},
 	{
 		name:  "sasl.oauthbearer.expected.audience",
-		value: items(func(b *Broker) *[]string { return &b.Security.Guard.SASL.Audiences }, "NAME,...", func(string) error { return nil }),
+		value: items(func(b *Broker) *[]string { return &b.Security.Guard.SASL.Audiences }, "NAME,...", checkAudience),
 		help:  "A token's aud must hold one of these.",
 	},
 	{

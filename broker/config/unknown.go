@@ -63,13 +63,19 @@ func unknownTopicSetting(name string) error {
 // concernsSecurity goes by words and not by Kafka's list, which lacks both the per-listener forms
 // (listener.name.internal.ssl.keystore.location) and the settings that an authorizer reads.
 func concernsSecurity(name string) bool {
-	words := strings.Split(name, ".")
-	return slices.ContainsFunc(words, func(w string) bool {
-		return slices.Contains([]string{
-			"ssl", "tls", "sasl", "jaas", "security", "authorizer", "acl", "principal", "super", "delegation",
-			"keystore", "truststore", "oauthbearer", "kerberos", "reauth", "authentication", "secret", "providers",
-		}, w)
+	return hasWord(name, []string{
+		"ssl", "tls", "sasl", "jaas", "security", "authorizer", "acl", "principal", "super", "delegation",
+		"keystore", "truststore", "oauthbearer", "kerberos", "reauth", "authentication", "secret", "providers",
 	})
+}
+
+func hasWord(name string, words []string) bool {
+	return slices.ContainsFunc(strings.Split(dotted(name), "."), func(word string) bool { return slices.Contains(words, word) })
+}
+
+// dotted writes a name as Kafka would, whatever its case and separators.
+func dotted(name string) string {
+	return strings.NewReplacer("_", ".", "-", ".").Replace(strings.ToLower(name))
 }
 
 func brokerNames() []string {
@@ -95,8 +101,7 @@ func topicNames() []string {
 func nearest(name string, candidates []string) (best string, edits int) {
 	// No setting's name is this long, and a client may send one of any length.
 	const longest = 100
-	name = strings.ToLower(name[:min(len(name), longest)])
-	name = strings.NewReplacer("_", ".", "-", ".").Replace(name)
+	name = dotted(name[:min(len(name), longest)])
 	for _, candidate := range candidates {
 		if n := smetrics.WagnerFischer(name, candidate, 1, 1, 1); best == "" || n < edits {
 			best, edits = candidate, n

@@ -64,6 +64,9 @@ func findRoute(c *cli.Context) (r route, err error) {
 	if r.seeds, err = parseSeeds(brokers); err != nil {
 		return r, err
 	}
+	if settings.UnreadBrokers != "" && settings.Brokers == "" && !c.IsSet("brokers") { // or the default would be another cluster
+		return r, usagef("--command-config: the file has %.100q and no bootstrap.servers; add that, or give --brokers", settings.UnreadBrokers)
+	}
 	t := &settings.TLS
 	encrypt := settings.Protocol.HasTLS() || c.Bool("tls") || strings.Contains(strings.ToUpper(brokers), "SSL://")
 	if path := c.String("tls-ca"); path != "" {

@@ -45,8 +45,8 @@ func serveCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "serve",
 		Usage: "run a broker",
-		Description: "Settings have Kafka's names. From weakest to strongest, they come from --config, KAFKA_...\n" +
-			"variables, MILLRACE_... variables, --set and the other flags.\n\n" + examples(
+		Description: "Settings have Kafka's names. From weakest to strongest, they come from MILLRACE_FALLBACK_...\n" +
+			"variables, --config, KAFKA_... variables, MILLRACE_... variables, --set and the other flags.\n\n" + examples(
 			"millrace serve",
 			"millrace serve --data-dir /var/lib/millrace --listen :9092 --advertise broker1.example.com:9092",
 			"millrace serve --config server.properties --set num.partitions=6",
@@ -75,6 +75,9 @@ func serve(c *cli.Context) error {
 	}
 	cfg, ignored, err := config.Load(settingInputs(c))
 	if err != nil {
+		return usageError{err}
+	}
+	if err := checkNoDataLeftBehind(cfg); err != nil {
 		return usageError{err}
 	}
 	level, err := zerolog.ParseLevel(cfg.LogLevel)

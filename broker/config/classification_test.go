@@ -1,0 +1,39 @@
+package config
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestEveryKafkaSettingIsClassified(t *testing.T) {
+	t.Parallel()
+	for name := range kafkaBrokerSettings() {
+		_, ours := lookup(name)
+		switch harmless, guarded := harmlessSettings()[name], safeguards[name] != nil; {
+		case harmless && guarded:
+			t.Errorf("%s is both in harmless_settings.txt and in safeguards", name)
+		case !ours && !harmless && !guarded && !concernsSecurity(name):
+			t.Errorf("%s is unclassified; if its loss could delete, expose or misplace data, honour it or add it to safeguards, "+
+				"and otherwise add it to harmless_settings.txt", name)
+		}
+	}
+}
+
+func TestEverySettingWithoutEffectIsClassified(t *testing.T) {
+	t.Parallel()
+	reviewed := slices.Concat(
+		// In Kafka these delete local copies, or give up records, and here they keep them.
+		[]string{"local.retention.ms", "local.retention.bytes", "remote.log.delete.on.disable", "unclean.leader.election.enable"},
+		// These tune features whose use is refused.
+		[]string{"remote.copy.lag.ms", "remote.copy.lag.bytes", "remote.log.copy.disable", "errors.deadletterqueue.group.enable"},
+		[]string{"replica.alter.log.dirs.io.max.bytes.per.second"},
+		// This delays only the removal of a file that no client can read any more. checkInert bounds the broker's.
+		[]string{"file.delete.delay.ms"},
+	)
+	for _, s := range settings {
+		if strings.HasPrefix(s.help, "No effect") && !slices.Contains(reviewed, s.name) && !slices.Contains(reviewed, s.topicName) {
+			t.Errorf("%s %s has no effect; refuse it if that could delete, expose or misplace data", s.name, s.topicName)
+		}
+	}
+}
