@@ -18,6 +18,7 @@ type Client struct {
 	TLS            TLS
 	Mechanism      string
 	User, Password string
+	Isolation      string // isolation.level, which only a command that reads records checks
 
 	// TokenURL is a file: that holds a token, or where ClientID and ClientSecret are exchanged for one.
 	TokenURL, ClientID, ClientSecret, Scope string
@@ -64,7 +65,7 @@ func LoadClient(path string) (c Client, err error) {
 func (c *Client) fields() map[string]*string {
 	return map[string]*string{
 		bootstrapServers: &c.Brokers, "sasl.mechanism": &c.Mechanism, "sasl.username": &c.User, "sasl.password": &c.Password,
-		"sasl.oauthbearer.token.endpoint.url": &c.TokenURL, "sasl.oauthbearer.scope": &c.Scope,
+		"sasl.oauthbearer.token.endpoint.url": &c.TokenURL, "sasl.oauthbearer.scope": &c.Scope, "isolation.level": &c.Isolation,
 		"sasl.oauthbearer.client.credentials.client.id": &c.ClientID, "sasl.oauthbearer.client.credentials.client.secret": &c.ClientSecret,
 	}
 }
@@ -97,7 +98,7 @@ func (c *Client) read(b *Broker, p property) error {
 			return err
 		}
 		return c.set(b, Assignment{Name: cmp.Or(librdkafkaNames[p.name], p.name), Value: value})
-	case edits <= slipEdits && concernsSecurity(guess):
+	case edits <= slipEdits && cmp.Or(librdkafkaNames[guess], guess) != bootstrapServers:
 		return fmt.Errorf("unknown setting %.100q; did you mean %s?", p.name, guess)
 	case edits <= slipEdits, strings.HasSuffix(dotted(p.name), "."+bootstrapServers):
 		c.UnreadBrokers = p.name

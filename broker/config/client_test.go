@@ -48,6 +48,8 @@ func TestUnclearClientFilesAreRefused(t *testing.T) {
 		`bootstrap.servers="a:1"`:                         "quotes",
 		"client.id=a\\\nsecurity.protocol=SSL":            "would make security.protocol",
 		"SECURITY_PROTOCOL=SSL":                           "security setting",
+		"isolation_level=read_committed":                  "did you mean isolation.level?",
+		"sasl.password=hunter2\u00a0x":                    "no-break",
 		"securty.protocol=SSL":                            "did you mean security.protocol?",
 		"enable.ssl.certificate.verification=false":       "security setting",
 		"s\x00s\x00l\x00":                                 "UTF-16",

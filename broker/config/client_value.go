@@ -23,7 +23,8 @@ var javaEscaped = regexp.MustCompile(`^(?:[^\\]|\\[\\#!:= ]|\\u[[:xdigit:]]{4})*
 func clientValue(p property) (string, error) {
 	switch {
 	case p.name == "sasl.jaas.config", p.name == "sasl.oauthbearer.client.credentials.client.secret":
-		return p.value()
+		value, err := p.value()
+		return value, cmp.Or(err, p.checkVisible())
 	case !isLibrdkafkaText(p.name):
 		value, err := p.value()
 		return value, cmp.Or(err, p.checkAsMeant())
@@ -31,5 +32,5 @@ func clientValue(p property) (string, error) {
 		return "", p.errorf("is ambiguous: its backslashes are escapes in a Java file, and part of the value in a librdkafka one; " +
 			"write it without escapes, or give it by a flag or in sasl.jaas.config")
 	}
-	return p.raw, p.checkDecoded()
+	return p.raw, cmp.Or(p.checkDecoded(), p.checkVisible())
 }

@@ -71,11 +71,11 @@ func readFile(path string, found *problems) (layer []Assignment) {
 }
 
 var (
-	trailingComment = regexp.MustCompile(`\s#`)
+	trailingComment = regexp.MustCompile(`(^|\s)#`)
 	droppedEscape   = regexp.MustCompile(`^\\[[:alnum:]]$`)
 )
 
-// checkAsMeant refuses two things that Java reads without complaint, and not as their author meant.
+// checkAsMeant refuses what Java reads without complaint, and not as their author meant.
 func (p property) checkAsMeant() error {
 	if trailingComment.MatchString(p.raw) {
 		return p.errorf(`has a # that may begin a comment; put a comment on a line of its own, or write \# if it is part of the value`)
@@ -84,6 +84,14 @@ func (p property) checkAsMeant() error {
 		if droppedEscape.MatchString(escape) && !strings.ContainsAny(escape, "tnrf") {
 			return p.errorf(`has a backslash that would be dropped; write \\ for one, or remove it`)
 		}
+	}
+	return p.checkVisible()
+}
+
+// checkVisible refuses the spaces that come with text from a web page, and look like plain ones or none.
+func (p property) checkVisible() error {
+	if strings.ContainsAny(strings.TrimSpace(p.raw), "\u00a0\u2007\u202f\u200b") {
+		return p.errorf("has a no-break or zero-width space; retype it, or give it by a flag or a variable if that is meant")
 	}
 	return nil
 }

@@ -32,6 +32,8 @@ func TestWhatWouldBeMisreadIsRefusedByName(t *testing.T) {
 		"log.dirs=/data # main disk":                 "comment",
 		`log.dirs=D:\data`:                           "backslash",
 		"log.dirs=/data\\\nlog.retention.hours=-1":   "would make log.retention.hours",
+		"broker.rack= # none":                        "comment",
+		"super.users=User:a\u00a0b":                  "no-break",
 		"log.dirs=/a;/b":                             "commas",
 		"log.dirs=~/data":                            "home directory",
 		`broker.rack="east"`:                         "quotes",
