@@ -72,7 +72,8 @@ func (c caller) screenGroups(response kmsg.Response) {
 		}
 	case *kmsg.ConsumerGroupDescribeResponse:
 		for i := range r.Groups {
-			group.HideAssignments(&r.Groups[i], func(topic string) bool { return c.may(topicDescribe, topic) })
+			// The request names no topic, so this is not audited: every scrape of the lag would add a line.
+			group.HideAssignments(&r.Groups[i], func(topic string) bool { return c.holds(topicDescribe, topic) })
 			narrow(r.Groups[i].Group, &r.Groups[i].AuthorizedOperations)
 		}
 	}

@@ -111,4 +111,4 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.instance }} leaves some groups' lag out"
-          description: "See metrics.group.lag.max.series and http.allowed.hosts, and look for partitions without a leader."
+          description: "See metrics.group.lag.max.series and http.allowed.hosts, and look for partitions without a leader and for commits past a partition's end."

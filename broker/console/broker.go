@@ -8,6 +8,7 @@ import (
 
 	"millrace/broker/acl"
 	"millrace/broker/admin"
+	"millrace/broker/lag"
 	"millrace/broker/meter"
 )
 
@@ -57,7 +58,7 @@ type Findings struct {
 }
 
 // Unknown stands for a figure that could not be had, or that the user may not see.
-const Unknown = -1
+const Unknown = lag.Unknown
 
 // Usage describes some replicas together.
 type Usage struct {

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/acl"
+	"millrace/broker/lag"
 )
 
 type groupRow struct {
@@ -19,7 +20,7 @@ type groupRow struct {
 	State       string   `json:"state"`
 	Type        string   `json:"type"` // its rebalance protocol
 	Coordinator int32    `json:"coordinator"`
-	Members     int      `json:"members"`
+	Members     int      `json:"members"` // or Unknown
 	Topics      []string `json:"topics"`
 	Lag         int64    `json:"lag"` // Unknown if that of any partition is
 }
@@ -72,39 +73,36 @@ func (s *server) groups(ctx context.Context, r *http.Request) (reply groupsReply
 	wanted, byLag := searched(r), r.URL.Query().Get("sort") == "lag"
 	rows = slices.DeleteFunc(rows, func(g groupRow) bool { return !wanted(g.Name) })
 	if byLag {
-		warnings = append(warnings, s.addLag(ctx, rows)...)
+		warnings = append(warnings, s.addProgress(ctx, rows)...)
 		slices.SortStableFunc(rows, func(a, b groupRow) int { return cmp.Compare(b.Lag, a.Lag) })
 	}
 	if reply.page, err = pageOf(r, rows); err != nil {
 		return reply, err
 	}
 	if !byLag {
-		warnings = append(warnings, s.addLag(ctx, reply.Rows)...)
+		warnings = append(warnings, s.addProgress(ctx, reply.Rows)...)
 	}
-	members, more := s.membersOf(ctx, s.describable(ctx, reply.Rows))
-	for i := range reply.Rows {
-		reply.Rows[i].Members = len(members[reply.Rows[i].Name])
-	}
-	reply.Warnings = slices.Compact(append(warnings, more...))
+	reply.Warnings = slices.Compact(warnings)
 	return reply, nil
 }
 
-func (s *server) addLag(ctx context.Context, groups []groupRow) (warnings []string) {
-	all, warnings := s.progressOf(ctx, s.describable(ctx, groups))
+func (s *server) addProgress(ctx context.Context, groups []groupRow) (warnings []string) {
+	found := s.progressOf(ctx, s.describable(ctx, groups))
 	for i := range groups {
-		offsets, known := all[groups[i].Name]
-		groups[i].addUp(offsets, known)
+		groups[i].addUp(found)
 	}
-	return warnings
+	return found.warnings
 }
 
-func (g *groupRow) addUp(offsets []progress, known bool) {
-	for _, p := range offsets {
-		g.Lag, g.Topics, known = g.Lag+p.Lag, append(g.Topics, p.Topic), known && p.Lag != Unknown
+func (g *groupRow) addUp(found progress) {
+	g.Lag, g.Members = lag.Total(found.rows[g.Name]), Unknown
+	if described, known := found.members[g.Name]; known && !described.hidden {
+		g.Members = len(described.members)
 	}
-	if g.Topics = slices.Compact(g.Topics); !known {
-		g.Lag = Unknown
+	for _, row := range found.rows[g.Name] {
+		g.Topics = append(g.Topics, row.Topic)
 	}
+	g.Topics = slices.Compact(g.Topics)
 }
 
 type member struct {
@@ -112,46 +110,63 @@ type member struct {
 	Client     string `json:"client"`
 	Host       string `json:"host"`
 	Partitions int    `json:"partitions"`
-	owns       []place
+	owns       []lag.Partition
 }
 
 func (m *member) assign(topic string, partitions []int32) {
 	for _, p := range partitions {
-		m.owns = append(m.owns, place{topic, p})
+		m.owns = append(m.owns, lag.Partition{Topic: topic, Number: p})
 	}
 	m.Partitions = len(m.owns)
 }
 
-func (s *server) membersOf(ctx context.Context, groups []groupRow) (map[string][]member, []string) {
+type membership struct {
+	members []member
+	hidden  bool // from a user who may not describe all of the group's topics
+}
+
+// membersOf leaves out a group whose coordinator does not describe it.
+func (s *server) membersOf(ctx context.Context, groups []groupRow) (map[string]membership, []string) {
 	nodes, shares := byCoordinator(groups)
-	answers, warnings := fromEach(ctx, nodes, func(ctx context.Context, node int32) (map[string][]member, error) {
+	answers, warnings := fromEach(ctx, nodes, func(ctx context.Context, node int32) (map[string]membership, error) {
+		members := map[string]membership{}
 		var classic, modern []string
 		for _, g := range shares[node] {
-			if g.Type == "consumer" {
+			switch {
+			case g.State == "Empty":
+				members[g.Name] = membership{}
+			case g.Type == "consumer":
 				modern = append(modern, g.Name)
-			} else {
+			default:
 				classic = append(classic, g.Name)
 			}
 		}
-		members := map[string][]member{}
-		return members, cmp.Or(s.describeClassic(ctx, node, classic, members), s.describeModern(ctx, node, modern, members))
+		for chunk := range slices.Chunk(classic, groupsPerRequest) {
+			if err := s.describeClassic(ctx, node, chunk, members); err != nil {
+				return nil, err
+			}
+		}
+		for chunk := range slices.Chunk(modern, groupsPerRequest) {
+			if err := s.describeModern(ctx, node, chunk, members); err != nil {
+				return nil, err
+			}
+		}
+		return members, nil
 	})
-	all := map[string][]member{}
+	all := map[string]membership{}
 	for _, members := range answers {
 		maps.Copy(all, members)
 	}
 	return all, warnings
 }
 
-func (s *server) describeClassic(ctx context.Context, node int32, groups []string, into map[string][]member) error {
-	if groups == nil {
-		return nil
-	}
+func (s *server) describeClassic(ctx context.Context, node int32, groups []string, into map[string]membership) error {
 	response, err := ask[*kmsg.DescribeGroupsResponse](ctx, s, node, &kmsg.DescribeGroupsRequest{Groups: groups})
 	if err != nil {
 		return err
 	}
 	for _, g := range response.Groups {
+		var members []member
 		for _, described := range g.Members {
 			m := member{ID: described.MemberID, Client: described.ClientID, Host: described.ClientHost}
 			var assignment kmsg.ConsumerMemberAssignment
@@ -160,27 +175,31 @@ func (s *server) describeClassic(ctx context.Context, node int32, groups []strin
 					m.assign(t.Topic, t.Partitions)
 				}
 			}
-			into[g.Group] = append(into[g.Group], m)
+			members = append(members, m)
+		}
+		if g.ErrorCode == 0 {
+			into[g.Group] = membership{members: members}
 		}
 	}
 	return nil
 }
 
-func (s *server) describeModern(ctx context.Context, node int32, groups []string, into map[string][]member) error {
-	if groups == nil {
-		return nil
-	}
+func (s *server) describeModern(ctx context.Context, node int32, groups []string, into map[string]membership) error {
 	response, err := ask[*kmsg.ConsumerGroupDescribeResponse](ctx, s, node, &kmsg.ConsumerGroupDescribeRequest{Groups: groups})
 	if err != nil {
 		return err
 	}
 	for _, g := range response.Groups {
+		var members []member
 		for _, described := range g.Members {
 			m := member{ID: described.MemberID, Client: described.ClientID, Host: described.ClientHost}
 			for _, t := range described.Assignment.TopicPartitions {
 				m.assign(t.Topic, t.Partitions)
 			}
-			into[g.Group] = append(into[g.Group], m)
+			members = append(members, m)
+		}
+		if hidden := g.ErrorCode == kerr.TopicAuthorizationFailed.Code; g.ErrorCode == 0 || hidden {
+			into[g.Group] = membership{members, hidden}
 		}
 	}
 	return nil
@@ -189,12 +208,23 @@ func (s *server) describeModern(ctx context.Context, node int32, groups []string
 // maxMembers is how many a group's page lists.
 const maxMembers = 500
 
+// offsetRow is how far a group has come in one partition. Each figure may be Unknown.
+type offsetRow struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Committed int64  `json:"committed"`
+	End       int64  `json:"end"`
+	Lag       int64  `json:"lag"`
+	Member    string `json:"member"`
+}
+
 type groupReply struct {
 	groupRow
-	MemberRows  []member       `json:"memberRows"`
-	Uncommitted int            `json:"uncommitted"` // assigned partitions that have no offset
-	Offsets     page[progress] `json:"offsets"`
-	Warnings    []string       `json:"warnings"`
+	MemberRows  []member        `json:"memberRows"`
+	Uncommitted int             `json:"uncommitted"` // partitions that count from their start
+	PastEnd     int             `json:"pastEnd"`     // partitions whose commit lies past their end
+	Offsets     page[offsetRow] `json:"offsets"`
+	Warnings    []string        `json:"warnings"`
 }
 
 // group finds the coordinator from the lists, since FindCoordinator may create a topic.
@@ -213,28 +243,32 @@ func (s *server) group(ctx context.Context, r *http.Request) (reply groupReply, 
 	} else if len(rows) == 0 {
 		return reply, failf(http.StatusNotFound, "group %q does not exist", name)
 	}
-	all, offsetWarnings := s.progressOf(ctx, rows)
-	described, memberWarnings := s.membersOf(ctx, rows)
-	offsets, known := all[name]
-	members := described[name]
-	owners := map[place]string{}
+	found := s.progressOf(ctx, rows)
+	members := found.members[name].members
+	reply = groupReply{groupRow: rows[0], Warnings: found.warnings}
+	reply.MemberRows = append([]member{}, members[:min(len(members), maxMembers)]...)
+	reply.addUp(found)
+	owners := map[lag.Partition]string{}
 	for _, m := range members {
 		for _, p := range m.owns {
 			owners[p] = m.ID
 		}
 	}
-	for i, p := range offsets {
-		at := place{p.Topic, p.Partition}
-		offsets[i].Member = owners[at]
-		delete(owners, at)
+	var offsets []offsetRow
+	for _, row := range found.rows[name] {
+		offsets = append(offsets, offsetRow{row.Topic, row.Number, row.Committed, row.End, row.Lag, owners[row.Partition]})
+		if row.Committed == lag.NoCommit {
+			reply.Uncommitted++
+		}
+		if row.PastEnd() {
+			reply.PastEnd++
+		}
 	}
-	reply = groupReply{groupRow: rows[0], MemberRows: append([]member{}, members[:min(len(members), maxMembers)]...)}
-	reply.Members, reply.Warnings = len(members), slices.Compact(append(offsetWarnings, memberWarnings...))
-	if reply.addUp(offsets, known); known {
-		reply.Uncommitted = len(owners)
+	if _, known := found.rows[name]; !known && len(reply.Warnings) == 0 {
+		reply.Warnings = []string{"the group's coordinator did not give its members and offsets"}
 	}
 	if r.URL.Query().Get("sort") == "lag" {
-		slices.SortStableFunc(offsets, func(a, b progress) int { return cmp.Compare(b.Lag, a.Lag) })
+		slices.SortStableFunc(offsets, func(a, b offsetRow) int { return cmp.Compare(b.Lag, a.Lag) })
 	}
 	reply.Offsets, err = pageOf(r, offsets)
 	return reply, err

@@ -1,65 +1,103 @@
 package console
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/acl"
+	"millrace/broker/lag"
 )
 
-// progress is how far a group has come in a partition in which it has committed.
+// groupsPerRequest keeps a request about groups within its frame, even with names of the greatest length.
+const groupsPerRequest = 50
+
+// progress is what the nodes said of some groups. Each map leaves out a group for which they did not say.
 type progress struct {
-	Topic     string `json:"topic"`
-	Partition int32  `json:"partition"`
-	Committed int64  `json:"committed"`
-	End       int64  `json:"end"` // Unknown without a leader, as Lag then is
-	Lag       int64  `json:"lag"`
-	Member    string `json:"member"`
+	members  map[string]membership
+	rows     map[string][]lag.Row
+	warnings []string
 }
 
-// groupsPerFetch keeps an OffsetFetch within its frame, even with names of the greatest length.
-const groupsPerFetch = 50
-
-// progressOf gives each group's partitions in order. It leaves out a group whose offsets it cannot get.
-func (s *server) progressOf(ctx context.Context, groups []groupRow) (map[string][]progress, []string) {
-	all, warnings := s.committedBy(ctx, groups)
-	leaders, topics := map[place]int32{}, map[string]bool{}
-	for _, offsets := range all {
-		for _, p := range offsets {
-			leaders[place{p.Topic, p.Partition}], topics[p.Topic] = noLeader, true
+// progressOf counts only the topics that the user may describe.
+func (s *server) progressOf(ctx context.Context, groups []groupRow) progress {
+	members, memberWarnings := s.membersOf(ctx, groups)
+	committed, commitWarnings := s.committedBy(ctx, groups)
+	known, topics := map[string]lag.Group{}, map[string]bool{}
+	for name, offsets := range committed {
+		described, found := members[name]
+		if !found {
+			continue
 		}
+		g := lag.Group{Committed: offsets}
+		for _, m := range described.members {
+			g.Assigned = append(g.Assigned, m.owns...)
+		}
+		g.Assigned = slices.DeleteFunc(g.Assigned, func(p lag.Partition) bool {
+			return !s.Allows(ctx, acl.Describe, acl.Topic, p.Topic)
+		})
+		for _, topic := range g.Topics() {
+			topics[topic] = true
+		}
+		known[name] = g
 	}
-	if len(topics) == 0 {
-		return all, warnings
+	logs, logWarnings := s.logsOf(ctx, topics)
+	rows := map[string][]lag.Row{}
+	for name, g := range known {
+		rows[name] = g.Measure(logs)
 	}
-	l, err := s.layoutOf(ctx, slices.Collect(maps.Keys(topics)))
+	warnings := slices.Concat(memberWarnings, commitWarnings, logWarnings)
+	slices.Sort(warnings)
+	return progress{members, rows, slices.Compact(warnings)}
+}
+
+// logsOf gives the start and the end of every partition of some topics.
+func (s *server) logsOf(ctx context.Context, topics map[string]bool) (map[string][]lag.Log, []string) {
+	// A member may be assigned any name, and one that is too long would fail the request for all.
+	names := slices.DeleteFunc(slices.Collect(maps.Keys(topics)), func(name string) bool { return checkTopicName(name) != nil })
+	if len(names) == 0 {
+		return nil, nil
+	}
+	l, err := s.layoutOf(ctx, names)
 	if err != nil {
-		return all, append(warnings, err.Error())
+		return nil, []string{err.Error()}
 	}
+	leaders, logs := map[place]int32{}, map[string][]lag.Log{}
 	for _, t := range l.topics {
+		if !topics[*t.Topic] {
+			continue
+		}
+		logs[*t.Topic] = make([]lag.Log, len(t.Partitions))
 		for _, p := range t.Partitions {
-			if at := (place{*t.Topic, p.Partition}); leaders[at] == noLeader {
-				leaders[at] = p.Leader
+			leaders[place{*t.Topic, p.Partition}] = p.Leader
+		}
+	}
+	starts, startWarnings := s.offsetsAt(ctx, leaders, earliest, readUncommitted)
+	// A leader that was silent is not waited for a second time.
+	maps.DeleteFunc(leaders, func(at place, _ int32) bool {
+		_, answered := starts[at]
+		return !answered
+	})
+	ends, endWarnings := s.offsetsAt(ctx, leaders, latest, readUncommitted)
+	for topic, partitions := range logs {
+		for number := range partitions {
+			at := place{topic, int32(number)}
+			partitions[number] = lag.Log{Start: lag.Unknown, End: lag.Unknown}
+			if end, answered := ends[at]; answered {
+				partitions[number] = lag.Log{Start: starts[at], End: end}
 			}
 		}
 	}
-	ends, more := s.offsetsAt(ctx, leaders, latest, readUncommitted)
-	for _, offsets := range all {
-		for i, p := range offsets {
-			if end, known := ends[place{p.Topic, p.Partition}]; known {
-				offsets[i].End, offsets[i].Lag = end, max(end-p.Committed, 0)
-			}
-		}
-	}
-	return all, append(warnings, more...)
+	return logs, append(startWarnings, endWarnings...)
 }
 
-func (s *server) committedBy(ctx context.Context, groups []groupRow) (map[string][]progress, []string) {
+// committedBy leaves out a group unless it gets all of its offsets.
+func (s *server) committedBy(ctx context.Context, groups []groupRow) (map[string]map[lag.Partition]int64, []string) {
 	nodes, shares := byCoordinator(groups)
 	answers, warnings := fromEach(ctx, nodes, func(ctx context.Context, node int32) (all []kmsg.OffsetFetchResponseGroup, _ error) {
-		for chunk := range slices.Chunk(shares[node], groupsPerFetch) {
+		for chunk := range slices.Chunk(shares[node], groupsPerRequest) {
 			request := kmsg.NewPtrOffsetFetchRequest()
 			for _, g := range chunk {
 				request.Groups = append(request.Groups, kmsg.OffsetFetchRequestGroup{Group: g.Name, MemberEpoch: -1})
@@ -72,23 +110,20 @@ func (s *server) committedBy(ctx context.Context, groups []groupRow) (map[string
 		}
 		return all, nil
 	})
-	all := map[string][]progress{}
+	all := map[string]map[lag.Partition]int64{}
 	for _, g := range slices.Concat(slices.Collect(maps.Values(answers))...) {
-		if g.ErrorCode != 0 {
-			continue
-		}
-		var offsets []progress
+		offsets, whole := map[lag.Partition]int64{}, g.ErrorCode == 0
 		for _, t := range g.Topics {
 			for _, p := range t.Partitions {
-				if p.ErrorCode == 0 && p.Offset >= 0 {
-					offsets = append(offsets, progress{Topic: t.Topic, Partition: p.Partition, Committed: p.Offset, End: Unknown, Lag: Unknown})
+				whole = whole && p.ErrorCode == 0
+				if p.Offset >= 0 {
+					offsets[lag.Partition{Topic: t.Topic, Number: p.Partition}] = p.Offset
 				}
 			}
 		}
-		slices.SortFunc(offsets, func(a, b progress) int {
-			return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
-		})
-		all[g.Group] = offsets
+		if whole {
+			all[g.Group] = offsets
+		}
 	}
 	return all, warnings
 }

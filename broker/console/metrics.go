@@ -13,11 +13,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"millrace/broker/acl"
+	"millrace/broker/lag"
 )
 
 var (
 	groupCount  = prometheus.NewDesc("millrace_groups", "Groups that this node coordinates.", nil, nil)
-	groupLag    = prometheus.NewDesc("millrace_group_lag", "Offsets between a group's commits and the ends of a topic's partitions.", []string{"group", "topic"}, nil)
+	groupLag    = prometheus.NewDesc("millrace_group_lag", "Offsets that a topic holds and a group has not committed. Absent while unknown.", []string{"group", "topic"}, nil)
 	lagComplete = prometheus.NewDesc("millrace_group_lag_complete", "1 if millrace_group_lag leaves out nothing that the scraper may see.", nil, nil)
 )
 
@@ -58,19 +59,26 @@ type lagSeries struct{ group, topic string }
 // collectLag covers the groups that this node coordinates, so that a sum over nodes counts each once.
 func (s *server) collectLag(ctx context.Context, out chan<- prometheus.Metric) (complete bool) {
 	groups, listWarnings := s.listGroups(ctx, []int32{s.Self()})
-	out <- prometheus.MustNewConstMetric(groupCount, prometheus.GaugeValue, float64(len(groups)))
+	if len(listWarnings) == 0 {
+		out <- prometheus.MustNewConstMetric(groupCount, prometheus.GaugeValue, float64(len(groups)))
+	}
 	groups = s.describable(ctx, groups)
-	all, warnings := s.progressOf(ctx, groups)
-	complete = len(listWarnings)+len(warnings) == 0 && len(all) == len(groups)
-	lags := map[lagSeries]int64{}
-	for name, offsets := range all {
+	found := s.progressOf(ctx, groups)
+	complete = len(listWarnings)+len(found.warnings) == 0 && len(found.rows) == len(groups)
+	rowsOf := map[lagSeries][]lag.Row{}
+	for name, rows := range found.rows {
 		name = strings.ToValidUTF8(name, "\uFFFD") // as a label must be
-		for _, p := range offsets {
-			if p.Lag == Unknown {
-				complete = false
-			} else {
-				lags[lagSeries{name, p.Topic}] += p.Lag
-			}
+		for _, row := range rows {
+			series := lagSeries{name, row.Topic}
+			rowsOf[series] = append(rowsOf[series], row)
+		}
+	}
+	lags := map[lagSeries]int64{}
+	for series, rows := range rowsOf {
+		if total := lag.Total(rows); total != lag.Unknown {
+			lags[series] = total
+		} else {
+			complete = false
 		}
 	}
 	worst := slices.SortedFunc(maps.Keys(lags), func(a, b lagSeries) int {

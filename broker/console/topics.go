@@ -19,6 +19,8 @@ type topicRow struct {
 	Replicas        int    `json:"replicas"`
 	Leaderless      int    `json:"leaderless"`
 	UnderReplicated int    `json:"underReplicated"`
+
+	placement []kmsg.MetadataResponseTopicPartition
 }
 
 type topicsReply struct {
@@ -68,7 +70,7 @@ func (s *server) topics(ctx context.Context, r *http.Request) (reply topicsReply
 }
 
 func summarise(t kmsg.MetadataResponseTopic) topicRow {
-	row := topicRow{Name: *t.Topic, Internal: t.IsInternal, Partitions: len(t.Partitions)}
+	row := topicRow{Name: *t.Topic, Internal: t.IsInternal, Partitions: len(t.Partitions), placement: t.Partitions}
 	for _, p := range t.Partitions {
 		row.Replicas = max(row.Replicas, len(p.Replicas))
 		if p.Leader == noLeader {
@@ -88,10 +90,23 @@ func (s *server) measure(ctx context.Context, nodes []int32, rows []topicRow, ca
 		survey.Topics = append(survey.Topics, row.Name)
 	}
 	found, warnings := s.surveyAll(ctx, nodes, survey)
+	answered := func(node int32) bool {
+		_, ok := found[node]
+		return ok
+	}
 	for i := range rows {
 		var sum Usage
 		for _, f := range found {
 			sum.Add(f.Topics[rows[i].Name])
+		}
+		// The sum over some of the partitions would pass for the topic's.
+		for _, p := range rows[i].placement {
+			if !answered(p.Leader) {
+				sum.Records, sum.Lag = Unknown, Unknown
+			}
+			if !slices.ContainsFunc(p.Replicas, answered) {
+				sum.Bytes, sum.Cached = Unknown, Unknown
+			}
 		}
 		if !sized {
 			sum.Bytes, sum.Cached, sum.Lag = Unknown, Unknown, Unknown
@@ -151,11 +166,11 @@ func (s *server) partitions(ctx context.Context, r *http.Request) (reply partiti
 			row.Bytes, row.Cached = leader.Bytes, leader.Cached
 		}
 		for _, node := range p.Replicas {
-			lag, known := leader.Behind[node]
+			behind, known := leader.Behind[node]
 			if !known || !sized {
-				lag = Unknown
+				behind = Unknown
 			}
-			row.Replicas = append(row.Replicas, replicaRow{node, slices.Contains(p.ISR, node), slices.Contains(p.OfflineReplicas, node), lag})
+			row.Replicas = append(row.Replicas, replicaRow{node, slices.Contains(p.ISR, node), slices.Contains(p.OfflineReplicas, node), behind})
 		}
 		reply.Rows = append(reply.Rows, row)
 	}

@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/urfave/cli/v2"
+
+	"millrace/broker/lag"
 )
 
 // Scripts rely on the JSON of these types: add fields, and never rename or remove one.
@@ -27,6 +27,7 @@ type (
 		Assignor   string           `json:"assignor"`
 		Members    []groupMember    `json:"members"`
 		Partitions []groupPartition `json:"partitions"`
+		Lag        *int64           `json:"lag"` // nil if that of any partition is
 	}
 	groupMember struct {
 		ID         string  `json:"id"`
@@ -41,7 +42,7 @@ type (
 		Partition int32   `json:"partition"`
 		Committed *int64  `json:"committed_offset"`
 		End       *int64  `json:"end_offset"` // nil while the partition is out of reach
-		Lag       *int64  `json:"lag"`
+		Lag       *int64  `json:"lag"`        // nil if it is unknown
 		Member    *string `json:"member"`
 	}
 )
@@ -84,7 +85,7 @@ func groupDescribeCommand() *cli.Command {
 		Name:        "describe",
 		Usage:       "show a group's members, and its lag in each partition",
 		ArgsUsage:   "GROUP",
-		Description: examples("millrace group describe billing", "millrace group describe billing --json | jq '[.partitions[].lag] | add'"),
+		Description: examples("millrace group describe billing", "millrace group describe billing --json | jq .lag"),
 		Flags:       []cli.Flag{brokersFlag(), jsonFlag("print JSON")},
 		Action:      describeGroup,
 	}
@@ -131,32 +132,76 @@ func (cl *client) membership(ctx context.Context, name string) (groupDescription
 	return d, cmp.Or(err, g.Err)
 }
 
-// measureLag adds the partitions that have an offset or a member.
+// measureLag adds every partition of the topics in which the group has an offset or an assignment.
 func (cl *client) measureLag(ctx context.Context, d *groupDescription, committed kadm.OffsetResponses) (failure error) {
-	all := committed.Partitions()
+	g, owners := lag.Group{Committed: map[lag.Partition]int64{}}, map[lag.Partition]*string{}
+	committed.Each(func(o kadm.OffsetResponse) {
+		if o.At >= 0 {
+			g.Committed[lag.Partition{Topic: o.Topic, Number: o.Partition}] = o.At
+		}
+	})
 	for _, m := range d.Members {
-		m.assigned.Each(func(topic string, partition int32) { all.Add(topic, partition) })
+		m.assigned.Each(func(topic string, number int32) {
+			p := lag.Partition{Topic: topic, Number: number}
+			g.Assigned, owners[p] = append(g.Assigned, p), &m.ID
+		})
 	}
-	for _, topic := range slices.Sorted(maps.Keys(all)) {
-		for _, e := range cl.extents(ctx, topic, slices.Sorted(maps.Keys(all[topic]))) {
-			p := groupPartition{Topic: topic, Partition: e.partition, Committed: offsetIn(committed, topic, e.partition)}
-			if failure = cmp.Or(failure, e.err); e.err == nil {
-				p.End = &e.end
-			}
-			if p.End != nil && p.Committed != nil {
-				p.Lag = new(max(e.end-max(*p.Committed, e.start), 0))
-			}
-			if i := slices.IndexFunc(d.Members, func(m groupMember) bool { return m.assigned.Lookup(topic, e.partition) }); i >= 0 {
-				p.Member = &d.Members[i].ID
-			}
-			d.Partitions = append(d.Partitions, p)
+	logs := map[string][]lag.Log{}
+	for _, topic := range g.Topics() {
+		var err error
+		logs[topic], err = cl.logsOf(ctx, topic)
+		failure = cmp.Or(failure, err)
+	}
+	rows := g.Measure(logs)
+	for _, row := range rows {
+		d.Partitions = append(d.Partitions, groupPartition{
+			Topic: row.Topic, Partition: row.Number, Member: owners[row.Partition],
+			Committed: nilIfNegative(row.Committed), End: nilIfNegative(row.End), Lag: nilIfNegative(row.Lag),
+		})
+		if row.PastEnd() {
+			notify("the lag in partition %d of topic %q is unknown, since the commit is past its end; see 'millrace group reset'",
+				row.Number, row.Topic)
 		}
 	}
+	d.Lag = nilIfNegative(lag.Total(rows))
 	return failure
 }
 
+// logsOf gives the partitions that it could learn of along with any error.
+func (cl *client) logsOf(ctx context.Context, name string) ([]lag.Log, error) {
+	topic, err := cl.topic(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	extents, err := cl.knownExtents(ctx, topic, nil)
+	logs := make([]lag.Log, len(extents))
+	for i, e := range extents {
+		logs[i] = lag.Log{Start: e.start, End: e.end}
+		if e.err != nil {
+			logs[i] = lag.Log{Start: lag.Unknown, End: lag.Unknown}
+		}
+	}
+	return logs, err
+}
+
+func nilIfNegative(n int64) *int64 {
+	if n < 0 {
+		return nil
+	}
+	return &n
+}
+
+func lagCell(offsets *int64) string {
+	if offsets == nil {
+		return "unknown"
+	}
+	return offsetCell(offsets)
+}
+
 func (d groupDescription) print() error {
-	if err := report("Group %s (%s) is %s, with %s. Node %d coordinates it.", d.Name, d.Type, d.State, plural(len(d.Members), "member"), d.Coordinator); err != nil {
+	err := report("Group %s (%s) is %s, with %s. Node %d coordinates it. Its lag is %s.",
+		d.Name, d.Type, d.State, plural(len(d.Members), "member"), d.Coordinator, lagCell(d.Lag))
+	if err != nil {
 		return err
 	}
 	members := table{{"MEMBER", "INSTANCE", "CLIENT", "HOST"}}
@@ -165,7 +210,7 @@ func (d groupDescription) print() error {
 	}
 	partitions := table{{"TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"}}
 	for _, p := range d.Partitions {
-		partitions = append(partitions, []any{p.Topic, p.Partition, offsetCell(p.Committed), offsetCell(p.End), offsetCell(p.Lag), textCell(p.Member)})
+		partitions = append(partitions, []any{p.Topic, p.Partition, offsetCell(p.Committed), offsetCell(p.End), lagCell(p.Lag), textCell(p.Member)})
 	}
 	for _, rows := range []table{members, partitions} {
 		if len(rows) == 1 {

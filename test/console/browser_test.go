@@ -162,6 +162,12 @@ func createsAndSends(s *site, p *page) {
 	p.open("topics")
 	p.tabTo("#create")
 	p.press(enter)
+	for _, ambiguous := range []string{"1,5", "1.000"} {
+		p.tabTo("[name=partitions]")
+		p.press(ambiguous)
+		p.until(`!document.querySelector("[name=partitions]").validity.valid`)
+		p.press(strings.Repeat("\b", len(ambiguous)))
+	}
 	p.tabTo("[name=name]")
 	p.press("fresh\t2\t3\tretention.ms=soon")
 	p.tabTo("dialog .primary")

@@ -46,11 +46,23 @@ func TestAnyNodeShowsTheWholeCluster(t *testing.T) {
 		}
 	}
 
+	s.commit("loner", "lonely", 0, 0, 0)
 	gone := rows[0].Leader
 	left := slices.DeleteFunc([]int{1, 2, 3}, func(node int) bool { return node == gone })
 	must(t, s.nodes[gone-1].Close())
 	v := s.visit(left[0])
 	v.await("/api/cluster", fmt.Sprintf(`"id":%d,"up":false`, gone), `"leaderless":1,"underReplicated":6`, fmt.Sprintf("node %d is down", gone))
+	v.await("/api/topics?q=lonely", `"records":-1,"lag":-1,"bytes":-1`)
+	v.await("/api/group?group=loner", `"topics":["lonely"],"lag":-1`, `"end":3,"lag":3`, `"end":-1,"lag":-1`)
+	eventually(t, func() error {
+		if complete := sum("millrace_group_lag_complete", left...); complete != 1 {
+			return fmt.Errorf("%v of two nodes say that their lag is complete", complete)
+		}
+		return nil
+	})
+	if lag := sum(`millrace_group_lag{group="loner",topic="lonely"}`, left...); lag != 0 {
+		t.Errorf("the metric gives %v, which is part of an unknown lag", lag)
+	}
 	v.await("/api/records?topic=lonely&from=newest", "1 of 3 partitions could not be read", `"offset":2`)
 	v.await("/metrics", "millrace_leaderless_partitions 1\n", `millrace_nodes{state="down"} 1`)
 	eventually(t, func() error {

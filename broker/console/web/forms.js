@@ -3,7 +3,7 @@
 import { post } from "./api.js";
 import { toBase64 } from "./bytes.js";
 import { h } from "./dom.js";
-import { choice, labelled, link, modal, notices } from "./widgets.js";
+import { choice, digitsBox, labelled, link, modal, notices } from "./widgets.js";
 
 /**
  * Shows a form that stays open, with what was typed, until act succeeds and gives the page to go to.
@@ -44,17 +44,27 @@ function pairsIn(box) {
   });
 }
 
-/** @param {HTMLInputElement} box */
-const numberIn = (box) => (box.value === "" ? null : box.valueAsNumber);
+/**
+ * @param {HTMLInputElement} box a digitsBox
+ * @param {number} most
+ */
+function numberIn(box, most) {
+  if (Number(box.value) > most) {
+    throw new Error(`${box.value} is too large for the ${box.name}.`);
+  }
+  return box.value === "" ? null : Number(box.value);
+}
+
+const [mostInt16, mostInt32] = [2 ** 15 - 1, 2 ** 31 - 1];
 
 export function createTopic() {
   const name = h("input", { name: "name", required: true, maxlength: 249, autocomplete: "off", spellcheck: "false" });
-  const partitions = h("input", { name: "partitions", type: "number", min: 1, max: 2 ** 31 - 1, placeholder: "Broker's default" });
-  const replicas = h("input", { name: "replicas", type: "number", min: 1, max: 2 ** 15 - 1, placeholder: "Broker's default" });
+  const partitions = digitsBox({ name: "partitions", placeholder: "Broker's default" });
+  const replicas = digitsBox({ name: "replicas", placeholder: "Broker's default" });
   const settings = h("textarea", { name: "settings", rows: 3, placeholder: "retention.ms=86400000", spellcheck: "false" });
   const counts = h("div", { class: "pair" }, labelled("Partitions", partitions), labelled("Replicas", replicas));
   ask("Create a topic", "Create", [labelled("Name", name), counts, labelled("Settings, one name=value on each line", settings)], async () => {
-    const request = { name: name.value.trim(), partitions: numberIn(partitions), replicas: numberIn(replicas), settings: Object.fromEntries(pairsIn(settings)) };
+    const request = { name: name.value.trim(), partitions: numberIn(partitions, mostInt32), replicas: numberIn(replicas, mostInt16), settings: Object.fromEntries(pairsIn(settings)) };
     return link("topic", { name: (await post("topics", request)).name });
   });
 }
@@ -76,7 +86,7 @@ export function sendRecord(topic) {
   const key = h("input", { name: "key", placeholder: "Null", autocomplete: "off", spellcheck: "false" });
   const value = h("textarea", { name: "value", rows: 6, spellcheck: "false" });
   const form = choice({ text: "Text", hex: "Hexadecimal", null: "Null (a tombstone)" }, "encoding");
-  const partition = h("input", { name: "partition", type: "number", min: 0, max: 2 ** 31 - 1, placeholder: "By key" });
+  const partition = digitsBox({ name: "partition", placeholder: "By key" });
   const headers = h("textarea", { name: "headers", rows: 2, spellcheck: "false" });
   form.addEventListener("change", () => (value.disabled = form.value === "null"));
   const options = h("div", { class: "pair" }, labelled("The value is", form), labelled("Partition", partition));
@@ -84,7 +94,7 @@ export function sendRecord(topic) {
     const encode = form.value === "hex" ? encodeHex : encodeText;
     const stored = await post("records", {
       topic,
-      partition: numberIn(partition),
+      partition: numberIn(partition, mostInt32),
       key: key.value === "" ? null : encodeText(key.value),
       value: form.value === "null" ? null : encode(value.value),
       headers: pairsIn(headers).map(([name, text]) => ({ key: name, value: encodeText(text) })),

@@ -14,6 +14,9 @@ function state(group) {
   return badge(group.state.replace(/(?<=.)[A-Z]/g, (c) => ` ${c.toLowerCase()}`), group.state === "Empty" ? "faint" : settled);
 }
 
+/** @param {number} offsets */
+const lag = (offsets) => (offsets < 0 ? "Unknown" : count(offsets));
+
 /** @param {Visit} visit */
 export async function groupsPage(visit) {
   const [problems, total, list] = [notices(), faint(""), h("section", { class: "card", hidden: true })];
@@ -24,7 +27,7 @@ export async function groupsPage(visit) {
     { title: "Topics", cell: (g) => g.topics.join(", ") || faint("–"), style: "short" },
     { title: "Protocol", cell: (g) => g.type },
     { title: "Members", cell: (g) => count(g.members), style: "number" },
-    { title: "Lag", cell: (g) => h("b", {}, count(g.lag)), style: "number", sort: sortable(visit, "lag") },
+    { title: "Lag", cell: (g) => h("b", {}, lag(g.lag)), style: "number", sort: sortable(visit, "lag") },
   ];
   const load = restartable(visit.signal, (signal) => repeat(signal, refreshMillis, async () => {
     const { q, sort, page } = visit.parameters;
@@ -54,26 +57,30 @@ export async function groupPage(visit) {
   const [offsets, members] = [h("section", { class: "card", hidden: true }), h("section", { class: "card", hidden: true })];
   /** @param {Progress} p */
   const nextToRead = (p) => link("topic", { name: p.topic, tab: "records", partition: p.partition, from: "offset", offset: p.committed });
+  /** @param {Progress} p */
+  const committed = (p) => (p.committed < 0 ? faint("None") : h("a", { href: nextToRead(p), title: "Show the records from here on" }, count(p.committed)));
   /** @type {Column<Progress>[]} */
   const columns = [
     { title: "Topic", cell: (p) => h("a", { href: link("topic", { name: p.topic }) }, p.topic), style: "short", sort: sortable(visit, "") },
     { title: "Partition", cell: (p) => String(p.partition), style: "number" },
     { title: "Member", cell: (p) => visible(p.member) || faint("–"), style: "mono wide" },
-    { title: "Committed", cell: (p) => h("a", { href: nextToRead(p), title: "Show the records from here on" }, count(p.committed)), style: "number" },
+    { title: "Committed", cell: committed, style: "number" },
     { title: "End offset", cell: (p) => count(p.end), style: "number" },
-    { title: "Lag", cell: (p) => h("b", {}, count(p.lag)), style: "number", sort: sortable(visit, "lag") },
+    { title: "Lag", cell: (p) => h("b", {}, lag(p.lag)), style: "number", sort: sortable(visit, "lag") },
   ];
   visit.main.append(heading(name, status), problems.element, figures, offsets, members);
   await repeat(visit.signal, refreshMillis, async () => {
     const group = await get("group", { group: name, sort, page }, visit.signal);
     problems.warn(group.warnings);
     update(status, state(group));
-    update(figures, tiles([["Lag", count(group.lag)], ["Members", count(group.members)], ["Protocol", group.type], ["Coordinator", `Node ${group.coordinator}`]]));
-    const progress = table("Offsets", columns, group.offsets.rows, (p) => `${p.topic} ${p.partition}`, "The group has committed no offsets.");
-    const uncounted = group.uncommitted > 0 && h("p", { class: "faint" }, `The lag leaves out assigned partitions that have no commit yet: ${count(group.uncommitted)}.`);
-    update(offsets, h("h2", {}, "Offsets"), uncounted, progress, pager(visit, group.offsets));
+    update(figures, tiles([["Lag", lag(group.lag)], ["Members", count(group.members)], ["Protocol", group.type], ["Coordinator", `Node ${group.coordinator}`]]));
+    const progress = table("Offsets", columns, group.offsets.rows, (p) => `${p.topic} ${p.partition}`, "No commits or assignments are known.");
+    const unread = group.uncommitted > 0 && h("p", { class: "faint" }, `Partitions that count from their start, since they have no commit yet: ${count(group.uncommitted)}.`);
+    const pastEnd = group.pastEnd > 0 && h("p", { class: "faint" }, `Partitions whose lag is unknown, since their commit is past their end: ${count(group.pastEnd)}.`);
+    update(offsets, h("h2", {}, "Offsets"), unread, pastEnd, progress, pager(visit, group.offsets));
     const cut = group.members > group.memberRows.length && h("div", { class: "foot" }, `The first ${count(group.memberRows.length)} are shown.`);
-    update(members, h("h2", {}, "Members"), table("Members", memberColumns, group.memberRows, (m) => m.id, "The group has no members."), cut);
+    const none = group.members < 0 ? "The members are unknown." : "The group has no members.";
+    update(members, h("h2", {}, "Members"), table("Members", memberColumns, group.memberRows, (m) => m.id, none), cut);
     offsets.hidden = members.hidden = false;
   }, problems.fail);
 }

@@ -5,7 +5,7 @@ import { preview } from "./bytes.js";
 import { h, update } from "./dom.js";
 import { count, size, time } from "./format.js";
 import { showRecord } from "./record.js";
-import { choice, labelled, link, notices, restartable, table } from "./widgets.js";
+import { choice, digitsBox, labelled, link, notices, restartable, table } from "./widgets.js";
 
 /** @import { Parameters } from "./api.js" */
 /** @import { Entries, Entry } from "./replies.js" */
@@ -22,9 +22,9 @@ const mostRows = 500;
  */
 function seekForm(visit, topic, changed) {
   const asked = visit.parameters;
-  const partition = h("input", { id: "partition", type: "number", min: 0, placeholder: "All", value: asked.partition });
+  const partition = digitsBox({ id: "partition", placeholder: "All", value: asked.partition });
   const from = choice({ newest: "Newest", oldest: "Oldest", offset: "Offset", time: "Time" }, "from", asked.from);
-  const offset = h("input", { id: "offset", type: "number", min: 0, required: true, value: asked.offset });
+  const offset = digitsBox({ id: "offset", required: true, value: asked.offset });
   const instant = h("input", { id: "time", type: "datetime-local", step: 1, required: true, value: time(Number(asked.time || Date.now())).slice(0, 19).replace(" ", "T") });
   const key = h("input", { id: "search", type: "search", "aria-keyshortcuts": "/", value: asked.key });
   const [offsetLabel, instantLabel] = [labelled("Offset", offset), labelled("Local time", instant)];
@@ -43,7 +43,7 @@ function seekForm(visit, topic, changed) {
     changed();
   };
   const controls = [labelled("Partition", partition), labelled("Start from", from), offsetLabel, instantLabel, labelled("Key contains", key)];
-  return { form: h("form", { class: "toolbar", submit }, ...controls, h("button", { id: "show" }, "Show")), partition };
+  return h("form", { class: "toolbar", submit }, ...controls, h("button", { id: "show" }, "Show"));
 }
 
 /**
@@ -86,7 +86,6 @@ export async function recordsTab(visit, topic) {
     update(rows, table("Records", columns, live || from === "newest" ? entries.records.toReversed() : entries.records, keyOf, live ? "Waiting for records." : none));
     update(status, summary);
     [older.ariaDisabled, newer.ariaDisabled] = [String(live || !entries.older), String(live || !entries.newer)];
-    seek.partition.max = String(entries.partitions - 1);
     list.hidden = false;
   };
 
@@ -154,7 +153,7 @@ export async function recordsTab(visit, topic) {
       showRecord(topic, record);
     }
   });
-  seek.form.append(tail);
-  visit.main.append(seek.form, problems.element, list);
+  seek.append(tail);
+  visit.main.append(seek, problems.element, list);
   await go({});
 }

@@ -50,7 +50,7 @@ export interface Reads {
   settings: Setting[];
   records: Entries;
   groups: Page<Group> & Warned;
-  group: Group & Warned & { memberRows: Member[]; uncommitted: number; offsets: Page<Progress> };
+  group: Group & Warned & { memberRows: Member[]; uncommitted: number; pastEnd: number; offsets: Page<Progress> };
 }
 
 export interface Writes {

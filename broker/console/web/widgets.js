@@ -173,6 +173,12 @@ export function restartable(signal, work) {
 export const labelled = (name, control) => h("label", {}, h("span", {}, name), control);
 
 /**
+ * A box for a whole number. One of type number would not do: it reads 1.000 as 1, and drops the comma of 1,5.
+ * @param {import("./dom.js").Attributes} attributes
+ */
+export const digitsBox = (attributes) => h("input", { inputmode: "numeric", pattern: "[0-9]+", title: "Digits only, with no separators", autocomplete: "off", ...attributes });
+
+/**
  * @param {Record<string, string>} options their texts, by value
  * @param {string} name
  * @param {string} [chosen]
