@@ -13,6 +13,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"millrace/internal/units"
 	"millrace/test/rig"
 )
 
@@ -168,7 +169,7 @@ func (s byteSize) String() string {
 }
 
 func (s *byteSize) Set(text string) error {
-	n, err := humanize.ParseBytes(text)
+	n, err := units.ParseSize(text)
 	if err != nil || n == 0 || n > math.MaxInt64 {
 		return errors.New("want a positive size, such as 16KiB")
 	}

@@ -95,14 +95,6 @@ func benchOptions(c *cli.Context) (o iobench.Options, err error) {
 	return o, nil
 }
 
-func sizeFlag(c *cli.Context, name string, least, most uint64) (int64, error) {
-	n, err := humanize.ParseBytes(c.String(name))
-	if err != nil || n < least || n > most {
-		return 0, usagef("--%s is %q; give a size from %s to %s", name, c.String(name), humanize.IBytes(least), humanize.IBytes(most))
-	}
-	return int64(n), nil
-}
-
 // benchProgress draws a bar on a terminal, and prints a line for each case anywhere else.
 func benchProgress() (progress func(done, total int, name string), finish func()) {
 	if !isTerminal(os.Stderr) {

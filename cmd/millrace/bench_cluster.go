@@ -94,12 +94,13 @@ func parseWriteRun(c *cli.Context, defaultRate int64) (*writeRun, error) {
 	size, sizeErr := sizeFlag(c, "record-size", stampBytes, maxBatchBytes/2)
 	batchBytes, batchErr := integerFlag[int32](c, "batch-bytes", minBatchBytes, maxBatchBytes, defaultBatchBytes)
 	options, optionsErr := parseProducerOptions(c)
-	options = append(options, kgo.ProducerBatchMaxBytes(max(batchBytes, int32(size)+batchOverhead)), kgo.RecordDeliveryTimeout(deliveryTimeout),
+	options = append(options, kgo.ProducerBatchMaxBytes(max(batchBytes, int32(size)+batchOverhead)),
 		kgo.RecordPartitioner(kgo.UniformBytesPartitioner(int(batchBytes), false, false, nil)))
 	if rate > 0 {
 		options = append(options, kgo.ProducerLinger(0)) // or the latency would be the client's own wait
 	}
 	r := &writeRun{duration: duration, records: records, rate: rate, recordBytes: int(size)}
+	options = append(options, kgo.WithHooks(&r.delivery))
 	r.open = func(more ...kgo.Opt) (*client, error) { return connect(c, slices.Concat(options, more)...) }
 	return r, cmp.Or(timeErr, recordsErr, rateErr, sizeErr, batchErr, optionsErr)
 }

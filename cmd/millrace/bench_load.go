@@ -11,6 +11,7 @@ import (
 	"maps"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -37,6 +38,7 @@ type writeRun struct {
 	rate        int64 // per second; zero means as fast as they are acknowledged
 	recordBytes int
 	id          []byte // set if the values are stamped
+	delivery    deliveryWatch
 }
 
 func (r *writeRun) produce(ctx context.Context, m *benchMeter) error {
@@ -51,6 +53,11 @@ func (r *writeRun) produce(ctx context.Context, m *benchMeter) error {
 
 // send returns once every record is acknowledged, or at the first that fails.
 func (r *writeRun) send(ctx context.Context, cl *client, m *benchMeter) (sent int64, err error) {
+	var acknowledged atomic.Int64
+	ctx, stopWatching := r.delivery.start(ctx, cl, r.topic, func() (int64, bool) {
+		return acknowledged.Load(), cl.BufferedProduceRecords() > 0
+	})
+	defer stopWatching()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	noise := make([]byte, (valueSpread+r.recordBytes+1)/2)
@@ -80,6 +87,7 @@ func (r *writeRun) send(ctx context.Context, cl *client, m *benchMeter) (sent in
 				fail(r.explain(err))
 				return
 			}
+			acknowledged.Add(1)
 			m.acknowledged(r.recordBytes, due)
 		})
 	}
@@ -91,7 +99,7 @@ func (r *writeRun) explain(err error) error {
 	switch {
 	case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.RecordListTooLarge):
 		return errors.New("a batch is too large for the topic; lower --record-size or --batch-bytes, or name a topic with a larger max.message.bytes")
-	case errors.Is(err, kgo.ErrRecordTimeout), is[*net.OpError](err):
+	case is[*net.OpError](err):
 		return unreachablef("a record got no acknowledgement (%w); check that the brokers are running, and that the topic has its min.insync.replicas", briefly(err))
 	}
 	return refusal(r.topic, err, "")

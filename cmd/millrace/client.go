@@ -31,8 +31,9 @@ const (
 
 func brokersFlag() cli.Flag {
 	return &cli.StringFlag{
-		Name: "brokers", Aliases: []string{"b"}, Value: "localhost:9092", EnvVars: []string{config.BrokersVariable},
-		Usage: "connect to `HOST:PORT`, or to any of several with commas between",
+		Name: "brokers", Aliases: []string{"b"}, Value: "localhost:9092",
+		DefaultText: "those in --command-config, $" + config.BrokersVariable + ", or localhost:9092",
+		Usage:       "connect to `HOST:PORT`, or to any of several with commas between",
 	}
 }
 
@@ -44,7 +45,7 @@ type client struct {
 
 // connect fails within seconds where the library would keep retrying, and says which address is at fault.
 func connect(c *cli.Context, options ...kgo.Opt) (*client, error) {
-	r, err := findRoute(c)
+	r, err := routeOf(c)
 	if err != nil {
 		return nil, err
 	}

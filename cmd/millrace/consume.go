@@ -19,7 +19,8 @@ import (
 )
 
 // quietPeriod is how long consume waits for records before it checks that the topic and its
-// brokers are still there. The library retries in silence when they are not.
+// brokers are still there. The library retries in silence when they are not. It is also how often
+// --follow looks for new partitions.
 const quietPeriod = time.Second
 
 func consumeCommand() *cli.Command {
@@ -27,14 +28,16 @@ func consumeCommand() *cli.Command {
 		Name:      "consume",
 		Usage:     "print a topic's records, one a line",
 		ArgsUsage: "TOPIC",
-		Description: "It stops where each partition ended when it began, unless told to follow.\n\n" +
+		Description: "It stops where each partition ended when it began, unless told to follow. It leaves out aborted records,\n" +
+			"and stops before an open transaction, unless told to read uncommitted.\n\n" +
 			"A TIME is like 2026-01-31T09:00:00Z, or milliseconds since 1970, or how long ago, as in 90m or 2d.\n" +
 			"A FORMAT has %t topic, %p partition, %o offset, %k key, %v value, %h headers, %d time, %T time in\n" +
 			"milliseconds, %K and %V sizes (-1 for null), %%, and the escapes \\n, \\r, \\t, \\0, \\xHH and \\\\.\n\n" + examples(
 			"millrace consume greetings",
 			"millrace consume orders --partition 2 --offset 1000 --count 10 --json",
 			"millrace consume clicks --offset end --follow",
-			"millrace consume orders --group billing --isolation committed",
+			"millrace consume orders --group billing",
+			"millrace consume orders --isolation uncommitted",
 			"millrace consume orders --since 2h --until 1h",
 			`millrace consume orders --last 5 --format '%d %p/%o %k=%v\n'`,
 		),
@@ -46,7 +49,7 @@ func consumeCommand() *cli.Command {
 			&cli.StringFlag{Name: "last", Usage: "begin `N` offsets before each partition's end"},
 			&cli.StringFlag{Name: "since", Usage: "begin at each partition's first record from `TIME` on"},
 			&cli.StringFlag{Name: "until", Usage: "stop before each partition's first record from `TIME` on"},
-			&cli.StringFlag{Name: "isolation", Value: "uncommitted", Usage: "read at `LEVEL`: committed leaves out aborted and open transactions, and uncommitted does not"},
+			&cli.StringFlag{Name: "isolation", Value: "committed", DefaultText: "isolation.level in --command-config, or committed", Usage: "read at `LEVEL`: committed leaves out aborted and open transactions, and uncommitted does not"},
 			&cli.StringFlag{Name: "count", Aliases: []string{"n"}, DefaultText: "no limit", Usage: "stop after `N` records"},
 			&cli.BoolFlag{Name: "follow", Aliases: []string{"f"}, DisableDefaultText: true, Usage: "wait for new records at the end"},
 			&cli.StringFlag{Name: "key-separator", Aliases: []string{"K"}, Usage: "print the key and `TEXT` before each value; \\t is a tab"},
@@ -73,6 +76,7 @@ func consume(c *cli.Context) error {
 		return usagef("a group chooses its own partitions and offsets; move it with 'millrace group reset'")
 	}
 	r := &consumer{selection: chosen, group: c.String("group"), remaining: count, printer: printer}
+	r.readsAll, r.began = len(wanted) == 0, map[int32]int64{}
 	r.reading, r.finish = context.WithCancel(c.Context)
 	defer r.finish()
 	options := []kgo.Opt{
@@ -88,7 +92,8 @@ func consume(c *cli.Context) error {
 	return withTopic(c, func(cl *client, topic kadm.TopicDetail) error {
 		_, isFile := fileSize(os.Stdout)
 		defer watchTransfer(c, isFile, r.gauge)()
-		if r.client, r.topic = cl, topic; r.group != "" {
+		r.client, r.topic, r.partitions = cl, topic, len(topic.Partitions)
+		if r.group != "" {
 			return r.join(c.Context)
 		}
 		if err := r.assign(c.Context, wanted); err != nil {
@@ -101,10 +106,14 @@ func consume(c *cli.Context) error {
 // A consumer prints records until it has printed enough, or every partition is at its end.
 type consumer struct {
 	client  *client
-	topic   kadm.TopicDetail
+	topic   kadm.TopicDetail // as it was at first
 	printer *recordPrinter
 	group   string // empty for none
 	selection
+
+	readsAll   bool            // no partitions were named
+	partitions int             // that the topic had at the last look
+	began      map[int32]int64 // where a member first began in each partition; only resume uses it
 
 	reading   context.Context // ends with finish
 	finish    context.CancelFunc
@@ -172,6 +181,7 @@ func (r *consumer) finishLocked(partition int32) {
 }
 
 func (r *consumer) run(ctx context.Context) error {
+	checked := time.Now()
 	for r.remaining > 0 && r.reading.Err() == nil {
 		pollCtx, cancel := context.WithTimeout(r.reading, quietPeriod)
 		fetches := r.client.PollFetches(pollCtx)
@@ -183,10 +193,15 @@ func (r *consumer) run(ctx context.Context) error {
 		if err := cmp.Or(err, r.failure(fetches)); err != nil {
 			return err
 		}
-		if fetches.Empty() && r.reading.Err() == nil {
+		// A follower looks even while records come, or a busy topic's new partitions would go unseen.
+		if len(last) > 0 && !r.follow {
+			checked = time.Now()
+		}
+		if time.Since(checked) >= quietPeriod && r.remaining > 0 && r.reading.Err() == nil {
 			if err := r.checkTopic(ctx); err != nil {
 				return err
 			}
+			checked = time.Now()
 		}
 	}
 	return nil
@@ -251,7 +266,28 @@ func (r *consumer) checkTopic(ctx context.Context) error {
 		notify("lost the broker (%v); waiting for it to return", briefly(err))
 	case err == nil && !r.follow:
 		r.skipHidden(ctx, topic)
+	case err == nil && r.readsAll && len(topic.Partitions) > r.partitions:
+		r.addPartitions(len(topic.Partitions))
 	}
 	r.cutOff = err != nil
 	return nil
+}
+
+// addPartitions follows the partitions that the topic has gained. All their records are new, so it
+// reads them from the first, wherever it began in the others.
+func (r *consumer) addPartitions(total int) {
+	first := r.partitions
+	r.partitions = total
+	if r.group != "" {
+		// The group's leader rebalances once it sees them, and the library looks only every five minutes.
+		r.client.ForceMetadataRefresh()
+		return
+	}
+	offsets := make(map[int32]kgo.Offset)
+	r.mu.Lock()
+	for partition := int32(first); partition < int32(total); partition++ {
+		offsets[partition], r.mu.left[partition] = kgo.NewOffset().At(0), span{0, math.MaxInt64}
+	}
+	r.mu.Unlock()
+	r.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{r.topic.Topic: offsets})
 }

@@ -59,6 +59,13 @@ func (r *consumer) resume(ctx context.Context, offsets map[string]map[int32]kgo.
 			spans[e.partition] = span{first, s.end}
 			continue
 		}
+		// Without a commit, --offset end must not skip what has come since the command began: neither
+		// in a new partition, nor during a rebalance.
+		began, resumed := r.began[e.partition]
+		if _, existed := r.topic.Partitions[e.partition]; first < 0 && (resumed || !existed) {
+			s.next = min(max(began, e.start), e.end)
+		}
+		spans[e.partition], r.began[e.partition] = s, s.next
 		if first >= 0 {
 			notify("the group's offset %d is not in partition %d; going on from %d", first, e.partition, s.next)
 		}

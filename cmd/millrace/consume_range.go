@@ -6,8 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"regexp"
-	"strconv"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -31,14 +30,8 @@ func parseSelection(c *cli.Context) (selection, error) {
 	since, sinceErr := timeFlag(c, "since", now)
 	until, untilErr := timeFlag(c, "until", now)
 	from, ok := parsePosition(c.String("offset"))
-	s := selection{from: from, last: last, since: since, until: until, follow: c.Bool("follow")}
-	switch c.String("isolation") {
-	case "committed", "read_committed":
-		s.committed = true
-	case "uncommitted", "read_uncommitted":
-	default:
-		return s, usagef("--isolation is %q; use committed or uncommitted", c.String("isolation"))
-	}
+	committed, isolationErr := readsCommitted(c)
+	s := selection{from: from, last: last, since: since, until: until, committed: committed, follow: c.Bool("follow")}
 	switch {
 	case !ok:
 		return s, usagef("--offset is %q; use start, end or a number, or --last N to count from the end", c.String("offset"))
@@ -47,39 +40,27 @@ func parseSelection(c *cli.Context) (selection, error) {
 	case since != nil && until != nil && !since.Before(*until):
 		return s, usagef("--since is not before --until; a length of time counts back from now, as in --since 2h --until 1h")
 	}
-	return s, cmp.Or(lastErr, sinceErr, untilErr, exclusive(c, "offset", "last", "since"), exclusive(c, "until", "follow"))
+	return s, cmp.Or(lastErr, sinceErr, untilErr, isolationErr,
+		exclusive(c, "offset", "last", "since"), exclusive(c, "until", "follow"))
 }
 
-var daysAgo = regexp.MustCompile(`^(\d{1,5})d$`)
-
-// parseTime refuses a time without a zone, and a number so small that it is likelier to be seconds.
-func parseTime(text string, now time.Time) (time.Time, bool) {
-	for _, layout := range []string{time.RFC3339, "2006-01-02 15:04:05Z07:00", "2006-01-02T15:04Z07:00"} {
-		if when, err := time.Parse(layout, text); err == nil {
-			return when, true
+// readsCommitted lets --isolation beat the file. Without either, aborted records are left out.
+func readsCommitted(c *cli.Context) (bool, error) {
+	source, level := "--isolation", c.String("isolation")
+	if !c.IsSet("isolation") {
+		settings, err := commandConfig(c)
+		if err != nil {
+			return false, err
 		}
+		source, level = "isolation.level in --command-config", cmp.Or(settings.Isolation, level)
 	}
-	if millis, err := strconv.ParseInt(text, 10, 64); err == nil {
-		return time.UnixMilli(millis), millis >= 1e11 && millis <= lastMilli
+	switch strings.ToLower(level) {
+	case "committed", "read_committed":
+		return true, nil
+	case "uncommitted", "read_uncommitted":
+		return false, nil
 	}
-	if match := daysAgo.FindStringSubmatch(text); match != nil {
-		days, _ := strconv.Atoi(match[1])
-		return now.UTC().AddDate(0, 0, -days), true
-	}
-	ago, err := time.ParseDuration(text)
-	return now.Add(-ago.Abs()), err == nil && text[0] != '+'
-}
-
-func timeFlag(c *cli.Context, name string, now time.Time) (*time.Time, error) {
-	if !c.IsSet(name) {
-		return nil, nil
-	}
-	when, ok := parseTime(c.String(name), now)
-	if !ok {
-		return nil, usagef("--%s is %q; give a time with its zone, as in 2026-01-31T09:00:00Z, milliseconds since 1970, or how long ago, as in 90m or 2d",
-			name, c.String(name))
-	}
-	return &when, nil
+	return false, usagef("%s is %q; use committed or uncommitted", source, level)
 }
 
 // offsetsAt finds each partition's first record that is not older than a time, or else its end. No time gives no offsets.

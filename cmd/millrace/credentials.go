@@ -32,12 +32,12 @@ func withSecurityFlags(flags []cli.Flag) []cli.Flag {
 		return flags
 	}
 	return append(flags,
-		&cli.StringFlag{Name: "command-config", EnvVars: []string{config.CommandConfigVariable}, Usage: "read TLS and SASL settings from a Kafka client's .properties `FILE`"},
+		&cli.StringFlag{Name: "command-config", DefaultText: "$" + config.CommandConfigVariable, Usage: "read TLS and SASL settings from a Kafka client's .properties `FILE`"},
 		switchFlag("tls", "use TLS, and trust the system's authorities"),
 		&cli.StringFlag{Name: "tls-ca", Usage: "use TLS, and trust the authorities in the PEM `FILE`"},
 		&cli.StringFlag{Name: "tls-cert", Usage: "use TLS, and show the certificate in the PEM `FILE`"},
 		&cli.StringFlag{Name: "tls-key", Usage: "read its key from the PEM `FILE`, if that is another"},
-		&cli.StringFlag{Name: "sasl-user", EnvVars: []string{config.UserVariable}, Usage: "log in as `NAME`"},
+		&cli.StringFlag{Name: "sasl-user", DefaultText: "the file's, or $" + config.UserVariable, Usage: "log in as `NAME`"},
 		&cli.StringFlag{Name: "sasl-password-file", Usage: "read the password from `FILE`, and not from $" + config.PasswordVariable + " or the terminal"},
 		&cli.StringFlag{Name: "sasl-mechanism", DefaultText: config.ScramSHA512, Usage: "log in by `NAME`: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"},
 		&cli.StringFlag{Name: "sasl-token-file", Usage: "log in by OAUTHBEARER, with the token in `FILE`"},
@@ -53,9 +53,9 @@ type route struct {
 
 // findRoute lets flags beat the file. Nothing turns off a protection that another source asks for.
 func findRoute(c *cli.Context) (r route, err error) {
-	settings, err := config.LoadClient(c.String("command-config"))
+	settings, err := commandConfig(c)
 	if err != nil {
-		return r, usagef("--command-config: %w", err)
+		return r, err
 	}
 	brokers := c.String("brokers")
 	if !c.IsSet("brokers") {
@@ -77,7 +77,7 @@ func findRoute(c *cli.Context) (r route, err error) {
 	} else if key != "" {
 		return r, usagef("--tls-key needs --tls-cert")
 	}
-	logsIn := settings.Protocol.HasSASL() || cmp.Or(c.String("sasl-user"), c.String("sasl-token-file"), c.String("sasl-mechanism"), c.String("sasl-password-file")) != ""
+	logsIn := settings.Protocol.HasSASL() || settings.userGiven || cmp.Or(c.String("sasl-token-file"), c.String("sasl-mechanism"), c.String("sasl-password-file")) != ""
 	switch {
 	case !encrypt && cmp.Or(t.TrustFile, t.Trust, t.ChainFile, t.Chain) != "" && settings.Protocol == "",
 		!logsIn && cmp.Or(settings.User, settings.TokenURL) != "" && settings.Protocol == "":
@@ -88,7 +88,7 @@ func findRoute(c *cli.Context) (r route, err error) {
 		}
 	}
 	if logsIn {
-		r.mechanism, err = mechanismFor(c, settings)
+		r.mechanism, err = mechanismFor(c, settings.Client)
 	}
 	return r, err
 }
@@ -98,7 +98,7 @@ func mechanismFor(c *cli.Context, s config.Client) (_ sasl.Mechanism, err error)
 		s.Mechanism, s.TokenURL = config.OAuthBearer, "file:"+path
 	}
 	name := strings.ToUpper(cmp.Or(c.String("sasl-mechanism"), s.Mechanism, config.ScramSHA512))
-	switch user := c.String("sasl-user"); {
+	switch {
 	case name == config.OAuthBearer && s.TokenURL == "":
 		return nil, usagef("OAUTHBEARER needs --sasl-token-file, or sasl.oauthbearer.token.endpoint.url in --command-config")
 	case name == config.OAuthBearer:
@@ -109,14 +109,12 @@ func mechanismFor(c *cli.Context, s config.Client) (_ sasl.Mechanism, err error)
 		}), nil
 	case name != config.Plain && !slices.Contains(authn.ScramMechanisms, name):
 		return nil, usagef("the SASL mechanism is %q; use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER", name)
-	case user != "" && user != s.User:
-		s.User, s.Password = user, ""
 	case s.User == "":
 		return nil, usagef("name the user with --sasl-user, or in --command-config")
 	}
 	if path := c.String("sasl-password-file"); path != "" {
 		s.Password, err = readSecret(path)
-	} else if s.Password = cmp.Or(s.Password, os.Getenv(config.PasswordVariable)); s.Password == "" {
+	} else if s.Password == "" {
 		s.Password, err = ownPassword()
 	}
 	switch name {

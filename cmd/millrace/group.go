@@ -8,11 +8,14 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/urfave/cli/v2"
+
+	"millrace/internal/units"
 )
 
 func groupCommand() *cli.Command {
@@ -83,7 +86,7 @@ func groupResetCommand() *cli.Command {
 		),
 		Flags: []cli.Flag{
 			brokersFlag(),
-			&cli.StringFlag{Name: "to", Usage: "go on from `PLACE`: start, end, an offset, a time such as 2026-01-31T09:00:00Z, or one as long ago as 2h"},
+			&cli.StringFlag{Name: "to", Usage: "go on from `PLACE`: start, end, an offset, a time such as 2026-01-31T09:00:00Z or 1769850000000, or one as long ago as 2h"},
 			&cli.StringFlag{Name: "topic", Aliases: []string{"t"}, DefaultText: "all that it has offsets for", Usage: "reset only `TOPIC`"},
 			partitionsFlag("reset only the partitions in `LIST`, such as 0 or 0,2"),
 			&cli.BoolFlag{Name: "dry-run", DisableDefaultText: true, Usage: "show the new offsets, and change nothing"},
@@ -105,17 +108,27 @@ type offsetReset struct {
 type resetGoal struct {
 	at         position
 	time       *time.Time
+	millis     int64 // the time, if it was given as a number, which could be an offset too
 	partitions []int32
 }
 
 func parseResetGoal(c *cli.Context) (goal resetGoal, err error) {
-	var ok bool
-	if goal.at, ok = parsePosition(c.String("to")); !ok {
-		when, ok := parseTime(c.String("to"), time.Now())
-		if !ok {
-			return goal, usagef("say where to go with --to start, --to end, --to OFFSET, or a time as in --to 2026-01-31T09:00:00Z or --to 2h")
+	text, onlyOffset := strings.CutPrefix(c.String("to"), "offset:")
+	at, isPosition := parsePosition(text)
+	when, isMillis := units.ParseMillis(text)
+	switch {
+	case text == "" || onlyOffset && !isPosition:
+		return goal, usagef("say where to go with --to start, --to end, --to OFFSET, or a time as in --to 2026-01-31T09:00:00Z or --to 2h")
+	case isMillis && !onlyOffset:
+		goal = resetGoal{at: atEnd, time: &when, millis: when.UnixMilli()}
+	case isPosition:
+		goal.at = at
+	default:
+		when, err = units.ParseTime(text, time.Now())
+		if err != nil {
+			return goal, usagef("--to is %q; say where to go with start, end or an offset, or %w", text, err)
 		}
-		goal.at, goal.time = atEnd, &when
+		goal = resetGoal{at: atEnd, time: &when}
 	}
 	if goal.partitions, err = parsePartitions(c); err == nil && !c.IsSet("topic") && (goal.at >= 0 || len(goal.partitions) > 0) {
 		err = usagef("partition numbers and offsets belong to one topic; name it with --topic")
@@ -178,6 +191,10 @@ func (cl *client) planReset(ctx context.Context, name string, goal resetGoal, of
 		return refusal(name, err, "")
 	}
 	for _, e := range extents {
+		if goal.millis > 0 && goal.millis <= e.end {
+			return usagef("--to %d may be a time or an offset of partition %d; write --to %s or --to offset:%[1]d",
+				goal.millis, e.partition, goal.time.UTC().Format(time.RFC3339Nano))
+		}
 		offset := e.resolve(goal.at)
 		if found, ok := dated.Lookup(name, e.partition); ok && found.Offset >= 0 {
 			offset = found.Offset

@@ -58,18 +58,17 @@ func scanLines(input io.Reader, maxBytes int, lines chan<- inputLine) error {
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		if first {
-			if bytes.HasPrefix(text, []byte("\xff\xfe")) || bytes.HasPrefix(text, []byte("\xfe\xff")) {
-				return errors.New("the input is UTF-16; convert it with 'iconv -f UTF-16 -t UTF-8'")
+		// Files that were joined with cat have a byte order mark where each began.
+		if bytes.HasPrefix(text, []byte("\xff\xfe")) || bytes.HasPrefix(text, []byte("\xfe\xff")) {
+			return errors.New("the input is UTF-16; convert it with 'iconv -f UTF-16 -t UTF-8'")
+		}
+		text = withoutMarks(text)
+		// Input that has no LF and ends in CR has the line endings of classic Mac OS. Any other CR is data.
+		if first && bytes.HasSuffix(text, []byte("\r")) {
+			for line := range bytes.SplitSeq(text[:len(text)-1], []byte("\r")) {
+				lines <- inputLine{text: withoutMarks(line)}
 			}
-			text = bytes.TrimPrefix(text, []byte(byteOrderMark))
-			// Input that has no LF and ends in CR has the line endings of classic Mac OS. Any other CR is data.
-			if bytes.HasSuffix(text, []byte("\r")) {
-				for line := range bytes.SplitSeq(text[:len(text)-1], []byte("\r")) {
-					lines <- inputLine{text: line}
-				}
-				return nil
-			}
+			return nil
 		}
 		if len(text) > 0 {
 			lines <- inputLine{text: bytes.TrimSuffix(bytes.TrimSuffix(text, []byte("\n")), []byte("\r"))}
@@ -78,6 +77,14 @@ func scanLines(input io.Reader, maxBytes int, lines chan<- inputLine) error {
 			return nil
 		}
 	}
+}
+
+// withoutMarks drops leading byte order marks. bytes.TrimLeft would make an empty line nil, which is a tombstone.
+func withoutMarks(line []byte) []byte {
+	for bytes.HasPrefix(line, []byte(byteOrderMark)) {
+		line = line[len(byteOrderMark):]
+	}
+	return line
 }
 
 func scanDelimited(input io.Reader, delimiter []byte, maxBytes int, lines chan<- inputLine) error {

@@ -22,7 +22,9 @@ func TestReadLines(t *testing.T) {
 		"empty":            {input: strings.NewReader("")},
 		"only a mark":      {input: strings.NewReader("\ufeff")},
 		"no final newline": {input: strings.NewReader("a\n\nb"), want: []string{"a", "", "b"}},
-		"saved on Windows": {input: strings.NewReader("\ufeffa\r\n\r\n\ufeffb\rc\r\n"), want: []string{"a", "", "\ufeffb\rc"}},
+		"saved on Windows": {input: strings.NewReader("\ufeffa\r\n\r\n\ufeffb\rc\r\n"), want: []string{"a", "", "b\rc"}},
+		"joined files":     {input: strings.NewReader("\ufeffa\n\ufeff\ufeffb\ufeffc\n\ufeff"), want: []string{"a", "b\ufeffc"}},
+		"joined to UTF-16": {input: strings.NewReader("a\n\xff\xfeb\x00\n\x00"), want: []string{"a"}, wantErr: "iconv"},
 		"saved with CR":    {input: strings.NewReader("a\r\rb\r"), want: []string{"a", "", "b"}},
 		"a CR inside":      {input: strings.NewReader("a\rb"), want: []string{"a\rb"}},
 		"UTF-16":           {input: strings.NewReader("\xff\xfea\x00\n\x00"), wantErr: "iconv"},
@@ -36,9 +38,12 @@ func TestReadLines(t *testing.T) {
 			var got []string
 			var gotErr string
 			for line := range readLines(c.input, c.split, maxBytes) {
-				if line.err != nil {
+				switch {
+				case line.err != nil:
 					gotErr = line.err.Error()
-				} else {
+				case line.text == nil:
+					t.Error("an empty line became a tombstone")
+				default:
 					got = append(got, string(line.text))
 				}
 			}

@@ -30,7 +30,7 @@ type operator struct {
 
 // operate also returns the cluster's status, from which it learns the other nodes.
 func operate(c *cli.Context) (*operator, *admin.Status, error) {
-	r, err := findRoute(c)
+	r, err := routeOf(c)
 	if err != nil {
 		return nil, nil, err
 	}

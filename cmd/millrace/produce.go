@@ -81,6 +81,11 @@ func produce(c *cli.Context) error {
 	if finish(); template.partitions == 0 && p.written() > 0 {
 		notify("created topic %q", template.Topic)
 	}
+	// Nothing tells an editor's leftovers from empty values, and an empty value may be meant.
+	if err == nil && p.blankAtEnd > 0 && !split.whole && len(split.delimiter) == 0 {
+		notify("the input ends in %s, and each was written as a record; if that is not meant, filter it with: grep '[^[:space:]]'",
+			plural(p.blankAtEnd, "blank line"))
+	}
 	if err == nil && !p.oldest.IsZero() {
 		warnOfExpiry(c.Context, p.batched, template.Topic, p.oldest)
 	}

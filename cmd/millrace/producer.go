@@ -1,16 +1,14 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"math"
 	"net"
 	"os"
-	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -28,9 +26,6 @@ const (
 	// These are at least the bytes that framing adds to a batch of one record, and to each header.
 	batchOverhead  = 128
 	headerOverhead = 10
-
-	// deliveryTimeout is how long a record is retried: enough for a failover or a restart.
-	deliveryTimeout = 15 * time.Second
 )
 
 // A producer sends lines in order until the first one fails.
@@ -43,14 +38,14 @@ type producer struct {
 	batched    *client
 	alone      *client
 
-	deadline    context.Context // of the records sent since deadlineSet
-	deadlineSet time.Time
-	dials       dialWatch
-	oldest      time.Time // of the timestamps that the input gave; zero if none
+	delivery   deliveryWatch
+	oldest     time.Time // of the timestamps that the input gave; zero if none
+	blankAtEnd int       // how many of the latest records came from blank lines
 
 	failed chan struct{} // closed at the first failure
 	mu     struct {
 		sync.Mutex
+		pending    map[int64]struct{} // the lines that await an outcome
 		written    int64
 		failedLine int64
 		failure    error // of the earliest line that failed
@@ -59,10 +54,11 @@ type producer struct {
 
 func newProducer(batchBytes int32, open func(...kgo.Opt) (*client, error)) (p *producer, err error) {
 	p = &producer{batchBytes: int(batchBytes), failed: make(chan struct{})}
-	if p.batched, err = open(kgo.ProducerBatchMaxBytes(batchBytes), kgo.WithHooks(&p.dials)); err != nil {
+	p.mu.pending = map[int64]struct{}{}
+	if p.batched, err = open(kgo.ProducerBatchMaxBytes(batchBytes), kgo.WithHooks(&p.delivery)); err != nil {
 		return nil, err
 	}
-	if p.alone, err = open(kgo.ProducerBatchMaxBytes(maxBatchBytes), kgo.WithHooks(&p.dials)); err != nil {
+	if p.alone, err = open(kgo.ProducerBatchMaxBytes(maxBatchBytes), kgo.WithHooks(&p.delivery)); err != nil {
 		p.batched.Close()
 		return nil, err
 	}
@@ -75,6 +71,18 @@ func (p *producer) written() int64 {
 	return p.mu.written
 }
 
+// earliestPending is the producer's point for a deliveryWatch. That line is the next of its partition,
+// so it waits behind no other, and a stuck partition shows even while the rest advance.
+func (p *producer) earliestPending() (line int64, waiting bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	line = math.MaxInt64
+	for number := range p.mu.pending {
+		line = min(line, number)
+	}
+	return line, len(p.mu.pending) > 0
+}
+
 func (p *producer) close() {
 	p.batched.Close()
 	p.alone.Close()
@@ -83,11 +91,13 @@ func (p *producer) close() {
 // run sends lines until they end, one fails or a signal comes. It then waits for the outcome of
 // every record that it sent.
 func (p *producer) run(ctx context.Context, lines <-chan inputLine, template recordTemplate, stop <-chan os.Signal) error {
-	err := cmp.Or(p.feed(ctx, lines, template, stop), p.batched.Flush(ctx))
+	watched, stopWatching := p.delivery.start(ctx, p.batched, template.Topic, p.earliestPending)
+	defer stopWatching()
+	err := cmp.Or(p.feed(watched, lines, template, stop), p.batched.Flush(ctx))
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.mu.failure != nil {
-		err = fmt.Errorf("line %d: %w", p.mu.failedLine, p.explain(template.Topic, p.mu.failure))
+		err = fmt.Errorf("line %d: %w", p.mu.failedLine, p.explain(watched, template.Topic, p.mu.failure))
 	}
 	if err != nil {
 		err = fmt.Errorf("%w (%s written)", err, plural(p.mu.written, "record"))
@@ -122,30 +132,27 @@ func (p *producer) send(ctx context.Context, number int64, line inputLine, templ
 	if record == nil {
 		return err
 	}
+	if len(bytes.TrimSpace(line.text)) == 0 {
+		p.blankAtEnd++
+	} else {
+		p.blankAtEnd = 0
+	}
 	if given := record.Timestamp; given.UnixMilli() >= 0 && (p.oldest.IsZero() || given.Before(p.oldest)) {
 		p.oldest = given
 	}
+	p.mu.Lock()
+	p.mu.pending[number] = struct{}{}
+	p.mu.Unlock()
 	if recordBytes(record) <= p.batchBytes {
-		p.batched.Produce(p.within(ctx), record, func(_ *kgo.Record, err error) { p.settle(number, err) })
+		p.batched.Produce(ctx, record, func(_ *kgo.Record, err error) { p.settle(number, err) })
 		return nil
 	}
 	// Earlier lines go first, or this one would overtake them.
 	if err := p.batched.Flush(ctx); err != nil || p.hasFailed() {
 		return err
 	}
-	p.settle(number, p.alone.ProduceSync(p.within(ctx), record).FirstErr())
+	p.settle(number, p.alone.ProduceSync(ctx, record).FirstErr())
 	return nil
-}
-
-// within gives a record at least deliveryTimeout. The library's own limit counts from the record's
-// timestamp, which may be years ago. A second's records share one timer.
-func (p *producer) within(ctx context.Context) context.Context {
-	if time.Since(p.deadlineSet) > time.Second {
-		deadline, expire := context.WithCancel(ctx)
-		time.AfterFunc(deliveryTimeout+time.Second, expire)
-		p.deadline, p.deadlineSet = deadline, time.Now()
-	}
-	return p.deadline
 }
 
 func recordBytes(record *kgo.Record) int {
@@ -160,6 +167,7 @@ func recordBytes(record *kgo.Record) int {
 func (p *producer) settle(line int64, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	delete(p.mu.pending, line)
 	if err == nil {
 		p.mu.written++
 		return
@@ -181,49 +189,16 @@ func (p *producer) hasFailed() bool {
 	}
 }
 
-// A dialWatch remembers the brokers that refuse connections, which the library retries in silence.
-type dialWatch struct {
-	sync.Mutex
-	failures map[string]error // by address
-}
-
-func (w *dialWatch) OnBrokerConnect(b kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
-	w.Lock()
-	defer w.Unlock()
-	if w.failures == nil {
-		w.failures = map[string]error{}
-	}
-	address := net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port)))
-	if delete(w.failures, address); b.NodeID >= 0 && err != nil && !errors.Is(err, context.Canceled) { // seeds have negative ids
-		w.failures[address] = briefly(err)
-	}
-}
-
-// describe is empty if every broker that was tried has answered.
-func (w *dialWatch) describe() string {
-	w.Lock()
-	defer w.Unlock()
-	var faults []string
-	for _, address := range slices.Sorted(maps.Keys(w.failures)) {
-		faults = append(faults, fmt.Sprintf("%s (%v)", address, w.failures[address]))
-	}
-	return strings.Join(faults, ", ")
-}
-
-func (p *producer) explain(topic string, err error) error {
-	expired, unreachable, silent := errors.Is(err, context.Canceled), is[*net.OpError](err), p.dials.describe()
+func (p *producer) explain(watched context.Context, topic string, err error) error {
 	switch {
 	case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.RecordListTooLarge):
 		return errors.New("its batch is too large for the topic; raise the topic's max.message.bytes, " +
 			"or lower --batch-bytes if the line is short")
-	case (expired || unreachable) && silent != "":
-		return unreachablef("no acknowledgement, so it may or may not be stored: nothing answers at %s; %s", silent, advertiseCure)
-	case expired:
-		// The library does not say which refusal, if any, it was retrying.
-		return fmt.Errorf("no acknowledgement in %v, so it may or may not be stored; "+
-			"check that the broker is running, and that the topic has its min.insync.replicas", deliveryTimeout)
-	case unreachable:
-		return unreachablef("lost the broker (%w), so it may or may not be stored; check that the broker is running", briefly(err))
+	case errors.Is(err, context.Canceled):
+		return cmp.Or(context.Cause(watched), err)
+	case is[*net.OpError](err):
+		return cmp.Or(p.delivery.unreachableNodes(),
+			unreachablef("lost the broker (%w), so it may or may not be stored; check that the broker is running", briefly(err)))
 	}
 	return refusal(topic, err, "")
 }

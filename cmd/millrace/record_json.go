@@ -6,17 +6,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"strconv"
 	"time"
 	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-)
 
-// lastMilli, in 2262, is the latest timestamp that the client library can carry.
-const lastMilli = math.MaxInt64 / int64(time.Millisecond)
+	"millrace/internal/units"
+)
 
 // A member is one name and value of a JSON object.
 type member struct {
@@ -51,11 +49,27 @@ func parseJSONRecord(line []byte) (*kgo.Record, error) {
 	if !seen["value"] {
 		return nil, errors.New(`it has no "value"; for a tombstone write "value":null`)
 	}
-	// Such a record would be dated January 1970, and deleted at once. What consume prints has an offset, and is exact.
-	if n := record.Timestamp.UnixMilli(); n >= 1e9 && n < 1e10 && !seen["offset"] {
-		return nil, fmt.Errorf("its timestamp %d looks like seconds; give milliseconds since 1970", n)
+	// What consume prints has an offset, and is exact.
+	if !seen["offset"] {
+		if err := checkMillis(record.Timestamp.UnixMilli()); err != nil {
+			return nil, err
+		}
 	}
 	return record, nil
+}
+
+// checkMillis refuses a number that is likelier to be another form of a recent time. Its record would
+// be dated in the 1970s, and deleted at once.
+func checkMillis(n int64) error {
+	if n >= 1e9 && n < 1e10 {
+		return fmt.Errorf("its timestamp %d looks like seconds; give milliseconds since 1970", n)
+	}
+	for _, layout := range []string{"20060102", "200601021504"} {
+		if when, err := time.Parse(layout, strconv.FormatInt(n, 10)); err == nil && when.Year() >= 1970 && when.Year() < 2100 {
+			return fmt.Errorf(`its timestamp %d looks like a date; give one such as "2026-01-31T09:00:00Z"`, n)
+		}
+	}
+	return nil
 }
 
 func setField(record *kgo.Record, f member) (err error) {
@@ -205,10 +219,12 @@ func parseJSONTime(value json.RawMessage) (time.Time, error) {
 		return time.Time{}, nil
 	}
 	millis, err := strconv.ParseInt(string(value), 10, 64)
-	if when := new(time.Time); err != nil && when.UnmarshalJSON(value) == nil {
-		millis, err = when.UnixMilli(), nil
+	if text, notString := parseJSONString(value); notString == nil {
+		if when, ok := units.ParseTimestamp(text); ok {
+			millis, err = when.UnixMilli(), nil
+		}
 	}
-	if err != nil || millis < noTimestamp || millis > lastMilli {
+	if err != nil || millis < noTimestamp || millis > units.LastMilli {
 		return time.Time{}, fmt.Errorf(`%.40s is not a time from 1970 to 2262; give milliseconds since 1970, or one such as "2026-01-31T09:00:00Z"`, value)
 	}
 	return time.UnixMilli(millis), nil

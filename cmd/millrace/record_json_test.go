@@ -83,6 +83,8 @@ var refusedJSON = map[string]string{
 	`{"value":1,"partition":-1}`:             "partition's number",
 	`{"value":1,"timestamp":"2026-01-31"}`:   "not a time",
 	`{"value":1,"timestamp":1577923200}`:     "looks like seconds",
+	`{"value":1,"timestamp":202612310335}`:   "looks like a date",
+	`{"value":1,"timestamp":20261231}`:       "looks like a date",
 	`{"value":1,"timestamp":1.5}`:            "not a time",
 	`{"value":1,"timestamp":99999999999999}`: "not a time",
 	`{"value":1,"headers":["a","b"]}`:        `"NAME"`,
@@ -130,21 +132,4 @@ func FuzzFormat(f *testing.F) {
 			t.Fatalf("quoted, %q prints %q (%v)", text, printed, err)
 		}
 	})
-}
-
-func TestParseTime(t *testing.T) {
-	now := time.Date(2026, 1, 31, 11, 0, 0, 0, time.UTC)
-	for text, want := range map[string]time.Duration{
-		"2026-01-31T09:00:00Z": 2 * time.Hour, "2026-01-31 10:00:00+01:00": 2 * time.Hour, "2026-01-31T09:00Z": 2 * time.Hour,
-		"1769850000000": 2 * time.Hour, "90m": 90 * time.Minute, "-90m": 90 * time.Minute, "2d": 48 * time.Hour,
-	} {
-		if got, ok := parseTime(text, now); !ok || now.Sub(got) != want {
-			t.Errorf("%s: got %v, %v; want %v ago", text, got, ok, want)
-		}
-	}
-	for _, text := range []string{"", "0", "2026", "1769850000", "2026-01-31", "2026-01-31T09:00:00", "01/02/2026", "+1h", "yesterday"} {
-		if got, ok := parseTime(text, now); ok {
-			t.Errorf("%q was read as %v", text, got)
-		}
-	}
 }

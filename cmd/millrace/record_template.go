@@ -91,8 +91,8 @@ func (t *recordTemplate) fill(line []byte) (*kgo.Record, error) {
 
 // fillFromJSON lets the flags overrule the line, and puts their headers after the line's.
 func (t *recordTemplate) fillFromJSON(line []byte) (*kgo.Record, error) {
-	// Files that were joined with cat have a byte order mark where each began.
-	if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte(byteOrderMark))); len(line) == 0 {
+	line = bytes.TrimSpace(line)
+	if len(line) == 0 {
 		return nil, nil
 	}
 	record, err := parseJSONRecord(line)

@@ -3,7 +3,9 @@ package main
 import (
 	"bytes"
 	"context"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -25,6 +27,7 @@ func newDesk(t *testing.T) desk {
 	t.Parallel()
 	b, err := rig.Start(rig.Options{Kind: rig.Target(), Dir: t.TempDir(), Settings: map[string]string{
 		"transaction.state.log.num.partitions": "1", "offsets.topic.num.partitions": "1", "log.retention.ms": "-1",
+		"group.initial.rebalance.delay.ms": "0",
 	}})
 	if err != nil {
 		t.Fatal(err)
@@ -110,10 +113,20 @@ func TestConsumeIsolation(t *testing.T) {
 	aborted, open := begin("aborted"), begin("open")
 	d.check(aborted.EndTransaction(d.ctx, kgo.TryAbort))
 
-	expect("", "plain\nkept\naborted\nopen\n", "")
-	expect("--isolation committed", "plain\nkept\n", "an open transaction holds back")
+	file := filepath.Join(t.TempDir(), "client.properties")
+	d.check(os.WriteFile(file, []byte("isolation.level=read_uncommitted\n"), 0o600))
+
+	expect("", "plain\nkept\n", "an open transaction holds back")
+	expect("--isolation uncommitted", "plain\nkept\naborted\nopen\n", "")
+	expect("--command-config "+file, "plain\nkept\naborted\nopen\n", "")
+	expect("--isolation committed --command-config "+file, "plain\nkept\n", "an open transaction holds back")
 	expect("--isolation read_committed --group audit", "plain\nkept\n", "an open transaction holds back")
 	d.check(open.EndTransaction(d.ctx, kgo.TryCommit))
 	expect("--isolation committed --follow --count 3", "plain\nkept\nopen\n", "")
 	expect("--isolation committed --group audit", "open\n", "")
+
+	// The partition then ends in an aborted record and its marker, which the group gets past.
+	d.check(begin("last").EndTransaction(d.ctx, kgo.TryAbort))
+	expect("", "plain\nkept\nopen\n", "")
+	expect("--group audit", "", "")
 }

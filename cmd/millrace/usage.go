@@ -5,8 +5,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
+
+	"millrace/internal/units"
 )
 
 // A usageError is a fault in how the command was called, which trying again cannot cure.
@@ -155,6 +159,29 @@ func integerFlag[T int16 | int32 | int64](c *cli.Context, name string, least, mo
 		return 0, usagef("--%s is %q; give an integer from %d to %d", name, c.String(name), least, most)
 	}
 	return T(n), nil
+}
+
+func sizeFlag(c *cli.Context, name string, least, most uint64) (int64, error) {
+	n, err := units.ParseSize(c.String(name))
+	if err == nil && (n < least || n > most) {
+		err = fmt.Errorf("give a size from %s to %s", humanize.IBytes(least), humanize.IBytes(most))
+	}
+	if err != nil {
+		return 0, usagef("--%s is %q; %w", name, c.String(name), err)
+	}
+	return int64(n), nil
+}
+
+// timeFlag is nil if the user left the flag out.
+func timeFlag(c *cli.Context, name string, now time.Time) (*time.Time, error) {
+	if !c.IsSet(name) {
+		return nil, nil
+	}
+	when, err := units.ParseTime(c.String(name), now)
+	if err != nil {
+		return nil, usagef("--%s is %q; %w", name, c.String(name), err)
+	}
+	return &when, nil
 }
 
 // A pair is one NAME=VALUE of a repeated flag.

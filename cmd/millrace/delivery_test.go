@@ -1,0 +1,32 @@
+package main
+
+import (
+	"testing"
+	"time"
+)
+
+func TestStallTimerCountsOnlyWaitingThatGetsNowhere(t *testing.T) {
+	at := func(second int) time.Time { return time.Unix(int64(second), 0) }
+	var timer stallTimer
+	for _, step := range []struct {
+		why            string
+		second         int
+		point          int64
+		waiting        bool
+		throttledUntil int
+		wantSeconds    int
+	}{
+		{"the input is idle", 100, 0, false, 0, 0},
+		{"and stays so", 200, 0, false, 0, 0},
+		{"a line is sent", 201, 1, true, 0, 0},
+		{"it waits", 211, 1, true, 0, 10},
+		{"the next is now the earliest", 212, 2, true, 0, 0},
+		{"the broker throttles", 299, 2, true, 300, 0},
+		{"and then stays silent", 314, 2, true, 300, 15},
+	} {
+		got := timer.observe(at(step.second), step.point, step.waiting, at(step.throttledUntil))
+		if got != time.Duration(step.wantSeconds)*time.Second {
+			t.Errorf("%s: got %v, want %d s", step.why, got, step.wantSeconds)
+		}
+	}
+}
