@@ -23,6 +23,9 @@ import (
 // --follow looks for new partitions.
 const quietPeriod = time.Second
 
+// fetchBackoff follows a fetch that brought only errors, such as those of a change of leader.
+const fetchBackoff = 100 * time.Millisecond
+
 func consumeCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "consume",
@@ -82,6 +85,7 @@ func consume(c *cli.Context) error {
 	options := []kgo.Opt{
 		kgo.KeepControlRecords(),                    // a partition's last offset may be a transaction's marker
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()), // never skip records in silence
+		kgo.KeepRetryableFetchErrors(),              // or the library would ask for damaged records for ever
 	}
 	if r.committed {
 		options = append(options, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
@@ -193,6 +197,9 @@ func (r *consumer) run(ctx context.Context) error {
 		if err := cmp.Or(err, r.failure(fetches)); err != nil {
 			return err
 		}
+		if len(last) == 0 && kerr.IsRetriable(fetches.Err()) {
+			time.Sleep(fetchBackoff)
+		}
 		// A follower looks even while records come, or a busy topic's new partitions would go unseen.
 		if len(last) > 0 && !r.follow {
 			checked = time.Now()
@@ -246,11 +253,25 @@ func (r *consumer) failure(fetches kgo.Fetches) error {
 			return fmt.Errorf("join group %q: %w", r.group, session.Err)
 		case errors.Is(failed.Err, kerr.OffsetOutOfRange):
 			return fmt.Errorf("the next records of partition %d were deleted before they were read; run again to read what remains", failed.Partition)
+		case errors.Is(failed.Err, kerr.CorruptMessage):
+			if next, wanted := r.nextOffset(failed.Partition); wanted {
+				return fmt.Errorf("partition %d has damaged records at offset %d, and no replica has a sound copy; "+
+					"the broker's output names the file, and 'millrace log repair' gives them up", failed.Partition, next)
+			}
+		case kerr.IsRetriable(failed.Err): // the library asks again, and checkTopic notices a deleted topic
 		default:
 			return fmt.Errorf("read partition %d: %w", failed.Partition, refusal(failed.Topic, failed.Err, ""))
 		}
 	}
 	return nil
+}
+
+// nextOffset is where a partition goes on, if more of it is wanted.
+func (r *consumer) nextOffset(partition int32) (offset int64, wanted bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s, reading := r.mu.left[partition]
+	return s.next, reading && r.remaining > 0
 }
 
 // checkTopic fails if waiting is pointless. Following waits out a broker's absence.

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"errors"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -75,9 +76,12 @@ func TestDamagedRecordsWithNoSoundCopyFailByName(t *testing.T) {
 				return unless(errors.Is(err, kerr.CorruptMessage), "the answer is %v", err)
 			})
 			tp.awaitFetched(2, "close")
+			output, err := millrace(t, "consume", tp.name, "--brokers", tp.Node(1).Addr)
+			named := strings.HasPrefix(output, "open\n") && strings.Contains(output, "partition 0 has damaged records at offset 1")
+			must(t, unless(err != nil && named, "consume ends with %v, having printed %q", err, output))
 			eventually(t, "a node names the file and the offset", func() error {
 				for _, b := range tp.Nodes {
-					if bytes.Contains([]byte(b.Output()), []byte(tp.glob(b.ID, 0, "*.log")[0]+" is damaged at byte 72: damaged records from offset 1")) {
+					if strings.Contains(b.Output(), tp.glob(b.ID, 0, "*.log")[0]+" is damaged at byte 72: damaged records from offset 1") {
 						return nil
 					}
 				}
