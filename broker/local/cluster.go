@@ -19,6 +19,7 @@ import (
 
 	"millrace/broker"
 	"millrace/broker/config"
+	"millrace/internal/localpath"
 )
 
 const (
@@ -71,6 +72,9 @@ type Cluster struct {
 func Start(ctx context.Context, options Options) (*Cluster, error) {
 	if err := context.Cause(ctx); err != nil {
 		return nil, err
+	}
+	if err := localpath.Check(options.Dir); err != nil {
+		return nil, fmt.Errorf("cannot use the data directory: %w", err)
 	}
 	var held ports
 	defer held.release()
