@@ -156,7 +156,7 @@ func (c *copier) stillTrue(ctx context.Context, old partition, end batch.Offset)
 // pull adds the batches below a limit. Unless the error is a writeError, the result is sound as far as it goes.
 func (c *copier) pull(ctx context.Context, pieces []piece, limit batch.Offset) (_ []piece, err error) {
 	// A piece that has begun to expire is left to do so.
-	extend := len(pieces) > 0 && pieces[len(pieces)-1].From >= c.leader.Start
+	extend := len(pieces) > 0 && pieces[len(pieces)-1].From >= c.leader.Start && pieces[len(pieces)-1].endsFile(c.dir)
 	w := &pieceWriter{dir: c.dir, label: fmt.Sprintf("%.200s-%d", c.topic.Name, c.number), pieces: pieces, extend: extend}
 	for next := endOf(pieces, c.leader.Start); next < limit && err == nil; {
 		var data []byte

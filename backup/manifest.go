@@ -3,32 +3,29 @@ package backup
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
+	"maps"
 	"os"
-	"path/filepath"
-	"strings"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"millrace/backup/prune"
 	"millrace/broker/metadata"
 	"millrace/internal/sealed"
-	"millrace/internal/vfs"
 	"millrace/protocol/batch"
 	"millrace/replication"
 )
 
 const (
-	format       = 1
-	manifestFile = "manifest"
-	piecesDir    = "records"
-	pieceSuffix  = ".batches"
+	format      = 2
+	piecesDir   = "records"
+	pieceSuffix = ".batches"
 	// parallelPartitions overlaps their syncs and round trips.
 	parallelPartitions = 8
 )
 
-// Manifest describes a complete backup.
+// Manifest describes a generation.
 type Manifest struct {
 	Format     int                  `json:"format"`
 	Cluster    string               `json:"cluster"`
@@ -36,8 +33,8 @@ type Manifest struct {
 	Metadata   json.RawMessage      `json:"metadata"`          // as the controller holds it
 	Omitted    []string             `json:"omitted,omitempty"` // topics in it that are not in the backup
 	Partitions map[string]partition `json:"partitions"`        // by group
-
-	Caveat string `json:"-"` // why Take could not end every partition at one cut
+	// Caveat is why the partitions do not end at one consistent point, if they do not.
+	Caveat string `json:"caveat,omitempty"`
 }
 
 type partition struct {
@@ -80,77 +77,60 @@ type Progress struct {
 	Bytes            atomic.Int64
 }
 
-func lock(dir string) (*os.File, error) {
-	f, err := vfs.LockDir(dir)
-	if errors.Is(err, vfs.ErrLocked) {
-		err = fmt.Errorf("%s is in use by a broker, or by another backup or restore", dir)
+// outline is what pruning needs to know of a generation. Unlike State, it passes over unknown fields.
+func (m *Manifest) outline(number int64) (prune.Generation, error) {
+	var state struct {
+		Topics map[string]metadata.Topic `json:"topics"`
 	}
-	return f, err
+	if err := json.Unmarshal(m.Metadata, &state); err != nil {
+		return prune.Generation{}, err
+	}
+	g := prune.Generation{Number: number, Began: m.Began, Consistent: m.Caveat == ""}
+	for _, name := range slices.Sorted(maps.Keys(state.Topics)) {
+		if slices.Contains(m.Omitted, name) {
+			continue
+		}
+		t, hasRecords := state.Topics[name], false
+		for i := range int32(len(t.Partitions)) {
+			p := m.Partitions[t.Group(i)]
+			hasRecords = hasRecords || endOf(p.Pieces, p.Start) > p.Start
+		}
+		g.Topics = append(g.Topics, prune.Topic{Name: name, ID: t.ID, HasRecords: hasRecords})
+	}
+	return g, nil
 }
 
-var errNoManifest = errors.New("holds no complete backup")
-
-func readManifest(dir string) (*Manifest, error) {
-	path := filepath.Join(dir, manifestFile)
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s %w: it has no file named %s, which a run writes last", dir, errNoManifest, manifestFile)
+func (m *Manifest) pieceNames() (names []string) {
+	for _, p := range m.Partitions {
+		for _, piece := range p.Pieces {
+			names = append(names, piece.Name)
+		}
 	}
+	return names
+}
+
+// newerFormatError refuses what a later release has written.
+type newerFormatError struct {
+	path   string
+	format int
+}
+
+func (e newerFormatError) Error() string {
+	return fmt.Sprintf("%s has backup format %d, and this release reads only up to %d; use a newer Millrace",
+		e.path, e.format, format)
+}
+
+func readManifest(path string) (*Manifest, error) {
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
 	m, err := sealed.Decode[Manifest](data)
 	switch {
 	case m.Format > format:
-		return nil, fmt.Errorf("the backup in %s has format %d, and this release reads only up to %d; use a newer Millrace", dir, m.Format, format)
+		return nil, newerFormatError{path, m.Format}
 	case err != nil:
-		return nil, fmt.Errorf("%s is damaged (%w); the backup cannot be used or added to", path, err)
+		return nil, fmt.Errorf("%s is damaged (%w)", path, err)
 	}
 	return &m, nil
-}
-
-// previous returns the backup to add to, which may be empty.
-func previous(dir, cluster string) (*Manifest, error) {
-	m, err := readManifest(dir)
-	if err == nil && m.Cluster != cluster {
-		return nil, fmt.Errorf("%s holds a backup of cluster %s, and this is cluster %s; choose another directory", dir, m.Cluster, cluster)
-	}
-	if !errors.Is(err, errNoManifest) {
-		return m, err
-	}
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		if name := entry.Name(); name != piecesDir && name != manifestFile+vfs.TempSuffix && name != "lost+found" && !strings.HasPrefix(name, ".") {
-			return nil, fmt.Errorf("%s is neither empty nor a backup: it holds %q; choose another directory", dir, name)
-		}
-	}
-	return new(Manifest), err
-}
-
-// commit follows the sync of every piece.
-func (m *Manifest) commit(dir string) error {
-	if err := errors.Join(vfs.SyncDir(filepath.Join(dir, piecesDir)), vfs.SyncDir(dir), vfs.SyncDir(filepath.Dir(dir))); err != nil {
-		return err
-	}
-	if err := vfs.Replace(filepath.Join(dir, manifestFile), sealed.Encode(m)); err != nil {
-		return err
-	}
-	return m.sweep(dir)
-}
-
-// sweep removes the pieces that the manifest does not name.
-func (m *Manifest) sweep(dir string) error {
-	named := map[string]bool{}
-	for _, p := range m.Partitions {
-		for _, piece := range p.Pieces {
-			named[piece.Name] = true
-		}
-	}
-	entries, err := os.ReadDir(filepath.Join(dir, piecesDir))
-	for _, entry := range entries {
-		if name := entry.Name(); strings.HasSuffix(name, pieceSuffix) && !named[name] {
-			err = errors.Join(err, os.Remove(filepath.Join(dir, piecesDir, name)))
-		}
-	}
-	return err
 }

@@ -47,6 +47,12 @@ func (p piece) lost(dir string) bool {
 	return err != nil || info.Size() < p.Size
 }
 
+// endsFile reports whether the piece may grow. Bytes that follow it may be another generation's.
+func (p piece) endsFile(dir string) bool {
+	info, err := os.Stat(p.path(dir))
+	return err == nil && info.Size() == p.Size
+}
+
 // batches yields an error last if the piece is not as it was written. Each batch is valid until the next.
 func batches(dir string, pieces []piece, progress *Progress) iter.Seq2[batch.Batch, error] {
 	return func(yield func(batch.Batch, error) bool) {
@@ -136,7 +142,7 @@ func (w *pieceWriter) write(b batch.Batch, h batch.Header) (err error) {
 		if w.file, err = os.OpenFile(p.path(w.dir), os.O_WRONLY|os.O_CREATE, vfs.FileMode); err != nil {
 			return err
 		}
-		w.out = bufio.NewWriterSize(io.NewOffsetWriter(w.file, p.Size), 256<<10) // over what an interrupted run left
+		w.out = bufio.NewWriterSize(io.NewOffsetWriter(w.file, p.Size), 256<<10)
 	}
 	p.Size, p.Checksum, p.End, p.Last = p.Size+h.Size, batch.UpdateChecksum(p.Checksum, b), h.NextOffset(), fingerprintOf(h)
 	_, err = w.out.Write(b)

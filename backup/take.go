@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -43,8 +42,9 @@ type run struct {
 	}
 }
 
-// Take brings the backup in a directory up to date, or begins one.
-func Take(ctx context.Context, dir string, cluster Cluster, progress *Progress) (*Manifest, error) {
+// Take adds a generation to the backup in a directory, or begins one. It returns all the generations,
+// the new one last.
+func Take(ctx context.Context, dir string, cluster Cluster, progress *Progress) (Generations, error) {
 	m := &Manifest{Format: format, Began: time.Now().UTC().Truncate(time.Second)}
 	r := &run{dir: dir, cluster: cluster, progress: progress}
 	r.mu.copied, r.mu.deleted = map[string]partition{}, map[metadata.TopicID]bool{}
@@ -60,21 +60,23 @@ func Take(ctx context.Context, dir string, cluster Cluster, progress *Progress) 
 		return nil, err
 	}
 	defer func() { _ = held.Close() }()
-	old, err := previous(dir, state.ClusterID)
+	c, err := readCatalog(dir)
 	if err != nil {
 		return nil, err
 	}
-	if err = os.MkdirAll(filepath.Join(dir, piecesDir), vfs.DirMode); err == nil {
-		err = old.sweep(dir)
-	}
-	if err == nil {
-		maps.Copy(r.mu.copied, old.Partitions)
-		err = r.copyAll(ctx, m)
-	}
-	if err != nil {
+	if err := c.prepare(state.ClusterID); err != nil {
 		return nil, err
 	}
-	return m, m.commit(dir)
+	if c.latest != nil {
+		maps.Copy(r.mu.copied, c.latest.Partitions)
+	}
+	if err := r.copyAll(ctx, m); err != nil {
+		return nil, err
+	}
+	if err := c.add(m); err != nil {
+		return nil, err
+	}
+	return c.generations, nil
 }
 
 func (r *run) metadata() (state *metadata.State, raw json.RawMessage, err error) {
@@ -114,10 +116,9 @@ func (r *run) copyAll(ctx context.Context, m *Manifest) error {
 	}
 	slices.Sort(m.Omitted)
 	if r.passed.Load() {
-		m.Caveat = "compaction kept passing the point at which the backup was to end, so it may hold part of a transaction, " +
-			"or a group's offset past its records; raise min.compaction.lag.ms or segment.bytes, and run it again"
+		m.Caveat = "compaction kept passing the point at which it was to end, which a larger segment.bytes makes rarer"
 	} else if !c.whole && c.state.Topics[transactionsTopic] != nil {
-		m.Caveat = "a node is of an older release, so the backup may hold part of a transaction; upgrade every node"
+		m.Caveat = "a node was of a release that cannot pause transactions"
 	}
 	return nil
 }

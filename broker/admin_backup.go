@@ -37,7 +37,7 @@ func (b *Broker) holdings(ctx context.Context, groups []string) map[string]repli
 	return all
 }
 
-// confirmedHoldings also leaves out those whose leaders may have been deposed, unless a node is too old to tell.
+// confirmedHoldings also leaves out those whose leaders may have been deposed.
 func (b *Broker) confirmedHoldings(ctx context.Context, groups []string) map[string]replication.Holdings {
 	shares := map[metadata.NodeID][]string{}
 	for node := range b.controller.State().Nodes {
@@ -53,7 +53,7 @@ func (b *Broker) confirmedHoldings(ctx context.Context, groups []string) map[str
 	all := map[string]replication.Holdings{}
 	for _, reply := range replies {
 		for group, h := range reply.Holdings {
-			if h.Term > all[group].Term && (len(terms) < len(replies) || h.Confirmed(group, terms)) {
+			if h.Term > all[group].Term && h.Confirmed(group, terms) {
 				all[group] = h
 			}
 		}

@@ -13,22 +13,59 @@ import (
 
 	"millrace/backup"
 	"millrace/broker/admin"
+	"millrace/internal/localpath"
 )
 
 func backupCommand() *cli.Command {
 	return &cli.Command{
 		Name: "backup", ArgsUsage: "DIR",
-		Usage: "copy a running cluster into a directory",
-		Description: "A later run copies only what is new, and drops what the cluster has dropped. If it is\n" +
-			"interrupted, the last complete backup stays valid.\n\n" + examples("millrace backup /mnt/backups/main"),
-		Flags:  []cli.Flag{brokersFlag()},
-		Action: takeBackup,
+		Usage: "copy a running cluster into a directory, or list or prune the copies there",
+		Description: "Each run adds a dated generation, and copies only what the last one lacks. Only --prune drops\n" +
+			"generations, and it keeps the last copy of a deleted or emptied topic until --forget names it.\n\n" + examples(
+			"millrace backup /mnt/backups/main",
+			"millrace backup /mnt/backups/main --list",
+			"millrace backup /mnt/backups/main --prune --keep-daily 14 --dry-run",
+		),
+		Flags: append([]cli.Flag{
+			brokersFlag(),
+			switchFlag("list", "only list the generations"),
+			jsonFlag("with --list, print JSON"),
+			switchFlag("prune", "only drop the generations that the --keep flags do not keep"),
+		}, pruneFlags()...),
+		Action: runBackup,
 	}
+}
+
+func runBackup(c *cli.Context) error {
+	dir, err := backupArgument(c)
+	if err != nil {
+		return err
+	}
+	if err := exclusive(c, "list", "prune"); err != nil {
+		return err
+	}
+	for _, flag := range pruneFlags() {
+		if name := flag.Names()[0]; c.IsSet(name) && !c.Bool("prune") {
+			return usagef("--%s goes with --prune", name)
+		}
+	}
+	switch {
+	case c.Bool("list"):
+		return listGenerations(c, dir)
+	case c.Bool("json"):
+		return usagef("--json goes with --list")
+	case c.Bool("prune"):
+		return pruneBackup(c, dir)
+	}
+	return takeBackup(c, dir)
 }
 
 func backupArgument(c *cli.Context) (string, error) {
 	if c.NArg() != 1 || c.Args().First() == "" {
 		return "", usagef("name one backup directory; see '%s --help'", c.Command.HelpName)
+	}
+	if err := localpath.Check(c.Args().First()); err != nil {
+		return "", usageError{err}
 	}
 	return filepath.Abs(c.Args().First())
 }
@@ -59,11 +96,7 @@ func (s *source) Fetch(ctx context.Context, node admin.NodeID, request *kmsg.Fet
 // maxFetchBytes is the most that the library allows, since one batch may be as large as a broker takes.
 const maxFetchBytes = 1 << 30
 
-func takeBackup(c *cli.Context) error {
-	dir, err := backupArgument(c)
-	if err != nil {
-		return err
-	}
+func takeBackup(c *cli.Context, dir string) error {
 	o, _, err := operate(c)
 	if err != nil {
 		return err
@@ -74,18 +107,24 @@ func takeBackup(c *cli.Context) error {
 	}
 	defer cl.Close()
 	counts, finish := meter("copied")
-	m, err := backup.Take(c.Context, dir, &source{client: cl, operator: o}, counts)
+	all, err := backup.Take(c.Context, dir, &source{client: cl, operator: o}, counts)
 	if finish(); err != nil {
 		return err
 	}
-	if m.Caveat != "" {
-		notify("warning: %s", m.Caveat)
+	g := all[len(all)-1]
+	noteLastCopies(all, g.Number-1)
+	if err := g.Inconsistency(); err != nil {
+		return fmt.Errorf("%w; it is kept, but run the backup again", err)
 	}
-	return report("Backed up %s to %s, copying %s.", describeBackup(m), dir, humanize.IBytes(uint64(counts.Bytes.Load())))
+	if err := all.Damage(); err != nil {
+		notify("warning: %v; no space is freed until that file is put right or deleted", err)
+	}
+	return report("Backed up %s to %s, copying %s. This is generation %d.",
+		describeBackup(g.Partitions, g.Bytes), dir, humanize.IBytes(uint64(counts.Bytes.Load())), g.Number)
 }
 
-func describeBackup(m *backup.Manifest) string {
-	return fmt.Sprintf("%s (%s)", plural(len(m.Partitions), "partition"), humanize.IBytes(uint64(m.Bytes())))
+func describeBackup(partitions int, bytes int64) string {
+	return fmt.Sprintf("%s (%s)", plural(partitions, "partition"), humanize.IBytes(uint64(bytes)))
 }
 
 // meter shows counts on standard error until finish is called. Quick work shows nothing in a file.

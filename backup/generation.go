@@ -1,0 +1,75 @@
+package backup
+
+import (
+	"fmt"
+	"slices"
+
+	"millrace/backup/prune"
+)
+
+// Generation describes what one run left. If Damage is set, only Number and Began are known.
+type Generation struct {
+	prune.Generation
+	Partitions int
+	Bytes      int64 // of its records, shared or not
+	Caveat     string
+	Damage     error // why its manifest cannot be read
+
+	path string
+}
+
+// Inconsistency says what may be wrong with a generation that has a Caveat.
+func (g Generation) Inconsistency() error {
+	if g.Caveat == "" {
+		return nil
+	}
+	return fmt.Errorf("generation %d may hold part of a transaction, or a group's offset past its records: %s",
+		g.Number, g.Caveat)
+}
+
+// Generations are those of one backup, oldest first.
+type Generations []Generation
+
+// LastCopies lists what the newest readable generation lacks, and an older one has.
+func (all Generations) LastCopies() []prune.LastCopy { return prune.LastCopies(all.readable()) }
+
+func (all Generations) readable() (outlines []prune.Generation) {
+	for _, g := range all {
+		if g.Damage == nil {
+			outlines = append(outlines, g.Generation)
+		}
+	}
+	return outlines
+}
+
+// Damage is that of the oldest generation whose manifest cannot be read, or nil.
+func (all Generations) Damage() error {
+	for _, g := range all {
+		if g.Damage != nil {
+			return fmt.Errorf("generation %d cannot be read: %w", g.Number, g.Damage)
+		}
+	}
+	return nil
+}
+
+func (all Generations) nextNumber() int64 {
+	if len(all) == 0 {
+		return 1
+	}
+	return all[len(all)-1].Number + 1
+}
+
+// choose needs at least one generation.
+func (all Generations) choose(number int64) (Generation, error) {
+	i := slices.IndexFunc(all, func(g Generation) bool { return g.Number == number })
+	if number == Newest {
+		i = len(all) - 1
+	}
+	switch {
+	case i < 0:
+		return Generation{}, fmt.Errorf("there is no generation %d", number)
+	case number == Newest && all[i].Caveat != "":
+		return Generation{}, all[i].Inconsistency()
+	}
+	return all[i], all[i : i+1].Damage()
+}
