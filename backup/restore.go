@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"slices"
@@ -13,32 +12,49 @@ import (
 
 	"millrace/broker/config"
 	"millrace/broker/datadir"
+	"millrace/broker/hold"
 	"millrace/broker/metadata"
 	replicas "millrace/broker/partition"
 	"millrace/replication"
 )
 
-// Backup is a complete backup, which no run changes until Close.
+// Backup is one generation, which no run or prune changes until Close.
 type Backup struct {
 	*Manifest
-	dir  string
-	lock *os.File
+	Generation Generation
+	All        Generations // of its directory
+	dir        string
+	lock       *os.File
 }
 
-// Open reads the manifest.
-func Open(dir string) (*Backup, error) {
+// Newest stands for the number of the newest generation.
+const Newest = 0
+
+// Open reads the manifest of a generation. It refuses to take an inconsistent one for Newest, and never
+// falls back on an older one: which loss is the lesser is the operator's choice.
+func Open(dir string, number int64) (_ *Backup, err error) {
 	held, err := lock(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("there is no directory %s", dir)
-	}
 	if err != nil {
 		return nil, err
 	}
-	m, err := readManifest(dir)
+	defer func() {
+		if err != nil {
+			_ = held.Close()
+		}
+	}()
+	all, err := List(dir)
 	if err != nil {
-		return nil, errors.Join(err, held.Close())
+		return nil, err
 	}
-	return &Backup{m, dir, held}, nil
+	g, err := all.choose(number)
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose one with --generation, from 'millrace backup %s --list'", err, dir)
+	}
+	m, err := readManifest(g.path)
+	if err != nil {
+		return nil, err
+	}
+	return &Backup{Manifest: m, Generation: g, All: all, dir: dir, lock: held}, nil
 }
 
 // Close unlocks the directory.
@@ -83,10 +99,10 @@ func (b *Backup) Restore(d *datadir.Dir, state *metadata.State, progress *Progre
 // Records gives a partition's offsets, epochs and batches. It is called concurrently.
 type Records func(t *metadata.Topic, number int32) (replication.Import, error)
 
-// Build is Restore for metadata and records from anywhere.
+// Build is Restore for metadata and records from anywhere. Deletion is held for all of them.
 func Build(d *datadir.Dir, state *metadata.State, progress *Progress, records Records) (cluster string, err error) {
 	self, cluster := replication.Member{Node: replication.NodeID(d.Node), Directory: d.Directory}, replication.NewClusterID()
-	if state, err = state.Transplant(cluster, self); err != nil {
+	if state, err = hold.Place(state).Transplant(cluster, self); err != nil {
 		return "", err
 	}
 	im, err := replication.OpenImporter(d.Path, self, d.Era)

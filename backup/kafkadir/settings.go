@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"millrace/broker/acl"
 	"millrace/broker/authn"
@@ -24,7 +25,7 @@ func (s *Source) takeSettings(m *image, node metadata.NodeID) {
 				s.takeTopicSettings(t, values)
 			}
 		case of.kind == brokerResource && of.name == "":
-			s.takeBrokerSettings(metadata.AllNodes, "every broker", values)
+			s.takeBrokerSettings(metadata.AllNodes, "every broker", s.withoutPinnedMinimum(values))
 		case of.kind == brokerResource && lone && of.name == strconv.Itoa(int(s.dirs[0].node)):
 			s.takeBrokerSettings(node, "broker "+of.name, values)
 		default:
@@ -62,6 +63,21 @@ func (s *Source) takeTopicSettings(t *metadata.Topic, values map[string]string) 
 	}
 }
 
+// withoutPinnedMinimum leaves out min.insync.replicas=1. Kafka 4 stores its controller's value for every
+// broker by itself, and the default stored so would beat a higher one in the new node's own settings.
+func (s *Source) withoutPinnedMinimum(values map[string]string) map[string]string {
+	const name = "min.insync.replicas"
+	value, set := values[name]
+	switch {
+	case strings.TrimSpace(value) == "1":
+		values = maps.Clone(values)
+		delete(values, name)
+	case set:
+		s.found.add(NoLoss, "%s=%s is brought over for every broker, and beats the value that a node is started with", name, value)
+	}
+	return values
+}
+
 // takeBrokerSettings never quotes a value, which may be a password.
 func (s *Source) takeBrokerSettings(node metadata.NodeID, whose string, values map[string]string) {
 	taken, refused := map[string]string{}, []string(nil)
@@ -94,7 +110,8 @@ func (s *Source) takeAccess(m *image) {
 		s.found.add(Access, "all %d ACLs would be missed, since a cluster may have %d", len(entries), metadata.MaxACLs)
 	} else if len(entries) > 0 {
 		s.State.ACLs = s.State.ACLs.With(entries)
-		s.found.add(NoLoss, "the ACLs (%d) are brought over, and hold only if the broker is started with authorizer.class.name=%s", len(entries), config.StandardAuthorizer)
+		s.found.add(NoLoss, "the ACLs (%d) are brought over, so the broker must be started with authorizer.class.name=standard",
+			len(entries))
 	}
 	if len(refused) > 0 {
 		s.found.add(Access, "these ACLs would be missed: %s", some(refused))

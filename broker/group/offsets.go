@@ -147,7 +147,7 @@ func (s *State) expire(g *group) {
 }
 
 func (s *State) expired(g *group, tp topicPartition, o offset) bool {
-	if g.subscribes(tp.topic) || g.pending[tp] != nil {
+	if g.subscribes(tp.topic) || g.pending[tp] != nil || s.topics.Held(tp.topic) {
 		return false
 	}
 	from := o.committedAt

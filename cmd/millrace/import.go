@@ -22,7 +22,8 @@ func importCommand() *cli.Command {
 			Usage: "make a lone broker's data directory from a stopped Kafka's log directories",
 			Description: "It brings over topics, settings, users, ACLs, quotas, records at their offsets, transactions and group offsets.\n" +
 				"It checks every record before it copies any, and stops if anything would be missed. It never\n" +
-				"changes the source. If it is interrupted, run it again.\n\n" + examples(
+				"changes the source. If it is interrupted, run it again. Nothing that it brings is deleted\n" +
+				"before 'millrace topic resume-cleanup'.\n\n" + examples(
 				usual,
 				"millrace import kafka --from /disk1/kafka --from /disk2/kafka --check",
 				usual+" --allow-missing access",
@@ -32,7 +33,7 @@ func importCommand() *cli.Command {
 				&cli.StringFlag{Name: "data-dir", Usage: "fill `DIR`, which must be new or empty"},
 				&cli.StringFlag{Name: "node-id", DefaultText: "1", Usage: "make it the directory of node `N`"},
 				&cli.StringSliceFlag{Name: "allow-missing", Usage: "go on without what is reported of these `KINDS`: " + joinLosses(kafkadir.Losses())},
-				switchFlag("keep-expired", "set retention.ms=-1 on every topic, so that old records are not deleted at the start"),
+				keepExpiredFlag(),
 				switchFlag("check", "only say what would be brought over, and what would be missed"),
 			},
 			Action: importKafka,
@@ -105,16 +106,7 @@ func importKafka(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, line := range slices.Concat([]string{
-		"Imported " + what + ", as a new cluster of one node.",
-		"Kafka's server.properties is not in its log directories. If it sets log.retention.* or log.cleanup.policy, give Millrace " +
-			"the same before its first start, or topics without their own will keep records for only 7 days.",
-	}, nextSteps(kafka.State, target, node)) {
-		if err := report("%s", line); err != nil {
-			return err
-		}
-	}
-	return nil
+	return reportArrival("Imported "+what, kafka.State, target, node)
 }
 
 // surveyKafka prints every finding, and fails if something would be missed without leave.

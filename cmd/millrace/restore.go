@@ -4,14 +4,13 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"millrace/backup"
-	"millrace/broker/config"
+	"millrace/backup/advice"
 	"millrace/broker/datadir"
 	"millrace/broker/metadata"
 )
@@ -20,14 +19,16 @@ func restoreCommand() *cli.Command {
 	return &cli.Command{
 		Name: "restore", ArgsUsage: "DIR",
 		Usage: "make a lone broker's data directory from a backup",
-		Description: "It needs no broker, and checks the whole backup before it writes anything.\n\n" + examples(
+		Description: "It needs no broker, and checks the whole generation before it writes anything. Nothing that it\n" +
+			"restores is deleted before 'millrace topic resume-cleanup'.\n\n" + examples(
 			"millrace restore /mnt/backups/main --data-dir /var/lib/millrace",
-			"millrace restore /mnt/backups/main --check",
+			"millrace restore /mnt/backups/main --generation 41 --check",
 		),
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "data-dir", Usage: "fill `DIR`, which must be new or empty"},
 			&cli.StringFlag{Name: "node-id", DefaultText: "1", Usage: "make it the directory of node `N`"},
-			switchFlag("keep-expired", "set retention.ms=-1 on every topic, so that an old backup's records are not deleted at the start"),
+			&cli.StringFlag{Name: "generation", DefaultText: "the newest", Usage: "use generation `N`, as 'backup --list' shows it"},
+			keepExpiredFlag(),
 			switchFlag("check", "only check the backup"),
 		},
 		Action: restore,
@@ -43,11 +44,15 @@ func restore(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	generation, err := integerFlag[int64](c, "generation", 1, math.MaxInt64, backup.Newest)
+	if err != nil {
+		return err
+	}
 	target := c.String("data-dir")
 	if c.Bool("check") == (target != "") || strings.Contains(target, ",") {
 		return usagef("give either one --data-dir, or --check; see '%s --help'", c.Command.HelpName)
 	}
-	b, err := backup.Open(dir)
+	b, err := backup.Open(dir, generation)
 	if err != nil {
 		return err
 	}
@@ -56,9 +61,13 @@ func restore(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	what := fmt.Sprintf("%s as of %s", describeBackup(b.Manifest), b.Began.Format(time.RFC3339))
+	what := fmt.Sprintf("%s as of %s, generation %d",
+		describeBackup(len(b.Partitions), b.Bytes()), b.Began.Format(time.RFC3339), b.Generation.Number)
 	if c.Bool("check") {
 		if err := verifyBackup(b); err != nil {
+			return err
+		}
+		if err := b.Generation.Inconsistency(); err != nil {
 			return err
 		}
 		return report("The backup is sound: %s.", what)
@@ -77,12 +86,17 @@ func restore(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, line := range slices.Concat([]string{"Restored " + what + ", as a new cluster of one node."}, nextSteps(state, target, node)) {
-		if err := report("%s", line); err != nil {
-			return err
-		}
+	if err := b.Generation.Inconsistency(); err != nil {
+		notify("warning: %v", err)
 	}
-	return nil
+	if generation == backup.Newest {
+		noteLastCopies(b.All, 1)
+	}
+	return reportArrival("Restored "+what, state, target, node)
+}
+
+func keepExpiredFlag() cli.Flag {
+	return switchFlag("keep-expired", "set retention.ms=-1 on every topic, so that old records stay after 'topic resume-cleanup' too")
 }
 
 func keepForEver(state *metadata.State) {
@@ -104,30 +118,17 @@ func verifyBackup(b *backup.Backup) error {
 	for _, fault := range faults[1:] {
 		notify("%v", fault)
 	}
+	if b.Generation.Number != b.All[len(b.All)-1].Number {
+		return faults[0] // the cluster may no longer have those records
+	}
 	return fmt.Errorf("%w; if the cluster still runs, delete what is damaged and run 'millrace backup' again", faults[0])
 }
 
-func nextSteps(state *metadata.State, dir string, node int32) []string {
-	replicas, strict := 3, []string(nil)
-	defaults := config.Default().WithDynamic(state.Settings[metadata.AllNodes], state.Settings[metadata.NodeID(node)]).Topic
-	for _, name := range slices.Sorted(maps.Keys(state.Topics)) {
-		t := state.Topics[name]
-		settings, _ := defaults.With(t.Settings) // the restore has accepted them
-		if replicas = max(replicas, settings.MinInSyncReplicas); settings.MinInSyncReplicas > 1 && !metadata.IsInternal(name) {
-			strict = append(strict, name)
+func reportArrival(what string, state *metadata.State, dir string, node int32) error {
+	for _, line := range append([]string{what + ", as a new cluster of one node."}, advice.NextSteps(state, dir, node)...) {
+		if err := report("%s", line); err != nil {
+			return err
 		}
 	}
-	lines := []string{
-		"Start it, with the old nodes' settings. It serves everything at once, and deletes records that are past their retention.ms:",
-		fmt.Sprintf("  millrace serve --data-dir %s --node-id %d --listen :9092 --peer-listen HOST:9093", dir, node),
-		"To grow it, start each further node with an empty directory, and then copy the partitions to them:",
-		"  millrace serve --node-id N --listen :9092 --peer-listen HOST_N:9093 --join HOST:9093",
-		fmt.Sprintf("  millrace cluster rebalance --replicas %d", replicas),
-		"Until then each partition has one replica, so a topic whose min.insync.replicas is above 1 can be read, and refuses writes with acks=all.",
-	}
-	if len(strict) > 0 {
-		lines = append(lines, "These are such topics: "+strings.Join(strict, ", ")+".",
-			"To write to one sooner: millrace topic alter TOPIC --set min.insync.replicas=1")
-	}
-	return lines
+	return nil
 }

@@ -66,10 +66,15 @@ func TestImportFromKafka(t *testing.T) {
 		return nil
 	})
 	want := kafka.view()
+	for name := range want { // what Kafka has pinned is not imported
+		want[name] = slices.DeleteFunc(want[name], func(line string) bool {
+			return line == "min.insync.replicas=1 DYNAMIC_DEFAULT_BROKER_CONFIG"
+		})
+	}
 
 	binary, err := rig.Binary()
 	kafka.must(err)
-	millrace := prepareLone(t, rig.Millrace, nil)
+	millrace := prepareLone(t, rig.Millrace, map[string]string{"allow.unprotected.access": "true"}) // until checkAccess
 	command := program{command: []string{binary, "import", "kafka", "--from", kafka.broker.DataDir, "--data-dir", millrace.broker.DataDir}}
 	refused := func(want ...string) {
 		t.Helper()

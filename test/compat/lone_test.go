@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"millrace/broker/config"
 	"millrace/test/interop"
 	"millrace/test/rig"
 )
@@ -107,7 +108,7 @@ func (l lone) view() map[string][]string {
 		described, err := l.admin.DescribeTopicConfigs(ctx, name)
 		l.must(err)
 		for _, c := range described[0].Configs {
-			if strings.HasPrefix(c.Source.String(), "DYNAMIC") {
+			if strings.HasPrefix(c.Source.String(), "DYNAMIC") && c.Key != config.CleanupHold {
 				view[name] = append(view[name], fmt.Sprint(c.Key, "=", c.MaybeValue(), " ", c.Source))
 			}
 		}
