@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"millrace/broker/admin"
+	"millrace/broker/hold"
 	"millrace/broker/metadata"
 	"millrace/replication"
 	"millrace/replication/transport"
@@ -28,6 +29,7 @@ func (b *Broker) statusAt(ctx context.Context, state *metadata.State) *admin.Sta
 	status := &admin.Status{
 		Cluster: state.ClusterID, Version: state.Version, SeenBy: b.self.Node, PartitionCount: len(all), Partitions: []admin.Partition{},
 		Controller: admin.Leadership{Leader: b.leaderNode(replication.ControllerGroup)},
+		HeldTopics: len(hold.Topics(state)),
 	}
 	if status.Controller.Leader == replication.NoNode {
 		d := b.diagnose(controllerHosts(state), reports[replication.ControllerGroup])

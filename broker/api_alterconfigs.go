@@ -13,6 +13,7 @@ import (
 
 	"millrace/broker/acl"
 	"millrace/broker/config"
+	"millrace/broker/hold"
 	"millrace/broker/metadata"
 	"millrace/protocol"
 )
@@ -140,7 +141,7 @@ func (b *Broker) alter(ctx context.Context, a *alteration, validateOnly bool) (e
 
 func (a *alteration) base(current map[string]string) map[string]string {
 	if a.replace {
-		return nil
+		return hold.Only(current)
 	}
 	return current
 }

@@ -102,7 +102,7 @@ func (b *Broker) confirmACLs() error {
 func (b *Broker) warnOfACLs() {
 	switch count, settings := b.controller.State().ACLs.Len(), b.config.Access; {
 	case b.authorizer == nil && count > 0:
-		b.logger.Warn().Int("acls", count).Msg("the cluster has ACLs, and this node lets every client do everything; set authorizer.class.name=standard")
+		b.logger.Warn().Int("acls", count).Msg("the cluster has ACLs, and this node lets every client do everything, as allow.unprotected.access says")
 	case b.authorizer != nil && count == 0 && len(settings.SuperUsers) == 0 && !settings.AllowIfNoACL:
 		b.logger.Warn().Msg("there are no ACLs and no super.users, so no client can do anything")
 	}
@@ -114,6 +114,9 @@ const aclPatience = 5 * time.Second
 // awaitACLs ends the connection rather than deny: clients try again after the one, and give up after the
 // other. Super users are served, so that they can recover a controller that has lost its voters.
 func (c *conn) awaitACLs(a access) error {
+	if err := checkACLsEnforced(&c.config.Access, c.partitions.View().State); err != nil {
+		return err
+	}
 	if len(a.needs) == 0 || c.authorizer.canJudge(c.who.Principal) {
 		return nil
 	}

@@ -43,7 +43,11 @@ func (b *Broker) boot() error {
 		registered := state.Has(b.description) && b.controller.Replica().CaughtUp()
 		b.registered.CompareAndSwap(false, registered)
 		// A node that the cluster knows serves its partitions even while the controller has no leader.
-		if !serving && state.Nodes[b.self.Node].Member == b.self && (registered || time.Since(since) > b.config.PeerTimeout) {
+		mayServe := state.Nodes[b.self.Node].Member == b.self && (registered || time.Since(since) > b.config.PeerTimeout)
+		if err := checkProtection(&b.config, b.controller.State(), serving); mayServe && err != nil {
+			return err
+		}
+		if !serving && mayServe {
 			serving = true
 			b.serve()
 		}
@@ -130,6 +134,7 @@ func (b *Broker) serve() {
 	}
 	state := b.partitions.View().State
 	b.warnAboutAccess(state)
+	warnOfHold(b.logger, state)
 	b.logger.Info().Str("listen", b.listenerList(func(d *door) string { return d.socket.Addr().String() })).Str("http", b.HTTPAddr()).Str("dataDir", b.dir.Path).
 		Int32("node", b.config.NodeID).Str("cluster", state.ClusterID).Int("partitions", state.PartitionCount()).
 		Dur("startupMs", time.Since(b.began).Round(time.Millisecond)).Msg("ready")

@@ -1,12 +1,47 @@
 package broker
 
 import (
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
 
 	"millrace/broker/config"
+	"millrace/broker/hold"
+	"millrace/broker/metadata"
 )
+
+const unprotectedHint = "or allow.unprotected.access=true if every client is meant to do everything"
+
+// checkACLsEnforced refuses stored ACLs that this node would ignore. Every request is checked, since a
+// node learns of ACLs when it joins or catches up, and takes a while to stop.
+func checkACLsEnforced(access *config.Access, state *metadata.State) error {
+	if access.Authorizer != "" || access.AllowUnprotected || state.ACLs.Len() == 0 {
+		return nil
+	}
+	return fmt.Errorf("the cluster has ACLs (%d), and this node would enforce none; "+
+		"set authorizer.class.name=standard and super.users, %s", state.ACLs.Len(), unprotectedHint)
+}
+
+// checkProtection says why a node must not begin to serve, or go on.
+//
+// Users alone prove nothing, since they are added before the listener that asks for them. But while
+// deletion is held, they have come with data from a cluster whose listeners are not known.
+func checkProtection(settings *config.Broker, state *metadata.State, serving bool) error {
+	access := &settings.Access
+	if err := checkACLsEnforced(access, state); err != nil {
+		return err
+	}
+	if serving || access.Authorizer != "" || access.AllowUnprotected || len(state.Users) == 0 {
+		return nil
+	}
+	p, _ := settings.Ports() // the broker has opened them
+	if slices.ContainsFunc(p.Clients, config.Listener.Authenticates) || len(hold.Topics(state)) == 0 {
+		return nil
+	}
+	return fmt.Errorf("this restored or imported cluster has users (%d), and no listener would ask clients to log in; "+
+		"set listeners=SASL_SSL://HOST:PORT or SASL_PLAINTEXT://HOST:PORT, %s", len(state.Users), unprotectedHint)
+}
 
 // sideDoors names the ports that let in clients whom the Kafka listeners would keep out. Where a
 // listener authenticates, the settings refuse such a port; here addresses are all that protects the data.

@@ -6,11 +6,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/acl"
 	"millrace/broker/auth"
 	"millrace/broker/config"
+	"millrace/broker/metadata"
 )
 
 func TestSideDoorsAreNamed(t *testing.T) {
@@ -56,4 +58,30 @@ func TestTheConsoleDeniesNothingBeforeTheACLsAreKnown(t *testing.T) {
 	if _, err := host.Request(as("User:ada"), host.Self(), kmsg.NewPtrMetadataRequest()); !errors.Is(err, errStaleACLs) {
 		t.Errorf("a relayed request gets %v", err)
 	}
+}
+
+func TestNothingIsServedOnceACLsAreKnownThatWouldBeIgnored(t *testing.T) {
+	t.Parallel()
+	r := run(t, testOptions(t.TempDir()))
+	client, err := kgo.NewClient(kgo.SeedBrokers(r.Addr()), kgo.RequestRetries(0))
+	must(t, err)
+	defer client.Close()
+	must(t, client.Ping(r.ctx))
+	change := metadata.ChangeACLs{Add: []acl.Entry{allow(topicDelete, "orders")}}
+	must(t, r.controller.Propose(r.ctx, metadata.Command{ChangeACLs: &change})) // as another node would
+	r.reconcile(r.ctx)
+	if _, err := kmsg.NewPtrMetadataRequest().RequestWith(r.ctx, client.SeedBrokers()[0]); err == nil {
+		t.Error("a client is served")
+	}
+	if leave, err := (consoleHost{r.Broker}).Enter(); err == nil {
+		leave()
+		t.Error("the console is served")
+	}
+}
+
+func TestUsersMayComeBeforeTheirListener(t *testing.T) {
+	settings, users := config.Default(), map[string]metadata.User{"ada": {}}
+	must(t, checkProtection(&settings, &metadata.State{Users: users}, false))
+	held := map[string]*metadata.Topic{"t": {Settings: map[string]string{config.CleanupHold: "true"}}}
+	must(t, checkProtection(&settings, &metadata.State{Users: users, Topics: held}, true))
 }

@@ -43,6 +43,9 @@ func (h consoleHost) Enter() (leave func(), err error) {
 	if !h.recovered.Load() {
 		return nil, errors.New("this node is starting; /readyz says what it waits for")
 	}
+	if err := checkACLsEnforced(&h.config.Access, h.controller.State()); err != nil {
+		return nil, err
+	}
 	if h.ctx.Err() != nil || !h.monitor.visits.TryRLock() {
 		return nil, errors.New("this node is stopping")
 	}

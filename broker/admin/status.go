@@ -10,7 +10,8 @@ type (
 		Controller     Leadership  `json:"controller"`
 		Nodes          []Node      `json:"nodes"`
 		PartitionCount int         `json:"partition_count"`
-		Partitions     []Partition `json:"partitions"` // only those that need attention
+		Partitions     []Partition `json:"partitions"`            // only those that need attention
+		HeldTopics     int         `json:"held_topics,omitempty"` // whose deletion is held
 	}
 
 	// Leadership says who leads a group, and what the group is waiting for.

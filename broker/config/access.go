@@ -13,7 +13,9 @@ type Access struct {
 	Authorizer   string   // empty lets every client do everything
 	SuperUsers   []string // copies share it, so never write in place
 	AllowIfNoACL bool
-	AuditFile    string
+	// AllowUnprotected lets a node run although it would not enforce the ACLs or logins that are stored.
+	AllowUnprotected bool
+	AuditFile        string
 }
 
 var accessSettings = []setting{
@@ -31,6 +33,12 @@ var accessSettings = []setting{
 		name: "allow.everyone.if.no.acl.found", initial: "false",
 		value: boolean(func(b *Broker) *bool { return &b.Access.AllowIfNoACL }),
 		help:  "Whether everyone may use a resource that no ACL covers.",
+	},
+	{
+		name: "allow.unprotected.access", initial: "false",
+		value: boolean(func(b *Broker) *bool { return &b.Access.AllowUnprotected }),
+		help: "Lets a node without an authorizer run, open to every client, although the cluster has ACLs, " +
+			"or has been restored or imported with users whom no listener asks to log in.",
 	},
 	{
 		name:  "audit.log.file",
@@ -71,6 +79,9 @@ func parseSuperUsers(b *Broker, raw string) error {
 func (a Access) check() error {
 	if a.Authorizer == "" && (len(a.SuperUsers) > 0 || a.AllowIfNoACL) {
 		return errors.New("super.users and allow.everyone.if.no.acl.found mean nothing while ACLs are off; set authorizer.class.name=standard, or remove them")
+	}
+	if a.Authorizer != "" && a.AllowUnprotected {
+		return errors.New("allow.unprotected.access is for a node without authorizer.class.name; remove one of them")
 	}
 	return nil
 }

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"millrace/internal/localpath"
 )
 
 // A codec converts between a setting's text and its field.
@@ -205,6 +207,9 @@ func exactWord(field func(*Broker) *string, words ...string) codec {
 func parseDirectories(b *Broker, raw string) error {
 	var dirs []string
 	for dir := range strings.SplitSeq(raw, ",") {
+		if err := localpath.Check(dir); err != nil {
+			return err
+		}
 		switch dir = strings.TrimSpace(dir); {
 		case dir == "":
 			return expected("a directory, or several with commas between them")

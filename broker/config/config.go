@@ -98,6 +98,7 @@ type Topic struct {
 	FlushMillis                int64
 
 	Compact, Delete        bool // with neither, records stay for ever
+	CleanupHold            bool // suspends both, and the expiry of groups' offsets
 	DeleteRetentionMillis  int64
 	MinCompactionLagMillis int64
 	MaxCompactionLagMillis int64

@@ -49,10 +49,10 @@ func byName(all []Description) []Description {
 func (b Broker) DescribeTopic(overrides map[string]string) (all []Description) {
 	for i := range settings {
 		s := &settings[i]
-		if s.topicName == "" {
+		if s.topicName == "" || s.topicName == CleanupHold && overrides[CleanupHold] == "" {
 			continue
 		}
-		d := Description{Type: kafkaTopicSettings()[s.topicName].kind, Help: s.help, Synonyms: b.candidates(s, s.name)}
+		d := Description{Type: cmp.Or(kafkaTopicSettings()[s.topicName].kind, s.value.kind), Help: s.help, Synonyms: b.candidates(s, s.name)}
 		if value, ok := overrides[s.topicName]; ok && s.override(&b, value) == nil {
 			d.Synonyms = slices.Insert(d.Synonyms, 0, Entry{s.topicName, shown(d.Type, s.value.format(&b), []Entry{{Value: value}}), SourceTopic})
 		}

@@ -30,6 +30,7 @@ type synonym struct {
 
 var settings = slices.Concat(
 	brokerSettings, limitSettings, securitySettings, guardSettings, accessSettings, groupSettings, transactionSettings, monitoringSettings, topicSettings, inertSettings,
+	holdSettings,
 )
 
 var brokerSettings = []setting{

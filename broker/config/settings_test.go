@@ -70,6 +70,7 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"authorizer.class.name", "standard", func(b *Broker) { b.Access.Authorizer = StandardAuthorizer }},
 		{"super.users", "User:a; User:CN=b,O=c;", func(b *Broker) { b.Access.SuperUsers = []string{"User:a", "User:CN=b,O=c"} }},
 		{"allow.everyone.if.no.acl.found", "true", func(b *Broker) { b.Access.AllowIfNoACL = true }},
+		{"allow.unprotected.access", "true", func(b *Broker) { b.Access.AllowUnprotected = true }},
 		{"audit.log.file", "a.log", func(b *Broker) { b.Access.AuditFile = "a.log" }},
 		{"log.scrub.bytes.per.second", "0", func(b *Broker) { b.ScrubBytesPerSec = 0 }},
 		{"log.scrub.interval.ms", "1000", func(b *Broker) { b.ScrubInterval = time.Second }},
@@ -261,6 +262,7 @@ func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 		"log.sync.shared.above", "log.index.warm", "log.index.lock.bytes", "log.write.behind.bytes", "log.write.backlog.bytes",
 		"log.read.ahead.bytes", "log.read.cold.bytes.per.second", "log.open.segments.max", "log.scrub.bytes.per.second", "log.scrub.interval.ms", "max.producers",
 		"request.max.entries", "http.max.connections", "connections.max.stall.ms", "max.groups", "max.transactional.ids",
+		"allow.unprotected.access",
 	}
 	for _, name := range brokerNames() {
 		if listed(kafkaBrokerSettings, name) == slices.Contains(own, name) {
@@ -268,7 +270,7 @@ func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 		}
 	}
 	for _, name := range topicNames() {
-		if !listed(kafkaTopicSettings, name) {
+		if !listed(kafkaTopicSettings, name) && name != CleanupHold {
 			t.Errorf("Kafka has no topic setting %s", name)
 		}
 	}

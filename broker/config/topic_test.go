@@ -44,7 +44,7 @@ func TestWithRefuses(t *testing.T) {
 		{"leader.replication.throttled.replicas", "*,0:1", "PARTITION:NODE"},
 		{"retension.ms", "1", "did you mean retention.ms?"},
 		{"log.retention.hours", "1", "for a topic, use retention.ms"},
-		{"node.id", "2", "a topic takes cleanup.policy, compression.gzip.level"},
+		{"node.id", "2", "a topic takes cleanup.hold, cleanup.policy, compression.gzip.level"},
 		{"", "2", "unknown topic setting"},
 	} {
 		t.Run(c.name+"="+c.value, func(t *testing.T) {
@@ -71,7 +71,7 @@ func TestDescribeTopicGivesTrueSources(t *testing.T) {
 		}
 	}
 	b.Topic.SegmentBytes = 4096
-	entries := entriesOf(b.DescribeTopic(map[string]string{"segment.ms": " 06", "min.insync.replicas": "1"}))
+	entries := entriesOf(b.DescribeTopic(map[string]string{"segment.ms": " 06", "min.insync.replicas": "1", CleanupHold: "true"}))
 	for _, want := range []Entry{
 		{"retention.ms", "604800000", SourceBroker},
 		{"cleanup.policy", "delete", SourceBroker},

@@ -21,6 +21,7 @@ type Topics interface {
 	ByName(name string) (Topic, bool)
 	ByID(id [16]byte) (Topic, bool)
 	All() iter.Seq[Topic]
+	Held(name string) bool // no offset in the topic may expire
 }
 
 type topicView struct {

@@ -19,7 +19,7 @@ func storageSettings(t config.Topic) (log.Limits, log.Retention, replication.Flu
 	if t.FlushMillis < math.MaxInt32 {
 		flush.After = max(time.Duration(t.FlushMillis)*time.Millisecond, 1)
 	}
-	if !t.Delete {
+	if !t.Delete || t.CleanupHold {
 		t.RetentionMillis, t.RetentionBytes = -1, -1
 	}
 	if t.SegmentJitterMillis > 0 {
@@ -33,7 +33,7 @@ func storageSettings(t config.Topic) (log.Limits, log.Retention, replication.Flu
 }
 
 func compaction(t config.Topic) *compact.Policy {
-	if !t.Compact {
+	if !t.Compact || t.CleanupHold {
 		return nil
 	}
 	return &compact.Policy{

@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"millrace/broker/admin"
+	"millrace/broker/hold"
 )
 
 func statusCommand() *cli.Command {
@@ -102,6 +103,9 @@ func showStatus(s *admin.Status) error {
 	}
 	if len(s.Controller.Damaged) > 0 {
 		err = cmp.Or(err, report("The controller's log is damaged on node %s.", nodesCell(s.Controller.Damaged...)))
+	}
+	if s.HeldTopics > 0 {
+		err = cmp.Or(err, report("Deletion is held for %s: %s.", plural(s.HeldTopics, "topic"), hold.Advice))
 	}
 	err = cmp.Or(err, report(""), nodesTable(s).write(os.Stdout), report(""))
 	for _, n := range s.Nodes {

@@ -58,6 +58,7 @@ func prepare(commands []*cli.Command) {
 		if hasFlag(command, "brokers") {
 			explainFailures(command)
 		}
+		refuseURLs(command)
 		prepare(command.Subcommands)
 	}
 }

@@ -20,7 +20,7 @@ func topicCommand() *cli.Command {
 		Description: examples("millrace topic create orders --partitions 6", "millrace topic describe orders"),
 		Subcommands: []*cli.Command{
 			createCommand(), listCommand(), describeCommand(), topicSettingsCommand(), alterCommand(),
-			deleteCommand(), addPartitionsCommand(), trimCommand(),
+			deleteCommand(), addPartitionsCommand(), trimCommand(), resumeCleanupCommand(),
 		},
 	}
 }

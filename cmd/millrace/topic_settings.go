@@ -54,6 +54,7 @@ func alterTopic(c *cli.Context) error {
 		if err := cmp.Or(err, missing, reply.Err); err != nil {
 			return refusal(topic.Topic, err, reply.ErrMessage)
 		}
+		noteHold(c.Context, cl, topic.Topic)
 		return report("Changed the settings of topic %s.", topic.Topic)
 	})
 }

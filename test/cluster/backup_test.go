@@ -126,7 +126,7 @@ func TestDestroyedClusterComesBackWhole(t *testing.T) {
 
 	c, advice := restored(t, dir, s)
 	l.topic, orders = l.on(c), orders.on(c)
-	if !strings.Contains(advice, "such topics: orders.") || strings.Contains(c.cli("topic", "list"), "doomed") {
+	if !strings.Contains(advice, "ask for more: orders.") || strings.Contains(c.cli("topic", "list"), "doomed") {
 		t.Errorf("the advice was %s, and the topics are %s", advice, c.cli("topic", "list"))
 	}
 	l.verify()
@@ -189,6 +189,7 @@ func TestBackupFollowsCompaction(t *testing.T) {
 	_, err := c.Join()
 	must(t, err)
 	tp.reassign(map[int32][]int32{0: {2}})
+	c.cli("topic", "resume-cleanup", "table")
 	tp.put("kept", []byte("later"))
 	eventually(t, "compaction goes on", func() error {
 		got := tp.contents(0)
