@@ -48,15 +48,15 @@ type peerTLS struct {
 	nodes        []auth.Principal
 }
 
-func (p peerTLS) Accept(ctx context.Context, socket *net.TCPConn) (net.Conn, error) {
+func (p peerTLS) Accept(ctx context.Context, socket *net.TCPConn) (transport.TLSConn, error) {
 	return p.admit(p.certificates.Accept(ctx, socket))
 }
 
-func (p peerTLS) Call(ctx context.Context, socket *net.TCPConn, host string) (net.Conn, error) {
+func (p peerTLS) Call(ctx context.Context, socket *net.TCPConn, host string) (transport.TLSConn, error) {
 	return p.admit(p.certificates.Call(ctx, socket, host))
 }
 
-func (p peerTLS) admit(conn net.Conn, who auth.Principal, err error) (net.Conn, error) {
+func (p peerTLS) admit(conn transport.TLSConn, who auth.Principal, err error) (transport.TLSConn, error) {
 	if err == nil && !p.anyone && !slices.Contains(p.nodes, who) {
 		err = fmt.Errorf("peer.principals does not name %.200q", who)
 	}

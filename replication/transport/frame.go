@@ -44,8 +44,11 @@ type frame struct {
 
 // link carries frames over one connection, for any number of senders and one receiver.
 type link struct {
-	socket  net.Conn
-	reader  *bufio.Reader
+	socket net.Conn
+	reader *bufio.Reader
+	// These sign the two hellos. They are nil without a secret, or with a node of an older release.
+	sendKey, receiveKey []byte
+
 	writeMu sync.Mutex
 	mu      struct {
 		sync.Mutex

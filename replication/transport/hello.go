@@ -2,6 +2,8 @@ package transport
 
 import (
 	"context"
+	"crypto/hmac"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,6 +27,8 @@ var Supported = Versions{Oldest: 1, Newest: 2}
 type Origin struct {
 	Cluster  string   `json:"cluster"`            // empty until the node has founded or joined one
 	Founders []Member `json:"founders,omitempty"` // known only to themselves
+	// Alone is set if one empty node founded the cluster. It may have been a member of another, and lost its disk.
+	Alone bool `json:"alone,omitempty"`
 }
 
 // Lane is one of the connections between two nodes.
@@ -47,8 +51,10 @@ type Hello struct {
 	Process  string   `json:"process"` // tells a restart from a second node with the same id
 	Address  string   `json:"address"`
 	Expects  []NodeID `json:"expects,omitempty"` // the nodes with which it would found a cluster
+	Seeds    []string `json:"seeds,omitempty"`   // the same, if it knows only their addresses
 	Lane     Lane     `json:"lane"`
 	To       NodeID   `json:"to"`
+	Listed   string   `json:"listed,omitempty"` // the address that node To has registered in the sender's cluster
 	Refusal  *Refusal `json:"refusal,omitempty"`
 	// Recalls is how far the sender has seen the other node come, by data directory.
 	Recalls map[string]Milestone `json:"recalls,omitempty"`
@@ -90,7 +96,10 @@ var errNotPeer = errors.New("the other end does not speak Millrace's peer protoc
 func (m *Mesh) hello(lane Lane, to NodeID) Hello {
 	h := Hello{
 		Origin: m.Origin(), Versions: m.options.Versions, Member: m.options.Self, Process: m.process,
-		Address: m.options.Address, Expects: m.expects, Lane: lane, To: to,
+		Address: m.options.Address, Lane: lane, To: to, Listed: m.listedAddress(to),
+	}
+	if m.wouldFound.Load() {
+		h.Expects, h.Seeds = m.expects, m.options.Seeds
 	}
 	if m.options.Memory != nil {
 		h.Recalls = m.options.Memory.Recall(to)
@@ -103,6 +112,9 @@ func (l *link) sendHello(h Hello) error {
 	if err != nil {
 		return err
 	}
+	if l.sendKey != nil {
+		data = append(data, sign(l.sendKey, data)...)
+	}
 	return l.send(0, kindHello, data, vfs.Range{})
 }
 
@@ -112,8 +124,17 @@ func (l *link) receiveHello() (h Hello, err error) {
 		return h, err
 	}
 	defer f.buf.Release()
+	if l.receiveKey != nil {
+		end := max(0, len(f.head)-sha256.Size)
+		if !hmac.Equal(f.head[end:], sign(l.receiveKey, f.head[:end])) {
+			return h, errAltered
+		}
+		f.head = f.head[:end]
+	}
 	return decodeHello(f)
 }
+
+var errAltered = errors.New("the hello is not from the node that proved the secret; something between the nodes has changed it")
 
 var errChallenged = errors.New("only some of the nodes have peer.secret.file; give each the same")
 
@@ -136,7 +157,7 @@ func (m *Mesh) dial(ctx context.Context, address string, lane Lane, to NodeID) (
 		return nil, remote, err
 	}
 	keep := context.AfterFunc(ctx, func() { _ = socket.Close() })
-	if l, err = m.options.Security.call(ctx, socket, address); err == nil {
+	if l, err = m.options.Security.call(ctx, socket, address, to, m.peersBind()); err == nil {
 		err = l.sendHello(m.hello(lane, to))
 	}
 	if err == nil {
@@ -165,6 +186,15 @@ func (m *Mesh) Greet(ctx context.Context, address string, to NodeID) (Hello, err
 		_ = l.socket.Close()
 	}
 	return remote, err
+}
+
+// IsSelf reports whether a hello, even one that came with a Refusal, is this node's own.
+func (m *Mesh) IsSelf(h Hello) bool { return h.Process == m.process }
+
+// callsMember reports whether a caller's cluster has this node as a member, by both id and address.
+// A call that comes through a mistyped or reused address does not.
+func (m *Mesh) callsMember(caller Hello) bool {
+	return caller.Cluster != "" && caller.Lane == Control && caller.To == m.options.Self.Node && caller.Listed == m.options.Address
 }
 
 // vet words its refusals for the operator of the node that is refused.

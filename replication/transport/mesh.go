@@ -22,6 +22,7 @@ type Options struct {
 	Listener net.Listener      // nil for a node that has no peers; the mesh closes it
 	Address  string            // at which peers reach Listener
 	Fixed    map[NodeID]string // addresses that nothing overrides; the node's own is ignored
+	Seeds    []string          // the sorted addresses of the founders, if their ids are not known
 	Timeout  time.Duration     // a peer that is silent for this long is down
 	Security Security
 	Handler  Handler
@@ -35,15 +36,17 @@ type Options struct {
 
 // Mesh is one node's connections to the others.
 type Mesh struct {
-	lobby   lobby
-	options Options
-	process string
-	expects []NodeID
-	noisy   zerolog.Logger
-	called  chan Hello
-	witness chan Hello
-	rewound atomic.Bool
-	own     board
+	lobby      lobby
+	options    Options
+	process    string
+	expects    []NodeID
+	noisy      zerolog.Logger
+	called     chan Hello
+	contested  chan Hello
+	witness    chan Hello
+	rewound    atomic.Bool
+	wouldFound atomic.Bool
+	own        board
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -59,7 +62,8 @@ type Mesh struct {
 func Open(options Options) *Mesh {
 	m := &Mesh{
 		options: options, process: rand.Text(), expects: slices.Sorted(maps.Keys(options.Fixed)), called: make(chan Hello, 1),
-		witness: make(chan Hello, 1), noisy: options.Logger.Sample(&zerolog.BurstSampler{Burst: 3, Period: 30 * time.Second}),
+		contested: make(chan Hello, 1), witness: make(chan Hello, 1),
+		noisy: options.Logger.Sample(&zerolog.BurstSampler{Burst: 3, Period: 30 * time.Second}),
 	}
 	m.own.claims, m.mu.peers = map[string]posted{}, map[NodeID]*peer{}
 	m.ctx, m.stop = context.WithCancel(context.Background())
@@ -76,8 +80,16 @@ func (m *Mesh) Origin() Origin {
 	return m.mu.origin
 }
 
+// OfferToFound tells peers with whom this node would found a cluster. Until Enter every node names no
+// cluster, so without this one that is still opening its data would pass for empty.
+func (m *Mesh) OfferToFound() { m.wouldFound.Store(true) }
+
 // Called delivers the Hello of a cluster that has called this node before Enter.
 func (m *Mesh) Called() <-chan Hello { return m.called }
+
+// Contested delivers the Hello of a node of another cluster, in which this node's id is registered at
+// this node's address. The caller has been authenticated, as far as the port does that, and refused.
+func (m *Mesh) Contested() <-chan Hello { return m.contested }
 
 // Enter makes the node part of a cluster.
 func (m *Mesh) Enter(origin Origin) {
@@ -110,6 +122,15 @@ func (m *Mesh) List(addresses map[NodeID]string) {
 	for node, p := range m.mu.peers {
 		p.listed = addresses[node]
 	}
+}
+
+func (m *Mesh) listedAddress(node NodeID) string {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if p := m.mu.peers[node]; p != nil {
+		return p.listed
+	}
+	return ""
 }
 
 // Meet connects to a node that has said hello.

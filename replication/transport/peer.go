@@ -19,6 +19,7 @@ type peer struct {
 	kick    chan struct{} // ends a pause between dials
 	listed  string
 	told    string
+	binds   bool // its last proof of the secret was bound to the connection
 	state   PeerState
 	session *session
 	claims  map[string]Claim
@@ -133,6 +134,9 @@ func (m *Mesh) follow(p *peer, address string) error {
 	if err != nil {
 		return err
 	}
+	m.mu.Lock()
+	p.binds = l.sendKey != nil
+	m.mu.Unlock()
 	ctx, cancel := context.WithCancel(m.ctx)
 	s := &session{m: m, ctx: ctx, address: address, remote: remote}
 	defer s.wait()

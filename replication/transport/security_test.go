@@ -49,7 +49,7 @@ func TestACallerIsNotFooledByItsOwnProof(t *testing.T) {
 	}()
 	var options Options
 	knowing("a")(&options)
-	if _, err := options.Security.call(t.Context(), near, "echo:1"); err == nil {
+	if _, err := options.Security.call(t.Context(), near, "echo:1", NoNode, false); err == nil {
 		t.Error("an echo passed for a node")
 	}
 }

@@ -58,7 +58,7 @@ func (m *Mesh) serve(socket net.Conn) {
 	defer m.lobby.leave(socket)
 	context.AfterFunc(ctx, func() { _ = socket.Close() })
 	_ = socket.SetDeadline(time.Now().Add(helloTimeout)) // a closed socket fails the read too
-	l, err := m.options.Security.accept(ctx, socket)
+	l, err := m.options.Security.accept(ctx, socket, m.options.Self.Node, m.peersBind())
 	if err != nil {
 		if !errors.Is(err, io.EOF) && ctx.Err() == nil {
 			m.noisy.Warn().Err(err).Stringer("from", socket.RemoteAddr()).Msg("a caller on the peer port is not authenticated")
@@ -133,7 +133,10 @@ func (m *Mesh) answer(ctx context.Context, request Request) (Kind, []byte) {
 func (m *Mesh) welcome(l *link) (caller Hello, err error) {
 	if caller, err = l.receiveHello(); err != nil {
 		if errors.Is(err, errChallenged) {
-			m.noisy.Warn().Err(l.turnAway(err.Error())).Stringer("from", l.socket.RemoteAddr()).Msg("refusing a node")
+			m.noisy.Warn().Err(l.turnAway(Unauthenticated, err.Error())).Stringer("from", l.socket.RemoteAddr()).Msg("refusing a node")
+		}
+		if errors.Is(err, errAltered) {
+			m.noisy.Warn().Err(err).Stringer("from", l.socket.RemoteAddr()).Msg("a caller on the peer port is not authenticated")
 		}
 		if errors.Is(err, errNotPeer) {
 			m.noisy.Warn().Err(err).Stringer("from", l.socket.RemoteAddr()).Msg("closing a connection to the peer port; Kafka clients use --listen")
@@ -152,11 +155,13 @@ func (m *Mesh) welcome(l *link) (caller Hello, err error) {
 		m.Meet(caller)
 	case own.Refusal == nil:
 	case own.Refusal.Reason == Unfounded:
-		select {
-		case m.called <- caller:
-		default:
+		if caller.Cluster != "" {
+			trySend(m.called, caller)
 		}
 	case caller.Process != m.process:
+		if own.Refusal.Reason == Stranger && m.callsMember(caller) {
+			trySend(m.contested, caller)
+		}
 		m.noisy.Warn().Err(own.Refusal).Stringer("from", l.socket.RemoteAddr()).Msg("refusing a node")
 	}
 	if err := l.sendHello(own); err != nil {
@@ -166,4 +171,11 @@ func (m *Mesh) welcome(l *link) (caller Hello, err error) {
 		return caller, own.Refusal
 	}
 	return caller, l.socket.SetDeadline(time.Time{})
+}
+
+func trySend(to chan<- Hello, h Hello) {
+	select {
+	case to <- h:
+	default:
+	}
 }
