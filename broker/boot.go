@@ -20,16 +20,16 @@ func (b *Broker) peering() replication.Peering {
 		peers[replication.NodeID(id)] = address
 	}
 	return replication.Peering{
-		Listener: b.peerListener, Address: b.description.Peer, Peers: peers, Join: b.config.Join, Answer: b.answerPeer,
-		Security: b.peerSecurity,
-		Timeout:  b.config.PeerTimeout, MaxLag: b.config.ReplicaMaxLag, CatchUpBytesPerSec: b.config.CatchUpBytesPerSec,
+		Listener: b.peerListener, Address: b.description.Peer, Peers: peers, Join: b.config.Join, Seeds: b.config.Seeds(),
+		Answer: b.answerPeer, Security: b.peerSecurity,
+		Timeout: b.config.PeerTimeout, MaxLag: b.config.ReplicaMaxLag, CatchUpBytesPerSec: b.config.CatchUpBytesPerSec,
 	}
 }
 
 // boot takes the node from open storage to serving clients, and then keeps it registered.
 func (b *Broker) boot() error {
 	waiting := b.waiter()
-	origin, err := b.node.Discover(b.ctx, waiting)
+	origin, err := b.discover(waiting)
 	if err != nil {
 		return err
 	}
@@ -42,12 +42,18 @@ func (b *Broker) boot() error {
 		state := b.controller.State()
 		registered := state.Has(b.description) && b.controller.Replica().CaughtUp()
 		b.registered.CompareAndSwap(false, registered)
+		withheld := b.awaitsQuorum(state)
+		if withheld != nil && registered {
+			pause = 4 * registerPause
+			b.unready.Store(&withheld)
+			waiting(withheld)
+		}
 		// A node that the cluster knows serves its partitions even while the controller has no leader.
 		mayServe := state.Nodes[b.self.Node].Member == b.self && (registered || time.Since(since) > b.config.PeerTimeout)
 		if err := checkProtection(&b.config, b.controller.State(), serving); mayServe && err != nil {
 			return err
 		}
-		if !serving && mayServe {
+		if !serving && mayServe && withheld == nil {
 			serving = true
 			b.serve()
 		}
@@ -60,14 +66,18 @@ func (b *Broker) boot() error {
 			}
 		} else if len(state.Nodes) == 1 && (len(b.config.Join) > 0 || len(b.config.Peers) > 1) {
 			// A lone broker's directory needs nobody, so it would not learn that its peers are strangers.
-			if refusal, refused := errors.AsType[*transport.Refusal](b.node.Reach(b.ctx)); refused {
-				return refusal
+			if refusal, refused := errors.AsType[*transport.Refusal](b.node.Reach(b.ctx, true)); refused {
+				return cmp.Or(withheld, error(refusal))
 			}
 		}
 		select {
 		case <-time.After(pause):
 		case witness := <-b.node.Mesh().Rewound():
 			return b.disownDirectory(witness)
+		case caller := <-b.node.Mesh().Contested():
+			if err := b.contest(caller); err != nil {
+				return err
+			}
 		case err := <-b.controller.Failed():
 			return err
 		case <-b.ctx.Done():
@@ -159,7 +169,7 @@ func (b *Broker) seekRegistration(state *metadata.State, waiting func(error)) (t
 	}
 	node, _ := b.node.Mesh().Leader(replication.ControllerGroup)
 	if node == replication.NoNode {
-		if err := b.node.Reach(b.ctx); err != nil {
+		if err := b.node.Reach(b.ctx, false); err != nil {
 			if _, refused := errors.AsType[*transport.Refusal](err); refused {
 				return 0, err
 			}

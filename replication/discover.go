@@ -30,8 +30,9 @@ const (
 )
 
 // Discover finds the node's cluster. An empty node joins one that any of its peers belongs to, and
-// founds one only together with all of them. It tells waiting what is missing meanwhile.
-func (n *Node) Discover(ctx context.Context, waiting func(error)) (Origin, error) {
+// founds one only together with all of them. It tells waiting what is missing meanwhile. One that
+// names no peers founds a cluster alone, unless signOfOthers says why it must not.
+func (n *Node) Discover(ctx context.Context, signOfOthers string, waiting func(error)) (Origin, error) {
 	data, err := n.store.get(originKey)
 	var origin Origin
 	if data != nil {
@@ -46,8 +47,9 @@ func (n *Node) Discover(ctx context.Context, waiting func(error)) (Origin, error
 	case n.options.Used:
 		return Origin{}, nil // its metadata knows
 	case len(p.Join) == 0 && len(p.Peers) <= 1:
-		return n.foundAlone(ctx)
+		return n.foundAlone(ctx, signOfOthers, waiting)
 	}
+	n.mesh.OfferToFound()
 	for {
 		greetings := n.greet(ctx)
 		if err := n.refused.lasting(greetings, 1); err != nil {
@@ -55,7 +57,7 @@ func (n *Node) Discover(ctx context.Context, waiting func(error)) (Origin, error
 		}
 		origin, err := n.decide(greetings)
 		if err == nil {
-			return origin, nil
+			return n.preferCaller(origin), nil
 		}
 		waiting(err)
 		select {
@@ -66,8 +68,8 @@ func (n *Node) Discover(ctx context.Context, waiting func(error)) (Origin, error
 	}
 }
 
-func (n *Node) foundAlone(ctx context.Context) (Origin, error) {
-	if n.options.Peering.Listener != nil {
+func (n *Node) foundAlone(ctx context.Context, signOfOthers string, waiting func(error)) (Origin, error) {
+	for n.options.Peering.Listener != nil {
 		select {
 		case caller := <-n.mesh.Called():
 			return Origin{Cluster: caller.Cluster}, nil
@@ -75,8 +77,28 @@ func (n *Node) foundAlone(ctx context.Context) (Origin, error) {
 		case <-ctx.Done():
 			return Origin{}, ctx.Err()
 		}
+		if signOfOthers == "" {
+			break
+		}
+		waiting(fmt.Errorf("waiting for a cluster to call: %s", signOfOthers))
 	}
-	return Origin{Cluster: clusterID(rand.Text()), Founders: []Member{n.self}}, nil
+	if signOfOthers != "" {
+		return Origin{}, errors.New(signOfOthers)
+	}
+	return Origin{Cluster: clusterID(rand.Text()), Founders: []Member{n.self}, Alone: true}, nil
+}
+
+// preferCaller keeps founders that have all been emptied from founding again while a node that joined
+// them later is calling.
+func (n *Node) preferCaller(origin Origin) Origin {
+	select {
+	case caller := <-n.mesh.Called():
+		if len(origin.Founders) > 0 && caller.Cluster != origin.Cluster && caller.Listed == n.options.Peering.Address {
+			return Origin{Cluster: caller.Cluster}
+		}
+	default:
+	}
+	return origin
 }
 
 // clusterID never starts with a dash, as Kafka's do not.
@@ -117,19 +139,25 @@ func (n *Node) greet(ctx context.Context) []greeting {
 }
 
 func (n *Node) decide(greetings []greeting) (Origin, error) {
-	expects := slices.Sorted(maps.Keys(n.options.Peering.Peers))
+	expects, seeds := slices.Sorted(maps.Keys(n.options.Peering.Peers)), n.options.Peering.Seeds
+	isSeed := len(seeds) > 0 && slices.ContainsFunc(greetings, func(g greeting) bool { return n.mesh.IsSelf(g.Hello) })
 	founders, found := []Member{n.self}, map[string][]Origin{}
 	var missing []string
 	for _, g := range greetings {
 		switch refusal, _ := errors.AsType[*transport.Refusal](g.err); {
 		case refusal != nil && refusal.Reason == transport.Duplicate:
 			return Origin{}, errors.New(refusal.Message)
+		case isSeed && n.mesh.IsSelf(g.Hello):
 		case g.err != nil:
 			missing = append(missing, g.err.Error())
 		case g.Cluster != "":
 			found[g.Cluster] = append(found[g.Cluster], g.Origin)
-		case len(expects) == 0:
+		case len(expects) == 0 && !isSeed:
 			missing = append(missing, g.address+" belongs to no cluster yet")
+		case len(g.Expects) == 0 && len(g.Seeds) == 0:
+			missing = append(missing, fmt.Sprintf("node %d is starting, or was given no peers", g.Member.Node))
+		case !slices.Equal(g.Seeds, seeds):
+			missing = append(missing, fmt.Sprintf("node %d was given the bootstrap servers %v, and this one %v", g.Member.Node, g.Seeds, seeds))
 		case !slices.Equal(g.Expects, expects):
 			missing = append(missing, fmt.Sprintf("node %d was given the peers %v, and this one %v", g.Member.Node, g.Expects, expects))
 		default:
@@ -149,6 +177,10 @@ func (n *Node) decide(greetings []greeting) (Origin, error) {
 		return Origin{}, fmt.Errorf("waiting to found or join a cluster: %s", strings.Join(missing, "; "))
 	}
 	slices.SortFunc(founders, func(a, b Member) int { return cmp.Compare(a.Node, b.Node) })
+	founders = slices.CompactFunc(founders, func(a, b Member) bool { return a.Node == b.Node })
+	if isSeed && len(founders) != len(seeds) {
+		return Origin{}, fmt.Errorf("waiting to found a cluster: two of the bootstrap servers %v are one node, or have one node id", seeds)
+	}
 	return Origin{Cluster: clusterID(fmt.Sprint(founders)), Founders: founders}, nil
 }
 
@@ -180,14 +212,19 @@ func (r *refusals) lasting(greetings []greeting, needed int) error {
 }
 
 // Reach makes one try at connecting to a peer, if none is up. It returns a Refusal once most of them
-// have kept refusing the node, which one stranger among them cannot bring about. It is for one goroutine.
-func (n *Node) Reach(ctx context.Context) error {
+// have kept refusing the node, which one stranger among them cannot bring about. For a node that is
+// alone in its cluster, the only peer that it names is enough. It is for one goroutine.
+func (n *Node) Reach(ctx context.Context, alone bool) error {
 	if n.AnyPeer() != NoNode {
 		n.refused.since = time.Time{}
 		return nil
 	}
 	greetings := n.greet(ctx)
-	if err := n.refused.lasting(greetings, len(n.options.Peering.Peers)/2+1); err != nil {
+	needed := (len(n.options.Peering.Peers)+len(n.options.Peering.Join))/2 + 1
+	if alone && len(greetings) == 1 {
+		needed = 1
+	}
+	if err := n.refused.lasting(greetings, needed); err != nil {
 		return err
 	}
 	why := "no other node is up"
@@ -195,7 +232,7 @@ func (n *Node) Reach(ctx context.Context) error {
 		if g.err == nil && g.Cluster != "" {
 			g.Address = g.address
 			n.mesh.Meet(g.Hello)
-		} else if g.err != nil {
+		} else if g.err != nil && !n.mesh.IsSelf(g.Hello) {
 			why = g.err.Error()
 		}
 	}

@@ -16,34 +16,42 @@ func list(raw string) []string {
 }
 
 func parsePeers(b *Broker, raw string) error {
-	var peers map[int32]string
+	peers, err := parseNodes(raw, parseReachable)
+	if err == nil {
+		b.Peers = peers
+	}
+	return err
+}
+
+func formatPeers(b *Broker) string { return formatNodes(b.Peers) }
+
+func parseNodes(raw string, parseAddress func(string) (string, error)) (nodes map[int32]string, _ error) {
 	for _, entry := range list(raw) {
 		idText, addressText, found := strings.Cut(entry, "@")
 		id, err := strconv.ParseUint(idText, 10, 31)
 		if !found || err != nil {
-			return expected("ID@HOST:PORT for each node, such as 1@host1:9093,2@host2:9093,3@host3:9093")
+			return nil, expected("ID@HOST:PORT for each node, such as 1@host1:9093,2@host2:9093,3@host3:9093")
 		}
-		address, err := parseReachable(addressText)
+		address, err := parseAddress(addressText)
 		switch {
 		case err != nil:
-			return fmt.Errorf("node %d: %w", id, err)
-		case peers[int32(id)] != "":
-			return fmt.Errorf("node %d is named twice", id)
-		case slices.Contains(slices.Collect(maps.Values(peers)), address):
-			return fmt.Errorf("two nodes have the address %s", address)
-		case peers == nil:
-			peers = map[int32]string{}
+			return nil, fmt.Errorf("node %d: %w", id, err)
+		case nodes[int32(id)] != "":
+			return nil, fmt.Errorf("node %d is named twice", id)
+		case slices.Contains(slices.Collect(maps.Values(nodes)), address):
+			return nil, fmt.Errorf("two nodes have the address %s", address)
+		case nodes == nil:
+			nodes = map[int32]string{}
 		}
-		peers[int32(id)] = address
+		nodes[int32(id)] = address
 	}
-	b.Peers = peers
-	return nil
+	return nodes, nil
 }
 
-func formatPeers(b *Broker) string {
+func formatNodes(nodes map[int32]string) string {
 	var entries []string
-	for _, id := range slices.Sorted(maps.Keys(b.Peers)) {
-		entries = append(entries, fmt.Sprintf("%d@%s", id, b.Peers[id]))
+	for _, id := range slices.Sorted(maps.Keys(nodes)) {
+		entries = append(entries, fmt.Sprintf("%d@%s", id, nodes[id]))
 	}
 	return strings.Join(entries, ",")
 }
@@ -88,7 +96,8 @@ const minPeerTimeout = 100 * time.Millisecond
 
 // Check finds the settings that are each valid and do not go together.
 func (b *Broker) Check() error {
-	switch hasPort := b.PeerListen != "" || len(b.Peers) > 0; {
+	hasPort := b.PeerListen != "" || len(b.Peers) > 0
+	switch {
 	case len(b.Peers) > 0 && len(b.Join) > 0:
 		return errors.New("--peers founds a cluster and --join joins one; give only one of them")
 	case len(b.Peers) > 0 && b.Peers[b.NodeID] == "":
@@ -97,6 +106,9 @@ func (b *Broker) Check() error {
 		return errors.New("other nodes need a port to connect to; add --peer-listen HOST:PORT")
 	case b.PeerTimeout < minPeerTimeout:
 		return fmt.Errorf("peer.timeout.ms must be at least %d", minPeerTimeout.Milliseconds())
+	}
+	if err := b.checkControllerProtocol(); err != nil && hasPort {
+		return err
 	}
 	if _, err := b.Ports(); err != nil {
 		return err

@@ -194,6 +194,9 @@ func (d *Dir) Distrust() error {
 	return d.writeStatus(status{Era: d.Era})
 }
 
+// Distrusted reports whether a sync has failed since the directory was opened.
+func (d *Dir) Distrusted() bool { return d.distrusted.Load() }
+
 // SyncAll makes durable whatever is on the directory's file system.
 func (d *Dir) SyncAll() error { return vfs.SyncAll(d.lock) }
 

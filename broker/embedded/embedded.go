@@ -98,6 +98,7 @@ func start(ctx context.Context, options Options) (*local.Cluster, error) {
 var perNode = []string{
 	"node.id", "broker.id", "log.dirs", "log.dir", "listeners", "advertised.listeners", "http.listener",
 	"cluster.peers", "cluster.join", "peer.listener", "peer.advertised.listener",
+	"controller.quorum.voters", "controller.quorum.bootstrap.servers", "process.roles", "zookeeper.connect",
 }
 
 func load(settings map[string]string) (config.Broker, error) {

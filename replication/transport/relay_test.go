@@ -120,7 +120,7 @@ func greetUnbound(t *testing.T, to *node) error {
 	theirs, err := l.challenge(own)
 	must(t, err)
 	mac := hmac.New(sha256.New, []byte("a"))
-	fmt.Fprintf(mac, "millrace peer caller %x %x", own, theirs)
+	_, _ = fmt.Fprintf(mac, "millrace peer caller %x %x", own, theirs)
 	if _, err := l.challenge(mac.Sum(nil)); err != nil {
 		return err
 	}

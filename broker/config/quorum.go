@@ -1,0 +1,231 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+)
+
+// Quorum is what Kafka's settings say of the other nodes. Load turns it into Peers or Join, unless
+// one of those is given. Copies share the map and the lists, so never write in place.
+type Quorum struct {
+	Voters           map[int32]string
+	BootstrapServers []string
+	Roles            []string
+	ZooKeeper        string
+
+	// Source names the setting from which Peers or Join were taken, and is empty if they were not.
+	Source string
+}
+
+const (
+	votersName    = "controller.quorum.voters"
+	bootstrapName = "controller.quorum.bootstrap.servers"
+)
+
+var quorumSettings = []setting{
+	{
+		name: votersName,
+		value: codec{
+			accepts: "ID@HOST:PORT,...", kind: TypeList,
+			parse: func(b *Broker, raw string) error {
+				voters, err := parseNodes(raw, parseController)
+				if err == nil {
+					b.Quorum.Voters = voters
+				}
+				return err
+			},
+			format: func(b *Broker) string { return formatNodes(b.Quorum.Voters) },
+		},
+		help: "Without cluster.peers and cluster.join, these nodes found one cluster, and any other joins it.",
+	},
+	{
+		name: bootstrapName,
+		value: items(func(b *Broker) *[]string { return &b.Quorum.BootstrapServers }, "HOST:PORT,...", func(item string) error {
+			_, err := parseController(item)
+			return err
+		}),
+		help: "The same, by address alone.",
+	},
+	{
+		name:  "process.roles",
+		value: someOf(func(b *Broker) *[]string { return &b.Quorum.Roles }, "broker", "controller"),
+		help:  "Counts only with those two. Every node is both, so `controller` alone stops the start, and `broker` alone only joins.",
+	},
+	{
+		name:  "zookeeper.connect",
+		value: verbatim(func(b *Broker) *string { return &b.Quorum.ZooKeeper }, "text"),
+		help:  "ZooKeeper is not used. Since there may be other brokers, an empty node that names none does not start.",
+	},
+}
+
+// parseController takes an address that nobody could dial too, as the files of lone brokers have them.
+func parseController(raw string) (string, error) {
+	if _, address, named := strings.Cut(raw, "://"); named {
+		raw = address
+	}
+	return parseAddress(raw)
+}
+
+func (q Quorum) lacksRole(role string) bool {
+	return len(q.Roles) > 0 && !slices.Contains(q.Roles, role)
+}
+
+// Seeds are the sorted addresses of the nodes that found the cluster together, if this node may be
+// one of them and knows no ids.
+func (b *Broker) Seeds() []string {
+	if b.Quorum.Source != bootstrapName || b.Quorum.lacksRole("controller") || len(b.Join) < 2 {
+		return nil
+	}
+	return b.Join
+}
+
+// followQuorum makes one cluster of the nodes that Kafka's settings name. The controller listener becomes
+// the peer port. A sole controller is a lone broker, and opens no port that it has no use for.
+func (b *Broker) followQuorum() error {
+	q := b.Quorum
+	var servers []string
+	for _, raw := range q.BootstrapServers {
+		address, _ := parseController(raw) // Set has checked it
+		servers = append(servers, address)
+	}
+	servers = slices.Compact(slices.Sorted(slices.Values(servers)))
+	source, isVoter := bootstrapName, q.Voters[b.NodeID] != ""
+	switch {
+	case len(b.Peers) > 0 || len(b.Join) > 0 || len(q.Voters) == 0 && len(servers) == 0:
+		return nil
+	case q.lacksRole("broker"):
+		return errors.New("process.roles is controller, and every Millrace node is a broker too; give this node a listener for clients and " +
+			"process.roles=broker,controller, or run only the brokers, each with --peers naming them all")
+	case len(q.Voters) == 1 && len(servers) > 1:
+		return fmt.Errorf("%s names one node and %s names %d; remove the one that is out of date", votersName, bootstrapName, len(servers))
+	case len(q.Voters) == 1 && isVoter, len(q.Voters) == 0 && len(servers) == 1 && b.isOwnController(servers[0]):
+		return nil
+	case len(q.Voters) > 0:
+		source, servers = votersName, slices.Sorted(maps.Values(q.Voters))
+	}
+	for _, address := range servers {
+		if _, err := parseReachable(address); err != nil {
+			return fmt.Errorf("%s has %s: %w", source, address, err)
+		}
+	}
+	b.Quorum.Source = source
+	if isVoter {
+		b.Peers = q.Voters
+	} else {
+		b.Join = servers
+	}
+	if isVoter || source == bootstrapName {
+		b.useControllerListener(servers)
+	}
+	if !isVoter && b.PeerListen == "" {
+		return fmt.Errorf("node %d is not one of the controllers in %s, and needs a port for the other nodes to join them; "+
+			"add peer.listener=HOST:PORT, or remove %[2]s if this broker is alone", b.NodeID, source)
+	}
+	return b.useControllerTLS()
+}
+
+// controllerName is that of the listener on which Kafka's nodes call the controllers, or empty.
+func (b *Broker) controllerName() string {
+	if names := list(b.Security.ControllerListeners); len(names) > 0 {
+		return names[0]
+	}
+	return ""
+}
+
+// controllerAddress is the controller listener's entry in listeners or advertised.listeners, or empty.
+func (b *Broker) controllerAddress(listeners string) string {
+	all, _ := splitListeners(listeners) // an empty list names none
+	if l := find(all, b.controllerName()); l != nil {
+		return l.Address
+	}
+	return ""
+}
+
+// isOwnController goes by what the node's settings call it. It looks no name up, since one that leads
+// here now may stand for several nodes.
+func (b *Broker) isOwnController(address string) bool {
+	listen, advertised := b.controllerAddress(b.Listen), b.controllerAddress(b.Advertise)
+	host, port, _ := net.SplitHostPort(address) // both are well-formed, or empty
+	_, ownPort, _ := net.SplitHostPort(listen)
+	ip, _ := netip.ParseAddr(host) // a name is no kind of address
+	switch {
+	case b.Quorum.lacksRole("controller"):
+		return false
+	case address == listen || address == advertised:
+		return true
+	case listen == "" && len(b.Quorum.Roles) == 0, listen != "" && port != ownPort:
+		return false
+	case host == "" || host == "localhost" || ip.IsLoopback() || ip.IsUnspecified():
+		return true
+	}
+	machine, _ := os.Hostname() // without one, the listeners decide
+	own, _ := splitListeners(b.Advertise)
+	sameHost := func(l Listener) bool {
+		other, _, _ := net.SplitHostPort(l.Address)
+		return strings.EqualFold(other, host)
+	}
+	return strings.EqualFold(host, machine) || advertised == "" && slices.ContainsFunc(own, sameHost)
+}
+
+func (b *Broker) useControllerListener(controllers []string) {
+	if b.PeerListen != "" {
+		return
+	}
+	b.PeerListen = b.controllerAddress(b.Listen)
+	if b.PeerListen == "" || len(b.Peers) > 0 {
+		return // a voter is reached at its entry
+	}
+	if advertised := b.controllerAddress(b.Advertise); Reachable(advertised) {
+		b.PeerAdvertise = cmp.Or(b.PeerAdvertise, advertised)
+	}
+	own := slices.DeleteFunc(slices.Clone(controllers), func(address string) bool { return !b.isOwnController(address) })
+	if len(own) == 1 && !Reachable(b.PeerListen) {
+		b.PeerAdvertise = cmp.Or(b.PeerAdvertise, own[0])
+	}
+}
+
+// useControllerTLS gives the peer port the controller listener's TLS, unless it has settings of its own.
+func (b *Broker) useControllerTLS() error {
+	name := b.controllerName()
+	if !b.protocolOf(name).HasTLS() {
+		return nil
+	}
+	if _, chosen := b.given["peer.security.protocol"]; !chosen {
+		b.Security.PeerProtocol = SSL
+	}
+	if slices.ContainsFunc(guardSettings, func(s setting) bool { return b.overrides(peerName, s.name) }) {
+		return nil
+	}
+	for _, s := range guardSettings {
+		value, given := b.given[overrideName(name, s.name)]
+		if !given || !strings.HasPrefix(s.name, "ssl.") || b.Security.PeerProtocol != SSL {
+			continue
+		}
+		if err := b.Set(overrideName(peerName, s.name), value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkControllerProtocol refuses a peer port with less protection than Kafka's controllers had.
+func (b *Broker) checkControllerProtocol() error {
+	name, s := b.controllerName(), b.Security
+	switch protocol := b.protocolOf(name); {
+	case s.PeerProtocol == SSL:
+	case protocol.HasTLS():
+		return fmt.Errorf("the controller listener %s is %s, and the peer port would not be encrypted; set peer.security.protocol=SSL, "+
+			"or make it %[1]s:PLAINTEXT in listener.security.protocol.map", name, protocol)
+	case protocol.HasSASL() && s.PeerSecretFile == "":
+		return fmt.Errorf("the controller listener %s is %s, and the peer port would let anyone in; "+
+			"nodes do not use SASL, so set peer.secret.file, or peer.security.protocol=SSL", name, protocol)
+	}
+	return nil
+}
