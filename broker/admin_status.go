@@ -1,14 +1,17 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"millrace/broker/admin"
 	"millrace/broker/hold"
 	"millrace/broker/metadata"
+	"millrace/broker/placement"
 	"millrace/replication"
 	"millrace/replication/transport"
 )
@@ -25,7 +28,8 @@ func (b *Broker) statusAt(ctx context.Context, state *metadata.State) *admin.Sta
 			groups = append(groups, p.group())
 		}
 	}
-	reports, _ := b.gather(ctx, groups) // a silent node leaves only the reasons vaguer
+	found := b.inspectAll(ctx, groups)
+	reports := found.reports
 	status := &admin.Status{
 		Cluster: state.ClusterID, Version: state.Version, SeenBy: b.self.Node, PartitionCount: len(all), Partitions: []admin.Partition{},
 		Controller: admin.Leadership{Leader: b.leaderNode(replication.ControllerGroup)},
@@ -37,9 +41,14 @@ func (b *Broker) statusAt(ctx context.Context, state *metadata.State) *admin.Sta
 	}
 	status.Controller.Damaged = damagedNodes(reports[replication.ControllerGroup])
 	leaders, replicas := map[metadata.NodeID]int{}, map[metadata.NodeID]int{}
+	roomForThree, ownMinimum := placement.DefaultFactor(state) > 1, b.partitions.View().Config.Topic.MinInSyncReplicas
 	for _, p := range all {
 		s := b.partitionStatus(p, reports[p.group()])
-		if s.Leader == replication.NoNode || s.UnderReplicated || s.Suspects != nil || s.Damaged != nil || s.Moving != nil {
+		topicMinimum, _ := strconv.Atoi(strings.TrimSpace(p.topic.Settings["min.insync.replicas"])) // zero if it sets none
+		s.MinInSync = cmp.Or(topicMinimum, found.health[s.Leader].MinInSync, ownMinimum)
+		s.UnderMinInSync = s.Leader != replication.NoNode && belowMinInSync(p.Partition, len(s.InSync), s.MinInSync)
+		s.OneReplica = roomForThree && len(p.Replicas) == 1
+		if s.NeedsAttention() {
 			status.Partitions = append(status.Partitions, s)
 		}
 		leaders[s.Leader]++
@@ -51,8 +60,13 @@ func (b *Broker) statusAt(ctx context.Context, state *metadata.State) *admin.Sta
 	for _, id := range state.NodeIDs() {
 		n := b.nodeStatus(state.Nodes[id])
 		n.Voter, n.Leaders, n.Replicas = slices.Contains(voters, state.Nodes[id].Member), leaders[id], replicas[id]
+		n.Faults = found.health[id].Faults
+		if slices.Contains(found.silent, id) {
+			n.Faults = []string{"does not answer"}
+		}
 		status.Nodes = append(status.Nodes, n)
 	}
+	status.Health = status.Assess(false)
 	return status
 }
 
@@ -91,13 +105,10 @@ func (b *Broker) partitionStatus(p placed, reports []replication.Report) admin.P
 		s.Leader, s.Why, s.Awaited = replication.NoNode, d.Why, d.Awaited
 		return s
 	}
-	s.Leader = leader
+	s.Leader, s.InSync = leader, b.inSyncNodes(p.Partition, claim)
 	var reasons []string
-	for _, m := range p.Hosts() {
-		switch {
-		case slices.Contains(claim.InSync, m.Node) && b.isPresent(m):
-			s.InSync = append(s.InSync, m.Node)
-		case slices.Contains(p.Replicas, m):
+	for _, m := range p.Replicas {
+		if !slices.Contains(s.InSync, m.Node) {
 			why, lasting := b.whyBehind(m, reports)
 			s.Awaited, reasons = append(s.Awaited, m.Node), append(reasons, fmt.Sprintf("node %d %s", m.Node, why))
 			s.UnderReplicated = s.UnderReplicated || !slices.Contains(p.adding(), m)

@@ -159,7 +159,7 @@ func (b *Broker) Ready() error {
 	if why := b.unready.Load(); why != nil {
 		return *why
 	}
-	return nil
+	return b.checkWrites()
 }
 
 // Failed delivers an error after which the broker cannot go on, and should be closed.

@@ -56,6 +56,21 @@ func (b *Broker) inspect(asked inspection) []replication.Report {
 
 // gather inspects every node that is up. With what it has, by group, it says if one did not answer.
 func (b *Broker) gather(ctx context.Context, groups []string) (map[string][]replication.Report, error) {
+	found := b.inspectAll(ctx, groups)
+	if len(found.silent) > 0 {
+		return found.reports, fmt.Errorf("node %d is up and did not describe its replicas; try again", found.silent[0])
+	}
+	return found.reports, nil
+}
+
+// inspected is what the nodes that are up have said.
+type inspected struct {
+	reports map[string][]replication.Report // by group
+	health  map[metadata.NodeID]nodeHealth
+	silent  []metadata.NodeID
+}
+
+func (b *Broker) inspectAll(ctx context.Context, groups []string) inspected {
 	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
 	nodes := append(slices.Collect(maps.Keys(b.node.Mesh().Peers())), b.self.Node)
@@ -67,17 +82,19 @@ func (b *Broker) gather(ctx context.Context, groups []string) (map[string][]repl
 		all.Go(func() { replies[i], failures[i] = b.askPeer(ctx, node, peerRequest{Inspect: &inspection{groups}}) })
 	}
 	all.Wait()
-	reports := map[string][]replication.Report{}
-	var silence error
+	found := inspected{reports: map[string][]replication.Report{}, health: map[metadata.NodeID]nodeHealth{}}
 	for i, reply := range replies {
 		if failures[i] != nil {
-			silence = fmt.Errorf("node %d is up and did not describe its replicas; try again", nodes[i])
+			found.silent = append(found.silent, nodes[i])
+		}
+		if reply.Health != nil {
+			found.health[nodes[i]] = *reply.Health
 		}
 		for _, r := range reply.Reports {
-			reports[r.Group] = append(reports[r.Group], r)
+			found.reports[r.Group] = append(found.reports[r.Group], r)
 		}
 	}
-	return reports, silence
+	return found
 }
 
 var errNoController = errors.New("the controller has no leader; 'millrace cluster status' says why")

@@ -31,6 +31,7 @@ type peerRequest struct {
 type peerReply struct {
 	Refusal  string               `json:"refusal,omitempty"` // of a registration, for good
 	Reports  []replication.Report `json:"reports,omitempty"`
+	Health   *nodeHealth          `json:"health,omitempty"`   // with Reports; older releases give none
 	Failures []string             `json:"failures,omitempty"` // one for each handover or forcing; empty if it worked
 	Expected []bool               `json:"expected,omitempty"` // one for each doubt
 	Stamps   []uint64             `json:"stamps,omitempty"`   // one for each coordinator of a pause
@@ -86,7 +87,7 @@ func (b *Broker) servePeer(ctx context.Context, request peerRequest) (reply peer
 			return peerReply{Refusal: err.Error()}, nil
 		}
 	case request.Inspect != nil:
-		reply.Reports = b.inspect(*request.Inspect)
+		reply.Reports, reply.Health = b.inspect(*request.Inspect), b.ownHealth()
 	case request.Holdings != nil:
 		if reply.Holdings = b.node.Holdings(request.Holdings); request.Terms {
 			reply.Terms = new(b.node.Terms(request.Holdings))

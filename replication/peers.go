@@ -20,6 +20,8 @@ type Peering struct {
 	Peers map[NodeID]string
 	// Join are addresses of an existing cluster's nodes.
 	Join []string
+	// Seeds, if set, are Join again, sorted. If one is this node's own, they found a cluster as Peers do.
+	Seeds []string
 
 	Timeout            time.Duration // a peer that is silent for this long is down
 	MaxLag             time.Duration // a follower that stays behind for this long is out of sync
@@ -39,7 +41,7 @@ func (p Peering) throttle() *rate.Limiter {
 func (n *Node) openMesh() {
 	p := n.options.Peering
 	options := transport.Options{
-		Self: n.self, Versions: transport.Supported, Listener: p.Listener, Address: p.Address, Fixed: p.Peers, Timeout: p.Timeout,
+		Self: n.self, Versions: transport.Supported, Listener: p.Listener, Address: p.Address, Fixed: p.Peers, Seeds: p.Seeds, Timeout: p.Timeout,
 		Security: p.Security, Handler: handler{n}, Logger: n.logger, PeerChanged: n.peerChanged, ClaimChanged: n.claimChanged,
 	}
 	if n.memory != nil {

@@ -12,6 +12,7 @@ type (
 		PartitionCount int         `json:"partition_count"`
 		Partitions     []Partition `json:"partitions"`            // only those that need attention
 		HeldTopics     int         `json:"held_topics,omitempty"` // whose deletion is held
+		Health
 	}
 
 	// Leadership says who leads a group, and what the group is waiting for.
@@ -39,9 +40,11 @@ type (
 		Voter         bool   `json:"controller_voter"`
 		Leaders       int    `json:"leaders"`
 		Replicas      int    `json:"replicas"`
+		// Faults are what is wrong with a node that is up. Each goes on from "node N".
+		Faults []string `json:"faults,omitempty"`
 	}
 
-	// Partition is leaderless, under-replicated, suspect, damaged or moving.
+	// Partition is leaderless, short of replicas, suspect, damaged or moving.
 	Partition struct {
 		Topic     string `json:"topic"`
 		Partition int32  `json:"partition"`
@@ -49,6 +52,9 @@ type (
 		Replicas        []NodeID  `json:"replicas"`
 		InSync          []NodeID  `json:"in_sync"`
 		UnderReplicated bool      `json:"under_replicated"`
+		MinInSync       int       `json:"min_in_sync"`       // min.insync.replicas, as it is set
+		UnderMinInSync  bool      `json:"under_min_in_sync"` // it has a leader, and refuses acks=all
+		OneReplica      bool      `json:"one_replica"`       // in a cluster that has the nodes for three
 		Suspects        []NodeID  `json:"suspects,omitempty"`
 		Moving          *Progress `json:"moving,omitempty"`
 	}

@@ -60,6 +60,7 @@ type Broker struct {
 	FetchMaxBytes        int
 	FetchSessionSlots    int
 
+	Quorum       Quorum
 	Limits       Limits
 	Monitoring   Monitoring
 	Groups       Groups

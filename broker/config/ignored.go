@@ -72,7 +72,6 @@ var safeguards = map[string]safeguard{
 	"host.name":                     onlyIf("", "the broker would not listen on this address alone; put the host in listeners"),
 	"metadata.log.dir":              checkMetadataDir,
 	"transaction.state.log.min.isr": checkTransactionMinISR,
-	"zookeeper.connect":             checkAloneUnderZooKeeper,
 
 	"inter.broker.listener.name":     checkPeersAsSafe,
 	"security.inter.broker.protocol": checkPeersAsSafe,
@@ -116,24 +115,6 @@ func checkTransactionMinISR(b *Broker, value string) error {
 	}
 	return within(1, majority, fmt.Sprintf("a transaction's state counts once %d of its %d replicas have it; "+
 		"lower this setting to that, or raise transaction.state.log.replication.factor", replicas/2+1, replicas))(b, value)
-}
-
-// checkAloneUnderZooKeeper keeps each broker of a ZooKeeper cluster from founding a cluster of its own.
-// ZooKeeper alone knows the other brokers, so it goes by the signs that a lone broker's settings lack.
-func checkAloneUnderZooKeeper(b *Broker, servers string) error {
-	several := func(name string) bool {
-		n, _ := strconv.Atoi(b.given[name]) // 0 if it was not given
-		return n > 1
-	}
-	signs := []string{
-		"node.id", "broker.id", "default.replication.factor", "min.insync.replicas", "offsets.topic.replication.factor",
-		"transaction.state.log.replication.factor",
-	}
-	if servers == "" || b.hasPeerPort() || !strings.Contains(servers, ",") && !slices.ContainsFunc(signs, several) {
-		return nil
-	}
-	return errors.New("these settings look like those of one broker among several, and without ZooKeeper each would found " +
-		"a cluster of its own; name the nodes in cluster.peers, or remove this setting if the broker is alone")
 }
 
 // checkPeersAsSafe refuses to replicate with less protection than Kafka's settings ask for.

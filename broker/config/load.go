@@ -42,6 +42,9 @@ func Load(inputs Inputs) (b Broker, ignored []string, err error) {
 		apply(&b, layer, &found)
 	}
 	if len(found) == 0 { // or a value that was refused would be missed, and reported a second time
+		found.add(b.followQuorum())
+	}
+	if len(found) == 0 {
 		found.add(b.Check())
 		found.add(checkSynonyms(file, kafka))
 	}

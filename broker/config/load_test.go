@@ -157,9 +157,9 @@ func TestVariablesThatAreNotSettingsPassInSilence(t *testing.T) {
 
 func TestKafkaVariablesWithoutEffectAreReported(t *testing.T) {
 	b, ignored := mustLoad(t, Inputs{Environment: strings.Fields(`
-		KAFKA_PROCESS_ROLES=broker KAFKA_LOG_DIR=/d KAFKA_CFG_NUM_IO_THREADS=3 KAFKA_BROKERS=a:1
+		KAFKA_NUM_NETWORK_THREADS=8 KAFKA_LOG_DIR=/d KAFKA_CFG_NUM_IO_THREADS=3 KAFKA_BROKERS=a:1
 		KAFKA_LISTENER_SECURITY_PROTOCOL_MAP=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT`)})
-	want := []string{"KAFKA_BROKERS", "KAFKA_CFG_NUM_IO_THREADS", "KAFKA_PROCESS_ROLES"}
+	want := []string{"KAFKA_BROKERS", "KAFKA_CFG_NUM_IO_THREADS", "KAFKA_NUM_NETWORK_THREADS"}
 	if !slices.Equal(ignored, want) || b.DataDir != "/d" {
 		t.Errorf("ignored %v, data directory %s", ignored, b.DataDir)
 	}

@@ -197,7 +197,7 @@ var securitySettings = []setting{
 	{
 		name:  "controller.listener.names",
 		value: text(func(b *Broker) *string { return &b.Security.ControllerListeners }, "NAME,...", parseListenerNames),
-		help:  "Listeners that are not opened. Kafka's controllers use them; Millrace's nodes use the peer port.",
+		help:  "Listeners that take no clients. In a quorum of several nodes, the first is the peer port.",
 	},
 	{
 		name:  "http.security.protocol",

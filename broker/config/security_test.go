@@ -119,7 +119,7 @@ listener.name.sasl_ssl.ssl.keystore.location=old.pem
 `, "\n", " \r\n")),
 		Environment: []string{"KAFKA_LISTENER_NAME_SASL__SSL_SSL_KEYSTORE_LOCATION=own.pem"},
 	})
-	if want := []string{"process.roles", "inter.broker.listener.name", "num.io.threads", "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config"}; !slices.Equal(ignored, want) {
+	if want := []string{"inter.broker.listener.name", "num.io.threads", "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config"}; !slices.Equal(ignored, want) {
 		t.Errorf("ignored %v", ignored)
 	}
 	p, err := b.Ports()

@@ -29,8 +29,8 @@ type synonym struct {
 }
 
 var settings = slices.Concat(
-	brokerSettings, limitSettings, securitySettings, guardSettings, accessSettings, groupSettings, transactionSettings, monitoringSettings, topicSettings, inertSettings,
-	holdSettings,
+	brokerSettings, quorumSettings, limitSettings, securitySettings, guardSettings, accessSettings, groupSettings,
+	transactionSettings, monitoringSettings, topicSettings, inertSettings, holdSettings,
 )
 
 var brokerSettings = []setting{

@@ -187,7 +187,7 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"log.remote.copy.lag.bytes", "4", func(b *Broker) { b.Topic.Inert.RemoteLagBytes = 4 }},
 	}
 	untested := brokerNames()
-	for _, c := range append(cases, securityCases...) {
+	for _, c := range slices.Concat(cases, securityCases, quorumCases) {
 		untested = slices.DeleteFunc(untested, func(name string) bool { return name == c.name })
 		got, want := Default(), Default()
 		c.change(&want)
@@ -261,6 +261,7 @@ func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 		"cluster.peers", "cluster.join", "peer.listener", "peer.advertised.listener", "peer.timeout.ms", "replica.catchup.bytes.per.second",
 		"log.sync.shared.above", "log.index.warm", "log.index.lock.bytes", "log.write.behind.bytes", "log.write.backlog.bytes",
 		"log.read.ahead.bytes", "log.read.cold.bytes.per.second", "log.open.segments.max", "log.scrub.bytes.per.second", "log.scrub.interval.ms", "max.producers",
+		"zookeeper.connect", // Kafka had it before 4.0
 		"request.max.entries", "http.max.connections", "connections.max.stall.ms", "max.groups", "max.transactional.ids",
 		"allow.unprotected.access",
 	}

@@ -35,6 +35,7 @@ type clusterReply struct {
 	UnderReplicated int                   `json:"underReplicated"`
 	Attention       page[admin.Partition] `json:"attention"`
 	Warnings        []string              `json:"warnings"`
+	admin.Health
 }
 
 func (s *server) cluster(ctx context.Context, r *http.Request) (reply clusterReply, err error) {
@@ -66,7 +67,7 @@ func (s *server) cluster(ctx context.Context, r *http.Request) (reply clusterRep
 			*list = append(*list, p)
 		}
 	}
-	reply.Warnings = warnings
+	reply.Warnings, reply.Health = warnings, status.Health
 	reply.Attention, err = pageOf(r, slices.Concat(leaderless, others))
 	return reply, err
 }

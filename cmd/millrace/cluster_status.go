@@ -18,7 +18,7 @@ func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "status",
 		Usage: "show the nodes, and the partitions that need attention",
-		Description: "A cluster is healthy if the controller has a leader, every node is ready, and nothing needs attention.\n\n" + examples(
+		Description: "A cluster is healthy if the controller has a leader, every node is ready and has no fault, and nothing needs attention.\n\n" + examples(
 			"millrace cluster status",
 			"millrace cluster status --json | jq '.partitions | length'",
 			"millrace cluster status --wait 5m",
@@ -27,6 +27,7 @@ func statusCommand() *cli.Command {
 			brokersFlag(), jsonFlag("print JSON"),
 			switchFlag("check", "exit with 3 unless the cluster is healthy"),
 			&cli.StringFlag{Name: "wait", Usage: "as --check, but first wait up to `DURATION` for the cluster to answer and be healthy"},
+			switchFlag("allow-few-replicas", "count as healthy a partition that has one replica, or fewer than min.insync.replicas"),
 		},
 		Before: noArguments,
 		Action: clusterStatus,
@@ -47,8 +48,8 @@ func clusterStatus(c *cli.Context) error {
 	default:
 		err = showStatus(status)
 	}
-	if fault := ailment(status); err == nil && fault != "" && (c.Bool("check") || wait > 0) {
-		return statusError{fmt.Errorf("the cluster is not healthy: %s", fault), exitUnhealthy}
+	if err == nil && !status.Healthy && (c.Bool("check") || wait > 0) {
+		return statusError{fmt.Errorf("the cluster is not healthy: %s", status.Problems[0]), exitUnhealthy}
 	}
 	return err
 }
@@ -60,7 +61,8 @@ func awaitHealth(c *cli.Context, wait time.Duration) (*admin.Status, error) {
 		_, status, err := operate(c)
 		fault := "no node answers"
 		if err == nil {
-			fault = ailment(status)
+			status.Health = status.Assess(c.Bool("allow-few-replicas"))
+			fault = strings.Join(status.Problems, "; ")
 		}
 		if fault == "" || err != nil && !is[unreachableError](err) || time.Since(began) >= wait {
 			return status, err
@@ -71,29 +73,6 @@ func awaitHealth(c *cli.Context, wait time.Duration) (*admin.Status, error) {
 		}
 		time.Sleep(min(max(pollInterval, 4*time.Since(asked)), wait-time.Since(began))) // a large status must not take the cluster's time
 	}
-}
-
-// ailment names the first thing that is wrong with a cluster, and is empty for a healthy one.
-func ailment(s *admin.Status) string {
-	for _, n := range s.Nodes {
-		switch {
-		case !n.Up:
-			return fmt.Sprintf("node %d is down", n.ID)
-		case !n.Ready || n.Stopping:
-			return fmt.Sprintf("node %d is not ready", n.ID)
-		case n.DiskFull:
-			return fmt.Sprintf("node %d is out of disk space", n.ID)
-		}
-	}
-	switch {
-	case s.Controller.Leader < 0:
-		return "the controller has no leader"
-	case len(s.Controller.Damaged) > 0:
-		return "the controller's log is damaged"
-	case len(s.Partitions) > 0:
-		return fmt.Sprintf("attention is needed for %s", plural(len(s.Partitions), "partition"))
-	}
-	return ""
 }
 
 func showStatus(s *admin.Status) error {
@@ -111,6 +90,9 @@ func showStatus(s *admin.Status) error {
 	for _, n := range s.Nodes {
 		if n.Problem != "" {
 			err = cmp.Or(err, report("Node %d is down: %s.", n.ID, n.Problem))
+		}
+		for _, fault := range n.Faults {
+			err = cmp.Or(err, report("Node %d %s.", n.ID, fault))
 		}
 	}
 	if len(s.Partitions) == 0 {
@@ -140,7 +122,8 @@ func nodesTable(s *admin.Status) table {
 	rows := table{{"NODE", "STATE", "CONTROLLER", "RACK", "ADDRESS", "PEER-ADDRESS", "VERSIONS", "LEADERS", "REPLICAS"}}
 	for _, n := range s.Nodes {
 		state := labelsCell(label{"down", !n.Up}, label{"ready", n.Ready}, label{"catching-up", n.Up && !n.Ready && !n.Stopping},
-			label{"stopping", n.Stopping}, label{"draining", n.Draining}, label{"disk-full", n.DiskFull})
+			label{"stopping", n.Stopping}, label{"draining", n.Draining}, label{"disk-full", n.DiskFull},
+			label{"faulty", len(n.Faults) > 0 && !n.DiskFull})
 		leads := n.ID == s.Controller.Leader
 		rows = append(rows, []any{
 			n.ID, state, labelsCell(label{"leader", leads}, label{"voter", n.Voter && !leads}), cmp.Or(n.Rack, "-"),
@@ -154,7 +137,8 @@ func partitionsTable(partitions []admin.Partition) table {
 	rows := table{{"TOPIC", "PARTITION", "STATE", "LEADER", "REPLICAS", "IN-SYNC", "WHY"}}
 	for _, p := range partitions {
 		state := labelsCell(label{"leaderless", p.Leader < 0}, label{"under-replicated", p.UnderReplicated},
-			label{"suspect", len(p.Suspects) > 0}, label{"damaged", len(p.Damaged) > 0}, label{"moving", p.Moving != nil})
+			label{"suspect", len(p.Suspects) > 0}, label{"damaged", len(p.Damaged) > 0}, label{"moving", p.Moving != nil},
+			label{"under-min-isr", p.UnderMinInSync}, label{"few-replicas", p.Leader >= 0 && (p.OneReplica || p.ShortOfMinimum())})
 		rows = append(rows, []any{p.Topic, p.Partition, state, nodesCell(p.Leader), nodesCell(p.Replicas...), nodesCell(p.InSync...), whyCell(p)})
 	}
 	return rows
@@ -164,6 +148,14 @@ func whyCell(p admin.Partition) string {
 	var reasons []string
 	if p.Why != "" {
 		reasons = append(reasons, p.Why)
+	}
+	switch {
+	case p.UnderMinInSync:
+		reasons = append(reasons, fmt.Sprintf("min.insync.replicas is %d, so writes with acks=all fail", p.MinInSync))
+	case p.ShortOfMinimum():
+		reasons = append(reasons, fmt.Sprintf("min.insync.replicas is %d, and it has %s", p.MinInSync, plural(len(p.Replicas), "replica")))
+	case p.OneReplica && p.Leader >= 0:
+		reasons = append(reasons, "it has one replica, so it stops whenever that node does")
 	}
 	if len(p.Suspects) > 0 {
 		reasons = append(reasons, "node "+nodesCell(p.Suspects...)+" may have lost unsynced records")

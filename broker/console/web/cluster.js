@@ -19,7 +19,7 @@ export async function clusterPage(visit) {
   const refresh = async () => {
     const cluster = await get("cluster", { page: visit.parameters.page }, visit.signal);
     const { leader, why } = cluster.controller;
-    problems.warn([...(leader < 0 ? [`The controller has no leader: ${why}`] : []), ...(cluster.warnings ?? [])]);
+    problems.warn([...(leader < 0 ? [`The controller has no leader: ${why}`] : cluster.problems), ...(cluster.warnings ?? [])]);
     update(health, verdict(cluster), h("span", { class: "faint mono" }, cluster.id));
     update(figures, summary(cluster));
     update(nodes, h("h2", {}, "Nodes"), table("Nodes", nodeColumns(leader), cluster.nodes, (n) => String(n.id), "No node has registered yet."));
@@ -42,8 +42,7 @@ function verdict(cluster) {
   if (cluster.leaderless > 0 || cluster.controller.leader < 0) {
     return badge("Partly unavailable", "bad");
   }
-  const ailing = cluster.nodes.some((n) => !n.ready || n.disk_full || n.disks.some((d) => d.lost));
-  return ailing || cluster.underReplicated > 0 || cluster.attention.rows.some((p) => p.damaged) ? badge("Degraded", "warn") : badge("Healthy", "good");
+  return cluster.healthy ? badge("Healthy", "good") : badge("Degraded", "warn");
 }
 
 /** @param {Cluster} cluster */
@@ -97,6 +96,8 @@ function trouble(p) {
   return row(
     p.leader < 0 && badge("No leader", "bad"),
     p.under_replicated && badge("Under-replicated", "warn"),
+    p.under_min_in_sync && badge("Under min.insync.replicas", "bad"),
+    (p.one_replica || p.replicas.length < p.min_in_sync) && badge("Too few replicas", "warn"),
     p.damaged && badge(`Damaged on ${p.damaged.join(", ")}`, "bad"),
     p.suspects && badge(`Suspect on ${p.suspects.join(", ")}`, "warn"),
     p.moving && badge(`Moving: ${size(p.moving.copied_bytes)} of ${size(p.moving.total_bytes)}`, "faint"),

@@ -10,11 +10,12 @@ export interface ClusterNode {
 }
 export interface Attention {
   topic: string; partition: number; leader: number; why?: string; under_replicated: boolean;
+  replicas: number[]; min_in_sync: number; under_min_in_sync: boolean; one_replica: boolean;
   suspects?: number[]; damaged?: number[]; moving?: { copied_bytes: number; total_bytes: number };
 }
 export interface Cluster extends Warned {
   id: string; controller: { leader: number; why?: string }; nodes: ClusterNode[];
-  partitions: number; leaderless: number; underReplicated: number; attention: Page<Attention>;
+  partitions: number; leaderless: number; underReplicated: number; attention: Page<Attention>; healthy: boolean; problems: string[];
 }
 export interface Counters { millis: number; requests: number; produced: number; fetched: number; latency: number[] }
 export interface Traffic { nodes: Record<string, Counters>; bounds: number[] }
