@@ -143,9 +143,10 @@ func (c *conn) prepare(request *kmsg.ProduceRequest, o *offered, now int64) erro
 		return err
 	}
 	o.Header = h
-	if needed := t.Config.MinInSyncReplicas; request.Acks == acksAll && needed > 1 {
+	if needed := o.minInSync(); request.Acks == acksAll && needed > 1 {
 		if inSync := r.InSync(); inSync > 0 && inSync < needed {
-			return protocol.Errorf(kerr.NotEnoughReplicas, "min.insync.replicas is %d, and the partition has %d in sync", needed, inSync)
+			return protocol.Errorf(kerr.NotEnoughReplicas, "min.insync.replicas is %d, and the partition has %d in sync",
+				t.Config.MinInSyncReplicas, inSync)
 		}
 	}
 	if o.replica = r; h.Transactional() {
@@ -154,6 +155,10 @@ func (c *conn) prepare(request *kmsg.ProduceRequest, o *offered, now int64) erro
 		}
 	}
 	return err
+}
+
+func (o *offered) minInSync() int {
+	return o.topic.Partitions[o.reply.Partition].MinInSync(o.topic.Config.MinInSyncReplicas)
 }
 
 func (o *offered) append() (replication.Receipt, error) {
@@ -188,7 +193,7 @@ func (c *conn) settle(p *production, o *offered) {
 		o.reply.LogAppendTime = receipt.Header.MaxTimestamp
 	}
 	if p.request.Acks == acksAll {
-		receipt = receipt.Needing(o.topic.Config.MinInSyncReplicas)
+		receipt = receipt.Needing(o.minInSync())
 	}
 	if settled, err := receipt.Outcome(); (p.request.Acks == acksAll || o.topic.Config.Flushes()) && (!settled || err != nil) {
 		p.pending = append(p.pending, awaited{receipt, o.topic, o.reply})

@@ -26,6 +26,16 @@ type Partition struct {
 // Moving reports whether the partition's group has yet to reach Replicas.
 func (p Partition) Moving() bool { return p.Previous != nil }
 
+// MinInSync is how many replicas a write with acks=all needs: min.insync.replicas, or all that there are if
+// that is fewer. A reassignment changes the count only when it ends, so writes do not wait for new replicas to
+// be copied, and one that is stuck or cancelled weakens nothing.
+func (p Partition) MinInSync(configured int) int {
+	if p.Moving() {
+		return min(configured, len(p.Previous))
+	}
+	return min(configured, len(p.Replicas))
+}
+
 // Hosts are the members that run a replica.
 func (p Partition) Hosts() []Member { return slices.Concat(p.Replicas, p.Leaving) }
 

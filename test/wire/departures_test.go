@@ -47,9 +47,6 @@ var (
 	// Millrace describes a topic in the very reply that creates it.
 	autoCreationCode = differs(unknownTopicOrPartition, none)
 
-	// Kafka lowers min.insync.replicas to the number of replicas. Millrace holds to it.
-	fewerReplicasThanMinimum = differs(none, notEnoughReplicas)
-
 	// Kafka keeps a segment, and all after it, until its largest timestamp has aged.
 	futureRecordsStopRetention = differs(true, false)
 

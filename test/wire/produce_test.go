@@ -136,12 +136,12 @@ func TestProduceNothing(t *testing.T) {
 	})
 }
 
-func TestProduceWithTooFewReplicas(t *testing.T) {
+func TestMinInSyncReplicasIsCappedAtTheReplicas(t *testing.T) {
 	c := begin(t)
 	p, data := c.newPartition("min.insync.replicas=2"), batchOf(1).bytes()
 	c.send(produceRequest(1, p, data))
 	equal(t, "acks=1", c.receiveProduced(), accepted(0))
-	equal(t, "acks=all", c.produce(p, data).Code, fewerReplicasThanMinimum)
+	equal(t, "acks=all", c.produce(p, data), accepted(1))
 }
 
 func TestProducePipelined(t *testing.T) {
