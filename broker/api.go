@@ -11,97 +11,102 @@ import (
 	"millrace/protocol"
 )
 
-// Decoding can take a hundred times a frame's size, so each API has a cap of its own.
-const (
-	smallFrame = 64 << 10
-	largeFrame = 2 << 20
-	anyFrame   = 1<<31 - 1
-)
-
 // api is one kind of request that the broker serves.
 type api struct {
 	key            kmsg.Key
 	oldest, newest int16
-	maxBytes       int
 	access         access
 	serve          func(*conn) error
 }
 
 func apis() []api {
 	return []api{
-		{kmsg.Produce, 3, 13, anyFrame, checks(topicWrite, txnWrite), streamed((*conn).produce)},
-		{kmsg.Fetch, 4, 18, largeFrame, checks(topicRead, clusterAction), streamed((*conn).fetch)},
-		{kmsg.ListOffsets, 1, 11, largeFrame, checks(topicDescribe), answered((*conn).listOffsets)},
-		{kmsg.Metadata, 0, 13, largeFrame, checks(topicDescribe, topicCreate, clusterCreate, clusterDescribe), answered((*conn).metadata)},
-		{kmsg.OffsetCommit, 2, 10, largeFrame, checks(groupRead, topicRead), streamed((*conn).coordinate)},
-		{kmsg.OffsetFetch, 1, 10, largeFrame, checks(groupDescribe, topicDescribe), streamed((*conn).coordinate)},
-		{kmsg.FindCoordinator, 0, 6, largeFrame, checks(groupDescribe, txnDescribe, clusterAction), answered((*conn).findCoordinator)},
-		{kmsg.JoinGroup, 0, 9, largeFrame, checks(groupRead), streamed((*conn).coordinate)},
-		{kmsg.Heartbeat, 0, 4, smallFrame, checks(groupRead), streamed((*conn).coordinate)},
-		{kmsg.LeaveGroup, 0, 5, largeFrame, checks(groupRead), streamed((*conn).coordinate)},
-		{kmsg.SyncGroup, 0, 5, largeFrame, checks(groupRead), streamed((*conn).coordinate)},
-		{kmsg.DescribeGroups, 0, 6, largeFrame, checks(groupDescribe), streamed((*conn).coordinate)},
-		{kmsg.ListGroups, 0, 5, smallFrame, checks(groupDescribe, clusterDescribe), streamed((*conn).coordinate)},
-		{kmsg.SASLHandshake, 0, 1, smallFrame, anyone, streamed((*conn).saslHandshake)},
-		{kmsg.ApiVersions, 0, 5, smallFrame, anyone, answered((*conn).apiVersions)},
-		{kmsg.CreateTopics, 2, 7, largeFrame, checks(topicCreate, clusterCreate, topicDescribeConfigs), answered((*conn).createTopics)},
-		{kmsg.DeleteTopics, 1, 6, largeFrame, checks(topicDelete, topicDescribe, clusterDelete), answered((*conn).deleteTopics)},
-		{kmsg.DeleteRecords, 0, 2, largeFrame, checks(topicDelete), answered((*conn).deleteRecords)},
-		{kmsg.InitProducerID, 0, 5, smallFrame, checks(txnWrite, topicWrite, clusterIdempotentWrite), streamed((*conn).initProducerID)},
-		{kmsg.OffsetForLeaderEpoch, 2, 4, largeFrame, checks(topicDescribe, clusterAction), answered((*conn).offsetForLeaderEpoch)},
-		{kmsg.AddPartitionsToTxn, 0, 3, largeFrame, checks(txnWrite, topicWrite), streamed((*conn).transact)}, // later versions are for brokers
-		{kmsg.AddOffsetsToTxn, 0, 4, largeFrame, checks(txnWrite, groupRead), streamed((*conn).transact)},
-		{kmsg.EndTxn, 0, 5, smallFrame, checks(txnWrite), streamed((*conn).transact)},
-		{kmsg.WriteTxnMarkers, 1, 2, largeFrame, checks(clusterAction, clusterAlter), answered((*conn).writeTxnMarkers)},
-		{kmsg.TxnOffsetCommit, 0, 6, largeFrame, checks(txnWrite, groupRead, topicRead), streamed((*conn).txnOffsetCommit)},
-		{kmsg.DescribeACLs, 1, 3, smallFrame, checks(clusterDescribe), answered((*conn).describeACLs)},
-		{kmsg.CreateACLs, 1, 3, largeFrame, checks(clusterAlter), answered((*conn).createACLs)},
-		{kmsg.DeleteACLs, 1, 3, largeFrame, checks(clusterAlter), answered((*conn).deleteACLs)},
-		{kmsg.DescribeConfigs, 1, 4, largeFrame, checks(topicDescribeConfigs, groupDescribeConfigs, clusterDescribeConfigs), answered((*conn).describeConfigs)},
-		{kmsg.AlterConfigs, 0, 2, largeFrame, checks(topicAlterConfigs, groupAlterConfigs, clusterAlterConfigs), answered((*conn).alterConfigs)},
-		{kmsg.DescribeLogDirs, 1, 5, largeFrame, checks(clusterDescribe), answered((*conn).describeLogDirs)},
-		{kmsg.SASLAuthenticate, 0, newestAuthenticate, smallFrame, anyone, answered((*conn).saslAuthenticate)},
-		{kmsg.CreatePartitions, 0, 3, largeFrame, checks(topicAlter), answered((*conn).createPartitions)},
-		{kmsg.DeleteGroups, 0, 3, largeFrame, checks(groupDelete), streamed((*conn).coordinate)},
-		{kmsg.ElectLeaders, 0, 2, largeFrame, checks(clusterAlter), answered((*conn).electLeaders)},
-		{kmsg.IncrementalAlterConfigs, 0, 1, largeFrame, checks(topicAlterConfigs, groupAlterConfigs, clusterAlterConfigs), answered((*conn).incrementalAlterConfigs)},
-		{kmsg.AlterPartitionAssignments, 0, 1, largeFrame, checks(clusterAlter), answered((*conn).alterPartitionReassignments)},
-		{kmsg.ListPartitionReassignments, 0, 0, largeFrame, checks(clusterDescribe), answered((*conn).listPartitionReassignments)},
-		{kmsg.OffsetDelete, 0, 0, largeFrame, checks(groupDelete, topicRead), streamed((*conn).coordinate)},
-		{kmsg.DescribeClientQuotas, 0, 1, smallFrame, checks(clusterDescribeConfigs), answered((*conn).describeQuotas)},
-		{kmsg.AlterClientQuotas, 0, 1, largeFrame, checks(clusterAlterConfigs), answered((*conn).alterQuotas)},
-		{kmsg.DescribeUserSCRAMCredentials, 0, 0, largeFrame, checks(clusterDescribe), answered((*conn).describeUsers)},
-		{kmsg.AlterUserSCRAMCredentials, 0, 0, largeFrame, checks(clusterAlter), answered((*conn).alterUsers)},
-		{kmsg.DescribeQuorum, 0, 2, smallFrame, checks(clusterDescribe), answered((*conn).describeQuorum)},
-		{kmsg.DescribeCluster, 0, 2, smallFrame, checks(clusterDescribe), answered((*conn).describeCluster)},
-		{kmsg.DescribeProducers, 0, 0, largeFrame, checks(topicRead), answered((*conn).describeProducers)},
-		{kmsg.DescribeTransactions, 0, 0, largeFrame, checks(txnDescribe, topicDescribe), streamed((*conn).transact)},
-		{kmsg.ListTransactions, 0, 2, largeFrame, checks(txnDescribe), streamed((*conn).transact)},
-		{kmsg.ConsumerGroupHeartbeat, 0, 1, largeFrame, checks(groupRead, topicDescribe), streamed((*conn).coordinate)},
-		{kmsg.ConsumerGroupDescribe, 0, 1, largeFrame, checks(groupDescribe, topicDescribe), streamed((*conn).coordinate)},
-		{kmsg.ListConfigResources, 0, 1, smallFrame, checks(clusterDescribeConfigs), answered((*conn).listConfigResources)},
-		{kmsg.DescribeTopicPartitions, 0, 0, largeFrame, checks(topicDescribe), answered((*conn).describeTopicPartitions)},
-		{admin.Key, 0, 0, largeFrame, checks(clusterDescribe, clusterAlter, clusterAction), (*conn).administer},
+		{kmsg.Produce, 3, 13, checks(topicWrite, txnWrite), streamed((*conn).produce)},
+		{kmsg.Fetch, 4, 18, checks(topicRead, clusterAction), streamed((*conn).fetch)},
+		{kmsg.ListOffsets, 1, 11, checks(topicDescribe), answered((*conn).listOffsets)},
+		{kmsg.Metadata, 0, 13, checks(topicDescribe, topicCreate, clusterCreate, clusterDescribe), answered((*conn).metadata)},
+		{kmsg.OffsetCommit, 2, 10, checks(groupRead, topicRead), streamed((*conn).coordinate)},
+		{kmsg.OffsetFetch, 1, 10, checks(groupDescribe, topicDescribe), streamed((*conn).coordinate)},
+		{kmsg.FindCoordinator, 0, 6, checks(groupDescribe, txnDescribe, clusterAction), answered((*conn).findCoordinator)},
+		{kmsg.JoinGroup, 0, 9, checks(groupRead), streamed((*conn).coordinate)},
+		{kmsg.Heartbeat, 0, 4, checks(groupRead), streamed((*conn).coordinate)},
+		{kmsg.LeaveGroup, 0, 5, checks(groupRead), streamed((*conn).coordinate)},
+		{kmsg.SyncGroup, 0, 5, checks(groupRead), streamed((*conn).coordinate)},
+		{kmsg.DescribeGroups, 0, 6, checks(groupDescribe), streamed((*conn).coordinate)},
+		{kmsg.ListGroups, 0, 5, checks(groupDescribe, clusterDescribe), streamed((*conn).coordinate)},
+		{kmsg.SASLHandshake, 0, 1, anyone, streamed((*conn).saslHandshake)},
+		{kmsg.ApiVersions, 0, 5, anyone, answered((*conn).apiVersions)},
+		{kmsg.CreateTopics, 2, 7, checks(topicCreate, clusterCreate, topicDescribeConfigs), answered((*conn).createTopics)},
+		{kmsg.DeleteTopics, 1, 6, checks(topicDelete, topicDescribe, clusterDelete), answered((*conn).deleteTopics)},
+		{kmsg.DeleteRecords, 0, 2, checks(topicDelete), answered((*conn).deleteRecords)},
+		{kmsg.InitProducerID, 0, 5, checks(txnWrite, topicWrite, clusterIdempotentWrite), streamed((*conn).initProducerID)},
+		{kmsg.OffsetForLeaderEpoch, 2, 4, checks(topicDescribe, clusterAction), answered((*conn).offsetForLeaderEpoch)},
+		{kmsg.AddPartitionsToTxn, 0, 3, checks(txnWrite, topicWrite), streamed((*conn).transact)}, // later versions are for brokers
+		{kmsg.AddOffsetsToTxn, 0, 4, checks(txnWrite, groupRead), streamed((*conn).transact)},
+		{kmsg.EndTxn, 0, 5, checks(txnWrite), streamed((*conn).transact)},
+		{kmsg.WriteTxnMarkers, 1, 2, checks(clusterAction, clusterAlter), answered((*conn).writeTxnMarkers)},
+		{kmsg.TxnOffsetCommit, 0, 6, checks(txnWrite, groupRead, topicRead), streamed((*conn).txnOffsetCommit)},
+		{kmsg.DescribeACLs, 1, 3, checks(clusterDescribe), answered((*conn).describeACLs)},
+		{kmsg.CreateACLs, 1, 3, checks(clusterAlter), answered((*conn).createACLs)},
+		{kmsg.DeleteACLs, 1, 3, checks(clusterAlter), answered((*conn).deleteACLs)},
+		{kmsg.DescribeConfigs, 1, 4, checks(topicDescribeConfigs, groupDescribeConfigs, clusterDescribeConfigs), answered((*conn).describeConfigs)},
+		{kmsg.AlterConfigs, 0, 2, checks(topicAlterConfigs, groupAlterConfigs, clusterAlterConfigs), answered((*conn).alterConfigs)},
+		{kmsg.DescribeLogDirs, 1, 5, checks(clusterDescribe), answered((*conn).describeLogDirs)},
+		{kmsg.SASLAuthenticate, 0, newestAuthenticate, anyone, answered((*conn).saslAuthenticate)},
+		{kmsg.CreatePartitions, 0, 3, checks(topicAlter), answered((*conn).createPartitions)},
+		{kmsg.DeleteGroups, 0, 3, checks(groupDelete), streamed((*conn).coordinate)},
+		{kmsg.ElectLeaders, 0, 2, checks(clusterAlter), answered((*conn).electLeaders)},
+		{kmsg.IncrementalAlterConfigs, 0, 1, checks(topicAlterConfigs, groupAlterConfigs, clusterAlterConfigs), answered((*conn).incrementalAlterConfigs)},
+		{kmsg.AlterPartitionAssignments, 0, 1, checks(clusterAlter), answered((*conn).alterPartitionReassignments)},
+		{kmsg.ListPartitionReassignments, 0, 0, checks(clusterDescribe), answered((*conn).listPartitionReassignments)},
+		{kmsg.OffsetDelete, 0, 0, checks(groupDelete, topicRead), streamed((*conn).coordinate)},
+		{kmsg.DescribeClientQuotas, 0, 1, checks(clusterDescribeConfigs), answered((*conn).describeQuotas)},
+		{kmsg.AlterClientQuotas, 0, 1, checks(clusterAlterConfigs), answered((*conn).alterQuotas)},
+		{kmsg.DescribeUserSCRAMCredentials, 0, 0, checks(clusterDescribe), answered((*conn).describeUsers)},
+		{kmsg.AlterUserSCRAMCredentials, 0, 0, checks(clusterAlter), answered((*conn).alterUsers)},
+		{kmsg.DescribeQuorum, 0, 2, checks(clusterDescribe), answered((*conn).describeQuorum)},
+		{kmsg.DescribeCluster, 0, 2, checks(clusterDescribe), answered((*conn).describeCluster)},
+		{kmsg.DescribeProducers, 0, 0, checks(topicRead), answered((*conn).describeProducers)},
+		{kmsg.DescribeTransactions, 0, 0, checks(txnDescribe, topicDescribe), streamed((*conn).transact)},
+		{kmsg.ListTransactions, 0, 2, checks(txnDescribe), streamed((*conn).transact)},
+		{kmsg.ConsumerGroupHeartbeat, 0, 1, checks(groupRead, topicDescribe), streamed((*conn).coordinate)},
+		{kmsg.ConsumerGroupDescribe, 0, 1, checks(groupDescribe, topicDescribe), streamed((*conn).coordinate)},
+		{kmsg.ListConfigResources, 0, 1, checks(clusterDescribeConfigs), answered((*conn).listConfigResources)},
+		{kmsg.DescribeTopicPartitions, 0, 0, checks(topicDescribe), answered((*conn).describeTopicPartitions)},
+		{admin.Key, 0, 0, checks(clusterDescribe, clusterAlter, clusterAction), (*conn).administer},
 	}
 }
 
 // private APIs are not advertised.
 func (a api) private() bool { return a.key == admin.Key }
 
-func (a api) name() string {
-	switch a.key {
+func (a api) name() string { return apiName(a.key) }
+
+func apiName(key kmsg.Key) string {
+	switch key {
 	case admin.Key:
 		return "MillraceAdmin"
 	case kmsg.AlterPartitionAssignments:
 		return "AlterPartitionReassignments" // as Kafka has it
 	default:
-		return a.key.Name()
+		return key.Name()
 	}
 }
 
 // streamed adapts a handler that writes its own reply.
 func streamed[Request kmsg.Request](handle func(*conn, Request) error) func(*conn) error {
 	return func(c *conn) error {
+		contents, err := c.request.Measure()
+		if err != nil {
+			return err
+		}
+		cost := workBytes(c.request.Key, contents)
+		if why := c.limits.check(contents, cost); why != nil {
+			return c.refuseLarge(why)
+		}
+		if err := c.reserve(c.memory.work, cost, &c.leases.work); err != nil {
+			return err
+		}
 		request, err := c.request.Decode()
 		if err != nil {
 			return err
@@ -125,8 +130,6 @@ func (c *conn) route(h protocol.Header) (func(*conn) error, error) {
 		a := &c.apis[i]
 		switch {
 		case a.key != h.Key:
-		case h.Size > a.maxBytes:
-			return nil, fmt.Errorf("%w: a %s request of %d bytes; the limit is %d", protocol.ErrMalformed, a.name(), h.Size, a.maxBytes)
 		case h.Version >= a.oldest && h.Version <= a.newest:
 			return a.serve, c.awaitACLs(a.access)
 		case a.key == kmsg.ApiVersions:

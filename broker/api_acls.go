@@ -36,6 +36,7 @@ func (c *conn) mayUseACLs(n need, count int) error {
 	if err := c.require(n, acl.ClusterName); err != nil || count <= maxACLsPerRequest {
 		return err
 	}
+	c.reportRefusal(errTooManyACLs)
 	return errTooManyACLs
 }
 

@@ -14,6 +14,18 @@ import (
 
 // administer serves the private API behind "millrace cluster".
 func (c *conn) administer() error {
+	contents, err := c.request.MeasureJSON()
+	if err != nil {
+		return err
+	}
+	cost := workBytes(admin.Key, contents)
+	if why := c.limits.check(contents, cost); why != nil {
+		c.reportRefusal(why)
+		return c.writeAdmin(admin.Reply{Error: why.Error(), Code: codeOf(why)})
+	}
+	if err := c.reserve(c.memory.work, cost, &c.leases.work); err != nil {
+		return err
+	}
 	var request admin.Request
 	if err := json.Unmarshal(c.request.Body(), &request); err != nil {
 		return fmt.Errorf("%w: MillraceAdmin: %w", protocol.ErrMalformed, err)
@@ -31,6 +43,10 @@ func (c *conn) administer() error {
 		n := &reply.Status.Nodes[i]
 		n.Address = c.address(c.controller.State(), n.ID)
 	}
+	return c.writeAdmin(reply)
+}
+
+func (c *conn) writeAdmin(reply admin.Reply) error {
 	body, err := json.Marshal(reply)
 	if err == nil {
 		err = c.socket.SetWriteDeadline(c.idleDeadline())

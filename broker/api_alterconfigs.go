@@ -125,10 +125,8 @@ func (b *Broker) alter(ctx context.Context, a *alteration, validateOnly bool) (e
 	default:
 		err = a.unsupported()
 	}
-	for name, value := range command.To {
-		if err == nil && len(value) > math.MaxInt16 { // no reply before the flexible versions could hold it
-			err = protocol.Errorf(kerr.InvalidConfig, "the value of %s would be longer than %d bytes", name, math.MaxInt16)
-		}
+	if err == nil {
+		err = checkValueLengths(command.To)
 	}
 	if err != nil || validateOnly {
 		return err
@@ -181,4 +179,15 @@ func (b *Broker) alterBrokers(state *metadata.State, a *alteration) (command met
 		return command, protocol.Errorf(kerr.InvalidRequest, "%v", err)
 	}
 	return command, nil
+}
+
+// checkValueLengths refuses a value that no reply before the flexible versions could hold. That also bounds what a
+// topic adds to the metadata, which every node keeps in memory.
+func checkValueLengths(settings map[string]string) error {
+	for name, value := range settings {
+		if len(value) > math.MaxInt16 {
+			return protocol.Errorf(kerr.InvalidConfig, "the value of %s would be longer than %d bytes", name, math.MaxInt16)
+		}
+	}
+	return nil
 }

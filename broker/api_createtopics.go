@@ -16,8 +16,24 @@ import (
 
 var errRepeatedTopic = protocol.Errorf(kerr.InvalidRequest, "the request names this topic more than once")
 
+// fewestTopicsPerRequest may be named however low max.partitions is, so that those which fit are created.
+const fewestTopicsPerRequest = 100_000
+
 // createTopics answers once the partitions take traffic.
 func (c *conn) createTopics(request *kmsg.CreateTopicsRequest, response *kmsg.CreateTopicsResponse) {
+	// Topics that are only validated take no room under max.partitions, and each adds all its settings to the reply.
+	if len(request.Topics) > max(c.config.MaxPartitions, fewestTopicsPerRequest) {
+		why := protocol.Errorf(kerr.PolicyViolation,
+			"the request has %d topics; max.partitions is %d", len(request.Topics), c.config.MaxPartitions)
+		c.reportRefusal(why)
+		refused := kmsg.NewCreateTopicsResponseTopic()
+		refused.ErrorCode, refused.ErrorMessage = describe(why)
+		for _, asked := range request.Topics {
+			refused.Topic = asked.Topic
+			response.Topics = append(response.Topics, refused)
+		}
+		return
+	}
 	ctx, cancel := c.within(request.TimeoutMillis)
 	defer cancel()
 	c.catchUp(ctx)
@@ -88,6 +104,9 @@ func (b *Broker) tryCreateTopic(ctx context.Context, asked kmsg.CreateTopicsRequ
 	}
 	if err := b.settingsUnder(state).Topic.Admit(t.Settings); err != nil {
 		return t, protocol.Errorf(kerr.InvalidConfig, "%v", err)
+	}
+	if err := checkValueLengths(t.Settings); err != nil {
+		return t, err
 	}
 	if t.Partitions, err = b.placeTopic(state, asked); err != nil || validateOnly {
 		return t, err

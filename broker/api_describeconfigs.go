@@ -19,8 +19,10 @@ const (
 	// freshMillis is how long a read of settings waits to see the changes made through other nodes.
 	// After that it gives what this node knows, so that it works without a quorum.
 	freshMillis = 500
-	// maxDescribedSettings bounds a reply, to which ten bytes of request can add hundreds of settings.
-	maxDescribedSettings = 1 << 20
+	// describedSettingBytes is what a setting takes in a reply, to which ten bytes of request can add hundreds.
+	describedSettingBytes = 256
+	// fewestDescribedSettings are allowed however little memory there is.
+	fewestDescribedSettings = 1 << 20
 )
 
 // resource is something that has settings.
@@ -78,7 +80,8 @@ func (c *conn) describeConfigs(request *kmsg.DescribeConfigsRequest, response *k
 	defer cancel()
 	c.catchUp(ctx)
 	state := c.controller.State()
-	settings, count := c.settingsUnder(state), 0
+	settings, count := c.settingsUnder(state), int64(0)
+	most := max(fewestDescribedSettings, c.limits.workBytes/describedSettingBytes)
 	var refusal error                                 // of this and every later resource
 	var denied []kmsg.DescribeConfigsResponseResource // they come last, as in Kafka
 	for _, asked := range request.Resources {
@@ -98,8 +101,11 @@ func (c *conn) describeConfigs(request *kmsg.DescribeConfigsRequest, response *k
 			}
 			all, err = c.describeResource(state, settings, r)
 		}
-		if count += len(all); count > maxDescribedSettings {
-			refusal = protocol.Errorf(kerr.InvalidRequest, "one request may cover %d settings; ask for fewer resources", maxDescribedSettings)
+		count += int64(len(all))
+		if count > most && refusal == nil {
+			refusal = protocol.Errorf(kerr.InvalidRequest,
+				"queued.max.request.bytes allows one request %d settings; ask for fewer resources", most)
+			c.reportRefusal(refusal)
 		}
 		for _, d := range all {
 			if len(asked.ConfigNames) == 0 || slices.Contains(asked.ConfigNames, d.Name) {

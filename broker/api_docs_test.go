@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dustin/go-humanize"
 	"github.com/google/go-cmp/cmp"
 )
 
@@ -38,13 +37,9 @@ func TestCompatibilityPageListsTheAPIs(t *testing.T) {
 }
 
 func apiTable() string {
-	rows := []string{"| API | Key | Versions | Largest request |", "|---|---|---|---|"}
+	rows := []string{"| API | Key | Versions |", "|---|---|---|"}
 	for _, a := range apis() {
-		limit := strings.Replace(humanize.IBytes(uint64(a.maxBytes)), ".0", "", 1)
-		if a.maxBytes == anyFrame {
-			limit = "`socket.request.max.bytes`"
-		}
-		rows = append(rows, fmt.Sprintf("| %s | %d | %d–%d | %s |", a.name(), a.key, a.oldest, a.newest, limit))
+		rows = append(rows, fmt.Sprintf("| %s | %d | %d–%d |", a.name(), a.key, a.oldest, a.newest))
 	}
 	return strings.Join(rows, "\n")
 }

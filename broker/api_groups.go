@@ -13,6 +13,9 @@ import (
 // coordinate serves every request about groups. An OffsetCommit leaves its reply to wait for the
 // commit, so that the next can be read. The others hold the connection, as they do in Kafka.
 func (c *conn) coordinate(request kmsg.Request) error {
+	if why := group.CheckRepeats(request); why != nil {
+		return c.refuseLarge(why)
+	}
 	admitted, denied := c.admitGroups(request)
 	correlationID, who := c.request.CorrelationID, c.caller()
 	if admitted == nil {
@@ -31,7 +34,7 @@ func (c *conn) coordinate(request kmsg.Request) error {
 		})
 	}
 	if c.request.Key == kmsg.JoinGroup || c.request.Key == kmsg.SyncGroup {
-		c.leases.release() // it waits for other members' requests, which must find room
+		return c.awaitRebalance(request, pending[0])
 	}
 	return c.inOrder(c.request.Key == kmsg.OffsetCommit, func() error {
 		_ = c.flush() // a failure has closed the connection
@@ -47,9 +50,26 @@ func (c *conn) coordinate(request kmsg.Request) error {
 			responses = append(responses, response)
 		}
 		response := group.Merge(request, responses)
-		c.reportFull(response)
+		c.reportGroupLimit(group.IDOf(request), response)
 		who.screenGroups(response)
 		who.auditGroups(request, response)
+		return c.write(correlationID, response)
+	})
+}
+
+// awaitRebalance answers a JoinGroup or a SyncGroup. That waits for other members' requests, which must find room,
+// so it gives up its frame and keeps nothing that was decoded from it.
+func (c *conn) awaitRebalance(request kmsg.Request, pending *coordinator.Pending) error {
+	id, correlationID, emptied := group.IDOf(request), c.request.CorrelationID, c.request.Key.Request()
+	emptied.SetVersion(request.GetVersion())
+	c.endRequest()
+	return c.inOrder(false, func() error {
+		_ = c.flush() // a failure has closed the connection
+		response, refusal := pending.Wait()
+		if refusal != nil {
+			response = group.Refuse(emptied, nil, refusal.Code)
+		}
+		c.reportGroupLimit(id, response)
 		return c.write(correlationID, response)
 	})
 }

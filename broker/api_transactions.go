@@ -46,6 +46,7 @@ func (c *conn) txnOffsetCommit(request *kmsg.TxnOffsetCommitRequest) error {
 	if code != 0 {
 		response = group.Refuse(request, topics, code)
 	}
+	c.reportGroupLimit(request.Group, response)
 	return c.write(c.request.CorrelationID, response)
 }
 

@@ -59,6 +59,7 @@ type Broker struct {
 	producerIDs  producerIDs
 	conns        connSet
 	memory       requestMemory
+	limits       requestLimits
 	refused      refusals
 	monitor      monitor
 
@@ -123,10 +124,12 @@ func (b *Broker) fail(err error) {
 
 func (b *Broker) start() (err error) {
 	b.memory = newRequestMemory(b.config.Limits.RequestMemoryBytes)
+	b.limits = requestLimits{entries: b.config.MaxRequestEntries(), workBytes: max(b.memory.size, minWorkLimit)}
 	if err := b.limitConnections(); err != nil {
 		return err
 	}
 	b.workers.Go(b.watchStalls)
+	b.workers.Go(func() { confirmGroupTopics(b) })
 	if err := b.openAccess(); err != nil {
 		return err
 	}

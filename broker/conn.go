@@ -64,7 +64,6 @@ func newConn(b *Broker, d *door, socket net.Conn) *conn {
 
 func (c *conn) serve() {
 	c.reader = protocol.NewReader(flushingReader{c}, c.config.RequestMaxBytes)
-	c.reader.MaxEntries = c.config.Limits.RequestEntries
 	c.probe = c.newProbe()
 	var err error
 	for err == nil && c.ctx.Err() == nil {
@@ -111,9 +110,6 @@ func (c *conn) serveOne() error {
 		if err := c.flushOwn(); err != nil {
 			return err
 		}
-	}
-	if err := c.reserveWork(); err != nil {
-		return err
 	}
 	return serve(c)
 }

@@ -23,7 +23,10 @@ type groupCoordinator struct {
 	*coordinator.Runtime[*groupMachine]
 	partitions *partition.Set
 	latest     atomic.Pointer[topicChange]
-	following  sync.Mutex // one follow at a time
+	following  sync.Mutex // one advance at a time
+
+	confirmations     atomic.Uint64 // how many machines have asked for confirmGroupTopics
+	confirmationAsked chan struct{}
 }
 
 // topicChange is a link in a chain, along which each machine goes at its own pace. So one that is
@@ -31,11 +34,13 @@ type groupCoordinator struct {
 type topicChange struct {
 	topics  groupTopics
 	deleted []group.Topic // since the link before
-	next    atomic.Pointer[topicChange]
+	// confirms is the last confirmation that had been asked for when these topics were found to be current.
+	confirms uint64
+	next     atomic.Pointer[topicChange]
 }
 
 func newGroupCoordinator(partitions *partition.Set, settings config.Groups, maxGroups int, logger zerolog.Logger) *groupCoordinator {
-	g := &groupCoordinator{partitions: partitions}
+	g := &groupCoordinator{partitions: partitions, confirmationAsked: make(chan struct{}, 1)}
 	g.latest.Store(&topicChange{topics: groupTopics{partitions.View()}})
 	g.Runtime = coordinator.New(coordinator.Options[*groupMachine]{
 		CommitTimeout: settings.CommitTimeout, Logger: logger.With().Str("topic", metadata.OffsetsTopic).Logger(),
@@ -45,7 +50,7 @@ func newGroupCoordinator(partitions *partition.Set, settings config.Groups, maxG
 			seen := g.latest.Load()
 			own := settings.Config
 			own.MaxGroups = shareOf(maxGroups, groupTopics{partitions.View()}, metadata.OffsetsTopic)
-			return &groupMachine{group.New(own, seen.topics, seed), seen}
+			return &groupMachine{State: group.New(own, seen.topics, seed), owner: g, seen: seen}
 		},
 	})
 	return g
@@ -56,10 +61,15 @@ func (g *groupCoordinator) follow() groupTopics {
 	if last := g.latest.Load(); last.topics.view == g.partitions.View() {
 		return last.topics
 	}
+	return g.advance(0)
+}
+
+// advance adds a link for the partitions' view.
+func (g *groupCoordinator) advance(confirms uint64) groupTopics {
 	g.following.Lock()
 	defer g.following.Unlock()
 	last, view := g.latest.Load(), g.partitions.View()
-	change := &topicChange{topics: groupTopics{view}}
+	change := &topicChange{topics: groupTopics{view}, confirms: confirms}
 	for t := range last.topics.All() {
 		if view.TopicByID(t.ID) == nil {
 			change.deleted = append(change.deleted, t)
@@ -99,7 +109,17 @@ func (v groupTopics) All() iter.Seq[group.Topic] {
 // groupMachine fits a group.State to the runtime.
 type groupMachine struct {
 	*group.State
-	seen *topicChange
+	owner        *groupCoordinator
+	seen         *topicChange
+	confirmation uint64 // the one that it has asked for, if any
+}
+
+func (m *groupMachine) Loaded(now time.Time) {
+	m.State.Loaded(now)
+	if m.AwaitsConfirmation() {
+		m.confirmation = m.owner.confirmations.Add(1)
+		offer(m.owner.confirmationAsked, struct{}{})
+	}
 }
 
 func (m *groupMachine) Apply(h batch.Header, r batch.Record) error {
@@ -130,14 +150,21 @@ func (m *groupMachine) handle(call group.Call, request kmsg.Request, out *coordi
 func (m *groupMachine) catchUp(out *coordinator.Outbox) {
 	for change := m.seen.next.Load(); change != nil; change = change.next.Load() {
 		m.seen = change
-		for _, result := range m.TopicsChanged(change.topics, change.deleted) {
+		results := m.TopicsChanged(change.topics, change.deleted)
+		if m.AwaitsConfirmation() && change.confirms >= m.confirmation {
+			results = append(results, m.ConfirmTopics()...)
+		}
+		for _, result := range results {
 			m.post(result, out)
 		}
 	}
 }
 
 func (*groupMachine) post(result group.Result, out *coordinator.Outbox) {
-	post(result.Records, result.Replies, out)
+	for records := range result.Units() {
+		post(records, nil, out)
+	}
+	post(nil, result.Replies, out)
 }
 
 func post(records []group.Record, replies []group.Reply, out *coordinator.Outbox) {

@@ -184,11 +184,6 @@ func TestOnlyAClientThatIsSlowWhileOthersWaitIsCutOff(t *testing.T) {
 	}
 }
 
-func TestRequestWithTooManyEntriesClosesItsConnection(t *testing.T) {
-	l := runLimited(t, t.TempDir(), func(c *config.Broker) { c.Limits.RequestEntries = 3 })
-	l.closes(l.open(l.Addr(), wireForm(&kmsg.DescribeGroupsRequest{Groups: make([]string, 4)})), "request.max.entries is 3")
-}
-
 func TestGroupsAndTransactionalIDsOverALimitAreKeptAndNewOnesRefused(t *testing.T) {
 	dir := t.TempDir()
 	try := func(l *limited, id string, want error) {

@@ -18,10 +18,8 @@ import (
 )
 
 const (
-	// entryBytes is what a partition of a Produce or a Fetch takes while it is served.
+	// entryBytes is what an entry of a request, such as a partition, takes while it is served.
 	entryBytes = 512
-	// decodedPerByte is what a byte of any other request can take. Entries with one empty tag each are the worst.
-	decodedPerByte = 96
 	// hugeBytes is so much that a small heap has no room for it beside the garbage of the last such request.
 	hugeBytes = 32 << 20
 	// replyGrace is ample for the write of a reply that the kernel has room for.
@@ -108,15 +106,6 @@ func (c *conn) readBody(h protocol.Header) (protocol.Request, error) {
 	c.reading.begin()
 	defer c.reading.end()
 	return c.reader.ReadBody(h)
-}
-
-// reserveWork comes before a request is decoded.
-func (c *conn) reserveWork() error {
-	bytes := int64(c.request.Size) * decodedPerByte
-	if c.request.Key == kmsg.Produce {
-		bytes = int64(c.request.ProduceEntries()) * entryBytes
-	}
-	return c.reserve(c.memory.work, bytes, &c.leases.work)
 }
 
 // reservePoll returns how long a fetch may wait for records. One that waits for long must not keep

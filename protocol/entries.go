@@ -1,77 +1,75 @@
 package protocol
 
 import (
-	"errors"
+	"encoding/json"
 	"fmt"
-	"reflect"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// DefaultMaxEntries bounds the entries of all the arrays of one request together.
-const DefaultMaxEntries = 100_000
-
-var errTooManyEntries = errors.New("its arrays have too many entries")
-
-func tooManyEntries(most int) error {
-	return fmt.Errorf("%w; request.max.entries is %d", errTooManyEntries, most)
+// Contents is what decides how much memory a request takes once it is decoded.
+type Contents struct {
+	Entries     int // of all its arrays, and its tagged fields
+	StringBytes int // in strings and tagged fields
+	OpaqueBytes int // in fields of bytes, such as records and members' metadata
 }
 
-// checkEntries keeps a handler from building a reply many times as large as a request that is all entries.
-func (r Request) checkEntries(message kmsg.Request) error {
-	if r.Size > r.maxEntries && countEntries(reflect.ValueOf(message)) > r.maxEntries { // each takes a byte
-		return tooManyEntries(r.maxEntries)
+// Measure allocates nothing. Call it before Decode, which can allocate a hundred times a frame's size, even
+// for a frame that then turns out to be malformed.
+func (r Request) Measure() (Contents, error) {
+	l := layoutOf(r.Key, r.Version)
+	if l == nil {
+		return Contents{}, r.unknown()
 	}
-	return nil
+	var c Contents
+	fields := fieldReader{r.body(l.flexible), l.flexible}
+	fields.measure(l.fields, &c)
+	return c, r.malformed(fields.Complete())
 }
 
-func countEntries(v reflect.Value) (n int) {
-	switch kind := v.Kind(); {
-	case kind == reflect.Pointer:
-		return countEntries(v.Elem())
-	case kind == reflect.Struct:
-		for i := range v.NumField() { //nolint:modernize // Fields would also build each field's description
-			n += countEntries(v.Field(i))
-		}
-	case kind == reflect.Slice && v.Type().Elem().Kind() != reflect.Uint8:
-		for i := range v.Len() {
-			n += 1 + countEntries(v.Index(i))
+func (r *fieldReader) measure(l layout, c *Contents) {
+	for i := range l {
+		switch f := &l[i]; f.kind {
+		case fixedField:
+			r.Span(f.size)
+		case stringField:
+			c.StringBytes += len(r.Span(max(0, r.length(f.kind))))
+		case bytesField:
+			c.OpaqueBytes += len(r.Span(max(0, r.length(f.kind))))
+		case arrayField:
+			for n := r.length(f.kind); n > 0 && r.Ok(); n-- {
+				c.Entries++
+				r.measure(f.inner, c)
+			}
+		case optionalField:
+			if r.Int8() != -1 {
+				r.measure(f.inner, c)
+			}
+		case tagsField:
+			count, size := skipTags(&r.Reader)
+			c.Entries, c.StringBytes = c.Entries+count, c.StringBytes+size
 		}
 	}
-	return n
 }
 
-// ProduceEntries is how many topics and partitions Decode would allocate for a Produce. It allocates nothing.
-func (r Request) ProduceEntries() int {
-	flexible := r.Version >= 9
-	fields := r.body(flexible)
-	d := produceDecoder{&fields, flexible, r.maxEntries}
-	if r.Version >= 3 {
-		d.skipString()
+// MeasureJSON is Measure for a request whose Body is JSON. An empty array or object counts as an entry.
+func (r Request) MeasureJSON() (Contents, error) {
+	body := r.Body()
+	if !json.Valid(body) {
+		return Contents{}, fmt.Errorf("%w: the body of a request to API %d is not JSON", ErrMalformed, r.Key)
 	}
-	d.Span(2 + 4) // acks and the timeout
-	entries := d.count()
-	for topics := entries; topics > 0 && d.Ok(); topics-- {
-		if r.Version >= 13 {
-			d.Span(16)
-		} else {
-			d.skipString()
+	var c Contents
+	quoted, escaped := false, false
+	for _, b := range body {
+		switch {
+		case b == '"' && !escaped:
+			quoted = !quoted
+		case quoted:
+			escaped = b == '\\' && !escaped
+			c.StringBytes++
+		case b == '[' || b == '{' || b == ',': // each precedes an array's entry or an object's member
+			c.Entries++
+		case b == ':': // that was a member
+			c.Entries--
 		}
-		partitions := d.count()
-		for entries += partitions; partitions > 0 && d.Ok(); partitions-- {
-			d.Int32()
-			pick(flexible, d.CompactNullableBytes, d.NullableBytes)
-			d.tags()
-		}
-		d.tags()
 	}
-	return entries
-}
-
-func (d *produceDecoder) skipString() {
-	if d.flexible {
-		d.Span(max(0, int(d.Uvarint())-1))
-	} else {
-		d.Span(max(0, int(d.Int16())))
-	}
+	return c, nil
 }

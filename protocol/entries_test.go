@@ -2,68 +2,181 @@ package protocol
 
 import (
 	"bytes"
-	"errors"
+	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-func readFrame(frame []byte, maxEntries int) (Request, error) {
-	r := NewReader(bytes.NewReader(frame), len(frame))
-	r.MaxEntries = maxEntries
-	h, err := r.ReadHeader()
-	if err != nil {
-		return Request{}, err
-	}
-	return r.ReadBody(h)
+func readFrame(frame []byte) (Request, error) {
+	return next(NewReader(bytes.NewReader(frame), len(frame)))
 }
 
-func TestNestedArraysCountTogetherAndBytesDoNot(t *testing.T) {
-	for _, request := range []kmsg.Request{
-		&kmsg.OffsetFetchRequest{Version: 5, Topics: []kmsg.OffsetFetchRequestTopic{{Partitions: make([]int32, 4)}, {Partitions: make([]int32, 4)}}},
-		&kmsg.JoinGroupRequest{Version: 9, Protocols: append(make([]kmsg.JoinGroupRequestProtocol, 9), kmsg.JoinGroupRequestProtocol{Metadata: make([]byte, 99)})},
-	} {
-		for limit, want := range map[int]error{10: nil, 9: errTooManyEntries} {
-			r, err := readFrame(frameOf(request), limit)
-			if err == nil {
-				_, err = r.Decode()
-			}
-			if !errors.Is(err, want) {
-				t.Errorf("%T with a limit of %d: %v", request, limit, err)
-			}
+// populate gives every array two entries, and every struct a tagged field that nobody knows.
+func populate(v reflect.Value) {
+	switch value := v.Addr().Interface().(type) {
+	case *kmsg.Tags:
+		value.Set(99, []byte("tag"))
+		return
+	case *[]byte:
+		*value = []byte("bytes")
+		return
+	case *string:
+		*value = "string"
+		return
+	}
+	switch v.Kind() {
+	case reflect.Pointer:
+		v.Set(newDefault(v.Type().Elem()))
+		populate(v.Elem())
+	case reflect.Slice:
+		populate(appendDefault(v))
+		populate(appendDefault(v))
+	case reflect.Struct:
+		for _, value := range v.Fields() {
+			populate(value)
 		}
 	}
 }
 
-func FuzzProduceEntriesAreThoseDecoded(f *testing.F) {
-	for version := int16(3); version <= 13; version++ {
-		topic := kmsg.ProduceRequestTopic{Topic: "t", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: []byte("abc")}, {}}}
-		f.Add(frameOf(&kmsg.ProduceRequest{Version: version, TransactionID: new("id"), Topics: []kmsg.ProduceRequestTopic{topic, topic}}))
+// contentsOf is what a decoded request holds.
+func contentsOf(v reflect.Value, c *Contents) {
+	switch value := v.Addr().Interface().(type) {
+	case *kmsg.Tags:
+		value.Each(func(_ uint32, data []byte) { c.Entries, c.StringBytes = c.Entries+1, c.StringBytes+len(data) })
+		return
+	case *[]byte:
+		c.OpaqueBytes += len(*value)
+		return
 	}
-	f.Fuzz(func(t *testing.T, frame []byte) {
-		r, err := readFrame(frame, 100)
-		if err != nil || r.Key != kmsg.Produce {
+	switch kind := v.Kind(); {
+	case kind == reflect.String:
+		c.StringBytes += v.Len()
+	case kind == reflect.Pointer && !v.IsNil():
+		contentsOf(v.Elem(), c)
+	case kind == reflect.Slice:
+		for i := range v.Len() {
+			c.Entries++
+			contentsOf(v.Index(i), c)
+		}
+	case kind == reflect.Struct:
+		for _, value := range v.Fields() {
+			contentsOf(value, c)
+		}
+	}
+}
+
+// clientRequests has every version of every request that a client may send, with every field set.
+func clientRequests() (all []kmsg.Request) {
+	for key := range kmsg.Key(kmsg.MaxKey + 1) {
+		if key.Request() == nil || betweenControllers(key) {
+			continue
+		}
+		for version := range key.Request().MaxVersion() + 1 {
+			request := key.Request()
+			populate(reflect.ValueOf(request).Elem())
+			request.SetVersion(version)
+			all = append(all, request)
+		}
+	}
+	return all
+}
+
+// betweenControllers are requests that no broker here serves, and that have a header of their own or arrays inside
+// tagged fields, which Measure does not look into.
+func betweenControllers(key kmsg.Key) bool {
+	return key == kmsg.ControlledShutdown || key == kmsg.BrokerHeartbeat || key == kmsg.UpdateMetadata
+}
+
+func TestMeasureFindsWhatDecodeAllocates(t *testing.T) {
+	for _, request := range clientRequests() {
+		r, err := readFrame(frameOf(request))
+		must(t, err)
+		got, err := r.Measure()
+		must(t, err)
+		decoded, err := r.Decode()
+		must(t, err)
+		var want Contents
+		contentsOf(reflect.ValueOf(decoded).Elem(), &want)
+		knownTags := r.Key == kmsg.Fetch && r.Version >= 12 || r.Key == kmsg.FetchSnapshot // kmsg keeps those as fields
+		if knownTags && got.Entries >= want.Entries && got.StringBytes >= want.StringBytes {
+			continue
+		}
+		if got != want {
+			t.Errorf("%s v%d: measured %+v, and decoded %+v", r.Key.Name(), r.Version, got, want)
+		}
+	}
+}
+
+// FuzzMeasure holds Measure to be no less than what Decode gives, and Refusal to take whatever Decode does.
+func FuzzMeasure(f *testing.F) {
+	for _, request := range clientRequests() {
+		if request.GetVersion() == 0 || request.GetVersion() == request.MaxVersion() {
+			f.Add(frameOf(request)[4:])
+		}
+	}
+	f.Add([]byte("\x75\x30\x00\x00\x00\x00\x00\x01\xff\xff" + `{"a":["\"",{}]}`))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		r, err := readFrame(sized(append(make([]byte, 4), body...)))
+		if err != nil || betweenControllers(r.Key) {
 			return
 		}
-		counted := r.ProduceEntries()
-		request, err := r.Decode()
+		_, _ = r.MeasureJSON()
+		if layoutOf(r.Key, r.Version) == nil {
+			return
+		}
+		got, measureErr := r.Measure()
+		_, refusalErr := r.Refusal(1, "")
+		decoded, err := r.Decode()
 		if err != nil {
 			return
 		}
-		decoded := 0
-		for _, topic := range request.(*kmsg.ProduceRequest).Topics {
-			decoded += 1 + len(topic.Partitions)
-		}
-		if counted != decoded {
-			t.Errorf("counted %d entries and decoded %d", counted, decoded)
+		var want Contents
+		contentsOf(reflect.ValueOf(decoded).Elem(), &want)
+		if measureErr != nil || refusalErr != nil || got.Entries < want.Entries || got.OpaqueBytes < want.OpaqueBytes {
+			t.Errorf("measured %+v (%v), decoded %+v, and the refusal gives %v", got, measureErr, want, refusalErr)
 		}
 	})
 }
 
-func TestCountingProduceEntriesAllocatesNothing(t *testing.T) {
-	topic := kmsg.ProduceRequestTopic{Topic: "topic", Partitions: make([]kmsg.ProduceRequestTopicPartition, 2)}
-	r, err := readFrame(frameOf(&kmsg.ProduceRequest{Version: 9, Topics: []kmsg.ProduceRequestTopic{topic}}), 100)
-	if n := testing.AllocsPerRun(10, func() { r.ProduceEntries() }); err != nil || n != 0 {
+func TestMeasureAllocatesNothing(t *testing.T) {
+	r, err := readFrame(frameOf(produceRequest(9, []byte("records"))))
+	if n := testing.AllocsPerRun(10, func() { _, err = r.Measure() }); err != nil || n != 0 {
 		t.Errorf("%v allocations, %v", n, err)
+	}
+}
+
+func TestMeasureJSON(t *testing.T) {
+	for body, want := range map[string]Contents{
+		`{"status":true}`:            {StringBytes: 6},
+		`{"a":["x,[","\":",null]}`:   {Entries: 3, StringBytes: 7},
+		`{"a":[{"b":1,"c":"\\"},0]}`: {Entries: 2, StringBytes: 5},
+	} {
+		r, err := readFrame(sized([]byte("....\x75\x30\x00\x00\x00\x00\x00\x01\xff\xff" + body)))
+		must(t, err)
+		if got, err := r.MeasureJSON(); err != nil || got != want {
+			t.Errorf("%s: got %+v and %v, want %+v", body, got, err, want)
+		}
+	}
+}
+
+func TestRefusalOfAHugeRequestAllocatesLittle(t *testing.T) {
+	for _, c := range []struct {
+		groups   []string
+		repeated int
+	}{
+		{make([]string, 2_000_000), refusedEntries},
+		{[]string{strings.Repeat("x", 20<<20)}, 1},
+	} {
+		r, err := readFrame(frameOf(&kmsg.DescribeGroupsRequest{Version: 5, Groups: c.groups}))
+		must(t, err)
+		var response kmsg.Response
+		allocated := allocatedBy(func() { response, err = r.Refusal(42, "too large") })
+		must(t, err)
+		groups := response.(*kmsg.DescribeGroupsResponse).Groups
+		if len(groups) != c.repeated || groups[0].ErrorCode != 42 || allocated > 10<<20 {
+			t.Errorf("%d groups are refused with code %d, in %d bytes", len(groups), groups[0].ErrorCode, allocated)
+		}
 	}
 }

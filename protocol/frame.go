@@ -39,21 +39,18 @@ func (h Header) BodySize() int { return h.Size - fixedHeaderSize }
 // Request is a frame in a pooled buffer.
 type Request struct {
 	Header
-	frame      *pool.Buffer // all that follows the fixed header
-	maxEntries int
+	frame *pool.Buffer // all that follows the fixed header
 }
 
 // Reader reads a connection's requests.
 type Reader struct {
 	source   *bufio.Reader
 	maxBytes int
-	// MaxEntries is how many entries the arrays of a request may have in all.
-	MaxEntries int
 }
 
 // NewReader refuses frames of more than maxBytes.
 func NewReader(source io.Reader, maxBytes int) *Reader {
-	return &Reader{source: bufio.NewReaderSize(source, bufferBytes), maxBytes: maxBytes, MaxEntries: DefaultMaxEntries}
+	return &Reader{source: bufio.NewReaderSize(source, bufferBytes), maxBytes: maxBytes}
 }
 
 // ReadHeader returns io.EOF if the connection ends between requests.
@@ -114,7 +111,7 @@ func (r *Reader) ReadBody(h Header) (Request, error) {
 		frame.Release()
 		return Request{}, err
 	}
-	return Request{h, frame, r.MaxEntries}, nil
+	return Request{h, frame}, nil
 }
 
 // Release gives the frame back. Byte slices decoded from it are invalid afterwards.
@@ -139,13 +136,6 @@ func (r Request) body(flexible bool) kbin.Reader {
 	return fields
 }
 
-func skipTags(fields *kbin.Reader) {
-	for n := fields.Uvarint(); n > 0 && fields.Ok(); n-- {
-		fields.Uvarint()
-		fields.Span(int(fields.Uvarint()))
-	}
-}
-
 // Body is what follows the header of a request that is not one of Kafka's. It points into the frame.
 func (r Request) Body() []byte { return r.body(false).Src }
 
@@ -159,22 +149,30 @@ func WriteBody(conn io.Writer, correlationID int32, body []byte) error {
 func (r Request) Decode() (kmsg.Request, error) {
 	message := r.Key.Request()
 	if message == nil {
-		return nil, fmt.Errorf("%w: unknown API key %d", ErrMalformed, r.Key)
+		return nil, r.unknown()
 	}
 	message.SetVersion(r.Version)
 	fields := r.body(message.IsFlexible())
 	err := fields.Complete()
-	if produce, ok := message.(*kmsg.ProduceRequest); ok {
-		err = decodeProduce(produce, &fields, r.maxEntries)
-	} else if err == nil {
-		if err = message.ReadFrom(fields.Src); err == nil {
-			err = r.checkEntries(message)
-		}
+	if err == nil {
+		err = message.ReadFrom(fields.Src)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w: %s v%d: %w", ErrMalformed, r.Key.Name(), r.Version, err)
+		return nil, r.malformed(err)
 	}
 	return message, nil
+}
+
+func (r Request) unknown() error {
+	return fmt.Errorf("%w: unknown API key %d, or version %d of it", ErrMalformed, r.Key, r.Version)
+}
+
+// malformed returns nil for nil.
+func (r Request) malformed(cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %s v%d: %w", ErrMalformed, r.Key.Name(), r.Version, cause)
 }
 
 // AppendResponse frames a response at the end of dst.

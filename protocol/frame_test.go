@@ -40,6 +40,9 @@ func decode(frame []byte) (kmsg.Request, error) {
 	if err != nil {
 		return nil, err
 	}
+	if _, err := request.Measure(); err != nil {
+		return nil, err
+	}
 	return request.Decode()
 }
 

@@ -44,16 +44,6 @@ func TestProduceIsWhatKmsgDecodes(t *testing.T) {
 	}
 }
 
-func TestProduceEntriesAreBounded(t *testing.T) {
-	for partitions, want := range map[int]error{DefaultMaxEntries - 1: nil, DefaultMaxEntries: errTooManyEntries} {
-		topic := kmsg.ProduceRequestTopic{Partitions: make([]kmsg.ProduceRequestTopicPartition, partitions)}
-		_, err := decode(frameOf(&kmsg.ProduceRequest{Version: 9, Topics: []kmsg.ProduceRequestTopic{topic}}))
-		if !errors.Is(err, want) {
-			t.Errorf("a topic of %d partitions gives %v, want %v", partitions, err, want)
-		}
-	}
-}
-
 func TestProduceThatLiesAboutItsTopicsAllocatesLittle(t *testing.T) {
 	frame := frameOf(&kmsg.ProduceRequest{Version: 3})
 	copy(frame[len(frame)-4:], "\x00\x10\x00\x00")

@@ -9,8 +9,8 @@ import (
 
 // Limits bound what clients can make a broker hold.
 type Limits struct {
-	RequestMemoryBytes  int64 // -1 suits it to the memory
-	RequestEntries      int
+	RequestMemoryBytes  int64  // -1 suits it to the memory
+	RequestEntries      int    // -1 suits it to the limits on partitions and groups
 	MaxConnections      int    // -1 suits it to the descriptors and the memory
 	MaxPerAddress       int    // -1 suits it to MaxConnections
 	AddressOverrides    string // HOST:COUNT,...
@@ -29,9 +29,15 @@ var limitSettings = []setting{
 		help:  "The memory for requests and replies in flight. Past it, requests wait. -1 means a quarter of the machine's or the control group's.",
 	},
 	{
-		name: "request.max.entries", initial: "100000",
-		value: integer(func(b *Broker) *int { return &b.Limits.RequestEntries }, 1, math.MaxInt32),
-		help:  "The most entries in all the arrays of one request, such as topics and partitions. More close its connection.",
+		name: "request.max.entries", initial: "-1",
+		value: positiveOrNone(func(b *Broker) *int { return &b.Limits.RequestEntries }, math.MaxInt32),
+		help: "The most entries in all the arrays of one request, such as topics and partitions. " +
+			"-1 means ten times max.partitions or twice max.groups, and at least 1,000,000.",
+	},
+	{
+		name: "group.max.bytes", initial: "67108864",
+		value: integer(func(b *Broker) *int { return &b.Groups.MaxBytes }, 1, 1<<29),
+		help:  "The most bytes in a classic group's subscriptions and assignments, in another group's member, or in one commit of offsets.",
 	},
 	{
 		name: "max.connections", initial: "-1",
@@ -71,6 +77,15 @@ var limitSettings = []setting{
 		value: integer(func(b *Broker) *int { return &b.Limits.MaxTransactionalIDs }, 1, math.MaxInt32),
 		help:  "The most transactional ids in the cluster. Each partition of __transaction_state takes an equal share.",
 	},
+}
+
+// MaxRequestEntries is request.max.entries. By default a request has room to name every partition, each with its
+// own topic and a list of replicas, or every group.
+func (b Broker) MaxRequestEntries() int {
+	if b.Limits.RequestEntries > 0 {
+		return b.Limits.RequestEntries
+	}
+	return int(min(max(1_000_000, 10*int64(b.MaxPartitions), 2*int64(b.Limits.MaxGroups)), math.MaxInt32))
 }
 
 // PerAddress is AddressOverrides by host.

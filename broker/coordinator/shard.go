@@ -18,6 +18,8 @@ const (
 	loadPatience = 250 * time.Millisecond
 	// failurePause keeps a failing disk from being read over and over.
 	failurePause = time.Second
+	// timePerMiB is added to CommitTimeout, so that one group's large batch does not time out the whole partition.
+	timePerMiB = 250 * time.Millisecond
 )
 
 // shard follows one replica. Its goroutine alone loads, releases and drops.
@@ -45,6 +47,7 @@ type tenure[M Machine] struct {
 	out     Outbox
 	alarm   time.Time // when the shard's goroutine will look again by itself
 	failure error     // of a store; storeMu guards it
+	due     time.Time // of the last batch stored; storeMu guards it
 }
 
 func (s *shard[M]) signal() {
@@ -233,7 +236,16 @@ func (s *shard[M]) store(t *tenure[M], w *write) {
 		data, h = w.records.Finish(now.UnixMilli())
 	}
 	receipt, err := s.replica.AppendIn(t.epoch, data, h, admitted)
-	w.end, w.due, t.failure = receipt.Header.NextOffset(), now.Add(s.runtime.options.CommitTimeout), err
+	t.due = dueAfter(t.due, now.Add(s.runtime.options.CommitTimeout), h.Size)
+	w.end, w.due, t.failure = receipt.Header.NextOffset(), t.due, err
+}
+
+// dueAfter is when a batch must be committed. It cannot be before the batch ahead of it.
+func dueAfter(ahead, timeout time.Time, bytes int64) time.Time {
+	if ahead.After(timeout) {
+		timeout = ahead
+	}
+	return timeout.Add(time.Duration(bytes>>20) * timePerMiB)
 }
 
 // admitted lets every batch pass, since the machine has already acted on it.

@@ -52,7 +52,7 @@ func Admit(request kmsg.Request, may func(group string) bool) (admitted kmsg.Req
 				func(groups []fetchGroup) kmsg.Request { part := *r; part.Groups = groups; return &part })
 		}
 	}
-	if may(idOf(request)) {
+	if may(IDOf(request)) {
 		return request, nil
 	}
 	return nil, Deny(request, kerr.GroupAuthorizationFailed.Code)

@@ -47,6 +47,8 @@ type classicGroup struct {
 	initial  bool                      // the rebalance began in an empty group
 	newcomer bool                      // a member came during the initial delay
 	deadline timer                     // for all to join, or for all to sync
+
+	memberBytes int // the sum of the members' sizes
 }
 
 type classicMember struct {
@@ -193,6 +195,7 @@ func (s *State) addClassicMember(g *classicGroup, m *classicMember) {
 		put(&g.statics, *m.instanceID, m)
 	}
 	m.protocols.count(&g.offers, 1)
+	g.memberBytes += m.size()
 	g.leader = cmp.Or(g.leader, m)
 }
 
@@ -204,6 +207,7 @@ func (s *State) removeClassicMember(g *classicGroup, m *classicMember) {
 		delete(g.statics, *m.instanceID)
 	}
 	m.protocols.count(&g.offers, -1)
+	g.memberBytes -= m.size()
 	if g.leader == m {
 		g.leader = nil
 		for _, other := range g.members {

@@ -52,6 +52,8 @@ func (s *State) join(r joinRequest) *kmsg.JoinGroupResponse {
 		return joinError(r.MemberID, kerr.InvalidSessionTimeout.Code)
 	case g != nil && g.classic != nil:
 		return s.joinClassic(g.classic, r)
+	case r.offered.size() > s.config.MaxBytes:
+		return joinError(r.MemberID, kerr.MessageTooLarge.Code)
 	case g != nil && !g.empty():
 		return s.joinMixed(g, r)
 	case r.MemberID != "":
@@ -80,6 +82,8 @@ func (s *State) joinClassic(g *classicGroup, r joinRequest) *kmsg.JoinGroupRespo
 		return joinError("", kerr.GroupMaxSizeReached.Code)
 	case !g.supports(r.ProtocolType, r.offered):
 		return joinError(r.MemberID, kerr.InconsistentGroupProtocol.Code)
+	case s.outgrows(g, r):
+		return joinError(r.MemberID, kerr.MessageTooLarge.Code)
 	case r.needsInvitation() && len(g.invited) >= max(s.config.MaxSize, fewestInvitations):
 		return joinError("", kerr.GroupMaxSizeReached.Code)
 	case r.needsInvitation():
@@ -137,6 +141,7 @@ func (s *State) await(g *classicGroup, m *classicMember, r joinRequest) {
 	s.answerJoin(g, m, joinError(m.id, kerr.RebalanceInProgress.Code)) // a request that the client gave up on
 	m.protocols.count(&g.offers, -1)
 	r.offered.count(&g.offers, 1)
+	g.memberBytes += r.offered.size() - m.protocols.size()
 	m.protocols, m.join = r.offered, r.waiter
 	m.sessionTimeoutMillis, m.rebalanceTimeoutMillis = r.SessionTimeoutMillis, r.rebalanceTimeoutMillis
 	g.joining++

@@ -158,6 +158,11 @@ func (s *State) syncClassic(g *classicGroup, r *kmsg.SyncGroupRequest) *kmsg.Syn
 		for _, a := range r.GroupAssignment {
 			assignments[a.MemberID] = a.MemberAssignment
 		}
+		if s.assignmentsOutgrow(g, assignments) {
+			s.distribute(g, nil, kerr.MessageTooLarge.Code)
+			s.rebalance(g)
+			return nil
+		}
 		s.distribute(g, assignments, 0)
 		s.writeClassicGroup(g)
 		s.enter(g, stable)

@@ -16,6 +16,7 @@ type Config struct {
 	InitialRebalanceDelay time.Duration // group.initial.rebalance.delay.ms
 	MaxSize               int           // group.max.size
 	MaxGroups             int           // this partition's share of max.groups; 0 sets no limit
+	MaxBytes              int           // group.max.bytes
 
 	ConsumerSessionTimeout     time.Duration // group.consumer.session.timeout.ms
 	ConsumerHeartbeatInterval  time.Duration // group.consumer.heartbeat.interval.ms
@@ -50,6 +51,7 @@ func DefaultConfig() Config {
 		MaxSessionTimeout:     30 * time.Minute,
 		InitialRebalanceDelay: 3 * time.Second,
 		MaxSize:               math.MaxInt32,
+		MaxBytes:              math.MaxInt32,
 
 		ConsumerSessionTimeout:     45 * time.Second,
 		ConsumerHeartbeatInterval:  5 * time.Second,

@@ -63,6 +63,8 @@ func (s *State) checkHeartbeat(r *heartbeatRequest) *refusal {
 		problem = "InstanceId can't be null."
 	case r.MemberEpoch < epochPause:
 		problem = "MemberEpoch is invalid."
+	case namesSize(r.SubscribedTopicNames)+len(text(r.RackID)) > s.config.MaxBytes:
+		return refuse(kerr.MessageTooLarge, "The subscription exceeds group.max.bytes, which is %d.", s.config.MaxBytes)
 	case r.ServerAssignor != nil && !slices.Contains(s.config.ConsumerAssignors, *r.ServerAssignor):
 		return refuse(kerr.UnsupportedAssignor, "ServerAssignor %s is not supported. Supported assignors: %s.",
 			*r.ServerAssignor, strings.Join(javaOrder(slices.Values(s.config.ConsumerAssignors)), ", "))

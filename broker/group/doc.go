@@ -31,7 +31,7 @@
 //
 // # Results
 //
-// Append a [Result]'s records as one batch, in the order of the calls. Send its replies only when
+// Append each of a [Result]'s Units within one batch, in the order of the calls. Send its replies only when
 // all records so far are committed, even if this Result has none: a read may show what an earlier
 // call wrote. Replies share bytes with the State, which never alters them; neither may the caller.
 //
@@ -40,7 +40,8 @@
 //
 // If an append fails or the lead is lost, drop the State, answer every open token with Refuse and
 // NOT_COORDINATOR, and load again. So a batch must not be refused for its size, or one client could
-// force reloads: a classic group is a single record, as large as all its members' requests.
+// force reloads. Instead the State refuses, before it changes anything, a request that would make a
+// classic group, another group's member or a commit exceed Config.MaxBytes.
 //
 // # Time
 //
@@ -52,7 +53,9 @@
 //
 // Call [State.TopicsChanged] when a topic is created, grown or deleted. Only a topic that is named
 // as deleted loses its offsets, never one that is merely absent, since a node's view may lag. Keep
-// the deletions that occur during a load, and pass them on after Loaded.
+// the deletions that occur during a load, and pass them on after Loaded. If the log holds offsets
+// that match no topic, [State.AwaitsConfirmation] says so: bring the view up to date, and then call
+// [State.ConfirmTopics].
 //
 // # Transactions
 //
@@ -75,4 +78,7 @@
 //   - An upgrade that meets a classic member with no generation yet gets
 //     COORDINATOR_LOAD_IN_PROGRESS, which clients retry. Kafka gives UNKNOWN_SERVER_ERROR.
 //   - An id too long for a record gets INVALID_REQUEST, where Kafka closes the connection.
+//   - A group or commit that is too large gets MESSAGE_TOO_LARGE or INVALID_COMMIT_OFFSET_SIZE.
+//     Kafka gives UNKNOWN_SERVER_ERROR, from message.max.bytes on.
+//   - An offset with an expiry time is stored with its topic's id. Kafka stores none.
 package group

@@ -60,7 +60,7 @@ func (s *State) Loaded(now time.Time) {
 		}
 		g.consumer.restore(key, s.staged[key])
 	}
-	s.staged = nil
+	s.staged, s.unconfirmed = nil, s.hasUnmatchedOffsets()
 	for _, id := range slices.Sorted(maps.Keys(s.groups)) {
 		if g := s.groups[id]; g.consumer != nil {
 			s.resumeConsumers(g.consumer)

@@ -101,7 +101,7 @@ func (s *State) install(g *consumerGroup) {
 }
 
 func (s *State) mayDowngrade(g *consumerGroup) bool {
-	return s.config.ConsumerMigration.allows(MigrateDown) && len(g.members) <= s.config.MaxSize
+	return s.config.ConsumerMigration.allows(MigrateDown) && len(g.members) <= s.config.MaxSize && s.fitsClassicGroup(g)
 }
 
 // downgrade turns a consumer group whose members are all classic into a stable classic group.

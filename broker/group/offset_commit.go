@@ -62,6 +62,9 @@ func (s *State) commitOffsets(c commitRequest) (code int16) {
 	if s.refusesGroup(c.group) {
 		return kerr.PolicyViolation.Code
 	}
+	if c.size() > int64(s.config.MaxBytes) {
+		return kerr.InvalidCommitOffsetSize.Code
+	}
 	g := s.ensureGroup(c.group)
 	switch {
 	case c.generation < 0 && g.empty(): // the group only stores offsets
@@ -82,12 +85,12 @@ func (s *State) commitOffsets(c commitRequest) (code int16) {
 			value := &kmsg.OffsetCommitValue{
 				Version: 4, Offset: p.offset, LeaderEpoch: p.leaderEpoch, Metadata: p.metadata, CommitTimestamp: s.now.UnixMilli(), TopicID: t.id,
 			}
-			if c.retentionMillis != -1 { // only version 1 has room for an expiry time
-				value.Version, value.ExpireTimestamp, value.TopicID = 1, value.CommitTimestamp+c.retentionMillis, [16]byte{}
+			if c.retentionMillis != -1 {
+				value.Version, value.ExpireTimestamp = record.ExpiringVersion, value.CommitTimestamp+c.retentionMillis
 			}
 			tp := topicPartition{t.name, p.index}
 			s.storeOffset(g, tp, value, c.producerID)
-			s.write(g.offsetKey(tp), value)
+			s.write(g.offsetKey(tp), record.Offset{OffsetCommitValue: value})
 		}
 	}
 	return 0

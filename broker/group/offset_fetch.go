@@ -16,10 +16,10 @@ type (
 	fetchedPartition = kmsg.OffsetFetchResponseGroupTopicPartition
 )
 
-// answerFetch lets every version be served in the shape of the newest.
-func answerFetch(r *kmsg.OffsetFetchRequest, fetch func(fetchGroup) fetchedGroup) kmsg.Response {
+// askedGroups gives a request of any version the shape of the newest.
+func askedGroups(r *kmsg.OffsetFetchRequest) []fetchGroup {
 	if r.Version >= 8 {
-		return &kmsg.OffsetFetchResponse{Groups: each(r.Groups, fetch)}
+		return r.Groups
 	}
 	asked := fetchGroup{Group: r.Group, MemberEpoch: -1}
 	if r.Topics != nil || r.Version < 2 {
@@ -27,6 +27,15 @@ func answerFetch(r *kmsg.OffsetFetchRequest, fetch func(fetchGroup) fetchedGroup
 			return fetchTopic{Topic: t.Topic, Partitions: t.Partitions}
 		})
 	}
+	return []fetchGroup{asked}
+}
+
+// answerFetch lets every version be served in the shape of the newest.
+func answerFetch(r *kmsg.OffsetFetchRequest, fetch func(fetchGroup) fetchedGroup) kmsg.Response {
+	if r.Version >= 8 {
+		return &kmsg.OffsetFetchResponse{Groups: each(r.Groups, fetch)}
+	}
+	asked := askedGroups(r)[0]
 	got := fetch(asked)
 	if got.ErrorCode != 0 && r.Version < 2 { // it has no code but those of the partitions
 		got.Topics = each(asked.Topics, func(t fetchTopic) fetchedTopic { return failTopic(t, got.ErrorCode) })
@@ -72,6 +81,9 @@ func (s *State) fetchOffsets(r *kmsg.OffsetFetchRequest, asked fetchGroup) fetch
 		if denies(s.usable(), t.Topic) {
 			failed = append(failed, failTopic(t, kerr.TopicAuthorizationFailed.Code))
 			continue
+		}
+		if s.inDispute(g, t) {
+			return fetchedGroup{Group: asked.Group, ErrorCode: kerr.CoordinatorLoadInProgress.Code}
 		}
 		got.Topics = append(got.Topics, fetchedTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: each(t.Partitions, func(p int32) fetchedPartition {
 			return g.fetchOffset(topicPartition{t.Topic, p}, t.TopicID, r.RequireStable)
@@ -119,11 +131,10 @@ func (s *State) committedTopics(g *group, byID bool) (topics []fetchTopic) {
 }
 
 func (g *group) fetchOffset(tp topicPartition, topicID [16]byte, requireStable bool) fetchedPartition {
-	var none [16]byte
 	switch o, committed := g.offsets[tp]; {
 	case requireStable && g.pending[tp] != nil:
 		return noOffset(tp.index, kerr.UnstableOffsetCommit.Code)
-	case !committed || topicID != none && o.topicID != none && topicID != o.topicID:
+	case !committed || topicID != noTopicID && o.topicID != noTopicID && topicID != o.topicID:
 		return noOffset(tp.index, 0)
 	default:
 		return fetchedPartition{Partition: tp.index, Offset: o.offset, LeaderEpoch: o.leaderEpoch, Metadata: new(o.metadata)}

@@ -137,8 +137,9 @@ func TestOnlyADeletionDropsATopicsOffsets(t *testing.T) {
 	h, reborn := newHarness(t), Topic{apples.Name, [16]byte{7}, 1}
 	h.send(commitOf(apples, 1))
 	h.send(commitOf(pears, 2))
-	h.setTopics(topicList{reborn})
+	h.setTopics(topicList{apples})
 	equal(t, h.offsets(), []int64{1, 2})
+	h.setTopics(topicList{reborn})
 	h.send(commitOf(reborn, 3))
 	h.setTopics(topicList{reborn}, apples, pears)
 	h.reload()

@@ -43,11 +43,11 @@ func Split(request kmsg.Request, partitions int32) []Part {
 				func(groups []fetchGroup) kmsg.Request { part := *r; part.Groups = groups; return &part })
 		}
 	}
-	return []Part{{PartitionOf(idOf(request), partitions), request}}
+	return []Part{{PartitionOf(IDOf(request), partitions), request}}
 }
 
-// idOf is for a request about one group.
-func idOf(request kmsg.Request) string {
+// IDOf is the group that a request is about, or empty for a request that can name several.
+func IDOf(request kmsg.Request) string {
 	switch r := request.(type) {
 	case *kmsg.OffsetFetchRequest:
 		return r.Group

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
+	"iter"
 	"math/rand/v2"
 	"time"
 
@@ -41,6 +42,25 @@ type Result struct {
 	Replies []Reply
 }
 
+// Units divides the records into runs that must each be stored all or none. Offsets are deleted one by one, so
+// deleting many needs no huge batch.
+func (r Result) Units() iter.Seq[[]Record] {
+	return func(yield func([]Record) bool) {
+		start := 0
+		for i, next := range r.Records {
+			if i > start && next.Value == nil && record.IsOffset(next.Key) {
+				if !yield(r.Records[start:i]) {
+					return
+				}
+				start = i
+			}
+		}
+		if start < len(r.Records) {
+			yield(r.Records[start:])
+		}
+	}
+}
+
 // State is the groups and offsets of one partition of __consumer_offsets.
 type State struct {
 	config Config
@@ -53,6 +73,7 @@ type State struct {
 	timers       timerQueue
 	expiry       timer
 	counter      uint64
+	unconfirmed  bool // see AwaitsConfirmation
 
 	// The operation in progress.
 	now         time.Time

@@ -41,18 +41,7 @@ func (s *State) TopicsChanged(topics Topics, deleted []Topic) []Result {
 	for _, t := range deleted {
 		gone[t.Name] = append(gone[t.Name], t.ID, [16]byte{}) // old records name no id
 	}
-	var results []Result
-	for _, g := range s.groups {
-		for _, tp := range g.partitionsWhere(func(tp topicPartition, o offset) bool { return slices.Contains(gone[tp.topic], o.topicID) }) {
-			if s.eraseOffset(g, tp); s.resultBytes >= maxBatchBytes {
-				results = append(results, s.takeResult())
-			}
-		}
-	}
-	if s.resultBytes > 0 {
-		results = append(results, s.takeResult())
-	}
-	return results
+	return s.dropOffsets(func(tp topicPartition, o offset) bool { return slices.Contains(gone[tp.topic], o.topicID) })
 }
 
 // hash sums up the named topics as Kafka does where brokers have no racks, so that a group that

@@ -97,6 +97,9 @@ func lastValues(tb testing.TB, log []entry) map[record.Key]record.Value {
 		switch v := value.(type) {
 		case *kmsg.OffsetCommitValue:
 			v.CommitTimestamp, v.ExpireTimestamp = 0, max(0, v.ExpireTimestamp-v.CommitTimestamp)
+			if v.Version == record.ExpiringVersion {
+				v.TopicID = noTopicID // Kafka stores none
+			}
 		case *kmsg.GroupMetadataValue:
 			v.CurrentStateTimestamp, v.Leader = 0, nil
 		case *record.Regex:

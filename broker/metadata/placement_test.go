@@ -85,3 +85,21 @@ func TestAWipedNodeInheritsItsPlaces(t *testing.T) {
 	same(t, "what the old directory hosts", leaving.Hosted(member(2)), 0)
 	same(t, "replicas after a cancel", sole(step(t, leaving, moveTo(), nil)).Replicas, []Member{member(1), wiped.Member})
 }
+
+func TestMinInSyncIsCappedAtTheReplicasBeforeAMove(t *testing.T) {
+	one, three := make([]Member, 1), make([]Member, 3)
+	for name, c := range map[string]struct {
+		partition Partition
+		want      int
+	}{
+		"one replica":    {Partition{Replicas: one}, 1},
+		"three replicas": {Partition{Replicas: three}, 2},
+		"growing":        {Partition{Previous: one, Replicas: three}, 1},
+		"shrinking":      {Partition{Previous: three, Replicas: one}, 2},
+		"moving":         {Partition{Previous: one, Replicas: one, Leaving: one}, 1},
+	} {
+		if got := c.partition.MinInSync(2); got != c.want {
+			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
+	}
+}

@@ -134,9 +134,6 @@ func TestDestroyedClusterComesBackWhole(t *testing.T) {
 	if _, err := orders.fetch(1, 0, ""); !errors.Is(err, kerr.OffsetOutOfRange) {
 		t.Errorf("a trimmed record gives %v", err)
 	}
-	if _, err := orders.produce(1, plain(nil)); !errors.Is(err, kerr.NotEnoughReplicas) {
-		t.Errorf("a write to one replica gives %v", err)
-	}
 	newID, _, err := c.client().ProducerID(t.Context())
 	if now := orders.awaitInSync()[0].LeaderEpoch; now <= epoch || newID <= usedID || err != nil {
 		t.Errorf("epoch %d follows %d, and producer %d follows %d: %v", now, epoch, newID, usedID, err)

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"fmt"
 	"hash/crc32"
 	"io"
 	"net"
@@ -107,6 +108,35 @@ func offers(frame []byte, want int16) func(net.Conn, *atomic.Int64) {
 	}
 }
 
+// repeats counts the replies, whatever they say.
+func repeats(frame []byte) func(net.Conn, *atomic.Int64) {
+	return func(socket net.Conn, done *atomic.Int64) {
+		for {
+			_, _ = socket.Write(frame) // the read fails too
+			if _, err := receive(socket); err != nil {
+				return
+			}
+			done.Add(1)
+		}
+	}
+}
+
+// emptyGroupIDs is a DescribeGroups in which each entry takes one byte.
+func emptyGroupIDs(count int) []byte {
+	frame := frameOf(&kmsg.DescribeGroupsRequest{Version: 5})
+	frame = binary.AppendUvarint(frame[:len(frame)-3], uint64(count+1))
+	frame = append(append(frame, bytes.Repeat([]byte{1}, count)...), 0, 0)
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
+	return frame
+}
+
+func distinctNames(count, length int) (names []string) {
+	for i := range count {
+		names = append(names, fmt.Sprintf("%*d", length, i))
+	}
+	return names
+}
+
 // stalls sends data, and counts the times that it is cut off.
 func stalls(data []byte) func(net.Conn, *atomic.Int64) {
 	return func(socket net.Conn, done *atomic.Int64) {
@@ -136,6 +166,8 @@ func crowd() []*kind {
 		fetch.Topics[0].Partitions = append(fetch.Topics[0].Partitions, kmsg.FetchRequestTopicPartition{Partition: p, PartitionMaxBytes: mib})
 	}
 	entries := frameOf(&kmsg.MetadataRequest{Version: 1, Topics: slices.Repeat([]kmsg.MetadataRequestTopic{{Topic: new("")}}, 1_000_000)})
+	hugeEntries := emptyGroupIDs(maxFrame - 100)
+	names := frameOf(&kmsg.DeleteGroupsRequest{Groups: distinctNames(1000, 25<<10)})
 	tooLarge := kerr.MessageTooLarge.Code
 	return []*kind{
 		{name: "stall in a 100 MiB frame", clients: 4, act: stalls(largest[:len(largest)-1])},
@@ -143,7 +175,9 @@ func crowd() []*kind {
 		{name: "stall in a 60 KiB frame", clients: 200, act: stalls(small[:30<<10])},
 		{name: "never read their fetches", clients: 200, act: neverReads(frameOf(fetch))},
 		{name: "send 100 MiB frames", clients: 4, act: offers(largest, tooLarge)},
-		{name: "send a million entries", clients: 2, act: stalls(entries)},
+		{name: "send a million entries", clients: 2, act: repeats(entries)},
+		{name: "send 100 MiB of entries", clients: 2, act: repeats(hugeEntries)},
+		{name: "send 25 MiB of names", clients: 2, act: repeats(names)},
 		{name: "inflate to 60 MiB", clients: 4, act: offers(produce(inflating(60*mib)), 0)},
 		{name: "inflate to 500 MiB", clients: 4, act: offers(produce(inflating(500*mib)), tooLarge)},
 	}

@@ -17,6 +17,9 @@ var promptSettings = differs(
 	map[string]string{"log.sync.interval.ms": "200"},
 )
 
+// largeGroupSettings let a group have several MiB. Kafka holds a group's record to message.max.bytes.
+var largeGroupSettings = differs(map[string]string{"message.max.bytes": "10000000"}, nil)
+
 // What Millrace leaves out.
 var (
 	// Kafka lets __consumer_offsets grow, and loses track of its groups at the next start.
@@ -71,9 +74,6 @@ var (
 
 // Bad input.
 var (
-	// Only a Produce may take Millrace's whole socket.request.max.bytes.
-	capsFramesByAPI = differs(false, true)
-
 	// Kafka never answers a produce whose record set is null.
 	answersNullRecords = differs(false, true)
 

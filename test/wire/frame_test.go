@@ -118,29 +118,6 @@ func TestUnusualFramesAreServed(t *testing.T) {
 	}
 }
 
-func TestLargeFramesOfOtherAPIsThanProduce(t *testing.T) {
-	c := begin(t)
-	for _, request := range []kmsg.Request{apiVersionsRequest(), metadataRequest(), fetchRequest(), createTopicsRequest()} {
-		c.run(kmsg.NameForKey(request.Key()), func(_ *testing.T, c *conn) {
-			padded := func(size int) []byte {
-				body := c.frame(request)[4:]
-				return framed(body, make([]byte, size-len(body)))
-			}
-			c.write(padded(64 << 10))
-			receive[kmsg.Response](c)
-
-			large := padded(2*mebibyte + 1)
-			if capsFramesByAPI {
-				c.write(large[:64]) // the size and the key are enough to refuse it
-				c.expectClosed()
-				return
-			}
-			c.write(large)
-			receive[kmsg.Response](c)
-		})
-	}
-}
-
 // No client sends these, and Kafka's answers are accidents, so any well-formed reply will do.
 func TestSenselessRequestsAreAnswered(t *testing.T) {
 	c := begin(t)

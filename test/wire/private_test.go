@@ -32,7 +32,7 @@ func TestPrivateAPI(t *testing.T) {
 		"not JSON":        append(head(11, 0), 0, 0, '{'),
 		"a cut header":    append(head(10, 0), 0, 9),
 		"a later version": append(head(12, 1), 0, 0, '{', '}'),
-		"too large":       head(3*mebibyte, 0),
+		"too large":       head(100*mebibyte+1, 0),
 	} {
 		c.run(name, func(_ *testing.T, c *conn) {
 			c.write(frame)

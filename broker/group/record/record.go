@@ -82,6 +82,11 @@ func (k Key) Encode() []byte {
 	return dst
 }
 
+// IsOffset reports whether an encoded key is that of an offset.
+func IsOffset(key []byte) bool {
+	return len(key) >= 2 && Kind(binary.BigEndian.Uint16(key)) == KindOffset
+}
+
 // Decode reads a record, and shares no memory with it. The value is nil for a tombstone.
 func Decode(key, value []byte) (Key, Value, error) {
 	k, err := decodeKey(key)
@@ -98,6 +103,9 @@ func Decode(key, value []byte) (Key, Value, error) {
 	v := f.newValue()
 	if err := v.ReadFrom(value); err != nil {
 		return k, nil, fmt.Errorf("group %q has a damaged record of kind %d: %w", k.Group, k.Kind, err)
+	}
+	if offset, ok := v.(*kmsg.OffsetCommitValue); ok {
+		readTrailingID(offset, value)
 	}
 	return k, v, nil
 }
