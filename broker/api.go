@@ -96,7 +96,7 @@ func apiName(key kmsg.Key) string {
 // streamed adapts a handler that writes its own reply.
 func streamed[Request kmsg.Request](handle func(*conn, Request) error) func(*conn) error {
 	return func(c *conn) error {
-		contents, err := c.request.Measure()
+		contents, err := c.request.Measure(c.limits.entries)
 		if err != nil {
 			return err
 		}

@@ -129,7 +129,7 @@ func (b *Broker) collectPartitions(out samples, view *partition.View) {
 			if led++; slices.ContainsFunc(p.Replicas, missing) {
 				short++
 			}
-			if len(claim.InSync) < t.Config.MinInSyncReplicas {
+			if len(claim.InSync) < p.MinInSync(t.Config.MinInSyncReplicas) {
 				belowMinimum++
 			}
 		}

@@ -35,7 +35,7 @@ type requestLimits struct {
 func (l requestLimits) check(c protocol.Contents, workBytes int64) error {
 	switch {
 	case c.Entries > l.entries:
-		return protocol.Errorf(kerr.InvalidRequest, "the request has %d entries; request.max.entries is %d", c.Entries, l.entries)
+		return protocol.Errorf(kerr.InvalidRequest, "the request has too many entries; request.max.entries is %d", l.entries)
 	case workBytes > l.workBytes:
 		return protocol.Errorf(kerr.InvalidRequest,
 			"the request needs %d bytes of memory; queued.max.request.bytes allows one request %d", workBytes, l.workBytes)

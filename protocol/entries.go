@@ -13,20 +13,21 @@ type Contents struct {
 }
 
 // Measure allocates nothing. Call it before Decode, which can allocate a hundred times a frame's size, even
-// for a frame that then turns out to be malformed.
-func (r Request) Measure() (Contents, error) {
+// for a frame that then turns out to be malformed. It stops soon after maxEntries, so that a request with
+// more is refused quickly.
+func (r Request) Measure(maxEntries int) (Contents, error) {
 	l := layoutOf(r.Key, r.Version)
 	if l == nil {
 		return Contents{}, r.unknown()
 	}
 	var c Contents
 	fields := fieldReader{r.body(l.flexible), l.flexible}
-	fields.measure(l.fields, &c)
+	fields.measure(l.fields, &c, maxEntries)
 	return c, r.malformed(fields.Complete())
 }
 
-func (r *fieldReader) measure(l layout, c *Contents) {
-	for i := range l {
+func (r *fieldReader) measure(l layout, c *Contents, maxEntries int) {
+	for i := 0; i < len(l) && c.Entries <= maxEntries; i++ {
 		switch f := &l[i]; f.kind {
 		case fixedField:
 			r.Span(f.size)
@@ -35,13 +36,13 @@ func (r *fieldReader) measure(l layout, c *Contents) {
 		case bytesField:
 			c.OpaqueBytes += len(r.Span(max(0, r.length(f.kind))))
 		case arrayField:
-			for n := r.length(f.kind); n > 0 && r.Ok(); n-- {
+			for n := r.length(f.kind); n > 0 && r.Ok() && c.Entries <= maxEntries; n-- {
 				c.Entries++
-				r.measure(f.inner, c)
+				r.measure(f.inner, c, maxEntries)
 			}
 		case optionalField:
 			if r.Int8() != -1 {
-				r.measure(f.inner, c)
+				r.measure(f.inner, c, maxEntries)
 			}
 		case tagsField:
 			count, size := skipTags(&r.Reader)

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"bytes"
+	"math"
 	"reflect"
 	"strings"
 	"testing"
@@ -37,6 +38,7 @@ func populate(v reflect.Value) {
 		for _, value := range v.Fields() {
 			populate(value)
 		}
+	default: // a number takes the same room whatever its value
 	}
 }
 
@@ -93,7 +95,7 @@ func TestMeasureFindsWhatDecodeAllocates(t *testing.T) {
 	for _, request := range clientRequests() {
 		r, err := readFrame(frameOf(request))
 		must(t, err)
-		got, err := r.Measure()
+		got, err := r.Measure(math.MaxInt)
 		must(t, err)
 		decoded, err := r.Decode()
 		must(t, err)
@@ -126,7 +128,7 @@ func FuzzMeasure(f *testing.F) {
 		if layoutOf(r.Key, r.Version) == nil {
 			return
 		}
-		got, measureErr := r.Measure()
+		got, measureErr := r.Measure(math.MaxInt)
 		_, refusalErr := r.Refusal(1, "")
 		decoded, err := r.Decode()
 		if err != nil {
@@ -142,7 +144,7 @@ func FuzzMeasure(f *testing.F) {
 
 func TestMeasureAllocatesNothing(t *testing.T) {
 	r, err := readFrame(frameOf(produceRequest(9, []byte("records"))))
-	if n := testing.AllocsPerRun(10, func() { _, err = r.Measure() }); err != nil || n != 0 {
+	if n := testing.AllocsPerRun(10, func() { _, err = r.Measure(math.MaxInt) }); err != nil || n != 0 {
 		t.Errorf("%v allocations, %v", n, err)
 	}
 }
@@ -177,6 +179,43 @@ func TestRefusalOfAHugeRequestAllocatesLittle(t *testing.T) {
 		groups := response.(*kmsg.DescribeGroupsResponse).Groups
 		if len(groups) != c.repeated || groups[0].ErrorCode != 42 || allocated > 10<<20 {
 			t.Errorf("%d groups are refused with code %d, in %d bytes", len(groups), groups[0].ErrorCode, allocated)
+		}
+	}
+}
+
+// lengthen gives the first array that it finds, at the given depth, more entries than a refusal repeats.
+func lengthen(v reflect.Value, depth int) {
+	for _, field := range v.Fields() {
+		if field.Kind() != reflect.Slice || field.Type().Elem().Kind() == reflect.Uint8 {
+			continue
+		}
+		if depth == 0 {
+			field.Set(reflect.MakeSlice(field.Type(), 2*refusedEntries, 2*refusedEntries))
+		} else if field.Index(0).Kind() == reflect.Struct {
+			lengthen(field.Index(0), depth-1)
+		}
+		return
+	}
+}
+
+func TestRequestPastTheLimitIsNotReadToItsEnd(t *testing.T) {
+	for _, request := range []kmsg.Request{
+		&kmsg.FetchRequest{Version: 11}, &kmsg.FetchRequest{Version: 18},
+		&kmsg.DescribeTopicPartitionsRequest{}, &kmsg.OffsetCommitRequest{Version: 9},
+	} {
+		for depth := range 2 {
+			version := request.GetVersion()
+			populate(reflect.ValueOf(request).Elem())
+			request.SetVersion(version)
+			lengthen(reflect.ValueOf(request).Elem(), depth)
+			frame := frameOf(request)
+			r, err := readFrame(sized(frame[:len(frame)-1])) // reading to its end would fail
+			must(t, err)
+			contents, measureErr := r.Measure(100)
+			_, err = r.Refusal(42, "too large")
+			if contents.Entries != 101 || measureErr != nil || err != nil {
+				t.Errorf("%T v%d: measured %+v (%v), and the refusal gives %v", request, version, contents, measureErr, err)
+			}
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"math"
 	"runtime"
 	"strings"
 	"testing"
@@ -40,7 +41,7 @@ func decode(frame []byte) (kmsg.Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := request.Measure(); err != nil {
+	if _, err := request.Measure(math.MaxInt); err != nil {
 		return nil, err
 	}
 	return request.Decode()

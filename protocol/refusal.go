@@ -56,10 +56,15 @@ func (r Request) decodeStart() (kmsg.Request, error) {
 type shortener struct {
 	fieldReader
 	kept Contents
+	full bool // the rest is not read, and its fields are left empty
 }
 
 func (s *shortener) appendFields(dst []byte, l layout) []byte {
 	for _, f := range l {
+		if s.full {
+			dst = s.appendEmpty(dst, f)
+			continue
+		}
 		switch f.kind {
 		case fixedField:
 			dst = append(dst, s.Span(f.size)...)
@@ -92,16 +97,28 @@ func (s *shortener) appendFields(dst []byte, l layout) []byte {
 func (s *shortener) appendArray(dst []byte, entry layout) []byte {
 	var entries []byte
 	length, count := s.length(arrayField), 0
-	for i := 0; i < length && s.Ok(); i++ {
-		if i > 0 && (s.kept.Entries >= refusedEntries || s.kept.StringBytes >= refusedBytes) {
-			s.measure(entry, &Contents{})
-			continue
+	for ; count < length && s.Ok(); count++ {
+		if count > 0 && (s.kept.Entries >= refusedEntries || s.kept.StringBytes >= refusedBytes) {
+			s.full = true
+			break
 		}
-		count++
 		s.kept.Entries++
 		entries = s.appendFields(entries, entry)
 	}
 	return append(s.appendLength(dst, arrayField, min(length, count)), entries...)
+}
+
+func (s *shortener) appendEmpty(dst []byte, f field) []byte {
+	switch f.kind {
+	case fixedField:
+		return append(dst, make([]byte, f.size)...)
+	case optionalField:
+		return kbin.AppendInt8(dst, -1)
+	case tagsField:
+		return append(dst, 0)
+	default:
+		return s.appendLength(dst, f.kind, 0)
+	}
 }
 
 func (s *shortener) appendLength(dst []byte, kind fieldKind, length int) []byte {

@@ -57,6 +57,7 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"node.id", "7", func(b *Broker) { b.NodeID = 7 }},
 		{"queued.max.request.bytes", "9", func(b *Broker) { b.Limits.RequestMemoryBytes = 9 }},
 		{"request.max.entries", "9", func(b *Broker) { b.Limits.RequestEntries = 9 }},
+		{"group.max.bytes", "9", func(b *Broker) { b.Groups.MaxBytes = 9 }},
 		{"max.connections", "9", func(b *Broker) { b.Limits.MaxConnections = 9 }},
 		{"max.connections.per.ip", "0", func(b *Broker) { b.Limits.MaxPerAddress = 0 }},
 		{"max.connections.per.ip.overrides", "a:1,[::1]:2", func(b *Broker) { b.Limits.AddressOverrides = "a:1,[::1]:2" }},
@@ -263,7 +264,7 @@ func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 		"log.read.ahead.bytes", "log.read.cold.bytes.per.second", "log.open.segments.max", "log.scrub.bytes.per.second", "log.scrub.interval.ms", "max.producers",
 		"zookeeper.connect", // Kafka had it before 4.0
 		"request.max.entries", "http.max.connections", "connections.max.stall.ms", "max.groups", "max.transactional.ids",
-		"allow.unprotected.access",
+		"allow.unprotected.access", "group.max.bytes",
 	}
 	for _, name := range brokerNames() {
 		if listed(kafkaBrokerSettings, name) == slices.Contains(own, name) {

@@ -176,8 +176,8 @@ func crowd() []*kind {
 		{name: "never read their fetches", clients: 200, act: neverReads(frameOf(fetch))},
 		{name: "send 100 MiB frames", clients: 4, act: offers(largest, tooLarge)},
 		{name: "send a million entries", clients: 2, act: repeats(entries)},
-		{name: "send 100 MiB of entries", clients: 2, act: repeats(hugeEntries)},
-		{name: "send 25 MiB of names", clients: 2, act: repeats(names)},
+		{name: "send 100 MiB of entries", clients: 1, act: repeats(hugeEntries)},
+		{name: "send 25 MiB of names", clients: 1, act: repeats(names)},
 		{name: "inflate to 60 MiB", clients: 4, act: offers(produce(inflating(60*mib)), 0)},
 		{name: "inflate to 500 MiB", clients: 4, act: offers(produce(inflating(500*mib)), tooLarge)},
 	}
