@@ -1,10 +1,10 @@
 package broker
 
-// ReadyTogether reports whether all the brokers of a cluster have caught up, and each would name every one of
+// ReadyTogether reports whether all the brokers of a cluster are ready, and each would name every one of
 // them to a client, at its present address. A broker that is ready may not have heard of the others yet.
 func ReadyTogether(brokers []*Broker) bool {
 	for _, b := range brokers {
-		if b.leaving.Load() || b.unready.Load() != nil {
+		if b.Ready() != nil {
 			return false
 		}
 		for _, other := range brokers {

@@ -46,7 +46,7 @@ func (b *Broker) statusAt(ctx context.Context, state *metadata.State) *admin.Sta
 		s := b.partitionStatus(p, reports[p.group()])
 		topicMinimum, _ := strconv.Atoi(strings.TrimSpace(p.topic.Settings["min.insync.replicas"])) // zero if it sets none
 		s.MinInSync = cmp.Or(topicMinimum, found.health[s.Leader].MinInSync, ownMinimum)
-		s.UnderMinInSync = s.Leader != replication.NoNode && belowMinInSync(p.Partition, len(s.InSync), s.MinInSync)
+		s.UnderMinInSync = s.Leader != replication.NoNode && len(s.InSync) < p.MinInSync(s.MinInSync)
 		s.OneReplica = roomForThree && len(p.Replicas) == 1
 		if s.NeedsAttention() {
 			status.Partitions = append(status.Partitions, s)

@@ -162,7 +162,7 @@ func (b *Broker) Ready() error {
 	if why := b.unready.Load(); why != nil {
 		return *why
 	}
-	return b.checkWrites()
+	return b.checkLeaders()
 }
 
 // Failed delivers an error after which the broker cannot go on, and should be closed.

@@ -67,65 +67,18 @@ func (b *Broker) inSyncNodes(p metadata.Partition, claim transport.Claim) []meta
 	return metadata.NodesOf(slices.DeleteFunc(p.Hosts(), absent))
 }
 
-// belowMinInSync reports whether a produce with acks=all fails for want of replicas in sync.
-func belowMinInSync(p metadata.Partition, inSync, setting int) bool {
-	if p.Moving() {
-		return inSync < min(setting, len(p.Previous))
+// checkLeaders says why the node can serve no client at all. One that can still serve reads, as with a full disk,
+// stays ready: a load balancer would otherwise drop every node, and with them the way to free the space.
+func (b *Broker) checkLeaders() error {
+	if b.leaderNode(replication.ControllerGroup) != replication.NoNode {
+		return nil
 	}
-	return inSync < min(setting, len(p.Replicas))
-}
-
-// writeErr is why a produce with acks=all to a partition of which this node has a replica would fail, or nil.
-func (b *Broker) writeErr(t *partition.Topic, number int) error {
-	p, local := t.Partitions[number], t.Local[number]
-	leader, claim := b.node.Mesh().Leader(local.Group)
-	if !claim.Serving {
-		return errNoLeader
-	}
-	if belowMinInSync(p, len(b.inSyncNodes(p, claim)), t.Config.MinInSyncReplicas) {
-		return errUnderMinInSync
-	}
-	if leader == b.self.Node {
-		return storageErr(local)
-	}
-	return nil
-}
-
-var (
-	errNoLeader       = errors.New("no leader")
-	errUnderMinInSync = errors.New("fewer replicas in sync than min.insync.replicas")
-)
-
-// checkWrites says why writes fail through this node's own storage, or fail on all its partitions. A partition
-// that fails for want of other nodes is not enough, or one topic could take every node from its load balancer.
-// The reason is shown to anyone, so it names no topic or path.
-func (b *Broker) checkWrites() error {
-	if b.node.Mesh().Peer(b.self.Node).Flags&transport.Full != 0 {
-		return errors.New("writes fail: the disk is down to disk.min.free.bytes")
-	}
-	var hosted, failing int
-	var reason error
 	for t := range b.partitions.View().Topics() {
-		for i, local := range t.Local {
-			if local.Replica == nil && local.Err == nil {
-				continue
+		for _, local := range t.Local {
+			if b.leaderNode(local.Group) != replication.NoNode {
+				return nil
 			}
-			hosted++
-			err := b.writeErr(t, i)
-			if err == nil {
-				continue
-			}
-			if storageErr(local) != nil {
-				return errors.New("writes fail: a data directory is full or offline, or a replica has failed")
-			}
-			failing, reason = failing+1, err
 		}
 	}
-	switch {
-	case hosted > 0 && failing == hosted:
-		return fmt.Errorf("writes fail: this node's partitions have %w", reason)
-	case hosted == 0 && b.leaderNode(replication.ControllerGroup) == replication.NoNode:
-		return errors.New("writes fail: the controller has no leader")
-	}
-	return nil
+	return errors.New("neither the controller nor any partition has a leader")
 }

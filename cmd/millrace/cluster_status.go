@@ -26,7 +26,7 @@ func statusCommand() *cli.Command {
 		Flags: []cli.Flag{
 			brokersFlag(), jsonFlag("print JSON"),
 			switchFlag("check", "exit with 3 unless the cluster is healthy"),
-			&cli.StringFlag{Name: "wait", Usage: "as --check, but first wait up to `DURATION` for the cluster to answer and be healthy"},
+			&cli.StringFlag{Name: "wait", Usage: "wait up to `DURATION` for the cluster to answer and be healthy, or exit with 3; few replicas count only with --check"},
 			switchFlag("allow-few-replicas", "count as healthy a partition that has one replica, or fewer than min.insync.replicas"),
 		},
 		Before: noArguments,
@@ -61,7 +61,8 @@ func awaitHealth(c *cli.Context, wait time.Duration) (*admin.Status, error) {
 		_, status, err := operate(c)
 		fault := "no node answers"
 		if err == nil {
-			status.Health = status.Assess(c.Bool("allow-few-replicas"))
+			// No wait adds replicas, and --wait is what precedes the rebalance that does.
+			status.Health = status.Assess(c.Bool("allow-few-replicas") || wait > 0 && !c.Bool("check"))
 			fault = strings.Join(status.Problems, "; ")
 		}
 		if fault == "" || err != nil && !is[unreachableError](err) || time.Since(began) >= wait {

@@ -23,14 +23,6 @@ func (c *cluster) expectUnhealthy(text string) {
 	})
 }
 
-func (c *cluster) expectWritesFail(node int) {
-	c.t.Helper()
-	eventually(c.t, "millrace health fails", func() error {
-		output, err := millrace(c.t, "health", "--http", c.Node(node).HTTPAddr)
-		return unless(err != nil && strings.Contains(output, "writes fail"), "it gave %s", output)
-	})
-}
-
 func TestTooFewReplicasAreNotHealthy(t *testing.T) {
 	t.Parallel()
 	c := start(t, rig.ClusterOptions{Nodes: 1})
@@ -41,24 +33,28 @@ func TestTooFewReplicasAreNotHealthy(t *testing.T) {
 
 	c.join()
 	c.join()
-	c.operate("status", "--wait", "1m", "--allow-few-replicas")
+	c.operate("status", "--wait", "1m")
+	c.operate("status", "--wait", "1m", "--check", "--allow-few-replicas")
 	c.expectUnhealthy("the only replica of 2 partitions")
 	c.operate("rebalance", "--replicas", "3")
-	c.operate("status", "--wait", "1m")
+	c.operate("status", "--wait", "1m", "--check")
 
 	c.Node(3).Kill()
 	c.expectUnhealthy(`"under_min_in_sync":true`)
 	eventually(t, "one failing topic leaves the node ready", func() error { return c.probe(1, "/readyz", http.StatusOK) })
 	strict.delete()
 	c.Node(2).Kill()
-	c.expectWritesFail(1)
+	eventually(t, "millrace health fails", func() error {
+		output, err := millrace(t, "health", "--http", c.Node(1).HTTPAddr)
+		return unless(err != nil && strings.Contains(output, "nor any partition has a leader"), "it gave %s", output)
+	})
 }
 
-func TestAFullDiskIsNotReady(t *testing.T) {
+func TestAFullDiskIsNotHealthyButTakesClients(t *testing.T) {
 	t.Parallel()
 	c := start(t, rig.ClusterOptions{Nodes: 1, Options: rig.Options{Settings: settings{"disk.min.free.bytes": "1000000000000000000"}}})
-	c.expectWritesFail(1)
 	c.expectUnhealthy("less than disk.min.free.bytes")
+	must(t, c.probe(1, "/readyz", http.StatusOK))
 }
 
 func TestALostDirectoryIsNotHealthy(t *testing.T) {
@@ -69,14 +65,6 @@ func TestALostDirectoryIsNotHealthy(t *testing.T) {
 	d.Node(1).Kill()
 	d.run(1)
 	d.expectUnhealthy("node 1 has started without a data directory")
-
-	d.stop(1)
-	d.attach(1, d.targets[1])
-	d.run(1)
-	d.create("events", 3, nil)
-	d.operate("status", "--wait", "1m")
-	d.detach(1)
-	d.expectWritesFail(1)
 }
 
 func TestASilentNodeIsNotHealthy(t *testing.T) {

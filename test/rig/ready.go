@@ -1,11 +1,9 @@
 package rig
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"time"
@@ -48,13 +46,7 @@ func (b *Broker) ready(company []*Broker) bool {
 func (b *Broker) passesProbe() bool {
 	client := http.Client{Timeout: probeTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
 	reply, err := client.Get("http://" + b.HTTPAddr + "/readyz")
-	if err != nil {
-		return false
-	}
-	defer func() { _ = reply.Body.Close() }()
-	reason, _ := io.ReadAll(reply.Body) // without one, the status decides
-	// A node gives this reason only once it has caught up, and tests start nodes on disks that are full or gone.
-	return reply.StatusCode == http.StatusOK || bytes.HasPrefix(reason, []byte("writes fail"))
+	return err == nil && reply.Body.Close() == nil && reply.StatusCode == http.StatusOK
 }
 
 // serves reports whether the broker lists the company, and a leader for every partition.
