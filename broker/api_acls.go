@@ -75,10 +75,24 @@ func (c *conn) describeACLs(request *kmsg.DescribeACLsRequest, response *kmsg.De
 }
 
 // createACLs answers once the entries are in force on this node.
+// checkNodesTakeACLs keeps the first ACL from stopping the nodes that a rolling restart has yet to give an authorizer.
+func (c *conn) checkNodesTakeACLs(ctx context.Context) error {
+	health := c.inspectAll(ctx, nil).health
+	for _, node := range slices.Sorted(maps.Keys(health)) {
+		if health[node].RefusesACLs {
+			return protocol.Errorf(kerr.SecurityDisabled, "node %d would enforce no ACL; restart it with authorizer.class.name=standard", node)
+		}
+	}
+	return nil
+}
+
 func (c *conn) createACLs(request *kmsg.CreateACLsRequest, response *kmsg.CreateACLsResponse) {
 	ctx, cancel := context.WithTimeout(c.ctx, defaultTimeout)
 	defer cancel()
 	refusal := c.mayUseACLs(clusterAlter, len(request.Creations))
+	if refusal == nil && c.controller.State().ACLs.Len() == 0 {
+		refusal = c.checkNodesTakeACLs(ctx)
+	}
 	entries, valid := make([]acl.Entry, len(request.Creations)), []acl.Entry{}
 	for i, asked := range request.Creations {
 		entries[i] = acl.Entry{

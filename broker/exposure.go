@@ -13,10 +13,14 @@ import (
 
 const unprotectedHint = "or allow.unprotected.access=true if every client is meant to do everything"
 
+func refusesACLs(access *config.Access) bool {
+	return access.Authorizer == "" && !access.AllowUnprotected
+}
+
 // checkACLsEnforced refuses stored ACLs that this node would ignore. Every request is checked, since a
 // node learns of ACLs when it joins or catches up, and takes a while to stop.
 func checkACLsEnforced(access *config.Access, state *metadata.State) error {
-	if access.Authorizer != "" || access.AllowUnprotected || state.ACLs.Len() == 0 {
+	if !refusesACLs(access) || state.ACLs.Len() == 0 {
 		return nil
 	}
 	return fmt.Errorf("the cluster has ACLs (%d), and this node would enforce none; "+
@@ -32,7 +36,7 @@ func checkProtection(settings *config.Broker, state *metadata.State, serving boo
 	if err := checkACLsEnforced(access, state); err != nil {
 		return err
 	}
-	if serving || access.Authorizer != "" || access.AllowUnprotected || len(state.Users) == 0 {
+	if serving || !refusesACLs(access) || len(state.Users) == 0 {
 		return nil
 	}
 	p, _ := settings.Ports() // the broker has opened them

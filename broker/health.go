@@ -15,11 +15,13 @@ import (
 type nodeHealth struct {
 	Faults    []string `json:"faults,omitempty"` // each goes on from "node N"
 	MinInSync int      `json:"minInSync"`        // of the topics that set none, where this node leads
+	// RefusesACLs says that the node has no authorizer, and so would stop if the cluster had an ACL.
+	RefusesACLs bool `json:"refusesAcls,omitempty"`
 }
 
 func (b *Broker) ownHealth() *nodeHealth {
 	view := b.partitions.View()
-	h := &nodeHealth{MinInSync: view.Config.Topic.MinInSyncReplicas}
+	h := &nodeHealth{MinInSync: view.Config.Topic.MinInSyncReplicas, RefusesACLs: refusesACLs(&b.config.Access)}
 	fault := func(format string, args ...any) { h.Faults = append(h.Faults, fmt.Sprintf(format, args...)) }
 	for _, err := range b.dir.Offline {
 		fault("has started without a data directory: %v", err)

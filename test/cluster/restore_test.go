@@ -6,11 +6,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/internal/sealed"
 	"millrace/protocol/batch"
@@ -131,5 +134,31 @@ func TestNodeWithoutAuthorizerServesNoClusterWithACLs(t *testing.T) {
 	dir := t.TempDir()
 	for range 2 { // as it joins, and as it comes back
 		expectRefusal(t, "the cluster has ACLs (1)", "--node-id", "2", "--data-dir", dir, "--join", c.Node(1).PeerAddr)
+	}
+}
+
+func TestTheFirstACLStopsNoNodeThatLacksAnAuthorizer(t *testing.T) {
+	t.Parallel()
+	c := start(t, rig.ClusterOptions{Nodes: 1, Options: rig.Options{Settings: anonymousAdmin}})
+	binary, err := rig.Binary()
+	must(t, err)
+	addrs, err := rig.FreeAddrs(2)
+	must(t, err)
+	open := exec.Command(binary, "serve", "--node-id", "2", "--data-dir", t.TempDir(), "--listen", addrs[0], "--http", "",
+		"--peer-listen", addrs[1], "--join", c.Node(1).PeerAddr)
+	must(t, open.Start())
+	t.Cleanup(func() { _, _ = open.Process.Kill(), open.Wait() })
+	c.awaitStatus(addrs[0])
+	c.operate("status", "--wait", "1m")
+
+	creation := kmsg.CreateACLsRequestCreation{
+		ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: "t", ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+		Principal: "User:alice", Host: "*", Operation: kmsg.ACLOperationRead, PermissionType: kmsg.ACLPermissionTypeAllow,
+	}
+	request := kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{creation}}
+	reply, err := request.RequestWith(t.Context(), c.at(1))
+	must(t, err)
+	if r := reply.Results[0]; r.ErrorCode != kerr.SecurityDisabled.Code || !strings.Contains(*r.ErrorMessage, "node 2") {
+		t.Errorf("the answer is %d, %s", r.ErrorCode, *r.ErrorMessage)
 	}
 }
