@@ -46,7 +46,8 @@ func (c *conn) fetch(request *kmsg.FetchRequest) error {
 	if metered {
 		response.ThrottleMillis = c.limitFetch(request, now)
 	}
-	f, refusal := c.sessions.Begin(request, c.who.Principal, now)
+	request.MaxWaitMillis = c.login.limitWait(request.MaxWaitMillis, now)
+	f, refusal := c.sessions.Begin(request, session.OwnerOf(c.who, c.login.number), now)
 	if refusal != nil {
 		response.ErrorCode = refusal.Code
 		return c.write(c.request.CorrelationID, response)

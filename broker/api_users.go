@@ -16,20 +16,23 @@ import (
 	"millrace/protocol"
 )
 
-// allUsers are the first users until the cluster has its own, so that a broker that is ready lets them in.
-func (b *Broker) allUsers() map[string]metadata.User {
+// userDirectory has the first users until the cluster has its own, so that a broker that is ready lets them in.
+func (b *Broker) userDirectory() authn.Directory {
 	select {
 	case <-b.opened:
 	default:
-		return nil
+		return authn.Directory{}
 	}
 	current := b.registered.Load() // an older state may lack users that the cluster has
 	state := b.controller.State()
+	directory := authn.Directory{Users: state.Users, SaltKey: state.SaltKey()}
 	if state.Users == nil && current {
-		return b.firstUsers
+		directory.Users = b.firstUsers
 	}
-	return state.Users
+	return directory
 }
+
+func (b *Broker) allUsers() map[string]metadata.User { return b.userDirectory().Users }
 
 func (b *Broker) storeFirstUsers(ctx context.Context) error {
 	if state := b.controller.State(); b.firstUsers == nil || state.Users != nil || state.Version < metadata.SecurityVersion {
@@ -133,11 +136,31 @@ func (c *conn) alterUsers(request *kmsg.AlterUserSCRAMCredentialsRequest, respon
 	}
 	for _, u := range userChanges(request) {
 		if u.err = cmp.Or(refusal, u.err); u.err == nil {
-			u.err = c.controller.Propose(ctx, metadata.Command{AlterUser: &u.AlterUser})
+			u.err = c.alterUser(ctx, &u.AlterUser)
 			c.changed(acl.Cluster, acl.ClusterName, fmt.Sprintf("user %q: set %v, delete %v", u.Name, slices.Sorted(maps.Keys(u.Set)), u.Delete), u.err)
 		}
 		result := kmsg.AlterUserSCRAMCredentialsResponseResult{User: u.Name}
 		result.ErrorCode, result.ErrorMessage = describe(u.err)
 		response.Results = append(response.Results, result)
 	}
+	c.conns.logins.follow(c.allUsers)
+}
+
+// alterUser spares the connection on which a user changes itself. That one needs the reply, and may need
+// a second request for the other mechanism. If the user is gone, it is served nothing after the reply.
+func (c *conn) alterUser(ctx context.Context, change *metadata.AlterUser) error {
+	own := c.login.proven
+	if !own.HasPasswordOf(change.Name) {
+		return c.controller.Propose(ctx, metadata.Command{AlterUser: change})
+	}
+	c.login.replace(nil, nil)
+	err := c.controller.Propose(ctx, metadata.Command{AlterUser: change})
+	if err == nil {
+		own = c.conns.logins.users.Renew(own)
+	}
+	c.login.replace(own, c.track)
+	if own == nil {
+		c.login.revoked.Store(true)
+	}
+	return err
 }

@@ -48,11 +48,13 @@ func (b *Broker) accept(d *door) {
 // connSet owns the goroutines of all connections.
 type connSet struct {
 	admission admission
+	logins    loginKeeper
 	running   sync.WaitGroup
 	mu        struct {
 		sync.Mutex
-		sockets map[*net.TCPConn]*conn
-		closed  bool
+		sockets  map[*net.TCPConn]*conn
+		accepted uint64
+		closed   bool
 	}
 }
 
@@ -69,8 +71,11 @@ func (s *connSet) serve(c *conn, from netip.Addr) {
 		s.mu.sockets = map[*net.TCPConn]*conn{}
 	}
 	s.mu.sockets[socket] = c
+	s.mu.accepted++
+	c.login.number = s.mu.accepted
 	s.running.Go(func() {
 		c.serveSecurely()
+		c.sessions.Disconnect(c.login.number)
 		s.admission.leave(from)
 		_ = socket.Close()
 		s.mu.Lock()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -17,11 +18,51 @@ import (
 	"millrace/protocol"
 )
 
-// login is where a connection stands with SASL. It is the zero value on a listener without.
+// login is where a connection stands with SASL. Only number and revoked are used on a listener without.
 type login struct {
+	number    uint64      // tells the connection from all others; 0 for a relayed request
 	deadline  *time.Timer // set until the first login
 	mechanism string
-	expires   time.Time // zero for never
+	proven    *authn.Login // nil until then
+	release   func()       // stops the tracking of proven
+	revoked   atomic.Bool
+}
+
+// replace ends the tracking of the last SASL login, and begins that of the next, unless it is nil.
+func (l *login) replace(next *authn.Login, track func(*authn.Login) (release func())) {
+	if l.release != nil {
+		l.release()
+	}
+	l.proven, l.release = next, nil
+	if next != nil {
+		l.release = track(next)
+	}
+}
+
+// expires is zero for never.
+func (l *login) expires() time.Time {
+	if l.proven == nil {
+		return time.Time{}
+	}
+	return l.proven.Expires
+}
+
+// limitWait shortens a long poll that would outlast the login.
+func (l *login) limitWait(millis int32, now time.Time) int32 {
+	if l.expires().IsZero() {
+		return millis
+	}
+	return int32(min(int64(millis), max(0, l.expires().Sub(now).Milliseconds())))
+}
+
+// track closes the connection once a login is revoked.
+func (c *conn) track(l *authn.Login) (release func()) {
+	return c.conns.logins.Track(l, func(why error) {
+		c.login.revoked.Store(true) // for the requests that have been read ahead
+		c.noisy.Info().Err(why).Stringer("client", c.tcp.RemoteAddr()).
+			Str("principal", string(l.Principal)).Msg("closing a connection")
+		_ = c.tcp.Close()
+	})
 }
 
 // errTurnedAway ends a connection whose failure has been logged.
@@ -50,10 +91,15 @@ func (c *conn) serveSecurely() {
 		}
 		defer func() { _ = encrypted.Close() }()
 		c.socket, c.who.Principal = encrypted, who
+		if certificate := c.door.Certificates.Login(encrypted, who); certificate != nil {
+			release := c.track(certificate)
+			defer release()
+		}
 	}
 	if c.door.Protocol.HasSASL() {
 		c.login.deadline = c.limitLogin()
 		defer c.login.deadline.Stop()
+		defer c.login.replace(nil, nil)
 	}
 	c.serve()
 }
@@ -69,13 +115,15 @@ func (c *conn) limitLogin() *time.Timer {
 func (c *conn) checkLogin(h protocol.Header) error {
 	var why error
 	switch first := c.login.deadline != nil; {
+	case c.login.revoked.Load():
+		return errTurnedAway
 	case h.Key == kmsg.SASLHandshake || first && h.Key == kmsg.ApiVersions:
 		if first && h.Size > c.door.SASL.MaxBytes {
 			why = c.tooLargeForLogin(h.Size)
 		}
 	case first:
 		why = fmt.Errorf("a %s request came before authentication; set security.protocol=%s", h.Key.Name(), c.door.Protocol)
-	case !c.login.expires.IsZero() && time.Now().After(c.login.expires):
+	case !c.login.expires().IsZero() && time.Now().After(c.login.expires()):
 		why = fmt.Errorf("the login of %s has expired, and the client did not repeat it", c.who.Principal)
 	}
 	if why != nil {
@@ -156,7 +204,9 @@ func (c *conn) logIn(mechanism string, proven *authn.Login) (int64, error) {
 	if limit := c.door.SASL.MaxSession; limit > 0 && (expires.IsZero() || expires.Sub(now) > limit) {
 		expires = now.Add(limit)
 	}
-	c.who.Principal, c.login = proven.Principal, login{mechanism: mechanism, expires: expires}
+	proven.Expires = expires
+	c.who.Principal, c.login.mechanism, c.login.deadline = proven.Principal, mechanism, nil
+	c.login.replace(proven, c.track)
 	if expires.IsZero() {
 		return 0, nil
 	}

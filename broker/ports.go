@@ -10,6 +10,7 @@ import (
 
 	"millrace/broker/authn"
 	"millrace/broker/config"
+	"millrace/broker/console"
 	"millrace/broker/metadata"
 )
 
@@ -25,12 +26,15 @@ func (b *Broker) openPorts() error {
 	if err != nil {
 		return err
 	}
+	var first authn.FirstUsers
 	if path := b.config.Security.FirstUsersFile; path != "" {
-		if b.firstUsers, err = authn.ReadUsers(path, b.logger); err != nil {
+		first, err = authn.ReadUsers(path, b.logger)
+		if err != nil {
 			return fmt.Errorf("sasl.first.users.file: %w", err)
 		}
 	}
-	users := authn.NewUsers(func(name string) metadata.User { return b.allUsers()[name] })
+	users, logins := authn.NewUsers(b.userDirectory, first), &b.conns.logins
+	b.firstUsers, logins.users = first.Users, users
 	for _, l := range ports.Clients {
 		d := new(door)
 		if d.Gate, err = authn.OpenGate(b.ctx, l, users, b.logger); err != nil {
@@ -40,12 +44,14 @@ func (b *Broker) openPorts() error {
 			return err
 		}
 		b.doors = append(b.doors, d)
+		logins.add(d.Gate)
 	}
 	if ports.HTTP.Address != "" {
 		if err := b.openHTTP(ports.HTTP, users); err != nil {
 			return err
 		}
 	}
+	b.workers.Go(func() { logins.run(b.ctx) })
 	if ports.Peer.Address == "" {
 		return nil
 	}
@@ -57,7 +63,8 @@ func (b *Broker) openPorts() error {
 
 func (b *Broker) openHTTP(l config.Listener, users *authn.Users) error {
 	guard, err := authn.OpenHTTP(b.ctx, l, authn.HTTPOptions{
-		Users: users, Ready: b.Ready, Timeout: b.config.Security.LoginTimeout, FailureDelay: b.config.Security.FailureDelay, Logger: b.logger, Noisy: b.noisy,
+		Users: users, Logins: &b.conns.logins.Logins, Ready: b.Ready,
+		Timeout: b.config.Security.LoginTimeout, FailureDelay: b.config.Security.FailureDelay, Logger: b.logger, Noisy: b.noisy,
 	})
 	if err != nil {
 		return err
@@ -68,6 +75,8 @@ func (b *Broker) openHTTP(l config.Listener, users *authn.Users) error {
 	b.httpServer = b.newHTTPServer()
 	b.httpServer.ConnState = b.limitHTTP()
 	guarded := guard.Guard(b.httpServer, b.httpListener)
+	b.httpServer.Handler = console.CheckHostFirst(consoleHost{b}, monitoring(&b.config), l.Protocol, b.httpServer.Handler)
+	b.conns.logins.add(guard.Gate())
 	b.workers.Go(func() { _ = b.httpServer.Serve(guarded) }) // it ends only when closed
 	return nil
 }
@@ -122,6 +131,10 @@ func (b *Broker) keepUsers() {
 	defer cancel()
 	if err := b.storeFirstUsers(ctx); err != nil && ctx.Err() == nil {
 		b.noisy.Warn().Err(err).Msg("cannot store the first users yet")
+	}
+	if b.controller.State().SaltKey() == "" && b.conns.logins.takesSASL() {
+		// Another node may store its key first, and any other failure is tried again.
+		_ = b.controller.Propose(ctx, metadata.StoreSaltKey(b.conns.logins.users.SaltKey()))
 	}
 }
 

@@ -359,8 +359,6 @@ func TestCertificatesAreCheckedAndReloaded(t *testing.T) {
 		config.RootCAs = trusts.Authority.Pool()
 		return s.connect(kgo.DialTLSConfig(config)).Ping(s.ctx) == nil
 	}
-	before := s.as("alice", "")
-	must(t, before.Ping(s.ctx))
 	if reaches(s.Security, other) || s.connect(kgo.DialTLSConfig(&tls.Config{RootCAs: s.Authority.Pool()})).Ping(s.ctx) == nil {
 		t.Error("a client with a stranger's certificate, or none, was served")
 	}
@@ -374,8 +372,6 @@ func TestCertificatesAreCheckedAndReloaded(t *testing.T) {
 	if !reaches(other, other) || reaches(other, s.Security) {
 		t.Error("the new files are not in force")
 	}
-	_, err = kmsg.NewPtrMetadataRequest().RequestWith(s.ctx, before.SeedBrokers()[0])
-	must(t, err)
 }
 
 func TestAKeyInTheSettingsIsUsedAndNeverDescribed(t *testing.T) {

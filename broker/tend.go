@@ -41,6 +41,7 @@ func (b *Broker) followMetadata() {
 // reconcile puts the latest metadata into force on this node.
 func (b *Broker) reconcile(ctx context.Context) {
 	b.authorizer.follow(b.controller.State, false) // a revocation waits for no disk
+	b.conns.logins.follow(b.allUsers)
 	b.followQuotas()
 	b.partitions.Reconcile(ctx, func() (*metadata.State, error) {
 		defer b.authorizer.follow(b.controller.State, false) // no topic appears before the ACLs that preceded it

@@ -45,7 +45,7 @@ func newGate(t testing.TB, keysURL string) *Gate {
 	l := config.Listener{Protocol: config.SASLPlaintext, Guard: config.Default().Security.Guard}
 	l.SASL.Mechanisms, l.SASL.KeysURL, l.SASL.Issuer, l.SASL.Audiences = rig.Mechanisms, keysURL, rig.TokenIssuer, []string{"other", rig.TokenAudience}
 	l.SASL.KeysPause = 0
-	g, err := OpenGate(t.Context(), l, NewUsers(func(name string) metadata.User { return users[name] }), zerolog.Nop())
+	g, err := OpenGate(t.Context(), l, NewUsers(func() Directory { return Directory{Users: users} }, FirstUsers{}), zerolog.Nop())
 	must(t, err)
 	return g
 }
@@ -122,18 +122,22 @@ func TestKeysAreFetchedForANewKeyAndOutlastAnOutage(t *testing.T) {
 
 func TestARightPasswordIsHashedOnce(t *testing.T) {
 	users := newGate(t, "file:"+newAuthority(t, "a").KeysFile).users
-	must(t, users.Check(t.Context(), "alice", "right"))
+	check := func(ctx context.Context, name, password string) error {
+		_, err := users.check(ctx, attempt{name, password})
+		return err
+	}
+	must(t, check(t.Context(), "alice", "right"))
 	users.hashing = nil // so that a hash could never begin
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	must(t, users.Check(ended, "alice", "right"))
-	if users.Check(ended, "alice", "wrong") == nil || users.Check(ended, "bob", "right") == nil {
+	must(t, check(ended, "alice", "right"))
+	if check(ended, "alice", "wrong") == nil || check(ended, "bob", "right") == nil {
 		t.Error("another password or user passed")
 	}
 }
 
 func TestAHandlerLearnsWhoCalls(t *testing.T) {
-	h := &HTTP{gate: newGate(t, "file:"+newAuthority(t, "a").KeysFile), options: HTTPOptions{Ready: func() error { return errors.New("node 2 is down") }}}
+	h := &HTTP{gate: newGate(t, "file:"+newAuthority(t, "a").KeysFile), options: HTTPOptions{Logins: new(Logins), Ready: func() error { return errors.New("node 2 is down") }}}
 	var seen []auth.Identity
 	server := &http.Server{Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		who, _ := auth.From(r.Context())
@@ -160,7 +164,7 @@ func TestScramTakesTheRepeatedNonceOfOldLibrdkafka(t *testing.T) {
 		exchange, hash := g.Begin(config.ScramSHA256), hashOf(config.ScramSHA256)
 		challenge, _, err := exchange(t.Context(), "n,,n=alice,r=own")
 		must(t, err)
-		salted, err := SaltPassword(config.ScramSHA256, password, g.users.find("alice")[config.ScramSHA256].Salt, MinIterations)
+		salted, err := SaltPassword(config.ScramSHA256, password, g.users.directory().Users["alice"][config.ScramSHA256].Salt, MinIterations)
 		must(t, err)
 		final, proof := "c=biws,r=own"+strings.Split(challenge, ",")[0][2:], sign(hash, salted, "Client Key")
 		subtle.XORBytes(proof, proof, sign(hash, digest(hash, proof), "n=alice,r=own,"+challenge+","+final))
@@ -225,7 +229,7 @@ func FuzzMessages(f *testing.F) {
 		name, _ := distinguishedName([]byte(first))
 		rules, _ := parseRules(second)
 		_, _ = applyRules(rules, name)
-		_, _ = tidyPEM("", []byte(second))
+		_, _ = readBlocks("", []byte(second))
 		_, _ = parseKeys([][]byte{[]byte(second)})
 	})
 }

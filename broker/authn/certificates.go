@@ -1,19 +1,15 @@
 package authn
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/base64"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"net"
-	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -27,22 +23,33 @@ import (
 type Certificates struct {
 	settings config.TLS
 	rules    []rule
-	files    *watched[*tls.Config]
+	base     *tls.Config // without the key and the authorities
+	// The two are watched apart, so that a bad certificate does not keep a removed authority in force.
+	own     *watched[[]tls.Certificate]
+	trusted *watched[authorities]
 }
 
 // OpenCertificates takes settings with no key, for a client, and with no authorities, for the system's.
 func OpenCertificates(settings config.TLS, logger zerolog.Logger) (c *Certificates, err error) {
-	c = &Certificates{settings: settings}
+	c = &Certificates{settings: settings, base: baseConfig(settings)}
 	if c.rules, err = parseRules(settings.PrincipalRules); err != nil {
 		return nil, fmt.Errorf("ssl.principal.mapping.rules: %w", err)
 	}
-	if c.files, err = watch(logger, c.parse, settings.ChainFile, settings.KeyFile, settings.TrustFile); err != nil {
+	if c.base.MinVersion > c.base.MaxVersion {
+		return nil, errors.New("ssl.cipher.suites has none for the versions in ssl.enabled.protocols")
+	}
+	c.own, err = watch(logger, c.parseOwn, nil, settings.ChainFile, settings.KeyFile)
+	if err != nil {
+		return nil, err
+	}
+	c.trusted, err = watch(logger, c.parseTrusted, new(noAuthorities()), settings.TrustFile)
+	if err != nil {
 		return nil, err
 	}
 	if settings.Key == "" {
 		warnIfPublic(logger, cmp.Or(settings.KeyFile, settings.ChainFile))
 	}
-	for _, own := range c.files.current().Certificates {
+	for _, own := range c.own.last() {
 		if time.Now().After(own.Leaf.NotAfter) {
 			logger.Warn().Time("expired", own.Leaf.NotAfter).Str("file", settings.ChainFile).Msg("the certificate has expired, and clients will refuse it")
 		}
@@ -60,60 +67,45 @@ func openServer(settings config.TLS, logger zerolog.Logger) (*Certificates, erro
 	return OpenCertificates(settings, logger)
 }
 
-var pemBlock = regexp.MustCompile(`(?s)-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END [A-Z0-9 ]+-----`)
-
-// tidyPEM restores the line breaks that text loses in a .properties file or a variable.
-func tidyPEM(origin string, content []byte) (tidy []byte, _ error) {
-	for _, block := range pemBlock.FindAllSubmatch(content, -1) {
-		if bytes.Contains(block[1], []byte("ENCRYPTED")) || bytes.Contains(block[2], []byte("Proc-Type:")) {
-			return nil, fmt.Errorf("%s: %s", origin, config.DecryptKey)
-		}
-		der, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(strings.ReplaceAll(string(block[2]), `\n`, "")), ""))
-		if err != nil {
-			return nil, fmt.Errorf("%s: its %s is damaged: %w", origin, block[1], err)
-		}
-		tidy = append(tidy, pem.EncodeToMemory(&pem.Block{Type: string(block[1]), Bytes: der})...)
-	}
-	if tidy == nil {
-		return nil, fmt.Errorf("%s holds no PEM text: %s", origin, config.ConvertStore)
-	}
-	return tidy, nil
-}
-
-func (c *Certificates) parse(files [][]byte) (*tls.Config, error) {
+func (c *Certificates) parseOwn(files [][]byte) ([]tls.Certificate, error) {
 	s := c.settings
-	var parts [3][]byte
-	for i, source := range []struct{ file, text, name string }{
-		{s.ChainFile, s.Chain, "ssl.keystore.certificate.chain"}, {s.KeyFile, s.Key, "ssl.keystore.key"}, {s.TrustFile, s.Trust, "ssl.truststore.certificates"},
-	} {
-		if source.file == "" && source.text == "" {
-			continue
-		}
-		var err error
-		if parts[i], err = tidyPEM(cmp.Or(source.file, source.name), append([]byte(source.text), files[i]...)); err != nil {
+	hasChain, hasKey := s.ChainFile != "" || s.Chain != "", s.KeyFile != "" || s.Key != ""
+	if !hasChain && !hasKey {
+		return nil, nil
+	}
+	chainOrigin, keyOrigin := cmp.Or(s.ChainFile, "ssl.keystore.certificate.chain"), cmp.Or(s.KeyFile, "ssl.keystore.key")
+	chain, err := readBlocks(chainOrigin, append([]byte(s.Chain), files[0]...))
+	if err != nil {
+		return nil, err
+	}
+	var key []*pem.Block
+	if hasKey {
+		key, err = readBlocks(keyOrigin, append([]byte(s.Key), files[1]...))
+		if err != nil {
 			return nil, err
 		}
+		chainOrigin += " with " + keyOrigin
 	}
-	chain, key, trust := parts[0], parts[1], parts[2]
-	made := baseConfig(s)
-	if chain != nil || key != nil {
-		own, err := tls.X509KeyPair(chain, append(key, chain...))
-		if err != nil {
-			return nil, fmt.Errorf("cannot use the certificate in %s (%w); its key belongs in the same file, or in ssl.key.location",
-				cmp.Or(s.ChainFile, "ssl.keystore.certificate.chain"), err)
-		}
-		made.Certificates = []tls.Certificate{own}
+	own, err := keyPair(chain, append(key, chain...))
+	if err != nil {
+		return nil, fmt.Errorf("cannot use %s: %w", chainOrigin, err)
 	}
-	if trust != nil {
-		made.RootCAs = x509.NewCertPool()
-		if made.ClientCAs = made.RootCAs; !made.RootCAs.AppendCertsFromPEM(trust) {
-			return nil, fmt.Errorf("%s holds no certificate", cmp.Or(s.TrustFile, "ssl.truststore.certificates"))
-		}
+	return []tls.Certificate{own}, nil
+}
+
+func (c *Certificates) parseTrusted(files [][]byte) (authorities, error) {
+	s := c.settings
+	if s.TrustFile == "" && s.Trust == "" {
+		return authorities{}, nil
 	}
-	if made.MinVersion > made.MaxVersion {
-		return nil, errors.New("ssl.cipher.suites has none for the versions in ssl.enabled.protocols")
-	}
-	return made, nil
+	return parseAuthorities(cmp.Or(s.TrustFile, "ssl.truststore.certificates"), append([]byte(s.Trust), files[0]...))
+}
+
+// current is for one handshake, and has the files as they are now.
+func (c *Certificates) current() *tls.Config {
+	made, pool := c.base.Clone(), c.trusted.current().pool
+	made.Certificates, made.RootCAs, made.ClientCAs = c.own.current(), pool, pool
+	return made
 }
 
 func baseConfig(s config.TLS) *tls.Config {
@@ -156,7 +148,7 @@ var errNotTLS = errors.New("this is not TLS, and the port takes nothing else; a 
 
 // Accept shakes hands with a caller, and says who that is: auth.Anonymous if it showed no certificate.
 func (c *Certificates) Accept(ctx context.Context, socket *net.TCPConn) (*tlsconn.Conn, auth.Principal, error) {
-	conn := tlsconn.Server(socket, c.files.current())
+	conn := tlsconn.Server(socket, c.current())
 	who, err := c.shake(ctx, conn)
 	if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
 		err = errNotTLS
@@ -166,7 +158,7 @@ func (c *Certificates) Accept(ctx context.Context, socket *net.TCPConn) (*tlscon
 
 // Call shakes hands with the host at the other end of socket, and says who that is.
 func (c *Certificates) Call(ctx context.Context, socket *net.TCPConn, host string) (*tlsconn.Conn, auth.Principal, error) {
-	made := c.files.current().Clone()
+	made := c.current()
 	made.ServerName = host
 	if own := made.Certificates; len(own) > 0 { // even if it will be refused, since the refusal then says why
 		made.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &own[0], nil }
@@ -174,11 +166,8 @@ func (c *Certificates) Call(ctx context.Context, socket *net.TCPConn, host strin
 	if checkSuite := made.VerifyConnection; !c.settings.CheckHost {
 		made.InsecureSkipVerify = true // Go can skip the name only together with the chain, which is checked here
 		made.VerifyConnection = func(state tls.ConnectionState) error {
-			options := x509.VerifyOptions{Roots: made.RootCAs, Intermediates: x509.NewCertPool()}
-			for _, intermediate := range state.PeerCertificates[1:] {
-				options.Intermediates.AddCert(intermediate)
-			}
-			_, err := state.PeerCertificates[0].Verify(options)
+			shown := state.PeerCertificates
+			_, err := shown[0].Verify(x509.VerifyOptions{Roots: made.RootCAs, Intermediates: poolOf(shown[1:])})
 			return cmp.Or(err, checkSuite(state))
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -32,6 +33,7 @@ type HTTP struct {
 // HTTPOptions configure OpenHTTP.
 type HTTPOptions struct {
 	Users        *Users
+	Logins       *Logins // tracks those of the requests in progress
 	Ready        func() error
 	Timeout      time.Duration // of a TLS handshake
 	FailureDelay time.Duration
@@ -49,17 +51,20 @@ func OpenHTTP(ctx context.Context, l config.Listener, options HTTPOptions) (h *H
 	return h, err
 }
 
+// Gate is the port's.
+func (h *HTTP) Gate() *Gate { return h.gate }
+
 type connKey struct{}
 
 // Guard wraps the server's handler, and returns the listener to serve.
 func (h *HTTP) Guard(server *http.Server, listener net.Listener) net.Listener {
 	next := server.Handler
 	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { h.serve(w, r, next) })
-	if h.gate.Certificates == nil {
-		return listener
-	}
 	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
 		return context.WithValue(ctx, connKey{}, conn)
+	}
+	if h.gate.Certificates == nil {
+		return listener
 	}
 	return eitherListener{listener, h}
 }
@@ -71,15 +76,15 @@ func (h *HTTP) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 	}
 	who, state := auth.Identity{Principal: auth.Anonymous}, r.TLS
 	who.Host, _, _ = net.SplitHostPort(r.RemoteAddr) // the server wrote it
-	if conn, ok := r.Context().Value(connKey{}).(*eitherConn); ok {
-		who.Principal, state = conn.who, conn.state
-		if state == nil {
-			http.Error(w, "this port needs TLS; use https://", http.StatusBadRequest)
+	var logins []*Login
+	socket, _ := r.Context().Value(connKey{}).(net.Conn)
+	if conn, ok := socket.(*eitherConn); ok {
+		if !h.checkTLS(w, conn) {
 			return
 		}
-		if h.required && len(state.PeerCertificates) == 0 {
-			http.Error(w, "this port needs a client certificate", http.StatusForbidden)
-			return
+		socket, state = conn.Conn, conn.state
+		if conn.login != nil {
+			logins = append(logins, conn.login)
 		}
 	}
 	if h.gate.Protocol.HasSASL() {
@@ -88,11 +93,39 @@ func (h *HTTP) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 			h.refuse(w, r, err)
 			return
 		}
-		who.Principal = login.Principal
+		logins = append(logins, login)
 	}
-	r = r.WithContext(auth.With(r.Context(), who))
-	r.TLS = state
-	next.ServeHTTP(w, r)
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	for _, login := range logins {
+		who.Principal = login.Principal
+		release := h.options.Logins.Track(login, func(why error) {
+			h.options.Noisy.Info().Err(why).Str("client", r.RemoteAddr).
+				Str("principal", string(login.Principal)).Msg("closing a connection")
+			_ = socket.Close() // first, since a cancelled handler may still write what it has
+			cancel()
+		})
+		defer release()
+	}
+	admitted := r.WithContext(auth.With(ctx, who))
+	admitted.TLS = state
+	next.ServeHTTP(w, admitted)
+}
+
+// checkTLS reports whether a request may go on, and otherwise answers it.
+func (h *HTTP) checkTLS(w http.ResponseWriter, conn *eitherConn) bool {
+	switch {
+	case conn.state == nil:
+		http.Error(w, "this port needs TLS; use https://", http.StatusBadRequest)
+	case conn.login == nil && h.required:
+		http.Error(w, "this port needs a client certificate", http.StatusForbidden)
+	case conn.login != nil && conn.login.revoked(time.Now()) != nil:
+		w.Header().Set("Connection", "close")
+		http.Error(w, "the client certificate has expired, or its authority is no longer trusted", http.StatusForbidden)
+	default:
+		return true
+	}
+	return false
 }
 
 func (h *HTTP) probe(w http.ResponseWriter, r *http.Request) {
@@ -112,12 +145,29 @@ func (h *HTTP) takesPasswords() bool {
 
 func (h *HTTP) login(r *http.Request) (*Login, error) {
 	if name, password, ok := r.BasicAuth(); ok && h.takesPasswords() {
-		return &Login{Principal: principal(name)}, h.gate.users.Check(r.Context(), name, password)
+		return h.gate.users.check(r.Context(), basicAttempts(name, password)...)
 	}
 	if token := bearerToken(r.Header.Get("Authorization")); token != "" && h.gate.tokens != nil {
 		return h.gate.tokens.check(context.WithoutCancel(r.Context()), token) // others wait for the same fetch of keys
 	}
 	return nil, errNoCredentials
+}
+
+// maxNameColons bounds the hashes that one request costs. An ARN has five colons.
+const maxNameColons = 8
+
+// basicAttempts ends the name at each colon in turn, since Basic authentication joins it to the password with one.
+func basicAttempts(name, password string) []attempt {
+	attempts := []attempt{{name, password}}
+	for range maxNameColons {
+		more, rest, found := strings.Cut(password, ":")
+		if !found {
+			break
+		}
+		name, password = name+":"+more, rest
+		attempts = append(attempts, attempt{name, password})
+	}
+	return attempts
 }
 
 func (h *HTTP) refuse(w http.ResponseWriter, r *http.Request, err error) {
@@ -158,7 +208,7 @@ type eitherConn struct {
 	net.Conn
 	stream    func() (net.Conn, error)
 	encrypted atomic.Pointer[tlsconn.Conn]
-	who       auth.Principal
+	login     *Login // nil without a client certificate
 	state     *tls.ConnectionState
 }
 
@@ -182,7 +232,7 @@ func (c *eitherConn) choose(h *HTTP) (net.Conn, error) {
 		h.options.Noisy.Warn().Err(err).Stringer("client", socket.RemoteAddr()).Str("listener", h.gate.Name).Msg("TLS failed")
 		return nil, err
 	}
-	c.who, c.state = who, new(conn.ConnectionState())
+	c.login, c.state = h.gate.Certificates.Login(conn, who), new(conn.ConnectionState())
 	c.encrypted.Store(conn)
 	return conn, nil
 }

@@ -4,24 +4,17 @@ import (
 	"context"
 	"crypto/hmac"
 	"crypto/subtle"
-	"encoding/base32"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/xdg-go/scram"
 
-	"millrace/broker/auth"
 	"millrace/broker/config"
-	"millrace/broker/metadata"
 )
-
-// saltEncoding is that of NewSalt.
-var saltEncoding = base32.StdEncoding
 
 // Gate is all that one port needs to authenticate its callers.
 type Gate struct {
@@ -50,10 +43,14 @@ func (g *Gate) offers(mechanisms ...string) bool {
 	return g.Protocol.HasSASL() && slices.ContainsFunc(mechanisms, func(m string) bool { return slices.Contains(g.SASL.Mechanisms, m) })
 }
 
-// Login is a client that has proved who it is.
-type Login struct {
-	Principal auth.Principal
-	Expires   time.Time // zero for a password
+// Refresh reads the port's authorities and keys again, so that Logins.EndRevoked learns of changes while nobody logs in.
+func (g *Gate) Refresh(ctx context.Context) {
+	if g.Certificates != nil && g.TLS.ClientAuth != config.ClientAuthNone {
+		g.Certificates.trusted.current()
+	}
+	if g.tokens != nil {
+		g.tokens.keys(ctx, "")
+	}
 }
 
 // Exchange takes a client's messages in turn, until it returns a Login or an error.
@@ -69,7 +66,7 @@ func (g *Gate) Begin(mechanism string) Exchange {
 	case mechanism == config.OAuthBearer:
 		return g.bearer
 	default:
-		return (&scramExchange{users: g.users, mechanism: mechanism}).step
+		return (&scramExchange{users: g.users, account: account{mechanism: mechanism}}).step
 	}
 }
 
@@ -84,10 +81,8 @@ func (g *Gate) plain(ctx context.Context, message string) (string, *Login, error
 	case fields[0] != "" && fields[0] != fields[1]:
 		return "", nil, errImpersonation
 	}
-	if err := g.users.Check(ctx, fields[1], fields[2]); err != nil {
-		return "", nil, err
-	}
-	return "", &Login{Principal: principal(fields[1])}, nil
+	login, err := g.users.check(ctx, attempt{fields[1], fields[2]})
+	return "", login, err
 }
 
 var saslName = strings.NewReplacer("=2C", ",", "=3D", "=")
@@ -122,32 +117,29 @@ func bearerToken(authorization string) string {
 
 type scramExchange struct {
 	users        *Users
-	mechanism    string
 	conversation *scram.ServerConversation
-	stored       metadata.Credential
-	known        bool
 	first, reply string
+	account
 }
 
 func (e *scramExchange) step(_ context.Context, message string) (string, *Login, error) {
 	if e.conversation == nil {
 		return e.begin(message)
 	}
-	name := e.conversation.Username()
 	reply, err := e.conversation.Step(message)
 	valid := err == nil && e.conversation.Valid()
 	if !valid {
 		reply, valid = e.finishWithRepeatedNonce(message)
 	}
-	if !valid || !e.known {
-		return "", nil, wrongPassword(name, e.mechanism, e.known)
+	if !valid || !e.known || e.users.revoked(e.account) != nil { // a client may pause between its two messages
+		return "", nil, wrongPassword(e.name, e.mechanism, e.known)
 	}
-	return reply, &Login{Principal: principal(name)}, nil
+	return reply, e.users.login(e.account), nil
 }
 
 func (e *scramExchange) begin(message string) (string, *Login, error) {
 	server, err := hashOf(e.mechanism).NewServer(func(name string) (scram.StoredCredentials, error) {
-		e.stored, e.known = e.users.credential(name, e.mechanism)
+		e.account = e.users.lookUp(name, e.mechanism)
 		factors := scram.KeyFactors{Salt: string(e.stored.Salt), Iters: e.stored.Iterations}
 		return scram.StoredCredentials{KeyFactors: factors, StoredKey: e.stored.StoredKey, ServerKey: e.stored.ServerKey}, nil
 	})

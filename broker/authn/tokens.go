@@ -31,35 +31,11 @@ var algorithms = []jose.SignatureAlgorithm{
 	jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA,
 }
 
-type keySet []jose.JSONWebKey
-
-// parseKeys skips the keys that it cannot use, as RFC 7517 asks.
-func parseKeys(contents [][]byte) (keys keySet, _ error) {
-	var set struct {
-		Keys []json.RawMessage `json:"keys"`
-	}
-	if json.Unmarshal(contents[0], &set) != nil {
-		return nil, errors.New("it is not a JSON Web Key Set")
-	}
-	for _, raw := range set.Keys {
-		var key jose.JSONWebKey
-		if key.UnmarshalJSON(raw) != nil || key.Use != "" && key.Use != "sig" {
-			continue
-		}
-		if key = key.Public(); key.Valid() {
-			keys = append(keys, key)
-		}
-	}
-	if keys == nil {
-		return nil, errors.New("it has no public key for signatures")
-	}
-	return keys, nil
-}
-
 // tokens checks JSON Web Tokens.
 type tokens struct {
 	settings config.SASL
 	keys     func(ctx context.Context, id string) keySet // looks afresh if it lacks the id
+	lastKeys func() keySet                               // as keys last gave them
 }
 
 func openTokens(ctx context.Context, settings config.SASL, logger zerolog.Logger) (*tokens, error) {
@@ -69,11 +45,12 @@ func openTokens(ctx context.Context, settings config.SASL, logger zerolog.Logger
 	case err != nil:
 	case u.Scheme == "file":
 		var file *watched[keySet]
-		file, err = watch(logger, parseKeys, cmp.Or(u.Path, u.Opaque))
-		t.keys = func(context.Context, string) keySet { return file.current() }
+		file, err = watch(logger, parseKeys, new(keySet), cmp.Or(u.Path, u.Opaque))
+		t.keys, t.lastKeys = func(context.Context, string) keySet { return file.current() }, file.last
 	default:
 		remote := &remoteKeys{settings: settings, logger: logger}
-		t.keys, err = remote.current, remote.fetch(ctx)
+		t.keys, t.lastKeys = remote.current, func() keySet { return remote.last.Load().keys }
+		err = remote.fetch(ctx)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the keys at sasl.oauthbearer.jwks.endpoint.url: %w", err)
@@ -89,10 +66,12 @@ func (t *tokens) check(ctx context.Context, text string) (*Login, error) {
 	var claims jwt.Claims
 	var all map[string]json.RawMessage
 	header := token.Headers[0]
-	if !slices.ContainsFunc(t.keys(ctx, header.KeyID), func(key jose.JSONWebKey) bool {
+	keys := t.keys(ctx, header.KeyID)
+	signer := slices.IndexFunc(keys, func(key signingKey) bool {
 		return (header.KeyID == "" || header.KeyID == key.KeyID) && (key.Algorithm == "" || key.Algorithm == header.Algorithm) &&
 			token.Claims(key.Key, &claims, &all) == nil
-	}) {
+	})
+	if signer < 0 {
 		return nil, errors.New("the token is not signed by any of the issuer's keys")
 	}
 	now, skew := time.Now(), time.Duration(t.settings.ClockSkewSeconds)*time.Second
@@ -107,10 +86,18 @@ func (t *tokens) check(ctx context.Context, text string) (*Login, error) {
 	if expires.Before(now) {
 		expires = expires.Add(skew)
 	}
-	return &Login{principal(name), expires}, nil
+	key := keys[signer]
+	return &Login{Principal: principal(name), Expires: expires, grace: rewriteGrace, revoked: func(time.Time) error {
+		if !t.lastKeys().has(key) {
+			return errKeyWithdrawn
+		}
+		return nil
+	}}, nil
 }
 
-// remoteKeys are fetched when a login finds them old or lacking. They outlast an outage of the issuer.
+var errKeyWithdrawn = errors.New("the key that signed the token is no longer among the issuer's")
+
+// remoteKeys are fetched when they are found old or lacking. They outlast an outage of the issuer.
 type remoteKeys struct {
 	settings config.SASL
 	logger   zerolog.Logger
@@ -128,14 +115,18 @@ type fetched struct {
 
 func (r *remoteKeys) current(ctx context.Context, id string) keySet {
 	seen := r.last.Load()
-	if id != "" && !slices.ContainsFunc(seen.keys, func(key jose.JSONWebKey) bool { return key.KeyID == id }) {
+	if !slices.ContainsFunc(seen.keys, func(key signingKey) bool { return id == "" || key.KeyID == id }) {
 		r.mu.Lock()
 	} else if time.Since(seen.at) < r.settings.KeysRefresh || !r.mu.TryLock() {
 		return seen.keys
 	}
 	defer r.mu.Unlock()
 	if r.last.Load() == seen && time.Since(r.mu.tried) >= r.settings.KeysPause {
-		if err := r.fetch(ctx); err != nil {
+		switch err := r.fetch(ctx); {
+		case err == nil, errors.Is(err, context.Canceled):
+		case isEmptied(err):
+			r.logger.Error().Err(err).Msg("the issuer publishes no keys, so no token is accepted")
+		default:
 			r.logger.Error().Err(err).Msg("cannot fetch the keys for tokens; those fetched before stay in force")
 		}
 		r.mu.tried = time.Now()
@@ -165,7 +156,7 @@ func (r *remoteKeys) fetch(ctx context.Context) error {
 		return err
 	}
 	keys, err := parseKeys([][]byte{content})
-	if err == nil {
+	if err == nil || isEmptied(err) {
 		r.last.Store(&fetched{keys, time.Now()})
 	}
 	return err

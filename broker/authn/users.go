@@ -1,6 +1,8 @@
 package authn
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/pbkdf2"
@@ -8,13 +10,16 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"reflect"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/rs/zerolog"
 	"github.com/xdg-go/scram"
 
 	"millrace/broker/config"
@@ -49,8 +54,15 @@ func digest(hash scram.HashGeneratorFcn, data []byte) []byte {
 	return h.Sum(nil)
 }
 
+// saltBytes is what 'millrace user set' uses, so that the first users' salts look like those of later ones.
+const saltBytes = 24
+
 // NewSalt is random.
-func NewSalt() []byte { return []byte(rand.Text()) }
+func NewSalt() []byte {
+	salt := make([]byte, saltBytes)
+	_, _ = rand.Read(salt) // it never fails
+	return salt
+}
 
 // SaltPassword is the slow step. As in Kafka, the password's bytes are taken as they are.
 func SaltPassword(mechanism, password string, salt []byte, iterations int) ([]byte, error) {
@@ -92,52 +104,71 @@ func CheckName(name string) error {
 	return nil
 }
 
-// ReadUsers reads NAME=PASSWORD lines. Its errors name no user, since a line may be a stray password.
-func ReadUsers(path string, logger zerolog.Logger) (map[string]metadata.User, error) {
-	warnIfPublic(logger, path)
-	lines, err := config.ReadProperties(path)
-	if err != nil {
-		return nil, err
-	}
-	users := map[string]metadata.User{}
-	for i, line := range lines {
-		password := strings.TrimSpace(line.Value)
-		if CheckName(line.Name) != nil || password == "" {
-			return nil, fmt.Errorf("%s: entry %d is not NAME=PASSWORD", path, i+1)
-		}
-		users[line.Name] = metadata.User{}
-		for _, mechanism := range ScramMechanisms {
-			if users[line.Name][mechanism], err = derive(mechanism, password, NewSalt(), MinIterations); err != nil {
-				return nil, err
-			}
-		}
-	}
-	if len(users) == 0 {
-		return nil, fmt.Errorf("%s names no user; write NAME=PASSWORD", path)
-	}
-	return users, nil
+// Directory is what a cluster knows of its users.
+type Directory struct {
+	Users   map[string]metadata.User // a change makes a new map
+	SaltKey string                   // empty until the cluster has one
 }
 
 // Users checks passwords.
 type Users struct {
-	find    func(name string) metadata.User
-	key     []byte        // of this process
-	hashing chan struct{} // leaves half of the processors to clients that have logged in
-	proven  sync.Map      // by name, a signature of the last right password and the credential that it matched
+	directory func() Directory
+	first     FirstUsers
+	key       string        // of this process
+	hashing   chan struct{} // leaves half of the processors to clients that have logged in
+	proven    sync.Map      // by name, a signature of the last right password and the credential that it matched
+	fromFirst sync.Map      // by name and stored key, whether the credential has its user's password among the first users
+	shaped    atomic.Pointer[shapedUsers]
 }
 
-// NewUsers takes a function that gives a user's credentials as they are now, or nil.
-func NewUsers(find func(name string) metadata.User) *Users {
-	return &Users{find: find, key: NewSalt(), hashing: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2))}
+type shapedUsers struct {
+	users  map[string]metadata.User
+	shapes userShapes
 }
 
-// credential makes one up for an unknown user, who is then refused just as a wrong password is.
-func (u *Users) credential(name, mechanism string) (_ metadata.Credential, known bool) {
-	if c, ok := u.find(name)[mechanism]; ok {
-		return c, true
+// NewUsers takes a function that gives the users as they are now.
+func NewUsers(directory func() Directory, first FirstUsers) *Users {
+	return &Users{directory: directory, first: first, key: rand.Text(), hashing: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2))}
+}
+
+// SaltKey is the one in use. It is this node's own until the cluster has one.
+func (u *Users) SaltKey() string { return cmp.Or(u.directory().SaltKey, u.key) }
+
+// SameUsers reports at once whether two maps of users are the same one, and so have the same content.
+func SameUsers(a, b map[string]metadata.User) bool {
+	return reflect.ValueOf(a).UnsafePointer() == reflect.ValueOf(b).UnsafePointer()
+}
+
+// account is one credential of a user, or a decoy that is refused just as a wrong password is.
+type account struct {
+	name, mechanism string
+	stored          metadata.Credential
+	known           bool
+}
+
+// forPassword asks lookUp for the credential that a plain password is checked against.
+const forPassword = ""
+
+// lookUp makes a decoy for every name, so that the time it takes does not tell which exist.
+func (u *Users) lookUp(name, mechanism string) account {
+	users, key := u.directory().Users, []byte(u.SaltKey())
+	shaped := u.shaped.Load()
+	if shaped == nil || !SameUsers(shaped.users, users) {
+		shaped = &shapedUsers{users, shapesOf(users)}
+		u.shaped.Store(shaped)
 	}
-	salt := saltEncoding.EncodeToString(sign(sha256.New, u.key, mechanism+name))[:len(u.key)]
-	return metadata.Credential{Salt: []byte(salt), Iterations: MinIterations}, false
+	shape := shaped.shapes.pick(key, name)
+	if len(users[name]) > 0 {
+		shape = shapeOfUser(users[name])
+	}
+	if mechanism == forPassword {
+		mechanism = shape.mechanism()
+	}
+	decoy := shape.of(mechanism).decoy(key, name, mechanism)
+	if stored, known := users[name][mechanism]; known {
+		return account{name, mechanism, stored, true}
+	}
+	return account{name, mechanism, decoy, false}
 }
 
 func wrongPassword(name, mechanism string, known bool) error {
@@ -148,34 +179,87 @@ func wrongPassword(name, mechanism string, known bool) error {
 	return &Refusal{"wrong user name or password", cause}
 }
 
-// Check takes the slow step only for a password that it has not yet seen to be right.
-func (u *Users) Check(ctx context.Context, name, password string) error {
-	user, mechanisms := u.find(name), []string{}
-	for _, mechanism := range ScramMechanisms {
-		if _, has := user[mechanism]; has {
-			mechanisms = append(mechanisms, mechanism)
-		}
+func (a account) hasPassword(password string) bool {
+	given, err := derive(a.mechanism, password, a.stored.Salt, a.stored.Iterations)
+	return err == nil && a.known && hmac.Equal(given.StoredKey, a.stored.StoredKey)
+}
+
+// attempt is a name and a password that a client may have meant.
+type attempt struct{ name, password string }
+
+// check logs in by the first attempt that is right. It takes the slow step only for a password that it has not yet
+// seen to be right, and for a wrong one as often as there are attempts, whichever of the users exist.
+func (u *Users) check(ctx context.Context, attempts ...attempt) (*Login, error) {
+	accounts := make([]account, len(attempts))
+	for i, a := range attempts {
+		accounts[i] = u.lookUp(a.name, forPassword)
 	}
-	// With two different passwords, the stronger mechanism's counts.
-	mechanism := config.ScramSHA512
-	if len(mechanisms) == 1 {
-		mechanism = mechanisms[0]
+	proof := func(i int) []byte {
+		return sign(sha256.New, []byte(u.key), string(accounts[i].stored.StoredKey)+attempts[i].password)
 	}
-	stored, known := u.credential(name, mechanism)
-	proof := sign(sha256.New, u.key, string(stored.StoredKey)+password)
-	if last, ok := u.proven.Load(name); ok && known && hmac.Equal(last.([]byte), proof) {
-		return nil
+	first := max(0, slices.IndexFunc(accounts, func(a account) bool { return a.known }))
+	given := proof(first)
+	if last, ok := u.proven.Load(accounts[first].name); ok && accounts[first].known && hmac.Equal(last.([]byte), given) {
+		return u.login(accounts[first]), nil
 	}
 	select {
 	case u.hashing <- struct{}{}:
 		defer func() { <-u.hashing }()
 	case <-ctx.Done():
-		return ctx.Err()
+		return nil, ctx.Err()
 	}
-	given, err := derive(mechanism, password, stored.Salt, stored.Iterations)
-	if err != nil || !known || !hmac.Equal(given.StoredKey, stored.StoredKey) {
-		return wrongPassword(name, config.Plain, known)
+	for i, a := range accounts {
+		if a.hasPassword(attempts[i].password) && u.revoked(a) == nil { // the wait for a processor may have been long
+			u.proven.Store(a.name, proof(i))
+			return u.login(a), nil
+		}
 	}
-	u.proven.Store(name, proof)
-	return nil
+	return nil, wrongPassword(accounts[first].name, config.Plain, accounts[first].known)
+}
+
+func (u *Users) login(a account) *Login {
+	return &Login{Principal: principal(a.name), user: a.name, revoked: func(time.Time) error { return u.revoked(a) }}
+}
+
+// Renew moves a login by password to the credential that its user has now. It is for the client that has changed
+// that credential itself. It returns nil if the user is gone.
+func (u *Users) Renew(old *Login) *Login {
+	a := u.lookUp(old.user, forPassword)
+	if !a.known {
+		return nil
+	}
+	renewed := u.login(a)
+	renewed.Expires = old.Expires
+	return renewed
+}
+
+var (
+	errDeleted         = errors.New("the user's credential has been deleted")
+	errPasswordChanged = errors.New("the user's password has been changed")
+)
+
+// revoked says why a credential that a client has proved no longer counts, or returns nil.
+func (u *Users) revoked(proved account) error {
+	current := proved
+	current.stored, current.known = u.directory().Users[proved.name][proved.mechanism]
+	switch {
+	case !current.known:
+		return errDeleted
+	case bytes.Equal(current.stored.StoredKey, proved.stored.StoredKey):
+		return nil
+	// Each node of a new cluster salts the first users' passwords itself, and only one node's result is stored.
+	case bytes.Equal(proved.stored.StoredKey, u.first.Users[proved.name][proved.mechanism].StoredKey) && u.hasFirstPassword(current):
+		return nil
+	}
+	return errPasswordChanged
+}
+
+func (u *Users) hasFirstPassword(a account) bool {
+	key := a.name + "\x00" + string(a.stored.StoredKey)
+	has, checked := u.fromFirst.Load(key)
+	if !checked {
+		has = a.hasPassword(u.first.passwords[a.name])
+		u.fromFirst.Store(key, has)
+	}
+	return has.(bool)
 }

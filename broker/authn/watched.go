@@ -2,37 +2,64 @@ package authn
 
 import (
 	"bytes"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
+
+// decodeText reads UTF-8, or the UTF-16 that a byte order mark announces.
+func decodeText(content []byte) (string, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), content)
+	return string(text), err
+}
+
+// emptyError is a parser's answer to content that is not damaged, and lists nothing.
+type emptyError struct{ error }
+
+func isEmptied(err error) bool {
+	_, empty := errors.AsType[emptyError](err)
+	return empty || errors.Is(err, fs.ErrNotExist)
+}
 
 // watched is a value made from small files. Reading them costs far less than the handshake that needs
 // them, and unlike their times their content cannot mislead.
 type watched[T any] struct {
-	paths  []string // an empty one has no content
-	parse  func(contents [][]byte) (T, error)
+	paths []string // an empty one has no content
+	parse func(contents [][]byte) (T, error)
+	// nobody is set for a file that says who may connect. It is the value while that file is emptied or removed.
+	nobody *T
 	logger zerolog.Logger
+	value  atomic.Pointer[T]
 	mu     struct {
 		sync.Mutex
 		contents [][]byte
-		value    T
+		failure  string // of the last read
 	}
 }
 
-func watch[T any](logger zerolog.Logger, parse func([][]byte) (T, error), paths ...string) (*watched[T], error) {
-	w := &watched[T]{paths: paths, parse: parse, logger: logger}
+func watch[T any](logger zerolog.Logger, parse func([][]byte) (T, error), nobody *T, paths ...string) (*watched[T], error) {
+	w := &watched[T]{paths: paths, parse: parse, nobody: nobody, logger: logger}
 	contents, err := w.read()
-	if err == nil {
-		w.mu.contents = contents
-		w.mu.value, err = parse(contents)
+	if err != nil {
+		return nil, err
 	}
-	return w, err
+	value, err := parse(contents)
+	if err != nil {
+		return nil, err
+	}
+	w.mu.contents = contents
+	w.value.Store(&value)
+	return w, nil
 }
 
 func (w *watched[T]) read() (contents [][]byte, err error) {
@@ -45,26 +72,37 @@ func (w *watched[T]) read() (contents [][]byte, err error) {
 	return contents, err
 }
 
+// last is the value as of the last call of current. It reads no file.
+func (w *watched[T]) last() T { return *w.value.Load() }
+
 func (w *watched[T]) current() T {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	contents, err := w.read()
-	if slices.EqualFunc(contents, w.mu.contents, bytes.Equal) {
-		return w.mu.value
+	var failure string
+	if err != nil {
+		failure = err.Error()
 	}
-	w.mu.contents = contents
+	if failure == w.mu.failure && slices.EqualFunc(contents, w.mu.contents, bytes.Equal) {
+		return w.last()
+	}
+	w.mu.contents, w.mu.failure = contents, failure
 	var value T
 	if err == nil {
 		value, err = w.parse(contents)
 	}
 	files := strings.Join(strings.Fields(strings.Join(w.paths, " ")), " ")
-	if err != nil {
+	switch {
+	case err == nil:
+		w.value.Store(&value)
+		w.logger.Info().Str("files", files).Msg("reloaded")
+	case w.nobody != nil && isEmptied(err):
+		w.value.Store(w.nobody)
+		w.logger.Error().Err(err).Str("files", files).Msg("the file is emptied or removed, so it lets nobody in")
+	default:
 		w.logger.Error().Err(err).Str("files", files).Msg("cannot reload; what was read before stays in force")
-		return w.mu.value
 	}
-	w.logger.Info().Str("files", files).Msg("reloaded")
-	w.mu.value = value
-	return value
+	return w.last()
 }
 
 // warnIfPublic does not refuse, since containers are commonly given their secrets in this mode.
@@ -77,36 +115,29 @@ func warnIfPublic(logger zerolog.Logger, path string) {
 // minSecretBytes keeps a recorded challenge from being solved by guessing.
 const minSecretBytes = 16
 
-// WatchSecrets gives the lines of a file as it is at each call.
+// WatchSecrets gives the lines of a file as it is at each call. While the file is emptied or removed it
+// gives one secret that no other node has, so that the list is never empty.
 func WatchSecrets(path string, logger zerolog.Logger) (func() [][]byte, error) {
 	warnIfPublic(logger, path)
-	w, err := watch(logger, func(contents [][]byte) (secrets [][]byte, _ error) {
-		for line := range bytes.Lines(bytes.TrimPrefix(contents[0], []byte("\ufeff"))) {
-			if line = bytes.TrimSpace(line); len(line) > 0 {
-				secrets = append(secrets, line)
-			}
-		}
-		if len(secrets) == 0 || slices.ContainsFunc(secrets, func(s []byte) bool { return len(s) < minSecretBytes }) {
-			return nil, fmt.Errorf("a secret needs at least %d characters; make one with 'openssl rand -hex 32'", minSecretBytes)
-		}
-		return secrets, nil
-	}, path)
-	return w.current, err
-}
-
-// Refusal is a failed login. Its text is for the log; the client is told only Public, so that it
-// cannot learn which users exist.
-type Refusal struct {
-	Public string
-	Cause  error
-}
-
-func (r *Refusal) Error() string { return r.Cause.Error() }
-
-// Public is what a client may be told of an error.
-func Public(err error) string {
-	if r, ok := errors.AsType[*Refusal](err); ok {
-		return r.Public
+	w, err := watch(logger, parseSecrets, &[][]byte{[]byte(rand.Text())}, path)
+	if err != nil {
+		return nil, err
 	}
-	return err.Error()
+	return w.current, nil
+}
+
+func parseSecrets(contents [][]byte) (secrets [][]byte, _ error) {
+	for line := range bytes.Lines(bytes.TrimPrefix(contents[0], []byte("\ufeff"))) {
+		if line = bytes.TrimSpace(line); len(line) > 0 {
+			secrets = append(secrets, line)
+		}
+	}
+	tooShort := fmt.Errorf("a secret needs at least %d characters; make one with 'openssl rand -hex 32'", minSecretBytes)
+	if len(secrets) == 0 {
+		return nil, emptyError{tooShort}
+	}
+	if slices.ContainsFunc(secrets, func(s []byte) bool { return len(s) < minSecretBytes }) {
+		return nil, tooShort
+	}
+	return secrets, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"millrace/broker/acl"
 	"millrace/broker/auth"
+	"millrace/broker/config"
 )
 
 // policy lets a page load only its own files. Trusted types make any way from a string to markup throw.
@@ -49,7 +50,7 @@ func (s *server) guarded(next func(http.ResponseWriter, *http.Request) error) ht
 		}
 		defer leave()
 		if !s.knowsHost(r.Host) {
-			return failf(http.StatusMisdirectedRequest, "this node does not answer to the name %q; add it to http.allowed.hosts, or use the node's IP address", hostOf(r.Host))
+			return unknownHost(r)
 		}
 		return next(w, r)
 	}
@@ -58,6 +59,58 @@ func (s *server) guarded(next func(http.ResponseWriter, *http.Request) error) ht
 			http.Error(w, err.Error(), statusOf(err))
 		}
 	})
+}
+
+func unknownHost(r *http.Request) error {
+	return failf(http.StatusMisdirectedRequest,
+		"this node does not answer to the name %q; add it to http.allowed.hosts, or use the node's IP address", hostOf(r.Host))
+}
+
+// CheckHostFirst refuses a name that the node does not know before next looks at any credentials. Otherwise a
+// stranger's page could try passwords through a visitor's browser, or have the browser ask the visitor for one.
+func CheckHostFirst(b Broker, settings config.Monitoring, protocol config.Protocol, next http.Handler) http.Handler {
+	s := &server{Broker: b, settings: settings}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if needsKnownHost(r, protocol) {
+			if err := s.checkHost(r); err != nil {
+				w.Header().Set("Cache-Control", "no-store")
+				http.Error(w, err.Error(), statusOf(err))
+				return
+			}
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func needsKnownHost(r *http.Request, protocol config.Protocol) bool {
+	switch r.URL.Path {
+	case "/healthz", "/readyz":
+		return false
+	case "/metrics":
+		// Scrapers use any name. Under TLS, a browser refuses a stranger's name by itself, since the certificate lacks it.
+		return protocol == config.SASLPlaintext || fromBrowser(r)
+	}
+	return protocol.HasSASL()
+}
+
+// fromBrowser looks at two headers, since a page's script can replace User-Agent, but cannot leave out Accept-Language.
+func fromBrowser(r *http.Request) bool {
+	return strings.HasPrefix(r.UserAgent(), "Mozilla/") || r.Header["Accept-Language"] != nil
+}
+
+func (s *server) checkHost(r *http.Request) error {
+	if s.knowsHostBySettings(hostOf(r.Host)) {
+		return nil
+	}
+	leave, err := s.Enter() // the node's addresses are not known until it has started
+	if err != nil {
+		return err
+	}
+	defer leave()
+	if !s.knowsHost(r.Host) {
+		return unknownHost(r)
+	}
+	return nil
 }
 
 // fromAnotherSite is stricter than http.CrossOriginProtection, which lets every GET through.
@@ -81,16 +134,20 @@ func hostOf(address string) string {
 // The browser then takes the stranger's page for ours, and only the Host header shows it.
 func (s *server) knowsHost(address string) bool {
 	host := hostOf(address)
+	own := func(address string) bool { return hostOf(address) == host }
+	return s.knowsHostBySettings(host) || host != "" && slices.ContainsFunc(s.Addresses(), own)
+}
+
+func (s *server) knowsHostBySettings(host string) bool {
 	if _, err := netip.ParseAddr(host); err == nil || host == "localhost" {
 		return true
 	}
 	machine, _ := os.Hostname() // without one, there is a name less
-	own := func(address string) bool { return hostOf(address) == host }
 	listed := func(pattern string) bool {
 		suffix, wild := strings.CutPrefix(pattern, "*")
 		return pattern == host || wild && strings.HasSuffix(host, suffix)
 	}
-	return host != "" && (own(machine) || slices.ContainsFunc(s.Addresses(), own) || slices.ContainsFunc(strings.Split(s.settings.AllowedHosts, ","), listed))
+	return host != "" && (hostOf(machine) == host || slices.ContainsFunc(strings.Split(s.settings.AllowedHosts, ","), listed))
 }
 
 func (s *server) allowsOnCluster(ctx context.Context, operation acl.Operation) bool {

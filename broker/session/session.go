@@ -54,18 +54,33 @@ type Marks struct {
 
 var untold = Marks{-1, -1}
 
+// Owner is the client that may use a session.
+type Owner struct {
+	who        auth.Identity // with the address, since ACLs go by that too
+	connection uint64        // 0 for a client that has logged in, whose sessions outlast a connection
+}
+
+// OwnerOf takes a number that tells the client's connection from all others. Nothing else tells anonymous clients apart.
+func OwnerOf(who auth.Identity, connection uint64) Owner {
+	if who.Principal != auth.Anonymous {
+		connection = 0
+	}
+	return Owner{who, connection}
+}
+
 // Cache holds a broker's sessions.
 type Cache struct {
 	slots int
 	mu    struct {
 		sync.Mutex
-		sessions   map[int32]*state
-		partitions int
+		sessions     map[int32]*state
+		byConnection map[uint64]map[int32]struct{} // the ids of the sessions that end with a connection
+		partitions   int
 	}
 }
 
 type state struct {
-	owner      auth.Principal
+	owner      Owner
 	epoch      int32 // of the next request
 	byID       bool
 	lastUsed   time.Time
@@ -75,7 +90,7 @@ type state struct {
 // NewCache holds up to slots sessions. A consumer that gets none sends full requests.
 func NewCache(slots int) *Cache {
 	c := &Cache{slots: slots}
-	c.mu.sessions = map[int32]*state{}
+	c.mu.sessions, c.mu.byConnection = map[int32]*state{}, map[uint64]map[int32]struct{}{}
 	return c
 }
 
@@ -90,7 +105,7 @@ type Fetch struct {
 
 // Begin resolves a request against its session. To anyone but its owner a session does not exist, since
 // it would name the owner's topics.
-func (c *Cache) Begin(request *kmsg.FetchRequest, owner auth.Principal, now time.Time) (Fetch, *kerr.Error) {
+func (c *Cache) Begin(request *kmsg.FetchRequest, owner Owner, now time.Time) (Fetch, *kerr.Error) {
 	byID := request.Version >= 13
 	if request.Version < 7 {
 		return Fetch{Partitions: merge(nil, request)}, nil
@@ -187,6 +202,12 @@ func (c *Cache) addLocked(s *state) (id int32) {
 	}
 	c.mu.sessions[id] = s
 	c.mu.partitions += len(s.partitions)
+	if connection := s.owner.connection; connection != 0 {
+		if c.mu.byConnection[connection] == nil {
+			c.mu.byConnection[connection] = map[int32]struct{}{}
+		}
+		c.mu.byConnection[connection][id] = struct{}{}
+	}
 	return id
 }
 
@@ -194,7 +215,18 @@ func (c *Cache) dropLocked(id int32) {
 	if s := c.mu.sessions[id]; s != nil {
 		c.mu.partitions -= len(s.partitions)
 		delete(c.mu.sessions, id)
+		delete(c.mu.byConnection[s.owner.connection], id)
 	}
+}
+
+// Disconnect frees the slots of the sessions that only a connection could use. It must follow its last request.
+func (c *Cache) Disconnect(connection uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for id := range c.mu.byConnection[connection] {
+		c.dropLocked(id)
+	}
+	delete(c.mu.byConnection, connection)
 }
 
 // Tell notes the answer for partition i, and reports whether the reply must carry it. News is

@@ -10,9 +10,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/auth"
 )
 
-var start = time.Unix(1000, 0)
+var (
+	start = time.Unix(1000, 0)
+	alice = OwnerOf(auth.Identity{Principal: "User:a"}, 1)
+)
 
 func request(id, epoch int32, partitions ...int32) *kmsg.FetchRequest {
 	r := &kmsg.FetchRequest{Version: 12, SessionID: id, SessionEpoch: epoch}
@@ -39,7 +44,7 @@ func upTo(n int32) (numbers []int32) {
 
 func begin(t *testing.T, c *Cache, r *kmsg.FetchRequest, want ...int32) Fetch {
 	t.Helper()
-	f, refusal := c.Begin(r, "User:a", start)
+	f, refusal := c.Begin(r, alice, start)
 	var got []int32
 	for _, p := range f.Partitions {
 		got = append(got, p.Partition)
@@ -52,7 +57,7 @@ func begin(t *testing.T, c *Cache, r *kmsg.FetchRequest, want ...int32) Fetch {
 
 func refused(t *testing.T, c *Cache, r *kmsg.FetchRequest, want *kerr.Error) {
 	t.Helper()
-	if _, got := c.Begin(r, "User:a", start); got != want {
+	if _, got := c.Begin(r, alice, start); got != want {
 		t.Fatalf("got %v, want %v", got, want)
 	}
 }
@@ -135,11 +140,11 @@ func TestFullCacheEvictsOnlyIdleSessions(t *testing.T) {
 	c := NewCache(2)
 	idle, busy := begin(t, c, request(0, openingEpoch)).ID, begin(t, c, request(0, openingEpoch)).ID
 	deadline := start.Add(evictAfter)
-	if f, _ := c.Begin(request(0, openingEpoch), "User:a", deadline); f.ID != 0 {
+	if f, _ := c.Begin(request(0, openingEpoch), alice, deadline); f.ID != 0 {
 		t.Fatal("a session was evicted early")
 	}
-	_, _ = c.Begin(request(busy, 1), "User:a", deadline)
-	if f, _ := c.Begin(request(0, openingEpoch), "User:a", deadline.Add(1)); f.ID == 0 {
+	_, _ = c.Begin(request(busy, 1), alice, deadline)
+	if f, _ := c.Begin(request(0, openingEpoch), alice, deadline.Add(1)); f.ID == 0 {
 		t.Fatal("the idle session kept its slot")
 	}
 	refused(t, c, request(idle, 1), kerr.FetchSessionIDNotFound)
@@ -178,7 +183,7 @@ func TestConsumersShareACache(t *testing.T) {
 		consumers.Go(func() {
 			var id int32
 			for epoch := range int32(50) {
-				f, refusal := c.Begin(request(id, epoch, epoch), "User:a", start)
+				f, refusal := c.Begin(request(id, epoch, epoch), alice, start)
 				if id = f.ID; refusal != nil || len(f.Partitions) != int(epoch)+1 {
 					t.Errorf("epoch %d has %d partitions and refusal %v", epoch, len(f.Partitions), refusal)
 					return
@@ -193,12 +198,47 @@ func TestConsumersShareACache(t *testing.T) {
 
 func TestOnlyItsOwnerCanUseOrEndASession(t *testing.T) {
 	c := NewCache(10)
-	f, _ := c.Begin(request(0, openingEpoch, 0), "User:a", start)
-	if _, refusal := c.Begin(request(f.ID, 1), "User:b", start); refusal != kerr.FetchSessionIDNotFound {
+	f, _ := c.Begin(request(0, openingEpoch, 0), alice, start)
+	if _, refusal := c.Begin(request(f.ID, 1), OwnerOf(auth.Identity{Principal: "User:b"}, 1), start); refusal != kerr.FetchSessionIDNotFound {
 		t.Fatalf("a stranger got %v", refusal)
 	}
-	_, _ = c.Begin(request(f.ID, noSession), "User:b", start)
-	if _, refusal := c.Begin(request(f.ID, 1), "User:a", start); refusal != nil {
+	_, _ = c.Begin(request(f.ID, noSession), OwnerOf(auth.Identity{Principal: "User:b"}, 1), start)
+	if _, refusal := c.Begin(request(f.ID, 1), alice, start); refusal != nil {
 		t.Fatalf("the owner got %v", refusal)
+	}
+}
+
+func TestWhoMayGoOnWithASession(t *testing.T) {
+	anonymous, user := auth.Identity{Principal: auth.Anonymous, Host: "a"}, auth.Identity{Principal: "User:a", Host: "a"}
+	for _, c := range []struct {
+		name        string
+		first, next Owner
+		want        *kerr.Error
+	}{
+		{"the same anonymous connection", OwnerOf(anonymous, 1), OwnerOf(anonymous, 1), nil},
+		{"another anonymous connection", OwnerOf(anonymous, 1), OwnerOf(anonymous, 2), kerr.FetchSessionIDNotFound},
+		{"a user's next connection", OwnerOf(user, 1), OwnerOf(user, 2), nil},
+		{"a user at another address", OwnerOf(user, 1), OwnerOf(auth.Identity{Principal: "User:a", Host: "b"}, 2), kerr.FetchSessionIDNotFound},
+	} {
+		cache := NewCache(1)
+		f, _ := cache.Begin(request(0, openingEpoch, 0), c.first, start)
+		if _, got := cache.Begin(request(f.ID, 1), c.next, start); got != c.want {
+			t.Errorf("%s: got %v, want %v", c.name, got, c.want)
+		}
+	}
+}
+
+func TestOnlyAnAnonymousSessionEndsWithItsConnection(t *testing.T) {
+	c, anonymous := NewCache(2), auth.Identity{Principal: auth.Anonymous}
+	kept := begin(t, c, request(0, openingEpoch, 1), 1).ID
+	for connection := uint64(1); connection <= 3; connection++ {
+		if f, _ := c.Begin(request(0, openingEpoch, 1), OwnerOf(anonymous, connection), start); f.ID == 0 {
+			t.Fatalf("connection %d finds no free slot", connection)
+		}
+		c.Disconnect(connection)
+	}
+	begin(t, c, request(kept, 1), 1)
+	if len(c.mu.byConnection) != 0 || c.mu.partitions != 1 {
+		t.Errorf("%d connections and %d partitions are left", len(c.mu.byConnection), c.mu.partitions)
 	}
 }

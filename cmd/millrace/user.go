@@ -53,7 +53,7 @@ func userCommand() *cli.Command {
 			},
 			{
 				Name: "delete", ArgsUsage: "NAME",
-				Usage:       "delete a user; its open connections last until they must log in again",
+				Usage:       "delete a user, and close its connections",
 				Description: examples("millrace user delete alice"),
 				Flags:       []cli.Flag{brokersFlag()},
 				Action:      withUser(deleteUser),

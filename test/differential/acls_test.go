@@ -115,6 +115,9 @@ func (s *sequence) sendAsGuests(request kmsg.Request) {
 		guests = guests[:outsiders]
 	}
 	for _, guest := range []string{stranger, pick(s, guests[1:]...)} {
+		if fetch, ok := request.(*kmsg.FetchRequest); ok && fetch.SessionID != 0 {
+			continue // Kafka lets a guest use the administrator's session, and Millrace does not
+		}
 		reply := s.exchange(request, guest)()
 		eachField(reflect.ValueOf(reply), func(name string, v, _ reflect.Value) {
 			if name == "ErrorCode" && slices.Contains(denials, int16(v.Int())) {

@@ -28,6 +28,7 @@ type side struct {
 	kind rig.Kind
 	addr string
 	aliases
+	fetching net.Conn // carries the administrator's fetches, since Millrace keeps an anonymous session to one connection
 }
 
 // prepare leaves a broker with its own topics made and loaded.
@@ -61,8 +62,27 @@ func (s *side) call(t *testing.T, request kmsg.Request) kmsg.Response {
 	return s.post(t, request, "setup", administrator)()
 }
 
-// post sends a request on a connection of its own. The function waits for the reply, which is nil if
-// the broker closes the connection.
+// connect gives a new connection, or for the administrator's fetches the one that lasts as long as the test.
+func (s *side) connect(t *testing.T, request kmsg.Request, from string) (_ net.Conn, done func()) {
+	lasting := request.Key() == kmsg.Fetch.Int16() && from == administrator
+	if lasting && s.fetching != nil {
+		return s.fetching, func() {}
+	}
+	dialer := net.Dialer{Timeout: patience, LocalAddr: &net.TCPAddr{IP: net.ParseIP(from)}}
+	socket, err := dialer.Dial("tcp", s.addr)
+	must(t, err)
+	if !lasting {
+		return socket, func() { socket.Close() }
+	}
+	s.fetching = socket
+	t.Cleanup(func() {
+		socket.Close()
+		s.fetching = nil
+	})
+	return socket, func() {}
+}
+
+// post sends a request. The function waits for the reply, which is nil if the broker closes the connection.
 func (s *side) post(t *testing.T, request kmsg.Request, clientID, from string) func() kmsg.Response {
 	t.Helper()
 	own := kmsg.RequestForKey(request.Key())
@@ -76,14 +96,13 @@ func (s *side) post(t *testing.T, request kmsg.Request, clientID, from string) f
 	if silent { // the reply to another shows that it has been taken
 		frames = append(frames, formatter.AppendRequest(nil, &kmsg.ApiVersionsRequest{}, 1)...)
 	}
-	dialer := net.Dialer{Timeout: patience, LocalAddr: &net.TCPAddr{IP: net.ParseIP(from)}}
-	socket, err := dialer.Dial("tcp", s.addr)
-	must(t, err)
-	_, err = socket.Write(frames)
+	socket, done := s.connect(t, request, from)
+	must(t, socket.SetDeadline(time.Now().Add(patience)))
+	_, err := socket.Write(frames)
 	must(t, err)
 	return func() kmsg.Response {
 		t.Helper()
-		defer socket.Close()
+		defer done()
 		must(t, socket.SetDeadline(time.Now().Add(patience)))
 		body, err := readFrame(socket)
 		reply := own.ResponseKind()
@@ -91,6 +110,9 @@ func (s *side) post(t *testing.T, request kmsg.Request, clientID, from string) f
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			t.Fatalf("%s does not answer %s", s.kind, show(request))
 		case err != nil:
+			if socket == s.fetching {
+				s.fetching = nil
+			}
 			return nil
 		case silent:
 			return reply

@@ -94,10 +94,9 @@ func TestFetchSessionLongPoll(t *testing.T) {
 	c := begin(t)
 	tp := c.newTopic(2)
 	s, _ := c.openSession(position{tp.partition(0), 0}, position{tp.partition(1), 0})
-	s.c = c.another() // a session belongs to no connection
 	s.send(longPoll(1))
 	s.c.expectSilence()
-	c.fill(tp.partition(1), batchOf(1))
+	c.another().fill(tp.partition(1), batchOf(1))
 	equal(t, "outcomes", s.receive(), []fetched{read(0, 1, 0).in(1)})
 }
 
@@ -144,9 +143,11 @@ func TestFetchSessionErrors(t *testing.T) {
 func TestFetchSessionKeepsToNamesOrIDs(t *testing.T) {
 	c := begin(t)
 	at := position{c.newPartition(), 0}
-	byName, byID := c.speaking(kmsg.Fetch, 12), c.speaking(kmsg.Fetch, 13)
-	s, _ := byName.openSession(at)
-	byID.expectSessionError(s.id, s.epoch, fetchSessionTopicIDError)
-	s, _ = byID.openSession(at)
-	byName.expectSessionError(s.id, s.epoch, fetchSessionTopicIDError)
+	const byName, byID = 12, 13
+	for _, versions := range [][2]int16{{byName, byID}, {byID, byName}} {
+		own := c.speaking(kmsg.Fetch, versions[0])
+		s, _ := own.openSession(at)
+		own.versions[kmsg.Fetch] = versions[1]
+		own.expectSessionError(s.id, s.epoch, fetchSessionTopicIDError)
+	}
 }

@@ -1,0 +1,81 @@
+package authn
+
+import (
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"millrace/broker/auth"
+	"millrace/internal/tlsconn"
+)
+
+// authorities are the content of a trust store.
+type authorities struct {
+	pool   *x509.CertPool  // nil for the system's
+	listed map[string]bool // by each certificate's DER
+}
+
+func noAuthorities() authorities { return authorities{x509.NewCertPool(), map[string]bool{}} }
+
+func parseAuthorities(origin string, content []byte) (authorities, error) {
+	blocks, err := readBlocks(origin, content)
+	if err != nil {
+		return authorities{}, err
+	}
+	a := noAuthorities()
+	for _, b := range blocks {
+		// A system's bundle may hold whole certificates that Go refuses, such as one with a negative serial number.
+		certificate, err := x509.ParseCertificate(b.Bytes)
+		if b.Type == certificateLabel && err == nil {
+			a.pool.AddCert(certificate)
+			a.listed[string(b.Bytes)] = true
+		}
+	}
+	if len(a.listed) == 0 {
+		return authorities{}, emptyError{fmt.Errorf("%s holds no certificate", origin)}
+	}
+	return a, nil
+}
+
+// vouchFor reports whether a chain that was verified before still ends in a listed authority, and has not expired.
+func (a authorities) vouchFor(chain []*x509.Certificate, now time.Time) bool {
+	expired := func(c *x509.Certificate) bool { return now.After(c.NotAfter) }
+	return a.listed[string(chain[len(chain)-1].Raw)] && !slices.ContainsFunc(chain, expired)
+}
+
+// Login stands for the certificate of a caller whom Accept has let in. It is nil if the caller showed none.
+func (c *Certificates) Login(conn *tlsconn.Conn, who auth.Principal) *Login {
+	state := conn.ConnectionState()
+	if len(state.VerifiedChains) == 0 {
+		return nil
+	}
+	shown := state.PeerCertificates
+	var verified atomic.Pointer[[]*x509.Certificate]
+	verified.Store(new(state.VerifiedChains[0]))
+	return &Login{Principal: who, grace: rewriteGrace, revoked: func(now time.Time) error {
+		trusted := c.trusted.last()
+		if trusted.vouchFor(*verified.Load(), now) {
+			return nil
+		}
+		// The authority's certificate may only have been renewed.
+		chains, err := shown[0].Verify(x509.VerifyOptions{
+			Roots: trusted.pool, Intermediates: poolOf(shown[1:]), CurrentTime: now,
+			KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		})
+		if err != nil {
+			return fmt.Errorf("the client's certificate is no longer accepted: %w", err)
+		}
+		verified.Store(&chains[0])
+		return nil
+	}}
+}
+
+func poolOf(certificates []*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, c := range certificates {
+		pool.AddCert(c)
+	}
+	return pool
+}
