@@ -56,7 +56,7 @@ stage() {
   build "$host"
   mkdir -p "$2/completions" "$2/docs"
   install -m 755 "$work/$1/millrace" "$2"
-  install -m 644 README.md "$2"
+  install -m 644 README.md CHANGELOG.md "$2"
   install -m 644 docs/*.md "$2/docs"
   notices "$1" >"$2/THIRD-PARTY-NOTICES"
   for shell in bash zsh fish; do

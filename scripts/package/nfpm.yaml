@@ -26,6 +26,7 @@ contents:
   - {src: completions/millrace.zsh, dst: /usr/share/zsh/site-functions/_millrace, packager: rpm}
   - {dst: /usr/share/doc/millrace, type: dir}
   - {src: README.md, dst: /usr/share/doc/millrace/README.md}
+  - {src: CHANGELOG.md, dst: /usr/share/doc/millrace/CHANGELOG.md}
   - {src: docs, dst: /usr/share/doc/millrace/docs, type: tree}
   - {src: THIRD-PARTY-NOTICES, dst: /usr/share/doc/millrace/THIRD-PARTY-NOTICES}
 
