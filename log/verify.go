@@ -12,8 +12,21 @@ import (
 	"millrace/protocol/batch"
 )
 
-// ErrDamagedBatch marks a batch that VerifiedSpan has read, and refused.
-var ErrDamagedBatch = errors.New("damaged records")
+// DamagedBatchError is the cause, within a CorruptError, for a batch that VerifiedSpan has read and refused.
+type DamagedBatchError struct {
+	From batch.Offset
+	Err  error
+}
+
+func (e *DamagedBatchError) Error() string {
+	return fmt.Sprintf("damaged records from offset %d: %v", e.From, e.Err)
+}
+
+var (
+	oneBatch = Bounds{Limit: math.MaxInt64, AtLeastOne: true}
+
+	errEndsEarly = errors.New("the segment's batches seem to end before that offset")
+)
 
 // VerifiedSpan is Span for a reader that will not check the batches itself, such as a consumer. Batches that may
 // have come from the disk are read and checked first, and the span ends before the first bad one. If it would begin
@@ -25,18 +38,47 @@ func (l *Log) VerifiedSpan(from batch.Offset, bounds Bounds, epochs func() Inspe
 	switch {
 	case err == nil && s.Length == 0 && bounds.AtLeastOne:
 		// A damaged header can make a batch seem to lie past the limit, for ever.
-		s, err = l.Span(from, Bounds{Limit: math.MaxInt64, AtLeastOne: true})
-		if s.Length > 0 {
-			err = s.verify(epochs())
-		}
-		s.Release()
+		err = l.verifyOne(from, epochs())
 	case err == nil && s.Length > 0 && !s.hot:
-		err = s.verify(epochs())
+		in := epochs()
+		if s.skips(from) {
+			// The offset lies in a gap that compaction has left, or in a batch whose damaged header shows too few records.
+			err = l.verifyOne(s.Start.Offset-1, in)
+		}
+		if err == nil {
+			err = s.verify(in)
+		}
 	}
 	if err != nil {
 		s.Release()
 	}
 	return s, err
+}
+
+// verifyOne checks the batch that holds an offset.
+func (l *Log) verifyOne(offset batch.Offset, in Inspection) error {
+	s, err := l.Span(offset, oneBatch)
+	if err != nil {
+		return err
+	}
+	defer s.Release()
+	if s.Length == 0 {
+		return &CorruptError{SegmentPath(l.dir, l.Boundary(offset).Offset), 0, &DamagedBatchError{offset, errEndsEarly}}
+	}
+	return s.verify(in)
+}
+
+// skips reports whether an offset lies after the end of the segment's previous batch, and before the span's first.
+func (s *Span) skips(offset batch.Offset) bool {
+	if !s.pinned.extent.Sparse || s.Position == 0 || s.Start.Offset >= offset {
+		return false
+	}
+	var head [batch.HeaderSize]byte
+	if readAt(s.File, head[:], s.Position) != nil {
+		return false // verify reports it
+	}
+	h, err := batch.ParseHeader(head[:])
+	return err == nil && h.BaseOffset > offset
 }
 
 // verify shortens the span to its sound batches. It fails if there are none.
@@ -69,7 +111,7 @@ func (s *Span) verify(in Inspection) error {
 	} else if !errors.Is(err, unix.EIO) {
 		return err
 	}
-	return &CorruptError{v.s.path(), s.Position, fmt.Errorf("%w from offset %d: %w", ErrDamagedBatch, s.Start.Offset, err)}
+	return &CorruptError{v.s.path(), s.Position, &DamagedBatchError{s.Start.Offset, err}}
 }
 
 // checkOffsets looks for a base offset that has been raised, which no checksum covers. After a gap that

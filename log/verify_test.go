@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"testing"
 
 	"millrace/internal/vfs"
@@ -61,7 +62,9 @@ func TestBatchesAfterADamagedOneCanBeRead(t *testing.T) {
 	f.reopen()
 	overwrite(t, f.path(0, logSuffix), 2*plainSize-5, 0)
 	_, err := f.consume(1)
-	wantError(t, err, ErrDamagedBatch)
+	if refused, ok := errors.AsType[*DamagedBatchError](err); !ok || refused.From != 1 {
+		t.Fatalf("the error is %v, want damage from offset 1", err)
+	}
 	data, err := f.consume(2)
 	must(t, err)
 	equal(t, "what follows the damage", string(data), string(plain(2, 4)))
@@ -153,5 +156,43 @@ func TestARaisedOffsetInACompactedSegmentDoesNotSkipRecords(t *testing.T) {
 	for _, raised := range []byte{2, 3, 200} {
 		overwrite(t, f.path(0, logSuffix), plainSize+baseOffsetEnd, raised)
 		f.expectDamageAt(1)
+	}
+}
+
+func TestAReaderInsideABatchThatSeemsShorterIsNeitherStuckNorMovedOn(t *testing.T) {
+	for _, sparse := range []bool{false, true} {
+		for damaged := range 3 {
+			t.Run(fmt.Sprint("sparse ", sparse, ", batch ", damaged), func(t *testing.T) {
+				t.Parallel()
+				f := newFixture(t)
+				three := func(i int) []byte { return makeBatch(batch.Offset(3*i), plainEpoch, 1, 0, 0, 0) }
+				must(t, f.Append(slices.Concat(three(0), three(1), three(2)), 0))
+				f.sync()
+				f.reopen()
+				f.mu.segments[0].extent.Sparse = sparse
+				const lastOffsetDeltaEnd = 26
+				overwrite(t, f.path(0, logSuffix), int64(damaged*len(three(0))+lastOffsetDeltaEnd), 0)
+				data, err := f.consume(batch.Offset(3*damaged + 2))
+				if _, located := errors.AsType[*CorruptError](err); !located || len(data) > 0 {
+					t.Fatalf("a consumer got %d bytes and the error %v, want only a CorruptError", len(data), err)
+				}
+			})
+		}
+	}
+}
+
+func TestAReaderInAGapGetsTheNextBatch(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.WriteFile(SegmentPath(dir, 0), slices.Concat(plain(2, 3), plain(6, 7)), 0o600))
+	must(t, Compaction{Sparse: 7}.Store(dir))
+	f := openFixture(t, Options{Dir: dir})
+	for from := range batch.Offset(7) {
+		data, err := f.consume(from)
+		must(t, err)
+		want := plain(6, 7)
+		if from <= 2 {
+			want = slices.Concat(plain(2, 3), want)
+		}
+		equal(t, fmt.Sprint("what a read from ", from, " gives"), string(data), string(want))
 	}
 }

@@ -17,7 +17,8 @@ var ErrNoSoundCopy = errors.New("no other replica has a sound copy")
 func (r *Replica) Read(from batch.Offset, bounds log.Bounds) (log.Span, error) {
 	l := r.log()
 	span, err := l.VerifiedSpan(from, bounds, func() log.Inspection { return r.inspection(nil) })
-	if !errors.Is(err, log.ErrDamagedBatch) {
+	refused, damaged := errors.AsType[*log.DamagedBatchError](err)
+	if !damaged {
 		return span, err
 	}
 	r.mu.Lock()
@@ -27,7 +28,7 @@ func (r *Replica) Read(from batch.Offset, bounds log.Bounds) (log.Span, error) {
 		return at <= from && l.Boundary(at) == l.Boundary(from)
 	})
 	if !stopped {
-		r.doubtLocked(from)
+		r.doubtLocked(refused.From)
 	}
 	if stopped && !r.mu.health.stale || r.membersLocked().onlyVoter(r.node.self) {
 		err = fmt.Errorf("%w; %w", err, ErrNoSoundCopy)
