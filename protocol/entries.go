@@ -46,6 +46,9 @@ func (r *fieldReader) measure(l layout, c *Contents, maxEntries int) {
 			}
 		case tagsField:
 			count, size := skipTags(&r.Reader)
+			if f.nests {
+				count += size / leastTagBytes
+			}
 			c.Entries, c.StringBytes = c.Entries+count, c.StringBytes+size
 		}
 	}

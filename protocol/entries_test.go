@@ -219,3 +219,19 @@ func TestRequestPastTheLimitIsNotReadToItsEnd(t *testing.T) {
 		}
 	}
 }
+
+func TestMeasureCountsTheTagsInsideAFetchsReplicaState(t *testing.T) {
+	const tags = 50_000
+	request := kmsg.NewPtrFetchRequest()
+	request.Version, request.ReplicaState.ID = 17, 1
+	for key := range uint32(tags) {
+		request.ReplicaState.UnknownTags.Set(key, nil)
+	}
+	r, err := readFrame(frameOf(request))
+	must(t, err)
+	got, err := r.Measure(math.MaxInt)
+	must(t, err)
+	if got.Entries < tags {
+		t.Errorf("measured %+v for %d tagged fields, which Decode keeps in %d bytes", got, tags, allocatedBy(func() { _, _ = r.Decode() }))
+	}
+}

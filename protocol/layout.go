@@ -17,6 +17,7 @@ type field struct {
 	kind  fieldKind
 	size  int    // of a fixedField
 	inner layout // of an arrayField's entries, or of an optionalField
+	nests bool   // a tagsField's values may have tagged fields of their own, which kmsg decodes
 }
 
 type fieldKind uint8
@@ -29,6 +30,9 @@ const (
 	optionalField // a struct, after a byte that says whether it is there
 	tagsField
 )
+
+// leastTagBytes is the size of an empty tagged field.
+const leastTagBytes = 2
 
 // layoutVersions is above the version of every request that kmsg knows.
 const layoutVersions = 32
@@ -55,6 +59,9 @@ func layoutOf(key kmsg.Key, version int16) *requestLayout {
 	}
 	request.SetVersion(version)
 	derived := &requestLayout{sample{request}.layoutOf(reflect.ValueOf(request).Elem()), request.IsFlexible()}
+	if key == kmsg.Fetch && derived.flexible {
+		derived.fields[len(derived.fields)-1].nests = true // ReplicaState is a tagged struct
+	}
 	cached.Store(derived)
 	return derived
 }
