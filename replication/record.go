@@ -181,7 +181,8 @@ func (e epochs) since(start batch.Offset) epochs { return e[max(0, e.holding(sta
 // end returns the last epoch up to the one asked for, and where the one after it starts.
 //
 // No leader has epoch 0, since terms begin at 1. Clients that do not track epochs send it all the same, because it is
-// the first on Kafka. So it ends where the log does, unless imported batches really have it.
+// the first on Kafka. So it ends where the log does. That holds for imported batches of epoch 0 too, or the
+// move from Kafka would send such a client's group back to the first record written after it.
 func (e epochs) end(asked int32, start, logEnd batch.Offset) (int32, batch.Offset) {
 	i, found := slices.BinarySearchFunc(e, asked, func(x epoch, target int32) int { return cmp.Compare(x.Epoch, target) })
 	if found {
@@ -190,7 +191,7 @@ func (e epochs) end(asked int32, start, logEnd batch.Offset) (int32, batch.Offse
 	switch {
 	case asked < 0 || i == len(e) && !found:
 		return -1, -1
-	case i == len(e), asked == 0 && !found:
+	case i == len(e), asked == 0:
 		return asked, logEnd
 	case i == 0:
 		return asked, max(e[0].Start, start)

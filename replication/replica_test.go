@@ -254,3 +254,11 @@ func TestEpochEnds(t *testing.T) {
 		}
 	}
 }
+
+func TestEpochZeroEndsWithTheLog(t *testing.T) {
+	for name, history := range map[string]epochs{"new": {{1, 0}}, "restarted": {{1, 0}, {2, 10}}, "imported": {{0, 0}, {1, 10}}} {
+		if got, end := history.end(0, 0, 25); got != 0 || end != 25 {
+			t.Errorf("in a %s partition it is epoch %d, which ends at %d", name, got, end)
+		}
+	}
+}
