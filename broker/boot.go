@@ -66,7 +66,7 @@ func (b *Broker) boot() error {
 			}
 		} else if len(state.Nodes) == 1 && (len(b.config.Join) > 0 || len(b.config.Peers) > 1) {
 			// A lone broker's directory needs nobody, so it would not learn that its peers are strangers.
-			if refusal, refused := errors.AsType[*transport.Refusal](b.node.Reach(b.ctx, true)); refused {
+			if refusal, refused := errors.AsType[*transport.Refusal](b.node.Reach(b.ctx, alwaysAlone(state))); refused {
 				return cmp.Or(withheld, error(refusal))
 			}
 		}

@@ -212,8 +212,8 @@ func (r *refusals) lasting(greetings []greeting, needed int) error {
 }
 
 // Reach makes one try at connecting to a peer, if none is up. It returns a Refusal once most of them
-// have kept refusing the node, which one stranger among them cannot bring about. For a node that is
-// alone in its cluster, the only peer that it names is enough. It is for one goroutine.
+// have kept refusing the node, which one stranger among them cannot bring about. For a node that has
+// always been alone, the only peer that it names is enough. It is for one goroutine.
 func (n *Node) Reach(ctx context.Context, alone bool) error {
 	if n.AnyPeer() != NoNode {
 		n.refused.since = time.Time{}

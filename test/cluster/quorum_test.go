@@ -154,3 +154,28 @@ func TestANodeOfAnAbandonedClusterDoesNotStopItsSuccessor(t *testing.T) {
 	c.Node(3).Kill()
 	c.createOn("events", nil, []int32{1, 2}).expectStored(0)
 }
+
+func TestAStrangerAtARemovedNodesAddressDoesNotStopTheLastNode(t *testing.T) {
+	t.Parallel()
+	c := prepareKafkaStyle(t, 2)
+	peers := fmt.Sprintf("cluster.peers=1@%s,2@%s", c.Node(1).PeerAddr, c.Node(2).PeerAddr)
+	c.configure(1, peers)
+	c.configure(2, peers)
+	must(t, c.Run())
+	c.operate("remove", "2")
+	c.Close()
+	must(t, c.Node(2).Wipe())
+	c.configure(2, "peer.listener="+c.Node(2).PeerAddr)
+	c.run(2)
+	c.configure(1, peers, "peer.timeout.ms=300")
+	c.run(1)
+
+	// A lone broker's directory does stop at such a refusal, and this one is more patient than node 1.
+	lone, err := rig.Start(rig.Options{Dir: t.TempDir(), Settings: settings{"node.id": "3"}})
+	must(t, err)
+	must(t, lone.Stop())
+	expectRefusal(t, "belongs to cluster", "--node-id=3", "--data-dir", lone.DataDir, "--join", c.Node(2).PeerAddr)
+	if !c.Node(1).Running() {
+		t.Error("node 1 has stopped")
+	}
+}
