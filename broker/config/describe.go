@@ -102,10 +102,11 @@ func (b *Broker) candidates(s *setting, asked string) (all []Entry) {
 	return all
 }
 
-// initialUnder follows Kafka in putting the default of a time under its coarsest name, and in giving
-// a throttle none.
+// initialUnder follows Kafka in putting the default of a time under its coarsest name, in giving
+// a throttle none, and in giving the quorum's lists an empty one.
 func (s *setting) initialUnder(name string) (string, bool) {
-	if kafka, known := kafkaBrokerSettings()[name]; known && (s.hasUnits() || kafka.kind == 0 && s.dynamic) {
+	kafka, known := kafkaBrokerSettings()[name]
+	if known && (s.hasUnits() || kafka.kind == 0 && s.dynamic || name == votersName || name == bootstrapName) {
 		return kafka.initial, kafka.hasInitial
 	}
 	return s.initial, name == s.name && s.initial != ""
