@@ -43,7 +43,7 @@ func (s *stallTimer) observe(now time.Time, point int64, waiting bool, throttled
 type deliveryWatch struct {
 	mu struct {
 		sync.Mutex
-		throttledUntil time.Time
+		throttledUntil time.Time // for records that were acknowledged
 		nodes          map[int32]*watchedNode
 	}
 }
@@ -53,6 +53,8 @@ type watchedNode struct {
 	hasRecords bool  // some have been queued for it
 	answered   bool  // at any time
 	failure    error // of the latest dial
+
+	throttledUntil time.Time
 }
 
 func (w *deliveryWatch) nodeLocked(id int32) *watchedNode {
@@ -82,10 +84,18 @@ func (w *deliveryWatch) OnProduceRecordPartitioned(_ *kgo.Record, leader int32) 
 	w.nodeLocked(leader).hasRecords = true
 }
 
-func (w *deliveryWatch) OnBrokerThrottle(_ kgo.BrokerMetadata, wait time.Duration, _ bool) {
+func (w *deliveryWatch) OnBrokerThrottle(b kgo.BrokerMetadata, wait time.Duration, _ bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if until := time.Now().Add(wait); until.After(w.mu.throttledUntil) {
+	w.nodeLocked(b.NodeID).throttledUntil = time.Now().Add(wait)
+}
+
+// OnProduceBatchWritten follows the OnBrokerThrottle of its reply. A refused batch is throttled too, each time
+// that it is sent again, so a producer that excused its throttle time would never give up.
+func (w *deliveryWatch) OnProduceBatchWritten(b kgo.BrokerMetadata, _ string, _ int32, _ kgo.ProduceBatchMetrics) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if until := w.nodeLocked(b.NodeID).throttledUntil; until.After(w.mu.throttledUntil) {
 		w.mu.throttledUntil = until
 	}
 }

@@ -3,7 +3,24 @@ package main
 import (
 	"testing"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 )
+
+func TestOnlyAnAcknowledgedBatchExcusesThrottleTime(t *testing.T) {
+	var w deliveryWatch
+	refusing, taking := kgo.BrokerMetadata{NodeID: 1}, kgo.BrokerMetadata{NodeID: 2}
+	w.OnBrokerThrottle(refusing, time.Hour, true)
+	w.OnProduceBatchWritten(taking, "orders", 0, kgo.ProduceBatchMetrics{})
+	if !w.mu.throttledUntil.IsZero() {
+		t.Errorf("a refused batch puts off the timeout until %v", w.mu.throttledUntil)
+	}
+	w.OnBrokerThrottle(taking, time.Hour, true)
+	w.OnProduceBatchWritten(taking, "orders", 0, kgo.ProduceBatchMetrics{})
+	if !w.mu.throttledUntil.After(time.Now()) {
+		t.Error("the throttle time of an acknowledged batch counts towards the timeout")
+	}
+}
 
 func TestStallTimerCountsOnlyWaitingThatGetsNowhere(t *testing.T) {
 	at := func(second int) time.Time { return time.Unix(int64(second), 0) }
