@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/go-jose/go-jose/v4"
+
+	"millrace/internal/textfile"
 )
 
 // signingKey is one of an issuer's public keys.
@@ -26,7 +28,7 @@ func (s keySet) has(key signingKey) bool {
 
 // parseKeys skips the keys that it cannot use, as RFC 7517 asks.
 func parseKeys(contents [][]byte) (keys keySet, _ error) {
-	text, err := decodeText(contents[0])
+	text, err := textfile.Decode(contents[0])
 	if err != nil {
 		return nil, err
 	}

@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"millrace/broker/config"
+	"millrace/internal/textfile"
 )
 
 const (
@@ -32,7 +33,7 @@ var (
 
 // readBlocks reads PEM text or DER. Origin is the file or the setting that its errors name.
 func readBlocks(origin string, content []byte) ([]*pem.Block, error) {
-	text, err := decodeText(content)
+	text, err := textfile.Decode(content)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", origin, err)
 	}

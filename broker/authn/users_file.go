@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"millrace/broker/metadata"
+	"millrace/internal/textfile"
 )
 
 // FirstUsers are those of sasl.first.users.file. The zero value has none.
@@ -46,13 +47,9 @@ func ReadUsers(path string, logger zerolog.Logger) (FirstUsers, error) {
 	return FirstUsers{users, passwords}, nil
 }
 
-const (
-	byteOrderMark = "\ufeff"
-	blanks        = " \t\f" // the white space of .properties syntax
-)
+const blanks = " \t\f" // the white space of .properties syntax
 
 var (
-	lineBreak = regexp.MustCompile(`\r\n?|\n`)
 	// escape has the sequences that Java writes for printable text. A run of \u is one match, for its surrogate pairs.
 	escape        = regexp.MustCompile(`(\\u[0-9a-fA-F]{4})+|\\[\\=:#! ]`)
 	inlineComment = regexp.MustCompile(`\s(#|;|//)`)
@@ -63,13 +60,13 @@ var (
 // parseUsers takes the part of .properties syntax in which a line means to Java what it seems to mean, and refuses
 // the rest. A general reader would not do: it hides which character ended a name, and which backslashes it dropped.
 func parseUsers(content []byte) (map[string]string, error) {
-	text, err := decodeText(content)
+	text, err := textfile.Decode(content)
 	if err != nil {
 		return nil, err
 	}
 	passwords, lineOf := map[string]string{}, map[string]int{}
-	for i, line := range lineBreak.Split(text, -1) {
-		line = strings.TrimLeftFunc(strings.TrimPrefix(line, byteOrderMark), unicode.IsSpace) // joined files have several marks
+	for i, line := range textfile.Lines(text) {
+		line = strings.TrimLeftFunc(line, unicode.IsSpace)
 		if line == "" || line[0] == '#' || line[0] == '!' {
 			continue
 		}
@@ -116,9 +113,10 @@ func checkUserSyntax(name, afterEquals string) error {
 	switch both := name + "=" + password; {
 	case strings.ContainsRune(both, 0) || strings.ContainsRune(both, utf8.RuneError):
 		return errors.New("is not UTF-8; save the file as UTF-8")
-	case strings.ContainsAny(both, byteOrderMark+"\u200b"):
-		return errors.New("has a byte order mark or a zero-width space inside it, " +
-			"as where files are joined without a line break; remove it")
+	case strings.Contains(both, textfile.ByteOrderMark):
+		return errors.New("has a byte order mark inside it, as where files are joined without a line break; remove it")
+	case textfile.HasHiddenSpace(both):
+		return errors.New(`has a no-break or zero-width space; retype it, or write one that is meant as \uXXXX`)
 	case !norm.NFC.IsNormalString(both): // a login compares bytes, and a keyboard gives the composed form
 		return errors.New(`has an accent that is stored apart from its letter; ` +
 			`type the letter again, or write the accent as \uXXXX`)

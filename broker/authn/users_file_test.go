@@ -27,6 +27,7 @@ func TestUsersFilesAsPeopleSaveThem(t *testing.T) {
 		plain + "admin=one\n":                both,
 		`bob=p#1 =:!"'`:                      {"bob": `p#1 =:!"'`},
 		`bob=p\\q \#\=\\`:                    {"bob": `p\q #=\`},
+		`bob=a\u00a0b`:                       {"bob": "a\u00a0b"},
 		`bob==\u00e9\uD83D\uDE00`:            {"bob": "=é😀"},
 		`User\:b\ o\=b=\u0022pw"`:            {"User:b o=b": `"pw"`},
 	} {
@@ -58,6 +59,9 @@ func TestAnAmbiguousUsersLineIsRefusedWithoutItsText(t *testing.T) {
 		"bob=hunter\xe9":          "line 2 is not UTF-8",
 		"bob=hunter\ufeffcarol=p": "line 2 has a byte order mark",
 		"bob=hunte\u0301r":        "line 2 has an accent",
+		"bob=hunter\u00a02":       "line 2 has a no-break",
+		"Bob\u202fSmith=hunter":   "line 2 has a no-break",
+		"\u200bbob=hunter":        "line 2 has a no-break or zero-width space",
 		"admin=hunter":            "lines 1 and 2 give one user two passwords",
 		"b\x01b=hunter":           "line 2 has a bad name",
 
@@ -67,6 +71,14 @@ func TestAnAmbiguousUsersLineIsRefusedWithoutItsText(t *testing.T) {
 		if err == nil || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "hunter") {
 			t.Errorf("%q gives %v, want %s", line, err, want)
 		}
+	}
+}
+
+func TestJoinedSecretFilesLeaveNoByteOrderMarkInASecret(t *testing.T) {
+	const old, next = "0123456789abcdef", "fedcba9876543210"
+	secrets, err := parseSecrets([][]byte{[]byte("\ufeff" + old + "\r\n\ufeff" + next + "\r\n")})
+	if err != nil || len(secrets) != 2 || string(secrets[0]) != old || string(secrets[1]) != next {
+		t.Errorf("got %q, %v", secrets, err)
 	}
 }
 

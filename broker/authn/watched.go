@@ -13,15 +13,9 @@ import (
 	"sync/atomic"
 
 	"github.com/rs/zerolog"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-)
 
-// decodeText reads UTF-8, or the UTF-16 that a byte order mark announces.
-func decodeText(content []byte) (string, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), content)
-	return string(text), err
-}
+	"millrace/internal/textfile"
+)
 
 // emptyError is a parser's answer to content that is not damaged, and lists nothing.
 type emptyError struct{ error }
@@ -127,8 +121,9 @@ func WatchSecrets(path string, logger zerolog.Logger) (func() [][]byte, error) {
 }
 
 func parseSecrets(contents [][]byte) (secrets [][]byte, _ error) {
-	for line := range bytes.Lines(bytes.TrimPrefix(contents[0], []byte("\ufeff"))) {
-		if line = bytes.TrimSpace(line); len(line) > 0 {
+	for line := range bytes.Lines(contents[0]) { // a secret need not be text, so it is not decoded
+		line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte(textfile.ByteOrderMark)))
+		if len(line) > 0 {
 			secrets = append(secrets, line)
 		}
 	}

@@ -7,8 +7,7 @@ import (
 	"regexp"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"millrace/internal/textfile"
 )
 
 // ReadProperties reads a file in Java's .properties syntax, in UTF-8 or with a byte order mark. Of two
@@ -34,11 +33,11 @@ func readProperties(path string, oneLine func(name string) bool) ([]property, er
 	if err != nil {
 		return nil, err
 	}
-	decoded, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), content)
+	text, err := textfile.Decode(content)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w; save it as UTF-8", path, err)
 	}
-	all, err := parseProperties(string(decoded), oneLine)
+	all, err := parseProperties(text, oneLine)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -88,9 +87,8 @@ func (p property) checkAsMeant() error {
 	return p.checkVisible()
 }
 
-// checkVisible refuses the spaces that come with text from a web page, and look like plain ones or none.
 func (p property) checkVisible() error {
-	if strings.ContainsAny(strings.TrimSpace(p.raw), "\u00a0\u2007\u202f\u200b") {
+	if textfile.HasHiddenSpace(strings.TrimSpace(p.raw)) {
 		return p.errorf("has a no-break or zero-width space; retype it, or give it by a flag or a variable if that is meant")
 	}
 	return nil

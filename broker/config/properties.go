@@ -9,6 +9,8 @@ import (
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"millrace/internal/textfile"
 )
 
 // A property is one entry of a .properties file. Its value is kept as it was written, because Java and
@@ -19,14 +21,10 @@ type property struct {
 	line int
 }
 
-const (
-	byteOrderMark = "\ufeff"
-	javaSpace     = " \t\f"
-)
+const javaSpace = " \t\f"
 
 var (
-	lineBreak = regexp.MustCompile(`\r\n|\r|\n`)
-	entry     = regexp.MustCompile(`^((?:\\.|[^\\=: \t\f])*)[ \t\f]*[=:]?[ \t\f]*(.*)$`)
+	entry = regexp.MustCompile(`^((?:\\.|[^\\=: \t\f])*)[ \t\f]*[=:]?[ \t\f]*(.*)$`)
 	// A run of \uXXXX is one match, since Java writes a character beyond U+FFFF as two of them.
 	escapes = regexp.MustCompile(`(?:\\u[[:xdigit:]]{4})+|\\.?`)
 )
@@ -72,15 +70,13 @@ func parseProperties(text string, oneLine func(name string) bool) (all []propert
 	return slices.DeleteFunc(all, func(p property) bool { return last[p.name] != p.line }), nil
 }
 
-// splitLines drops the byte order marks that files bring along when they are joined.
 func splitLines(text string) ([]string, error) {
-	lines := lineBreak.Split(text, -1)
+	lines := textfile.Lines(text)
 	for i := range lines {
-		lines[i] = strings.Trim(lines[i], byteOrderMark)
 		switch {
 		case strings.Contains(lines[i], "\x00"):
 			return nil, fmt.Errorf("line %d has a NUL byte, as UTF-16 without a byte order mark does; save the file as UTF-8", i+1)
-		case strings.Contains(lines[i], byteOrderMark):
+		case strings.Contains(lines[i], textfile.ByteOrderMark):
 			return nil, fmt.Errorf("line %d has a byte order mark in its middle, as where two files were joined; "+
 				"begin a new line there, or remove the mark", i+1)
 		}

@@ -24,6 +24,7 @@ import (
 
 	"millrace/broker/authn"
 	"millrace/broker/config"
+	"millrace/internal/textfile"
 )
 
 // withSecurityFlags adds them to a command that has --brokers.
@@ -155,7 +156,7 @@ func readSecret(path string) (string, error) {
 func readLine(source io.Reader, name string) (string, error) {
 	const maxBytes = 64 << 10
 	content, err := io.ReadAll(io.LimitReader(source, maxBytes))
-	line := strings.TrimRight(strings.TrimPrefix(string(content), "\ufeff"), "\r\n")
+	line := strings.TrimRight(strings.TrimPrefix(string(content), textfile.ByteOrderMark), "\r\n")
 	if err == nil && (line == "" || len(content) == maxBytes || strings.ContainsAny(line, "\r\n\x00")) {
 		err = usagef("%s must hold one line of UTF-8, with nothing but the secret", name)
 	}

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"sync/atomic"
+
+	"millrace/internal/textfile"
 )
 
 // linesAhead lets reading overlap sending. It is small because a line may be very long.
@@ -17,8 +19,6 @@ type inputLine struct {
 	text []byte
 	err  error
 }
-
-const byteOrderMark = "\ufeff"
 
 // A splitter says where records end. The zero value takes lines of text, to which it makes no
 // difference how the file was saved (a byte order mark, CRLF, no final newline). The others keep every byte.
@@ -81,8 +81,8 @@ func scanLines(input io.Reader, maxBytes int, lines chan<- inputLine) error {
 
 // withoutMarks drops leading byte order marks. bytes.TrimLeft would make an empty line nil, which is a tombstone.
 func withoutMarks(line []byte) []byte {
-	for bytes.HasPrefix(line, []byte(byteOrderMark)) {
-		line = line[len(byteOrderMark):]
+	for bytes.HasPrefix(line, []byte(textfile.ByteOrderMark)) {
+		line = line[len(textfile.ByteOrderMark):]
 	}
 	return line
 }
