@@ -23,11 +23,12 @@ type place struct {
 }
 
 func recordSteps(s *sequence) []func() {
+	// Kafka's cleaner and Millrace's first check apply retention on clocks of their own.
+	const forEver = "retention.ms=-1"
 	r := &records{sequence: s, trimmed: map[place]bool{}, producers: map[place]*kmsg.RecordBatch{}, topics: s.create(
-		newTopic("plain", 2),
-		newTopic("packed", 2, "compression.type="+pick(s, codecs[1:6]...), "max.message.bytes=1500"),
-		newTopic("keyed", 2, "cleanup.policy="+pick(s, "compact", "compact,delete"), "max.decompressed.message.bytes=1000",
-			"retention.ms=-1"), // Kafka's cleaner applies retention on a clock of its own
+		newTopic("plain", 2, forEver),
+		newTopic("packed", 2, "compression.type="+pick(s, codecs[1:6]...), "max.message.bytes=1500", forEver),
+		newTopic("keyed", 2, "cleanup.policy="+pick(s, "compact", "compact,delete"), "max.decompressed.message.bytes=1000", forEver),
 		newTopic("stamped", 2, "message.timestamp.type=LogAppendTime"),
 	)}
 	return []func(){r.produce, r.produce, r.produce, r.produce, r.fetch, r.fetch, r.fetchInSession, r.listOffsets, r.listOffsets, r.trim, r.findEpoch}
