@@ -128,7 +128,7 @@ func (l *Log) pinLocked(s *segment) (view, error) {
 			return view{}, err
 		default:
 			s.file = f
-			s.hot.clear(s.extent.Size)
+			s.hot = noneHot(s.extent.Size)
 			l.disk.cache.opened(l, s)
 		}
 	}

@@ -66,7 +66,7 @@ func (l *Log) span(from batch.Offset, bounds Bounds) (Span, error) {
 	if end := s.Position + s.Length; end > probed {
 		v.probeHot(probed, end+headerWindow)
 	}
-	s.hot = v.isHot(s.Position)
+	s.hot = v.isHot(s.Position, s.Position+s.Length)
 	if s.Length > 0 && bounds.CanWait && bounds.Replay.paces(where, s.Length) {
 		s.Pacer = pacer
 		if where == fromCache {

@@ -47,7 +47,7 @@ type segment struct {
 }
 
 func (l *Log) newSegment(extent Extent) *segment {
-	return &segment{prefix: l.prefix(extent.Start.Offset), extent: extent, started: extent.Size, hot: hotRange{extent.Size, extent.Size}}
+	return &segment{prefix: l.prefix(extent.Start.Offset), extent: extent, started: extent.Size, hot: noneHot(extent.Size)}
 }
 
 func (l *Log) prefix(base batch.Offset) string {

@@ -122,7 +122,7 @@ func (v view) firstSince(near Extent, timestamp int64, from, limit batch.Offset)
 	var readErr error
 	_, err := v.walk(near, func(before Extent, h batch.Header) bool {
 		// Only the checksum can show that an older timestamp is true, and that the batch may be passed over.
-		if h.NextOffset() > from && (h.MaxTimestamp >= timestamp || !v.isHot(before.Size)) {
+		if h.NextOffset() > from && (h.MaxTimestamp >= timestamp || !v.isHot(before.Size, before.Size+h.Size)) {
 			readErr = v.readBatch(before.Size, h, func(r batch.Record) error {
 				if match == NoMatch && r.Offset >= from && r.Offset < limit && r.Timestamp >= timestamp {
 					match = Match{r.Offset, r.Timestamp}

@@ -98,3 +98,24 @@ func discardingSocket(b *testing.B) net.Conn {
 	})
 	return sender
 }
+
+func TestAnEvictionCostsOnlyTheCheckOfWhatWasEvicted(t *testing.T) {
+	f := idleDisk(t, t.TempDir(), Tuning{}).log("partition", 1<<30)
+	for f.Size() < 6*mib {
+		f.write(64 << 10)
+	}
+	f.sync()
+	v, err := f.pinOffset(0)
+	must(t, err)
+	defer v.release()
+	vfs.Drop(vfs.Range{File: v.file, Position: 2 * mib, Length: 2 * mib})
+	if v.cached(2*mib, 4*mib) {
+		t.Skip("this file system keeps its pages, or does not say")
+	}
+	v.probeHot(2*mib, 2*mib+1)
+	equal(t, "whether what read-ahead may bring back is hot", v.isHot(3*mib, 4*mib), false)
+	// The kernel may reclaim more for reasons of its own.
+	for _, from := range []int64{0, 5 * mib} {
+		equal(t, "whether cached records have stopped being hot", v.cached(from, from+mib) && !v.isHot(from, from+mib), false)
+	}
+}
