@@ -115,7 +115,11 @@ func TestAConsumerOverItsQuotaGetsNothingAndKeepsItsSession(t *testing.T) {
 		askGuarded[kmsg.Response](g, largeProduce(12, acksAll))
 	}
 	g.limit(quota.Fetch, 1)
+	owner := g.another() // an anonymous client's session belongs to its connection
 	fetch := func(request *kmsg.FetchRequest) *kmsg.FetchResponse {
+		if request.SessionID != 0 {
+			return askGuarded[*kmsg.FetchResponse](owner, request)
+		}
 		return askGuarded[*kmsg.FetchResponse](g.another(), request)
 	}
 	batches := func(r *kmsg.FetchResponse) int {
@@ -126,15 +130,18 @@ func TestAConsumerOverItsQuotaGetsNothingAndKeepsItsSession(t *testing.T) {
 	}
 	opening := fetchFrom(12, 0)
 	opening.SessionEpoch = 0
-	opened := fetch(opening)
+	opened := askGuarded[*kmsg.FetchResponse](owner, opening)
 	if batches(opened) != 1 || opened.ThrottleMillis == 0 || opened.SessionID == 0 {
 		t.Fatalf("a batch larger than the quota: %d came, with a throttle time of %d", batches(opened), opened.ThrottleMillis)
 	}
+	// Any change of the quotas ends the connection's mute.
+	g.limit(quota.Produce, 1e9)
 	next := fetchFrom(12, 1)
 	next.SessionID, next.SessionEpoch = opened.SessionID, 1
 	for _, request := range []*kmsg.FetchRequest{fetchFrom(4, 1), fetchFrom(7, 1), opening, next} {
 		if r := fetch(request); len(r.Topics) > 0 || r.ErrorCode != 0 || r.ThrottleMillis == 0 || r.SessionID != request.SessionID {
-			t.Fatalf("v%d with epoch %d got %+v", request.Version, request.SessionEpoch, r)
+			t.Fatalf("v%d with epoch %d got %d topics, code %d, session %d and a throttle time of %d",
+				request.Version, request.SessionEpoch, len(r.Topics), r.ErrorCode, r.SessionID, r.ThrottleMillis)
 		}
 	}
 	g.limit(quota.Fetch, 1e9)
