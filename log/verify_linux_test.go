@@ -4,7 +4,6 @@ package log
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"math"
 	"net"
@@ -40,33 +39,45 @@ func BenchmarkReplay(b *testing.B) {
 	defer v.release()
 	v.clearHot()
 
-	bounds := Bounds{Limit: l.End().Offset, MaxBytes: mib, AtLeastOne: true}
 	for _, source := range []string{"cache", "disk"} {
-		for _, checked := range []bool{false, true} {
-			b.Run(fmt.Sprintf("from=%s/checked=%t", source, checked), func(b *testing.B) {
-				runtime.LockOSThread()
-				defer runtime.UnlockOSThread()
-				socket, began := discardingSocket(b), threadCPU(b)
-				b.SetBytes(l.Size())
-				for b.Loop() {
+		b.Run(source, func(b *testing.B) {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			socket := discardingSocket(b)
+			elapsed, cpu := map[bool]time.Duration{}, map[bool]time.Duration{}
+			for b.Loop() {
+				for _, checked := range []bool{false, true} { // in turn, since a machine's speed drifts
 					if source == "disk" {
 						vfs.Evict(v.file, 0)
 					}
-					for at := batch.Offset(0); at < bounds.Limit; {
-						var span Span
-						if checked {
-							span, err = l.VerifiedSpan(at, bounds, plainEpochs)
-						} else {
-							span, err = l.Span(at, bounds)
-						}
-						must(b, errors.Join(err, vfs.Send(socket, nil, span.Range)))
-						at = span.End.Offset
-						span.Release()
-					}
+					began, cpuBefore := time.Now(), threadCPU(b)
+					replay(b, l, socket, checked)
+					elapsed[checked] += time.Since(began)
+					cpu[checked] += threadCPU(b) - cpuBefore
 				}
-				b.ReportMetric((threadCPU(b)-began).Seconds()*1e9/float64(l.Size()*int64(b.N)), "cpu-s/GB")
-			})
+			}
+			gigabytes := float64(l.Size()) * float64(b.N) / 1e9
+			for checked, name := range map[bool]string{false: "unchecked", true: "checked"} {
+				b.ReportMetric(1000*gigabytes/elapsed[checked].Seconds(), name+"-MB/s")
+				b.ReportMetric(cpu[checked].Seconds()/gigabytes, name+"-cpu-s/GB")
+			}
+		})
+	}
+}
+
+func replay(b *testing.B, l *Log, socket net.Conn, checked bool) {
+	bounds := Bounds{Limit: l.End().Offset, MaxBytes: mib, AtLeastOne: true}
+	for at := batch.Offset(0); at < bounds.Limit; {
+		var span Span
+		var err error
+		if checked {
+			span, err = l.VerifiedSpan(at, bounds, plainEpochs)
+		} else {
+			span, err = l.Span(at, bounds)
 		}
+		must(b, errors.Join(err, vfs.Send(socket, nil, span.Range)))
+		at = span.End.Offset
+		span.Release()
 	}
 }
 
