@@ -30,7 +30,7 @@ func TestInChromium(t *testing.T) {
 	s.create("orders", 3, 3)
 	s.create("clicks", 6, 2)
 	s.create("oddities", 1, 3)
-	s.create("wide", 60, 1)
+	s.create("wide", 60, 3)
 	s.fill("orders", 3, 300)
 	s.commit("billing", "orders", 100, 60, 25)
 	s.commit(markup, "orders", 100)
