@@ -177,7 +177,7 @@ func TestRefusalOfAHugeRequestAllocatesLittle(t *testing.T) {
 		allocated := allocatedBy(func() { response, err = r.Refusal(42, "too large") })
 		must(t, err)
 		groups := response.(*kmsg.DescribeGroupsResponse).Groups
-		if len(groups) != c.repeated || groups[0].ErrorCode != 42 || allocated > 10<<20 {
+		if len(groups) != c.repeated || groups[0].ErrorCode != 42 || allocated > 16<<20 { // decoding either would take 20 MiB or more
 			t.Errorf("%d groups are refused with code %d, in %d bytes", len(groups), groups[0].ErrorCode, allocated)
 		}
 	}
