@@ -94,9 +94,11 @@ func parseRack(raw string) (string, error) {
 // minPeerTimeout keeps signs of life from becoming a load of their own.
 const minPeerTimeout = 100 * time.Millisecond
 
+func (b *Broker) hasPeerPort() bool { return b.PeerListen != "" || len(b.Peers) > 0 }
+
 // Check finds the settings that are each valid and do not go together.
 func (b *Broker) Check() error {
-	hasPort := b.PeerListen != "" || len(b.Peers) > 0
+	hasPort := b.hasPeerPort()
 	switch {
 	case len(b.Peers) > 0 && len(b.Join) > 0:
 		return errors.New("--peers founds a cluster and --join joins one; give only one of them")

@@ -10,24 +10,8 @@ import (
 	"millrace/internal/textfile"
 )
 
-// ReadProperties reads a file in Java's .properties syntax, in UTF-8 or with a byte order mark. Of two
+// readProperties reads a file in Java's .properties syntax, in UTF-8 or with a byte order mark. Of two
 // entries with one name, the last counts.
-func ReadProperties(path string) ([]Assignment, error) {
-	all, err := readProperties(path, func(string) bool { return false })
-	if err != nil {
-		return nil, err
-	}
-	var layer []Assignment
-	for _, p := range all {
-		value, err := p.value()
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
-		layer = append(layer, Assignment{Name: p.name, Value: value, Origin: path})
-	}
-	return layer, nil
-}
-
 func readProperties(path string, oneLine func(name string) bool) ([]property, error) {
 	content, err := os.ReadFile(path)
 	if err != nil {

@@ -125,8 +125,6 @@ func checkPeersAsSafe(b *Broker, listener string) error {
 	return nil
 }
 
-func (b *Broker) hasPeerPort() bool { return b.PeerListen != "" || len(b.Peers) > 0 }
-
 // doesNotApply reports whether a is one of Kafka's settings that Millrace lacks and may ignore. checkIgnored
 // has the last word on those in safeguards, since it needs the other settings.
 func doesNotApply(a Assignment) bool {
