@@ -49,42 +49,41 @@ func syncPeriod(interval, took time.Duration) time.Duration {
 	return max(0, interval-max(0, took+took/2-interval/3*2))
 }
 
-// lookAround does what must not wait for a sync, whose interval may be hours.
-func (n *Node) lookAround(v *volume) {
-	ticker := time.NewTicker(time.Second)
+// every calls do at each interval, until the node stops.
+func (n *Node) every(interval time.Duration, do func()) {
+	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ticker.C:
+			do()
 		case <-n.ctx.Done():
 			return
 		}
+	}
+}
+
+// lookAround does what must not wait for a sync, whose interval may be hours.
+func (n *Node) lookAround(v *volume) {
+	n.every(time.Second, func() {
 		n.probe(v)
 		_ = v.space.look(0) // others may use the disk too
 		if v == n.volume {
 			n.announceWaits()
 		}
-	}
+	})
 }
 
 // enforceMaxLag shrinks the in-sync replicas of the groups that this node leads. It touches no disk, so a slow
-// one cannot delay it.
+// one cannot delay it. A follower is dropped at most two checks late.
 func (n *Node) enforceMaxLag() {
-	// A follower is dropped at most two checks late.
-	ticker := time.NewTicker(max(n.options.Peering.MaxLag/10, 10*time.Millisecond))
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-n.ctx.Done():
-			return
-		}
+	n.every(max(n.options.Peering.MaxLag/10, 10*time.Millisecond), func() {
 		for _, r := range n.replicas() {
 			r.mu.Lock()
 			r.dropLaggardsLocked(time.Now())
 			r.mu.Unlock()
 		}
-	}
+	})
 }
 
 func (n *Node) round(u upkeep) { roundOf(n.replicas(), u) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"millrace/log"
+	"millrace/protocol/batch"
 )
 
 // checkpointBytesPerMilli paces the checkpoints of a large state machine. A restart only has more
@@ -29,11 +30,16 @@ func (r *Replica) needsUpkeep(u upkeep) bool {
 		return u.age && r.expireLocked(u.now)
 	}
 	applied, saved := &r.mu.applied, &r.mu.checkpointed
-	changed := applied.Index != saved.Index || r.log().Tail() != r.mu.Synced || min(r.mu.following.start, applied.End.Offset) > saved.Start ||
+	changed := applied.Index != saved.Index || r.log().Tail() != r.mu.Synced || r.leaderStartLocked() > saved.Start ||
 		r.mu.transfers > 0 || r.mu.flush.Messages == 1 && !r.mu.Flushing
 	needed := changed || r.mu.restless || u.age && applied.End.Offset > 0
 	r.mu.restless = changed // retention may take a second round
 	return needed
+}
+
+// leaderStartLocked is where the leader's log starts, as far as this replica has applied it.
+func (r *Replica) leaderStartLocked() batch.Offset {
+	return min(r.mu.following.start, r.mu.applied.End.Offset)
 }
 
 // expireLocked applies what retention can without the disk, and reports whether there are records to delete.
@@ -41,7 +47,7 @@ func (r *Replica) needsUpkeep(u upkeep) bool {
 func (r *Replica) expireLocked(now int64) bool {
 	r.options.Machine.Expire(now) // after a restart it would expire the same again
 	l, applied := r.log(), &r.mu.applied
-	start := max(applied.Start, l.Expired(r.options.Retention, now, applied.End.Offset), min(r.mu.following.start, applied.End.Offset))
+	start := max(applied.Start, l.Expired(r.options.Retention, now, applied.End.Offset), r.leaderStartLocked())
 	return start > r.mu.checkpointed.Start || l.Boundary(start) != l.Start()
 }
 
@@ -143,7 +149,7 @@ func (r *Replica) takeCheckpoint(u upkeep) (saved progress, encode func() json.R
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	saved = r.mu.applied
-	saved.Start = max(saved.Start, expired, min(r.mu.following.start, saved.End.Offset))
+	saved.Start = max(saved.Start, expired, r.leaderStartLocked())
 	saved.Epochs = saved.Epochs.since(saved.Start)
 	due := u.final || u.now >= r.mu.checkpointDue
 	if u.age && r.options.Machine.Expire(u.now) || u.force ||
