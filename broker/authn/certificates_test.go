@@ -13,6 +13,21 @@ import (
 	"millrace/test/rig"
 )
 
+// connectedPair is both ends of a loopback connection.
+func connectedPair(t *testing.T) (near, far *net.TCPConn) {
+	t.Helper()
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	must(t, err)
+	defer listener.Close()
+	near, err = net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))
+	must(t, err)
+	t.Cleanup(func() { _ = near.Close() })
+	far, err = listener.AcceptTCP()
+	must(t, err)
+	t.Cleanup(func() { _ = far.Close() })
+	return near, far
+}
+
 // handshake gives the suite that was agreed, or else why either end refused.
 func handshake(t *testing.T, server, client config.TLS, host string) string {
 	t.Helper()
@@ -22,20 +37,12 @@ func handshake(t *testing.T, server, client config.TLS, host string) string {
 	}
 	caller, err := OpenCertificates(client, zerolog.Nop())
 	must(t, err)
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer listener.Close()
-	near, err := net.Dial("tcp", listener.Addr().String())
-	must(t, err)
-	defer near.Close()
-	far, err := listener.Accept()
-	must(t, err)
-	defer far.Close()
+	near, far := connectedPair(t)
 
 	var accepting sync.WaitGroup
 	var refusal error
-	accepting.Go(func() { _, _, refusal = gate.Certificates.Accept(t.Context(), far.(*net.TCPConn)) })
-	conn, _, err := caller.Call(t.Context(), near.(*net.TCPConn), host)
+	accepting.Go(func() { _, _, refusal = gate.Certificates.Accept(t.Context(), far) })
+	conn, _, err := caller.Call(t.Context(), near, host)
 	switch accepting.Wait(); {
 	case err != nil:
 		return "caller: " + err.Error()

@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"errors"
-	"net"
 	"os"
 	"sync"
 	"testing"
@@ -77,18 +76,10 @@ func TestACertificatesLoginOutlastsItsAuthoritysRenewalAndNotItsExpiry(t *testin
 	settings := config.TLS{Chain: leaf.pem, Key: leaf.keyPEM, TrustFile: fileOf(t, root.pem), ClientAuth: config.ClientAuthRequired}
 	c, err := OpenCertificates(settings, zerolog.Nop())
 	must(t, err)
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer listener.Close()
-	near, err := net.Dial("tcp", listener.Addr().String())
-	must(t, err)
-	defer near.Close()
-	far, err := listener.Accept()
-	must(t, err)
-	defer far.Close()
+	near, far := connectedPair(t)
 	var calling sync.WaitGroup
-	calling.Go(func() { _, _, _ = c.Call(t.Context(), near.(*net.TCPConn), "localhost") })
-	conn, who, err := c.Accept(t.Context(), far.(*net.TCPConn))
+	calling.Go(func() { _, _, _ = c.Call(t.Context(), near, "localhost") })
+	conn, who, err := c.Accept(t.Context(), far)
 	calling.Wait()
 	must(t, err)
 

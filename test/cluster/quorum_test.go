@@ -111,13 +111,20 @@ func TestASignOfOthersKeepsANodeFromFoundingAlone(t *testing.T) {
 	c.expectAliveAndUnready(2)
 }
 
-func TestEmptiedFounderStopsWhenItsClusterCalls(t *testing.T) {
-	t.Parallel()
+// grownAndStopped is a cluster that node 1 founded alone and two others joined, with no node running.
+func grownAndStopped(t *testing.T) *cluster {
+	t.Helper()
 	c := start(t, rig.ClusterOptions{Nodes: 1})
 	c.join()
 	c.join()
 	c.awaitStatus("none needs attention")
 	c.Close()
+	return c
+}
+
+func TestEmptiedFounderStopsWhenItsClusterCalls(t *testing.T) {
+	t.Parallel()
+	c := grownAndStopped(t)
 	must(t, c.Node(1).Wipe())
 	c.run(1) // nothing tells this from a first start
 	c.create("misplaced", 1, nil).expectStored(0)
@@ -141,11 +148,7 @@ func TestEmptiedFounderStopsWhenItsClusterCalls(t *testing.T) {
 
 func TestANodeOfAnAbandonedClusterDoesNotStopItsSuccessor(t *testing.T) {
 	t.Parallel()
-	c := start(t, rig.ClusterOptions{Nodes: 1})
-	c.join()
-	c.join()
-	c.awaitStatus("none needs attention")
-	c.Close()
+	c := grownAndStopped(t)
 	must(t, c.Node(1).Wipe())
 	must(t, c.Node(2).Wipe())
 	c.run(1, 2)
