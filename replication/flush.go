@@ -51,7 +51,7 @@ func (r *Replica) flushDueLocked() bool {
 	if r.mu.Flushing {
 		limit = 1
 	}
-	return limit > 0 && int64(r.endLocked().Offset-r.log().Synced().End.Offset) >= limit
+	return limit > 0 && int64(r.endLocked().Offset-r.log().Flushed().Offset) >= limit
 }
 
 // flushAsLeaderLocked counts the leader's own copy once it is synced. What is appended during one
@@ -68,7 +68,7 @@ func (r *Replica) flushAsLeaderLocked(g *reign) {
 			written := g.written
 			if r.flushDueLocked() {
 				r.mu.Unlock()
-				_, err := r.log().Sync()
+				_, err := r.log().Flush()
 				err = r.fail(err)
 				if r.mu.Lock(); err != nil || r.mu.reign != g {
 					break
@@ -87,7 +87,7 @@ func (r *Replica) flushAsFollower() {
 	due := r.flushDueLocked()
 	r.mu.Unlock()
 	if due {
-		_, err := r.log().Sync()
+		_, err := r.log().Flush()
 		_ = r.fail(err) // the caller sees the trouble
 	}
 }
