@@ -51,9 +51,9 @@ linters:
             - {pkg: log/slog, desc: pass a zerolog.Logger}
             - {pkg: github.com/rs/zerolog/log, desc: pass a zerolog.Logger}
         raft:
-          files: ["!**/replication/**"]
+          files: ["!**/replication/raftlib/**"]
           deny:
-            - {pkg: github.com/hashicorp/raft, desc: only replication sees the Raft library}
+            - {pkg: github.com/hashicorp/raft, desc: only replication/raftlib sees hashicorp/raft}
         lower:
           files: ["**/log/**", "**/index/**", "**/protocol/**", "**/internal/**"]
           deny:
@@ -63,9 +63,20 @@ linters:
           files: ["**/replication/**"]
           deny:
             - {pkg: millrace/broker, desc: replication knows nothing of the broker}
+        cores:
+          files: ["**/replication/{election,follower,membership,raftlog,tracker,wire}/*.go", "!$test"]
+          deny:
+            - {pkg: millrace/replication$, desc: the cores do no I/O}
+            - {pkg: millrace/replication/transport, desc: the cores do no I/O}
+            - {pkg: millrace/replication/statedb, desc: the cores do no I/O}
+            - {pkg: millrace/replication/raftlib, desc: the cores do no I/O}
+            - {pkg: os, desc: the cores do no I/O}
+            - {pkg: net, desc: the cores do no I/O}
+            - {pkg: sync, desc: the cores have no lock or goroutine}
+            - {pkg: math/rand, desc: the cores take randomness as an argument}
   exclusions:
     rules:
-      - {linters: [forbidigo], path-except: 'broker/(group|metadata|producer|quota|session|txn)/'}
+      - {linters: [forbidigo], path-except: '(broker/(group|metadata|producer|quota|session|txn)|replication/(election|follower|membership|raftlog|sim|tracker|wire))/'}
       - {linters: [errcheck], path: '_test\.go$', text: Close}
 formatters:
   enable: [gofumpt, goimports]

@@ -19,6 +19,7 @@ func metric(name, help string, labels ...string) *prometheus.Desc {
 var (
 	unsyncedBytes = metric("unsynced_bytes", "Record bytes that are not yet known to be on disk.", "dir")
 	unsyncedAge   = metric("unsynced_age_seconds", "How long the oldest of those bytes has waited.", "dir")
+	commits = metric("commits_total", "Batches that this node has committed as leader: in every replica's memory, or after a sync to disk.", "rule")
 	diskFree      = metric("disk_free_bytes", "Space left on a data directory's file system.", "dir")
 	diskSize      = metric("disk_size_bytes", "Size of a data directory's file system.", "dir")
 	diskLost      = metric("disk_lost", "1 if a data directory has failed.", "dir")
@@ -85,6 +86,9 @@ func (b *Broker) collectStorage(out samples) {
 		out.gauge(unsyncedBytes, float64(dir.UnsyncedBytes), dir.Path)
 		out.gauge(unsyncedAge, dir.UnsyncedAge.Seconds(), dir.Path)
 	}
+	inMemory, bySync := b.node.Commits()
+	out.counter(commits, inMemory, "memory")
+	out.counter(commits, bySync, "disk")
 	for _, d := range b.disks() {
 		if out.flag(diskLost, d.Lost, d.Path); !d.Lost {
 			out.gauge(diskFree, float64(d.Free), d.Path)

@@ -38,6 +38,7 @@ func (b *Broker) openStorage() (err error) {
 		Self: b.self, Used: b.dir.Cluster != "", Logger: b.logger, Peering: b.peering(), Tuning: b.tuning(),
 		CompactionInterval: max(b.config.CleanerBackoff, 10*time.Millisecond), CompactionBytes: b.config.CleanerBufferBytes,
 		ScrubInterval: b.config.ScrubInterval, ScrubBytesPerSec: b.config.ScrubBytesPerSec,
+		SkipUnreplicatedSync: !b.config.SyncUnreplicated,
 		MinFreeBytes: b.config.MinFreeBytes, SyncInterval: b.config.SyncInterval, RetentionCheckInterval: b.config.RetentionCheckInterval,
 	})
 	return err
@@ -50,8 +51,15 @@ func (b *Broker) reportStop(last datadir.Stop) {
 		b.logger.Info().Msg("recovering from an unclean stop; the page cache survived, so nothing acknowledged is lost")
 	case datadir.CacheLost:
 		b.logger.Warn().Msg("recovering from an unclean stop that the page cache may not have survived; " +
-			"a partition with one replica may have lost the records of its last log.sync.interval.ms, and others get them from their peers")
+			lostTailAdvice(b.config.SyncUnreplicated))
 	}
+}
+
+func lostTailAdvice(syncUnreplicated bool) string {
+	if syncUnreplicated {
+		return "a partition with one replica has what it committed, and others get what they lack from their peers"
+	}
+	return "a partition with one replica may have lost the records of its last log.sync.interval.ms, and others get them from their peers"
 }
 
 func (b *Broker) distrustCache(d *datadir.Dir) {

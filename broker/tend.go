@@ -52,7 +52,11 @@ func (b *Broker) reconcile(ctx context.Context) {
 		}
 		b.node.Mesh().List(addresses)
 		b.controller.Replica().Aim(state.Controllers())
-		return b.controller.Settled()
+		settled, err := b.controller.Settled()
+		if err == nil && settled.Version >= metadata.DurableVersion {
+			b.node.UseDurableRule()
+		}
+		return settled, err
 	})
 	b.groups.follow()
 	b.transactions.follow()

@@ -1,40 +1,27 @@
 package replication
 
 import (
-	"io"
 	"slices"
-
-	"github.com/hashicorp/raft"
 
 	"millrace/log"
 )
 
-// applier is the library's state machine. It has nothing to do, since a leader counts its own commits
-// and a follower applies what its leader has told it.
-type applier struct{}
-
-func (applier) Apply(*raft.Log) any { return nil }
-
-func (applier) Snapshot() (raft.FSMSnapshot, error) { return nil, errNoSnapshots }
-
-func (applier) Restore(io.ReadCloser) error { return errNoSnapshots }
-
 // applyLocked applies the entries up to a committed index.
 func (r *Replica) applyLocked(committed uint64, now int64) {
 	applied := &r.mu.applied
-	if committed <= applied.Index || r.mu.trouble != nil {
+	if committed <= applied.Index || r.mu.storageErr != nil {
 		return
 	}
 	batches := 0
-	for next := r.mu.Sides.governing(applied.Index) + 1; applied.Index < committed; applied.Index++ {
-		if next < len(r.mu.Sides) && r.mu.Sides[next].Index == applied.Index+1 {
-			applied.applySide(r.mu.Sides[next])
+	for next := r.mu.Meta.Floor(applied.Index) + 1; applied.Index < committed; applied.Index++ {
+		if next < len(r.mu.Meta) && r.mu.Meta[next].Index == applied.Index+1 {
+			applied.ApplyMeta(r.mu.Meta[next])
 			next++
 			continue
 		}
 		h := r.mu.uncommitted[batches]
 		if err := r.applyBatchLocked(h, now); err != nil {
-			_ = r.failLocked(err) // which also ends the reign
+			_ = r.failLocked(err) // which also ends the leadership
 			break
 		}
 		applied.End = log.Point{Offset: h.NextOffset(), Ordinal: applied.End.Ordinal + 1}
@@ -44,20 +31,7 @@ func (r *Replica) applyLocked(committed uint64, now int64) {
 	if len(r.mu.uncommitted) == 0 && cap(r.mu.uncommitted) > 1024 {
 		r.mu.uncommitted = nil // give back what a recovery or a burst took
 	}
-	if r.mu.reign != nil {
-		r.noteCommitLocked(committed)
-	}
 	r.notifyLocked()
-}
-
-func (p *progress) applySide(s side) {
-	if s.Term > p.Term {
-		p.Term, p.Epochs = s.Term, p.Epochs.with(epoch{int32(s.Term), s.Before.Offset})
-	}
-	if s.Members != nil {
-		p.Members, p.MembersIndex = *s.Members, s.Index
-	}
-	p.Start = max(p.Start, s.Trim)
 }
 
 // Watch has wake signalled, without blocking, whenever records are committed or the replica's role

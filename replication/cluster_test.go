@@ -21,7 +21,8 @@ type cluster struct {
 	proxies  map[[2]NodeID]*proxy
 	founders []Member
 	groups   []string
-	upkeep   bool        // otherwise nothing is synced unless the test or a side entry asks
+	upkeep   bool        // otherwise nothing is synced unless the test or the commit rule asks
+	version2 bool        // the cluster has yet to reach the version of the durable rule
 	opened   func(*Node) // runs at each start
 	mu       sync.Mutex
 	nodes    map[NodeID]*Node
@@ -113,6 +114,9 @@ func (c *cluster) start(ids ...NodeID) {
 		if !c.upkeep {
 			n.stop()
 			n.workers.Wait()
+		}
+		if !c.version2 {
+			n.UseDurableRule()
 		}
 		for _, group := range c.groups {
 			replica := testOptions()

@@ -24,7 +24,7 @@ func (n *Node) compactAll() {
 			if errors.Is(err, log.ErrFailed) {
 				_ = r.fail(err)
 			} else if err != nil && n.ctx.Err() == nil && !passing(err) {
-				r.noisy.Error().Err(err).Msg("cannot compact; trying again later")
+				r.sampled.Error().Err(err).Msg("cannot compact; trying again later")
 				r.DoubtFile(err)
 			}
 		}
@@ -58,7 +58,7 @@ func (r *Replica) compact(now int64) error {
 			r.swapMu.Lock()
 			defer r.swapMu.Unlock()
 			r.mu.Lock()
-			sending := r.mu.transfers > 0
+			sending := r.mu.snapshots > 0
 			r.mu.Unlock()
 			if sending {
 				return errBeingSent
@@ -78,7 +78,7 @@ func (r *Replica) compact(now int64) error {
 func (r *Replica) planCompaction(l *log.Log, now int64) (job *compact.Job, aborted func(batch.Header) bool, err error) {
 	r.mu.Lock()
 	policy, limit := r.options.Compaction, r.compactableLocked()
-	idle := policy == nil || r.mu.trouble != nil || r.mu.transfers > 0
+	idle := policy == nil || r.mu.storageErr != nil || r.mu.snapshots > 0
 	r.mu.Unlock()
 	if idle {
 		return nil, nil, nil
@@ -90,18 +90,18 @@ func (r *Replica) planCompaction(l *log.Log, now int64) (job *compact.Job, abort
 	r.lifeMu.Lock()
 	defer r.lifeMu.Unlock()
 	r.mu.Lock()
-	if r.mu.closed || r.mu.trouble != nil || r.log() != l {
+	if r.mu.closed || r.mu.storageErr != nil || r.log() != l {
 		r.mu.Unlock()
 		return nil, nil, nil
 	}
-	r.mu.Sides, r.mu.purged = r.mu.Sides.since(job.End()), max(r.mu.purged, job.Expired())
+	r.mu.Meta, r.mu.purged = r.mu.Meta.Since(job.End()), max(r.mu.purged, job.Expired())
 	// Before their markers can go: a consumer that was told of one and met no marker would skip committed records.
 	if t := r.transactions; t != nil {
 		t.ForgetAborted(job.Clean())
 		aborted = t.Aborted()
 	}
 	r.mu.Unlock()
-	return job, aborted, r.fail(r.checkpoint(upkeep{now: now, force: true}))
+	return job, aborted, r.fail(r.checkpoint(pass{now: now, force: true}))
 }
 
 // compactableLocked keeps below the checkpoint, or a power cut could take a key's new value after its
@@ -111,10 +111,10 @@ func (r *Replica) compactableLocked() batch.Offset {
 	if t := r.transactions; t != nil {
 		limit = min(limit, t.Stable(r.mu.applied.End.Offset))
 	}
-	if g := r.mu.reign; g != nil {
-		for _, f := range g.followers {
-			if f.inSync {
-				limit = min(limit, f.end)
+	if l := r.mu.leader; l != nil {
+		for _, p := range l.Followers {
+			if p.InSync {
+				limit = min(limit, p.End)
 			}
 		}
 	}

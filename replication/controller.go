@@ -14,7 +14,9 @@ import (
 	"millrace/internal/sealed"
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/statedb"
 	"millrace/replication/transport"
+	"millrace/replication/wire"
 )
 
 // ControllerGroup cannot be a partition's group, whose name always has a dot.
@@ -65,18 +67,18 @@ func OpenController[State Metadata[State, Command], Command any](ctx context.Con
 	var err error
 	c.replica, err = openReplica(n, ReplicaOptions{
 		Group: ControllerGroup, Founders: FirstControllers(origin.Founders),
-		Limits:    log.Limits{SegmentBytes: 1 << 20, SegmentMillis: math.MaxInt64, IndexBytes: 1 << 20, IndexIntervalBytes: 4 << 10},
-		Retention: log.Retention{Millis: -1, Bytes: 4 << 20}, // the checkpoint holds the whole state
-		Machine:   controllerMachine[State, Command]{c},
-		Logger:    n.logger.With().Str("group", ControllerGroup).Logger(),
-		Essential: true,
-		durable:   true,
+		Limits:     log.Limits{SegmentBytes: 1 << 20, SegmentMillis: math.MaxInt64, IndexBytes: 1 << 20, IndexIntervalBytes: 4 << 10},
+		Retention:  log.Retention{Millis: -1, Bytes: 4 << 20}, // the checkpoint holds the whole state
+		Machine:    controllerMachine[State, Command]{c},
+		Logger:     n.logger.With().Str("group", ControllerGroup).Logger(),
+		Essential:  true,
+		controller: true,
 	})
 	if err == nil {
 		err = c.start(ctx, origin)
 	}
-	if err != nil && !strings.HasSuffix(err.Error(), cure(err)) {
-		err = fmt.Errorf("%w; %s", err, cure(err))
+	if err != nil && !strings.HasSuffix(err.Error(), statedb.Hint(err)) {
+		err = fmt.Errorf("%w; %s", err, statedb.Hint(err))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the cluster's metadata: %w", err)
@@ -87,17 +89,17 @@ func OpenController[State Metadata[State, Command], Command any](ctx context.Con
 func (c *Controller[State, Command]) start(ctx context.Context, origin Origin) error {
 	r, n := c.replica, c.replica.node
 	r.mu.Lock()
-	r.applyLocked(min(r.mu.Committed, r.lastIndexLocked()), 0)
-	err := r.mu.trouble
+	r.applyLocked(min(r.mu.Committed, r.viewLocked().LastIndex()), 0)
+	err := r.mu.storageErr
 	unsynced := r.endLocked() != r.mu.Synced.End
-	var first *commit
+	var first *statedb.Commit
 	if err == nil && !n.options.Used {
 		r.putLocked(nil)
-		first = n.store.put(map[string][]byte{originKey: sealed.Encode(origin)})
+		first = n.store.Put(map[string][]byte{originKey: sealed.Encode(origin)})
 	}
 	r.mu.Unlock()
 	if first != nil && n.options.Peering.Listener != nil { // otherwise the election below waits for it
-		err = first.wait()
+		err = first.Wait()
 	}
 	if err == nil && unsynced { // it was never acknowledged, but would be if the leader sent it again
 		err = r.syncAndSave(func() {})
@@ -123,7 +125,7 @@ func (c *Controller[State, Command]) Settled() (State, error) {
 	r.mu.Lock()
 	state, applied := c.State(), r.mu.applied.Index
 	// A lone voter commits all that it has stored before the node acts again.
-	safe := applied <= c.settled || r.membersLocked().onlyVoter(r.node.self)
+	safe := applied <= c.settled || r.membersLocked().OnlyVoter(r.node.self)
 	r.mu.Unlock()
 	if safe {
 		return state, nil
@@ -197,13 +199,13 @@ func (r *Replica) appliedTerm() uint64 {
 // forward gives the leader a value. It returns the term in which that may have been appended, or zero.
 func (r *Replica) forward(ctx context.Context, value []byte) (term uint64, err error) {
 	leader, claim := r.node.mesh.Leader(r.options.Group)
-	request := call{Term: claim.Term, Value: value}
-	var a answer
+	request := wire.Call{Term: claim.Term, Value: value}
+	var a wire.Answer
 	switch {
 	case !claim.Serving:
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		return 0, r.mu.trouble
+		return 0, r.mu.storageErr
 	case leader == r.node.self.Node:
 		if a, err = r.proposeValue(request); errors.Is(err, ErrStorage) {
 			return 0, err
@@ -218,19 +220,19 @@ func (r *Replica) forward(ctx context.Context, value []byte) (term uint64, err e
 }
 
 // proposeValue appends in the term that the proposer names, or not at all.
-func (r *Replica) proposeValue(request call) (answer, error) {
+func (r *Replica) proposeValue(request wire.Call) (wire.Answer, error) {
 	r.beginProposal()
 	defer r.endProposal()
 	r.mu.Lock()
-	if err := r.writableLocked(r.options.Essential); err != nil || r.mu.reign.term != request.Term || !r.options.durable {
+	if err := r.writableLocked(r.options.Essential); err != nil || r.mu.leader.Term != request.Term || !r.options.controller {
 		r.mu.Unlock()
 		if errors.Is(err, ErrStorage) {
-			return answer{}, err
+			return wire.Answer{}, err
 		}
-		return answer{}, nil
+		return wire.Answer{}, nil
 	}
 	_, err := r.appendAndUnlock(batch.Single(request.Value, time.Now().UnixMilli()))
-	return answer{Granted: true}, err
+	return wire.Answer{Granted: true}, err
 }
 
 // controllerMachine runs under the replica's lock.
@@ -248,7 +250,7 @@ func (c controllerMachine[State, Command]) Apply(h batch.Header, _ int64) error 
 	var e envelope[Command]
 	err := c.replica.log().EachRecord(h.BaseOffset, func(r batch.Record) error { return json.Unmarshal(r.Value, &e) })
 	if err != nil {
-		err = fmt.Errorf("cannot read the cluster's metadata at offset %d: %w; %s", h.BaseOffset, err, cure(err))
+		err = fmt.Errorf("cannot read the cluster's metadata at offset %d: %w; %s", h.BaseOffset, err, statedb.Hint(err))
 		select {
 		case c.failed <- err:
 		default:

@@ -13,6 +13,8 @@ import (
 	"millrace/internal/vfs/vfstest"
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/raftlog"
+	"millrace/replication/wire"
 )
 
 // entry is a no-op if it has no value.
@@ -24,7 +26,7 @@ type entry struct {
 // raftLog begins with the genesis, at index 1.
 type raftLog []entry
 
-func (l raftLog) last() mark { return mark{uint64(len(l)), l[len(l)-1].term} }
+func (l raftLog) last() raftlog.EntryID { return entryID(uint64(len(l)), l[len(l)-1].term) }
 
 func (l raftLog) values() (values []string) {
 	for _, e := range l {
@@ -85,12 +87,12 @@ func (f *follows) acknowledged(synced bool) {
 	f.tell()
 }
 
-func (f *follows) send(request appendRequest, data []byte) error {
+func (f *follows) send(request wire.AppendRequest, data []byte) error {
 	f.tell()
-	if reply := f.r.receive(member(1), request, data); reply.verdict != accepted {
+	if reply := f.r.receive(member(1), request, data); reply.Result != wire.Accepted {
 		return fmt.Errorf("%+v got %+v", request, reply)
 	}
-	f.acknowledged(request.side != nil)
+	f.acknowledged(request.Meta != nil)
 	return nil
 }
 
@@ -98,13 +100,13 @@ func (f *follows) send(request appendRequest, data []byte) error {
 func (f *follows) elect(term uint64, lacks int) error {
 	prev := f.held[:len(f.held)-lacks].last()
 	f.propose(int(prev.Index), term, "")
-	return f.send(appendRequest{term: term, prev: prev, side: noop(prev.Index+1, term)}, nil)
+	return f.send(wire.AppendRequest{Term: term, Prev: prev, Meta: noop(prev.Index+1, term)}, nil)
 }
 
 func (f *follows) append(commit uint64, values ...string) error {
 	prev := f.held.last()
 	f.propose(len(f.held), prev.Term, values...)
-	return f.send(appendRequest{term: prev.Term, prev: prev, commit: commit}, stamped(batch.Offset(len(f.held.values())), prev.Term, values...))
+	return f.send(wire.AppendRequest{Term: prev.Term, Prev: prev, Commit: commit}, stamped(batch.Offset(len(f.held.values())), prev.Term, values...))
 }
 
 func (f *follows) sync() error {
@@ -132,16 +134,16 @@ func (f *follows) install() error {
 	f.tell()
 	end := len(f.offered.values())
 	first := log.Point{Offset: batch.Offset(end - 4), Ordinal: log.Ordinal(end - 4)}
-	o := offer{Group: testGroup, Term: term, Replaces: f.held.last(), First: first, Checkpoint: checkpoint{progress{
+	o := wire.SnapshotHeader{Group: testGroup, Term: term, Replaces: f.held.last(), First: first, Checkpoint: raftlog.Checkpoint{Applied: raftlog.Applied{
 		Index: f.offered.last().Index, Term: term, End: log.Point{Offset: batch.Offset(end)}, Start: first.Offset,
-		Epochs: epochs{{int32(term), first.Offset - 1}}, Members: Membership{Voters: members(1, 2, 3)}, MembersIndex: 1,
-	}, strconv.AppendInt(nil, int64(end), 10)}}
+		Epochs: raftlog.Epochs{{Epoch: int32(term), Start: first.Offset - 1}}, Members: Membership{Voters: members(1, 2, 3)}, MembersIndex: 1,
+	}, Machine: strconv.AppendInt(nil, int64(end), 10)}}
 	var stream []byte
 	for _, i := range []batch.Offset{0, 2} {
 		data := stamped(first.Offset+i, term, values[i:i+2]...)
-		stream = slices.Concat(stream, framed(chunk{first.Offset + i, int64(len(data))}), data)
+		stream = slices.Concat(stream, wire.Frame(wire.Chunk{Segment: first.Offset + i, Length: int64(len(data))}), data)
 	}
-	err := f.n.receiveLog(context.Background(), script{Reader: bytes.NewReader(append(stream, framed(chunk{})...))}, o)
+	err := f.n.receiveLog(context.Background(), script{Reader: bytes.NewReader(append(stream, wire.Frame(wire.Chunk{})...))}, o)
 	if err == nil {
 		f.acknowledged(true)
 	}
@@ -157,18 +159,18 @@ func (f *follows) check() (raftLog, error) {
 	r := f.r
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	last, least := int(r.lastIndexLocked()), f.cached
+	last, least := int(r.viewLocked().LastIndex()), f.cached
 	if f.run.PowerCut {
 		least = f.durable
 	}
 	switch applied := r.options.Machine.(*counter).n; {
-	case r.mu.health.shelved != nil:
-		return nil, r.mu.health.shelved
+	case r.mu.health.quarantined != nil:
+		return nil, r.mu.health.quarantined
 	case last < least || r.mu.Term < f.term || applied != int(r.mu.applied.End.Offset):
 		return nil, fmt.Errorf("it ends at index %d in term %d, with %d batches applied up to %+v, after %+v", last, r.mu.Term, applied, r.mu.applied.End, f.followerPromise)
-	case r.suspectLocked() && (f.flushing || f.era == ""):
+	case r.integrityLocked() != raftlog.Intact && (f.flushing || f.era == ""):
 		return nil, fmt.Errorf("it is suspect for no reason, after %+v", f.followerPromise)
-	case last < f.cached && !r.suspectLocked():
+	case last < f.cached && r.integrityLocked() == raftlog.Intact:
 		return nil, fmt.Errorf("it is trusted, and ends at index %d after %+v", last, f.followerPromise)
 	}
 	for _, want := range []raftLog{f.held, f.offered} {
@@ -176,13 +178,13 @@ func (f *follows) check() (raftLog, error) {
 			return want[:last], nil
 		}
 	}
-	return nil, fmt.Errorf("it has %+v and %+v, after %+v", r.mu.Sides, records, f.followerPromise)
+	return nil, fmt.Errorf("it has %+v and %+v, after %+v", r.mu.Meta, records, f.followerPromise)
 }
 
 func (r *Replica) holdsLocked(want raftLog, records map[batch.Offset]found) bool {
 	var offset batch.Offset
 	for i, e := range want {
-		if raftIndex := uint64(i + 1); raftIndex >= r.mu.Sides[0].Index && r.mu.Sides.markAt(raftIndex).Term != e.term {
+		if raftIndex := uint64(i + 1); raftIndex >= r.mu.Meta[0].Index && r.mu.Meta.ID(raftIndex).Term != e.term {
 			return false
 		}
 		if e.value == "" {
@@ -213,7 +215,7 @@ func recoverFollower(run *vfstest.Run[followerPromise], p followerPromise) error
 	if p.held != nil {
 		f.held = p.held
 	}
-	return f.send(appendRequest{term: term, prev: held.last(), side: noop(held.last().Index+1, term)}, nil)
+	return f.send(wire.AppendRequest{Term: term, Prev: held.last(), Meta: noop(held.last().Index+1, term)}, nil)
 }
 
 func followerSubject(flushing bool, steps ...func(*follows) error) vfstest.Subject[followerPromise] {
@@ -257,7 +259,7 @@ func TestFollowerFailsAtEveryChange(t *testing.T) {
 }
 
 func TestCrashPointsShowAMissingSync(t *testing.T) {
-	for function, name := range map[string]string{"flushAsFollower": "flushed", "beginCheckpoint": "conflict", "download": "install"} {
+	for function, name := range map[string]string{"flushIfDue": "flushed", "beginCheckpoint": "conflict", "download": "install"} {
 		t.Run(function, func(t *testing.T) { followerSubjects[name].MissesSync(t, function) })
 	}
 }

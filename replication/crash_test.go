@@ -46,13 +46,13 @@ func (p process) kill() {
 	for _, r := range p.n.replicas() {
 		_ = r.close(false)
 	}
-	_ = errors.Join(p.n.closeVolumes(), p.n.store.close())
+	_ = errors.Join(p.n.closeVolumes(), p.n.store.Close())
 }
 
 func (p process) checkpoint() error {
 	p.r.lifeMu.Lock()
 	defer p.r.lifeMu.Unlock()
-	return p.r.fail(p.r.checkpoint(upkeep{now: time.Now().UnixMilli(), final: true}))
+	return p.r.fail(p.r.checkpoint(pass{now: time.Now().UnixMilli(), final: true}))
 }
 
 // found is a record in a replica's files.
@@ -140,7 +140,7 @@ func (l *lone) write(count int) error {
 		if err != nil {
 			return err
 		}
-		l.cached, l.epoch = l.written, receipt.Header.LeaderEpoch
+		l.cached, l.durable, l.epoch = l.written, l.written, receipt.Header.LeaderEpoch
 		l.tell()
 	}
 	return nil

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"millrace/internal/sealed"
+	"millrace/replication/statedb"
 	"millrace/replication/transport"
 )
 
@@ -25,15 +26,15 @@ const originKey = "origin"
 
 const (
 	greetInterval = 100 * time.Millisecond
-	// callPatience is how long an empty node that names no peers waits for a cluster that remembers it.
-	callPatience = 1500 * time.Millisecond
+	// callTimeout is how long an empty node that names no peers waits for a cluster that remembers it.
+	callTimeout = 1500 * time.Millisecond
 )
 
 // Discover finds the node's cluster. An empty node joins one that any of its peers belongs to, and
 // founds one only together with all of them. It tells waiting what is missing meanwhile. One that
 // names no peers founds a cluster alone, unless signOfOthers says why it must not.
 func (n *Node) Discover(ctx context.Context, signOfOthers string, waiting func(error)) (Origin, error) {
-	data, err := n.store.get(originKey)
+	data, err := n.store.Get(originKey)
 	var origin Origin
 	if data != nil {
 		origin, err = sealed.Decode[Origin](data)
@@ -41,7 +42,7 @@ func (n *Node) Discover(ctx context.Context, signOfOthers string, waiting func(e
 	p := n.options.Peering
 	switch {
 	case err != nil:
-		return Origin{}, fmt.Errorf("cannot read %s: %w; %s", n.store.db.Path(), err, cure(err))
+		return Origin{}, fmt.Errorf("cannot read %s: %w; %s", n.store.Path(), err, statedb.Hint(err))
 	case data != nil:
 		return origin, nil
 	case n.options.Used:
@@ -73,7 +74,7 @@ func (n *Node) foundAlone(ctx context.Context, signOfOthers string, waiting func
 		select {
 		case caller := <-n.mesh.Called():
 			return Origin{Cluster: caller.Cluster}, nil
-		case <-time.After(callPatience):
+		case <-time.After(callTimeout):
 		case <-ctx.Done():
 			return Origin{}, ctx.Err()
 		}

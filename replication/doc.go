@@ -1,33 +1,18 @@
 // Package replication runs Raft groups: one Replica per partition, whose Raft log is the partition's
-// segments, and one Controller for the cluster's metadata. No other package sees hashicorp/raft.
+// segments, and one Controller for the cluster's metadata. It does the I/O, and leaves the decisions to packages that do none:
 //
-// In a replica's Raft log each batch is an entry, and its leader epoch is the entry's term. The
-// other entries (the no-op that opens each term, configurations, commands) are side entries. They
-// live with the term, the vote and the checkpoint in one file per node, which is synced on every
-// write. A batch is not synced when it is stored, but every batch is before a later side entry is.
+//   - raftlog: entries, indexes and the stored records
+//   - election: who campaigns when, and whether the votes are enough
+//   - tracker: what a leader sends, what is committed, who must sync, and the next change of members
+//   - follower: what a replica accepts and acknowledges, and when it is no longer suspect
 //
-// The edge is where the Raft log begins. Always: edge <= checkpoint <= min(applied, synced).
+// Package sim runs those under simulated faults. Package raftlib says what hashicorp/raft does.
 //
-// # Votes without fsync
+// An idle group has no timer and sends nothing. So whatever changes a replica's situation must schedule a check of its
+// role, or wake a sender. Checks start elections, end leaderships and change members, from the liveness and the leader
+// announcements that the transport reports.
 //
-// A replica whose node has a new Era is suspect until it wins, or matches its leader's last index.
-// An election needs a majority of votes that are not suspect, or every vote.
-//
-// # The library's part
-//
-// The library decides: it keeps terms, votes and configurations, elects leaders, and settles conflicts
-// between logs. Its timers are frozen, so an idle group does nothing, and whatever changes a replica's
-// situation must ask for a review or wake a sender. Reviews start elections, end reigns and change
-// members, from the liveness and claims that the transport reports.
-//
-// Within a term, a batch for the end of the log needs no decision. The leader and its followers write
-// it on the goroutine that brought it, and the leader counts the copies. The library's instance then
-// no longer knows where the log ends, so it is rebuilt from the log before it is handed another vote,
-// append or election, as it is to step down. A leading instance numbers only its own entries.
-//
-// A sender chooses what a follower gets, and tells the library which of those entries it holds. A
-// follower behind the edge is sent segment files, which the library never sees.
-// library_test.go pins the habits on which this leans.
+// Within a term, the leader and its followers write a batch on the goroutine that brought it.
 //
 // All exported methods may run concurrently.
 package replication

@@ -1,13 +1,16 @@
 package replication
 
 import (
+	"errors"
 	"time"
 
 	"millrace/log"
 	"millrace/log/compact"
+	"millrace/replication/follower"
+	"millrace/replication/wire"
 )
 
-// Flush asks for syncs beyond the background's. Its zero value asks for none.
+// Flush asks for syncs beyond those of the commit rule and the background. Its zero value asks for none.
 type Flush struct {
 	// Messages is how many unsynced records make a replica's copy count only once it is synced. With 1,
 	// what is committed is on a majority of disks, and the replica is never suspect.
@@ -17,26 +20,14 @@ type Flush struct {
 }
 
 // Tune changes a running replica's settings.
-func (r *Replica) Tune(limits log.Limits, retention log.Retention, flush Flush) error {
+func (r *Replica) Tune(limits log.Limits, retention log.Retention, flush Flush) {
 	r.lifeMu.Lock()
 	defer r.lifeMu.Unlock()
 	r.log().SetLimits(limits)
 	r.mu.Lock()
-	r.options.Limits, r.options.Retention, r.mu.restless = limits, retention, true
-	relaxes := r.mu.Flushing && flush.Messages != 1 && !r.mu.closed
-	if relaxes {
-		r.mu.flush.Messages = 1
-	}
-	r.mu.Unlock()
-	// The record must stop vouching for each acknowledgement before one goes without a sync.
-	var err error
-	if relaxes {
-		err = r.save(func() { r.mu.Flushing = false })
-	}
-	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.mu.flush = flush
-	return err
+	r.options.Limits, r.options.Retention, r.mu.flush, r.mu.forcePass = limits, retention, flush, true
+	r.hurrySyncOnlyLocked()
 }
 
 // CompactBy changes a running replica's policy. Nil ends compaction.
@@ -46,50 +37,71 @@ func (r *Replica) CompactBy(policy *compact.Policy) {
 	r.options.Compaction = policy
 }
 
-func (r *Replica) flushDueLocked() bool {
+// syncedIndexLocked is the last entry on this replica's disk, unless a meta entry is being stored.
+func (r *Replica) syncedIndexLocked() uint64 {
+	return r.mu.Meta.SyncedIndex(min(r.log().Flushed().Ordinal, r.endLocked().Ordinal))
+}
+
+// mustSyncLocked reports whether the replica's copy of its last entries counts only once it is synced.
+func (r *Replica) mustSyncLocked() bool {
 	limit := r.mu.flush.Messages
-	if r.mu.Flushing {
+	if r.mu.syncOnly.MustSync(r.integrityLocked()) {
 		limit = 1
 	}
 	return limit > 0 && int64(r.endLocked().Offset-r.log().Flushed().Offset) >= limit
 }
 
-// flushAsLeaderLocked counts the leader's own copy once it is synced. What is appended during one
-// sync shares the next.
-func (r *Replica) flushAsLeaderLocked(g *reign) {
-	if g.flushing {
-		return
-	}
-	g.flushing = true
-	r.reviews.Go(func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		for r.mu.reign == g && g.stored < g.written {
-			written := g.written
-			if r.flushDueLocked() {
-				r.mu.Unlock()
-				_, err := r.log().Flush()
-				err = r.fail(err)
-				if r.mu.Lock(); err != nil || r.mu.reign != g {
-					break
-				}
-			}
-			g.stored = max(g.stored, written)
-			r.advanceLocked()
-		}
-		g.flushing = false
-	})
+// wantsSyncOnlyLocked is false for the controller, which syncs each entry as it stores it.
+func (r *Replica) wantsSyncOnlyLocked() bool {
+	return !r.options.controller &&
+		(r.mu.flush.Messages == 1 || follower.WantsSyncOnly(r.membersLocked(), r.node.peers, r.node.options.SkipUnreplicatedSync))
 }
 
-// flushAsFollower runs before an acknowledgement.
-func (r *Replica) flushAsFollower() {
+func (r *Replica) syncOnlyNeedsPassLocked() bool {
+	return !r.uninitializedLocked() && r.mu.storageErr == nil &&
+		r.mu.syncOnly.NeedsPass(r.wantsSyncOnlyLocked(), r.mu.SyncOnly, r.integrityLocked())
+}
+
+// hurrySyncOnlyLocked asks for a sync pass now if the replica must become sync-only, or stop being so.
+func (r *Replica) hurrySyncOnlyLocked() {
+	if r.syncOnlyNeedsPassLocked() {
+		signal(r.volume.hurry)
+	}
+}
+
+// flushIfDue runs before a follower's acknowledgement.
+func (r *Replica) flushIfDue() {
 	r.mu.Lock()
-	due := r.flushDueLocked()
+	due := r.mustSyncLocked()
 	r.mu.Unlock()
 	if due {
 		_, err := r.log().Flush()
-		_ = r.fail(err) // the caller sees the trouble
+		_ = r.fail(err) // the caller sees storageErr
 	}
+}
+
+// flushForLeader runs beside the appends.
+func (r *Replica) flushForLeader(request wire.Call) (wire.Answer, error) {
+	if _, err := r.log().Flush(); err != nil {
+		return wire.Answer{}, r.failIfForGood(err)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return wire.Answer{Granted: follower.HasSynced(r.viewLocked(), r.mu.Term, r.syncedIndexLocked(), request)}, r.mu.storageErr
+}
+
+// syncAhead is a sync that nothing depends on.
+func (r *Replica) syncAhead() error {
+	_, err := r.log().Sync()
+	return r.failIfForGood(err)
+}
+
+// failIfForGood leaves the replica in its group after an error that is worth another try.
+func (r *Replica) failIfForGood(err error) error {
+	if errors.Is(err, log.ErrFailed) {
+		return r.fail(err)
+	}
+	return err
 }
 
 // flushLaterLocked follows an append.
@@ -100,8 +112,9 @@ func (r *Replica) flushLaterLocked() {
 	r.mu.flushTimer = time.AfterFunc(r.mu.flush.After, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if r.mu.flushTimer = nil; !r.mu.closed {
-			r.reviews.Go(func() { _ = r.syncAhead() }) // the background sync tries again
+		r.mu.flushTimer = nil
+		if !r.mu.closed {
+			r.background.Go(func() { _ = r.syncAhead() }) // the background sync tries again
 		}
 	})
 }

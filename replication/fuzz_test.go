@@ -11,38 +11,42 @@ import (
 	"testing"
 
 	"millrace/log"
+	"millrace/protocol/batch"
+	"millrace/replication/raftlog"
+	"millrace/replication/wire"
 )
 
 // FuzzAppend decodes any append and reply. What is taken must continue the log.
 func FuzzAppend(f *testing.F) {
-	f.Add(appendRequest{group: "g", term: 2, prev: mark{3, 2}}.encode(), stamped(0, 2, "a", "b"))
-	f.Add(appendRequest{term: 2, prev: mark{3, 1}, side: noop(4, 2)}.encode(), []byte{})
-	f.Add(appendReply{verdict: mismatched, ends: []mark{{5, 2}, {3, 1}}}.encode(), []byte{})
+	f.Add(wire.AppendRequest{Group: "g", Term: 2, Prev: entryID(3, 2)}.Encode(), stamped(0, 2, "a", "b"))
+	f.Add(wire.AppendRequest{Term: 2, Prev: entryID(3, 1), Meta: noop(4, 2)}.Encode(), []byte{})
+	f.Add(wire.AppendReply{Result: wire.Mismatched, TermEnds: []raftlog.EntryID{entryID(5, 2), entryID(3, 1)}}.Encode(), []byte{})
 	f.Fuzz(func(t *testing.T, head, body []byte) {
-		if reply, err := decodeAppendReply(head); err == nil {
-			if again, err := decodeAppendReply(reply.encode()); err != nil || !reflect.DeepEqual(again, reply) {
+		if reply, err := wire.DecodeAppendReply(head); err == nil {
+			if again, err := wire.DecodeAppendReply(reply.Encode()); err != nil || !reflect.DeepEqual(again, reply) {
 				t.Fatalf("%+v comes back as %+v, %v", reply, again, err)
 			}
-			if shared, found := (sides{{Index: 1}, {Index: 2, Term: 1}, {Index: 5, Term: 2}}).shared(9, reply.ends); found && shared > 9 {
+			if shared, found := (raftlog.MetaEntries{{Index: 1}, {Index: 2, Term: 1}, {Index: 5, Term: 2}}).Shared(9, reply.TermEnds); found && shared > 9 {
 				t.Fatalf("%+v shares index %d", reply, shared)
 			}
 		}
-		request, err := decodeAppendRequest(head)
+		request, err := wire.DecodeAppendRequest(head)
 		if err != nil {
 			return
 		}
-		if again, err := decodeAppendRequest(request.encode()); err != nil || !reflect.DeepEqual(again, request) {
+		if again, err := wire.DecodeAppendRequest(request.Encode()); err != nil || !bytes.Equal(again.Encode(), request.Encode()) {
 			t.Fatalf("%+v comes back as %+v, %v", request, again, err)
 		}
 		got, err := checkAppend(request, body, 0)
 		if err != nil {
 			return
 		}
-		entries := libraryEntries(request, got)
-		for i, entry := range entries {
-			if entry.Index != request.prev.Index+1+uint64(i) {
-				t.Fatalf("entry %d is %+v", i, entry)
+		next := batch.Offset(0)
+		for _, h := range got.headers {
+			if h.BaseOffset != next || uint64(h.LeaderEpoch) != request.Prev.Term {
+				t.Fatalf("took %+v at offset %d", h, next)
 			}
+			next = h.NextOffset()
 		}
 	})
 }
@@ -59,19 +63,19 @@ func (replay) Write(p []byte) (int, error)  { return len(p), nil }
 // FuzzTransfer downloads any stream. A log that is accepted ends where the offer said.
 func FuzzTransfer(f *testing.F) {
 	batches := stamped(0, 1, "a", "b")
-	o := offer{Checkpoint: checkpoint{progress: progress{Index: 4, Term: 1, End: log.Point{Offset: 2, Ordinal: 2}, Epochs: epochs{{1, 0}}}}}
+	o := wire.SnapshotHeader{Checkpoint: raftlog.Checkpoint{Applied: raftlog.Applied{Index: 4, Term: 1, End: log.Point{Offset: 2, Ordinal: 2}, Epochs: raftlog.Epochs{{Epoch: 1}}}}}
 	for _, sparse := range []log.Compaction{{}, {Sparse: 2}} {
 		o.Compaction = sparse
-		f.Add(slices.Concat(framed(o), framed(chunk{0, int64(len(batches))}), batches, framed(chunk{})))
+		f.Add(slices.Concat(wire.Frame(o), wire.Frame(wire.Chunk{Length: int64(len(batches))}), batches, wire.Frame(wire.Chunk{})))
 	}
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		socket := replay{Reader: bytes.NewReader(stream)}
-		o, err := readFramed[offer](socket)
+		o, err := wire.ReadFrame[wire.SnapshotHeader](socket)
 		if err != nil {
 			return
 		}
 		v := &volume{Directory: Directory{Path: t.TempDir()}}
-		r := &Replica{volume: v, ctx: t.Context(), options: ReplicaOptions{durable: true}}
+		r := &Replica{volume: v, ctx: t.Context(), options: ReplicaOptions{controller: true}}
 		if synced, err := r.download(socket, o, v.incomingPath(testGroup)); err == nil && synced.End.Offset != o.Checkpoint.End.Offset {
 			t.Fatalf("took %+v for %+v", synced, o)
 		}
@@ -80,8 +84,8 @@ func FuzzTransfer(f *testing.F) {
 
 // FuzzState seals any JSON as a record and a checkpoint, since a fuzzer would never get past the checksum.
 func FuzzState(f *testing.F) {
-	stored, saved := genesis(Membership{Voters: members(1, 2, 3)}, "era")
-	stored.Sides = append(stored.Sides, side{Index: 2, Term: 1, Members: &Membership{Voters: members(1)}})
+	stored, saved := raftlog.Bootstrap(Membership{Voters: members(1, 2, 3)}, "era")
+	stored.Meta = append(stored.Meta, raftlog.MetaEntry{Index: 2, Term: 1, Members: &Membership{Voters: members(1)}})
 	recordData, _ := json.Marshal(stored)
 	checkpointData, _ := json.Marshal(saved)
 	f.Add(recordData, checkpointData)
@@ -94,7 +98,7 @@ func FuzzState(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if p := latest(saved.progress, stored.Sides); p.Term < saved.Term || stored.Sides.governing(saved.Index) < 0 {
+		if p := saved.Applied.Latest(stored.Meta); p.Term < saved.Term || stored.Meta.Floor(saved.Index) < 0 {
 			t.Fatalf("%+v and %+v come to %+v", stored, saved, p)
 		}
 	})

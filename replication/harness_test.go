@@ -88,6 +88,14 @@ func write(t *testing.T, r *Replica, values ...string) {
 	}
 }
 
+// awaitTail waits until all that has been appended is committed.
+func awaitTail(t *testing.T, r *Replica) {
+	t.Helper()
+	tail, err := r.Tail()
+	must(t, err)
+	must(t, tail.Wait(bounded(t)))
+}
+
 func numbered(prefix string, n int) (values []string) {
 	for i := range n {
 		values = append(values, prefix+strconv.Itoa(i))
@@ -157,7 +165,7 @@ func crash(t *testing.T, n *Node) string {
 	for _, r := range n.replicas() {
 		must(t, r.close(false))
 	}
-	must(t, errors.Join(n.closeVolumes(), n.store.close()))
+	must(t, errors.Join(n.closeVolumes(), n.store.Close()))
 	return n.dir
 }
 
@@ -167,7 +175,7 @@ func cutPower(t *testing.T, n *Node) string {
 	replicas := n.replicas()
 	dir := crash(t, n)
 	for _, r := range replicas {
-		synced := r.mu.Synced
+		synced := r.log().Synced()
 		for base, path := range segmentFiles(t, n.replicaDir(r.options.Group)) {
 			switch {
 			case base > synced.Start.Offset:

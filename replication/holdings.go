@@ -5,10 +5,11 @@ import (
 
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/raftlog"
 )
 
 // Epoch says where a leader's records begin.
-type Epoch = epoch
+type Epoch = raftlog.Epoch
 
 // Holdings is what a leader has for someone who copies its partition with Fetch.
 type Holdings struct {
@@ -87,7 +88,7 @@ func (n *Node) Terms(groups []string) Terms {
 // Confirmed reports that a majority knew of no later term, and so that nobody else had committed
 // anything when the first of them was asked. A deposed leader may not know that it is.
 func (h Holdings) Confirmed(group string, by []Terms) bool {
-	return Membership{Voters: h.Voters}.quorum(func(voter Member) bool {
+	return Membership{Voters: h.Voters}.Quorum(func(voter Member) bool {
 		return slices.ContainsFunc(by, func(t Terms) bool {
 			term, known := t.Groups[group]
 			return t.Of == voter && known && term <= uint64(h.Term)

@@ -17,6 +17,8 @@ import (
 	"millrace/internal/vfs"
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/raftlog"
+	"millrace/replication/statedb"
 )
 
 // Importer fills an empty data directory, in which no node runs, with a new cluster of one. Partition
@@ -24,7 +26,7 @@ import (
 type Importer struct {
 	volume *volume
 	self   Member
-	store  *store
+	store  *statedb.DB
 }
 
 // Import is a partition's records from elsewhere: a backup, or another broker's files.
@@ -43,7 +45,7 @@ type Import struct {
 
 // OpenImporter needs the directory to be locked, and later started with the same era.
 func OpenImporter(dir string, self Member, era string) (*Importer, error) {
-	s, err := openStore(filepath.Join(dir, stateFile), &reserve{path: filepath.Join(dir, reserveFile)})
+	s, err := statedb.Open(filepath.Join(dir, stateFile), statedb.NewReserve(filepath.Join(dir, reserveFile)))
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +60,7 @@ func (im *Importer) Partition(p Import) error {
 	}
 	all, err := w.writeAll(p)
 	if err == nil && p.Closing != nil {
-		err = w.writeClosing(p, all.at(p.End))
+		err = w.writeClosing(p, all.At(p.End))
 	}
 	if err := errors.Join(err, w.finishSegment()); err != nil {
 		return err
@@ -72,14 +74,14 @@ func (im *Importer) Partition(p Import) error {
 		term = max(term, all[len(all)-1].Epoch)
 	}
 	all = slices.DeleteFunc(all, func(e Epoch) bool { return e.Start > p.End })
-	return im.put(p.Group, synced, checkpoint{progress{Term: uint64(term), Start: p.Start, Epochs: all.since(p.Start)}, p.Machine.Snapshot()()})
+	return im.put(p.Group, synced, raftlog.Checkpoint{Applied: raftlog.Applied{Term: uint64(term), Start: p.Start, Epochs: all.Since(p.Start)}, Machine: p.Machine.Snapshot()()})
 }
 
 // put stores a group as if its only member had committed all that is synced.
-func (im *Importer) put(group string, synced log.Extent, saved checkpoint) error {
+func (im *Importer) put(group string, synced log.Extent, saved raftlog.Checkpoint) error {
 	saved.Index, saved.End, saved.Members, saved.MembersIndex = 1, synced.End, Membership{Voters: []Member{im.self}}, 1
-	stored := record{Term: saved.Term, Sides: sides{{Index: saved.Index, Term: saved.Term, Before: saved.End}}, Synced: synced, Era: im.volume.Era}
-	return im.store.put(map[string][]byte{recordKey(group): sealed.Encode(stored), checkpointKey(group): sealed.Encode(saved)}).wait()
+	stored := raftlog.Record{Term: saved.Term, Meta: raftlog.MetaEntries{{Index: saved.Index, Term: saved.Term, Before: saved.End}}, Synced: synced, CacheEpoch: im.volume.Era}
+	return im.store.Put(map[string][]byte{recordKey(group): sealed.Encode(stored), checkpointKey(group): sealed.Encode(saved)}).Wait()
 }
 
 // NewClusterID is for imported metadata. With its old id, a surviving node could mix its Raft logs with the new ones.
@@ -87,12 +89,12 @@ func NewClusterID() string { return clusterID(rand.Text()) }
 
 // Controller stores the cluster's metadata.
 func (im *Importer) Controller(cluster string, state json.RawMessage) error {
-	im.store.put(map[string][]byte{originKey: sealed.Encode(Origin{Cluster: cluster, Founders: []Member{im.self}})})
-	return im.put(ControllerGroup, log.Extent{}, checkpoint{progress{Term: 1}, state})
+	im.store.Put(map[string][]byte{originKey: sealed.Encode(Origin{Cluster: cluster, Founders: []Member{im.self}})})
+	return im.put(ControllerGroup, log.Extent{}, raftlog.Checkpoint{Applied: raftlog.Applied{Term: 1}, Machine: state})
 }
 
 // Close ends the import.
-func (im *Importer) Close() error { return im.store.close() }
+func (im *Importer) Close() error { return im.store.Close() }
 
 // segmentWriter writes the files itself, since a log takes no append after a gap.
 type segmentWriter struct {
@@ -107,8 +109,8 @@ type segmentWriter struct {
 	size       int64
 }
 
-func (w *segmentWriter) writeAll(p Import) (epochs, error) {
-	all, now := epochs(slices.Clone(p.Epochs)), time.Now().UnixMilli()
+func (w *segmentWriter) writeAll(p Import) (raftlog.Epochs, error) {
+	all, now := raftlog.Epochs(slices.Clone(p.Epochs)), time.Now().UnixMilli()
 	for b, err := range p.Batches {
 		if err != nil {
 			return nil, err
@@ -125,7 +127,7 @@ func (w *segmentWriter) writeAll(p Import) (epochs, error) {
 			return nil, err
 		}
 		if len(all) == 0 || h.LeaderEpoch > all[len(all)-1].Epoch {
-			all = all.with(epoch{h.LeaderEpoch, h.BaseOffset})
+			all = all.With(Epoch{Epoch: h.LeaderEpoch, Start: h.BaseOffset})
 		}
 	}
 	switch {

@@ -7,6 +7,7 @@ import (
 
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/raftlog"
 )
 
 // offsetList is a state machine that notes what it is given.
@@ -28,7 +29,7 @@ func TestImportTakesGapsAndUnknownEpochs(t *testing.T) {
 	must(t, err)
 	defer im.Close()
 	must(t, im.Partition(Import{Group: "t.0", Start: 3, End: 20, SegmentBytes: 150, Machine: machine, Batches: func(yield func(batch.Batch, error) bool) {
-		for _, at := range []Epoch{{-1, 1}, {-1, 5}, {4, 6}, {9, 12}} {
+		for _, at := range []Epoch{{Epoch: -1, Start: 1}, {Epoch: -1, Start: 5}, {Epoch: 4, Start: 6}, {Epoch: 9, Start: 12}} {
 			b, _ := batch.Single([]byte("v"), 1)
 			if b.Stamp(at.Start, at.Epoch); !yield(b, nil) {
 				return
@@ -37,8 +38,8 @@ func TestImportTakesGapsAndUnknownEpochs(t *testing.T) {
 	}}))
 	stored, saved, err := (&Node{store: im.store}).load("t.0", Membership{})
 	must(t, err)
-	if !slices.Equal(machine.applied, []batch.Offset{5, 6, 12}) || stored.Term != 9 || stored.Sides[0].Before != saved.End ||
-		!slices.Equal(saved.Epochs, epochs{{0, 5}, {4, 6}, {9, 12}}) {
+	if !slices.Equal(machine.applied, []batch.Offset{5, 6, 12}) || stored.Term != 9 || stored.Meta[0].Before != saved.End ||
+		!slices.Equal(saved.Epochs, raftlog.Epochs{{Epoch: 0, Start: 5}, {Epoch: 4, Start: 6}, {Epoch: 9, Start: 12}}) {
 		t.Errorf("applied %v, and stored %+v with %+v", machine.applied, stored, saved)
 	}
 	l, err := log.Open(log.Options{Dir: im.volume.replicaDir("t.0"), Synced: stored.Synced, Start: saved.Start})

@@ -14,27 +14,30 @@ import (
 	"millrace/internal/vfs"
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/follower"
+	"millrace/replication/raftlog"
+	"millrace/replication/wire"
 )
 
 var errOvertaken = errors.New("the follower has moved on")
 
 // ServeStream receives a whole log.
 func (n handler) ServeStream(ctx context.Context, _ Member, socket net.Conn) {
-	o, err := readFramed[offer](socket)
+	o, err := wire.ReadFrame[wire.SnapshotHeader](socket)
 	if err != nil {
 		return
 	}
-	var result outcome
+	var result wire.SnapshotReply
 	if err := n.receiveLog(ctx, socket, o); err != nil {
 		result.Error = err.Error()
 		if from, damaged := errors.AsType[damagedFrom](err); damaged {
 			result.Damaged = new(batch.Offset(from))
 		}
 	}
-	_, _ = socket.Write(framed(result)) // if it is lost, the leader finds out with its next append
+	_, _ = socket.Write(wire.Frame(result)) // if it is lost, the leader finds out with its next append
 }
 
-func (n *Node) receiveLog(ctx context.Context, socket net.Conn, o offer) error {
+func (n *Node) receiveLog(ctx context.Context, socket net.Conn, o wire.SnapshotHeader) error {
 	n.mu.Lock()
 	r, busy := n.mu.replicas[o.Group], n.mu.receiving[o.Group]
 	if r == nil || busy {
@@ -62,16 +65,14 @@ func (n *Node) receiveLog(ctx context.Context, socket net.Conn, o offer) error {
 	return errors.Join(err, ctx.Err(), vfs.RemoveAll(dir))
 }
 
-// wantsLocked refuses an offer that has been overtaken: the log to be replaced may by now hold entries
-// that the replica has acknowledged, and that the offer lacks.
-func (r *Replica) wantsLocked(o offer) error {
-	if r.mu.closed || r.mu.Term > o.Term || r.lastLocked() != o.Replaces {
+func (r *Replica) wantsLocked(o wire.SnapshotHeader) error {
+	if r.mu.closed || !follower.WantsSnapshot(r.viewLocked(), r.mu.Term, o) {
 		return errOvertaken
 	}
-	return r.mu.trouble
+	return r.mu.storageErr
 }
 
-func (r *Replica) expect(o offer) error {
+func (r *Replica) expect(o wire.SnapshotHeader) error {
 	r.lifeMu.Lock() // or the record of a replica that has just been removed might be stored again
 	defer r.lifeMu.Unlock()
 	r.mu.Lock()
@@ -84,19 +85,19 @@ func (r *Replica) expect(o offer) error {
 }
 
 // download leaves a checked and synced log in dir.
-func (r *Replica) download(socket net.Conn, o offer, dir string) (synced log.Extent, err error) {
+func (r *Replica) download(socket net.Conn, o wire.SnapshotHeader, dir string) (synced log.Extent, err error) {
 	if err := errors.Join(vfs.RemoveAll(dir), vfs.MkdirAll(dir)); err != nil {
 		return synced, err
 	}
-	if _, err := socket.Write(framed(outcome{})); err != nil {
+	if _, err := socket.Write(wire.Frame(wire.SnapshotReply{})); err != nil {
 		return synced, err
 	}
 	for {
-		c, err := readFramed[chunk](socket)
+		c, err := wire.ReadFrame[wire.Chunk](socket)
 		if err == nil && c.Length == 0 {
 			break
 		}
-		if err == nil && !r.options.durable {
+		if err == nil && !r.options.controller {
 			err = r.volume.space.admit(c.Length)
 		}
 		if err == nil {
@@ -146,40 +147,40 @@ func appendFrom(socket net.Conn, path string, length int64) error {
 
 // install makes the downloaded log the replica's. Storing the record decides it; a start after a
 // crash finishes the rest.
-func (r *Replica) install(o offer, synced log.Extent) error {
-	r.receiveMu.Lock()
-	defer r.receiveMu.Unlock()
+func (r *Replica) install(o wire.SnapshotHeader, synced log.Extent) error {
+	r.decideMu.Lock()
+	defer r.decideMu.Unlock()
 	r.lifeMu.Lock()
 	defer r.lifeMu.Unlock()
-	r.stopEngine()
+	r.stopRaft()
 	r.mu.Lock()
-	err, stored := r.wantsLocked(o), r.mu.record
+	err, stored := r.wantsLocked(o), r.mu.Record
 	if err == nil {
-		if r.mu.health.stale { // it gives up entries that it has acknowledged
-			stored.Era, stored.Flushing = lostEra, false
+		if r.mu.health.needsSnapshot { // it gives up entries that it has acknowledged
+			stored.MarkDamaged()
 		}
-		stored.Damaged, r.mu.health = nil, health{}
+		stored.Damaged, r.mu.health, r.mu.follower = nil, health{}, follower.State{}
 	}
 	r.mu.Unlock()
 	if err == nil {
 		saved := o.Checkpoint
 		saved.End = synced.End // compaction has left fewer batches than the leader has counted
 		stored.Term, stored.Synced, stored.Incoming, stored.Committed = o.Term, synced, true, 0
-		stored.Sides = sides{{Index: saved.Index, Term: saved.Term, Before: saved.End}}
+		stored.Meta = raftlog.MetaEntries{{Index: saved.Index, Term: saved.Term, Before: saved.End}}
 		if err := r.replace(stored, saved); err != nil {
 			return r.fail(fmt.Errorf("%w: %w", log.ErrFailed, err))
 		}
-		r.noisy.Info().Int64("endOffset", int64(saved.End.Offset)).Int64("bytes", r.log().Size()).Msg("received the log from its leader")
+		r.sampled.Info().Int64("endOffset", int64(saved.End.Offset)).Int64("bytes", r.log().Size()).Msg("received the log from its leader")
 	}
-	return errors.Join(err, r.fail(r.startEngine()))
+	return errors.Join(err, r.fail(r.startRaft()))
 }
 
-func (r *Replica) replace(stored record, saved checkpoint) error {
+func (r *Replica) replace(stored raftlog.Record, saved raftlog.Checkpoint) error {
 	r.syncMu.Lock()
 	defer r.syncMu.Unlock()
 	group := r.options.Group
 	_ = r.log().Close() // its files are about to go
-	err := r.node.store.put(map[string][]byte{recordKey(group): sealed.Encode(stored), checkpointKey(group): sealed.Encode(saved)}).wait()
+	err := r.node.store.Put(map[string][]byte{recordKey(group): sealed.Encode(stored), checkpointKey(group): sealed.Encode(saved)}).Wait()
 	if err == nil {
 		err = r.volume.moveIn(group)
 	}
@@ -200,15 +201,15 @@ func (v *volume) moveIn(group string) error {
 	return errors.Join(vfs.SyncDir(filepath.Dir(to)), vfs.SyncDir(filepath.Dir(from)))
 }
 
-// settleIncoming finishes the installs that the last run had decided, and drops its other downloads.
-func (n *Node) settleIncoming(v *volume) error {
+// finishInstalls finishes the installs that the last run had decided, and drops its other downloads.
+func (n *Node) finishInstalls(v *volume) error {
 	entries, err := os.ReadDir(filepath.Join(v.Path, incomingDir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	for _, entry := range entries {
-		data, readErr := n.store.get(recordKey(entry.Name()))
-		switch stored, _ := sealed.Decode[record](data); { // opening the replica reports a damaged record
+		data, readErr := n.store.Get(recordKey(entry.Name()))
+		switch stored, _ := sealed.Decode[raftlog.Record](data); { // opening the replica reports a damaged record
 		case readErr != nil:
 			return readErr
 		case stored.Incoming && stored.Volume == v.ID:

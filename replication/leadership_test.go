@@ -2,12 +2,13 @@ package replication
 
 import (
 	"slices"
-	"sync"
 	"testing"
+	"time"
 
-	"github.com/hashicorp/raft"
-
+	"millrace/replication/raftlib"
+	"millrace/replication/raftlog"
 	"millrace/replication/transport"
+	"millrace/replication/wire"
 )
 
 func TestLeaderThatIsCutOffAcknowledgesNothing(t *testing.T) {
@@ -43,7 +44,7 @@ func TestFollowerThatLosesOnlyTheLeaderDisturbsNobody(t *testing.T) {
 
 func TestIdleGroupHearsOfALaterTerm(t *testing.T) {
 	c := newCluster(t, 3)
-	_, err := c.replica(3).vote(member(2), call{Term: 50})
+	_, err := c.replica(3).vote(member(2), wire.Call{Term: 50})
 	must(t, err)
 	eventually(t, "it is led in a later term", func() bool { return c.leader().Status().Epoch > 50 })
 	write(t, c.elect(1), "a")
@@ -54,21 +55,21 @@ func TestHandover(t *testing.T) {
 	c := newCluster(t, 3)
 	values := numbered("v", 6)
 	for i, value := range values { // against the order of preference
-		r, heir := c.leader(), NodeID(3-i%3)
+		r, transferee := c.leader(), NodeID(3-i%3)
 		c.elect(r.node.self.Node)
 		epoch := r.Status().Epoch
 		receipt, err := r.Append(newBatch(value))
 		must(t, err)
-		must(t, r.HandOverTo(bounded(t), member(heir)))
+		must(t, r.HandOverTo(bounded(t), member(transferee)))
 		must(t, receipt.Wait(bounded(t)))
-		if status := c.replica(heir).Status(); status.Err != nil || status.Epoch <= epoch {
-			t.Fatalf("after epoch %d the heir has %+v", epoch, status)
+		if status := c.replica(transferee).Status(); status.Err != nil || status.Epoch <= epoch {
+			t.Fatalf("after epoch %d the new leader has %+v", epoch, status)
 		}
 	}
 	c.converge(values)
 	c.crash(3)
 	eventually(t, "node 3 is out of sync", func() bool { return c.replica(1).InSync() == 2 })
-	wantError(t, c.replica(1).HandOverTo(bounded(t), member(3)), ErrNoHeir)
+	wantError(t, c.replica(1).HandOverTo(bounded(t), member(3)), ErrNoTransferee)
 }
 
 func TestRetireAndBalance(t *testing.T) {
@@ -86,40 +87,30 @@ func TestRetireAndBalance(t *testing.T) {
 	})
 }
 
-// The library shows its candidacy before it takes up the new term.
-func TestHeirIgnoresTheClaimThatItReplaces(t *testing.T) {
+// hashicorp/raft shows its candidacy before it takes up the new term.
+func TestTransfereeIgnoresTheAnnouncementThatItReplaces(t *testing.T) {
 	c := newCluster(t, 3)
 	r := c.replica(2)
 	r.lifeMu.Lock()
 	defer r.lifeMu.Unlock()
-	r.observe(locked(r, func() *engine { return r.mu.engine }), raft.Candidate)
-	if locked(r, r.reviewLocked) != nil {
-		t.Fatal("it steps back")
+	raftHost{r}.RoleChanged(locked(r, func() *raftlib.Instance { return r.mu.raft }), raftlib.Candidate)
+	if locked(r, r.checkRoleLocked) != nil {
+		t.Fatal("it steps down")
 	}
 }
 
-func TestVoterDefersWhileItsVoteIsBeingStored(t *testing.T) {
-	c := puppet(t)
-	r := c.replica(2)
-	tx, err := r.node.store.db.Begin(true) // which holds up every other write
-	must(t, err)
-	var voting sync.WaitGroup
-	defer voting.Wait()
-	defer func() { must(t, tx.Rollback()) }()
-	voting.Go(func() { _, _ = r.vote(member(3), call{Term: 1, Last: mark{1, 0}}) })
-	eventually(t, "it defers", func() bool { return locked(r, func() bool { return r.mu.candidacy.favourite == member(3) }) })
-}
-
-func TestDoubtDuringAnAppendLeadsToAnother(t *testing.T) {
+func TestFollowerThatRestartsDuringAnAppendGetsAnother(t *testing.T) {
 	c := newCluster(t, 3)
 	r := c.replica(1)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s := sender{r: r, g: r.mu.reign, f: &follower{Member: member(2), ctx: t.Context(), next: r.lastIndexLocked() + 1, probe: true}}
-	first := s.planLocked()
-	r.loseLocked(s.g, s.f) // it has restarted since it replied
-	must(t, s.hearLocked(first, first.request.last, appendReply{}))
-	if s.planLocked().request == nil {
+	l, view := r.mu.leader, r.viewLocked()
+	p := l.Follower(member(2))
+	p.Probe()
+	first := l.Plan(time.Now(), p, view, r.node.peers)
+	l.Unreachable(p) // it has restarted since it replied
+	l.HandleReply(p, view, first, first.Request.Last, wire.AppendReply{})
+	if l.Plan(time.Now(), p, view, r.node.peers).Request == nil {
 		t.Fatal("the sender sleeps")
 	}
 }
@@ -138,7 +129,7 @@ func TestIdleClusterSendsNoAppends(t *testing.T) {
 	stir := func() {
 		for i := range 50 {
 			c.node(2).mesh.SetFlag(transport.Ready, i%2 == 0)
-			eventually(t, "the flag is seen", func() bool { return c.node(1).has(member(2), transport.Ready) == (i%2 == 0) })
+			eventually(t, "the flag is seen", func() bool { return (c.node(1).mesh.Peer(2).Flags&transport.Ready != 0) == (i%2 == 0) })
 		}
 	}
 	stir()
@@ -149,7 +140,7 @@ func TestIdleClusterSendsNoAppends(t *testing.T) {
 	}
 	for _, id := range c.ids {
 		r := c.replica(id)
-		eventually(t, "no review is due", func() bool {
+		eventually(t, "no check is due", func() bool {
 			return locked(r, func() bool { return r.mu.schedule.due.IsZero() && !r.mu.schedule.running })
 		})
 	}
@@ -180,7 +171,7 @@ func TestGrowingShrinkingAndReplacing(t *testing.T) {
 		values = append(values, more...)
 		c.aim(uint64(version+1), voters...)
 		c.converge(values, voters...)
-		if got := c.leader().Report().Members; len(got.all()) != len(voters) || !got.votes(c.leader().node.self) {
+		if got := c.leader().Report().Members; len(got.All()) != len(voters) || !got.IsVoter(c.leader().node.self) {
 			t.Fatalf("aiming at %v gave %+v", voters, got)
 		}
 	}
@@ -193,7 +184,7 @@ func TestWipedNodeIsANewMember(t *testing.T) {
 	wiped := Member{Node: 3, Directory: "b"}
 	c.options[3].Dir, c.options[3].Self = t.TempDir(), wiped
 	c.start(3)
-	eventually(t, "it is up", func() bool { return c.node(1).isUp(wiped) })
+	eventually(t, "it is up", func() bool { return c.node(1).peers.Up(wiped) })
 	write(t, c.replica(1), "b")
 	if report := c.replica(3).Report(); report.LastIndex != 0 || report.Term != 0 {
 		t.Fatalf("it took its predecessor's place: %+v", report)
@@ -211,7 +202,7 @@ func TestStaleTargetCannotUndoANewerMembership(t *testing.T) {
 	r := c.replica(2)
 	r.Aim(Membership{Voters: members(1, 2, 3), Version: 1})
 	write(t, c.elect(2), "a")
-	if got := r.Report().Members; locked(r, r.reviewLocked) != nil || got.Version != 2 || !slices.Equal(got.all(), members(1, 2, 4)) {
+	if got := r.Report().Members; locked(r, r.checkRoleLocked) != nil || got.Version != 2 || !slices.Equal(got.All(), members(1, 2, 4)) {
 		t.Fatalf("got %+v", got)
 	}
 }
@@ -222,7 +213,7 @@ func TestChangeDecidedUnderAnOlderMembershipIsDropped(t *testing.T) {
 	late := locked(r, func() func() {
 		defer func() { r.mu.target = Membership{} }()
 		r.mu.target = Membership{Voters: members(1, 2), Version: 1}
-		return r.stepTowardsTargetLocked()
+		return r.checkLeaderLocked()
 	})
 	c.aim(2, 1, 3)
 	write(t, r, "a")
@@ -237,45 +228,36 @@ func TestChangeDecidedUnderAnOlderMembershipIsDropped(t *testing.T) {
 func TestLeaderVotesByTheBatchesThatItWroteItself(t *testing.T) {
 	c := newCluster(t, 3)
 	r := c.replica(1)
-	before := locked(r, r.lastLocked)
+	before := locked(r, func() raftlog.EntryID { return r.viewLocked().Last() })
 	write(t, r, "a")
-	if a, err := r.vote(member(3), call{Term: before.Term, Last: before}); err != nil || a.Granted || r.Status().Err != nil {
+	if a, err := r.vote(member(3), wire.Call{Term: before.Term, Last: before}); err != nil || a.Granted || r.Status().Err != nil {
 		t.Fatalf("a late request got %+v, %v, and left %+v", a, err, r.Status())
 	}
-	if a, err := r.vote(member(3), call{Term: before.Term + 1, Last: before}); err != nil || a.Granted || a.Term != before.Term+1 {
+	if a, err := r.vote(member(3), wire.Call{Term: before.Term + 1, Last: before}); err != nil || a.Granted || a.Term != before.Term+1 {
 		t.Fatalf("a candidate that lacks a batch got %+v, %v", a, err)
 	}
 	c.converge([]string{"a"})
 }
 
-func TestLibraryIndexLeavesOutBatches(t *testing.T) {
-	g := reign{first: 10, decisions: []uint64{10, 14, 15, 90}}
-	for raftIndex, want := range map[uint64]uint64{3: 3, 10: 10, 13: 10, 14: 11, 15: 12, 89: 12, 90: 13, 500: 13} {
-		if got := g.libraryIndex(raftIndex); got != want {
-			t.Errorf("entry %d is the library's %d, want %d", raftIndex, got, want)
-		}
-	}
-}
-
-func TestElectionsShareOneTurnAndGiveItBack(t *testing.T) {
+func TestElectionsShareOneSlotAndGiveItBack(t *testing.T) {
 	c := newCluster(t, 3)
 	write(t, c.replica(1), "a")
 	for _, id := range []NodeID{2, 3} {
 		for range maxElections {
-			c.node(id).turns <- struct{}{}
+			c.node(id).electionSlots <- struct{}{}
 		}
 	}
 	c.isolate(1)
 	for _, id := range []NodeID{2, 3} {
 		r := c.replica(id)
-		eventually(t, "a review to wait for its turn", func() bool {
+		eventually(t, "a check waits for a slot", func() bool {
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			return r.mu.schedule.running && r.needsTurnLocked() && r.mu.candidacy.since.IsZero()
+			return r.mu.schedule.running && r.needsElectionSlotLocked() && r.mu.candidacy.LeaderlessSince().IsZero()
 		})
 	}
-	<-c.node(2).turns
-	<-c.node(3).turns
+	<-c.node(2).electionSlots
+	<-c.node(3).electionSlots
 	write(t, c.leader(2, 3), "b")
-	eventually(t, "the turns to come back", func() bool { return len(c.node(2).turns)+len(c.node(3).turns) == 2*(maxElections-1) })
+	eventually(t, "the slots come back", func() bool { return len(c.node(2).electionSlots)+len(c.node(3).electionSlots) == 2*(maxElections-1) })
 }

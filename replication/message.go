@@ -2,138 +2,30 @@ package replication
 
 import (
 	"context"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 
 	"millrace/internal/vfs"
-	"millrace/protocol/batch"
 	"millrace/replication/transport"
+	"millrace/replication/wire"
 )
 
-// What nodes ask of each other. Appends are binary, and the rest are JSON.
+// What nodes ask of each other. Their numbers are on the wire.
 const (
 	kindAppend = transport.FirstKind + iota
 	kindPreVote
 	kindVote
-	kindSync
-	kindTakeOver
+	kindSync // sync the log, ahead of an election
+	kindTransferLeadership
 	kindPropose
 	kindAsk
 	kindRead
 	kindSound
+	kindFlush // put an entry on disk, and confirm it; from cluster version 3 on
 )
 
-var errMalformed = errors.New("a malformed message")
-
-// appendRequest carries one side entry, or batches of the previous entry's term as the frame's body, or nothing.
-type appendRequest struct {
-	group  string
-	term   uint64
-	prev   mark
-	commit uint64
-	last   uint64       // the leader's last index
-	start  batch.Offset // of the leader's log
-	side   []byte       // JSON
-}
-
-func (a appendRequest) encode() []byte {
-	data := appendNumbers(make([]byte, 0, 32+len(a.group)+len(a.side)),
-		a.term, a.prev.Index, a.prev.Term, a.commit, a.last, uint64(a.start), uint64(len(a.group)))
-	return append(append(data, a.group...), a.side...)
-}
-
-func decodeAppendRequest(data []byte) (a appendRequest, err error) {
-	var start, length uint64
-	data, err = readNumbers(data, &a.term, &a.prev.Index, &a.prev.Term, &a.commit, &a.last, &start, &length)
-	if err != nil || length > uint64(len(data)) {
-		return a, errMalformed
-	}
-	a.start, a.group, a.side = batch.Offset(start), string(data[:length]), data[length:]
-	return a, nil
-}
-
-// verdict is a follower's answer to an append.
-type verdict = uint64
-
-const (
-	accepted    verdict = iota
-	overruled           // the follower has a later term
-	mismatched          // its log does not continue there
-	unavailable         // it does not run, or cannot store
-	corrupted           // the batches failed their checks
-)
-
-const (
-	flagEager = 1 << iota
-	flagSuspect
-)
-
-type appendReply struct {
-	verdict verdict
-	term    uint64
-	flags   uint64
-	applied uint64 // with mismatched
-	ends    []mark // with mismatched: of each term from there on, newest first
-}
-
-func (a appendReply) encode() []byte {
-	data := appendNumbers(make([]byte, 0, 16), a.verdict, a.term, a.flags, a.applied)
-	for _, end := range a.ends {
-		data = appendNumbers(data, end.Index, end.Term)
-	}
-	return data
-}
-
-func decodeAppendReply(data []byte) (a appendReply, err error) {
-	data, err = readNumbers(data, &a.verdict, &a.term, &a.flags, &a.applied)
-	for err == nil && len(data) > 0 {
-		var end mark
-		data, err = readNumbers(data, &end.Index, &end.Term)
-		a.ends = append(a.ends, end)
-	}
-	if a.verdict == mismatched && len(a.ends) == 0 {
-		return a, errMalformed
-	}
-	return a, err
-}
-
-func appendNumbers(data []byte, numbers ...uint64) []byte {
-	for _, n := range numbers {
-		data = binary.AppendUvarint(data, n)
-	}
-	return data
-}
-
-func readNumbers(data []byte, numbers ...*uint64) (rest []byte, err error) {
-	for _, n := range numbers {
-		var width int
-		if *n, width = binary.Uvarint(data); width <= 0 {
-			return nil, errMalformed
-		}
-		data = data[width:]
-	}
-	return data, nil
-}
-
-// call is a request, other than an append, to a group's replica on another node.
-type call struct {
-	Group  string          `json:"group"`
-	Term   uint64          `json:"term"`
-	Last   mark            `json:"last"`
-	Offset batch.Offset    `json:"offset,omitempty"`
-	Value  json.RawMessage `json:"value,omitempty"`
-}
-
-// answer is the reply to a call.
-type answer struct {
-	Granted bool   `json:"granted"`
-	Term    uint64 `json:"term"`
-	Suspect bool   `json:"suspect,omitempty"`
-}
-
-func (r *Replica) call(cancel <-chan struct{}, to Member, kind transport.Kind, c call) (a answer, err error) {
+func (r *Replica) call(cancel <-chan struct{}, to Member, kind transport.Kind, c wire.Call) (a wire.Answer, err error) {
 	c.Group = r.options.Group
 	data, err := json.Marshal(c)
 	if err == nil {
@@ -153,16 +45,16 @@ var errNoReplica = errors.New("the node runs no such replica")
 func (n handler) Serve(ctx context.Context, request transport.Request) ([]byte, error) {
 	switch request.Kind {
 	case kindAppend:
-		a, err := decodeAppendRequest(request.Head)
-		reply := appendReply{verdict: unavailable}
-		if r := n.replica(a.group); r != nil && err == nil {
+		a, err := wire.DecodeAppendRequest(request.Head)
+		reply := wire.AppendReply{Result: wire.Unavailable}
+		if r := n.replica(a.Group); r != nil && err == nil {
 			reply = r.receive(request.From, a, request.Body)
 		}
-		return reply.encode(), err
+		return reply.Encode(), err
 	case kindAsk:
 		return n.options.Peering.Answer(ctx, request.Head)
 	}
-	var c call
+	var c wire.Call
 	if err := json.Unmarshal(request.Head, &c); err != nil {
 		return nil, err
 	}
@@ -180,21 +72,23 @@ func (n handler) Serve(ctx context.Context, request transport.Request) ([]byte, 
 	return json.Marshal(a)
 }
 
-func (r *Replica) answer(kind transport.Kind, from Member, c call) (answer, error) {
+func (r *Replica) answer(kind transport.Kind, from Member, c wire.Call) (wire.Answer, error) {
 	switch kind {
 	case kindPreVote:
 		return r.preVote(from, c)
 	case kindVote:
 		return r.vote(from, c)
 	case kindSync:
-		return answer{}, r.syncAhead()
-	case kindTakeOver:
-		return r.takeOver(c), nil
+		return wire.Answer{}, r.syncAhead()
+	case kindFlush:
+		return r.flushForLeader(c)
+	case kindTransferLeadership:
+		return r.acceptLeadership(c), nil
 	case kindSound:
-		return answer{Granted: r.soundLeader()}, nil
+		return wire.Answer{Granted: r.soundLeader()}, nil
 	case kindPropose:
 		return r.proposeValue(c)
 	default:
-		return answer{}, fmt.Errorf("unknown kind of request %d", kind)
+		return wire.Answer{}, fmt.Errorf("unknown kind of request %d", kind)
 	}
 }

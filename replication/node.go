@@ -19,6 +19,8 @@ import (
 
 	"millrace/internal/vfs"
 	"millrace/log"
+	"millrace/replication/membership"
+	"millrace/replication/statedb"
 	"millrace/replication/transport"
 )
 
@@ -45,6 +47,7 @@ type NodeOptions struct {
 	Era                    string // changes whenever such writes may have gone
 	SyncFailed             func() // is called when the disk has refused data that the page cache still shows
 	MinFreeBytes           int64  // produces are refused below this; negative suits it to the disk
+	SkipUnreplicatedSync   bool   // a lone voter commits from memory
 	SyncInterval           time.Duration
 	RetentionCheckInterval time.Duration
 	More                   []Directory // further places for segments
@@ -64,22 +67,26 @@ type Node struct {
 	self    Member
 	options NodeOptions
 	logger  zerolog.Logger
-	noisy   zerolog.Sampler // for what every replica may report at once, again and again
+	sampled zerolog.Sampler // for what every replica may report at once, again and again
 	*volume                 // its own
 	volumes []*volume
 	cache   *log.Cache
-	reserve *reserve
-	store   *store
-	memory  *memory // nil without peers
+	reserve *statedb.Reserve
+	store   *statedb.DB
+	runs    *statedb.RunHistory // nil without peers
 
-	mesh *transport.Mesh
+	mesh  *transport.Mesh
+	peers membership.Peers
 
-	throttle  *rate.Limiter // for catching followers up
-	senders   chan struct{} // a slot for each transfer of a whole log
-	doubted   chan struct{}
-	turns     chan struct{} // one for each election under way
-	fullPeers atomic.Int32
-	refused   refusals
+	durableRule atomic.Bool // every node of the cluster knows it
+	commits     commitCounts
+
+	throttle      *rate.Limiter // for catching followers up
+	senders       chan struct{} // a slot for each transfer of a whole log
+	verifyWake    chan struct{}
+	electionSlots chan struct{} // one for each election under way
+	fullPeers     atomic.Int32
+	refused       refusals
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -95,33 +102,34 @@ type Node struct {
 // OpenNode opens or creates a node's state. The caller has locked the directory.
 func OpenNode(options NodeOptions) (*Node, error) {
 	n := &Node{
-		turns: make(chan struct{}, maxElections), dir: options.Dir, self: options.Self, options: options, logger: options.Logger,
-		noisy:    &zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second},
-		reserve:  &reserve{path: filepath.Join(options.Dir, reserveFile)},
-		throttle: options.Peering.throttle(), doubted: make(chan struct{}, 1), senders: make(chan struct{}, parallelTransfers),
+		electionSlots: make(chan struct{}, maxElections), dir: options.Dir, self: options.Self, options: options, logger: options.Logger,
+		sampled:  &zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second},
+		reserve:  statedb.NewReserve(filepath.Join(options.Dir, reserveFile)),
+		throttle: options.Peering.throttle(), verifyWake: make(chan struct{}, 1), senders: make(chan struct{}, parallelSnapshots),
 		refused: refusals{limit: 2 * options.Peering.Timeout},
 	}
+	n.peers = n.peerState
 	n.mu.replicas, n.mu.receiving = map[string]*Replica{}, map[string]bool{}
 	if err := n.expectState(); err != nil {
 		return nil, err
 	}
 	n.claimReserve()
 	var err error
-	if n.store, err = openStore(filepath.Join(n.dir, stateFile), n.reserve); err != nil {
+	if n.store, err = statedb.Open(filepath.Join(n.dir, stateFile), n.reserve); err != nil {
 		return nil, err
 	}
 	if options.Peering.Listener != nil {
-		n.memory, err = openMemory(n.store)
+		n.runs, err = statedb.OpenRunHistory(n.store)
 	}
 	if err == nil {
 		err = n.openVolumes()
 	}
 	if err != nil {
-		return nil, errors.Join(err, n.store.close())
+		return nil, errors.Join(err, n.store.Close())
 	}
 	for _, v := range n.volumes {
-		if err := n.settleIncoming(v); err != nil {
-			return nil, errors.Join(err, n.closeVolumes(), n.store.close())
+		if err := n.finishInstalls(v); err != nil {
+			return nil, errors.Join(err, n.closeVolumes(), n.store.Close())
 		}
 	}
 	n.ctx, n.stop = context.WithCancel(context.Background())
@@ -132,7 +140,7 @@ func OpenNode(options NodeOptions) (*Node, error) {
 	for _, v := range n.volumes {
 		_ = v.space.look(0) // so that peers know from the start
 		n.workers.Go(func() { n.maintain(v) })
-		n.workers.Go(func() { n.lookAround(v) })
+		n.workers.Go(func() { n.watchDirectory(v) })
 		if options.ScrubBytesPerSec > 0 {
 			n.workers.Go(func() { n.scrub(v) })
 		}
@@ -149,14 +157,24 @@ func (n *Node) expectState() error {
 	path := filepath.Join(n.dir, stateFile)
 	info, err := os.Stat(path)
 	if n.options.Used && (errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
-		return fmt.Errorf("%s is missing or empty; %s", path, stateCure)
+		return fmt.Errorf("%s is missing or empty; %s", path, statedb.DamageHint)
 	}
 	return nil
 }
 
 func (n *Node) claimReserve() {
-	if err := n.reserve.claim(); err != nil && !isFull(err) {
+	if err := n.reserve.Allocate(); err != nil && !statedb.IsFull(err) {
 		n.logger.Warn().Err(err).Msg("cannot set disk space aside")
+	}
+}
+
+// UseDurableRule has each group that this node leads change over to the durable rule. Call it once every node of the
+// cluster knows that rule.
+func (n *Node) UseDurableRule() {
+	if !n.durableRule.Swap(true) {
+		for _, r := range n.replicas() {
+			r.scheduleCheck()
+		}
 	}
 }
 
@@ -179,15 +197,15 @@ func (n *Node) start(r *Replica) error {
 	n.mu.Lock()
 	n.mu.replicas[r.options.Group] = r
 	if len(n.mu.replicas)%bulkOpens == 0 {
-		n.store.crowded.Store(true)
+		n.store.ExpectMany()
 	}
 	n.mu.Unlock()
-	if err := r.startEngine(); err != nil {
+	if err := r.startRaft(); err != nil {
 		n.forget(r)
 		return errors.Join(err, r.log().Close())
 	}
 	if len(r.Report().Damaged) > 0 {
-		signal(n.doubted)
+		signal(n.verifyWake)
 	}
 	return nil
 }
@@ -217,7 +235,7 @@ func (n *Node) RemoveReplicas(groups []string) error {
 			return err
 		}
 	}
-	return n.store.put(keys).wait()
+	return n.store.Put(keys).Wait()
 }
 
 // Strays lists the partition directories that are of no known group, or are not the ones that their replicas use.
@@ -267,9 +285,9 @@ func (n *Node) Close() error {
 	n.stop()
 	n.mesh.Close()
 	n.workers.Wait()
-	if n.memory != nil {
-		n.memory.save()
+	if n.runs != nil {
+		n.runs.Save()
 	}
-	n.round(upkeep{now: time.Now().UnixMilli(), final: true})
-	return errors.Join(n.each(parallelCloses, (*Replica).Close), n.closeVolumes(), n.store.close())
+	n.runPass(pass{now: time.Now().UnixMilli(), final: true})
+	return errors.Join(n.each(parallelCloses, (*Replica).Close), n.closeVolumes(), n.store.Close())
 }

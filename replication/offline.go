@@ -10,12 +10,12 @@ import (
 	"strings"
 	"time"
 
-	"go.etcd.io/bbolt"
-
 	"millrace/internal/sealed"
 	"millrace/internal/vfs"
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/raftlog"
+	"millrace/replication/statedb"
 )
 
 // damagedDir holds the bytes that repairs have set aside.
@@ -29,29 +29,16 @@ type Stored struct {
 	self   Member
 	state  string // the path of the node's state file
 	volume *volume
-	record record
-	saved  checkpoint
+	record raftlog.Record
+	saved  raftlog.Checkpoint
 }
 
 // ReadStored lists a node's replicas by group, and changes nothing. The node's own directory comes first.
 func ReadStored(self Member, dirs []Directory) (all []*Stored, err error) {
 	path := filepath.Join(dirs[0].Path, stateFile)
-	values := map[string][]byte{}
-	err = guardBolt(func() error {
-		db, err := bbolt.Open(path, vfs.FileMode, &bbolt.Options{ReadOnly: true})
-		if err != nil {
-			return err
-		}
-		defer func() { _ = db.Close() }() // nothing was written
-		return db.View(func(tx *bbolt.Tx) error {
-			if bucket := tx.Bucket(replicasBucket); bucket != nil {
-				return bucket.ForEach(func(key, value []byte) error { values[string(key)] = slices.Clone(value); return nil })
-			}
-			return nil
-		})
-	})
+	values, err := statedb.ReadAll(path)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read %s: %w; %s", path, err, cure(err))
+		return nil, err
 	}
 	var groups []string
 	for key := range values {
@@ -65,7 +52,7 @@ func ReadStored(self Member, dirs []Directory) (all []*Stored, err error) {
 		s.record, s.saved, err = decodeState(values[recordKey(group)], values[checkpointKey(group)])
 		switch i := slices.IndexFunc(dirs, func(d Directory) bool { return d.ID == s.record.Volume }); {
 		case err != nil:
-			s.Err = fmt.Errorf("its state in %s is damaged: %w; %s", path, err, cure(err))
+			s.Err = fmt.Errorf("its state in %s is damaged: %w; %s", path, err, statedb.Hint(err))
 		case i < 0:
 			s.Err = errors.New("its segments lie in another data directory; give --data-dir for each of the node's")
 		default:
@@ -76,11 +63,11 @@ func ReadStored(self Member, dirs []Directory) (all []*Stored, err error) {
 	return all, nil
 }
 
-func decodeState(recordData, checkpointData []byte) (record, checkpoint, error) {
-	stored, recordErr := sealed.Decode[record](recordData)
-	saved, checkpointErr := sealed.Decode[checkpoint](checkpointData)
+func decodeState(recordData, checkpointData []byte) (raftlog.Record, raftlog.Checkpoint, error) {
+	stored, recordErr := sealed.Decode[raftlog.Record](recordData)
+	saved, checkpointErr := sealed.Decode[raftlog.Checkpoint](checkpointData)
 	err := cmp.Or(recordErr, checkpointErr)
-	if err == nil && (len(stored.Sides) == 0 || stored.Sides[0].Index > saved.Index) {
+	if err == nil && (len(stored.Meta) == 0 || stored.Meta[0].Index > saved.Index) {
 		err = errors.New("its checkpoint lies before its Raft log")
 	}
 	return stored, saved, err
@@ -110,7 +97,7 @@ func (s *Stored) Bytes() (size int64) {
 
 // Others are the nodes that have a replica too.
 func (s *Stored) Others() (nodes []NodeID) {
-	for _, member := range latest(s.saved.progress, s.record.Sides).Members.all() {
+	for _, member := range s.saved.Applied.Latest(s.record.Meta).Members.All() {
 		if member != s.self {
 			nodes = append(nodes, member.Node)
 		}
@@ -119,7 +106,7 @@ func (s *Stored) Others() (nodes []NodeID) {
 }
 
 // pending are the side entries after the checkpoint.
-func (s *Stored) pending() sides { return s.record.Sides[s.record.Sides.governing(s.saved.Index)+1:] }
+func (s *Stored) pending() raftlog.MetaEntries { return s.record.Meta.After(s.saved.Index) }
 
 // Inspect reads every byte of the replica's segments, and passes visit each sound batch.
 func (s *Stored) Inspect(visit func(log.Found) error) (*log.Survey, error) {
@@ -131,27 +118,27 @@ func (s *Stored) Inspect(visit func(log.Found) error) (*log.Survey, error) {
 		marks = append(marks, entry.Before.Offset)
 	}
 	return log.Inspect(log.SurveyOptions{
-		Dir: s.dir(), Synced: s.record.Synced, Start: s.saved.Start, EpochAt: latest(s.saved.progress, s.record.Sides).Epochs.at, Marks: marks, Visit: visit,
+		Dir: s.dir(), Synced: s.record.Synced, Start: s.saved.Start, EpochAt: s.saved.Applied.Latest(s.record.Meta).Epochs.At, Marks: marks, Visit: visit,
 	})
 }
 
 // Checkpoint is the offset from which a start applies batches again.
 func (s *Stored) Checkpoint() batch.Offset { return s.saved.End.Offset }
 
-func (s *Stored) put(stored record, saved checkpoint) error {
-	st, err := openStore(s.state, &reserve{path: filepath.Join(filepath.Dir(s.state), reserveFile)})
+func (s *Stored) put(stored raftlog.Record, saved raftlog.Checkpoint) error {
+	st, err := statedb.Open(s.state, statedb.NewReserve(filepath.Join(filepath.Dir(s.state), reserveFile)))
 	if err != nil {
 		return err
 	}
-	err = st.put(map[string][]byte{recordKey(s.Group): sealed.Encode(stored), checkpointKey(s.Group): sealed.Encode(saved)}).wait()
-	return errors.Join(err, st.close())
+	err = st.Put(map[string][]byte{recordKey(s.Group): sealed.Encode(stored), checkpointKey(s.Group): sealed.Encode(saved)}).Wait()
+	return errors.Join(err, st.Close())
 }
 
 // NoteDamage has the next start mend what a survey has found, without waiting for the scrub.
 func (s *Stored) NoteDamage(survey *log.Survey) error {
 	stored := s.record
 	stored.Damaged = nil
-	for _, f := range survey.Faults[:min(len(survey.Faults), maxDoubts)] {
+	for _, f := range survey.Faults[:min(len(survey.Faults), maxToVerify)] {
 		stored.Damaged = append(stored.Damaged, f.From)
 	}
 	return s.put(stored, s.saved)
@@ -192,34 +179,35 @@ func (s *Stored) Repair(survey *log.Survey) (aside string, err error) {
 }
 
 // renumbered is the state that goes with a salvaged log, which has fewer batches. Its edge is the checkpoint.
-func (s *Stored) renumbered(survey *log.Survey) (stored record, saved checkpoint, err error) {
+func (s *Stored) renumbered(survey *log.Survey) (stored raftlog.Record, saved raftlog.Checkpoint, err error) {
 	stored, saved = s.record, s.saved
 	locate := func(p *log.Point) {
 		var found bool
 		if p.Ordinal, found = survey.Ordinals[p.Offset]; !found {
-			err = fmt.Errorf("%s expects a batch to end at offset %d, and none does; %s", s.state, p.Offset, stateCure)
+			err = fmt.Errorf("%s expects a batch to end at offset %d, and none does; %s", s.state, p.Offset, statedb.DamageHint)
 		}
 	}
-	members, shared := latest(saved.progress, stored.Sides).Members, len(s.Others()) > 0
+	members, shared := saved.Applied.Latest(stored.Meta).Members, len(s.Others()) > 0
 	// Two nodes that are repaired at once must not come to the same term or indexes.
-	rank := uint64(slices.Index(members.all(), s.self) + 1)
+	rank := uint64(slices.Index(members.All(), s.self) + 1)
 	if shared { // no other log reaches its edge, so each is sent the files
 		saved.Index += (rank + 1) << 40
 	}
 	locate(&saved.End)
-	stored.Sides = sides{{Index: saved.Index, Term: saved.Term, Before: saved.End}}
-	extend := func(entry side) {
+	stored.Meta = raftlog.MetaEntries{{Index: saved.Index, Term: saved.Term, Before: saved.End}}
+	extend := func(entry raftlog.MetaEntry) {
 		locate(&entry.Before)
-		entry.Index = stored.Sides.lastIndex(entry.Before.Ordinal) + 1
-		stored.Sides = append(stored.Sides, entry)
+		entry.Index = stored.Meta.LastIndex(entry.Before.Ordinal) + 1
+		stored.Meta = append(stored.Meta, entry)
 	}
 	for _, entry := range s.pending() {
 		extend(entry)
 	}
 	if shared {
 		stored.Term += forceTerms + 100*rank
-		extend(side{Term: stored.Term, Before: survey.End, Members: &Membership{Voters: []Member{s.self}, Version: members.Version}})
+		extend(raftlog.MetaEntry{Term: stored.Term, Before: survey.End, Members: &Membership{Voters: []Member{s.self}, Version: members.Version}})
 	}
+	stored.MarkDamaged() // so that the next term says that records may be lost
 	stored.Damaged, stored.Committed, stored.Incoming = nil, 0, true
 	return stored, saved, err
 }

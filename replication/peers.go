@@ -8,6 +8,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"millrace/internal/vfs"
+	"millrace/replication/membership"
 	"millrace/replication/transport"
 )
 
@@ -44,9 +45,9 @@ func (n *Node) openMesh() {
 		Self: n.self, Versions: transport.Supported, Listener: p.Listener, Address: p.Address, Fixed: p.Peers, Seeds: p.Seeds, Timeout: p.Timeout,
 		Security: p.Security, Handler: handler{n}, Logger: n.logger, PeerChanged: n.peerChanged, ClaimChanged: n.claimChanged,
 	}
-	if n.memory != nil {
-		options.Memory = n.memory
-		n.workers.Go(func() { n.memory.keep(n.ctx.Done()) })
+	if n.runs != nil {
+		options.Memory = n.runs
+		n.workers.Go(func() { n.runs.Keep(n.ctx.Done()) })
 	}
 	n.mesh = transport.Open(options)
 }
@@ -95,20 +96,16 @@ func (n *Node) claimChanged(group string) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.notifyLocked()
-		if !r.ledLocked() || r.mu.reign != nil || !r.mu.candidacy.since.IsZero() || !r.mu.candidacy.standing.IsZero() {
-			r.attendLocked(0)
+		if !r.factsLocked().HasLeader() || r.mu.leader != nil || !r.mu.candidacy.LeaderlessSince().IsZero() || r.mu.candidacy.IsCandidate() {
+			r.scheduleCheckLocked(0)
 		}
 	}
 }
 
-func (n *Node) isUp(m Member) bool {
+func (n *Node) peerState(m Member) membership.PeerState {
 	peer := n.mesh.Peer(m.Node)
-	return peer.Up && peer.Member == m
+	if !peer.Up || peer.Member != m {
+		return membership.PeerState{}
+	}
+	return membership.PeerState{Up: true, Full: peer.Flags&transport.Full != 0, Stopping: peer.Flags&transport.Stopping != 0}
 }
-
-func (n *Node) has(m Member, flags transport.Flags) bool { return n.mesh.Peer(m.Node).Flags&flags != 0 }
-
-func (n *Node) hasRoom(m Member) bool { return n.isUp(m) && !n.has(m, transport.Full) }
-
-// fit reports whether a member should be given a leadership.
-func (n *Node) fit(m Member) bool { return n.isUp(m) && !n.has(m, transport.Full|transport.Stopping) }

@@ -1,20 +1,20 @@
 package replication
 
 import (
-	"context"
 	"time"
 
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/raftlog"
 )
 
 // leadingLocked says why the replica cannot act as leader. Until its no-op is committed, a new
 // leader's high watermark may be behind what clients have seen.
 func (r *Replica) leadingLocked() error {
 	switch {
-	case r.mu.trouble != nil:
-		return r.mu.trouble
-	case r.mu.reign == nil || r.mu.engine == nil || r.mu.reign.committed < r.mu.reign.first:
+	case r.mu.storageErr != nil:
+		return r.mu.storageErr
+	case r.mu.leader == nil || r.mu.raft == nil || !r.mu.leader.Serving():
 		return ErrNotLeader
 	}
 	return nil
@@ -28,21 +28,10 @@ func (r *Replica) writableLocked(essential bool) error {
 	if r.mu.refusal != nil && time.Since(r.mu.refusedAt) >= retryInterval {
 		r.mu.refusal = nil
 	}
-	if r.node.fullPeers.Load() > 0 && !essential && !r.membersLocked().quorum(r.node.hasRoom) {
+	if r.node.fullPeers.Load() > 0 && !essential && !r.membersLocked().Quorum(r.node.peers.HasRoom) {
 		return errMajorityFull
 	}
 	return r.mu.refusal
-}
-
-// Receipt stands for an entry that the leader has stored.
-type Receipt struct {
-	Header batch.Header // as stored; the original's, for a repeat
-	Repeat bool
-
-	r      *Replica
-	reign  *reign
-	index  uint64
-	copies int
 }
 
 // Append stamps a checked batch in place and writes it to the leader's log, unless it repeats an
@@ -70,15 +59,16 @@ func (r *Replica) AppendIn(leaderEpoch int32, data batch.Batch, h batch.Header, 
 		r.mu.Unlock()
 		return Receipt{}, err
 	}
-	if leaderEpoch != AnyEpoch && uint64(leaderEpoch) != r.mu.reign.term {
+	if leaderEpoch != AnyEpoch && uint64(leaderEpoch) != r.mu.leader.Term {
 		r.mu.Unlock()
 		return Receipt{}, ErrNotLeader
 	}
 	original, repeat, err := admit(r.options.Machine, h, r.mu.uncommitted)
 	if err != nil || repeat {
-		receipt := Receipt{Header: original, Repeat: true, r: r, reign: r.mu.reign}
-		if receipt.index = r.mu.applied.Index; original.BaseOffset >= r.mu.applied.End.Offset {
-			receipt.index = r.lastIndexLocked()
+		receipt := Receipt{Header: original, Repeat: true, leader: r.mu.leader}
+		receipt.index = r.mu.applied.Index
+		if original.BaseOffset >= r.mu.applied.End.Offset {
+			receipt.index = r.viewLocked().LastIndex()
 		}
 		r.mu.Unlock()
 		return receipt, err
@@ -100,23 +90,34 @@ func (r *Replica) admit(size int64, essential bool) error {
 
 // Trim moves the start of the log up to an offset, or to the high watermark if that is -1.
 func (r *Replica) Trim(start batch.Offset) (Receipt, error) {
+	r.mu.Lock()
+	l, applied, err := r.mu.leader, r.mu.applied, r.leadingLocked()
+	r.mu.Unlock()
+	if start == -1 {
+		start = applied.End.Offset
+	}
+	if err == nil && (start < 0 || start > applied.End.Offset) {
+		err = log.ErrOutOfRange
+	}
+	if err != nil || start <= applied.Start {
+		return Receipt{leader: l}, err
+	}
+	return l.appendMeta(raftlog.MetaEntry{Trim: start})
+}
+
+// appendMeta appends a meta entry that hashicorp/raft need not hear of. It sets the index and the term.
+func (l *leaderState) appendMeta(entry raftlog.MetaEntry) (Receipt, error) {
+	r := l.r
 	r.beginProposal()
 	defer r.endProposal()
 	r.mu.Lock()
-	err := r.leadingLocked()
-	if start == -1 {
-		start = r.mu.applied.End.Offset
-	}
-	if err == nil && (start < 0 || start > r.mu.applied.End.Offset) {
-		err = log.ErrOutOfRange
-	}
-	if err != nil || start <= r.mu.applied.Start {
-		defer r.mu.Unlock()
-		return Receipt{r: r, reign: r.mu.reign}, err
-	}
-	c := Receipt{r: r, reign: r.mu.reign, index: r.lastIndexLocked() + 1}
+	leading := r.mu.leader == l
+	entry.Index, entry.Term = r.viewLocked().LastIndex()+1, l.Term
 	r.mu.Unlock()
-	return c, r.stored(c.reign, c.index, r.storeSide(side{Index: c.index, Term: c.reign.term, Trim: start}))
+	if !leading {
+		return Receipt{}, ErrNotLeader
+	}
+	return Receipt{leader: l, index: entry.Index}, l.stored(entry.Index, r.storeMeta(entry))
 }
 
 // beginProposal keeps the end of the log to the caller, until endProposal.
@@ -132,61 +133,12 @@ func (r *Replica) endProposal() {
 	r.proposeMu.Unlock()
 }
 
-// appendAndUnlock writes on the caller's goroutine. If the reign ends meanwhile, the batch is one more
+// appendAndUnlock writes on the caller's goroutine. If the leadership ends meanwhile, the batch is one more
 // uncommitted entry of its term, and is there before the next vote or append is looked at.
 func (r *Replica) appendAndUnlock(data batch.Batch, h batch.Header) (Receipt, error) {
-	h.BaseOffset, h.LeaderEpoch = r.endLocked().Offset, int32(r.mu.reign.term)
-	c := Receipt{Header: h, r: r, reign: r.mu.reign, index: r.lastIndexLocked() + 1}
+	h.BaseOffset, h.LeaderEpoch = r.endLocked().Offset, int32(r.mu.leader.Term)
+	c := Receipt{Header: h, leader: r.mu.leader, index: r.viewLocked().LastIndex() + 1}
 	r.mu.Unlock()
 	data.Stamp(h.BaseOffset, h.LeaderEpoch)
-	return c, r.stored(c.reign, c.index, r.storeBatches(data, time.Now().UnixMilli(), h))
-}
-
-// Needing makes the receipt wait until so many replicas hold the entry, if that is more than a majority.
-func (c Receipt) Needing(copies int) Receipt {
-	c.copies = copies
-	return c
-}
-
-// Outcome reports whether the entry's fate is settled, and with what result, without waiting.
-func (c Receipt) Outcome() (settled bool, err error) {
-	c.r.mu.Lock()
-	defer c.r.mu.Unlock()
-	g := c.reign
-	switch {
-	case g.committed >= c.index && (c.copies <= 1 || g.holding(c.index) >= c.copies):
-		return true, nil
-	case g != c.r.mu.reign:
-		return true, ErrNotLeader
-	case g.committed < c.index:
-		return false, nil
-	case g.inSync() < c.copies:
-		return true, ErrTooFewCopies
-	}
-	g.counting = true
-	return false, nil
-}
-
-// Wait returns nil once the entry is committed. After an error it may or may not be.
-func (c Receipt) Wait(ctx context.Context) error {
-	return c.r.await(ctx, c.Outcome)
-}
-
-func (r *Replica) await(ctx context.Context, check func() (bool, error)) error {
-	if settled, err := check(); settled {
-		return err
-	}
-	wake := make(chan struct{}, 1)
-	r.Watch(wake, r.Status())
-	defer r.Unwatch(wake)
-	for {
-		if settled, err := check(); settled {
-			return err
-		}
-		select {
-		case <-wake:
-		case <-ctx.Done():
-			return ErrTimeout
-		}
-	}
+	return c, c.leader.stored(c.index, r.storeBatches(data, time.Now().UnixMilli(), h))
 }

@@ -92,11 +92,11 @@ func (h *history) settle(ctx context.Context, group, value string, receipt Recei
 	err = receipt.Wait(ctx)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	reign, self := fmt.Sprint(group, receipt.Header.LeaderEpoch), receipt.r.node.self
-	if other, known := h.leaders[reign]; known && other != self {
-		h.t.Errorf("%v and %v both led %s", other, self, reign)
+	epoch, self := fmt.Sprint(group, receipt.Header.LeaderEpoch), receipt.leader.r.node.self
+	if other, known := h.leaders[epoch]; known && other != self {
+		h.t.Errorf("%v and %v both led %s", other, self, epoch)
 	}
-	if h.leaders[reign] = self; err != nil {
+	if h.leaders[epoch] = self; err != nil {
 		return
 	}
 	if other, taken := h.acked[group][receipt.Header.BaseOffset]; taken {

@@ -28,9 +28,9 @@ func (r *Replica) Read(from batch.Offset, bounds log.Bounds) (log.Span, error) {
 		return at <= from && l.Boundary(at) == l.Boundary(from)
 	})
 	if !stopped {
-		r.doubtLocked(refused.From)
+		r.scheduleVerifyLocked(refused.From)
 	}
-	if stopped && !r.mu.health.stale || r.membersLocked().onlyVoter(r.node.self) {
+	if stopped && !r.mu.health.needsSnapshot || r.membersLocked().OnlyVoter(r.node.self) {
 		err = fmt.Errorf("%w; %w", err, ErrNoSoundCopy)
 	}
 	return span, err

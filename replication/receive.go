@@ -1,173 +1,153 @@
 package replication
 
 import (
-	"encoding/json"
 	"fmt"
-	"math"
 	"time"
 
-	"github.com/hashicorp/raft"
-
 	"millrace/protocol/batch"
+	"millrace/replication/follower"
+	"millrace/replication/raftlib"
+	"millrace/replication/raftlog"
+	"millrace/replication/wire"
 )
 
-// following is what a replica knows of the last leader that it heard from.
-type following struct {
-	term    uint64
-	matched bool         // an append of that term has been accepted
-	goal    uint64       // the leader's last index at the first of them
-	start   batch.Offset // of the leader's log
-}
-
 // receive checks an append and stores it.
-func (r *Replica) receive(from Member, request appendRequest, batches []byte) appendReply {
+func (r *Replica) receive(from Member, request wire.AppendRequest, batches []byte) wire.AppendReply {
 	if len(batches) > 0 && !r.options.Essential {
 		r.volume.disk.Pace(r.ctx.Done())
 	}
-	r.receiveMu.Lock()
-	defer r.receiveMu.Unlock()
 	r.decideMu.Lock()
 	defer r.decideMu.Unlock()
-	reply := r.screen(from, request)
-	if reply.verdict != accepted {
+	reply := r.precheckAppend(from, request)
+	if reply.Result != wire.Accepted {
 		return reply
 	}
-	got, err := checkAppend(request, batches, r.offsetAfter(request.prev.Index))
+	got, err := checkAppend(request, batches, r.offsetAfter(request.Prev.Index))
 	if err != nil {
-		r.noisy.Error().Err(err).Stringer("leader", from).Msg("refusing damaged records")
-		return appendReply{verdict: corrupted}
+		r.sampled.Error().Err(err).Stringer("leader", from).Msg("refusing damaged records")
+		return wire.AppendReply{Result: wire.Corrupted}
 	}
-	if !r.options.durable && len(batches) > 0 && r.volume.space.admitCopy(int64(len(batches))) != nil {
-		return appendReply{verdict: unavailable}
+	if !r.options.controller && len(batches) > 0 && r.volume.space.admitCopy(int64(len(batches))) != nil {
+		return wire.AppendReply{Result: wire.Unavailable}
 	}
-	// The library would commit up to its own last entry, which may be left from an earlier leader.
-	reached := request.prev.Index + got.count()
-	commit := min(request.commit, reached)
-	e, routine := r.extend(request, got)
-	if !routine {
-		e = r.submit(request, got, commit)
-	}
-	r.flushAsFollower()
+	in := r.storeReceived(got)
+	r.flushIfDue()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case r.mu.Term > request.term:
-		return appendReply{verdict: overruled, term: r.mu.Term}
-	case e == nil || r.mu.trouble != nil || r.mu.engine != e:
-		return appendReply{verdict: unavailable}
+	case r.mu.Term > request.Term:
+		return wire.AppendReply{Result: wire.StaleTerm, Term: r.mu.Term}
+	case in == nil || r.mu.storageErr != nil || r.mu.raft != in:
+		return wire.AppendReply{Result: wire.Unavailable}
 	}
-	r.applyLocked(commit, time.Now().UnixMilli())
-	r.matchLocked(request, reached)
-	if r.suspectLocked() {
-		reply.flags |= flagSuspect
-	}
-	if r.options.durable || len(r.mu.watchers) > 0 && !r.options.Essential { // a coordinator watches only for the lead
-		reply.flags |= flagEager
-	}
-	return reply
+	r.applyLocked(min(request.Commit, got.reached()), time.Now().UnixMilli())
+	return r.acceptLocked(got)
 }
 
-// extend stores an append that leaves nothing to decide: batches for the end of the log, from a leader
-// that the library has accepted. Like submit, it returns the engine that ran, or nil after a failure.
-func (r *Replica) extend(request appendRequest, got received) (e *engine, routine bool) {
-	r.tailMu.Lock()
-	defer r.tailMu.Unlock()
-	r.mu.Lock()
-	e, f := r.mu.engine, r.mu.following
-	routine = e != nil && got.side == nil && f.matched && f.term == request.term && r.mu.Term == request.term &&
-		r.mu.candidacy.standing.IsZero() && r.mu.reign == nil && r.lastLocked() == request.prev
-	r.mu.Unlock()
-	if !routine || len(got.batches) > 0 && r.storeBatches(got.batches, time.Now().UnixMilli(), got.headers...) != nil {
-		return nil, routine
-	}
-	return e, true
-}
-
-// submit has the library judge an append, and store it.
-func (r *Replica) submit(request appendRequest, got received, commit uint64) *engine {
-	e := r.informedEngine()
-	if e == nil {
-		return nil
-	}
-	response, ok := deliver[raft.AppendEntriesResponse](e, &raft.AppendEntriesRequest{
-		RPCHeader: libraryHeader, Term: request.term, PrevLogEntry: request.prev.Index, PrevLogTerm: request.prev.Term,
-		Entries: libraryEntries(request, got), LeaderCommitIndex: commit,
-	})
-	if !ok || !response.Success {
-		return nil
-	}
-	return e
-}
-
-// screen turns down what the library would only reject, with a hint that saves the leader a walk back.
-func (r *Replica) screen(from Member, request appendRequest) appendReply {
+func (r *Replica) precheckAppend(from Member, request wire.AppendRequest) wire.AppendReply {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if request.term < r.mu.Term {
-		return appendReply{verdict: overruled, term: r.mu.Term}
+	switch {
+	case request.Term < r.mu.Term:
+		return wire.AppendReply{Result: wire.StaleTerm, Term: r.mu.Term}
+	case r.mu.storageErr != nil || r.mu.raft == nil && !r.uninitializedLocked():
+		return wire.AppendReply{Result: wire.Unavailable}
 	}
-	if r.mu.trouble != nil || r.mu.engine == nil && !r.blankLocked() {
-		return appendReply{verdict: unavailable}
-	}
-	r.mu.candidacy.deferTo(from)
-	r.mu.following.start = request.start
-	last, applied := r.lastIndexLocked(), r.mu.applied.Index
-	if r.mu.health.stale && r.mu.reign == nil { // no entry of the leader's can be later than this
-		return appendReply{verdict: mismatched, applied: math.MaxUint64, ends: r.mu.Sides.termEnds(last, applied)}
-	}
-	if request.prev.Index < applied || request.prev.Index > last || r.blankLocked() || r.mu.Sides.markAt(request.prev.Index) != request.prev {
-		return appendReply{verdict: mismatched, applied: applied, ends: r.mu.Sides.termEnds(last, applied)}
-	}
-	return appendReply{}
+	r.mu.candidacy.DeferTo(time.Now(), from)
+	return r.mu.follower.Precheck(r.viewLocked(), request, r.mu.health.needsSnapshot && r.mu.leader == nil)
 }
 
 // offsetAfter is where the batches that follow an entry begin. The entry must be applied or later.
 func (r *Replica) offsetAfter(raftIndex uint64) batch.Offset {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s, end := r.mu.Sides[max(0, r.mu.Sides.governing(raftIndex))], r.mu.applied.End
-	if n := int(s.Before.Ordinal-end.Ordinal) + int(raftIndex-s.Index); n > 0 && n <= len(r.mu.uncommitted) {
+	end := r.mu.applied.End
+	n := int(r.mu.Meta.OrdinalAfter(max(raftIndex, r.mu.Meta[0].Index)) - end.Ordinal)
+	if n > 0 && n <= len(r.mu.uncommitted) {
 		return r.mu.uncommitted[n-1].NextOffset()
 	}
 	return end.Offset
 }
 
-// matchLocked clears suspicion once the replica holds all that its leader had at some moment since
-// the restart. The commit index would not do: an acknowledgement from before may still be counted.
-func (r *Replica) matchLocked(request appendRequest, reached uint64) {
-	f := &r.mu.following
-	if !f.matched || f.term != request.term {
-		f.term, f.matched, f.goal = request.term, true, request.last
-		r.notifyLocked()
+// storeReceived returns the instance of hashicorp/raft under which the append was stored, or nil after a failure.
+func (r *Replica) storeReceived(got received) *raftlib.Instance {
+	if in, done := r.extend(got); done {
+		return in
 	}
-	if r.suspectLocked() && reached >= f.goal && r.mu.health.damage == nil {
-		r.mu.Era = r.volume.Era
-		r.putLocked(nil) // if this is lost, the replica is merely suspect again
+	in := r.refreshedRaft()
+	if in == nil || !in.Append(got.AppendRequest, got.reached(), func(from uint64) error { return r.storeFrom(got, from) }) {
+		return nil
 	}
+	return in
 }
 
-// received is the content of an append: a side entry, or batches, or neither.
+// extend stores an append that leaves hashicorp/raft nothing to decide: batches for the end of the log, from a leader
+// that it has accepted.
+func (r *Replica) extend(got received) (in *raftlib.Instance, done bool) {
+	r.tailMu.Lock()
+	defer r.tailMu.Unlock()
+	r.mu.Lock()
+	in = r.mu.raft
+	routine := in != nil && got.Meta == nil && r.mu.follower.Follows(got.Term) && r.mu.Term == got.Term &&
+		!r.mu.candidacy.IsCandidate() && r.mu.leader == nil && r.viewLocked().Last() == got.Prev
+	r.mu.Unlock()
+	if !routine || len(got.headers) > 0 && r.storeFrom(got, got.Prev.Index+1) != nil {
+		return nil, routine
+	}
+	return in, true
+}
+
+// storeFrom stores an append's entries from an index on, with one write.
+func (r *Replica) storeFrom(got received, from uint64) error {
+	if got.Meta != nil {
+		return r.storeMeta(*got.Meta)
+	}
+	held, data := from-got.Prev.Index-1, got.batches
+	for _, h := range got.headers[:held] {
+		data = data[h.Size:]
+	}
+	return r.storeBatches(data, time.Now().UnixMilli(), got.headers[held:]...)
+}
+
+func (r *Replica) acceptLocked(got received) wire.AppendReply {
+	integrity, first := r.integrityLocked(), !r.mu.follower.Follows(got.Term)
+	reply := r.mu.follower.Accept(got.AppendRequest, follower.Stored{
+		Reached: got.reached(), Synced: r.syncedIndexLocked(), Integrity: integrity, NeedsRepair: r.mu.health.damage != nil,
+	})
+	recovered := integrity != raftlog.Intact && !reply.Suspect
+	if recovered {
+		r.mu.CacheEpoch = r.volume.Era
+		r.putLocked(nil) // if this is lost, the replica is merely suspect again
+	}
+	if first || recovered {
+		r.hurrySyncOnlyLocked()
+		r.notifyLocked()
+	}
+	// A coordinator watches its partition only for the leadership.
+	reply.Eager = r.options.controller || len(r.mu.watchers) > 0 && !r.options.Essential
+	return reply
+}
+
+// received is an append whose batches have been checked.
 type received struct {
-	side    *side
+	wire.AppendRequest
 	batches []byte
 	headers []batch.Header
 }
 
-func (c received) count() uint64 {
-	if c.side != nil {
-		return 1
+// reached is the index of its last entry.
+func (c received) reached() uint64 {
+	if c.Meta != nil {
+		return c.Prev.Index + 1
 	}
-	return uint64(len(c.headers))
+	return c.Prev.Index + uint64(len(c.headers))
 }
 
 // checkAppend checks each batch's checksum, offset and epoch, since a deposed leader's file can change
 // while it is being sent.
-func checkAppend(request appendRequest, batches []byte, offset batch.Offset) (got received, err error) {
-	if len(request.side) > 0 {
-		got.side = new(side)
-		if err := json.Unmarshal(request.side, got.side); err != nil || got.side.Index != request.prev.Index+1 {
-			return got, errMalformed
-		}
+func checkAppend(request wire.AppendRequest, batches []byte, offset batch.Offset) (received, error) {
+	got := received{AppendRequest: request}
+	if request.Meta != nil {
 		return got, nil
 	}
 	for got.batches = batches; len(batches) > 0; {
@@ -178,28 +158,10 @@ func checkAppend(request appendRequest, batches []byte, offset batch.Offset) (go
 		if err != nil {
 			return got, err
 		}
-		if h.BaseOffset != offset || uint64(h.LeaderEpoch) != request.prev.Term {
-			return got, fmt.Errorf("a batch has offset %d and leader epoch %d, not %d and %d", h.BaseOffset, h.LeaderEpoch, offset, request.prev.Term)
+		if h.BaseOffset != offset || uint64(h.LeaderEpoch) != request.Prev.Term {
+			return got, fmt.Errorf("a batch has offset %d and leader epoch %d, not %d and %d", h.BaseOffset, h.LeaderEpoch, offset, request.Prev.Term)
 		}
 		got.headers, batches, offset = append(got.headers, h), batches[h.Size:], h.NextOffset()
 	}
 	return got, nil
-}
-
-// libraryEntries marks the entries as received by their Extensions, which holds a side entry. The
-// batches stay in one array, so that any suffix of them is one write.
-func libraryEntries(request appendRequest, got received) (entries []*raft.Log) {
-	next, rest := request.prev.Index+1, got.batches
-	if s := got.side; s != nil {
-		entry := &raft.Log{Index: next, Term: s.Term, Extensions: request.side}
-		if s.Members != nil {
-			entry.Type, entry.Data = raft.LogConfiguration, raft.EncodeConfiguration(s.Members.configuration())
-		}
-		return []*raft.Log{entry}
-	}
-	for _, h := range got.headers {
-		entries = append(entries, &raft.Log{Index: next, Term: request.prev.Term, Data: rest[:h.Size], Extensions: []byte{}})
-		next, rest = next+1, rest[h.Size:]
-	}
-	return entries
 }

@@ -13,7 +13,9 @@ import (
 	"millrace/internal/vfs"
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/raftlog"
 	"millrace/replication/transport"
+	"millrace/replication/wire"
 )
 
 const (
@@ -21,51 +23,49 @@ const (
 	repairInterval = 2 * time.Second
 	// firstScrubDelay keeps the scrub out of a start.
 	firstScrubDelay = 10 * time.Minute
-	// damagedTurn is how long a damaged replica leaves to the sound ones to get elected.
-	damagedTurn = 5 * time.Second
 )
 
 // health is what is wrong with a replica's stored batches.
 type health struct {
-	doubts  []batch.Offset // places to check
-	damage  *log.Damage    // the first that the last repair could not mend
-	stale   bool           // only a copy of the whole log can replace it
-	shelved error          // why its files could not be opened; it is blank until it gets such a copy
+	toVerify      []batch.Offset // places to check
+	damage        *log.Damage    // the first that the last repair could not mend
+	needsSnapshot bool           // only a copy of the whole log can replace it
+	quarantined   error          // why its files could not be opened; it is blank until it gets such a copy
 }
 
-// maxDoubts bounds the places that wait for a check. The scrub finds the rest again.
-const maxDoubts = 64
+// maxToVerify bounds the places that wait for a check. The scrub finds the rest again.
+const maxToVerify = 64
 
 // Doubt has the records from an offset on checked, and mended from another replica if they are damaged.
 func (r *Replica) Doubt(offset batch.Offset) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.doubtLocked(offset)
+	r.scheduleVerifyLocked(offset)
 }
 
-func (r *Replica) doubtLocked(offset batch.Offset) {
+func (r *Replica) scheduleVerifyLocked(offset batch.Offset) {
 	h, segment := &r.mu.health, r.log().Boundary(offset)
-	for i, other := range h.doubts {
+	for i, other := range h.toVerify {
 		if r.log().Boundary(other) == segment {
-			h.doubts[i] = min(other, offset)
+			h.toVerify[i] = min(other, offset)
 			return
 		}
 	}
-	if len(h.doubts) < maxDoubts {
-		h.doubts = append(h.doubts, offset)
-		signal(r.node.doubted)
+	if len(h.toVerify) < maxToVerify {
+		h.toVerify = append(h.toVerify, offset)
+		signal(r.node.verifyWake)
 	}
 }
 
 func (r *Replica) inspection(pace func(int64) error) log.Inspection {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	known, end := latest(r.mu.applied, r.mu.Sides).Epochs, r.endLocked().Offset
+	known, end := r.mu.applied.Latest(r.mu.Meta).Epochs, r.endLocked().Offset
 	return log.Inspection{Pace: pace, EpochAt: func(offset batch.Offset) int32 {
 		if offset >= end {
 			return -1
 		}
-		return known.at(offset)
+		return known.At(offset)
 	}}
 }
 
@@ -98,7 +98,7 @@ func (n *Node) scrub(v *volume) {
 func (n *Node) repairAll() {
 	for retry := (<-chan time.Time)(nil); ; {
 		select {
-		case <-n.doubted:
+		case <-n.verifyWake:
 		case <-retry:
 		case <-n.ctx.Done():
 			return
@@ -115,8 +115,8 @@ func (n *Node) repairAll() {
 // repair settles the replica's doubts, and reports whether it is sound.
 func (r *Replica) repair() bool {
 	r.mu.Lock()
-	l, doubts := r.log(), r.mu.health.doubts
-	r.mu.health.doubts = nil
+	l, doubts := r.log(), r.mu.health.toVerify
+	r.mu.health.toVerify = nil
 	r.mu.Unlock()
 	if len(doubts) == 0 {
 		return true
@@ -124,7 +124,7 @@ func (r *Replica) repair() bool {
 	var found health
 	var damaged []batch.Offset
 	for _, offset := range doubts {
-		damage, err := r.mendSegment(l, offset)
+		damage, err := r.repairSegment(l, offset)
 		switch {
 		case errors.Is(err, log.ErrFailed):
 			_ = r.fail(err)
@@ -133,17 +133,17 @@ func (r *Replica) repair() bool {
 			if damaged = append(damaged, damage.Offset()); found.damage == nil || damage.Offset() > found.damage.Offset() {
 				found.damage = damage
 			}
-			found.stale = found.stale || errors.Is(err, log.ErrUnlike)
+			found.needsSnapshot = found.needsSnapshot || errors.Is(err, log.ErrUnlike)
 		case err != nil && !passing(err): // nothing has been learnt
-			if found.doubts = append(found.doubts, offset); slices.Contains(r.Report().Damaged, offset) {
+			if found.toVerify = append(found.toVerify, offset); slices.Contains(r.Report().Damaged, offset) {
 				damaged = append(damaged, offset)
 			}
 		}
 	}
 	// A stale replica takes no appends, and a damaged leader could never send it the whole log.
-	found.stale = found.stale && r.leaderIsSound()
+	found.needsSnapshot = found.needsSnapshot && r.leaderIsSound()
 	r.noteHealth(l, found, slices.Compact(slices.Sorted(slices.Values(damaged))))
-	return len(damaged)+len(found.doubts) == 0
+	return len(damaged)+len(found.toVerify) == 0
 }
 
 func (r *Replica) noteHealth(l *log.Log, found health, damaged []batch.Offset) {
@@ -151,7 +151,7 @@ func (r *Replica) noteHealth(l *log.Log, found health, damaged []batch.Offset) {
 	defer r.lifeMu.Unlock()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.log() != l || r.mu.closed || r.blankLocked() {
+	if r.log() != l || r.mu.closed || r.uninitializedLocked() {
 		return
 	}
 	h, known := &r.mu.health, r.mu.health.damage
@@ -159,22 +159,22 @@ func (r *Replica) noteHealth(l *log.Log, found health, damaged []batch.Offset) {
 		r.logger.Error().Err(d).Int64("offset", int64(d.Offset())).
 			Msg("records are damaged, and no other replica has given a sound copy of them yet; see millrace log repair")
 	}
-	h.doubts = slices.Compact(slices.Sorted(slices.Values(slices.Concat(h.doubts, found.doubts, damaged))))
-	if h.damage, h.stale = found.damage, found.stale; !slices.Equal(r.mu.Damaged, damaged) {
-		if r.mu.Damaged = damaged; r.mu.trouble == nil {
+	h.toVerify = slices.Compact(slices.Sorted(slices.Values(slices.Concat(h.toVerify, found.toVerify, damaged))))
+	if h.damage, h.needsSnapshot = found.damage, found.needsSnapshot; !slices.Equal(r.mu.Damaged, damaged) {
+		if r.mu.Damaged = damaged; r.mu.storageErr == nil {
 			r.putLocked(nil) // if this is lost, the scrub finds it again
 		}
 	}
 	if known != nil || found.damage != nil {
-		r.attendLocked(0)
+		r.scheduleCheckLocked(0)
 	}
-	if known != nil && found.damage == nil && r.suspectLocked() {
-		r.reviews.Go(r.askForLog) // only an append ends its suspicion
+	if known != nil && found.damage == nil && r.integrityLocked() != raftlog.Intact {
+		r.background.Go(r.requestProbe) // only an append ends its suspicion
 	}
 }
 
-// mendSegment returns the damage that remains, and why.
-func (r *Replica) mendSegment(l *log.Log, from batch.Offset) (*log.Damage, error) {
+// repairSegment returns the damage that remains, and why.
+func (r *Replica) repairSegment(l *log.Log, from batch.Offset) (*log.Damage, error) {
 	in := r.inspection(func(int64) error { return errors.Join(r.ctx.Err(), r.node.ctx.Err()) })
 	from = max(from, r.Status().Start) // nobody reads, or need keep, what lies before
 	for mended := batch.Offset(-1); ; mended = from {
@@ -185,7 +185,7 @@ func (r *Replica) mendSegment(l *log.Log, from batch.Offset) (*log.Damage, error
 		if from, err = r.mend(l, damage, in); err != nil || from <= mended {
 			return damage, err
 		}
-		r.noisy.Warn().Err(damage).Int64("from", int64(damage.Offset())).Int64("to", int64(from-1)).Msg("mended damaged records from another replica")
+		r.sampled.Warn().Err(damage).Int64("from", int64(damage.Offset())).Int64("to", int64(from-1)).Msg("mended damaged records from another replica")
 		if from == end {
 			return nil, nil
 		}
@@ -195,9 +195,9 @@ func (r *Replica) mendSegment(l *log.Log, from batch.Offset) (*log.Damage, error
 // mend returns how far it got.
 func (r *Replica) mend(l *log.Log, damage *log.Damage, in log.Inspection) (batch.Offset, error) {
 	r.mu.Lock()
-	members := r.membersLocked().all()
+	members := r.membersLocked().All()
 	r.mu.Unlock()
-	request, _ := json.Marshal(call{Group: r.options.Group, Offset: damage.Offset()}) // numbers and strings
+	request, _ := json.Marshal(wire.Call{Group: r.options.Group, Offset: damage.Offset()}) // numbers and strings
 	ctx, cancel := context.WithTimeout(r.node.ctx, time.Minute)
 	defer cancel()
 	failures := ErrNoSoundCopy
@@ -242,7 +242,7 @@ func (r *Replica) readForPeer(offset batch.Offset) (reply []byte, err error) {
 func (r *Replica) soundLeader() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.mu.reign != nil && len(r.mu.Damaged) == 0
+	return r.mu.leader != nil && len(r.mu.Damaged) == 0
 }
 
 // askLeader takes silence for a refusal.
@@ -253,21 +253,14 @@ func (r *Replica) askLeader(kind transport.Kind) bool {
 	}
 	ctx, cancel := context.WithTimeout(r.ctx, repairInterval)
 	defer cancel()
-	a, err := r.call(ctx.Done(), r.node.mesh.Peer(leader).Member, kind, call{})
+	a, err := r.call(ctx.Done(), r.node.mesh.Peer(leader).Member, kind, wire.Call{})
 	return err == nil && a.Granted
 }
 
 func (r *Replica) leaderIsSound() bool { return r.askLeader(kindSound) }
 
-// askForLog has an idle leader look at this replica again, by the way that a candidate would.
-func (r *Replica) askForLog() { r.askLeader(kindPreVote) }
-
-// unfitToLeadLocked is true where the damage lies among entries that only this replica may have, and
-// that it could never commit.
-func (r *Replica) unfitToLeadLocked() bool {
-	damage := r.mu.health.damage
-	return damage != nil && damage.Offset() >= r.mu.applied.End.Offset && !r.membersLocked().onlyVoter(r.node.self)
-}
+// requestProbe sends the leader a pre-vote, only because a leader answers one by probing the sender's log.
+func (r *Replica) requestProbe() { r.askLeader(kindPreVote) }
 
 // DoubtFile is Doubt for the segment that an error names, unless that is known to be damaged.
 func (r *Replica) DoubtFile(err error) {

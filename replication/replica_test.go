@@ -22,7 +22,7 @@ func wantValues(t *testing.T, r *Replica, want ...string) {
 	}
 }
 
-func syncAll(n *Node) { n.round(upkeep{now: time.Now().UnixMilli(), age: true, final: true}) }
+func syncAll(n *Node) { n.runPass(pass{now: time.Now().UnixMilli(), age: true, final: true}) }
 
 // This also pins two habits of the library: it campaigns on a TimeoutNow from its own transport, and
 // it shows the state machine a no-op whose type was changed while it was being stored.
@@ -45,12 +45,13 @@ func TestEachStartBeginsAnEpochAndLeavesNoHole(t *testing.T) {
 	}
 }
 
-// A power cut may take only what followed the last sync or side entry, and a crash takes nothing.
+// A crash takes nothing. Nor does a power cut, unless the sync is skipped: then what followed the last sync or meta entry.
 func TestRandomHistory(t *testing.T) {
 	for seed := range uint64(4) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
-			n := openNode(t, t.TempDir(), loneMember)
+			n, skip := openNode(t, t.TempDir(), loneMember), seed%2 == 1
+			n.options.SkipUnreplicatedSync = skip
 			r := lead(t, n)
 			var all []string
 			var start, durable int
@@ -74,10 +75,14 @@ func TestRandomHistory(t *testing.T) {
 						all = all[:durable]
 					}
 					n = openNode(t, n.dir, loneMember)
+					n.options.SkipUnreplicatedSync = skip
 					r, durable = lead(t, n), len(all)
 				default:
 					all = append(all, fmt.Sprint("v", step))
 					write(t, r, all[len(all)-1])
+					if !skip {
+						durable = len(all)
+					}
 				}
 				wantValues(t, r, all[start:]...)
 				checkInvariants(t, r)
@@ -93,10 +98,10 @@ func checkInvariants(t *testing.T, r *Replica) {
 	t.Helper()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	edge, saved := r.mu.Sides[0], r.mu.checkpointed
+	edge, saved := r.mu.Meta[0], r.mu.checkpointed
 	if edge.Index > saved.Index || saved.Index > r.mu.applied.Index || saved.End.Ordinal > r.mu.Synced.End.Ordinal ||
-		r.mu.Sides.last().Before.Ordinal > r.mu.Synced.End.Ordinal || edge.Before.Ordinal < r.log().Start().Ordinal {
-		t.Fatalf("out of order: %+v, checkpoint %+v, applied %+v", r.mu.record, saved, r.mu.applied)
+		r.mu.Meta.Last().Before.Ordinal > r.mu.Synced.End.Ordinal || edge.Before.Ordinal < r.log().Start().Ordinal {
+		t.Fatalf("out of order: %+v, checkpoint %+v, applied %+v", r.mu.Record, saved, r.mu.applied)
 	}
 }
 
@@ -119,6 +124,7 @@ func TestConcurrentAppendsGetDistinctOffsets(t *testing.T) {
 	}
 	all.Go(func() { syncAll(n) })
 	all.Wait()
+	awaitTail(t, r)
 	wantValues(t, r, stored...)
 }
 
@@ -145,14 +151,14 @@ func TestTrimmingEverythingFreesTheFilesAndKeepsTheOffset(t *testing.T) {
 func TestSideEntriesAreBounded(t *testing.T) {
 	n := openNode(t, t.TempDir(), loneMember)
 	r := lead(t, n)
-	for range 2 * maxSides {
+	for range 2 * maxMetaEntries {
 		write(t, r, "v")
 		receipt, err := r.Trim(-1)
 		must(t, err)
 		must(t, receipt.Wait(bounded(t)))
 	}
 	syncAll(n)
-	if got := len(r.mu.Sides); got > maxSides+1 {
+	if got := len(r.mu.Meta); got > maxMetaEntries+1 {
 		t.Fatalf("%d side entries", got)
 	}
 }
@@ -244,21 +250,4 @@ func TestRemovedReplicaStartsAfresh(t *testing.T) {
 	_, err := r.Append(newBatch("late"))
 	wantError(t, err, ErrNotLeader)
 	wantValues(t, lead(t, n))
-}
-
-func TestEpochEnds(t *testing.T) {
-	history := epochs{}.with(epoch{2, 0}).with(epoch{3, 10}).with(epoch{5, 10}).with(epoch{7, 20})
-	for asked, want := range map[int32]epoch{-1: {-1, -1}, 1: {1, 4}, 2: {2, 10}, 3: {2, 10}, 6: {5, 20}, 7: {7, 25}, 8: {-1, -1}} {
-		if got, end := history.end(asked, 4, 25); (epoch{got, end}) != want {
-			t.Errorf("epoch %d: got %d and %d, want %v", asked, got, end, want)
-		}
-	}
-}
-
-func TestEpochZeroEndsWithTheLog(t *testing.T) {
-	for name, history := range map[string]epochs{"new": {{1, 0}}, "restarted": {{1, 0}, {2, 10}}, "imported": {{0, 0}, {1, 10}}} {
-		if got, end := history.end(0, 0, 25); got != 0 || end != 25 {
-			t.Errorf("in a %s partition it is epoch %d, which ends at %d", name, got, end)
-		}
-	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"millrace/protocol/batch"
+	"millrace/replication/raftlog"
 )
 
 // Report describes a replica to an operator, or to another node.
@@ -48,21 +49,21 @@ func CompareLogs(a, b Report) int {
 func (r *Replica) Report() Report {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	last := r.lastLocked()
+	last := r.viewLocked().Last()
 	report := Report{
 		Group: r.options.Group, Member: r.node.self, Term: r.mu.Term, LastTerm: last.Term, LastIndex: last.Index,
 		Start: r.mu.applied.Start, HighWatermark: r.mu.applied.End.Offset, End: r.endLocked().Offset, Bytes: r.log().Size(),
-		Dir: r.volume.Path, Members: r.membersLocked(), Suspect: r.suspectLocked(), Awaited: r.mu.candidacy.awaited, Leads: r.leadingLocked() == nil,
+		Dir: r.volume.Path, Members: r.membersLocked(), Suspect: r.integrityLocked() != raftlog.Intact, Awaited: r.mu.candidacy.Awaited(), Leads: r.leadingLocked() == nil,
 	}
 	switch report.Damaged = r.mu.Damaged; {
-	case r.mu.trouble != nil:
-		report.Trouble = r.mu.trouble.Error()
-	case r.mu.health.shelved != nil:
-		report.Trouble, report.Damaged = r.mu.health.shelved.Error(), []batch.Offset{0}
+	case r.mu.storageErr != nil:
+		report.Trouble = r.mu.storageErr.Error()
+	case r.mu.health.quarantined != nil:
+		report.Trouble, report.Damaged = r.mu.health.quarantined.Error(), []batch.Offset{0}
 	}
-	if g := r.mu.reign; g != nil {
-		for _, f := range g.followers {
-			report.Followers = append(report.Followers, Copy{f.Member, f.end, f.inSync})
+	if l := r.mu.leader; l != nil {
+		for _, f := range l.Followers {
+			report.Followers = append(report.Followers, Copy{f.Member, f.End, f.InSync})
 		}
 	}
 	return report
@@ -84,8 +85,8 @@ func (n *Node) announceWaits() {
 	groups := map[string]int{}
 	for _, r := range n.replicas() {
 		r.mu.Lock()
-		if c, members := r.mu.candidacy, r.membersLocked(); len(c.awaited) > 0 && time.Since(c.since) > announceAfter {
-			groups[Explain(c.awaited, len(members.Voters)-len(c.awaited) >= members.majority())]++
+		if c, members := r.mu.candidacy, r.membersLocked(); len(c.Awaited()) > 0 && time.Since(c.LeaderlessSince()) > announceAfter {
+			groups[Explain(c.Awaited(), len(members.Voters)-len(c.Awaited()) >= members.Majority())]++
 		}
 		r.mu.Unlock()
 	}
@@ -109,7 +110,7 @@ func Explain(awaited []NodeID, majority bool) string {
 		nodes[i] = fmt.Sprint(node)
 	}
 	if majority {
-		return "waiting for node " + strings.Join(nodes, " and ") + ": a replica may have lost unsynced records, so an election needs every vote"
+		return "waiting for node " + strings.Join(nodes, " and ") + ": the replicas that run may have lost records, so an election needs another vote"
 	}
 	return "waiting for node " + strings.Join(nodes, " or ") + ": too few replicas are running to elect a leader"
 }

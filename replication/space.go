@@ -10,6 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"millrace/internal/vfs"
+	"millrace/replication/statedb"
 )
 
 // ErrFull refuses a batch because a disk is down to its floor of free space.
@@ -52,7 +53,7 @@ func (s *space) admitCopy(size int64) error {
 	if err == nil || !s.spent.Load() {
 		return nil
 	}
-	if s.lent.Load()+size > reserveBytes/2 || !s.borrow(size) {
+	if s.lent.Load()+size > statedb.ReserveBytes/2 || !s.borrow(size) {
 		return err
 	}
 	s.lent.Add(size)

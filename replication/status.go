@@ -18,6 +18,8 @@ type Status struct {
 	Stable        batch.Offset // below it, every transaction has ended
 	HighWatermark batch.Offset
 	End           batch.Offset // of the log, committed or not
+	// LossEpoch is the latest leader epoch that began with a log that may lack committed records, or zero.
+	LossEpoch int32
 }
 
 // Status describes the replica.
@@ -28,13 +30,13 @@ func (r *Replica) Status() Status {
 }
 
 func (r *Replica) statusLocked() Status {
-	follows := r.mu.following.matched && r.mu.following.term == r.mu.Term && r.mu.trouble == nil && !r.mu.closed
+	follows := r.mu.follower.Follows(r.mu.Term) && r.mu.storageErr == nil && !r.mu.closed
 	start, committed := r.mu.applied.Start, r.mu.applied.End.Offset
 	stable := committed
 	if r.transactions != nil {
 		stable = max(start, r.transactions.Stable(committed))
 	}
-	return Status{r.leadingLocked(), follows, int32(r.mu.Term), start, stable, committed, r.endLocked().Offset}
+	return Status{r.leadingLocked(), follows, int32(r.mu.Term), start, stable, committed, r.endLocked().Offset, int32(r.mu.applied.LossTerm)}
 }
 
 // Inspect shows the state machine, and the batches that it has yet to apply, as they are at the Status
@@ -60,7 +62,7 @@ func (r *Replica) AwaitLeader(ctx context.Context) error {
 func (r *Replica) Alone() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.membersLocked().onlyVoter(r.node.self)
+	return r.membersLocked().OnlyVoter(r.node.self)
 }
 
 // CaughtUp reports whether the group could now do without another of its members as well as it ever can.
@@ -69,7 +71,7 @@ func (r *Replica) CaughtUp() bool {
 	defer r.mu.Unlock()
 	self := r.node.self
 	_, claim := r.node.mesh.Leader(r.options.Group)
-	return claim.Serving && slices.Contains(claim.InSync, self.Node) && (r.mu.applied.Members.votes(self) || !r.mu.target.votes(self))
+	return claim.Serving && slices.Contains(claim.InSync, self.Node) && (r.mu.applied.Members.IsVoter(self) || !r.mu.target.IsVoter(self))
 }
 
 // Reader is the part of a log that reads. Only offsets within a Status are committed. Span does not check
@@ -89,7 +91,7 @@ func (r *Replica) Log() Reader { return r.log() }
 func (r *Replica) EpochAt(offset batch.Offset) int32 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.mu.applied.Epochs.at(offset)
+	return r.mu.applied.Epochs.At(offset)
 }
 
 // EpochEnd returns the last leader epoch up to the given one, and the offset at which it ended. Both
@@ -97,5 +99,5 @@ func (r *Replica) EpochAt(offset batch.Offset) int32 {
 func (r *Replica) EpochEnd(leaderEpoch int32) (int32, batch.Offset) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.mu.applied.Epochs.end(leaderEpoch, r.mu.applied.Start, r.endLocked().Offset)
+	return r.mu.applied.Epochs.End(leaderEpoch, r.mu.applied.Start, r.endLocked().Offset)
 }

@@ -3,176 +3,124 @@ package replication
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"maps"
-	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"go.etcd.io/bbolt"
-
-	"millrace/internal/vfs"
+	"millrace/internal/sealed"
+	"millrace/log"
+	"millrace/protocol/batch"
+	"millrace/replication/raftlog"
+	"millrace/replication/statedb"
 )
 
-var replicasBucket = []byte("replicas")
-
-// store is the node's file of small durable records. Writes that arrive while one transaction is
-// being synced share the next, so ten thousand elections cost a handful of syncs.
-type store struct {
-	db      *bbolt.DB
-	reserve *reserve
-	wake    chan struct{}
-	done    chan struct{}
-	crowded atomic.Bool   // replicas are being opened in bulk
-	reached atomic.Uint64 // the id of the last transaction with a put, since the file was opened
-	mu      struct {
-		sync.Mutex
-		next *commit
+func (r *Replica) storeBatches(data []byte, now int64, headers ...batch.Header) error {
+	var err error
+	if r.options.controller {
+		err = r.node.reserve.Retry(func() error { return r.log().Append(data, now) })
+	} else {
+		err = r.log().Append(data, now)
 	}
-}
-
-// commit is one transaction. A nil value deletes its key.
-type commit struct {
-	values map[string][]byte
-	counts bool // it has a put
-	id     uint64
-	done   chan struct{}
-	err    error
-}
-
-func (c *commit) wait() error {
-	<-c.done
-	return c.err
-}
-
-func openStore(path string, spare *reserve) (*store, error) {
-	s := &store{reserve: spare, wake: make(chan struct{}, 1), done: make(chan struct{})}
-	err := transact(path, func() (err error) {
-		s.db, err = bbolt.Open(path, vfs.FileMode, &bbolt.Options{FreelistType: bbolt.FreelistMapType})
-		return err
-	})
+	r.mu.Lock()
 	if err != nil {
-		return nil, fmt.Errorf("cannot open %s: %w; %s", path, err, cure(err))
+		headers = headers[:r.log().End().Ordinal-r.endLocked().Ordinal]
 	}
-	go s.run()
-	return s, nil
-}
-
-// cure says what to do about a state file that cannot be opened.
-func cure(err error) string {
-	switch {
-	case isFull(err):
-		return "free some disk space"
-	case errors.Is(err, fs.ErrPermission):
-		return "give this user access to the data directory"
-	}
-	return stateCure
-}
-
-// stateCure keeps a node of a cluster from an old copy of its disk, which has forgotten votes.
-const stateCure = "restore the whole data directory from a backup if the broker is alone; " +
-	"in a cluster, move the directory aside and start with an empty one, which the other nodes fill"
-
-// guardBolt turns the panics and faults with which bbolt meets a damaged page into errors.
-func guardBolt(use func() error) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the file is damaged: %v", cause)
-		}
-	}()
-	return vfs.CatchFault(use)
-}
-
-func transact(path string, change func() error) error {
-	return vfs.Transact(path, func() error { return guardBolt(change) })
-}
-
-// get returns nil for a key that is not there.
-func (s *store) get(key string) (value []byte, err error) {
-	err = guardBolt(func() error {
-		return s.db.View(func(tx *bbolt.Tx) error {
-			if bucket := tx.Bucket(replicasBucket); bucket != nil {
-				value = append(value, bucket.Get([]byte(key))...)
-			}
-			return nil
-		})
-	})
-	return value, err
-}
-
-// put queues values to be written together. Of two puts to one key, the later wins.
-func (s *store) put(values map[string][]byte) *commit { return s.queue(values, true) }
-
-// note queues a value that the node could forget without harm to its groups.
-func (s *store) note(key string, value []byte) { s.queue(map[string][]byte{key: value}, false) }
-
-// count is the id of the last transaction. It is durable, and only rises.
-func (s *store) count() (id uint64, err error) {
-	err = s.db.View(func(tx *bbolt.Tx) error {
-		id = uint64(tx.ID())
-		return nil
-	})
-	return id, err
-}
-
-func (s *store) queue(values map[string][]byte, counts bool) *commit {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.mu.next == nil {
-		s.mu.next = &commit{values: map[string][]byte{}, done: make(chan struct{})}
-		s.wake <- struct{}{}
-	}
-	maps.Copy(s.mu.next.values, values)
-	s.mu.next.counts = s.mu.next.counts || counts
-	return s.mu.next
-}
-
-func (s *store) run() {
-	defer close(s.done)
-	var owed map[string][]byte // a later record may lean on a checkpoint whose write has failed
-	for range s.wake {
-		// A transaction has a large fixed cost, and each of those replicas is about to ask for one.
-		for i := 0; i < 5 && s.crowded.Swap(false); i++ {
-			time.Sleep(20 * time.Millisecond)
-		}
-		s.mu.Lock()
-		c := s.mu.next
-		s.mu.next = nil
-		s.mu.Unlock()
-		if owed != nil {
-			maps.Copy(owed, c.values)
-			c.values, owed = owed, nil
-		}
-		c.err = s.reserve.retry(func() error { return transact(s.db.Path(), func() error { return s.db.Update(c.write) }) })
-		if c.err != nil {
-			owed, c.err = c.values, fmt.Errorf("write %s: %w", s.db.Path(), c.err)
-		} else if c.counts {
-			s.reached.Store(c.id)
-		}
-		close(c.done)
-	}
-}
-
-func (c *commit) write(tx *bbolt.Tx) error {
-	c.id = uint64(tx.ID())
-	bucket, err := tx.CreateBucketIfNotExists(replicasBucket)
+	r.mu.uncommitted = append(r.mu.uncommitted, headers...)
+	r.mu.markers = r.mu.markers.with(data, headers)
+	r.mu.leader.wakeSenders()
+	r.flushLaterLocked()
+	r.mu.Unlock()
 	if err != nil {
+		return r.refuse(err)
+	}
+	if r.options.controller {
+		return r.syncAndSave(func() {})
+	}
+	return nil
+}
+
+// refuse deals with a failed append or flush. A lone voter whose log is still sound goes on leading, since
+// nobody else could serve the reads and the deletions that make room.
+func (r *Replica) refuse(err error) error {
+	r.mu.Lock()
+	if errors.Is(err, log.ErrFailed) || !r.membersLocked().OnlyVoter(r.node.self) {
+		r.mu.Unlock()
+		return r.fail(err)
+	}
+	defer r.mu.Unlock()
+	r.sampled.Error().Err(err).Msg("cannot write a batch")
+	r.mu.refusal, r.mu.refusedAt = fmt.Errorf("%w: %w", ErrStorage, err), time.Now()
+	return r.mu.refusal
+}
+
+// storeMeta first syncs the batches that precede the entry. Otherwise the entry could outlive them,
+// and its term would let a replica that has lost records win an election.
+func (r *Replica) storeMeta(entry raftlog.MetaEntry) error {
+	return r.syncAndSave(func() {
+		entry.Before = r.endLocked()
+		if last := r.viewLocked().LastIndex(); entry.Index != last+1 || entry.Before != r.mu.Synced.End {
+			panic(fmt.Sprintf("%s: meta entry %+v does not follow index %d, synced to %+v", r.options.Group, entry, last, r.mu.Synced.End))
+		}
+		r.mu.Meta = append(r.mu.Meta, entry)
+		l := r.mu.leader
+		if l == nil {
+			return
+		}
+		r.mu.CacheEpoch = r.volume.Era // its log is the group's, and is on its disk
+		if entry.Members != nil {
+			l.followMembersLocked()
+		}
+		l.wakeSenders()
+	})
+}
+
+func (r *Replica) syncAndSave(changeLocked func()) error {
+	r.syncMu.Lock()
+	defer r.syncMu.Unlock()
+	synced, err := r.log().Sync()
+	if err != nil {
+		return r.fail(err)
+	}
+	return r.save(func() {
+		r.mu.Synced = synced
+		changeLocked()
+	})
+}
+
+// sealedCheckpoint is a checkpoint ready to be stored.
+type sealedCheckpoint struct {
+	raftlog.Applied
+	data []byte
+}
+
+func seal(c raftlog.Checkpoint) *sealedCheckpoint {
+	return &sealedCheckpoint{c.Applied, sealed.Encode(c)}
+}
+
+// putLocked queues the record, and a checkpoint if there is one to go with it.
+func (r *Replica) putLocked(saved *sealedCheckpoint) *statedb.Commit {
+	if saved == nil && r.mu.checkpointed.Index == 0 {
+		saved = seal(raftlog.Checkpoint{Applied: r.mu.applied}) // the bootstrap state
+	}
+	if r.options.controller {
+		r.mu.Committed = r.mu.applied.Index
+	}
+	values := map[string][]byte{recordKey(r.options.Group): sealed.Encode(r.mu.Record)}
+	if saved != nil {
+		values[checkpointKey(r.options.Group)] = saved.data
+		r.mu.checkpointed = saved.Applied
+	}
+	return r.node.store.Put(values)
+}
+
+// save changes the record and waits until it is durable. If that fails the change stands in memory,
+// and the replica stays out of its group until it has been stored.
+func (r *Replica) save(changeLocked func()) error {
+	r.mu.Lock()
+	changeLocked()
+	if err := r.mu.storageErr; err != nil {
+		r.mu.Unlock()
 		return err
 	}
-	for _, key := range slices.Sorted(maps.Keys(c.values)) { // out of order, each new key would move the others
-		if value := c.values[key]; value == nil {
-			err = errors.Join(err, bucket.Delete([]byte(key)))
-		} else {
-			err = errors.Join(err, bucket.Put([]byte(key), value))
-		}
-	}
-	return err
-}
-
-// close finishes the queued writes. Nothing may be put after it.
-func (s *store) close() error {
-	close(s.wake)
-	<-s.done
-	return s.db.Close()
+	c := r.putLocked(nil)
+	r.mu.Unlock()
+	return r.fail(c.Wait())
 }

@@ -4,12 +4,16 @@ import (
 	"slices"
 	"testing"
 
+	"millrace/replication/raftlib"
 	"millrace/replication/transport"
+	"millrace/replication/wire"
 )
 
-// loseTail stops all three nodes: 3 before 1 and 2 commit "x", and 2 by a power cut that takes it.
+// loseTail stops all three nodes of a cluster at version 2: 3 before 1 and 2 commit "x", and 2 by a power cut that takes it.
 func loseTail(t *testing.T) *cluster {
-	c := newCluster(t, 3)
+	c := planCluster(t, 3)
+	c.version2 = true
+	c.found()
 	c.crash(3)
 	write(t, c.replica(1), "x")
 	c.cutPower(2)
@@ -22,11 +26,11 @@ func TestLostTailWaitsForTheLastCopy(t *testing.T) {
 	c.start(2, 3)
 	c.awaits(2, 1)
 	c.awaits(3, 1)
-	// Nor does a candidate win that skips the canvass.
+	// Nor does a candidate win that skips the pre-vote.
 	r := c.replica(3)
-	e := locked(r, func() *engine { return r.mu.engine })
-	r.stand(e)
-	eventually(t, "it gives up", func() bool { return locked(r, func() bool { return r.mu.candidacy.standing.IsZero() }) })
+	e := locked(r, func() *raftlib.Instance { return r.mu.raft })
+	r.campaign(e)
+	eventually(t, "it gives up", func() bool { return locked(r, func() bool { return !r.mu.candidacy.IsCandidate() }) })
 	if report := c.replica(2).Report(); !report.Suspect || report.End != 0 || report.LastTerm != r.Report().LastTerm || c.leaderOf(testGroup) != nil {
 		t.Fatalf("got %+v", report)
 	}
@@ -61,6 +65,9 @@ func TestAfterAPowerCutOfAllTheBestLogWins(t *testing.T) {
 	for _, id := range c.ids {
 		eventually(t, "no suspicion is left", func() bool { return !c.replica(id).Report().Suspect })
 	}
+	if status := c.leader().Status(); status.LossEpoch < 2 {
+		t.Fatalf("nothing says that records may be lost: %+v", status)
+	}
 }
 
 func TestOnePowerCutAtATimeLosesNothing(t *testing.T) {
@@ -78,10 +85,10 @@ func TestOnePowerCutAtATimeLosesNothing(t *testing.T) {
 
 func TestSuspicionClearsOnlyAtTheLeadersLastIndex(t *testing.T) {
 	c := puppet(t)
-	c.send(appendRequest{term: 1, prev: mark{1, 0}, side: noop(2, 1)}, accepted)
+	c.send(wire.AppendRequest{Term: 1, Prev: entryID(1, 0), Meta: noop(2, 1)}, wire.Accepted)
 	c.cutPower(2)
 	c.start(2)
-	if reply := c.send(appendRequest{term: 1, prev: mark{2, 1}, commit: 3, last: 4}, accepted, "a"); reply.flags&flagSuspect == 0 {
+	if reply := c.send(wire.AppendRequest{Term: 1, Prev: entryID(2, 1), Commit: 3, Last: 4}, wire.Accepted, "a"); !reply.Suspect {
 		t.Fatal("the commit index cleared it")
 	}
 	must(t, c.take(2).Close())
@@ -89,38 +96,14 @@ func TestSuspicionClearsOnlyAtTheLeadersLastIndex(t *testing.T) {
 	if !c.replica(2).Report().Suspect {
 		t.Fatal("a clean restart cleared it")
 	}
-	c.send(appendRequest{term: 1, prev: mark{3, 1}, last: 4}, accepted)
-	if reply := c.send(appendRequest{term: 1, prev: mark{3, 1}, last: 9}, accepted, "b"); reply.flags&flagSuspect != 0 {
+	c.send(wire.AppendRequest{Term: 1, Prev: entryID(3, 1), Last: 4}, wire.Accepted)
+	if reply := c.send(wire.AppendRequest{Term: 1, Prev: entryID(3, 1), Last: 9}, wire.Accepted, "b"); reply.Suspect {
 		t.Fatal("it chases the leader's end")
 	}
 	c.crash(2)
 	c.start(2)
 	if c.replica(2).Report().Suspect {
 		t.Fatal("it is suspect again")
-	}
-}
-
-func TestTally(t *testing.T) {
-	strong, weak, no := answer{Granted: true}, answer{Granted: true, Suspect: true}, answer{}
-	for _, test := range []struct {
-		answers []answer
-		won     bool
-	}{
-		{[]answer{weak}, true},
-		{[]answer{strong, no}, false},
-		{[]answer{strong, strong, no}, true},
-		{[]answer{strong, weak, no}, false},
-		{[]answer{weak, weak, weak}, true},
-		{[]answer{strong, strong, weak, no}, false},
-		{[]answer{strong, strong, weak, weak, no}, false},
-	} {
-		votes := tally{voters: len(test.answers)}
-		for _, a := range test.answers {
-			votes.add(a)
-		}
-		if votes.won() != test.won || !votes.decided() {
-			t.Errorf("%+v: got %+v", test.answers, votes)
-		}
 	}
 }
 
@@ -137,7 +120,7 @@ func TestForceGoesOnAloneAndGrowsBack(t *testing.T) {
 	trim(t, c.replica(1))
 	term := c.replica(1).Report().Term
 	c.crash(1, 2)
-	c.replica(3).receive(member(1), appendRequest{term: term, prev: mark{99, term}, start: 9}, nil)
+	c.replica(3).receive(member(1), wire.AppendRequest{Term: term, Prev: entryID(99, term), Start: 9}, nil)
 	eventually(t, "it is forced", func() bool { return c.node(3).Force(testGroup, term) == nil })
 	write(t, c.leader(), "new")
 	syncAll(c.node(3))

@@ -1,183 +1,131 @@
 package replication
 
 import (
-	"encoding/binary"
-	"encoding/json"
+	"cmp"
+	"context"
 	"errors"
-	"fmt"
-	"io"
-	"net"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"millrace/internal/vfs"
-	"millrace/log"
-	"millrace/protocol/batch"
+	"millrace/replication/raftlog"
+	"millrace/replication/tracker"
+	"millrace/replication/transport"
+	"millrace/replication/wire"
 )
+
+// ErrNoTransferee reports that the replica that should lead is down, behind, stopping or out of space.
+var ErrNoTransferee = errors.New("no replica that could take over is in sync")
 
 const (
-	// parallelTransfers lets small logs share their syncs. The throttle bounds what they take together.
-	parallelTransfers = 16
-	chunkBytes        = 1 << 20
+	// transferPause bounds how long producers are held up.
+	transferPause = 2 * time.Second
+	// parallelLeaderTransfers lets many elections share each sync.
+	parallelLeaderTransfers = 256
 )
 
-// offer opens the transfer of a whole log. Chunks follow once the follower has agreed.
-type offer struct {
-	Group      string         `json:"group"`
-	Term       uint64         `json:"term"`
-	Replaces   mark           `json:"replaces"` // where the follower's log ended when the leader decided
-	First      log.Point      `json:"first"`
-	Compaction log.Compaction `json:"compaction,omitzero"`
-	Checkpoint checkpoint     `json:"checkpoint"`
+// HandOverTo makes a follower the leader, and returns once it serves.
+func (r *Replica) HandOverTo(ctx context.Context, transferee Member) error {
+	return r.transferLeadership(ctx, []Member{transferee})
 }
 
-// chunk precedes a run of batches. An empty one ends the transfer.
-type chunk struct {
-	Segment batch.Offset `json:"segment"`
-	Length  int64        `json:"length"`
-}
-
-// outcome answers an offer, and later its last chunk.
-type outcome struct {
-	Error   string        `json:"error,omitempty"`
-	Damaged *batch.Offset `json:"damaged,omitempty"` // where what was sent failed its checks
-}
-
-// damagedFrom refuses a log whose records are sound only below an offset.
-type damagedFrom batch.Offset
-
-func (d damagedFrom) Error() string {
-	return fmt.Sprintf("the records from offset %d on are damaged", int64(d))
-}
-
-func framed[T offer | chunk | outcome](message T) []byte {
-	data, err := json.Marshal(message)
-	if err != nil {
-		panic(err)
+// transferLeadership takes the best follower if it is given no candidates.
+func (r *Replica) transferLeadership(ctx context.Context, candidates []Member) error {
+	r.mu.Lock()
+	l, facts, err := r.mu.leader, r.factsLocked(), r.leadingLocked()
+	if candidates == nil {
+		candidates = facts.Preferred()
 	}
-	return append(binary.BigEndian.AppendUint32(nil, uint32(len(data))), data...)
-}
-
-func readFramed[T offer | chunk | outcome](source io.Reader) (message T, err error) {
-	var length uint32
-	if err := binary.Read(source, binary.BigEndian, &length); err != nil {
-		return message, err
-	}
-	data, err := io.ReadAll(io.LimitReader(source, int64(length)))
+	var transferee *tracker.Progress
 	if err == nil {
-		err = json.Unmarshal(data, &message)
+		transferee = l.Transferee(facts, candidates)
 	}
-	return message, err
-}
-
-// agreed sends a message, and reads the outcome.
-func agreed(socket net.Conn, message []byte) error {
-	if _, err := socket.Write(message); err != nil {
-		return err
-	}
-	o, err := readFramed[outcome](socket)
-	if o.Damaged != nil {
-		return damagedFrom(*o.Damaged)
-	}
-	if o.Error != "" {
-		return errors.New(o.Error)
-	}
-	return err
-}
-
-// pace waits for the node's throttle, behind all its other groups, but only while this one can commit
-// without the follower.
-func (s *sender) pace(size int64) error {
-	if s.r.options.Pace != nil && s.canWait() {
-		if err := s.r.options.Pace(s.f.ctx, s.f.Node, size); err != nil {
-			return err
-		}
-	}
-	for ; size > 0 && s.canWait(); size -= chunkBytes {
-		turn := s.r.node.throttle.ReserveN(time.Now(), int(min(size, chunkBytes)))
-		for delay := turn.Delay(); delay > 0; delay = turn.Delay() {
-			if s.sleep(delay, s.f.wake) && !s.canWait() {
-				turn.Cancel()
-				break
-			}
-		}
-	}
-	return s.f.ctx.Err()
-}
-
-func (s *sender) canWait() bool {
-	s.r.mu.Lock()
-	defer s.r.mu.Unlock()
-	return s.canWaitLocked()
-}
-
-// transfer replaces the follower's log with all that is committed.
-func (s *sender) transfer(replaces mark) error {
-	r := s.r
-	select {
-	case r.node.senders <- struct{}{}:
-		defer func() { <-r.node.senders }()
-	case <-s.f.ctx.Done():
-		return ErrNotLeader
-	}
-	r.swapMu.Lock()
-	r.mu.Lock()
-	state, encode := r.mu.applied, r.options.Machine.Snapshot()
-	r.mu.transfers++
 	r.mu.Unlock()
-	r.swapMu.Unlock()
-	o := offer{Group: r.options.Group, Term: s.g.term, Replaces: replaces, First: state.End, Checkpoint: checkpoint{state, encode()}}
-	o.Compaction = r.log().Compaction()
-	err := r.node.mesh.Stream(s.f.ctx, s.f.Member, func(socket net.Conn) error { return s.sendFiles(socket, o) })
-	if from, damaged := errors.AsType[damagedFrom](err); damaged {
-		r.Doubt(batch.Offset(from))
-		r.Doubt(batch.Offset(from) + 1) // which may begin a segment
-	} else if err != nil {
-		r.DoubtFile(err)
+	if transferee == nil {
+		return cmp.Or(err, ErrNoTransferee)
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.mu.transfers--; err == nil {
-		s.f.next, s.f.end = state.Index+1, state.End.Offset
-		s.f.backlog, s.f.toldCommit, s.f.matched = 0, 0, state.Index
-	} else if s.f.ctx.Err() == nil {
-		r.noisy.Warn().Err(err).Stringer("follower", s.f.Member).Msg("cannot send a follower the log; trying again")
+	// The election will sync every log. Most of that is done first, and again for what came meanwhile.
+	for range 2 {
+		l.syncGroup(ctx)
 	}
-	return err
-}
-
-func (s *sender) sendFiles(socket net.Conn, o offer) error {
-	bounds := log.Bounds{Limit: o.Checkpoint.End.Offset, MaxBytes: chunkBytes, AtLeastOne: true}
-	var span log.Span
-	defer span.Release()
-	next := func(from batch.Offset) (err error) {
-		if span.Release(); from < bounds.Limit {
-			span, err = s.r.log().Span(from, bounds)
+	r.proposeMu.Lock()
+	defer r.proposeMu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, transferPause)
+	defer cancel()
+	var last raftlog.EntryID
+	err = r.await(ctx, func() (bool, error) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		last, l.watchMatches = r.viewLocked().Last(), true
+		if l != r.mu.leader {
+			return true, ErrNotLeader
 		}
-		return err
-	}
-	if err := next(o.Checkpoint.Start); err != nil {
-		return err
-	}
-	if span.Length > 0 {
-		o.First = span.Start
-	}
-	err := agreed(socket, framed(o))
-	for segment := o.First.Offset; err == nil && span.Length > 0; {
-		if span.Position == 0 {
-			segment = span.Start.Offset
-		}
-		if err = s.pace(span.Length); err == nil {
-			err = vfs.Send(socket, framed(chunk{segment, span.Length}), span.Range)
-		}
-		if err == nil {
-			s.r.mu.Lock()
-			s.f.end = span.End.Offset // so that progress shows
-			s.r.mu.Unlock()
-			err = next(span.End.Offset)
-		}
-	}
+		return transferee.Match == last.Index && l.Committed == last.Index, nil
+	})
 	if err != nil {
 		return err
 	}
-	return agreed(socket, framed(chunk{}))
+	if a, err := r.call(ctx.Done(), transferee.Member, kindTransferLeadership, wire.Call{Term: l.Term, Last: last}); err != nil || !a.Granted {
+		return errors.Join(ErrNoTransferee, err)
+	}
+	// Producers are held until they can be told where to go.
+	return r.await(ctx, func() (bool, error) {
+		_, claim := r.node.mesh.Leader(r.options.Group)
+		return claim.Term > l.Term && claim.Serving, nil
+	})
+}
+
+func (l *leaderState) syncGroup(ctx context.Context) {
+	r := l.r
+	var all sync.WaitGroup
+	r.mu.Lock()
+	for _, f := range l.Followers {
+		if f.InSync {
+			all.Go(func() { _, _ = r.call(ctx.Done(), f.Member, kindSync, wire.Call{}) }) // it only saves time
+		}
+	}
+	r.mu.Unlock()
+	_ = r.syncAhead() // likewise
+	all.Wait()
+}
+
+func (r *Replica) acceptLeadership(request wire.Call) wire.Answer {
+	r.mu.Lock()
+	in := r.mu.raft
+	fit := in != nil && r.mu.storageErr == nil && r.mu.Term == request.Term && r.viewLocked().Last() == request.Last &&
+		r.membersLocked().IsVoter(r.node.self) && r.node.peers.CanLead(r.node.self) && !r.volume.space.low.Load() && r.mu.health.damage == nil
+	r.mu.Unlock()
+	if fit {
+		r.campaign(in)
+	}
+	return wire.Answer{Granted: fit}
+}
+
+// Retire gives away every leadership that another node can take, and campaigns for none from then on.
+// It returns how many it gave away.
+func (n *Node) Retire(ctx context.Context) int {
+	n.mesh.SetFlag(transport.Stopping, true)
+	var given atomic.Int64
+	for range 2 { // the second pass takes those that were being won during the first
+		_ = n.each(parallelLeaderTransfers, func(r *Replica) error {
+			if r.transferLeadership(ctx, nil) == nil {
+				given.Add(1)
+			}
+			return nil
+		})
+	}
+	return int(given.Load())
+}
+
+// Balance hands each partition that this node leads to its preferred leader, if that is ready.
+func (n *Node) Balance(ctx context.Context) {
+	_ = n.each(parallelLeaderTransfers/8, func(r *Replica) error {
+		r.mu.Lock()
+		order := r.mu.target.Voters
+		r.mu.Unlock()
+		if len(order) == 0 || r.options.controller || order[0] == n.self || n.mesh.Peer(order[0].Node).Flags&transport.Ready == 0 {
+			return nil
+		}
+		return r.HandOverTo(ctx, order[0]) // the next call tries again
+	})
 }

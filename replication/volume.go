@@ -11,6 +11,7 @@ import (
 
 	"millrace/internal/vfs"
 	"millrace/log"
+	"millrace/replication/raftlog"
 	"millrace/replication/transport"
 )
 
@@ -64,7 +65,7 @@ func (n *Node) openVolumes() (err error) {
 	}
 	n.volume = n.volumes[0]
 	// While the others have room, they can do without this node.
-	n.space.borrow = func(size int64) bool { return n.fullPeers.Load() > 0 && n.reserve.lend(size) }
+	n.space.borrow = func(size int64) bool { return n.fullPeers.Load() > 0 && n.reserve.Lend(size) }
 	return nil
 }
 
@@ -108,7 +109,7 @@ func (n *Node) chooseVolume(group string) *volume {
 // locate finds a replica's directory. One whose directory has gone starts blank in another, with its
 // term and vote. Its stored record stands until a leader has sent it the log, so a disk that was only
 // not mounted can come back.
-func (r *Replica) locate(stored *record, saved *checkpoint) error {
+func (r *Replica) locate(stored *raftlog.Record, saved *raftlog.Checkpoint) error {
 	n := r.node
 	if r.volume = n.volumeByID(stored.Volume); stored.Term > 0 && r.volume != nil {
 		r.volume.replicas.Add(1)
@@ -119,16 +120,13 @@ func (r *Replica) locate(stored *record, saved *checkpoint) error {
 		return n.options.Offline
 	}
 	r.volume = n.chooseVolume(r.options.Group)
-	if stored.Volume, stored.Era = r.volume.ID, r.volume.Era; gone {
-		r.noisy.Error().Msg("the replica's data directory has gone; it waits for that, or for a copy from a leader")
-		blank, none := genesis(Membership{}, "")
-		stored.Sides, stored.Synced, stored.Era, stored.Flushing, stored.Incoming, *saved = blank.Sides, log.Extent{}, lostEra, false, false, none
+	if stored.Volume, stored.CacheEpoch = r.volume.ID, r.volume.Era; gone {
+		r.sampled.Error().Msg("the replica's data directory has gone; it waits for that, or for a copy from a leader")
+		blank, none := raftlog.Bootstrap(Membership{}, "")
+		stored.Meta, stored.Synced, stored.CacheEpoch, stored.SyncOnly, stored.Incoming, *saved = blank.Meta, log.Extent{}, raftlog.DamagedEpoch, false, false, none
 	}
 	return nil
 }
-
-// lostEra is no directory's.
-const lostEra = "lost"
 
 // probe takes the replicas of a directory that has gone out of their groups, idle ones too.
 func (n *Node) probe(v *volume) {
@@ -155,7 +153,7 @@ func (n *Node) replicasOn(v *volume) []*Replica {
 func (n *Node) diskChanged(bool) {
 	n.mesh.SetFlag(transport.Full, !slices.ContainsFunc(n.volumes, func(v *volume) bool { return !v.space.low.Load() && v.lost.Load() == nil }))
 	for _, r := range n.replicas() {
-		r.attend()
+		r.scheduleCheck()
 	}
 }
 

@@ -13,10 +13,10 @@ func (r *Replica) StorageErr() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case r.mu.trouble != nil:
-		return r.mu.trouble
-	case r.mu.health.shelved != nil:
-		return r.mu.health.shelved
+	case r.mu.storageErr != nil:
+		return r.mu.storageErr
+	case r.mu.health.quarantined != nil:
+		return r.mu.health.quarantined
 	case time.Since(r.mu.refusedAt) < refusalMemory:
 		return r.mu.refusal
 	}

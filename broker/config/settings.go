@@ -165,6 +165,11 @@ var brokerSettings = []setting{
 		help:  "How often appended records are synced to disk in the background. After a round that takes over four ninths of this, the next begins sooner; from two thirds on, at once.",
 	},
 	{
+		name: "log.sync.unreplicated", initial: "true",
+		value: boolean(func(b *Broker) *bool { return &b.SyncUnreplicated }),
+		help:  "Whether a partition with one replica syncs records before it commits them. With false, a power cut takes up to log.sync.interval.ms of acknowledged records, and can tear a transaction.",
+	},
+	{
 		name: "log.scrub.bytes.per.second", initial: "16777216",
 		value: integer(func(b *Broker) *int64 { return &b.ScrubBytesPerSec }, 0, math.MaxInt64),
 		help:  "How fast each data directory is read in the background, to find damaged records. 0 never reads it.",

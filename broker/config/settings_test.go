@@ -114,6 +114,7 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"disk.min.free.bytes", "0", func(b *Broker) { b.MinFreeBytes = 0 }},
 		{"max.partitions", "5", func(b *Broker) { b.MaxPartitions = 5 }},
 		{"log.sync.interval.ms", "250", func(b *Broker) { b.SyncInterval = 250 * time.Millisecond }},
+		{"log.sync.unreplicated", "false", func(b *Broker) { b.SyncUnreplicated = false }},
 		{"log.retention.check.interval.ms", "1000", func(b *Broker) { b.RetentionCheckInterval = time.Second }},
 		{"producer.id.expiration.ms", "60000", func(b *Broker) { b.ProducerIDExpiration = time.Minute }},
 		{"connections.max.idle.ms", "1", func(b *Broker) { b.ConnectionsMaxIdle = time.Millisecond }},
@@ -256,7 +257,7 @@ func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 	own := []string{
 		"http.security.protocol", "peer.security.protocol", "peer.secret.file", "peer.principals", "sasl.first.users.file",
 		"connection.authentication.timeout.ms", "ssl.key.location",
-		"http.listener", "logger.level", "max.partitions", "disk.min.free.bytes", "log.sync.interval.ms", "message.max.decompressed.bytes",
+		"http.listener", "logger.level", "max.partitions", "disk.min.free.bytes", "log.sync.interval.ms", "log.sync.unreplicated", "message.max.decompressed.bytes",
 		"audit.log.file", "super.users", "allow.everyone.if.no.acl.found", // Kafka's authorizer reads the last two, and its broker does not list them
 		"http.console.enable", "http.allowed.hosts", "http.pprof.enable", "metrics.requests.enable", "metrics.group.lag.max.series",
 		"cluster.peers", "cluster.join", "peer.listener", "peer.advertised.listener", "peer.timeout.ms", "replica.catchup.bytes.per.second",

@@ -35,7 +35,7 @@ type Options struct {
 	// Zero picks free ports.
 	Port int
 	// Dir keeps the data, for a later Start with as many nodes. Empty uses a temporary directory, which
-	// Close removes.
+	// Close removes, and makes false the default of the setting "log.sync.unreplicated".
 	Dir string
 	// Settings are given to every node, under Kafka's names, such as "num.partitions". Those that set a
 	// node's id, addresses or directories are refused.
@@ -83,7 +83,7 @@ func start(ctx context.Context, options Options) (*local.Cluster, error) {
 	if last := math.MaxUint16 + 1 - count; options.Port < 0 || options.Port > last {
 		return nil, fmt.Errorf("the value of Options.Port is %d; give 1 to %d, or 0 for free ports", options.Port, last)
 	}
-	shared, err := load(options.Settings)
+	shared, err := load(options)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +101,12 @@ var perNode = []string{
 	"controller.quorum.voters", "controller.quorum.bootstrap.servers", "process.roles", "zookeeper.connect",
 }
 
-func load(settings map[string]string) (config.Broker, error) {
+func load(options Options) (config.Broker, error) {
+	settings := map[string]string{}
+	if options.Dir == "" { // no later Start reads a temporary directory
+		settings["log.sync.unreplicated"] = "false"
+	}
+	maps.Copy(settings, options.Settings)
 	var inputs config.Inputs
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
 		if slices.Contains(perNode, name) {

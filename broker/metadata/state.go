@@ -89,6 +89,9 @@ func (s *State) PartitionCount() (n int) {
 // SecurityVersion is the cluster version that brings users, ACLs, quotas and named listeners.
 const SecurityVersion = 2
 
+// DurableVersion is the cluster version that brings the durable commit rule, and syncs on request.
+const DurableVersion = 3
+
 // Needs refuses a feature until every node runs a release that has it.
 func (s *State) Needs(version int, feature string) error {
 	if s.Version < version {

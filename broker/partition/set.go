@@ -117,7 +117,7 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, 
 		case p.Replica != nil:
 			if p.Replica.Aim(placement.Target()); settings != old.Config && settingsErr == nil {
 				p.Replica.CompactBy(compaction(settings))
-				opening.do(func() { _ = p.Replica.Tune(storageSettings(settings)) }) // a failure has stopped the replica
+				opening.do(func() { p.Replica.Tune(storageSettings(settings)) })
 			}
 			continue
 		case p.Err != nil && (!s.retry || !vfs.IsScarce(p.Err)):

@@ -21,7 +21,7 @@ type Versions struct {
 }
 
 // Supported is what this release speaks.
-var Supported = Versions{Oldest: 1, Newest: 2}
+var Supported = Versions{Oldest: 1, Newest: 3}
 
 // Origin is the cluster to which a node belongs.
 type Origin struct {

@@ -124,7 +124,7 @@ func open(t *testing.T, id NodeID, cluster string, changes ...func(*Options)) *n
 func openAt(t *testing.T, g *gate, id NodeID, cluster string, changes ...func(*Options)) *node {
 	n := &node{gate: &gate{Listener: g.Listener, sockets: g.sockets, closed: make(chan struct{})}, held: make(chan string, 16), ended: make(chan struct{}, 16)}
 	options := Options{
-		Self: Member{id, "a"}, Versions: Supported, Listener: n.gate, Address: g.Addr().String(), Timeout: patience, Handler: n,
+		Self: Member{Node: id, Directory: "a"}, Versions: Supported, Listener: n.gate, Address: g.Addr().String(), Timeout: patience, Handler: n,
 		PeerChanged: func(NodeID, PeerState, PeerState) {}, ClaimChanged: func(group string) { n.changes.Store(group, true) },
 	}
 	for _, change := range changes {
@@ -180,7 +180,7 @@ func TestCallsCarryBodiesOfEverySizeOnEveryLane(t *testing.T) {
 		_, err = a.Call(nil, b.options.Self, Live, kindFail, nil, vfs.Range{})
 		return errors.Is(err, Failure("refused"))
 	})
-	_, err = a.Call(nil, Member{2, "wiped"}, Live, kindEcho, nil, vfs.Range{})
+	_, err = a.Call(nil, Member{Node: 2, Directory: "wiped"}, Live, kindEcho, nil, vfs.Range{})
 	wantError(t, err, ErrDown)
 }
 

@@ -124,7 +124,7 @@ func greetUnbound(t *testing.T, to *node) error {
 	if _, err := l.challenge(mac.Sum(nil)); err != nil {
 		return err
 	}
-	must(t, l.sendHello(Hello{Versions: Supported, Member: Member{3, "a"}, Lane: greeting, To: NoNode}))
+	must(t, l.sendHello(Hello{Versions: Supported, Member: Member{Node: 3, Directory: "a"}, Lane: greeting, To: NoNode}))
 	_, err = l.receiveHello()
 	return err
 }

@@ -1,0 +1,221 @@
+package election
+
+import (
+	"time"
+
+	"millrace/replication/membership"
+	"millrace/replication/raftlog"
+	"millrace/replication/wire"
+)
+
+const (
+	// Timeout gives up on voters who are alive and do not answer.
+	Timeout = 10 * time.Second
+	// stagger is how long each replica gives the one before it in the placement to get elected.
+	stagger = 150 * time.Millisecond
+	// firstStagger is longer, because nodes open a new topic's replicas at their own pace.
+	firstStagger = 3 * time.Second
+	// repairDelay is how long a replica that waits for a repair leaves to the others to get elected.
+	repairDelay = 5 * time.Second
+	// announcementTimeout is how long a replica that has voted, or has had an append, waits for that leader's announcement.
+	announcementTimeout = 500 * time.Millisecond
+	// A replica that cannot win tries again after twice as long each time, or when a peer changes.
+	firstPause, longestPause = 10 * time.Millisecond, 5 * time.Second
+)
+
+// Facts are what a replica knows at one moment.
+type Facts struct {
+	Self      membership.Member
+	Term      uint64
+	Log       raftlog.View
+	Integrity raftlog.Integrity
+	Peers     membership.Peers
+	// AnnouncedTerm is the latest term in which a live node says that it leads the group, or zero.
+	AnnouncedTerm uint64
+	// Target is who should belong to the group, the preferred leader first. It may be empty.
+	Target membership.Membership
+	// NeedsRepair says that some of its batches cannot be read.
+	NeedsRepair bool
+	// UnfitToLead says that those include uncommitted ones, which it could never send to a follower.
+	UnfitToLead bool
+}
+
+// HasLeader reports whether a live node announces a term that is not behind.
+func (f Facts) HasLeader() bool { return f.AnnouncedTerm > 0 && f.AnnouncedTerm >= f.Term }
+
+// Preferred lists who should lead, best first.
+func (f Facts) Preferred() []membership.Member {
+	if len(f.Target.Voters) > 0 {
+		return f.Target.Voters
+	}
+	return f.Log.Members().Voters
+}
+
+// Action is what a replica that does not lead must do next.
+type Action uint8
+
+// The actions.
+const (
+	Wait     Action = iota
+	PreVote         // ask every other voter for a pre-vote, and call EndPreVote
+	Campaign        // have hashicorp/raft begin an election
+	StepDown        // have hashicorp/raft give up its election
+)
+
+// Candidacy is a replica's state between leaders. Its zero value is that of a replica that has just started or won.
+type Candidacy struct {
+	leaderlessSince time.Time
+	notBefore       time.Time
+	pause           time.Duration
+	campaignNow     bool // a replica with a worse log wants to lead
+	preVoting       bool
+	awaited         []membership.NodeID
+
+	candidateSince time.Time // zero unless it is a candidate
+	term           uint64    // for which it is
+	votes          *Tally
+
+	deferredTo membership.Member // the last who got its vote, or sent an append
+	deferredAt time.Time
+}
+
+// Check is called whenever the Facts have changed, and again after the delay that it returns, unless that is zero.
+// So a group that has a leader needs no timer.
+func (c *Candidacy) Check(now time.Time, f Facts) (action Action, again time.Duration) {
+	members := f.Log.Members()
+	switch {
+	case c.IsCandidate():
+		lost := c.votes.Decided() && !c.votes.Won()
+		if lost || f.AnnouncedTerm >= c.term || now.Sub(c.candidateSince) > Timeout {
+			return StepDown, 0
+		}
+		return Wait, time.Second
+	case f.HasLeader() || !members.IsVoter(f.Self):
+		*c = Candidacy{deferredTo: c.deferredTo, deferredAt: c.deferredAt}
+		return Wait, 0
+	case members.OnlyVoter(f.Self):
+		return Campaign, 0
+	case f.Peers(f.Self).Stopping || f.UnfitToLead:
+		return Wait, 0
+	}
+	if c.leaderlessSince.IsZero() {
+		c.leaderlessSince = now
+	}
+	wait := max(c.deferral(now, f), c.notBefore.Sub(now), c.delay(f)-now.Sub(c.leaderlessSince))
+	if wait > 0 {
+		return Wait, wait
+	}
+	c.preVoting = true
+	return PreVote, 0
+}
+
+// deferral is how much longer the replica expects another to announce that it leads.
+func (c *Candidacy) deferral(now time.Time, f Facts) time.Duration {
+	if f.Peers.Up(c.deferredTo) {
+		return announcementTimeout - now.Sub(c.deferredAt)
+	}
+	return 0
+}
+
+// delay is how long the replica leaves to the live voters that are better placed to lead.
+func (c *Candidacy) delay(f Facts) time.Duration {
+	if f.NeedsRepair {
+		return repairDelay
+	}
+	if c.campaignNow {
+		return 0
+	}
+	members, step, ahead := f.Log.Members(), stagger, 0
+	if f.Term == 0 {
+		step = firstStagger
+	}
+	for _, member := range f.Preferred() {
+		if !f.Peers.CanLead(member) {
+			continue
+		}
+		if member == f.Self {
+			break
+		}
+		if members.IsVoter(member) {
+			ahead++
+		}
+	}
+	return time.Duration(ahead) * step
+}
+
+// PreVoteResult is the outcome of asking for pre-votes.
+type PreVoteResult struct {
+	Term   uint64 // the replica's when it asked
+	Votes  Tally
+	Absent []membership.NodeID // the voters that could not be asked
+	Jitter float64             // random, from 0 up to 1
+}
+
+// EndPreVote reports whether to campaign, which only a replica that would win does. One that is cut off or behind
+// therefore disturbs nobody. Call Check after the delay. A replica that campaigns calls BecomeCandidate or EndCampaign next.
+func (c *Candidacy) EndPreVote(now time.Time, f Facts, result PreVoteResult) (campaign bool, again time.Duration) {
+	c.pause = min(max(2*c.pause, firstPause), longestPause)
+	again = c.pause/2 + time.Duration(result.Jitter*float64(c.pause))
+	c.notBefore, c.awaited = now.Add(again), result.Absent
+	c.preVoting = result.Votes.Won() && f.Term == result.Term && c.deferral(now, f) <= 0
+	return c.preVoting, again
+}
+
+// AnswerPreVote is for a replica that does not lead. If check is set, call Check.
+func (c *Candidacy) AnswerPreVote(now time.Time, f Facts, from membership.Member, last raftlog.EntryID) (a wire.Answer, check bool) {
+	refusal := wire.Vote(false, f.Term, f.Integrity)
+	switch {
+	case f.HasLeader(), c.IsCandidate(), c.deferral(now, f) > 0 && c.deferredTo != from:
+		return refusal, false
+	case last.Before(f.Log.Last()):
+		if c.campaignNow {
+			return refusal, false
+		}
+		c.campaignNow, c.notBefore = true, time.Time{}
+		return refusal, true
+	case c.preVoting && last == f.Log.Last() && f.Self.Node < from.Node: // of two that ask at once, one must give way
+		return refusal, false
+	}
+	c.notBefore = now.Add(stagger)
+	if c.preVoting {
+		c.DeferTo(now, from)
+	}
+	return wire.Vote(true, f.Term, f.Integrity), false
+}
+
+// BecomeCandidate begins the election for the term after f.Term. The caller adds the other voters' answers to the
+// Tally, and calls Check once it is decided.
+func (c *Candidacy) BecomeCandidate(now time.Time, f Facts) *Tally {
+	c.candidateSince, c.term, c.votes, c.preVoting = now, f.Term+1, new(NewTally(f)), false
+	return c.votes
+}
+
+// EndCampaign makes the replica a follower again.
+func (c *Candidacy) EndCampaign() { c.candidateSince, c.votes, c.preVoting = time.Time{}, nil, false }
+
+// Win ends an election that was won, and reports whether the winner may lack committed entries.
+func (c *Candidacy) Win() (possibleLoss bool) {
+	possibleLoss = !c.votes.CoversCommitted()
+	*c = Candidacy{}
+	return possibleLoss
+}
+
+// DeferTo gives a member that has the replica's vote, or has sent it an append, time to announce that it leads.
+func (c *Candidacy) DeferTo(now time.Time, member membership.Member) {
+	c.deferredTo, c.deferredAt = member, now
+}
+
+// PeerChanged ends the pause after a failed try, since the next may go differently. Call Check.
+func (c *Candidacy) PeerChanged() { c.pause, c.notBefore = 0, time.Time{} }
+
+// IsCandidate reports whether an election of the replica's is under way.
+func (c *Candidacy) IsCandidate() bool { return !c.candidateSince.IsZero() }
+
+// IsCandidateFor is IsCandidate for one term.
+func (c *Candidacy) IsCandidateFor(term uint64) bool { return c.IsCandidate() && c.term == term }
+
+// LeaderlessSince is when Check first found the group without a leader, or zero.
+func (c *Candidacy) LeaderlessSince() time.Time { return c.leaderlessSince }
+
+// Awaited are the voters whose absence stopped the last try.
+func (c *Candidacy) Awaited() []membership.NodeID { return c.awaited }

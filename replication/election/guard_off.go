@@ -1,0 +1,5 @@
+//go:build unguarded
+
+package election
+
+const lostTailRule = false

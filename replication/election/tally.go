@@ -1,0 +1,67 @@
+// Package election decides when a replica campaigns, whom it gives a pre-vote, and whether an election is won. It has
+// no I/O, clock, lock or goroutine. hashicorp/raft keeps the term, and decides whether a real vote is granted.
+package election
+
+import (
+	"millrace/replication/raftlog"
+	"millrace/replication/wire"
+)
+
+// Tally counts the votes, or the pre-votes, of one election. A voter grants its vote only to a log at least as
+// complete as its own, so the votes must include one from a replica that still holds each committed entry:
+//
+//   - An entry that committed on a majority's disks is held by one of any majority that is not damaged.
+//   - An entry that committed in every voter's memory is held by any intact voter.
+//   - Before the durable rule, an entry committed in a majority's memory. That takes a majority of intact voters.
+//
+// Failing that, every vote will do. The winner then has the best log that is left.
+type Tally struct {
+	durableRule bool
+	voters      int
+	answered    int
+	granted     int
+	undamaged   int // of those granted
+	intact      int // of those granted
+}
+
+// NewTally begins with the candidate's own vote.
+func NewTally(f Facts) Tally {
+	members := f.Log.Members()
+	t := Tally{durableRule: f.Log.DurableRule(), voters: len(members.Voters)}
+	if members.IsVoter(f.Self) {
+		t.Add(wire.Vote(true, f.Term, f.Integrity))
+	}
+	return t
+}
+
+// Add counts one voter's answer, once. Silence is the zero Answer. Answers after the decision change nothing.
+func (t *Tally) Add(a wire.Answer) {
+	if t.Decided() {
+		return
+	}
+	t.answered++
+	if !a.Granted {
+		return
+	}
+	t.granted++
+	if a.Integrity() != raftlog.Damaged || !lostTailRule {
+		t.undamaged++
+	}
+	if a.Integrity() == raftlog.Intact || !lostTailRule {
+		t.intact++
+	}
+}
+
+// CoversCommitted reports whether the votes prove that the candidate holds every committed entry.
+func (t *Tally) CoversCommitted() bool {
+	if t.durableRule {
+		return t.undamaged > t.voters/2 && t.intact > 0
+	}
+	return t.intact > t.voters/2
+}
+
+// Won reports whether the candidate may lead.
+func (t *Tally) Won() bool { return t.CoversCommitted() || t.granted == t.voters }
+
+// Decided reports whether no further answer matters.
+func (t *Tally) Decided() bool { return t.Won() || t.answered == t.voters }

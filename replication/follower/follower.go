@@ -1,0 +1,80 @@
+// Package follower decides what a replica may accept and acknowledge, and when it is no longer suspect. It has no I/O,
+// clock, lock or goroutine.
+package follower
+
+import (
+	"math"
+
+	"millrace/protocol/batch"
+	"millrace/replication/raftlog"
+	"millrace/replication/wire"
+)
+
+// State is what a replica knows of the last leader that it heard from. It is zero after a start, and after a snapshot
+// has replaced the log.
+type State struct {
+	// LeaderStart is where the leader's log starts.
+	LeaderStart batch.Offset
+
+	term uint64 // of the last accepted append; a leader's is never zero
+	goal uint64 // the leader's last index at the first accepted append of that term
+}
+
+// Follows reports whether an append of a term has been accepted.
+func (s *State) Follows(term uint64) bool { return s.term != 0 && s.term == term }
+
+// Precheck gives the reply to an append that does not continue the log, with hints that save the leader a walk back.
+// Otherwise its result is wire.Accepted. The request's term must not be behind the replica's. With needsSnapshot, the
+// replica has damage that only a snapshot can replace.
+func (s *State) Precheck(l raftlog.View, request wire.AppendRequest, needsSnapshot bool) wire.AppendReply {
+	s.LeaderStart = request.Start
+	last, applied, prev := l.LastIndex(), l.Applied.Index, request.Prev
+	switch {
+	case needsSnapshot: // no entry of the leader's can be later than this
+		return wire.AppendReply{Result: wire.Mismatched, Applied: math.MaxUint64, TermEnds: l.Meta.TermEnds(last, applied)}
+	case prev.Index < applied || prev.Index > last || l.Uninitialized() || l.Meta.ID(prev.Index) != prev:
+		return wire.AppendReply{Result: wire.Mismatched, Applied: applied, TermEnds: l.Meta.TermEnds(last, applied)}
+	}
+	return wire.AppendReply{Result: wire.Accepted}
+}
+
+// Stored describes a replica that has stored an append.
+type Stored struct {
+	Reached     uint64 // the request's last entry
+	Synced      uint64 // the last entry on its disk
+	Integrity   raftlog.Integrity
+	NeedsRepair bool
+}
+
+// Accept gives the reply to a stored append. If the reply is not Suspect, the replica is raftlog.Intact from now on.
+//
+// That takes all that its leader had at some moment since the loss. The commit index would not do, since an
+// acknowledgement from before the loss may still be counted. One that said "on disk" may be too, so a damaged replica
+// must have synced as far.
+func (s *State) Accept(request wire.AppendRequest, stored Stored) wire.AppendReply {
+	if s.term != request.Term {
+		s.term, s.goal = request.Term, request.Last
+	}
+	held := stored.Reached
+	if stored.Integrity == raftlog.Damaged {
+		held = min(held, stored.Synced)
+	}
+	caughtUp := held >= s.goal && !stored.NeedsRepair
+	return wire.AppendReply{
+		Result: wire.Accepted, Suspect: stored.Integrity != raftlog.Intact && !caughtUp, Synced: stored.Synced >= stored.Reached,
+	}
+}
+
+// HasSynced answers a leader's request for a sync, after the sync: whether the entry that it names is on this disk.
+// term is the replica's.
+func HasSynced(l raftlog.View, term, synced uint64, request wire.Call) bool {
+	entry := request.Last
+	return request.Term == term && entry.Index <= synced && !l.Uninitialized() &&
+		(entry.Index <= l.Applied.Index || l.Meta.ID(entry.Index) == entry)
+}
+
+// WantsSnapshot refuses a snapshot that has been overtaken: the log to be replaced may by now hold entries that the
+// replica has acknowledged, and that the snapshot lacks. term is the replica's.
+func WantsSnapshot(l raftlog.View, term uint64, header wire.SnapshotHeader) bool {
+	return term <= header.Term && l.Last() == header.Replaces
+}

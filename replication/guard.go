@@ -1,6 +1,0 @@
-//go:build !unguarded
-
-package replication
-
-// lostTailRule is off only in the build with which the fault harness proves that it can find a loss.
-const lostTailRule = true

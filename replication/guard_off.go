@@ -1,5 +1,0 @@
-//go:build unguarded
-
-package replication
-
-const lostTailRule = false

@@ -1,0 +1,60 @@
+package membership
+
+import "slices"
+
+// Membership is who belongs to a Raft group.
+type Membership struct {
+	Voters   []Member `json:"voters"`
+	Learners []Member `json:"learners,omitempty"` // follow the log without a vote
+	// Version is that of the placement from which it stems. A leader whose metadata is older leaves it alone.
+	Version uint64 `json:"version,omitempty"`
+}
+
+// All lists the voters, and then the learners.
+func (m Membership) All() []Member { return slices.Concat(m.Voters, m.Learners) }
+
+// IsVoter reports whether member has a vote.
+func (m Membership) IsVoter(member Member) bool { return slices.Contains(m.Voters, member) }
+
+// Has reports whether member is a voter or a learner.
+func (m Membership) Has(member Member) bool {
+	return m.IsVoter(member) || slices.Contains(m.Learners, member)
+}
+
+// Majority is the smallest number of voters that is more than half of them.
+func (m Membership) Majority() int { return len(m.Voters)/2 + 1 }
+
+// Count is the number of voters that meet a condition.
+func (m Membership) Count(meets func(Member) bool) (n int) {
+	for _, voter := range m.Voters {
+		if meets(voter) {
+			n++
+		}
+	}
+	return n
+}
+
+// Quorum reports whether a majority of the voters meet a condition.
+func (m Membership) Quorum(meets func(Member) bool) bool { return m.Count(meets) >= m.Majority() }
+
+// OnlyVoter reports whether member's own copy of an entry commits it.
+func (m Membership) OnlyVoter(member Member) bool { return len(m.Voters) == 1 && m.Voters[0] == member }
+
+// Single reports whether the group has one member, and so no follower.
+func (m Membership) Single() bool { return len(m.Voters)+len(m.Learners) == 1 }
+
+// ChangeKind is a way in which a membership changes by one member.
+type ChangeKind uint8
+
+// The kinds of change.
+const (
+	AddLearner ChangeKind = iota
+	AddVoter              // promotes a learner; for a voter it changes only the Version
+	Remove
+)
+
+// Change is one step from one membership to the next.
+type Change struct {
+	Kind   ChangeKind
+	Member Member
+}

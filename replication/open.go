@@ -1,0 +1,130 @@
+package replication
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"millrace/log"
+	"millrace/protocol/batch"
+	"millrace/replication/follower"
+	"millrace/replication/raftlog"
+	"millrace/replication/statedb"
+)
+
+func recordKey(group string) string     { return group + "/record" }
+func checkpointKey(group string) string { return group + "/checkpoint" }
+
+func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
+	r := &Replica{node: n, options: options, logger: options.Logger, sampled: options.Logger.Sample(n.sampled)}
+	r.transactions, _ = options.Machine.(Transactions)
+	stored, saved, err := n.load(options.Group, options.Founders)
+	if err == nil {
+		err = r.locate(&stored, &saved)
+	}
+	if err != nil {
+		return nil, err
+	}
+	stored.Restart(r.volume.Era)
+	err = r.recover(stored, saved, r.volume.CacheLost)
+	if _, damaged := errors.AsType[*log.CorruptError](err); damaged && !saved.Applied.Latest(stored.Meta).Members.OnlyVoter(n.self) {
+		err = r.quarantine(stored, err)
+	} else if damaged {
+		err = fmt.Errorf("%w; see millrace log repair", err)
+	}
+	if err != nil {
+		r.volume.replicas.Add(-1)
+		r.releaseMachine()
+		return nil, err
+	}
+	r.mu.health.toVerify = slices.Clone(r.mu.Damaged)
+	r.ctx, r.stop = context.WithCancel(context.Background())
+	r.mu.flush = options.Flush
+	// A new replica has acknowledged nothing, so it needs no sync pass. Peers that seem down may only be starting.
+	if r.mu.Term == 0 && (options.Flush.Messages == 1 || r.membersLocked().OnlyVoter(n.self)) {
+		r.mu.SyncOnly = r.wantsSyncOnlyLocked()
+	}
+	r.mu.syncOnly = follower.NewSyncOnly(r.mu.Record)
+	return r, nil
+}
+
+// load returns a group's stored state, or its bootstrap state if this node has never taken part in it.
+func (n *Node) load(group string, founders Membership) (stored raftlog.Record, saved raftlog.Checkpoint, err error) {
+	recordData, recordErr := n.store.Get(recordKey(group))
+	checkpointData, checkpointErr := n.store.Get(checkpointKey(group))
+	switch err = errors.Join(recordErr, checkpointErr); {
+	case err != nil:
+	case recordData == nil && group == ControllerGroup && n.options.Used:
+		err = errors.New("it is not there")
+	case recordData == nil && checkpointData == nil:
+		stored, saved = raftlog.Bootstrap(founders, n.options.Era)
+	default:
+		stored, saved, err = decodeState(recordData, checkpointData)
+	}
+	if err != nil {
+		err = fmt.Errorf("read the replica's state from %s: %w; %s", n.store.Path(), err, statedb.Hint(err))
+	}
+	return stored, saved, err
+}
+
+// recover opens the segments, and joins the stored state to them.
+func (r *Replica) recover(stored raftlog.Record, saved raftlog.Checkpoint, reread bool) (err error) {
+	l, err := log.Open(log.Options{
+		Dir: r.volume.replicaDir(r.options.Group), Disk: r.volume.disk, Limits: r.options.Limits, Synced: stored.Synced, Start: saved.Start,
+		Reread: reread, Logger: r.logger,
+	})
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, l.Close())
+		}
+	}()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.files.Store(l)
+	shared := !saved.Applied.Latest(stored.Meta).Members.OnlyVoter(r.node.self)
+	if tail := l.Tail(); uint64(tail.LastEpoch) > stored.Meta.Last().Term {
+		if shared {
+			return &log.CorruptError{Path: log.SegmentPath(r.volume.replicaDir(r.options.Group), tail.Start.Offset), Position: tail.Size, Err: errors.New("it ends in an unknown leader epoch")}
+		}
+		return fmt.Errorf("%s holds records of leader epoch %d, of which %s knows nothing; restore both from the same backup",
+			r.volume.replicaDir(r.options.Group), tail.LastEpoch, r.node.store.Path())
+	}
+	if stored.Term > 0 {
+		r.mu.checkpointed = saved.Applied
+	}
+	first := l.Start()
+	if first.Offset > saved.Start && shared { // as leader it would have the others follow suit
+		return &log.CorruptError{Path: log.SegmentPath(r.volume.replicaDir(r.options.Group), saved.Start), Err: errors.New("the oldest segments are missing")}
+	}
+	if first.Offset > saved.Start {
+		r.logger.Error().Int64("from", int64(saved.Start)).Int64("to", int64(first.Offset-1)).
+			Msg("records are gone: their segment files were removed from outside; serving the rest")
+		saved.Start = first.Offset
+	}
+	stored.Meta = stored.Meta.Since(first)
+	r.mu.Record, r.mu.applied, r.mu.uncommitted = stored, saved.Applied, nil
+	err = l.EachHeader(saved.End.Ordinal, func(h batch.Header) bool {
+		r.mu.uncommitted = append(r.mu.uncommitted, h)
+		return true
+	})
+	if err == nil {
+		r.mu.markers, err = readMarkers(l, r.mu.uncommitted)
+	}
+	if err == nil && r.options.controller {
+		err = checkUnapplied(l, stored, saved.Applied)
+	}
+	if err != nil {
+		return err
+	}
+	if l.CutDamage() { // it may have acknowledged what has gone
+		r.mu.MarkDamaged()
+		if err := r.putLocked(nil).Wait(); err != nil {
+			return err
+		}
+	}
+	return r.options.Machine.Restore(saved.Machine)
+}

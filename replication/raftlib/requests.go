@@ -1,0 +1,89 @@
+package raftlib
+
+import (
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"millrace/replication/membership"
+	"millrace/replication/raftlog"
+	"millrace/replication/wire"
+)
+
+var rpcHeader = raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}
+
+// deliver hands the library a request as if it came from a peer, and returns once the library has done with it.
+func deliver[Response any](in *Instance, request raft.WithRPCHeader) (*Response, bool) {
+	answer := make(chan raft.RPCResponse, 1)
+	select {
+	case in.inbox <- raft.RPC{Command: request, RespChan: answer}:
+	case <-in.stopped:
+		return nil, false
+	}
+	select {
+	case a := <-answer:
+		response, ok := a.Response.(*Response)
+		return response, ok && a.Error == nil
+	case <-in.stopped:
+		return nil, false
+	}
+}
+
+// Campaign begins an election now.
+func (in *Instance) Campaign() {
+	deliver[raft.TimeoutNowResponse](in, &raft.TimeoutNowRequest{RPCHeader: rpcHeader})
+}
+
+// Vote answers a candidate. ok is false if the Instance has stopped.
+func (in *Instance) Vote(candidate membership.Member, term uint64, last raftlog.EntryID) (voterTerm uint64, granted, ok bool) {
+	// Given no id, the library does not ask whether it knows the candidate for a voter, which it may
+	// not yet. Told of a transfer, it does not ask whether it has a leader: it never forgets one.
+	header := rpcHeader
+	header.Addr = []byte(candidate.String())
+	response, ok := deliver[raft.RequestVoteResponse](in, &raft.RequestVoteRequest{
+		RPCHeader: header, Term: term, LastLogIndex: last.Index, LastLogTerm: last.Term, LeadershipTransfer: true,
+	})
+	if !ok {
+		return 0, false, false
+	}
+	return response.Term, response.Granted, true
+}
+
+// Append judges a leader's request, which brings the entries up to reached. It truncates a conflicting suffix, and
+// calls store with the first entry that the log lacks, if there is one. One Append runs at a time.
+func (in *Instance) Append(request wire.AppendRequest, reached uint64, store func(from uint64) error) (accepted bool) {
+	var entries []*raft.Log
+	for i := request.Prev.Index + 1; i <= reached; i++ {
+		entry := &raft.Log{Index: i, Term: request.Prev.Term}
+		if request.Meta != nil {
+			*entry = entryOf(*request.Meta, i)
+		}
+		entry.Extensions = []byte{} // tells StoreLogs that the library has not made it
+		entries = append(entries, entry)
+	}
+	in.store = store
+	defer func() { in.store = nil }()
+	// The library would commit up to its own last entry, which may be left from an earlier leader.
+	response, ok := deliver[raft.AppendEntriesResponse](in, &raft.AppendEntriesRequest{
+		RPCHeader: rpcHeader, Term: request.Term, PrevLogEntry: request.Prev.Index, PrevLogTerm: request.Prev.Term,
+		Entries: entries, LeaderCommitIndex: min(request.Commit, reached),
+	})
+	return ok && response.Success
+}
+
+// ChangeTimeout bounds the wait for the library to take a change of members.
+const ChangeTimeout = time.Second
+
+// ChangeMembers has a leader make a membership entry, and does not wait for it. The change is dropped unless after is
+// the Numbering index of the latest membership, and the library has itself seen that one committed.
+func (in *Instance) ChangeMembers(change membership.Change, after uint64) {
+	server := serverOf(change.Member, raft.Voter)
+	switch change.Kind {
+	case membership.AddLearner:
+		in.raft.AddNonvoter(server.ID, server.Address, after, ChangeTimeout)
+	case membership.AddVoter:
+		in.raft.AddVoter(server.ID, server.Address, after, ChangeTimeout)
+	case membership.Remove:
+		in.raft.RemoveServer(server.ID, after, ChangeTimeout)
+	}
+}

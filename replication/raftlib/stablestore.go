@@ -1,0 +1,68 @@
+package raftlib
+
+import "fmt"
+
+// Votes is where a Host keeps its term and its vote. A Host that has failed to store either neither votes nor appends.
+type Votes interface {
+	Term() uint64
+	SetTerm(term uint64)
+	// Vote fails if the vote may not be on disk, since it must then not be granted again.
+	Vote() (term uint64, candidate string, err error)
+	SetVote(term uint64, candidate string) error
+}
+
+// The library's keys.
+const (
+	keyTerm     = "CurrentTerm"
+	keyVoteTerm = "LastVoteTerm"
+	keyVoteFor  = "LastVoteCand"
+)
+
+// stableStore is the library's raft.StableStore. Only its main loop uses it.
+type stableStore struct {
+	votes    Votes
+	voteTerm uint64
+}
+
+func (s *stableStore) SetUint64(key []byte, value uint64) error {
+	switch string(key) {
+	case keyVoteTerm:
+		// It is stored with the candidate. Alone it would renew the vote for the last one.
+		s.voteTerm = value
+	case keyTerm:
+		if s.votes.Term() != value {
+			s.votes.SetTerm(value) // the library would panic on an error
+		}
+	default:
+		return unknownKey(key)
+	}
+	return nil
+}
+
+func (s *stableStore) Set(key, value []byte) error {
+	if string(key) != keyVoteFor {
+		return unknownKey(key)
+	}
+	return s.votes.SetVote(s.voteTerm, string(value))
+}
+
+func (s *stableStore) GetUint64(key []byte) (uint64, error) {
+	switch string(key) {
+	case keyTerm:
+		return s.votes.Term(), nil
+	case keyVoteTerm:
+		term, _, err := s.votes.Vote()
+		return term, err
+	}
+	return 0, unknownKey(key)
+}
+
+func (s *stableStore) Get(key []byte) ([]byte, error) {
+	if string(key) != keyVoteFor {
+		return nil, unknownKey(key)
+	}
+	_, candidate, err := s.votes.Vote()
+	return append([]byte(nil), candidate...), err
+}
+
+func unknownKey(key []byte) error { return fmt.Errorf("unknown Raft key %q", key) }

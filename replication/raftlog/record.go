@@ -1,0 +1,118 @@
+package raftlog
+
+import (
+	"encoding/json"
+
+	"millrace/log"
+	"millrace/protocol/batch"
+	"millrace/replication/membership"
+)
+
+// Record is what a replica must never forget. It is stored whole, so it is never half updated.
+type Record struct {
+	Term     uint64      `json:"term"`
+	VoteTerm uint64      `json:"voteTerm"`
+	VoteFor  string      `json:"voteFor"`
+	Meta     MetaEntries `json:"sides"`
+	Synced   log.Extent  `json:"synced"`
+	// CacheEpoch is the last cache epoch of its data directory in which the replica was known to hold all that it
+	// had acknowledged, or DamagedEpoch. A directory gets a new one whenever unsynced writes may have been lost.
+	CacheEpoch string `json:"era,omitempty"`
+	// SyncOnly says that all that the replica has acknowledged is synced, and that it acknowledges nothing else.
+	SyncOnly bool `json:"flushing,omitempty"`
+	// Volume is the id of the data directory that holds its segments, unless that is the node's own.
+	Volume string `json:"volume,omitempty"`
+	// Damaged are the offsets at which damage waits for a repair.
+	Damaged []batch.Offset `json:"damaged,omitempty"`
+	// Committed spares the controller going back to older metadata than it has acted on.
+	Committed uint64 `json:"committed,omitempty"`
+	// Incoming says that received files, if they have not been moved yet, are the ones that the record describes.
+	Incoming bool `json:"incoming,omitempty"`
+}
+
+// DamagedEpoch is the CacheEpoch of a replica that may have lost even entries that it had synced.
+const DamagedEpoch = "lost"
+
+// Integrity is how much a replica can be trusted to hold of what it has acknowledged.
+type Integrity uint8
+
+// The degrees of Integrity, worst first.
+const (
+	Damaged Integrity = iota // it may have lost any of it
+	Suspect                  // it may have lost what it had not synced
+	Intact
+)
+
+func (i Integrity) String() string { return [...]string{"damaged", "suspect", "intact"}[i] }
+
+// Integrity takes the present cache epoch of the replica's data directory.
+func (r *Record) Integrity(cacheEpoch string) Integrity {
+	switch {
+	case r.CacheEpoch == DamagedEpoch:
+		return Damaged
+	case r.CacheEpoch != cacheEpoch:
+		return Suspect
+	}
+	return Intact
+}
+
+// Restart brings a stored record into the present cache epoch. A sync-only replica had nothing to lose with the cache.
+func (r *Record) Restart(cacheEpoch string) {
+	if r.SyncOnly && r.CacheEpoch != DamagedEpoch {
+		r.CacheEpoch = cacheEpoch
+	}
+}
+
+// MarkDamaged notes that the replica may have lost entries that it had synced.
+func (r *Record) MarkDamaged() { r.CacheEpoch, r.SyncOnly = DamagedEpoch, false }
+
+// Applied is the result of applying the Raft log up to Index.
+type Applied struct {
+	Index        uint64                `json:"index"`
+	Term         uint64                `json:"term"`
+	End          log.Point             `json:"end"` // its offset is the high watermark
+	Start        batch.Offset          `json:"start"`
+	Epochs       Epochs                `json:"epochs"`
+	Members      membership.Membership `json:"members"`
+	MembersIndex uint64                `json:"membersIndex"`
+	DurableRule  bool                  `json:"durableRule,omitempty"`
+	LossTerm     uint64                `json:"lossTerm,omitempty"` // that of the last entry with PossibleLoss
+}
+
+// ApplyMeta takes in what a meta entry says. The caller moves Index.
+func (a *Applied) ApplyMeta(e MetaEntry) {
+	if e.Term > a.Term {
+		a.Term, a.Epochs = e.Term, a.Epochs.With(Epoch{int32(e.Term), e.Before.Offset})
+	}
+	if e.Members != nil {
+		a.Members, a.MembersIndex = *e.Members, e.Index
+	}
+	if e.PossibleLoss {
+		a.LossTerm = e.Term
+	}
+	a.Start = max(a.Start, e.Trim)
+	a.DurableRule = a.DurableRule || e.DurableRule
+}
+
+// Latest is what the state would come to if all meta entries after it were committed.
+func (a Applied) Latest(all MetaEntries) Applied {
+	for _, e := range all.After(a.Index) {
+		a.ApplyMeta(e)
+	}
+	return a
+}
+
+// Checkpoint is where a restart begins to apply the log.
+type Checkpoint struct {
+	Applied
+	Machine json.RawMessage `json:"machine,omitempty"`
+}
+
+// Bootstrap is the state in which a group's first members all begin, as if it had been committed.
+// Its term is 0, so the first leader epoch is 1. With no members it is uninitialized: the state of a later
+// member, which takes no part until it has been sent a snapshot.
+func Bootstrap(members membership.Membership, cacheEpoch string) (Record, Checkpoint) {
+	first := uint64(min(len(members.Voters), 1))
+	return Record{Meta: MetaEntries{{Index: first}}, CacheEpoch: cacheEpoch},
+		Checkpoint{Applied: Applied{Index: first, Members: members, MembersIndex: first}}
+}

@@ -1,0 +1,214 @@
+// Package statedb is a node's file of small records that are synced on every write: each replica's term, vote, meta
+// entries and checkpoint, and the history of the node's runs. All methods may run concurrently.
+package statedb
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	"millrace/internal/vfs"
+)
+
+var replicasBucket = []byte("replicas")
+
+// DB is the node's file of small durable records. Writes that arrive while one transaction is
+// being synced share the next, so ten thousand elections cost a handful of syncs.
+type DB struct {
+	db      *bbolt.DB
+	reserve *Reserve
+	wake    chan struct{}
+	done    chan struct{}
+	crowded atomic.Bool   // replicas are being opened in bulk
+	reached atomic.Uint64 // the id of the last transaction with a put, since the file was opened
+	mu      struct {
+		sync.Mutex
+		next *Commit
+	}
+}
+
+// Commit is one transaction. A nil value deletes its key.
+type Commit struct {
+	values map[string][]byte
+	counts bool // it has a put
+	id     uint64
+	done   chan struct{}
+	err    error
+}
+
+// Wait returns once the transaction is durable, or has failed.
+func (c *Commit) Wait() error {
+	<-c.done
+	return c.err
+}
+
+// Open creates the file if need be. When the disk is full, the DB gives up the reserve.
+func Open(path string, spare *Reserve) (*DB, error) {
+	s := &DB{reserve: spare, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	err := transact(path, func() (err error) {
+		s.db, err = bbolt.Open(path, vfs.FileMode, &bbolt.Options{FreelistType: bbolt.FreelistMapType})
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot open %s: %w; %s", path, err, Hint(err))
+	}
+	go s.run()
+	return s, nil
+}
+
+// ReadAll reads the file of a node that does not run, and changes nothing.
+func ReadAll(path string) (map[string][]byte, error) {
+	values := map[string][]byte{}
+	err := guardBolt(func() error {
+		db, err := bbolt.Open(path, vfs.FileMode, &bbolt.Options{ReadOnly: true})
+		if err != nil {
+			return err
+		}
+		defer func() { _ = db.Close() }() // nothing was written
+		return db.View(func(tx *bbolt.Tx) error {
+			bucket := tx.Bucket(replicasBucket)
+			if bucket == nil {
+				return nil
+			}
+			return bucket.ForEach(func(key, value []byte) error {
+				values[string(key)] = slices.Clone(value)
+				return nil
+			})
+		})
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w; %s", path, err, Hint(err))
+	}
+	return values, nil
+}
+
+// Path is where the file lies.
+func (s *DB) Path() string { return s.db.Path() }
+
+// ExpectMany has the next transaction wait a moment, because replicas are being opened in bulk.
+func (s *DB) ExpectMany() { s.crowded.Store(true) }
+
+// Hint says what to do about a state file that cannot be opened.
+func Hint(err error) string {
+	switch {
+	case IsFull(err):
+		return "free some disk space"
+	case errors.Is(err, fs.ErrPermission):
+		return "give this user access to the data directory"
+	}
+	return DamageHint
+}
+
+// DamageHint keeps a node of a cluster from an old copy of its disk, which has forgotten votes.
+const DamageHint = "restore the whole data directory from a backup if the broker is alone; " +
+	"in a cluster, move the directory aside and start with an empty one, which the other nodes fill"
+
+// guardBolt turns the panics and faults with which bbolt meets a damaged page into errors.
+func guardBolt(use func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the file is damaged: %v", cause)
+		}
+	}()
+	return vfs.CatchFault(use)
+}
+
+func transact(path string, change func() error) error {
+	return vfs.Transact(path, func() error { return guardBolt(change) })
+}
+
+// Get returns nil for a key that is not there.
+func (s *DB) Get(key string) (value []byte, err error) {
+	err = guardBolt(func() error {
+		return s.db.View(func(tx *bbolt.Tx) error {
+			if bucket := tx.Bucket(replicasBucket); bucket != nil {
+				value = append(value, bucket.Get([]byte(key))...)
+			}
+			return nil
+		})
+	})
+	return value, err
+}
+
+// Put queues values to be written together. Of two puts to one key, the later wins.
+func (s *DB) Put(values map[string][]byte) *Commit { return s.queue(values, true) }
+
+// note queues a value that the node could forget without harm to its groups.
+func (s *DB) note(key string, value []byte) { s.queue(map[string][]byte{key: value}, false) }
+
+// count is the id of the last transaction. It is durable, and only rises.
+func (s *DB) count() (id uint64, err error) {
+	err = s.db.View(func(tx *bbolt.Tx) error {
+		id = uint64(tx.ID())
+		return nil
+	})
+	return id, err
+}
+
+func (s *DB) queue(values map[string][]byte, counts bool) *Commit {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.mu.next == nil {
+		s.mu.next = &Commit{values: map[string][]byte{}, done: make(chan struct{})}
+		s.wake <- struct{}{}
+	}
+	maps.Copy(s.mu.next.values, values)
+	s.mu.next.counts = s.mu.next.counts || counts
+	return s.mu.next
+}
+
+func (s *DB) run() {
+	defer close(s.done)
+	var owed map[string][]byte // a later record may lean on a checkpoint whose write has failed
+	for range s.wake {
+		// A transaction has a large fixed cost, and each of those replicas is about to ask for one.
+		for i := 0; i < 5 && s.crowded.Swap(false); i++ {
+			time.Sleep(20 * time.Millisecond)
+		}
+		s.mu.Lock()
+		c := s.mu.next
+		s.mu.next = nil
+		s.mu.Unlock()
+		if owed != nil {
+			maps.Copy(owed, c.values)
+			c.values, owed = owed, nil
+		}
+		c.err = s.reserve.Retry(func() error { return transact(s.db.Path(), func() error { return s.db.Update(c.write) }) })
+		if c.err != nil {
+			owed, c.err = c.values, fmt.Errorf("write %s: %w", s.db.Path(), c.err)
+		} else if c.counts {
+			s.reached.Store(c.id)
+		}
+		close(c.done)
+	}
+}
+
+func (c *Commit) write(tx *bbolt.Tx) error {
+	c.id = uint64(tx.ID())
+	bucket, err := tx.CreateBucketIfNotExists(replicasBucket)
+	if err != nil {
+		return err
+	}
+	for _, key := range slices.Sorted(maps.Keys(c.values)) { // out of order, each new key would move the others
+		if value := c.values[key]; value == nil {
+			err = errors.Join(err, bucket.Delete([]byte(key)))
+		} else {
+			err = errors.Join(err, bucket.Put([]byte(key), value))
+		}
+	}
+	return err
+}
+
+// Close finishes the queued writes. Nothing may be put after it.
+func (s *DB) Close() error {
+	close(s.wake)
+	<-s.done
+	return s.db.Close()
+}

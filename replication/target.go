@@ -1,0 +1,72 @@
+package replication
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"millrace/replication/raftlog"
+)
+
+// Aim says who should belong to the group, and in which order the voters are preferred as leaders.
+// Whoever leads gets there one member at a time, adding before it removes.
+func (r *Replica) Aim(target Membership) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if old := r.mu.target; old.Version != target.Version || !slices.Equal(old.All(), target.All()) {
+		r.mu.target = target
+		r.scheduleCheckLocked(0)
+	}
+}
+
+// Reached reports whether this replica leads, and the target of that version is committed.
+func (r *Replica) Reached(version uint64) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	members, target := r.mu.applied.Members, r.mu.target
+	return r.leadingLocked() == nil && !r.viewLocked().ChangingMembers() && members.Version == version && target.Version == version &&
+		len(members.All()) == len(target.All()) && !slices.ContainsFunc(target.Voters, func(m Member) bool { return !members.IsVoter(m) })
+}
+
+// forceTerms puts a forced leader far ahead of any election that the missing replicas may have held.
+const forceTerms = 1000
+
+// Force makes this node's replica the only voter of its group, with the log that it has. Whatever only
+// the others held is lost. The group then grows back to its target. Pass the highest term known.
+func (n *Node) Force(group string, term uint64) error {
+	r := n.replica(group)
+	if r == nil {
+		return errNoReplica
+	}
+	r.decideMu.Lock()
+	defer r.decideMu.Unlock()
+	r.lifeMu.Lock()
+	defer r.lifeMu.Unlock()
+	r.mu.Lock()
+	err := r.mu.storageErr
+	if r.mu.health.quarantined != nil {
+		err = fmt.Errorf("%w; see millrace log repair", r.mu.health.quarantined)
+	}
+	if r.mu.closed || r.factsLocked().HasLeader() {
+		err = errors.New("the group has a leader, or has been deleted")
+	}
+	r.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	r.stopRaft()
+	r.mu.Lock()
+	alone := Membership{Voters: []Member{n.self}, Version: r.membersLocked().Version}
+	r.mu.Term = max(r.mu.Term, term) + forceTerms
+	if r.uninitializedLocked() {
+		stored, saved := raftlog.Bootstrap(alone, r.volume.Era)
+		r.mu.Meta, r.mu.applied = stored.Meta, saved.Applied
+	}
+	s := raftlog.MetaEntry{Index: r.viewLocked().LastIndex() + 1, Term: r.mu.Term, Members: &alone, PossibleLoss: true}
+	r.mu.Unlock()
+	if err := r.storeMeta(s); err != nil {
+		return err
+	}
+	r.logger.Warn().Msg("going on without the other replicas, as the operator has ordered")
+	return r.fail(r.startRaft())
+}

@@ -1,0 +1,94 @@
+package tracker
+
+import (
+	"slices"
+
+	"millrace/replication/election"
+	"millrace/replication/membership"
+)
+
+// Action is what a leader must do next, apart from replicating.
+type Action uint8
+
+// The actions.
+const (
+	None               Action = iota
+	StepDown                  // another leads, or should
+	StepDownIsolated          // most voters cannot be reached
+	TransferLeadership        // to the Transferee, if there is one; check again later
+	ChangeOver                // append a meta entry with DurableRule
+	ChangeMembers             // as the Change says; check again later
+)
+
+// Facts are what a leader knows at one moment.
+type Facts struct {
+	election.Facts
+	// DiskFull says that its own disk is down to the floor of free space.
+	DiskFull bool
+	// DurableRule says that every node of the cluster knows that rule.
+	DurableRule bool
+}
+
+// Check is called whenever the Facts or the in-sync replicas have changed, and when the no-op or a membership commits.
+func (l *Leader) Check(f Facts) (Action, membership.Change) {
+	members := f.Log.Members()
+	var action Action
+	switch {
+	case f.AnnouncedTerm > l.Term || f.UnfitToLead:
+		action = StepDown
+	case !members.Quorum(f.Peers.Up):
+		action = StepDownIsolated
+	case !l.Serving():
+	case f.DurableRule && !f.Log.DurableRule():
+		action = ChangeOver
+	case f.NeedsRepair && l.Transferee(f.Facts, f.Preferred()) != nil,
+		f.DiskFull && !l.MayUseReserve && members.Quorum(f.Peers.HasRoom):
+		action = TransferLeadership
+	case len(f.Target.Voters) > 0 && f.Target.Version >= members.Version && !f.Log.ChangingMembers():
+		change, needed := l.nextChange(members, f.Target)
+		if needed && change.Member == l.Self && !f.Target.Has(l.Self) {
+			action = TransferLeadership
+		} else if needed {
+			return ChangeMembers, change
+		}
+	}
+	return action, membership.Change{}
+}
+
+// Transferee is the first of the candidates that can take over, or nil.
+func (l *Leader) Transferee(f election.Facts, candidates []membership.Member) *Progress {
+	for _, member := range candidates {
+		if p := l.Follower(member); p != nil && p.InSync && f.Log.Members().IsVoter(member) && f.Peers.CanLead(member) {
+			return p
+		}
+	}
+	return nil
+}
+
+// nextChange adds before it removes, and removes a voter only if the rest can commit.
+func (l *Leader) nextChange(members, target membership.Membership) (change membership.Change, needed bool) {
+	for _, member := range target.All() {
+		if !members.Has(member) {
+			return membership.Change{Kind: membership.AddLearner, Member: member}, true
+		}
+	}
+	for _, member := range members.Learners {
+		if !target.Has(member) {
+			return membership.Change{Kind: membership.Remove, Member: member}, true
+		}
+		if target.IsVoter(member) && l.IsInSync(member) {
+			return membership.Change{Kind: membership.AddVoter, Member: member}, true
+		}
+	}
+	if target.Count(members.IsVoter) < len(target.Voters) {
+		return change, false
+	}
+	leaving := slices.DeleteFunc(slices.Clone(members.Voters), target.Has)
+	for _, member := range leaving {
+		rest := slices.DeleteFunc(slices.Clone(members.Voters), func(m membership.Member) bool { return m == member })
+		if (membership.Membership{Voters: rest}).Quorum(l.IsInSync) {
+			return membership.Change{Kind: membership.Remove, Member: member}, true
+		}
+	}
+	return membership.Change{Kind: membership.AddVoter, Member: l.Self}, len(leaving) == 0 && members.Version < target.Version
+}

@@ -1,0 +1,101 @@
+// Package tracker is a leader's decisions: what to send each follower, which replicas are in sync, what is committed,
+// who must sync, and the next change of members. It has no I/O, clock, lock or goroutine.
+//
+// # The durable rule
+//
+// An entry of the leader's term commits when there are at least two voters and every one has it in memory, or when a
+// majority has it on disk. The leader tries the first. It asks for syncs at once while a voter is down, behind or
+// suspect, and otherwise when a majority has waited SyncGrace for the rest. Whichever completes first commits.
+//
+// Until a log has the entry that changes it over, a majority's memory commits, as cluster version 2 expects.
+//
+// After each event the caller calls Advance.
+package tracker
+
+import (
+	"slices"
+	"time"
+
+	"millrace/replication/membership"
+	"millrace/replication/raftlog"
+)
+
+// Options are fixed for a term.
+type Options struct {
+	Group string
+	Self  membership.Member
+	Term  uint64
+	// MayUseReserve says that the group's entries are stored even on a full disk.
+	MayUseReserve bool
+	// Unthrottled says that catching a follower up is never slowed down.
+	Unthrottled bool
+	// SkipUnreplicatedSync lets a lone voter commit from memory.
+	SkipUnreplicatedSync bool
+}
+
+// Leader is one term of a replica's leadership. Callers only read its fields.
+type Leader struct {
+	Options
+	First     uint64 // the index of the term's no-op
+	Committed uint64 // zero until that is committed
+	OnDisk    uint64 // the last committed entry that a majority is known to have synced
+	Followers []*Progress
+
+	// The leader's own log. Invariant: synced <= counted <= written.
+	written uint64
+	counted uint64 // its copy counts as in memory up to here
+	synced  uint64
+
+	commitBySync uint64    // entries up to here do not wait for every voter
+	wantedOnDisk uint64    // entries up to here are synced even if they are committed
+	graceIndex   uint64    // what a majority had in memory when the grace began
+	graceEnd     time.Time // zero if no entry waits for the other voters
+
+	inSyncChanged bool
+}
+
+// New begins a term, whose no-op has yet to be stored.
+func New(options Options, l raftlog.View) *Leader {
+	leader := &Leader{Options: options, First: l.LastIndex() + 1}
+	leader.SetMembers(l)
+	return leader
+}
+
+// SetMembers makes the followers those of the latest membership, as soon as its entry is in the log.
+func (l *Leader) SetMembers(view raftlog.View) {
+	members := view.Members()
+	l.Followers = slices.DeleteFunc(l.Followers, func(p *Progress) bool { return !members.Has(p.Member) })
+	for _, member := range members.All() {
+		if member != l.Self && l.Follower(member) == nil {
+			l.Followers = append(l.Followers, &Progress{Member: member, next: view.LastIndex() + 1, probe: true})
+		}
+	}
+}
+
+// Follower returns nil for one who is not.
+func (l *Leader) Follower(member membership.Member) *Progress {
+	for _, p := range l.Followers {
+		if p.Member == member {
+			return p
+		}
+	}
+	return nil
+}
+
+// Serving reports whether the no-op is committed. Until then the high watermark may be behind what clients have seen.
+func (l *Leader) Serving() bool { return l.Committed >= l.First }
+
+// Holding is the number of replicas that have an entry, the leader among them.
+func (l *Leader) Holding(raftIndex uint64) int {
+	return l.count(func(p *Progress) bool { return p.Match >= raftIndex })
+}
+
+func (l *Leader) count(meets func(*Progress) bool) int {
+	n := 1
+	for _, p := range l.Followers {
+		if meets(p) {
+			n++
+		}
+	}
+	return n
+}
