@@ -156,7 +156,7 @@ func (r *Replica) install(o wire.SnapshotHeader, synced log.Extent) error {
 	r.mu.Lock()
 	err, stored := r.wantsLocked(o), r.mu.Record
 	if err == nil {
-		if r.mu.health.needsSnapshot { // it gives up entries that it has acknowledged
+		if follower.SnapshotDropsEntries(r.viewLocked(), o) {
 			stored.MarkDamaged()
 		}
 		stored.Damaged, r.mu.health, r.mu.follower = nil, health{}, follower.State{}

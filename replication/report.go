@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"millrace/protocol/batch"
+	"millrace/replication/election"
 	"millrace/replication/raftlog"
+	"millrace/replication/wire"
 )
 
 // Report describes a replica to an operator, or to another node.
@@ -26,6 +28,8 @@ type Report struct {
 	Dir           string         `json:"dir"` // the data directory that holds its segments
 	Members       Membership     `json:"members"`
 	Suspect       bool           `json:"suspect,omitempty"`
+	KeptSynced    bool           `json:"keptSynced,omitempty"` // it is Suspect only of what it had not synced
+	DurableRule   bool           `json:"durableRule,omitempty"`
 	Damaged       []batch.Offset `json:"damaged,omitempty"` // where it waits to be mended
 	Trouble       string         `json:"trouble,omitempty"`
 	Awaited       []NodeID       `json:"awaited,omitempty"` // the voters without whom it cannot be elected
@@ -45,6 +49,17 @@ func CompareLogs(a, b Report) int {
 	return cmp.Or(cmp.Compare(a.LastTerm, b.LastTerm), cmp.Compare(a.LastIndex, b.LastIndex))
 }
 
+// WouldWin reports whether an election among the replicas that run would make this one the leader.
+func (r Report) WouldWin(running []Report) bool {
+	votes := election.EmptyTally(len(r.Members.Voters), r.DurableRule)
+	for _, voter := range running {
+		if r.Members.IsVoter(voter.Member) {
+			votes.Add(wire.Answer{Granted: CompareLogs(voter, r) <= 0, Suspect: voter.Suspect, KeptSynced: voter.KeptSynced})
+		}
+	}
+	return r.Members.IsVoter(r.Member) && votes.Won()
+}
+
 // Report describes the replica.
 func (r *Replica) Report() Report {
 	r.mu.Lock()
@@ -54,8 +69,10 @@ func (r *Replica) Report() Report {
 		Group: r.options.Group, Member: r.node.self, Term: r.mu.Term, LastTerm: last.Term, LastIndex: last.Index,
 		Start: r.mu.applied.Start, HighWatermark: r.mu.applied.End.Offset, End: r.endLocked().Offset, Bytes: r.log().Size(),
 		Dir: r.volume.Path, Members: r.membersLocked(), Suspect: r.integrityLocked() != raftlog.Intact, Awaited: r.mu.candidacy.Awaited(), Leads: r.leadingLocked() == nil,
+		KeptSynced: r.integrityLocked() == raftlog.Suspect, DurableRule: r.viewLocked().DurableRule(),
 	}
-	switch report.Damaged = r.mu.Damaged; {
+	report.Damaged = r.mu.Damaged
+	switch {
 	case r.mu.storageErr != nil:
 		report.Trouble = r.mu.storageErr.Error()
 	case r.mu.health.quarantined != nil:

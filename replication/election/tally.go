@@ -24,10 +24,15 @@ type Tally struct {
 	intact      int // of those granted
 }
 
+// EmptyTally has no vote yet. durableRule says whether the candidate's log holds the change to that rule.
+func EmptyTally(voters int, durableRule bool) Tally {
+	return Tally{durableRule: durableRule, voters: voters}
+}
+
 // NewTally begins with the candidate's own vote.
 func NewTally(f Facts) Tally {
 	members := f.Log.Members()
-	t := Tally{durableRule: f.Log.DurableRule(), voters: len(members.Voters)}
+	t := EmptyTally(len(members.Voters), f.Log.DurableRule())
 	if members.IsVoter(f.Self) {
 		t.Add(wire.Vote(true, f.Term, f.Integrity))
 	}

@@ -78,3 +78,9 @@ func HasSynced(l raftlog.View, term, synced uint64, request wire.Call) bool {
 func WantsSnapshot(l raftlog.View, term uint64, header wire.SnapshotHeader) bool {
 	return term <= header.Term && l.Last() == header.Replaces
 }
+
+// SnapshotDropsEntries reports whether a log goes further than the snapshot that replaces it. The replica may have
+// acknowledged the rest, so it is raftlog.Damaged from then on.
+func SnapshotDropsEntries(l raftlog.View, header wire.SnapshotHeader) bool {
+	return raftlog.EntryID{Index: header.Checkpoint.Index, Term: header.Checkpoint.Term}.Before(l.Last())
+}
