@@ -54,6 +54,7 @@ func trim(ctx context.Context, t *partition.Topic, asked kmsg.DeleteRecordsReque
 	if t.Config.Compact && !t.Config.Delete {
 		return -1, kerr.PolicyViolation
 	}
+	awaitLoneWrites(ctx, r)
 	receipt, err := r.Trim(batch.Offset(asked.Offset))
 	if err == nil {
 		err = receipt.Wait(ctx)

@@ -7,6 +7,7 @@ import (
 	"millrace/broker/partition"
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication"
 )
 
 // The timestamps that ask for something other than a time.
@@ -31,11 +32,16 @@ func (c *conn) listOffsets(request *kmsg.ListOffsetsRequest, response *kmsg.List
 		partition int32
 	}
 	asks := map[place]int{}
+	var replicas []*replication.Replica
 	for _, asked := range request.Topics {
 		for _, p := range asked.Partitions {
 			asks[place{asked.Topic, p.Partition}]++
+			if r, err := view.Topic(asked.Topic).Replica(p.Partition); err == nil {
+				replicas = append(replicas, r)
+			}
 		}
 	}
+	awaitLoneWrites(c.ctx, replicas...)
 	for _, asked := range request.Topics {
 		topic, allowed := kmsg.ListOffsetsResponseTopic{Topic: asked.Topic}, c.may(topicDescribe, asked.Topic)
 		number := func(p kmsg.ListOffsetsRequestTopicPartition) int32 { return p.Partition }

@@ -67,7 +67,9 @@ func (b *burst) exchange(t *testing.T, socket net.Conn, unsent int) {
 }
 
 func TestHeldRepliesKeepTheirOrderAndAreNeverStranded(t *testing.T) {
-	r := run(t, testOptions(t.TempDir()))
+	options := testOptions(t.TempDir())
+	options.Config.SyncUnreplicated = false // so that a plain topic commits at once
+	r := run(t, options)
 	r.create("plain", 1)
 	_, err := r.admin.CreateTopic(r.ctx, 1, 1, map[string]*string{"flush.messages": new("1")}, "flushed") // whose replies wait
 	must(t, err)

@@ -41,7 +41,7 @@ func (e Evidence) Diagnose() (d Diagnosis) {
 		}
 	}
 	unopened := func(m replication.Member) bool { return e.Up(m) && !reported(e.Reports, m) }
-	electable := func(r replication.Report) bool { return r.Leads || wouldWin(r, running) }
+	electable := func(r replication.Report) bool { return r.Leads || r.WouldWin(running) }
 	if slices.ContainsFunc(running, electable) || slices.ContainsFunc(e.Hosts, unopened) {
 		return Diagnosis{Why: Electing, Awaited: awaitedBy(running)}
 	}
@@ -102,19 +102,6 @@ func (e Evidence) replaced(voters []replication.Member) (notes []string) {
 
 func reported(reports []replication.Report, m replication.Member) bool {
 	return slices.ContainsFunc(reports, func(r replication.Report) bool { return r.Member == m })
-}
-
-// wouldWin applies the rule of elections: a majority of votes that are not suspect, or every vote.
-func wouldWin(candidate replication.Report, running []replication.Report) bool {
-	voters, granted, strong := candidate.Members.Voters, 0, 0
-	for _, r := range running {
-		if slices.Contains(voters, r.Member) && replication.CompareLogs(r, candidate) <= 0 {
-			if granted++; !r.Suspect {
-				strong++
-			}
-		}
-	}
-	return slices.Contains(voters, candidate.Member) && (strong > len(voters)/2 || granted == len(voters))
 }
 
 func awaitedBy(reports []replication.Report) (nodes []NodeID) {

@@ -17,6 +17,7 @@ func TestDiagnose(t *testing.T) {
 		return replication.Report{Member: member(id), Term: term, LastTerm: term, LastIndex: index, Members: replication.Membership{Voters: three}}
 	}
 	suspect := func(r replication.Report) replication.Report { r.Suspect = true; return r }
+	durable := func(r replication.Report) replication.Report { r.DurableRule, r.KeptSynced = true, r.Suspect; return r }
 	blank := func(id NodeID) replication.Report { return replication.Report{Member: member(id)} }
 	failed := func(id NodeID) replication.Report { return replication.Report{Member: member(id), Trouble: "damaged"} }
 	for name, tc := range map[string]struct {
@@ -29,7 +30,9 @@ func TestDiagnose(t *testing.T) {
 		"every voter, suspect":    {3, []NodeID{1, 2, 3}, reports{suspect(at(1, 1, 5)), suspect(at(2, 1, 7)), suspect(at(3, 1, 2))}, "none 0 [] electing"},
 		"a replica yet to open":   {3, []NodeID{1, 2}, reports{at(1, 1, 5)}, "none 0 [] electing"},
 		"a minority":              {3, []NodeID{2}, reports{at(2, 4, 7)}, "2 4 [1 3] waiting for node 1 or 3: too few"},
-		"a suspect's longer log":  {3, []NodeID{1, 2}, reports{at(1, 1, 5), suspect(at(2, 1, 7))}, "2 1 [3] waiting for node 3: a replica may"},
+		"a suspect's longer log":  {3, []NodeID{1, 2}, reports{at(1, 1, 5), suspect(at(2, 1, 7))}, "2 1 [3] waiting for node 3: the replicas that run may"},
+		"one intact vote":         {3, []NodeID{1, 2}, reports{durable(at(1, 1, 5)), durable(suspect(at(2, 1, 7)))}, "none 0 [] electing"},
+		"no intact vote":          {3, []NodeID{1, 2}, reports{durable(suspect(at(1, 1, 5))), durable(suspect(at(2, 1, 7)))}, "2 1 [3] waiting"},
 		"a later term":            {3, []NodeID{1, 2}, reports{suspect(at(1, 1, 9)), at(2, 2, 7)}, "2 2 [3] waiting"},
 		"equal logs":              {3, []NodeID{1, 2}, reports{suspect(at(1, 1, 7)), at(2, 1, 7)}, "2 1 [3] waiting"},
 		"one failed and one away": {3, []NodeID{1, 2}, reports{failed(1), at(2, 1, 7)}, "2 1 [1 3] waiting"},
