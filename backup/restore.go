@@ -16,6 +16,8 @@ import (
 	"millrace/broker/metadata"
 	replicas "millrace/broker/partition"
 	"millrace/replication"
+	"millrace/replication/bootstrap"
+	"millrace/replication/offline"
 )
 
 // Backup is one generation, which no run or prune changes until Close.
@@ -87,25 +89,25 @@ func (b *Backup) Verify(progress *Progress) (faults []error) {
 // Restore fills a directory that datadir.Fill has claimed, and returns the new cluster's id. The state
 // is the backup's own, with whatever settings the caller has changed.
 func (b *Backup) Restore(d *datadir.Dir, state *metadata.State, progress *Progress) (cluster string, err error) {
-	return Build(d, state, progress, func(t *metadata.Topic, number int32) (replication.Import, error) {
+	return Build(d, state, progress, func(t *metadata.Topic, number int32) (offline.Import, error) {
 		p, listed := b.Partitions[t.Group(number)]
 		if !listed {
-			return replication.Import{}, errors.New("the manifest does not list it")
+			return offline.Import{}, errors.New("the manifest does not list it")
 		}
-		return replication.Import{Start: p.Start, End: p.End, Epochs: p.Epochs, Batches: batches(b.dir, p.Pieces, progress), Closing: replicas.AbortMarkers}, nil
+		return offline.Import{Start: p.Start, End: p.End, Epochs: p.Epochs, Batches: batches(b.dir, p.Pieces, progress), Closing: replicas.AbortMarkers}, nil
 	})
 }
 
 // Records gives a partition's offsets, epochs and batches. It is called concurrently.
-type Records func(t *metadata.Topic, number int32) (replication.Import, error)
+type Records func(t *metadata.Topic, number int32) (offline.Import, error)
 
 // Build is Restore for metadata and records from anywhere. Deletion is held for all of them.
 func Build(d *datadir.Dir, state *metadata.State, progress *Progress, records Records) (cluster string, err error) {
-	self, cluster := replication.Member{Node: replication.NodeID(d.Node), Directory: d.Directory}, replication.NewClusterID()
+	self, cluster := replication.Member{Node: replication.NodeID(d.Node), Directory: d.Directory}, bootstrap.NewClusterID()
 	if state, err = hold.Place(state).Transplant(cluster, self); err != nil {
 		return "", err
 	}
-	im, err := replication.OpenImporter(d.Path, self, d.Era)
+	im, err := offline.OpenImporter(d.Path, self, d.Era)
 	if err != nil {
 		return "", err
 	}
@@ -135,7 +137,7 @@ func Build(d *datadir.Dir, state *metadata.State, progress *Progress, records Re
 	return cluster, im.Controller(cluster, data)
 }
 
-func restorePartition(im *replication.Importer, t *metadata.Topic, number int32, settings config.Broker, records Records) error {
+func restorePartition(im *offline.Importer, t *metadata.Topic, number int32, settings config.Broker, records Records) error {
 	p, err := records(t, number)
 	if err != nil {
 		return err

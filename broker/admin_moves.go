@@ -236,6 +236,6 @@ func (b *Broker) checkRemoval(state *metadata.State, node metadata.NodeID) error
 // stillVotes keeps a removed node running while the controller's group may need its vote to let it go.
 func (b *Broker) stillVotes() bool {
 	_, claim := b.node.Mesh().Leader(replication.ControllerGroup)
-	return b.node.AnyPeer() != replication.NoNode && slices.Contains(b.controller.Replica().Report().Members.Voters, b.self) &&
+	return b.node.Mesh().AnyPeer() != replication.NoNode && slices.Contains(b.controller.Replica().Report().Members.Voters, b.self) &&
 		(!claim.Serving || slices.Contains(claim.InSync, b.self.Node))
 }

@@ -66,7 +66,7 @@ func (b *Broker) boot() error {
 			}
 		} else if len(state.Nodes) == 1 && (len(b.config.Join) > 0 || len(b.config.Peers) > 1) {
 			// A lone broker's directory needs nobody, so it would not learn that its peers are strangers.
-			if refusal, refused := errors.AsType[*transport.Refusal](b.node.Reach(b.ctx, alwaysAlone(state))); refused {
+			if refusal, refused := errors.AsType[*transport.Refusal](b.node.Finder().Reach(b.ctx, alwaysAlone(state))); refused {
 				return cmp.Or(withheld, error(refusal))
 			}
 		}
@@ -169,14 +169,14 @@ func (b *Broker) seekRegistration(state *metadata.State, waiting func(error)) (t
 	}
 	node, _ := b.node.Mesh().Leader(replication.ControllerGroup)
 	if node == replication.NoNode {
-		if err := b.node.Reach(b.ctx, false); err != nil {
+		if err := b.node.Finder().Reach(b.ctx, false); err != nil {
 			if _, refused := errors.AsType[*transport.Refusal](err); refused {
 				return 0, err
 			}
 			waiting(err)
 			return 4 * registerPause, nil
 		}
-		node = b.node.AnyPeer()
+		node = b.node.Mesh().AnyPeer()
 	}
 	ctx, cancel := context.WithTimeout(b.ctx, registerTimeout)
 	defer cancel()

@@ -10,7 +10,7 @@ import (
 	"millrace/broker/config"
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
-	"millrace/replication/transport"
+	"millrace/replication/membership"
 )
 
 // endpoint is where clients reach a broker.
@@ -41,7 +41,7 @@ func hostname() string {
 // describeSelf needs the listeners and the data directory.
 func (b *Broker) describeSelf() metadata.Node {
 	client, listeners := b.clientAddresses()
-	return metadata.Node{Member: b.self, Peer: b.peerAddress(), Client: client, Listeners: listeners, Rack: b.config.Rack, Versions: transport.Supported}
+	return metadata.Node{Member: b.self, Peer: b.peerAddress(), Client: client, Listeners: listeners, Rack: b.config.Rack, Versions: membership.Supported}
 }
 
 // peerAddress is empty on a node that takes no peers.

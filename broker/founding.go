@@ -33,7 +33,7 @@ func (b *Broker) discover(waiting func(error)) (replication.Origin, error) {
 	if err != nil {
 		return replication.Origin{}, err
 	}
-	return b.node.Discover(b.ctx, sign, func(why error) {
+	return b.node.Finder().Discover(b.ctx, sign, func(why error) {
 		if source := b.config.Quorum.Source; source != "" && len(b.config.Join) == 1 {
 			why = fmt.Errorf("%w; a sole controller takes other nodes only if it has peer.listener; "+
 				"if this broker is alone, remove %s", why, source)

@@ -11,18 +11,19 @@ import (
 	"millrace/internal/vfs"
 	"millrace/log"
 	"millrace/replication"
+	"millrace/replication/volume"
 )
 
 func (b *Broker) openStorage() (err error) {
 	if b.dir, err = datadir.OpenSet(b.config.DataDirs(), b.config.NodeID); err != nil {
 		return err
 	}
-	var dirs []replication.Directory
+	var dirs []volume.Directory
 	worst := datadir.Clean
 	for _, d := range b.dir.All() {
 		worst = max(worst, d.LastStop)
-		dirs = append(dirs, replication.Directory{
-			Path: d.Path, ID: d.Directory, Era: d.Era, CacheLost: d.LastStop == datadir.CacheLost, Probe: d.Probe,
+		dirs = append(dirs, volume.Directory{
+			Path: d.Path, ID: d.Directory, CacheEpoch: d.Era, CacheLost: d.LastStop == datadir.CacheLost, Probe: d.Probe,
 			SyncFailed: sync.OnceFunc(func() { b.distrustCache(d) }),
 		})
 	}
@@ -33,13 +34,13 @@ func (b *Broker) openStorage() (err error) {
 	b.self = replication.Member{Node: replication.NodeID(b.config.NodeID), Directory: b.dir.Directory}
 	b.description = b.describeSelf()
 	b.node, err = replication.OpenNode(replication.NodeOptions{
-		Dir: b.dir.Path, Era: b.dir.Era, CacheLost: dirs[0].CacheLost, SyncFailed: dirs[0].SyncFailed,
+		Dir: b.dir.Path, CacheEpoch: b.dir.Era, CacheLost: dirs[0].CacheLost, SyncFailed: dirs[0].SyncFailed,
 		More: dirs[1:], Offline: errors.Join(b.dir.Offline...),
 		Self: b.self, Used: b.dir.Cluster != "", Logger: b.logger, Peering: b.peering(), Tuning: b.tuning(),
 		CompactionInterval: max(b.config.CleanerBackoff, 10*time.Millisecond), CompactionBytes: b.config.CleanerBufferBytes,
 		ScrubInterval: b.config.ScrubInterval, ScrubBytesPerSec: b.config.ScrubBytesPerSec,
 		SkipUnreplicatedSync: !b.config.SyncUnreplicated,
-		MinFreeBytes: b.config.MinFreeBytes, SyncInterval: b.config.SyncInterval, RetentionCheckInterval: b.config.RetentionCheckInterval,
+		MinFreeBytes:         b.config.MinFreeBytes, SyncInterval: b.config.SyncInterval, RetentionCheckInterval: b.config.RetentionCheckInterval,
 	})
 	return err
 }

@@ -106,7 +106,7 @@ func (r *Replica) checkRoleLocked() (act func()) {
 
 func (r *Replica) checkLeaderLocked() (act func()) {
 	l, in := r.mu.leader, r.mu.raft
-	action, change := l.Check(tracker.Facts{Facts: r.factsLocked(), DiskFull: r.volume.space.low.Load(), DurableRule: r.node.durableRule.Load()})
+	action, change := l.Check(tracker.Facts{Facts: r.factsLocked(), DiskFull: r.volume.space.Low(), DurableRule: r.node.durableRule.Load()})
 	switch action {
 	case tracker.StepDownIsolated:
 		r.sampled.Warn().Msg("stepping down: most replicas cannot be reached")

@@ -27,7 +27,7 @@ type pass struct {
 	force    bool // store the state even if it looks unchanged
 }
 
-// needsMaintenance spares an idle replica a goroutine in each round.
+// needsMaintenance spares an idle replica a goroutine in each pass.
 func (r *Replica) needsMaintenance(u pass) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -38,7 +38,7 @@ func (r *Replica) needsMaintenance(u pass) bool {
 	changed := applied.Index != saved.Index || r.log().Tail() != r.mu.Synced || r.leaderStartLocked() > saved.Start ||
 		r.mu.snapshots > 0 || r.syncOnlyNeedsPassLocked()
 	needed := changed || r.mu.forcePass || u.age && applied.End.Offset > 0
-	r.mu.forcePass = changed // retention may take a second round
+	r.mu.forcePass = changed // retention may take a second pass
 	return needed
 }
 
@@ -56,7 +56,7 @@ func (r *Replica) expireLocked(now int64) bool {
 	return start > r.mu.checkpointed.Start || l.Boundary(start) != l.Start()
 }
 
-// maintain is the replica's share of a round.
+// maintain is the replica's share of a pass.
 func (r *Replica) maintain(u pass) {
 	r.lifeMu.Lock()
 	defer r.lifeMu.Unlock()
@@ -127,7 +127,7 @@ func (r *Replica) beginCheckpoint(u pass) (finish func() error, err error) {
 		history = 0 // no follower can want it, and each start would add to it
 	}
 	kept := r.mu.Meta.Since(boundary).Bounded(saved.Index, history)
-	if r.mu.snapshots > 0 && !r.volume.space.low.Load() {
+	if r.mu.snapshots > 0 && !r.volume.space.Low() {
 		kept, boundary = r.mu.Meta, log.Point{}
 	}
 	if newer == nil && synced == r.mu.Synced && syncOnly == r.mu.SyncOnly && boundary.Offset <= r.log().Start().Offset {

@@ -160,7 +160,7 @@ func (c *cluster) cutPower(ids ...NodeID) {
 	c.t.Helper()
 	for _, n := range c.unplug(ids) {
 		cutPower(c.t, n)
-		c.options[n.self.Node].Era += "+"
+		c.options[n.self.Node].CacheEpoch += "+"
 	}
 }
 

@@ -48,8 +48,8 @@ func (r *Replica) compact(now int64) error {
 			if r.ctx.Err() != nil || r.node.ctx.Err() != nil {
 				return log.ErrClosed
 			}
-			if r.volume.space.low.Load() {
-				return r.volume.space.admitCopy(0) // it frees space, so it may use most of the floor
+			if r.volume.space.Low() {
+				return r.volume.space.AdmitCopy(0) // it frees space, so it may use most of the floor
 			}
 			return nil
 		},
@@ -73,7 +73,7 @@ func (r *Replica) compact(now int64) error {
 	return err
 }
 
-// planCompaction moves the edge past the pass. A follower that is behind that is then sent the whole
+// planCompaction moves the compacted index past the pass. A follower that is behind that is then sent the whole
 // log, and so cannot keep a value whose tombstone has gone.
 func (r *Replica) planCompaction(l *log.Log, now int64) (job *compact.Job, aborted func(batch.Header) bool, err error) {
 	r.mu.Lock()
@@ -84,7 +84,8 @@ func (r *Replica) planCompaction(l *log.Log, now int64) (job *compact.Job, abort
 		return nil, nil, nil
 	}
 	l.RollOlder(policy.MaxLag, now)
-	if job = compact.Plan(l, *policy, limit, now); job == nil {
+	job = compact.Plan(l, *policy, limit, now)
+	if job == nil {
 		return nil, nil, nil
 	}
 	r.lifeMu.Lock()

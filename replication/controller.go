@@ -14,13 +14,18 @@ import (
 	"millrace/internal/sealed"
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/membership"
 	"millrace/replication/statedb"
 	"millrace/replication/transport"
+	"millrace/replication/volume"
 	"millrace/replication/wire"
 )
 
-// ControllerGroup cannot be a partition's group, whose name always has a dot.
-const ControllerGroup = "controller"
+// ControllerGroup is the group that holds the cluster's metadata.
+const ControllerGroup = volume.ControllerGroup
+
+// forwardInterval paces the tries at a command while the controller has no leader.
+const forwardInterval = 100 * time.Millisecond
 
 // Metadata is the state that a controller replicates. It and its commands are stored as JSON.
 type Metadata[State, Command any] interface {
@@ -50,12 +55,9 @@ type envelope[Command any] struct {
 	Command Command `json:"command"`
 }
 
-// ControllerVoters is one, three or five. An even number would tolerate no more failures.
-func ControllerVoters(nodes int) int { return min((nodes-1)|1, 5) }
-
 // FirstControllers is the controller's group as its founders begin it.
 func FirstControllers(founders []Member) Membership {
-	voters := max(ControllerVoters(len(founders)), 0)
+	voters := max(membership.ControllerVoters(len(founders)), 0)
 	return Membership{Voters: founders[:voters], Learners: founders[voters:]}
 }
 
@@ -95,7 +97,7 @@ func (c *Controller[State, Command]) start(ctx context.Context, origin Origin) e
 	var first *statedb.Commit
 	if err == nil && !n.options.Used {
 		r.putLocked(nil)
-		first = n.store.Put(map[string][]byte{originKey: sealed.Encode(origin)})
+		first = n.store.Put(map[string][]byte{statedb.OriginKey: sealed.Encode(origin)})
 	}
 	r.mu.Unlock()
 	if first != nil && n.options.Peering.Listener != nil { // otherwise the election below waits for it
@@ -175,7 +177,8 @@ func (c *Controller[State, Command]) Propose(ctx context.Context, command Comman
 	for pending := uint64(0); ; { // the term in which the command may have been appended
 		// Once a later term is applied, a command that has not been never will be.
 		if c.replica.appliedTerm() > pending && len(result) == 0 {
-			if pending, err = c.replica.forward(ctx, value); err != nil {
+			pending, err = c.replica.forward(ctx, value)
+			if err != nil {
 				return err
 			}
 		}
@@ -183,7 +186,7 @@ func (c *Controller[State, Command]) Propose(ctx context.Context, command Comman
 		case err := <-result:
 			return err
 		case <-wake:
-		case <-time.After(greetInterval):
+		case <-time.After(forwardInterval):
 		case <-ctx.Done():
 			return ErrTimeout
 		}
@@ -198,16 +201,17 @@ func (r *Replica) appliedTerm() uint64 {
 
 // forward gives the leader a value. It returns the term in which that may have been appended, or zero.
 func (r *Replica) forward(ctx context.Context, value []byte) (term uint64, err error) {
-	leader, claim := r.node.mesh.Leader(r.options.Group)
-	request := wire.Call{Term: claim.Term, Value: value}
+	leader, announced := r.node.mesh.Leader(r.options.Group)
+	request := wire.Call{Term: announced.Term, Value: value}
 	var a wire.Answer
 	switch {
-	case !claim.Serving:
+	case !announced.Serving:
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		return 0, r.mu.storageErr
 	case leader == r.node.self.Node:
-		if a, err = r.proposeValue(request); errors.Is(err, ErrStorage) {
+		a, err = r.proposeValue(request)
+		if errors.Is(err, ErrStorage) {
 			return 0, err
 		}
 	default:
@@ -216,7 +220,7 @@ func (r *Replica) forward(ctx context.Context, value []byte) (term uint64, err e
 	if errors.Is(err, transport.ErrDown) || err == nil && !a.Granted {
 		return 0, nil
 	}
-	return claim.Term, nil
+	return announced.Term, nil
 }
 
 // proposeValue appends in the term that the proposer names, or not at all.

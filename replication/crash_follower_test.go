@@ -14,6 +14,7 @@ import (
 	"millrace/log"
 	"millrace/protocol/batch"
 	"millrace/replication/raftlog"
+	"millrace/replication/statedb"
 	"millrace/replication/wire"
 )
 
@@ -229,7 +230,7 @@ func followerSubject(flushing bool, steps ...func(*follows) error) vfstest.Subje
 		}
 		return nil
 	}
-	return vfstest.Subject[followerPromise]{Work: work, Recover: recoverFollower, Hollow: reserveFile}
+	return vfstest.Subject[followerPromise]{Work: work, Recover: recoverFollower, Hollow: statedb.ReserveFile}
 }
 
 func elects(term uint64, lacks int) func(*follows) error {

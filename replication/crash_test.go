@@ -15,6 +15,7 @@ import (
 	"millrace/log"
 	"millrace/log/compact"
 	"millrace/protocol/batch"
+	"millrace/replication/statedb"
 )
 
 // process is a node with one replica, which does nothing in the background.
@@ -25,7 +26,7 @@ type process struct {
 
 func startProcess(dir, era string, cacheLost bool, options ReplicaOptions) (p process, err error) {
 	p.n, err = OpenNode(NodeOptions{
-		Dir: dir, Self: member(2), Era: era, CacheLost: cacheLost, SyncInterval: time.Hour, RetentionCheckInterval: time.Hour,
+		Dir: dir, Self: member(2), CacheEpoch: era, CacheLost: cacheLost, SyncInterval: time.Hour, RetentionCheckInterval: time.Hour,
 		CompactionBytes: 1 << 20, Tuning: log.Tuning{HoldEntries: true}, Logger: zerolog.Nop(),
 	})
 	if err != nil {
@@ -244,7 +245,7 @@ func (l *lone) check() error {
 	return err
 }
 
-var loneReplica = vfstest.Subject[lonePromise]{Work: workAlone, Recover: recoverAlone, Hollow: reserveFile}
+var loneReplica = vfstest.Subject[lonePromise]{Work: workAlone, Recover: recoverAlone, Hollow: statedb.ReserveFile}
 
 func TestLoneReplicaCrashesAtEveryChange(t *testing.T) { loneReplica.CrashEverywhere(t) }
 

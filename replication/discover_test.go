@@ -31,7 +31,7 @@ func TestANodeThatIsStillOpeningItsDataIsNoFounder(t *testing.T) {
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	if origin, err := nodes[1].Discover(ctx, "", func(error) { cancel() }); err == nil {
+	if origin, err := nodes[1].Finder().Discover(ctx, "", func(error) { cancel() }); err == nil {
 		t.Errorf("node 1 founded %+v with a node that has not said that it is empty", origin)
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"millrace/log"
 	"millrace/protocol/batch"
 	"millrace/replication/raftlog"
+	"millrace/replication/statedb"
+	"millrace/replication/volume"
 	"millrace/replication/wire"
 )
 
@@ -74,9 +76,9 @@ func FuzzTransfer(f *testing.F) {
 		if err != nil {
 			return
 		}
-		v := &volume{Directory: Directory{Path: t.TempDir()}}
+		v := &dataDir{Directory: volume.Directory{Path: t.TempDir()}}
 		r := &Replica{volume: v, ctx: t.Context(), options: ReplicaOptions{controller: true}}
-		if synced, err := r.download(socket, o, v.incomingPath(testGroup)); err == nil && synced.End.Offset != o.Checkpoint.End.Offset {
+		if synced, err := r.download(socket, o, v.IncomingPath(testGroup)); err == nil && synced.End.Offset != o.Checkpoint.End.Offset {
 			t.Fatalf("took %+v for %+v", synced, o)
 		}
 	})
@@ -94,7 +96,7 @@ func FuzzState(f *testing.F) {
 		return fmt.Appendf(nil, "%08x %s", crc32.Checksum(body, crc32.MakeTable(crc32.Castagnoli)), body)
 	}
 	f.Fuzz(func(t *testing.T, recordData, checkpointData []byte) {
-		stored, saved, err := decodeState(seal(recordData), seal(checkpointData))
+		stored, saved, err := statedb.DecodeReplica(seal(recordData), seal(checkpointData))
 		if err != nil {
 			return
 		}

@@ -176,7 +176,7 @@ func cutPower(t *testing.T, n *Node) string {
 	dir := crash(t, n)
 	for _, r := range replicas {
 		synced := r.log().Synced()
-		for base, path := range segmentFiles(t, n.replicaDir(r.options.Group)) {
+		for base, path := range segmentFiles(t, n.ReplicaDir(r.options.Group)) {
 			switch {
 			case base > synced.Start.Offset:
 				must(t, os.Remove(path))

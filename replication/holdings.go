@@ -60,7 +60,8 @@ func (r *Replica) holdings() (h Holdings, leads bool) {
 	if t, ok := r.options.Machine.(Transactions); ok {
 		h.Stable = max(t.Stable(h.Stable), h.Start)
 	}
-	if h.Compactable = min(r.mu.Synced.Start.Offset, h.Stable); len(c.Passes) > 0 {
+	h.Compactable = min(r.mu.Synced.Start.Offset, h.Stable)
+	if len(c.Passes) > 0 {
 		h.Compacted.Last = c.Passes[len(c.Passes)-1]
 	}
 	return h, r.leadingLocked() == nil

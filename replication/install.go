@@ -16,6 +16,7 @@ import (
 	"millrace/protocol/batch"
 	"millrace/replication/follower"
 	"millrace/replication/raftlog"
+	"millrace/replication/statedb"
 	"millrace/replication/wire"
 )
 
@@ -54,7 +55,7 @@ func (n *Node) receiveLog(ctx context.Context, socket net.Conn, o wire.SnapshotH
 	if err := r.expect(o); err != nil {
 		return err
 	}
-	dir := r.volume.incomingPath(o.Group)
+	dir := r.volume.IncomingPath(o.Group)
 	synced, err := r.download(socket, o, dir)
 	if err == nil && ctx.Err() == nil {
 		err = r.install(o, synced)
@@ -98,7 +99,7 @@ func (r *Replica) download(socket net.Conn, o wire.SnapshotHeader, dir string) (
 			break
 		}
 		if err == nil && !r.options.controller {
-			err = r.volume.space.admit(c.Length)
+			err = r.volume.space.Admit(c.Length)
 		}
 		if err == nil {
 			err = appendFrom(socket, log.SegmentPath(dir, c.Segment), c.Length)
@@ -139,7 +140,8 @@ func appendFrom(socket net.Conn, path string, length int64) error {
 	if err != nil {
 		return err
 	}
-	if _, err = f.Seek(0, io.SeekEnd); err == nil {
+	_, err = f.Seek(0, io.SeekEnd)
+	if err == nil {
 		err = vfs.WriteFrom(f, socket, length)
 	}
 	return errors.Join(err, f.Close())
@@ -180,9 +182,9 @@ func (r *Replica) replace(stored raftlog.Record, saved raftlog.Checkpoint) error
 	defer r.syncMu.Unlock()
 	group := r.options.Group
 	_ = r.log().Close() // its files are about to go
-	err := r.node.store.Put(map[string][]byte{recordKey(group): sealed.Encode(stored), checkpointKey(group): sealed.Encode(saved)}).Wait()
+	err := r.node.store.PutReplica(group, stored, saved).Wait()
 	if err == nil {
-		err = r.volume.moveIn(group)
+		err = r.volume.MoveIn(group)
 	}
 	if err == nil {
 		err = r.recover(stored, saved, false)
@@ -190,32 +192,21 @@ func (r *Replica) replace(stored raftlog.Record, saved raftlog.Checkpoint) error
 	return err
 }
 
-func (v *volume) moveIn(group string) error {
-	from, to := v.incomingPath(group), v.replicaDir(group)
-	if err := vfs.RemoveAll(to); err != nil {
-		return err
-	}
-	if err := vfs.Rename(from, to); err != nil {
-		return err
-	}
-	return errors.Join(vfs.SyncDir(filepath.Dir(to)), vfs.SyncDir(filepath.Dir(from)))
-}
-
 // finishInstalls finishes the installs that the last run had decided, and drops its other downloads.
-func (n *Node) finishInstalls(v *volume) error {
-	entries, err := os.ReadDir(filepath.Join(v.Path, incomingDir))
+func (n *Node) finishInstalls(v *dataDir) error {
+	entries, err := os.ReadDir(v.IncomingDir())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	for _, entry := range entries {
-		data, readErr := n.store.Get(recordKey(entry.Name()))
+		data, readErr := n.store.Get(statedb.RecordKey(entry.Name()))
 		switch stored, _ := sealed.Decode[raftlog.Record](data); { // opening the replica reports a damaged record
 		case readErr != nil:
 			return readErr
 		case stored.Incoming && stored.Volume == v.ID:
-			err = errors.Join(err, v.moveIn(entry.Name()))
+			err = errors.Join(err, v.MoveIn(entry.Name()))
 		default:
-			err = errors.Join(err, vfs.RemoveAll(v.incomingPath(entry.Name())))
+			err = errors.Join(err, vfs.RemoveAll(v.IncomingPath(entry.Name())))
 		}
 	}
 	return err

@@ -9,8 +9,8 @@ import (
 const releaseInterval = 30 * time.Second
 
 // maintain syncs a directory's replicas, applies their retention and closes their idle files, each at its own
-// interval. Each directory has its own rounds, so that a slow disk holds up no other.
-func (n *Node) maintain(v *volume) {
+// interval. Each directory has its own passes, so that a slow disk holds up no other.
+func (n *Node) maintain(v *dataDir) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	o, began := n.options, time.Now()
@@ -28,7 +28,7 @@ func (n *Node) maintain(v *volume) {
 		now := time.Now()
 		u := pass{now: now.UnixMilli(), skipSync: now.Before(syncDue), age: !now.Before(retentionDue), release: !now.Before(releaseDue)}
 		runPass(n.replicasOn(v), u)
-		if v == n.volume {
+		if v == n.dataDir {
 			n.claimReserve()
 		}
 		if !u.skipSync {
@@ -43,8 +43,8 @@ func (n *Node) maintain(v *volume) {
 	}
 }
 
-// syncPeriod is the time from the start of one round to that of the next. A record waits for a period and then
-// for a round, so slow rounds begin early: the aim is five thirds of the interval, even if the next takes half as long again.
+// syncPeriod is the time from the start of one pass to that of the next. A record is unsynced for a period plus a
+// pass. The aim is to keep that under 5/3 of the interval, assuming that the next pass takes 1.5 times the last.
 func syncPeriod(interval, took time.Duration) time.Duration {
 	return max(0, interval-max(0, took+took/2-interval/3*2))
 }
@@ -64,16 +64,16 @@ func (n *Node) every(interval time.Duration, do func()) {
 }
 
 // watchDirectory does what must not wait for a sync, whose interval may be hours.
-func (n *Node) watchDirectory(v *volume) {
+func (n *Node) watchDirectory(v *dataDir) {
 	n.every(time.Second, func() {
 		n.probe(v)
-		_ = v.space.look(0) // others may use the disk too
+		_ = v.space.Check(0) // others may use the disk too
 		for _, r := range n.replicasOn(v) {
 			r.mu.Lock()
 			r.hurrySyncOnlyLocked()
 			r.mu.Unlock()
 		}
-		if v == n.volume {
+		if v == n.dataDir {
 			n.announceWaits()
 		}
 	})

@@ -19,17 +19,11 @@ import (
 
 	"millrace/internal/vfs"
 	"millrace/log"
+	"millrace/replication/bootstrap"
 	"millrace/replication/membership"
 	"millrace/replication/statedb"
 	"millrace/replication/transport"
-)
-
-// What a node keeps in its data directory.
-const (
-	stateFile     = "state.db"
-	reserveFile   = "reserve"
-	partitionsDir = "partitions"
-	incomingDir   = "incoming"
+	"millrace/replication/volume"
 )
 
 // parallelCloses bounds the threads that a shutdown takes.
@@ -44,14 +38,14 @@ type NodeOptions struct {
 	Self                   Member
 	Used                   bool   // the directory has been in service, so missing state is lost state
 	CacheLost              bool   // writes that were not synced may be gone
-	Era                    string // changes whenever such writes may have gone
+	CacheEpoch             string // changes whenever such writes may have gone
 	SyncFailed             func() // is called when the disk has refused data that the page cache still shows
 	MinFreeBytes           int64  // produces are refused below this; negative suits it to the disk
 	SkipUnreplicatedSync   bool   // a lone voter commits from memory
 	SyncInterval           time.Duration
 	RetentionCheckInterval time.Duration
-	More                   []Directory // further places for segments
-	Offline                error       // why one that should be among them is not
+	More                   []volume.Directory // further places for segments
+	Offline                error              // why one that should be among them is not
 	Tuning                 log.Tuning
 	CompactionInterval     time.Duration // zero compacts nothing
 	CompactionBytes        int64         // of memory
@@ -63,17 +57,17 @@ type NodeOptions struct {
 
 // Node holds what all Raft groups of one data directory share, and does their background work.
 type Node struct {
-	dir     string
-	self    Member
-	options NodeOptions
-	logger  zerolog.Logger
-	sampled zerolog.Sampler // for what every replica may report at once, again and again
-	*volume                 // its own
-	volumes []*volume
-	cache   *log.Cache
-	reserve *statedb.Reserve
-	store   *statedb.DB
-	runs    *statedb.RunHistory // nil without peers
+	dir      string
+	self     Member
+	options  NodeOptions
+	logger   zerolog.Logger
+	sampled  zerolog.Sampler // for what every replica may report at once, again and again
+	*dataDir                 // its own
+	volumes  []*dataDir
+	cache    *log.Cache
+	reserve  *statedb.Reserve
+	store    *statedb.DB
+	runs     *statedb.RunHistory // nil without peers
 
 	mesh  *transport.Mesh
 	peers membership.Peers
@@ -86,7 +80,7 @@ type Node struct {
 	verifyWake    chan struct{}
 	electionSlots chan struct{} // one for each election under way
 	fullPeers     atomic.Int32
-	refused       refusals
+	finder        *bootstrap.Finder
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -104,9 +98,8 @@ func OpenNode(options NodeOptions) (*Node, error) {
 	n := &Node{
 		electionSlots: make(chan struct{}, maxElections), dir: options.Dir, self: options.Self, options: options, logger: options.Logger,
 		sampled:  &zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second},
-		reserve:  statedb.NewReserve(filepath.Join(options.Dir, reserveFile)),
+		reserve:  statedb.NewReserve(filepath.Join(options.Dir, statedb.ReserveFile)),
 		throttle: options.Peering.throttle(), verifyWake: make(chan struct{}, 1), senders: make(chan struct{}, parallelSnapshots),
-		refused: refusals{limit: 2 * options.Peering.Timeout},
 	}
 	n.peers = n.peerState
 	n.mu.replicas, n.mu.receiving = map[string]*Replica{}, map[string]bool{}
@@ -115,7 +108,8 @@ func OpenNode(options NodeOptions) (*Node, error) {
 	}
 	n.claimReserve()
 	var err error
-	if n.store, err = statedb.Open(filepath.Join(n.dir, stateFile), n.reserve); err != nil {
+	n.store, err = statedb.Open(filepath.Join(n.dir, statedb.File), n.reserve)
+	if err != nil {
 		return nil, err
 	}
 	if options.Peering.Listener != nil {
@@ -138,7 +132,7 @@ func OpenNode(options NodeOptions) (*Node, error) {
 		n.workers.Go(n.compactAll)
 	}
 	for _, v := range n.volumes {
-		_ = v.space.look(0) // so that peers know from the start
+		_ = v.space.Check(0) // so that peers know from the start
 		n.workers.Go(func() { n.maintain(v) })
 		n.workers.Go(func() { n.watchDirectory(v) })
 		if options.ScrubBytesPerSec > 0 {
@@ -154,7 +148,7 @@ func OpenNode(options NodeOptions) (*Node, error) {
 
 // expectState refuses to start afresh where the state has been lost.
 func (n *Node) expectState() error {
-	path := filepath.Join(n.dir, stateFile)
+	path := filepath.Join(n.dir, statedb.File)
 	info, err := os.Stat(path)
 	if n.options.Used && (errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
 		return fmt.Errorf("%s is missing or empty; %s", path, statedb.DamageHint)
@@ -193,7 +187,7 @@ func (n *Node) OpenReplica(options ReplicaOptions) (*Replica, error) {
 func (n *Node) start(r *Replica) error {
 	r.lifeMu.Lock()
 	defer r.lifeMu.Unlock()
-	// First, so that no news of its group can fall between its first review and its being found.
+	// First, so that no news of its group can fall between its first check and its being found.
 	n.mu.Lock()
 	n.mu.replicas[r.options.Group] = r
 	if len(n.mu.replicas)%bulkOpens == 0 {
@@ -224,14 +218,15 @@ func (n *Node) RemoveReplicas(groups []string) error {
 		if r := n.replica(group); r != nil {
 			_ = r.close(false) // its files are about to go
 		}
-		keys[recordKey(group)], keys[checkpointKey(group)] = nil, nil
+		keys[statedb.RecordKey(group)], keys[statedb.CheckpointKey(group)] = nil, nil
 	}
 	for _, v := range n.volumes {
 		var err error
 		for i := 0; i < len(groups) && err == nil; i++ {
-			err = vfs.RemoveAll(v.replicaDir(groups[i]))
+			err = vfs.RemoveAll(v.ReplicaDir(groups[i]))
 		}
-		if err = errors.Join(err, vfs.SyncDir(filepath.Join(v.Path, partitionsDir))); err != nil && v.lost.Load() == nil {
+		err = errors.Join(err, vfs.SyncDir(v.PartitionsDir()))
+		if err != nil && v.lost.Load() == nil {
 			return err
 		}
 	}
@@ -241,10 +236,10 @@ func (n *Node) RemoveReplicas(groups []string) error {
 // Strays lists the partition directories that are of no known group, or are not the ones that their replicas use.
 func (n *Node) Strays(known func(group string) bool) (paths []string, err error) {
 	for _, v := range n.volumes {
-		entries, readErr := os.ReadDir(filepath.Join(v.Path, partitionsDir))
+		entries, readErr := os.ReadDir(v.PartitionsDir())
 		for _, entry := range entries {
 			if r := n.replica(entry.Name()); !known(entry.Name()) || r != nil && r.volume != v {
-				paths = append(paths, v.replicaDir(entry.Name()))
+				paths = append(paths, v.ReplicaDir(entry.Name()))
 			}
 		}
 		err = errors.Join(err, readErr)

@@ -8,11 +8,13 @@ import (
 
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/offline"
+	"millrace/replication/volume"
 )
 
-func inspectStored(t *testing.T, dir string, self Member) (*Stored, *log.Survey) {
+func inspectStored(t *testing.T, dir string, self Member) (*offline.Stored, *log.Survey) {
 	t.Helper()
-	all, err := ReadStored(self, []Directory{{Path: dir}})
+	all, err := offline.ReadStored(self, []volume.Directory{{Path: dir}})
 	must(t, err)
 	survey, err := all[0].Inspect(nil)
 	must(t, err)
@@ -70,15 +72,15 @@ func TestRepairKeepsTheRestAtItsOffsets(t *testing.T) {
 				r = lead(t, n)
 			}
 			crash(t, n)
-			harm.do(t, log.SegmentPath(n.replicaDir(testGroup), harm.base))
+			harm.do(t, log.SegmentPath(n.ReplicaDir(testGroup), harm.base))
 			stored, survey := inspectStored(t, dir, loneMember)
-			if f := survey.Faults; len(f) != 1 || int(f[0].From) != harm.from || int(f[0].To) != harm.to || f[0].Path != log.SegmentPath(n.replicaDir(testGroup), harm.base) {
+			if f := survey.Faults; len(f) != 1 || int(f[0].From) != harm.from || int(f[0].To) != harm.to || f[0].Path != log.SegmentPath(n.ReplicaDir(testGroup), harm.base) {
 				t.Fatalf("found %+v", f)
 			}
 			_, err := stored.Repair(survey)
 			must(t, err)
 			// As if it had crashed just after the decision.
-			must(t, os.Rename(n.replicaDir(testGroup), n.incomingPath(testGroup)))
+			must(t, os.Rename(n.ReplicaDir(testGroup), n.IncomingPath(testGroup)))
 			if _, again := inspectStored(t, dir, loneMember); len(again.Faults) > 0 || again.Torn != nil {
 				t.Fatalf("still finds %+v", again)
 			}

@@ -13,9 +13,6 @@ import (
 	"millrace/replication/statedb"
 )
 
-func recordKey(group string) string     { return group + "/record" }
-func checkpointKey(group string) string { return group + "/checkpoint" }
-
 func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 	r := &Replica{node: n, options: options, logger: options.Logger, sampled: options.Logger.Sample(n.sampled)}
 	r.transactions, _ = options.Machine.(Transactions)
@@ -26,7 +23,7 @@ func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 	if err != nil {
 		return nil, err
 	}
-	stored.Restart(r.volume.Era)
+	stored.Restart(r.volume.CacheEpoch)
 	err = r.recover(stored, saved, r.volume.CacheLost)
 	if _, damaged := errors.AsType[*log.CorruptError](err); damaged && !saved.Applied.Latest(stored.Meta).Members.OnlyVoter(n.self) {
 		err = r.quarantine(stored, err)
@@ -51,16 +48,17 @@ func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 
 // load returns a group's stored state, or its bootstrap state if this node has never taken part in it.
 func (n *Node) load(group string, founders Membership) (stored raftlog.Record, saved raftlog.Checkpoint, err error) {
-	recordData, recordErr := n.store.Get(recordKey(group))
-	checkpointData, checkpointErr := n.store.Get(checkpointKey(group))
-	switch err = errors.Join(recordErr, checkpointErr); {
+	recordData, recordErr := n.store.Get(statedb.RecordKey(group))
+	checkpointData, checkpointErr := n.store.Get(statedb.CheckpointKey(group))
+	err = errors.Join(recordErr, checkpointErr)
+	switch {
 	case err != nil:
 	case recordData == nil && group == ControllerGroup && n.options.Used:
 		err = errors.New("it is not there")
 	case recordData == nil && checkpointData == nil:
-		stored, saved = raftlog.Bootstrap(founders, n.options.Era)
+		stored, saved = raftlog.Bootstrap(founders, n.options.CacheEpoch)
 	default:
-		stored, saved, err = decodeState(recordData, checkpointData)
+		stored, saved, err = statedb.DecodeReplica(recordData, checkpointData)
 	}
 	if err != nil {
 		err = fmt.Errorf("read the replica's state from %s: %w; %s", n.store.Path(), err, statedb.Hint(err))
@@ -71,7 +69,7 @@ func (n *Node) load(group string, founders Membership) (stored raftlog.Record, s
 // recover opens the segments, and joins the stored state to them.
 func (r *Replica) recover(stored raftlog.Record, saved raftlog.Checkpoint, reread bool) (err error) {
 	l, err := log.Open(log.Options{
-		Dir: r.volume.replicaDir(r.options.Group), Disk: r.volume.disk, Limits: r.options.Limits, Synced: stored.Synced, Start: saved.Start,
+		Dir: r.volume.ReplicaDir(r.options.Group), Disk: r.volume.disk, Limits: r.options.Limits, Synced: stored.Synced, Start: saved.Start,
 		Reread: reread, Logger: r.logger,
 	})
 	if err != nil {
@@ -88,17 +86,17 @@ func (r *Replica) recover(stored raftlog.Record, saved raftlog.Checkpoint, rerea
 	shared := !saved.Applied.Latest(stored.Meta).Members.OnlyVoter(r.node.self)
 	if tail := l.Tail(); uint64(tail.LastEpoch) > stored.Meta.Last().Term {
 		if shared {
-			return &log.CorruptError{Path: log.SegmentPath(r.volume.replicaDir(r.options.Group), tail.Start.Offset), Position: tail.Size, Err: errors.New("it ends in an unknown leader epoch")}
+			return &log.CorruptError{Path: log.SegmentPath(r.volume.ReplicaDir(r.options.Group), tail.Start.Offset), Position: tail.Size, Err: errors.New("it ends in an unknown leader epoch")}
 		}
 		return fmt.Errorf("%s holds records of leader epoch %d, of which %s knows nothing; restore both from the same backup",
-			r.volume.replicaDir(r.options.Group), tail.LastEpoch, r.node.store.Path())
+			r.volume.ReplicaDir(r.options.Group), tail.LastEpoch, r.node.store.Path())
 	}
 	if stored.Term > 0 {
 		r.mu.checkpointed = saved.Applied
 	}
 	first := l.Start()
 	if first.Offset > saved.Start && shared { // as leader it would have the others follow suit
-		return &log.CorruptError{Path: log.SegmentPath(r.volume.replicaDir(r.options.Group), saved.Start), Err: errors.New("the oldest segments are missing")}
+		return &log.CorruptError{Path: log.SegmentPath(r.volume.ReplicaDir(r.options.Group), saved.Start), Err: errors.New("the oldest segments are missing")}
 	}
 	if first.Offset > saved.Start {
 		r.logger.Error().Int64("from", int64(saved.Start)).Int64("to", int64(first.Offset-1)).

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"millrace/internal/vfs"
+	"millrace/replication/bootstrap"
 	"millrace/replication/membership"
 	"millrace/replication/transport"
 )
@@ -42,7 +43,7 @@ func (p Peering) throttle() *rate.Limiter {
 func (n *Node) openMesh() {
 	p := n.options.Peering
 	options := transport.Options{
-		Self: n.self, Versions: transport.Supported, Listener: p.Listener, Address: p.Address, Fixed: p.Peers, Seeds: p.Seeds, Timeout: p.Timeout,
+		Self: n.self, Versions: membership.Supported, Listener: p.Listener, Address: p.Address, Fixed: p.Peers, Seeds: p.Seeds, Timeout: p.Timeout,
 		Security: p.Security, Handler: handler{n}, Logger: n.logger, PeerChanged: n.peerChanged, ClaimChanged: n.claimChanged,
 	}
 	if n.runs != nil {
@@ -50,20 +51,17 @@ func (n *Node) openMesh() {
 		n.workers.Go(func() { n.runs.Keep(n.ctx.Done()) })
 	}
 	n.mesh = transport.Open(options)
+	n.finder = bootstrap.NewFinder(bootstrap.Options{
+		Self: n.self, Used: n.options.Used, Listens: p.Listener != nil,
+		Address: p.Address, Peers: p.Peers, Join: p.Join, Seeds: p.Seeds, Timeout: p.Timeout,
+	}, n.mesh, n.store)
 }
 
 // Mesh tells which nodes are alive, and which groups they lead.
 func (n *Node) Mesh() *transport.Mesh { return n.mesh }
 
-// AnyPeer is some other node that is up, or NoNode.
-func (n *Node) AnyPeer() NodeID {
-	for node, peer := range n.mesh.Peers() {
-		if peer.Up {
-			return node
-		}
-	}
-	return NoNode
-}
+// Finder finds the node's cluster.
+func (n *Node) Finder() *bootstrap.Finder { return n.finder }
 
 // Ask sends a request to the Answer of a node, which may be this one.
 func (n *Node) Ask(ctx context.Context, node NodeID, request []byte) ([]byte, error) {

@@ -1,12 +1,15 @@
 package replication
 
 import (
+	"fmt"
 	"time"
 
 	"millrace/log"
 	"millrace/protocol/batch"
 	"millrace/replication/raftlog"
 )
+
+var errMajorityFull = fmt.Errorf("%w: %w on most of the partition's replicas; delete records or topics, or add space", ErrStorage, ErrFull)
 
 // leadingLocked says why the replica cannot act as leader. Until its no-op is committed, a new
 // leader's high watermark may be behind what clients have seen.
@@ -79,9 +82,9 @@ func (r *Replica) AppendIn(leaderEpoch int32, data batch.Batch, h batch.Header, 
 // admit refuses a batch for which the disk has no room, and holds one back while the disk is behind.
 func (r *Replica) admit(size int64, essential bool) error {
 	if essential {
-		return r.volume.space.admitCopy(size)
+		return r.volume.space.AdmitCopy(size)
 	}
-	err := r.volume.space.admit(size)
+	err := r.volume.space.Admit(size)
 	if err == nil {
 		r.volume.disk.Pace(r.ctx.Done())
 	}

@@ -7,21 +7,22 @@ import (
 	"millrace/log"
 	"millrace/protocol/batch"
 	"millrace/replication/raftlog"
+	"millrace/replication/statedb"
 )
 
-// quarantine leaves files that cannot be opened as they are, and makes the replica a blank one with its
+// quarantine leaves files that cannot be opened as they are, and makes the replica an uninitialized one with its
 // term and vote, to which a leader will send the log.
 func (r *Replica) quarantine(stored raftlog.Record, cause error) error {
 	r.logger.Error().Err(cause).Msg("the replica's files are damaged; waiting for a leader's copy to replace them")
-	blank, none := raftlog.Bootstrap(Membership{}, raftlog.DamagedEpoch)
-	blank.Term, blank.VoteTerm, blank.VoteFor, blank.Volume = stored.Term, stored.VoteTerm, stored.VoteFor, stored.Volume
+	empty, none := raftlog.Bootstrap(Membership{}, raftlog.DamagedEpoch)
+	empty.Term, empty.VoteTerm, empty.VoteFor, empty.Volume = stored.Term, stored.VoteTerm, stored.VoteFor, stored.Volume
 	r.files.Store(log.Closed())
-	r.mu.Record, r.mu.applied, r.mu.checkpointed, r.mu.uncommitted, r.mu.health.quarantined = blank, none.Applied, raftlog.Applied{}, nil, cause
+	r.mu.Record, r.mu.applied, r.mu.checkpointed, r.mu.uncommitted, r.mu.health.quarantined = empty, none.Applied, raftlog.Applied{}, nil, cause
 	if !stored.Incoming {
 		return nil
 	}
 	stored.Incoming = false // or a start would take half a download for the replica's files
-	return r.node.store.Put(map[string][]byte{recordKey(r.options.Group): sealed.Encode(stored)}).Wait()
+	return r.node.store.Put(map[string][]byte{statedb.RecordKey(r.options.Group): sealed.Encode(stored)}).Wait()
 }
 
 // checkUnapplied reads what a state machine that reads records has yet to be given.
@@ -32,7 +33,8 @@ func checkUnapplied(l *log.Log, stored raftlog.Record, saved raftlog.Applied) er
 		if damage != nil {
 			return &damage.CorruptError
 		}
-		if at = next; err != nil {
+		at = next
+		if err != nil {
 			return err
 		}
 	}

@@ -23,7 +23,7 @@ func (r *Replica) Read(from batch.Offset, bounds log.Bounds) (log.Span, error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	// A repair stops at the first damage in a segment that it cannot mend, and keeps trying that.
+	// A repair stops at the first damage in a segment that it cannot repair, and keeps trying that.
 	stopped := r.mu.health.damage != nil && slices.ContainsFunc(r.mu.Damaged, func(at batch.Offset) bool {
 		return at <= from && l.Boundary(at) == l.Boundary(from)
 	})

@@ -27,7 +27,7 @@ func (r *Replica) receive(from Member, request wire.AppendRequest, batches []byt
 		r.sampled.Error().Err(err).Stringer("leader", from).Msg("refusing damaged records")
 		return wire.AppendReply{Result: wire.Corrupted}
 	}
-	if !r.options.controller && len(batches) > 0 && r.volume.space.admitCopy(int64(len(batches))) != nil {
+	if !r.options.controller && len(batches) > 0 && r.volume.space.AdmitCopy(int64(len(batches))) != nil {
 		return wire.AppendReply{Result: wire.Unavailable}
 	}
 	in := r.storeReceived(got)
@@ -116,7 +116,7 @@ func (r *Replica) acceptLocked(got received) wire.AppendReply {
 	})
 	recovered := integrity != raftlog.Intact && !reply.Suspect
 	if recovered {
-		r.mu.CacheEpoch = r.volume.Era
+		r.mu.CacheEpoch = r.volume.CacheEpoch
 		r.putLocked(nil) // if this is lost, the replica is merely suspect again
 	}
 	if first || recovered {

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// repairInterval paces the tries at damage that no peer could mend.
+	// repairInterval paces the tries at damage that no peer could repair.
 	repairInterval = 2 * time.Second
 	// firstScrubDelay keeps the scrub out of a start.
 	firstScrubDelay = 10 * time.Minute
@@ -28,15 +28,12 @@ const (
 // health is what is wrong with a replica's stored batches.
 type health struct {
 	toVerify      []batch.Offset // places to check
-	damage        *log.Damage    // the first that the last repair could not mend
+	damage        *log.Damage    // the first that the last repair could not repair
 	needsSnapshot bool           // only a copy of the whole log can replace it
-	quarantined   error          // why its files could not be opened; it is blank until it gets such a copy
+	quarantined   error          // why its files could not be opened; it is uninitialized until it gets such a copy
 }
 
-// maxToVerify bounds the places that wait for a check. The scrub finds the rest again.
-const maxToVerify = 64
-
-// Doubt has the records from an offset on checked, and mended from another replica if they are damaged.
+// Doubt has the records from an offset on checked, and repaired from another replica if they are damaged.
 func (r *Replica) Doubt(offset batch.Offset) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -51,7 +48,7 @@ func (r *Replica) scheduleVerifyLocked(offset batch.Offset) {
 			return
 		}
 	}
-	if len(h.toVerify) < maxToVerify {
+	if len(h.toVerify) < raftlog.MaxDamaged {
 		h.toVerify = append(h.toVerify, offset)
 		signal(r.node.verifyWake)
 	}
@@ -69,8 +66,8 @@ func (r *Replica) inspection(pace func(int64) error) log.Inspection {
 	}}
 }
 
-// scrub reads a directory's records over and over, so that damage is mended while a sound copy exists.
-func (n *Node) scrub(v *volume) {
+// scrub reads a directory's records over and over, so that damage is repaired while a sound copy exists.
+func (n *Node) scrub(v *dataDir) {
 	limiter := rate.NewLimiter(rate.Limit(n.options.ScrubBytesPerSec), chunkBytes)
 	pace := func(size int64) error { return limiter.WaitN(n.ctx, int(min(size, chunkBytes))) }
 	for pause := min(firstScrubDelay, n.options.ScrubInterval); ; pause = n.options.ScrubInterval {
@@ -112,35 +109,37 @@ func (n *Node) repairAll() {
 	}
 }
 
-// repair settles the replica's doubts, and reports whether it is sound.
+// repair verifies the places that may be damaged, and reports whether it is sound.
 func (r *Replica) repair() bool {
 	r.mu.Lock()
-	l, doubts := r.log(), r.mu.health.toVerify
+	l, offsets := r.log(), r.mu.health.toVerify
 	r.mu.health.toVerify = nil
 	r.mu.Unlock()
-	if len(doubts) == 0 {
+	if len(offsets) == 0 {
 		return true
 	}
 	var found health
 	var damaged []batch.Offset
-	for _, offset := range doubts {
+	for _, offset := range offsets {
 		damage, err := r.repairSegment(l, offset)
 		switch {
 		case errors.Is(err, log.ErrFailed):
 			_ = r.fail(err)
 			return true
 		case damage != nil:
-			if damaged = append(damaged, damage.Offset()); found.damage == nil || damage.Offset() > found.damage.Offset() {
+			damaged = append(damaged, damage.Offset())
+			if found.damage == nil || damage.Offset() > found.damage.Offset() {
 				found.damage = damage
 			}
 			found.needsSnapshot = found.needsSnapshot || errors.Is(err, log.ErrUnlike)
 		case err != nil && !passing(err): // nothing has been learnt
-			if found.toVerify = append(found.toVerify, offset); slices.Contains(r.Report().Damaged, offset) {
+			found.toVerify = append(found.toVerify, offset)
+			if slices.Contains(r.Report().Damaged, offset) {
 				damaged = append(damaged, offset)
 			}
 		}
 	}
-	// A stale replica takes no appends, and a damaged leader could never send it the whole log.
+	// A replica that needs a snapshot takes no appends, and a damaged leader could never send it the whole log.
 	found.needsSnapshot = found.needsSnapshot && r.leaderIsSound()
 	r.noteHealth(l, found, slices.Compact(slices.Sorted(slices.Values(damaged))))
 	return len(damaged)+len(found.toVerify) == 0
@@ -160,8 +159,10 @@ func (r *Replica) noteHealth(l *log.Log, found health, damaged []batch.Offset) {
 			Msg("records are damaged, and no other replica has given a sound copy of them yet; see millrace log repair")
 	}
 	h.toVerify = slices.Compact(slices.Sorted(slices.Values(slices.Concat(h.toVerify, found.toVerify, damaged))))
-	if h.damage, h.needsSnapshot = found.damage, found.needsSnapshot; !slices.Equal(r.mu.Damaged, damaged) {
-		if r.mu.Damaged = damaged; r.mu.storageErr == nil {
+	h.damage, h.needsSnapshot = found.damage, found.needsSnapshot
+	if !slices.Equal(r.mu.Damaged, damaged) {
+		r.mu.Damaged = damaged
+		if r.mu.storageErr == nil {
 			r.putLocked(nil) // if this is lost, the scrub finds it again
 		}
 	}
@@ -177,12 +178,13 @@ func (r *Replica) noteHealth(l *log.Log, found health, damaged []batch.Offset) {
 func (r *Replica) repairSegment(l *log.Log, from batch.Offset) (*log.Damage, error) {
 	in := r.inspection(func(int64) error { return errors.Join(r.ctx.Err(), r.node.ctx.Err()) })
 	from = max(from, r.Status().Start) // nobody reads, or need keep, what lies before
-	for mended := batch.Offset(-1); ; mended = from {
+	for repaired := batch.Offset(-1); ; repaired = from {
 		end, damage, err := l.Check(from, in)
 		if damage == nil {
 			return nil, err
 		}
-		if from, err = r.mend(l, damage, in); err != nil || from <= mended {
+		from, err = r.repairFromPeers(l, damage, in)
+		if err != nil || from <= repaired {
 			return damage, err
 		}
 		r.sampled.Warn().Err(damage).Int64("from", int64(damage.Offset())).Int64("to", int64(from-1)).Msg("mended damaged records from another replica")
@@ -192,8 +194,8 @@ func (r *Replica) repairSegment(l *log.Log, from batch.Offset) (*log.Damage, err
 	}
 }
 
-// mend returns how far it got.
-func (r *Replica) mend(l *log.Log, damage *log.Damage, in log.Inspection) (batch.Offset, error) {
+// repairFromPeers returns how far it got.
+func (r *Replica) repairFromPeers(l *log.Log, damage *log.Damage, in log.Inspection) (batch.Offset, error) {
 	r.mu.Lock()
 	members := r.membersLocked().All()
 	r.mu.Unlock()
@@ -224,7 +226,8 @@ func (r *Replica) readForPeer(offset batch.Offset) (reply []byte, err error) {
 	}
 	for _, maxBytes := range []int64{chunkBytes, 0} { // the file may have been cut short further on
 		var span log.Span
-		if span, err = l.Span(offset, log.Bounds{Limit: l.End().Offset, MaxBytes: maxBytes, AtLeastOne: true}); err != nil || span.Length == 0 {
+		span, err = l.Span(offset, log.Bounds{Limit: l.End().Offset, MaxBytes: maxBytes, AtLeastOne: true})
+		if err != nil || span.Length == 0 {
 			return nil, err
 		}
 		reply = make([]byte, 1+span.Length)
@@ -264,7 +267,7 @@ func (r *Replica) requestProbe() { r.askLeader(kindPreVote) }
 
 // DoubtFile is Doubt for the segment that an error names, unless that is known to be damaged.
 func (r *Replica) DoubtFile(err error) {
-	dir, message, known := r.volume.replicaDir(r.options.Group), err.Error(), r.Report().Damaged
+	dir, message, known := r.volume.ReplicaDir(r.options.Group), err.Error(), r.Report().Damaged
 	for _, s := range r.log().Segments() {
 		inside := func(offset batch.Offset) bool { return s.Start.Offset <= offset && offset < s.End.Offset }
 		if !slices.ContainsFunc(known, inside) && strings.Contains(message, log.SegmentPath(dir, s.Start.Offset)) {

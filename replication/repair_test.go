@@ -30,7 +30,7 @@ func scrubbed(t *testing.T) (*cluster, []string) {
 }
 
 func (c *cluster) segment(id NodeID, base batch.Offset) string {
-	return log.SegmentPath(filepath.Join(c.options[id].Dir, partitionsDir, testGroup), base)
+	return log.SegmentPath(filepath.Join(c.options[id].Dir, "partitions", testGroup), base)
 }
 
 // check does a scrub's work.
@@ -231,7 +231,7 @@ func TestLoneReplicaServesAroundDamage(t *testing.T) {
 	n := openNode(t, dir, loneMember)
 	r := lead(t, n)
 	write(t, r, numbered("v", 10)...)
-	flip(t, log.SegmentPath(n.replicaDir(testGroup), 4), batchBytes+68)
+	flip(t, log.SegmentPath(n.ReplicaDir(testGroup), 4), batchBytes+68)
 	r.Doubt(4)
 	eventually(t, "it is reported", func() bool { return slices.Equal(r.Report().Damaged, []batch.Offset{5}) })
 	must(t, n.Close())

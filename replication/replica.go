@@ -2,7 +2,6 @@ package replication
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"sync"
@@ -18,13 +17,16 @@ import (
 	"millrace/replication/follower"
 	"millrace/replication/raftlib"
 	"millrace/replication/raftlog"
+	"millrace/replication/volume"
 )
 
 var (
 	// ErrNotLeader reports that this replica does not lead, or stopped before the outcome was known.
 	ErrNotLeader = errors.New("this broker does not lead the partition")
 	// ErrStorage marks a failure of this node's disk or files.
-	ErrStorage = errors.New("storage failure")
+	ErrStorage = volume.ErrStorage
+	// ErrFull refuses a batch because a disk is down to its floor of free space.
+	ErrFull = volume.ErrFull
 	// ErrTimeout reports that an entry was not committed in time. It may still be.
 	ErrTimeout = errors.New("not committed in time")
 	// ErrTooFewCopies reports that an entry is committed, on fewer replicas than were asked for.
@@ -32,21 +34,6 @@ var (
 	// ErrClosed reports use after Close.
 	ErrClosed = errors.New("shutting down")
 )
-
-// StateMachine is what a partition derives from its batches. The replica calls one method at a time.
-type StateMachine interface {
-	// Admit decides whether a batch may follow the applied ones and the uncommitted ones. For a
-	// repeat it returns the original.
-	Admit(h batch.Header, uncommitted []batch.Header) (original batch.Header, repeat bool, err error)
-	// Apply takes a committed batch. After an error the replica stops, and later tries it again.
-	Apply(h batch.Header, now int64) error
-	// Expire forgets what has grown old, and reports whether there was any.
-	Expire(now int64) bool
-	// Snapshot takes the state as it is now. The slow part, encode, may run beside other methods.
-	Snapshot() (encode func() json.RawMessage)
-	// Restore replaces the state. An empty snapshot is the empty state.
-	Restore(json.RawMessage) error
-}
 
 // ReplicaOptions configure OpenReplica.
 type ReplicaOptions struct {
@@ -69,7 +56,7 @@ type ReplicaOptions struct {
 // Replica is this node's part in one partition's Raft group.
 type Replica struct {
 	node       *Node
-	volume     *volume
+	volume     *dataDir
 	options    ReplicaOptions
 	logger     zerolog.Logger
 	sampled    zerolog.Logger          // for what every replica may report at once
@@ -140,7 +127,7 @@ func (r *Replica) uninitializedLocked() bool { return r.viewLocked().Uninitializ
 func (r *Replica) membersLocked() Membership { return r.viewLocked().Members() }
 
 func (r *Replica) integrityLocked() raftlog.Integrity {
-	integrity := r.mu.Integrity(r.volume.Era)
+	integrity := r.mu.Integrity(r.volume.CacheEpoch)
 	if r.options.controller && integrity == raftlog.Suspect { // it acknowledges only what it has synced
 		return raftlog.Intact
 	}

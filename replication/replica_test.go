@@ -13,6 +13,8 @@ import (
 
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/statedb"
+	"millrace/replication/volume"
 )
 
 func wantValues(t *testing.T, r *Replica, want ...string) {
@@ -169,17 +171,17 @@ func TestLostFilesAreNeverSilent(t *testing.T) {
 		want string
 	}{
 		"the directory": {func(dir string, _ map[batch.Offset]string) error {
-			return os.RemoveAll(filepath.Join(dir, partitionsDir, testGroup))
+			return os.RemoveAll(filepath.Join(dir, "partitions", testGroup))
 		}, "when it was synced"},
 		"the last segment": {func(_ string, files map[batch.Offset]string) error { return os.Remove(files[8]) }, "when it was synced"},
 		"a middle segment": {func(_ string, files map[batch.Offset]string) error { return os.Remove(files[4]) }, "next segment starts at 8"},
-		"the state":        {func(dir string, _ map[batch.Offset]string) error { return os.Remove(filepath.Join(dir, stateFile)) }, "knows nothing"},
+		"the state":        {func(dir string, _ map[batch.Offset]string) error { return os.Remove(filepath.Join(dir, statedb.File)) }, "knows nothing"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := openNode(t, t.TempDir(), loneMember)
 			write(t, lead(t, n), numbered("v", 10)...)
 			must(t, n.Close())
-			must(t, test.harm(n.dir, segmentFiles(t, n.replicaDir(testGroup))))
+			must(t, test.harm(n.dir, segmentFiles(t, n.ReplicaDir(testGroup))))
 			_, err := openNode(t, n.dir, loneMember).OpenReplica(testOptions(loneMember))
 			if wantError(t, err, ErrStorage); !strings.Contains(err.Error(), test.want) {
 				t.Fatalf("got %v", err)
@@ -193,7 +195,7 @@ func TestOldestSegmentRemovedByHand(t *testing.T) {
 	values := numbered("v", 10)
 	write(t, lead(t, n), values...)
 	must(t, n.Close())
-	must(t, os.Remove(segmentFiles(t, n.replicaDir(testGroup))[0]))
+	must(t, os.Remove(segmentFiles(t, n.ReplicaDir(testGroup))[0]))
 	wantValues(t, lead(t, openNode(t, n.dir, loneMember)), values[4:]...)
 }
 
@@ -201,7 +203,7 @@ func TestFailedWriteLeavesReadsAndTrimsWorking(t *testing.T) {
 	n := openNode(t, t.TempDir(), loneMember)
 	r := lead(t, n)
 	write(t, r, numbered("v", 4)...)
-	obstacle := filepath.Join(n.replicaDir(testGroup), "00000000000000000004.log")
+	obstacle := filepath.Join(n.ReplicaDir(testGroup), "00000000000000000004.log")
 	must(t, os.Mkdir(obstacle, 0o700))
 	_, err := r.Append(newBatch("refused"))
 	wantError(t, err, ErrStorage)
@@ -225,21 +227,20 @@ func TestFloorRefusesOnlyBatches(t *testing.T) {
 	n := openNode(t, t.TempDir(), loneMember)
 	r := lead(t, n)
 	write(t, r, "a", "b")
-	n.space.floor = 1 << 60
-	wantError(t, n.space.look(0), ErrFull)
+	n.stop() // which leaves the test alone with the space
+	n.workers.Wait()
+	defer n.Close()
+	roomy := n.space
+	locked(r, func() bool { n.space = volume.NewSpace(n.dir, 1<<60, n.logger, func(bool) {}); return true })
+	wantError(t, n.space.Check(0), ErrFull)
 	_, err := r.Append(newBatch("refused"))
 	wantError(t, err, ErrFull)
 	receipt, err := r.Trim(1)
 	must(t, err)
 	must(t, receipt.Wait(bounded(t)))
-	n.space.floor = 0
+	locked(r, func() bool { n.space = roomy; return true })
 	write(t, r, "c")
 	wantValues(t, r, "b", "c")
-	for total, want := range map[int64]int64{32 << 20: 8 << 20, 256 << 20: 16 << 20, 50 << 30: 1 << 30, 1 << 40: 2 << 30} {
-		if got := floorFor(total); got != want {
-			t.Errorf("a disk of %d bytes keeps %d, want %d", total, got, want)
-		}
-	}
 }
 
 func TestRemovedReplicaStartsAfresh(t *testing.T) {

@@ -30,7 +30,7 @@ type Report struct {
 	Suspect       bool           `json:"suspect,omitempty"`
 	KeptSynced    bool           `json:"keptSynced,omitempty"` // it is Suspect only of what it had not synced
 	DurableRule   bool           `json:"durableRule,omitempty"`
-	Damaged       []batch.Offset `json:"damaged,omitempty"` // where it waits to be mended
+	Damaged       []batch.Offset `json:"damaged,omitempty"` // where it waits to be repaired
 	Trouble       string         `json:"trouble,omitempty"`
 	Awaited       []NodeID       `json:"awaited,omitempty"` // the voters without whom it cannot be elected
 	Leads         bool           `json:"leads,omitempty"`
@@ -114,7 +114,8 @@ func (n *Node) announceWaits() {
 		for _, reason := range reasons {
 			n.logger.Warn().Int("groups", groups[reason]).Msg(reason + "; bring it back, or see millrace cluster recover")
 		}
-		if n.mu.announced = all; all == "" {
+		n.mu.announced = all
+		if all == "" {
 			n.logger.Info().Msg("no group is waiting for a node any more")
 		}
 	}

@@ -15,7 +15,7 @@ const (
 	longestElectionSlot = 2 * time.Second
 )
 
-// needsElectionSlotLocked reports whether a review may start an election or end a reign. The controller and the
+// needsElectionSlotLocked reports whether a check may start an election or end a leadership. The controller and the
 // coordinators' partitions never wait.
 func (r *Replica) needsElectionSlotLocked() bool {
 	members := r.membersLocked()
@@ -28,7 +28,7 @@ func (r *Replica) needsElectionSlotLocked() bool {
 	return !r.mu.candidacy.IsCandidate() && !r.factsLocked().HasLeader()
 }
 
-// takeElectionSlot waits for one of the node's turns. end gives it back once any election has been settled.
+// takeElectionSlot waits for one of the node's slots. end gives it back once any election has been settled.
 func (r *Replica) takeElectionSlot() (end func()) {
 	select {
 	case r.node.electionSlots <- struct{}{}:
@@ -39,7 +39,7 @@ func (r *Replica) takeElectionSlot() (end func()) {
 	release := sync.OnceFunc(func() { <-r.node.electionSlots })
 	stop := context.AfterFunc(ctx, release)
 	return func() {
-		_ = r.await(ctx, r.electionSettled) // the turn ends either way
+		_ = r.await(ctx, r.electionSettled) // the slot is given back either way
 		stop()
 		cancel()
 		release()

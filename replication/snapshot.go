@@ -124,7 +124,8 @@ func (s *sender) sendFiles(socket net.Conn, o wire.SnapshotHeader) error {
 		if span.Position == 0 {
 			segment = span.Start.Offset
 		}
-		if err = s.pace(span.Length); err == nil {
+		err = s.pace(span.Length)
+		if err == nil {
 			err = vfs.Send(socket, wire.Frame(wire.Chunk{Segment: segment, Length: span.Length}), span.Range)
 		}
 		if err == nil {

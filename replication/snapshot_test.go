@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"millrace/internal/sealed"
 	"millrace/log"
 	"millrace/replication/raftlog"
 	"millrace/replication/tracker"
@@ -76,7 +75,7 @@ func TestDamagedFilesAreRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, 3)
 			values := leaveBehind(c)
-			path := log.SegmentPath(c.node(1).replicaDir(testGroup), c.replica(1).log().Tail().Start.Offset)
+			path := log.SegmentPath(c.node(1).ReplicaDir(testGroup), c.replica(1).log().Tail().Start.Offset)
 			position += int(c.replica(1).log().Tail().Size)
 			flip(t, path, position)
 			c.start(3)
@@ -137,7 +136,7 @@ func TestCrashDuringAnInstall(t *testing.T) {
 			go func() { sent <- s.sendFiles(near, o) }()
 			o, err := wire.ReadFrame[wire.SnapshotHeader](far)
 			must(t, err)
-			incoming := r.node.incomingPath(testGroup)
+			incoming := r.node.IncomingPath(testGroup)
 			synced, err := r.download(far, o, incoming)
 			must(t, err)
 			far.Close()
@@ -145,7 +144,7 @@ func TestCrashDuringAnInstall(t *testing.T) {
 			want := values[:2]
 			if saved := o.Checkpoint; decided {
 				stored := raftlog.Record{Term: o.Term, Synced: synced, Incoming: true, Meta: raftlog.MetaEntries{{Index: saved.Index, Term: saved.Term, Before: saved.End}}}
-				must(t, r.node.store.Put(map[string][]byte{recordKey(testGroup): sealed.Encode(stored), checkpointKey(testGroup): sealed.Encode(saved)}).Wait())
+				must(t, r.node.store.PutReplica(testGroup, stored, saved).Wait())
 				want = values
 			}
 			c.crash(3)
@@ -195,7 +194,7 @@ func TestFailedWriteTakesAReplicaOutUntilItCanResume(t *testing.T) {
 			values := numbered("v", 5)
 			write(t, c.replica(1), values[:4]...)
 			c.converge(values[:4])
-			obstacle := filepath.Join(c.node(id).replicaDir(testGroup), "00000000000000000004.log")
+			obstacle := filepath.Join(c.node(id).ReplicaDir(testGroup), "00000000000000000004.log")
 			must(t, os.Mkdir(obstacle, 0o700))
 			if id == 1 {
 				_, err := c.replica(1).Append(newBatch("refused"))

@@ -70,8 +70,8 @@ func (r *Replica) CaughtUp() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	self := r.node.self
-	_, claim := r.node.mesh.Leader(r.options.Group)
-	return claim.Serving && slices.Contains(claim.InSync, self.Node) && (r.mu.applied.Members.IsVoter(self) || !r.mu.target.IsVoter(self))
+	_, announced := r.node.mesh.Leader(r.options.Group)
+	return announced.Serving && slices.Contains(announced.InSync, self.Node) && (r.mu.applied.Members.IsVoter(self) || !r.mu.target.IsVoter(self))
 }
 
 // Reader is the part of a log that reads. Only offsets within a Status are committed. Span does not check

@@ -64,7 +64,7 @@ func (r *Replica) storeMeta(entry raftlog.MetaEntry) error {
 		if l == nil {
 			return
 		}
-		r.mu.CacheEpoch = r.volume.Era // its log is the group's, and is on its disk
+		r.mu.CacheEpoch = r.volume.CacheEpoch // its log is the group's, and is on its disk
 		if entry.Members != nil {
 			l.followMembersLocked()
 		}
@@ -103,9 +103,9 @@ func (r *Replica) putLocked(saved *sealedCheckpoint) *statedb.Commit {
 	if r.options.controller {
 		r.mu.Committed = r.mu.applied.Index
 	}
-	values := map[string][]byte{recordKey(r.options.Group): sealed.Encode(r.mu.Record)}
+	values := map[string][]byte{statedb.RecordKey(r.options.Group): sealed.Encode(r.mu.Record)}
 	if saved != nil {
-		values[checkpointKey(r.options.Group)] = saved.data
+		values[statedb.CheckpointKey(r.options.Group)] = saved.data
 		r.mu.checkpointed = saved.Applied
 	}
 	return r.node.store.Put(values)

@@ -40,7 +40,7 @@ func TestLostTailWaitsForTheLastCopy(t *testing.T) {
 
 func TestLostTailIsLostWithoutTheRule(t *testing.T) {
 	c := loseTail(t)
-	c.options[2].Era = ""
+	c.options[2].CacheEpoch = ""
 	c.start(2, 3)
 	write(t, c.leader(), "y")
 	c.start(1)

@@ -28,9 +28,6 @@ func (r *Replica) Reached(version uint64) bool {
 		len(members.All()) == len(target.All()) && !slices.ContainsFunc(target.Voters, func(m Member) bool { return !members.IsVoter(m) })
 }
 
-// forceTerms puts a forced leader far ahead of any election that the missing replicas may have held.
-const forceTerms = 1000
-
 // Force makes this node's replica the only voter of its group, with the log that it has. Whatever only
 // the others held is lost. The group then grows back to its target. Pass the highest term known.
 func (n *Node) Force(group string, term uint64) error {
@@ -57,9 +54,9 @@ func (n *Node) Force(group string, term uint64) error {
 	r.stopRaft()
 	r.mu.Lock()
 	alone := Membership{Voters: []Member{n.self}, Version: r.membersLocked().Version}
-	r.mu.Term = max(r.mu.Term, term) + forceTerms
+	r.mu.Term = max(r.mu.Term, term) + raftlog.ForceTerms
 	if r.uninitializedLocked() {
-		stored, saved := raftlog.Bootstrap(alone, r.volume.Era)
+		stored, saved := raftlog.Bootstrap(alone, r.volume.CacheEpoch)
 		r.mu.Meta, r.mu.applied = stored.Meta, saved.Applied
 	}
 	s := raftlog.MetaEntry{Index: r.viewLocked().LastIndex() + 1, Term: r.mu.Term, Members: &alone, PossibleLoss: true}

@@ -8,20 +8,6 @@ import (
 	"millrace/protocol/batch"
 )
 
-// Transactions is a StateMachine that knows of them. The replica calls it as it does the rest.
-type Transactions interface {
-	// ApplyMarker takes a committed marker, in place of Apply.
-	ApplyMarker(h batch.Header, m batch.Marker, now int64)
-	// Stable is the offset below which every transaction has ended.
-	Stable(highWatermark batch.Offset) batch.Offset
-	// Aborted returns a test for batches below the stable offset, which may run beside other methods.
-	Aborted() func(batch.Header) bool
-	// ForgetAborted drops the aborted transactions that ended below an offset, whose records have gone.
-	ForgetAborted(below batch.Offset)
-	// Release gives back the machine's memory once its replica is closed.
-	Release()
-}
-
 // markers are what the uncommitted control batches say, in order, since their headers do not.
 type markers []placedMarker
 

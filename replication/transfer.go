@@ -70,8 +70,8 @@ func (r *Replica) transferLeadership(ctx context.Context, candidates []Member) e
 	}
 	// Producers are held until they can be told where to go.
 	return r.await(ctx, func() (bool, error) {
-		_, claim := r.node.mesh.Leader(r.options.Group)
-		return claim.Term > l.Term && claim.Serving, nil
+		_, announced := r.node.mesh.Leader(r.options.Group)
+		return announced.Term > l.Term && announced.Serving, nil
 	})
 }
 
@@ -93,7 +93,7 @@ func (r *Replica) acceptLeadership(request wire.Call) wire.Answer {
 	r.mu.Lock()
 	in := r.mu.raft
 	fit := in != nil && r.mu.storageErr == nil && r.mu.Term == request.Term && r.viewLocked().Last() == request.Last &&
-		r.membersLocked().IsVoter(r.node.self) && r.node.peers.CanLead(r.node.self) && !r.volume.space.low.Load() && r.mu.health.damage == nil
+		r.membersLocked().IsVoter(r.node.self) && r.node.peers.CanLead(r.node.self) && !r.volume.space.Low() && r.mu.health.damage == nil
 	r.mu.Unlock()
 	if fit {
 		r.campaign(in)

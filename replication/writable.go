@@ -7,7 +7,7 @@ const refusalMemory = 30 * time.Second
 
 // StorageErr is why this replica's storage would refuse a produce now, or nil.
 func (r *Replica) StorageErr() error {
-	if r.volume.space.low.Load() && !r.options.Essential {
+	if r.volume.space.Low() && !r.options.Essential {
 		return ErrFull
 	}
 	r.mu.Lock()
@@ -26,7 +26,7 @@ func (r *Replica) StorageErr() error {
 // FullDirectories are the paths of the data directories that are down to the floor of free space.
 func (n *Node) FullDirectories() (paths []string) {
 	for _, v := range n.volumes {
-		if v.space.low.Load() {
+		if v.space.Low() {
 			paths = append(paths, v.Path)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"millrace/broker/datadir"
 	"millrace/broker/metadata"
 	"millrace/internal/vfs"
-	"millrace/replication"
+	"millrace/replication/offline"
 )
 
 // Fill is datadir.Fill for an import. It refuses a place inside the source, and first clears away
@@ -71,7 +71,7 @@ func (s *Source) Import(d *datadir.Dir, progress *backup.Progress) (cluster stri
 	if free, _, err := vfs.Space(d.Path); err == nil && free < needed {
 		return "", fmt.Errorf("the records take %s, and %s has %s free", humanize.IBytes(uint64(needed)), d.Path, humanize.IBytes(uint64(free)))
 	}
-	cluster, err = backup.Build(d, s.State, progress, func(t *metadata.Topic, number int32) (replication.Import, error) {
+	cluster, err = backup.Build(d, s.State, progress, func(t *metadata.Topic, number int32) (offline.Import, error) {
 		return s.partitions[partitionName(t.Name, number)].records(s.compacted(t), progress), nil
 	})
 	for _, dir := range s.dirs {

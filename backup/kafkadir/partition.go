@@ -8,6 +8,7 @@ import (
 	"millrace/broker/metadata"
 	"millrace/protocol/batch"
 	"millrace/replication"
+	"millrace/replication/offline"
 )
 
 // partition is one of Kafka's, and what the survey found in it.
@@ -122,7 +123,7 @@ func (c *contents) beginEpoch(epoch int32, start batch.Offset) {
 var errAbandoned = errors.New("the importer has stopped")
 
 // records reads the partition again, and fails unless it is as the survey found it.
-func (p *partition) records(compacted bool, progress *backup.Progress) replication.Import {
+func (p *partition) records(compacted bool, progress *backup.Progress) offline.Import {
 	batches := func(yield func(batch.Batch, error) bool) {
 		c, err := p.read(compacted, progress, func(b batch.Batch, _ batch.Header) error {
 			if !yield(b, nil) {
@@ -137,5 +138,5 @@ func (p *partition) records(compacted bool, progress *backup.Progress) replicati
 			yield(nil, err)
 		}
 	}
-	return replication.Import{Start: p.surveyed.start, End: p.surveyed.end, Epochs: p.surveyed.epochs, Batches: batches}
+	return offline.Import{Start: p.surveyed.start, End: p.surveyed.end, Epochs: p.surveyed.epochs, Batches: batches}
 }

@@ -5,7 +5,7 @@ import (
 	"maps"
 
 	"millrace/broker/quota"
-	"millrace/replication"
+	"millrace/replication/membership"
 )
 
 // Command is one change. Exactly one field is set.
@@ -101,7 +101,7 @@ func (c *Found) apply(s *State) {
 	}
 	s.ClusterID, s.Nodes = c.ClusterID, writable(s.Nodes)
 	for i, n := range c.Nodes {
-		if s.Nodes[n.Member.Node] = n; i < replication.ControllerVoters(len(c.Nodes)) {
+		if s.Nodes[n.Member.Node] = n; i < membership.ControllerVoters(len(c.Nodes)) {
 			s.Voters = append(s.Voters, n.Member.Node)
 		}
 	}

@@ -8,18 +8,17 @@ import (
 	"slices"
 	"strings"
 
-	"millrace/replication"
-	"millrace/replication/transport"
+	"millrace/replication/membership"
 )
 
 // Node is a member of the cluster, live or not.
 type Node struct {
-	Member   Member             `json:"member"`
-	Peer     string             `json:"peer,omitempty"`   // where other nodes reach it
-	Client   string             `json:"client,omitempty"` // where clients do; empty until it has registered
-	Rack     string             `json:"rack,omitempty"`
-	Versions transport.Versions `json:"versions"`
-	Draining bool               `json:"draining,omitempty"` // it is given no new replicas
+	Member   Member              `json:"member"`
+	Peer     string              `json:"peer,omitempty"`   // where other nodes reach it
+	Client   string              `json:"client,omitempty"` // where clients do; empty until it has registered
+	Rack     string              `json:"rack,omitempty"`
+	Versions membership.Versions `json:"versions"`
+	Draining bool                `json:"draining,omitempty"` // it is given no new replicas
 	// Listeners is NAME://HOST:PORT,... It is empty if Client is the only one, and is DefaultListener.
 	Listeners string `json:"listeners,omitempty"`
 }
@@ -124,15 +123,15 @@ func (s *State) chooseVoters() {
 		}
 		return n
 	}
-	for len(s.Voters) < replication.ControllerVoters(len(s.Nodes)) {
+	for len(s.Voters) < membership.ControllerVoters(len(s.Nodes)) {
 		others := slices.DeleteFunc(s.NodeIDs(), func(id NodeID) bool { return slices.Contains(s.Voters, id) })
 		s.Voters = append(s.Voters, slices.MinFunc(others, func(a, b NodeID) int { return inRack(a) - inRack(b) }))
 	}
 }
 
 // Controllers is who should belong to the controller's group.
-func (s *State) Controllers() replication.Membership {
-	members := replication.Membership{Version: s.NodesVersion}
+func (s *State) Controllers() membership.Membership {
+	members := membership.Membership{Version: s.NodesVersion}
 	for _, id := range s.NodeIDs() {
 		if slices.Contains(s.Voters, id) {
 			members.Voters = append(members.Voters, s.Nodes[id].Member)

@@ -5,15 +5,15 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
+	"millrace/replication/membership"
 
-	"millrace/replication/transport"
+	"github.com/google/go-cmp/cmp"
 )
 
 func member(id NodeID) Member { return Member{Node: id, Directory: "first"} }
 
 func nodeIn(id NodeID, rack string) *Node {
-	return &Node{Member: member(id), Rack: rack, Versions: transport.Versions{Oldest: 1, Newest: 1}}
+	return &Node{Member: member(id), Rack: rack, Versions: membership.Versions{Oldest: 1, Newest: 1}}
 }
 
 func withNodes(t *testing.T, racks ...string) *State {
@@ -87,5 +87,5 @@ func TestTheVersionRisesOnceEveryNodeHasIt(t *testing.T) {
 		same(t, "version", s.Version, int(id))
 	}
 	step(t, s, Command{Register: nodeIn(1, "")}, ErrUnwelcome)
-	step(t, s, Command{Register: &Node{Member: member(3), Versions: transport.Versions{Oldest: 3, Newest: 3}}}, ErrUnwelcome)
+	step(t, s, Command{Register: &Node{Member: member(3), Versions: membership.Versions{Oldest: 3, Newest: 3}}}, ErrUnwelcome)
 }

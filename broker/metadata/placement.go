@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"millrace/protocol"
-	"millrace/replication"
+	"millrace/replication/membership"
 )
 
 // Partition is the placement of one partition. Its slices are shared between states, and never written.
@@ -45,21 +45,21 @@ func (p Partition) HostedBy(m Member) bool {
 }
 
 // Target is who should belong to the partition's group.
-func (p Partition) Target() replication.Membership {
-	return replication.Membership{Voters: p.Replicas, Version: p.Version}
+func (p Partition) Target() membership.Membership {
+	return membership.Membership{Voters: p.Replicas, Version: p.Version}
 }
 
 // Genesis is the membership with which a member that has no replica yet begins. It is empty for all
 // but a founder that has never had one: two that began again would elect a leader with an empty log.
-func (p Partition) Genesis(m Member) replication.Membership {
+func (p Partition) Genesis(m Member) membership.Membership {
 	founders := p.Founders
 	if founders == nil {
 		founders = p.Replicas
 	}
 	if !slices.Contains(founders, m) || slices.Contains(p.Departed, m) {
-		return replication.Membership{}
+		return membership.Membership{}
 	}
-	return replication.Membership{Voters: founders}
+	return membership.Membership{Voters: founders}
 }
 
 func without(members []Member, others ...Member) []Member {

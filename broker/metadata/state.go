@@ -9,7 +9,7 @@ import (
 	"millrace/broker/acl"
 	"millrace/broker/quota"
 	"millrace/protocol"
-	"millrace/replication"
+	"millrace/replication/membership"
 )
 
 // State is a cluster's metadata.
@@ -34,10 +34,10 @@ type State struct {
 }
 
 // NodeID is a broker's id.
-type NodeID = replication.NodeID
+type NodeID = membership.NodeID
 
 // Member is a node with its data directory.
-type Member = replication.Member
+type Member = membership.Member
 
 // TopicID tells a topic from an earlier one of the same name.
 type TopicID [16]byte

@@ -3,7 +3,7 @@ package metadata
 import (
 	"slices"
 
-	"millrace/replication/transport"
+	"millrace/replication/membership"
 )
 
 // producerIDGap keeps new producers clear of the ids that were given out after a copy was taken.
@@ -21,7 +21,7 @@ func (s *State) Transplant(cluster string, self Member) (*State, error) {
 		moved.Partitions = slices.Repeat([]Partition{{Replicas: []Member{self}}}, len(t.Partitions))
 		next.Topics[name] = &moved
 	}
-	node := Node{Member: self, Versions: transport.Supported}
+	node := Node{Member: self, Versions: membership.Supported}
 	if err := next.Welcomes(node); err != nil {
 		return nil, err
 	}

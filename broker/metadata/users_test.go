@@ -5,9 +5,9 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kerr"
+	"millrace/replication/membership"
 
-	"millrace/replication/transport"
+	"github.com/twmb/franz-go/pkg/kerr"
 )
 
 func TestUsersAndListenersWaitForEveryNodesRelease(t *testing.T) {
@@ -23,8 +23,8 @@ func TestUsersAndListenersWaitForEveryNodesRelease(t *testing.T) {
 			t.Fatalf("%s does not survive a checkpoint", data)
 		}
 	}
-	current := Node{Member: Member{Node: 1, Directory: "a"}, Client: "a:1", Listeners: "PLAINTEXT://a:1,SSL://a:2", Versions: transport.Supported}
-	old := Node{Member: Member{Node: 2, Directory: "b"}, Client: "b:1", Versions: transport.Versions{Oldest: 1, Newest: 1}}
+	current := Node{Member: Member{Node: 1, Directory: "a"}, Client: "a:1", Listeners: "PLAINTEXT://a:1,SSL://a:2", Versions: membership.Supported}
+	old := Node{Member: Member{Node: 2, Directory: "b"}, Client: "b:1", Versions: membership.Versions{Oldest: 1, Newest: 1}}
 	first := Command{FirstUsers: map[string]User{"admin": {"M": {Iterations: 1}}}}
 	apply(Command{Found: &Found{ClusterID: "c", Nodes: []Node{current, old}}})
 	for _, c := range []Command{first, {AlterUser: &AlterUser{Name: "a", Set: User{"M": {}}}}} {
@@ -35,7 +35,7 @@ func TestUsersAndListenersWaitForEveryNodesRelease(t *testing.T) {
 	if !state.Has(current) || state.Nodes[1].Listeners != "" || state.Nodes[1].Address(DefaultListener) != "a:1" {
 		t.Errorf("a mixed cluster has %+v", state.Nodes[1])
 	}
-	old.Versions = transport.Supported
+	old.Versions = membership.Supported
 	if apply(Command{Register: &old}); state.Has(current) {
 		t.Error("the node is not asked for its listeners")
 	}

@@ -15,6 +15,8 @@ import (
 	"millrace/broker/datadir"
 	"millrace/log"
 	"millrace/replication"
+	"millrace/replication/offline"
+	"millrace/replication/volume"
 )
 
 func logCommand() *cli.Command {
@@ -32,7 +34,7 @@ func dataDirsFlag() cli.Flag {
 
 // shelf is the chosen replicas of a stopped node.
 type shelf struct {
-	replicas    []*replication.Stored
+	replicas    []*offline.Stored
 	read, total int64
 	progress    progress
 	json        bool // print findings as lines of JSON, and no prose
@@ -53,11 +55,11 @@ func withShelf(use func(*cli.Context, *shelf) error) cli.ActionFunc {
 			return err
 		}
 		defer held.Release()
-		dirs := []replication.Directory{{Path: held.Path}}
+		dirs := []volume.Directory{{Path: held.Path}}
 		for _, d := range held.More {
-			dirs = append(dirs, replication.Directory{Path: d.Path, ID: d.Directory})
+			dirs = append(dirs, volume.Directory{Path: d.Path, ID: d.Directory})
 		}
-		all, err := replication.ReadStored(replication.Member{Node: replication.NodeID(held.Node), Directory: held.Directory}, dirs)
+		all, err := offline.ReadStored(replication.Member{Node: replication.NodeID(held.Node), Directory: held.Directory}, dirs)
 		if err != nil {
 			return err
 		}
@@ -73,24 +75,24 @@ func withShelf(use func(*cli.Context, *shelf) error) cli.ActionFunc {
 }
 
 // nameOf is TOPIC-N, without the topic's id.
-func nameOf(r *replication.Stored) string {
+func nameOf(r *offline.Stored) string {
 	if i := strings.LastIndexByte(r.Group, '.'); i >= 0 {
 		return r.Group[:i]
 	}
 	return r.Group
 }
 
-func choose(all []*replication.Stored, names []string) ([]*replication.Stored, error) {
+func choose(all []*offline.Stored, names []string) ([]*offline.Stored, error) {
 	for _, name := range names {
-		if !slices.ContainsFunc(all, func(r *replication.Stored) bool { return nameOf(r) == name }) {
+		if !slices.ContainsFunc(all, func(r *offline.Stored) bool { return nameOf(r) == name }) {
 			return nil, fmt.Errorf("the node has no replica of %q; name a partition as in orders-0, or the controller", name)
 		}
 	}
-	return slices.DeleteFunc(all, func(r *replication.Stored) bool { return len(names) > 0 && !slices.Contains(names, nameOf(r)) }), nil
+	return slices.DeleteFunc(all, func(r *offline.Stored) bool { return len(names) > 0 && !slices.Contains(names, nameOf(r)) }), nil
 }
 
 // inspect shows its progress on standard error: as a bar on a terminal, and as lines anywhere else.
-func (s *shelf) inspect(r *replication.Stored) (*log.Survey, error) {
+func (s *shelf) inspect(r *offline.Stored) (*log.Survey, error) {
 	defer s.progress.clear()
 	interval, terminal := lineInterval, isTerminal(os.Stderr)
 	if terminal {
@@ -120,13 +122,13 @@ func offsetsOf(f log.Fault) string {
 	return fmt.Sprintf("offsets %d to %d", f.From, f.To-1)
 }
 
-func describeFault(r *replication.Stored, f log.Fault) string {
+func describeFault(r *offline.Stored, f log.Fault) string {
 	return fmt.Sprintf("%s: %v (%s, %s)", nameOf(r), &f.CorruptError, plural(f.Length, "byte"), offsetsOf(f))
 }
 
 // finding is a replica with faults.
 type finding struct {
-	*replication.Stored
+	*offline.Stored
 	survey *log.Survey
 }
 
@@ -148,7 +150,7 @@ func (s *shelf) examine() (damaged []finding, unread int, err error) {
 	return damaged, unread, err
 }
 
-func reportSurvey(r *replication.Stored, survey *log.Survey, failure error) (err error) {
+func reportSurvey(r *offline.Stored, survey *log.Survey, failure error) (err error) {
 	if failure != nil {
 		return report("%s: %v", nameOf(r), failure)
 	}
@@ -180,7 +182,7 @@ type (
 	}
 )
 
-func toVerdict(r *replication.Stored, survey *log.Survey, failure error) logVerdict {
+func toVerdict(r *offline.Stored, survey *log.Survey, failure error) logVerdict {
 	v := logVerdict{Log: nameOf(r), Faults: []logFault{}}
 	if failure != nil {
 		v.Error = failure.Error()

@@ -58,3 +58,6 @@ type Change struct {
 	Kind   ChangeKind
 	Member Member
 }
+
+// ControllerVoters is one, three or five. An even number would tolerate no more failures.
+func ControllerVoters(nodes int) int { return min((nodes-1)|1, 5) }

@@ -107,3 +107,6 @@ func (m MetaEntries) Since(p log.Point) MetaEntries {
 func (m MetaEntries) Bounded(raftIndex uint64, keep int) MetaEntries {
 	return m[max(0, m.Floor(raftIndex)-keep):]
 }
+
+// ForceTerms puts a forced leader far ahead of any election that the missing replicas may have held.
+const ForceTerms = 1000

@@ -30,6 +30,9 @@ type Record struct {
 	Incoming bool `json:"incoming,omitempty"`
 }
 
+// MaxDamaged bounds the offsets that wait for a repair. The scrub finds the rest again.
+const MaxDamaged = 64
+
 // DamagedEpoch is the CacheEpoch of a replica that may have lost even entries that it had synced.
 const DamagedEpoch = "lost"
 

@@ -39,7 +39,8 @@ func (r *Reserve) Allocate() error {
 	info, err := f.Stat()
 	if err == nil && info.Size() < ReserveBytes {
 		var free int64
-		if free, _, err = vfs.Space(r.path); err != nil || free < 2*ReserveBytes {
+		free, _, err = vfs.Space(r.path)
+		if err != nil || free < 2*ReserveBytes {
 			return errors.Join(err, f.Close())
 		}
 		err = vfs.Grow(f, info.Size(), ReserveBytes)
@@ -80,7 +81,7 @@ func (r *Reserve) Lend(size int64) bool {
 	return err == nil
 }
 
-// IsFull also knows the errors that bbolt and the Raft library pass on as mere text.
+// IsFull also knows the errors that bbolt and hashicorp/raft pass on as mere text.
 func IsFull(err error) bool {
 	return err != nil && (vfs.IsFull(err) ||
 		strings.Contains(err.Error(), unix.ENOSPC.Error()) || strings.Contains(err.Error(), unix.EDQUOT.Error()))

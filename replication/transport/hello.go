@@ -11,17 +11,8 @@ import (
 	"time"
 
 	"millrace/internal/vfs"
+	"millrace/replication/membership"
 )
-
-// Versions is a range of cluster versions. One number covers the peer protocol and all that nodes
-// replicate to each other.
-type Versions struct {
-	Oldest int `json:"oldest"`
-	Newest int `json:"newest"`
-}
-
-// Supported is what this release speaks.
-var Supported = Versions{Oldest: 1, Newest: 3}
 
 // Origin is the cluster to which a node belongs.
 type Origin struct {
@@ -46,16 +37,16 @@ const (
 // Hello opens every connection, in both directions.
 type Hello struct {
 	Origin
-	Versions Versions `json:"versions"`
-	Member   Member   `json:"member"`
-	Process  string   `json:"process"` // tells a restart from a second node with the same id
-	Address  string   `json:"address"`
-	Expects  []NodeID `json:"expects,omitempty"` // the nodes with which it would found a cluster
-	Seeds    []string `json:"seeds,omitempty"`   // the same, if it knows only their addresses
-	Lane     Lane     `json:"lane"`
-	To       NodeID   `json:"to"`
-	Listed   string   `json:"listed,omitempty"` // the address that node To has registered in the sender's cluster
-	Refusal  *Refusal `json:"refusal,omitempty"`
+	Versions membership.Versions `json:"versions"`
+	Member   Member              `json:"member"`
+	Process  string              `json:"process"` // tells a restart from a second node with the same id
+	Address  string              `json:"address"`
+	Expects  []NodeID            `json:"expects,omitempty"` // the nodes with which it would found a cluster
+	Seeds    []string            `json:"seeds,omitempty"`   // the same, if it knows only their addresses
+	Lane     Lane                `json:"lane"`
+	To       NodeID              `json:"to"`
+	Listed   string              `json:"listed,omitempty"` // the address that node To has registered in the sender's cluster
+	Refusal  *Refusal            `json:"refusal,omitempty"`
 	// Recalls is how far the sender has seen the other node come, by data directory.
 	Recalls map[string]Milestone `json:"recalls,omitempty"`
 }

@@ -13,12 +13,13 @@ import (
 	"github.com/rs/zerolog"
 
 	"millrace/internal/vfs"
+	"millrace/replication/membership"
 )
 
 // Options configure Open.
 type Options struct {
 	Self     Member
-	Versions Versions
+	Versions membership.Versions
 	Listener net.Listener      // nil for a node that has no peers; the mesh closes it
 	Address  string            // at which peers reach Listener
 	Fixed    map[NodeID]string // addresses that nothing overrides; the node's own is ignored
@@ -228,4 +229,14 @@ func (m *Mesh) Close() {
 		_ = m.options.Listener.Close()
 	}
 	m.workers.Wait()
+}
+
+// AnyPeer is some other node that is up, or NoNode.
+func (m *Mesh) AnyPeer() NodeID {
+	for node, peer := range m.Peers() {
+		if peer.Up {
+			return node
+		}
+	}
+	return NoNode
 }

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"millrace/internal/vfs"
+	"millrace/replication/membership"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -124,7 +125,7 @@ func open(t *testing.T, id NodeID, cluster string, changes ...func(*Options)) *n
 func openAt(t *testing.T, g *gate, id NodeID, cluster string, changes ...func(*Options)) *node {
 	n := &node{gate: &gate{Listener: g.Listener, sockets: g.sockets, closed: make(chan struct{})}, held: make(chan string, 16), ended: make(chan struct{}, 16)}
 	options := Options{
-		Self: Member{Node: id, Directory: "a"}, Versions: Supported, Listener: n.gate, Address: g.Addr().String(), Timeout: patience, Handler: n,
+		Self: Member{Node: id, Directory: "a"}, Versions: membership.Supported, Listener: n.gate, Address: g.Addr().String(), Timeout: patience, Handler: n,
 		PeerChanged: func(NodeID, PeerState, PeerState) {}, ClaimChanged: func(group string) { n.changes.Store(group, true) },
 	}
 	for _, change := range changes {
@@ -256,7 +257,7 @@ func TestRefusals(t *testing.T) {
 		want     Reason
 	}{
 		"another cluster": {open(t, 3, "d"), b, 2, Stranger},
-		"a later release": {open(t, 3, "c", func(o *Options) { o.Versions = Versions{98, 99} }), b, 2, Incompatible},
+		"a later release": {open(t, 3, "c", func(o *Options) { o.Versions = membership.Versions{Oldest: 98, Newest: 99} }), b, 2, Incompatible},
 		"its id":          {open(t, 2, "c"), b, NoNode, Duplicate},
 		"its peer's id":   {open(t, 1, "c"), b, 2, Duplicate},
 		"another node":    {open(t, 3, "c"), b, 4, Misdirected},

@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"millrace/internal/vfs"
+	"millrace/replication/membership"
 )
 
 // anyCertificate is TLS that trusts everyone, as an authority that also vouches for clients nearly does.
@@ -124,7 +125,7 @@ func greetUnbound(t *testing.T, to *node) error {
 	if _, err := l.challenge(mac.Sum(nil)); err != nil {
 		return err
 	}
-	must(t, l.sendHello(Hello{Versions: Supported, Member: Member{Node: 3, Directory: "a"}, Lane: greeting, To: NoNode}))
+	must(t, l.sendHello(Hello{Versions: membership.Supported, Member: Member{Node: 3, Directory: "a"}, Lane: greeting, To: NoNode}))
 	_, err = l.receiveHello()
 	return err
 }

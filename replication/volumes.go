@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -12,47 +11,30 @@ import (
 	"millrace/internal/vfs"
 	"millrace/log"
 	"millrace/replication/raftlog"
+	"millrace/replication/statedb"
 	"millrace/replication/transport"
+	"millrace/replication/volume"
 )
 
-// Directory is a place for segments. Every replica's term and vote stay in the node's own directory,
-// so one that loses its segments with a disk is still the same member.
-type Directory struct {
-	Path       string
-	ID         string       // empty for the node's own
-	Era        string       // changes whenever writes that were not synced may have gone
-	CacheLost  bool         // it has changed with this start
-	SyncFailed func()       // is called when the disk has refused data that the page cache still shows
-	Probe      func() error // says whether the disk is still there
-}
-
-// volume is a Directory in use.
-type volume struct {
-	Directory
-	space    *space
+// dataDir is one of the node's directories, with what its replicas share.
+type dataDir struct {
+	volume.Directory
+	space    *volume.Space
 	disk     *log.Disk
-	hurry    chan struct{} // asks for a round now
+	hurry    chan struct{} // asks for a sync pass now
 	replicas atomic.Int32
 	lost     atomic.Pointer[error]
 	unsynced atomic.Bool // a replica was closed without a sync
 }
 
-func (v *volume) replicaDir(group string) string {
-	if group == ControllerGroup {
-		return filepath.Join(v.Path, group)
-	}
-	return filepath.Join(v.Path, partitionsDir, group)
-}
-
-func (v *volume) incomingPath(group string) string { return filepath.Join(v.Path, incomingDir, group) }
-
 func (n *Node) openVolumes() (err error) {
 	o := n.options
 	n.cache = log.NewCache(o.Tuning, n.logger)
-	for _, dir := range slices.Concat([]Directory{{Path: o.Dir, Era: o.Era, CacheLost: o.CacheLost, SyncFailed: o.SyncFailed}}, o.More) {
+	for _, dir := range slices.Concat([]volume.Directory{{Path: o.Dir, CacheEpoch: o.CacheEpoch, CacheLost: o.CacheLost, SyncFailed: o.SyncFailed}}, o.More) {
 		logger := n.logger.With().Str("dataDir", dir.Path).Logger()
-		v := &volume{Directory: dir, hurry: make(chan struct{}, 1), space: &space{dir: dir.Path, floor: o.MinFreeBytes, logger: logger, tell: n.diskChanged}}
-		if err = vfs.MkdirAll(filepath.Join(dir.Path, partitionsDir)); err == nil {
+		v := &dataDir{Directory: dir, hurry: make(chan struct{}, 1), space: volume.NewSpace(dir.Path, o.MinFreeBytes, logger, n.diskChanged)}
+		err = vfs.MkdirAll(dir.PartitionsDir())
+		if err == nil {
 			err = vfs.SyncDir(dir.Path)
 		}
 		if err == nil {
@@ -63,9 +45,9 @@ func (n *Node) openVolumes() (err error) {
 		}
 		n.volumes = append(n.volumes, v)
 	}
-	n.volume = n.volumes[0]
+	n.dataDir = n.volumes[0]
 	// While the others have room, they can do without this node.
-	n.space.borrow = func(size int64) bool { return n.fullPeers.Load() > 0 && n.reserve.Lend(size) }
+	n.space.BorrowFrom(statedb.ReserveBytes/2, func(size int64) bool { return n.fullPeers.Load() > 0 && n.reserve.Lend(size) })
 	return nil
 }
 
@@ -77,41 +59,42 @@ func (n *Node) closeVolumes() (err error) {
 }
 
 // volumeByID returns nil for a directory that the node does not have now.
-func (n *Node) volumeByID(id string) *volume {
-	if i := slices.IndexFunc(n.volumes, func(v *volume) bool { return v.ID == id }); i >= 0 {
+func (n *Node) volumeByID(id string) *dataDir {
+	if i := slices.IndexFunc(n.volumes, func(v *dataDir) bool { return v.ID == id }); i >= 0 {
 		return n.volumes[i]
 	}
 	return nil
 }
 
 // chooseVolume takes the one with the fewest replicas among those that have room, and counts the new replica.
-func (n *Node) chooseVolume(group string) *volume {
-	usable := slices.DeleteFunc(slices.Clone(n.volumes), func(v *volume) bool { return v.lost.Load() != nil })
+func (n *Node) chooseVolume(group string) *dataDir {
+	usable := slices.DeleteFunc(slices.Clone(n.volumes), func(v *dataDir) bool { return v.lost.Load() != nil })
 	// A run that ended before the replica's first vote may have left its directory.
 	for i := 0; i < len(usable) && len(usable) > 1; i++ {
-		if _, err := os.Stat(usable[i].replicaDir(group)); err == nil || group == ControllerGroup {
+		if _, err := os.Stat(usable[i].ReplicaDir(group)); err == nil || group == ControllerGroup {
 			usable = usable[i : i+1]
 		}
 	}
-	weight := func(v *volume) int {
-		if v.space.low.Load() {
+	weight := func(v *dataDir) int {
+		if v.space.Low() {
 			return 1<<30 + int(v.replicas.Load())
 		}
 		return int(v.replicas.Load())
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	v := slices.MinFunc(usable, func(a, b *volume) int { return weight(a) - weight(b) })
+	v := slices.MinFunc(usable, func(a, b *dataDir) int { return weight(a) - weight(b) })
 	v.replicas.Add(1)
 	return v
 }
 
-// locate finds a replica's directory. One whose directory has gone starts blank in another, with its
+// locate finds a replica's directory. One whose directory has gone starts uninitialized in another, with its
 // term and vote. Its stored record stands until a leader has sent it the log, so a disk that was only
 // not mounted can come back.
 func (r *Replica) locate(stored *raftlog.Record, saved *raftlog.Checkpoint) error {
 	n := r.node
-	if r.volume = n.volumeByID(stored.Volume); stored.Term > 0 && r.volume != nil {
+	r.volume = n.volumeByID(stored.Volume)
+	if stored.Term > 0 && r.volume != nil {
 		r.volume.replicas.Add(1)
 		return nil
 	}
@@ -120,16 +103,17 @@ func (r *Replica) locate(stored *raftlog.Record, saved *raftlog.Checkpoint) erro
 		return n.options.Offline
 	}
 	r.volume = n.chooseVolume(r.options.Group)
-	if stored.Volume, stored.CacheEpoch = r.volume.ID, r.volume.Era; gone {
+	stored.Volume, stored.CacheEpoch = r.volume.ID, r.volume.CacheEpoch
+	if gone {
 		r.sampled.Error().Msg("the replica's data directory has gone; it waits for that, or for a copy from a leader")
-		blank, none := raftlog.Bootstrap(Membership{}, "")
-		stored.Meta, stored.Synced, stored.CacheEpoch, stored.SyncOnly, stored.Incoming, *saved = blank.Meta, log.Extent{}, raftlog.DamagedEpoch, false, false, none
+		empty, none := raftlog.Bootstrap(Membership{}, "")
+		stored.Meta, stored.Synced, stored.CacheEpoch, stored.SyncOnly, stored.Incoming, *saved = empty.Meta, log.Extent{}, raftlog.DamagedEpoch, false, false, none
 	}
 	return nil
 }
 
 // probe takes the replicas of a directory that has gone out of their groups, idle ones too.
-func (n *Node) probe(v *volume) {
+func (n *Node) probe(v *dataDir) {
 	if v.Probe == nil || v.lost.Load() != nil {
 		return
 	}
@@ -146,12 +130,12 @@ func (n *Node) probe(v *volume) {
 	n.diskChanged(false)
 }
 
-func (n *Node) replicasOn(v *volume) []*Replica {
+func (n *Node) replicasOn(v *dataDir) []*Replica {
 	return slices.DeleteFunc(n.replicas(), func(r *Replica) bool { return r.volume != v })
 }
 
 func (n *Node) diskChanged(bool) {
-	n.mesh.SetFlag(transport.Full, !slices.ContainsFunc(n.volumes, func(v *volume) bool { return !v.space.low.Load() && v.lost.Load() == nil }))
+	n.mesh.SetFlag(transport.Full, !slices.ContainsFunc(n.volumes, func(v *dataDir) bool { return !v.space.Low() && v.lost.Load() == nil }))
 	for _, r := range n.replicas() {
 		r.scheduleCheck()
 	}

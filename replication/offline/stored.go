@@ -1,7 +1,7 @@
-package replication
+// Package offline examines, repairs and fills the data directories of a node that does not run.
+package offline
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -10,12 +10,13 @@ import (
 	"strings"
 	"time"
 
-	"millrace/internal/sealed"
 	"millrace/internal/vfs"
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/membership"
 	"millrace/replication/raftlog"
 	"millrace/replication/statedb"
+	"millrace/replication/volume"
 )
 
 // damagedDir holds the bytes that repairs have set aside.
@@ -26,16 +27,16 @@ type Stored struct {
 	Group string
 	Err   error // why it cannot be examined
 
-	self   Member
-	state  string // the path of the node's state file
-	volume *volume
-	record raftlog.Record
-	saved  raftlog.Checkpoint
+	self    membership.Member
+	state   string // the path of the node's state file
+	dataDir volume.Directory
+	record  raftlog.Record
+	saved   raftlog.Checkpoint
 }
 
 // ReadStored lists a node's replicas by group, and changes nothing. The node's own directory comes first.
-func ReadStored(self Member, dirs []Directory) (all []*Stored, err error) {
-	path := filepath.Join(dirs[0].Path, stateFile)
+func ReadStored(self membership.Member, dirs []volume.Directory) (all []*Stored, err error) {
+	path := filepath.Join(dirs[0].Path, statedb.File)
 	values, err := statedb.ReadAll(path)
 	if err != nil {
 		return nil, err
@@ -49,36 +50,26 @@ func ReadStored(self Member, dirs []Directory) (all []*Stored, err error) {
 	slices.Sort(groups)
 	for _, group := range slices.Compact(groups) {
 		s := &Stored{Group: group, self: self, state: path}
-		s.record, s.saved, err = decodeState(values[recordKey(group)], values[checkpointKey(group)])
-		switch i := slices.IndexFunc(dirs, func(d Directory) bool { return d.ID == s.record.Volume }); {
+		s.record, s.saved, err = statedb.DecodeReplica(values[statedb.RecordKey(group)], values[statedb.CheckpointKey(group)])
+		switch i := slices.IndexFunc(dirs, func(d volume.Directory) bool { return d.ID == s.record.Volume }); {
 		case err != nil:
 			s.Err = fmt.Errorf("its state in %s is damaged: %w; %s", path, err, statedb.Hint(err))
 		case i < 0:
 			s.Err = errors.New("its segments lie in another data directory; give --data-dir for each of the node's")
 		default:
-			s.volume = &volume{Directory: dirs[i]}
+			s.dataDir = dirs[i]
 		}
 		all = append(all, s)
 	}
 	return all, nil
 }
 
-func decodeState(recordData, checkpointData []byte) (raftlog.Record, raftlog.Checkpoint, error) {
-	stored, recordErr := sealed.Decode[raftlog.Record](recordData)
-	saved, checkpointErr := sealed.Decode[raftlog.Checkpoint](checkpointData)
-	err := cmp.Or(recordErr, checkpointErr)
-	if err == nil && (len(stored.Meta) == 0 || stored.Meta[0].Index > saved.Index) {
-		err = errors.New("its checkpoint lies before its Raft log")
-	}
-	return stored, saved, err
-}
-
 // dir allows for an install that was decided and not finished.
 func (s *Stored) dir() string {
-	if _, err := os.Stat(s.volume.incomingPath(s.Group)); err == nil && s.record.Incoming {
-		return s.volume.incomingPath(s.Group)
+	if _, err := os.Stat(s.dataDir.IncomingPath(s.Group)); err == nil && s.record.Incoming {
+		return s.dataDir.IncomingPath(s.Group)
 	}
-	return s.volume.replicaDir(s.Group)
+	return s.dataDir.ReplicaDir(s.Group)
 }
 
 // Bytes is about how much Inspect reads.
@@ -96,7 +87,7 @@ func (s *Stored) Bytes() (size int64) {
 }
 
 // Others are the nodes that have a replica too.
-func (s *Stored) Others() (nodes []NodeID) {
+func (s *Stored) Others() (nodes []membership.NodeID) {
 	for _, member := range s.saved.Applied.Latest(s.record.Meta).Members.All() {
 		if member != s.self {
 			nodes = append(nodes, member.Node)
@@ -105,7 +96,7 @@ func (s *Stored) Others() (nodes []NodeID) {
 	return nodes
 }
 
-// pending are the side entries after the checkpoint.
+// pending are the meta entries after the checkpoint.
 func (s *Stored) pending() raftlog.MetaEntries { return s.record.Meta.After(s.saved.Index) }
 
 // Inspect reads every byte of the replica's segments, and passes visit each sound batch.
@@ -126,19 +117,19 @@ func (s *Stored) Inspect(visit func(log.Found) error) (*log.Survey, error) {
 func (s *Stored) Checkpoint() batch.Offset { return s.saved.End.Offset }
 
 func (s *Stored) put(stored raftlog.Record, saved raftlog.Checkpoint) error {
-	st, err := statedb.Open(s.state, statedb.NewReserve(filepath.Join(filepath.Dir(s.state), reserveFile)))
+	st, err := statedb.Open(s.state, statedb.NewReserve(filepath.Join(filepath.Dir(s.state), statedb.ReserveFile)))
 	if err != nil {
 		return err
 	}
-	err = st.Put(map[string][]byte{recordKey(s.Group): sealed.Encode(stored), checkpointKey(s.Group): sealed.Encode(saved)}).Wait()
+	err = st.PutReplica(s.Group, stored, saved).Wait()
 	return errors.Join(err, st.Close())
 }
 
-// NoteDamage has the next start mend what a survey has found, without waiting for the scrub.
+// NoteDamage has the next start repair what a survey has found, without waiting for the scrub.
 func (s *Stored) NoteDamage(survey *log.Survey) error {
 	stored := s.record
 	stored.Damaged = nil
-	for _, f := range survey.Faults[:min(len(survey.Faults), maxToVerify)] {
+	for _, f := range survey.Faults[:min(len(survey.Faults), raftlog.MaxDamaged)] {
 		stored.Damaged = append(stored.Damaged, f.From)
 	}
 	return s.put(stored, s.saved)
@@ -152,8 +143,8 @@ func (s *Stored) Repair(survey *log.Survey) (aside string, err error) {
 	if err != nil {
 		return "", err
 	}
-	v, old := s.volume, s.record
-	into := v.incomingPath(s.Group)
+	v, old := s.dataDir, s.record
+	into := v.IncomingPath(s.Group)
 	if s.dir() == into {
 		return "", errors.New("its files are still being moved into place; start the broker once, and then repair")
 	}
@@ -175,22 +166,23 @@ func (s *Stored) Repair(survey *log.Survey) (aside string, err error) {
 	if err := s.put(stored, saved); err != nil {
 		return "", err
 	}
-	return aside, v.moveIn(s.Group)
+	return aside, v.MoveIn(s.Group)
 }
 
-// renumbered is the state that goes with a salvaged log, which has fewer batches. Its edge is the checkpoint.
+// renumbered is the state that goes with a salvaged log, which has fewer batches. Its compacted index is the checkpoint.
 func (s *Stored) renumbered(survey *log.Survey) (stored raftlog.Record, saved raftlog.Checkpoint, err error) {
 	stored, saved = s.record, s.saved
 	locate := func(p *log.Point) {
 		var found bool
-		if p.Ordinal, found = survey.Ordinals[p.Offset]; !found {
+		p.Ordinal, found = survey.Ordinals[p.Offset]
+		if !found {
 			err = fmt.Errorf("%s expects a batch to end at offset %d, and none does; %s", s.state, p.Offset, statedb.DamageHint)
 		}
 	}
 	members, shared := saved.Applied.Latest(stored.Meta).Members, len(s.Others()) > 0
 	// Two nodes that are repaired at once must not come to the same term or indexes.
 	rank := uint64(slices.Index(members.All(), s.self) + 1)
-	if shared { // no other log reaches its edge, so each is sent the files
+	if shared { // no other log reaches its compacted index, so each is sent the files
 		saved.Index += (rank + 1) << 40
 	}
 	locate(&saved.End)
@@ -204,8 +196,8 @@ func (s *Stored) renumbered(survey *log.Survey) (stored raftlog.Record, saved ra
 		extend(entry)
 	}
 	if shared {
-		stored.Term += forceTerms + 100*rank
-		extend(raftlog.MetaEntry{Term: stored.Term, Before: survey.End, Members: &Membership{Voters: []Member{s.self}, Version: members.Version}})
+		stored.Term += raftlog.ForceTerms + 100*rank
+		extend(raftlog.MetaEntry{Term: stored.Term, Before: survey.End, Members: &membership.Membership{Voters: []membership.Member{s.self}, Version: members.Version}})
 	}
 	stored.MarkDamaged() // so that the next term says that records may be lost
 	stored.Damaged, stored.Committed, stored.Incoming = nil, 0, true

@@ -1,4 +1,4 @@
-package replication
+package offline
 
 import (
 	"encoding/json"
@@ -7,12 +7,14 @@ import (
 
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/membership"
 	"millrace/replication/raftlog"
+	"millrace/replication/statedb"
 )
 
 // offsetList is a state machine that notes what it is given.
 type offsetList struct {
-	StateMachine
+	raftlog.StateMachine
 	applied []batch.Offset
 }
 
@@ -23,26 +25,35 @@ func (m *offsetList) Apply(h batch.Header, _ int64) error {
 
 func (*offsetList) Snapshot() func() json.RawMessage { return func() json.RawMessage { return nil } }
 
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestImportTakesGapsAndUnknownEpochs(t *testing.T) {
 	dir, machine := t.TempDir(), new(offsetList)
-	im, err := OpenImporter(dir, Member{Node: 1, Directory: "d"}, "era")
+	im, err := OpenImporter(dir, membership.Member{Node: 1, Directory: "d"}, "era")
 	must(t, err)
 	defer im.Close()
 	must(t, im.Partition(Import{Group: "t.0", Start: 3, End: 20, SegmentBytes: 150, Machine: machine, Batches: func(yield func(batch.Batch, error) bool) {
-		for _, at := range []Epoch{{Epoch: -1, Start: 1}, {Epoch: -1, Start: 5}, {Epoch: 4, Start: 6}, {Epoch: 9, Start: 12}} {
+		for _, at := range []raftlog.Epoch{{Epoch: -1, Start: 1}, {Epoch: -1, Start: 5}, {Epoch: 4, Start: 6}, {Epoch: 9, Start: 12}} {
 			b, _ := batch.Single([]byte("v"), 1)
 			if b.Stamp(at.Start, at.Epoch); !yield(b, nil) {
 				return
 			}
 		}
 	}}))
-	stored, saved, err := (&Node{store: im.store}).load("t.0", Membership{})
+	record, _ := im.store.Get(statedb.RecordKey("t.0"))
+	checkpoint, _ := im.store.Get(statedb.CheckpointKey("t.0"))
+	stored, saved, err := statedb.DecodeReplica(record, checkpoint)
 	must(t, err)
 	if !slices.Equal(machine.applied, []batch.Offset{5, 6, 12}) || stored.Term != 9 || stored.Meta[0].Before != saved.End ||
 		!slices.Equal(saved.Epochs, raftlog.Epochs{{Epoch: 0, Start: 5}, {Epoch: 4, Start: 6}, {Epoch: 9, Start: 12}}) {
 		t.Errorf("applied %v, and stored %+v with %+v", machine.applied, stored, saved)
 	}
-	l, err := log.Open(log.Options{Dir: im.volume.replicaDir("t.0"), Synced: stored.Synced, Start: saved.Start})
+	l, err := log.Open(log.Options{Dir: im.dataDir.ReplicaDir("t.0"), Synced: stored.Synced, Start: saved.Start})
 	must(t, err)
 	defer l.Close()
 	for from, end := range map[batch.Offset]batch.Offset{3: 6, 7: 13, 13: 20} {

@@ -1,8 +1,7 @@
-package replication
+package offline
 
 import (
 	"bufio"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,16 +16,19 @@ import (
 	"millrace/internal/vfs"
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/membership"
 	"millrace/replication/raftlog"
 	"millrace/replication/statedb"
+	"millrace/replication/transport"
+	"millrace/replication/volume"
 )
 
 // Importer fills an empty data directory, in which no node runs, with a new cluster of one. Partition
 // may run concurrently with itself.
 type Importer struct {
-	volume *volume
-	self   Member
-	store  *statedb.DB
+	dataDir volume.Directory
+	self    membership.Member
+	store   *statedb.DB
 }
 
 // Import is a partition's records from elsewhere: a backup, or another broker's files.
@@ -36,25 +38,25 @@ type Import struct {
 	// Batches are verified, and in order. They may leave gaps. Each may be changed, and is not kept.
 	Batches iter.Seq2[batch.Batch, error]
 	// Epochs may name leader epochs of which no batch is left. Clients may have seen them.
-	Epochs       []Epoch
+	Epochs       []raftlog.Epoch
 	SegmentBytes int64
-	Machine      StateMachine // is given every batch
+	Machine      raftlog.StateMachine // is given every batch
 	// Closing, if it is set, makes batches to follow End, once the machine has had the others.
-	Closing func(m StateMachine, now int64) []batch.Batch
+	Closing func(m raftlog.StateMachine, now int64) []batch.Batch
 }
 
-// OpenImporter needs the directory to be locked, and later started with the same era.
-func OpenImporter(dir string, self Member, era string) (*Importer, error) {
-	s, err := statedb.Open(filepath.Join(dir, stateFile), statedb.NewReserve(filepath.Join(dir, reserveFile)))
+// OpenImporter needs the directory to be locked, and later started with the same cache epoch.
+func OpenImporter(dir string, self membership.Member, cacheEpoch string) (*Importer, error) {
+	s, err := statedb.Open(filepath.Join(dir, statedb.File), statedb.NewReserve(filepath.Join(dir, statedb.ReserveFile)))
 	if err != nil {
 		return nil, err
 	}
-	return &Importer{&volume{Directory: Directory{Path: dir, Era: era}}, self, s}, nil
+	return &Importer{volume.Directory{Path: dir, CacheEpoch: cacheEpoch}, self, s}, nil
 }
 
-// Partition puts the batches below the edge of a new Raft log, whose first term exceeds every epoch.
+// Partition puts the batches below the compacted index of a new Raft log, whose first term exceeds every epoch.
 func (im *Importer) Partition(p Import) error {
-	w := &segmentWriter{dir: im.volume.replicaDir(p.Group), limit: min(p.SegmentBytes, math.MaxInt32), first: p.Start, end: p.Start}
+	w := &segmentWriter{dir: im.dataDir.ReplicaDir(p.Group), limit: min(p.SegmentBytes, math.MaxInt32), first: p.Start, end: p.Start}
 	if err := os.MkdirAll(w.dir, vfs.DirMode); err != nil {
 		return err
 	}
@@ -73,24 +75,21 @@ func (im *Importer) Partition(p Import) error {
 	if len(all) > 0 {
 		term = max(term, all[len(all)-1].Epoch)
 	}
-	all = slices.DeleteFunc(all, func(e Epoch) bool { return e.Start > p.End })
+	all = slices.DeleteFunc(all, func(e raftlog.Epoch) bool { return e.Start > p.End })
 	return im.put(p.Group, synced, raftlog.Checkpoint{Applied: raftlog.Applied{Term: uint64(term), Start: p.Start, Epochs: all.Since(p.Start)}, Machine: p.Machine.Snapshot()()})
 }
 
 // put stores a group as if its only member had committed all that is synced.
 func (im *Importer) put(group string, synced log.Extent, saved raftlog.Checkpoint) error {
-	saved.Index, saved.End, saved.Members, saved.MembersIndex = 1, synced.End, Membership{Voters: []Member{im.self}}, 1
-	stored := raftlog.Record{Term: saved.Term, Meta: raftlog.MetaEntries{{Index: saved.Index, Term: saved.Term, Before: saved.End}}, Synced: synced, CacheEpoch: im.volume.Era}
-	return im.store.Put(map[string][]byte{recordKey(group): sealed.Encode(stored), checkpointKey(group): sealed.Encode(saved)}).Wait()
+	saved.Index, saved.End, saved.Members, saved.MembersIndex = 1, synced.End, membership.Membership{Voters: []membership.Member{im.self}}, 1
+	stored := raftlog.Record{Term: saved.Term, Meta: raftlog.MetaEntries{{Index: saved.Index, Term: saved.Term, Before: saved.End}}, Synced: synced, CacheEpoch: im.dataDir.CacheEpoch}
+	return im.store.PutReplica(group, stored, saved).Wait()
 }
-
-// NewClusterID is for imported metadata. With its old id, a surviving node could mix its Raft logs with the new ones.
-func NewClusterID() string { return clusterID(rand.Text()) }
 
 // Controller stores the cluster's metadata.
 func (im *Importer) Controller(cluster string, state json.RawMessage) error {
-	im.store.Put(map[string][]byte{originKey: sealed.Encode(Origin{Cluster: cluster, Founders: []Member{im.self}})})
-	return im.put(ControllerGroup, log.Extent{}, raftlog.Checkpoint{Applied: raftlog.Applied{Term: 1}, Machine: state})
+	im.store.Put(map[string][]byte{statedb.OriginKey: sealed.Encode(transport.Origin{Cluster: cluster, Founders: []membership.Member{im.self}})})
+	return im.put(volume.ControllerGroup, log.Extent{}, raftlog.Checkpoint{Applied: raftlog.Applied{Term: 1}, Machine: state})
 }
 
 // Close ends the import.
@@ -127,7 +126,7 @@ func (w *segmentWriter) writeAll(p Import) (raftlog.Epochs, error) {
 			return nil, err
 		}
 		if len(all) == 0 || h.LeaderEpoch > all[len(all)-1].Epoch {
-			all = all.With(Epoch{Epoch: h.LeaderEpoch, Start: h.BaseOffset})
+			all = all.With(raftlog.Epoch{Epoch: h.LeaderEpoch, Start: h.BaseOffset})
 		}
 	}
 	switch {
@@ -139,7 +138,8 @@ func (w *segmentWriter) writeAll(p Import) (raftlog.Epochs, error) {
 	// An empty batch carries consumers over a gap at the end.
 	b, h := batch.Single(nil, batch.NoTimestamp)
 	b, h, err := b.Filter(h, math.MaxInt32, func(batch.Record) bool { return false })
-	if h.BaseOffset, h.LeaderEpoch = p.End-1, w.epoch; err == nil {
+	h.BaseOffset, h.LeaderEpoch = p.End-1, w.epoch
+	if err == nil {
 		err = w.write(b, h)
 	}
 	return all, err
@@ -149,7 +149,8 @@ func (w *segmentWriter) writeClosing(p Import, leaderEpoch int32) error {
 	now := time.Now().UnixMilli()
 	for _, b := range p.Closing(p.Machine, now) {
 		h, err := batch.ParseHeader(b)
-		if h.BaseOffset, h.LeaderEpoch = w.end, max(leaderEpoch, w.epoch); err == nil {
+		h.BaseOffset, h.LeaderEpoch = w.end, max(leaderEpoch, w.epoch)
+		if err == nil {
 			err = errors.Join(w.write(b, h), feed(p.Machine, b, h, now))
 		}
 		if err != nil {
@@ -174,7 +175,8 @@ func (w *segmentWriter) write(b batch.Batch, h batch.Header) (err error) {
 		if err := w.finishSegment(); err != nil {
 			return err
 		}
-		if w.file, err = os.OpenFile(log.SegmentPath(w.dir, w.end), os.O_WRONLY|os.O_CREATE|os.O_EXCL, vfs.FileMode); err != nil {
+		w.file, err = os.OpenFile(log.SegmentPath(w.dir, w.end), os.O_WRONLY|os.O_CREATE|os.O_EXCL, vfs.FileMode)
+		if err != nil {
 			return err
 		}
 		w.base, w.size = w.end, 0
@@ -188,7 +190,8 @@ func (w *segmentWriter) write(b batch.Batch, h batch.Header) (err error) {
 
 func (w *segmentWriter) finishSegment() error {
 	f := w.file
-	if w.file = nil; f == nil {
+	w.file = nil
+	if f == nil {
 		return nil
 	}
 	return errors.Join(w.out.Flush(), f.Close())
@@ -209,14 +212,15 @@ func (w *segmentWriter) seal() (synced log.Extent, err error) {
 		l.RollOlder(0, math.MaxInt64)
 	}
 	synced, err = l.Sync()
-	if err = errors.Join(err, l.Close()); err == nil && synced.End.Offset != w.end {
+	err = errors.Join(err, l.Close())
+	if err == nil && synced.End.Offset != w.end {
 		err = fmt.Errorf("the records from offset %d on in %s are damaged", synced.End.Offset, w.dir)
 	}
 	return synced, err
 }
 
-func feed(m StateMachine, b batch.Batch, h batch.Header, now int64) error {
-	t, knows := m.(Transactions)
+func feed(m raftlog.StateMachine, b batch.Batch, h batch.Header, now int64) error {
+	t, knows := m.(raftlog.Transactions)
 	if !knows || !h.Control() || h.RecordCount == 0 {
 		return m.Apply(h, now)
 	}

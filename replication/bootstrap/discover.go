@@ -1,0 +1,264 @@
+// Package bootstrap finds a node's cluster: it joins one, or founds one together with its peers.
+package bootstrap
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"millrace/internal/sealed"
+	"millrace/replication/membership"
+	"millrace/replication/statedb"
+	"millrace/replication/transport"
+)
+
+const (
+	greetInterval = 100 * time.Millisecond
+	// callTimeout is how long an empty node that names no peers waits for a cluster that remembers it.
+	callTimeout = 1500 * time.Millisecond
+)
+
+// Options say whom a node may ask. See replication.Peering for Address, Peers, Join, Seeds and Timeout.
+type Options struct {
+	Self        membership.Member
+	Used        bool // the data directory has been in service
+	Listens     bool // the node has a peer port
+	Address     string
+	Peers       map[membership.NodeID]string
+	Join, Seeds []string
+	Timeout     time.Duration
+}
+
+// Finder is for one goroutine.
+type Finder struct {
+	Options
+	mesh    *transport.Mesh
+	store   *statedb.DB
+	refused refusals
+}
+
+// NewFinder asks nobody yet.
+func NewFinder(options Options, mesh *transport.Mesh, store *statedb.DB) *Finder {
+	return &Finder{Options: options, mesh: mesh, store: store, refused: refusals{limit: 2 * options.Timeout}}
+}
+
+// NewClusterID is random. Imported metadata takes one: with its old id, a surviving node could mix its Raft logs with
+// the new ones.
+func NewClusterID() string { return clusterID(rand.Text()) }
+
+// Discover finds the node's cluster. An empty node joins one that any of its peers belongs to, and
+// founds one only together with all of them. It tells waiting what is missing meanwhile. One that
+// names no peers founds a cluster alone, unless signOfOthers says why it must not.
+func (f *Finder) Discover(ctx context.Context, signOfOthers string, waiting func(error)) (transport.Origin, error) {
+	data, err := f.store.Get(statedb.OriginKey)
+	var origin transport.Origin
+	if data != nil {
+		origin, err = sealed.Decode[transport.Origin](data)
+	}
+	switch {
+	case err != nil:
+		return transport.Origin{}, fmt.Errorf("cannot read %s: %w; %s", f.store.Path(), err, statedb.Hint(err))
+	case data != nil:
+		return origin, nil
+	case f.Used:
+		return transport.Origin{}, nil // its metadata knows
+	case len(f.Join) == 0 && len(f.Peers) <= 1:
+		return f.foundAlone(ctx, signOfOthers, waiting)
+	}
+	f.mesh.OfferToFound()
+	for {
+		greetings := f.greet(ctx)
+		if err := f.refused.lasting(greetings, 1); err != nil {
+			return transport.Origin{}, err
+		}
+		origin, err := f.decide(greetings)
+		if err == nil {
+			return f.preferCaller(origin), nil
+		}
+		waiting(err)
+		select {
+		case <-time.After(greetInterval):
+		case <-ctx.Done():
+			return transport.Origin{}, ctx.Err()
+		}
+	}
+}
+
+func (f *Finder) foundAlone(ctx context.Context, signOfOthers string, waiting func(error)) (transport.Origin, error) {
+	for f.Listens {
+		select {
+		case caller := <-f.mesh.Called():
+			return transport.Origin{Cluster: caller.Cluster}, nil
+		case <-time.After(callTimeout):
+		case <-ctx.Done():
+			return transport.Origin{}, ctx.Err()
+		}
+		if signOfOthers == "" {
+			break
+		}
+		waiting(fmt.Errorf("waiting for a cluster to call: %s", signOfOthers))
+	}
+	if signOfOthers != "" {
+		return transport.Origin{}, errors.New(signOfOthers)
+	}
+	return transport.Origin{Cluster: NewClusterID(), Founders: []membership.Member{f.Self}, Alone: true}, nil
+}
+
+// preferCaller keeps founders that have all been emptied from founding again while a node that joined
+// them later is calling.
+func (f *Finder) preferCaller(origin transport.Origin) transport.Origin {
+	select {
+	case caller := <-f.mesh.Called():
+		if len(origin.Founders) > 0 && caller.Cluster != origin.Cluster && caller.Listed == f.Address {
+			return transport.Origin{Cluster: caller.Cluster}
+		}
+	default:
+	}
+	return origin
+}
+
+// clusterID never starts with a dash, as Kafka's do not.
+func clusterID(seed string) string {
+	sum := sha256.Sum256([]byte(seed))
+	sum[0] &= 0x7f
+	return base64.RawURLEncoding.EncodeToString(sum[:16])
+}
+
+type greeting struct {
+	transport.Hello
+	address string
+	err     error
+}
+
+// greet asks every address that the node was given.
+func (f *Finder) greet(ctx context.Context) []greeting {
+	nodes := map[string]membership.NodeID{}
+	for _, address := range f.Join {
+		nodes[address] = membership.NoNode
+	}
+	for node, address := range f.Peers {
+		if node != f.Self.Node {
+			nodes[address] = node
+		}
+	}
+	greetings := make([]greeting, len(nodes))
+	var all sync.WaitGroup
+	for i, address := range slices.Sorted(maps.Keys(nodes)) {
+		all.Go(func() {
+			hello, err := f.mesh.Greet(ctx, address, nodes[address])
+			greetings[i] = greeting{hello, address, err}
+		})
+	}
+	all.Wait()
+	return greetings
+}
+
+func (f *Finder) decide(greetings []greeting) (transport.Origin, error) {
+	expects, seeds := slices.Sorted(maps.Keys(f.Peers)), f.Seeds
+	isSeed := len(seeds) > 0 && slices.ContainsFunc(greetings, func(g greeting) bool { return f.mesh.IsSelf(g.Hello) })
+	founders, found := []membership.Member{f.Self}, map[string][]transport.Origin{}
+	var missing []string
+	for _, g := range greetings {
+		switch refusal, _ := errors.AsType[*transport.Refusal](g.err); {
+		case refusal != nil && refusal.Reason == transport.Duplicate:
+			return transport.Origin{}, errors.New(refusal.Message)
+		case isSeed && f.mesh.IsSelf(g.Hello):
+		case g.err != nil:
+			missing = append(missing, g.err.Error())
+		case g.Cluster != "":
+			found[g.Cluster] = append(found[g.Cluster], g.Origin)
+		case len(expects) == 0 && !isSeed:
+			missing = append(missing, g.address+" belongs to no cluster yet")
+		case len(g.Expects) == 0 && len(g.Seeds) == 0:
+			missing = append(missing, fmt.Sprintf("node %d is starting, or was given no peers", g.Member.Node))
+		case !slices.Equal(g.Seeds, seeds):
+			missing = append(missing, fmt.Sprintf("node %d was given the bootstrap servers %v, and this one %v", g.Member.Node, g.Seeds, seeds))
+		case !slices.Equal(g.Expects, expects):
+			missing = append(missing, fmt.Sprintf("node %d was given the peers %v, and this one %v", g.Member.Node, g.Expects, expects))
+		default:
+			founders = append(founders, g.Member)
+		}
+	}
+	if len(found) > 1 {
+		return transport.Origin{}, fmt.Errorf("the peers belong to different clusters: %s", strings.Join(slices.Sorted(maps.Keys(found)), " and "))
+	}
+	for cluster, origins := range found {
+		if i := slices.IndexFunc(origins, func(o transport.Origin) bool { return slices.Contains(o.Founders, f.Self) }); i >= 0 {
+			return origins[i], nil
+		}
+		return transport.Origin{Cluster: cluster}, nil
+	}
+	if len(missing) > 0 {
+		return transport.Origin{}, fmt.Errorf("waiting to found or join a cluster: %s", strings.Join(missing, "; "))
+	}
+	slices.SortFunc(founders, func(a, b membership.Member) int { return cmp.Compare(a.Node, b.Node) })
+	founders = slices.CompactFunc(founders, func(a, b membership.Member) bool { return a.Node == b.Node })
+	if isSeed && len(founders) != len(seeds) {
+		return transport.Origin{}, fmt.Errorf("waiting to found a cluster: two of the bootstrap servers %v are one node, or have one node id", seeds)
+	}
+	return transport.Origin{Cluster: clusterID(fmt.Sprint(founders)), Founders: founders}, nil
+}
+
+// refusals tells a lasting refusal from the passing one that meets a node which has restarted before
+// its peers saw it go.
+type refusals struct {
+	limit time.Duration
+	since time.Time
+}
+
+// lasting needs at least so many nodes to refuse.
+func (r *refusals) lasting(greetings []greeting, needed int) error {
+	var all []error
+	for _, g := range greetings {
+		refusal, _ := errors.AsType[*transport.Refusal](g.err)
+		if refusal != nil && refusal.Reason != transport.Misdirected {
+			all = append(all, refusal)
+		}
+	}
+	switch {
+	case len(all) < needed:
+		r.since = time.Time{}
+	case r.since.IsZero():
+		r.since = time.Now()
+	case time.Since(r.since) > r.limit:
+		return all[0]
+	}
+	return nil
+}
+
+// Reach makes one try at connecting to a peer, if none is up. It returns a Refusal once most of them
+// have kept refusing the node, which one stranger among them cannot bring about. For a node that has
+// always been alone, the only peer that it names is enough.
+func (f *Finder) Reach(ctx context.Context, alone bool) error {
+	if f.mesh.AnyPeer() != membership.NoNode {
+		f.refused.since = time.Time{}
+		return nil
+	}
+	greetings := f.greet(ctx)
+	needed := (len(f.Peers)+len(f.Join))/2 + 1
+	if alone && len(greetings) == 1 {
+		needed = 1
+	}
+	if err := f.refused.lasting(greetings, needed); err != nil {
+		return err
+	}
+	why := "no other node is up"
+	for _, g := range greetings {
+		if g.err == nil && g.Cluster != "" {
+			g.Address = g.address
+			f.mesh.Meet(g.Hello)
+		} else if g.err != nil && !f.mesh.IsSelf(g.Hello) {
+			why = g.err.Error()
+		}
+	}
+	return fmt.Errorf("waiting to reach the cluster: %s", why)
+}
