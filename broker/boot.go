@@ -162,7 +162,7 @@ func (b *Broker) seekRegistration(state *metadata.State, waiting func(error)) (t
 		return 0, b.register(b.ctx, b.description)
 	}
 	if err := state.Welcomes(b.description); err != nil {
-		if b.stillVotes() {
+		if slices.Contains(state.Retired, b.self) && b.stillVotes() {
 			return registerPause, nil
 		}
 		return 0, err

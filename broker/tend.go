@@ -10,6 +10,7 @@ import (
 	"millrace/broker/metadata"
 	"millrace/broker/placement"
 	"millrace/replication"
+	"millrace/replication/membership"
 	"millrace/replication/transport"
 )
 
@@ -54,6 +55,7 @@ func (b *Broker) reconcile(ctx context.Context) {
 		b.controller.Replica().Aim(state.Controllers())
 		settled, err := b.controller.Settled()
 		if err == nil && settled.Version >= metadata.DurableVersion {
+			b.node.Mesh().RequireVersion(min(settled.Version, membership.Supported.Newest))
 			b.node.UseDurableRule()
 		}
 		return settled, err

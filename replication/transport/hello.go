@@ -86,7 +86,7 @@ var errNotPeer = errors.New("the other end does not speak Millrace's peer protoc
 
 func (m *Mesh) hello(lane Lane, to NodeID) Hello {
 	h := Hello{
-		Origin: m.Origin(), Versions: m.options.Versions, Member: m.options.Self, Process: m.process,
+		Origin: m.Origin(), Versions: m.versions(), Member: m.options.Self, Process: m.process,
 		Address: m.options.Address, Lane: lane, To: to, Listed: m.listedAddress(to),
 	}
 	if m.wouldFound.Load() {
@@ -191,6 +191,7 @@ func (m *Mesh) callsMember(caller Hello) bool {
 // vet words its refusals for the operator of the node that is refused.
 func (m *Mesh) vet(caller Hello) *Refusal {
 	own, cluster, other := m.options, m.Origin().Cluster, m.Peer(caller.Member.Node)
+	own.Versions = m.versions()
 	switch {
 	case caller.Versions.Oldest > own.Versions.Newest || caller.Versions.Newest < own.Versions.Oldest:
 		return refuse(Incompatible, "node %d speaks cluster versions %d to %d, and node %d speaks %d to %d; upgrade the older one",

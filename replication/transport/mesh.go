@@ -47,6 +47,7 @@ type Mesh struct {
 	witness    chan Hello
 	rewound    atomic.Bool
 	wouldFound atomic.Bool
+	required   atomic.Int64 // the cluster's version, once it is known
 	own        board
 
 	ctx     context.Context
@@ -73,6 +74,19 @@ func Open(options Options) *Mesh {
 	}
 	return m
 }
+
+// RequireVersion refuses, and hangs up on, every node that does not speak a version to which the cluster has risen.
+// Such a node has been rolled back, and would lead and vote by rules that are no longer safe.
+func (m *Mesh) RequireVersion(version int) { m.required.Store(int64(version)) }
+
+// versions are those that the node still speaks.
+func (m *Mesh) versions() membership.Versions {
+	v := m.options.Versions
+	v.Oldest = max(v.Oldest, int(m.required.Load()))
+	return v
+}
+
+func (m *Mesh) outdated(h Hello) bool { return h.Versions.Newest < m.versions().Oldest }
 
 // Origin is what Enter was given.
 func (m *Mesh) Origin() Origin {
@@ -184,7 +198,7 @@ func (m *Mesh) Peers() map[NodeID]PeerState {
 func (m *Mesh) session(to Member) *session {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	if p := m.mu.peers[to.Node]; p != nil && p.state.Up && p.state.Member == to {
+	if p := m.mu.peers[to.Node]; p != nil && p.state.Up && p.state.Member == to && !m.outdated(p.session.remote) {
 		return p.session
 	}
 	return nil

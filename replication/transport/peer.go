@@ -149,6 +149,9 @@ func (m *Mesh) follow(p *peer, address string) error {
 		if ctx.Err() != nil {
 			return fmt.Errorf("%s was silent for %v", address, m.options.Timeout)
 		}
+		if m.outdated(remote) {
+			return fmt.Errorf("%s runs a release that is older than the cluster's version", address)
+		}
 		var news status
 		if err == nil {
 			err = json.Unmarshal(data, &news)

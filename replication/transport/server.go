@@ -77,19 +77,19 @@ func (m *Mesh) serve(socket net.Conn) {
 		m.options.Handler.ServeStream(ctx, caller.Member, l.socket)
 		return
 	}
-	m.serveCalls(ctx, l, caller.Member, &handlers)
+	m.serveCalls(ctx, l, caller, &handlers)
 }
 
 // maxIdleHandlers wait for a connection's next calls, so that those need not grow a stack each.
 const maxIdleHandlers = 16
 
-func (m *Mesh) serveCalls(ctx context.Context, l *link, from Member, handlers *sync.WaitGroup) {
+func (m *Mesh) serveCalls(ctx context.Context, l *link, caller Hello, handlers *sync.WaitGroup) {
 	room, idle := semaphore.NewWeighted(inFlightBytes), make(chan frame)
 	defer close(idle)
 	var waiting atomic.Int32
 	work := func(f frame) {
 		for more := true; more; waiting.Add(-1) {
-			kind, answer := m.answer(ctx, Request{from, f.kind, f.head, f.body})
+			kind, answer := m.answer(ctx, Request{caller.Member, f.kind, f.head, f.body})
 			f.buf.Release()
 			room.Release(f.weight())
 			_ = l.send(f.id, kind, answer, vfs.Range{}) // a failure ends the loop below
@@ -103,7 +103,7 @@ func (m *Mesh) serveCalls(ctx context.Context, l *link, from Member, handlers *s
 		if err != nil {
 			return
 		}
-		if room.Acquire(ctx, f.weight()) != nil {
+		if m.outdated(caller) || room.Acquire(ctx, f.weight()) != nil {
 			return
 		}
 		select {
