@@ -56,6 +56,7 @@ if [[ $# == 1 ]]; then
   check safe TERMS=3 RECORDS=2 OLD_RULE
   check safe TERMS=3 HARMLESS_CUTS
   check safe HARMLESS_CUTS DAMAGE SYNC_ONLY
+  check safe TERMS=3 DAMAGE
   check safe TERMS=3 SYNC_ONLY
   check safe TERMS=3 CHANGE_OVER DAMAGE
   check safe RECORDS=2 CHANGE_OVER
@@ -71,11 +72,11 @@ fi
 
 optimize=-O1
 check safe TERMS=3 CHANGE_OVER
-check safe TERMS=3 DAMAGE
 check safe SYNC_ONLY
 check safe TERMS=1 CHANGE_OVER DAMAGE SYNC_ONLY
 check safe RECORDS=2
 optimize=-O0
+check safe DAMAGE
 check safe VOTERS=1 TERMS=3 RECORDS=2 SYNC_ONLY
 check safe VOTERS=2 CHANGE_OVER DAMAGE SYNC_ONLY
 

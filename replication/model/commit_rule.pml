@@ -63,7 +63,7 @@ typedef Voter {
 	byte log[SLOTS];         /* the term of each entry, from index 1; 0 where there is none */
 };
 
-/* An observer's notes, which no voter acts on. */
+/* What an observer knows, which no voter acts on. */
 typedef Record {
 	byte index, term;
 	byte ackedIn;            /* the earliest term in which it was acknowledged, or 0 */
@@ -347,10 +347,10 @@ inline win(n) {
 }
 
 /*
- * Notes the index in reported, which commits nothing until it reaches the leader's term. Nothing lowers what has been noted.
- * Rounding it down to a record merges states, and is left out where a switch reads the commit index.
+ * Raises a match index to the index in reported; not even a power cut lowers it. An index commits nothing until
+ * it reaches the leader's term. Rounding it down to a record merges states.
  */
-inline noteReport(leader, noted) {
+inline raiseMatch(leader, matchIndex) {
 	reported = (v[leader].log[reported] == v[leader].term -> reported : 0);
 #ifndef READS_COMMIT_INDEX
 	do
@@ -358,16 +358,16 @@ inline noteReport(leader, noted) {
 	:: else -> break
 	od;
 #endif
-	noted = max(noted, reported)
+	matchIndex = max(matchIndex, reported)
 }
 
 /* Reports how much of the leader's log, up to an index that matches, a voter has. The leader is a voter too. */
 inline report(leader, n, matched) {
 	reported = min(matched, memoryEnd(n));
-	noteReport(leader, v[leader].inMemory[n]);
+	raiseMatch(leader, v[leader].inMemory[n]);
 #ifndef OLD_RULE
 	reported = min(matched, diskEnd(n));
-	noteReport(leader, v[leader].onDisk[n])
+	raiseMatch(leader, v[leader].onDisk[n])
 #endif
 }
 
@@ -426,7 +426,7 @@ inline produce(leader) {
 }
 
 /* Begins an append: sets common to where the two logs part. */
-inline match(leader, n) {
+inline findCommon(leader, n) {
 	hear(n, v[leader].term);
 	stepDown(n);
 	common = 0;
@@ -554,10 +554,11 @@ active [VOTERS] proctype voter() {
 active [VOTERS * (VOTERS - 1)] proctype link() {
 	do
 	:: d_step { sendsAs(CANDIDATE) -> requestVote(FROM, TO); skip }
-	:: d_step { sendsAs(LEADER) -> match(FROM, TO); reply(FROM, TO); skip }
-	:: d_step { sendsAs(LEADER) -> match(FROM, TO); copyEntry(FROM, TO); reply(FROM, TO); skip }
+	:: d_step { sendsAs(LEADER) -> findCommon(FROM, TO); reply(FROM, TO); skip }
+	:: d_step { sendsAs(LEADER) -> findCommon(FROM, TO); copyEntry(FROM, TO); reply(FROM, TO); skip }
 #if !defined(OLD_RULE) || defined(DAMAGE)
-	:: d_step { sendsAs(LEADER) && v[TO].synced < v[TO].last -> match(FROM, TO); sync(TO); reply(FROM, TO); skip }
+	:: d_step { sendsAs(LEADER) && v[TO].synced < v[TO].last ->
+		findCommon(FROM, TO); sync(TO); reply(FROM, TO); skip }
 #endif
 	od
 }
