@@ -43,20 +43,39 @@ func (s *State) find(id string) (*transaction, int16) {
 	}
 }
 
-func (s *State) add(t *transaction, partitions []Partition, version int16) int16 {
-	if t.prepared() {
+// add takes checked as changedEpochs does.
+func (s *State) add(t *transaction, partitions []Partition, version int16, checked map[Partition]Epochs) int16 {
+	if t.step() != nil {
 		return kerr.ConcurrentTransactions.Code
 	}
-	if t.state == ongoing && !slices.ContainsFunc(partitions, func(p Partition) bool { return !t.includes(p) }) {
+	epochs := s.changedEpochs(t, partitions, checked)
+	missing := slices.ContainsFunc(partitions, func(p Partition) bool { return !t.includes(p) })
+	if t.state == ongoing && !missing && len(epochs) == 0 {
 		return 0
 	}
 	next := t.moved(ongoing, s.now)
 	next.partitions, next.version = sortedSet(slices.Concat(t.partitions, partitions)), version
+	next.leaders = t.leaders.with(epochs, s.topics)
 	if t.state != ongoing {
-		next.started = s.now
+		next.started, t.refusedCommit = s.now, false
 	}
 	s.save(t, next)
 	return 0
+}
+
+// verify answers a Check of the older protocol. A write that meets syncs or markers is late. If it waited,
+// it could be let into the next transaction.
+func (s *State) verify(t *transaction, partitions []Partition, checked map[Partition]Epochs) func(Partition) int16 {
+	refused := func(p Partition) bool { return t.state != ongoing || t.syncing != nil || !t.includes(p) }
+	if accepted := slices.DeleteFunc(slices.Clone(partitions), refused); len(accepted) > 0 {
+		s.add(t, accepted, t.version, checked) // it stores nothing unless a leader has changed
+	}
+	return func(p Partition) int16 {
+		if refused(p) {
+			return kerr.TransactionAbortable.Code
+		}
+		return 0
+	}
 }
 
 func (s *State) addOffsets(r *kmsg.AddOffsetsToTxnRequest) int16 {
@@ -68,7 +87,7 @@ func (s *State) addOffsets(r *kmsg.AddOffsetsToTxnRequest) int16 {
 	if topic, ok := s.topics.ByName(offsetsTopic); ok {
 		count = topic.Partitions
 	}
-	return s.add(t, []Partition{{offsetsTopic, group.PartitionOf(r.Group, count)}}, olderProtocol)
+	return s.add(t, []Partition{{offsetsTopic, group.PartitionOf(r.Group, count)}}, olderProtocol, nil)
 }
 
 func (s *State) addPartitions(r *kmsg.AddPartitionsToTxnRequest) (response kmsg.Response, blocker *transaction) {
@@ -78,17 +97,15 @@ func (s *State) addPartitions(r *kmsg.AddPartitionsToTxnRequest) (response kmsg.
 	}
 	response = answerAdd(r, s.topics, func(a addition, partitions []Partition) func(Partition) int16 {
 		t, code := s.current(a.TransactionalID, a.ProducerID, a.ProducerEpoch)
+		var checked map[Partition]Epochs
+		if r.Version >= 4 {
+			checked = checkedEpochs(a)
+		}
 		if t != nil && a.VerifyOnly {
-			// A write that meets markers is late. If it waited, it could be let into the next transaction.
-			return func(p Partition) int16 {
-				if t.state == ongoing && t.includes(p) {
-					return 0
-				}
-				return kerr.TransactionAbortable.Code
-			}
+			return s.verify(t, partitions, checked)
 		}
 		if t != nil {
-			code = s.add(t, partitions, version)
+			code = s.add(t, partitions, version, checked)
 		}
 		if len(r.Transactions) <= 1 { // a request is served again after its wait, so it must have done nothing
 			blocker = blocking(t, code)

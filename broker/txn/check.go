@@ -5,12 +5,24 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// Opening is a partition in which a write would open a transaction, with its leader's epochs.
+type Opening struct {
+	Partition
+	Epochs
+}
+
 // Check is a leader's question to the coordinator, before a transaction's first write to partitions.
 // The write is a Produce or a TxnOffsetCommit: under KIP-890 they are added, and before it, verified.
-func Check(write kmsg.Key, version int16, transactionalID string, producerID int64, epoch int16, partitions ...Partition) *kmsg.AddPartitionsToTxnRequest {
+func Check(write kmsg.Key, version int16, transactionalID string, producerID int64, epoch int16, openings ...Opening) *kmsg.AddPartitionsToTxnRequest {
 	a := addition{TransactionalID: transactionalID, ProducerID: producerID, ProducerEpoch: epoch, VerifyOnly: !Bumps(write, version)}
-	for topic, numbers := range byTopic(partitions) {
-		a.Topics = append(a.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic{Topic: topic, Partitions: numbers})
+	for len(openings) > 0 {
+		topic := kmsg.AddPartitionsToTxnRequestTransactionTopic{Topic: openings[0].Topic}
+		var epochs []byte
+		for ; len(openings) > 0 && openings[0].Topic == topic.Topic; openings = openings[1:] {
+			topic.Partitions, epochs = append(topic.Partitions, openings[0].Number), openings[0].appendTo(epochs)
+		}
+		topic.UnknownTags.Set(epochsTag, epochs)
+		a.Topics = append(a.Topics, topic)
 	}
 	return &kmsg.AddPartitionsToTxnRequest{Version: 5, Transactions: []addition{a}}
 }

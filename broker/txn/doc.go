@@ -33,18 +33,30 @@
 // Append a [Result]'s records as one batch, in the order of the calls. Send its replies and its
 // markers only when all records so far are committed, even if this Result has none.
 //
-// Each call's token gets exactly one reply. A request that has to wait for markers gets it in the
-// Result of a later call, within [Config].MaxWait. If an append fails or the lead is lost, drop the
+// Each call's token gets exactly one reply. A request that has to wait for syncs or markers gets it
+// in the Result of a later call, within [Config].MaxWait. If an append fails or the lead is lost, drop the
 // State, answer every open token with Refuse and NOT_COORDINATOR, and load again.
+//
+// # Syncs
+//
+// A commit must not outlive its records. Call [State.UseSyncs] once every node can serve a [Sync].
+// From then on an EndTxn that commits first gives a Sync for each partition. Have its leader put its
+// log on a majority's disks, and acknowledge no later batch of that producer until that is there too.
+// Report each exactly once to [State.SyncDone] of the State that gave it, as for markers.
+//
+// A power cut of all a partition's replicas can take batches of a transaction that is still open. So
+// its record says in which leader epoch it began to write to each partition. If a Sync finds a loss
+// in a later epoch, the transaction is aborted and the EndTxn refused. A failover is no such loss.
 //
 // # Markers
 //
 // Send each [Marker] to its partition's leader; those of __consumer_offsets go through the group
 // coordinator. Report each exactly once to [State.MarkerDone] of the State that gave it, with a
 // time limit on the attempt. The State retries, so the runtime need not. [OutcomeOf] reads a
-// partition's error code. Written means committed.
+// partition's error code. Written means committed, and after UseSyncs on a majority's disks: the
+// producer's next transaction begins only then, so it can never be joined to one whose marker was lost.
 //
-// Deleted topics are the one case that the runtime judges. If a marker's partition is not in this
+// Deleted topics are the one case that the runtime judges. If a marker's or a sync's partition is not in this
 // node's view, catch up with the controller, and report Gone if it is still absent. Without that
 // proof report Failed: a view may lag, and a dropped marker blocks the partition's readers for good.
 //
@@ -69,6 +81,8 @@
 //   - While markers are being written, a request gets the answer that Kafka gives after them, where
 //     Kafka says CONCURRENT_TRANSACTIONS. One that changes something waits for them, as does an
 //     InitProducerID that aborts a transaction.
+//   - After UseSyncs, a commit is not decided while one of its partitions has no leader. It gets
+//     CONCURRENT_TRANSACTIONS, and the transaction can still time out.
 //   - The record that says that a transaction is complete is written a second late, and not at all
 //     if the next begins by then. So a new leader may repeat the last markers, which is harmless.
 //   - Transactions time out, and ids expire, when they are due and not at the next periodic check.

@@ -7,29 +7,31 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// endTxn judges a request by the settled status, so a repeat never waits. If it did, the older
-// protocol could not tell it from the end of the transaction that was waiting ahead of it.
+// endTxn judges a request by the settled status, so a repeat never waits for markers. If it did, the
+// older protocol could not tell it from the end of the transaction that was waiting ahead of it.
 func (s *State) endTxn(r *kmsg.EndTxnRequest) int16 {
-	prepare, complete := prepareAbort, completeAbort
+	complete := completeAbort
 	if r.Commit {
-		prepare, complete = prepareCommit, completeCommit
+		complete = completeCommit
 	}
 	if r.Version >= 5 {
-		return s.endAndBump(r, prepare, complete)
+		return s.endAndBump(r, complete)
 	}
 	t, code := s.current(r.TransactionalID, r.ProducerID, r.ProducerEpoch)
 	switch {
 	case t == nil:
 		return code
+	case t.state == ongoing && r.Commit:
+		return s.commit(t, olderProtocol)
 	case t.state == ongoing:
-		return s.end(t, prepare, olderProtocol)
+		return s.end(t, prepareAbort, olderProtocol)
 	case t.settled().state != complete:
-		return kerr.InvalidTxnState.Code
+		return t.wrongEnd(olderProtocol)
 	}
 	return 0
 }
 
-func (s *State) endAndBump(r *kmsg.EndTxnRequest, prepare, complete kmsg.TransactionState) int16 {
+func (s *State) endAndBump(r *kmsg.EndTxnRequest, complete kmsg.TransactionState) int16 {
 	t, code := s.find(r.TransactionalID)
 	if t == nil {
 		return code
@@ -44,18 +46,22 @@ func (s *State) endAndBump(r *kmsg.EndTxnRequest, prepare, complete kmsg.Transac
 		return 0
 	case !repeat && r.ProducerEpoch != now.epoch:
 		return kerr.ProducerFenced.Code
-	case repeat || r.Commit && now.state != ongoing: // an abort is allowed, since a client cannot know what was added
+	case repeat:
+		return t.wrongEnd(kip890)
+	case r.Commit && now.state != ongoing: // an abort is allowed, since a client cannot know what was added
 		return kerr.InvalidTxnState.Code
 	case t.prepared():
 		return kerr.ConcurrentTransactions.Code
+	case r.Commit:
+		return s.commit(t, kip890)
 	}
-	return s.end(t, prepare, kip890)
+	return s.end(t, prepareAbort, kip890)
 }
 
 // end decides a transaction. Once the record is committed, nothing can change the outcome.
 func (s *State) end(t *transaction, state kmsg.TransactionState, version int16) int16 {
 	next := t.moved(state, s.now)
-	next.version, next.nextID = version, none
+	next.version, next.nextID, next.leaders = version, none, leaders{}
 	if t.state != ongoing {
 		next.started = s.now
 	}
@@ -68,13 +74,18 @@ func (s *State) end(t *transaction, state kmsg.TransactionState, version int16) 
 		}
 		next.previousEpoch, next.epoch = t.epoch, min(t.epoch, math.MaxInt16-1)+1
 	}
+	syncing := t.syncing
+	t.syncing = nil
 	if len(next.partitions) == 0 {
 		s.save(t, next.settled())
 		return 0
 	}
-	t.ending = newEnding(next.partitions, never)
+	t.ending = newProgress(next.partitions, never)
 	s.save(t, next)
 	s.sendMarkers(t)
+	if syncing != nil {
+		s.resume(syncing.progress)
+	}
 	return 0
 }
 

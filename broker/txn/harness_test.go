@@ -35,7 +35,10 @@ type harness struct {
 	tokens     Token
 	replies    map[Token]kmsg.Response
 	held       []Marker // sent, and not yet delivered
-	slow       bool     // markers stay held until deliver
+	syncs      []Sync   // likewise
+	slow       bool     // markers and syncs stay held until deliver
+	durable    bool     // each State gets UseSyncs
+	firstEpoch int32    // of each partition's leader
 	partitions map[Partition]*replica
 }
 
@@ -43,6 +46,45 @@ type replica struct {
 	*producer.Table
 	end     batch.Offset
 	markers []batch.Batch
+	epochs  Epochs
+	hidden  bool // the coordinator knows of no leader
+	log     []logged
+	synced  int // how much of the log
+}
+
+// logged is a batch, or a marker.
+type logged struct {
+	batch.Header
+	marker batch.Marker
+}
+
+func (r *replica) append(entry logged) batch.Header {
+	entry.BaseOffset = r.end
+	r.end, r.log = entry.NextOffset(), append(r.log, entry)
+	if entry.Control() {
+		r.ApplyMarker(entry.Header, entry.marker, 0)
+	} else {
+		r.Apply(entry.Header, 0)
+	}
+	return entry.Header
+}
+
+// cutPower keeps so many of the unsynced entries, and elects a leader that knows of the cut.
+func (r *replica) cutPower(spared int) {
+	kept := r.log[:min(r.synced+spared, len(r.log))]
+	r.Table, r.end, r.log = producer.NewTable(0), 0, nil
+	for _, entry := range kept {
+		r.append(entry)
+	}
+	r.epochs.Leader++
+	r.epochs.Loss = r.epochs.Leader
+}
+
+func newDurableHarness(t *testing.T) *harness {
+	h := newHarness(t)
+	h.durable, h.firstEpoch = true, 1
+	h.State = h.load(0, nil)
+	return h
 }
 
 func newHarness(t *testing.T) *harness {
@@ -65,18 +107,22 @@ func (h *harness) load(epoch int32, log []Record) *State {
 			h.Fatal(err)
 		}
 	}
+	if h.durable {
+		s.UseSyncs(func(p Partition) (int32, bool) { return h.replica(p).epochs.Leader, !h.replica(p).hidden })
+	}
 	s.Loaded(h.clock)
 	return s
 }
 
-// failover loses the markers on their way, and the waiting requests.
+// failover loses the syncs and markers on their way, and the waiting requests.
 func (h *harness) failover() {
-	h.State, h.held = h.load(h.epoch+1, h.log), nil
+	h.State, h.held, h.syncs = h.load(h.epoch+1, h.log), nil, nil
 	h.pass(0)
 }
 
 func (h *harness) take(result Result) {
 	h.log, h.held = append(h.log, result.Records...), append(h.held, result.Markers...)
+	h.syncs = append(h.syncs, result.Syncs...)
 	for _, r := range result.Replies {
 		if h.replies[r.Token] != nil {
 			h.Fatalf("request %d is answered twice", r.Token)
@@ -97,18 +143,35 @@ func decodeResponse(t *testing.T, like kmsg.Response, data []byte) kmsg.Response
 	return response
 }
 
-// deliver writes the markers that are held now.
+// deliver serves the syncs and writes the markers that are held now.
 func (h *harness) deliver() {
-	held := h.held
-	h.held = nil
-	for _, m := range held {
-		h.take(h.MarkerDone(h.clock, m, OutcomeOf(h.mark(m))))
+	held, syncs := h.held, h.syncs
+	h.held, h.syncs = nil, nil
+	for _, s := range syncs {
+		h.sync(s)
 	}
+	for _, m := range held {
+		h.markOnDisk(m)
+	}
+}
+
+func (h *harness) markOnDisk(m Marker) {
+	code, r := h.mark(m), h.replica(m.Partition)
+	if code == 0 {
+		r.synced = len(r.log)
+	}
+	h.take(h.MarkerDone(h.clock, m, OutcomeOf(code)))
+}
+
+func (h *harness) sync(s Sync) {
+	r := h.replica(s.Partition)
+	r.synced = len(r.log)
+	h.take(h.SyncDone(h.clock, s, Written, r.epochs))
 }
 
 func (h *harness) replica(p Partition) *replica {
 	if h.partitions[p] == nil {
-		h.partitions[p] = &replica{Table: producer.NewTable(0)}
+		h.partitions[p] = &replica{Table: producer.NewTable(0), epochs: Epochs{Leader: h.firstEpoch}}
 	}
 	return h.partitions[p]
 }
@@ -120,8 +183,8 @@ func (h *harness) mark(m Marker) int16 {
 		return codeOf(err)
 	}
 	data.Stamp(r.end, 0)
-	header.BaseOffset, r.end, r.markers = r.end, r.end+1, append(r.markers, data)
-	r.ApplyMarker(header, m.Marker, 0)
+	r.markers = append(r.markers, data)
+	r.append(logged{header, m.Marker})
 	return 0
 }
 
@@ -137,7 +200,7 @@ func (h *harness) produce(version int16, id string, p Partition, header batch.He
 	r := h.replica(p)
 	guard, err := r.Verify(header, Bumps(kmsg.Produce, version), nil, 0)
 	if guard.Needed() {
-		response := h.ask(Check(kmsg.Produce, version, id, header.ProducerID, header.ProducerEpoch, p))
+		response := h.ask(Check(kmsg.Produce, version, id, header.ProducerID, header.ProducerEpoch, Opening{p, r.epochs}))
 		if code := Verdict(kmsg.Produce, version, response.(*kmsg.AddPartitionsToTxnResponse), p); code != 0 {
 			return -1, code
 		}
@@ -151,10 +214,7 @@ func (h *harness) produce(version int16, id string, p Partition, header batch.He
 	} else if repeat {
 		return original.BaseOffset, 0
 	}
-	header.BaseOffset = r.end
-	r.end = header.NextOffset()
-	r.Apply(header, 0)
-	return header.BaseOffset, 0
+	return r.append(logged{Header: header}).BaseOffset, 0
 }
 
 func (h *harness) send(request kmsg.Request) Token {
@@ -199,7 +259,7 @@ func (c client) add(partitions ...Partition) *kmsg.AddPartitionsToTxnRequest {
 }
 
 func (c client) check(produceVersion int16, p Partition) kmsg.Request {
-	return Check(kmsg.Produce, produceVersion, c.id, c.pid, c.epoch, p)
+	return Check(kmsg.Produce, produceVersion, c.id, c.pid, c.epoch, Opening{Partition: p})
 }
 
 func (c client) end(version int16, commit bool) *kmsg.EndTxnRequest {
@@ -269,7 +329,7 @@ func (h *harness) stateOf(c client) string { return h.describe(c.id).State }
 
 func equal[T any](t testing.TB, got, want T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.IgnoreTypes(kmsg.Tags{}), cmp.AllowUnexported(client{}, status{})); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.IgnoreTypes(kmsg.Tags{}), cmp.AllowUnexported(client{}, status{}, leaders{})); diff != "" {
 		t.Fatalf("(-want +got)\n%s", diff)
 	}
 }

@@ -49,6 +49,7 @@ func (s *State) initProducer(r *kmsg.InitProducerIDRequest) int16 {
 	default:
 		next.epoch, next.previousEpoch = t.epoch+1, epoch
 	}
+	t.refusedCommit = false
 	s.save(t, next)
 	return 0
 }

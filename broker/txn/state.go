@@ -50,6 +50,8 @@ type Result struct {
 	Records []Record
 	Replies []Reply
 	Markers []Marker
+	Syncs   []Sync // these need not wait for the records
+	Losses  []Sync // the syncs that have aborted their transactions, for the operator to hear of
 }
 
 // State is the transactional ids of one partition of __transaction_state.
@@ -58,6 +60,8 @@ type State struct {
 	topics Topics
 	newID  ProducerIDs
 	epoch  int32
+
+	leaderEpoch LeaderEpoch // nil until UseSyncs
 
 	byID       map[string]*transaction
 	byProducer map[int64]*transaction
@@ -74,10 +78,20 @@ type State struct {
 type transaction struct {
 	id string
 	status
-	ending  *ending // set while markers are being written
-	unsaved bool    // it is complete, and the log does not say so yet
-	due     int64
-	place   int // one more than its position among the timers; zero if it has none
+	syncing       *syncing  // set from a request to commit until the decision; no write is let in meanwhile
+	ending        *progress // set while markers are being written
+	unsaved       bool      // it is complete, and the log does not say so yet
+	refusedCommit bool      // a partition may have lost batches of the latest transaction
+	due           int64
+	place         int // one more than its position among the timers; zero if it has none
+}
+
+// step is the syncs or the markers that are in progress, or nil.
+func (t *transaction) step() *progress {
+	if t.syncing != nil {
+		return t.syncing.progress
+	}
+	return t.ending
 }
 
 // waiter is a request that has yet to be answered.
@@ -105,14 +119,15 @@ func (s *State) Handle(call Call, request kmsg.Request) Result {
 	return s.takeResult()
 }
 
-// attempt answers a request, or leaves it with the transaction whose markers are in its way.
+// attempt answers a request, or leaves it with the transaction whose syncs or markers are in its way.
 func (s *State) attempt(w waiter) {
 	response, blocker := s.serve(w.request)
 	if blocker == nil {
 		s.reply(w, response)
 		return
 	}
-	blocker.ending.waiters = append(blocker.ending.waiters, w)
+	step := blocker.step()
+	step.waiters = append(step.waiters, w)
 	s.schedule(blocker)
 }
 
@@ -226,7 +241,7 @@ func (s *State) Loaded(now time.Time) {
 	s.now = now.UnixMilli()
 	for _, t := range s.byID {
 		if t.prepared() {
-			t.ending = newEnding(t.partitions, s.now)
+			t.ending = newProgress(t.partitions, s.now)
 		}
 		s.schedule(t)
 	}

@@ -365,7 +365,7 @@ func TestVerdicts(t *testing.T) {
 		{kmsg.TxnOffsetCommit, 5, kerr.NotCoordinator, kerr.CoordinatorNotAvailable},
 		{kmsg.TxnOffsetCommit, 5, kerr.UnknownTopicOrPartition, kerr.CoordinatorNotAvailable},
 	} {
-		response := Refuse(Check(c.write, c.version, "t", 0, 0, apples), topicList{"apples": 1}, c.got.Code)
+		response := Refuse(Check(c.write, c.version, "t", 0, 0, Opening{Partition: apples}), topicList{"apples": 1}, c.got.Code)
 		equal(t, Verdict(c.write, c.version, response.(*kmsg.AddPartitionsToTxnResponse), apples), c.want.Code)
 	}
 	equal(t, Verdict(kmsg.Produce, 12, nil, apples), kerr.NotEnoughReplicas.Code)

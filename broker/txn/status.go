@@ -37,6 +37,7 @@ type status struct {
 	started       int64
 	updated       int64
 	partitions    []Partition // sorted, and never changed in place
+	leaders       leaders     // while it is ongoing
 	timeoutMillis int32
 	epoch         int16
 	previousEpoch int16 // what a producer that missed the last bump has; not in the record
@@ -99,7 +100,9 @@ func (t status) encode() []byte {
 		v.Topics = []kmsg.TxnMetadataValueTopic{} // not null
 	}
 	for topic, numbers := range byTopic(t.partitions) {
-		v.Topics = append(v.Topics, kmsg.TxnMetadataValueTopic{Topic: topic, Partitions: numbers})
+		stored := kmsg.TxnMetadataValueTopic{Topic: topic, Partitions: numbers}
+		t.leaders.encode(&stored)
+		v.Topics = append(v.Topics, stored)
 	}
 	return v.AppendTo(make([]byte, 0, 128))
 }
@@ -123,7 +126,7 @@ func decode(data []byte) (status, error) {
 				t.partitions = append(t.partitions, Partition{topic.Topic, number})
 			}
 		}
-		t.partitions = sortedSet(t.partitions)
+		t.partitions, t.leaders = sortedSet(t.partitions), decodeLeaders(v.Topics)
 	}
 	if t.version >= kip890 && t.state > ongoing { // the end was a bump, or a change of id
 		if t.previousEpoch = t.epoch - 1; t.epoch == 0 {

@@ -46,19 +46,21 @@ func (q *timerQueue) Pop() any {
 
 // schedule sets a transaction's one timer to the next thing that can befall it.
 func (s *State) schedule(t *transaction) {
-	switch e := t.ending; {
-	case e != nil && len(e.waiters) > 0:
-		s.wake(t, min(e.retryAt, e.waiters[0].deadline))
-	case e != nil:
-		s.wake(t, e.retryAt)
+	switch {
+	case t.ending != nil:
+		s.wake(t, t.ending.due())
+	case t.syncing != nil:
+		s.wake(t, min(t.syncing.due(), t.timesOut()))
 	case t.state == ongoing:
-		s.wake(t, t.started+int64(t.timeoutMillis)+1)
+		s.wake(t, t.timesOut())
 	case t.unsaved:
 		s.wake(t, t.updated+saveDelayMillis)
 	default:
 		s.wake(t, t.updated+s.config.IDExpiration.Milliseconds())
 	}
 }
+
+func (t status) timesOut() int64 { return t.started + int64(t.timeoutMillis) + 1 }
 
 func (s *State) wake(t *transaction, at int64) {
 	if t.due = at; t.place == 0 {
@@ -81,8 +83,12 @@ func (s *State) Tick(now time.Time) Result {
 	s.now = now.UnixMilli()
 	for n := 0; n < maxTickTimers && s.resultBytes < maxBatchBytes && len(s.timers) > 0 && s.timers[0].due <= s.now; n++ {
 		switch t := s.timers[0]; {
+		case t.ending != nil && len(t.ending.pending) == 0: // it was loaded so
+			s.complete(t)
 		case t.ending != nil:
-			s.tickEnding(t)
+			s.tickProgress(t, t.ending, s.sendMarkers)
+		case t.syncing != nil && s.now < t.timesOut():
+			s.tickProgress(t, t.syncing.progress, s.sendSyncs)
 		case t.state == ongoing:
 			if s.end(t, prepareAbort, kip890) != 0 { // for want of a producer id
 				s.wake(t, s.now+maxPauseMillis)
@@ -96,20 +102,4 @@ func (s *State) Tick(now time.Time) Result {
 		}
 	}
 	return s.takeResult()
-}
-
-func (s *State) tickEnding(t *transaction) {
-	e := t.ending
-	if len(e.pending) == 0 { // it was loaded so
-		s.complete(t)
-		return
-	}
-	for ; len(e.waiters) > 0 && e.waiters[0].deadline <= s.now; e.waiters = e.waiters[1:] {
-		s.turnAway(e.waiters[0])
-	}
-	if e.retryAt <= s.now {
-		e.retryAt = never
-		s.sendMarkers(t)
-	}
-	s.schedule(t)
 }

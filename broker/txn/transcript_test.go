@@ -91,7 +91,7 @@ func readTranscript(t *testing.T) (recorded transcript) {
 	return recorded
 }
 
-// timeless decodes a log, without the records that only one side needs.
+// timeless decodes a log, without the records and fields that only one side needs.
 func timeless(t *testing.T, log []Record) map[string][]status {
 	all := map[string][]status{}
 	for _, r := range log {
@@ -99,6 +99,7 @@ func timeless(t *testing.T, log []Record) map[string][]status {
 		if err != nil {
 			t.Fatal(err)
 		}
+		s.leaders = leaders{}
 		earlier := all[string(r.Key)]
 		if n := len(earlier) - 1; n >= 0 && earlier[n].state == completeAbort && s.state == empty {
 			earlier = earlier[:n] // an InitProducerID may have passed through it
@@ -111,7 +112,8 @@ func timeless(t *testing.T, log []Record) map[string][]status {
 }
 
 func TestRepliesRecordsAndMarkersAreKafkas(t *testing.T) {
-	recorded, h := readTranscript(t), newHarness(t)
+	recorded, h := readTranscript(t), newDurableHarness(t)
+	h.firstEpoch = 0 // as in the recording
 	for i, s := range recorded.Steps {
 		request := kmsg.RequestForKey(s.Key)
 		request.SetVersion(s.Version)
