@@ -195,7 +195,11 @@ func (c *conn) settle(p *production, o *offered) {
 	if p.request.Acks == acksAll {
 		receipt = receipt.Needing(o.minInSync())
 	}
-	if settled, err := receipt.Outcome(); (p.request.Acks == acksAll || o.topic.Config.Flushes()) && (!settled || err != nil) {
+	waits := p.request.Acks == acksAll || o.topic.Config.Flushes()
+	if o.Header.Transactional() && c.transactions.mustSync(o.replica, o.Header.ProducerID) {
+		receipt, waits = receipt.OnDisk(), true
+	}
+	if settled, err := receipt.Outcome(); waits && (!settled || err != nil) {
 		p.pending = append(p.pending, awaited{receipt, o.topic, o.reply})
 	}
 }

@@ -65,7 +65,9 @@ func (c *conn) commitInTransaction(call group.Call, request *kmsg.TxnOffsetCommi
 		return nil, codeOf(err)
 	}
 	if c.mustCheck(pass, kmsg.TxnOffsetCommit, request.Version) {
-		answer := c.askCoordinator(txn.Check(kmsg.TxnOffsetCommit, request.Version, request.TransactionalID, h.ProducerID, h.ProducerEpoch, p))
+		check := txn.Check(kmsg.TxnOffsetCommit, request.Version, request.TransactionalID, h.ProducerID, h.ProducerEpoch,
+			openingOf(p, pass))
+		answer := c.askCoordinator(check)
 		if code := txn.Verdict(kmsg.TxnOffsetCommit, request.Version, answer, p); code != 0 {
 			return nil, code
 		}
@@ -80,6 +82,9 @@ func (c *conn) commitInTransaction(call group.Call, request *kmsg.TxnOffsetCommi
 	}).Wait()
 	if refusal != nil {
 		return nil, refusal.Code
+	}
+	if err == nil && c.transactions.mustSync(r, h.ProducerID) && awaitSync(c.ctx, r) != nil {
+		return nil, kerr.NotCoordinator.Code
 	}
 	return response, codeOf(err)
 }

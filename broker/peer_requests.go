@@ -11,6 +11,7 @@ import (
 
 	"millrace/broker/console"
 	"millrace/broker/metadata"
+	"millrace/broker/txn"
 	"millrace/replication"
 )
 
@@ -26,6 +27,7 @@ type peerRequest struct {
 	Relay    *relayed        `json:"relay,omitempty"`
 	Survey   *console.Survey `json:"survey,omitempty"`
 	Pause    *commitPause    `json:"pause,omitempty"`
+	Syncs    []txn.Sync      `json:"syncs,omitempty"` // from metadata.DurableVersion on
 }
 
 type peerReply struct {
@@ -35,6 +37,7 @@ type peerReply struct {
 	Failures []string             `json:"failures,omitempty"` // one for each handover or forcing; empty if it worked
 	Expected []bool               `json:"expected,omitempty"` // one for each doubt
 	Stamps   []uint64             `json:"stamps,omitempty"`   // one for each coordinator of a pause
+	Synced   []syncReply          `json:"synced,omitempty"`   // one for each sync
 
 	Holdings map[string]replication.Holdings `json:"holdings,omitempty"`
 	Terms    *replication.Terms              `json:"terms,omitempty"`
@@ -98,6 +101,8 @@ func (b *Broker) servePeer(ctx context.Context, request peerRequest) (reply peer
 		reply.Failures = attempt(request.Force, func(f forcing) error { return b.node.Force(f.Group, f.Term) })
 	case request.Pause != nil:
 		reply.Stamps, err = b.transactions.pause(ctx, *request.Pause)
+	case request.Syncs != nil:
+		reply.Synced = b.transactions.sync(ctx, request.Syncs)
 	case request.Doubts != nil:
 		reply.Expected, err = b.transactions.expects(*request.Doubts)
 	case request.Relay != nil:

@@ -16,7 +16,7 @@ import (
 	"millrace/protocol/batch"
 )
 
-// txnCommitTimeout bounds the wait for a majority to store a coordinator's record or a marker.
+// txnCommitTimeout bounds the wait for a majority to store a coordinator's record or a marker, or to sync a partition.
 const txnCommitTimeout = 5 * time.Second
 
 // txnCoordinator runs the transactional ids whose partitions of __transaction_state this node leads.
@@ -28,6 +28,8 @@ type txnCoordinator struct {
 	errands   sync.WaitGroup // what machines have started, since they must not wait
 	stocking  atomic.Bool
 	paused    atomic.Pointer[pauseLease]
+
+	askedToSync atomic.Bool // see durable
 }
 
 func newTxnCoordinator(b *Broker) *txnCoordinator {
@@ -88,7 +90,7 @@ func (c *txnCoordinator) serve(request kmsg.Request) kmsg.Response {
 	pending := make([]*coordinator.Pending, len(parts))
 	for i, part := range parts {
 		pending[i] = c.Do(part.Partition, arrived, func(m *txnMachine, token coordinator.Token, out *coordinator.Outbox) {
-			m.TopicsChanged(c.topics())
+			m.catchUp()
 			m.post(m.Handle(txn.Call{Token: txn.Token(token), Now: time.Now()}, part.Request), out)
 		})
 	}
@@ -118,33 +120,74 @@ func (m *txnMachine) Apply(_ batch.Header, r batch.Record) error {
 
 func (m *txnMachine) Tick(now time.Time, out *coordinator.Outbox) { m.post(m.State.Tick(now), out) }
 
+// catchUp tells the machine what the cluster's metadata now says.
+func (m *txnMachine) catchUp() {
+	m.TopicsChanged(m.owner.topics())
+	if m.owner.durable() {
+		m.UseSyncs(m.owner.leaderEpoch)
+	}
+}
+
 func (m *txnMachine) post(result txn.Result, out *coordinator.Outbox) {
 	post(result.Records, result.Replies, out)
 	if slices.ContainsFunc(result.Markers, func(marker txn.Marker) bool { return marker.Commit }) {
 		m.stamp++
 	}
 	if markers := result.Markers; len(markers) > 0 {
-		out.After(func() { m.send(markers) })
+		out.After(func() { m.sendMarkers(markers) })
+	}
+	if len(result.Syncs) > 0 {
+		m.sendSyncs(result.Syncs)
+	}
+	for _, s := range result.Losses {
+		m.owner.broker.logger.Warn().Str("transactionalId", s.TransactionalID).Str("topic", s.Partition.Topic).
+			Int32("partition", s.Partition.Number).
+			Msg("refused a commit and aborted the transaction, since the partition may have lost its records")
 	}
 }
 
-// send gives each leader its share of the markers, all at once.
-func (m *txnMachine) send(markers []txn.Marker) {
-	b := m.owner.broker
-	view, shares := b.partitions.View(), map[metadata.NodeID][]txn.Marker{}
-	for _, marker := range markers {
-		node := b.leadingNode(view.Topic(marker.Partition.Topic), marker.Partition.Number)
-		shares[node] = append(shares[node], marker)
+// byLeader gives each node the tasks for the partitions that it leads.
+func byLeader[Task any](b *Broker, tasks []Task, partitionOf func(Task) txn.Partition) map[metadata.NodeID][]Task {
+	view, shares := b.partitions.View(), map[metadata.NodeID][]Task{}
+	for _, task := range tasks {
+		p := partitionOf(task)
+		node := b.leadingNode(view.Topic(p.Topic), p.Number)
+		shares[node] = append(shares[node], task)
 	}
-	for node, share := range shares {
-		m.owner.errands.Go(func() { m.report(share, b.deliver(node, share)) })
+	return shares
+}
+
+// sendMarkers asks all the leaders at once.
+func (m *txnMachine) sendMarkers(markers []txn.Marker) {
+	for node, share := range byLeader(m.owner.broker, markers, partitionOfMarker) {
+		m.owner.errands.Go(func() {
+			outcomes := m.owner.broker.deliver(node, share)
+			m.report(len(share), func(i int) txn.Result { return m.MarkerDone(time.Now(), share[i], outcomes[i]) })
+		})
 	}
 }
 
-func (m *txnMachine) report(markers []txn.Marker, outcomes []txn.Outcome) {
+// sendSyncs asks all the leaders at once.
+func (m *txnMachine) sendSyncs(syncs []txn.Sync) {
+	for node, share := range byLeader(m.owner.broker, syncs, partitionOfSync) {
+		m.owner.errands.Go(func() {
+			replies := m.owner.askToSync(node, share)
+			m.report(len(share), func(i int) txn.Result {
+				return m.SyncDone(time.Now(), share[i], replies[i].Outcome, replies[i].Epochs)
+			})
+		})
+	}
+}
+
+// report gives the machine so many outcomes, unless it has been dropped.
+func (m *txnMachine) report(count int, outcome func(i int) txn.Result) {
 	m.owner.Tell(m.partition, func(current *txnMachine, out *coordinator.Outbox) {
-		for i := 0; current == m && i < len(markers); i++ {
-			m.post(m.MarkerDone(time.Now(), markers[i], outcomes[i]), out)
+		if current != m {
+			return
+		}
+		m.catchUp()
+		for i := range count {
+			m.post(outcome(i), out)
 		}
 	})
 }

@@ -18,6 +18,10 @@ func (b *Broker) mustCheck(pass partition.Pass, write kmsg.Key, version int16) b
 	return pass.Needed() && (b.config.Transactions.Verify || txn.Bumps(write, version))
 }
 
+func openingOf(p txn.Partition, pass partition.Pass) txn.Opening {
+	return txn.Opening{Partition: p, Epochs: txn.Epochs{Leader: pass.LeaderEpoch, Loss: pass.LossEpoch}}
+}
+
 var errTwoProducers = protocol.Errorf(kerr.InvalidProducerIDMapping, "the request's transactional batches are of more than one producer or epoch")
 
 // storeOpening stores the batches that open a transaction, after one question to the coordinator. It holds
@@ -28,16 +32,16 @@ func (c *conn) storeOpening(p *production, opening []offered) {
 	}
 	_ = c.flushOwn() // a failure has closed the connection
 	first, version := opening[0].Header, p.request.Version
-	partitions := make([]txn.Partition, len(opening))
+	partitions := make([]txn.Opening, len(opening))
 	for i, o := range opening {
-		partitions[i] = txn.Partition{Topic: o.topic.Name, Number: o.reply.Partition}
+		partitions[i] = openingOf(txn.Partition{Topic: o.topic.Name, Number: o.reply.Partition}, o.pass)
 	}
 	answer := c.askCoordinator(txn.Check(kmsg.Produce, version, *p.request.TransactionID, first.ProducerID, first.ProducerEpoch, partitions...))
 	for i := range opening {
 		o := &opening[i]
 		if o.Header.ProducerID != first.ProducerID || o.Header.ProducerEpoch != first.ProducerEpoch {
 			o.Err = errTwoProducers
-		} else if code := txn.Verdict(kmsg.Produce, version, answer, partitions[i]); code != 0 {
+		} else if code := txn.Verdict(kmsg.Produce, version, answer, partitions[i].Partition); code != 0 {
 			o.reply.LogStartOffset = -1 // Kafka refuses before it looks at the log
 			o.Err = protocol.Errorf(kerr.TypedErrorForCode(code), "the transaction's coordinator has not confirmed that it includes this partition")
 		}

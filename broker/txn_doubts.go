@@ -28,8 +28,8 @@ type doubts struct {
 	Prove        bool    `json:"prove"` // that each coordinator still leads, by a write
 }
 
-// abortLostTransactions ends the transactions that no coordinator knows of, as after a power cut that took
-// a marker or a coordinator's record. Either side may have had the loss, so no election is a sure sign.
+// abortLostTransactions ends the transactions that no coordinator knows of, as after an import, a repair, a
+// write that was not verified, or a power cut that took a marker before the cluster had metadata.DurableVersion.
 func (b *Broker) abortLostTransactions() {
 	var before map[doubt]bool
 	for {
@@ -75,7 +75,9 @@ func (b *Broker) settle(old []doubt) {
 	open, view := b.openTransactions(), b.partitions.View()
 	old = slices.DeleteFunc(old, func(d doubt) bool { return !open[d] }) // most have just ended
 	for _, d := range b.unexpected(ctx, old, true) {
-		if b.mark(ctx, view.Topic(d.Partition.Topic), d.Partition.Number, partition.Abort(d.Open))() == nil {
+		abort := partition.Abort(d.Open)
+		abort.OnDisk = b.transactions.durable()
+		if b.mark(ctx, view.Topic(d.Partition.Topic), d.Partition.Number, abort)() == nil {
 			b.logger.Warn().Str("topic", d.Partition.Topic).Int32("partition", d.Partition.Number).Int64("producerId", d.Open.ProducerID).
 				Int64("firstOffset", int64(d.Open.First)).Msg("aborted a transaction that no coordinator knows of")
 		}

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -15,13 +16,16 @@ import (
 	"millrace/replication"
 )
 
+// onDiskTag is a tagged field of WriteTxnMarkers, with no value, by which a coordinator asks for the markers to be
+// synced. The leader may not know yet that the cluster has metadata.DurableVersion.
+const onDiskTag = 10_000
+
 // deliver has a node write markers, and returns what became of each.
 func (b *Broker) deliver(node metadata.NodeID, markers []txn.Marker) []txn.Outcome {
-	outcomes := make([]txn.Outcome, len(markers))
 	if node == replication.NoNode {
-		b.findGone(markers, outcomes)
-		return outcomes
+		return findGone(b, markers, partitionOfMarker)
 	}
+	outcomes := make([]txn.Outcome, len(markers))
 	request := &kmsg.WriteTxnMarkersRequest{Version: 2, Markers: make([]kmsg.WriteTxnMarkersRequestMarker, len(markers))}
 	for i, m := range markers {
 		request.Markers[i] = kmsg.WriteTxnMarkersRequestMarker{
@@ -29,6 +33,9 @@ func (b *Broker) deliver(node metadata.NodeID, markers []txn.Marker) []txn.Outco
 			TransactionVersion: m.TransactionVersion,
 			Topics:             []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: m.Partition.Topic, Partitions: []int32{m.Partition.Number}}},
 		}
+	}
+	if b.transactions.durable() {
+		request.UnknownTags.Set(onDiskTag, nil)
 	}
 	if response, ok := b.askKafka(node, request).(*kmsg.WriteTxnMarkersResponse); ok && len(response.Markers) == len(markers) {
 		for i, m := range response.Markers {
@@ -40,25 +47,31 @@ func (b *Broker) deliver(node metadata.NodeID, markers []txn.Marker) []txn.Outco
 	return outcomes
 }
 
-// findGone tells the partitions that have been deleted from those that this node has yet to hear of.
-func (b *Broker) findGone(markers []txn.Marker, outcomes []txn.Outcome) {
-	absent := func(m txn.Marker) bool {
-		t := b.controller.State().Topics[m.Partition.Topic]
-		return t == nil || int(m.Partition.Number) >= len(t.Partitions)
+func partitionOfMarker(m txn.Marker) txn.Partition { return m.Partition }
+
+// findGone gives the outcomes of tasks whose partitions have no known leader. It tells the partitions that have been
+// deleted from those that this node has yet to hear of.
+func findGone[Task any](b *Broker, tasks []Task, partitionOf func(Task) txn.Partition) []txn.Outcome {
+	outcomes := make([]txn.Outcome, len(tasks))
+	absent := func(task Task) bool {
+		p := partitionOf(task)
+		t := b.controller.State().Topics[p.Topic]
+		return t == nil || int(p.Number) >= len(t.Partitions)
 	}
-	if !slices.ContainsFunc(markers, absent) {
-		return
+	if !slices.ContainsFunc(tasks, absent) {
+		return outcomes
 	}
 	ctx, cancel := context.WithTimeout(b.ctx, txnCommitTimeout)
 	defer cancel()
 	if b.controller.Propose(ctx, metadata.Command{Barrier: true}) != nil {
-		return
+		return outcomes
 	}
-	for i, m := range markers {
-		if absent(m) {
+	for i, task := range tasks {
+		if absent(task) {
 			outcomes[i] = txn.Gone
 		}
 	}
+	return outcomes
 }
 
 // writeMarkers appends all the markers before it waits for any.
@@ -71,10 +84,12 @@ func (b *Broker) writeMarkers(ctx context.Context, request *kmsg.WriteTxnMarkers
 	}
 	view, pending := b.partitions.View(), make([]awaitedMarker, 0, len(request.Markers))
 	response := &kmsg.WriteTxnMarkersResponse{Version: request.Version, Markers: make([]kmsg.WriteTxnMarkersResponseMarker, len(request.Markers))}
+	onDisk := b.transactions.durable()
+	request.UnknownTags.Each(func(tag uint32, _ []byte) { onDisk = onDisk || tag == onDiskTag })
 	for i, m := range request.Markers {
 		marker := partition.Marker{
 			Marker:     batch.Marker{Commit: m.Committed, CoordinatorEpoch: m.CoordinatorEpoch},
-			ProducerID: m.ProducerID, ProducerEpoch: m.ProducerEpoch, Bumps: m.TransactionVersion >= kip890,
+			ProducerID: m.ProducerID, ProducerEpoch: m.ProducerEpoch, Bumps: m.TransactionVersion >= kip890, OnDisk: onDisk,
 		}
 		answer := &response.Markers[i]
 		answer.ProducerID = m.ProducerID
@@ -93,7 +108,7 @@ func (b *Broker) writeMarkers(ctx context.Context, request *kmsg.WriteTxnMarkers
 	return response
 }
 
-// mark appends a marker, and returns what waits for its commit. The topic may be nil.
+// mark appends a marker, and returns what waits until it is written. The topic may be nil.
 func (b *Broker) mark(ctx context.Context, t *partition.Topic, number int32, m partition.Marker) (wait func() error) {
 	r, err := t.Replica(number)
 	var receipt replication.Receipt
@@ -102,7 +117,7 @@ func (b *Broker) mark(ctx context.Context, t *partition.Topic, number int32, m p
 	case t.Name == metadata.TransactionsTopic:
 		err = kerr.InvalidTopicException
 	case t.Name == metadata.OffsetsTopic:
-		return b.groups.mark(r, number, m)
+		return thenOnDisk(ctx, r, m, b.groups.mark(r, number, m))
 	default:
 		data, h := m.Batch(m.ProducerID, m.ProducerEpoch, time.Now().UnixMilli(), t.Config.LogAppendTime)
 		receipt, err = r.AppendIn(replication.AnyEpoch, data, h, m.Admit)
@@ -110,5 +125,22 @@ func (b *Broker) mark(ctx context.Context, t *partition.Topic, number int32, m p
 	if err != nil {
 		return func() error { return err }
 	}
+	if m.OnDisk {
+		receipt = receipt.OnDisk()
+	}
 	return func() error { return receipt.Wait(ctx) }
+}
+
+// thenOnDisk adds the wait for a sync, if it is asked for, to that for a marker which has been appended.
+func thenOnDisk(ctx context.Context, r *replication.Replica, m partition.Marker, committed func() error) func() error {
+	if !m.OnDisk {
+		return committed
+	}
+	receipt, syncErr := partition.Sync(r)
+	return func() error {
+		if err := cmp.Or(committed(), syncErr); err != nil {
+			return err
+		}
+		return receipt.Wait(ctx)
+	}
 }

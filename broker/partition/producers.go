@@ -62,6 +62,7 @@ func OpenTransactions(r *replication.Replica) (open []producer.Transaction) {
 type Pass struct {
 	producer.Guard
 	LeaderEpoch int32
+	LossEpoch   int32 // as in [replication.Status]
 }
 
 // Verify starts the check of a transactional batch. Set bumps for a request of KIP-890's protocol.
@@ -69,7 +70,8 @@ func Verify(r *replication.Replica, h batch.Header, bumps bool, now int64) (p Pa
 	status := r.Inspect(func(m replication.StateMachine, uncommitted []batch.Header) {
 		p.Guard, err = tableOf(m).Verify(h, bumps, uncommitted, now)
 	})
-	if p.LeaderEpoch = status.Epoch; status.Err != nil {
+	p.LeaderEpoch, p.LossEpoch = status.Epoch, status.LossEpoch
+	if status.Err != nil {
 		return p, status.Err
 	}
 	return p, err
@@ -86,6 +88,7 @@ type Marker struct {
 	ProducerID    int64
 	ProducerEpoch int16
 	Bumps         bool // its epoch is one above the transaction's
+	OnDisk        bool // it counts as written only once a majority's disks have it
 
 	only *producer.Transaction
 }

@@ -30,6 +30,9 @@
 // A coordinator is fenced by applied markers only. That is enough: its successor starts no new
 // transaction before its own marker is committed, so what slips in is a repeat of that marker.
 //
+// Before a commit is decided, the leader calls [Table.NoteSync] and syncs its log. A batch that comes
+// later needs a sync of its own, which [Table.AwaitsSync] tells after the append.
+//
 // # Reading
 //
 // [Table.LastStable] is where a read_committed fetch ends; raise it to the log's start if that is
@@ -46,7 +49,7 @@
 //
 // # Lost transactions
 //
-// After a power cut the coordinator may not know of a transaction that [Table.Open] lists. If no
+// A transaction that [Table.Open] lists may be unknown to its coordinator, as after an import. If no
 // coordinator expects it, and it is [Table.StillOpen] at the moment of the append, write an abort
 // marker with the epochs that Open gave, and bumps false.
 //

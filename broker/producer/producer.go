@@ -21,6 +21,7 @@ type Table struct {
 	producers    store
 	aborted      Aborted
 	verifying    map[int64]verification // on the leader only, and in no snapshot
+	syncing      map[int64]int64        // when each NoteSync came; in no snapshot either
 	counter      uint64
 }
 
@@ -109,6 +110,7 @@ func (t *Table) ApplyMarker(h batch.Header, m batch.Marker, now int64) {
 	if h.ProducerID < 0 {
 		return
 	}
+	delete(t.syncing, h.ProducerID)
 	t.update(h, now, func(e *entry) {
 		e.coordinatorEpoch = max(e.coordinatorEpoch, m.CoordinatorEpoch)
 		if e.open() && !m.Commit {
@@ -155,6 +157,7 @@ func (t *Table) Expire(now int64) bool {
 	if len(t.verifying) == 0 {
 		t.verifying = nil
 	}
+	maps.DeleteFunc(t.syncing, func(_, noted int64) bool { return now-noted > t.expiryMillis }) // one that came after its marker
 	s := &t.producers
 	before := s.len()
 	for s.idle.head != nowhere && (now-s.at(s.idle.head).lastSeen > t.expiryMillis || t.budget.exceeded(s.len(), 0)) {

@@ -54,7 +54,7 @@ func (t *Table) Restore(data json.RawMessage) error {
 		return errSnapshot
 	}
 	t.budget.resize(t.producers.len(), producers.len())
-	t.producers, t.aborted, t.verifying = producers, aborted, nil
+	t.producers, t.aborted, t.verifying, t.syncing = producers, aborted, nil, nil
 	return nil
 }
 

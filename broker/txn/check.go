@@ -13,7 +13,9 @@ type Opening struct {
 
 // Check is a leader's question to the coordinator, before a transaction's first write to partitions.
 // The write is a Produce or a TxnOffsetCommit: under KIP-890 they are added, and before it, verified.
-func Check(write kmsg.Key, version int16, transactionalID string, producerID int64, epoch int16, openings ...Opening) *kmsg.AddPartitionsToTxnRequest {
+func Check(write kmsg.Key, version int16, transactionalID string, producerID int64, epoch int16,
+	openings ...Opening,
+) *kmsg.AddPartitionsToTxnRequest {
 	a := addition{TransactionalID: transactionalID, ProducerID: producerID, ProducerEpoch: epoch, VerifyOnly: !Bumps(write, version)}
 	for len(openings) > 0 {
 		topic := kmsg.AddPartitionsToTxnRequestTransactionTopic{Topic: openings[0].Topic}

@@ -329,7 +329,8 @@ func (h *harness) stateOf(c client) string { return h.describe(c.id).State }
 
 func equal[T any](t testing.TB, got, want T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.IgnoreTypes(kmsg.Tags{}), cmp.AllowUnexported(client{}, status{}, leaders{})); diff != "" {
+	unexported := cmp.AllowUnexported(client{}, status{}, leaders{})
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.IgnoreTypes(kmsg.Tags{}), unexported); diff != "" {
 		t.Fatalf("(-want +got)\n%s", diff)
 	}
 }

@@ -236,7 +236,9 @@ func FuzzEpochsTag(f *testing.F) {
 		if len(data) == 24 || again.UnknownTags.Len() > 0 {
 			equal(t, tagged(&again.UnknownTags, epochsTag), data)
 		}
-		checked := checkedEpochs(addition{Topics: []kmsg.AddPartitionsToTxnRequestTransactionTopic{kmsg.AddPartitionsToTxnRequestTransactionTopic(topic)}})
+		var a addition
+		a.Topics = append(a.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic(topic))
+		checked := checkedEpochs(a)
 		if len(data) == 16 || len(checked) > 0 {
 			equal(t, checked[Partition{"apples", 1}].appendTo(checked[apples].appendTo(nil)), data)
 		}

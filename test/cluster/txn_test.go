@@ -14,8 +14,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"millrace/test/rig"
 )
 
 func (tp *topic) transactor(id string, options ...kgo.Opt) *kgo.Client {
@@ -105,13 +103,18 @@ func TestCoordinatorFailsInMidCommit(t *testing.T) {
 	coordinator := state.leader(0)
 	holder := c.running(coordinator)[0]
 	lone := c.createOn("lone", nil, []int32{int32(holder)})
-	must(t, client.ProduceSync(t.Context(), &kgo.Record{Topic: lone.name, Value: []byte("first")}).FirstErr())
+	lone.add(client, "first")
+	aborter := lone.transactor("b", patient)
+	lone.begin(aborter, "aborted")
 
-	c.stop(holder) // so that its marker cannot be written
-	must(t, client.EndTransaction(t.Context(), kgo.TryCommit))
+	c.stop(holder) // so that it can neither sync nor write a marker
+	must(t, aborter.EndTransaction(t.Context(), kgo.TryAbort))
+	c.awaitUndecidedCommit(client, "a")
 	c.Node(coordinator).Kill()
 	c.launch(holder)
-	lone.expectCommitted("first")
+	must(t, client.EndTransaction(t.Context(), kgo.TryCommit))
+	lone.transact(aborter, kgo.TryCommit, "next")
+	lone.expectCommitted("first", "next")
 	events.transact(client, kgo.TryCommit, "second")
 	events.expectCommitted("first", "second")
 }
@@ -148,21 +151,11 @@ func TestTransactionsSurviveCompactionAndCatchUp(t *testing.T) {
 
 func TestNoTransactionBlocksReadersAfterAPowerCut(t *testing.T) {
 	t.Parallel()
-	disks, dirs := map[int]*rig.Disk{}, map[int]string{}
-	for node := 1; node <= 3; node++ {
-		disks[node] = ownImage(t)
-		dirs[node] = disks[node].Path
-	}
-	c := start(t, unsynced(3, dirs, "transaction.state.log.num.partitions=1", "auto.leader.rebalance.enable=false"))
+	c, cutPower := startForPowerCuts(t, 3)
 	events := c.create("events", 1, settings{"flush.messages": "1"}) // so that only the coordinator forgets
 	lost := events.transactor("lost", kgo.TransactionTimeout(10*time.Minute))
 	events.begin(lost, "lost")
-	for _, b := range c.Nodes {
-		b.Pause() // or the others would sync when the first goes
-	}
-	for node, disk := range disks {
-		must(t, disk.CutPower(c.Node(node)))
-	}
+	cutPower(1, 2, 3)
 	c.run(1, 2, 3)
 	if _, err := c.txn("abort", "lost"); err == nil {
 		t.Log("a chance sync has saved the coordinator's record")
