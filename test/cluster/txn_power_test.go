@@ -120,11 +120,14 @@ func TestAnOpenTransactionIsAbortedByAPowerCutAndNotByAFailover(t *testing.T) {
 	t.Parallel()
 	c, cutPower := startForPowerCuts(t, 3)
 	kept, lost := c.create("kept", 1, settings{"flush.messages": "1"}), c.create("lost", 1, nil)
-	lost.commit("clerks", 1)
+	lost.commit("clerks", 0)
 	lost.awaitInSync()
 	(&topic{cluster: c, name: "__consumer_offsets"}).awaitInSync()
 	older, newer := kept.transactor("older", patient, olderProtocol), kept.transactor("newer", patient)
 	reader := kept.transactor("reader", patient)
+	kept.begin(reader, "first")
+	lost.addOffset(reader, "reader", "clerks", 1)
+	must(t, reader.EndTransaction(t.Context(), kgo.TryCommit))
 	clients := []*kgo.Client{older, newer, reader}
 	for _, client := range clients {
 		kept.begin(client, "torn")
@@ -149,11 +152,12 @@ func TestAnOpenTransactionIsAbortedByAPowerCutAndNotByAFailover(t *testing.T) {
 	}
 	lost.awaitInSync()
 	c.Node(lost.leader(0)).Kill()
+	(&topic{cluster: c, name: "__transaction_state"}).leader(0)
 	lost.add(older, "last")
 	for _, client := range clients {
 		must(t, client.EndTransaction(t.Context(), kgo.TryCommit))
 	}
-	kept.expectCommitted("0", "1", "2")
+	kept.expectCommitted("first", "0", "1", "2")
 	lost.expectCommitted("0", "1", "2", "last")
 }
 

@@ -112,6 +112,7 @@ func TestCoordinatorFailsInMidCommit(t *testing.T) {
 	c.awaitUndecidedCommit(client, "a")
 	c.Node(coordinator).Kill()
 	c.launch(holder)
+	state.leader(0)
 	must(t, client.EndTransaction(t.Context(), kgo.TryCommit))
 	lone.transact(aborter, kgo.TryCommit, "next")
 	lone.expectCommitted("first", "next")
