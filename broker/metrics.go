@@ -19,7 +19,7 @@ func metric(name, help string, labels ...string) *prometheus.Desc {
 var (
 	unsyncedBytes = metric("unsynced_bytes", "Record bytes that are not yet known to be on disk.", "dir")
 	unsyncedAge   = metric("unsynced_age_seconds", "How long the oldest of those bytes has waited.", "dir")
-	commits = metric("commits_total", "Batches that this node has committed as leader: in every replica's memory, or after a sync to disk.", "rule")
+	commits       = metric("commits_total", "Batches that this node has committed as leader: in every replica's memory, or after a sync to disk.", "rule")
 	diskFree      = metric("disk_free_bytes", "Space left on a data directory's file system.", "dir")
 	diskSize      = metric("disk_size_bytes", "Size of a data directory's file system.", "dir")
 	diskLost      = metric("disk_lost", "1 if a data directory has failed.", "dir")
