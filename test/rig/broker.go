@@ -40,6 +40,7 @@ type Options struct {
 	Settings map[string]string // broker settings under Kafka's names
 	Security *Security         // nil for none
 	Wrapper  []string          // a command that runs the broker, such as strace
+	Binary   string            // Millrace only; replaces the one under test
 	JVMFlags []string          // Kafka only
 }
 
@@ -91,6 +92,12 @@ func (b *Broker) prepare(m membership) (err error) {
 		b.command, err = b.prepareMillrace()
 	}
 	return err
+}
+
+// UseBinary has a Millrace node run another program from its next launch on, as after an upgrade.
+func (b *Broker) UseBinary(path string) error {
+	b.options.Binary = path
+	return b.prepare(b.membership)
 }
 
 // Start prepares a broker, runs it and waits until it serves.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -172,6 +173,16 @@ func (c *Cluster) Seeds() []string {
 		seeds = append(seeds, b.Addr)
 	}
 	return seeds
+}
+
+// Pause freezes the given nodes at the same moment, so that none has time to react to another's silence.
+func (c *Cluster) Pause(ids ...int) {
+	for _, id := range ids {
+		c.Node(id).signal(syscall.SIGSTOP)
+	}
+	for _, id := range ids {
+		c.Node(id).Pause()
+	}
 }
 
 // Close kills every node. The data stays, and Run starts them again.

@@ -131,6 +131,31 @@ func (d *Disk) CutPower(b *Broker) error {
 	return d.mountImage()
 }
 
+// CutPower takes the power of the given nodes at the same moment. Disks has their images, by node id.
+func (c *Cluster) CutPower(disks map[int]*Disk, ids ...int) (err error) {
+	c.Pause(ids...)
+	for _, id := range ids {
+		err = errors.Join(err, disks[id].CutPower(c.Node(id)))
+	}
+	return err
+}
+
+// KillContainer kills a broker and gives its disk a new mount, as the restart of a container does.
+// The page cache survives, but the broker cannot tell.
+func (d *Disk) KillContainer(b *Broker) error {
+	b.Kill()
+	// The clone keeps the file system alive while the old mount goes.
+	clone, err := unix.OpenTree(unix.AT_FDCWD, d.Path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return fmt.Errorf("clone the mount of %s: %w", d.Path, err)
+	}
+	defer func() { _ = unix.Close(clone) }()
+	if err := d.Unmount(); err != nil {
+		return err
+	}
+	return unix.MoveMount(clone, "", unix.AT_FDCWD, d.Path, unix.MOVE_MOUNT_F_EMPTY_PATH)
+}
+
 func (d *Disk) shutDown() error {
 	const shutdownRequest, noLogFlush = 0x8004587D, 2
 	fd, err := unix.Open(d.Path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)

@@ -42,8 +42,15 @@ func ProjectRoot() (string, error) {
 	return filepath.Dir(strings.TrimSpace(string(goMod))), nil
 }
 
+func (b *Broker) binary() (string, error) {
+	if b.options.Binary != "" {
+		return b.options.Binary, nil
+	}
+	return Binary()
+}
+
 func (b *Broker) prepareMillrace() ([]string, error) {
-	binary, err := Binary()
+	binary, err := b.binary()
 	if err != nil {
 		return nil, err
 	}

@@ -12,17 +12,20 @@ import (
 // its broker restarts.
 const firstPort, portCount = 10000, 22000
 
-// handedOut keeps an address from going to a second broker while the first is not running.
-var handedOut sync.Map
+// reservations holds a UDP socket on each address that was handed out, until this process ends. That keeps
+// the address from going to a second broker, of this process or another, while the first is not running.
+var reservations sync.Map
 
-// FreeAddrs returns n loopback addresses on which nothing listens, and never the same one twice.
+// FreeAddrs returns n loopback addresses on which nothing listens, and which no other user of the rig has.
 func FreeAddrs(n int) ([]string, error) {
 	var addrs []string
 	for range 1000 {
 		addr := fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(portCount))
-		if _, taken := handedOut.LoadOrStore(addr, true); taken {
+		reservation, err := net.ListenPacket("udp", addr)
+		if err != nil {
 			continue
 		}
+		reservations.Store(addr, reservation)
 		listener, err := net.Listen("tcp", addr)
 		if err != nil {
 			continue
