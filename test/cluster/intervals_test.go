@@ -9,7 +9,7 @@ import (
 
 func TestRetentionChecksDoNotSync(t *testing.T) {
 	t.Parallel()
-	c := start(t, unsynced(1, nil, "log.retention.check.interval.ms=20"))
+	c := start(t, unsynced(1, nil, "log.retention.check.interval.ms=20", skipUnreplicatedSync))
 	kept, brief := c.create("kept", 1, nil), c.create("brief", 1, settings{"retention.ms": "1"})
 	kept.store(plain(make([]byte, 1000)))
 	for offset := range int64(3) { // each deletion shows that retention has been checked again

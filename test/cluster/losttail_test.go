@@ -18,54 +18,47 @@ import (
 // The nodes of the lost-tail case.
 const nodeA, nodeB, nodeC = 1, 2, 3
 
-const waitingForA = "waiting for node 1: a replica may have lost unsynced records"
+const waitingForA = "waiting for node 1: the replicas that run may have lost records"
 
-// loseTail leaves B and C running without records that A and B have acknowledged, and A stopped.
-func loseTail(t *testing.T) *load {
+// loseTail commits records in the memory of all three nodes. B and C then lose power at the moment that A is
+// killed, so A has the only copy. It leaves B and C running, and also returns a topic with flush.messages=1.
+func loseTail(t *testing.T) (l *load, flushed *topic) {
 	t.Helper()
-	options := with(settings{"log.sync.interval.ms": "3600000"})
-	disk, err := rig.MountImage(t.TempDir(), 128<<20)
-	if err == nil {
-		t.Cleanup(func() { must(t, disk.Unmount()) })
-		options.DataDirs = map[int]string{nodeB: disk.Path}
+	var c *cluster
+	var cutPower func(nodes ...int)
+	if rig.CanMount() {
+		images := startOnImages(t, unsynced(3, nil), nodeB, nodeC)
+		c, cutPower = images.cluster, images.cutPower
 	} else {
-		fmt.Fprintf(os.Stderr, "IMITATING the power cut in %s: %v\n", t.Name(), err)
+		fmt.Fprintf(os.Stderr, "IMITATING the power cut in %s: mounting needs root\n", t.Name())
+		c = start(t, unsynced(3, nil))
+		cutPower = c.imitatePowerCut
 	}
-	mounted := err == nil
-	options.Settings["peer.timeout.ms"] = "30000" // a false alarm would sync the tail
-	c := start(t, options)
-	l := c.createOn("events", nil, []int32{nodeA, nodeB, nodeC}).load()
+	replicas := []int32{nodeA, nodeB, nodeC}
+	flushed = c.createOn("flushed", settings{"flush.messages": "1"}, replicas)
+	flushed.expectStored(0)
+	l = c.createOn("events", nil, replicas).load()
 	l.awaitPreferredLeaders()
-	c.stop(nodeC)
-	c.awaitOutput(nodeB, "a node has stopped")
-	l.advance()
-	l.advance()
+	// On a busy machine the leader may ask for a sync because a follower is late.
+	eventually(t, "B and C have records that are not synced", func() error {
+		l.advance()
+		return unless(c.metric(nodeB, "unsynced_bytes") > 0 && c.metric(nodeC, "unsynced_bytes") > 0, "they have none")
+	})
 	l.drain()
 
-	if mounted {
-		must(t, disk.CutPower(c.Node(nodeB)))
-	} else {
-		l.imitatePowerCut()
-	}
-	c.stop(nodeA)
-	if left, _ := l.stored(nodeB, 0); left.end >= l.lane(0).acknowledged { // the last batch may be torn
-		t.Fatalf("node B has lost nothing: it ends at offset %d", left.end)
-	}
+	c.Pause(nodeA, nodeB, nodeC)
+	cutPower(nodeB, nodeC)
+	c.Node(nodeA).Kill()
 	c.launch(nodeB, nodeC)
-	return l
+	return l, flushed
 }
 
-// imitatePowerCut takes B's last batch, and what tells it that the page cache has survived.
-func (l *load) imitatePowerCut() {
-	l.Node(nodeB).Kill()
-	files, err := l.stored(nodeB, 0)
-	must(l.t, err)
-	last := 0
-	for _, position := range files.positions {
-		last = max(last, position)
+// imitatePowerCut takes no records, but takes what tells each node that its page cache has survived.
+func (c *cluster) imitatePowerCut(nodes ...int) {
+	for _, node := range nodes {
+		c.Node(node).Kill()
+		must(c.t, os.Remove(filepath.Join(c.Node(node).DataDir, "status")))
 	}
-	must(l.t, os.Truncate(l.glob(nodeB, 0, "*.log")[0], int64(last)))
-	must(l.t, os.Remove(filepath.Join(l.Node(nodeB).DataDir, "status")))
 }
 
 func (l *load) expectWaitForA() {
@@ -84,7 +77,8 @@ func (l *load) expectWaitForA() {
 
 func TestLostTailWaitsForTheLastCopy(t *testing.T) {
 	t.Parallel()
-	l := loseTail(t)
+	l, flushed := loseTail(t)
+	flushed.expectStored(1) // its replicas are never suspect, so it needs only a majority
 	l.expectWaitForA()
 	l.run(nodeA)
 	must(t, l.AwaitReady())
@@ -93,7 +87,7 @@ func TestLostTailWaitsForTheLastCopy(t *testing.T) {
 
 func TestLostTailIsGivenUpByRecover(t *testing.T) {
 	t.Parallel()
-	l := loseTail(t)
+	l, _ := loseTail(t)
 	l.expectWaitForA()
 	if output, err := l.command("recover"); err == nil || !strings.Contains(output, "any records from offset") {
 		t.Fatalf("without --yes, want the loss shown and a failure; got %s", output)
