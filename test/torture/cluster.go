@@ -27,12 +27,13 @@ const (
 	nodeCount, replicaCount = 4, 3
 	diskBytes               = 512 << 20
 	requestTimeout          = 5 * time.Second
+	offsetsPartitions       = 2
 )
 
 var brokerSettings = map[string]string{
 	"auto.create.topics.enable":               "false",
 	"leader.imbalance.check.interval.seconds": "2",
-	"offsets.topic.num.partitions":            "2",
+	"offsets.topic.num.partitions":            fmt.Sprint(offsetsPartitions),
 	"transaction.state.log.num.partitions":    "2",
 	"log.cleaner.backoff.ms":                  "1000",
 	"log.cleaner.dedupe.buffer.size":          "1048576",
@@ -42,6 +43,8 @@ var brokerSettings = map[string]string{
 type cluster struct {
 	*rig.Cluster
 	dir      string
+	binary   string
+	down     int // the node that the clients must do without, or 0
 	network  rig.Network
 	disks    map[int]*rig.Disk // empty without root
 	control  *kgo.Client
@@ -53,6 +56,9 @@ type cluster struct {
 // startCluster returns a cluster to close even if it fails.
 func startCluster(dir string) (*cluster, error) {
 	c := &cluster{Cluster: &rig.Cluster{}, dir: dir, disks: map[int]*rig.Disk{}, injected: map[string]int{}}
+	if err := c.copyBinary(); err != nil {
+		return c, err
+	}
 	dataDirs := map[int]string{}
 	for node := 1; node <= nodeCount && rig.CanMount(); node++ {
 		if err := os.Mkdir(c.nodeDir(node), 0o700); err != nil {
@@ -65,7 +71,7 @@ func startCluster(dir string) (*cluster, error) {
 		c.disks[node], dataDirs[node] = disk, filepath.Join(disk.Path, "data")
 	}
 	nodes, err := rig.StartCluster(rig.ClusterOptions{
-		Options: rig.Options{Kind: rig.Millrace, Dir: dir, Settings: brokerSettings},
+		Options: rig.Options{Kind: rig.Millrace, Dir: dir, Binary: c.binary, Settings: brokerSettings},
 		Nodes:   nodeCount, DataDirs: dataDirs, Route: c.network.Route,
 	})
 	if err != nil {
@@ -75,6 +81,20 @@ func startCluster(dir string) (*cluster, error) {
 	c.control = c.client()
 	c.admin = kadm.NewClient(c.control)
 	return c, nil
+}
+
+// copyBinary gives the run a program of its own, which the build for another run cannot replace.
+func (c *cluster) copyBinary() error {
+	path, err := rig.Binary()
+	if err != nil {
+		return err
+	}
+	program, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	c.binary = filepath.Join(c.dir, "millrace")
+	return os.WriteFile(c.binary, program, 0o700)
 }
 
 func (c *cluster) nodeDir(node int) string { return filepath.Join(c.dir, fmt.Sprint("node-", node)) }
@@ -136,23 +156,19 @@ func (c *cluster) servesTransactions() (serves bool, err error) {
 
 // operate runs a subcommand of millrace cluster.
 func (c *cluster) operate(args ...string) error {
-	binary, err := rig.Binary()
-	if err != nil {
-		return err
-	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	args = slices.Concat([]string{"cluster"}, args, []string{"--brokers", strings.Join(c.Seeds(), ",")})
-	if output, err := exec.CommandContext(ctx, binary, args...).CombinedOutput(); err != nil {
+	if output, err := exec.CommandContext(ctx, c.binary, args...).CombinedOutput(); err != nil {
 		return fmt.Errorf("millrace %v: %w: %s", args, err, output)
 	}
 	return nil
 }
 
-// checkAlive is for the times at which no fault has a node down.
+// checkAlive is for the times at which no fault has a node down, other than c.down.
 func (c *cluster) checkAlive() error {
 	for _, b := range c.Nodes {
-		if !b.Running() {
+		if !b.Running() && b.ID != c.down {
 			output := b.Output()
 			return fatal{errors.Join(fmt.Errorf("node %d has exited by itself:\n%s", b.ID, output[max(0, len(output)-1500):]), b.Wait())}
 		}
@@ -185,6 +201,11 @@ func checkStatus(ctx context.Context, addr string) error {
 	}
 	defer func() { _ = conn.Close() }()
 	reply, err := admin.Call(ctx, conn, admin.Request{Status: true})
+	if reply.Status != nil {
+		reply.Status.Partitions = slices.DeleteFunc(reply.Status.Partitions, func(p admin.Partition) bool {
+			return p.OneReplica && p.Leader >= 0 && len(p.Suspects) == 0 && p.Moving == nil
+		})
+	}
 	switch s := reply.Status; {
 	case err != nil:
 		return err

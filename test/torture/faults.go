@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"millrace/test/rig"
-	"millrace/test/torture/history"
 )
 
 func nothing() error { return nil }
@@ -72,11 +71,14 @@ func (r *round) slow(s step) (func() error, error) {
 	})
 }
 
-// reassign moves a partition of each topic. A cluster that is not whole may refuse.
+// reassign moves a partition of each replicated topic. A cluster that is not whole may refuse.
 func (r *round) reassign(s step) (func() error, error) {
 	var moves kadm.AlterPartitionAssignmentsReq
 	dice := s.rand()
 	for _, t := range r.topics {
+		if t.Unreplicated {
+			continue
+		}
 		var replicas []int32
 		for _, i := range dice.Perm(nodeCount)[:replicaCount] {
 			replicas = append(replicas, int32(i+1))
@@ -111,43 +113,6 @@ func (r *round) removeAndRejoin(s step) (func() error, error) {
 		}
 		return r.operate("rebalance")
 	}, nil
-}
-
-func cutPower(count int) func(*round, step) (func() error, error) {
-	return func(r *round, s step) (func() error, error) {
-		victims := s.nodes[:count]
-		if s.class == blackout {
-			time.Sleep(s.hold) // for an unsynced tail, since the start of a node syncs
-			defer r.record(history.Event{Op: history.Blackout})
-		}
-		for _, node := range victims {
-			r.Node(node).Pause() // all at once, or the last would sync on losing the first
-		}
-		var err error
-		for _, node := range victims {
-			err = errors.Join(err, r.disks[node].CutPower(r.Node(node)))
-		}
-		return func() (err error) {
-			dice := s.rand()
-			for _, node := range victims {
-				err = errors.Join(err, r.Node(node).Launch())
-				time.Sleep(time.Duration(dice.IntN(200*count)) * time.Millisecond) // the best log may come last
-			}
-			return err
-		}, err
-	}
-}
-
-// lastCopy is the one power cut that plain Raft does not survive. Two replicas commit records while
-// the third is down. One of the two loses them, and meets the third while the other is paused.
-func (r *round) lastCopy(s step) (func() error, error) {
-	forgets, keeps, misses := r.Node(s.nodes[0]), r.Node(s.nodes[1]), r.Node(s.nodes[2])
-	misses.Kill()
-	time.Sleep(time.Second + s.lull)
-	keeps.Pause()
-	err := errors.Join(r.disks[forgets.ID].CutPower(forgets), forgets.Launch(), misses.Launch())
-	time.Sleep(2 * time.Second) // with the hold, time for an election that must not succeed
-	return func() error { keeps.Resume(); return nil }, err
 }
 
 func (r *round) delayEndTxn(step) (func() error, error) {

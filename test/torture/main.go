@@ -1,7 +1,7 @@
 //go:build linux
 
 // Torture runs a cluster and its clients under a seeded schedule of faults, and checks what the clients saw.
-// docs/durability.md has the method.
+// docs/testing.md has the method.
 package main
 
 import (
@@ -85,8 +85,9 @@ func torture(c *cluster, chosen []kind, seed uint64, deadline time.Time) ([]hist
 	defer func() { summarize(c.injected, total) }()
 	plan := newSchedule(seed, chosen)
 	for number := 1; len(chosen) > 0 && time.Now().Before(deadline); number++ {
-		r := newRound(c, number, transactions)
-		verdict := r.play(plan.round(), deadline)
+		steps := plan.round()
+		r := newRound(c, number, transactions, sparedNodes(steps))
+		verdict := r.play(steps, deadline)
 		total.Acknowledged += verdict.Acknowledged
 		total.Forfeited += verdict.Forfeited
 		total.Transactions += verdict.Transactions
@@ -104,7 +105,7 @@ func torture(c *cluster, chosen []kind, seed uint64, deadline time.Time) ([]hist
 }
 
 func describe(v history.Verdict) string {
-	return fmt.Sprintf("%d records acknowledged (%d unflushed ones taken by blackouts), %d transactions, %d offset commits",
+	return fmt.Sprintf("%d records acknowledged (%d taken by a blackout of their partition), %d transactions, %d offset commits",
 		v.Acknowledged, v.Forfeited, v.Transactions, v.Commits)
 }
 
@@ -113,7 +114,8 @@ func summarize(injected map[string]int, total history.Verdict) {
 	var faults, cuts int
 	for _, name := range slices.Sorted(maps.Keys(injected)) {
 		parts = append(parts, fmt.Sprint(name, " ", injected[name]))
-		if faults += injected[name]; strings.HasPrefix(name, "power") || name == "last-copy" {
+		faults += injected[name]
+		if strings.Contains(name, "power") || name == "last-copy" {
 			cuts += injected[name]
 		}
 	}

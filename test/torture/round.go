@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/test/torture/history"
 )
@@ -25,19 +26,24 @@ type round struct {
 	*cluster
 	name     string
 	topics   []history.Topic
+	spared   []int32 // the nodes of the unreplicated topic's partitions
 	delayers []*delayer
+	gate     gate
 	mu       struct {
 		sync.Mutex
 		events []history.Event
 	}
 }
 
-func newRound(c *cluster, number int, transactions bool) *round {
-	r := &round{cluster: c, name: fmt.Sprint("r", number), topics: []history.Topic{
+func newRound(c *cluster, number int, transactions bool, spared []int32) *round {
+	r := &round{cluster: c, name: fmt.Sprint("r", number), spared: spared, topics: []history.Topic{
 		{Name: "plain", Partitions: 4},
 		{Name: "flushed", Partitions: 2, Flushed: true},
 		{Name: "compacted", Partitions: 2, Compacted: true},
 	}}
+	if len(spared) > 0 {
+		r.topics = append(r.topics, history.Topic{Name: "lone", Partitions: int32(len(spared)), Unreplicated: true})
+	}
 	if transactions {
 		r.topics = append(r.topics,
 			history.Topic{Name: "txn", Partitions: 2, Transactional: true},
@@ -135,7 +141,7 @@ func (r *round) inject(s step) (end func() error, err error) {
 	return s.begin(r, s)
 }
 
-// awaitProgress waits until each partition has taken a new write, and the group has committed.
+// awaitProgress waits until each partition that can has taken a new write, and the group has committed.
 func (r *round) awaitProgress() error {
 	since := time.Now()
 	return await("every client is at work", func() error {
@@ -152,7 +158,9 @@ func (r *round) awaitProgress() error {
 		due := []sign{{history.Commit, history.Partition{Topic: r.topics[0].Name}}, {history.Resume, history.Partition{Topic: r.topics[0].Name}}}
 		for _, t := range r.topics {
 			for number := range t.Partitions {
-				due = append(due, sign{history.Write, history.Partition{Topic: t.Name, Number: number}})
+				if !t.Unreplicated || int(r.spared[number]) != r.down {
+					due = append(due, sign{history.Write, history.Partition{Topic: t.Name, Number: number}})
+				}
 			}
 			if t.Transactional {
 				due = append(due, sign{history.End, history.Partition{Topic: t.Name}})
@@ -167,19 +175,40 @@ func (r *round) awaitProgress() error {
 
 func (r *round) createTopics() (err error) {
 	for _, t := range r.topics {
-		settings := map[string]*string{"segment.ms": new("5000")}
-		if t.Flushed {
-			settings["flush.messages"] = new("1")
-		}
-		if t.Compacted {
-			settings["cleanup.policy"], settings["min.cleanable.dirty.ratio"] = new("compact"), new("0.01")
-		}
+		request := kmsg.NewCreateTopicsRequest()
+		request.Topics = append(request.Topics, r.describeTopic(t))
 		err = errors.Join(err, insist(t.Name+" exists", func(ctx context.Context) error {
-			_, err := r.admin.CreateTopic(ctx, t.Partitions, replicaCount, settings, t.Name)
-			return unlessIs(err, kerr.TopicAlreadyExists)
+			reply, err := request.RequestWith(ctx, r.control)
+			if err != nil {
+				return err
+			}
+			return unlessIs(kerr.ErrorForCode(reply.Topics[0].ErrorCode), kerr.TopicAlreadyExists)
 		}))
 	}
 	return err
+}
+
+func (r *round) describeTopic(t history.Topic) kmsg.CreateTopicsRequestTopic {
+	asked := kmsg.CreateTopicsRequestTopic{Topic: t.Name, NumPartitions: t.Partitions, ReplicationFactor: replicaCount}
+	set := func(name, value string) {
+		asked.Configs = append(asked.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
+	}
+	set("segment.ms", "5000")
+	if t.Flushed {
+		set("flush.messages", "1")
+	}
+	if t.Compacted {
+		set("cleanup.policy", "compact")
+		set("min.cleanable.dirty.ratio", "0.01")
+	}
+	if t.Unreplicated {
+		asked.NumPartitions, asked.ReplicationFactor = -1, -1
+		for number, node := range r.spared {
+			asked.ReplicaAssignment = append(asked.ReplicaAssignment,
+				kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(number), Replicas: []int32{node}})
+		}
+	}
+	return asked
 }
 
 func (r *round) deleteTopics() (err error) {

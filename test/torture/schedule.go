@@ -15,8 +15,8 @@ type class int
 const (
 	harmless  class = iota // takes no data, and so may come at any time
 	companion              // the same, and may also join a fault of another class
-	takesCopy              // takes data from one node, and so waits until the cluster is whole
-	blackout               // may take every copy, and so has rounds of its own
+	takesCopy              // takes data from some of the replicas, and so waits until the cluster is whole
+	blackout               // takes the power of every replica of some partitions, and so has rounds of its own
 )
 
 // kind is a kind of fault. Its first victim is the step's first node.
@@ -26,10 +26,11 @@ type kind struct {
 	weight int
 	mounts bool // needs a disk of the node's own
 	alone  bool // takes no companion
-	begin  func(*round, step) (end func() error, err error)
+	harms  bool // takes synced data from its victim, which a partition with one replica does not survive
+	begin  fault
 }
 
-const lateEnd = "late-endtxn"
+const lateEnd, membership = "late-endtxn", "membership"
 
 var kinds = []kind{
 	{name: "kill", class: companion, weight: 2, begin: (*round).kill},
@@ -42,15 +43,19 @@ var kinds = []kind{
 	{name: "restart", class: harmless, weight: 1, begin: (*round).restart},
 	{name: lateEnd, class: harmless, weight: 1, begin: (*round).delayEndTxn},
 	{name: "disk-full", class: harmless, weight: 1, mounts: true, begin: (*round).fillDisk},
-	{name: "membership", class: takesCopy, weight: 1, begin: (*round).removeAndRejoin},
-	{name: "wipe", class: takesCopy, weight: 1, begin: (*round).wipe},
-	{name: "flip", class: takesCopy, weight: 1, begin: (*round).flip},
-	{name: "flip-state", class: takesCopy, weight: 1, begin: (*round).flipState},
-	{name: "truncate", class: takesCopy, weight: 1, begin: (*round).truncate},
-	{name: "power", class: takesCopy, weight: 3, mounts: true, begin: cutPower(1)},
+	{name: membership, class: takesCopy, weight: 1, begin: (*round).removeAndRejoin},
+	{name: "wipe", class: takesCopy, weight: 1, harms: true, begin: (*round).wipe},
+	{name: "flip", class: takesCopy, weight: 1, harms: true, begin: (*round).flip},
+	{name: "flip-state", class: takesCopy, weight: 1, harms: true, begin: (*round).flipState},
+	{name: "truncate", class: takesCopy, weight: 1, harms: true, begin: (*round).truncate},
+	{name: "container", class: takesCopy, weight: 1, mounts: true, begin: (*round).killContainer},
+	{name: "down-container", class: takesCopy, weight: 1, mounts: true, alone: true, begin: whileDown((*round).killContainer)},
+	{name: "power", class: takesCopy, weight: 2, mounts: true, begin: cutPower(1)},
+	{name: "power-pair", class: takesCopy, weight: 2, mounts: true, begin: cutPower(2)},
+	{name: "down-power", class: takesCopy, weight: 2, mounts: true, alone: true, begin: whileDown(cutPower(2))},
 	{name: "last-copy", class: takesCopy, weight: 1, mounts: true, alone: true, begin: (*round).lastCopy},
-	{name: "power-majority", class: blackout, weight: 1, mounts: true, alone: true, begin: cutPower(nodeCount/2 + 1)},
-	{name: "power-all", class: blackout, weight: 1, mounts: true, alone: true, begin: cutPower(nodeCount)},
+	{name: "power-majority", class: blackout, weight: 1, mounts: true, alone: true, begin: blackOut(replicaCount)},
+	{name: "power-all", class: blackout, weight: 1, mounts: true, alone: true, begin: blackOut(nodeCount)},
 }
 
 func kindNames() (names []string) {
@@ -84,6 +89,23 @@ type step struct {
 }
 
 func (s step) rand() *rand.Rand { return rand.New(rand.NewPCG(s.dice, 0)) }
+
+// victims are the first node and then the last ones, since a companion takes the second.
+func (s step) victims(count int) []int {
+	return slices.Concat(s.nodes[:1], s.nodes[len(s.nodes)-count+1:])
+}
+
+// sparedNodes lists the nodes that keep their synced data through all of the steps.
+func sparedNodes(steps []step) (spared []int32) {
+	for node := 1; node <= nodeCount; node++ {
+		// A change of membership wipes a node, and its rebalance may move any partition to a later victim.
+		harms := func(s step) bool { return s.harms && s.nodes[0] == node || s.name == membership }
+		if !slices.ContainsFunc(steps, harms) {
+			spared = append(spared, int32(node))
+		}
+	}
+	return spared
+}
 
 // schedule deals faults from a shuffled deck, so that even a short run meets most kinds.
 type schedule struct {

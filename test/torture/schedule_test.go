@@ -26,6 +26,33 @@ func TestScheduleKeepsToTheGuarantee(t *testing.T) {
 	}
 }
 
+func TestCompanionIsNoVictimOfAPowerCut(t *testing.T) {
+	pair := kinds[slices.Index(kindNames(), "power-pair")]
+	for plan, met := newSchedule(1, kinds), 0; met < 10; {
+		s := plan.step(pair)
+		if s.amid == nil {
+			continue
+		}
+		met++
+		if victims := s.victims(2); len(victims) != 2 || slices.Contains(victims, s.amid.nodes[0]) {
+			t.Errorf("%v lose power amid %s of %v", victims, s.amid.name, s.amid.nodes)
+		}
+	}
+}
+
+func TestLoneReplicasLieWhereNoDiskIsHarmed(t *testing.T) {
+	on := func(name string, node int) step {
+		return step{kind: kinds[slices.Index(kindNames(), name)], nodes: []int{node}}
+	}
+	spared := sparedNodes([]step{on("wipe", 1), on("power", 2), on("flip", 3), on("container", 4)})
+	if !slices.Equal(spared, []int32{2, 4}) {
+		t.Errorf("nodes %v are said to be spared", spared)
+	}
+	if spared := sparedNodes([]step{on(membership, 1)}); len(spared) > 0 {
+		t.Errorf("nodes %v are said to be spared by a rebalance", spared)
+	}
+}
+
 func TestSeedFixesTheSchedule(t *testing.T) {
 	deal := func(seed uint64) (lines []string) {
 		for _, s := range newSchedule(seed, kinds).round() {

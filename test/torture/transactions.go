@@ -29,8 +29,8 @@ func (w *writer) transact(ctx context.Context) {
 	const lifetime = 30
 	for number := 1; ctx.Err() == nil && client.BeginTransaction() == nil; number++ {
 		end := history.Event{Op: history.End, Client: w.name, Partition: history.Partition{Topic: w.topic.Name}, Txn: fmt.Sprint(w.name, "#", number)}
+		whole := w.fill(client, end.Txn) && number < lifetime
 		limited, cancel := context.WithTimeout(context.Background(), transactionTimeout)
-		whole := w.fill(limited, client, end.Txn) && number < lifetime
 		commit := whole && number%4 != 0
 		end.Began, end.Outcome = time.Now(), history.Failed
 		var err error
@@ -50,20 +50,43 @@ func (w *writer) transact(ctx context.Context) {
 	}
 }
 
-// fill writes to each partition twice, and lets a late EndTxn arrive in between.
-func (w *writer) fill(ctx context.Context, client *kgo.Client, txn string) bool {
-	for range 2 {
+// fillSteps is how often a transaction writes to each partition.
+const fillSteps = 2
+
+// fill writes a transaction's records. After each step a late EndTxn may arrive, or the gate be closed.
+func (w *writer) fill(client *kgo.Client, txn string) bool {
+	for i := range fillSteps {
 		for range w.topic.Partitions {
 			w.send(client, txn)
 		}
-		if client.Flush(ctx) != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), transactionTimeout)
+		err := client.Flush(ctx)
+		cancel()
+		if err != nil {
 			return false
 		}
 		w.pending.Wait()
 		w.delayer.deliver()
 		time.Sleep(2 * writePause)
+		w.gate.pass(i)
 	}
 	return !w.broken.Load()
+}
+
+// gate keeps transactions open through a blackout, so that their producers go on as if nothing had happened.
+type gate struct {
+	steps [fillSteps]sync.RWMutex
+}
+
+// close stops every transaction after the given step, until open is called.
+func (g *gate) close(step int) (open func()) {
+	g.steps[step].Lock()
+	return g.steps[step].Unlock
+}
+
+func (g *gate) pass(step int) {
+	g.steps[step].RLock()
+	defer g.steps[step].RUnlock()
 }
 
 // delayer keeps an EndTxn request in the network. The client takes its connection for broken and

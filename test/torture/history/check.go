@@ -31,14 +31,18 @@ func (c contents) accountsFor(e Event, t Topic) bool {
 
 type checker struct {
 	Verdict
-	events   map[Op]map[Partition][]Event
-	writes   map[string]Event // by value
-	blackout time.Time        // the last
+	events    map[Op]map[Partition][]Event
+	writes    map[string]Event        // by value
+	blackouts map[Partition]time.Time // the last of each
+	committed map[string]bool         // transactions whose producer or readers were told so
 }
 
 // Check runs every detector.
 func Check(h History) Verdict {
-	c := &checker{events: map[Op]map[Partition][]Event{}, writes: map[string]Event{}}
+	c := &checker{
+		events: map[Op]map[Partition][]Event{}, writes: map[string]Event{},
+		blackouts: map[Partition]time.Time{}, committed: map[string]bool{},
+	}
 	for _, e := range h.Events {
 		if c.events[e.Op] == nil {
 			c.events[e.Op] = map[Partition][]Event{}
@@ -48,12 +52,20 @@ func Check(h History) Verdict {
 		case Write:
 			c.writes[e.Value] = e
 		case Blackout:
-			c.blackout = e.At
+			c.blackouts[e.Partition] = e.At
 		case Stuck:
 			c.report(NoRecovery, e, "%s", e.Note)
 		case Open:
 			c.report(Blocked, e, "a transaction is still open")
 		default:
+		}
+	}
+	for _, e := range h.Events {
+		switch {
+		case e.Op == End && e.Outcome == OK:
+			c.committed[e.Txn] = true
+		case (e.Op == Read || e.Op == Visible) && c.writes[e.Value].Txn != "":
+			c.committed[c.writes[e.Value].Txn] = true
 		}
 	}
 	for _, t := range h.Topics {
@@ -87,15 +99,32 @@ func (c *checker) report(kind Kind, e Event, format string, args ...any) {
 	c.Anomalies = append(c.Anomalies, Anomaly{kind, e, fmt.Sprintf(format, args...)})
 }
 
-// exposed reports whether the documented guarantee lets a blackout take the record.
+// exposed reports whether the documented guarantee lets a record go: it was sent before a blackout of its own
+// partition, and neither its topic nor the commit of its transaction has put it on disk.
 func (c *checker) exposed(t Topic, value string) bool {
 	w, written := c.writes[value]
-	return written && !t.Flushed && w.Began.Before(c.blackout)
+	return written && !t.synced() && !c.committed[w.Txn] && w.Began.Before(c.blackouts[w.Partition])
+}
+
+// mayHaveLostTail reports whether a blackout had a right to cut the partition before the given time.
+func (c *checker) mayHaveLostTail(t Topic, p Partition, by time.Time) bool {
+	return !t.synced() && slices.ContainsFunc(c.events[Blackout][p], func(e Event) bool { return e.At.Before(by) })
+}
+
+// explainsGap reports whether a lost tail explains a refused sequence. The client then fails that producer's
+// records in all of its partitions.
+func (c *checker) explainsGap(t Topic, refused Event) bool {
+	for number := range t.Partitions {
+		if c.mayHaveLostTail(t, Partition{t.Name, number}, refused.At) {
+			return true
+		}
+	}
+	return false
 }
 
 func (c *checker) checkWrites(t Topic, p Partition, final contents) {
 	for _, e := range c.events[Write][p] {
-		if e.Outcome == Gap && (t.Flushed || c.blackout.IsZero()) {
+		if e.Outcome == Gap && !c.explainsGap(t, e) {
 			c.report(BrokenSequence, e, "%s", e.Note)
 		}
 		if e.Outcome != OK {
@@ -200,7 +229,7 @@ func (c *checker) checkReaders(t Topic, p Partition) {
 		if e.Client != Tailer {
 			continue
 		}
-		if e.Offset <= position && (t.Flushed || c.blackout.IsZero()) {
+		if e.Offset <= position && !c.mayHaveLostTail(t, p, e.At) {
 			c.report(Reordered, e, "it was read after offset %d", position)
 		}
 		position, got[e.Value], readAt = e.Offset, true, e.At
@@ -215,7 +244,7 @@ func (c *checker) checkReaders(t Topic, p Partition) {
 		due = c.events[Visible][p]
 	}
 	for _, e := range due {
-		if e.Offset < position && !got[e.Value] && (!t.Transactional || !c.exposed(t, e.Value)) {
+		if e.Offset < position && !got[e.Value] {
 			c.report(Skipped, e, "a reader passed it by")
 		}
 	}
@@ -270,12 +299,13 @@ func (c *checker) checkOffsets(p Partition) {
 		explains := func(e Event) bool {
 			return e.Offset == fetched.Offset && e.Began.Before(fetched.At) && (e.Outcome == Unknown || e.At.After(floor.Began))
 		}
-		if floor.Began.After(c.blackout) && fetched.Offset < floor.Offset && !slices.ContainsFunc(commits, explains) {
+		if floor.Began.After(c.blackouts[Offsets]) && fetched.Offset < floor.Offset && !slices.ContainsFunc(commits, explains) {
 			c.report(MovedBack, fetched, "%d had been committed", floor.Offset)
 		}
 	}
 }
 
+// checkTransactions makes no allowance for blackouts.
 func (c *checker) checkTransactions(t Topic) {
 	ends, records, visible := map[string]Event{}, map[string][]Event{}, map[string]bool{}
 	for _, e := range c.events[End][Partition{Topic: t.Name}] {
@@ -294,7 +324,6 @@ func (c *checker) checkTransactions(t Topic) {
 		for _, e := range slices.Concat(c.events[Visible][p], c.events[Read][p]) {
 			visible[e.Value] = visible[e.Value] || e.Op == Visible
 			switch end, ended := ends[c.writes[e.Value].Txn]; {
-			case c.exposed(t, e.Value):
 			case !ended || end.Outcome == Failed:
 				c.report(AbortedRead, e, "its transaction was never committed")
 			case e.At.Before(end.Began):
@@ -308,7 +337,7 @@ func (c *checker) checkTransactions(t Topic) {
 		all := records[end.Txn]
 		hidden := slices.DeleteFunc(slices.Clone(all), func(e Event) bool { return visible[e.Value] })
 		switch {
-		case len(hidden) == 0 || slices.ContainsFunc(all, func(e Event) bool { return c.exposed(t, e.Value) }):
+		case len(hidden) == 0:
 		case len(hidden) < len(all):
 			c.report(Torn, hidden[0], "other records of %s are visible", end.Txn)
 		case end.Outcome == OK:

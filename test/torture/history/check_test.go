@@ -7,11 +7,12 @@ import (
 )
 
 var (
-	plain          = Partition{"plain", 0}
-	ledger0        = Partition{"ledger", 0}
-	ledger1        = Partition{"ledger", 1}
-	blackoutOfTail = Event{Op: Blackout, At: second(8)}
+	plain   = Partition{"plain", 0}
+	ledger0 = Partition{"ledger", 0}
+	ledger1 = Partition{"ledger", 1}
 )
+
+func blackoutOf(p Partition) Event { return Event{Op: Blackout, At: second(8), Partition: p} }
 
 func second(n int) time.Time { return time.Unix(int64(1000+n), 0) }
 
@@ -83,7 +84,7 @@ func (h *History) cutTail(end int64) {
 	for _, op := range []Op{Write, Final, Stored, Read} {
 		h.find(op, "d").Offset, h.find(op, "d").Epoch = 2, 2
 	}
-	h.add(blackoutOfTail, Event{Op: EpochEnd, Partition: plain, Epoch: 1, Offset: end})
+	h.add(blackoutOf(plain), Event{Op: EpochEnd, Partition: plain, Epoch: 1, Offset: end})
 }
 
 func TestDetectors(t *testing.T) {
@@ -140,20 +141,86 @@ func TestDetectors(t *testing.T) {
 		"compaction of such a record":        {func(h *History) { h.Topics[0].Compacted = true; h.hide("b") }, nil},
 		"more gaps than were written":        {func(h *History) { h.Topics[0].Compacted = true; h.hide("b"); h.hide("c"); h.drop("c", Write) }, []Kind{Hole}},
 		"a gap where a key's only value was": {func(h *History) { h.Topics[0].Compacted = true; h.hide("b"); h.find(Write, "b").Key = "other" }, []Kind{Hole}},
-		"a loss after a blackout":            {func(h *History) { h.add(blackoutOfTail); h.drop("d", Final, Stored, Read) }, []Kind{Lost}},
+		"a loss after a blackout":            {func(h *History) { h.add(blackoutOf(plain)); h.drop("d", Final, Stored, Read) }, []Kind{Lost}},
 		"a blackout of a flushed topic":      {func(h *History) { h.Topics[0].Flushed = true; h.cutTail(2); h.drop("c", Read) }, []Kind{Lost, TwoValues}},
 	} {
-		t.Run(name, func(t *testing.T) {
-			h := sound()
-			test.plant(h)
-			verdict := Check(*h)
-			var got []Kind
-			for _, a := range verdict.Anomalies {
-				got = append(got, a.Kind)
-			}
-			if slices.Sort(got); !slices.Equal(slices.Compact(got), test.want) {
-				t.Errorf("want %v, got %v", test.want, verdict.Anomalies)
-			}
-		})
+		t.Run(name, func(t *testing.T) { expectAnomalies(t, test.plant, test.want) })
+	}
+}
+
+func expectAnomalies(t *testing.T, plant func(*History), want []Kind) {
+	t.Helper()
+	h := sound()
+	plant(h)
+	verdict := Check(*h)
+	var got []Kind
+	for _, a := range verdict.Anomalies {
+		got = append(got, a.Kind)
+	}
+	slices.Sort(got)
+	if !slices.Equal(slices.Compact(got), want) {
+		t.Errorf("want %v, got %v", want, verdict.Anomalies)
+	}
+}
+
+func TestWhatABlackoutMayTake(t *testing.T) {
+	ledger := func(h *History) { h.add(blackoutOf(ledger0), blackoutOf(ledger1)) }
+	// loseF takes f and its marker, and moves i to their place.
+	loseF := func(h *History) {
+		h.drop("f", Final, Stored, Visible, Read)
+		h.Events = slices.DeleteFunc(h.Events, func(e Event) bool { return e.Op == Marker && e.Partition == ledger1 })
+		for _, op := range []Op{Write, Final, Stored, Visible, Read} {
+			h.find(op, "i").Offset = 0
+		}
+	}
+	for name, test := range map[string]struct {
+		plant func(*History)
+		want  []Kind
+	}{
+		"not the tail of another partition": {func(h *History) {
+			h.cutTail(2)
+			h.drop("c", Read)
+			h.find(Blackout, "").Partition = Partition{"plain", 1}
+		}, []Kind{Lost, TwoValues}},
+		"not the tail of a lone replica": {func(h *History) {
+			h.Topics[0].Unreplicated = true
+			h.cutTail(2)
+			h.drop("c", Read)
+		}, []Kind{Lost, TwoValues}},
+		"not part of a committed transaction": {func(h *History) {
+			ledger(h)
+			loseF(h)
+		}, []Kind{Lost, Torn, TwoValues}},
+		"not part of one whose producer got no answer": {func(h *History) {
+			ledger(h)
+			loseF(h)
+			h.find(End, "").Outcome = Unknown
+		}, []Kind{Lost, Torn, TwoValues}},
+		"not the markers of a committed transaction": {func(h *History) {
+			ledger(h)
+			h.drop("e", Visible, Read)
+			h.drop("f", Visible, Read)
+		}, []Kind{Lost}},
+		"not the marker of an aborted transaction": {func(h *History) {
+			ledger(h)
+			h.find(End, "").Outcome = Failed
+		}, []Kind{AbortedRead}},
+		"part of a transaction that then does not commit": {func(h *History) {
+			ledger(h)
+			loseF(h)
+			h.drop("e", Visible, Read)
+			h.find(End, "").Outcome = Unknown
+		}, nil},
+		"a producer's sequence": {func(h *History) {
+			h.add(blackoutOf(ledger1), Event{Op: Write, At: second(9), Partition: ledger0, Value: "z", Outcome: Gap})
+		}, nil},
+		"not a sequence before it": {func(h *History) { ledger(h); h.find(Write, "e").Outcome = Gap }, []Kind{BrokenSequence}},
+		"a group's offset":         {func(h *History) { h.add(blackoutOf(Offsets)); h.find(Resume, "").Offset = 1 }, nil},
+		"not an offset kept elsewhere": {func(h *History) {
+			h.add(blackoutOf(plain))
+			h.find(Resume, "").Offset = 1
+		}, []Kind{MovedBack}},
+	} {
+		t.Run(name, func(t *testing.T) { expectAnomalies(t, test.plant, test.want) })
 	}
 }

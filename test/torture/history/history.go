@@ -13,7 +13,7 @@ type Op string
 // What happens during a round.
 const (
 	Fault    Op = "fault"
-	Blackout Op = "blackout" // a power cut that may take every copy of a record
+	Blackout Op = "blackout" // every replica of Partition has lost power at the same moment
 	Healed   Op = "healed"   // the last fault has ended
 	Stuck    Op = "stuck"    // something that must happen did not
 	Write    Op = "write"
@@ -75,10 +75,17 @@ type Event struct {
 type Topic struct {
 	Name          string `json:"name"`
 	Partitions    int32  `json:"partitions"`
-	Flushed       bool   `json:"flushed"` // flush.messages=1
+	Flushed       bool   `json:"flushed"`      // flush.messages=1
+	Unreplicated  bool   `json:"unreplicated"` // it has one replica
 	Compacted     bool   `json:"compacted"`
 	Transactional bool   `json:"transactional"` // and so read with read_committed
 }
+
+// synced reports whether every record is on disk before it is acknowledged.
+func (t Topic) synced() bool { return t.Flushed || t.Unreplicated }
+
+// Offsets is the partition that holds the group's offsets, whatever its real number.
+var Offsets = Partition{Topic: "__consumer_offsets"}
 
 // History is one round. Each client's events are in its own order.
 type History struct {
@@ -126,7 +133,7 @@ func (a Anomaly) String() string {
 type Verdict struct {
 	Anomalies    []Anomaly
 	Acknowledged int // records
-	Forfeited    int // of those, the ones that a blackout took from topics that allow it
+	Forfeited    int // of those, the ones that a blackout took and had a right to
 	Transactions int // committed
 	Commits      int // of groups' offsets
 }
