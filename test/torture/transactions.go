@@ -18,7 +18,8 @@ import (
 	"millrace/test/torture/history"
 )
 
-const transactionTimeout = 8 * time.Second
+// transactionTimeout outlasts a blackout, so that a transaction that was open can still be committed.
+const transactionTimeout = 15 * time.Second
 
 // transact commits most transactions and aborts some. It walks away from its last, which the next
 // writer of the topic must fence.
