@@ -67,7 +67,7 @@ func (n *Node) receiveLog(ctx context.Context, socket net.Conn, o wire.SnapshotH
 }
 
 func (r *Replica) wantsLocked(o wire.SnapshotHeader) error {
-	if r.mu.closed || !follower.WantsSnapshot(r.viewLocked(), r.mu.Term, o) {
+	if r.mu.closed || !follower.WantsSnapshot(r.viewLocked(), r.mu.Term, o, r.mu.health.needsSnapshot) {
 		return errOvertaken
 	}
 	return r.mu.storageErr
@@ -161,7 +161,8 @@ func (r *Replica) install(o wire.SnapshotHeader, synced log.Extent) error {
 		if follower.SnapshotDropsEntries(r.viewLocked(), o) {
 			stored.MarkDamaged()
 		}
-		stored.Damaged, r.mu.health, r.mu.follower = nil, health{}, follower.State{}
+		r.mu.follower.Replace(r.viewLocked())
+		stored.Damaged, r.mu.health = nil, health{}
 	}
 	r.mu.Unlock()
 	if err == nil {

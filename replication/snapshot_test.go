@@ -112,6 +112,7 @@ func TestStaleSnapshotIsRefused(t *testing.T) {
 	c.diverge()
 	r := c.replica(2)
 	fresh := wire.SnapshotHeader{Group: testGroup, Term: 3, Replaces: entryID(14, 3)}
+	fresh.Checkpoint.Index, fresh.Checkpoint.Term = 30, 3
 	wantError(t, r.expect(wire.SnapshotHeader{Group: testGroup, Term: 2, Replaces: fresh.Replaces}), errOvertaken)
 	must(t, r.expect(fresh))
 	c.send(wire.AppendRequest{Term: 3, Prev: entryID(14, 3)}, wire.Accepted, "acknowledged during the download")

@@ -10,14 +10,23 @@ import (
 	"millrace/replication/wire"
 )
 
-// State is what a replica knows of the last leader that it heard from. It is zero after a start, and after a snapshot
-// has replaced the log.
+// State is what a replica knows of the last leader that it heard from. It is zero after a start.
 type State struct {
 	// LeaderStart is where the leader's log starts.
 	LeaderStart batch.Offset
 
 	term uint64 // of the last accepted append; a leader's is never zero
 	goal uint64 // the leader's last index at the first accepted append of that term
+
+	replaced raftlog.EntryID // the furthest that a log went which a snapshot has replaced
+}
+
+// Replace precedes the install of a snapshot in place of a log.
+func (s *State) Replace(l raftlog.View) {
+	*s = State{replaced: s.replaced}
+	if s.replaced.Before(l.Last()) {
+		s.replaced = l.Last()
+	}
 }
 
 // Follows reports whether an append of a term has been accepted.
@@ -55,6 +64,9 @@ func (s *State) Accept(request wire.AppendRequest, stored Stored) wire.AppendRep
 	if s.term != request.Term {
 		s.term, s.goal = request.Term, request.Last
 	}
+	if s.replaced.Term == request.Term { // the request may be older than some that were acknowledged before the snapshot
+		s.goal = max(s.goal, s.replaced.Index)
+	}
 	held := stored.Reached
 	if stored.Integrity == raftlog.Damaged {
 		held = min(held, stored.Synced)
@@ -74,8 +86,11 @@ func HasSynced(l raftlog.View, term, synced uint64, request wire.Call) bool {
 }
 
 // WantsSnapshot refuses a snapshot that has been overtaken: the log to be replaced may by now hold entries that the
-// replica has acknowledged, and that the snapshot lacks. term is the replica's.
-func WantsSnapshot(l raftlog.View, term uint64, header wire.SnapshotHeader) bool {
+// replica has acknowledged, and that the snapshot lacks. term is the replica's, and needsSnapshot is as for Precheck.
+func WantsSnapshot(l raftlog.View, term uint64, header wire.SnapshotHeader, needsSnapshot bool) bool {
+	if l.Last().Term == header.Term && SnapshotDropsEntries(l, header) && !needsSnapshot {
+		return false // its damage has been mended, and the leader may count on its log again
+	}
 	return term <= header.Term && l.Last() == header.Replaces
 }
 

@@ -13,6 +13,8 @@ import (
 const (
 	// commitDelay is how long news of a commit waits for an append to travel with.
 	commitDelay = 10 * time.Millisecond
+	// snapshotPause is between the appends to a follower whose snapshot is held back.
+	snapshotPause = 50 * time.Millisecond
 	// A follower that takes nothing is left alone for twice as long each time.
 	firstPause, longestPause = 5 * time.Millisecond, time.Second
 )
@@ -37,6 +39,8 @@ type Progress struct {
 	probe         bool             // what is known of it may be out of date, so something must be sent
 	needsSnapshot *raftlog.EntryID // its last entry, if the leader cannot continue its log
 	pause         time.Duration    // after the last failure; only an accepted append ends the doubling
+	suspect       bool             // as its last accepted append said
+	lastSent      time.Time
 
 	lagGoal  uint64 // what the leader held at lagSince, which it has yet to acknowledge
 	lagSince time.Time
@@ -67,10 +71,16 @@ func (l *Leader) Plan(now time.Time, p *Progress, view raftlog.View, peers membe
 	if last < l.First { // an append without the no-op could end a follower's suspicion before PossibleLoss is in any log
 		return Task{}
 	}
-	if p.next > last && !p.probe {
-		if !l.OwesCommit(p, view) {
+	switch {
+	case p.next <= last || p.probe:
+	case !l.OwesCommit(p, view):
+		if !p.suspect {
 			return Task{}
 		}
+		if wait := longestPause - now.Sub(p.lastSent); wait > 0 { // only an append can end its suspicion
+			return Task{Wait: wait}
+		}
+	default:
 		if p.commitDue.IsZero() {
 			p.commitDue = now.Add(commitDelay)
 		}
@@ -81,10 +91,14 @@ func (l *Leader) Plan(now time.Time, p *Progress, view raftlog.View, peers membe
 	if p.probe && !p.InSync {
 		p.backlog = l.Committed
 	}
+	p.lastSent = now
 	p.probe = false // now, since this task's reply does not answer a later Probe
 	// A full disk is spared unless no commit can be made without it.
 	spare := peer.Full && !l.MayUseReserve && (!members.IsVoter(p.Member) || members.Quorum(peers.HasRoom))
 	t.Throttled = p.next <= p.backlog && l.CommitsWithout(p, view)
+	if p.needsSnapshot != nil && l.snapshotIsTooOld(*p.needsSnapshot, view) {
+		p.needsSnapshot, t.Wait = nil, snapshotPause // it is asked again, since a repair may spare it the snapshot
+	}
 	if p.needsSnapshot != nil && !spare {
 		t.Snapshot, p.needsSnapshot = p.needsSnapshot, nil
 		return t
@@ -100,6 +114,14 @@ func (l *Leader) Plan(now time.Time, p *Progress, view raftlog.View, peers membe
 		l.setInSync(p, false)
 	}
 	return t
+}
+
+// snapshotIsTooOld reports whether a snapshot might take a follower, whose log ends as given, back to a membership
+// that it had left behind. It could then be elected by voters that no longer count, or by itself alone. Until the
+// no-op is committed, a leader may have applied less than is committed.
+func (l *Leader) snapshotIsTooOld(replaces raftlog.EntryID, view raftlog.View) bool {
+	applied := raftlog.EntryID{Index: view.Applied.Index, Term: view.Applied.Term}
+	return !l.Serving() && view.ChangingMembers() && (replaces.Index == 0 || applied.Before(replaces))
 }
 
 // addEntries adds one meta entry, or the batches before the next one.
@@ -155,7 +177,7 @@ func (l *Leader) HandleReply(p *Progress, view raftlog.View, t Task, reached uin
 		p.synced = reached
 	}
 	p.next, p.toldCommit = reached+1, min(t.Request.Commit, reached)
-	p.Eager, p.commitDue, p.pause = reply.Eager, time.Time{}, 0
+	p.Eager, p.suspect, p.commitDue, p.pause = reply.Eager, reply.Suspect, time.Time{}, 0
 	if t.End >= 0 {
 		p.End = t.End
 	}
