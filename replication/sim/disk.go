@@ -1,0 +1,128 @@
+package sim
+
+import (
+	"slices"
+	"strconv"
+	"time"
+
+	"millrace/log"
+	"millrace/protocol/batch"
+	"millrace/replication/membership"
+	"millrace/replication/raftlog"
+)
+
+// disk is a data directory together with its page cache. It outlives the processes that use it.
+type disk struct {
+	member     membership.Member
+	number     int // among all disks of the history
+	cacheEpoch string
+	hungUntil  time.Duration
+
+	// batches are by ordinal, and have one record each. Those that retention has deleted stay, and are never sent.
+	batches []raftlog.EntryID
+	synced  int // how many of them a power cut leaves
+
+	stored       state
+	queued       []state // writes of the record that are under way, oldest first
+	queueEmptyAt time.Duration
+}
+
+// state is what a replica keeps in state.db.
+type state struct {
+	record     raftlog.Record
+	checkpoint raftlog.Applied
+}
+
+func (w *world) newDisk(id membership.NodeID) *disk {
+	number := len(w.disks)
+	d := &disk{member: membership.Member{Node: id, Directory: strconv.Itoa(number)}, number: number, cacheEpoch: "0"}
+	d.initialize(membership.Membership{})
+	w.disks = append(w.disks, d)
+	return d
+}
+
+func (d *disk) initialize(members membership.Membership) {
+	record, checkpoint := raftlog.Bootstrap(members, d.cacheEpoch)
+	d.stored = state{record, checkpoint.Applied}
+}
+
+func pointAt(batches int) log.Point {
+	return log.Point{Offset: batch.Offset(batches), Ordinal: log.Ordinal(batches)}
+}
+
+func (d *disk) truncate(batches int) {
+	d.batches, d.synced = d.batches[:batches], min(d.synced, batches)
+}
+
+// diskLatency is how long an operation takes that begins now.
+func (w *world) diskLatency(d *disk) time.Duration {
+	latency := w.between(100*time.Microsecond, 3*time.Millisecond)
+	if w.mishap(w.scenario.SlowDisk) {
+		latency = w.anyDuration()
+	}
+	return latency + max(0, d.hungUntil-w.elapsed)
+}
+
+// syncLog syncs the batches that have been written so far, and none that is written meanwhile.
+func (r *replica) syncLog(then func()) {
+	d, count := r.disk, len(r.disk.batches)
+	if count <= r.synced {
+		then()
+		return
+	}
+	last := d.batches[count-1]
+	r.world.counts[Syncs]++
+	r.after(r.world.diskLatency(d), func() {
+		for count > len(d.batches) || count > 0 && d.batches[count-1].Term > last.Term {
+			count-- // the log has been truncated meanwhile
+		}
+		d.synced, r.synced = max(d.synced, count), max(r.synced, count)
+		r.world.observer.logChanged(r.node)
+		if r.world.tracing() {
+			r.tracef("has synced %d batches", count)
+		}
+		then()
+	})
+}
+
+// writeRecord queues the record and the checkpoint as they are now. then may be nil.
+func (r *replica) writeRecord(then func()) {
+	w, d := r.world, r.disk
+	d.queued = append(d.queued, state{r.record, r.checkpoint})
+	d.queueEmptyAt = max(d.queueEmptyAt, w.elapsed+w.diskLatency(d))
+	r.after(d.queueEmptyAt-w.elapsed, func() {
+		d.stored = d.queued[0]
+		d.queued = slices.Delete(d.queued, 0, 1)
+		w.observer.logChanged(r.node)
+		if then != nil {
+			then()
+		}
+	})
+}
+
+// abandonWrites follows the end of a process. Any number of its queued writes have been done, in order.
+func (w *world) abandonWrites(d *disk) {
+	done := w.random.IntN(len(d.queued) + 1)
+	if done > 0 {
+		d.stored = d.queued[done-1]
+	}
+	w.counts[LostRecordWrites] += int64(len(d.queued) - done)
+	d.queued, d.queueEmptyAt = nil, 0
+}
+
+// changeCacheEpoch makes the next process doubt the page cache.
+func (w *world) changeCacheEpoch(d *disk) {
+	w.cacheEpochs++
+	d.cacheEpoch = strconv.Itoa(w.cacheEpochs)
+}
+
+// losePageCache takes any suffix of the unsynced batches, most often all of them.
+func (w *world) losePageCache(d *disk) {
+	kept := d.synced
+	if w.chance(0.3) {
+		kept += w.random.IntN(len(d.batches) - d.synced + 1)
+	}
+	w.counts[LostBatches] += int64(len(d.batches) - kept)
+	d.batches, d.synced = d.batches[:kept], kept
+	w.changeCacheEpoch(d)
+}

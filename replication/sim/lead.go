@@ -1,0 +1,281 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"millrace/replication/membership"
+	"millrace/replication/raftlog"
+	"millrace/replication/tracker"
+)
+
+// maxLag is how long a follower may stay behind and be in sync.
+const maxLag = 2 * time.Second
+
+// leadership carries out a tracker's decisions for one term.
+type leadership struct {
+	*tracker.Leader
+	r            *replica
+	senders      []*sender
+	syncing      bool
+	graceRunning bool
+	lagTimer     timer
+	transfer     *transfer // while set, no batch is proposed
+}
+
+func (l *leadership) ended() bool { return l.r.leader != l }
+
+func (r *replica) startLeading() {
+	w, possibleLoss := r.world, r.candidacy.Win()
+	l := &leadership{r: r, Leader: tracker.New(tracker.Options{
+		Self: r.self, Term: r.record.Term, SkipUnreplicatedSync: w.scenario.SkipUnreplicatedSync || r.node.release,
+	}, r.view())}
+	l.lagTimer = timer{owner: r, run: l.dropLaggards}
+	r.tracef("LEADS term %d, possibleLoss=%v", l.Term, possibleLoss)
+	r.leader = l
+	if r.node.release {
+		r.record.CacheEpoch, possibleLoss = r.disk.cacheEpoch, false
+	}
+	w.observer.elected(r, possibleLoss)
+	r.follower.LeaderStart = min(r.follower.LeaderStart, r.view().End.Offset)
+	l.followMembers()
+	r.announce(l.Term)
+	w.tempt(r.node)
+	r.after(w.latency(), func() {
+		l.propose(func() {
+			l.appendMeta(raftlog.MetaEntry{PossibleLoss: possibleLoss, DurableRule: r.durableRule && !r.view().DurableRule()})
+		})
+	})
+}
+
+func (r *replica) stopLeading() {
+	if l := r.leader; l != nil {
+		r.tracef("stops leading")
+		r.leader = nil
+		r.announce(0)
+		l.endTransfer()
+	}
+}
+
+// followMembers gives each other member of the latest membership a sender.
+func (l *leadership) followMembers() {
+	l.SetMembers(l.r.view())
+	l.senders = slices.DeleteFunc(l.senders, func(s *sender) bool {
+		s.removed = l.Follower(s.Member) != s.Progress
+		return s.removed
+	})
+	for _, p := range l.Followers {
+		if l.sender(p.Member) == nil {
+			l.senders = append(l.senders, newSender(l, p))
+		}
+	}
+}
+
+func (l *leadership) sender(member membership.Member) *sender {
+	for _, s := range l.senders {
+		if s.Member == member {
+			return s
+		}
+	}
+	return nil
+}
+
+// wakeSenders may be called on nil.
+func (l *leadership) wakeSenders() {
+	if l != nil {
+		for _, s := range l.senders {
+			s.wake()
+		}
+	}
+}
+
+// propose takes decideMu for a function that appends, and that releases it.
+func (l *leadership) propose(add func()) {
+	l.r.decideMu.lock(func() {
+		if l.ended() {
+			l.r.decideMu.unlock(l.r)
+		} else {
+			add()
+		}
+	})
+}
+
+func (l *leadership) appendMeta(e raftlog.MetaEntry) {
+	r := l.r
+	e.Index, e.Term = r.view().LastIndex()+1, l.Term
+	r.tracef("appends meta entry %d: members=%v durableRule=%v", e.Index, e.Members, e.DurableRule)
+	r.storeMeta(e, func() { l.stored(e.Index) })
+}
+
+// produce appends a client's batch.
+func (l *leadership) produce(onDisk bool) {
+	r := l.r
+	if !l.Serving() || l.transfer != nil {
+		return
+	}
+	l.propose(func() {
+		id := raftlog.EntryID{Index: r.view().LastIndex() + 1, Term: l.Term}
+		if r.world.tracing() {
+			r.tracef("appends batch %d, onDisk=%v", id.Index, onDisk)
+		}
+		r.storeBatches(id)
+		l.stored(id.Index)
+		if onDisk && r.durableRule {
+			l.WantOnDisk(id.Index)
+			l.advance()
+		}
+	})
+}
+
+// trim moves the start of the log to the high watermark.
+func (l *leadership) trim() {
+	if l.Serving() {
+		l.propose(func() { l.appendMeta(raftlog.MetaEntry{Trim: l.r.applied.End.Offset}) })
+	}
+}
+
+// stored counts the leader's own copy of the entries up to an index, and ends the proposal.
+func (l *leadership) stored(raftIndex uint64) {
+	r := l.r
+	if !l.ended() {
+		l.Stored(raftIndex, r.mustSync())
+		l.Synced(r.syncedIndex())
+		l.advance()
+	}
+	r.decideMu.unlock(r)
+}
+
+// advance follows every event that the tracker is told of.
+func (l *leadership) advance() {
+	if l.ended() {
+		return
+	}
+	r, w := l.r, l.r.world
+	before, onDisk := l.Committed, l.OnDisk
+	a := l.Advance(w.now(), r.view())
+	if a.Committed > 0 {
+		w.observer.committed(r, l.Committed)
+		r.apply(l.Committed)
+		l.committed(before)
+	}
+	if l.OnDisk != onDisk {
+		w.observer.reportedOnDisk(r, l.OnDisk)
+	}
+	if a.InSync {
+		r.checkTimer.within(0)
+	}
+	if !a.Deadline.IsZero() && !l.graceRunning {
+		l.graceRunning = true
+		r.after(a.Deadline.Sub(w.now()), func() {
+			l.graceRunning = false
+			l.advance()
+		})
+	}
+	l.startSyncs()
+	l.watchLag()
+	l.continueTransfer()
+}
+
+func (l *leadership) committed(before uint64) {
+	r := l.r
+	if before < l.First {
+		r.hurrySyncOnly()
+	}
+	if before < max(l.First, r.applied.MembersIndex) {
+		r.checkTimer.within(0)
+	}
+	for _, s := range l.senders {
+		if s.Match >= l.Committed || s.Eager {
+			s.wake()
+		}
+	}
+	r.world.tempt(r.node)
+}
+
+// startSyncs starts the syncs that the tracker wants. Each replica has one under way at a time.
+func (l *leadership) startSyncs() {
+	r := l.r
+	if !l.syncing && l.WantsSync() {
+		l.syncing = true
+		r.after(0, func() {
+			r.syncLog(func() {
+				l.syncing = false
+				if !l.ended() {
+					l.Synced(r.syncedIndex())
+					l.advance()
+				}
+			})
+		})
+	}
+	for _, s := range l.senders {
+		s.requestSync()
+	}
+}
+
+// watchLag stands for a ticker of the node's, which has nothing to do while no follower lags.
+func (l *leadership) watchLag() {
+	last := l.r.view().LastIndex()
+	if !l.lagTimer.set && slices.ContainsFunc(l.Followers, func(p *tracker.Progress) bool { return p.InSync && p.Match < last }) {
+		l.lagTimer.within(maxLag / 2)
+	}
+}
+
+func (l *leadership) dropLaggards() {
+	if !l.ended() {
+		l.DropLaggards(l.r.world.now(), maxLag)
+		l.advance()
+	}
+}
+
+// check ends the replica's check.
+func (l *leadership) check() {
+	r := l.r
+	action, change := l.Check(tracker.Facts{Facts: r.facts(), DiskFull: r.node.full, DurableRule: r.durableRule})
+	switch action {
+	case tracker.StepDown, tracker.StepDownIsolated:
+		r.stepDown()
+	case tracker.TransferLeadership:
+		r.checkTimer.within(time.Second)
+		l.transferTo(r.facts().Preferred(), r.endCheck)
+		return
+	case tracker.ChangeOver:
+		r.checkTimer.within(0)
+		l.changeOver()
+		return
+	case tracker.ChangeMembers:
+		r.checkTimer.within(time.Second)
+		l.changeMembers(change)
+	case tracker.None:
+	}
+	r.endCheck()
+}
+
+// changeOver ends the replica's check once the entry is in the log.
+func (l *leadership) changeOver() {
+	r := l.r
+	l.propose(func() {
+		r.world.counts[ChangeOvers]++
+		l.appendMeta(raftlog.MetaEntry{DurableRule: true})
+	})
+	r.decideMu.lock(func() {
+		r.decideMu.unlock(r)
+		r.endCheck()
+	})
+}
+
+// changeMembers does as hashicorp/raft, which drops a change if another has come first.
+func (l *leadership) changeMembers(change membership.Change) {
+	r := l.r
+	after := r.applied.MembersIndex
+	l.propose(func() {
+		members, latest := r.view().MembersAt()
+		if latest != after {
+			r.decideMu.unlock(r)
+			return
+		}
+		members = changed(members, change)
+		members.Version = max(r.target.Version, members.Version)
+		r.world.counts[MembershipChanges]++
+		l.appendMeta(raftlog.MetaEntry{Members: &members})
+	})
+}

@@ -1,0 +1,107 @@
+package sim
+
+import (
+	"bytes"
+	"encoding/json"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"testing"
+)
+
+var plant = flag.Bool("plant", false, "build the simulator with each planted bug, and look for it")
+
+// plantedBug replaces some text, which must occur once, in a file of one of the cores.
+type plantedBug struct {
+	name          string
+	breaks        Property
+	file          string
+	sound, broken string
+}
+
+var plantedBugs = []plantedBug{
+	// Commits.
+	{"a majority's memory commits", CommitRule, "tracker/commit.go", "inMemory = held.allMemory", "inMemory = held.majorityMemory"},
+	{"one disk commits", CommitRule, "tracker/commit.go", "majorityDisk: disk[majority]", "majorityDisk: disk[len(disk)-1]"},
+	{"a lone voter commits from memory", CommitRule, "tracker/commit.go", "case lone && !l.SkipUnreplicatedSync:", "case false:"},
+	{"an earlier term commits", CommitRule, "tracker/commit.go", "committed >= l.First && committed >", "committed >"},
+	{"memory commits during a membership change", LostCommit, "tracker/commit.go", "held.allMemory >= membersIndex:", "membersIndex > 0:"},
+	{"the leader's copy counts before its sync", CommitRule, "tracker/commit.go", "if !mustSync {", "if true {"},
+	{"a commit passes for on disk", FalseOnDisk, "tracker/commit.go", "if lone && l.SkipUnreplicatedSync {", "if true {"},
+	{"every append is reported synced", CommitRule, "follower/follower.go", "Synced: stored.Synced >= stored.Reached", "Synced: true"},
+	{"a lost entry is reported synced", CommitRule, "follower/follower.go", " && entry.Index <= synced", ""},
+
+	// Syncs.
+	{"the grace never ends", NoProgress, "tracker/commit.go", "now.Add(SyncGrace)", "now.Add(time.Minute)"},
+	{"a healthy group syncs", NeedlessSync, "tracker/commit.go", "if behind || ", "if true || behind || "},
+	{"WantOnDisk asks for nothing", NoProgress, "tracker/commit.go", "if l.wantedOnDisk > l.OnDisk {", "if false {"},
+
+	// Elections.
+	{"no intact voter is needed", LostCommit, "election/tally.go", " && t.intact > 0", ""},
+	{"a damaged voter counts", LostCommit, "election/tally.go", "t.undamaged > t.voters/2", "t.granted > t.voters/2"},
+	{"one intact voter will do before the change-over", LostCommit, "election/tally.go", "if t.durableRule {", "if true {"},
+	{"one intact voter never does", NoProgress, "election/tally.go", "if t.durableRule {", "if false {"},
+	{"every vote does not win", NoProgress, "election/tally.go", " || t.granted == t.voters", ""},
+	{"half of the votes win", TwoLeaders, "election/tally.go", "t.undamaged > t.voters/2", "t.undamaged >= t.voters/2"},
+	{"a possible loss is not reported", SilentLoss, "election/candidacy.go", "= !c.votes.CoversCommitted()", "= false"},
+	{"a probe goes before the no-op", SilentLoss, "tracker/progress.go", "if last < l.First {", "if false {"},
+
+	// Suspicion.
+	{"a power cut makes nobody suspect", FalseIntegrity, "raftlog/record.go", "case r.CacheEpoch != cacheEpoch:", "case false:"},
+	{"the commit index ends suspicion", FalseIntegrity, "follower/follower.go", "request.Term, request.Last", "request.Term, request.Commit"},
+	{"a snapshot drops entries unnoticed", FalseIntegrity, "follower/follower.go", ".Before(l.Last())", ".Before(raftlog.EntryID{})"},
+	{"a sync-only replica does not sync", FalseIntegrity, "follower/synconly.go", "return s.active || integrity", "return integrity"},
+	{"a suspect becomes sync-only", FalseIntegrity, "follower/synconly.go", "return wanted && integrity == raftlog.Intact", "return wanted"},
+	{"syncs end before the record says so", FalseIntegrity, "follower/synconly.go", "s.active = s.active || wanted", "s.active = wanted"},
+	{"a sync-only replica is suspect", NoProgress, "raftlog/record.go", "if r.SyncOnly && ", "if false && "},
+
+	// Replication.
+	{"an append need not continue the log", LogMatching, "follower/follower.go", " || l.Meta.ID(prev.Index) != prev", ""},
+	{"a commit is told again and again", NotIdle, "tracker/progress.go", "reached+1, min(t.Request.Commit, reached)", "reached+1, 0"},
+	{"no partition changes over", NoProgress, "tracker/check.go", "case f.DurableRule && ", "case false && "},
+}
+
+// TestPlantedBugs always checks that each bug still fits its file. With -plant it has the simulator find each.
+func TestPlantedBugs(t *testing.T) {
+	for _, bug := range plantedBugs {
+		t.Run(bug.name, func(t *testing.T) {
+			path, err := filepath.Abs(filepath.Join("..", bug.file))
+			must(t, err)
+			source, err := os.ReadFile(path)
+			must(t, err)
+			if n := bytes.Count(source, []byte(bug.sound)); n != 1 {
+				t.Fatalf("%s has %q %d times; plant this bug in the code as it is now", bug.file, bug.sound, n)
+			}
+			if *plant {
+				find(t, bug.breaks, path, bytes.Replace(source, []byte(bug.sound), []byte(bug.broken), 1))
+			}
+		})
+	}
+}
+
+// find runs the simulator with other source in place of one file, and wants a violation of a property.
+func find(t *testing.T, broken Property, path string, source []byte) {
+	dir := t.TempDir()
+	replacement, overlay := filepath.Join(dir, "replacement.go"), filepath.Join(dir, "overlay.json")
+	replacements, err := json.Marshal(struct{ Replace map[string]string }{map[string]string{path: replacement}})
+	must(t, err)
+	must(t, os.WriteFile(replacement, source, 0o600))
+	must(t, os.WriteFile(overlay, replacements, 0o600))
+	command := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-run", "Histories", ".",
+		"-histories=6000", "-property", string(broken))
+	output, _ := command.CombinedOutput() // it fails if it finds the bug, and also if it cannot be built
+	found := regexp.MustCompile(`seed \d+, at \S+: ` + regexp.QuoteMeta(string(broken)) + `.*`).Find(output)
+	if found == nil {
+		t.Fatalf("no history has shown %q:\n%s", broken, output)
+	}
+	t.Logf("%s", found)
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,69 @@
+package sim
+
+import "time"
+
+const (
+	maxNodes = 6
+	maxDisks = maxNodes + maxWipes
+	maxWipes = 2
+)
+
+// scenario is what a seed fixes for a whole history. Each has only some kinds of fault, and has those often: with all
+// of them at once a group would seldom get far enough for the rare cases.
+type scenario struct {
+	Nodes, Voters int
+	Steps         int
+	Release       bool // the nodes begin with the program of cluster version 2
+
+	FlushEach            bool // flush.messages=1
+	SkipUnreplicatedSync bool
+	Eager                bool
+	AppendBatches        int // the most that one append carries
+	MetaHistory          int // applied meta entries that a pass keeps
+	SyncInterval         time.Duration
+
+	// The chances for each message, poll, disk operation and sync pass.
+	Loss, Delay, Lateness, Repetition, SlowDetection, SlowDisk, Retention float64
+	// Temptation is the chance that a fault follows closely on an election, a commit or another delicate moment.
+	Temptation float64
+}
+
+func (w *world) drawScenario() scenario {
+	s := scenario{
+		Voters:               pick(w, 1, 2, 3, 3, 3, 3, 3, 4, 5, 5),
+		Steps:                10 + w.random.IntN(50),
+		Release:              w.chance(0.25),
+		FlushEach:            w.chance(0.08),
+		SkipUnreplicatedSync: w.chance(0.3),
+		Eager:                w.chance(0.3),
+		AppendBatches:        pick(w, 1, 2, 100),
+		MetaHistory:          pick(w, 0, 2, 64, 64),
+		SyncInterval:         pick(w, 20*time.Millisecond, 300*time.Millisecond, 3*time.Second, 3*time.Second),
+		Loss:                 pick(w, 0, 0, 0.02, 0.1),
+		Delay:                pick(w, 0, 0.03, 0.2),
+		Lateness:             pick(w, 0, 0, 0.02, 0.1),
+		Repetition:           pick(w, 0, 0, 0.1),
+		SlowDetection:        pick(w, 0, 0.3, 0.9),
+		SlowDisk:             pick(w, 0, 0.1, 0.5),
+		Retention:            pick(w, 0, 0, 0.7),
+		Temptation:           pick(w, 0, 0.03, 0.15),
+	}
+	s.Nodes = min(maxNodes, s.Voters+pick(w, 0, 0, 1, 2))
+	return s
+}
+
+func pick[T any](w *world, choices ...T) T { return choices[w.random.IntN(len(choices))] }
+
+func (w *world) chance(p float64) bool { return w.random.Float64() < p }
+
+// mishap is a chance that is nil once the faults have ended.
+func (w *world) mishap(p float64) bool { return w.faulty && p > 0 && w.chance(p) }
+
+func (w *world) between(least, most time.Duration) time.Duration {
+	return least + time.Duration(w.random.Int64N(int64(most-least)))
+}
+
+// anyDuration spans the cores' own times: a message, a sync, the grace, and the pauses of an election.
+func (w *world) anyDuration() time.Duration {
+	return w.between(0, pick(w, time.Millisecond, 5*time.Millisecond, 30*time.Millisecond, 200*time.Millisecond, time.Second))
+}

@@ -1,0 +1,94 @@
+package sim
+
+import (
+	"slices"
+
+	"millrace/protocol/batch"
+	"millrace/replication/follower"
+	"millrace/replication/raftlog"
+	"millrace/replication/wire"
+)
+
+// sendSnapshot replaces the follower's log with all that is committed.
+func (s *sender) sendSnapshot(replaces raftlog.EntryID) {
+	r := s.l.r
+	header := wire.SnapshotHeader{Term: s.l.Term, Replaces: replaces, Checkpoint: raftlog.Checkpoint{Applied: r.applied}}
+	batches := slices.Clone(r.disk.batches[:r.applied.End.Ordinal])
+	r.tracef("sends n%d a snapshot through %d", s.Node, r.applied.Index)
+	serve := func(peer *replica, answer func(bool)) { peer.download(header, batches, answer) }
+	call(r, s.Member, serve, func(installed, _ bool) {
+		switch {
+		case s.ended():
+		case installed:
+			s.SnapshotInstalled(header.Checkpoint.Applied)
+			s.l.advance()
+			s.pause(0)
+		default:
+			s.failed(0)
+		}
+	})
+}
+
+func (r *replica) download(header wire.SnapshotHeader, batches []raftlog.EntryID, answer func(installed bool)) {
+	if !follower.WantsSnapshot(r.view(), r.record.Term, header) {
+		answer(false)
+		return
+	}
+	r.after(r.world.diskLatency(r.disk), func() {
+		r.decideMu.lock(func() {
+			r.lifeMu.lock(func() {
+				r.install(header, batches, func(installed bool) {
+					r.stepDown()
+					r.lifeMu.unlock(r)
+					r.decideMu.unlock(r)
+					answer(installed)
+				})
+			})
+		})
+	})
+}
+
+// install replaces the log in one step, since the write of the record decides it and a start finishes the rest.
+func (r *replica) install(header wire.SnapshotHeader, batches []raftlog.EntryID, done func(installed bool)) {
+	r.stepDown()
+	if !follower.WantsSnapshot(r.view(), r.record.Term, header) {
+		done(false)
+		return
+	}
+	w, d, saved := r.world, r.disk, header.Checkpoint.Applied
+	r.after(max(w.diskLatency(d), d.queueEmptyAt-w.elapsed), func() {
+		if follower.SnapshotDropsEntries(r.view(), header) {
+			r.record.MarkDamaged()
+			w.observer.damaged(d)
+		}
+		r.damage, r.follower = nil, follower.State{}
+		r.record.Term, r.record.Synced.End = header.Term, saved.End
+		r.record.Meta = raftlog.MetaEntries{{Index: saved.Index, Term: saved.Term, Before: saved.End}}
+		r.applied, r.checkpoint, r.synced = saved, saved, len(batches)
+		d.batches, d.synced, d.stored = slices.Clone(batches), len(batches), state{r.record, saved}
+		r.tracef("installs a snapshot through %d, and is %v", saved.Index, r.integrity())
+		w.counts[Installs]++
+		w.observer.logChanged(r.node)
+		w.observer.applied(r.node, r.view().Last())
+		w.tempt(r.node)
+		done(true)
+	})
+}
+
+// damage is a batch of a running replica's that cannot be read, until a repair mends it.
+type damage struct {
+	offset        batch.Offset
+	needsSnapshot bool // no peer's copy fits
+}
+
+func (r *replica) needsSnapshot() bool { return r.damage != nil && r.damage.needsSnapshot }
+
+// requestProbe sends the leader a pre-vote, which it answers by probing this replica's log.
+func (r *replica) requestProbe() {
+	for _, b := range r.beliefs {
+		if b.announced > 0 && b.announced == r.announcedTerm() && b.process != r {
+			serve := func(peer *replica, answer func(wire.Answer)) { answer(peer.preVote(r.self, raftlog.EntryID{})) }
+			call(r, b.process.self, serve, func(wire.Answer, bool) {})
+		}
+	}
+}

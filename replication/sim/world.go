@@ -1,0 +1,148 @@
+package sim
+
+import (
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"runtime/debug"
+	"time"
+
+	"millrace/replication/membership"
+)
+
+// maxEvents ends a history in which replicas keep each other busy without end. A usual one has a few thousand.
+const maxEvents = 500_000
+
+// world is one history of one Raft group.
+type world struct {
+	clock
+	seed     uint64
+	random   *rand.Rand
+	scenario scenario
+	trace    io.Writer // nil unless one is wanted
+	counts   Counts
+	observer observer
+
+	nodes        []*node
+	disks        []*disk // wiped ones too
+	cacheEpochs  int
+	syncInterval time.Duration
+
+	// The cluster's metadata, which each node learns at its own time.
+	target   membership.Membership
+	upgraded bool // the cluster has version 3
+
+	faulty      bool
+	faults      []fault
+	temptations int // that are left
+}
+
+// Run plays the history of a seed, and writes its trace unless that is nil. The error is a *Violation.
+func Run(seed uint64, trace io.Writer) (counts Counts, err error) {
+	w := &world{seed: seed, random: rand.New(rand.NewPCG(seed, 0)), trace: trace}
+	defer func() {
+		counts = w.counts
+		cause := recover()
+		if cause == nil {
+			return
+		}
+		v, ok := cause.(*Violation)
+		if !ok {
+			v = &Violation{Seed: seed, At: w.elapsed, Property: Panic, Detail: fmt.Sprintf("%v\n%s", cause, debug.Stack())}
+		}
+		w.tracef("VIOLATION: %s: %s", v.Property, v.Detail)
+		err = v
+	}()
+	w.counts[Histories]++
+	w.found()
+	w.injectFaults()
+	w.checkProgress()
+	return w.counts, nil
+}
+
+// found starts the nodes. Those that are not among the first voters have uninitialized replicas.
+func (w *world) found() {
+	w.scenario = w.drawScenario()
+	s := &w.scenario
+	w.tracef("seed %d: %+v", w.seed, *s)
+	w.syncInterval, w.upgraded, w.faulty = s.SyncInterval, !s.Release, true
+	for id := range membership.NodeID(s.Nodes) {
+		n := &node{id: id, disk: w.newDisk(id), release: s.Release}
+		w.nodes = append(w.nodes, n)
+		if int(id) < s.Voters {
+			n.voted = true
+			w.target.Voters = append(w.target.Voters, n.disk.member)
+		} else if w.chance(0.3) {
+			w.target.Learners = append(w.target.Learners, n.disk.member)
+		}
+	}
+	w.observer.found(w, w.setOf(w.target.Voters))
+	for _, n := range w.nodes {
+		if w.target.Has(n.disk.member) {
+			n.disk.initialize(w.target)
+		}
+		w.observer.logChanged(n)
+		w.start(n)
+	}
+}
+
+// runFor lets a time pass.
+func (w *world) runFor(length time.Duration) { w.runUntil(length, func() bool { return false }) }
+
+// runUntil reports whether a condition has come true within a time.
+func (w *world) runUntil(length time.Duration, reached func() bool) bool {
+	for limit := w.elapsed + length; !reached(); {
+		e, found := w.next(limit)
+		if !found {
+			return false
+		}
+		if e.owner != nil && e.owner.stopped {
+			continue
+		}
+		w.counts[Events]++
+		if w.counts[Events] > maxEvents {
+			w.failf(NotIdle, "there have been %d events", maxEvents)
+		}
+		e.do()
+		if r := e.owner; r != nil && !r.stopped {
+			w.observer.check(r)
+			r.schedulePass()
+		}
+	}
+	return true
+}
+
+// tellMetadata has a replica learn the target and the cluster version, after a while.
+func (w *world) tellMetadata(r *replica) {
+	r.after(w.detectionDelay(), func() {
+		r.target, r.durableRule = w.target, w.upgraded
+		r.checkTimer.within(0)
+	})
+}
+
+func (w *world) metadataChanged() {
+	w.tracef("the target is %v, and cluster version 3 is %v", w.target, w.upgraded)
+	for _, n := range w.nodes {
+		if n.replica != nil {
+			w.tellMetadata(n.replica)
+		}
+	}
+}
+
+// leader is the running leader of the latest term, or nil.
+func (w *world) leader() (latest *leadership) {
+	for _, n := range w.nodes {
+		if r := n.replica; r != nil && r.leader != nil && (latest == nil || r.leader.Term > latest.Term) {
+			latest = r.leader
+		}
+	}
+	return latest
+}
+
+func (w *world) tracing() bool { return w.trace != nil }
+
+func (w *world) tracef(format string, args ...any) {
+	if w.tracing() {
+		_, _ = fmt.Fprintf(w.trace, "%11.6f %s\n", w.elapsed.Seconds(), fmt.Sprintf(format, args...)) // the verdict needs no trace
+	}
+}
