@@ -1,0 +1,125 @@
+package tracker
+
+import (
+	"testing"
+	"time"
+
+	"millrace/log"
+	"millrace/replication/membership"
+	"millrace/replication/raftlog"
+)
+
+var start = time.Unix(1, 0)
+
+// members names each member by a letter.
+func members(names string) (list []membership.Member) {
+	for _, name := range names {
+		list = append(list, membership.Member{Node: membership.NodeID(name), Directory: string(name)})
+	}
+	return list
+}
+
+// serving makes A a leader whose no-op, at index 2, is committed. It has written through index 9. Its followers are in
+// sync, and have only the no-op.
+func serving(voters, learners string, durableRule bool) (*Leader, raftlog.View) {
+	view := raftlog.View{Meta: raftlog.MetaEntries{{Index: 1}}, Applied: &raftlog.Applied{
+		Index: 1, MembersIndex: 1, DurableRule: durableRule, Members: membership.Membership{Voters: members(voters), Learners: members(learners)},
+	}}
+	l := New(Options{Self: members("A")[0], Term: 1}, view)
+	view.Meta, view.End = append(view.Meta, raftlog.MetaEntry{Index: 2, Term: 1}), log.Point{Offset: 7, Ordinal: 7}
+	l.Stored(2, false)
+	l.Synced(2)
+	for _, p := range l.Followers {
+		p.Match, p.synced, p.InSync, p.probe = 2, 2, true, false
+	}
+	l.Advance(start, view)
+	l.Stored(9, false)
+	return l, view
+}
+
+func TestCommitRule(t *testing.T) {
+	type copies struct{ memory, disk uint64 }
+	for _, c := range []struct {
+		name              string
+		voters, learners  string
+		oldRule, skipSync bool
+		leaderDisk        uint64
+		followers         []copies
+		committed, onDisk uint64
+	}{
+		{name: "every memory", voters: "ABC", followers: []copies{{9, 2}, {5, 2}}, committed: 5, onDisk: 2},
+		{name: "a majority's disks", voters: "ABC", leaderDisk: 8, followers: []copies{{9, 6}, {2, 2}}, committed: 6, onDisk: 6},
+		{name: "without the leader's disk", voters: "ABCDE", followers: []copies{{9, 7}, {9, 8}, {9, 9}, {2, 2}}, committed: 7, onDisk: 7},
+		{name: "half of the disks", voters: "ABCD", leaderDisk: 9, followers: []copies{{9, 9}, {9, 2}, {2, 2}}, committed: 2, onDisk: 2},
+		{name: "a learner is not waited for", voters: "AB", learners: "C", followers: []copies{{9, 2}, {2, 2}}, committed: 9, onDisk: 2},
+		{name: "a lone voter", voters: "A", learners: "B", leaderDisk: 4, followers: []copies{{9, 9}}, committed: 4, onDisk: 4},
+		{name: "a lone voter that skips the sync", voters: "A", skipSync: true, committed: 9, onDisk: 9},
+		{name: "before the change-over", voters: "ABC", oldRule: true, followers: []copies{{7, 2}, {2, 2}}, committed: 7, onDisk: 2},
+	} {
+		l, view := serving(c.voters, c.learners, !c.oldRule)
+		l.SkipUnreplicatedSync = c.skipSync
+		l.Synced(c.leaderDisk)
+		for i, held := range c.followers {
+			l.Followers[i].Match, l.Followers[i].synced = held.memory, held.disk
+		}
+		l.Advance(start, view)
+		if l.Committed != c.committed || l.OnDisk != c.onDisk {
+			t.Errorf("%s: %d is committed and %d on disk, want %d and %d", c.name, l.Committed, l.OnDisk, c.committed, c.onDisk)
+		}
+	}
+}
+
+func TestGrace(t *testing.T) {
+	for _, c := range []struct {
+		name   string
+		b, c   uint64 // what the followers hold
+		cDown  bool
+		waited time.Duration
+		syncs  bool
+	}{
+		{name: "within the grace", b: 9, c: 2, waited: SyncGrace - 1},
+		{name: "after the grace", b: 9, c: 2, waited: SyncGrace, syncs: true},
+		{name: "no majority has the entries", b: 2, c: 2, waited: time.Hour},
+		{name: "every voter has them", b: 9, c: 9, waited: time.Hour},
+		{name: "a voter is down", b: 9, c: 2, cDown: true, syncs: true},
+	} {
+		l, view := serving("ABC", "", true)
+		l.Followers[0].Match, l.Followers[1].Match = c.b, c.c
+		if c.cDown {
+			l.Unreachable(l.Followers[1])
+		}
+		l.Advance(start, view)
+		l.Advance(start.Add(c.waited), view)
+		_, asked := l.SyncRequest(l.Followers[0], view)
+		if l.WantsSync() != c.syncs || asked != c.syncs {
+			t.Errorf("%s: the leader syncs: %v, and asks B to: %v; want %v", c.name, l.WantsSync(), asked, c.syncs)
+		}
+	}
+}
+
+func TestNextChange(t *testing.T) {
+	for _, c := range []struct {
+		name                             string
+		voters, learners, behind, target string
+		kind                             membership.ChangeKind
+		member                           string // empty if there is no change to make
+	}{
+		{name: "at the target", voters: "ABC", target: "CAB"},
+		{name: "a new member learns first", voters: "ABC", target: "ABD", kind: membership.AddLearner, member: "D"},
+		{name: "a learner catches up", voters: "ABC", learners: "D", behind: "D", target: "ABD"},
+		{name: "and then votes", voters: "ABC", learners: "D", target: "ABD", kind: membership.AddVoter, member: "D"},
+		{name: "and then another leaves", voters: "ABCD", target: "ABD", kind: membership.Remove, member: "C"},
+		{name: "unless the rest could not commit", voters: "ABCD", behind: "BD", target: "ABD"},
+		{name: "a voter that is down leaves first", voters: "ABC", behind: "C", target: "A", kind: membership.Remove, member: "C"},
+		{name: "a learner that is not wanted", voters: "ABC", learners: "D", target: "ABC", kind: membership.Remove, member: "D"},
+	} {
+		l, view := serving(c.voters, c.learners, true)
+		for _, member := range members(c.behind) {
+			l.Unreachable(l.Follower(member))
+		}
+		change, needed := l.nextChange(view.Members(), membership.Membership{Voters: members(c.target)})
+		if needed != (c.member != "") || needed && (change.Kind != c.kind || change.Member.Directory != c.member) {
+			t.Errorf("%s: %+v with needed=%v, want kind %d for %q", c.name, change, needed, c.kind, c.member)
+		}
+	}
+}
