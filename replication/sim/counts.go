@@ -37,6 +37,7 @@ const (
 	Wipes
 	Damages
 	HungDisks
+	Freezes
 	Upgrades
 	Rollbacks
 	LostMessages
@@ -79,6 +80,7 @@ var counterNames = [counters]string{
 	Wipes:                     "wiped disks",
 	Damages:                   "damaged disks",
 	HungDisks:                 "hung disks",
+	Freezes:                   "frozen processes",
 	Upgrades:                  "upgrades",
 	Rollbacks:                 "rollbacks",
 	LostMessages:              "lost messages",

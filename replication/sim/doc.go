@@ -12,7 +12,7 @@
 //
 //   - Messages are lost, late, repeated and reordered, and nodes are cut off. As over TCP, a request never reaches a
 //     later process than the one to which it was sent. Failure detection and leaders' announcements are late or wrong.
-//   - A process is killed, which loses any of its latest record writes. A killed container gets a new cache epoch too,
+//   - A process is frozen, or killed, which loses any of its latest record writes. A killed container gets a new cache epoch too,
 //     and a power cut also takes any suffix of the unsynced batches.
 //   - Syncs and record writes take time. Disks hang, fill up, are wiped, or lose what they had synced.
 //   - The members change, leadership is transferred, logs are compacted and snapshots are installed.

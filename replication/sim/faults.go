@@ -26,6 +26,7 @@ func (w *world) drawFaults() []fault {
 		{(*world).damageTail, 0.2},
 		{(*world).damageFiles, 0.1},
 		{(*world).damageBatch, 0.15},
+		{(*world).freeze, 0.5},
 		{(*world).hangDisk, 0.4},
 		{(*world).fillDisk, 0.1},
 		{(*world).partition, 0.5},
@@ -44,7 +45,7 @@ func (w *world) drawFaults() []fault {
 
 // injectFaults is the first part of a history: clients write while things go wrong.
 func (w *world) injectFaults() {
-	w.faults, w.temptations = w.drawFaults(), 8
+	w.faults, w.provocations = w.drawFaults(), 8
 	faultChance := pick(w, 0.15, 0.3, 0.5)
 	for range w.scenario.Steps {
 		if w.chance(0.7) {
@@ -54,6 +55,10 @@ func (w *world) injectFaults() {
 		case !w.upgraded && w.chance(0.25):
 			w.changeProgram(n)
 		case w.chance(faultChance):
+			if w.chance(0.6) { // so that the fault finds batches on their way
+				w.produce()
+				w.runFor(w.between(0, pick(w, 2*time.Millisecond, 15*time.Millisecond)))
+			}
 			pick(w, w.faults...)(w, n)
 		default:
 			w.produce()
@@ -72,19 +77,19 @@ func (w *world) produce() {
 	for _, n := range w.nodes {
 		if r := n.replica; r != nil && r.leader != nil {
 			for range 1 + w.random.IntN(3) {
-				l, onDisk := r.leader, w.chance(0.1)
+				l, onDisk := r.leader, w.mishap(w.scenario.OnDisk)
 				r.after(w.between(0, time.Millisecond), func() { l.produce(onDisk) })
 			}
 		}
 	}
 }
 
-// tempt may have a fault follow closely on a delicate moment of a node's.
-func (w *world) tempt(n *node) {
-	if w.temptations == 0 || !w.mishap(w.scenario.Temptation) {
+// provoke may have a fault follow closely on a delicate moment of a node's.
+func (w *world) provoke(n *node) {
+	if w.provocations == 0 || !w.mishap(w.scenario.Provocation) {
 		return
 	}
-	w.temptations--
+	w.provocations--
 	w.whileFaulty(pick(w, 0, w.latency(), w.between(0, 4*time.Millisecond)), func() {
 		pick(w, w.faults...)(w, pick(w, n, n, pick(w, w.nodes...)))
 	})
@@ -199,6 +204,15 @@ func (w *world) damageBatch(n *node) {
 			r.requestProbe()
 		}
 	})
+}
+
+// freeze suspends a process, and its peers do not notice.
+func (w *world) freeze(n *node) {
+	if r := n.replica; r != nil {
+		w.counts[Freezes]++
+		r.frozenUntil = max(r.frozenUntil, w.elapsed+w.anyDuration())
+		w.tracef("FAULT n%d: frozen until %.6f", n.id, r.frozenUntil.Seconds())
+	}
 }
 
 func (w *world) hangDisk(n *node) {

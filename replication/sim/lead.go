@@ -40,7 +40,7 @@ func (r *replica) startLeading() {
 	r.follower.LeaderStart = min(r.follower.LeaderStart, r.view().End.Offset)
 	l.followMembers()
 	r.announce(l.Term)
-	w.tempt(r.node)
+	w.provoke(r.node)
 	r.after(w.latency(), func() {
 		l.propose(func() {
 			l.appendMeta(raftlog.MetaEntry{PossibleLoss: possibleLoss, DurableRule: r.durableRule && !r.view().DurableRule()})
@@ -189,7 +189,7 @@ func (l *leadership) committed(before uint64) {
 			s.wake()
 		}
 	}
-	r.world.tempt(r.node)
+	r.world.provoke(r.node)
 }
 
 // startSyncs starts the syncs that the tracker wants. Each replica has one under way at a time.

@@ -191,7 +191,7 @@ func (o *observer) ruleOf(r *replica, e, last *entry) Counter {
 		if e.held&voters != 0 && (s.SkipUnreplicatedSync || r.node.release) {
 			return CommitsUnreplicated
 		}
-	case last.durableRule && e.held&voters == voters:
+	case last.durableRule && (voters|e.voters)&^e.held == 0: // a voter that a later entry removes can still be elected
 		return CommitsInAllMemory
 	case !last.durableRule && e.held.isMajorityOf(voters):
 		return CommitsInMajorityMemory

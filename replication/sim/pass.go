@@ -91,7 +91,7 @@ func (r *replica) pass(done func()) {
 			}
 			if syncOnly != r.record.SyncOnly {
 				r.tracef("queues a record with syncOnly=%v", syncOnly)
-				w.tempt(r.node)
+				w.provoke(r.node)
 			}
 			r.record.Synced.End, r.record.Meta, r.record.SyncOnly, r.checkpoint = pointAt(r.synced), kept, syncOnly, saved
 			r.writeRecord(func() {

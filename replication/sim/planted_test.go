@@ -27,7 +27,7 @@ var plantedBugs = []plantedBug{
 	{"one disk commits", CommitRule, "tracker/commit.go", "majorityDisk: disk[majority]", "majorityDisk: disk[len(disk)-1]"},
 	{"a lone voter commits from memory", CommitRule, "tracker/commit.go", "case lone && !l.SkipUnreplicatedSync:", "case false:"},
 	{"an earlier term commits", CommitRule, "tracker/commit.go", "committed >= l.First && committed >", "committed >"},
-	{"memory commits during a membership change", LostCommit, "tracker/commit.go", "held.allMemory >= membersIndex:", "membersIndex > 0:"},
+	{"memory commits during a membership change", CommitRule, "tracker/commit.go", "held.allMemory >= membersIndex:", "membersIndex > 0:"},
 	{"the leader's copy counts before its sync", CommitRule, "tracker/commit.go", "if !mustSync {", "if true {"},
 	{"a commit passes for on disk", FalseOnDisk, "tracker/commit.go", "if lone && l.SkipUnreplicatedSync {", "if true {"},
 	{"every append is reported synced", CommitRule, "follower/follower.go", "Synced: stored.Synced >= stored.Reached", "Synced: true"},
@@ -90,7 +90,7 @@ func find(t *testing.T, broken Property, path string, source []byte) {
 	must(t, os.WriteFile(replacement, source, 0o600))
 	must(t, os.WriteFile(overlay, replacements, 0o600))
 	command := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-run", "Histories", ".",
-		"-histories=6000", "-property", string(broken))
+		"-histories=100000", "-property", string(broken))
 	output, _ := command.CombinedOutput() // it fails if it finds the bug, and also if it cannot be built
 	found := regexp.MustCompile(`seed \d+, at \S+: ` + regexp.QuoteMeta(string(broken)) + `.*`).Find(output)
 	if found == nil {

@@ -23,6 +23,7 @@ func (w *world) checkProgress() {
 		w.excuseLeaderless()
 		return
 	}
+	w.dropFormerMembers()
 	w.checkSettled()
 	w.counts[Settled]++
 	w.checkHealthyCommit()
@@ -50,6 +51,17 @@ func (w *world) endFaults() {
 		}
 		w.start(n)
 	}
+}
+
+// dropFormerMembers does as a broker, which deletes a replica that has moved away. One that has missed its own removal
+// might ask for pre-votes until then.
+func (w *world) dropFormerMembers() {
+	for _, n := range w.nodes {
+		if !w.target.Has(n.disk.member) && n.replica.leader == nil && !w.leader().r.view().Members().Has(n.disk.member) {
+			w.stop(n)
+		}
+	}
+	w.runUntil(settleTime, w.idle)
 }
 
 // idle reports whether no timer is set and no message is on its way.
@@ -147,8 +159,8 @@ func (w *world) checkHealthyCommit() {
 func (w *world) checkSlowVoter() {
 	followers := slices.DeleteFunc(slices.Clone(w.target.Voters), func(m membership.Member) bool { return m == w.leader().Self })
 	slow := w.nodes[pick(w, followers...).Node].replica
-	slow.tracef("is slow")
-	slow.decideMu.lock(func() { slow.after(2*commitTime, func() { slow.decideMu.unlock(slow) }) })
+	slow.tracef("is frozen")
+	slow.frozenUntil = w.elapsed + 2*commitTime
 	w.checkCommit(false)
 	w.runFor(3 * commitTime)
 }

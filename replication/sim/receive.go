@@ -85,7 +85,7 @@ func (r *replica) accept(got received) wire.AppendReply {
 		r.world.counts[Recoveries]++
 		r.record.CacheEpoch = r.disk.cacheEpoch
 		r.writeRecord(nil)
-		r.world.tempt(r.node)
+		r.world.provoke(r.node)
 	}
 	if first || recovered {
 		r.hurrySyncOnly()

@@ -23,12 +23,13 @@ type node struct {
 
 // replica is one process of a node. It stands for replication.Replica, and calls the cores where that does.
 type replica struct {
-	world   *world
-	node    *node
-	disk    *disk
-	self    membership.Member
-	stopped bool
-	callers []interface{ fail() }
+	world       *world
+	node        *node
+	disk        *disk
+	self        membership.Member
+	stopped     bool
+	frozenUntil time.Duration
+	callers     []interface{ fail() }
 
 	// What the node knows.
 	beliefs     [maxNodes]belief

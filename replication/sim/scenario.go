@@ -24,14 +24,15 @@ type scenario struct {
 
 	// The chances for each message, poll, disk operation and sync pass.
 	Loss, Delay, Lateness, Repetition, SlowDetection, SlowDisk, Retention float64
-	// Temptation is the chance that a fault follows closely on an election, a commit or another delicate moment.
-	Temptation float64
+	OnDisk                                                                float64 // the chance that a client wants its batch on disk
+	// Provocation is the chance that a fault follows closely on an election, a commit or another delicate moment.
+	Provocation float64
 }
 
 func (w *world) drawScenario() scenario {
 	s := scenario{
 		Voters:               pick(w, 1, 2, 3, 3, 3, 3, 3, 4, 5, 5),
-		Steps:                10 + w.random.IntN(50),
+		Steps:                8 + w.random.IntN(40),
 		Release:              w.chance(0.25),
 		FlushEach:            w.chance(0.08),
 		SkipUnreplicatedSync: w.chance(0.3),
@@ -46,7 +47,8 @@ func (w *world) drawScenario() scenario {
 		SlowDetection:        pick(w, 0, 0.3, 0.9),
 		SlowDisk:             pick(w, 0, 0.1, 0.5),
 		Retention:            pick(w, 0, 0, 0.7),
-		Temptation:           pick(w, 0, 0.03, 0.15),
+		OnDisk:               pick(w, 0, 0, 0.2),
+		Provocation:          pick(w, 0, 0.03, 0.15),
 	}
 	s.Nodes = min(maxNodes, s.Voters+pick(w, 0, 0, 1, 2))
 	return s

@@ -70,7 +70,7 @@ func (r *replica) install(header wire.SnapshotHeader, batches []raftlog.EntryID,
 		w.counts[Installs]++
 		w.observer.logChanged(r.node)
 		w.observer.applied(r.node, r.view().Last())
-		w.tempt(r.node)
+		w.provoke(r.node)
 		done(true)
 	})
 }

@@ -29,7 +29,7 @@ func (r *replica) storeMeta(e raftlog.MetaEntry, then func()) {
 				}
 				l.wakeSenders()
 			}
-			r.world.tempt(r.node)
+			r.world.provoke(r.node)
 			r.writeRecord(func() {
 				r.syncMu.unlock(r)
 				then()
@@ -42,7 +42,7 @@ func (r *replica) storeMeta(e raftlog.MetaEntry, then func()) {
 func (r *replica) truncateFrom(from uint64, then func()) {
 	r.tracef("truncates from %d", from)
 	r.world.counts[Truncations]++
-	r.world.tempt(r.node)
+	r.world.provoke(r.node)
 	var step func()
 	step = func() {
 		last := r.record.Meta.Last()

@@ -32,9 +32,9 @@ type world struct {
 	target   membership.Membership
 	upgraded bool // the cluster has version 3
 
-	faulty      bool
-	faults      []fault
-	temptations int // that are left
+	faulty       bool
+	faults       []fault
+	provocations int // that are left
 }
 
 // Run plays the history of a seed, and writes its trace unless that is nil. The error is a *Violation.
@@ -97,6 +97,10 @@ func (w *world) runUntil(length time.Duration, reached func() bool) bool {
 			return false
 		}
 		if e.owner != nil && e.owner.stopped {
+			continue
+		}
+		if e.owner != nil && e.owner.frozenUntil > w.elapsed {
+			w.schedule(e.owner.frozenUntil-w.elapsed, e.owner, e.do)
 			continue
 		}
 		w.counts[Events]++
