@@ -27,6 +27,7 @@ const (
 	SyncRequests
 	ChangeOvers
 	MembershipChanges
+	Deletions
 	Truncations
 	Compactions
 	Installs
@@ -70,6 +71,7 @@ var counterNames = [counters]string{
 	SyncRequests:              "requests for a follower's sync",
 	ChangeOvers:               "changes to the durable rule within a term",
 	MembershipChanges:         "membership changes",
+	Deletions:                 "replicas deleted after a move",
 	Truncations:               "truncations",
 	Compactions:               "compactions",
 	Installs:                  "snapshots installed",

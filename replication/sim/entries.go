@@ -35,6 +35,7 @@ type entry struct {
 
 	// What the log that ends with it says.
 	voters      diskSet
+	votersSince *entry // the last entry that changed the voters, if one has
 	durableRule bool
 	lossTerm    uint64
 

@@ -14,6 +14,11 @@ type fault func(*world, *node)
 
 // drawFaults chooses a history's kinds of fault.
 func (w *world) drawFaults() []fault {
+	if w.chance(0.25) { // snapshots that replace damaged logs meet restarts and old memberships too seldom otherwise
+		w.scenario.Repetition = pick(w, 0, 0.5)
+		return []fault{(*world).damageBatch, pick(w, (*world).damageFiles, (*world).damageBatch, (*world).damageTail),
+			pick(w, (*world).move, (*world).freeze), pick(w, (*world).kill, (*world).cutPower, (*world).cutPowerOfSeveral)}
+	}
 	faults := []fault{(*world).cutPower}
 	for _, kind := range []struct {
 		fault
@@ -272,8 +277,29 @@ func (w *world) misjudge(subject *node) {
 	}
 }
 
+// purge deletes the replicas that the group has moved away from. Their nodes are the same members if it moves back.
+func (w *world) purge() {
+	l := w.leader()
+	if l == nil || !l.Serving() || l.r.view().ChangingMembers() || l.r.applied.Members.Version != w.target.Version {
+		return
+	}
+	for _, n := range w.nodes {
+		d := n.disk
+		if w.target.Has(d.member) || l.r.applied.Members.Has(d.member) || w.observer.logs[d.number].last == nil {
+			continue
+		}
+		w.halt(n, Deletions)
+		d.truncate(0)
+		d.initialize(membership.Membership{})
+		w.observer.logs[d.number] = observedLog{}
+	}
+}
+
 // move sets a new target of up to five voters, with perhaps a learner. As in a cluster, no voter becomes a learner.
 func (w *world) move(*node) {
+	if w.chance(0.7) {
+		w.purge()
+	}
 	voters := pick(w, 1, 2, 3, 3, 3, 4, 5)
 	w.target = membership.Membership{Version: w.target.Version + 1}
 	for _, i := range w.random.Perm(len(w.nodes)) {

@@ -40,14 +40,17 @@ func (o *observer) appended(r *replica, id raftlog.EntryID, meta *raftlog.MetaEn
 	parent, e := o.logs[r.disk.number].last, o.entries[id]
 	switch {
 	case e == nil && id.Index == parent.id.Index+1:
-		e = &entry{id: id, parent: parent, voters: parent.voters, durableRule: parent.durableRule, lossTerm: parent.lossTerm}
+		e = &entry{
+			id: id, parent: parent,
+			voters: parent.voters, votersSince: parent.votersSince, durableRule: parent.durableRule, lossTerm: parent.lossTerm,
+		}
 		o.entries[id] = e
 	case e == nil || e.parent != parent:
 		o.w.failf(LogMatching, "n%d stores %v after %v", r.node.id, id, parent.id)
 	}
 	if meta != nil {
-		if meta.Members != nil {
-			e.voters = o.w.setOf(meta.Members.Voters)
+		if meta.Members != nil && o.w.setOf(meta.Members.Voters) != parent.voters {
+			e.voters, e.votersSince = o.w.setOf(meta.Members.Voters), e
 		}
 		if meta.PossibleLoss {
 			e.lossTerm = id.Term
@@ -244,5 +247,23 @@ func (o *observer) applied(n *node, id raftlog.EntryID) {
 	e := o.logs[n.disk.number].last.at(id.Index)
 	if e == nil || e.id != id || e.commitTerm == 0 && e.parent != nil {
 		o.w.failf(DifferentCommits, "n%d applies %v, which is not committed", n.id, id)
+	}
+}
+
+// committedVoters is the last committed entry of a leader's log that changed the voters, or nil.
+func (o *observer) committedVoters(leader *replica) *entry {
+	e := o.logs[leader.disk.number].last.votersSince
+	for e != nil && e.commitTerm == 0 {
+		e = e.parent.votersSince
+	}
+	return e
+}
+
+// installing checks that a snapshot leaves a replica the change of voters that was committed when it was sent, if the
+// replica has had that. Without it, the replica could be elected by voters that no longer count.
+func (o *observer) installing(r *replica, snapshot raftlog.EntryID, change *entry) {
+	last := o.logs[r.disk.number].last
+	if change != nil && change.held&r.disk.bit() != 0 && (last == nil || last.includes(change)) && snapshot.Index < change.id.Index {
+		o.w.failf(OldMembership, "n%d installs a snapshot through %v, which lacks the change of voters %v", r.node.id, snapshot, change.id)
 	}
 }

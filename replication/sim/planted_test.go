@@ -52,6 +52,8 @@ var plantedBugs = []plantedBug{
 	{"a power cut makes nobody suspect", FalseIntegrity, "raftlog/record.go", "case r.CacheEpoch != cacheEpoch:", "case false:"},
 	{"the commit index ends suspicion", FalseIntegrity, "follower/follower.go", "request.Term, request.Last", "request.Term, request.Commit"},
 	{"a snapshot drops entries unnoticed", FalseIntegrity, "follower/follower.go", ".Before(l.Last())", ".Before(raftlog.EntryID{})"},
+	{"a late append ends suspicion", FalseIntegrity, "follower/follower.go", "if s.replaced.Term == request.Term {", "if false {"},
+	{"an idle follower stays suspect", NoProgress, "tracker/progress.go", "if !p.suspect {", "if true {"},
 	{"a sync-only replica does not sync", FalseIntegrity, "follower/synconly.go", "return s.active || integrity", "return integrity"},
 	{"a suspect becomes sync-only", FalseIntegrity, "follower/synconly.go", "return wanted && integrity == raftlog.Intact", "return wanted"},
 	{"syncs end before the record says so", FalseIntegrity, "follower/synconly.go", "s.active = s.active || wanted", "s.active = wanted"},
@@ -59,6 +61,7 @@ var plantedBugs = []plantedBug{
 
 	// Replication.
 	{"an append need not continue the log", LogMatching, "follower/follower.go", " || l.Meta.ID(prev.Index) != prev", ""},
+	{"a snapshot brings back an old membership", OldMembership, "tracker/progress.go", "return !l.Serving() && ", "return false && "},
 	{"a commit is told again and again", NotIdle, "tracker/progress.go", "reached+1, min(t.Request.Commit, reached)", "reached+1, 0"},
 	{"no partition changes over", NoProgress, "tracker/check.go", "case f.DurableRule && ", "case false && "},
 }

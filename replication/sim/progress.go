@@ -19,7 +19,7 @@ const (
 func (w *world) checkProgress() {
 	w.endFaults()
 	w.runUntil(settleTime, w.idle)
-	if w.leader() == nil {
+	if l := w.leader(); l == nil || !l.Serving() && !w.canCommit(l) {
 		w.excuseLeaderless()
 		return
 	}
@@ -42,6 +42,7 @@ func (w *world) endFaults() {
 	w.tracef("THE FAULTS END")
 	w.faulty, w.syncInterval = false, 3*time.Second
 	for _, n := range w.nodes {
+		n.disk.hungUntil = 0
 		w.reconnect(n)
 		if n.full {
 			w.setFull(n, false)
@@ -66,6 +67,17 @@ func (w *world) dropFormerMembers() {
 
 // idle reports whether no timer is set and no message is on its way.
 func (w *world) idle() bool { return len(w.events) == 0 }
+
+// canCommit reports whether a majority of a leader's voters still have a log. Some may have lost theirs since they voted.
+func (w *world) canCommit(l *leadership) bool {
+	var initialized diskSet
+	for _, n := range w.nodes {
+		if w.observer.logs[n.disk.number].last != nil {
+			initialized |= n.disk.bit()
+		}
+	}
+	return initialized.isMajorityOf(w.observer.logs[l.r.disk.number].last.voters)
+}
 
 // excuseLeaderless accepts a group without a leader only if some voters have no log left, and the rest cannot elect one.
 func (w *world) excuseLeaderless() {

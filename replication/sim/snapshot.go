@@ -9,18 +9,28 @@ import (
 	"millrace/replication/wire"
 )
 
+// snapshot is all that a leader has applied.
+type snapshot struct {
+	wire.SnapshotHeader
+	batches         []raftlog.EntryID
+	committedVoters *entry // for the observer
+}
+
 // sendSnapshot replaces the follower's log with all that is committed.
 func (s *sender) sendSnapshot(replaces raftlog.EntryID) {
 	r := s.l.r
-	header := wire.SnapshotHeader{Term: s.l.Term, Replaces: replaces, Checkpoint: raftlog.Checkpoint{Applied: r.applied}}
-	batches := slices.Clone(r.disk.batches[:r.applied.End.Ordinal])
+	sent := &snapshot{
+		SnapshotHeader:  wire.SnapshotHeader{Term: s.l.Term, Replaces: replaces, Checkpoint: raftlog.Checkpoint{Applied: r.applied}},
+		batches:         slices.Clone(r.disk.batches[:r.applied.End.Ordinal]),
+		committedVoters: r.world.observer.committedVoters(r),
+	}
 	r.tracef("sends n%d a snapshot through %d", s.Node, r.applied.Index)
-	serve := func(peer *replica, answer func(bool)) { peer.download(header, batches, answer) }
+	serve := func(peer *replica, answer func(bool)) { peer.download(sent, answer) }
 	call(r, s.Member, serve, func(installed, _ bool) {
 		switch {
 		case s.ended():
 		case installed:
-			s.SnapshotInstalled(header.Checkpoint.Applied)
+			s.SnapshotInstalled(sent.Checkpoint.Applied)
 			s.l.advance()
 			s.pause(0)
 		default:
@@ -29,15 +39,15 @@ func (s *sender) sendSnapshot(replaces raftlog.EntryID) {
 	})
 }
 
-func (r *replica) download(header wire.SnapshotHeader, batches []raftlog.EntryID, answer func(installed bool)) {
-	if !follower.WantsSnapshot(r.view(), r.record.Term, header) {
+func (r *replica) download(got *snapshot, answer func(installed bool)) {
+	if !follower.WantsSnapshot(r.view(), r.record.Term, got.SnapshotHeader) {
 		answer(false)
 		return
 	}
 	r.after(r.world.diskLatency(r.disk), func() {
 		r.decideMu.lock(func() {
 			r.lifeMu.lock(func() {
-				r.install(header, batches, func(installed bool) {
+				r.install(got, func(installed bool) {
 					r.stepDown()
 					r.lifeMu.unlock(r)
 					r.decideMu.unlock(r)
@@ -49,23 +59,25 @@ func (r *replica) download(header wire.SnapshotHeader, batches []raftlog.EntryID
 }
 
 // install replaces the log in one step, since the write of the record decides it and a start finishes the rest.
-func (r *replica) install(header wire.SnapshotHeader, batches []raftlog.EntryID, done func(installed bool)) {
+func (r *replica) install(got *snapshot, done func(installed bool)) {
 	r.stepDown()
-	if !follower.WantsSnapshot(r.view(), r.record.Term, header) {
+	if !follower.WantsSnapshot(r.view(), r.record.Term, got.SnapshotHeader) {
 		done(false)
 		return
 	}
-	w, d, saved := r.world, r.disk, header.Checkpoint.Applied
+	w, d, saved := r.world, r.disk, got.Checkpoint.Applied
 	r.after(max(w.diskLatency(d), d.queueEmptyAt-w.elapsed), func() {
-		if follower.SnapshotDropsEntries(r.view(), header) {
+		w.observer.installing(r, raftlog.EntryID{Index: saved.Index, Term: saved.Term}, got.committedVoters)
+		if follower.SnapshotDropsEntries(r.view(), got.SnapshotHeader) {
 			r.record.MarkDamaged()
 			w.observer.damaged(d)
 		}
-		r.damage, r.follower = nil, follower.State{}
-		r.record.Term, r.record.Synced.End = header.Term, saved.End
+		r.follower.Replace(r.view())
+		r.damage = nil
+		r.record.Term, r.record.Synced.End = got.Term, saved.End
 		r.record.Meta = raftlog.MetaEntries{{Index: saved.Index, Term: saved.Term, Before: saved.End}}
-		r.applied, r.checkpoint, r.synced = saved, saved, len(batches)
-		d.batches, d.synced, d.stored = slices.Clone(batches), len(batches), state{r.record, saved}
+		r.applied, r.checkpoint, r.synced = saved, saved, len(got.batches)
+		d.batches, d.synced, d.stored = slices.Clone(got.batches), len(got.batches), state{r.record, saved}
 		r.tracef("installs a snapshot through %d, and is %v", saved.Index, r.integrity())
 		w.counts[Installs]++
 		w.observer.logChanged(r.node)

@@ -18,6 +18,7 @@ const (
 	CommitRule       Property = "a commit breaks the rule"
 	FalseOnDisk      Property = "an entry is not on disk"
 	FalseIntegrity   Property = "a voter is trusted too much"
+	OldMembership    Property = "a committed membership is undone"
 	NoProgress       Property = "no progress"
 	NeedlessSync     Property = "a needless sync"
 	NotIdle          Property = "the group does not come to rest"
