@@ -15,7 +15,8 @@
 //   - A process is frozen, or killed, which loses any of its latest record writes. A killed container gets a new cache epoch too,
 //     and a power cut also takes any suffix of the unsynced batches.
 //   - Syncs and record writes take time. Disks hang, fill up, are wiped, or lose what they had synced.
-//   - The members change, leadership is transferred, logs are compacted and snapshots are installed.
+//   - The members change, leadership is transferred, logs are compacted and snapshots are installed. A replica that
+//     has moved away is deleted, and its node may become a member again.
 //   - Nodes that behave as cluster version 2 are upgraded or rolled back, and each learns of version 3 at its own time.
 //
 // An observer that counts the copies itself checks safety at every step. Then the faults end, and the group must reach
@@ -29,5 +30,5 @@
 //   - hashicorp/raft. A model keeps terms and votes, truncates, and takes one membership change at a time.
 //   - The program of cluster version 2. Such a node runs today's cores, less what that version does not say or do.
 //   - Bytes: encodings, checksums, segment files and their recovery. Damage is always noticed, and noted at once.
-//   - Failed writes, forced elections, the deletion of a replica, throttling, the controller and transactions.
+//   - Failed writes, forced elections, throttling, the controller and transactions.
 package sim

@@ -14,10 +14,13 @@ type fault func(*world, *node)
 
 // drawFaults chooses a history's kinds of fault.
 func (w *world) drawFaults() []fault {
-	if w.chance(0.25) { // snapshots that replace damaged logs meet restarts and old memberships too seldom otherwise
-		w.scenario.Repetition = pick(w, 0, 0.5)
-		return []fault{(*world).damageBatch, pick(w, (*world).damageFiles, (*world).damageBatch, (*world).damageTail),
-			pick(w, (*world).move, (*world).freeze), pick(w, (*world).kill, (*world).cutPower, (*world).cutPowerOfSeveral)}
+	if w.scenario.MostlyDamage {
+		return []fault{
+			(*world).damageBatch,
+			pick(w, (*world).damageFiles, (*world).damageBatch, (*world).damageTail),
+			pick(w, (*world).move, (*world).freeze),
+			pick(w, (*world).kill, (*world).cutPower, (*world).cutPowerOfSeveral),
+		}
 	}
 	faults := []fault{(*world).cutPower}
 	for _, kind := range []struct {
@@ -149,7 +152,8 @@ func (w *world) wipe(n *node) {
 	old := n.disk
 	w.observer.damaged(old)
 	n.disk = w.newDisk(n.id)
-	w.target = membership.Membership{Voters: slices.Clone(w.target.Voters), Learners: slices.Clone(w.target.Learners), Version: w.target.Version + 1}
+	w.target.Voters, w.target.Learners = slices.Clone(w.target.Voters), slices.Clone(w.target.Learners)
+	w.target.Version++
 	for _, list := range [][]membership.Member{w.target.Voters, w.target.Learners} {
 		if i := slices.Index(list, old.member); i >= 0 {
 			list[i] = n.disk.member
@@ -182,7 +186,8 @@ func (w *world) damageFiles(n *node) {
 	d.truncate(0)
 	d.initialize(membership.Membership{})
 	record := &d.stored.record
-	record.Term, record.VoteTerm, record.VoteFor, record.CacheEpoch = old.record.Term, old.record.VoteTerm, old.record.VoteFor, raftlog.DamagedEpoch
+	record.Term, record.VoteTerm, record.VoteFor = old.record.Term, old.record.VoteTerm, old.record.VoteFor
+	record.MarkDamaged()
 	w.observer.damaged(d)
 	w.observer.logChanged(n)
 }
@@ -274,85 +279,5 @@ func (w *world) misjudge(subject *node) {
 		w.tracef("FAULT n%d: takes n%d for dead", r.node.id, subject.id)
 		r.believe(subject, belief{})
 		r.pollWithin(w.anyDuration(), subject)
-	}
-}
-
-// purge deletes the replicas that the group has moved away from. Their nodes are the same members if it moves back.
-func (w *world) purge() {
-	l := w.leader()
-	if l == nil || !l.Serving() || l.r.view().ChangingMembers() || l.r.applied.Members.Version != w.target.Version {
-		return
-	}
-	for _, n := range w.nodes {
-		d := n.disk
-		if w.target.Has(d.member) || l.r.applied.Members.Has(d.member) || w.observer.logs[d.number].last == nil {
-			continue
-		}
-		w.halt(n, Deletions)
-		d.truncate(0)
-		d.initialize(membership.Membership{})
-		w.observer.logs[d.number] = observedLog{}
-	}
-}
-
-// move sets a new target of up to five voters, with perhaps a learner. As in a cluster, no voter becomes a learner.
-func (w *world) move(*node) {
-	if w.chance(0.7) {
-		w.purge()
-	}
-	voters := pick(w, 1, 2, 3, 3, 3, 4, 5)
-	w.target = membership.Membership{Version: w.target.Version + 1}
-	for _, i := range w.random.Perm(len(w.nodes)) {
-		switch n := w.nodes[i]; {
-		case len(w.target.Voters) < voters:
-			w.target.Voters, n.voted = append(w.target.Voters, n.disk.member), true
-		case !n.voted && w.chance(0.7):
-			w.target.Learners = append(w.target.Learners, n.disk.member)
-		}
-	}
-	w.metadataChanged()
-}
-
-func (w *world) transfer(to *node) {
-	if l := w.leader(); l != nil {
-		l.transferTo([]membership.Member{to.disk.member}, func() {})
-	}
-}
-
-// retire has a node give its leadership away before it stops.
-func (w *world) retire(n *node) {
-	r := n.replica
-	if r == nil {
-		return
-	}
-	r.tracef("is stopping")
-	r.stopping = true
-	w.publish(n)
-	if r.leader != nil {
-		r.leader.transferTo(r.facts().Preferred(), func() {})
-	}
-	w.whileFaulty(w.anyDuration(), func() { w.kill(n) })
-}
-
-func (w *world) trim(*node) {
-	if l := w.leader(); l != nil {
-		l.trim()
-	}
-}
-
-// changeProgram upgrades the next node that runs the release, or now and then rolls one back. Once none is left, the
-// cluster gets version 3.
-func (w *world) changeProgram(n *node) {
-	i := slices.IndexFunc(w.nodes, func(other *node) bool { return other.release })
-	switch {
-	case !n.release && w.chance(0.1):
-		w.halt(n, Rollbacks)
-		n.release = true
-	case i >= 0:
-		w.halt(w.nodes[i], Upgrades)
-		w.nodes[i].release = false
-	default:
-		w.upgraded = true
-		w.metadataChanged()
 	}
 }

@@ -16,7 +16,10 @@ type exchange[Reply any] struct {
 
 // call sends a request, which serve handles at the peer. done is called once, with the reply or with a failure. A
 // request that has failed may still arrive, even twice, but only at the process that ran when it was sent.
-func call[Reply any](from *replica, to membership.Member, serve func(peer *replica, answer func(Reply)), done func(reply Reply, ok bool)) {
+func call[Reply any](
+	from *replica, to membership.Member,
+	serve func(peer *replica, answer func(Reply)), done func(reply Reply, ok bool),
+) {
 	w := from.world
 	x := &exchange[Reply]{from: from, to: w.nodes[to.Node].replica, done: done}
 	if x.to == nil || x.to.self != to || !from.peers.Up(to) || w.drops(from.node, x.to.node) {

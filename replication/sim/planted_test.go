@@ -51,7 +51,7 @@ var plantedBugs = []plantedBug{
 	// Suspicion.
 	{"a power cut makes nobody suspect", FalseIntegrity, "raftlog/record.go", "case r.CacheEpoch != cacheEpoch:", "case false:"},
 	{"the commit index ends suspicion", FalseIntegrity, "follower/follower.go", "request.Term, request.Last", "request.Term, request.Commit"},
-	{"a snapshot drops entries unnoticed", FalseIntegrity, "follower/follower.go", ".Before(l.Last())", ".Before(raftlog.EntryID{})"},
+	{"a snapshot drops entries unnoticed", FalseIntegrity, "follower/follower.go", "}.Before(l.Last())", "}.Index == 0"},
 	{"a late append ends suspicion", FalseIntegrity, "follower/follower.go", "if s.replaced.Term == request.Term {", "if false {"},
 	{"an idle follower stays suspect", NoProgress, "tracker/progress.go", "if !p.suspect {", "if true {"},
 	{"a sync-only replica does not sync", FalseIntegrity, "follower/synconly.go", "return s.active || integrity", "return integrity"},

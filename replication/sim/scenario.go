@@ -14,6 +14,7 @@ type scenario struct {
 	Nodes, Voters int
 	Steps         int
 	Release       bool // the nodes begin with the program of cluster version 2
+	MostlyDamage  bool // or snapshots that replace damaged logs would seldom meet restarts and old memberships
 
 	FlushEach            bool // flush.messages=1
 	SkipUnreplicatedSync bool
@@ -50,6 +51,9 @@ func (w *world) drawScenario() scenario {
 		OnDisk:               pick(w, 0, 0, 0.2),
 		Provocation:          pick(w, 0, 0.03, 0.15),
 	}
+	if w.chance(0.25) {
+		s.MostlyDamage, s.Repetition = true, pick(w, 0, 0.5, 0.5)
+	}
 	s.Nodes = min(maxNodes, s.Voters+pick(w, 0, 0, 1, 2))
 	return s
 }
@@ -58,7 +62,7 @@ func pick[T any](w *world, choices ...T) T { return choices[w.random.IntN(len(ch
 
 func (w *world) chance(p float64) bool { return w.random.Float64() < p }
 
-// mishap is a chance that is nil once the faults have ended.
+// mishap is a chance that is zero once the faults have ended.
 func (w *world) mishap(p float64) bool { return w.faulty && p > 0 && w.chance(p) }
 
 func (w *world) between(least, most time.Duration) time.Duration {

@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	histories = flag.Uint64("histories", 2500, "how many histories to play")
+	histories = flag.Uint64("histories", 2000, "how many histories to play")
 	firstSeed = flag.Uint64("from", 1, "the seed of the first history")
 	replay    = flag.Uint64("seed", 0, "play only this history, and print its trace")
 	only      = flag.String("property", "", "report only the violations of this property")

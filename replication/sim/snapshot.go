@@ -40,7 +40,7 @@ func (s *sender) sendSnapshot(replaces raftlog.EntryID) {
 }
 
 func (r *replica) download(got *snapshot, answer func(installed bool)) {
-	if !follower.WantsSnapshot(r.view(), r.record.Term, got.SnapshotHeader) {
+	if !follower.WantsSnapshot(r.view(), r.record.Term, got.SnapshotHeader, r.needsSnapshot()) {
 		answer(false)
 		return
 	}
@@ -61,7 +61,7 @@ func (r *replica) download(got *snapshot, answer func(installed bool)) {
 // install replaces the log in one step, since the write of the record decides it and a start finishes the rest.
 func (r *replica) install(got *snapshot, done func(installed bool)) {
 	r.stepDown()
-	if !follower.WantsSnapshot(r.view(), r.record.Term, got.SnapshotHeader) {
+	if !follower.WantsSnapshot(r.view(), r.record.Term, got.SnapshotHeader, r.needsSnapshot()) {
 		done(false)
 		return
 	}
