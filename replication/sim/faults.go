@@ -117,7 +117,7 @@ func (w *world) halt(n *node, cause Counter) {
 	w.counts[cause]++
 	w.tracef("FAULT n%d: %v", n.id, cause)
 	w.stop(n)
-	w.whileFaulty(pick[time.Duration](w, 1, 1, 4)*w.anyDuration(), func() { w.start(n) })
+	w.whileFaulty(w.outage(1, 1, 4), func() { w.start(n) })
 }
 
 func (w *world) kill(n *node) { w.halt(n, Kills) }
@@ -227,7 +227,7 @@ func (w *world) freeze(n *node) {
 
 func (w *world) hangDisk(n *node) {
 	w.counts[HungDisks]++
-	n.disk.hungUntil = w.elapsed + pick[time.Duration](w, 1, 1, 12)*w.anyDuration()
+	n.disk.hungUntil = w.elapsed + w.outage(1, 1, 12)
 	w.tracef("FAULT n%d: its disk hangs until %.6f", n.id, n.disk.hungUntil.Seconds())
 }
 
@@ -253,7 +253,7 @@ func (w *world) partition(n *node) {
 	}
 	w.tracef("FAULT n%d: cut off from %v", n.id, n.cutOff[:len(w.nodes)])
 	w.linksChanged(n)
-	w.whileFaulty(pick[time.Duration](w, 1, 4)*w.anyDuration(), func() { w.reconnect(n) })
+	w.whileFaulty(w.outage(1, 4), func() { w.reconnect(n) })
 }
 
 func (w *world) reconnect(n *node) {

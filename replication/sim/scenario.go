@@ -73,3 +73,8 @@ func (w *world) between(least, most time.Duration) time.Duration {
 func (w *world) anyDuration() time.Duration {
 	return w.between(0, pick(w, time.Millisecond, 5*time.Millisecond, 30*time.Millisecond, 200*time.Millisecond, time.Second))
 }
+
+// outage is anyDuration, multiplied by one of some factors.
+func (w *world) outage(factors ...int64) time.Duration {
+	return time.Duration(pick(w, factors...) * int64(w.anyDuration()))
+}
