@@ -9,7 +9,11 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/rs/zerolog"
+
+	"millrace/internal/vfs"
 	"millrace/internal/vfs/vfstest"
+	"millrace/log/journal"
 	"millrace/protocol/batch"
 )
 
@@ -22,12 +26,15 @@ type promise struct {
 	durable batch.Offset // and the power
 	// Compaction removes the even offsets. It has below compacted, and is doing so below compacting.
 	compacted, compacting batch.Offset
+	removing              bool // the directory is being deleted
 }
 
 // owner uses a log as a replica does, and keeps its promise up to date.
 type owner struct {
 	promise
 	run    *vfstest.Run[promise]
+	layout layout
+	disk   *Disk
 	l      *Log
 	serial int64
 }
@@ -36,21 +43,65 @@ type owner struct {
 type layout struct {
 	segmentBytes, intervalBytes int64
 	hold                        bool
+	journal                     journal.Sizes // zero for none
 }
 
 var (
 	short = layout{segmentBytes: 3*plainSize + 10, intervalBytes: 2 * plainSize}
 	// Only in a long segment do held entries gather until they are stored.
-	shortHeld, longHeld = layout{short.segmentBytes, short.intervalBytes, true}, layout{1 << 20, 1, true}
+	shortHeld, longHeld = layout{segmentBytes: short.segmentBytes, intervalBytes: short.intervalBytes, hold: true}, layout{segmentBytes: 1 << 20, intervalBytes: 1, hold: true}
 )
 
 func (y layout) open(run *vfstest.Run[promise], p promise) (o *owner, err error) {
-	o = &owner{promise: p, run: run}
+	cache := &Cache{tuning: Tuning{HoldEntries: y.hold}}
+	o = &owner{promise: p, run: run, layout: y, disk: newDisk(cache)}
+	if y.journal.First > 0 {
+		if o.disk, err = openDiskWith(run.Dir, cache, y.journal, zerolog.Nop()); err != nil {
+			return nil, err
+		}
+	}
+	if p.removing { // an owner repeats a removal until it has seen it succeed
+		err = o.remove()
+	}
+	if err == nil {
+		err = o.openLog()
+	}
+	if err != nil {
+		o.close()
+	}
+	return o, err
+}
+
+func (o *owner) dir() string { return filepath.Join(o.run.Dir, "partition") }
+
+func (o *owner) openLog() (err error) {
+	y := o.layout
 	o.l, err = Open(Options{
-		Dir: filepath.Join(run.Dir, "partition"), Disk: newDisk(&Cache{tuning: Tuning{HoldEntries: y.hold}}), Synced: p.synced, Start: p.start,
+		Dir: o.dir(), Disk: o.disk, Synced: o.synced, Start: o.start,
 		Limits: Limits{SegmentBytes: y.segmentBytes, SegmentMillis: math.MaxInt64, IndexBytes: 1 << 20, IndexIntervalBytes: y.intervalBytes},
 	})
-	return o, err
+	return err
+}
+
+// close may be what fails.
+func (o *owner) close() {
+	if o.l != nil {
+		_ = o.l.Close()
+	}
+	if o.disk.journal != nil {
+		_ = o.disk.Close()
+	}
+}
+
+func (o *owner) remove() error {
+	o.removing = true
+	o.tell()
+	if err := errors.Join(vfs.RemoveAll(o.dir()), vfs.SyncDir(o.run.Dir)); err != nil {
+		return err
+	}
+	o.promise = promise{}
+	o.tell()
+	return nil
 }
 
 func (o *owner) tell() { o.run.Promise(o.promise) }
@@ -151,14 +202,20 @@ func (y layout) work(run *vfstest.Run[promise], steps []func(*owner) error) erro
 	for i := 0; i < len(steps) && !run.Failed() && err == nil; i++ {
 		err = steps[i](o)
 	}
-	if run.Failed() {
-		if err = o.append(1); err == nil {
+	switch {
+	case run.Failed() && o.l == nil:
+		err = nil
+	case run.Failed():
+		if err = o.append(1); err == nil && y.journal.First > 0 {
+			err = o.flush()
+		}
+		if err == nil {
 			err = o.check(false)
 		} else if errors.Is(err, ErrFailed) {
 			err = nil
 		}
 	}
-	_ = o.l.Close() // it may be what fails
+	o.close()
 	return err
 }
 
@@ -167,7 +224,7 @@ func (y layout) recover(run *vfstest.Run[promise], p promise) error {
 	if err != nil {
 		return err
 	}
-	defer o.l.Close()
+	defer o.close()
 	if err := o.check(run.PowerCut); err != nil || run.Last {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,13 +12,16 @@ import (
 	"github.com/rs/zerolog"
 
 	"millrace/internal/vfs"
+	"millrace/log/journal"
 )
 
 // Disk schedules the background I/O of the logs on one file system.
 type Disk struct {
-	dir    *os.File
-	cache  *Cache
-	logger zerolog.Logger
+	dir     *os.File
+	cache   *Cache
+	logger  zerolog.Logger
+	journal *journal.Journal // nil without dir
+	replay  *replayer
 
 	held        atomic.Bool // writers must wait
 	syncing     atomic.Int32
@@ -51,16 +55,24 @@ type activity struct {
 	fresh      int64     // bytes since the preparer last looked
 }
 
-// OpenDisk starts the scheduler for the logs under a directory.
+// OpenDisk replays the journal that an unclean stop has left in a directory, and starts the scheduler for the logs
+// under it.
 func OpenDisk(dir string, cache *Cache, logger zerolog.Logger) (*Disk, error) {
+	return openDiskWith(dir, cache, journal.DefaultSizes, logger)
+}
+
+func openDiskWith(dir string, cache *Cache, sizes journal.Sizes, logger zerolog.Logger) (*Disk, error) {
 	d := newDisk(cache)
 	var err error
+	if d.replay, err = replayJournal(dir); err != nil {
+		return nil, err
+	}
 	if d.dir, err = os.Open(dir); err != nil {
 		return nil, err
 	}
 	var ctx context.Context
 	ctx, d.stop = context.WithCancel(context.Background())
-	d.logger = logger
+	d.logger, d.journal = logger, journal.Open(dir, sizes, logger)
 	d.workers.Go(func() { d.writeBehind(ctx) })
 	d.workers.Go(func() { d.prepare(ctx) })
 	return d, nil
@@ -71,7 +83,8 @@ const parallelSyncs = 16
 
 func newDisk(cache *Cache) *Disk {
 	d := &Disk{
-		cache: cache, syncSlots: make(chan struct{}, parallelSyncs), anchorSlots: make(chan struct{}, parallelSyncs),
+		cache: cache, replay: new(replayer),
+		syncSlots: make(chan struct{}, parallelSyncs), anchorSlots: make(chan struct{}, parallelSyncs),
 		wakeWriter: make(chan struct{}, 1), wakeTender: make(chan struct{}, 1),
 	}
 	d.mu.dirty, d.mu.busy = map[*Log]struct{}{}, map[*Log]struct{}{}
@@ -82,7 +95,7 @@ func newDisk(cache *Cache) *Disk {
 func (d *Disk) Close() error {
 	d.stop()
 	d.workers.Wait()
-	return d.dir.Close()
+	return errors.Join(d.journal.Close(), d.replay.removeFiles(), d.dir.Close())
 }
 
 func wake(worker chan<- struct{}) {
@@ -267,6 +280,19 @@ func (d *Disk) syncAll() error {
 // to another disk, and the log may have no Disk of the caller's.
 func (d *Disk) syncfsCovers(dir string) bool {
 	return d.dir != nil && vfs.SyncfsWorks(d.dir) && vfs.SameFileSystem(d.dir, dir)
+}
+
+// journalDir is a log's directory as the journal names it. It is empty for one on another file system, which might not
+// be mounted when the journal is replayed.
+func (d *Disk) journalDir(dir string) string {
+	if d.journal == nil || !vfs.SameFileSystem(d.dir, dir) {
+		return ""
+	}
+	relative, err := filepath.Rel(d.dir.Name(), dir)
+	if err != nil || !filepath.IsLocal(relative) {
+		return ""
+	}
+	return relative
 }
 
 // canSyncAll reports whether the disk's syncAll can stand in for a sync of the log's own files.

@@ -31,10 +31,13 @@ type Log struct {
 	outlook      outlook
 	cutDamage    bool
 	syncfsCovers bool
+	journalDir   string  // dir as seen from the disk's directory; empty if the log cannot use the journal
+	marker       *marker // guarded by flushMu; nil while the journal has nothing for the log
 
 	// Each lock is taken before the ones below it. The last is never held during I/O.
 	prepareMu sync.Mutex
 	removeMu  sync.Mutex // deleting and replacing segments
+	flushMu   sync.Mutex
 	syncMu    sync.Mutex
 	writeMu   sync.Mutex
 	mu        struct {
@@ -45,6 +48,7 @@ type Log struct {
 		spare      *spare
 		adopted    []*segment // those that took a spare since the preparer last looked
 		synced     Extent
+		journaled  Extent // how far the journal has made the log durable
 		bookmarks  bookmarks
 		cuts       int   // how often it has been truncated
 		unwatched  bool  // an unsynced file has been closed, and no descriptor will hear if writing it fails
@@ -227,13 +231,19 @@ func (l *Log) evict(s *segment, must bool) error {
 	return errors.Join(f.Close(), s.closeIndex(false))
 }
 
-// Close releases the files without syncing them. Spans stay valid until they are released.
+// Close releases the files, and syncs them only if they depend on the journal. Spans stay valid until they are released.
 func (l *Log) Close() (err error) {
 	l.prepareMu.Lock()
 	defer l.prepareMu.Unlock()
 	l.discardSpare()
 	l.removeMu.Lock()
 	defer l.removeMu.Unlock()
+	l.flushMu.Lock()
+	defer l.flushMu.Unlock()
+	if err = l.leaveJournal(); err != nil {
+		l.disk.replay.postpone(markedRecords{marker: l.marker.path(), segment: SegmentPath(l.dir, l.marker.base), unavailable: err})
+		l.marker = nil
+	}
 	l.syncMu.Lock()
 	defer l.syncMu.Unlock()
 	l.writeMu.Lock()

@@ -123,6 +123,9 @@ type Copy struct {
 func (l *Log) Mend(d *Damage, c Copy, in Inspection) (batch.Offset, error) {
 	l.removeMu.Lock()
 	defer l.removeMu.Unlock()
+	if err := l.leaveJournalBelow(d.Offset() + 1); err != nil { // it may have copied the damage
+		return d.Offset(), err
+	}
 	l.syncMu.Lock()
 	defer l.syncMu.Unlock()
 	l.mu.Lock()

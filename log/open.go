@@ -42,7 +42,14 @@ func Open(options Options) (*Log, error) {
 			return nil, err
 		}
 	}
-	l.syncfsCovers = l.disk.syncfsCovers(l.dir)
+	l.syncfsCovers, l.journalDir = l.disk.syncfsCovers(l.dir), l.disk.journalDir(l.dir)
+	gap, err := l.disk.replay.finish(l.dir)
+	if err != nil {
+		return nil, err
+	}
+	if gap {
+		l.logger.Error().Msg("a segment or the journal is damaged; records that may have been acknowledged cannot be restored")
+	}
 	compactionDamaged, err := l.loadCompaction()
 	if err != nil {
 		return nil, err
@@ -85,7 +92,7 @@ func Open(options Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.mu.synced = synced
+	l.mu.synced, l.cutDamage = synced, l.cutDamage || gap
 	for _, extent := range append(finished, tail...) {
 		l.mu.segments = append(l.mu.segments, l.newSegment(extent))
 	}

@@ -168,6 +168,9 @@ func (w *Rewrite) Commit(last Extent) error {
 	if l.Start().Offset > w.extent.Start.Offset {
 		return ErrOvertaken
 	}
+	if err := l.leaveJournalBelow(last.End.Offset); err != nil {
+		return err
+	}
 	c := l.Compaction()
 	c.Sparse, c.Swap, w.decided = max(c.Sparse, last.End.Offset), &w.extent, true
 	if err := l.storeCompaction(c); err != nil {

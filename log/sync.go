@@ -109,13 +109,3 @@ func (l *Log) syncDir(dir string) error {
 	}
 	return err
 }
-
-// Flush makes every batch appended so far survive a power cut, and returns where those batches end. It is for a
-// caller that waits to acknowledge them, and gives no synced point to store.
-func (l *Log) Flush() (Point, error) {
-	synced, err := l.Sync()
-	return synced.End, err
-}
-
-// Flushed is where the batches end that survive a power cut, by Flush or by Sync.
-func (l *Log) Flushed() Point { return l.Synced().End }

@@ -134,13 +134,18 @@ func (l *Log) fail(cause error) error {
 // Truncate durably removes the batches from an ordinal on. Where that takes back synced batches, it
 // first calls store with the lower synced point, which must be durable when store returns.
 func (l *Log) Truncate(from Ordinal, store func(synced Extent) error) error {
+	l.flushMu.Lock()
+	defer l.flushMu.Unlock()
+	if from == l.End().Ordinal {
+		return nil
+	}
+	if err := l.leaveJournal(); err != nil {
+		return err
+	}
 	l.syncMu.Lock()
 	defer l.syncMu.Unlock()
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	if from == l.End().Ordinal {
-		return nil
-	}
 	v, err := l.pinOrdinal(from)
 	if err != nil {
 		return err

@@ -17,9 +17,6 @@ import (
 	"millrace/internal/vfs"
 )
 
-// Format is the version of everything in a data directory.
-const Format = 2
-
 const identityFile = "millrace.json"
 
 // Identity says whose a directory is.
@@ -129,8 +126,7 @@ func (d *Dir) identify(node int32, home string) error {
 		return fmt.Errorf("data directory %s belongs with another set of directories; empty it, or correct log.dirs", d.Path)
 	case d.Format < Format:
 		// Each format so far only adds to the one before. The number keeps older releases out.
-		d.Format = Format
-		return d.writeIdentity()
+		return d.setFormat(Format)
 	}
 	return nil
 }
@@ -164,11 +160,7 @@ func randomID() string {
 }
 
 func (d *Dir) writeIdentity() error {
-	data, err := json.MarshalIndent(d.Identity, "", "  ")
-	if err != nil {
-		return err
-	}
-	return vfs.Replace(filepath.Join(d.Path, identityFile), append(data, '\n'))
+	return vfs.Replace(filepath.Join(d.Path, identityFile), d.Identity.encode())
 }
 
 // Join records the directory's cluster, or checks it against the one recorded.
@@ -203,7 +195,9 @@ func (d *Dir) SyncAll() error { return vfs.SyncAll(d.lock) }
 // Close unlocks the directory. Pass synced only if everything written is on disk.
 func (d *Dir) Close(synced bool) (err error) {
 	if synced && !d.distrusted.Load() {
-		err = d.writeStatus(status{Era: d.Era, Stopped: true})
+		err = errors.Join(d.writeStatus(status{Era: d.Era, Stopped: true}), d.lowerFormat())
+	} else {
+		_ = d.lowerFormat() // so that a start that has failed can be rolled back; the directory may be what failed
 	}
 	return errors.Join(err, d.lock.Close())
 }

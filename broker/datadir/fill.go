@@ -24,7 +24,7 @@ func Fill(path string, node int32, fill func(*Dir) (cluster string, err error)) 
 	if len(names) > 0 {
 		return fmt.Errorf("data directory %s is not empty: it holds %q; choose an empty one with --data-dir", d.Path, names[0])
 	}
-	d.Identity, d.Era = Identity{Format: Format, Node: node, Directory: randomID()}, randomID()
+	d.Identity, d.Era = Identity{Format: formatWithoutJournal, Node: node, Directory: randomID()}, randomID()
 	if d.Cluster, err = fill(d); err == nil {
 		err = errors.Join(d.SyncAll(), d.writeStatus(status{Era: d.Era, Stopped: true}))
 	}

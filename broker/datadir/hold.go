@@ -9,9 +9,11 @@ import (
 	"slices"
 
 	"millrace/internal/vfs"
+	"millrace/log"
 )
 
-// Hold locks a stopped node's directories without writing to them, until Release.
+// Hold locks a stopped node's directories until Release. It writes to them only to replay the journal of an unclean
+// stop, without which the segments may lack acknowledged records.
 func Hold(paths []string) (*Set, error) {
 	own, err := findOwn(paths)
 	if err != nil {
@@ -28,6 +30,12 @@ func Hold(paths []string) (*Set, error) {
 			return nil, err
 		}
 		s.More = append(s.More, d)
+	}
+	for _, d := range s.All() {
+		if err := log.ReplayJournal(d.Path); err != nil {
+			s.Release()
+			return nil, fmt.Errorf("data directory %s was not stopped cleanly, and its journal must be replayed first: %w", d.Path, err)
+		}
 	}
 	return s, nil
 }

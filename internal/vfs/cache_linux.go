@@ -103,3 +103,13 @@ var Memory = sync.OnceValue(func() int64 {
 
 // MemoryIsKnown says that Memory is no guess.
 const MemoryIsKnown = true
+
+// BypassCache sends a file's writes straight to the disk, if its file system can. They still need a sync.
+func BypassCache(f *os.File) {
+	var stat unix.Statx_t
+	err := unix.Statx(int(f.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &stat)
+	if err == nil && max(stat.Dio_mem_align, stat.Dio_offset_align) > DirectAlignment {
+		return
+	}
+	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETFL, unix.O_DIRECT) // a refusal leaves them going through the page cache
+}

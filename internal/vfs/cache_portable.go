@@ -38,3 +38,6 @@ func Memory() int64 { return assumedMemory }
 
 // MemoryIsKnown says that Memory is no guess.
 const MemoryIsKnown = false
+
+// BypassCache does nothing here.
+func BypassCache(*os.File) {}

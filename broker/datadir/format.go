@@ -1,0 +1,52 @@
+package datadir
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"millrace/internal/vfs"
+	"millrace/log/journal"
+)
+
+const (
+	// Format is the version of everything in a data directory that is in use, or was not closed.
+	Format = 3
+	// formatWithoutJournal differs from Format only in that the segments hold every record. A release that knows no
+	// journal may open such a directory, so a broker that has stopped cleanly can be rolled back.
+	formatWithoutJournal = 2
+)
+
+// setFormat durably changes the identity's format. Where only that digit changes, it is overwritten in place, which
+// works on a full disk.
+func (d *Dir) setFormat(format int) error {
+	path := filepath.Join(d.Path, identityFile)
+	stored, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	before := d.Identity.encode()
+	if d.Format = format; string(stored) != string(before) {
+		return d.writeIdentity()
+	}
+	f, err := vfs.OpenFile(path, os.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	return errors.Join(vfs.WriteAt(f, d.Identity.encode(), 0), vfs.Datasync(f), f.Close())
+}
+
+// lowerFormat does nothing while a journal may hold acknowledged records.
+func (d *Dir) lowerFormat() error {
+	files, err := journal.Files(d.Path)
+	if err != nil || len(files) > 0 {
+		return err
+	}
+	return d.setFormat(formatWithoutJournal)
+}
+
+func (id Identity) encode() []byte {
+	data, _ := json.MarshalIndent(id, "", "  ") // numbers and strings cannot fail
+	return append(data, '\n')
+}

@@ -1,0 +1,35 @@
+package datadir
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestOnlyADirectoryWithoutAJournalIsLeftInTheOlderFormat(t *testing.T) {
+	path := t.TempDir()
+	expect := func(when string, want int) {
+		t.Helper()
+		id, err := readIdentity(path)
+		if must(t, err); id.Format != want || id.Cluster != "ours" {
+			t.Fatalf("%s the identity is %+v, want format %d", when, id, want)
+		}
+	}
+	d := open(t, path)
+	must(t, d.Join("ours"))
+	expect("in a new directory", 3)
+	must(t, d.Close(true))
+	expect("after a clean stop", 2)
+
+	// A full disk has no room for a second copy of the identity.
+	must(t, os.Mkdir(filepath.Join(path, identityFile+".tmp"), 0o700))
+	d = open(t, path)
+	expect("after a start", 3)
+	must(t, d.Close(false))
+	expect("after a failed start", 2)
+
+	d = open(t, path)
+	write(t, path, "journal.0123456789abcdef", "")
+	must(t, d.Close(true))
+	expect("with a journal", 3)
+}

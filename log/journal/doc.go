@@ -1,0 +1,11 @@
+// Package journal makes appends to many files durable with one write and one sync.
+//
+// A sync of a growing file also stores its new size and blocks, and each file needs its own. The journal copies the
+// appended bytes to a file that was written in full beforehand, so its sync stores nothing else. It has two such files.
+// While one fills, the sources of the other's records are synced, and then that one is written again from its start.
+//
+// A record says that a file held some bytes at some position. It is never withdrawn, and Read may return it long after
+// its source was synced. So the caller must give up a key before any byte that was recorded under it changes.
+//
+// All methods may run concurrently. docs/storage-format.md has the layout of the files.
+package journal
