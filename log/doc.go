@@ -9,6 +9,9 @@
 // checks what lies after it. A bad batch after it is a lost tail and is cut off. Bytes missing
 // before it are a CorruptError, and nothing is changed.
 //
+// Flush is for a caller that waits to acknowledge batches. It copies a few to the Disk's journal, where they share one
+// write and sync with those of other logs, and syncs many in place. OpenDisk replays the journal into the segments.
+//
 // A Span is a range of a file, which nothing has looked into. VerifiedSpan checks it first, unless it
 // was appended lately and is still in the page cache.
 //

@@ -14,9 +14,17 @@ import (
 	"millrace/protocol/batch"
 )
 
-// maxJournaledBytes is the most that a Flush copies to the journal. Writing more than this twice takes the disk longer
-// than a sync of the segment does.
-const maxJournaledBytes = 64 << 10
+const (
+	// maxJournaledBytes is the most that a Flush copies to the journal. Writing more than this twice takes the disk
+	// longer than a sync of the segment does.
+	maxJournaledBytes = 64 << 10
+	// journaledRunBytes is how much a segment gathers behind the journal before it is sent to the disk. Left for the
+	// segment's sync, the bytes would go in one burst, and every Flush would wait behind that.
+	journaledRunBytes = 128 << 10
+	// flushesShareAbove is how many syncs must be running for a Flush to share a sync of the whole file system. That is
+	// slower than a few dozen of their own, since each then waits for all, and for other programs' data.
+	flushesShareAbove = 4 * parallelSyncs
+)
 
 // Flush makes every batch appended so far survive a power cut, and returns where the batches end that do. It is for a
 // caller that waits to acknowledge them, and gives no synced point to store.
@@ -34,7 +42,7 @@ func (l *Log) Flush() (Point, error) {
 	if l.journalDir != "" && continues && tail.Size-flushed.Size <= maxJournaledBytes && l.copyToJournal(flushed) == nil {
 		return l.Flushed(), nil
 	}
-	_, err = l.Sync() // which reports whatever is wrong with the log itself
+	_, err = l.sync(flushesShareAbove) // which reports whatever is wrong with the log itself
 	return l.Flushed(), err
 }
 
@@ -71,8 +79,12 @@ func (l *Log) copyToJournal(flushed Extent) error {
 		return err
 	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	l.mu.journaled = m.copied
+	gathered := m.copied.Size - v.s.started
+	l.mu.Unlock()
+	if gathered >= journaledRunBytes {
+		l.startWriteBack()
+	}
 	return nil
 }
 
@@ -180,7 +192,7 @@ func (m *marker) Sync() error {
 	if !m.needed() {
 		return nil
 	}
-	_, err := m.l.Sync()
+	_, err := m.l.sync(flushesShareAbove)
 	if !m.needed() { // also if Close has synced the log first
 		return nil
 	}

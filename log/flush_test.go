@@ -208,6 +208,7 @@ func TestDamageToTheJournalIsReported(t *testing.T) {
 	for _, file := range first.journalFiles() {
 		overwrite(t, filepath.Join(path, filepath.Base(file)), 4096+100, 0xff) // in the second frame
 	}
+	must(t, ReplayJournal(path)) // which must leave the broker to find it too
 	f := openJournaled(t, path, ample).log("a")
 	f.holds(0, 2)
 	equal(t, "CutDamage", f.CutDamage(), true)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,8 +24,8 @@ func ReplayJournal(dir string) error {
 	if err != nil {
 		return err
 	}
-	for logDir := range r.mu.unfinished {
-		if _, err := r.finish(logDir); err != nil {
+	for _, logDir := range slices.Collect(maps.Keys(r.mu.unfinished)) {
+		if err := r.retry(logDir); err != nil {
 			return err
 		}
 	}
@@ -38,7 +39,7 @@ type replayer struct {
 	mu    struct {
 		sync.Mutex
 		unfinished map[string][]markedRecords // by the log's directory
-		gaps       map[string]bool            // likewise: some records could not be applied
+		gaps       map[string][]string // likewise: the markers of records that damage keeps from being applied
 	}
 }
 
@@ -52,7 +53,7 @@ type markedRecords struct {
 // replayJournal fails only if the journal itself does. A log that cannot be written is left unfinished.
 func replayJournal(dir string) (*replayer, error) {
 	r := &replayer{dir: dir}
-	r.mu.unfinished, r.mu.gaps = map[string][]markedRecords{}, map[string]bool{}
+	r.mu.unfinished, r.mu.gaps = map[string][]markedRecords{}, map[string][]string{}
 	var err error
 	if r.files, err = journal.Files(dir); err != nil {
 		return nil, err
@@ -95,7 +96,8 @@ func (r *replayer) apply(m markedRecords) error {
 	if gap {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.mu.gaps[filepath.Dir(m.marker)] = true
+		logDir := filepath.Dir(m.marker)
+		r.mu.gaps[logDir] = append(r.mu.gaps[logDir], m.marker)
 	}
 	return nil
 }
@@ -107,9 +109,7 @@ func (r *replayer) postpone(m markedRecords) {
 	r.mu.unfinished[logDir] = append(r.mu.unfinished[logDir], m)
 }
 
-// finish must succeed before a log is opened. It reports whether damage has cost the log records that it had flushed.
-func (r *replayer) finish(logDir string) (gap bool, err error) {
-	logDir = filepath.Clean(logDir)
+func (r *replayer) retry(logDir string) (err error) {
 	r.mu.Lock()
 	unfinished := r.mu.unfinished[logDir]
 	delete(r.mu.unfinished, logDir)
@@ -117,20 +117,37 @@ func (r *replayer) finish(logDir string) (gap bool, err error) {
 	for _, m := range unfinished {
 		err = errors.Join(err, r.apply(m))
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if gap = r.mu.gaps[logDir]; err == nil {
-		delete(r.mu.gaps, logDir)
-	}
-	return gap, err
+	return err
 }
 
-// removeFiles does nothing while a log has yet to get its records.
+// finish must succeed before a log is opened. It reports whether damage has cost the log records that it had flushed.
+func (r *replayer) finish(logDir string) (gap bool, err error) {
+	logDir = filepath.Clean(logDir)
+	err = r.retry(logDir)
+	r.mu.Lock()
+	markers := r.mu.gaps[logDir]
+	r.mu.Unlock()
+	if err != nil || len(markers) == 0 {
+		return false, err
+	}
+	for _, path := range markers {
+		err = errors.Join(err, vfs.Remove(path))
+	}
+	if err := errors.Join(err, vfs.SyncDir(logDir)); err != nil { // before new batches take the place of the lost ones
+		return false, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.mu.gaps, logDir)
+	return true, nil
+}
+
+// removeFiles does nothing while a log has yet to get its records, or to learn that it has lost some.
 func (r *replayer) removeFiles() (err error) {
 	r.mu.Lock()
-	unfinished := len(r.mu.unfinished)
+	needed := len(r.mu.unfinished) > 0 || len(r.mu.gaps) > 0
 	r.mu.Unlock()
-	if unfinished > 0 || len(r.files) == 0 {
+	if needed || len(r.files) == 0 {
 		return nil
 	}
 	for _, path := range r.files {
@@ -140,7 +157,7 @@ func (r *replayer) removeFiles() (err error) {
 	return errors.Join(err, vfs.SyncDir(r.dir))
 }
 
-// apply makes the records durable in their segment, and then removes the marker.
+// apply makes the records durable in their segment, and then removes the marker unless there is a gap.
 func (m markedRecords) apply() (gap bool, err error) {
 	_, err = os.Stat(m.marker)
 	if err == nil && m.unavailable != nil {
@@ -159,10 +176,10 @@ func (m markedRecords) apply() (gap bool, err error) {
 	if gap, err = writeRecords(f, m.records); err == nil {
 		err = syncReplayed(f)
 	}
-	if err := errors.Join(err, f.Close()); err != nil {
-		return false, err
+	if err := errors.Join(err, f.Close()); err != nil || gap {
+		return gap, err
 	}
-	return gap, vfs.Remove(m.marker)
+	return false, vfs.Remove(m.marker)
 }
 
 func syncReplayed(f *os.File) error {

@@ -11,7 +11,10 @@ import (
 // Sync makes every batch appended so far durable, without holding up appends, and returns the new
 // synced point. It costs nothing on a log that has not changed. If the disk reports an error the
 // log has failed for good: the kernel may have dropped the pages, and a second try would succeed.
-func (l *Log) Sync() (Extent, error) {
+func (l *Log) Sync() (Extent, error) { return l.sync(0) }
+
+// sync shares a sync of the file system only if more are running than both shareAbove and the Tuning's SyncAllAbove.
+func (l *Log) sync(shareAbove int) (Extent, error) {
 	l.syncMu.Lock()
 	defer l.syncMu.Unlock()
 	done := l.disk.beginSync(l)
@@ -24,7 +27,7 @@ func (l *Log) Sync() (Extent, error) {
 	}
 	l.mu.Unlock()
 	if err == nil && tail != synced {
-		err = l.syncSegments(segments[first:], synced, tail)
+		err = l.syncSegments(segments[first:], synced, tail, shareAbove)
 	}
 	if err != nil {
 		return synced, err
@@ -41,7 +44,7 @@ func (l *Log) Sync() (Extent, error) {
 }
 
 // syncSegments writes the anchors of the finished ones first, so that they share the sync.
-func (l *Log) syncSegments(segments []*segment, synced, tail Extent) error {
+func (l *Log) syncSegments(segments []*segment, synced, tail Extent, shareAbove int) error {
 	d := l.disk
 	for _, s := range segments[:len(segments)-1] {
 		d.anchorSlots <- struct{}{}    // thousands of logs may have rolled
@@ -51,8 +54,9 @@ func (l *Log) syncSegments(segments []*segment, synced, tail Extent) error {
 			return err
 		}
 	}
+	running, above := int(d.syncing.Add(1)), d.cache.tuning.SyncAllAbove
 	defer d.syncing.Add(-1)
-	if above := d.cache.tuning.SyncAllAbove; int(d.syncing.Add(1)) > above && above > 0 && l.canSyncAll() {
+	if above > 0 && running > max(above, shareAbove) && l.canSyncAll() {
 		if d.syncAll() == nil {
 			return nil
 		} // the failure may be another file's

@@ -193,7 +193,8 @@ func (j *Journal) create() bool {
 	return false
 }
 
-// recycle syncs the sources of the other file in the background, and grows it if it has filled quickly.
+// recycle syncs the sources of the other file in the background, and grows it if it has filled quickly or
+// was too small for one record.
 func (j *Journal) recycle() {
 	f, size, result := j.other, j.other.size, make(chan recycled, 1)
 	if time.Since(f.begun) < growWithin || f.used == 0 {
