@@ -15,8 +15,9 @@ import (
 )
 
 var compareSuite = suite{
-	name: "compare", fixedShapes: true, phases: caseNames(), goals: compareGoals, plots: comparePlots,
-	configure: configureCompare, measure: measureCases, method: describeCompare,
+	name: "compare", fixedShapes: true, races: true, phases: caseNames(allCases), goals: compareGoals, plots: comparePlots,
+	configure: configureCompare, method: describeCompare,
+	measure: func(ctx context.Context, s *session) error { return measureCases(ctx, s, allCases) },
 }
 
 // maxRoundTime keeps what one round writes within a disk of ordinary size.
@@ -30,21 +31,30 @@ type compareOptions struct {
 }
 
 func configureCompare(o *options, flags *flag.FlagSet) {
-	o.brokers, o.rounds, o.warmUpRequests, o.idleDuration = allContenders, 5, 0, 500*time.Millisecond
-	o.compare = compareOptions{roundTime: time.Second, shrink: 1}
+	o.brokers, o.rounds, o.warmUpRequests, o.idleDuration = compared, 5, 0, 500*time.Millisecond
+	configureCases(o, flags)
 	for _, settings := range o.settings {
 		settings["log.retention.check.interval.ms"] = "1000" // so that retention deletes within a round
 	}
-	c := &o.compare
-	flags.Func("cases", fmt.Sprintf("`list` of cases to run (default all of %v)", o.phases), subsetFlag(&o.phases, o.phases))
-	flags.Func("time", "`duration` of one round (default 1s); the latency, retention, ACL and metrics cases take twice that", func(text string) (err error) {
-		if c.roundTime, err = time.ParseDuration(text); err != nil || c.roundTime < time.Millisecond || c.roundTime > maxRoundTime {
+	flags.Func("time", "`duration` of one round (default 1s); the latency, retention, ACL and metrics cases take twice that", roundTimeFlag(&o.compare.roundTime))
+	flags.IntVar(&o.requestsPerSecond, "rate", o.requestsPerSecond, "requests per second in the latency cases, where Kafka's top rate does not decide it")
+}
+
+func roundTimeFlag(duration *time.Duration) func(string) error {
+	return func(text string) (err error) {
+		if *duration, err = time.ParseDuration(text); err != nil || *duration < time.Millisecond || *duration > maxRoundTime {
 			return fmt.Errorf("want a duration from 1ms to %v", maxRoundTime)
 		}
 		return nil
-	})
+	}
+}
+
+// configureCases adds the flags of every suite that measureCases runs.
+func configureCases(o *options, flags *flag.FlagSet) {
+	o.compare = compareOptions{roundTime: time.Second, shrink: 1}
+	c := &o.compare
+	flags.Func("cases", fmt.Sprintf("`list` of cases to run (default all of %v)", o.phases), subsetFlag(&o.phases, o.phases))
 	flags.DurationVar(&c.budget, "budget", 40*time.Minute, "leave out each case that should end later than this after the start")
-	flags.IntVar(&o.requestsPerSecond, "rate", o.requestsPerSecond, "requests per second in the latency cases, where Kafka's top rate does not decide it")
 	countFlag(flags, &c.shrink, "shrink", "that divides the large counts of partitions, connections and records, for a trial")
 	flags.Func("profile", "`directory` for CPU profiles of Millrace, one for each case, phase and node", func(dir string) (err error) {
 		o.settings[rig.Millrace]["http.pprof.enable"] = "true"
@@ -57,9 +67,9 @@ func configureCompare(o *options, flags *flag.FlagSet) {
 func (o *options) scaled(n int) int { return max(min(n, basePartitions), n/o.compare.shrink) }
 
 // measureCases goes on after a case has failed, so that one fault does not cost the whole run.
-func measureCases(ctx context.Context, s *session) (failures error) {
+func measureCases(ctx context.Context, s *session, cases []benchCase) (failures error) {
 	o := s.options
-	chosen := slices.DeleteFunc(slices.Clone(allCases), func(c benchCase) bool { return !o.runs(c.name) || len(c.contenders(o)) == 0 })
+	chosen := slices.DeleteFunc(slices.Clone(cases), func(c benchCase) bool { return !o.runs(c.name) || len(c.contenders(o)) == 0 })
 	l := newLab(s)
 	defer func() { failures = errors.Join(failures, l.keepOnly(nil)) }()
 	var skipped []string

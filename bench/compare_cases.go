@@ -113,8 +113,8 @@ var allCases = []benchCase{
 	{"crowded-cluster", "10,000 partitions with three replicas: at rest, and when a node dies", 0, millraceAlone, 20 * time.Second, baseWork, prepareCrowd},
 }
 
-func caseNames() (names []phase) {
-	for _, c := range allCases {
+func caseNames(cases []benchCase) (names []phase) {
+	for _, c := range cases {
 		names = append(names, c.name)
 	}
 	return names
@@ -132,8 +132,11 @@ func (c benchCase) contenders(o *options) []rig.Kind {
 
 // seat says which of the shared brokers plays a contender.
 func (c benchCase) seat(kind rig.Kind) seat {
-	if kind == noTLS {
+	switch kind {
+	case noTLS:
 		return seat{rig.Millrace, c.nodes, false}
+	case flushingKafka:
+		kind = rig.Kafka
 	}
 	return seat{kind, c.nodes, c.work.tls}
 }

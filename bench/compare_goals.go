@@ -108,7 +108,7 @@ func linear(t table) (verdict, bool) {
 // verdicts gives the targets, and for the comparison every race that a peer wins.
 func (p *page) verdicts(s *suite, tables []table) {
 	p.targets(s.allGoals(), tables)
-	if !s.fixedShapes {
+	if !s.races {
 		return
 	}
 	var losses [][]string

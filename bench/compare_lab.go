@@ -109,6 +109,9 @@ func (l *lab) startSubject(ctx context.Context, at seat) error {
 	if at.tls {
 		adjust = append(adjust, withTLS)
 	}
+	if at.kind == baseline {
+		adjust = append(adjust, o.durable.asBaseline)
+	}
 	sub, err := prepareSubject(&o, at.kind, l.dir, adjust...)
 	if err != nil {
 		return err

@@ -48,6 +48,10 @@ func versionOf(kind rig.Kind) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	return millraceVersion(binary)
+}
+
+func millraceVersion(binary string) (string, error) {
 	output, err := exec.Command(binary, "version").Output()
 	return "`" + strings.Join(strings.Fields(string(output)), " ") + "`", err
 }

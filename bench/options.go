@@ -30,7 +30,8 @@ const (
 var (
 	allBrokers    = []rig.Kind{rig.Millrace, rig.Kafka}
 	peers         = []rig.Kind{rig.Kafka, rocketMQ, nats}
-	allContenders = []rig.Kind{rig.Millrace, rig.Kafka, rocketMQ, nats, bare}
+	compared      = []rig.Kind{rig.Millrace, rig.Kafka, rocketMQ, nats, bare}
+	allContenders = slices.Concat(compared, []rig.Kind{flushingKafka, baseline})
 )
 
 type options struct {
@@ -55,6 +56,7 @@ type options struct {
 	idleKafka      bool
 
 	compare compareOptions
+	durable durableOptions
 	cache   cacheOptions
 	txn     txnOptions
 
@@ -109,7 +111,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	standard, told := true, false
 	flags.Visit(func(f *flag.Flag) {
 		told = told || f.Name == "save"
-		standard = standard && slices.Contains([]string{"cases", "phases", "targets", "dir", "budget"}, f.Name)
+		standard = standard && slices.Contains([]string{"cases", "phases", "targets", "dir", "budget", "baseline"}, f.Name)
 	})
 	o.save = o.save || standard && !told
 	return o, o.check()

@@ -13,6 +13,7 @@ import (
 
 var displayNames = map[rig.Kind]string{
 	rig.Millrace: "Millrace", rig.Kafka: "Kafka", rocketMQ: "RocketMQ", nats: "NATS", bare: "Bare limit",
+	flushingKafka: "Kafka, `flush.messages=1`", baseline: "Baseline",
 }
 
 // page builds Markdown.

@@ -80,6 +80,10 @@ const (
 	baseCost            measure = "Broker CPU ms to write and read it"
 	grownCost           measure = "The same at ten times the size"
 	costGrowth          measure = "Ten times / once"
+	ackP50              measure = "Acknowledgement p50, ms"
+	ackP99              measure = "Acknowledgement p99, ms"
+	ackP999             measure = "Acknowledgement p99.9, ms"
+	syncedShare         measure = "Commits that waited for a sync, %"
 	leadersMoved        measure = "Leaders on the node that is killed"
 	leaderMoveTime      measure = "kill -9 until every partition has a serving leader, ms"
 )
@@ -88,6 +92,7 @@ const (
 var rowOrder = []measure{
 	requestRate, requestCPU, produceThroughput, produceBrokerCPU, produceGeneratorCPU, produceShare, produceMemory, deletionRate,
 	fetchThroughput, fetchBrokerCPU, fetchGeneratorCPU, fetchShare,
+	ackP50, ackP99, ackP999, syncedShare,
 	offeredRate, tailP50, tailP99, tailP999, tailCPU, ownMemory, compilerShare, baseCost, grownCost, costGrowth,
 	firstRecord, idleMemory,
 	catchUp, busyDiskRatio, diskRatio, killGap, termGap, quietGap, idleNodeCPU, idleNodeMemory, leadersMoved, leaderMoveTime,

@@ -129,7 +129,7 @@ func (s *session) takeTurns(t table, kinds []rig.Kind, warmUps int, turn func(ri
 
 // excuse notes what stopped a peer. It hands back a failure of Millrace's, and an interruption.
 func (s *session) excuse(t table, kind rig.Kind, err error) error {
-	if !slices.Contains(peers, kind) && kind != bare || s.interrupted != nil && s.interrupted() != nil {
+	if !slices.Contains(peers, kind) && kind != bare && kind != flushingKafka || s.interrupted != nil && s.interrupted() != nil {
 		return err
 	}
 	s.say("%s: %s drops out: %v", t.id, kind, err)

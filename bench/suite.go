@@ -16,6 +16,7 @@ type suite struct {
 	plots   []plot
 
 	fixedShapes bool // its cases set their own sizes
+	races       bool // its report lists every measure on which a peer wins
 
 	configure func(*options, *flag.FlagSet)         // changes defaults and adds flags
 	measure   func(context.Context, *session) error // adds a table to the session for each case
@@ -23,7 +24,7 @@ type suite struct {
 }
 
 // suites lists the default first.
-var suites = []*suite{&compareSuite, &clusterSuite, &cacheSuite, &groupsSuite, &txnSuite}
+var suites = []*suite{&compareSuite, &durableSuite, &clusterSuite, &cacheSuite, &groupsSuite, &txnSuite}
 
 // chooseSuite takes the suite's name, if there is one, off the front of args.
 func chooseSuite(args []string) (*suite, []string) {
