@@ -68,6 +68,7 @@ type cacheOptions struct {
 func configureCache(o *options, flags *flag.FlagSet) {
 	o.batchBytes, o.rounds, o.warmUpRounds, o.warmTime = []byteSize{16 << 10}, 5, 0, 15*time.Second
 	o.cache = cacheOptions{manyPartitions: 2000, allPartitions: 10000, producers: 32, bytes: 512 << 20}
+	o.skipUnreplicatedSync()
 	c := &o.cache
 	flags.BoolVar(&c.variants, "variants", true, "run Millrace with each technique switched the other way too")
 	flags.BoolFunc("targets", "measure only rolls, partitions, cold and restart, without variants and at half the sizes", func(string) error {

@@ -32,6 +32,7 @@ type compareOptions struct {
 
 func configureCompare(o *options, flags *flag.FlagSet) {
 	o.brokers, o.rounds, o.warmUpRequests, o.idleDuration = compared, 5, 0, 500*time.Millisecond
+	o.skipUnreplicatedSync()
 	configureCases(o, flags)
 	for _, settings := range o.settings {
 		settings["log.retention.check.interval.ms"] = "1000" // so that retention deletes within a round

@@ -65,6 +65,9 @@ type options struct {
 	keys           int64
 }
 
+// skipUnreplicatedSync is for the suites that measure the page cache. A lone Millrace then promises what Kafka does.
+func (o *options) skipUnreplicatedSync() { o.settings[rig.Millrace]["log.sync.unreplicated"] = "false" }
+
 // runs reports whether any of the phases was chosen.
 func (o *options) runs(phases ...phase) bool {
 	return slices.ContainsFunc(phases, func(p phase) bool { return slices.Contains(o.phases, p) })
