@@ -108,10 +108,18 @@ func wake(worker chan<- struct{}) {
 // Unsynced is how many bytes a power cut could take, and since when the oldest of them has waited.
 func (d *Disk) Unsynced() (bytes int64, age time.Duration) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
-	now := time.Now()
+	dirty := make(map[*Log]activity, len(d.mu.dirty))
 	for l := range d.mu.dirty {
-		bytes, age = bytes+l.activity.unsynced, max(age, now.Sub(l.activity.dirtySince))
+		dirty[l] = l.activity
+	}
+	d.mu.Unlock()
+	for l, a := range dirty {
+		if size, since, journaled := l.pastJournal(); journaled {
+			a.unsynced, a.dirtySince = size, since
+		}
+		if a.unsynced > 0 {
+			bytes, age = bytes+a.unsynced, max(age, time.Since(a.dirtySince))
+		}
 	}
 	return bytes, age
 }

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"millrace/internal/vfs"
 	"millrace/log/journal"
@@ -60,6 +62,22 @@ func (l *Log) flushedLocked() Extent {
 	return l.mu.synced
 }
 
+// pastJournal is how many bytes follow those that the journal has, and since when at the earliest. It reports false
+// unless the journal is ahead of the synced point.
+func (l *Log) pastJournal() (size int64, since time.Time, journaled bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.flushedLocked() == l.mu.synced {
+		return 0, time.Time{}, false
+	}
+	for _, s := range slices.Backward(l.mu.segments) {
+		if size += s.extent.Size; s.extent.Start == l.mu.journaled.Start {
+			break
+		}
+	}
+	return size - l.mu.journaled.Size, l.mu.journaledAt, true
+}
+
 // copyToJournal makes durable what follows flushed in its segment. It needs flushMu.
 func (l *Log) copyToJournal(flushed Extent) error {
 	v, err := l.pinOrdinal(flushed.End.Ordinal)
@@ -79,7 +97,7 @@ func (l *Log) copyToJournal(flushed Extent) error {
 		return err
 	}
 	l.mu.Lock()
-	l.mu.journaled = m.copied
+	l.mu.journaled, l.mu.journaledAt = m.copied, time.Now()
 	gathered := m.copied.Size - v.s.started
 	l.mu.Unlock()
 	if gathered >= journaledRunBytes {

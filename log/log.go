@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sort"
 	"sync"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -42,18 +43,19 @@ type Log struct {
 	writeMu   sync.Mutex
 	mu        struct {
 		sync.Mutex
-		compaction Compaction
-		segments   []*segment // never empty; the last one takes the appends
-		limits     Limits
-		spare      *spare
-		adopted    []*segment // those that took a spare since the preparer last looked
-		synced     Extent
-		journaled  Extent // how far the journal has made the log durable
-		bookmarks  bookmarks
-		cuts       int   // how often it has been truncated
-		unwatched  bool  // an unsynced file has been closed, and no descriptor will hear if writing it fails
-		err        error // why nothing more may be written
-		closed     bool
+		compaction  Compaction
+		segments    []*segment // never empty; the last one takes the appends
+		limits      Limits
+		spare       *spare
+		adopted     []*segment // those that took a spare since the preparer last looked
+		synced      Extent
+		journaled   Extent // how far the journal has made the log durable
+		journaledAt time.Time
+		bookmarks   bookmarks
+		cuts        int   // how often it has been truncated
+		unwatched   bool  // an unsynced file has been closed, and no descriptor will hear if writing it fails
+		err         error // why nothing more may be written
+		closed      bool
 	}
 }
 

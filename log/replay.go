@@ -39,7 +39,7 @@ type replayer struct {
 	mu    struct {
 		sync.Mutex
 		unfinished map[string][]markedRecords // by the log's directory
-		gaps       map[string][]string // likewise: the markers of records that damage keeps from being applied
+		gaps       map[string][]string        // likewise: the markers of records that damage keeps from being applied
 	}
 }
 
