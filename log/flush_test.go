@@ -228,3 +228,41 @@ func TestKeyNamesOnlyAMarkerInsideTheDirectory(t *testing.T) {
 		}
 	}
 }
+
+func TestFlushRunsBesideAppendsSyncsAndTruncations(t *testing.T) {
+	t.Parallel()
+	const end = 150
+	d := openJournaled(t, t.TempDir(), journal.Sizes{First: 8 << 10, Max: 16 << 10})
+	options := d.options("a")
+	options.Limits.SegmentBytes = 40 * plainSize
+	f := openFixture(t, options)
+	appended := make(chan struct{}, 1)
+	var others sync.WaitGroup
+	for range 2 {
+		others.Go(func() {
+			for range appended {
+				if _, err := f.Flush(); err != nil {
+					t.Error(err)
+				}
+				d.Unsynced()
+			}
+		})
+	}
+	for at := batch.Offset(1); at <= end; at++ {
+		f.fill(at)
+		appended <- struct{}{}
+		switch at % 50 {
+		case 20:
+			f.sync()
+		case 35:
+			must(t, f.Truncate(Ordinal(at-10), f.store))
+			if flushed := f.Flushed(); flushed.Offset > at-10 {
+				t.Errorf("after a truncation to offset %d, Flushed is %+v", at-10, flushed)
+			}
+		}
+	}
+	close(appended)
+	others.Wait()
+	equal(t, "Flushed", f.Flushed(), f.End())
+	openFixture(t, openJournaled(t, d.afterPowerCut(), ample).options("a")).holds(0, end)
+}

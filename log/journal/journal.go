@@ -102,7 +102,7 @@ func (j *Journal) Write(e Entry) error {
 
 func (j *Journal) run() {
 	for range j.wake {
-		runtime.Gosched()
+		runtime.Gosched() // the appends that are ready to run then share this frame
 		j.mu.Lock()
 		waiting := j.mu.waiting
 		j.mu.waiting = nil
