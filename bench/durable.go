@@ -54,7 +54,7 @@ var durableCases = []benchCase{
 	{"steady", "16 producers of 16 KiB batches at 50 MB/s, 16 partitions", 1, besideKafkas, 17 * time.Second, durableSteady, prepareSteady},
 	{"small-wide", "`small` over 2,000 partitions", 1, besideKafkas, 25 * time.Second, durableSmall.with(widened), prepareLongFlood},
 	{"bulk-wide", "3 producers of 16 KiB batches, 2,000 partitions", 1, besideKafkas, 30 * time.Second, baseWork.with(widened), prepareLongFlood},
-	{"steady-wide", "`steady` over 2,000 partitions", 1, besideKafkas, 25 * time.Second, durableSteady.with(widened), prepareSteady},
+	{"steady-wide", "`steady` over 2,000 partitions", 1, beside(), 25 * time.Second, durableSteady.with(widened), prepareSteady},
 	{"replicated-small", "`small` on one partition with three replicas", 3, besideBaseline, 17 * time.Second, durableSmall.with(onOnePartition), prepareLongFlood},
 	{"replicated-bulk", "`bulk` on one partition with three replicas", 3, besideBaseline, 25 * time.Second, durableBulk.with(onOnePartition), prepareLongFlood},
 }
