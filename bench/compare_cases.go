@@ -132,10 +132,10 @@ func (c benchCase) contenders(o *options) []rig.Kind {
 
 // seat says which of the shared brokers plays a contender.
 func (c benchCase) seat(kind rig.Kind) seat {
-	switch kind {
-	case noTLS:
+	if kind == noTLS {
 		return seat{rig.Millrace, c.nodes, false}
-	case flushingKafka:
+	}
+	if kind == flushingKafka {
 		kind = rig.Kafka
 	}
 	return seat{kind, c.nodes, c.work.tls}

@@ -160,7 +160,7 @@ func randomID() string {
 }
 
 func (d *Dir) writeIdentity() error {
-	return vfs.Replace(filepath.Join(d.Path, identityFile), d.Identity.encode())
+	return vfs.Replace(filepath.Join(d.Path, identityFile), d.encode())
 }
 
 // Join records the directory's cluster, or checks it against the one recorded.

@@ -26,7 +26,7 @@ func (d *Dir) setFormat(format int) error {
 	if err != nil {
 		return err
 	}
-	before := d.Identity.encode()
+	before := d.encode()
 	if d.Format = format; string(stored) != string(before) {
 		return d.writeIdentity()
 	}
@@ -34,7 +34,7 @@ func (d *Dir) setFormat(format int) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(vfs.WriteAt(f, d.Identity.encode(), 0), vfs.Datasync(f), f.Close())
+	return errors.Join(vfs.WriteAt(f, d.encode(), 0), vfs.Datasync(f), f.Close())
 }
 
 // lowerFormat does nothing while a journal may hold acknowledged records.

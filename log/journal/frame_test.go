@@ -12,7 +12,7 @@ import (
 const testID = 0x0102030405060708
 
 func sealed(id fileID, records ...Record) []byte {
-	f := newFrame(make([]byte, maxFrameBytes))
+	f := newFrame(make([]byte, 64<<10))
 	for _, r := range records {
 		f.add(r.Key, r.Position, copy(f.room(r.Key), r.Data))
 	}
