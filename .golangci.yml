@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [browser, compat, dist]
+  build-tags: [browser, compat, dist, upgrade]
   allow-parallel-runners: true
 linters:
   default: standard

@@ -15,7 +15,7 @@ VULNCHECK := $(MILLRACE_TEST_CACHE)/bin/govulncheck-$(VULNCHECK_VERSION)
 VULNDB ?= https://vuln.go.dev
 STORAGE := ./internal/... ./index/... ./log/... ./protocol/... ./replication/... ./broker/...
 
-.PHONY: build run test fuzz race model torture torture-proof lint install compat bench bench-cluster bench-cache bench-groups bench-txn clean
+.PHONY: build run test fuzz race model torture torture-proof lint install compat bench bench-durable bench-cluster bench-cache bench-groups bench-txn clean
 
 build:
 	go build -ldflags "-X main.version=$(VERSION)" -o bin/millrace ./cmd/millrace
@@ -35,14 +35,26 @@ FUZZTIME ?= 5m
 fuzz:
 	scripts/fuzz.sh $(FUZZTIME)
 
-# The crash points are left out: they take one step at a time, and half a minute.
+# The crash points are left out: they take one step at a time, and half a minute. Simulated histories share nothing.
 race:
-	CGO_ENABLED=1 go test -count=1 -p 4 -race -skip 'EveryChange|MissingSync' $(STORAGE)
+	CGO_ENABLED=1 go test -count=1 -p 4 -race -skip 'EveryChange|MissingSync|TestHistories' $(STORAGE)
 
 # Needs the right to make a memory control group. ARGS=-lifted shows the broker failing without its limits.
 .PHONY: overload
 overload:
 	go test -count=1 -tags overload -v ./test/overload -args $(ARGS)
+
+# make simulate HISTORIES=50000 ARGS="-from 2000000"
+HISTORIES ?= 1000000
+.PHONY: simulate
+simulate:
+	go test -count=1 -v -timeout 0 -run Histories ./replication/sim -histories $(HISTORIES) $(ARGS)
+	go test -count=1 -timeout 30m -run Planted ./replication/sim -plant
+
+# Needs root, and the release's commit in the repository.
+.PHONY: upgrade-test
+upgrade-test:
+	go test -count=1 -tags upgrade -parallel 3 -timeout 15m ./test/upgrade
 
 model:
 	scripts/check-model.sh
@@ -60,7 +72,7 @@ torture-proof:
 lint: $(LINTER) vulncheck
 	@unformatted="$$(gofmt -l .)"; test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
 	go mod tidy -diff
-	go vet -tags compat,dist ./...
+	go vet -tags compat,dist,upgrade ./...
 	go vet -tags portable ./internal/...
 	go vet -tags browser ./test/console
 	go vet -tags overload ./test/overload
@@ -124,6 +136,10 @@ bench:
 	@scripts/fetch-kafka.sh
 	@scripts/fetch-peers.sh
 	@scripts/bench.sh $(ARGS)
+
+bench-durable:
+	@scripts/fetch-kafka.sh
+	@scripts/bench.sh durable $(ARGS)
 
 bench-cluster:
 	@scripts/fetch-kafka.sh

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"millrace/broker/datadir"
+	"millrace/broker/metadata"
 	"millrace/internal/vfs"
 	"millrace/log"
 	"millrace/replication"
@@ -118,6 +119,9 @@ func (b *Broker) closeStorage() (err error) {
 		if synced && b.partitions != nil && b.partitions.View().Offline > 0 {
 			syncErr := d.SyncAll()
 			err, synced = errors.Join(err, syncErr), syncErr == nil
+		}
+		if b.controller != nil { // nodes that were rolled back together would form a majority under the older commit rule
+			d.AllowRollback(b.controller.State().Version < metadata.DurableVersion)
 		}
 		err = errors.Join(err, d.Close(synced))
 	}

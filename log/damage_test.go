@@ -227,7 +227,7 @@ func TestWrongLengthIsNotTakenForATornTail(t *testing.T) {
 			var said strings.Builder
 			f.options.Reread, f.options.Logger = c.cacheLost, zerolog.New(&said)
 			f.open()
-			equal(t, "whether damage was cut", f.CutDamage(), c.damaged)
+			equal(t, "whether damage was cut", f.damaged, c.damaged)
 			equal(t, "whether that is said", strings.Contains(said.String(), "cutting off a damaged tail"), c.damaged)
 		})
 	}
@@ -243,7 +243,7 @@ func TestStrayMarkOfACutTakesNothing(t *testing.T) {
 		f.reopen()
 		_, left := files(t, f.options.Dir)[cutMark]
 		equal(t, "the mark's being left", left, false)
-		equal(t, "the report of damage", f.CutDamage(), false)
+		equal(t, "the report of damage", f.damaged, false)
 		f.fill(9)
 		f.holds(0, 9)
 	}

@@ -80,6 +80,10 @@ func (l *Log) pastJournal() (size int64, since time.Time, journaled bool) {
 
 // copyToJournal makes durable what follows flushed in its segment. It needs flushMu.
 func (l *Log) copyToJournal(flushed Extent) error {
+	if slots := l.disk.cache.journalSlots; slots != nil {
+		slots <- struct{}{}
+		defer func() { <-slots }()
+	}
 	v, err := l.pinOrdinal(flushed.End.Ordinal)
 	if err != nil {
 		return err

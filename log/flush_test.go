@@ -215,7 +215,7 @@ func TestDamageToTheJournalIsReported(t *testing.T) {
 	must(t, ReplayJournal(path)) // which must leave the broker to find it too
 	f := openJournaled(t, path, ample).log("a")
 	f.holds(0, 2)
-	equal(t, "CutDamage", f.CutDamage(), true)
+	equal(t, "the report of damage", f.damaged, true)
 }
 
 func TestKeyNamesOnlyAMarkerInsideTheDirectory(t *testing.T) {

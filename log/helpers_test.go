@@ -87,6 +87,7 @@ type fixture struct {
 	*Log
 	t       *testing.T
 	options Options
+	damaged bool // the last Open has called OnDamage
 }
 
 // newFixture opens a log whose segments hold four plain batches, all of them indexed.
@@ -108,6 +109,8 @@ func openFixture(t *testing.T, options Options) *fixture {
 
 func (f *fixture) open() {
 	f.t.Helper()
+	f.damaged = false
+	f.options.OnDamage = func() error { f.damaged = true; return nil }
 	l, err := Open(f.options)
 	must(f.t, err)
 	f.Log = l

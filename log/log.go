@@ -30,7 +30,7 @@ type Log struct {
 	logger       zerolog.Logger
 	activity     activity
 	outlook      outlook
-	cutDamage    bool
+	onDamage     func() error
 	syncfsCovers bool
 	journalDir   string  // dir as seen from the disk's directory; empty if the log cannot use the journal
 	marker       *marker // guarded by flushMu; nil while the journal has nothing for the log

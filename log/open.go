@@ -26,12 +26,15 @@ type Options struct {
 	Synced Extent       // the last result of Sync that the caller stored; zero for a new log
 	Start  batch.Offset // segments wholly below this were being deleted, and may go
 	Reread bool         // check the tail as the disk has it: after a failed sync the page cache may hold more
-	Logger zerolog.Logger
+	// OnDamage, if set, is called before Open cuts off something that no crash explains, and that may have been
+	// acknowledged. Afterwards nothing shows it, so the caller notes it durably first.
+	OnDamage func() error
+	Logger   zerolog.Logger
 }
 
 // Open recovers a log, or creates an empty one.
 func Open(options Options) (*Log, error) {
-	l := &Log{dir: options.Dir, disk: options.Disk, logger: options.Logger}
+	l := &Log{dir: options.Dir, disk: options.Disk, logger: options.Logger, onDamage: options.OnDamage}
 	if l.mu.limits = options.Limits; l.disk == nil {
 		l.disk = newDisk(new(Cache))
 	}
@@ -43,12 +46,12 @@ func Open(options Options) (*Log, error) {
 		}
 	}
 	l.syncfsCovers, l.journalDir = l.disk.syncfsCovers(l.dir), l.disk.journalDir(l.dir)
-	gap, err := l.disk.replay.finish(l.dir)
+	err := l.disk.replay.finish(l.dir, func() error {
+		l.logger.Error().Msg("a segment or the journal is damaged; records that may have been acknowledged cannot be restored")
+		return l.noteDamage()
+	})
 	if err != nil {
 		return nil, err
-	}
-	if gap {
-		l.logger.Error().Msg("a segment or the journal is damaged; records that may have been acknowledged cannot be restored")
 	}
 	compactionDamaged, err := l.loadCompaction()
 	if err != nil {
@@ -92,7 +95,7 @@ func Open(options Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.mu.synced, l.cutDamage = synced, l.cutDamage || gap
+	l.mu.synced = synced
 	for _, extent := range append(finished, tail...) {
 		l.mu.segments = append(l.mu.segments, l.newSegment(extent))
 	}
@@ -228,7 +231,9 @@ func (l *Log) recoverTail(extent Extent, later []batch.Offset, reread bool) (ext
 			err = fmt.Errorf("%s ends before offset %d and the next segment starts at %d", path, extent.End.Offset, later[0])
 		}
 		if err != nil {
-			l.reportCut(extent, size-extent.Size, len(later), err, reread)
+			if err := l.reportCut(extent, size-extent.Size, len(later), err, reread); err != nil {
+				return nil, err
+			}
 			return extents, l.cut(extent, later)
 		}
 		extent, later = extent.successor(), later[1:]

@@ -120,26 +120,29 @@ func (r *replayer) retry(logDir string) (err error) {
 	return err
 }
 
-// finish must succeed before a log is opened. It reports whether damage has cost the log records that it had flushed.
-func (r *replayer) finish(logDir string) (gap bool, err error) {
+// finish must succeed before a log is opened. It calls onGap if damage has cost the log records that it had flushed.
+func (r *replayer) finish(logDir string, onGap func() error) error {
 	logDir = filepath.Clean(logDir)
-	err = r.retry(logDir)
+	err := r.retry(logDir)
 	r.mu.Lock()
 	markers := r.mu.gaps[logDir]
 	r.mu.Unlock()
 	if err != nil || len(markers) == 0 {
-		return false, err
+		return err
+	}
+	if err := onGap(); err != nil {
+		return err
 	}
 	for _, path := range markers {
 		err = errors.Join(err, vfs.Remove(path))
 	}
 	if err := errors.Join(err, vfs.SyncDir(logDir)); err != nil { // before new batches take the place of the lost ones
-		return false, err
+		return err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.mu.gaps, logDir)
-	return true, nil
+	return nil
 }
 
 // removeFiles does nothing while a log has yet to get its records, or to learn that it has lost some.

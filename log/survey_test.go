@@ -1,6 +1,7 @@
 package log
 
 import (
+	"errors"
 	"os"
 	"slices"
 	"testing"
@@ -38,7 +39,7 @@ func TestSurveyTellsATornTailFromDamage(t *testing.T) {
 	survey, err := Inspect(SurveyOptions{Dir: l.dir, Synced: l.options.Synced, EpochAt: anyEpoch})
 	must(t, err)
 	l.reopen()
-	if len(survey.Faults) > 0 || survey.Torn == nil || survey.End != l.End() || !l.CutDamage() {
+	if len(survey.Faults) > 0 || survey.Torn == nil || survey.End != l.End() || !l.damaged {
 		t.Fatalf("got %v and %v up to %+v, and Open ends at %+v", survey.Faults, survey.Torn, survey.End, l.End())
 	}
 }
@@ -60,4 +61,18 @@ func TestTruncateRemovesADamagedBatch(t *testing.T) {
 	overwrite(t, l.path(0, logSuffix), 2*plainSize+16, 9)
 	must(t, l.Truncate(2, l.store))
 	l.holds(0, 2)
+}
+
+func TestDamageIsNotCutUntilTheCallerHasNotedIt(t *testing.T) {
+	l := newFixture(t)
+	l.fill(4)
+	overwrite(t, l.path(0, logSuffix), plainSize+80, 0)
+	must(t, l.Close())
+	full := errors.New("no room to note it")
+	l.options.OnDamage = func() error { return full }
+	if _, err := Open(l.options); !errors.Is(err, full) {
+		t.Fatalf("got %v", err)
+	}
+	l.open()
+	equal(t, "the report of damage at the next start", l.damaged, true)
 }

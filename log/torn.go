@@ -10,22 +10,30 @@ import (
 	"millrace/protocol/batch"
 )
 
-// CutDamage reports whether Open has cut off something that no crash explains, and that may have been
-// acknowledged. A process that dies leaves one unfinished write at the most. A lost page cache leaves
-// any mess, but not a batch that is sound in all but its length.
-func (l *Log) CutDamage() bool { return l.cutDamage }
+func (l *Log) noteDamage() error {
+	if l.onDamage == nil {
+		return nil
+	}
+	return l.onDamage()
+}
 
-// reportCut tells a torn tail from a damaged one, of which so many bytes are left in its segment.
-func (l *Log) reportCut(keep Extent, left int64, laterSegments int, cause error, cacheLost bool) {
-	l.cutDamage = !cacheLost && (laterSegments > 0 || left >= batch.HeaderSize && !errors.Is(cause, errCutShort))
+// reportCut tells a torn tail from a damaged one, of which so many bytes are left in its segment. A process that dies
+// leaves one unfinished write at the most. A lost page cache leaves any mess, but not a batch that is sound in all but
+// its length.
+func (l *Log) reportCut(keep Extent, left int64, laterSegments int, cause error, cacheLost bool) error {
+	damaged := !cacheLost && (laterSegments > 0 || left >= batch.HeaderSize && !errors.Is(cause, errCutShort))
 	if left >= batch.HeaderSize && hasWrongLength(l.prefix(keep.Start.Offset)+logSuffix, keep.Size, keep.Size+left) {
-		l.cutDamage, cause = true, errors.Join(cause, errors.New("the batch is whole, and its length field is wrong"))
+		damaged, cause = true, errors.Join(cause, errors.New("the batch is whole, and its length field is wrong"))
 	}
 	event, message := l.logger.Warn, "cutting off a tail that did not reach the disk whole"
-	if l.cutDamage {
+	if damaged {
 		event, message = l.logger.Error, "cutting off a damaged tail, whose records may have been acknowledged"
 	}
 	event().AnErr("reason", cause).Int64("endOffset", int64(keep.End.Offset)).Int64("bytes", left).Int("laterSegments", laterSegments).Msg(message)
+	if damaged {
+		return l.noteDamage()
+	}
+	return nil
 }
 
 // hasWrongLength reports whether a batch passes its checksum with another length than it claims, which

@@ -71,6 +71,10 @@ func (r *Replica) recover(stored raftlog.Record, saved raftlog.Checkpoint, rerea
 	l, err := log.Open(log.Options{
 		Dir: r.volume.ReplicaDir(r.options.Group), Disk: r.volume.disk, Limits: r.options.Limits, Synced: stored.Synced, Start: saved.Start,
 		Reread: reread, Logger: r.logger,
+		OnDamage: func() error {
+			stored.MarkDamaged()
+			return r.node.store.PutReplica(r.options.Group, stored, saved).Wait()
+		},
 	})
 	if err != nil {
 		return err
@@ -117,12 +121,6 @@ func (r *Replica) recover(stored raftlog.Record, saved raftlog.Checkpoint, rerea
 	}
 	if err != nil {
 		return err
-	}
-	if l.CutDamage() { // it may have acknowledged what has gone
-		r.mu.MarkDamaged()
-		if err := r.putLocked(nil).Wait(); err != nil {
-			return err
-		}
 	}
 	return r.options.Machine.Restore(saved.Machine)
 }

@@ -40,6 +40,7 @@ type Dir struct {
 
 	lock       *os.File
 	fresh      bool // it has just been made
+	rollback   bool // Close may lower the format
 	distrusted atomic.Bool
 }
 
@@ -126,6 +127,7 @@ func (d *Dir) identify(node int32, home string) error {
 		return fmt.Errorf("data directory %s belongs with another set of directories; empty it, or correct log.dirs", d.Path)
 	case d.Format < Format:
 		// Each format so far only adds to the one before. The number keeps older releases out.
+		d.rollback = true
 		return d.setFormat(Format)
 	}
 	return nil
@@ -150,6 +152,7 @@ func (d *Dir) create(node int32, home string) error {
 			d.Path, names[0], identityFile)
 	}
 	d.Identity, d.fresh = Identity{Format: Format, Node: node, Directory: randomID(), Home: home}, true
+	d.rollback = true
 	return d.writeIdentity()
 }
 

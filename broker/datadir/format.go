@@ -37,10 +37,14 @@ func (d *Dir) setFormat(format int) error {
 	return errors.Join(vfs.WriteAt(f, d.encode(), 0), vfs.Datasync(f), f.Close())
 }
 
+// AllowRollback says whether Close may leave the directory in the format of the last release. Until it is called, only a
+// directory that was new, or in that format, is left so.
+func (d *Dir) AllowRollback(allowed bool) { d.rollback = allowed }
+
 // lowerFormat does nothing while a journal may hold acknowledged records.
 func (d *Dir) lowerFormat() error {
 	files, err := journal.Files(d.Path)
-	if err != nil || len(files) > 0 {
+	if err != nil || len(files) > 0 || !d.rollback {
 		return err
 	}
 	return d.setFormat(formatWithoutJournal)

@@ -29,6 +29,14 @@ func TestOnlyADirectoryWithoutAJournalIsLeftInTheOlderFormat(t *testing.T) {
 	expect("after a failed start", 2)
 
 	d = open(t, path)
+	d.AllowRollback(false)
+	must(t, d.Close(true))
+	expect("once the cluster has left that release behind", 3)
+	must(t, open(t, path).Close(false))
+	expect("after a failed start in such a cluster", 3)
+
+	d = open(t, path)
+	d.AllowRollback(true)
 	write(t, path, "journal.0123456789abcdef", "")
 	must(t, d.Close(true))
 	expect("with a journal", 3)

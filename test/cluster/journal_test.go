@@ -58,5 +58,8 @@ func TestJournalRestoresWhatAPowerCutTakesFromTheSegments(t *testing.T) {
 	orders.expectStored(sequence)
 	orders.expectStored(sequence + 1)
 	c.stop(1)
-	expectFormat("2")
+	if files, err := filepath.Glob(filepath.Join(disk.Path, "journal.*")); err != nil || len(files) > 0 {
+		t.Errorf("a clean stop has left %v, %v", files, err)
+	}
+	expectFormat("3") // as the cluster is at version 3
 }
