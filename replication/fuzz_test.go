@@ -100,7 +100,7 @@ func FuzzState(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if p := saved.Applied.Latest(stored.Meta); p.Term < saved.Term || stored.Meta.Floor(saved.Index) < 0 {
+		if p := saved.Latest(stored.Meta); p.Term < saved.Term || stored.Meta.Floor(saved.Index) < 0 {
 			t.Fatalf("%+v and %+v come to %+v", stored, saved, p)
 		}
 	})

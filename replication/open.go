@@ -25,7 +25,7 @@ func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 	}
 	stored.Restart(r.volume.CacheEpoch)
 	err = r.recover(stored, saved, r.volume.CacheLost)
-	if _, damaged := errors.AsType[*log.CorruptError](err); damaged && !saved.Applied.Latest(stored.Meta).Members.OnlyVoter(n.self) {
+	if _, damaged := errors.AsType[*log.CorruptError](err); damaged && !saved.Latest(stored.Meta).Members.OnlyVoter(n.self) {
 		err = r.quarantine(stored, err)
 	} else if damaged {
 		err = fmt.Errorf("%w; see millrace log repair", err)
@@ -87,7 +87,7 @@ func (r *Replica) recover(stored raftlog.Record, saved raftlog.Checkpoint, rerea
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.files.Store(l)
-	shared := !saved.Applied.Latest(stored.Meta).Members.OnlyVoter(r.node.self)
+	shared := !saved.Latest(stored.Meta).Members.OnlyVoter(r.node.self)
 	if tail := l.Tail(); uint64(tail.LastEpoch) > stored.Meta.Last().Term {
 		if shared {
 			return &log.CorruptError{Path: log.SegmentPath(r.volume.ReplicaDir(r.options.Group), tail.Start.Offset), Position: tail.Size, Err: errors.New("it ends in an unknown leader epoch")}

@@ -160,6 +160,7 @@ func TestVoteCountsTheBatchesThatTheLibraryHasNotHeardOf(t *testing.T) {
 	}
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(4, 1)}, wire.StaleTerm, "c")
 }
+
 func TestVoterDefersWhileItsVoteIsBeingStored(t *testing.T) {
 	c := puppet(t)
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(1, 0), Meta: noop(2, 1)}, wire.Accepted)

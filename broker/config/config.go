@@ -38,7 +38,7 @@ type Broker struct {
 	MinFreeBytes           int64 // -1 suits it to the disk
 	ScrubInterval          time.Duration
 	ScrubBytesPerSec       int64
-	SyncUnreplicated bool
+	SyncUnreplicated       bool
 	SyncInterval           time.Duration
 	RetentionCheckInterval time.Duration
 	ProducerIDExpiration   time.Duration

@@ -182,7 +182,7 @@ var brokerSettings = []setting{
 	{
 		name: "log.sync.shared.above", initial: "8",
 		value: integer(func(b *Broker) *int { return &b.SyncAllAbove }, 0, math.MaxInt32),
-		help:  "With more partitions than this syncing on one disk, the rest share one sync of its whole file system. 0 never does.",
+		help:  "With more partitions than this syncing on one disk, the rest share one sync of its whole file system. Syncs that an acknowledgement waits for are shared only above 64. 0 never shares.",
 	},
 	{
 		name: "log.index.warm", initial: "true",

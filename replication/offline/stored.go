@@ -88,7 +88,7 @@ func (s *Stored) Bytes() (size int64) {
 
 // Others are the nodes that have a replica too.
 func (s *Stored) Others() (nodes []membership.NodeID) {
-	for _, member := range s.saved.Applied.Latest(s.record.Meta).Members.All() {
+	for _, member := range s.saved.Latest(s.record.Meta).Members.All() {
 		if member != s.self {
 			nodes = append(nodes, member.Node)
 		}
@@ -109,7 +109,7 @@ func (s *Stored) Inspect(visit func(log.Found) error) (*log.Survey, error) {
 		marks = append(marks, entry.Before.Offset)
 	}
 	return log.Inspect(log.SurveyOptions{
-		Dir: s.dir(), Synced: s.record.Synced, Start: s.saved.Start, EpochAt: s.saved.Applied.Latest(s.record.Meta).Epochs.At, Marks: marks, Visit: visit,
+		Dir: s.dir(), Synced: s.record.Synced, Start: s.saved.Start, EpochAt: s.saved.Latest(s.record.Meta).Epochs.At, Marks: marks, Visit: visit,
 	})
 }
 
@@ -179,7 +179,7 @@ func (s *Stored) renumbered(survey *log.Survey) (stored raftlog.Record, saved ra
 			err = fmt.Errorf("%s expects a batch to end at offset %d, and none does; %s", s.state, p.Offset, statedb.DamageHint)
 		}
 	}
-	members, shared := saved.Applied.Latest(stored.Meta).Members, len(s.Others()) > 0
+	members, shared := saved.Latest(stored.Meta).Members, len(s.Others()) > 0
 	// Two nodes that are repaired at once must not come to the same term or indexes.
 	rank := uint64(slices.Index(members.All(), s.self) + 1)
 	if shared { // no other log reaches its compacted index, so each is sent the files
