@@ -31,9 +31,7 @@ type Cache struct {
 	pacer  coldPacer
 	count  atomic.Int64
 	spans  atomic.Int64 // not yet released
-	// journalSlots bounds the segments that stay open while they wait for a journal. It is nil without a limit.
-	journalSlots chan struct{}
-	mu           struct {
+	mu     struct {
 		sync.Mutex
 		open list.List // of openSegment; the front is looked at next
 	}
@@ -48,9 +46,6 @@ type openSegment struct {
 func NewCache(tuning Tuning, logger zerolog.Logger) *Cache {
 	c := &Cache{tuning: tuning}
 	c.pacer.bytesPerSecond = tuning.ColdBytesPerSecond
-	if limit := tuning.MaxOpenSegments; limit > 0 {
-		c.journalSlots = make(chan struct{}, max(limit/4, 1))
-	}
 	c.budget.Add(tuning.LockBytes)
 	c.budget.Refused = func(err error) {
 		logger.Warn().Err(err).Msg("cannot lock more indexes in memory, and going on without; raise the memlock limit, or lower log.index.lock.bytes")

@@ -23,19 +23,20 @@ type Disk struct {
 	journal *journal.Journal // nil without dir
 	replay  *replayer
 
-	held        atomic.Bool // writers must wait
-	syncing     atomic.Int32
-	syncSlots   chan struct{}
-	anchorSlots chan struct{}
-	noReserve   bool      // the file system cannot; used only by the preparer
-	saidFull    time.Time // likewise
-	wakeWriter  chan struct{}
-	wakeTender  chan struct{}
-	stop        context.CancelFunc
-	workers     sync.WaitGroup
-	syncAllMu   sync.Mutex
-	syncAllErr  atomic.Pointer[error]
-	mu          struct {
+	held         atomic.Bool // writers must wait
+	syncing      atomic.Int32
+	syncSlots    chan struct{}
+	anchorSlots  chan struct{}
+	journalSlots chan struct{} // bounds the segments that stay open while they wait for the journal; nil without a limit
+	noReserve    bool          // the file system cannot; used only by the preparer
+	saidFull     time.Time     // likewise
+	wakeWriter   chan struct{}
+	wakeTender   chan struct{}
+	stop         context.CancelFunc
+	workers      sync.WaitGroup
+	syncAllMu    sync.Mutex
+	syncAllErr   atomic.Pointer[error]
+	mu           struct {
 		sync.Mutex
 		dirty    map[*Log]struct{}
 		busy     map[*Log]struct{}
@@ -86,6 +87,9 @@ func newDisk(cache *Cache) *Disk {
 		cache: cache, replay: new(replayer),
 		syncSlots: make(chan struct{}, parallelSyncs), anchorSlots: make(chan struct{}, parallelSyncs),
 		wakeWriter: make(chan struct{}, 1), wakeTender: make(chan struct{}, 1),
+	}
+	if limit := cache.tuning.MaxOpenSegments; limit > 0 {
+		d.journalSlots = make(chan struct{}, max(limit/4, 1))
 	}
 	d.mu.dirty, d.mu.busy = map[*Log]struct{}{}, map[*Log]struct{}{}
 	return d

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -80,7 +81,7 @@ func (l *Log) pastJournal() (size int64, since time.Time, journaled bool) {
 
 // copyToJournal makes durable what follows flushed in its segment. It needs flushMu.
 func (l *Log) copyToJournal(flushed Extent) error {
-	if slots := l.disk.cache.journalSlots; slots != nil {
+	if slots := l.disk.journalSlots; slots != nil {
 		slots <- struct{}{}
 		defer func() { <-slots }()
 	}
@@ -216,6 +217,9 @@ func (m *marker) Sync() error {
 	}
 	_, err := m.l.sync(flushesShareAbove)
 	if !m.needed() { // also if Close has synced the log first
+		return nil
+	}
+	if _, statErr := os.Stat(m.path()); errors.Is(statErr, fs.ErrNotExist) { // the log has been deleted
 		return nil
 	}
 	return err

@@ -206,6 +206,7 @@ func (l *Log) writeAnchor(extent Extent) error {
 func (l *Log) recoverTail(extent Extent, later []batch.Offset, reread bool) (extents []Extent, err error) {
 	for {
 		path := l.prefix(extent.Start.Offset) + logSuffix
+		flushedSize := l.disk.replay.takeRestored(path)
 		size, err := fileSize(path)
 		switch {
 		case err != nil:
@@ -231,7 +232,7 @@ func (l *Log) recoverTail(extent Extent, later []batch.Offset, reread bool) (ext
 			err = fmt.Errorf("%s ends before offset %d and the next segment starts at %d", path, extent.End.Offset, later[0])
 		}
 		if err != nil {
-			if err := l.reportCut(extent, size-extent.Size, len(later), err, reread); err != nil {
+			if err := l.reportCut(extent, size-extent.Size, len(later), err, flushedSize, reread); err != nil {
 				return nil, err
 			}
 			return extents, l.cut(extent, later)

@@ -39,6 +39,7 @@ type replayer struct {
 	mu    struct {
 		sync.Mutex
 		unfinished map[string][]markedRecords // by the log's directory
+		restored   map[string]int64           // by a segment's path: where its replayed records end
 		gaps       map[string][]string        // likewise: the markers of records that damage keeps from being applied
 	}
 }
@@ -54,6 +55,7 @@ type markedRecords struct {
 func replayJournal(dir string) (*replayer, error) {
 	r := &replayer{dir: dir}
 	r.mu.unfinished, r.mu.gaps = map[string][]markedRecords{}, map[string][]string{}
+	r.mu.restored = map[string]int64{}
 	var err error
 	if r.files, err = journal.Files(dir); err != nil {
 		return nil, err
@@ -88,18 +90,30 @@ func replayJournal(dir string) (*replayer, error) {
 
 // apply notes the records as unfinished if it fails.
 func (r *replayer) apply(m markedRecords) error {
-	gap, err := m.apply()
+	end, gap, err := m.apply()
 	if err != nil {
 		r.postpone(m)
 		return fmt.Errorf("cannot restore the records that the journal holds for %s: %w", m.segment, err)
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if end > r.mu.restored[m.segment] {
+		r.mu.restored[m.segment] = end
+	}
 	if gap {
-		r.mu.Lock()
-		defer r.mu.Unlock()
 		logDir := filepath.Dir(m.marker)
 		r.mu.gaps[logDir] = append(r.mu.gaps[logDir], m.marker)
 	}
 	return nil
+}
+
+// takeRestored is where the replayed records of a segment end, or zero. All before that was durable.
+func (r *replayer) takeRestored(segment string) int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	segment = filepath.Clean(segment)
+	defer delete(r.mu.restored, segment)
+	return r.mu.restored[segment]
 }
 
 func (r *replayer) postpone(m markedRecords) {
@@ -161,28 +175,30 @@ func (r *replayer) removeFiles() (err error) {
 }
 
 // apply makes the records durable in their segment, and then removes the marker unless there is a gap.
-func (m markedRecords) apply() (gap bool, err error) {
+// It returns where they end.
+func (m markedRecords) apply() (end int64, gap bool, err error) {
 	_, err = os.Stat(m.marker)
 	if err == nil && m.unavailable != nil {
-		return false, m.unavailable
+		return 0, false, m.unavailable
 	}
 	var f *os.File
 	if err == nil {
 		f, err = vfs.OpenFile(m.segment, os.O_WRONLY)
 	}
 	if errors.Is(err, fs.ErrNotExist) { // the records were withdrawn, or retention has taken the segment
-		return false, nil
+		return 0, false, nil
 	}
 	if err != nil {
-		return false, err
+		return 0, false, err
 	}
 	if gap, err = writeRecords(f, m.records); err == nil {
 		err = syncReplayed(f)
 	}
 	if err := errors.Join(err, f.Close()); err != nil || gap {
-		return gap, err
+		return 0, gap, err
 	}
-	return false, vfs.Remove(m.marker)
+	last := m.records[len(m.records)-1] // writeRecords has sorted them
+	return last.Position + int64(len(last.Data)), false, vfs.Remove(m.marker)
 }
 
 func syncReplayed(f *os.File) error {

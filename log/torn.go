@@ -18,10 +18,10 @@ func (l *Log) noteDamage() error {
 }
 
 // reportCut tells a torn tail from a damaged one, of which so many bytes are left in its segment. A process that dies
-// leaves one unfinished write at the most. A lost page cache leaves any mess, but not a batch that is sound in all but
+// leaves one unfinished write at the most. A lost page cache leaves any mess after flushedSize, but not a batch that is sound in all but
 // its length.
-func (l *Log) reportCut(keep Extent, left int64, laterSegments int, cause error, cacheLost bool) error {
-	damaged := !cacheLost && (laterSegments > 0 || left >= batch.HeaderSize && !errors.Is(cause, errCutShort))
+func (l *Log) reportCut(keep Extent, left int64, laterSegments int, cause error, flushedSize int64, cacheLost bool) error {
+	damaged := keep.Size < flushedSize || !cacheLost && (laterSegments > 0 || left >= batch.HeaderSize && !errors.Is(cause, errCutShort))
 	if left >= batch.HeaderSize && hasWrongLength(l.prefix(keep.Start.Offset)+logSuffix, keep.Size, keep.Size+left) {
 		damaged, cause = true, errors.Join(cause, errors.New("the batch is whole, and its length field is wrong"))
 	}

@@ -117,7 +117,7 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, 
 		case p.Replica != nil:
 			if p.Replica.Aim(placement.Target()); settings != old.Config && settingsErr == nil {
 				p.Replica.CompactBy(compaction(settings))
-				opening.do(func() { p.Replica.Tune(storageSettings(settings)) })
+				opening.do(func() { p.Replica.Tune(storageSettings(t.Name, settings)) })
 			}
 			continue
 		case p.Err != nil && (!s.retry || !vfs.IsScarce(p.Err)):
@@ -148,7 +148,7 @@ func (s *Set) replicaOptions(t *Topic, number int, logger zerolog.Logger) replic
 		Machine: machine{s.producers.NewTable(s.config.ProducerIDExpiration.Milliseconds())},
 	}
 	options.Compaction, options.Pace = compaction(t.Config), s.pacer(t.ID, number)
-	options.Limits, options.Retention, options.Flush = storageSettings(t.Config)
+	options.Limits, options.Retention, options.Flush = storageSettings(t.Name, t.Config)
 	return options
 }
 

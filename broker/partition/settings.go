@@ -6,15 +6,19 @@ import (
 	"time"
 
 	"millrace/broker/config"
+	"millrace/broker/metadata"
 	"millrace/log"
 	"millrace/log/compact"
 	"millrace/replication"
 )
 
-func storageSettings(t config.Topic) (log.Limits, log.Retention, replication.Flush) {
+func storageSettings(name string, t config.Topic) (log.Limits, log.Retention, replication.Flush) {
 	var flush replication.Flush
 	if t.Flushes() {
 		flush.Messages = t.FlushMessages
+	}
+	if name == metadata.TransactionsTopic { // whatever its settings say: a lost decision would tear its transaction
+		flush.Messages = 1
 	}
 	if t.FlushMillis < math.MaxInt32 {
 		flush.After = max(time.Duration(t.FlushMillis)*time.Millisecond, 1)

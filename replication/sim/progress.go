@@ -52,6 +52,11 @@ func (w *world) endFaults() {
 		}
 		w.start(n)
 	}
+	for _, n := range w.nodes { // a frozen process that has nothing to do looks idle
+		if left := n.replica.frozenUntil - w.elapsed; left > 0 {
+			w.runFor(left)
+		}
+	}
 }
 
 // dropFormerMembers does as a broker, which deletes a replica that has moved away. One that has missed its own removal
