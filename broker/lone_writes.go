@@ -19,7 +19,7 @@ func awaitLoneWrites(ctx context.Context, replicas ...*replication.Replica) {
 		if status := r.Status(); status.End == status.HighWatermark || !r.Alone() {
 			continue
 		}
-		if tail, err := r.Tail(); err == nil {
+		if tail, err := r.Acknowledged(); err == nil {
 			tails = append(tails, tail)
 		}
 	}

@@ -61,7 +61,7 @@ func (r *Replica) askForPreVotes(in *raftlib.Instance, voters []Member, votes el
 	r.scheduleCheckLocked(again)
 	if won && r.mu.leader == nil {
 		r.mu.Unlock()
-		r.campaign(in)
+		r.campaignIf(in, func() bool { return r.mu.candidacy.MayCampaign(time.Now(), r.factsLocked(), request.Term) })
 		r.mu.Lock()
 	}
 	if !r.mu.candidacy.IsCandidate() {
@@ -70,10 +70,15 @@ func (r *Replica) askForPreVotes(in *raftlib.Instance, voters []Member, votes el
 }
 
 // campaign starts an election now, if in still runs.
-func (r *Replica) campaign(in *raftlib.Instance) {
+func (r *Replica) campaign(in *raftlib.Instance) { r.campaignIf(in, func() bool { return true }) }
+
+func (r *Replica) campaignIf(in *raftlib.Instance, stillWantedLocked func() bool) {
 	r.decideMu.Lock()
 	defer r.decideMu.Unlock()
-	if !r.runs(in) {
+	r.mu.Lock()
+	wanted := r.mu.raft == in && stillWantedLocked()
+	r.mu.Unlock()
+	if !wanted {
 		return
 	}
 	if refreshed := r.refreshedRaft(); refreshed != nil {

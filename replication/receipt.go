@@ -21,6 +21,11 @@ type Receipt struct {
 func (r *Replica) Tail() (Receipt, error) {
 	r.beginProposal() // an append that has been admitted may be under way
 	defer r.endProposal()
+	return r.Acknowledged()
+}
+
+// Acknowledged is Tail without the appends that are under way, and so waits for no disk.
+func (r *Replica) Acknowledged() (Receipt, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return Receipt{leader: r.mu.leader, index: r.viewLocked().LastIndex()}, r.leadingLocked()

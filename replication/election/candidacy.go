@@ -11,6 +11,8 @@ import (
 const (
 	// Timeout gives up on voters who are alive and do not answer.
 	Timeout = 10 * time.Second
+	// maxDoublings of Timeout follow elections that have timed out, since a slow disk would make the next one time out too.
+	maxDoublings = 3
 	// stagger is how long each replica gives the one before it in the placement to get elected.
 	stagger = 150 * time.Millisecond
 	// firstStagger is longer, because nodes open a new topic's replicas at their own pace.
@@ -74,6 +76,7 @@ type Candidacy struct {
 	candidateSince time.Time // zero unless it is a candidate
 	term           uint64    // for which it is
 	votes          *Tally
+	timeouts       int // of its elections, since the group had a leader
 
 	deferredTo membership.Member // the last who got its vote, or sent an append
 	deferredAt time.Time
@@ -86,7 +89,11 @@ func (c *Candidacy) Check(now time.Time, f Facts) (action Action, again time.Dur
 	switch {
 	case c.IsCandidate():
 		lost := c.votes.Decided() && !c.votes.Won()
-		if lost || f.AnnouncedTerm >= c.term || now.Sub(c.candidateSince) > Timeout {
+		if lost || f.AnnouncedTerm >= c.term {
+			return StepDown, 0
+		}
+		if now.Sub(c.candidateSince) > Timeout<<c.timeouts {
+			c.timeouts = min(c.timeouts+1, maxDoublings)
 			return StepDown, 0
 		}
 		return Wait, time.Second
@@ -157,8 +164,14 @@ func (c *Candidacy) EndPreVote(now time.Time, f Facts, result PreVoteResult) (ca
 	c.pause = min(max(2*c.pause, firstPause), longestPause)
 	again = c.pause/2 + time.Duration(result.Jitter*float64(c.pause))
 	c.notBefore, c.awaited = now.Add(again), result.Absent
-	c.preVoting = result.Votes.Won() && f.Term == result.Term && c.deferral(now, f) <= 0
+	c.preVoting = result.Votes.Won() && c.MayCampaign(now, f, result.Term)
 	return c.preVoting, again
+}
+
+// MayCampaign reports whether a pre-vote that was won in a term still stands. Ask again just before the campaign, or a
+// replica that was storing its vote meanwhile would depose the candidate that has it.
+func (c *Candidacy) MayCampaign(now time.Time, f Facts, term uint64) bool {
+	return f.Term == term && !f.HasLeader() && c.deferral(now, f) <= 0
 }
 
 // AnswerPreVote is for a replica that does not lead. If check is set, call Check.

@@ -75,7 +75,7 @@ func (r *replica) askForPreVotes(facts election.Facts) {
 			r.endCheck()
 		}
 		if won && r.leader == nil {
-			r.campaign(instance, finish)
+			r.campaignIf(instance, func() bool { return r.candidacy.MayCampaign(w.now(), r.facts(), result.Term) }, finish)
 		} else {
 			finish()
 		}
@@ -120,9 +120,13 @@ func (r *replica) spoken(a wire.Answer) wire.Answer {
 
 // campaign calls begun once the replica is a candidate, or will not be one.
 func (r *replica) campaign(instance int, begun func()) {
+	r.campaignIf(instance, func() bool { return true }, begun)
+}
+
+func (r *replica) campaignIf(instance int, stillWanted func() bool, begun func()) {
 	r.decideMu.lock(func() {
 		defer begun()
-		if instance != r.instance || r.candidacy.IsCandidate() {
+		if instance != r.instance || r.candidacy.IsCandidate() || !stillWanted() {
 			r.decideMu.unlock(r)
 			return
 		}
