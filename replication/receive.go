@@ -123,6 +123,9 @@ func (r *Replica) acceptLocked(got received) wire.AppendReply {
 		r.hurrySyncOnlyLocked()
 		r.notifyLocked()
 	}
+	if got.Meta != nil { // it may have become a voter, by the last append of a leader that has gone
+		r.scheduleCheckLocked(0)
+	}
 	// A coordinator watches its partition only for the leadership.
 	reply.Eager = r.options.controller || len(r.mu.watchers) > 0 && !r.options.Essential
 	return reply

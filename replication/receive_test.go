@@ -180,3 +180,17 @@ func TestVoterDefersWhileItsVoteIsBeingStored(t *testing.T) {
 		return !a.Granted
 	})
 }
+
+func TestLearnerThatALeadersLastAppendPromotesCampaigns(t *testing.T) {
+	c := puppet(t)
+	r := c.replica(2)
+	learner, voter := noop(2, 1), noop(3, 1)
+	learner.Members, voter.Members = &Membership{Voters: members(1), Learners: members(2)}, &Membership{Voters: members(1, 2)}
+	c.send(wire.AppendRequest{Term: 1, Prev: entryID(1, 0), Meta: learner}, wire.Accepted)
+	r.scheduleCheck()
+	eventually(t, "it is idle", func() bool {
+		return locked(r, func() bool { return r.mu.schedule.due.IsZero() && !r.mu.schedule.running })
+	})
+	c.send(wire.AppendRequest{Term: 1, Prev: entryID(2, 1), Meta: voter}, wire.Accepted)
+	c.awaits(2, 1)
+}

@@ -90,6 +90,9 @@ func (r *replica) accept(got received) wire.AppendReply {
 	if first || recovered {
 		r.hurrySyncOnly()
 	}
+	if got.Meta != nil {
+		r.checkTimer.within(0)
+	}
 	reply.Eager, reply.Synced = r.world.scenario.Eager, reply.Synced && !r.node.release
 	return reply
 }
