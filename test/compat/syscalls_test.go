@@ -37,13 +37,15 @@ func TestSystemCalls(t *testing.T) {
 		millis := strconv.FormatInt(syncInterval.Milliseconds(), 10)
 		settings["log.flush.interval.ms"], settings["log.flush.scheduler.interval.ms"] = millis, millis
 		settings["log.initial.task.delay.ms"], settings["metadata.max.idle.interval.ms"] = "0", "0"
+	} else {
+		settings["log.sync.unreplicated"] = "false" // so that this lone broker commits as a healthy replicated partition does
 	}
 	tr := trace{t.TempDir()}
 	b := interop.StartBroker(t, rig.Options{
 		Wrapper:  tr.wrapper(t, slices.Concat(syncCalls, writeCalls, []string{"mmap", "openat"})...),
 		Settings: settings,
 	})
-	t.Run("no produce waits for a sync", func(t *testing.T) { checkSyncs(t, b, tr) })
+	t.Run("a commit in memory waits for no sync", func(t *testing.T) { checkSyncs(t, b, tr) })
 	t.Run("records leave by sendfile", func(t *testing.T) { checkSendfile(t, b, tr) })
 	t.Run("indexes are mapped and segments are not", func(t *testing.T) { checkMappings(t, b, tr) })
 }
