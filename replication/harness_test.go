@@ -128,9 +128,13 @@ const testGroup = "g"
 var loneMember = Member{Node: 1, Directory: "a"}
 
 // openNode does no background work unless the test calls round.
-func openNode(t *testing.T, dir string, self Member) *Node {
+func openNode(t *testing.T, dir string, self Member, changes ...func(*NodeOptions)) *Node {
 	t.Helper()
-	n, err := OpenNode(NodeOptions{Dir: dir, Self: self, SyncInterval: time.Hour, RetentionCheckInterval: time.Hour, Logger: zerolog.Nop()})
+	options := NodeOptions{Dir: dir, Self: self, SyncInterval: time.Hour, RetentionCheckInterval: time.Hour, Logger: zerolog.Nop()}
+	for _, change := range changes {
+		change(&options)
+	}
+	n, err := OpenNode(options)
 	must(t, err)
 	t.Cleanup(func() {
 		if n.ctx.Err() == nil {

@@ -52,8 +52,9 @@ func TestRandomHistory(t *testing.T) {
 	for seed := range uint64(4) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
-			n, skip := openNode(t, t.TempDir(), loneMember), seed%2 == 1
-			n.options.SkipUnreplicatedSync = skip
+			skip := seed%2 == 1
+			setting := func(o *NodeOptions) { o.SkipUnreplicatedSync = skip }
+			n := openNode(t, t.TempDir(), loneMember, setting)
 			r := lead(t, n)
 			var all []string
 			var start, durable int
@@ -76,8 +77,7 @@ func TestRandomHistory(t *testing.T) {
 						cutPower(t, n)
 						all = all[:durable]
 					}
-					n = openNode(t, n.dir, loneMember)
-					n.options.SkipUnreplicatedSync = skip
+					n = openNode(t, n.dir, loneMember, setting)
 					r, durable = lead(t, n), len(all)
 				default:
 					all = append(all, fmt.Sprint("v", step))
@@ -230,15 +230,19 @@ func TestFloorRefusesOnlyBatches(t *testing.T) {
 	n.stop() // which leaves the test alone with the space
 	n.workers.Wait()
 	defer n.Close()
-	roomy := n.space
-	locked(r, func() bool { n.space = volume.NewSpace(n.dir, 1<<60, n.logger, func(bool) {}); return true })
+	setFloor := func(floor int64) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		n.space = volume.NewSpace(n.dir, floor, n.logger, func(bool) {})
+	}
+	setFloor(1 << 60)
 	wantError(t, n.space.Check(0), ErrFull)
 	_, err := r.Append(newBatch("refused"))
 	wantError(t, err, ErrFull)
 	receipt, err := r.Trim(1)
 	must(t, err)
 	must(t, receipt.Wait(bounded(t)))
-	locked(r, func() bool { n.space = roomy; return true })
+	setFloor(0)
 	write(t, r, "c")
 	wantValues(t, r, "b", "c")
 }
