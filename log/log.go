@@ -30,6 +30,7 @@ type Log struct {
 	logger       zerolog.Logger
 	activity     activity
 	outlook      outlook
+	swapOnDisk   bool // the stored compaction still names a swap; guarded by removeMu
 	onDamage     func() error
 	syncfsCovers bool
 	journalDir   string  // dir as seen from the disk's directory; empty if the log cannot use the journal

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"millrace/internal/sealed"
 	"millrace/internal/vfs"
@@ -67,7 +68,7 @@ func (l *Log) storeCompaction(c Compaction) error {
 	if err == nil {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.mu.compaction, l.mu.compaction.Swap = c, nil
+		l.mu.compaction, l.mu.compaction.Swap, l.swapOnDisk = c, nil, c.Swap != nil
 	}
 	return err
 }
@@ -112,6 +113,9 @@ func (l *Log) BeginRewrite(first Extent) (*Rewrite, error) {
 	l.mu.Lock()
 	err := l.mu.err
 	l.mu.Unlock()
+	if err == nil && l.swapOnDisk { // or the next Open would take the new file for that swap's
+		err = l.storeCompaction(l.Compaction())
+	}
 	if err == nil {
 		err = vfs.SyncDir(l.dir) // after a kill, the disk may still have an earlier swap that names the same file
 	}
@@ -175,7 +179,8 @@ func (w *Rewrite) Commit(last Extent) error {
 	c.Sparse, c.Swap, w.decided = max(c.Sparse, last.End.Offset), &w.extent, true
 	if err := l.storeCompaction(c); err != nil {
 		// It may have been stored all the same, and the new file is whole. But no other may take its name.
-		if c.Swap = nil; l.storeCompaction(c) == nil || errors.Is(err, ErrClosed) {
+		c.Swap = nil
+		if failedBeforeRename(err) || l.storeCompaction(c) == nil || errors.Is(err, ErrClosed) {
 			w.decided = false
 			return err
 		}
@@ -188,12 +193,21 @@ func (w *Rewrite) Commit(last Extent) error {
 	}
 	if err == nil {
 		err = l.storeCompaction(c)
+		if vfs.IsFull(err) { // the files are in place, and an Open that repeats the swap changes nothing
+			return err
+		}
 	}
 	if err != nil {
 		return l.fail(err) // the next Open finishes it
 	}
 	_, _ = v.seekOffset(last.End.Offset) // builds the index, or else a reader will
 	return nil
+}
+
+// failedBeforeRename reports whether a vfs.Replace has left the old file in place, as it does on a full disk.
+func failedBeforeRename(err error) bool {
+	pathErr, ok := errors.AsType[*fs.PathError](err)
+	return ok && strings.HasSuffix(pathErr.Path, vfs.TempSuffix)
 }
 
 // swapInMemory returns the new segment pinned, so that nobody opens it by a name that it has yet to get.
