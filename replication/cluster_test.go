@@ -15,17 +15,17 @@ import (
 
 // cluster is several nodes in one process, numbered from 1, with a proxy from each to each.
 type cluster struct {
-	t        *testing.T
-	ids      []NodeID
-	options  map[NodeID]*NodeOptions
-	proxies  map[[2]NodeID]*proxy
-	founders []Member
-	groups   []string
-	upkeep   bool        // otherwise nothing is synced unless the test or the commit rule asks
-	version2 bool        // the cluster has yet to reach the version of the durable rule
-	opened   func(*Node) // runs at each start
-	mu       sync.Mutex
-	nodes    map[NodeID]*Node
+	t          *testing.T
+	ids        []NodeID
+	options    map[NodeID]*NodeOptions
+	proxies    map[[2]NodeID]*proxy
+	founders   []Member
+	groups     []string
+	maintained bool        // otherwise nothing is synced unless the test or the commit rule asks
+	version2   bool        // the cluster has yet to reach the version of the durable rule
+	opened     func(*Node) // runs at each start
+	mu         sync.Mutex
+	nodes      map[NodeID]*Node
 }
 
 func member(id NodeID) Member { return Member{Node: id, Directory: "a"} }
@@ -111,7 +111,7 @@ func (c *cluster) start(ids ...NodeID) {
 		options.Peering.Listener, options.Peering.Address = listener, listener.Addr().String()
 		n, err := OpenNode(options)
 		must(c.t, err)
-		if !c.upkeep {
+		if !c.maintained {
 			n.stop()
 			n.workers.Wait()
 		}

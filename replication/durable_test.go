@@ -43,7 +43,7 @@ func TestSilentFollowerMakesTheOthersSync(t *testing.T) {
 
 func TestTwoThatAreLeftSurviveAPowerCutWithoutTheThird(t *testing.T) {
 	c := planCluster(t, 3)
-	c.upkeep = true
+	c.maintained = true
 	c.found()
 	c.crash(3)
 	eventually(t, "both are sync-only", func() bool { return isSyncOnly(c.replica(1)) && isSyncOnly(c.replica(2)) })

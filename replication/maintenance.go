@@ -27,7 +27,7 @@ func (n *Node) maintain(v *dataDir) {
 		}
 		now := time.Now()
 		u := pass{now: now.UnixMilli(), skipSync: now.Before(syncDue), age: !now.Before(retentionDue), release: !now.Before(releaseDue)}
-		runPass(n.replicasOn(v), u)
+		runPassOver(n.replicasOn(v), u)
 		if v == n.dataDir {
 			n.claimReserve()
 		}
@@ -94,10 +94,10 @@ func (n *Node) enforceMaxLag() {
 	})
 }
 
-func (n *Node) runPass(u pass) { runPass(n.replicas(), u) }
+func (n *Node) runPass(u pass) { runPassOver(n.replicas(), u) }
 
-// runPass runs all replicas that have work at once, so that they share their syncs and their records' transaction.
-func runPass(replicas []*Replica, u pass) {
+// runPassOver runs all replicas that have work at once, so that they share their syncs and their records' transaction.
+func runPassOver(replicas []*Replica, u pass) {
 	var all sync.WaitGroup
 	for _, r := range replicas {
 		if r.needsMaintenance(u) {

@@ -33,7 +33,7 @@ func TestRandomFaultsLoseNothing(t *testing.T) {
 				cluster: planCluster(t, 4), random: rand.New(rand.NewPCG(seed, 0)), targets: map[string]Membership{},
 				acked: map[string]map[batch.Offset]string{}, leaders: map[string]Member{},
 			}
-			h.groups, h.upkeep, h.opened = []string{"a", "b", "c"}, true, h.tellTargets
+			h.groups, h.maintained, h.opened = []string{"a", "b", "c"}, true, h.tellTargets
 			for _, group := range h.groups {
 				h.targets[group], h.acked[group] = Membership{Voters: h.founders}, map[batch.Offset]string{}
 			}

@@ -18,7 +18,7 @@ const batchBytes = 70
 // scrubbed is a cluster whose replicas hold ten synced values. Nothing finds damage until the test calls check.
 func scrubbed(t *testing.T) (*cluster, []string) {
 	c := planCluster(t, 3)
-	c.upkeep = true
+	c.maintained = true
 	c.found()
 	values := numbered("v", 10)
 	write(t, c.replica(1), values...)
@@ -158,7 +158,7 @@ func keyed(t *testing.T, r *Replica, keys string) {
 // compacted has compacted the first two segments of the given nodes into one, with offsets 3, 5, 6 and 7.
 func compacted(t *testing.T, ids ...NodeID) *cluster {
 	c := planCluster(t, 3)
-	c.upkeep = true
+	c.maintained = true
 	for _, options := range c.options {
 		options.CompactionBytes = 1 << 20
 	}
