@@ -6,6 +6,8 @@ import "slices"
 type Membership struct {
 	Voters   []Member `json:"voters"`
 	Learners []Member `json:"learners,omitempty"` // follow the log without a vote
+	// Witnesses are those of the voters and learners that store no records and never lead.
+	Witnesses []Member `json:"witnesses,omitempty"`
 	// Version is that of the placement from which it stems. A leader whose metadata is older leaves it alone.
 	Version uint64 `json:"version,omitempty"`
 }
