@@ -56,6 +56,7 @@ func (r *Replica) Unwatch(wake chan<- struct{}) {
 }
 
 func (r *Replica) notifyLocked() {
+	r.markActive()
 	for _, wake := range r.mu.watchers {
 		signal(wake)
 	}

@@ -23,13 +23,13 @@ func (r *Replica) factsLocked() election.Facts {
 	damage, view := r.mu.health.damage, r.viewLocked()
 	return election.Facts{
 		Self: r.node.self, Term: r.mu.Term, Log: view, Integrity: r.integrityLocked(), Peers: r.node.peers,
-		AnnouncedTerm: announced.Term, Target: r.mu.target, NeedsRepair: damage != nil,
+		AnnouncedTerm: announced.Term, Target: r.mu.target, NeedsRepair: damage != nil, Idle: !r.hasTrafficLocked(),
 		UnfitToLead: damage != nil && damage.Offset() >= r.mu.applied.End.Offset && !view.Members().OnlyVoter(r.node.self),
 	}
 }
 
 // askForPreVotes campaigns if the voters say that the election would be won.
-func (r *Replica) askForPreVotes(in *raftlib.Instance, voters []Member, votes election.Tally, request wire.Call) {
+func (r *Replica) askForPreVotes(voters []Member, votes election.Tally, request wire.Call) {
 	ctx, cancel := context.WithTimeout(r.ctx, election.Timeout)
 	defer cancel()
 	type reply struct {
@@ -61,41 +61,42 @@ func (r *Replica) askForPreVotes(in *raftlib.Instance, voters []Member, votes el
 	r.scheduleCheckLocked(again)
 	if won && r.mu.leader == nil {
 		r.mu.Unlock()
-		r.campaignIf(in, func() bool { return r.mu.candidacy.MayCampaign(time.Now(), r.factsLocked(), request.Term) })
+		r.campaignIf(func() bool { return r.mu.candidacy.MayCampaign(time.Now(), r.factsLocked(), request.Term) })
 		r.mu.Lock()
 	}
+	r.mu.schedule.failed = !won
 	if !r.mu.candidacy.IsCandidate() {
 		r.mu.candidacy.EndCampaign()
 	}
 }
 
-// campaign starts an election now, if in still runs.
-func (r *Replica) campaign(in *raftlib.Instance) { r.campaignIf(in, func() bool { return true }) }
+// campaign starts an election now, if the replica is still in a term.
+func (r *Replica) campaign(term uint64) { r.campaignIf(func() bool { return r.mu.Term == term }) }
 
-func (r *Replica) campaignIf(in *raftlib.Instance, stillWantedLocked func() bool) {
+func (r *Replica) campaignIf(stillWantedLocked func() bool) {
 	r.decideMu.Lock()
 	defer r.decideMu.Unlock()
 	r.mu.Lock()
-	wanted := r.mu.raft == in && stillWantedLocked()
+	wanted := r.mu.leader == nil && !r.mu.candidacy.IsCandidate() && stillWantedLocked()
 	r.mu.Unlock()
 	if !wanted {
 		return
 	}
-	if refreshed := r.refreshedRaft(); refreshed != nil {
-		refreshed.Campaign()
+	if in := r.startRaft(); in != nil {
+		in.Campaign() // the raftHost stops it
 	}
 }
 
 func (r *Replica) preVote(from Member, request wire.Call) (wire.Answer, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.mu.raft == nil || r.mu.storageErr != nil {
+	if !r.mu.joined || r.mu.storageErr != nil {
 		return wire.Answer{}, errNoReplica
 	}
 	if l := r.mu.leader; l != nil {
 		if s := l.sender(from); s != nil {
 			s.Probe()
-			signal(s.wake)
+			s.wakeLocked()
 		}
 		return wire.Vote(false, r.mu.Term, r.integrityLocked()), nil
 	}
@@ -138,19 +139,21 @@ func (r *Replica) vote(from Member, request wire.Call) (wire.Answer, error) {
 	r.decideMu.Lock()
 	defer r.decideMu.Unlock()
 	r.mu.Lock()
-	term, integrity, leading := r.mu.Term, r.integrityLocked(), r.mu.leader != nil
+	term, integrity := r.mu.Term, r.integrityLocked()
+	late := request.Term <= term && (r.mu.leader != nil || r.mu.candidacy.IsCandidate()) || r.mu.candidacy.IsCandidateFor(request.Term)
 	if request.Term > term && !request.Last.Before(r.viewLocked().Last()) {
 		r.mu.candidacy.DeferTo(time.Now(), from) // or it might campaign itself while the vote is being stored
 	}
 	r.mu.Unlock()
-	if leading && request.Term <= term { // a late request, which must not cost the leadership
+	if late { // which must cost neither the leadership nor the campaign
 		return wire.Vote(false, term, integrity), nil
 	}
-	in := r.refreshedRaft()
+	in := r.startRaft()
 	if in == nil {
 		return wire.Answer{}, errNoReplica
 	}
 	term, granted, ok := in.Vote(from, request.Term, request.Last)
+	r.stopRaft(in)
 	if !ok {
 		return wire.Answer{}, errNoReplica
 	}

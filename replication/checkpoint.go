@@ -3,11 +3,13 @@ package replication
 import (
 	"encoding/json"
 	"errors"
+	"slices"
 
 	"millrace/log"
 	"millrace/protocol/batch"
 	"millrace/replication/raftlog"
 	"millrace/replication/statedb"
+	"millrace/replication/tracker"
 )
 
 // checkpointBytesPerMilli paces the checkpoints of a large state machine. A restart only has more
@@ -39,7 +41,14 @@ func (r *Replica) needsMaintenance(u pass) bool {
 		r.mu.snapshots > 0 || r.syncOnlyNeedsPassLocked()
 	needed := changed || r.mu.forcePass || u.age && applied.End.Offset > 0
 	r.mu.forcePass = changed // retention may take a second pass
+	r.active.Store(changed || !r.mu.candidacy.LeaderlessSince().IsZero() || r.awaitsFollowerLocked())
 	return needed
+}
+
+// awaitsFollowerLocked reports whether enforceMaxLag may have to drop a follower.
+func (r *Replica) awaitsFollowerLocked() bool {
+	last := r.viewLocked().LastIndex()
+	return r.mu.leader != nil && slices.ContainsFunc(r.mu.leader.Followers, func(p *tracker.Progress) bool { return p.InSync && p.Match < last })
 }
 
 // leaderStartLocked is where the leader's log starts, as far as this replica has applied it.

@@ -84,6 +84,11 @@ func (r *Replica) planCompaction(l *log.Log, now int64) (job *compact.Job, abort
 		return nil, nil, nil
 	}
 	l.RollOlder(policy.MaxLag, now)
+	r.mu.Lock()
+	if l.Tail() != r.mu.Synced {
+		r.markActive()
+	}
+	r.mu.Unlock()
 	job = compact.Plan(l, *policy, limit, now)
 	if job == nil {
 		return nil, nil, nil

@@ -109,8 +109,9 @@ func (c *Controller[State, Command]) start(ctx context.Context, origin Origin) e
 	if err != nil {
 		return errors.Join(err, r.log().Close())
 	}
-	if err := n.start(r); err != nil || !r.Alone() {
-		return err
+	n.start(r)
+	if !r.Alone() {
+		return nil
 	}
 	return r.AwaitLeader(ctx)
 }

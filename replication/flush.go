@@ -27,6 +27,7 @@ func (r *Replica) Tune(limits log.Limits, retention log.Retention, flush Flush) 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.options.Limits, r.options.Retention, r.mu.flush, r.mu.forcePass = limits, retention, flush, true
+	r.markActive()
 	r.hurrySyncOnlyLocked()
 }
 

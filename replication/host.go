@@ -18,12 +18,9 @@ func (r raftHost) Inspect(look func(raftlog.View)) {
 	look(r.viewLocked())
 }
 
-func (r raftHost) RoleChanged(in *raftlib.Instance, role raftlib.Role) {
+func (r raftHost) RoleChanged(_ *raftlib.Instance, role raftlib.Role) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.mu.raft != in {
-		return
-	}
 	r.stopLeadingLocked()
 	switch role {
 	case raftlib.Leader:
@@ -33,40 +30,25 @@ func (r raftHost) RoleChanged(in *raftlib.Instance, role raftlib.Role) {
 		r.mu.ballot = ballot{r.mu.candidacy.BecomeCandidate(time.Now(), r.factsLocked()), make(chan struct{})}
 	case raftlib.Follower:
 		r.mu.candidacy.EndCampaign()
+		r.stopRaftSoonLocked()
 	}
 	r.scheduleCheckLocked(0)
 }
 
-func (r raftHost) Replicate(term uint64, to Member) (raftlog.EntryID, error) {
-	var s *sender
-	r.mu.Lock()
-	if l := r.mu.leader; l != nil && l.Term == term {
-		s = l.sender(to)
-	}
-	r.mu.Unlock()
-	if s == nil {
-		return raftlog.EntryID{}, ErrNotLeader
-	}
-	return s.run()
-}
-
-// StoreOwn puts the entry after the batches that hashicorp/raft has not heard of.
-func (r raftHost) StoreOwn(instanceIndex, term uint64, members *Membership) error {
+// StoreOwn stores the no-op, with which a campaign's instance has done its work.
+func (r raftHost) StoreOwn(term uint64, _ *Membership) error {
 	r.tailMu.Lock()
 	defer r.tailMu.Unlock()
 	r.mu.Lock()
+	r.stopRaftSoonLocked()
 	l, view := r.mu.leader, r.viewLocked()
 	if l == nil || l.Term != term {
 		r.mu.Unlock()
 		return ErrNotLeader
 	}
-	entry := raftlog.MetaEntry{Index: view.LastIndex() + 1, Term: term, Members: members}
-	if members != nil {
-		members.Version = max(r.mu.target.Version, view.Members().Version)
-	} else {
-		entry.PossibleLoss, entry.DurableRule = l.possibleLoss, r.node.durableRule.Load() && !view.DurableRule()
+	entry := raftlog.MetaEntry{
+		Index: l.First, Term: term, PossibleLoss: l.possibleLoss, DurableRule: r.node.durableRule.Load() && !view.DurableRule(),
 	}
-	l.numbering.Add(instanceIndex, entry.Index)
 	r.mu.Unlock()
 	return l.stored(entry.Index, r.storeMeta(entry))
 }
@@ -118,11 +100,11 @@ func (r raftHost) Vote() (term uint64, candidate string, err error) {
 }
 
 func (r raftHost) SetVote(term uint64, candidate string) error {
-	return r.saveVote(func() { r.mu.VoteTerm, r.mu.VoteFor = term, candidate })
+	return r.saveVote(func() { r.mu.Term, r.mu.VoteTerm, r.mu.VoteFor = max(r.mu.Term, term), term, candidate })
 }
 
 // saveVote lets a group's only member store its term and its vote with its no-op, which is the first that
-// anyone hears of them. That is a third of the writes when a node starts.
+// anyone hears of them. That is half of the writes when a node starts.
 func (r raftHost) saveVote(changeLocked func()) error {
 	r.mu.Lock()
 	members := r.membersLocked()

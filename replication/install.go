@@ -40,7 +40,7 @@ func (n handler) ServeStream(ctx context.Context, _ Member, socket net.Conn) {
 
 func (n *Node) receiveLog(ctx context.Context, socket net.Conn, o wire.SnapshotHeader) error {
 	n.mu.Lock()
-	r, busy := n.mu.replicas[o.Group], n.mu.receiving[o.Group]
+	r, busy := n.replica(o.Group), n.mu.receiving[o.Group]
 	if r == nil || busy {
 		n.mu.Unlock()
 		return errNoReplica
@@ -154,7 +154,7 @@ func (r *Replica) install(o wire.SnapshotHeader, synced log.Extent) error {
 	defer r.decideMu.Unlock()
 	r.lifeMu.Lock()
 	defer r.lifeMu.Unlock()
-	r.stopRaft()
+	r.leaveGroup()
 	r.mu.Lock()
 	err, stored := r.wantsLocked(o), r.mu.Record
 	if err == nil {
@@ -175,7 +175,8 @@ func (r *Replica) install(o wire.SnapshotHeader, synced log.Extent) error {
 		}
 		r.sampled.Info().Int64("endOffset", int64(saved.End.Offset)).Int64("bytes", r.log().Size()).Msg("received the log from its leader")
 	}
-	return errors.Join(err, r.fail(r.startRaft()))
+	r.joinGroup()
+	return err
 }
 
 func (r *Replica) replace(stored raftlog.Record, saved raftlog.Checkpoint) error {

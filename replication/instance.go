@@ -8,72 +8,100 @@ import (
 	"millrace/replication/raftlib"
 )
 
-// startRaft needs lifeMu.
-func (r *Replica) startRaft() error {
-	r.mu.Lock()
-	idle := r.uninitializedLocked() || r.mu.closed
-	r.mu.Unlock()
-	if idle {
-		return nil
-	}
-	in, err := raftlib.Start(r.node.self, raftHost{r}, r.logger)
-	if err != nil {
-		return err
-	}
+// joinGroup needs lifeMu.
+func (r *Replica) joinGroup() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.mu.raft = in
+	if r.uninitializedLocked() || r.mu.closed {
+		return
+	}
+	r.mu.joined = true
 	r.notifyLocked() // the log may have been replaced
 	r.scheduleCheckLocked(0)
-	return nil
 }
 
-// stopRaft needs lifeMu. When it returns, nothing is being stored.
-func (r *Replica) stopRaft() {
+// leaveGroup needs lifeMu. When it returns, nothing is being stored.
+func (r *Replica) leaveGroup() {
 	r.mu.Lock()
-	in := r.mu.raft
-	r.mu.raft = nil
-	r.mu.candidacy.EndCampaign()
-	r.stopLeadingLocked()
+	r.mu.joined = false
 	r.mu.Unlock()
-	if in != nil {
-		in.Stop()
-	}
+	r.becomeFollower()
 	r.tailMu.Lock()
 	defer r.tailMu.Unlock()
 }
 
-func (r *Replica) runs(in *raftlib.Instance) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.mu.raft == in
-}
-
-// refreshedRaft returns the instance of hashicorp/raft, built anew if entries have been stored that it has not heard
-// of, or nil if none runs. No other may be handed a request. A leader that has stored any steps down. The caller holds
-// decideMu until the request is answered.
-func (r *Replica) refreshedRaft() *raftlib.Instance {
+// becomeFollower ends any campaign or leadership, without a new term. The caller keeps new campaigns out.
+func (r *Replica) becomeFollower() {
 	r.mu.Lock()
 	in := r.mu.raft
-	fresh := in == nil || in.LastIndex() == r.viewLocked().LastIndex() // at one moment, since a leader's may be storing an entry
+	r.stepDownLocked()
 	r.mu.Unlock()
-	if fresh {
-		return in
+	if in != nil {
+		r.stopRaft(in)
 	}
-	r.stepDown(in)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.mu.raft
+	r.stepDownLocked() // in may have won meanwhile
 }
 
-// stepDown makes a follower of a leader or a candidate, without a new term, if in still runs. hashicorp/raft has no
-// call for that.
-func (r *Replica) stepDown(in *raftlib.Instance) {
-	r.lifeMu.Lock()
-	defer r.lifeMu.Unlock()
-	if r.runs(in) {
-		r.stopRaft()
-		_ = r.fail(r.startRaft()) // a check tries again
+// stepDownLocked ends a leadership, if there is one. It waits for nothing.
+func (r *Replica) stepDownLocked() {
+	if r.mu.leader != nil {
+		r.stopLeadingLocked()
+		r.scheduleCheckLocked(0)
+	}
+}
+
+// startRaft makes the replica a follower, and starts hashicorp/raft for one decision. It returns nil if the replica
+// takes no part in its group. The caller holds decideMu until the request is answered, and sees to stopRaft.
+func (r *Replica) startRaft() *raftlib.Instance {
+	r.becomeFollower()
+	r.mu.Lock()
+	joined := r.mu.joined
+	r.mu.Unlock()
+	if !joined {
+		return nil
+	}
+	in, err := raftlib.Start(r.node.self, raftHost{r}, r.logger)
+	if r.fail(err) != nil {
+		return nil
+	}
+	r.mu.Lock()
+	joined = r.mu.joined
+	if joined {
+		r.mu.raft = in
+	}
+	r.mu.Unlock()
+	if !joined {
+		in.Stop()
+		return nil
+	}
+	return in
+}
+
+// stopRaft ends a campaign that in has not won yet. A leadership goes on without it.
+func (r *Replica) stopRaft(in *raftlib.Instance) {
+	in.Stop()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.mu.raft != in {
+		return
+	}
+	r.mu.raft = nil
+	if l := r.mu.leader; l != nil && r.viewLocked().LastIndex() < l.First { // the no-op will never come
+		r.stepDownLocked()
+	}
+	if r.mu.candidacy.IsCandidate() {
+		r.mu.candidacy.EndCampaign()
+		r.scheduleCheckLocked(0)
+	}
+	signal(r.mu.schedule.wake)
+}
+
+// stopRaftSoonLocked is for the goroutines of the instance, for which stopRaft would wait.
+func (r *Replica) stopRaftSoonLocked() {
+	if in := r.mu.raft; in != nil && !r.mu.closed {
+		r.background.Go(func() { r.stopRaft(in) })
 	}
 }
 
@@ -98,7 +126,7 @@ func (r *Replica) tryResume() (done bool) {
 	if closed || failure == nil {
 		return true
 	}
-	r.stopRaft()
+	r.leaveGroup()
 	if errors.Is(failure, log.ErrFailed) {
 		return true
 	}
@@ -114,10 +142,9 @@ func (r *Replica) tryResume() (done bool) {
 	r.mu.Unlock()
 	if err != nil {
 		r.sampled.Error().Err(err).Msg("replica cannot resume yet")
-	}
-	if err != nil || r.fail(r.startRaft()) != nil {
 		return false
 	}
+	r.joinGroup()
 	r.sampled.Info().Msg("replica resumed")
 	return true
 }

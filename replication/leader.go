@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"millrace/replication/raftlib"
 	"millrace/replication/tracker"
 	"millrace/replication/transport"
 )
@@ -17,7 +16,6 @@ type leaderState struct {
 	ctx          context.Context // ends with the leadership
 	cancel       context.CancelFunc
 	possibleLoss bool // the election could not rule out that committed entries were lost
-	numbering    raftlib.Numbering
 	senders      []*sender
 	syncing      bool        // a goroutine is syncing the leader's own log
 	syncErr      error       // why its last sync failed, while a lone leader tries again
@@ -28,7 +26,7 @@ type leaderState struct {
 
 func (r *Replica) startLeadingLocked() {
 	possibleLoss := r.mu.candidacy.Win()
-	if r.mu.storageErr != nil || r.mu.closed {
+	if r.mu.storageErr != nil || r.mu.closed || !r.mu.joined {
 		return
 	}
 	l := &leaderState{r: r, possibleLoss: possibleLoss, Leader: tracker.New(tracker.Options{
@@ -36,7 +34,6 @@ func (r *Replica) startLeadingLocked() {
 		Unthrottled: r.options.controller, SkipUnreplicatedSync: r.node.options.SkipUnreplicatedSync,
 	}, r.viewLocked())}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
-	l.numbering = raftlib.NewNumbering(l.First)
 	r.mu.leader = l
 	// After a forced election the last leader's start may lie among offsets that are yet to be given out.
 	r.mu.follower.LeaderStart = min(r.mu.follower.LeaderStart, r.endLocked().Offset)
@@ -53,6 +50,7 @@ func (r *Replica) stopLeadingLocked() {
 		r.node.mesh.Claim(r.options.Group, transport.Claim{})
 	}
 	r.notifyLocked()
+	signal(r.mu.schedule.wake)
 }
 
 // followMembersLocked gives each other member of the latest membership a sender.
@@ -66,7 +64,7 @@ func (l *leaderState) followMembersLocked() {
 	})
 	for _, p := range l.Followers {
 		if l.sender(p.Member) == nil {
-			s := &sender{Progress: p, r: l.r, l: l, wake: make(chan struct{}, 1)}
+			s := &sender{Progress: p, r: l.r, l: l}
 			s.ctx, s.cancel = context.WithCancel(l.ctx)
 			l.senders = append(l.senders, s)
 		}
@@ -88,9 +86,24 @@ func (l *leaderState) sender(member Member) *sender {
 func (l *leaderState) wakeSenders() {
 	if l != nil {
 		for _, s := range l.senders {
-			signal(s.wake)
+			s.wakeLocked()
 		}
 	}
+}
+
+// resumeSendersLocked is part of every check.
+func (l *leaderState) resumeSendersLocked() {
+	for _, s := range l.senders {
+		if wait := time.Until(s.pausedUntil); wait > 0 {
+			l.r.scheduleCheckLocked(wait)
+		} else if l.r.node.peers.Up(s.Member) {
+			s.wakeLocked()
+		}
+	}
+}
+
+func (l *leaderState) contactingFollowers() bool {
+	return slices.ContainsFunc(l.senders, func(s *sender) bool { return s.contacting })
 }
 
 func (l *leaderState) announceLocked() {
@@ -151,7 +164,7 @@ func (l *leaderState) committedLocked(before uint64, a tracker.Advanced) {
 	}
 	for _, s := range l.senders {
 		if s.Match >= l.Committed || s.Eager {
-			signal(s.wake)
+			s.wakeLocked()
 		}
 	}
 }

@@ -91,9 +91,7 @@ func TestRetireAndBalance(t *testing.T) {
 func TestTransfereeIgnoresTheAnnouncementThatItReplaces(t *testing.T) {
 	c := newCluster(t, 3)
 	r := c.replica(2)
-	r.lifeMu.Lock()
-	defer r.lifeMu.Unlock()
-	raftHost{r}.RoleChanged(locked(r, func() *raftlib.Instance { return r.mu.raft }), raftlib.Candidate)
+	raftHost{r}.RoleChanged(nil, raftlib.Candidate)
 	if locked(r, r.checkRoleLocked) != nil {
 		t.Fatal("it steps down")
 	}
@@ -125,7 +123,7 @@ func TestIdleClusterSendsNoAppends(t *testing.T) {
 		}
 		return n
 	}
-	// Each change of a flag is a round trip on the control lane, and wakes every sender.
+	// Each change of a flag is a round trip of the poll, and wakes every sender.
 	stir := func() {
 		for i := range 50 {
 			c.node(2).mesh.SetFlag(transport.Ready, i%2 == 0)
@@ -141,7 +139,7 @@ func TestIdleClusterSendsNoAppends(t *testing.T) {
 	for _, id := range c.ids {
 		r := c.replica(id)
 		eventually(t, "no check is due", func() bool {
-			return locked(r, func() bool { return r.mu.schedule.due.IsZero() && !r.mu.schedule.running })
+			return atRest(r)
 		})
 	}
 }
@@ -237,27 +235,4 @@ func TestLeaderVotesByTheBatchesThatItWroteItself(t *testing.T) {
 		t.Fatalf("a candidate that lacks a batch got %+v, %v", a, err)
 	}
 	c.converge([]string{"a"})
-}
-
-func TestElectionsShareOneSlotAndGiveItBack(t *testing.T) {
-	c := newCluster(t, 3)
-	write(t, c.replica(1), "a")
-	for _, id := range []NodeID{2, 3} {
-		for range maxElections {
-			c.node(id).electionSlots <- struct{}{}
-		}
-	}
-	c.isolate(1)
-	for _, id := range []NodeID{2, 3} {
-		r := c.replica(id)
-		eventually(t, "a check waits for a slot", func() bool {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			return r.mu.schedule.running && r.needsElectionSlotLocked() && r.mu.candidacy.LeaderlessSince().IsZero()
-		})
-	}
-	<-c.node(2).electionSlots
-	<-c.node(3).electionSlots
-	write(t, c.leader(2, 3), "b")
-	eventually(t, "the slots come back", func() bool { return len(c.node(2).electionSlots)+len(c.node(3).electionSlots) == 2*(maxElections-1) })
 }

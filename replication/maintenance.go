@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"slices"
 	"sync"
 	"time"
 )
@@ -27,7 +28,13 @@ func (n *Node) maintain(v *dataDir) {
 		}
 		now := time.Now()
 		u := pass{now: now.UnixMilli(), skipSync: now.Before(syncDue), age: !now.Before(retentionDue), release: !now.Before(releaseDue)}
-		runPassOver(n.replicasOn(v), u)
+		replicas := n.activeReplicas()
+		if u.age || u.release {
+			replicas = n.replicas()
+		}
+		if !runPassOver(slices.DeleteFunc(replicas, func(r *Replica) bool { return r.volume != v }), u) {
+			signal(v.hurry)
+		}
 		if v == n.dataDir {
 			n.claimReserve()
 		}
@@ -68,10 +75,12 @@ func (n *Node) watchDirectory(v *dataDir) {
 	n.every(time.Second, func() {
 		n.probe(v)
 		_ = v.space.Check(0) // others may use the disk too
-		for _, r := range n.replicasOn(v) {
-			r.mu.Lock()
-			r.hurrySyncOnlyLocked()
-			r.mu.Unlock()
+		for _, r := range n.activeReplicas() {
+			if r.volume == v && len(v.hurry) == 0 {
+				r.mu.Lock()
+				r.hurrySyncOnlyLocked()
+				r.mu.Unlock()
+			}
 		}
 		if v == n.dataDir {
 			n.announceWaits()
@@ -83,7 +92,7 @@ func (n *Node) watchDirectory(v *dataDir) {
 // one cannot delay it. A follower is dropped at most two checks late.
 func (n *Node) enforceMaxLag() {
 	n.every(max(n.options.Peering.MaxLag/10, 10*time.Millisecond), func() {
-		for _, r := range n.replicas() {
+		for _, r := range n.activeReplicas() {
 			r.mu.Lock()
 			if l := r.mu.leader; l != nil {
 				l.DropLaggards(time.Now(), n.options.Peering.MaxLag)
@@ -96,16 +105,46 @@ func (n *Node) enforceMaxLag() {
 
 func (n *Node) runPass(u pass) { runPassOver(n.replicas(), u) }
 
-// runPassOver runs all replicas that have work at once, so that they share their syncs and their records' transaction.
-func runPassOver(replicas []*Replica, u pass) {
-	var all sync.WaitGroup
+const (
+	// syncsPerRound share one sync of the file system and one transaction. Each takes a goroutine.
+	syncsPerRound = 8192
+	// recordsPerRound keeps a transaction short, since elections wait for the next one.
+	recordsPerRound = 512
+	// longestRecordRounds keeps replicas that have only a record to store from delaying the next syncs.
+	longestRecordRounds = time.Second
+)
+
+// runPassOver first serves the replicas that have batches to sync, and then the rest, for which it may run out of time.
+func runPassOver(replicas []*Replica, u pass) (finished bool) {
+	var unsynced, rest []*Replica
 	for _, r := range replicas {
-		if r.needsMaintenance(u) {
-			all.Go(func() { r.maintain(u) })
+		if l := r.log(); l.Tail() != l.Synced() {
+			unsynced = append(unsynced, r)
+		} else {
+			rest = append(rest, r)
 		}
 	}
-	all.Wait()
+	for len(unsynced) > 0 {
+		unsynced = maintainRound(unsynced, syncsPerRound, u)
+	}
+	for began := time.Now(); len(rest) > 0 && (u.final || u.age || time.Since(began) < longestRecordRounds); {
+		rest = maintainRound(rest, recordsPerRound, u)
+	}
 	for i := 0; u.release && i < len(replicas); i++ {
 		replicas[i].releaseIdle()
 	}
+	return len(rest) == 0
+}
+
+// maintainRound runs the first replicas that have work at once, so that they share their syncs and their transaction.
+func maintainRound(replicas []*Replica, size int, u pass) (left []*Replica) {
+	var all sync.WaitGroup
+	for ; len(replicas) > 0 && size > 0; replicas = replicas[1:] {
+		if r := replicas[0]; r.needsMaintenance(u) {
+			all.Go(func() { r.maintain(u) })
+			size--
+		}
+	}
+	all.Wait()
+	return replicas
 }

@@ -5,16 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
 	"millrace/internal/vfs"
@@ -28,9 +25,6 @@ import (
 
 // parallelCloses bounds the threads that a shutdown takes.
 const parallelCloses = 64
-
-// bulkOpens is how many replicas must open for the store to wait a moment for more.
-const bulkOpens = 32
 
 // NodeOptions configure OpenNode.
 type NodeOptions struct {
@@ -75,19 +69,19 @@ type Node struct {
 	durableRule atomic.Bool // every node of the cluster knows it
 	commits     commitCounts
 
-	throttle      *rate.Limiter // for catching followers up
-	senders       chan struct{} // a slot for each transfer of a whole log
-	verifyWake    chan struct{}
-	electionSlots chan struct{} // one for each election under way
-	fullPeers     atomic.Int32
-	finder        *bootstrap.Finder
+	throttle   *rate.Limiter // for catching followers up
+	senders    chan struct{} // a slot for each transfer of a whole log
+	verifyWake chan struct{}
+	checks     checkQueues
+	running    replicaSet
+	fullPeers  atomic.Int32
+	finder     *bootstrap.Finder
 
 	ctx     context.Context
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 	mu      struct {
-		sync.RWMutex
-		replicas  map[string]*Replica
+		sync.Mutex
 		receiving map[string]bool // groups whose files are on their way here
 		announced string          // the last that was said about waiting groups
 	}
@@ -96,13 +90,13 @@ type Node struct {
 // OpenNode opens or creates a node's state. The caller has locked the directory.
 func OpenNode(options NodeOptions) (*Node, error) {
 	n := &Node{
-		electionSlots: make(chan struct{}, maxElections), dir: options.Dir, self: options.Self, options: options, logger: options.Logger,
+		dir: options.Dir, self: options.Self, options: options, logger: options.Logger,
 		sampled:  &zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second},
 		reserve:  statedb.NewReserve(filepath.Join(options.Dir, statedb.ReserveFile)),
 		throttle: options.Peering.throttle(), verifyWake: make(chan struct{}, 1), senders: make(chan struct{}, parallelSnapshots),
 	}
 	n.peers = n.peerState
-	n.mu.replicas, n.mu.receiving = map[string]*Replica{}, map[string]bool{}
+	n.mu.receiving = map[string]bool{}
 	if err := n.expectState(); err != nil {
 		return nil, err
 	}
@@ -127,6 +121,7 @@ func OpenNode(options NodeOptions) (*Node, error) {
 		}
 	}
 	n.ctx, n.stop = context.WithCancel(context.Background())
+	n.checks.open()
 	n.openMesh()
 	if options.CompactionInterval > 0 {
 		n.workers.Go(n.compactAll)
@@ -141,6 +136,7 @@ func OpenNode(options NodeOptions) (*Node, error) {
 	}
 	if options.Peering.Listener != nil {
 		n.workers.Go(n.enforceMaxLag)
+		n.workers.Go(func() { n.every(time.Second, n.updateBacklogged) })
 	}
 	n.workers.Go(n.repairAll)
 	return n, nil
@@ -178,37 +174,19 @@ func (n *Node) OpenReplica(options ReplicaOptions) (*Replica, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrStorage, err)
 	}
-	if err := n.start(r); err != nil {
-		return nil, err
-	}
+	n.start(r)
 	return r, nil
 }
 
-func (n *Node) start(r *Replica) error {
+func (n *Node) start(r *Replica) {
 	r.lifeMu.Lock()
 	defer r.lifeMu.Unlock()
-	// First, so that no news of its group can fall between its first check and its being found.
-	n.mu.Lock()
-	n.mu.replicas[r.options.Group] = r
-	if len(n.mu.replicas)%bulkOpens == 0 {
-		n.store.ExpectMany()
-	}
-	n.mu.Unlock()
-	if err := r.startRaft(); err != nil {
-		n.forget(r)
-		return errors.Join(err, r.log().Close())
-	}
+	n.running.add(r) // first, so that no news of its group can fall between its first check and its being found
+	n.noteBacklog(int(n.checks.opened.Add(1)))
+	r.joinGroup()
 	if len(r.Report().Damaged) > 0 {
 		signal(n.verifyWake)
 	}
-	return nil
-}
-
-// replica returns nil for a group that does not run here.
-func (n *Node) replica(group string) *Replica {
-	n.mu.RLock()
-	defer n.mu.RUnlock()
-	return n.mu.replicas[group]
 }
 
 // RemoveReplicas stops those of the replicas that run, and durably deletes all that this node has of them.
@@ -247,42 +225,17 @@ func (n *Node) Strays(known func(group string) bool) (paths []string, err error)
 	return paths, err
 }
 
-func (n *Node) replicas() []*Replica {
-	n.mu.RLock()
-	defer n.mu.RUnlock()
-	return slices.Collect(maps.Values(n.mu.replicas))
-}
-
-func (n *Node) forget(r *Replica) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	delete(n.mu.replicas, r.options.Group)
-	r.volume.replicas.Add(-1)
-}
-
-// each runs do for every replica, so many at a time.
-func (n *Node) each(parallel int, do func(*Replica) error) error {
-	replicas := n.replicas()
-	errs := make([]error, len(replicas))
-	var all errgroup.Group
-	all.SetLimit(parallel)
-	for i, r := range replicas {
-		all.Go(func() error {
-			errs[i] = do(r)
-			return nil
-		})
-	}
-	return errors.Join(all.Wait(), errors.Join(errs...))
-}
-
 // Close stops and syncs every replica.
 func (n *Node) Close() error {
 	n.stop()
+	n.checks.stop()
 	n.mesh.Close()
 	n.workers.Wait()
 	if n.runs != nil {
 		n.runs.Save()
 	}
 	n.runPass(pass{now: time.Now().UnixMilli(), final: true})
-	return errors.Join(n.each(parallelCloses, (*Replica).Close), n.closeVolumes(), n.store.Close())
+	err := each(n.replicas(), parallelCloses, (*Replica).Close)
+	n.checks.wait()
+	return errors.Join(err, n.closeVolumes(), n.store.Close())
 }

@@ -37,7 +37,7 @@ func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 	}
 	r.mu.health.toVerify = slices.Clone(r.mu.Damaged)
 	r.ctx, r.stop = context.WithCancel(context.Background())
-	r.mu.flush = options.Flush
+	r.mu.flush, r.mu.usedAt = options.Flush, r.log().Tail().LastAppend
 	// A new replica has acknowledged nothing, so it needs no sync pass. Peers that seem down may only be starting.
 	if r.mu.Term == 0 && (options.Flush.Messages == 1 || r.membersLocked().OnlyVoter(n.self)) {
 		r.mu.SyncOnly = r.wantsSyncOnlyLocked()

@@ -72,6 +72,14 @@ func (n *Node) Ask(ctx context.Context, node NodeID, request []byte) ([]byte, er
 }
 
 func (n *Node) peerChanged(node NodeID, before, after transport.PeerState) {
+	if before.Up == after.Up && before.Flags^after.Flags == transport.Backlogged {
+		if after.Flags&transport.Backlogged == 0 {
+			for _, r := range n.activeReplicas() {
+				r.peerCaughtUp()
+			}
+		}
+		return
+	}
 	n.fullPeers.Add(int32(after.Flags&transport.Full)/int32(transport.Full) - int32(before.Flags&transport.Full)/int32(transport.Full))
 	switch {
 	case after.Up && !before.Up:
@@ -81,11 +89,11 @@ func (n *Node) peerChanged(node NodeID, before, after transport.PeerState) {
 	case before.Up && !after.Up:
 		n.logger.Warn().Int32("node", int32(node)).AnErr("reason", after.Problem).Msg("a node is down")
 	}
-	for i := 0; !after.Up && i < len(n.volumes); i++ {
-		signal(n.volumes[i].hurry) // fewer copies remain
-	}
 	for _, r := range n.replicas() {
 		r.peerChanged(node, before, after)
+	}
+	for i := 0; !after.Up && i < len(n.volumes); i++ {
+		signal(n.volumes[i].hurry) // fewer copies remain
 	}
 }
 
@@ -105,5 +113,8 @@ func (n *Node) peerState(m Member) membership.PeerState {
 	if !peer.Up || peer.Member != m {
 		return membership.PeerState{}
 	}
-	return membership.PeerState{Up: true, Full: peer.Flags&transport.Full != 0, Stopping: peer.Flags&transport.Stopping != 0}
+	return membership.PeerState{
+		Up: true, Full: peer.Flags&transport.Full != 0, Stopping: peer.Flags&transport.Stopping != 0,
+		Backlogged: peer.Flags&transport.Backlogged != 0,
+	}
 }

@@ -17,7 +17,7 @@ func (r *Replica) leadingLocked() error {
 	switch {
 	case r.mu.storageErr != nil:
 		return r.mu.storageErr
-	case r.mu.leader == nil || r.mu.raft == nil || !r.mu.leader.Serving():
+	case r.mu.leader == nil || !r.mu.leader.Serving():
 		return ErrNotLeader
 	}
 	return nil
@@ -108,13 +108,17 @@ func (r *Replica) Trim(start batch.Offset) (Receipt, error) {
 	return l.appendMeta(raftlog.MetaEntry{Trim: start})
 }
 
-// appendMeta appends a meta entry that hashicorp/raft need not hear of. It sets the index and the term.
+// appendMeta sets the entry's index and term.
 func (l *leaderState) appendMeta(entry raftlog.MetaEntry) (Receipt, error) {
+	return l.appendMetaIf(entry, func(raftlog.View) bool { return true })
+}
+
+func (l *leaderState) appendMetaIf(entry raftlog.MetaEntry, stillWanted func(raftlog.View) bool) (Receipt, error) {
 	r := l.r
 	r.beginProposal()
 	defer r.endProposal()
 	r.mu.Lock()
-	leading := r.mu.leader == l
+	leading := r.mu.leader == l && stillWanted(r.viewLocked())
 	entry.Index, entry.Term = r.viewLocked().LastIndex()+1, l.Term
 	r.mu.Unlock()
 	if !leading {

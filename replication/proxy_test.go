@@ -15,13 +15,13 @@ import (
 // streamLane is the one that carries whole logs.
 const streamLane = transport.Bulk + 1
 
-var allLanes = []transport.Lane{transport.Control, transport.Live, transport.Bulk, streamLane, streamLane + 1}
+var allLanes = []transport.Lane{0, transport.Live, transport.Bulk, streamLane, transport.Control - 1, transport.Control, streamLane + 1}
 
 // proxy carries the connections that one node dials to another.
 type proxy struct {
 	listener net.Listener
-	dials    [streamLane + 2]atomic.Int64
-	writes   [streamLane + 2]atomic.Int64 // by the node that dialled
+	dials    [transport.Control + 1]atomic.Int64
+	writes   [transport.Control + 1]atomic.Int64 // by the node that dialled
 	mu       sync.Mutex
 	target   string // empty while the node is stopped
 	blocked  map[transport.Lane]bool

@@ -6,7 +6,6 @@ import (
 
 	"millrace/protocol/batch"
 	"millrace/replication/follower"
-	"millrace/replication/raftlib"
 	"millrace/replication/raftlog"
 	"millrace/replication/wire"
 )
@@ -30,14 +29,14 @@ func (r *Replica) receive(from Member, request wire.AppendRequest, batches []byt
 	if !r.options.controller && len(batches) > 0 && r.volume.space.AdmitCopy(int64(len(batches))) != nil {
 		return wire.AppendReply{Result: wire.Unavailable}
 	}
-	in := r.storeReceived(got)
+	stored := r.storeReceived(got)
 	r.flushIfDue()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
 	case r.mu.Term > request.Term:
 		return wire.AppendReply{Result: wire.StaleTerm, Term: r.mu.Term}
-	case in == nil || r.mu.storageErr != nil || r.mu.raft != in:
+	case !stored || r.mu.storageErr != nil || !r.mu.joined:
 		return wire.AppendReply{Result: wire.Unavailable}
 	}
 	r.applyLocked(min(request.Commit, got.reached()), time.Now().UnixMilli())
@@ -50,9 +49,10 @@ func (r *Replica) precheckAppend(from Member, request wire.AppendRequest) wire.A
 	switch {
 	case request.Term < r.mu.Term:
 		return wire.AppendReply{Result: wire.StaleTerm, Term: r.mu.Term}
-	case r.mu.storageErr != nil || r.mu.raft == nil && !r.uninitializedLocked():
+	case r.mu.storageErr != nil || !r.mu.joined && !r.uninitializedLocked():
 		return wire.AppendReply{Result: wire.Unavailable}
 	}
+	r.markActive()
 	r.mu.candidacy.DeferTo(time.Now(), from)
 	return r.mu.follower.Precheck(r.viewLocked(), request, r.mu.health.needsSnapshot && r.mu.leader == nil)
 }
@@ -69,32 +69,29 @@ func (r *Replica) offsetAfter(raftIndex uint64) batch.Offset {
 	return end.Offset
 }
 
-// storeReceived returns the instance of hashicorp/raft under which the append was stored, or nil after a failure.
-func (r *Replica) storeReceived(got received) *raftlib.Instance {
-	if in, done := r.extend(got); done {
-		return in
+func (r *Replica) storeReceived(got received) (stored bool) {
+	if stored, done := r.extend(got); done {
+		return stored
 	}
-	in := r.refreshedRaft()
-	if in == nil || !in.Append(got.AppendRequest, got.reached(), func(from uint64) error { return r.storeFrom(got, from) }) {
-		return nil
+	in := r.startRaft()
+	if in == nil {
+		return false
 	}
-	return in
+	defer r.stopRaft(in)
+	return in.Append(got.AppendRequest, got.reached(), func(from uint64) error { return r.storeFrom(got, from) })
 }
 
-// extend stores an append that leaves hashicorp/raft nothing to decide: batches for the end of the log, from a leader
-// that it has accepted.
-func (r *Replica) extend(got received) (in *raftlib.Instance, done bool) {
+// extend stores an append that leaves hashicorp/raft nothing to decide: one of the replica's term, for the end of its log.
+func (r *Replica) extend(got received) (stored, done bool) {
 	r.tailMu.Lock()
 	defer r.tailMu.Unlock()
 	r.mu.Lock()
-	in = r.mu.raft
-	routine := in != nil && got.Meta == nil && r.mu.follower.Follows(got.Term) && r.mu.Term == got.Term &&
-		!r.mu.candidacy.IsCandidate() && r.mu.leader == nil && r.viewLocked().Last() == got.Prev
+	routine := r.mu.joined && r.mu.raft == nil && r.mu.leader == nil && r.mu.Term == got.Term && r.viewLocked().Last() == got.Prev
 	r.mu.Unlock()
-	if !routine || len(got.headers) > 0 && r.storeFrom(got, got.Prev.Index+1) != nil {
-		return nil, routine
+	if !routine {
+		return false, false
 	}
-	return in, true
+	return got.reached() == got.Prev.Index || r.storeFrom(got, got.Prev.Index+1) == nil, true
 }
 
 // storeFrom stores an append's entries from an index on, with one write.

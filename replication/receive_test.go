@@ -1,13 +1,11 @@
 package replication
 
 import (
-	"sync"
 	"testing"
 	"time"
 
 	"millrace/protocol/batch"
 	"millrace/replication/membership"
-	"millrace/replication/raftlib"
 	"millrace/replication/raftlog"
 	"millrace/replication/wire"
 )
@@ -152,25 +150,23 @@ func TestVoteCountsTheBatchesThatTheLibraryHasNotHeardOf(t *testing.T) {
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(1, 0), Meta: noop(2, 1)}, wire.Accepted)
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(2, 1)}, wire.Accepted, "a", "b")
 	r := c.replica(2)
-	if got := locked(r, func() *raftlib.Instance { return r.mu.raft }).LastIndex(); got != 2 {
-		t.Fatalf("the library has heard of entry %d", got)
-	}
 	if a, err := r.vote(member(3), wire.Call{Term: 2, Last: entryID(3, 1)}); err != nil || a.Granted {
 		t.Fatalf("a candidate that lacks a batch got %+v, %v", a, err)
 	}
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(4, 1)}, wire.StaleTerm, "c")
 }
 
-func TestVoterDefersWhileItsVoteIsBeingStored(t *testing.T) {
+func TestVoterDefersBeforeItsVoteIsStored(t *testing.T) {
 	c := puppet(t)
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(1, 0), Meta: noop(2, 1)}, wire.Accepted)
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(2, 1)}, wire.Accepted, "a")
 	r, began := c.replica(2), time.Now()
-	var voting sync.WaitGroup
-	defer voting.Wait()
-	r.lifeMu.Lock() // which the vote needs, to tell hashicorp/raft of the batch
-	defer r.lifeMu.Unlock()
-	voting.Go(func() { _, _ = r.vote(member(3), wire.Call{Term: 2, Last: entryID(3, 1)}) })
+	// A replica that has left its group gets no further than one whose write has yet to end.
+	r.lifeMu.Lock()
+	r.leaveGroup()
+	r.lifeMu.Unlock()
+	_, err := r.vote(member(3), wire.Call{Term: 2, Last: entryID(3, 1)})
+	wantError(t, err, errNoReplica)
 	eventually(t, "it refuses its last leader a pre-vote", func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -189,7 +185,7 @@ func TestLearnerThatALeadersLastAppendPromotesCampaigns(t *testing.T) {
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(1, 0), Meta: learner}, wire.Accepted)
 	r.scheduleCheck()
 	eventually(t, "it is idle", func() bool {
-		return locked(r, func() bool { return r.mu.schedule.due.IsZero() && !r.mu.schedule.running })
+		return atRest(r)
 	})
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(2, 1), Meta: voter}, wire.Accepted)
 	c.awaits(2, 1)

@@ -64,6 +64,7 @@ type Replica struct {
 	ctx        context.Context         // ends when the replica is closed
 	stop       context.CancelFunc
 	background sync.WaitGroup
+	active     atomic.Bool // see Node.activeReplicas
 
 	transactions Transactions // the machine, if it knows of them
 
@@ -71,7 +72,7 @@ type Replica struct {
 	swapMu    sync.Mutex // no snapshot begins while compaction replaces segments
 	proposeMu sync.Mutex // a transfer of the leadership holds proposals back
 	decideMu  sync.Mutex // one append, vote, proposal or install at a time
-	lifeMu    sync.Mutex // starting and stopping hashicorp/raft, and sync passes
+	lifeMu    sync.Mutex // joining and leaving the group, and sync passes
 	tailMu    sync.Mutex // from choosing an entry's index to storing it
 	syncMu    sync.Mutex // from reading the synced point to putting it in the record
 	mu        struct {
@@ -83,7 +84,8 @@ type Replica struct {
 		uncommitted   []batch.Header  // of the batches after applied.End
 		markers       markers         // of those batches
 
-		raft      *raftlib.Instance // nil while it is stopped
+		joined    bool              // it takes part in its group
+		raft      *raftlib.Instance // nil unless hashicorp/raft is deciding something
 		leader    *leaderState      // nil unless leading
 		follower  follower.State
 		syncOnly  follower.SyncOnly
@@ -91,6 +93,7 @@ type Replica struct {
 		ballot    ballot // of its last election
 		schedule  schedule
 		target    Membership
+		usedAt    int64 // when it last stored a batch or a client waited for it, in Unix milliseconds
 
 		health     health
 		flush      Flush
@@ -176,7 +179,7 @@ func (r *Replica) close(keep bool) (err error) {
 		return nil
 	}
 	r.node.forget(r)
-	r.stopRaft()
+	r.leaveGroup()
 	if keep {
 		err = r.checkpoint(pass{now: time.Now().UnixMilli(), final: true})
 	}

@@ -100,7 +100,7 @@ const announceAfter = 2 * time.Second
 // announceWaits says for whom groups are waiting, once for all of them, whenever that changes.
 func (n *Node) announceWaits() {
 	groups := map[string]int{}
-	for _, r := range n.replicas() {
+	for _, r := range n.activeReplicas() {
 		r.mu.Lock()
 		if c, members := r.mu.candidacy, r.membersLocked(); len(c.Awaited()) > 0 && time.Since(c.LeaderlessSince()) > announceAfter {
 			groups[Explain(c.Awaited(), len(members.Voters)-len(c.Awaited()) >= members.Majority())]++

@@ -3,65 +3,92 @@ package replication
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"millrace/internal/vfs"
 	"millrace/log"
 	"millrace/protocol/batch"
-	"millrace/replication/raftlog"
 	"millrace/replication/tracker"
 	"millrace/replication/transport"
 	"millrace/replication/wire"
 )
 
-// appendBytes keeps one busy partition from holding a lane for long.
-const appendBytes = 1 << 20
+const (
+	// appendBytes keeps one busy partition from holding a lane for long.
+	appendBytes = 1 << 20
+	// senderLinger keeps the goroutine of a sender that has sent batches, so that the next need not grow a stack.
+	senderLinger = 100 * time.Millisecond
+)
 
-// sender carries out the tracker's tasks for one follower.
+// sender carries out the tracker's tasks for one follower. It has a goroutine only while there are some.
 type sender struct {
 	*tracker.Progress
 	r      *Replica
 	l      *leaderState
 	ctx    context.Context // ends with the leadership or the membership
 	cancel context.CancelFunc
-	wake   chan struct{}
-	// runMu is taken before the replica's mu. hashicorp/raft has two goroutines for a while for a member that was
-	// removed and added again. If the second got an error, the member would be without one for up to ten seconds.
-	runMu sync.Mutex
+	wake   chan struct{} // nil unless its goroutine runs
+	timer  *time.Timer   // of that goroutine
 
-	reported uint64 // to hashicorp/raft as matched, in its numbering
-	syncing  bool   // a goroutine is asking the follower to sync
+	pausedUntil time.Time // after a failure; a check ends the pause
+	contacting  bool      // it has yet to find the follower in sync, or far behind
+	syncing     bool      // a goroutine is asking the follower to sync
 }
 
-// run returns once the follower holds another of hashicorp/raft's own entries, or has shown a later
-// term. While there is nothing to send it sleeps, with no timer.
-func (s *sender) run() (reached raftlog.EntryID, err error) {
+func (s *sender) wakeLocked() {
+	switch {
+	case s.wake != nil:
+		signal(s.wake)
+	case s.ctx.Err() == nil && (s.pausedUntil.IsZero() || !time.Now().Before(s.pausedUntil)):
+		s.wake, s.pausedUntil, s.contacting = make(chan struct{}, 1), time.Time{}, !s.InSync
+		s.r.background.Go(s.run)
+	}
+}
+
+func (s *sender) run() {
 	r, l := s.r, s.l
-	s.runMu.Lock()
-	defer s.runMu.Unlock()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for s.ctx.Err() == nil {
-		view, held := r.viewLocked(), l.numbering.Index(s.Match)
-		if held >= l.First && held > s.reported && (!s.Eager || !l.OwesCommit(s.Progress, view)) {
-			s.reported = held
-			return raftlog.EntryID{Index: held, Term: l.Term}, nil
-		}
+	for linger := false; s.ctx.Err() == nil && s.pausedUntil.IsZero(); {
 		wasInSync := s.InSync
-		task := l.Plan(time.Now(), s.Progress, view, r.node.peers)
+		task := l.Plan(time.Now(), s.Progress, r.viewLocked(), r.node.peers)
 		if s.InSync != wasInSync {
 			l.advanceLocked()
 		}
+		if s.InSync || task.Request == nil || task.Wait > 0 || task.Throttled && task.Limit > 0 {
+			s.endContactLocked()
+		}
+		linger = linger || task.Limit > 0
+		idle := task == tracker.Task{}
+		if idle && !linger {
+			break
+		}
 		r.mu.Unlock()
-		term := s.do(task)
+		var term uint64
+		if idle {
+			linger = s.sleep(senderLinger)
+		} else {
+			term = s.do(task)
+		}
 		r.mu.Lock()
-		if term > l.Term {
+		if term > l.Term && r.mu.leader == l {
 			r.mu.candidacy.DeferTo(time.Now(), s.Member) // an election is under way, whose request for a vote has yet to come
-			return raftlog.EntryID{Term: term}, nil
+			r.stepDownLocked()
 		}
 	}
-	return raftlog.EntryID{}, ErrNotLeader
+	s.wake, s.timer = nil, nil
+	s.endContactLocked()
+	if !s.pausedUntil.IsZero() && s.ctx.Err() == nil {
+		r.mu.schedule.failed = true
+		r.scheduleCheckLocked(max(time.Until(s.pausedUntil), time.Millisecond))
+	}
+}
+
+func (s *sender) endContactLocked() {
+	if s.contacting {
+		s.contacting = false
+		signal(s.r.mu.schedule.wake)
+	}
 }
 
 // do returns the follower's term, if it has learnt it.
@@ -76,26 +103,27 @@ func (s *sender) do(task tracker.Task) (term uint64) {
 	default:
 		s.sleep(task.Wait)
 	}
+	if err == nil && wait == 0 {
+		return term
+	}
+	s.r.mu.Lock()
+	defer s.r.mu.Unlock()
 	if err != nil {
-		s.r.mu.Lock()
 		wait = max(task.Wait, s.l.Failed(s.Progress))
 		s.l.advanceLocked()
-		s.r.mu.Unlock()
 	}
-	if wait > 0 {
-		pause(s.ctx, wait)
-	}
+	s.pausedUntil = time.Now().Add(wait)
 	return term
 }
 
-// sleep has no limit if that is zero.
 func (s *sender) sleep(limit time.Duration) (woken bool) {
-	var expired <-chan time.Time
-	if limit > 0 {
-		expired = time.After(limit)
+	if s.timer == nil {
+		s.timer = time.NewTimer(limit)
+	} else {
+		s.timer.Reset(limit)
 	}
 	select {
-	case <-expired:
+	case <-s.timer.C:
 		return false
 	case <-s.wake:
 	case <-s.ctx.Done():

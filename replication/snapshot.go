@@ -80,6 +80,7 @@ func (s *sender) sendSnapshot(replaces raftlog.EntryID) error {
 	r.mu.Lock()
 	state, encode := r.mu.applied, r.options.Machine.Snapshot()
 	r.mu.snapshots++
+	r.markActive()
 	r.mu.Unlock()
 	r.swapMu.Unlock()
 	o := wire.SnapshotHeader{Group: r.options.Group, Term: s.l.Term, Replaces: replaces, First: state.End, Checkpoint: raftlog.Checkpoint{Applied: state, Machine: encode()}}

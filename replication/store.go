@@ -25,6 +25,8 @@ func (r *Replica) storeBatches(data []byte, now int64, headers ...batch.Header) 
 	}
 	r.mu.uncommitted = append(r.mu.uncommitted, headers...)
 	r.mu.markers = r.mu.markers.with(data, headers)
+	r.markActive()
+	r.noteTrafficLocked(now)
 	r.mu.leader.wakeSenders()
 	r.flushLaterLocked()
 	r.mu.Unlock()
@@ -97,6 +99,7 @@ func seal(c raftlog.Checkpoint) *sealedCheckpoint {
 
 // putLocked queues the record, and a checkpoint if there is one to go with it.
 func (r *Replica) putLocked(saved *sealedCheckpoint) *statedb.Commit {
+	r.markActive()
 	if saved == nil && r.mu.checkpointed.Index == 0 {
 		saved = seal(raftlog.Checkpoint{Applied: r.mu.applied}) // the bootstrap state
 	}

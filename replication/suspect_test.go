@@ -4,7 +4,6 @@ import (
 	"slices"
 	"testing"
 
-	"millrace/replication/raftlib"
 	"millrace/replication/transport"
 	"millrace/replication/wire"
 )
@@ -28,8 +27,7 @@ func TestLostTailWaitsForTheLastCopy(t *testing.T) {
 	c.awaits(3, 1)
 	// Nor does a candidate win that skips the pre-vote.
 	r := c.replica(3)
-	e := locked(r, func() *raftlib.Instance { return r.mu.raft })
-	r.campaign(e)
+	r.campaign(r.Report().Term)
 	eventually(t, "it gives up", func() bool { return locked(r, func() bool { return !r.mu.candidacy.IsCandidate() }) })
 	if report := c.replica(2).Report(); !report.Suspect || report.End != 0 || report.LastTerm != r.Report().LastTerm || c.leaderOf(testGroup) != nil {
 		t.Fatalf("got %+v", report)

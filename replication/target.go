@@ -51,7 +51,7 @@ func (n *Node) Force(group string, term uint64) error {
 	if err != nil {
 		return err
 	}
-	r.stopRaft()
+	r.leaveGroup()
 	r.mu.Lock()
 	alone := Membership{Voters: []Member{n.self}, Version: r.membersLocked().Version}
 	r.mu.Term = max(r.mu.Term, term) + raftlog.ForceTerms
@@ -65,5 +65,6 @@ func (n *Node) Force(group string, term uint64) error {
 		return err
 	}
 	r.logger.Warn().Msg("going on without the other replicas, as the operator has ordered")
-	return r.fail(r.startRaft())
+	r.joinGroup()
+	return nil
 }

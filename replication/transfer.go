@@ -40,12 +40,13 @@ func (r *Replica) transferLeadership(ctx context.Context, candidates []Member) e
 	if err == nil {
 		transferee = l.Transferee(facts, candidates)
 	}
+	hasTraffic := r.hasTrafficLocked()
 	r.mu.Unlock()
 	if transferee == nil {
 		return cmp.Or(err, ErrNoTransferee)
 	}
 	// The election will sync every log. Most of that is done first, and again for what came meanwhile.
-	for range 2 {
+	for i := 0; i < 2 && hasTraffic; i++ {
 		l.syncGroup(ctx)
 	}
 	r.proposeMu.Lock()
@@ -91,14 +92,28 @@ func (l *leaderState) syncGroup(ctx context.Context) {
 
 func (r *Replica) acceptLeadership(request wire.Call) wire.Answer {
 	r.mu.Lock()
-	in := r.mu.raft
-	fit := in != nil && r.mu.storageErr == nil && r.mu.Term == request.Term && r.viewLocked().Last() == request.Last &&
+	fit := r.mu.joined && r.mu.storageErr == nil && r.mu.Term == request.Term && r.viewLocked().Last() == request.Last &&
 		r.membersLocked().IsVoter(r.node.self) && r.node.peers.CanLead(r.node.self) && !r.volume.space.Low() && r.mu.health.damage == nil
 	r.mu.Unlock()
 	if fit {
-		r.campaign(in)
+		r.campaign(request.Term)
 	}
 	return wire.Answer{Granted: fit}
+}
+
+// leadersByTraffic lists the replicas that lead, those with traffic first.
+func (n *Node) leadersByTraffic() []*Replica {
+	var busy, idle []*Replica
+	for _, r := range n.replicas() {
+		r.mu.Lock()
+		if r.mu.leader != nil && r.hasTrafficLocked() {
+			busy = append(busy, r)
+		} else if r.mu.leader != nil {
+			idle = append(idle, r)
+		}
+		r.mu.Unlock()
+	}
+	return append(busy, idle...)
 }
 
 // Retire gives away every leadership that another node can take, and campaigns for none from then on.
@@ -107,7 +122,7 @@ func (n *Node) Retire(ctx context.Context) int {
 	n.mesh.SetFlag(transport.Stopping, true)
 	var given atomic.Int64
 	for range 2 { // the second pass takes those that were being won during the first
-		_ = n.each(parallelLeaderTransfers, func(r *Replica) error {
+		_ = each(n.leadersByTraffic(), parallelLeaderTransfers, func(r *Replica) error {
 			if r.transferLeadership(ctx, nil) == nil {
 				given.Add(1)
 			}
@@ -119,7 +134,7 @@ func (n *Node) Retire(ctx context.Context) int {
 
 // Balance hands each partition that this node leads to its preferred leader, if that is ready.
 func (n *Node) Balance(ctx context.Context) {
-	_ = n.each(parallelLeaderTransfers/8, func(r *Replica) error {
+	_ = each(n.leadersByTraffic(), parallelLeaderTransfers/8, func(r *Replica) error {
 		r.mu.Lock()
 		order := r.mu.target.Voters
 		r.mu.Unlock()

@@ -17,6 +17,9 @@ const (
 	stagger = 150 * time.Millisecond
 	// firstStagger is longer, because nodes open a new topic's replicas at their own pace.
 	firstStagger = 3 * time.Second
+	// backlogStagger is what an idle group gives a replica whose node is backlogged. Otherwise both nodes would work
+	// through the same groups, and the faster would end up leading most of them.
+	backlogStagger = 20 * time.Second
 	// repairDelay is how long a replica that waits for a repair leaves to the others to get elected.
 	repairDelay = 5 * time.Second
 	// announcementTimeout is how long a replica that has voted, or has had an append, waits for that leader's announcement.
@@ -40,6 +43,8 @@ type Facts struct {
 	NeedsRepair bool
 	// UnfitToLead says that those include uncommitted ones, which it could never send to a follower.
 	UnfitToLead bool
+	// Idle says that no client is known to wait for the group.
+	Idle bool
 }
 
 // HasLeader reports whether a live node announces a term that is not behind.
@@ -132,7 +137,7 @@ func (c *Candidacy) delay(f Facts) time.Duration {
 	if c.campaignNow {
 		return 0
 	}
-	members, step, ahead := f.Log.Members(), stagger, 0
+	members, step, delay := f.Log.Members(), stagger, time.Duration(0)
 	if f.Term == 0 {
 		step = firstStagger
 	}
@@ -143,11 +148,15 @@ func (c *Candidacy) delay(f Facts) time.Duration {
 		if member == f.Self {
 			break
 		}
-		if members.IsVoter(member) {
-			ahead++
+		switch {
+		case !members.IsVoter(member):
+		case f.Idle && f.Peers(member).Backlogged:
+			delay += backlogStagger
+		default:
+			delay += step
 		}
 	}
-	return time.Duration(ahead) * step
+	return delay
 }
 
 // PreVoteResult is the outcome of asking for pre-votes.

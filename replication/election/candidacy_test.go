@@ -45,3 +45,19 @@ func TestPreVoteLapsesOnceTheReplicaHasVotedForAnother(t *testing.T) {
 		t.Fatal("it would depose the candidate that has its vote")
 	}
 }
+
+func TestOnlyAnIdleGroupWaitsForABackloggedNode(t *testing.T) {
+	for _, c := range []struct {
+		idle, backlogged bool
+		want             time.Duration
+	}{{true, true, backlogStagger}, {true, false, stagger}, {false, true, stagger}} {
+		f := leaderless()
+		f.Self, f.Idle = voters[1], c.idle
+		f.Peers = func(membership.Member) membership.PeerState {
+			return membership.PeerState{Up: true, Backlogged: c.backlogged}
+		}
+		if action, wait := new(Candidacy).Check(time.Unix(1, 0), f); action != Wait || wait != c.want {
+			t.Errorf("%+v: the action is %d, for %v", c, action, wait)
+		}
+	}
+}

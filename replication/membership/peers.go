@@ -5,6 +5,8 @@ type PeerState struct {
 	Up       bool
 	Full     bool // its disk is down to the floor of free space
 	Stopping bool // it is giving its leaderships away
+	// Backlogged says that many of its groups wait for their elections, or to be opened.
+	Backlogged bool
 }
 
 // Peers is a node's failure detector, which also answers for the node itself. It may be wrong, so only progress
@@ -21,4 +23,7 @@ func (p Peers) HasRoom(m Member) bool {
 }
 
 // CanLead reports whether a member should be given a leadership.
-func (p Peers) CanLead(m Member) bool { return p(m) == PeerState{Up: true} }
+func (p Peers) CanLead(m Member) bool {
+	state := p(m)
+	return state == PeerState{Up: true, Backlogged: state.Backlogged}
+}

@@ -5,9 +5,8 @@
 // failures, time elections, append batches, replicate, commit, apply or take snapshots: its timers are frozen, and
 // Raft.Apply is never called.
 //
-// An Instance does not hear of the batches that a leader and its followers append within a term. It judges votes and
-// appends by the end of the log as it last saw it, so its owner replaces it before handing it another, as it does
-// to step down.
+// An Instance runs for one decision: a campaign up to the no-op, a vote, an append or a change of members. It does not
+// hear of what its Host appends without it, and so is not used again. A group that has a leader holds none.
 //
 // habits_test.go pins the behaviour of the library on which this depends.
 package raftlib

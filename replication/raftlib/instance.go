@@ -2,6 +2,7 @@ package raftlib
 
 import (
 	"math"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -27,11 +28,8 @@ type Host interface {
 	Votes
 	// RoleChanged is called before anything is stored in the new role, and before a candidate's term is.
 	RoleChanged(*Instance, Role)
-	// RequestVote asks a voter. The Instance counts every grant alike, so it must see none until the election is won.
+	// RequestVote asks a voter, once the own vote is stored. The Instance counts every grant alike, so it must see none until the election is won.
 	RequestVote(in *Instance, voter membership.Member, term uint64, last raftlog.EntryID) (voterTerm uint64, granted bool)
-	// Replicate is lent a goroutine for each follower. It returns when the follower holds another of the Instance's own
-	// entries, with its Numbering index, or has shown a later term.
-	Replicate(term uint64, to membership.Member) (raftlog.EntryID, error)
 }
 
 // Instance is one run of hashicorp/raft.
@@ -40,6 +38,8 @@ type Instance struct {
 	host     Host
 	self     membership.Member
 	inbox    chan raft.RPC
+	votes    *stableStore
+	stop     sync.Once
 	stopping chan struct{}
 	stopped  chan struct{}
 	store    func(from uint64) error // of the Append under way
@@ -54,9 +54,8 @@ func raftConfig(self membership.Member, logger zerolog.Logger) *raft.Config {
 	config.HeartbeatTimeout = frozenTimeout
 	config.ElectionTimeout = frozenTimeout
 	config.LeaderLeaseTimeout = frozenTimeout
-	config.CommitTimeout = time.Millisecond // how long a follower's goroutine is away after Replicate has returned
-	config.MaxAppendEntries = 1             // the Host chooses what is sent
-	config.PreVoteDisabled = true           // the Host holds its own
+	config.CommitTimeout = frozenTimeout
+	config.PreVoteDisabled = true // the Host holds its own
 	config.ShutdownOnRemove = false
 	config.NoLegacyTelemetry = true
 	config.Logger = newRaftLogger(logger)
@@ -64,7 +63,10 @@ func raftConfig(self membership.Member, logger zerolog.Logger) *raft.Config {
 }
 
 func newInstance(self membership.Member, host Host) *Instance {
-	return &Instance{host: host, self: self, inbox: make(chan raft.RPC, 1), stopping: make(chan struct{}), stopped: make(chan struct{})}
+	return &Instance{
+		host: host, self: self, inbox: make(chan raft.RPC, 1), votes: &stableStore{votes: host, voted: make(chan struct{})},
+		stopping: make(chan struct{}), stopped: make(chan struct{}),
+	}
 }
 
 // Start begins as a follower.
@@ -76,13 +78,13 @@ func Start(self membership.Member, host Host, logger zerolog.Logger) (*Instance,
 
 	in := newInstance(self, host)
 	var err error
-	in.raft, err = raft.NewRaft(config, noMachine{}, logStore{in}, &stableStore{votes: host}, snapshots{host}, transport{in})
+	in.raft, err = raft.NewRaft(config, noMachine{}, logStore{in}, in.votes, snapshots{host}, transport{in})
 	if err != nil {
 		return nil, err
 	}
 	// A filter runs on the library's main loop, unlike the reader of an observer's channel.
 	in.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
-		if state, ok := o.Data.(raft.RaftState); ok {
+		if state, ok := o.Data.(raft.RaftState); ok && state != raft.Shutdown {
 			host.RoleChanged(in, roleOf(state))
 		}
 		return false
@@ -101,15 +103,14 @@ func roleOf(state raft.RaftState) Role {
 	}
 }
 
-// Stop returns once the Instance calls its Host no more.
+// Stop returns once the Instance calls its Host no more. It may be called again, and concurrently.
 func (in *Instance) Stop() {
-	close(in.stopping)
-	_ = in.raft.Shutdown().Error() // it only waits
-	close(in.stopped)
+	in.stop.Do(func() {
+		close(in.stopping)
+		_ = in.raft.Shutdown().Error() // it only waits
+		close(in.stopped)
+	})
 }
 
 // Stopping is closed when Stop begins. The Host's calls must then return.
 func (in *Instance) Stopping() <-chan struct{} { return in.stopping }
-
-// LastIndex is where the Instance believes that the log ends.
-func (in *Instance) LastIndex() uint64 { return in.raft.LastIndex() }

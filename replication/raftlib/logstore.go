@@ -14,8 +14,8 @@ import (
 type Log interface {
 	// Inspect shows the log as it is now. It must not fail, because the library panics where a read does.
 	Inspect(look func(raftlog.View))
-	// StoreOwn appends a leader's no-op or, if members is set, a membership. See Numbering for instanceIndex.
-	StoreOwn(instanceIndex, term uint64, members *membership.Membership) error
+	// StoreOwn appends a leader's no-op or, if members is set, a membership.
+	StoreOwn(term uint64, members *membership.Membership) error
 	// TruncateFrom removes a follower's entries from an index on.
 	TruncateFrom(raftIndex uint64) error
 }
@@ -33,17 +33,11 @@ func (s logStore) LastIndex() (last uint64, _ error) {
 	return last, nil
 }
 
-// GetLog gives an entry's index and term, and its content only if it is a membership. Below the compacted index it
-// gives that entry's term, which keeps the library from sending snapshots: all that it does with such an entry is count it.
-func (s logStore) GetLog(raftIndex uint64, entry *raft.Log) (err error) {
-	s.in.host.Inspect(func(l raftlog.View) {
-		if raftIndex > l.LastIndex() {
-			err = raft.ErrLogNotFound // the library compares with ==, so never wrap it
-			return
-		}
-		*entry = entryOf(l.Meta[max(0, l.Meta.Floor(raftIndex))], raftIndex)
-	})
-	return err
+// GetLog gives an entry's index and term, and its content only if it is a membership. Outside the log it gives the term
+// of the nearest entry, which keeps the library from sending snapshots: all that it does with such an entry is count it.
+func (s logStore) GetLog(raftIndex uint64, entry *raft.Log) error {
+	s.in.host.Inspect(func(l raftlog.View) { *entry = entryOf(l.Meta[max(0, l.Meta.Floor(raftIndex))], raftIndex) })
+	return nil
 }
 
 // entryOf takes the last meta entry at or before the index.
@@ -66,7 +60,7 @@ func (s logStore) StoreLogs(entries []*raft.Log) error {
 		if entry.Type == raft.LogConfiguration {
 			members = new(membershipOf(raft.DecodeConfiguration(entry.Data)))
 		}
-		if err := s.in.host.StoreOwn(entry.Index, entry.Term, members); err != nil {
+		if err := s.in.host.StoreOwn(entry.Term, members); err != nil {
 			return err
 		}
 	}

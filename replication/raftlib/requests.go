@@ -1,8 +1,6 @@
 package raftlib
 
 import (
-	"time"
-
 	"github.com/hashicorp/raft"
 
 	"millrace/replication/membership"
@@ -31,11 +29,14 @@ func deliver[Response any](in *Instance, request raft.WithRPCHeader) (*Response,
 
 // Campaign begins an election now.
 func (in *Instance) Campaign() {
+	in.votes.voteFollows = true
 	deliver[raft.TimeoutNowResponse](in, &raft.TimeoutNowRequest{RPCHeader: rpcHeader})
 }
 
 // Vote answers a candidate. ok is false if the Instance has stopped.
 func (in *Instance) Vote(candidate membership.Member, term uint64, last raftlog.EntryID) (voterTerm uint64, granted, ok bool) {
+	ownTerm := in.raft.CurrentTerm()
+	in.host.Inspect(func(l raftlog.View) { in.votes.voteFollows = term > ownTerm && !last.Before(l.Last()) })
 	// Given no id, the library does not ask whether it knows the candidate for a voter, which it may
 	// not yet. Told of a transfer, it does not ask whether it has a leader: it never forgets one.
 	header := rpcHeader
@@ -50,8 +51,11 @@ func (in *Instance) Vote(candidate membership.Member, term uint64, last raftlog.
 }
 
 // Append judges a leader's request, which brings the entries up to reached. It truncates a conflicting suffix, and
-// calls store with the first entry that the log lacks, if there is one. One Append runs at a time.
+// calls store with the first entry that the log lacks, if there is one.
 func (in *Instance) Append(request wire.AppendRequest, reached uint64, store func(from uint64) error) (accepted bool) {
+	if request.Prev.Index > in.raft.LastIndex() { // the library would ask GetLog, which finds every entry
+		return false
+	}
 	var entries []*raft.Log
 	for i := request.Prev.Index + 1; i <= reached; i++ {
 		entry := &raft.Log{Index: i, Term: request.Prev.Term}
@@ -62,28 +66,10 @@ func (in *Instance) Append(request wire.AppendRequest, reached uint64, store fun
 		entries = append(entries, entry)
 	}
 	in.store = store
-	defer func() { in.store = nil }()
 	// The library would commit up to its own last entry, which may be left from an earlier leader.
 	response, ok := deliver[raft.AppendEntriesResponse](in, &raft.AppendEntriesRequest{
 		RPCHeader: rpcHeader, Term: request.Term, PrevLogEntry: request.Prev.Index, PrevLogTerm: request.Prev.Term,
 		Entries: entries, LeaderCommitIndex: min(request.Commit, reached),
 	})
 	return ok && response.Success
-}
-
-// ChangeTimeout bounds the wait for the library to take a change of members.
-const ChangeTimeout = time.Second
-
-// ChangeMembers has a leader make a membership entry, and does not wait for it. The change is dropped unless after is
-// the Numbering index of the latest membership, and the library has itself seen that one committed.
-func (in *Instance) ChangeMembers(change membership.Change, after uint64) {
-	server := serverOf(change.Member, raft.Voter)
-	switch change.Kind {
-	case membership.AddLearner:
-		in.raft.AddNonvoter(server.ID, server.Address, after, ChangeTimeout)
-	case membership.AddVoter:
-		in.raft.AddVoter(server.ID, server.Address, after, ChangeTimeout)
-	case membership.Remove:
-		in.raft.RemoveServer(server.ID, after, ChangeTimeout)
-	}
 }

@@ -8,6 +8,7 @@ type Votes interface {
 	SetTerm(term uint64)
 	// Vote fails if the vote may not be on disk, since it must then not be granted again.
 	Vote() (term uint64, candidate string, err error)
+	// SetVote also raises the term to that of the vote.
 	SetVote(term uint64, candidate string) error
 }
 
@@ -18,10 +19,13 @@ const (
 	keyVoteFor  = "LastVoteCand"
 )
 
-// stableStore is the library's raft.StableStore. Only its main loop uses it.
+// stableStore is the library's raft.StableStore. Once a request has been delivered, only its main loop uses it.
 type stableStore struct {
 	votes    Votes
 	voteTerm uint64
+	// voteFollows says that the next term comes with a vote, so that the two can share one write.
+	voteFollows bool
+	voted       chan struct{} // closed once the Instance's one vote is stored
 }
 
 func (s *stableStore) SetUint64(key []byte, value uint64) error {
@@ -30,9 +34,10 @@ func (s *stableStore) SetUint64(key []byte, value uint64) error {
 		// It is stored with the candidate. Alone it would renew the vote for the last one.
 		s.voteTerm = value
 	case keyTerm:
-		if s.votes.Term() != value {
+		if s.votes.Term() < value && !s.voteFollows {
 			s.votes.SetTerm(value) // the library would panic on an error
 		}
+		s.voteFollows = false
 	default:
 		return unknownKey(key)
 	}
@@ -43,7 +48,11 @@ func (s *stableStore) Set(key, value []byte) error {
 	if string(key) != keyVoteFor {
 		return unknownKey(key)
 	}
-	return s.votes.SetVote(s.voteTerm, string(value))
+	err := s.votes.SetVote(s.voteTerm, string(value))
+	if err == nil {
+		close(s.voted)
+	}
+	return err
 }
 
 func (s *stableStore) GetUint64(key []byte) (uint64, error) {

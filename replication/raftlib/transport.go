@@ -30,20 +30,18 @@ func (transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.
 	return nil, raft.ErrPipelineReplicationNotSupported
 }
 
-// AppendEntries returns only when there is something to tell. The library takes the last entry of a request that
-// succeeded to be matched, so the request is rewritten to end with the one that is.
-func (t transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
-	if request.PrevLogEntry == 0 { // a heartbeat, which only feeds the frozen lease
-		response.Term, response.Success = request.Term, true
-		return nil
-	}
-	reached, err := t.in.host.Replicate(request.Term, memberOf(id))
-	response.Term, response.Success = reached.Term, err == nil && reached.Term == request.Term
-	request.Entries = []*raft.Log{{Index: reached.Index}}
-	return err
+// AppendEntries sends nothing, and succeeds. The Host replicates and commits, and ignores what the library has committed.
+func (transport) AppendEntries(_ raft.ServerID, _ raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+	response.Term, response.Success = request.Term, true
+	return nil
 }
 
 func (t transport) RequestVote(id raft.ServerID, _ raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse) error {
+	select {
+	case <-t.in.votes.voted:
+	case <-t.in.stopping:
+		return raft.ErrRaftShutdown
+	}
 	last := raftlog.EntryID{Index: request.LastLogIndex, Term: request.LastLogTerm}
 	response.Term, response.Granted = t.in.host.RequestVote(t.in, memberOf(id), request.Term, last)
 	return nil

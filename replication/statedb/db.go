@@ -10,7 +10,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"go.etcd.io/bbolt"
 
@@ -26,7 +25,6 @@ type DB struct {
 	reserve *Reserve
 	wake    chan struct{}
 	done    chan struct{}
-	crowded atomic.Bool   // replicas are being opened in bulk
 	reached atomic.Uint64 // the id of the last transaction with a put, since the file was opened
 	mu      struct {
 		sync.Mutex
@@ -91,9 +89,6 @@ func ReadAll(path string) (map[string][]byte, error) {
 
 // Path is where the file lies.
 func (s *DB) Path() string { return s.db.Path() }
-
-// ExpectMany has the next transaction wait a moment, because replicas are being opened in bulk.
-func (s *DB) ExpectMany() { s.crowded.Store(true) }
 
 // Hint says what to do about a state file that cannot be opened.
 func Hint(err error) string {
@@ -168,10 +163,6 @@ func (s *DB) run() {
 	defer close(s.done)
 	var owed map[string][]byte // a later record may lean on a checkpoint whose write has failed
 	for range s.wake {
-		// A transaction has a large fixed cost, and each of those replicas is about to ask for one.
-		for i := 0; i < 5 && s.crowded.Swap(false); i++ {
-			time.Sleep(20 * time.Millisecond)
-		}
 		s.mu.Lock()
 		c := s.mu.next
 		s.mu.next = nil

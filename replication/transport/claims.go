@@ -15,9 +15,10 @@ type Flags uint8
 
 // The flags.
 const (
-	Ready    Flags = 1 << iota // it serves clients, and its replicas have caught up
-	Stopping                   // it is giving its leaderships away
-	Full                       // its disk is down to the floor of free space
+	Ready      Flags = 1 << iota // it serves clients, and its replicas have caught up
+	Stopping                     // it is giving its leaderships away
+	Full                         // its disk is down to the floor of free space
+	Backlogged                   // many of its groups wait for their elections, or to be opened
 )
 
 // Claim says that a node leads a group. Its slice is shared, and never written.
@@ -47,16 +48,24 @@ type board struct {
 	flags     Flags
 	claims    map[string]posted
 	version   uint64
-	withdrawn int    // since the last sweep
-	swept     uint64 // a peer that has seen no more than this has missed withdrawals
+	withdrawn int      // since the last sweep
+	swept     uint64   // a peer that has seen no more than this has missed withdrawals
+	recent    []string // the group that each of the last versions changed, or nothing for a flag
 	changed   chan struct{}
 }
 
-// sweepAfter bounds the withdrawals that are remembered.
+// recentVersions spares a peer that keeps up a search through all claims.
+const recentVersions = 4096
+
+// sweepAfter is how many withdrawals are remembered at least. A sweep has every peer sent all claims again.
 const sweepAfter = 4096
 
-func (b *board) bumpLocked() {
+func (b *board) bumpLocked(group string) {
 	b.version++
+	if len(b.recent) == 2*recentVersions {
+		b.recent = slices.Delete(b.recent, 0, recentVersions)
+	}
+	b.recent = append(b.recent, group)
 	if b.changed != nil {
 		close(b.changed)
 		b.changed = nil
@@ -76,7 +85,7 @@ func (m *Mesh) SetFlag(flag Flags, raised bool) {
 	defer b.Unlock()
 	if (b.flags&flag != 0) != raised {
 		b.flags ^= flag
-		b.bumpLocked()
+		b.bumpLocked("")
 	}
 }
 
@@ -88,12 +97,13 @@ func (m *Mesh) Claim(group string, claim Claim) {
 	if old := b.claims[group]; old.Term == claim.Term && old.Serving == claim.Serving && slices.Equal(old.InSync, claim.InSync) {
 		return
 	}
-	b.bumpLocked()
+	b.bumpLocked(group)
 	b.claims[group] = posted{claim, b.version}
 	if claim.Term != 0 {
 		return
 	}
-	if b.withdrawn++; b.withdrawn > sweepAfter {
+	b.withdrawn++
+	if b.withdrawn > max(sweepAfter, len(b.claims)/2) {
 		maps.DeleteFunc(b.claims, func(_ string, p posted) bool { return p.Term == 0 })
 		b.withdrawn, b.swept = 0, b.version
 	}
@@ -117,10 +127,7 @@ func (m *Mesh) Leader(group string) (leader NodeID, latest Claim) {
 	return leader, latest
 }
 
-// pollsPerTimeout leaves room for several late answers before a peer is taken to be down.
-const pollsPerTimeout = 6
-
-// serveStatus holds a poll until there is news, or the poller needs a sign of life.
+// serveStatus holds a poll until there is news, but not so long that a poller which counts on it for a sign of life gives up.
 func (m *Mesh) serveStatus(ctx context.Context, request []byte) ([]byte, error) {
 	if len(request) < 8 {
 		return nil, errNotPeer
@@ -130,7 +137,7 @@ func (m *Mesh) serveStatus(ctx context.Context, request []byte) ([]byte, error) 
 	if changed != nil {
 		select {
 		case <-changed:
-		case <-time.After(m.options.Timeout / pollsPerTimeout):
+		case <-time.After(m.options.Timeout / pingsPerTimeout):
 		case <-ctx.Done():
 		}
 		news, _ = m.own.since(seen)
@@ -154,6 +161,14 @@ func (b *board) since(seen uint64) (status, <-chan struct{}) {
 		return news, b.changed
 	}
 	news.Claims = map[string]Claim{}
+	if missed := news.Version - seen; !news.Whole && missed <= uint64(len(b.recent)) {
+		for _, group := range b.recent[len(b.recent)-int(missed):] {
+			if p, found := b.claims[group]; found {
+				news.Claims[group] = p.Claim
+			}
+		}
+		return news, nil
+	}
 	for group, p := range b.claims {
 		if p.version >= seen || news.Whole {
 			news.Claims[group] = p.Claim

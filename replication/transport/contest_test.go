@@ -21,7 +21,7 @@ func TestOnlyAClusterThatHasTheNodeAsAMemberContestsIt(t *testing.T) {
 		caller.mu.Lock()
 		caller.mu.peers[c.to] = &peer{node: c.to, listed: c.listed}
 		caller.mu.Unlock()
-		_, _, err := caller.dial(t.Context(), lone.options.Address, Control, c.to)
+		_, _, err := caller.dial(t.Context(), lone.options.Address, announcements, c.to)
 		if contested := len(lone.Contested()) > 0; err == nil || contested != c.contests {
 			t.Errorf("%s: contested is %v, and the call gave %v", name, contested, err)
 		}

@@ -21,6 +21,7 @@ const (
 	kindHello
 	kindStatus
 	kindChallenge
+	kindPing
 	// FirstKind is the lowest kind that the mesh passes to its Handler.
 	FirstKind Kind = 16
 )

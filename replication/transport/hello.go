@@ -25,13 +25,16 @@ type Origin struct {
 // Lane is one of the connections between two nodes.
 type Lane int
 
-// The lanes. The last two carry no requests.
+// The lanes. Their numbers are on the wire.
 const (
-	Control Lane = iota // liveness, votes and administration
-	Live                // appends of recent batches
-	Bulk                // appends for followers that are far behind
-	stream
-	greeting
+	announcements Lane = iota // the long poll; a node dials it first
+	Live                      // appends of recent batches
+	Bulk                      // appends for followers that are far behind
+	stream                    // one snapshot, and no requests
+	greeting                  // only the hellos
+	liveness                  // pings, which must wait behind nothing
+	Control                   // votes and administration
+	laneCount
 )
 
 // Hello opens every connection, in both directions.
@@ -185,7 +188,7 @@ func (m *Mesh) IsSelf(h Hello) bool { return h.Process == m.process }
 // callsMember reports whether a caller's cluster has this node as a member, by both id and address.
 // A call that comes through a mistyped or reused address does not.
 func (m *Mesh) callsMember(caller Hello) bool {
-	return caller.Cluster != "" && caller.Lane == Control && caller.To == m.options.Self.Node && caller.Listed == m.options.Address
+	return caller.Cluster != "" && caller.Lane == announcements && caller.To == m.options.Self.Node && caller.Listed == m.options.Address
 }
 
 // vet words its refusals for the operator of the node that is refused.

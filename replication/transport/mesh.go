@@ -30,25 +30,25 @@ type Options struct {
 	Memory   Memory // may be nil
 	Logger   zerolog.Logger
 
-	// These are called with no lock held, and must not block.
+	// These are called with no lock held. Later news of the peer waits for them, but its pings do not.
 	PeerChanged  func(node NodeID, before, after PeerState)
 	ClaimChanged func(group string)
 }
 
 // Mesh is one node's connections to the others.
 type Mesh struct {
-	lobby      lobby
-	options    Options
-	process    string
-	expects    []NodeID
-	noisy      zerolog.Logger
-	called     chan Hello
-	contested  chan Hello
-	witness    chan Hello
-	rewound    atomic.Bool
-	wouldFound atomic.Bool
-	required   atomic.Int64 // the cluster's version, once it is known
-	own        board
+	lobby       lobby
+	options     Options
+	process     string
+	expects     []NodeID
+	noisy       zerolog.Logger
+	called      chan Hello
+	contested   chan Hello
+	staleReport chan Hello
+	rewound     atomic.Bool
+	wouldFound  atomic.Bool
+	required    atomic.Int64 // the cluster's version, once it is known
+	own         board
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -64,7 +64,7 @@ type Mesh struct {
 func Open(options Options) *Mesh {
 	m := &Mesh{
 		options: options, process: rand.Text(), expects: slices.Sorted(maps.Keys(options.Fixed)), called: make(chan Hello, 1),
-		contested: make(chan Hello, 1), witness: make(chan Hello, 1),
+		contested: make(chan Hello, 1), staleReport: make(chan Hello, 1),
 		noisy: options.Logger.Sample(&zerolog.BurstSampler{Burst: 3, Period: 30 * time.Second}),
 	}
 	m.own.claims, m.mu.peers = map[string]posted{}, map[NodeID]*peer{}

@@ -222,7 +222,15 @@ func TestSilentPeerIsDownAndItsStreamsEnd(t *testing.T) {
 	must(t, err)
 	defer l.socket.Close()
 	<-b.held
-	a.own.Lock() // which keeps it from answering polls, with its connections open
+	a.own.Lock() // which keeps a new session from bringing it up
+	pings := b.session(a.options.Self).lanes[liveness].client.Load().link
+	eventually(t, "pings are lost, with the connections open", func() bool {
+		pings.mu.Lock()
+		defer pings.mu.Unlock()
+		idle := !pings.mu.flushing
+		pings.mu.flushing = true
+		return idle
+	})
 	b.sees(t, a, false)
 	leader, _ := b.Leader("g")
 	eventually(t, "the stream ends", func() bool { return len(b.ended) > 0 })

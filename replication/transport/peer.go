@@ -25,14 +25,14 @@ type peer struct {
 	claims  map[string]Claim
 }
 
-// session is the lanes to one run of a peer. They end together, when its control lane does.
+// session is the lanes to one run of a peer. They end together, when the peer falls silent or the poll fails.
 type session struct {
 	m       *Mesh
 	ctx     context.Context
 	address string
 	remote  Hello
 	readers sync.WaitGroup
-	lanes   [stream]struct {
+	lanes   [laneCount]struct {
 		sync.Mutex // one dial at a time
 		client     atomic.Pointer[client]
 	}
@@ -55,9 +55,6 @@ func (s *session) lane(lane Lane) (*client, error) {
 	defer slot.Unlock()
 	if c := slot.client.Load(); c != nil && !c.isClosed() {
 		return c, nil
-	}
-	if lane == Control {
-		return nil, ErrDown
 	}
 	l, err := s.dial(s.ctx, lane)
 	if err != nil {
@@ -130,24 +127,27 @@ func (m *Mesh) addressOrForget(p *peer, attempt int) string {
 
 // follow returns when the peer is down.
 func (m *Mesh) follow(p *peer, address string) error {
-	l, remote, err := m.dial(m.ctx, address, Control, p.node)
+	l, remote, err := m.dial(m.ctx, address, announcements, p.node)
 	if err != nil {
 		return err
 	}
 	m.mu.Lock()
 	p.binds = l.sendKey != nil
 	m.mu.Unlock()
-	ctx, cancel := context.WithCancel(m.ctx)
+	ctx, cancel := context.WithCancelCause(m.ctx)
 	s := &session{m: m, ctx: ctx, address: address, remote: remote}
 	defer s.wait()
-	defer cancel()
-	control := s.adopt(Control, l)
-	silence := time.AfterFunc(m.options.Timeout, cancel)
-	defer silence.Stop()
-	for seen := uint64(0); ; silence.Reset(m.options.Timeout) {
-		data, err := control.call(nil, kindStatus, binary.BigEndian.AppendUint64(nil, seen), vfs.Range{})
+	defer cancel(nil)
+	poll := s.adopt(announcements, l)
+	pings, err := s.lane(liveness)
+	if err != nil {
+		return fmt.Errorf("the connection to %s ended", address)
+	}
+	s.readers.Go(func() { cancel(s.ping(pings)) })
+	for seen := uint64(0); ; {
+		data, err := poll.call(nil, kindStatus, binary.BigEndian.AppendUint64(nil, seen), vfs.Range{})
 		if ctx.Err() != nil {
-			return fmt.Errorf("%s was silent for %v", address, m.options.Timeout)
+			return context.Cause(ctx)
 		}
 		if m.outdated(remote) {
 			return fmt.Errorf("%s runs a release that is older than the cluster's version", address)
@@ -163,11 +163,6 @@ func (m *Mesh) follow(p *peer, address string) error {
 			m.options.Memory.Hear(remote.Member, news.Reached)
 		}
 		m.update(p, s, PeerState{Up: true, Member: remote.Member, Address: address, Flags: news.Flags, process: remote.Process}, news)
-		for i := range s.lanes {
-			if c := s.lanes[i].client.Load(); c != nil {
-				c.closeIfStalled(time.Now())
-			}
-		}
 	}
 }
 

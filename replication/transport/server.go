@@ -119,9 +119,11 @@ func (f frame) weight() int64 { return min(int64(len(f.body)), inFlightBytes) }
 func (m *Mesh) answer(ctx context.Context, request Request) (Kind, []byte) {
 	var answer []byte
 	var err error
-	if request.Kind == kindStatus {
+	switch request.Kind {
+	case kindPing:
+	case kindStatus:
 		answer, err = m.serveStatus(ctx, request.Head)
-	} else {
+	default:
 		answer, err = m.options.Handler.Serve(ctx, request)
 	}
 	if err != nil {
@@ -151,7 +153,7 @@ func (m *Mesh) welcome(l *link) (caller Hello, err error) {
 		}
 	}
 	switch {
-	case own.Refusal == nil && caller.Lane == Control:
+	case own.Refusal == nil && caller.Lane == announcements:
 		m.Meet(caller)
 	case own.Refusal == nil:
 	case own.Refusal.Reason == Unfounded:

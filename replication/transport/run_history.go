@@ -8,7 +8,7 @@ type Milestone struct {
 	Count uint64 `json:"count"` // rises with each write, over all runs
 }
 
-// Memory lets nodes witness each other's progress, so that one which has been put back from an old
+// Memory lets nodes remember each other's progress, so that one which has been put back from an old
 // copy of its data directory finds out. No method may block.
 type Memory interface {
 	// Reached is what this node tells its peers. It is durable, or else zero.
@@ -25,13 +25,13 @@ var errRewound = errors.New("this node's data directory is older than its peers 
 
 // Rewound delivers the Hello of a peer that has seen this node further on than it now is. The node
 // has then forgotten votes or records, and the mesh makes no more connections.
-func (m *Mesh) Rewound() <-chan Hello { return m.witness }
+func (m *Mesh) Rewound() <-chan Hello { return m.staleReport }
 
 // face comes before any request on a connection, in either direction.
 func (m *Mesh) face(remote Hello) error {
 	seen, known := remote.Recalls[m.options.Self.Directory]
 	if known && m.options.Memory != nil && !m.options.Memory.Passed(seen) && !m.rewound.Swap(true) {
-		m.witness <- remote
+		m.staleReport <- remote
 	}
 	if m.rewound.Load() {
 		return errRewound
