@@ -84,7 +84,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (err erro
 	if len(s.tables) == 0 {
 		return err
 	}
-	if o.save || len(o.brokers) > 1 {
+	if o.save || len(o.brokers) > 1 || o.suite.alone {
 		report.line("Command: `%s`.\n\n%s", command, &setup)
 		report.verdicts(o.suite, s.tables)
 	}

@@ -59,6 +59,7 @@ type options struct {
 	durable durableOptions
 	cache   cacheOptions
 	txn     txnOptions
+	wide    wideOptions
 
 	committers     int
 	commitDuration time.Duration

@@ -86,6 +86,17 @@ const (
 	syncedShare         measure = "Commits that waited for a sync, %"
 	leadersMoved        measure = "Leaders on the node that is killed"
 	leaderMoveTime      measure = "kill -9 until every partition has a serving leader, ms"
+	createTime          measure = "CreateTopics until all is in sync, s"
+	createCPU           measure = "Creation, CPU s of all nodes"
+	fillTime            measure = "Writing a record to each partition, s"
+	peakNodeMemory      measure = "Peak resident MiB so far, largest node"
+	rejoinTime          measure = "Start of the killed node until all is in sync, s"
+	clusterStopTime     measure = "SIGTERM until every node has exited, s"
+	clusterRestartTime  measure = "SIGTERM of every node until all is in sync again, s"
+	worstGrowth         measure = "Largest growth / growth in partitions"
+	bystanderGap        measure = "The bystander's longest wait, ms"
+	downLines           measure = "Times that a live node was called down"
+	healthyTime         measure = "Until healthy, s"
 )
 
 // rowOrder is the order of a table's rows.
@@ -95,7 +106,11 @@ var rowOrder = []measure{
 	ackP50, ackP99, ackP999, syncedShare,
 	offeredRate, tailP50, tailP99, tailP999, tailCPU, ownMemory, compilerShare, baseCost, grownCost, costGrowth,
 	firstRecord, idleMemory,
+	createTime, createCPU, fillTime, peakNodeMemory,
 	catchUp, busyDiskRatio, diskRatio, killGap, termGap, quietGap, idleNodeCPU, idleNodeMemory, leadersMoved, leaderMoveTime,
+	rejoinTime, clusterStopTime, clusterRestartTime, bystanderGap, downLines, healthyTime,
+	growingMeasures[createTime], growingMeasures[idleNodeMemory], growingMeasures[leaderMoveTime],
+	growingMeasures[rejoinTime], growingMeasures[clusterRestartTime], worstGrowth,
 	steadyP999, rollingP999, rollPenalty, fewThroughput, manyThroughput, manyShare, newThroughput, newShare, fewCPU, manyCPU, smallThroughput,
 	loneTailP99, crowdedTailP99, replayPenalty, replayThroughput, cleanStart, cleanStartCPU, crashStart, crashStartCPU, unsyncedAge,
 	loneRate, loneFlushRate, crowdRate, crowdFlushRate,

@@ -16,6 +16,7 @@ type suite struct {
 	plots   []plot
 
 	fixedShapes bool // its cases set their own sizes
+	alone       bool // it has no peers, so its targets are judged on Millrace alone
 	races       bool // its report lists every measure on which a peer wins
 
 	configure func(*options, *flag.FlagSet)         // changes defaults and adds flags
@@ -24,7 +25,7 @@ type suite struct {
 }
 
 // suites lists the default first.
-var suites = []*suite{&compareSuite, &durableSuite, &clusterSuite, &cacheSuite, &groupsSuite, &txnSuite}
+var suites = []*suite{&compareSuite, &durableSuite, &clusterSuite, &cacheSuite, &groupsSuite, &txnSuite, &wideSuite, &stormSuite}
 
 // chooseSuite takes the suite's name, if there is one, off the front of args.
 func chooseSuite(args []string) (*suite, []string) {
