@@ -10,7 +10,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -213,16 +212,9 @@ type eitherConn struct {
 }
 
 func (c *eitherConn) choose(h *HTTP) (net.Conn, error) {
-	const handshakeRecord = 0x16
-	socket, first := c.Conn.(*net.TCPConn), make([]byte, 1)
-	raw, err := socket.SyscallConn()
-	if err == nil {
-		err = raw.Read(func(fd uintptr) bool {
-			_, _, err := syscall.Recvfrom(int(fd), first, syscall.MSG_PEEK)
-			return !errors.Is(err, syscall.EAGAIN) // the next read meets any other error again
-		})
-	}
-	if err != nil || first[0] != handshakeRecord {
+	socket := c.Conn.(*net.TCPConn)
+	encrypted, err := tlsconn.Begins(socket)
+	if err != nil || !encrypted {
 		return socket, err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), h.options.Timeout)

@@ -45,6 +45,21 @@ func Client(socket *net.TCPConn, config *tls.Config) *Conn {
 	return &Conn{Conn: tls.Client(w, config), wire: w}
 }
 
+// Begins waits for a caller's first byte, and reports whether that begins a TLS handshake. It leaves the byte unread.
+func Begins(socket *net.TCPConn) (bool, error) {
+	const handshakeRecord = 0x16
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return false, err
+	}
+	first := make([]byte, 1)
+	err = raw.Read(func(fd uintptr) bool {
+		_, _, err := syscall.Recvfrom(int(fd), first, syscall.MSG_PEEK)
+		return !errors.Is(err, syscall.EAGAIN) // the next read meets any other error again
+	})
+	return first[0] == handshakeRecord, err
+}
+
 // Write closes the connection if it fails, since records may have been lost.
 func (c *Conn) Write(p []byte) (sent int, err error) {
 	if err := c.Handshake(); err != nil {
