@@ -113,11 +113,34 @@ const minSecretBytes = 16
 // gives one secret that no other node has, so that the list is never empty.
 func WatchSecrets(path string, logger zerolog.Logger) (func() [][]byte, error) {
 	warnIfPublic(logger, path)
-	w, err := watch(logger, parseSecrets, &[][]byte{[]byte(rand.Text())}, path)
+	parse := func(contents [][]byte) ([][]byte, error) {
+		secrets, err := parseSecrets(contents)
+		for _, doubt := range doubtsAbout(secrets) {
+			logger.Warn().Str("file", path).Msg(doubt)
+		}
+		return secrets, err
+	}
+	w, err := watch(logger, parse, &[][]byte{[]byte(rand.Text())}, path)
 	if err != nil {
 		return nil, err
 	}
 	return w.current, nil
+}
+
+func isUTF16(content []byte) bool {
+	return bytes.HasPrefix(content, []byte("\xff\xfe")) || bytes.HasPrefix(content, []byte("\xfe\xff"))
+}
+
+// doubtsAbout names lines that are probably not the secrets that were meant. They count all the same,
+// since a running cluster may rely on them.
+func doubtsAbout(secrets [][]byte) (doubts []string) {
+	if slices.ContainsFunc(secrets, func(s []byte) bool { return s[0] == '#' }) {
+		doubts = append(doubts, "a line of the secret file begins with #, and is accepted as a secret like any other; the file cannot have comments")
+	}
+	if len(secrets) > 0 && isUTF16(secrets[0]) {
+		doubts = append(doubts, "the secret file is UTF-16 and is taken byte for byte, so its secrets differ from the same text in UTF-8")
+	}
+	return doubts
 }
 
 func parseSecrets(contents [][]byte) (secrets [][]byte, _ error) {
@@ -127,11 +150,14 @@ func parseSecrets(contents [][]byte) (secrets [][]byte, _ error) {
 			secrets = append(secrets, line)
 		}
 	}
-	tooShort := fmt.Errorf("a secret needs at least %d characters; make one with 'openssl rand -hex 32'", minSecretBytes)
-	if len(secrets) == 0 {
+	tooShort := fmt.Errorf("each line is a secret, and needs at least %d characters; make one with 'openssl rand -hex 32'", minSecretBytes)
+	short := slices.ContainsFunc(secrets, func(s []byte) bool { return len(s) < minSecretBytes })
+	switch {
+	case len(secrets) == 0:
 		return nil, emptyError{tooShort}
-	}
-	if slices.ContainsFunc(secrets, func(s []byte) bool { return len(s) < minSecretBytes }) {
+	case short && isUTF16(secrets[0]):
+		return nil, errors.New("the file is UTF-16; save it as UTF-8")
+	case short:
 		return nil, tooShort
 	}
 	return secrets, nil
