@@ -56,8 +56,8 @@ func sideDoors(settings *config.Broker) (warnings []string) {
 		warnings = append(warnings, "the console is off, since it would let anyone read and write records on an address where no Kafka listener is; "+
 			"set http.console.enable to true or false")
 	}
-	if hasACLs && isExposed(p.Peer) && p.Peer.Protocol != config.SSL && settings.Security.PeerSecretFile == "" {
-		warnings = append(warnings, "no ACL holds for whoever can reach the peer port; set peer.secret.file, or peer.security.protocol=SSL")
+	if hasACLs && isExposed(p.Peer) && !settings.Security.RequiresPeerTLS() && !settings.Security.RequiresPeerSecret() {
+		warnings = append(warnings, "no ACL holds for whoever can reach the peer port; require peer.secret.file, or peer.security.protocol=SSL")
 	}
 	return warnings
 }

@@ -30,6 +30,8 @@ func TestSideDoorsAreNamed(t *testing.T) {
 		acls + "peer.listener=192.0.2.1:9093":                      "peer.secret.file",
 		acls + "peer.listener=localhost:9093":                      "",
 		acls + "peer.listener=192.0.2.1:9093 peer.secret.file=s":   "",
+
+		acls + "peer.listener=192.0.2.1:9093 peer.secret.file=s peer.secret.mode=use": "no ACL holds",
 	} {
 		c, _, err := config.Load(config.Inputs{Set: strings.Fields(settings)})
 		if err != nil {

@@ -16,6 +16,11 @@ import (
 
 // OpenPeers gives what nodes need to authenticate each other.
 func OpenPeers(l config.Listener, settings config.Security, logger zerolog.Logger) (s transport.Security, err error) {
+	modes := map[string]transport.Mode{config.PeerAccept: transport.Accept, config.PeerUse: transport.Use}
+	s.Modes = transport.Modes{TLS: modes[settings.PeerTLSMode], Secret: modes[settings.PeerSecretMode]}
+	for _, warning := range s.Modes.Warnings() {
+		logger.Warn().Msg("this node " + warning)
+	}
 	if settings.PeerSecretFile != "" {
 		if s.Secrets, err = WatchSecrets(settings.PeerSecretFile, logger); err != nil {
 			return s, fmt.Errorf("peer.secret.file: %w", err)
@@ -58,7 +63,7 @@ func (p peerTLS) Call(ctx context.Context, socket *net.TCPConn, host string) (tr
 
 func (p peerTLS) admit(conn transport.TLSConn, who auth.Principal, err error) (transport.TLSConn, error) {
 	if err == nil && !p.anyone && !slices.Contains(p.nodes, who) {
-		err = fmt.Errorf("peer.principals does not name %.200q", who)
+		err = fmt.Errorf("peer.principals does not name %.200q; add a new name on every node before any certificate has it", who)
 	}
 	return conn, err
 }

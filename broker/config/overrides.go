@@ -95,16 +95,25 @@ func (b *Broker) checkSecurity(p Ports) error {
 		return err
 	}
 	guarded, s := p.guarded(), b.Security
+	// Until TLS is required a certificate keeps nobody out, so a secret may be turned on along with it.
+	secretBacksTLS := s.RequiresPeerSecret() || s.PeerSecretFile != "" && !s.RequiresPeerTLS()
 	switch hasPeers := p.Peer.Address != ""; {
+	case s.PeerTLSMode != "" && p.Peer.Protocol != SSL:
+		return errors.New("peer.tls.mode does nothing without peer.security.protocol=SSL; set both, or neither")
+	case s.PeerSecretMode != "" && s.PeerSecretFile == "":
+		return errors.New("peer.secret.mode does nothing without peer.secret.file; set both, or neither")
 	case guarded != nil && p.HTTP.Address != "" && !p.HTTP.Authenticates():
 		return fmt.Errorf("listener %s authenticates its clients, and the HTTP port would not; leave http.security.protocol out, or close the port with --http ''", guarded.Name)
 	case guarded != nil && hasPeers && p.Peer.Protocol != SSL && s.PeerSecretFile == "":
 		return fmt.Errorf("listener %s authenticates its clients, and the peer port would let anyone in; set peer.secret.file, or peer.security.protocol=SSL", guarded.Name)
+	case guarded != nil && hasPeers && !s.RequiresPeerTLS() && !s.RequiresPeerSecret():
+		return fmt.Errorf("listener %s authenticates its clients, and the peer port would let anyone in; one of peer.tls.mode and "+
+			"peer.secret.mode must be require, so finish turning one on before you add such a listener or turn the other off", guarded.Name)
 	case s.PeerPrincipals != "" && p.Peer.Protocol != SSL:
 		return errors.New("peer.principals names certificates, and needs peer.security.protocol=SSL")
-	case hasPeers && p.Peer.Protocol == SSL && s.PeerPrincipals == "" && s.PeerSecretFile == "" && !b.distinctPeerTrust(p):
+	case hasPeers && p.Peer.Protocol == SSL && s.PeerPrincipals == "" && !secretBacksTLS && !b.distinctPeerTrust(p):
 		return errors.New("any certificate from the clients' authority would pass for a node's; name the nodes in peer.principals, " +
-			"give them their own authority in listener.name.peer.ssl.truststore.location, or add peer.secret.file")
+			"give them their own authority in listener.name.peer.ssl.truststore.location, or add peer.secret.file with peer.secret.mode=require")
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -21,10 +22,40 @@ type Security struct {
 	PeerProtocol   Protocol
 	PeerSecretFile string
 	PeerPrincipals string // with semicolons between them
+	PeerTLSMode    string // empty means PeerRequire
+	PeerSecretMode string // likewise
 
 	FirstUsersFile string
 	LoginTimeout   time.Duration
 	FailureDelay   time.Duration
+}
+
+// The values of peer.tls.mode and peer.secret.mode.
+const (
+	PeerAccept  = "accept"
+	PeerUse     = "use"
+	PeerRequire = "require"
+)
+
+func peerMode(field func(*Broker) *string) codec {
+	const accepts = "accept, use or require"
+	return text(field, accepts, func(raw string) (string, error) {
+		mode := strings.ToLower(raw)
+		if !slices.Contains([]string{"", PeerAccept, PeerUse, PeerRequire}, mode) {
+			return "", expected(accepts)
+		}
+		return mode, nil
+	})
+}
+
+// RequiresPeerTLS reports whether the peer port refuses callers without TLS.
+func (s Security) RequiresPeerTLS() bool {
+	return s.PeerProtocol == SSL && cmp.Or(s.PeerTLSMode, PeerRequire) == PeerRequire
+}
+
+// RequiresPeerSecret reports whether the peer port refuses callers that prove no secret.
+func (s Security) RequiresPeerSecret() bool {
+	return s.PeerSecretFile != "" && cmp.Or(s.PeerSecretMode, PeerRequire) == PeerRequire
 }
 
 // Guard holds the settings that a listener may override.
@@ -213,6 +244,17 @@ var securitySettings = []setting{
 		name:  "peer.secret.file",
 		value: verbatim(func(b *Broker) *string { return &b.Security.PeerSecretFile }, "a path"),
 		help:  "A file with a secret that nodes prove to each other. The first line is used, and any line is accepted.",
+	},
+	{
+		name:  "peer.tls.mode",
+		value: peerMode(func(b *Broker) *string { return &b.Security.PeerTLSMode }),
+		help: "The step of turning TLS between nodes on or off by rolling restarts. With accept and use, the node also lets in " +
+			"peers without TLS. Empty means require, if peer.security.protocol is SSL.",
+	},
+	{
+		name:  "peer.secret.mode",
+		value: peerMode(func(b *Broker) *string { return &b.Security.PeerSecretMode }),
+		help:  "The same for the secret. Empty means require, if peer.secret.file is set.",
 	},
 	{
 		name:  "peer.principals",

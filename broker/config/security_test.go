@@ -21,6 +21,8 @@ var securityCases = []fieldCase{
 	{"http.security.protocol", "sasl_ssl", func(b *Broker) { b.Security.HTTPProtocol = SASLSSL }},
 	{"peer.security.protocol", "SSL", func(b *Broker) { b.Security.PeerProtocol = SSL }},
 	{"peer.secret.file", "f", func(b *Broker) { b.Security.PeerSecretFile = "f" }},
+	{"peer.tls.mode", "Accept", func(b *Broker) { b.Security.PeerTLSMode = PeerAccept }},
+	{"peer.secret.mode", "use", func(b *Broker) { b.Security.PeerSecretMode = PeerUse }},
 	{"peer.principals", "User:a", func(b *Broker) { b.Security.PeerPrincipals = "User:a" }},
 	{"sasl.first.users.file", "f", func(b *Broker) { b.Security.FirstUsersFile = "f" }},
 	{"connection.authentication.timeout.ms", "1000", func(b *Broker) { b.Security.LoginTimeout = time.Second }},
@@ -93,12 +95,36 @@ func TestWhatWouldBeUnsafeOrIgnoredStopsTheStart(t *testing.T) {
 		{mutual + "listener.name.http.ssl.client.auth=none", "HTTP port"},
 		{sasl + "peer.listener=:2", "peer.secret.file"},
 		{mutual + peers, "peer.principals"},
+		{"peer.tls.mode=require", "does nothing without peer.security.protocol=SSL"},
+		{"peer.secret.mode=accept", "does nothing without peer.secret.file"},
+		{"peer.secret.file=s peer.secret.mode=optional", "accept, use or require"},
+		{sasl + "peer.listener=:2 peer.secret.file=s peer.secret.mode=use", "must be require"},
+		{mutual + peers + "peer.tls.mode=use peer.principals=User:a", "must be require"},
+		{mutual + peers + "peer.tls.mode=use peer.secret.file=s peer.secret.mode=use", "must be require"},
+		{mutual + peers + "peer.secret.file=s peer.secret.mode=use", "peer.principals"},
 		{mutual + peers + "listener.name.peer.ssl.truststore.location=t", "peer.principals"},
 		{tls + "peer.listener=:2 security.inter.broker.protocol=SSL", "peer.security.protocol=SSL"},
 	} {
 		_, _, err := Load(Inputs{File: writeFile(t, strings.ReplaceAll(c[0], " ", "\n"))})
 		if err == nil || !strings.Contains(err.Error(), c[1]) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v, want %q", c[0], err, c[1])
+		}
+	}
+}
+
+func TestEveryStepOfSecuringThePeerPortIsAccepted(t *testing.T) {
+	const (
+		sasl = "listeners=SASL_PLAINTEXT://:1 "
+		both = "peer.listener=:2 peer.secret.file=s peer.security.protocol=SSL ssl.keystore.location=k ssl.truststore.location=t "
+	)
+	for _, mode := range []string{PeerAccept, PeerUse, PeerRequire, ""} {
+		for _, settings := range []string{
+			"peer.listener=:2 peer.secret.file=s peer.secret.mode=MODE",
+			both + "peer.secret.mode=MODE peer.tls.mode=MODE",
+			sasl + both + "peer.tls.mode=MODE",
+			sasl + both + "peer.principals=User:a peer.secret.mode=MODE",
+		} {
+			mustLoad(t, Inputs{Set: strings.Fields(strings.ReplaceAll(settings, "MODE", mode))})
 		}
 	}
 }

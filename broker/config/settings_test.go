@@ -256,6 +256,7 @@ func TestSetRefusesAndChangesNothing(t *testing.T) {
 func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 	own := []string{
 		"http.security.protocol", "peer.security.protocol", "peer.secret.file", "peer.principals", "sasl.first.users.file",
+		"peer.tls.mode", "peer.secret.mode",
 		"connection.authentication.timeout.ms", "ssl.key.location",
 		"http.listener", "logger.level", "max.partitions", "disk.min.free.bytes", "log.sync.interval.ms", "log.sync.unreplicated", "message.max.decompressed.bytes",
 		"audit.log.file", "super.users", "allow.everyone.if.no.acl.found", // Kafka's authorizer reads the last two, and its broker does not list them

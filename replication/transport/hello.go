@@ -50,6 +50,7 @@ type Hello struct {
 	To       NodeID              `json:"to"`
 	Listed   string              `json:"listed,omitempty"` // the address that node To has registered in the sender's cluster
 	Refusal  *Refusal            `json:"refusal,omitempty"`
+	Modes    Modes               `json:"modes,omitzero"`
 	// Recalls is how far the sender has seen the other node come, by data directory.
 	Recalls map[string]Milestone `json:"recalls,omitempty"`
 }
@@ -90,7 +91,7 @@ var errNotPeer = errors.New("the other end does not speak Millrace's peer protoc
 func (m *Mesh) hello(lane Lane, to NodeID) Hello {
 	h := Hello{
 		Origin: m.Origin(), Versions: m.versions(), Member: m.options.Self, Process: m.process,
-		Address: m.options.Address, Lane: lane, To: to, Listed: m.listedAddress(to),
+		Address: m.options.Address, Lane: lane, To: to, Listed: m.listedAddress(to), Modes: m.options.Security.Modes,
 	}
 	if m.wouldFound.Load() {
 		h.Expects, h.Seeds = m.expects, m.options.Seeds
@@ -130,12 +131,7 @@ func (l *link) receiveHello() (h Hello, err error) {
 
 var errAltered = errors.New("the hello is not from the node that proved the secret; something between the nodes has changed it")
 
-var errChallenged = errors.New("only some of the nodes have peer.secret.file; give each the same")
-
 func decodeHello(f frame) (h Hello, _ error) {
-	if f.kind == kindChallenge {
-		return h, errChallenged
-	}
 	if f.kind != kindHello || json.Unmarshal(f.head, &h) != nil {
 		return h, errNotPeer
 	}
@@ -161,7 +157,7 @@ func (m *Mesh) dial(ctx context.Context, address string, lane Lane, to NodeID) (
 	case !keep():
 		err = fmt.Errorf("%s does not answer", address)
 	case err != nil:
-		err = fmt.Errorf("%s: %w", address, err)
+		err = fmt.Errorf("%s: %w", address, explainDistrust(err))
 	case remote.Refusal != nil:
 		err = remote.Refusal
 	default:

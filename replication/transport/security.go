@@ -1,14 +1,17 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 
+	"millrace/internal/tlsconn"
 	"millrace/internal/vfs"
 )
 
@@ -18,6 +21,7 @@ type Security struct {
 	// Secrets, if not nil, gives at least one. A caller proves the first, and may prove any.
 	// Nothing after the hellos is signed or encrypted, so files still go by sendfile.
 	Secrets func() [][]byte
+	Modes   Modes
 }
 
 // TLS authenticates both ends of a connection.
@@ -47,14 +51,14 @@ const unboundRefusal = "a node of an older release proves peer.secret.file in a 
 
 // call returns the link on which to say hello to a node, which may be NoNode.
 func (s Security) call(ctx context.Context, socket net.Conn, address string, to NodeID, requireBound bool) (_ *link, err error) {
-	if s.TLS != nil {
-		host, _, _ := net.SplitHostPort(address) // it has been dialled
-		if socket, err = s.TLS.Call(ctx, socket.(*net.TCPConn), host); err != nil {
-			return nil, fmt.Errorf("TLS failed (%w); every node needs peer.security.protocol=SSL and a certificate that the others trust", err)
+	if s.TLS != nil && s.Modes.TLS != Accept {
+		socket, err = s.callTLS(ctx, socket.(*net.TCPConn), address)
+		if err != nil {
+			return nil, err
 		}
 	}
 	l := newLink(socket)
-	if s.Secrets == nil {
+	if s.Secrets == nil || s.Modes.Secret == Accept {
 		return l, nil
 	}
 	secret, t := s.Secrets()[0], transcript{callerNonce: newNonce(to, rand.Text())}
@@ -78,51 +82,114 @@ func (s Security) call(ctx context.Context, socket net.Conn, address string, to 
 	return l, nil
 }
 
-// accept proves nothing to a caller that has not, which could otherwise guess at the secret at leisure.
-func (s Security) accept(ctx context.Context, socket net.Conn, self NodeID, requireBound bool) (_ *link, err error) {
-	if s.TLS != nil {
-		ctx, cancel := context.WithTimeout(ctx, helloTimeout)
-		defer cancel()
-		if socket, err = s.TLS.Accept(ctx, socket.(*net.TCPConn)); err != nil {
-			return nil, err
-		}
-	}
-	l := newLink(socket)
-	if s.Secrets == nil {
-		return l, nil
-	}
-	t := transcript{calleeNonce: newNonce(NoNode, rand.Text())}
-	if t.channel, err = channelBinding(socket); err != nil {
-		return nil, err
-	}
-	t.callerNonce, err = l.receiveChallenge()
-	if errors.Is(err, errNoChallenge) {
-		return nil, l.turnAway(Unauthenticated, "the nodes of this cluster prove a secret to each other; give each the same peer.secret.file")
+func (s Security) callTLS(ctx context.Context, socket *net.TCPConn, address string) (net.Conn, error) {
+	host, _, _ := net.SplitHostPort(address) // it has been dialled
+	conn, err := s.TLS.Call(ctx, socket, host)
+	// A node without TLS answers with a refusal, whose frame begins with the id zero.
+	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.RecordHeader == [5]byte{} {
+		return nil, tlsMechanism.lacking()
 	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("TLS failed (%w); every node needs peer.security.protocol=SSL and a certificate that the others trust", err)
+	}
+	return conn, nil
+}
+
+// explainDistrust names the order of changing authorities, if either end has refused the other's certificate.
+// Under TLS 1.3 a caller learns that only from its first read after the handshake.
+func explainDistrust(err error) error {
+	_, unknown := errors.AsType[x509.UnknownAuthorityError](err)
+	op, _ := errors.AsType[*net.OpError](err) // crypto/tls exports no type for an alert that it has received
+	if unknown || op != nil && op.Op == "remote error" {
+		return fmt.Errorf("%w. To change authorities, add the new one to every node's trust store "+
+			"before any node has a certificate from it, and remove the old one last", err)
+	}
+	return err
+}
+
+// incoming is a call that the node's modes let in, before the hellos.
+type incoming struct {
+	*link
+	usedTLS, usedSecret bool
+}
+
+// checkCallBack is mechanism.checkCallBack for both mechanisms.
+func (in incoming) checkCallBack(own, caller Modes) *Refusal {
+	return cmp.Or(
+		tlsMechanism.checkCallBack(own.TLS, caller.TLS, in.usedTLS),
+		secretMechanism.checkCallBack(own.Secret, caller.Secret, in.usedSecret))
+}
+
+// accept checks whatever a caller offers, even if the node's modes would let it in with less.
+func (s Security) accept(ctx context.Context, socket *net.TCPConn, self NodeID, requireBound bool) (in incoming, err error) {
+	in.usedTLS, err = tlsconn.Begins(socket)
+	if err != nil {
+		return in, err
+	}
+	var conn net.Conn = socket
+	if in.usedTLS && s.TLS != nil {
+		conn, err = s.TLS.Accept(ctx, socket) // the socket's deadline bounds it
+		if err != nil {
+			return in, explainDistrust(err)
+		}
+	}
+	in.link = newLink(conn)
+	// This also reads what has arrived. Closing a socket with unread bytes resets it, and may lose a refusal.
+	prefix, err := in.reader.Peek(prefixBytes)
+	if err != nil {
+		return in, err
+	}
+	kind := Kind(prefix[8])
+	in.usedSecret = kind == kindChallenge
+	switch {
+	case in.usedTLS && s.TLS == nil:
+		return in, in.turnAway(tlsMechanism.lacking())
+	case kind != kindHello && kind != kindChallenge:
+		return in, errNotPeer
+	case !in.usedTLS && s.TLS != nil && s.Modes.TLS == Require:
+		return in, in.turnAway(tlsMechanism.required())
+	case in.usedSecret && s.Secrets == nil:
+		return in, in.turnAway(secretMechanism.lacking())
+	case !in.usedSecret && s.Secrets != nil && s.Modes.Secret == Require:
+		return in, in.turnAway(secretMechanism.required())
+	case in.usedSecret:
+		return in, s.checkProof(in.link, self, requireBound)
+	}
+	return in, nil
+}
+
+const differentSecrets = "the nodes have different secrets; give each the same peer.secret.file. To change it, add the new " +
+	"secret as a line of its own on every node before it is the first line on any, and remove the old one last"
+
+// checkProof proves nothing to a caller that has not, which could otherwise guess at the secret at leisure.
+func (s Security) checkProof(l *link, self NodeID, requireBound bool) (err error) {
+	t := transcript{calleeNonce: newNonce(NoNode, rand.Text())}
+	if t.channel, err = channelBinding(l.socket); err != nil {
+		return err
+	}
+	if t.callerNonce, err = l.receiveChallenge(); err != nil {
+		return err
 	}
 	answer, err := l.challenge(t.calleeNonce)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	secret := t.provenSecret(s.Secrets(), answer)
 	to, bound := parseNonce(t.callerNonce)
 	switch {
 	case secret == nil:
-		return nil, l.turnAway(Unauthenticated, "the nodes have different secrets; give each the same peer.secret.file")
+		return l.turnAway(refuse(Unauthenticated, differentSecrets))
 	case requireBound && !bound:
-		return nil, l.turnAway(Unauthenticated, unboundRefusal)
+		return l.turnAway(refuse(Unauthenticated, unboundRefusal))
 	case to != NoNode && to != self:
-		return nil, l.turnAway(Misdirected, fmt.Sprintf("the node that answers is not node %d; correct --peers or --node-id", to))
+		return l.turnAway(refuse(Misdirected, "the node that answers is not node %d; correct --peers or --node-id", to))
 	}
 	l.sendKey, l.receiveKey = t.helloKey(secret, calleeRole), t.helloKey(secret, callerRole)
-	return l, l.send(0, kindChallenge, t.proof(secret, calleeRole), vfs.Range{})
+	return l.send(0, kindChallenge, t.proof(secret, calleeRole), vfs.Range{})
 }
 
 // turnAway tells the caller nothing of this node or its cluster.
-func (l *link) turnAway(reason Reason, why string) error {
-	refusal := &Refusal{reason, why}
+func (l *link) turnAway(refusal *Refusal) error {
 	_ = l.sendHello(Hello{Refusal: refusal}) // the connection ends either way
 	return refusal
 }

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -58,14 +59,14 @@ func (m *Mesh) serve(socket net.Conn) {
 	defer m.lobby.leave(socket)
 	context.AfterFunc(ctx, func() { _ = socket.Close() })
 	_ = socket.SetDeadline(time.Now().Add(helloTimeout)) // a closed socket fails the read too
-	l, err := m.options.Security.accept(ctx, socket, m.options.Self.Node, m.peersBind())
+	in, err := m.options.Security.accept(ctx, socket.(*net.TCPConn), m.options.Self.Node, m.peersBind())
 	if err != nil {
 		if !errors.Is(err, io.EOF) && ctx.Err() == nil {
-			m.noisy.Warn().Err(err).Stringer("from", socket.RemoteAddr()).Msg("a caller on the peer port is not authenticated")
+			m.warnOfCaller(socket, err)
 		}
 		return
 	}
-	caller, err := m.welcome(l)
+	caller, err := m.welcome(in)
 	if err != nil || caller.Lane == greeting {
 		return
 	}
@@ -74,10 +75,10 @@ func (m *Mesh) serve(socket net.Conn) {
 		if s := m.session(caller.Member); s != nil { // a caller that has lost power never hangs up
 			defer context.AfterFunc(s.ctx, cancel)()
 		}
-		m.options.Handler.ServeStream(ctx, caller.Member, l.socket)
+		m.options.Handler.ServeStream(ctx, caller.Member, in.socket)
 		return
 	}
-	m.serveCalls(ctx, l, caller, &handlers)
+	m.serveCalls(ctx, in.link, caller, &handlers)
 }
 
 // maxIdleHandlers wait for a connection's next calls, so that those need not grow a stack each.
@@ -132,21 +133,25 @@ func (m *Mesh) answer(ctx context.Context, request Request) (Kind, []byte) {
 	return kindReply, answer
 }
 
-func (m *Mesh) welcome(l *link) (caller Hello, err error) {
+func (m *Mesh) warnOfCaller(socket net.Conn, err error) {
+	message := "a caller on the peer port is not authenticated"
+	if errors.Is(err, errNotPeer) {
+		message = "closing a connection to the peer port; Kafka clients use --listen"
+	}
+	m.noisy.Warn().Err(err).Stringer("from", socket.RemoteAddr()).Msg(message)
+}
+
+func (m *Mesh) welcome(in incoming) (caller Hello, err error) {
+	l := in.link
 	if caller, err = l.receiveHello(); err != nil {
-		if errors.Is(err, errChallenged) {
-			m.noisy.Warn().Err(l.turnAway(Unauthenticated, err.Error())).Stringer("from", l.socket.RemoteAddr()).Msg("refusing a node")
-		}
-		if errors.Is(err, errAltered) {
-			m.noisy.Warn().Err(err).Stringer("from", l.socket.RemoteAddr()).Msg("a caller on the peer port is not authenticated")
-		}
-		if errors.Is(err, errNotPeer) {
-			m.noisy.Warn().Err(err).Stringer("from", l.socket.RemoteAddr()).Msg("closing a connection to the peer port; Kafka clients use --listen")
+		if errors.Is(err, errAltered) || errors.Is(err, errNotPeer) {
+			m.warnOfCaller(l.socket, err)
 		}
 		return caller, err
 	}
 	own := m.hello(caller.Lane, caller.Member.Node)
-	if own.Refusal = m.vet(caller); own.Refusal == nil {
+	own.Refusal = cmp.Or(m.vet(caller), in.checkCallBack(own.Modes, caller.Modes))
+	if own.Refusal == nil {
 		// It hangs up, since a refusal would tell the caller that the fault is its own.
 		if err := m.face(caller); err != nil {
 			return caller, err
