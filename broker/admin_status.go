@@ -78,6 +78,7 @@ func (b *Broker) nodeStatus(n metadata.Node) admin.Node {
 	switch peer := b.node.Mesh().Peer(s.ID); {
 	case peer.Up && peer.Member == n.Member:
 		s.Up, s.Ready = true, b.isReady(s.ID)
+		s.Warnings = b.node.Mesh().Modes(n.Member).Warnings()
 		s.Stopping, s.DiskFull = peer.Flags&transport.Stopping != 0, peer.Flags&transport.Full != 0
 	case peer.Up:
 		s.Problem = "it runs with another data directory, and has yet to register that"

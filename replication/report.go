@@ -11,6 +11,7 @@ import (
 	"millrace/protocol/batch"
 	"millrace/replication/election"
 	"millrace/replication/raftlog"
+	"millrace/replication/transport"
 	"millrace/replication/wire"
 )
 
@@ -99,10 +100,11 @@ const announceAfter = 2 * time.Second
 
 // announceWaits says for whom groups are waiting, once for all of them, whenever that changes.
 func (n *Node) announceWaits() {
-	groups := map[string]int{}
+	groups, peers := map[string]int{}, n.mesh.Peers()
+	absent := func(node NodeID) bool { return peers[node].Flags&transport.Backlogged == 0 } // or it has yet to open the replica
 	for _, r := range n.activeReplicas() {
 		r.mu.Lock()
-		if c, members := r.mu.candidacy, r.membersLocked(); len(c.Awaited()) > 0 && time.Since(c.LeaderlessSince()) > announceAfter {
+		if c, members := r.mu.candidacy, r.membersLocked(); slices.ContainsFunc(c.Awaited(), absent) && time.Since(c.LeaderlessSince()) > announceAfter {
 			groups[Explain(c.Awaited(), len(members.Voters)-len(c.Awaited()) >= members.Majority())]++
 		}
 		r.mu.Unlock()

@@ -42,6 +42,8 @@ type (
 		Replicas      int    `json:"replicas"`
 		// Faults are what is wrong with a node that is up. Each goes on from "node N".
 		Faults []string `json:"faults,omitempty"`
+		// Warnings go on likewise. They leave the node healthy, so that a rolling restart can wait for health.
+		Warnings []string `json:"warnings,omitempty"`
 	}
 
 	// Partition is leaderless, short of replicas, suspect, damaged or moving.

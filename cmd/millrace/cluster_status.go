@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -92,7 +93,7 @@ func showStatus(s *admin.Status) error {
 		if n.Problem != "" {
 			err = cmp.Or(err, report("Node %d is down: %s.", n.ID, n.Problem))
 		}
-		for _, fault := range n.Faults {
+		for _, fault := range slices.Concat(n.Faults, n.Warnings) {
 			err = cmp.Or(err, report("Node %d %s.", n.ID, fault))
 		}
 	}

@@ -137,7 +137,7 @@ func (m *Mesh) serveStatus(ctx context.Context, request []byte) ([]byte, error) 
 	if changed != nil {
 		select {
 		case <-changed:
-		case <-time.After(m.options.Timeout / pingsPerTimeout):
+		case <-time.After(m.options.Timeout / heartbeatsPerTimeout):
 		case <-ctx.Done():
 		}
 		news, _ = m.own.since(seen)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"millrace/internal/vfs"
@@ -30,6 +31,7 @@ type reply struct {
 type client struct {
 	*link
 	closed chan struct{}
+	heard  *atomic.Bool // is set at each reply
 	mu     struct {
 		sync.Mutex
 		lastID  uint64
@@ -38,8 +40,8 @@ type client struct {
 	}
 }
 
-func newClient(l *link) *client {
-	c := &client{link: l, closed: make(chan struct{})}
+func newClient(l *link, heard *atomic.Bool) *client {
+	c := &client{link: l, heard: heard, closed: make(chan struct{})}
 	c.mu.waiting = map[uint64]chan reply{}
 	return c
 }
@@ -52,6 +54,7 @@ func (c *client) readReplies() {
 		if err != nil {
 			return
 		}
+		c.heard.Store(true)
 		r := reply{data: bytes.Clone(f.head)}
 		if f.kind != kindReply {
 			r = reply{err: Failure(f.head)}

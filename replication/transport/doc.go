@@ -2,7 +2,7 @@
 // nothing of Raft.
 //
 // A node dials each peer once per lane, so that a cold disk read never delays a vote, and sends its
-// requests on the connections that it dialled. Nothing queued survives a connection. Pings on one lane show that the
+// requests on the connections that it dialled. Nothing queued survives a connection. Heartbeats on one lane show that the
 // peer is alive, and a long poll on another says which groups it leads. Those are all the traffic that an idle
 // cluster has, and neither waits behind the work of any group.
 //

@@ -21,7 +21,6 @@ const (
 	kindHello
 	kindStatus
 	kindChallenge
-	kindPing
 	// FirstKind is the lowest kind that the mesh passes to its Handler.
 	FirstKind Kind = 16
 )
@@ -71,9 +70,6 @@ func (l *link) receive(maxBytes int64) (f frame, err error) {
 	f.id, f.kind = binary.BigEndian.Uint64(prefix), Kind(prefix[8])
 	head, body := int64(binary.BigEndian.Uint32(prefix[9:])), int64(binary.BigEndian.Uint32(prefix[13:]))
 	if head+body > maxBytes {
-		if prefix[0] == 0x16 && prefix[1] == 0x03 {
-			return f, fmt.Errorf("%w: this is TLS; give every node the same peer.security.protocol", errNotPeer)
-		}
 		return f, fmt.Errorf("%w: a frame of %d bytes", errNotPeer, head+body)
 	}
 	_, _ = l.reader.Discard(prefixBytes) // it has been peeked

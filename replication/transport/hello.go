@@ -32,7 +32,7 @@ const (
 	Bulk                      // appends for followers that are far behind
 	stream                    // one snapshot, and no requests
 	greeting                  // only the hellos
-	liveness                  // pings, which must wait behind nothing
+	liveness                  // heartbeats, which must wait behind nothing
 	Control                   // votes and administration
 	laneCount
 )

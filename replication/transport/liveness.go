@@ -1,57 +1,56 @@
 package transport
 
 import (
-	"errors"
+	"context"
 	"fmt"
+	"runtime"
 	"time"
 
 	"millrace/internal/vfs"
 )
 
-// pingsPerTimeout leaves room for several late answers before a peer is taken to be down.
-const pingsPerTimeout = 6
+// heartbeatsPerTimeout leaves room for several late ones before a peer is taken to be down.
+const heartbeatsPerTimeout = 6
 
-// ping returns when the peer is down. Any answer is a sign of life, even a refusal.
-func (s *session) ping(c *client) error {
-	timeout := s.m.options.Timeout
-	ticker := time.NewTicker(timeout / pingsPerTimeout)
+// heartbeat is an empty reply to no request.
+var heartbeat [prefixBytes]byte
+
+// sendHeartbeats serves the liveness lane. Go runs a goroutine that a timer wakes ahead of those that wait their turn,
+// so the heartbeats go out however much other work the node has. Answers to pings would wait behind that work.
+func (m *Mesh) sendHeartbeats(ctx context.Context, l *link) {
+	ticker := time.NewTicker(m.options.Timeout / heartbeatsPerTimeout)
 	defer ticker.Stop()
-	for {
-		answered := make(chan error, 1)
-		s.readers.Go(func() {
-			_, err := c.call(nil, kindPing, nil, vfs.Range{})
-			answered <- err
-		})
-		err := awaitAnswer(answered, ticker.C)
-		switch {
-		case errors.Is(err, errSilent):
-			return fmt.Errorf("%s was silent for %v", s.address, timeout)
-		case errors.Is(err, ErrInterrupted):
-			return fmt.Errorf("the connection to %s ended", s.address)
-		}
+	for l.write(heartbeat[:], vfs.Range{}) == nil {
 		select {
 		case <-ticker.C:
-		case <-c.closed:
-		}
-		for i := range s.lanes {
-			if lane := s.lanes[i].client.Load(); lane != nil {
-				lane.closeIfStalled(time.Now())
-			}
+		case <-ctx.Done():
+			return
 		}
 	}
 }
 
-var errSilent = errors.New("no answer")
-
-// awaitAnswer counts ticks instead of reading the clock. A ticker drops the ticks that nobody takes, so time in which
-// this node was paused, or starved of processor time, is not held against its peer.
-func awaitAnswer(answered <-chan error, ticks <-chan time.Time) error {
-	for range pingsPerTimeout - 1 { // the last answer came a tick before the ping
+// awaitSilence returns when the peer is down, or the session has ended. Any reply on any lane is a sign of life.
+func (s *session) awaitSilence(heartbeats *client) error {
+	timeout := s.m.options.Timeout
+	ticker := time.NewTicker(timeout / heartbeatsPerTimeout)
+	defer ticker.Stop()
+	for silentTicks := 0; silentTicks < heartbeatsPerTimeout; silentTicks++ {
 		select {
-		case err := <-answered:
-			return err
-		case <-ticks:
+		case <-ticker.C:
+		case <-heartbeats.closed:
+			return fmt.Errorf("the connection to %s ended", s.address)
+		}
+		// A node that is paused or starved must not blame its peer. So silence is counted in ticks, which a ticker
+		// drops if nobody takes them, and each counts only after the goroutines that read replies have had their turn.
+		runtime.Gosched()
+		for i := range s.lanes {
+			if c := s.lanes[i].client.Load(); c != nil {
+				c.closeIfStalled(time.Now())
+			}
+		}
+		if s.heard.Swap(false) {
+			silentTicks = -1
 		}
 	}
-	return errSilent
+	return fmt.Errorf("%s was silent for %v", s.address, timeout)
 }

@@ -30,7 +30,7 @@ type Options struct {
 	Memory   Memory // may be nil
 	Logger   zerolog.Logger
 
-	// These are called with no lock held. Later news of the peer waits for them, but its pings do not.
+	// These are called with no lock held. Later news of the peer waits for them, but its heartbeats do not.
 	PeerChanged  func(node NodeID, before, after PeerState)
 	ClaimChanged func(group string)
 }

@@ -214,23 +214,40 @@ func TestNoFrameSurvivesAReconnect(t *testing.T) {
 	}
 }
 
+// keepAnnouncing has a node answer polls, which are a sign of life too.
+func keepAnnouncing(n *node) (stop func()) {
+	done := make(chan struct{})
+	var announcing sync.WaitGroup
+	announcing.Go(func() {
+		for term := uint64(1); ; term++ {
+			select {
+			case <-done:
+				return
+			case <-time.After(20 * time.Millisecond):
+				n.Claim("other", Claim{Term: term})
+			}
+		}
+	})
+	return func() {
+		close(done)
+		announcing.Wait()
+	}
+}
+
 func TestSilentPeerIsDownAndItsStreamsEnd(t *testing.T) {
-	a, b := pair(t, func(o *Options) { o.Timeout = time.Second })
+	a, b := pair(t, func(o *Options) {
+		if o.Self.Node == 2 { // to which the heartbeats of node 1 are far too rare
+			o.Timeout = time.Second
+		}
+	})
+	defer keepAnnouncing(a)()
 	a.Claim("g", Claim{Term: 1})
 	eventually(t, "the claim is seen", func() bool { leader, _ := b.Leader("g"); return leader == 1 })
 	l, _, err := a.dial(t.Context(), b.options.Address, stream, 2)
 	must(t, err)
 	defer l.socket.Close()
 	<-b.held
-	a.own.Lock() // which keeps a new session from bringing it up
-	pings := b.session(a.options.Self).lanes[liveness].client.Load().link
-	eventually(t, "pings are lost, with the connections open", func() bool {
-		pings.mu.Lock()
-		defer pings.mu.Unlock()
-		idle := !pings.mu.flushing
-		pings.mu.flushing = true
-		return idle
-	})
+	a.own.Lock() // which keeps it from answering polls
 	b.sees(t, a, false)
 	leader, _ := b.Leader("g")
 	eventually(t, "the stream ends", func() bool { return len(b.ended) > 0 })

@@ -32,6 +32,7 @@ type session struct {
 	address string
 	remote  Hello
 	readers sync.WaitGroup
+	heard   atomic.Bool // a reply has come since awaitSilence last looked
 	lanes   [laneCount]struct {
 		sync.Mutex // one dial at a time
 		client     atomic.Pointer[client]
@@ -64,7 +65,7 @@ func (s *session) lane(lane Lane) (*client, error) {
 }
 
 func (s *session) adopt(lane Lane, l *link) *client {
-	c := newClient(l)
+	c := newClient(l, &s.heard)
 	s.lanes[lane].client.Store(c)
 	s.readers.Go(func() {
 		defer context.AfterFunc(s.ctx, func() { _ = l.socket.Close() })()
@@ -139,11 +140,11 @@ func (m *Mesh) follow(p *peer, address string) error {
 	defer s.wait()
 	defer cancel(nil)
 	poll := s.adopt(announcements, l)
-	pings, err := s.lane(liveness)
+	heartbeats, err := s.lane(liveness)
 	if err != nil {
 		return fmt.Errorf("the connection to %s ended", address)
 	}
-	s.readers.Go(func() { cancel(s.ping(pings)) })
+	s.readers.Go(func() { cancel(s.awaitSilence(heartbeats)) })
 	for seen := uint64(0); ; {
 		data, err := poll.call(nil, kindStatus, binary.BigEndian.AppendUint64(nil, seen), vfs.Range{})
 		if ctx.Err() != nil {

@@ -78,6 +78,9 @@ func (m *Mesh) serve(socket net.Conn) {
 		m.options.Handler.ServeStream(ctx, caller.Member, in.socket)
 		return
 	}
+	if caller.Lane == liveness {
+		handlers.Go(func() { m.sendHeartbeats(ctx, in.link) })
+	}
 	m.serveCalls(ctx, in.link, caller, &handlers)
 }
 
@@ -120,11 +123,9 @@ func (f frame) weight() int64 { return min(int64(len(f.body)), inFlightBytes) }
 func (m *Mesh) answer(ctx context.Context, request Request) (Kind, []byte) {
 	var answer []byte
 	var err error
-	switch request.Kind {
-	case kindPing:
-	case kindStatus:
+	if request.Kind == kindStatus {
 		answer, err = m.serveStatus(ctx, request.Head)
-	default:
+	} else {
 		answer, err = m.options.Handler.Serve(ctx, request)
 	}
 	if err != nil {

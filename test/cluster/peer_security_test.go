@@ -117,6 +117,7 @@ func TestThePeerPortIsSecuredAndRekeyedByRollingRestarts(t *testing.T) {
 	s.putEverywhere("secret", oldSecret)
 	s.roll(settings{"peer.secret.file": "secret", "peer.secret.mode": "accept"}, nil)
 	s.awaitOutput(1, "this node lets in peers without a secret")
+	s.expectWarnings(3)
 	s.stop(3)
 	s.expectRefused(settings{"peer.secret.mode": "require"}, "every node needs peer.secret.mode=use")
 	s.run(3)
