@@ -37,8 +37,9 @@ func (r *Replica) needsMaintenance(u pass) bool {
 		return u.age && r.expireLocked(u.now)
 	}
 	applied, saved := &r.mu.applied, &r.mu.checkpointed
-	changed := applied.Index != saved.Index || r.log().Tail() != r.mu.Synced || r.leaderStartLocked() > saved.Start ||
-		r.mu.snapshots > 0 || r.syncOnlyNeedsPassLocked()
+	changed := r.mu.Term > 0 && // a new replica is first stored with its first term
+		(applied.Outdates(saved) || r.log().Tail() != r.mu.Synced || r.leaderStartLocked() > saved.Start ||
+			r.mu.snapshots > 0 || r.syncOnlyNeedsPassLocked())
 	needed := changed || r.mu.forcePass || u.age && applied.End.Offset > 0
 	r.mu.forcePass = changed // retention may take a second pass
 	r.active.Store(changed || !r.mu.candidacy.LeaderlessSince().IsZero() || r.awaitsFollowerLocked())
@@ -170,7 +171,7 @@ func (r *Replica) takeCheckpoint(u pass) (saved raftlog.Applied, encode func() j
 	saved.Epochs = saved.Epochs.Since(saved.Start)
 	due := u.final || u.now >= r.mu.checkpointDue
 	if u.age && r.options.Machine.Expire(u.now) || u.force ||
-		due && saved.Index != r.mu.checkpointed.Index || saved.Start != r.mu.checkpointed.Start {
+		due && saved.Outdates(&r.mu.checkpointed) || saved.Start != r.mu.checkpointed.Start {
 		return saved, r.options.Machine.Snapshot()
 	}
 	return r.mu.checkpointed, nil

@@ -59,7 +59,7 @@ func (r *Replica) wantsSyncOnlyLocked() bool {
 }
 
 func (r *Replica) syncOnlyNeedsPassLocked() bool {
-	return !r.uninitializedLocked() && r.mu.storageErr == nil &&
+	return r.mu.Term > 0 && !r.uninitializedLocked() && r.mu.storageErr == nil &&
 		r.mu.syncOnly.NeedsPass(r.wantsSyncOnlyLocked(), r.mu.SyncOnly, r.integrityLocked())
 }
 

@@ -28,7 +28,7 @@ func (n *Node) maintain(v *dataDir) {
 		}
 		now := time.Now()
 		u := pass{now: now.UnixMilli(), skipSync: now.Before(syncDue), age: !now.Before(retentionDue), release: !now.Before(releaseDue)}
-		replicas := n.activeReplicas()
+		replicas := slices.Collect(n.activeReplicas())
 		if u.age || u.release {
 			replicas = n.replicas()
 		}
@@ -75,7 +75,7 @@ func (n *Node) watchDirectory(v *dataDir) {
 	n.every(time.Second, func() {
 		n.probe(v)
 		_ = v.space.Check(0) // others may use the disk too
-		for _, r := range n.activeReplicas() {
+		for r := range n.activeReplicas() {
 			if r.volume == v && len(v.hurry) == 0 {
 				r.mu.Lock()
 				r.hurrySyncOnlyLocked()
@@ -92,7 +92,7 @@ func (n *Node) watchDirectory(v *dataDir) {
 // one cannot delay it. A follower is dropped at most two checks late.
 func (n *Node) enforceMaxLag() {
 	n.every(max(n.options.Peering.MaxLag/10, 10*time.Millisecond), func() {
-		for _, r := range n.activeReplicas() {
+		for r := range n.activeReplicas() {
 			r.mu.Lock()
 			if l := r.mu.leader; l != nil {
 				l.DropLaggards(time.Now(), n.options.Peering.MaxLag)

@@ -74,7 +74,7 @@ func (n *Node) Ask(ctx context.Context, node NodeID, request []byte) ([]byte, er
 func (n *Node) peerChanged(node NodeID, before, after transport.PeerState) {
 	if before.Up == after.Up && before.Flags^after.Flags == transport.Backlogged {
 		if after.Flags&transport.Backlogged == 0 {
-			for _, r := range n.activeReplicas() {
+			for r := range n.activeReplicas() {
 				r.peerCaughtUp()
 			}
 		}

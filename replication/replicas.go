@@ -2,6 +2,7 @@ package replication
 
 import (
 	"errors"
+	"iter"
 	"slices"
 	"sync"
 
@@ -55,13 +56,14 @@ func (n *Node) replicas() []*Replica { return slices.Clone(n.running.shared()) }
 
 // activeReplicas leaves out those for which nothing has happened since a sync pass found nothing to do. Work on a
 // timer looks at no others, so that an idle replica costs no processor time.
-func (n *Node) activeReplicas() (active []*Replica) {
-	for _, r := range n.running.shared() {
-		if r.active.Load() {
-			active = append(active, r)
+func (n *Node) activeReplicas() iter.Seq[*Replica] {
+	return func(yield func(*Replica) bool) {
+		for _, r := range n.running.shared() {
+			if r.active.Load() && !yield(r) {
+				return
+			}
 		}
 	}
-	return active
 }
 
 // markActive needs the replica's mu, under which a sync pass clears the mark.

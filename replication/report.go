@@ -102,7 +102,7 @@ const announceAfter = 2 * time.Second
 func (n *Node) announceWaits() {
 	groups, peers := map[string]int{}, n.mesh.Peers()
 	absent := func(node NodeID) bool { return peers[node].Flags&transport.Backlogged == 0 } // or it has yet to open the replica
-	for _, r := range n.activeReplicas() {
+	for r := range n.activeReplicas() {
 		r.mu.Lock()
 		if c, members := r.mu.candidacy, r.membersLocked(); slices.ContainsFunc(c.Awaited(), absent) && time.Since(c.LeaderlessSince()) > announceAfter {
 			groups[Explain(c.Awaited(), len(members.Voters)-len(c.Awaited()) >= members.Majority())]++

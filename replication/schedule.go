@@ -14,7 +14,7 @@ const (
 	trafficWindow = 5 * time.Minute
 	// checkSlots is how many replicas of one queue change their leader, or look for their followers, at once. They
 	// share their transactions in state.db and their writes to each peer, so fewer would cost more in all.
-	checkSlots = 256
+	checkSlots = 512
 	// largeBacklog is so many waiting checks, or replicas opened in a second, that peers are told of it.
 	largeBacklog = 1024
 )

@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"slices"
 	"testing"
 
 	"millrace/replication/workqueue"
@@ -32,7 +33,7 @@ func (c *cluster) settle() {
 					return false
 				}
 			}
-			return len(n.activeReplicas()) == 0
+			return len(slices.Collect(n.activeReplicas())) == 0
 		})
 	}
 }

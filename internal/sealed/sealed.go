@@ -4,9 +4,10 @@ package sealed
 
 import (
 	"bytes"
+	"encoding/binary"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"hash/crc32"
 )
 
@@ -21,19 +22,20 @@ func Encode[T any](record T) []byte {
 	if err != nil {
 		panic(err)
 	}
-	return fmt.Appendf(nil, "%s %s", checksum(body), body)
+	data := appendChecksum(make([]byte, 0, 2*crc32.Size+1+len(body)), body)
+	return append(append(data, ' '), body...)
 }
 
 // Decode checks and opens a sealed record.
 func Decode[T any](data []byte) (record T, err error) {
 	sum, body, _ := bytes.Cut(data, []byte(" "))
-	if string(sum) != checksum(body) {
+	if !bytes.Equal(sum, appendChecksum(nil, body)) {
 		return record, ErrDamaged
 	}
 	err = json.Unmarshal(body, &record)
 	return record, err
 }
 
-func checksum(body []byte) string {
-	return fmt.Sprintf("%08x", crc32.Checksum(body, castagnoli))
+func appendChecksum(data, body []byte) []byte {
+	return hex.AppendEncode(data, binary.BigEndian.AppendUint32(nil, crc32.Checksum(body, castagnoli)))
 }

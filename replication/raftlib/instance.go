@@ -55,6 +55,7 @@ func raftConfig(self membership.Member, logger zerolog.Logger) *raft.Config {
 	config.ElectionTimeout = frozenTimeout
 	config.LeaderLeaseTimeout = frozenTimeout
 	config.CommitTimeout = frozenTimeout
+	config.MaxAppendEntries = 1   // it allocates for so many, and none is sent
 	config.PreVoteDisabled = true // the Host holds its own
 	config.ShutdownOnRemove = false
 	config.NoLegacyTelemetry = true

@@ -97,6 +97,16 @@ func (a *Applied) ApplyMeta(e MetaEntry) {
 	a.DurableRule = a.DurableRule || e.DurableRule
 }
 
+// noOpsPerCheckpoint spares most elections of an idle group a second write.
+const noOpsPerCheckpoint = 8
+
+// Outdates reports whether the state should replace an earlier one as the checkpoint. A few no-ops are not worth it:
+// they are in the record, and are applied again after a restart.
+func (a *Applied) Outdates(stored *Applied) bool {
+	return a.Index != stored.Index && (a.Index >= stored.Index+noOpsPerCheckpoint ||
+		a.End != stored.End || a.Start != stored.Start || a.MembersIndex != stored.MembersIndex || a.LossTerm != stored.LossTerm)
+}
+
 // Latest is what the state would come to if all meta entries after it were committed.
 func (a Applied) Latest(all MetaEntries) Applied {
 	for _, e := range all.After(a.Index) {

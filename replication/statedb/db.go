@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.etcd.io/bbolt"
 
@@ -17,6 +18,12 @@ import (
 )
 
 var replicasBucket = []byte("replicas")
+
+// A transaction has a large fixed cost. After one with many keys, the next waits a moment for more.
+const (
+	crowdedKeys  = 32
+	crowdedPause = 5 * time.Millisecond
+)
 
 // DB is the node's file of small durable records. Writes that arrive while one transaction is
 // being synced share the next, so ten thousand elections cost a handful of syncs.
@@ -161,8 +168,10 @@ func (s *DB) queue(values map[string][]byte, counts bool) *Commit {
 
 func (s *DB) run() {
 	defer close(s.done)
+	var notBefore time.Time
 	var owed map[string][]byte // a later record may lean on a checkpoint whose write has failed
 	for range s.wake {
+		time.Sleep(time.Until(notBefore))
 		s.mu.Lock()
 		c := s.mu.next
 		s.mu.next = nil
@@ -176,6 +185,9 @@ func (s *DB) run() {
 			owed, c.err = c.values, fmt.Errorf("write %s: %w", s.db.Path(), c.err)
 		} else if c.counts {
 			s.reached.Store(c.id)
+		}
+		if len(c.values) >= crowdedKeys {
+			notBefore = time.Now().Add(crowdedPause)
 		}
 		close(c.done)
 	}
