@@ -4,19 +4,57 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 )
 
-// HoldSyncs makes every sync that a running broker begins wait until release is called, which may be called
-// more than once. It needs strace, and the right to trace the broker. Release it before any signal to the broker.
-func (b *Broker) HoldSyncs() (release func(), err error) {
-	const calls = "fsync,fdatasync,syncfs,msync"
-	cmd := exec.Command("strace", "-f", "-p", strconv.Itoa(b.PID()), "-o", os.DevNull,
-		"-e", "trace="+calls, "-e", "inject="+calls+":delay_enter=1000s")
+// DiskCalls are the system calls that DelayDisk delays.
+type DiskCalls string
+
+// Each includes the one before. Reads of open files are never delayed, since the page cache answers most.
+const (
+	Syncs          DiskCalls = "fsync,fdatasync,syncfs,msync"
+	WritesAndSyncs           = Syncs + ",write,pwrite64,writev,pwritev,fallocate,ftruncate,sync_file_range"
+	AllDiskCalls             = WritesAndSyncs + ",%file,%%stat,%%statfs"
+)
+
+// Hang is a delay that outlasts any test.
+const Hang = 1000 * time.Second
+
+// HoldSyncs is DelayDisk for syncs that hang.
+func (b *Broker) HoldSyncs() (release func(), err error) { return b.DelayDisk(Syncs, Hang) }
+
+// DelayDisk makes each such call of a running broker wait for a delay, or until release is called, which may be
+// called more than once. The network and the broker's output go on. It needs strace, and the right to trace the broker.
+// A broker takes one delay at a time. Release it before Pause.
+//
+// The calls are those on the given directories, or else on DataDir. strace knows files only by their whole names, so
+// a segment that is created later takes writes. It cannot be made durable, since that syncs a directory above it.
+// With Syncs and no directories, every sync waits, whatever its file.
+func (b *Broker) DelayDisk(calls DiskCalls, delay time.Duration, dirs ...string) (release func(), err error) {
+	args := []string{
+		"-f", "-p", strconv.Itoa(b.PID()), "-o", os.DevNull, "-e", "trace=" + string(calls),
+		"-e", fmt.Sprintf("inject=%s:delay_enter=%dms", calls, delay.Milliseconds()),
+	}
+	if len(dirs) == 0 && calls != Syncs {
+		dirs = []string{b.DataDir}
+	}
+	for _, dir := range dirs {
+		paths, err := writtenPaths(dir)
+		if err != nil {
+			return nil, err
+		}
+		for _, path := range paths {
+			args = append(args, "-P", path)
+		}
+	}
+	cmd := exec.Command("strace", args...)
 	cmd.SysProcAttr = processAttributes()
 	messages, err := cmd.StderrPipe()
 	if err != nil {
@@ -36,4 +74,24 @@ func (b *Broker) HoldSyncs() (release func(), err error) {
 		return nil, errors.Join(fmt.Errorf("cannot trace node %d: %s", b.ID, line), err)
 	}
 	return release, nil
+}
+
+// writtenPaths lists a data directory and what it holds, with the files that a broker creates there only when it first
+// needs them. It leaves out the indexes, which are written through memory.
+func writtenPaths(dir string) ([]string, error) {
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return nil, err
+	}
+	paths := []string{filepath.Join(dir, ".probe")}
+	err = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
+		if errors.Is(err, fs.ErrNotExist) { // the broker has just removed it
+			return nil
+		}
+		if !strings.HasSuffix(path, "index") {
+			paths = append(paths, path)
+		}
+		return err
+	})
+	return paths, err
 }
