@@ -76,12 +76,18 @@ func (r *round) reassign(s step) (func() error, error) {
 	var moves kadm.AlterPartitionAssignmentsReq
 	dice := s.rand()
 	for _, t := range r.topics {
-		if t.Unreplicated {
+		if t.Unreplicated || t.Paired && s.joins {
 			continue
 		}
 		var replicas []int32
-		for _, i := range dice.Perm(nodeCount)[:replicaCount] {
-			replicas = append(replicas, int32(i+1))
+		if t.Paired {
+			for _, i := range dice.Perm(len(r.pairNodes))[:2] {
+				replicas = append(replicas, r.pairNodes[i])
+			}
+		} else {
+			for _, i := range dice.Perm(nodeCount)[:replicaCount] {
+				replicas = append(replicas, int32(i+1))
+			}
 		}
 		moves.Assign(t.Name, dice.Int32N(t.Partitions), replicas)
 	}

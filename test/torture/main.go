@@ -86,7 +86,7 @@ func torture(c *cluster, chosen []kind, seed uint64, deadline time.Time) ([]hist
 	plan := newSchedule(seed, chosen)
 	for number := 1; len(chosen) > 0 && time.Now().Before(deadline); number++ {
 		steps := plan.round()
-		r := newRound(c, number, transactions, sparedNodes(steps))
+		r := newRound(c, number, transactions, steps)
 		verdict := r.play(steps, deadline)
 		total.Acknowledged += verdict.Acknowledged
 		total.Forfeited += verdict.Forfeited

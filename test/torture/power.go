@@ -32,7 +32,7 @@ func cutPower(count int) fault {
 				time.Sleep(time.Duration(dice.IntN(200*count)) * time.Millisecond) // the best log may come last
 			}
 			return err
-		}, r.CutPower(r.disks, victims...)
+		}, r.cutPowerOf(victims)
 	}
 }
 
@@ -64,9 +64,7 @@ func blackOut(count int) fault {
 	}
 }
 
-// partitionsWithin lists the round's partitions that have no replica outside the nodes. No partition may be moving.
-func (r *round) partitionsWithin(nodes []int) (within []history.Partition, err error) {
-	var topics kadm.TopicDetails
+func (r *round) placements() (topics kadm.TopicDetails, err error) {
 	err = insist("the replicas are known", func(ctx context.Context) (err error) {
 		// A new client, since one that is in use may answer from what it knew before a move.
 		client := r.client()
@@ -74,6 +72,12 @@ func (r *round) partitionsWithin(nodes []int) (within []history.Partition, err e
 		topics, err = kadm.NewClient(client).ListTopicsWithInternal(ctx, append(r.topicNames(), history.Offsets.Topic)...)
 		return errors.Join(err, topics.Error())
 	})
+	return topics, err
+}
+
+// partitionsWithin lists the round's partitions that have no replica outside the nodes. No partition may be moving.
+func (r *round) partitionsWithin(nodes []int) (within []history.Partition, err error) {
+	topics, err := r.placements()
 	topics.EachPartition(func(d kadm.PartitionDetail) {
 		switch {
 		case slices.ContainsFunc(d.Replicas, func(node int32) bool { return !slices.Contains(nodes, int(node)) }):
@@ -117,7 +121,7 @@ func (r *round) lastCopy(s step) (func() error, error) {
 	keeps, forget := r.victim(s), s.nodes[1:replicaCount]
 	time.Sleep(s.hold) // for an unsynced tail
 	r.Pause(s.nodes[:replicaCount]...)
-	err := r.CutPower(r.disks, forget...)
+	err := r.cutPowerOf(forget)
 	for _, node := range forget {
 		err = errors.Join(err, r.Node(node).Launch())
 	}

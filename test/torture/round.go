@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -24,25 +25,31 @@ import (
 // and its internal topics live on.
 type round struct {
 	*cluster
-	name     string
-	topics   []history.Topic
-	spared   []int32 // the nodes of the unreplicated topic's partitions
-	delayers []*delayer
-	gate     gate
-	mu       struct {
+	name      string
+	topics    []history.Topic
+	spared    []int32                // the nodes of the unreplicated topic's partitions
+	pairNodes []int32                // where the partitions of two replicas may lie
+	pairs     []kadm.PartitionDetail // where they do
+	delayers  []*delayer
+	gate      gate
+	mu        struct {
 		sync.Mutex
 		events []history.Event
 	}
 }
 
-func newRound(c *cluster, number int, transactions bool, spared []int32) *round {
-	r := &round{cluster: c, name: fmt.Sprint("r", number), spared: spared, topics: []history.Topic{
+func newRound(c *cluster, number int, transactions bool, steps []step) *round {
+	spared := sparedNodes(steps)
+	r := &round{cluster: c, name: fmt.Sprint("r", number), spared: spared, pairNodes: pairNodes(steps), topics: []history.Topic{
 		{Name: "plain", Partitions: 4},
 		{Name: "flushed", Partitions: 2, Flushed: true},
 		{Name: "compacted", Partitions: 2, Compacted: true},
 	}}
 	if len(spared) > 0 {
 		r.topics = append(r.topics, history.Topic{Name: "lone", Partitions: int32(len(spared)), Unreplicated: true})
+	}
+	if len(r.pairNodes) >= 2 {
+		r.topics = append(r.topics, history.Topic{Name: "pair", Partitions: int32(len(r.pairNodes)), Paired: true})
 	}
 	if transactions {
 		r.topics = append(r.topics,
@@ -115,6 +122,9 @@ func (r *round) take(s step) error {
 	err := r.checkAlive()
 	if err == nil && s.class >= takesCopy {
 		err = r.settle()
+	}
+	if err == nil && s.class >= takesCopy && s.mounts {
+		err = r.locatePairs()
 	}
 	endCompanion := nothing
 	if err == nil && s.amid != nil {
@@ -201,11 +211,16 @@ func (r *round) describeTopic(t history.Topic) kmsg.CreateTopicsRequestTopic {
 		set("cleanup.policy", "compact")
 		set("min.cleanable.dirty.ratio", "0.01")
 	}
-	if t.Unreplicated {
+	place := func(replicas ...int32) {
 		asked.NumPartitions, asked.ReplicationFactor = -1, -1
-		for number, node := range r.spared {
-			asked.ReplicaAssignment = append(asked.ReplicaAssignment,
-				kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(number), Replicas: []int32{node}})
+		asked.ReplicaAssignment = append(asked.ReplicaAssignment,
+			kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(len(asked.ReplicaAssignment)), Replicas: replicas})
+	}
+	for i := range int(t.Partitions) {
+		if t.Unreplicated {
+			place(r.spared[i])
+		} else if t.Paired {
+			place(r.pairNodes[i], r.pairNodes[(i+1)%len(r.pairNodes)])
 		}
 	}
 	return asked
@@ -213,12 +228,16 @@ func (r *round) describeTopic(t history.Topic) kmsg.CreateTopicsRequestTopic {
 
 func (r *round) deleteTopics() (err error) {
 	for _, name := range r.topicNames() {
-		err = errors.Join(err, insist(name+" is deleted", func(ctx context.Context) error {
-			_, err := r.admin.DeleteTopic(ctx, name)
-			return unlessIs(err, kerr.UnknownTopicOrPartition)
-		}))
+		err = errors.Join(err, r.deleteTopic(name))
 	}
 	return err
+}
+
+func (r *round) deleteTopic(name string) error {
+	return insist(name+" is deleted", func(ctx context.Context) error {
+		_, err := r.admin.DeleteTopic(ctx, name)
+		return unlessIs(err, kerr.UnknownTopicOrPartition)
+	})
 }
 
 func unlessIs(err, harmless error) error {

@@ -39,10 +39,14 @@ var kinds = []kind{
 	{name: "one-way", class: companion, weight: 1, begin: (*round).oneWay},
 	{name: "bridge", class: companion, weight: 1, begin: (*round).bridge},
 	{name: "slow", class: companion, weight: 1, begin: (*round).slow},
+	{name: "starve", class: companion, weight: 1, begin: (*round).starve},
 	{name: "reassign", class: companion, weight: 2, begin: (*round).reassign},
 	{name: "restart", class: harmless, weight: 1, begin: (*round).restart},
 	{name: lateEnd, class: harmless, weight: 1, begin: (*round).delayEndTxn},
 	{name: "disk-full", class: harmless, weight: 1, mounts: true, begin: (*round).fillDisk},
+	{name: "hung-disk", class: harmless, weight: 1, alone: true, begin: (*round).hangDisk},
+	{name: "slow-disk", class: harmless, weight: 1, begin: (*round).slowDisk},
+	{name: "wide", class: harmless, weight: 1, begin: (*round).wideTopic},
 	{name: membership, class: takesCopy, weight: 1, begin: (*round).removeAndRejoin},
 	{name: "wipe", class: takesCopy, weight: 1, harms: true, begin: (*round).wipe},
 	{name: "flip", class: takesCopy, weight: 1, harms: true, begin: (*round).flip},
@@ -86,6 +90,7 @@ type step struct {
 	lull, hold time.Duration
 	dice       uint64 // seeds the choices that depend on what the cluster holds
 	amid       *step  // begins before this one, and ends before it
+	joins      bool   // it is the amid of another
 }
 
 func (s step) rand() *rand.Rand { return rand.New(rand.NewPCG(s.dice, 0)) }
@@ -163,7 +168,7 @@ func (s *schedule) step(k kind) step {
 	}
 	if k.class != companion && !k.alone && len(s.companions) > 0 && s.IntN(3) > 0 {
 		others := slices.Concat(next.nodes[1:], next.nodes[:1])
-		next.amid = &step{kind: s.companions[s.IntN(len(s.companions))], nodes: others, lull: s.between(0, 1500), dice: s.Uint64()}
+		next.amid = &step{kind: s.companions[s.IntN(len(s.companions))], nodes: others, joins: true, lull: s.between(0, 1500), dice: s.Uint64()}
 	}
 	return next
 }

@@ -53,6 +53,19 @@ func TestLoneReplicasLieWhereNoDiskIsHarmed(t *testing.T) {
 	}
 }
 
+func TestPairsLieWhereNoDiskIsHarmedAmidAnotherFault(t *testing.T) {
+	on := func(name string, node int, amid *step) step {
+		return step{kind: kinds[slices.Index(kindNames(), name)], nodes: []int{node}, amid: amid}
+	}
+	steps := []step{on("wipe", 1, &step{}), on("wipe", 2, nil), on("power", 3, &step{})}
+	if nodes := pairNodes(steps); !slices.Equal(nodes, []int32{2, 3, 4}) {
+		t.Errorf("they may lie on %v", nodes)
+	}
+	if nodes := pairNodes(append(steps, on(membership, 4, nil))); len(nodes) > 0 {
+		t.Errorf("with a rebalance they may lie on %v", nodes)
+	}
+}
+
 func TestSeedFixesTheSchedule(t *testing.T) {
 	deal := func(seed uint64) (lines []string) {
 		for _, s := range newSchedule(seed, kinds).round() {

@@ -77,6 +77,7 @@ type Topic struct {
 	Partitions    int32  `json:"partitions"`
 	Flushed       bool   `json:"flushed"`      // flush.messages=1
 	Unreplicated  bool   `json:"unreplicated"` // it has one replica
+	Paired        bool   `json:"paired"`       // it has two
 	Compacted     bool   `json:"compacted"`
 	Transactional bool   `json:"transactional"` // and so read with read_committed
 }
