@@ -102,7 +102,11 @@ func (n *Node) claimChanged(group string) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.notifyLocked()
-		if !r.factsLocked().HasLeader() || r.mu.leader != nil || !r.mu.candidacy.LeaderlessSince().IsZero() || r.mu.candidacy.IsCandidate() {
+		facts := r.factsLocked()
+		if l := r.mu.leader; l != nil && facts.AnnouncedTerm > l.Term { // a check may have long to wait
+			r.stepDownLocked()
+		}
+		if !facts.HasLeader() || r.mu.leader != nil || !r.mu.candidacy.LeaderlessSince().IsZero() || r.mu.candidacy.IsCandidate() {
 			r.scheduleCheckLocked(0)
 		}
 	}
