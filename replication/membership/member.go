@@ -18,17 +18,34 @@ const NoNode NodeID = -1
 type Member struct {
 	Node      NodeID
 	Directory string
+	// Witness says that it stores no records and never leads. A node's witness and its replica of one group are two
+	// members, each with its own vote, so that one can replace the other as any member replaces another.
+	Witness bool
 }
 
-func (m Member) String() string { return fmt.Sprintf("%d/%s", m.Node, m.Directory) }
+const witnessSuffix = "/witness"
 
-// MarshalText gives the form NODE/DIRECTORY.
+// AsWitness is the witness on the member's node.
+func (m Member) AsWitness() Member { return Member{m.Node, m.Directory, true} }
+
+// Host is the member's node and directory, as its peers know them.
+func (m Member) Host() Member { return Member{m.Node, m.Directory, false} }
+
+func (m Member) String() string {
+	if m.Witness {
+		return m.Host().String() + witnessSuffix
+	}
+	return fmt.Sprintf("%d/%s", m.Node, m.Directory)
+}
+
+// MarshalText gives the form NODE/DIRECTORY, or NODE/DIRECTORY/witness.
 func (m Member) MarshalText() ([]byte, error) { return []byte(m.String()), nil }
 
 // UnmarshalText reads what MarshalText wrote.
 func (m *Member) UnmarshalText(text []byte) error {
 	node, directory, _ := strings.Cut(string(text), "/")
 	id, err := strconv.ParseInt(node, 10, 32)
-	*m = Member{NodeID(id), directory}
+	directory, witness := strings.CutSuffix(directory, witnessSuffix)
+	*m = Member{NodeID(id), directory, witness}
 	return err
 }

@@ -6,8 +6,6 @@ import "slices"
 type Membership struct {
 	Voters   []Member `json:"voters"`
 	Learners []Member `json:"learners,omitempty"` // follow the log without a vote
-	// Witnesses are those of the voters and learners that store no records and never lead.
-	Witnesses []Member `json:"witnesses,omitempty"`
 	// Version is that of the placement from which it stems. A leader whose metadata is older leaves it alone.
 	Version uint64 `json:"version,omitempty"`
 }
@@ -22,6 +20,22 @@ func (m Membership) IsVoter(member Member) bool { return slices.Contains(m.Voter
 func (m Membership) Has(member Member) bool {
 	return m.IsVoter(member) || slices.Contains(m.Learners, member)
 }
+
+// Replicas lists the voters that store records.
+func (m Membership) Replicas() []Member { return slices.DeleteFunc(slices.Clone(m.Voters), isWitness) }
+
+// WitnessCount is the number of voters that are witnesses.
+func (m Membership) WitnessCount() int { return m.Count(isWitness) }
+
+// ReplicaCount is the number of voters that store records.
+func (m Membership) ReplicaCount() int { return len(m.Voters) - m.WitnessCount() }
+
+// Unreplicated reports whether the group has one voter, and not because it is going on without a replica and a witness.
+func (m Membership) Unreplicated() bool {
+	return len(m.Voters) == 1 && !slices.ContainsFunc(m.Learners, isWitness)
+}
+
+func isWitness(m Member) bool { return m.Witness }
 
 // Majority is the smallest number of voters that is more than half of them.
 func (m Membership) Majority() int { return len(m.Voters)/2 + 1 }
@@ -53,12 +67,30 @@ const (
 	AddLearner ChangeKind = iota
 	AddVoter              // promotes a learner; for a voter it changes only the Version
 	Remove
+	Demote // makes a voter a learner
 )
 
 // Change is one step from one membership to the next.
 type Change struct {
 	Kind   ChangeKind
 	Member Member
+}
+
+// With is the membership that follows a change.
+func (m Membership) With(change Change) Membership {
+	member := change.Member
+	without := func(list []Member) []Member {
+		return slices.DeleteFunc(slices.Clone(list), func(other Member) bool { return other == member })
+	}
+	switch {
+	case change.Kind == Remove:
+		m.Voters, m.Learners = without(m.Voters), without(m.Learners)
+	case change.Kind == AddLearner && !m.Has(member), change.Kind == Demote && m.IsVoter(member):
+		m.Voters, m.Learners = without(m.Voters), append(slices.Clip(m.Learners), member)
+	case change.Kind == AddVoter && !m.IsVoter(member):
+		m.Voters, m.Learners = append(slices.Clip(m.Voters), member), without(m.Learners)
+	}
+	return m
 }
 
 // ControllerVoters is one, three or five. An even number would tolerate no more failures.

@@ -9,8 +9,8 @@ type PeerState struct {
 	Backlogged bool
 }
 
-// Peers is a node's failure detector, which also answers for the node itself. It may be wrong, so only progress
-// depends on it, never safety.
+// Peers is a node's failure detector, which also answers for the node itself, and for a witness as for its Host. It
+// may be wrong, so only progress depends on it, never safety.
 type Peers func(Member) PeerState
 
 // Up reports whether a member answers.
