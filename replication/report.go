@@ -52,7 +52,7 @@ func CompareLogs(a, b Report) int {
 
 // WouldWin reports whether an election among the replicas that run would make this one the leader.
 func (r Report) WouldWin(running []Report) bool {
-	votes := election.EmptyTally(len(r.Members.Voters), r.DurableRule)
+	votes := election.EmptyTally(r.Members, r.DurableRule)
 	for _, voter := range running {
 		if r.Members.IsVoter(voter.Member) {
 			votes.Add(wire.Answer{Granted: CompareLogs(voter, r) <= 0, Suspect: voter.Suspect, KeptSynced: voter.KeptSynced})

@@ -53,9 +53,9 @@ func (f Facts) HasLeader() bool { return f.AnnouncedTerm > 0 && f.AnnouncedTerm 
 // Preferred lists who should lead, best first.
 func (f Facts) Preferred() []membership.Member {
 	if len(f.Target.Voters) > 0 {
-		return f.Target.Voters
+		return f.Target.Replicas()
 	}
-	return f.Log.Members().Voters
+	return f.Log.Members().Replicas()
 }
 
 // Action is what a replica that does not lead must do next.

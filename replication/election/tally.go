@@ -3,6 +3,7 @@
 package election
 
 import (
+	"millrace/replication/membership"
 	"millrace/replication/raftlog"
 	"millrace/replication/wire"
 )
@@ -14,25 +15,29 @@ import (
 //   - An entry that committed in every voter's memory is held by any intact voter.
 //   - Before the durable rule, an entry committed in a majority's memory. That takes a majority of intact voters.
 //
-// Failing that, every vote will do. The winner then has the best log that is left.
+// A witness is never damaged and never intact.
+//
+// Failing that, a majority with every replica's vote will do. The winner then has the best log that is left.
 type Tally struct {
 	durableRule bool
 	voters      int
+	replicas    int // the voters that are not witnesses
 	answered    int
 	granted     int
+	byReplicas  int // of those granted
 	undamaged   int // of those granted
 	intact      int // of those granted
 }
 
 // EmptyTally has no vote yet. durableRule says whether the candidate's log holds the change to that rule.
-func EmptyTally(voters int, durableRule bool) Tally {
-	return Tally{durableRule: durableRule, voters: voters}
+func EmptyTally(members membership.Membership, durableRule bool) Tally {
+	return Tally{durableRule: durableRule, voters: len(members.Voters), replicas: members.ReplicaCount()}
 }
 
 // NewTally begins with the candidate's own vote.
 func NewTally(f Facts) Tally {
 	members := f.Log.Members()
-	t := EmptyTally(len(members.Voters), f.Log.DurableRule())
+	t := EmptyTally(members, f.Log.DurableRule())
 	if members.IsVoter(f.Self) {
 		t.Add(wire.Vote(true, f.Term, f.Integrity))
 	}
@@ -49,6 +54,9 @@ func (t *Tally) Add(a wire.Answer) {
 		return
 	}
 	t.granted++
+	if !a.Witness {
+		t.byReplicas++
+	}
 	if a.Integrity() != raftlog.Damaged || !lostTailRule {
 		t.undamaged++
 	}
@@ -66,7 +74,12 @@ func (t *Tally) CoversCommitted() bool {
 }
 
 // Won reports whether the candidate may lead.
-func (t *Tally) Won() bool { return t.CoversCommitted() || t.granted == t.voters }
+func (t *Tally) Won() bool { return t.CoversCommitted() || t.hasBestLog() }
+
+// hasBestLog waits for the witness's answer, which may yet prove that nothing is lost.
+func (t *Tally) hasBestLog() bool {
+	return t.byReplicas == t.replicas && t.granted > t.voters/2 && t.answered == t.voters
+}
 
 // Decided reports whether no further answer matters.
 func (t *Tally) Decided() bool { return t.Won() || t.answered == t.voters }

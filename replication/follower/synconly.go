@@ -17,10 +17,10 @@ func NewSyncOnly(stored raftlog.Record) SyncOnly { return SyncOnly{stored.SyncOn
 
 // WantsSyncOnly reports whether every commit of a group needs a sync anyway.
 func WantsSyncOnly(members membership.Membership, peers membership.Peers, skipUnreplicatedSync bool) bool {
-	if len(members.Voters) == 1 {
-		return !skipUnreplicatedSync
+	if members.ReplicaCount() == 1 {
+		return !skipUnreplicatedSync || !members.Unreplicated()
 	}
-	return members.Count(peers.Up) < len(members.Voters)
+	return members.Count(func(m membership.Member) bool { return !m.Witness && !peers.Up(m) }) > 0
 }
 
 // MustSync reports whether an acknowledgement waits for a sync. A damaged replica's does, to end its suspicion.

@@ -30,10 +30,13 @@ func (m Membership) WitnessCount() int { return m.Count(isWitness) }
 // ReplicaCount is the number of voters that store records.
 func (m Membership) ReplicaCount() int { return len(m.Voters) - m.WitnessCount() }
 
-// Unreplicated reports whether the group has one voter, and not because it is going on without a replica and a witness.
-func (m Membership) Unreplicated() bool {
-	return len(m.Voters) == 1 && !slices.ContainsFunc(m.Learners, isWitness)
+// HasWitness reports whether a voter or a learner is a witness.
+func (m Membership) HasWitness() bool {
+	return slices.ContainsFunc(m.Voters, isWitness) || slices.ContainsFunc(m.Learners, isWitness)
 }
+
+// Unreplicated reports whether the group has one voter, and not because it is going on without a replica and a witness.
+func (m Membership) Unreplicated() bool { return len(m.Voters) == 1 && !m.HasWitness() }
 
 func isWitness(m Member) bool { return m.Witness }
 

@@ -89,7 +89,7 @@ func (s *Stored) Bytes() (size int64) {
 // Others are the nodes that have a replica too.
 func (s *Stored) Others() (nodes []membership.NodeID) {
 	for _, member := range s.saved.Latest(s.record.Meta).Members.All() {
-		if member != s.self {
+		if member != s.self && !member.Witness {
 			nodes = append(nodes, member.Node)
 		}
 	}
@@ -179,7 +179,8 @@ func (s *Stored) renumbered(survey *log.Survey) (stored raftlog.Record, saved ra
 			err = fmt.Errorf("%s expects a batch to end at offset %d, and none does; %s", s.state, p.Offset, statedb.DamageHint)
 		}
 	}
-	members, shared := saved.Latest(stored.Meta).Members, len(s.Others()) > 0
+	members := saved.Latest(stored.Meta).Members
+	shared := len(s.Others()) > 0 || members.HasWitness()
 	// Two nodes that are repaired at once must not come to the same term or indexes.
 	rank := uint64(slices.Index(members.All(), s.self) + 1)
 	if shared { // no other log reaches its compacted index, so each is sent the files

@@ -85,6 +85,11 @@ func (r *replica) askForPreVotes(facts election.Facts) {
 			continue
 		}
 		serve := func(peer *replica, answer func(wire.Answer)) { answer(peer.preVote(r.self, last)) }
+		if voter.Witness {
+			serve = func(peer *replica, answer func(wire.Answer)) {
+				answer(peer.disk.witness.PreVote(wire.Call{Last: last}, peer.announcedTerm()))
+			}
+		}
 		call(r, voter, serve, func(a wire.Answer, _ bool) {
 			result.Votes.Add(a)
 			if result.Votes.Decided() {
@@ -168,6 +173,11 @@ func (c *candidate) requestVotes(voters []membership.Member) {
 	for _, voter := range voters {
 		if voter != r.self {
 			serve := func(peer *replica, answer func(wire.Answer)) { peer.vote(r.self, c.term, c.last, answer) }
+			if voter.Witness {
+				serve = func(peer *replica, answer func(wire.Answer)) {
+					peer.witnessVote(r.self, wire.Call{Term: c.term, Last: c.last}, answer)
+				}
+			}
 			call(r, voter, serve, c.count)
 		}
 	}

@@ -27,6 +27,7 @@ const (
 	SyncRequests
 	ChangeOvers
 	MembershipChanges
+	Demotions
 	Deletions
 	Truncations
 	Compactions
@@ -52,6 +53,7 @@ const (
 	Leaderless
 	HealthyCommits
 	OneDownForGood
+	EitherReplicaLost
 	counters
 )
 
@@ -71,6 +73,7 @@ var counterNames = [counters]string{
 	SyncRequests:              "requests for a follower's sync",
 	ChangeOvers:               "changes to the durable rule within a term",
 	MembershipChanges:         "membership changes",
+	Demotions:                 "voters demoted in a group with a witness",
 	Deletions:                 "replicas deleted after a move",
 	Truncations:               "truncations",
 	Compactions:               "compactions",
@@ -96,6 +99,7 @@ var counterNames = [counters]string{
 	Leaderless:                "histories that ended without a leader, excused: voters' logs were wiped or unreadable",
 	HealthyCommits:            "healthy groups that committed without a sync",
 	OneDownForGood:            "groups of three that went on with one down for good",
+	EitherReplicaLost:         "groups of two replicas and a witness that went on without either replica",
 }
 
 func (c Counter) String() string { return counterNames[c] }

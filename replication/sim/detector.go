@@ -20,7 +20,7 @@ func (r *replica) status() belief {
 
 // peerState is the replica's failure detector.
 func (r *replica) peerState(member membership.Member) membership.PeerState {
-	if b := &r.beliefs[member.Node]; b.process != nil && b.process.self == member {
+	if b := &r.beliefs[member.Node]; b.process != nil && b.process.self == member.Host() {
 		return b.state
 	}
 	return membership.PeerState{}

@@ -9,6 +9,7 @@ import (
 	"millrace/protocol/batch"
 	"millrace/replication/membership"
 	"millrace/replication/raftlog"
+	"millrace/replication/witness"
 )
 
 // disk is a data directory together with its page cache. It outlives the processes that use it.
@@ -25,6 +26,9 @@ type disk struct {
 	stored       state
 	queued       []state // writes of the record that are under way, oldest first
 	queueEmptyAt time.Duration
+
+	witness       witness.State
+	witnessQueued *witness.State // a write that is under way
 }
 
 // state is what a replica keeps in state.db.
@@ -107,7 +111,10 @@ func (w *world) abandonWrites(d *disk) {
 		d.stored = d.queued[done-1]
 	}
 	w.counts[LostRecordWrites] += int64(len(d.queued) - done)
-	d.queued, d.queueEmptyAt = nil, 0
+	if d.witnessQueued != nil && w.chance(0.5) {
+		w.finishWitnessWrite(d)
+	}
+	d.queued, d.queueEmptyAt, d.witnessQueued = nil, 0, nil
 }
 
 // changeCacheEpoch makes the next process doubt the page cache.

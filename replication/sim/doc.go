@@ -3,12 +3,14 @@
 //
 //	go test ./replication/sim -run Histories -seed 7    # prints its trace; an entry is shown as {index term}
 //
-// It runs the real election, follower, tracker and raftlog packages. Around them stands a model of replication.Replica,
-// which calls them at the same points and in the same order. When one of the two changes, so must the other.
+// It runs the real election, follower, tracker, witness and raftlog packages. Around them stands a model of
+// replication.Replica, which calls them at the same points and in the same order. When one of the two changes, so must
+// the other.
 //
 // # A history
 //
-// A group begins with one to five voters and perhaps learners, and clients write to it while things go wrong:
+// A group begins with one to five voters and perhaps learners, and clients write to it while things go wrong. In a
+// third of the histories most targets are two replicas and a witness.
 //
 //   - Messages are lost, late, repeated and reordered, and nodes are cut off. As over TCP, a request never reaches a
 //     later process than the one to which it was sent. Failure detection and leaders' announcements are late or wrong.

@@ -7,7 +7,7 @@ import (
 	"millrace/replication/raftlog"
 )
 
-// diskSet has a bit for each disk, by its number.
+// diskSet has a bit for each disk, by its number, and another for its witness.
 type diskSet uint64
 
 func (d *disk) bit() diskSet { return 1 << d.number }
@@ -21,6 +21,8 @@ func (w *world) setOf(members []membership.Member) (s diskSet) {
 		for _, member := range members {
 			if d.member == member {
 				s |= d.bit()
+			} else if d.member.AsWitness() == member {
+				s |= d.witnessBit()
 			}
 		}
 	}

@@ -48,6 +48,9 @@ func (w *world) drawFaults() []fault {
 			faults = append(faults, kind.fault)
 		}
 	}
+	if w.scenario.Witness && w.chance(0.3) {
+		faults = append(faults, (*world).replaceWitness)
+	}
 	return faults
 }
 
@@ -155,8 +158,10 @@ func (w *world) wipe(n *node) {
 	w.target.Voters, w.target.Learners = slices.Clone(w.target.Voters), slices.Clone(w.target.Learners)
 	w.target.Version++
 	for _, list := range [][]membership.Member{w.target.Voters, w.target.Learners} {
-		if i := slices.Index(list, old.member); i >= 0 {
-			list[i] = n.disk.member
+		for i, member := range list {
+			if member.Host() == old.member {
+				list[i].Directory = n.disk.member.Directory
+			}
 		}
 	}
 	w.metadataChanged()

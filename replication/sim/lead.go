@@ -161,8 +161,11 @@ func (l *leadership) advance() {
 	if l.OnDisk != onDisk {
 		w.observer.reportedOnDisk(r, l.OnDisk)
 	}
-	if a.InSync {
+	if a.InSync || a.Witness {
 		r.checkTimer.within(0)
+	}
+	if a.Witness {
+		l.wakeSenders()
 	}
 	if !a.Deadline.IsZero() && !l.graceRunning {
 		l.graceRunning = true
@@ -178,10 +181,8 @@ func (l *leadership) advance() {
 
 func (l *leadership) committed(before uint64) {
 	r := l.r
-	if before < l.First {
-		r.hurrySyncOnly()
-	}
 	if before < max(l.First, r.applied.MembersIndex) {
+		r.hurrySyncOnly()
 		r.checkTimer.within(0)
 	}
 	for _, s := range l.senders {
@@ -215,7 +216,8 @@ func (l *leadership) startSyncs() {
 // watchLag stands for a ticker of the node's, which has nothing to do while no follower lags.
 func (l *leadership) watchLag() {
 	last := l.r.view().LastIndex()
-	if !l.lagTimer.set && slices.ContainsFunc(l.Followers, func(p *tracker.Progress) bool { return p.InSync && p.Match < last }) {
+	lags := func(p *tracker.Progress) bool { return p.InSync && !p.Witness && p.Match < last }
+	if !l.lagTimer.set && slices.ContainsFunc(l.Followers, lags) {
 		l.lagTimer.within(maxLag / 2)
 	}
 }
@@ -273,7 +275,10 @@ func (l *leadership) changeMembers(change membership.Change) {
 			r.decideMu.unlock(r)
 			return
 		}
-		members = changed(members, change)
+		members = members.With(change)
+		if change.Kind == membership.Demote {
+			r.world.counts[Demotions]++
+		}
 		members.Version = max(r.target.Version, members.Version)
 		r.world.counts[MembershipChanges]++
 		l.appendMeta(raftlog.MetaEntry{Members: &members})

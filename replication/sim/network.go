@@ -22,7 +22,7 @@ func call[Reply any](
 ) {
 	w := from.world
 	x := &exchange[Reply]{from: from, to: w.nodes[to.Node].replica, done: done}
-	if x.to == nil || x.to.self != to || !from.peers.Up(to) || w.drops(from.node, x.to.node) {
+	if x.to == nil || x.to.self != to.Host() || !from.peers.Up(to) || w.drops(from.node, x.to.node) {
 		x.fail()
 		return
 	}

@@ -187,14 +187,15 @@ func (o *observer) committed(r *replica, raftIndex uint64) {
 func (o *observer) ruleOf(r *replica, e, last *entry) Counter {
 	s, voters := &o.w.scenario, last.voters
 	switch {
-	case e.synced.isMajorityOf(voters):
+	case o.isOnDisk(e, last):
 		return CommitsOnDisk
 	case s.FlushEach:
 	case voters.size() == 1:
 		if e.held&voters != 0 && (s.SkipUnreplicatedSync || r.node.release) {
 			return CommitsUnreplicated
 		}
-	case last.durableRule && (voters|e.voters)&^e.held == 0: // a voter that a later entry removes can still be elected
+	case voters.replicas().size() == 1:
+	case last.durableRule && (voters|e.voters).replicas()&^e.held == 0: // a voter that a later entry removes can still be elected
 		return CommitsInAllMemory
 	case !last.durableRule && e.held.isMajorityOf(voters):
 		return CommitsInMajorityMemory
@@ -202,6 +203,19 @@ func (o *observer) ruleOf(r *replica, e, last *entry) Counter {
 	o.w.failf(CommitRule, "n%d commits %v, which %d of %d voters have held and %d have synced",
 		r.node.id, e.id, (e.held & voters).size(), voters.size(), (e.synced & voters).size())
 	return 0
+}
+
+// isOnDisk reports whether a majority has synced an entry, or every replica with a vote has. In that case a majority
+// must have synced the latest change of voters, and some entry of the leader's term.
+func (o *observer) isOnDisk(e, last *entry) bool {
+	if e.synced.isMajorityOf(last.voters) {
+		return true
+	}
+	first := last
+	for first != last.votersSince && first.parent.id.Term == last.id.Term {
+		first = first.parent
+	}
+	return last.voters.replicas()&^e.synced == 0 && first.synced.isMajorityOf(last.voters)
 }
 
 // rely notes whose copies a commit under the durable rule depends on.
@@ -233,7 +247,7 @@ func (o *observer) reportedOnDisk(r *replica, raftIndex uint64) {
 	switch {
 	case e == nil || e.commitTerm == 0:
 		o.w.failf(FalseOnDisk, "n%d reports index %d on disk, which is not committed", r.node.id, raftIndex)
-	case e.synced.isMajorityOf(last.voters):
+	case o.isOnDisk(e, last):
 		o.w.counts[OnDiskReports]++
 		o.rely(e, last, CommitsOnDisk)
 	case last.voters.size() > 1 || !r.leader.SkipUnreplicatedSync:

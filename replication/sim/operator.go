@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"millrace/replication/membership"
+	"millrace/replication/witness"
 )
 
 // purge deletes the replicas that the group has moved away from. Their nodes are the same members if it moves back.
@@ -14,14 +15,22 @@ func (w *world) purge() {
 	}
 	for _, n := range w.nodes {
 		d := n.disk
+		if former := d.member.AsWitness(); d.witness.Initialized() && !w.target.Has(former) && !l.r.applied.Members.Has(former) {
+			w.halt(n, Deletions)
+			d.witness = witness.State{}
+		}
 		if w.target.Has(d.member) || l.r.applied.Members.Has(d.member) || w.observer.logs[d.number].last == nil {
 			continue
 		}
 		w.halt(n, Deletions)
-		d.truncate(0)
-		d.initialize(membership.Membership{})
-		w.observer.logs[d.number] = observedLog{}
+		w.deleteReplica(d)
 	}
+}
+
+func (w *world) deleteReplica(d *disk) {
+	d.truncate(0)
+	d.initialize(membership.Membership{})
+	w.observer.logs[d.number] = observedLog{}
 }
 
 // move sets a new target of up to five voters, with perhaps a learner. As in a cluster, no voter becomes a learner.
@@ -30,6 +39,9 @@ func (w *world) move(*node) {
 		w.purge()
 	}
 	voters := pick(w, 1, 2, 3, 3, 3, 4, 5)
+	if w.scenario.Witness {
+		voters = pick(w, 1, 2, 2, 2, 3)
+	}
 	w.target = membership.Membership{Version: w.target.Version + 1}
 	for _, i := range w.random.Perm(len(w.nodes)) {
 		switch n := w.nodes[i]; {
@@ -39,6 +51,7 @@ func (w *world) move(*node) {
 			w.target.Learners = append(w.target.Learners, n.disk.member)
 		}
 	}
+	w.addWitness()
 	w.metadataChanged()
 }
 
@@ -82,6 +95,7 @@ func (w *world) changeProgram(n *node) {
 		w.nodes[i].release = false
 	default:
 		w.upgraded = true
+		w.addWitness()
 		w.metadataChanged()
 	}
 }

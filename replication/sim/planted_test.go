@@ -24,12 +24,12 @@ type plantedBug struct {
 var plantedBugs = []plantedBug{
 	// Commits.
 	{"a majority's memory commits", CommitRule, "tracker/commit.go", "inMemory = held.allMemory", "inMemory = held.majorityMemory"},
-	{"one disk commits", CommitRule, "tracker/commit.go", "majorityDisk: disk[majority]", "majorityDisk: disk[len(disk)-1]"},
-	{"a lone voter commits from memory", CommitRule, "tracker/commit.go", "case lone && !l.SkipUnreplicatedSync:", "case false:"},
+	{"one disk commits", CommitRule, "tracker/commit.go", "memory[majority], disk[majority]", "memory[majority], disk[len(disk)-1]"},
+	{"a lone voter commits from memory", CommitRule, "tracker/commit.go", "case replicas == 1 && !skipSync, ", "case "},
 	{"an earlier term commits", CommitRule, "tracker/commit.go", "committed >= l.First && committed >", "committed >"},
 	{"memory commits during a membership change", CommitRule, "tracker/commit.go", "held.allMemory >= membersIndex:", "membersIndex > 0:"},
 	{"the leader's copy counts before its sync", CommitRule, "tracker/commit.go", "if !mustSync {", "if true {"},
-	{"a commit passes for on disk", FalseOnDisk, "tracker/commit.go", "if lone && l.SkipUnreplicatedSync {", "if true {"},
+	{"a commit passes for on disk", FalseOnDisk, "tracker/commit.go", "if skipSync {", "if true {"},
 	{"every append is reported synced", CommitRule, "follower/follower.go", "Synced: stored.Synced >= stored.Reached", "Synced: true"},
 	{"a lost entry is reported synced", CommitRule, "follower/follower.go", " && entry.Index <= synced", ""},
 
@@ -43,7 +43,7 @@ var plantedBugs = []plantedBug{
 	{"a damaged voter counts", LostCommit, "election/tally.go", "t.undamaged > t.voters/2", "t.granted > t.voters/2"},
 	{"one intact voter will do before the change-over", LostCommit, "election/tally.go", "if t.durableRule {", "if true {"},
 	{"one intact voter never does", NoProgress, "election/tally.go", "if t.durableRule {", "if false {"},
-	{"every vote does not win", NoProgress, "election/tally.go", " || t.granted == t.voters", ""},
+	{"every vote does not win", NoProgress, "election/tally.go", " || t.hasBestLog()", ""},
 	{"half of the votes win", TwoLeaders, "election/tally.go", "t.undamaged > t.voters/2", "t.undamaged >= t.voters/2"},
 	{"a possible loss is not reported", SilentLoss, "election/candidacy.go", "= !c.votes.CoversCommitted()", "= false"},
 	{"a probe goes before the no-op", SilentLoss, "tracker/progress.go", "if last < l.First {", "if false {"},
@@ -58,6 +58,23 @@ var plantedBugs = []plantedBug{
 	{"a suspect becomes sync-only", FalseIntegrity, "follower/synconly.go", "return wanted && integrity == raftlog.Intact", "return wanted"},
 	{"syncs end before the record says so", FalseIntegrity, "follower/synconly.go", "s.active = s.active || wanted", "s.active = wanted"},
 	{"a sync-only replica is suspect", NoProgress, "raftlog/record.go", "if r.SyncOnly && ", "if false && "},
+
+	// Witnesses.
+	{"a replica goes on alone before the witness knows", CommitRule, "tracker/commit.go", "replicas >= members.Majority() ||", "true ||"},
+	{"an earlier membership lets it", CommitRule, "tracker/commit.go", "held.majorityDisk) >= latest", "held.majorityDisk) >= l.First"},
+	{"two replicas wait for the witness", NoProgress, "tracker/commit.go", "if !voter.Witness {", "if true {"},
+	{"a witness votes for any log", LostCommit, "witness/witness.go", " && !last.Before(s.Last)", ""},
+	{"a witness votes twice", TwoLeaders, "witness/witness.go", " && s.VoteFor == from", ""},
+	{"a witness obeys a deposed leader", LostCommit, "witness/witness.go", "case request.Term < s.Term:", "case false:"},
+	{"a late request takes a witness back", LostCommit, "witness/witness.go", "if s.Last.Before(request.Prev) {", "if true {"},
+	{"a witness is the intact voter", LostCommit, "wire/call.go", "Vote(granted, term, raftlog.Suspect)", "Vote(granted, term, raftlog.Intact)"},
+	{"a witness stands in for a replica's vote", LostCommit, "election/tally.go", "if !a.Witness {", "if true {"},
+	{"one replica is elected without the witness", TwoLeaders, "election/tally.go", " && t.granted > t.voters/2", ""},
+	{"a witness hears of an entry that is not stored", NoProgress, "tracker/witness.go", " || entry > l.synced", ""},
+	{"a witness gets ahead of a live replica", NoProgress, "tracker/witness.go", "if p.Match < entry && ", "if false && "},
+	{"a replica hears of its demotion too soon", NoProgress, "tracker/progress.go", "if members.WitnessCount() > 0 && ", "if false && "},
+	{"a stuck replica is waited for", NoProgress, "tracker/witness.go", "now.Add(StuckAfter)", "now.Add(time.Minute)"},
+	{"a witness counts as a copy", NoProgress, "tracker/leader.go", "if !p.Witness && meets(p) {", "if meets(p) {"},
 
 	// Replication.
 	{"an append need not continue the log", LogMatching, "follower/follower.go", " || l.Meta.ID(prev.Index) != prev", ""},

@@ -13,6 +13,8 @@ const (
 	settleTime = 2 * time.Minute
 	// commitTime is enough for a few messages, the grace and a sync, and too short for a background sync to help.
 	commitTime = 100 * time.Millisecond
+	// failoverTime is what a group with a witness may take to go on without a replica.
+	failoverTime = 2 * time.Second
 )
 
 // checkProgress is the second part of a history: the faults end, and the group must do what is promised.
@@ -29,6 +31,10 @@ func (w *world) checkProgress() {
 	w.checkHealthyCommit()
 	if w.upgraded {
 		w.checkCommit(true)
+	}
+	if w.target.WitnessCount() > 0 {
+		w.checkEitherReplicaLost()
+		return
 	}
 	if len(w.target.Voters) >= 3 {
 		w.checkSlowVoter()
@@ -63,8 +69,14 @@ func (w *world) endFaults() {
 // might ask for pre-votes until then.
 func (w *world) dropFormerMembers() {
 	for _, n := range w.nodes {
-		if !w.target.Has(n.disk.member) && n.replica.leader == nil && !w.leader().r.view().Members().Has(n.disk.member) {
-			w.stop(n)
+		d := n.disk
+		if w.target.Has(d.member) || n.replica.leader != nil || w.leader().r.view().Members().Has(d.member) {
+			continue
+		}
+		w.stop(n)
+		if w.target.Has(d.member.AsWitness()) {
+			w.deleteReplica(d)
+			w.start(n)
 		}
 	}
 	w.runUntil(settleTime, w.idle)
@@ -80,6 +92,9 @@ func (w *world) canCommit(l *leadership) bool {
 		if w.observer.logs[n.disk.number].last != nil {
 			initialized |= n.disk.bit()
 		}
+		if n.disk.witness.Initialized() {
+			initialized |= n.disk.witnessBit()
+		}
 	}
 	return initialized.isMajorityOf(w.observer.logs[l.r.disk.number].last.voters)
 }
@@ -88,6 +103,9 @@ func (w *world) canCommit(l *leadership) bool {
 func (w *world) excuseLeaderless() {
 	var initialized, voters diskSet
 	for _, n := range w.nodes {
+		if n.disk.witness.Initialized() {
+			initialized |= n.disk.witnessBit()
+		}
 		if last := w.observer.logs[n.disk.number].last; last != nil {
 			initialized, voters = initialized|n.disk.bit(), voters|last.voters
 			if w.electable(n) {
@@ -95,7 +113,7 @@ func (w *world) excuseLeaderless() {
 			}
 		}
 	}
-	if initialized != 0 && voters&^initialized == 0 {
+	if initialized.replicas() != 0 && voters&^initialized == 0 {
 		w.failf(NoProgress, "there is no leader, though every voter runs")
 	}
 	w.counts[Leaderless]++
@@ -106,6 +124,9 @@ func (w *world) electable(candidate *node) bool {
 	last := w.observer.logs[candidate.disk.number].last
 	var granted, undamaged, intact diskSet
 	for _, n := range w.nodes {
+		if state := n.disk.witness; state.Initialized() && !last.id.Before(state.Last) {
+			granted, undamaged = granted|n.disk.witnessBit()&last.voters, undamaged|n.disk.witnessBit()&last.voters
+		}
 		theirs := w.observer.logs[n.disk.number].last
 		if theirs == nil || last.id.Before(theirs.id) {
 			continue
@@ -119,7 +140,8 @@ func (w *world) electable(candidate *node) bool {
 			intact |= voter
 		}
 	}
-	return last.voters&candidate.disk.bit() != 0 && (granted == last.voters || intact.isMajorityOf(last.voters) ||
+	return last.voters&candidate.disk.bit() != 0 && (intact.isMajorityOf(last.voters) ||
+		granted.replicas() == last.voters.replicas() && granted.isMajorityOf(last.voters) ||
 		last.durableRule && intact != 0 && undamaged.isMajorityOf(last.voters))
 }
 
@@ -137,10 +159,16 @@ func (w *world) checkSettled() {
 	}
 	for _, member := range members.All() {
 		r := w.nodes[member.Node].replica
+		if member.Witness {
+			continue // checkEitherReplicaLost needs it
+		}
 		if !l.IsInSync(member) || r.integrity() != raftlog.Intact || r.view().Last() != last.id || r.applied.Index != last.id.Index {
 			w.failf(NoProgress, "n%d is %v, has applied %d of %v, and in sync is %v",
 				member.Node, r.integrity(), r.applied.Index, last.id, l.IsInSync(member))
 		}
+	}
+	if got := len(l.InSyncNodes()); w.target.WitnessCount() > 0 && (got != 2 || l.InSyncCount() != 2+len(w.target.Learners)) {
+		w.failf(NoProgress, "two replicas and a witness have %d nodes in sync, and count %d copies", got, l.InSyncCount())
 	}
 	if !w.idle() {
 		w.failf(NotIdle, "%d events are due", len(w.events))

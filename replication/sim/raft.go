@@ -1,8 +1,6 @@
 package sim
 
 import (
-	"slices"
-
 	"millrace/replication/membership"
 	"millrace/replication/raftlog"
 )
@@ -85,20 +83,4 @@ func (r *replica) judgeAppend(got received, then func()) {
 			r.truncateFrom(from, func() { r.storeFrom(got, from, then) })
 		}
 	})
-}
-
-// changed is the membership that follows a change.
-func changed(members membership.Membership, change membership.Change) membership.Membership {
-	without := func(list []membership.Member) []membership.Member {
-		return slices.DeleteFunc(slices.Clone(list), func(m membership.Member) bool { return m == change.Member })
-	}
-	switch {
-	case change.Kind == membership.Remove:
-		members.Voters, members.Learners = without(members.Voters), without(members.Learners)
-	case change.Kind == membership.AddLearner && !members.Has(change.Member):
-		members.Learners = append(slices.Clip(members.Learners), change.Member)
-	case change.Kind == membership.AddVoter && !members.IsVoter(change.Member):
-		members.Voters, members.Learners = append(slices.Clip(members.Voters), change.Member), without(members.Learners)
-	}
-	return members
 }

@@ -55,6 +55,8 @@ type replica struct {
 	lifeMu   mutex
 	syncMu   mutex
 
+	witnessMu mutex
+
 	checkTimer, passTimer timer
 	checking, checkAgain  bool
 	passing, passAgain    bool

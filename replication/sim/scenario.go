@@ -14,6 +14,7 @@ type scenario struct {
 	Nodes, Voters int
 	Steps         int
 	Release       bool // the nodes begin with the program of cluster version 2
+	Witness       bool // most targets have two replicas and a witness
 	MostlyDamage  bool // or snapshots that replace damaged logs would seldom meet restarts and old memberships
 
 	FlushEach            bool // flush.messages=1
@@ -55,6 +56,9 @@ func (w *world) drawScenario() scenario {
 		s.MostlyDamage, s.Repetition = true, pick(w, 0, 0.5, 0.5)
 	}
 	s.Nodes = min(maxNodes, s.Voters+pick(w, 0, 0, 1, 2))
+	if w.chance(0.35) {
+		s.Witness, s.Voters, s.Nodes = true, pick(w, 1, 2, 2, 2, 2, 2, 3), pick(w, 3, 3, 4, 5)
+	}
 	return s
 }
 

@@ -40,10 +40,10 @@ func (s *sender) run() {
 	if s.ended() {
 		return
 	}
-	l, r, wasInSync := s.l, s.l.r, s.InSync
+	l, r, wasInSync, wasAbsent := s.l, s.l.r, s.InSync, s.Absent
 	task := l.Plan(r.world.now(), s.Progress, r.view(), r.peers)
 	s.busy = task.Request != nil || task.Snapshot != nil
-	if s.InSync != wasInSync {
+	if s.InSync != wasInSync || s.Absent != wasAbsent {
 		l.advance()
 	}
 	switch {
@@ -80,6 +80,11 @@ func (s *sender) sendAppend(task tracker.Task) {
 		got.batches, task.End = slices.Clone(r.disk.batches[task.From:end]), pointAt(end).Offset
 	}
 	serve := func(peer *replica, answer func(wire.AppendReply)) { peer.receive(r.self, got, answer) }
+	if s.Witness {
+		serve = func(peer *replica, answer func(wire.AppendReply)) {
+			peer.witnessAppend(r.self, got.AppendRequest, answer)
+		}
+	}
 	call(r, s.Member, serve, func(reply wire.AppendReply, ok bool) {
 		switch {
 		case s.ended():

@@ -84,6 +84,10 @@ func (w *world) found() {
 		w.observer.logChanged(n)
 		w.start(n)
 	}
+	w.addWitness()
+	if w.scenario.Witness && w.chance(0.7) {
+		w.runUntil(5*time.Second, func() bool { return w.serving() && w.leader().r.applied.Members.WitnessCount() > 0 })
+	}
 }
 
 // runFor lets a time pass.

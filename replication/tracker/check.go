@@ -5,6 +5,7 @@ import (
 
 	"millrace/replication/election"
 	"millrace/replication/membership"
+	"millrace/replication/raftlog"
 )
 
 // Action is what a leader must do next, apart from replicating.
@@ -32,12 +33,17 @@ type Facts struct {
 // Check is called whenever the Facts or the in-sync replicas have changed, and when the no-op or a membership commits.
 func (l *Leader) Check(f Facts) (Action, membership.Change) {
 	members := f.Log.Members()
+	demotion, demote := l.demotion(f.Log)
+	// The only replica with a vote can have no rival, and demotes a witness that is down.
+	unrivalled := members.ReplicaCount() == 1 && l.Serving() && !f.Log.ChangingMembers() && members.WitnessCount() == 1
 	var action Action
 	switch {
 	case f.AnnouncedTerm > l.Term || f.UnfitToLead:
 		action = StepDown
-	case !members.Quorum(f.Peers.Up):
+	case !members.Quorum(f.Peers.Up) && !unrivalled:
 		action = StepDownIsolated
+	case demote:
+		return ChangeMembers, demotion
 	case !l.Serving():
 	case f.DurableRule && !f.Log.DurableRule():
 		action = ChangeOver
@@ -45,7 +51,7 @@ func (l *Leader) Check(f Facts) (Action, membership.Change) {
 		f.DiskFull && !l.MayUseReserve && members.Quorum(f.Peers.HasRoom):
 		action = TransferLeadership
 	case len(f.Target.Voters) > 0 && f.Target.Version >= members.Version && !f.Log.ChangingMembers():
-		change, needed := l.nextChange(members, f.Target)
+		change, needed := l.nextChange(f.Log, f.Target)
 		if needed && change.Member == l.Self && !f.Target.Has(l.Self) {
 			action = TransferLeadership
 		} else if needed {
@@ -58,7 +64,7 @@ func (l *Leader) Check(f Facts) (Action, membership.Change) {
 // Transferee is the first of the candidates that can take over, or nil.
 func (l *Leader) Transferee(f election.Facts, candidates []membership.Member) *Progress {
 	for _, member := range candidates {
-		if p := l.Follower(member); p != nil && p.InSync && f.Log.Members().IsVoter(member) && f.Peers.CanLead(member) {
+		if p := l.Follower(member); p != nil && p.InSync && !p.Witness && f.Log.Members().IsVoter(member) && f.Peers.CanLead(member) {
 			return p
 		}
 	}
@@ -66,9 +72,10 @@ func (l *Leader) Transferee(f election.Facts, candidates []membership.Member) *P
 }
 
 // nextChange adds before it removes, and removes a voter only if the rest can commit.
-func (l *Leader) nextChange(members, target membership.Membership) (change membership.Change, needed bool) {
+func (l *Leader) nextChange(view raftlog.View, target membership.Membership) (change membership.Change, needed bool) {
+	members := view.Members()
 	for _, member := range target.All() {
-		if !members.Has(member) {
+		if !members.Has(member) && (!member.Witness || view.DurableRule()) {
 			return membership.Change{Kind: membership.AddLearner, Member: member}, true
 		}
 	}
@@ -76,8 +83,13 @@ func (l *Leader) nextChange(members, target membership.Membership) (change membe
 		if !target.Has(member) {
 			return membership.Change{Kind: membership.Remove, Member: member}, true
 		}
-		if target.IsVoter(member) && l.IsInSync(member) {
-			return membership.Change{Kind: membership.AddVoter, Member: member}, true
+	}
+	// A witness goes first, or two replicas would be without one for a moment.
+	for _, witness := range []bool{true, false} {
+		for _, member := range members.Learners {
+			if member.Witness == witness && l.mayPromote(member, members, target) {
+				return membership.Change{Kind: membership.AddVoter, Member: member}, true
+			}
 		}
 	}
 	if target.Count(members.IsVoter) < len(target.Voters) {
@@ -85,9 +97,9 @@ func (l *Leader) nextChange(members, target membership.Membership) (change membe
 	}
 	leaving := slices.DeleteFunc(slices.Clone(members.Voters), target.Has)
 	for _, member := range leaving {
-		rest := slices.DeleteFunc(slices.Clone(members.Voters), func(m membership.Member) bool { return m == member })
-		if (membership.Membership{Voters: rest}).Quorum(l.IsInSync) {
-			return membership.Change{Kind: membership.Remove, Member: member}, true
+		removal := membership.Change{Kind: membership.Remove, Member: member}
+		if rest := members.With(removal); rest.Quorum(l.IsInSync) && commitsBatches(rest, l.IsInSync) {
+			return removal, true
 		}
 	}
 	return membership.Change{Kind: membership.AddVoter, Member: l.Self}, len(leaving) == 0 && members.Version < target.Version

@@ -1,6 +1,7 @@
 package tracker
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -43,6 +44,8 @@ type Advanced struct {
 	OnDisk bool
 	// InSync says that the in-sync replicas are others than before.
 	InSync bool
+	// Witness says that Plan or Check has something new to do for a group with a witness.
+	Witness bool
 	// Deadline, unless it is zero, is when Advance must be called again.
 	Deadline time.Time
 }
@@ -50,12 +53,18 @@ type Advanced struct {
 // Advance moves the commit index. Afterwards WantsSync and SyncRequest say who must sync.
 func (l *Leader) Advance(now time.Time, view raftlog.View) (a Advanced) {
 	members, membersIndex := view.MembersAt()
-	held := l.held(members)
-	durableRule, lone := view.DurableRule(), len(members.Voters) == 1
+	held, replicas := l.held(members), members.ReplicaCount()
+	durableRule, skipSync := view.DurableRule(), l.SkipUnreplicatedSync && members.Unreplicated()
+	// Where the replicas are no majority, a witness must first refuse every log of an earlier term or membership.
+	latest := max(l.First, membersIndex)
+	replicasSuffice := replicas >= members.Majority() || max(l.Committed, held.majorityDisk) >= latest
+	if replicasSuffice {
+		held.majorityDisk = max(held.majorityDisk, held.allDisk)
+	}
 	var inMemory uint64
 	switch {
-	case lone && !l.SkipUnreplicatedSync:
-	case lone || !durableRule:
+	case replicas == 1 && !skipSync, !replicasSuffice:
+	case replicas == 1 || !durableRule:
 		inMemory = held.majorityMemory
 	case held.allMemory >= membersIndex:
 		// Before that entry, a voter that it removes could stay intact without the entries and win an election.
@@ -64,9 +73,10 @@ func (l *Leader) Advance(now time.Time, view raftlog.View) (a Advanced) {
 	committed := max(inMemory, held.majorityDisk)
 	if committed >= l.First && committed > l.Committed {
 		a.Committed, a.BySync = committed-max(l.Committed, l.First-1), held.majorityDisk == committed
+		a.Witness = l.Committed < latest && committed >= latest && members.HasWitness()
 		l.Committed = committed
 	}
-	if lone && l.SkipUnreplicatedSync {
+	if skipSync {
 		held.majorityDisk = l.Committed // as the operator has chosen
 	}
 	if held.majorityDisk >= l.First && held.majorityDisk > l.OnDisk {
@@ -74,35 +84,45 @@ func (l *Leader) Advance(now time.Time, view raftlog.View) (a Advanced) {
 		l.OnDisk = held.majorityDisk
 	}
 	switch {
-	case lone:
+	case replicas == 1:
 		l.commitBySync, l.graceEnd = l.written, time.Time{}
-	case durableRule && members.Majority() < len(members.Voters):
+	case durableRule && members.Majority() < replicas:
 		l.fallBackOnSyncs(now, members, held.majorityMemory)
 	default: // a sync would commit nothing sooner
 		l.graceEnd = time.Time{}
 	}
-	a.InSync, a.Deadline = l.inSyncChanged, l.graceEnd
-	l.inSyncChanged = false
+	a.Deadline = l.graceEnd
+	if members.WitnessCount() > 0 {
+		a.Deadline = cmp.Or(a.Deadline, l.watchForStuck(now, members))
+	}
+	_, demote := l.demotion(view)
+	a.Witness = l.followWitnesses(members, latest) || demote || a.Witness
+	a.InSync, l.inSyncChanged = l.inSyncChanged, false
 	return a
 }
 
-// held is the last entry that so many voters have.
-type held struct{ allMemory, majorityMemory, majorityDisk uint64 }
+// held is the last entry that all replicas with a vote have, and that a majority of the voters have.
+type held struct{ allMemory, allDisk, majorityMemory, majorityDisk uint64 }
 
 func (l *Leader) held(members membership.Membership) held {
 	memory, disk := make([]uint64, 0, 8), make([]uint64, 0, 8)
+	h := held{allMemory: math.MaxUint64, allDisk: math.MaxUint64}
 	for _, voter := range members.Voters {
-		if voter == l.Self {
-			memory, disk = append(memory, l.counted), append(disk, l.synced)
-		} else {
+		inMemory, onDisk := l.counted, l.synced
+		if voter != l.Self {
 			p := l.Follower(voter)
-			memory, disk = append(memory, p.Match), append(disk, p.synced)
+			inMemory, onDisk = p.Match, p.synced
+		}
+		memory, disk = append(memory, inMemory), append(disk, onDisk)
+		if !voter.Witness {
+			h.allMemory, h.allDisk = min(h.allMemory, inMemory), min(h.allDisk, onDisk)
 		}
 	}
 	slices.Sort(memory)
 	slices.Sort(disk)
 	majority := len(memory) - members.Majority()
-	return held{allMemory: memory[0], majorityMemory: memory[majority], majorityDisk: disk[majority]}
+	h.majorityMemory, h.majorityDisk = memory[majority], disk[majority]
+	return h
 }
 
 // fallBackOnSyncs decides which entries stop waiting for every voter. The grace begins only when a majority has an
@@ -112,7 +132,7 @@ func (l *Leader) fallBackOnSyncs(now time.Time, members membership.Membership, m
 		l.graceEnd = time.Time{}
 	}
 	behind := slices.ContainsFunc(l.Followers, func(p *Progress) bool {
-		return (!p.InSync || p.Match < l.Committed) && members.IsVoter(p.Member)
+		return (!p.InSync || p.Match < l.Committed) && members.IsVoter(p.Member) && !p.Witness
 	})
 	if behind || !l.graceEnd.IsZero() && !now.Before(l.graceEnd) {
 		l.commitBySync, l.graceEnd = l.written, time.Time{}

@@ -10,11 +10,12 @@ import (
 // InSyncCount is the number of replicas that have caught up, the leader among them.
 func (l *Leader) InSyncCount() int { return l.count(func(p *Progress) bool { return p.InSync }) }
 
-// InSyncNodes lists their nodes, the leader's first.
+// InSyncNodes lists their nodes, the leader's first. Whoever restarts nodes in turn goes by this list, so in a group
+// with a witness it has only the replicas that could take over.
 func (l *Leader) InSyncNodes() []membership.NodeID {
 	nodes := []membership.NodeID{l.Self.Node}
 	for _, p := range l.Followers {
-		if p.InSync && !slices.Contains(nodes, p.Node) {
+		if p.InSync && !p.Witness && p.Match >= p.electableFrom && !slices.Contains(nodes, p.Node) {
 			nodes = append(nodes, p.Node)
 		}
 	}
@@ -37,7 +38,7 @@ func (l *Leader) setInSync(p *Progress, inSync bool) {
 // commit index would not do as the goal: it stands still when a majority is stuck.
 func (l *Leader) DropLaggards(now time.Time, maxLag time.Duration) {
 	for _, p := range l.Followers {
-		if p.Match >= p.lagGoal {
+		if p.Match >= p.lagGoal || p.Witness {
 			p.lagGoal, p.lagSince = max(l.Committed, l.counted), now
 		} else if now.Sub(p.lagSince) > maxLag {
 			l.setInSync(p, false)

@@ -9,10 +9,17 @@
 //
 // Until a log has the entry that changes it over, a majority's memory commits, as cluster version 2 expects.
 //
+// # Witnesses
+//
+// A witness holds no batch, so with two replicas a batch needs both. It does count towards the majority that commits
+// a no-op or a membership. To go on alone the leader makes the other replica a learner. Once the witness has stored
+// that, it refuses the other its vote, and the leader's own disk commits.
+//
 // After each event the caller calls Advance.
 package tracker
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -51,6 +58,8 @@ type Leader struct {
 	graceIndex   uint64    // what a majority had in memory when the grace began
 	graceEnd     time.Time // zero if no entry waits for the other voters
 
+	forWitness uint64 // the entry that witnesses are to store, or zero
+
 	inSyncChanged bool
 }
 
@@ -63,11 +72,22 @@ func New(options Options, l raftlog.View) *Leader {
 
 // SetMembers makes the followers those of the latest membership, as soon as its entry is in the log.
 func (l *Leader) SetMembers(view raftlog.View) {
-	members := view.Members()
+	members, membersIndex := view.MembersAt()
 	l.Followers = slices.DeleteFunc(l.Followers, func(p *Progress) bool { return !members.Has(p.Member) })
 	for _, member := range members.All() {
 		if member != l.Self && l.Follower(member) == nil {
 			l.Followers = append(l.Followers, &Progress{Member: member, next: view.LastIndex() + 1, probe: true})
+		}
+	}
+	for _, p := range l.Followers {
+		switch {
+		case !members.HasWitness():
+			p.electableFrom = 0
+		case members.IsVoter(p.Member):
+			p.electableFrom = min(p.electableFrom, membersIndex)
+		case p.electableFrom != math.MaxUint64:
+			p.electableFrom, p.learnerFrom = math.MaxUint64, membersIndex
+			l.setInSync(p, false)
 		}
 	}
 }
@@ -93,7 +113,7 @@ func (l *Leader) Holding(raftIndex uint64) int {
 func (l *Leader) count(meets func(*Progress) bool) int {
 	n := 1
 	for _, p := range l.Followers {
-		if meets(p) {
+		if !p.Witness && meets(p) {
 			n++
 		}
 	}

@@ -28,6 +28,8 @@ type Progress struct {
 	// End is where the matched batches end.
 	End    batch.Offset
 	InSync bool
+	// Absent says that it has been down, has failed or has been stuck since it last accepted an append.
+	Absent bool
 	// Eager says that it wants to hear of each commit at once.
 	Eager bool
 
@@ -44,6 +46,12 @@ type Progress struct {
 
 	lagGoal  uint64 // what the leader held at lagSince, which it has yet to acknowledge
 	lagSince time.Time
+
+	// In a group with a witness:
+	electableFrom uint64 // the entry that gave it its vote, if that was in this term
+	learnerFrom   uint64 // the entry that took it; a late reply from before that does not put it in sync
+	owed          uint64 // it is stuck if it lacks this entry at owedUntil
+	owedUntil     time.Time
 }
 
 // Task is what to send a follower next. With neither a Request nor a Snapshot, there is nothing yet.
@@ -69,6 +77,13 @@ func (l *Leader) Plan(now time.Time, p *Progress, view raftlog.View, peers membe
 		return Task{}
 	}
 	if last < l.First { // an append without the no-op could end a follower's suspicion before PossibleLoss is in any log
+		return Task{}
+	}
+	if p.Witness {
+		return l.planForWitness(p)
+	}
+	// A replica that held its demotion would not campaign, though the leader might lose that entry or never commit it.
+	if members.WitnessCount() > 0 && !members.IsVoter(p.Member) && view.ChangingMembers() {
 		return Task{}
 	}
 	switch {
@@ -148,7 +163,7 @@ func (l *Leader) OwesCommit(p *Progress, view raftlog.View) bool {
 // CommitsWithout reports whether the group commits without a follower, which may then be throttled.
 func (l *Leader) CommitsWithout(p *Progress, view raftlog.View) bool {
 	members := view.Members()
-	return !l.Unthrottled && (!members.IsVoter(p.Member) || members.Quorum(l.IsInSync))
+	return !l.Unthrottled && (!members.IsVoter(p.Member) || commitsBatches(members, l.IsInSync))
 }
 
 // HandleReply takes the reply to a Task's Request, whose last entry was reached. It returns how long to pause.
@@ -172,6 +187,8 @@ func (l *Leader) HandleReply(p *Progress, view raftlog.View, t Task, reached uin
 	default:
 		return max(t.Wait, l.Failed(p))
 	}
+	l.inSyncChanged = l.inSyncChanged || p.Match < p.electableFrom && reached >= p.electableFrom
+	p.Absent = false
 	p.setMatch(reached)
 	if reply.Synced {
 		p.synced = reached
@@ -181,7 +198,7 @@ func (l *Leader) HandleReply(p *Progress, view raftlog.View, t Task, reached uin
 	if t.End >= 0 {
 		p.End = t.End
 	}
-	if !reply.Suspect && reached >= max(t.Request.Commit, l.First) && t.Wait == 0 {
+	if !reply.Suspect && reached >= max(t.Request.Commit, l.First, p.learnerFrom) && t.Wait == 0 {
 		l.setInSync(p, true)
 	}
 	return t.Wait
@@ -205,7 +222,7 @@ func (p *Progress) Probe() { p.probe = true }
 
 // Unreachable forgets what is known of a follower, which may come back with less than it had.
 func (l *Leader) Unreachable(p *Progress) {
-	p.probe, p.needsSnapshot = true, nil
+	p.probe, p.needsSnapshot, p.Absent = true, nil, true
 	l.setInSync(p, false)
 }
 

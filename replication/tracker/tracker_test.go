@@ -117,7 +117,7 @@ func TestNextChange(t *testing.T) {
 		for _, member := range members(c.behind) {
 			l.Unreachable(l.Follower(member))
 		}
-		change, needed := l.nextChange(view.Members(), membership.Membership{Voters: members(c.target)})
+		change, needed := l.nextChange(view, membership.Membership{Voters: members(c.target)})
 		if needed != (c.member != "") || needed && (change.Kind != c.kind || change.Member.Directory != c.member) {
 			t.Errorf("%s: %+v with needed=%v, want kind %d for %q", c.name, change, needed, c.kind, c.member)
 		}

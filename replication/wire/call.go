@@ -23,6 +23,14 @@ type Answer struct {
 	Suspect bool   `json:"suspect,omitempty"` // the voter is not raftlog.Intact
 	// KeptSynced says that a Suspect voter is not raftlog.Damaged. Cluster version 2 never says so.
 	KeptSynced bool `json:"keptSynced,omitempty"`
+	Witness    bool `json:"witness,omitempty"`
+}
+
+// WitnessVote is Vote for a witness. It has kept all that it has stored and nothing else, like a suspect replica.
+func WitnessVote(granted bool, term uint64) Answer {
+	a := Vote(granted, term, raftlog.Suspect)
+	a.Witness = true
+	return a
 }
 
 // Vote is the Answer to a request for a vote or a pre-vote.
