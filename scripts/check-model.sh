@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks each variant of the commit rule's model with spin, and fails on any unexpected outcome.
+# Checks each variant of the commit rule's models with spin, and fails on any unexpected outcome.
 # With the argument "large", runs the searches that are too long for `make model` instead.
 set -euo pipefail
 
@@ -10,7 +10,7 @@ fi
 
 scratch="$(mktemp -d)"
 trap 'rm -rf "$scratch"' EXIT
-cp "$(dirname "$0")/../replication/model/commit_rule.pml" "$scratch"
+cp "$(dirname "$0")"/../replication/model/*.pml "$scratch"
 cd "$scratch"
 
 outcome() { # outcome REPORT
@@ -28,6 +28,7 @@ outcome() { # outcome REPORT
 }
 
 status=0
+model=commit_rule.pml
 optimize=-O0 # only the long searches repay the optimizer
 megabytes=1500
 hash_bits=22
@@ -37,7 +38,7 @@ check() { # check EXPECTED SWITCH...
   switches=("${@/#/-D}")
   # Safety is shown on a harsher disk than a real one, but a run that is found must be possible.
   [[ "$expected" == safe ]] || switches+=(-DREAL_DISK)
-  spin "${switches[@]}" -a commit_rule.pml
+  spin "${switches[@]}" -a "$model"
   gcc "$optimize" -w -DSAFETY -DNOREDUCE -DMEMLIM="$megabytes" -o pan pan.c
   ./pan -n -m10000 -w"$hash_bits" >report 2>&1 || echo "Search not completed: exit status $?" >>report
   actual="$(outcome report)"
@@ -67,6 +68,10 @@ if [[ $# == 1 ]]; then
   check safe VOTERS=5
   check safe VOTERS=5 TERMS=1 DAMAGE
   check loss TERMS=3 RECORDS=2 DAMAGE MAX_DAMAGED=2 FIRST_FAULT_TERM=3
+  model=witness.pml
+  check safe TERMS=3 DAMAGE
+  check safe CHANGES=4
+  check safe RECORDS=2 DAMAGE
   exit "$status"
 fi
 
@@ -104,4 +109,16 @@ check loss NEW_ELECTION_WITHOUT_ENTRY CHANGE_OVER
 check loss OLD_COMMIT_AFTER_ENTRY CHANGE_OVER
 check loss NO_SYNC_BEFORE_META OLD_RULE TERMS=3 RECORDS=2 FIRST_FAULT_TERM=3
 check loss NO_SYNC_OF_META OLD_RULE TERMS=3 FIRST_FAULT_TERM=3
+
+model=witness.pml
+check safe CHANGES=2 DAMAGE
+check reached REACH_ALONE
+check reached REACH_TAKE_OVER
+check reached REACH_RETURN
+check loss ALONE_AT_ONCE
+check loss ALONE_FROM_MEMORY
+check loss WITNESS_INTACT
+check loss WITNESS_IGNORES_LOG
+check loss WITNESS_IGNORES_TERM
+check loss NO_MAJORITY
 exit "$status"

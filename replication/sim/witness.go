@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"time"
 
 	"millrace/replication/membership"
 	"millrace/replication/wire"
@@ -96,10 +97,11 @@ func (w *world) checkEitherReplicaLost() {
 		i := w.random.IntN(2)
 		gone, survivor := w.nodes[replicas[i].Node], w.nodes[replicas[1-i].Node]
 		w.produce()
-		if w.chance(0.3) {
-			w.trim(nil)
+		if w.chance(0.5) { // a membership entry is on its way too
+			w.target.Version++
+			w.metadataChanged()
 		}
-		w.runFor(w.between(0, 8*commitTime/100))
+		w.runFor(w.between(0, 8*time.Millisecond))
 		if gone.replica.leader == nil && w.chance(0.3) {
 			gone.replica.frozenUntil = w.elapsed + 2*failoverTime
 			w.checkWritesResume(survivor)
