@@ -15,6 +15,8 @@ func TestTally(t *testing.T) {
 		'S': wire.Vote(true, 1, raftlog.Suspect),
 		'D': wire.Vote(true, 1, raftlog.Damaged),
 		'2': {Granted: true, Suspect: true}, // a suspect of cluster version 2, which may be damaged
+		'W': wire.WitnessVote(true, 1),
+		'w': {}, // a witness that does not answer
 		'-': wire.Vote(false, 1, raftlog.Intact),
 	}
 	const lost, won, wonWithPossibleLoss = "lost", "won", "won with a possible loss"
@@ -35,11 +37,17 @@ func TestTally(t *testing.T) {
 		{"II--", lost, lost},
 		{"S-S-I", won, lost},
 		{"IIDD-", lost, lost},
+		{"I-W", won, lost},
+		{"S-W", lost, lost},
+		{"IDW", won, wonWithPossibleLoss},
+		{"SSw", wonWithPossibleLoss, wonWithPossibleLoss},
+		{"Iw", lost, lost},
 	} {
 		for durableRule, want := range map[bool]string{true: c.durable, false: c.before} {
 			applied := raftlog.Applied{Index: 1, DurableRule: durableRule}
-			for node := range membership.NodeID(len(c.votes)) {
-				applied.Members.Voters = append(applied.Members.Voters, membership.Member{Node: node})
+			for node, vote := range c.votes {
+				voter := membership.Member{Node: membership.NodeID(node), Witness: vote == 'W' || vote == 'w'}
+				applied.Members.Voters = append(applied.Members.Voters, voter)
 			}
 			tally := NewTally(Facts{
 				Log: raftlog.View{Meta: raftlog.MetaEntries{{Index: 1}}, Applied: &applied}, Integrity: answers[rune(c.votes[0])].Integrity(),

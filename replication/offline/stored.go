@@ -43,7 +43,7 @@ func ReadStored(self membership.Member, dirs []volume.Directory) (all []*Stored,
 	}
 	var groups []string
 	for key := range values {
-		if group, _, found := strings.Cut(key, "/"); found {
+		if group, _, found := strings.Cut(key, "/"); found && key != statedb.WitnessKey(group) {
 			groups = append(groups, group)
 		}
 	}

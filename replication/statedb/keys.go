@@ -23,6 +23,9 @@ func RecordKey(group string) string { return group + "/record" }
 // CheckpointKey holds a replica's raftlog.Checkpoint.
 func CheckpointKey(group string) string { return group + "/checkpoint" }
 
+// WitnessKey holds a witness's witness.State.
+func WitnessKey(group string) string { return group + "/witness" }
+
 // PutReplica queues a replica's record and checkpoint, to be written together.
 func (s *DB) PutReplica(group string, stored raftlog.Record, saved raftlog.Checkpoint) *Commit {
 	return s.Put(map[string][]byte{RecordKey(group): sealed.Encode(stored), CheckpointKey(group): sealed.Encode(saved)})

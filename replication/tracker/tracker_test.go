@@ -3,18 +3,21 @@ package tracker
 import (
 	"testing"
 	"time"
+	"unicode"
 
 	"millrace/log"
 	"millrace/replication/membership"
 	"millrace/replication/raftlog"
+	"millrace/replication/wire"
 )
 
 var start = time.Unix(1, 0)
 
-// members names each member by a letter.
+// members names each member by a letter. A small letter is the witness on that letter's node.
 func members(names string) (list []membership.Member) {
 	for _, name := range names {
-		list = append(list, membership.Member{Node: membership.NodeID(name), Directory: string(name)})
+		node := unicode.ToUpper(name)
+		list = append(list, membership.Member{Node: membership.NodeID(node), Directory: string(node), Witness: name != node})
 	}
 	return list
 }
@@ -37,8 +40,9 @@ func serving(voters, learners string, durableRule bool) (*Leader, raftlog.View) 
 	return l, view
 }
 
+type copies struct{ memory, disk uint64 }
+
 func TestCommitRule(t *testing.T) {
-	type copies struct{ memory, disk uint64 }
 	for _, c := range []struct {
 		name              string
 		voters, learners  string
@@ -54,6 +58,10 @@ func TestCommitRule(t *testing.T) {
 		{name: "a learner is not waited for", voters: "AB", learners: "C", followers: []copies{{9, 2}, {2, 2}}, committed: 9, onDisk: 2},
 		{name: "a lone voter", voters: "A", learners: "B", leaderDisk: 4, followers: []copies{{9, 9}}, committed: 4, onDisk: 4},
 		{name: "a lone voter that skips the sync", voters: "A", skipSync: true, committed: 9, onDisk: 9},
+		{name: "two replicas' memory", voters: "ABc", followers: []copies{{7, 2}, {2, 2}}, committed: 7, onDisk: 2},
+		{name: "one of two replicas' disks", voters: "ABc", leaderDisk: 9, followers: []copies{{2, 2}, {2, 2}}, committed: 2, onDisk: 2},
+		{name: "the last replica's disk", voters: "Ac", skipSync: true, leaderDisk: 4, followers: []copies{{2, 2}}, committed: 4, onDisk: 4},
+		{name: "also without the witness", voters: "A", learners: "Bc", skipSync: true, leaderDisk: 4, committed: 4, onDisk: 4},
 		{name: "before the change-over", voters: "ABC", oldRule: true, followers: []copies{{7, 2}, {2, 2}}, committed: 7, onDisk: 2},
 	} {
 		l, view := serving(c.voters, c.learners, !c.oldRule)
@@ -112,14 +120,66 @@ func TestNextChange(t *testing.T) {
 		{name: "unless the rest could not commit", voters: "ABCD", behind: "BD", target: "ABD"},
 		{name: "a voter that is down leaves first", voters: "ABC", behind: "C", target: "A", kind: membership.Remove, member: "C"},
 		{name: "a learner that is not wanted", voters: "ABC", learners: "D", target: "ABC", kind: membership.Remove, member: "D"},
+		{name: "a witness waits for a second replica", voters: "A", learners: "Bc", behind: "B", target: "ABc"},
+		{name: "and then goes first", voters: "A", learners: "Bc", target: "ABc", kind: membership.AddVoter, member: "c"},
+		{name: "a second witness waits for the copy", voters: "ABc", learners: "Cb", behind: "C", target: "ACb"},
+		{name: "a witness is no reason to drop a copy", voters: "ABCd", behind: "B", target: "ABd"},
+		{name: "a witness stays while a replica is down", voters: "ABc", behind: "B", target: "AB"},
+		{name: "a dead replica is replaced", voters: "ABcC", behind: "B", target: "AC", kind: membership.Remove, member: "B"},
+		{name: "a dead witness is replaced", voters: "ABcd", behind: "c", target: "ABd", kind: membership.Remove, member: "c"},
 	} {
 		l, view := serving(c.voters, c.learners, true)
 		for _, member := range members(c.behind) {
 			l.Unreachable(l.Follower(member))
 		}
 		change, needed := l.nextChange(view, membership.Membership{Voters: members(c.target)})
-		if needed != (c.member != "") || needed && (change.Kind != c.kind || change.Member.Directory != c.member) {
+		if needed != (c.member != "") || needed && (change.Kind != c.kind || change.Member != members(c.member)[0]) {
 			t.Errorf("%s: %+v with needed=%v, want kind %d for %q", c.name, change, needed, c.kind, c.member)
+		}
+	}
+}
+
+func TestReplicaIsDemotedWhenItHoldsUpAnEntry(t *testing.T) {
+	for _, c := range []struct {
+		name    string
+		b       copies // what the other replica holds
+		onDisk  uint64 // is wanted
+		down    string
+		waited  time.Duration
+		demoted bool
+	}{
+		{name: "down", b: copies{2, 2}, down: "B", demoted: true},
+		{name: "down, with nothing waiting", b: copies{9, 2}, down: "B", waited: time.Hour},
+		{name: "down, and the witness too", b: copies{2, 2}, down: "Bc", waited: time.Hour},
+		{name: "slow", b: copies{2, 2}, waited: StuckAfter - 1},
+		{name: "stuck", b: copies{2, 2}, waited: StuckAfter, demoted: true},
+		{name: "stuck in a sync that is wanted", b: copies{9, 2}, onDisk: 9, waited: StuckAfter, demoted: true},
+		{name: "stuck in a sync that is not", b: copies{9, 2}, waited: time.Hour},
+	} {
+		l, view := serving("ABc", "", true)
+		l.Followers[0].Match, l.Followers[0].synced = c.b.memory, c.b.disk
+		l.WantOnDisk(c.onDisk)
+		for _, member := range members(c.down) {
+			l.Unreachable(l.Follower(member))
+		}
+		l.Advance(start, view)
+		announced := l.Advance(start.Add(c.waited), view).Witness
+		change, needed := l.demotion(view)
+		if needed != c.demoted || announced != c.demoted || needed && change.Member != members("B")[0] {
+			t.Errorf("%s: %+v with needed=%v and announced=%v", c.name, change, needed, announced)
+		}
+	}
+}
+
+func TestReturningReplicaIsListedOnceItCouldTakeOver(t *testing.T) {
+	l, view := serving("Ac", "B", true)
+	b := l.Follower(members("B")[0])
+	view.Meta = append(view.Meta, raftlog.MetaEntry{Index: 10, Term: 1, Before: view.End, Members: &membership.Membership{Voters: members("AcB")}})
+	l.SetMembers(view)
+	for i, reached := range []uint64{9, 10} {
+		l.HandleReply(b, view, Task{Request: &wire.AppendRequest{}}, reached, wire.AppendReply{})
+		if changed := l.Advance(start, view).InSync; len(l.InSyncNodes()) != 1+i || reached == 10 && !changed {
+			t.Errorf("with %d, the nodes in sync are %v, and changed is %v", reached, l.InSyncNodes(), changed)
 		}
 	}
 }

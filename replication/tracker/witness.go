@@ -88,12 +88,20 @@ func (l *Leader) demotion(view raftlog.View) (change membership.Change, needed b
 	return membership.Change{}, false
 }
 
-// mayPromote reports whether a learner is ready for a vote. A witness gets one only beside a second replica, or just
-// before that does: a lone replica is better off without.
+// mayPromote reports whether a learner is ready for a vote. A group's third vote goes to a witness beside a second
+// replica, or just before that gets its own: a lone replica is better off without. Any further witness waits until the
+// records have been copied, since one node may hold two of four votes until the old members have left.
 func (l *Leader) mayPromote(member membership.Member, members, target membership.Membership) bool {
 	ready := func(m membership.Member) bool { return target.IsVoter(m) && l.IsInSync(m) }
-	return ready(member) && (!member.Witness || members.ReplicaCount() > 1 ||
-		slices.ContainsFunc(members.Learners, func(m membership.Member) bool { return !m.Witness && ready(m) }))
+	switch {
+	case !ready(member) || !member.Witness:
+		return ready(member)
+	case len(members.Voters) == 1:
+		return slices.ContainsFunc(members.Learners, func(m membership.Member) bool { return !m.Witness && ready(m) })
+	case len(members.Voters) == 2 && members.WitnessCount() == 0:
+		return true
+	}
+	return target.Count(func(m membership.Member) bool { return !m.Witness && !members.IsVoter(m) }) == 0
 }
 
 // commitsBatches reports whether those of the voters that meet a condition can commit a batch.
