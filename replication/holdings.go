@@ -71,12 +71,17 @@ func (r *Replica) holdings() (h Holdings, leads bool) {
 type Terms struct {
 	Of     Member            `json:"of"`
 	Groups map[string]uint64 `json:"groups"`
+	// Witnessed are those of its witnesses.
+	Witnessed map[string]uint64 `json:"witnessed,omitempty"`
 }
 
-// Terms leaves out the groups of which the node has no replica.
+// Terms leaves out the groups of which the node has no replica or witness.
 func (n *Node) Terms(groups []string) Terms {
-	terms := Terms{n.self, map[string]uint64{}}
+	terms := Terms{n.self, map[string]uint64{}, map[string]uint64{}}
 	for _, group := range groups {
+		if w := n.witnesses.get(group); w != nil && w.state.Load().Initialized() {
+			terms.Witnessed[group] = w.state.Load().Term
+		}
 		if r := n.replica(group); r != nil {
 			r.mu.Lock()
 			terms.Groups[group] = r.mu.Term
@@ -92,7 +97,10 @@ func (h Holdings) Confirmed(group string, by []Terms) bool {
 	return Membership{Voters: h.Voters}.Quorum(func(voter Member) bool {
 		return slices.ContainsFunc(by, func(t Terms) bool {
 			term, known := t.Groups[group]
-			return t.Of == voter && known && term <= uint64(h.Term)
+			if voter.Witness {
+				term, known = t.Witnessed[group]
+			}
+			return t.Of == voter.Host() && known && term <= uint64(h.Term)
 		})
 	})
 }

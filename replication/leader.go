@@ -142,6 +142,10 @@ func (l *leaderState) advanceLocked() {
 		l.announceLocked()
 		r.scheduleCheckLocked(0)
 	}
+	if a.Witness {
+		l.wakeSenders()
+		r.scheduleCheckLocked(0)
+	}
 	if a.InSync || a.OnDisk {
 		r.notifyLocked()
 	}
@@ -155,11 +159,11 @@ func (l *leaderState) committedLocked(before uint64, a tracker.Advanced) {
 	r := l.r
 	if before < l.First {
 		l.announceLocked()
-		r.hurrySyncOnlyLocked()
 	} else if !r.options.controller {
 		r.node.commits.add(a)
 	}
 	if before < max(l.First, r.mu.applied.MembersIndex) {
+		r.hurrySyncOnlyLocked()
 		r.scheduleCheckLocked(0)
 	}
 	for _, s := range l.senders {

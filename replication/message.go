@@ -23,13 +23,38 @@ const (
 	kindRead
 	kindSound
 	kindFlush // put an entry on disk, and confirm it; from cluster version 3 on
+	kindWitnessAppend
+	kindWitnessPreVote
+	kindWitnessVote
 )
+
+// witnessKinds are the only requests that a witness takes. It exists from cluster version 3 on.
+var witnessKinds = map[transport.Kind]transport.Kind{
+	kindAppend: kindWitnessAppend, kindPreVote: kindWitnessPreVote, kindVote: kindWitnessVote,
+}
+
+// callMember is Mesh.Call for a replica or a witness.
+func (n *Node) callMember(
+	cancel <-chan struct{}, to Member, lane transport.Lane, kind transport.Kind, head []byte, body vfs.Range,
+) ([]byte, error) {
+	if to.Witness {
+		witnessKind, takes := witnessKinds[kind]
+		if !takes {
+			return nil, errNoReplica
+		}
+		to, kind = to.Host(), witnessKind
+		if to == n.self { // the witness is about to replace this node's replica, or the other way round
+			return handler{n}.Serve(n.ctx, transport.Request{From: n.self, Kind: kind, Head: head})
+		}
+	}
+	return n.mesh.Call(cancel, to, lane, kind, head, body)
+}
 
 func (r *Replica) call(cancel <-chan struct{}, to Member, kind transport.Kind, c wire.Call) (a wire.Answer, err error) {
 	c.Group = r.options.Group
 	data, err := json.Marshal(c)
 	if err == nil {
-		data, err = r.node.mesh.Call(cancel, to, transport.Control, kind, data, vfs.Range{})
+		data, err = r.node.callMember(cancel, to, transport.Control, kind, data, vfs.Range{})
 	}
 	if err == nil {
 		err = json.Unmarshal(data, &a)
@@ -51,6 +76,10 @@ func (n handler) Serve(ctx context.Context, request transport.Request) ([]byte, 
 			reply = r.receive(request.From, a, request.Body)
 		}
 		return reply.Encode(), err
+	case kindWitnessAppend:
+		return witnessHandler{&n.witnesses, n.mesh}.append(request)
+	case kindWitnessPreVote, kindWitnessVote:
+		return witnessHandler{&n.witnesses, n.mesh}.vote(request)
 	case kindAsk:
 		return n.options.Peering.Answer(ctx, request.Head)
 	}

@@ -74,6 +74,7 @@ type Node struct {
 	verifyWake chan struct{}
 	checks     checkQueues
 	running    replicaSet
+	witnesses  witnessSet
 	fullPeers  atomic.Int32
 	finder     *bootstrap.Finder
 
@@ -106,6 +107,7 @@ func OpenNode(options NodeOptions) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
+	n.witnesses.store, n.witnesses.byGroup = n.store, map[string]*storedWitness{}
 	if options.Peering.Listener != nil {
 		n.runs, err = statedb.OpenRunHistory(n.store)
 	}

@@ -114,7 +114,7 @@ func (n *Node) claimChanged(group string) {
 
 func (n *Node) peerState(m Member) membership.PeerState {
 	peer := n.mesh.Peer(m.Node)
-	if !peer.Up || peer.Member != m {
+	if !peer.Up || peer.Member != m.Host() {
 		return membership.PeerState{}
 	}
 	return membership.PeerState{

@@ -50,13 +50,21 @@ func CompareLogs(a, b Report) int {
 	return cmp.Or(cmp.Compare(a.LastTerm, b.LastTerm), cmp.Compare(a.LastIndex, b.LastIndex))
 }
 
-// WouldWin reports whether an election among the replicas that run would make this one the leader.
+// WouldWin reports whether an election among the replicas and witnesses that run would make this one the leader.
 func (r Report) WouldWin(running []Report) bool {
 	votes := election.EmptyTally(r.Members, r.DurableRule)
 	for _, voter := range running {
-		if r.Members.IsVoter(voter.Member) {
-			votes.Add(wire.Answer{Granted: CompareLogs(voter, r) <= 0, Suspect: voter.Suspect, KeptSynced: voter.KeptSynced})
+		granted := CompareLogs(voter, r) <= 0
+		switch {
+		case !r.Members.IsVoter(voter.Member):
+		case voter.Member.Witness:
+			votes.Add(wire.WitnessVote(granted, voter.Term))
+		default:
+			votes.Add(wire.Answer{Granted: granted, Suspect: voter.Suspect, KeptSynced: voter.KeptSynced})
 		}
+	}
+	for !votes.Decided() {
+		votes.Add(wire.Answer{})
 	}
 	return r.Members.IsVoter(r.Member) && votes.Won()
 }

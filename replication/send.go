@@ -50,9 +50,9 @@ func (s *sender) run() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for linger := false; s.ctx.Err() == nil && s.pausedUntil.IsZero(); {
-		wasInSync := s.InSync
+		wasInSync, wasAbsent := s.InSync, s.Absent
 		task := l.Plan(time.Now(), s.Progress, r.viewLocked(), r.node.peers)
-		if s.InSync != wasInSync {
+		if s.InSync != wasInSync || s.Absent != wasAbsent {
 			l.advanceLocked()
 		}
 		if s.InSync || task.Request == nil || task.Wait > 0 || task.Throttled && task.Limit > 0 {
@@ -152,7 +152,7 @@ func (s *sender) sendAppend(task tracker.Task) (term uint64, wait time.Duration,
 			return 0, 0, err
 		}
 	}
-	data, err := r.node.mesh.Call(s.ctx.Done(), s.Member, lane, kindAppend, task.Request.Encode(), body)
+	data, err := r.node.callMember(s.ctx.Done(), s.Member, lane, kindAppend, task.Request.Encode(), body)
 	if errors.Is(err, vfs.ErrSource) {
 		return 0, 0, s.readFailure(err)
 	}

@@ -13,7 +13,8 @@ import (
 func (r *Replica) Aim(target Membership) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if old := r.mu.target; old.Version != target.Version || !slices.Equal(old.All(), target.All()) {
+	if old := r.mu.target; old.Version != target.Version ||
+		!slices.Equal(old.Voters, target.Voters) || !slices.Equal(old.Learners, target.Learners) {
 		r.mu.target = target
 		r.scheduleCheckLocked(0)
 	}

@@ -146,6 +146,7 @@ func TestChangeMembers(t *testing.T) {
 		{group(2, 1, 2, 3), group(3, 1, 2, 3), membership.AddVoter, 3},
 		{group(3, 2, 1, 3), group(3, 2, 1, 3), membership.AddVoter, 1},
 		{group(3, 1, 2, 3, 4), group(2, 1, 3, 4), membership.Remove, 2},
+		{group(3, 1, 2, 3), group(2, 1, 3, 2), membership.Demote, 2},
 	} {
 		got, err := ChangeMembers(member(1), c.before, membership.Change{Kind: c.kind, Member: member(c.node)})
 		if err != nil || !reflect.DeepEqual(got, c.after) {

@@ -28,6 +28,8 @@ func ChangeMembers(self membership.Member, members membership.Membership, change
 		err = in.raft.AddNonvoter(server.ID, server.Address, 0, 0).Error()
 	case membership.AddVoter:
 		err = in.raft.AddVoter(server.ID, server.Address, 0, 0).Error()
+	case membership.Demote:
+		err = in.raft.DemoteVoter(server.ID, 0, 0).Error()
 	case membership.Remove:
 		err = in.raft.RemoveServer(server.ID, 0, 0).Error()
 	}
