@@ -59,6 +59,11 @@ func (m Membership) Quorum(meets func(Member) bool) bool { return m.Count(meets)
 // OnlyVoter reports whether member's own copy of an entry commits it.
 func (m Membership) OnlyVoter(member Member) bool { return len(m.Voters) == 1 && m.Voters[0] == member }
 
+// OnlyReplica reports whether no other voter stores records, and so none could take over from member.
+func (m Membership) OnlyReplica(member Member) bool {
+	return m.ReplicaCount() == 1 && m.IsVoter(member)
+}
+
 // Single reports whether the group has one member, and so no follower.
 func (m Membership) Single() bool { return len(m.Voters)+len(m.Learners) == 1 }
 

@@ -216,7 +216,7 @@ func (l *leadership) startSyncs() {
 // watchLag stands for a ticker of the node's, which has nothing to do while no follower lags.
 func (l *leadership) watchLag() {
 	last := l.r.view().LastIndex()
-	lags := func(p *tracker.Progress) bool { return p.InSync && !p.Witness && p.Match < last }
+	lags := func(p *tracker.Progress) bool { return p.InSyncReplica() && p.Match < last }
 	if !l.lagTimer.set && slices.ContainsFunc(l.Followers, lags) {
 		l.lagTimer.within(maxLag / 2)
 	}

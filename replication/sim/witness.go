@@ -110,6 +110,7 @@ func (w *world) checkEitherReplicaLost() {
 		w.checkWritesResume(survivor)
 		w.runUntil(settleTime, w.idle)
 		if w.chance(0.3) {
+			w.checkWritesResume(survivor) // the last batch may have committed with a membership entry, and demoted nobody
 			w.cutPower(third)
 			w.checkWritesResume(survivor)
 			w.runUntil(settleTime, w.idle)

@@ -35,7 +35,7 @@ func (l *Leader) Check(f Facts) (Action, membership.Change) {
 	members := f.Log.Members()
 	demotion, demote := l.demotion(f.Log)
 	// The only replica with a vote can have no rival, and demotes a witness that is down.
-	unrivalled := members.ReplicaCount() == 1 && l.Serving() && !f.Log.ChangingMembers() && members.WitnessCount() == 1
+	unrivalled := members.OnlyReplica(l.Self) && members.WitnessCount() == 1 && l.Serving() && !f.Log.ChangingMembers()
 	var action Action
 	switch {
 	case f.AnnouncedTerm > l.Term || f.UnfitToLead:
@@ -64,7 +64,7 @@ func (l *Leader) Check(f Facts) (Action, membership.Change) {
 // Transferee is the first of the candidates that can take over, or nil.
 func (l *Leader) Transferee(f election.Facts, candidates []membership.Member) *Progress {
 	for _, member := range candidates {
-		if p := l.Follower(member); p != nil && p.InSync && !p.Witness && f.Log.Members().IsVoter(member) && f.Peers.CanLead(member) {
+		if p := l.Follower(member); p != nil && p.InSyncReplica() && f.Log.Members().IsVoter(member) && f.Peers.CanLead(member) {
 			return p
 		}
 	}

@@ -15,7 +15,7 @@ func (l *Leader) InSyncCount() int { return l.count(func(p *Progress) bool { ret
 func (l *Leader) InSyncNodes() []membership.NodeID {
 	nodes := []membership.NodeID{l.Self.Node}
 	for _, p := range l.Followers {
-		if p.InSync && !p.Witness && p.Match >= p.electableFrom && !slices.Contains(nodes, p.Node) {
+		if p.InSyncReplica() && p.Match >= p.electableFrom && !slices.Contains(nodes, p.Node) {
 			nodes = append(nodes, p.Node)
 		}
 	}

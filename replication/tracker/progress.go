@@ -54,6 +54,9 @@ type Progress struct {
 	owedUntil     time.Time
 }
 
+// InSyncReplica is InSync for a member that stores records. A witness is InSync while it answers.
+func (p *Progress) InSyncReplica() bool { return p.InSync && !p.Witness }
+
 // Task is what to send a follower next. With neither a Request nor a Snapshot, there is nothing yet.
 type Task struct {
 	Request *wire.AppendRequest
