@@ -49,7 +49,9 @@ func (r *Replica) needsMaintenance(u pass) bool {
 // awaitsFollowerLocked reports whether enforceMaxLag may have to drop a follower.
 func (r *Replica) awaitsFollowerLocked() bool {
 	last := r.viewLocked().LastIndex()
-	return r.mu.leader != nil && slices.ContainsFunc(r.mu.leader.Followers, func(p *tracker.Progress) bool { return p.InSync && p.Match < last })
+	return r.mu.leader != nil && slices.ContainsFunc(r.mu.leader.Followers, func(p *tracker.Progress) bool {
+		return p.InSyncReplica() && p.Match < last
+	})
 }
 
 // leaderStartLocked is where the leader's log starts, as far as this replica has applied it.

@@ -119,7 +119,7 @@ func (r *Replica) compactableLocked() batch.Offset {
 	}
 	if l := r.mu.leader; l != nil {
 		for _, p := range l.Followers {
-			if p.InSync {
+			if p.InSyncReplica() {
 				limit = min(limit, p.End)
 			}
 		}

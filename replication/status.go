@@ -71,6 +71,9 @@ func (r *Replica) CaughtUp() bool {
 	defer r.mu.Unlock()
 	self := r.node.self
 	_, announced := r.node.mesh.Leader(r.options.Group)
+	if r.mu.applied.Members.HasWitness() && slices.Contains(r.mu.target.Learners, self) {
+		return announced.Serving // such a group announces only the replicas that could take over
+	}
 	return announced.Serving && slices.Contains(announced.InSync, self.Node) && (r.mu.applied.Members.IsVoter(self) || !r.mu.target.IsVoter(self))
 }
 

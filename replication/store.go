@@ -39,11 +39,11 @@ func (r *Replica) storeBatches(data []byte, now int64, headers ...batch.Header) 
 	return nil
 }
 
-// refuse deals with a failed append or flush. A lone voter whose log is still sound goes on leading, since
+// refuse deals with a failed append or flush. A lone replica whose log is still sound goes on leading, since
 // nobody else could serve the reads and the deletions that make room.
 func (r *Replica) refuse(err error) error {
 	r.mu.Lock()
-	if errors.Is(err, log.ErrFailed) || !r.membersLocked().OnlyVoter(r.node.self) {
+	if errors.Is(err, log.ErrFailed) || !r.membersLocked().OnlyReplica(r.node.self) {
 		r.mu.Unlock()
 		return r.fail(err)
 	}

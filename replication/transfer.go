@@ -81,7 +81,7 @@ func (l *leaderState) syncGroup(ctx context.Context) {
 	var all sync.WaitGroup
 	r.mu.Lock()
 	for _, f := range l.Followers {
-		if f.InSync {
+		if f.InSyncReplica() {
 			all.Go(func() { _, _ = r.call(ctx.Done(), f.Member, kindSync, wire.Call{}) }) // it only saves time
 		}
 	}

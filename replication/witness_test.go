@@ -227,3 +227,23 @@ func TestOfflineToolsSeeNoWitness(t *testing.T) {
 		t.Errorf("the other replicas are on %v", others)
 	}
 }
+
+func TestWitnessHoldsUpNoBackgroundWork(t *testing.T) {
+	c := newWitnessCluster(t)
+	r := c.replica(1)
+	write(t, r, numbered("v", 20)...)
+	eventually(t, "the leader is idle", func() bool { return !r.active.Load() })
+	if limit := locked(r, r.compactableLocked); limit == 0 {
+		t.Error("nothing may be compacted")
+	}
+}
+
+func TestLearnerBesideAWitnessDoesNotHoldUpReadiness(t *testing.T) {
+	c := newWitnessCluster(t)
+	target := *c.target.Load()
+	target.Learners = members(3)
+	for _, n := range c.running() {
+		n.replica(testGroup).Aim(target) // at the same version
+	}
+	eventually(t, "the learner has caught up", func() bool { return c.replica(3).Status().Following && c.replica(3).CaughtUp() })
+}
