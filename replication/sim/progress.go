@@ -100,10 +100,11 @@ func (w *world) canCommit(l *leadership) bool {
 }
 
 // excuseLeaderless accepts a group without a leader only if some voters have no log left, and the rest cannot elect one.
+// A witness has none left if its entry has gone with a replica's files.
 func (w *world) excuseLeaderless() {
 	var initialized, voters diskSet
 	for _, n := range w.nodes {
-		if n.disk.witness.Initialized() {
+		if n.disk.witness.Initialized() && !w.isLostToDamage(n.disk.witness.Last) {
 			initialized |= n.disk.witnessBit()
 		}
 		if last := w.observer.logs[n.disk.number].last; last != nil {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"millrace/replication/membership"
+	"millrace/replication/raftlog"
 	"millrace/replication/wire"
 	"millrace/replication/witness"
 )
@@ -86,6 +87,14 @@ func (o *observer) witnessStored(d *disk) {
 	for e := last; e != nil && e.synced&d.witnessBit() == 0; e = e.parent {
 		e.synced |= d.witnessBit()
 	}
+}
+
+// isLostToDamage reports whether a damaged disk has had an entry, and no log reaches it any more.
+func (w *world) isLostToDamage(id raftlog.EntryID) bool {
+	return w.observer.entries[id].synced&w.observer.damagedDisks != 0 && !slices.ContainsFunc(w.nodes, func(n *node) bool {
+		last := w.observer.logs[n.disk.number].last
+		return last != nil && !last.id.Before(id)
+	})
 }
 
 // checkEitherReplicaLost takes each of two replicas away in turn, at any moment of a write. The other must go on
