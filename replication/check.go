@@ -106,6 +106,7 @@ func (r *Replica) peerCaughtUp() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.mu.candidacy.LeaderlessSince().IsZero() {
+		r.mu.candidacy.PeerChanged()
 		r.queueCheckLocked(true) // a first try would count as a backlog here, whose end would bring another there
 	}
 }

@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	// trafficWindow is how long after its last batch a partition counts as having traffic.
-	trafficWindow = 5 * time.Minute
+	// trafficWindow is how long after its last batch a partition counts as having traffic. It is short, so that the
+	// busiest do not wait behind all that are written now and then. A client that waits for one of those expedites it.
+	trafficWindow = 10 * time.Second
 	// checkSlots is how many replicas of one queue change their leader, or look for their followers, at once. They
 	// share their transactions in state.db and their writes to each peer, so fewer would cost more in all.
 	checkSlots = 512
@@ -104,7 +105,7 @@ func (r *Replica) Expedite() {
 	defer r.mu.Unlock()
 	if !r.hasTrafficLocked() {
 		r.mu.usedAt = time.Now().UnixMilli()
-		r.queueCheckLocked(false)
+		r.queueCheckLocked(true) // behind those that are being written
 	}
 }
 

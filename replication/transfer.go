@@ -40,13 +40,13 @@ func (r *Replica) transferLeadership(ctx context.Context, candidates []Member) e
 	if err == nil {
 		transferee = l.Transferee(facts, candidates)
 	}
-	hasTraffic := r.hasTrafficLocked()
+	unsynced := r.hasTrafficLocked() || r.log().Tail() != r.log().Synced()
 	r.mu.Unlock()
 	if transferee == nil {
 		return cmp.Or(err, ErrNoTransferee)
 	}
 	// The election will sync every log. Most of that is done first, and again for what came meanwhile.
-	for i := 0; i < 2 && hasTraffic; i++ {
+	for i := 0; i < 2 && unsynced; i++ {
 		l.syncGroup(ctx)
 	}
 	r.proposeMu.Lock()
