@@ -104,7 +104,15 @@ func (b *Broker) rebalance(ctx context.Context, asked admin.Rebalance) ([]admin.
 		return described, err
 	}
 	b.warnOfPair(cmp.Or(asked.Topic, "*"), asked.Replicas)
-	return b.carryOut(ctx, makeMoves)
+	moves, err := b.carryOut(ctx, makeMoves)
+	for err == nil {
+		choices := placement.RebalanceWitnesses(b.controller.State(), asked.Topic, b.canTake)
+		if len(choices) == 0 {
+			break
+		}
+		err = b.controller.Propose(ctx, metadata.Command{Witnesses: choices})
+	}
+	return moves, err
 }
 
 // checkRebalance wants every node up, unless replicas are being given up: that is how to shed dead nodes
@@ -117,7 +125,7 @@ func (b *Broker) checkRebalance(state *metadata.State, asked admin.Rebalance) er
 		return errors.New("a partition needs at least one replica")
 	}
 	lowers := slices.ContainsFunc(allPlaced(state), func(p placed) bool {
-		return (asked.Topic == "" || asked.Topic == p.topic.Name) && asked.Replicas > 0 && len(p.Hosts()) > asked.Replicas
+		return (asked.Topic == "" || asked.Topic == p.topic.Name) && asked.Replicas > 0 && len(p.Assigned()) > asked.Replicas
 	})
 	for _, id := range state.NodeIDs() {
 		if n := state.Nodes[id]; !lowers && !n.Draining && !b.isPresent(n.Member) {
@@ -154,19 +162,20 @@ func (b *Broker) drain(ctx context.Context, node metadata.NodeID) (reply admin.R
 		b.logger.Info().Int32("node", int32(node)).Msg("draining a node")
 	}
 	reply.Moves, err = b.carryOut(ctx, evacuate)
-	reply.Done = b.isEmpty(b.controller.State(), node)
+	state = b.controller.State()
+	host := state.Nodes[node].Member
+	reply.Done, reply.Witnesses, reply.Obstacle = b.isEmpty(state, host), state.Witnessed(host), b.whyWitnessStays(state, host)
 	return reply, err
 }
 
 // isEmpty waits for a live node to delete its files too.
-func (b *Broker) isEmpty(state *metadata.State, node metadata.NodeID) bool {
-	m := state.Nodes[node].Member
+func (b *Broker) isEmpty(state *metadata.State, m metadata.Member) bool {
 	for _, members := range state.Removals {
-		if slices.Contains(members, m) && b.isPresent(m) {
+		if (slices.Contains(members, m) || slices.Contains(members, m.AsWitness())) && b.isPresent(m) {
 			return false
 		}
 	}
-	return state.Hosted(m) == 0
+	return state.Hosted(m) == 0 && state.Witnessed(m) == 0
 }
 
 // undrain also sends back the replicas that have not left yet.

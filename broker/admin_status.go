@@ -40,7 +40,7 @@ func (b *Broker) statusAt(ctx context.Context, state *metadata.State) *admin.Sta
 		status.Controller.Why, status.Controller.Awaited = d.Why, d.Awaited
 	}
 	status.Controller.Damaged = damagedNodes(reports[replication.ControllerGroup])
-	leaders, replicas := map[metadata.NodeID]int{}, map[metadata.NodeID]int{}
+	leaders, replicas, witnesses := map[metadata.NodeID]int{}, map[metadata.NodeID]int{}, map[metadata.NodeID]int{}
 	roomForThree, ownMinimum := placement.DefaultFactor(state) > 1, b.partitions.View().Config.Topic.MinInSyncReplicas
 	for _, p := range all {
 		s := b.partitionStatus(p, reports[p.group()])
@@ -48,6 +48,7 @@ func (b *Broker) statusAt(ctx context.Context, state *metadata.State) *admin.Sta
 		s.MinInSync = cmp.Or(topicMinimum, found.health[s.Leader].MinInSync, ownMinimum)
 		s.UnderMinInSync = s.Leader != replication.NoNode && len(s.InSync) < p.MinInSync(s.MinInSync)
 		s.OneReplica = roomForThree && len(p.Replicas) == 1
+		s.NoWitness = noWitness(state, p.Partition, reportOf(reports[p.group()], s.Leader), b.isPresent)
 		if s.NeedsAttention() {
 			status.Partitions = append(status.Partitions, s)
 		}
@@ -55,12 +56,15 @@ func (b *Broker) statusAt(ctx context.Context, state *metadata.State) *admin.Sta
 		for _, m := range p.Hosts() {
 			replicas[m.Node]++
 		}
+		for _, m := range p.Witnesses() {
+			witnesses[m.Node]++
+		}
 	}
 	voters := b.controller.Replica().Report().Members.Voters
 	for _, id := range state.NodeIDs() {
 		n := b.nodeStatus(state.Nodes[id])
 		n.Voter, n.Leaders, n.Replicas = slices.Contains(voters, state.Nodes[id].Member), leaders[id], replicas[id]
-		n.Faults = found.health[id].Faults
+		n.Witnesses, n.Faults = witnesses[id], found.health[id].Faults
 		if slices.Contains(found.silent, id) {
 			n.Faults = []string{"does not answer"}
 		}
@@ -91,7 +95,7 @@ func (b *Broker) nodeStatus(n metadata.Node) admin.Node {
 func (b *Broker) partitionStatus(p placed, reports []replication.Report) admin.Partition {
 	s := admin.Partition{Topic: p.topic.Name, Partition: p.number, Replicas: metadata.NodesOf(p.Replicas), InSync: []metadata.NodeID{}}
 	for _, r := range reports {
-		if r.Suspect {
+		if r.Suspect && !r.Member.Witness {
 			s.Suspects = append(s.Suspects, r.Member.Node)
 		}
 	}
@@ -99,7 +103,7 @@ func (b *Broker) partitionStatus(p placed, reports []replication.Report) admin.P
 	leader, claim := b.node.Mesh().Leader(p.group())
 	if p.Moving() {
 		s.Moving = progressOf(p, leader, reports)
-		s.Moving.Blocked = !claim.Serving
+		s.Moving.Blocked, s.Moving.Down = !claim.Serving, metadata.NodesOf(slices.DeleteFunc(p.Adding(), b.isPresent))
 	}
 	if !claim.Serving {
 		d := b.diagnose(p.Hosts(), reports)
@@ -112,7 +116,7 @@ func (b *Broker) partitionStatus(p placed, reports []replication.Report) admin.P
 		if !slices.Contains(s.InSync, m.Node) {
 			why, lasting := b.whyBehind(m, reports)
 			s.Awaited, reasons = append(s.Awaited, m.Node), append(reasons, fmt.Sprintf("node %d %s", m.Node, why))
-			s.UnderReplicated = s.UnderReplicated || !slices.Contains(p.adding(), m)
+			s.UnderReplicated = s.UnderReplicated || !slices.Contains(p.Adding(), m)
 			if s.Moving != nil && lasting {
 				s.Moving.Blocked = true
 			}
@@ -145,15 +149,17 @@ func (b *Broker) whyBehind(m metadata.Member, reports []replication.Report) (why
 	return "is catching up", false
 }
 
+// reportOf is that of a node's replica, and not of its witness.
 func reportOf(reports []replication.Report, node metadata.NodeID) replication.Report {
-	if i := slices.IndexFunc(reports, func(r replication.Report) bool { return r.Member.Node == node }); i >= 0 {
+	i := slices.IndexFunc(reports, func(r replication.Report) bool { return r.Member.Node == node && !r.Member.Witness })
+	if i >= 0 {
 		return reports[i]
 	}
 	return replication.Report{}
 }
 
 func progressOf(p placed, leader metadata.NodeID, reports []replication.Report) *admin.Progress {
-	progress := &admin.Progress{Adding: metadata.NodesOf(p.adding()), Removing: metadata.NodesOf(p.Leaving)}
+	progress := &admin.Progress{Adding: metadata.NodesOf(p.Adding()), Removing: metadata.NodesOf(p.Leaving)}
 	size := reportOf(reports, leader).Bytes
 	for _, node := range progress.Adding {
 		progress.TotalBytes += size

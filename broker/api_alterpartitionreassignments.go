@@ -39,7 +39,7 @@ func (c *conn) alterPartitionReassignments(request *kmsg.AlterPartitionAssignmen
 		answers := make([]kmsg.AlterPartitionAssignmentsResponseTopicPartition, len(t.Partitions))
 		for i, asked := range t.Partitions {
 			move, err := c.checkReassignment(t.Topic, asked, request.AllowReplicationFactorChange)
-			for errors.Is(err, kerr.ReassignmentInProgress) && pause(ctx, patience) {
+			for errors.Is(err, metadata.ErrUndeleted) && pause(ctx, patience) {
 				move, err = c.checkReassignment(t.Topic, asked, request.AllowReplicationFactorChange)
 			}
 			answers[i].Partition = asked.Partition
@@ -99,7 +99,7 @@ func (b *Broker) checkReassignment(topic string, asked kmsg.AlterPartitionAssign
 // reassign begins moves that have been checked, and returns an error for each.
 func (b *Broker) reassign(ctx context.Context, moves []metadata.Move) (failures []error) {
 	for some := range slices.Chunk(moves, movesPerCommand) {
-		err := b.controller.Propose(ctx, metadata.Command{Reassign: some})
+		err := b.proposePlacement(ctx, metadata.Command{Reassign: some})
 		if _, refused := errors.AsType[*protocol.Error](err); refused && len(some) > 1 {
 			// The metadata has changed under one of them, which is no reason to fail the rest.
 			failures = slices.Concat(failures, b.reassign(ctx, some[:len(some)/2]), b.reassign(ctx, some[len(some)/2:]))

@@ -64,7 +64,7 @@ func (b *Broker) addPartitions(ctx context.Context, asked kmsg.CreatePartitionsR
 	if err != nil || validateOnly {
 		return err
 	}
-	if err := b.controller.Propose(ctx, metadata.Command{AddPartitions: &command}); err != nil {
+	if err := b.proposePartitions(ctx, metadata.Command{AddPartitions: &command}, command.Partitions); err != nil {
 		return err
 	}
 	b.logger.Info().Str("topic", t.Name).Int32("partitions", asked.Count).Msg("added partitions")

@@ -111,7 +111,8 @@ func (b *Broker) tryCreateTopic(ctx context.Context, asked kmsg.CreateTopicsRequ
 	if t.Partitions, err = b.placeTopic(state, asked); err != nil || validateOnly {
 		return t, err
 	}
-	if err := b.controller.Propose(ctx, metadata.Command{CreateTopic: &metadata.CreateTopic{Topic: t, MaxPartitions: b.config.MaxPartitions}}); err != nil {
+	command := metadata.Command{CreateTopic: &metadata.CreateTopic{Topic: t, MaxPartitions: b.config.MaxPartitions}}
+	if err := b.proposePartitions(ctx, command, t.Partitions); err != nil {
 		return t, err
 	}
 	b.logger.Info().Str("topic", t.Name).Int("partitions", len(t.Partitions)).Msg("created a topic")

@@ -146,7 +146,8 @@ func (b *Broker) createInternalTopic(ctx context.Context, name string) (err erro
 	if t.Partitions, err = placement.NewPlanner(state, nil, b.isUp).Place(settings.Partitions, factor); err != nil {
 		return err
 	}
-	if err := b.controller.Propose(ctx, metadata.Command{CreateTopic: &metadata.CreateTopic{Topic: t, MaxPartitions: math.MaxInt32}}); err != nil {
+	command := metadata.Command{CreateTopic: &metadata.CreateTopic{Topic: t, MaxPartitions: math.MaxInt32}}
+	if err := b.proposePartitions(ctx, command, t.Partitions); err != nil {
 		return err
 	}
 	b.logger.Info().Str("topic", t.Name).Int("partitions", len(t.Partitions)).Msg("created a topic")

@@ -28,7 +28,7 @@ func (c *conn) listPartitionReassignments(request *kmsg.ListPartitionReassignmen
 		}
 		t := &response.Topics[len(response.Topics)-1]
 		t.Partitions = append(t.Partitions, kmsg.ListPartitionReassignmentsResponseTopicPartition{
-			Partition: p.number, Replicas: wireNodes(p.Hosts()), AddingReplicas: wireNodes(p.adding()), RemovingReplicas: wireNodes(p.Leaving),
+			Partition: p.number, Replicas: wireNodes(p.Assigned()), AddingReplicas: wireNodes(p.Adding()), RemovingReplicas: wireNodes(p.Leaving),
 		})
 	}
 }

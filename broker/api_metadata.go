@@ -128,7 +128,7 @@ func (c *conn) describePartitions(t *partition.Topic, live []int32) []kmsg.Metad
 	for i, placed := range t.Partitions {
 		reply := &replies[i]
 		reply.Default()
-		reply.Partition, reply.Replicas = int32(i), wireNodes(placed.Hosts())
+		reply.Partition, reply.Replicas = int32(i), wireNodes(placed.Assigned())
 		leader, claim := c.node.Mesh().Leader(t.Local[i].Group)
 		if claim.Serving && slices.Contains(live, int32(leader)) {
 			reply.Leader, reply.LeaderEpoch = int32(leader), int32(claim.Term)

@@ -31,7 +31,8 @@ type partitionID struct {
 	Number int32            `json:"number"`
 }
 
-// inspection asks a node about its replicas of some groups, and about any that is suspect, damaged or has failed.
+// inspection asks a node about its replicas and witnesses of some groups, and about any replica that is suspect,
+// damaged, has failed, or leads a group whose witness is of no help.
 type inspection struct {
 	Groups []string `json:"groups"`
 }
@@ -42,8 +43,13 @@ func (b *Broker) inspect(asked inspection) []replication.Report {
 		wanted[group] = true
 	}
 	reports := slices.DeleteFunc(b.node.Reports(), func(r replication.Report) bool {
-		return !wanted[r.Group] && !r.Suspect && r.Trouble == "" && len(r.Damaged) == 0
+		return !wanted[r.Group] && !r.Suspect && r.Trouble == "" && len(r.Damaged) == 0 && !witnessAils(r)
 	})
+	for _, r := range b.node.WitnessReports() {
+		if wanted[r.Group] {
+			reports = append(reports, r)
+		}
+	}
 	for t := range b.partitions.View().Topics() {
 		for _, p := range t.Local {
 			if p.Err != nil {
@@ -133,10 +139,7 @@ func (b *Broker) freshState(ctx context.Context) *metadata.State {
 }
 
 // isPresent is false for a node that has come back with another data directory.
-func (b *Broker) isPresent(m metadata.Member) bool {
-	peer := b.node.Mesh().Peer(m.Node)
-	return peer.Up && peer.Member == m
-}
+func (b *Broker) isPresent(m metadata.Member) bool { return b.partitions.Present(m) }
 
 // canTake reports whether a node can be given a replica now.
 func (b *Broker) canTake(node metadata.NodeID) bool {
@@ -176,11 +179,6 @@ func findPlaced(state *metadata.State, topic string, number int32) (placed, erro
 		return placed{}, protocol.Errorf(kerr.UnknownTopicOrPartition, "topic %q has no partition %d", topic, number)
 	}
 	return placed{t.Partitions[number], t, number}, nil
-}
-
-// adding are the replicas that a move brings.
-func (p placed) adding() []metadata.Member {
-	return slices.DeleteFunc(slices.Clone(p.Replicas), func(m metadata.Member) bool { return !p.Moving() || slices.Contains(p.Previous, m) })
 }
 
 func controllerHosts(state *metadata.State) []metadata.Member {

@@ -38,6 +38,8 @@ var (
 	leaderCount      = metric("led_partitions", "Partitions that this node leads.")
 	underReplicated  = metric("under_replicated_partitions", "Partitions that this node leads, with a replica down or behind.")
 	underMinInSync   = metric("under_min_isr_partitions", "Partitions that this node leads, with fewer in sync than min.insync.replicas.")
+	unwitnessed      = metric("unwitnessed_partitions", "Partitions of two replicas that this node leads, with no witness that votes.")
+	blockedMoves     = metric("blocked_reassignments", "Reassignments of partitions that this node leads, which wait for a node that is down.")
 	electionsTotal   = metric("elections_total", "Elections that this node's replicas have been through since the first scrape.", "of")
 )
 
@@ -113,7 +115,7 @@ func (b *Broker) collectNodes(out samples, state *metadata.State) {
 }
 
 func (b *Broker) collectPartitions(out samples, view *partition.View) {
-	var all, leaderless, replicas, led, short, belowMinimum, size float64
+	var all, leaderless, replicas, led, short, belowMinimum, noThirdVote, blocked, size float64
 	for t := range view.Topics() {
 		for i, local := range t.Local {
 			if all++; local.Replica != nil {
@@ -128,13 +130,19 @@ func (b *Broker) collectPartitions(out samples, view *partition.View) {
 			}
 			p := placed{t.Partitions[i], t.Topic, int32(i)}
 			missing := func(m metadata.Member) bool {
-				return (!slices.Contains(claim.InSync, m.Node) || !b.isPresent(m)) && !slices.Contains(p.adding(), m)
+				return (!slices.Contains(claim.InSync, m.Node) || !b.isPresent(m)) && !slices.Contains(p.Adding(), m)
 			}
 			if led++; slices.ContainsFunc(p.Replicas, missing) {
 				short++
 			}
 			if len(claim.InSync) < p.MinInSync(t.Config.MinInSyncReplicas) {
 				belowMinimum++
+			}
+			if p.Factor() == 2 && (local.Replica == nil || !witnessVotes(local.Replica.Report())) {
+				noThirdVote++
+			}
+			if len(slices.DeleteFunc(p.Adding(), b.isPresent)) > 0 {
+				blocked++
 			}
 		}
 	}
@@ -146,6 +154,8 @@ func (b *Broker) collectPartitions(out samples, view *partition.View) {
 	out.gauge(leaderCount, led)
 	out.gauge(underReplicated, short)
 	out.gauge(underMinInSync, belowMinimum)
+	out.gauge(unwitnessed, noThirdVote)
+	out.gauge(blockedMoves, blocked)
 	out.gauge(logBytes, size)
 }
 

@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -54,15 +55,34 @@ func nodeIDs(wire []int32) []metadata.NodeID {
 	return nodes
 }
 
+// proposePlacement commits a change of replicas together with the witnesses that it calls for.
+func (b *Broker) proposePlacement(ctx context.Context, command metadata.Command) error {
+	next, err := b.controller.State().Apply(command)
+	if err == nil { // otherwise the controller decides, since this node's metadata may be behind
+		command.Witnesses = placement.Witnesses(next, b.canTake)
+	}
+	return b.controller.Propose(ctx, command)
+}
+
+// proposePartitions is proposePlacement for a command that adds partitions. Planning goes over the whole cluster,
+// so it is left out unless they need it.
+func (b *Broker) proposePartitions(ctx context.Context, command metadata.Command, added []metadata.Partition) error {
+	if slices.ContainsFunc(added, metadata.Partition.NeedsWitness) {
+		return b.proposePlacement(ctx, command)
+	}
+	return b.controller.Propose(ctx, command)
+}
+
 func (b *Broker) warnOfPair(topic string, factor int) {
-	if factor == 2 {
-		b.noisy.Warn().Str("topic", topic).Msg("two replicas tolerate no failure, since a write needs a majority; use three")
+	if factor == 2 && !placement.HasRoomForWitnesses(b.controller.State()) {
+		b.noisy.Warn().Str("topic", topic).
+			Msg("two replicas survive no failure without a witness, which needs a third node and cluster version 3")
 	}
 }
 
 const (
 	leaderPoll = 2 * time.Millisecond
-	// inSyncPatience is how long a new topic waits, once it has leaders, for the rest of its replicas.
+	// inSyncPatience is how long a new topic waits, once it has leaders, for its other replicas and its witnesses.
 	inSyncPatience = time.Second
 )
 
@@ -100,7 +120,7 @@ func (b *Broker) survey(t *partition.Topic, from int) (leaderless, incomplete bo
 		if !claim.Serving && up > len(replicas)/2 {
 			return true, true, nil
 		}
-		incomplete = incomplete || claim.Serving && len(claim.InSync) < up
+		incomplete = incomplete || claim.Serving && (len(claim.InSync) < up || t.Partitions[i].WitnessJoining)
 	}
 	return false, incomplete, nil
 }

@@ -62,6 +62,9 @@ func surveyReplica(r *replication.Replica, cache bool) console.Replica {
 	}
 	s.Records, s.Behind = s.End-s.Start, map[int32]int64{}
 	for _, f := range report.Followers {
+		if f.Member.Witness {
+			continue
+		}
 		lag := int64(max(report.End-max(f.End, report.Start), 0))
 		s.Behind[int32(f.Member.Node)], s.Lag = lag, max(s.Lag, lag)
 	}

@@ -19,6 +19,10 @@ const (
 	retryInterval = 2 * time.Second
 	// busyInterval paces the looks at something that is under way.
 	busyInterval = 50 * time.Millisecond
+	// idleFactor spaces those looks out where they take long, since moves may wait for a node for days.
+	idleFactor = 20
+	// reportsPerCommand keeps a command below the size of the controller's segments.
+	reportsPerCommand = 4000
 )
 
 func (b *Broker) followMetadata() {
@@ -75,20 +79,34 @@ func (b *Broker) catchUp(ctx context.Context) {
 // tend tells the controller what this node has done. Whatever fails is found to be needed again.
 func (b *Broker) tend() {
 	b.warnOfACLs()
+	var waits moveWaits
 	for {
+		began := time.Now()
 		b.checkReadiness()
-		for _, command := range b.reports() {
+		waits.announce(b.logger, b.partitions.AwaitedNodes())
+		commands := b.reports()
+		interval := min(max(busyInterval, idleFactor*time.Since(began)), retryInterval)
+		for _, command := range commands {
 			ctx, cancel := context.WithTimeout(b.ctx, retryInterval)
-			_ = b.controller.Propose(ctx, command)
+			err := b.controller.Propose(ctx, command)
 			cancel()
+			if errors.Is(err, replication.ErrTimeout) {
+				break // so would the rest
+			}
+		}
+		if len(commands) > 0 {
 			b.reconcile(b.ctx)
 		}
 		var soon <-chan time.Time
-		if b.partitions.View().Moving || b.unready.Load() != nil {
+		changed := b.chores
+		if b.partitions.View().Unsettled() {
+			// Each report makes every node go over the topic, so arrivals are left to add up.
+			soon, changed = time.After(interval), nil
+		} else if b.unready.Load() != nil {
 			soon = time.After(busyInterval)
 		}
 		select {
-		case <-b.chores:
+		case <-changed:
 		case <-soon:
 		case <-b.ctx.Done():
 			return
@@ -97,19 +115,12 @@ func (b *Broker) tend() {
 }
 
 func (b *Broker) reports() (commands []metadata.Command) {
-	if groups := b.partitions.Purge(); len(groups) > 0 {
-		commands = append(commands, metadata.Command{Removed: &metadata.Removed{Member: b.self, Groups: groups}})
-	}
-	view := b.partitions.View()
-	var arrivals []metadata.Arrival
-	for t := range view.Topics() {
-		for i := 0; view.Moving && i < len(t.Local); i++ {
-			if p, r := t.Partitions[i], t.Local[i].Replica; p.Moving() && r != nil && r.Reached(p.Version) {
-				arrivals = append(arrivals, metadata.Arrival{Topic: t.ID, Partition: int32(i), Version: p.Version})
-			}
+	for _, removed := range b.partitions.Purge() {
+		for groups := range slices.Chunk(removed.Groups, reportsPerCommand) {
+			commands = append(commands, metadata.Command{Removed: &metadata.Removed{Member: removed.Member, Groups: groups}})
 		}
 	}
-	if len(arrivals) > 0 {
+	for arrivals := range slices.Chunk(b.partitions.Arrivals(), reportsPerCommand) {
 		commands = append(commands, metadata.Command{Arrived: arrivals})
 	}
 	if b.controller.Replica().Status().Err == nil {
@@ -118,12 +129,15 @@ func (b *Broker) reports() (commands []metadata.Command) {
 				commands = append(commands, metadata.Command{Reassign: moves})
 			}
 		}
+		if choices := placement.Witnesses(b.controller.State(), b.canTake); len(choices) > 0 {
+			commands = append(commands, metadata.Command{Witnesses: choices})
+		}
 	}
 	return commands
 }
 
-// checkReadiness makes the node ready once its replicas have caught up. It then stays so: the
-// failure of another node is no reason to send clients away from this one.
+// checkReadiness makes the node ready once its replicas have caught up, and its witnesses vote. It then stays so:
+// the failure of another node is no reason to send clients away from this one.
 func (b *Broker) checkReadiness() {
 	if b.unready.Load() == nil {
 		return
@@ -140,23 +154,29 @@ func (b *Broker) behind() error {
 	if err := b.confirmACLs(); err != nil {
 		return err
 	}
-	view, count := b.partitions.View(), 0
+	view, count, joining := b.partitions.View(), 0, 0
 	if len(view.State.Nodes) > 1 && (!b.controller.Replica().CaughtUp() || view.State != b.controller.State()) {
 		return errors.New("the cluster's metadata has not caught up")
 	}
 	for t := range view.Topics() {
 		for i, p := range t.Partitions {
 			r := t.Local[i].Replica
+			if b.witnessIsDue(p, t.Local[i].Group) {
+				joining++
+			}
 			if t.Local[i].Err != nil && len(b.dir.Offline) > 0 {
 				continue // it cannot catch up in this run, and the other directories should serve
 			}
-			if len(p.Replicas) > 1 && slices.Contains(p.Replicas, b.self) && (r == nil || !r.CaughtUp()) {
+			if len(p.Replicas) > 1 && slices.Contains(p.Replicas, b.self) && p.HostedBy(b.self) && (r == nil || !r.CaughtUp()) {
 				count++
 			}
 		}
 	}
 	if count > 0 {
 		return fmt.Errorf("%d replicas have not caught up", count)
+	}
+	if joining > 0 {
+		return fmt.Errorf("%d witnesses have no vote yet", joining)
 	}
 	return nil
 }

@@ -48,6 +48,9 @@ type Reply struct {
 	Done       bool       `json:"done,omitempty"`       // a drain or a removal need not be asked for again
 	Recoveries []Recovery `json:"recoveries,omitempty"` // that could be made, or were; the controller's first
 
+	Witnesses int    `json:"witnesses,omitempty"` // that a draining node still runs
+	Obstacle  string `json:"obstacle,omitempty"`  // why one of those cannot leave
+
 	Metadata json.RawMessage                 `json:"metadata,omitempty"`
 	Holdings map[string]replication.Holdings `json:"holdings,omitempty"` // of the groups that have leaders
 }

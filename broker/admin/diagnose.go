@@ -12,7 +12,7 @@ import (
 // Evidence is what can be learnt of a group that has no leader.
 type Evidence struct {
 	Hosts   []replication.Member // who should run a replica, the preferred leader first
-	Reports []replication.Report // with Trouble, and no more, for a replica that could not be opened
+	Reports []replication.Report // with Trouble, and no more, for a replica that could not be opened; witnesses' too
 	Up      func(replication.Member) bool
 }
 
@@ -41,13 +41,14 @@ func (e Evidence) Diagnose() (d Diagnosis) {
 		}
 	}
 	unopened := func(m replication.Member) bool { return e.Up(m) && !reported(e.Reports, m) }
+	replicas := slices.DeleteFunc(slices.Clone(running), func(r replication.Report) bool { return r.Member.Witness })
 	electable := func(r replication.Report) bool { return r.Leads || r.WouldWin(running) }
-	if slices.ContainsFunc(running, electable) || slices.ContainsFunc(e.Hosts, unopened) {
+	if slices.ContainsFunc(replicas, electable) || slices.ContainsFunc(e.Hosts, unopened) {
 		return Diagnosis{Why: Electing, Awaited: awaitedBy(running)}
 	}
 	voters := e.Hosts
-	if len(running) > 0 {
-		d.Best = new(slices.MaxFunc(running, e.compare))
+	if len(replicas) > 0 {
+		d.Best = new(slices.MaxFunc(replicas, e.compare))
 		if d.Best.LastIndex > 0 {
 			voters = d.Best.Members.Voters
 		}
@@ -58,6 +59,7 @@ func (e Evidence) Diagnose() (d Diagnosis) {
 		}
 	}
 	slices.Sort(d.Awaited)
+	d.Awaited = slices.Compact(d.Awaited)
 	switch away := slices.ContainsFunc(voters, func(m replication.Member) bool { return !e.Up(m) }); {
 	case away:
 		majority := d.Best != nil && d.Best.LastIndex > 0 && len(voters)-len(d.Awaited) > len(voters)/2

@@ -52,3 +52,30 @@ func TestDiagnose(t *testing.T) {
 		}
 	}
 }
+
+func TestDiagnoseWithAWitness(t *testing.T) {
+	member := func(id NodeID) replication.Member { return replication.Member{Node: id, Directory: "d"} }
+	voters := []replication.Member{member(1), member(2), member(3).AsWitness()}
+	replica := replication.Report{Member: member(1), LastTerm: 1, LastIndex: 5, DurableRule: true, Members: replication.Membership{Voters: voters}}
+	witness := func(lastIndex uint64) replication.Report {
+		return replication.Report{Member: voters[2], LastTerm: 1, LastIndex: lastIndex}
+	}
+	for name, tc := range map[string]struct {
+		reports []replication.Report
+		want    string // the best node, and who is awaited
+	}{
+		"a replica and the witness": {[]replication.Report{replica, witness(2)}, "none []"},
+		"a replica that is behind":  {[]replication.Report{replica, witness(9)}, "1 [2]"},
+		"a replica alone":           {[]replication.Report{replica}, "1 [2 3]"},
+		"the witness alone":         {[]replication.Report{witness(2)}, "none [1 2]"},
+	} {
+		d := Evidence{voters[:2], tc.reports, func(m replication.Member) bool { return reported(tc.reports, m) }}.Diagnose()
+		best := "none"
+		if d.Best != nil {
+			best = fmt.Sprint(d.Best.Member.Node)
+		}
+		if got := fmt.Sprint(best, " ", d.Awaited); got != tc.want {
+			t.Errorf("%s: got %q, want %q", name, got, tc.want)
+		}
+	}
+}

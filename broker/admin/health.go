@@ -13,7 +13,9 @@ type Health struct {
 }
 
 // NeedsAttention reports whether anything is wrong with a partition, or it is moving.
-func (p Partition) NeedsAttention() bool { return p.ailing() || p.OneReplica || p.ShortOfMinimum() }
+func (p Partition) NeedsAttention() bool {
+	return p.ailing() || p.OneReplica || p.ShortOfMinimum() || p.NoWitness != nil
+}
 
 func (p Partition) ailing() bool {
 	return p.Leader < 0 || p.UnderReplicated || p.UnderMinInSync || p.Suspects != nil || p.Damaged != nil || p.Moving != nil
@@ -22,7 +24,8 @@ func (p Partition) ailing() bool {
 // ShortOfMinimum reports whether acks=all promises fewer copies than min.insync.replicas asks for.
 func (p Partition) ShortOfMinimum() bool { return len(p.Replicas) < p.MinInSync }
 
-// Assess judges a status. allowFewReplicas passes partitions that only have too few replicas.
+// Assess judges a status. allowFewReplicas passes partitions that only have too few replicas, or no node
+// for a witness.
 func (s *Status) Assess(allowFewReplicas bool) Health {
 	problems := []string{}
 	for _, n := range s.Nodes {
@@ -37,7 +40,12 @@ func (s *Status) Assess(allowFewReplicas bool) Health {
 		problems = append(problems, "the controller's log is damaged")
 	}
 	count := func(format string, applies func(Partition) bool) {
-		n := len(s.Partitions) - len(slices.DeleteFunc(slices.Clone(s.Partitions), applies))
+		n := 0
+		for _, p := range s.Partitions {
+			if applies(p) {
+				n++
+			}
+		}
 		if n == 1 {
 			problems = append(problems, fmt.Sprintf(format, "1 partition"))
 		} else if n > 1 {
@@ -46,12 +54,25 @@ func (s *Status) Assess(allowFewReplicas bool) Health {
 	}
 	count("too few replicas are in sync for writes with acks=all to %s", func(p Partition) bool { return p.UnderMinInSync })
 	count("attention is needed for %s", Partition.ailing)
+	for _, n := range s.Nodes {
+		count("the reassignment of %s waits for "+AdviceOnAwaited(n.ID),
+			func(p Partition) bool { return p.Moving != nil && slices.Contains(p.Moving.Down, n.ID) })
+	}
+	count("the loss of either replica would stop %s, whose witness is down or not in place yet",
+		func(p Partition) bool { return p.NoWitness != nil && !p.NoWitness.Lasting })
 	if !allowFewReplicas {
+		count("the loss of either replica would stop %s; a witness needs a third node, and every node upgraded",
+			func(p Partition) bool { return p.NoWitness != nil && p.NoWitness.Lasting })
 		count("one node of several has the only replica of %s; add more with 'millrace cluster rebalance --replicas 3'",
 			func(p Partition) bool { return p.OneReplica })
 		count("min.insync.replicas is above the number of replicas of %s; add replicas, or lower it", Partition.ShortOfMinimum)
 	}
 	return Health{Healthy: len(problems) == 0, Problems: problems}
+}
+
+// AdviceOnAwaited names a node for which moves wait, and says what can be done.
+func AdviceOnAwaited(node NodeID) string {
+	return fmt.Sprintf("node %d, which is down; start it, cancel the reassignment, or redirect it with 'millrace cluster drain %[1]d'", node)
 }
 
 func (n Node) problems() []string {

@@ -20,6 +20,9 @@ func TestAssess(t *testing.T) {
 		"no leader":     {ready, Partition{Leadership: Leadership{Leader: -1}, OneReplica: true}, "attention is needed", false},
 		"one replica":   {ready, Partition{Replicas: three[:1], OneReplica: true}, "the only replica of 1 partition", true},
 		"high minimum":  {ready, Partition{Replicas: three, MinInSync: 4}, "min.insync.replicas is above", true},
+		"no third node": {ready, Partition{NoWitness: &NoWitness{Lasting: true}}, "a witness needs a third node", true},
+		"witness down":  {ready, Partition{NoWitness: &NoWitness{}}, "whose witness is down", false},
+		"move waits":    {ready, Partition{Moving: &Progress{Down: three[:1]}}, "1 partition waits for node 1, which is down", false},
 	} {
 		s := Status{Nodes: []Node{c.node}, Partitions: []Partition{c.partition}}
 		if h := s.Assess(false); h.Healthy != (c.want == "") || !strings.Contains(strings.Join(h.Problems, ";"), c.want) {

@@ -40,13 +40,14 @@ type (
 		Voter         bool   `json:"controller_voter"`
 		Leaders       int    `json:"leaders"`
 		Replicas      int    `json:"replicas"`
+		Witnesses     int    `json:"witnesses"`
 		// Faults are what is wrong with a node that is up. Each goes on from "node N".
 		Faults []string `json:"faults,omitempty"`
 		// Warnings go on likewise. They leave the node healthy, so that a rolling restart can wait for health.
 		Warnings []string `json:"warnings,omitempty"`
 	}
 
-	// Partition is leaderless, short of replicas, suspect, damaged or moving.
+	// Partition is leaderless, short of replicas or of a witness, suspect, damaged or moving.
 	Partition struct {
 		Topic     string `json:"topic"`
 		Partition int32  `json:"partition"`
@@ -59,6 +60,14 @@ type (
 		OneReplica      bool      `json:"one_replica"`       // in a cluster that has the nodes for three
 		Suspects        []NodeID  `json:"suspects,omitempty"`
 		Moving          *Progress `json:"moving,omitempty"`
+
+		NoWitness *NoWitness `json:"no_witness,omitempty"`
+	}
+
+	// NoWitness says that a partition of two replicas stops if it loses either.
+	NoWitness struct {
+		Why     string `json:"why"`
+		Lasting bool   `json:"lasting"` // it takes another node or an upgrade, and not just time or a node's return
 	}
 
 	// Progress is how far a move has come.
@@ -68,5 +77,7 @@ type (
 		CopiedBytes int64    `json:"copied_bytes"`
 		TotalBytes  int64    `json:"total_bytes"`
 		Blocked     bool     `json:"blocked"` // it lacks a leader, or a node to copy to
+		// Down are those of Adding that are down.
+		Down []NodeID `json:"down,omitempty"`
 	}
 )

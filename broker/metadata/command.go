@@ -8,7 +8,7 @@ import (
 	"millrace/replication/membership"
 )
 
-// Command is one change. Exactly one field is set.
+// Command is one change. Exactly one field is set, but for Witnesses.
 type Command struct {
 	Found              *Found              `json:"found,omitempty"`
 	CreateTopic        *CreateTopic        `json:"createTopic,omitempty"`
@@ -26,6 +26,8 @@ type Command struct {
 	RemoveNode         *RemoveNode         `json:"removeNode,omitempty"`
 	Reassign           []Move              `json:"reassign,omitempty"`
 	Arrived            []Arrival           `json:"arrived,omitempty"`
+	// Witnesses may come with another change, so that no partition is without one in between.
+	Witnesses []WitnessChoice `json:"witnesses,omitempty"`
 	// Barrier changes nothing. Once it is applied, the proposer has seen all that came before.
 	Barrier bool `json:"barrier,omitempty"`
 }
@@ -70,10 +72,14 @@ func (s *State) Apply(c Command) (*State, error) {
 		err = next.reassign(c.Reassign)
 	case c.Arrived != nil:
 		next.arrive(c.Arrived)
+	case c.Witnesses != nil:
 	case c.Barrier:
 		return s, nil
 	default:
 		err = errors.New("unknown metadata command")
+	}
+	if err == nil && c.Witnesses != nil {
+		err = next.chooseWitnesses(c.Witnesses)
 	}
 	if err != nil {
 		return nil, err

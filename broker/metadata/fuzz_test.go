@@ -18,6 +18,7 @@ func FuzzCommands(f *testing.F) {
 		{Configure: &Configure{}},
 		{Reassign: []Move{{}}},
 		{Arrived: []Arrival{{}}},
+		{Witnesses: []WitnessChoice{{Partitions: []int32{0}}}},
 		{Drain: &Drain{}},
 		{RemoveNode: &RemoveNode{}},
 		{DeleteTopic: &DeleteTopic{}},

@@ -165,7 +165,7 @@ func (c *Drain) apply(s *State) error {
 	return err
 }
 
-// RemoveNode takes a node that has no replicas out of the cluster, for good.
+// RemoveNode takes a node that has no replicas or witnesses out of the cluster, for good.
 type RemoveNode struct {
 	Node NodeID `json:"node"`
 }
@@ -181,6 +181,9 @@ func (c *RemoveNode) apply(s *State) error {
 	if count := s.Hosted(n.Member); count > 0 {
 		return fmt.Errorf("node %d still has %d replicas; drain it first", c.Node, count)
 	}
+	if count := s.Witnessed(n.Member); count > 0 {
+		return fmt.Errorf("node %d is still the witness of %d partitions; drain it first", c.Node, count)
+	}
 	s.Nodes = writable(s.Nodes)
 	delete(s.Nodes, c.Node)
 	s.Retired = append(slices.Clip(s.Retired), n.Member)
@@ -190,11 +193,11 @@ func (c *RemoveNode) apply(s *State) error {
 	return nil
 }
 
-// Hosted counts the partitions of which a member runs a replica.
+// Hosted counts the partitions that are assigned to a member.
 func (s *State) Hosted(m Member) (count int) {
 	for _, t := range s.Topics {
 		for _, p := range t.Partitions {
-			if p.HostedBy(m) {
+			if p.assignedTo(m) {
 				count++
 			}
 		}
@@ -203,7 +206,9 @@ func (s *State) Hosted(m Member) (count int) {
 }
 
 func (s *State) forgetRemovals(m Member) {
-	(&Removed{Member: m, Groups: slices.Collect(maps.Keys(s.Removals))}).apply(s)
+	groups := slices.Collect(maps.Keys(s.Removals))
+	(&Removed{Member: m, Groups: groups}).apply(s)
+	(&Removed{Member: m.AsWitness(), Groups: groups}).apply(s)
 }
 
 // NodesOf gives members' nodes, in the same order.

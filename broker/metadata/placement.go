@@ -1,6 +1,8 @@
 package metadata
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -12,11 +14,18 @@ import (
 // Partition is the placement of one partition. Its slices are shared between states, and never written.
 type Partition struct {
 	Replicas []Member `json:"replicas"`          // where it belongs; the first is the preferred leader
-	Version  uint64   `json:"version,omitempty"` // rises whenever Replicas changes
+	Version  uint64   `json:"version,omitempty"` // rises whenever Replicas, Deferred or Witness changes
 
 	// While it is moving:
 	Previous []Member `json:"previous,omitempty"` // where it was
 	Leaving  []Member `json:"leaving,omitempty"`  // who may still belong to its group
+	// Deferred are those of Replicas that join only once they have deleted their earlier replica.
+	Deferred []Member `json:"deferred,omitempty"`
+
+	// With two replicas. Each is named as its node is, without the mark of a witness:
+	Witness         Member   `json:"witness,omitzero"`          // the third voter, which stores no records
+	WitnessJoining  bool     `json:"witnessJoining,omitempty"`  // it is not yet known to have its vote
+	FormerWitnesses []Member `json:"formerWitnesses,omitempty"` // who may still belong to its group
 
 	// Once it has ever moved:
 	Founders []Member `json:"founders,omitempty"` // its first replicas
@@ -26,27 +35,31 @@ type Partition struct {
 // Moving reports whether the partition's group has yet to reach Replicas.
 func (p Partition) Moving() bool { return p.Previous != nil }
 
-// MinInSync is how many replicas a write with acks=all needs: min.insync.replicas, or all that there are if
-// that is fewer. A reassignment changes the count only when it ends, so writes do not wait for new replicas to
-// be copied, and one that is stuck or cancelled weakens nothing.
-func (p Partition) MinInSync(configured int) int {
+// Factor is the number of replicas on which the partition can count. A reassignment changes it only when it ends.
+func (p Partition) Factor() int {
 	if p.Moving() {
-		return min(configured, len(p.Previous))
+		return len(p.Previous)
 	}
-	return min(configured, len(p.Replicas))
+	return len(p.Replicas)
 }
+
+// MinInSync is how many replicas a write with acks=all needs: min.insync.replicas, or the Factor if that is less.
+// So writes do not wait for new replicas to be copied, and a move that is stuck or cancelled weakens nothing.
+func (p Partition) MinInSync(configured int) int { return min(configured, p.Factor()) }
+
+// Assigned are the replicas that clients see: the new and the old together, during a move.
+func (p Partition) Assigned() []Member { return slices.Concat(p.Replicas, p.Leaving) }
 
 // Hosts are the members that run a replica.
-func (p Partition) Hosts() []Member { return slices.Concat(p.Replicas, p.Leaving) }
-
-// HostedBy reports whether a member is among the Hosts.
-func (p Partition) HostedBy(m Member) bool {
-	return slices.Contains(p.Replicas, m) || slices.Contains(p.Leaving, m)
+func (p Partition) Hosts() []Member {
+	return slices.DeleteFunc(p.Assigned(), func(m Member) bool { return slices.Contains(p.Deferred, m) })
 }
 
-// Target is who should belong to the partition's group.
-func (p Partition) Target() membership.Membership {
-	return membership.Membership{Voters: p.Replicas, Version: p.Version}
+// HostedBy reports whether a member is among the Hosts.
+func (p Partition) HostedBy(m Member) bool { return p.assignedTo(m) && !slices.Contains(p.Deferred, m) }
+
+func (p Partition) assignedTo(m Member) bool {
+	return slices.Contains(p.Replicas, m) || slices.Contains(p.Leaving, m)
 }
 
 // Genesis is the membership with which a member that has no replica yet begins. It is empty for all
@@ -74,25 +87,31 @@ func (p *Partition) retarget(replicas []Member) {
 		p.Previous = p.Replicas
 	}
 	p.Replicas, p.Leaving = replicas, without(p.Hosts(), replicas...)
+	p.Deferred = slices.DeleteFunc(slices.Clone(p.Deferred), func(m Member) bool { return !slices.Contains(replicas, m) })
 	p.Version++
 }
 
 // editor gives writable placements, and copies each topic at most once.
 type editor struct {
 	s      *State
+	shared map[TopicID]*Topic
 	copied map[TopicID]*Topic
 }
 
-func (s *State) edit() editor {
+func (s *State) edit() *editor {
 	s.Topics = writable(s.Topics)
-	return editor{s, map[TopicID]*Topic{}}
+	e := &editor{s, make(map[TopicID]*Topic, len(s.Topics)), map[TopicID]*Topic{}}
+	for _, t := range s.Topics {
+		e.shared[t.ID] = t
+	}
+	return e
 }
 
 // partition returns nil for one that does not exist.
-func (e editor) partition(id TopicID, number int32) (*Topic, *Partition) {
+func (e *editor) partition(id TopicID, number int32) (*Topic, *Partition) {
 	t := e.copied[id]
 	if t == nil {
-		shared := e.s.TopicByID(id)
+		shared := e.shared[id]
 		if shared == nil {
 			return nil, nil
 		}
@@ -118,7 +137,11 @@ func (s *State) succeed(old, heir Member) {
 	topics, e := s.Topics, s.edit()
 	for _, t := range topics {
 		for i, shared := range t.Partitions {
-			if shared.HostedBy(old) {
+			if shared.WitnessedBy(old) {
+				_, p := e.partition(t.ID, int32(i))
+				p.succeedWitness(old, heir)
+			}
+			if shared.assignedTo(old) {
 				_, p := e.partition(t.ID, int32(i))
 				p.retarget(swapped(p.Replicas))
 				p.Previous, p.Leaving = swapped(p.Previous), swapped(without(p.Leaving, heir))
@@ -155,6 +178,9 @@ func (s *State) Members(nodes []NodeID) ([]Member, error) {
 	return members, nil
 }
 
+// ErrUndeleted refuses a move that the older cluster versions cannot defer. It passes soon if the node is up.
+var ErrUndeleted = errors.New("a deletion is pending")
+
 // CheckMove returns the replicas that a move would give a topic's partition, or why it is refused.
 func (s *State) CheckMove(t *Topic, move Move) (replicas []Member, err error) {
 	if t == nil || move.Partition < 0 || int(move.Partition) >= len(t.Partitions) {
@@ -169,9 +195,10 @@ func (s *State) CheckMove(t *Topic, move Move) (replicas []Member, err error) {
 	if replicas, err = s.Members(move.Nodes); err != nil {
 		return nil, err
 	}
-	for _, m := range s.Removals[t.Group(move.Partition)] {
-		if slices.Contains(replicas, m) {
-			return nil, protocol.Errorf(kerr.ReassignmentInProgress, "node %d has yet to delete its earlier replica of the partition", m.Node)
+	for _, m := range replicas {
+		if s.Version < DurableVersion && s.mustDelete(t, move.Partition, m) {
+			return nil, fmt.Errorf("%w: %w", protocol.Errorf(kerr.InvalidReplicaAssignment,
+				"node %d has yet to delete its earlier replica of the partition; start it, or upgrade every node", m.Node), ErrUndeleted)
 		}
 	}
 	return replicas, nil
@@ -186,36 +213,14 @@ func (s *State) reassign(moves []Move) error {
 		if err != nil {
 			return err
 		}
-		if !slices.Equal(replicas, p.Replicas) {
-			p.retarget(replicas)
+		if slices.Equal(replicas, p.Replicas) {
+			continue
+		}
+		p.retarget(replicas)
+		p.Deferred = slices.DeleteFunc(slices.Clone(replicas), func(m Member) bool { return !s.mustDelete(t, move.Partition, m) })
+		if p.HasWitness() && (!p.NeedsWitness() || slices.Contains(replicas, p.Witness)) {
+			p.setWitness(Member{})
 		}
 	}
 	return nil
-}
-
-// Arrival is a leader's word that its group has committed the placement of some version.
-type Arrival struct {
-	Topic     TopicID `json:"topic"`
-	Partition int32   `json:"partition"`
-	Version   uint64  `json:"version"`
-}
-
-// arrive ends moves, and orders the replicas that they have left behind deleted.
-func (s *State) arrive(arrivals []Arrival) {
-	e := s.edit()
-	s.Removals = writable(s.Removals)
-	for _, a := range arrivals {
-		t, p := e.partition(a.Topic, a.Partition)
-		if p == nil || p.Version != a.Version {
-			continue
-		}
-		for _, m := range p.Leaving {
-			group := t.Group(a.Partition)
-			s.Removals[group] = append(slices.Clip(s.Removals[group]), m)
-			if slices.Contains(p.Founders, m) && !slices.Contains(p.Departed, m) {
-				p.Departed = append(slices.Clip(p.Departed), m)
-			}
-		}
-		p.Previous, p.Leaving = nil, nil
-	}
 }

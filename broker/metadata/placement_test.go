@@ -66,7 +66,7 @@ func TestAFounderThatReturnsBeginsBlank(t *testing.T) {
 	same(t, "the newcomer's", sole(s).Genesis(member(2)).Voters, nil)
 
 	s = arrived(t, s)
-	step(t, s, moveTo(1), kerr.ReassignmentInProgress)
+	step(t, s, moveTo(1), kerr.InvalidReplicaAssignment) // cluster version 1 cannot defer it
 	s = step(t, s, Command{Removed: &Removed{member(1), []string{s.Topics["t"].Group(0)}}}, nil)
 	same(t, "the founder's, on its return", sole(step(t, s, moveTo(1), nil)).Genesis(member(1)).Voters, nil)
 }

@@ -16,7 +16,7 @@ import (
 type State struct {
 	ClusterID      string              `json:"clusterId"`
 	Topics         map[string]*Topic   `json:"topics"`
-	Removals       map[string][]Member `json:"removals"` // by group: who has yet to delete its replica
+	Removals       map[string][]Member `json:"removals"` // by group: who has yet to delete its replica or witness
 	NextProducerID int64               `json:"nextProducerId"`
 	// Settings are those that clients have set for brokers: by node, or for AllNodes.
 	Settings map[NodeID]map[string]string `json:"settings,omitempty"`
@@ -89,7 +89,8 @@ func (s *State) PartitionCount() (n int) {
 // SecurityVersion is the cluster version that brings users, ACLs, quotas and named listeners.
 const SecurityVersion = 2
 
-// DurableVersion is the cluster version that brings the durable commit rule, and syncs on request.
+// DurableVersion is the cluster version that brings the durable commit rule, syncs on request, witnesses and
+// deferred replicas.
 const DurableVersion = 3
 
 // Needs refuses a feature until every node runs a release that has it.

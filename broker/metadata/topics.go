@@ -121,7 +121,7 @@ func (c *AddPartitions) apply(s *State) error {
 	return nil
 }
 
-// DeleteTopic removes a topic, and orders its replicas deleted. Nothing else makes a node delete one.
+// DeleteTopic removes a topic, and orders its replicas and witnesses deleted. Nothing else makes a node delete one.
 type DeleteTopic struct {
 	Topic TopicID `json:"topic"`
 }
@@ -135,12 +135,12 @@ func (c *DeleteTopic) apply(s *State) error {
 	delete(s.Topics, t.Name)
 	for i, p := range t.Partitions {
 		group := t.Group(int32(i))
-		s.Removals[group] = slices.Concat(s.Removals[group], p.Hosts())
+		s.Removals[group] = slices.Concat(s.Removals[group], p.Hosts(), asWitnesses(p.Witnesses()))
 	}
 	return nil
 }
 
-// Removed reports that a member has deleted replicas as it was ordered to.
+// Removed reports that a member has deleted replicas or witnesses as it was ordered to.
 type Removed struct {
 	Member Member   `json:"member"`
 	Groups []string `json:"groups"`
@@ -149,9 +149,10 @@ type Removed struct {
 func (c *Removed) apply(s *State) {
 	s.Removals = writable(s.Removals)
 	for _, group := range c.Groups {
-		s.Removals[group] = slices.DeleteFunc(slices.Clone(s.Removals[group]), func(m Member) bool { return m == c.Member })
+		s.Removals[group] = without(s.Removals[group], c.Member)
 		if len(s.Removals[group]) == 0 {
 			delete(s.Removals, group)
 		}
 	}
+	s.admitDeferred(c.Member)
 }

@@ -2,9 +2,7 @@ package partition
 
 import (
 	"context"
-	"maps"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,14 +30,18 @@ type Set struct {
 	view atomic.Pointer[View]
 	mu   sync.Mutex // one change at a time
 	// Guarded by mu.
-	retry  bool
-	purged map[string]bool // groups that are deleted here, and whose orders still stand
+	retry    bool
+	removals []*removals
 }
 
 // NewSet starts with no topics.
 func NewSet(node *replication.Node, self replication.Member, settings config.Broker, logger zerolog.Logger) *Set {
 	s := &Set{node: node, self: self, config: settings, logger: logger, noisy: logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}
-	s.purged, s.producers = map[string]bool{}, producer.NewBudget(settings.MaxProducers)
+	s.producers = producer.NewBudget(settings.MaxProducers)
+	s.removals = []*removals{
+		{member: self, remove: node.RemoveReplicas, done: map[string]bool{}},
+		{member: self.AsWitness(), remove: node.RemoveWitnesses, done: map[string]bool{}},
+	}
 	s.view.Store(&View{State: new(metadata.State), Config: settings})
 	return s
 }
@@ -54,7 +56,7 @@ func (s *Set) Retry() {
 	s.retry = s.View().starved
 }
 
-// Reconcile starts the replicas that the latest metadata places here. A replica that cannot be
+// Reconcile starts the replicas and witnesses that the latest metadata places here. A replica that cannot be
 // opened is offline, and does not hold up the rest.
 func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, error)) {
 	s.mu.Lock()
@@ -68,7 +70,9 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 	if old.State == state && !s.retry {
 		return
 	}
-	maps.DeleteFunc(s.purged, func(group string, _ bool) bool { return !slices.Contains(state.Removals[group], s.self) })
+	for _, r := range s.removals {
+		r.follow(state)
+	}
 	next := &View{State: state, byName: make(map[string]*Topic, len(state.Topics)), byID: make(map[metadata.TopicID]*Topic, len(state.Topics))}
 	next.Config = s.config.WithDynamic(state.Settings[metadata.AllNodes], state.Settings[s.self.Node])
 	opening := newCrew(4 * runtime.GOMAXPROCS(0))
@@ -90,7 +94,10 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 	}
 	for _, t := range next.byID {
 		for i, p := range t.Local {
-			next.Moving = next.Moving || p.Replica != nil && t.Partitions[i].Moving()
+			if p.Replica != nil && !t.Partitions[i].Settled() {
+				next.unsettled = append(next.unsettled, localPartition{t, int32(i)})
+			}
+			next.starved = next.starved || p.WitnessErr != nil
 			if p.Err != nil {
 				next.Offline++
 				next.starved = next.starved || vfs.IsScarce(p.Err)
@@ -110,12 +117,14 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, 
 	for i, placement := range wanted.Partitions {
 		p := &t.Local[i]
 		p.Group = wanted.Group(int32(i))
+		s.openWitness(p, placement)
 		switch {
 		case !placement.HostedBy(s.self):
-			*p = Partition{Group: p.Group} // Purge stops a replica that has moved away
+			p.Replica, p.Err = nil, nil // Purge stops a replica that has moved away
 			continue
 		case p.Replica != nil:
-			if p.Replica.Aim(placement.Target()); settings != old.Config && settingsErr == nil {
+			s.aim(p.Replica, placement)
+			if settings != old.Config && settingsErr == nil {
 				p.Replica.CompactBy(compaction(settings))
 				opening.do(func() { p.Replica.Tune(storageSettings(t.Name, settings)) })
 			}
@@ -131,7 +140,7 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, 
 			}
 			switch {
 			case p.Err == nil:
-				p.Replica.Aim(placement.Target())
+				s.aim(p.Replica, placement)
 			case vfs.IsScarce(p.Err):
 				s.noisy.Error().Err(p.Err).Str("topic", t.Name).Int("partition", i).Msg("cannot open a replica yet")
 			default:
@@ -155,29 +164,6 @@ func (s *Set) replicaOptions(t *Topic, number int, logger zerolog.Logger) replic
 // NewMachine is the state of an empty partition.
 func NewMachine(settings config.Broker) replication.StateMachine {
 	return machine{producer.NewTable(settings.ProducerIDExpiration.Milliseconds())}
-}
-
-// Purge deletes the replicas that the current view orders this node to. It returns the groups of all
-// such orders that have been carried out.
-func (s *Set) Purge() []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var groups []string
-	for group, members := range s.View().State.Removals {
-		if slices.Contains(members, s.self) && !s.purged[group] {
-			groups = append(groups, group)
-		}
-	}
-	if len(groups) > 0 {
-		if err := s.node.RemoveReplicas(groups); err != nil {
-			s.noisy.Error().Err(err).Msg("cannot delete a replica yet")
-			groups = nil
-		}
-	}
-	for _, group := range groups {
-		s.purged[group] = true
-	}
-	return slices.Sorted(maps.Keys(s.purged))
 }
 
 // Strays lists the directories that the metadata does not account for. They are never deleted.

@@ -18,10 +18,11 @@ type View struct {
 	State   *metadata.State
 	Config  config.Broker // with what clients have changed
 	Offline int           // replicas that could not be opened
-	Moving  bool          // one of this node's replicas is part of a reassignment
 	starved bool          // some of them for lack of space or descriptors
 	byName  map[string]*Topic
 	byID    map[metadata.TopicID]*Topic
+
+	unsettled []localPartition // of this node's replicas
 }
 
 // Topic is a topic with its settings in force.
@@ -36,6 +37,8 @@ type Partition struct {
 	Group   string
 	Replica *replication.Replica // nil if this node runs none
 	Err     error                // why not, if it should
+	// WitnessErr is why this node runs no witness of it, if it should.
+	WitnessErr error
 }
 
 // Topic returns nil for an unknown name.

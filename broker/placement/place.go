@@ -14,8 +14,8 @@ import (
 // NodeID is a broker's id.
 type NodeID = metadata.NodeID
 
-// DefaultFactor is three wherever the cluster has three members, live or not. Two replicas would
-// tolerate no more failures than one.
+// DefaultFactor is three wherever the cluster has three members, live or not. On two nodes, two replicas
+// would have no witness, and tolerate no more failures than one.
 func DefaultFactor(s *metadata.State) int {
 	if len(eligible(s)) >= 3 {
 		return 3

@@ -37,16 +37,22 @@ func Rebalance(s *metadata.State, goal Goal, fit func(NodeID) bool) ([]metadata.
 	return l.moves(), nil
 }
 
-// Evacuate moves the replicas of draining nodes, and touches no other partition.
+// Evacuate moves the replicas of draining nodes, and touches no other partition. It redirects a move that is to
+// bring a replica to a draining node, or to take one from there to a node that is down.
 func Evacuate(s *metadata.State, fit, up func(NodeID) bool) ([]metadata.Move, error) {
 	l := newLayout(s, "", fit)
 	for _, p := range l.slots {
-		if !slices.ContainsFunc(p.nodes, l.draining) {
+		placed := p.topic.Partitions[p.number]
+		waits := slices.ContainsFunc(placed.Adding(), func(m metadata.Member) bool { return !up(m.Node) }) &&
+			slices.ContainsFunc(metadata.NodesOf(placed.Leaving), l.draining)
+		if !waits && !slices.ContainsFunc(p.nodes, l.draining) {
 			continue
 		}
 		factor := len(p.nodes)
 		if metadata.IsInternal(p.topic.Name) {
 			factor = min(factor, len(l.nodes))
+		} else if placed.Moving() { // replicas that were still to be added are given up if they have nowhere to go
+			factor = min(factor, max(len(l.nodes), len(placed.Previous)))
 		}
 		if err := l.resize(p, factor); err != nil {
 			return nil, err
@@ -142,7 +148,11 @@ func (l *layout) burden(p *slot, i int, id NodeID) []int {
 	} else if !slices.Contains(l.takers, id) {
 		unwanted = 1
 	}
-	return []int{unwanted, l.rackmates(p, i, id), p.topic.replicas[id], l.cluster.replicas[id]}
+	copies := 1 // a replica that a move has yet to give up needs no copy
+	if slices.Contains(p.topic.Partitions[p.number].Previous, l.state.Nodes[id].Member) {
+		copies = 0
+	}
+	return []int{unwanted, l.rackmates(p, i, id), copies, p.topic.replicas[id], l.cluster.replicas[id]}
 }
 
 // bestFor chooses a new node for a place, which may be one past the last.

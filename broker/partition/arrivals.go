@@ -1,0 +1,62 @@
+package partition
+
+import (
+	"slices"
+
+	"millrace/broker/metadata"
+	"millrace/replication"
+)
+
+// localPartition names one of a view's partitions.
+type localPartition struct {
+	topic  *Topic
+	number int32
+}
+
+// Unsettled reports whether the members of one of this node's replicas' groups are changing.
+func (v *View) Unsettled() bool { return len(v.unsettled) > 0 }
+
+// Present is false for a node that is down, or has come back with another data directory.
+func (s *Set) Present(m metadata.Member) bool {
+	peer := s.node.Mesh().Peer(m.Node)
+	return peer.Up && peer.Member == m.Host()
+}
+
+// aim gives a replica its target, and reports whether that is the whole placement.
+func (s *Set) aim(r *replication.Replica, p metadata.Partition) (whole bool) {
+	target, whole := p.Target(s.Present)
+	if len(target.Learners) > 0 {
+		// A new replica that got its vote before the move began to wait gives it up, by leaving and joining again.
+		target.Learners = slices.DeleteFunc(target.Learners, r.Report().Members.IsVoter)
+	}
+	r.Aim(target)
+	return whole
+}
+
+// Arrivals lists what the groups that this node leads have to tell the controller. It first brings the targets of
+// the unsettled partitions up to date, since they depend on which nodes are up.
+func (s *Set) Arrivals() (arrivals []metadata.Arrival) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, u := range s.View().unsettled {
+		p, r := u.topic.Partitions[u.number], u.topic.Local[u.number].Replica
+		whole := s.aim(r, p)
+		if whole && r.Reached(p.Version) {
+			arrivals = append(arrivals, metadata.Arrival{Topic: u.topic.ID, Partition: u.number, Version: p.Version})
+		}
+	}
+	return arrivals
+}
+
+// AwaitedNodes counts the moves that this node leads and that wait for a node which is down, by that node.
+func (s *Set) AwaitedNodes() map[metadata.NodeID]int {
+	moves := map[metadata.NodeID]int{}
+	for _, u := range s.View().unsettled {
+		for _, m := range u.topic.Partitions[u.number].Adding() {
+			if !s.Present(m) && u.topic.Local[u.number].Replica.Status().Err == nil {
+				moves[m.Node]++
+			}
+		}
+	}
+	return moves
+}
