@@ -28,12 +28,6 @@ func clusterCommand() *cli.Command {
 	}
 }
 
-func warnOfPair(replicas int16) {
-	if replicas == 2 {
-		notify("warning: two replicas tolerate no failure, since a write needs a majority; use three")
-	}
-}
-
 func rebalanceCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "rebalance",
@@ -68,7 +62,6 @@ func rebalance(c *cli.Context) error {
 	if err != nil {
 		return cmp.Or(topicMissing(c, asked.Topic), err)
 	}
-	warnOfPair(replicas)
 	planned := append([]admin.Move{}, reply.Moves...) // never null
 	if asked.DryRun && c.Bool("json") {
 		return writeJSON(os.Stdout, planned)
@@ -80,6 +73,9 @@ func rebalance(c *cli.Context) error {
 	moves.expect(reply.Moves)
 	if err := moves.follow(o, func(p admin.Partition) bool { return asked.Topic == "" || p.Topic == asked.Topic }); err != nil {
 		return err
+	}
+	if replicas == 2 {
+		warnOfNoWitness(c, asked.Topic)
 	}
 	if err := preferLeaders(c, asked.Topic); err != nil {
 		notify("some partitions are not led by their first replicas yet: %v", err)
@@ -150,7 +146,7 @@ func preferLeaders(c *cli.Context, topic string) error {
 func drainCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "drain",
-		Usage:       "move every replica off a node, and give it no new ones",
+		Usage:       "move every replica and witness off a node, and give it no new ones",
 		ArgsUsage:   "NODE",
 		Description: resumable + examples("millrace cluster drain 4", "millrace cluster drain 4 --cancel"),
 		Flags:       []cli.Flag{brokersFlag(), switchFlag("cancel", "let the node keep what it still has, and be given replicas again")},
@@ -209,22 +205,37 @@ func withNode(action func(*cli.Context, *operator, admin.NodeID) error) cli.Acti
 	}
 }
 
-// empty repeats a drain or a removal until it is done. That also catches a topic that was being created.
+// empty repeats a drain or a removal until it is done. That also catches a topic that was being created, and
+// redirects the moves that have long waited for a node.
 func empty(o *operator, node admin.NodeID, request admin.Request) error {
 	var moves progress
-	for idle := time.Now(); time.Since(idle) < stallTimeout; time.Sleep(pollInterval) {
+	var last admin.Reply
+	var stalled error
+	for idle := time.Now(); stalled != nil || time.Since(idle) < stallTimeout; time.Sleep(pollInterval) {
 		reply, err := o.ask(request)
 		if err != nil || reply.Done {
 			return err
 		}
+		if stalled != nil && len(reply.Moves) == 0 {
+			return stalled
+		}
 		before := len(moves.sizes)
 		moves.expect(reply.Moves)
-		if err := moves.follow(o, func(p admin.Partition) bool { return slices.Contains(p.Moving.Removing, node) }); err != nil {
-			return err
+		stalled = moves.follow(o, func(p admin.Partition) bool { return slices.Contains(p.Moving.Removing, node) })
+		if stalled != nil && !is[stalledError](stalled) {
+			return stalled
 		}
-		if len(moves.sizes) > before {
+		if len(moves.sizes) > before || len(reply.Moves) > 0 || reply.Witnesses < last.Witnesses {
 			idle = time.Now()
 		}
+		if reply.Obstacle != "" && last.Obstacle == "" {
+			notify("node %d is still the witness of %s; %s", node, plural(reply.Witnesses, "partition"), reply.Obstacle)
+		}
+		last = reply
+	}
+	if last.Obstacle != "" {
+		return fmt.Errorf("node %d is still the witness of %s, since %s; put that right, and run this again",
+			node, plural(last.Witnesses, "partition"), last.Obstacle)
 	}
 	return fmt.Errorf("the cluster has not let go of node %d yet; see 'millrace cluster status', and run this again", node)
 }

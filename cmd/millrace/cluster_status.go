@@ -28,7 +28,7 @@ func statusCommand() *cli.Command {
 			brokersFlag(), jsonFlag("print JSON"),
 			switchFlag("check", "exit with 3 unless the cluster is healthy"),
 			&cli.StringFlag{Name: "wait", Usage: "wait up to `DURATION` for the cluster to answer and be healthy, or exit with 3; few replicas count only with --check"},
-			switchFlag("allow-few-replicas", "count as healthy a partition that has one replica, or fewer than min.insync.replicas"),
+			switchFlag("allow-few-replicas", "count as healthy a partition that has one replica, fewer than min.insync.replicas, or two and no third node"),
 		},
 		Before: noArguments,
 		Action: clusterStatus,
@@ -100,6 +100,12 @@ func showStatus(s *admin.Status) error {
 	if len(s.Partitions) == 0 {
 		return cmp.Or(err, report("%s, and none needs attention.", plural(s.PartitionCount, "partition")))
 	}
+	for _, n := range s.Nodes {
+		awaits := func(p admin.Partition) bool { return p.Moving != nil && slices.Contains(p.Moving.Down, n.ID) }
+		if slices.ContainsFunc(s.Partitions, awaits) {
+			err = cmp.Or(err, report("A reassignment waits for %s.", admin.AdviceOnAwaited(n.ID)))
+		}
+	}
 	return cmp.Or(err, report("Needing attention: %d of %s.", len(s.Partitions), plural(s.PartitionCount, "partition")),
 		report(""), partitionsTable(s.Partitions).write(os.Stdout))
 }
@@ -140,7 +146,8 @@ func partitionsTable(partitions []admin.Partition) table {
 	for _, p := range partitions {
 		state := labelsCell(label{"leaderless", p.Leader < 0}, label{"under-replicated", p.UnderReplicated},
 			label{"suspect", len(p.Suspects) > 0}, label{"damaged", len(p.Damaged) > 0}, label{"moving", p.Moving != nil},
-			label{"under-min-isr", p.UnderMinInSync}, label{"few-replicas", p.Leader >= 0 && (p.OneReplica || p.ShortOfMinimum())})
+			label{"under-min-isr", p.UnderMinInSync}, label{"few-replicas", p.Leader >= 0 && (p.OneReplica || p.ShortOfMinimum())},
+			label{"no-witness", p.NoWitness != nil})
 		rows = append(rows, []any{p.Topic, p.Partition, state, nodesCell(p.Leader), nodesCell(p.Replicas...), nodesCell(p.InSync...), whyCell(p)})
 	}
 	return rows
@@ -158,6 +165,9 @@ func whyCell(p admin.Partition) string {
 		reasons = append(reasons, fmt.Sprintf("min.insync.replicas is %d, and it has %s", p.MinInSync, plural(len(p.Replicas), "replica")))
 	case p.OneReplica && p.Leader >= 0:
 		reasons = append(reasons, "it has one replica, so it stops whenever that node does")
+	}
+	if p.NoWitness != nil && p.Leader >= 0 {
+		reasons = append(reasons, "it survives no failure: "+p.NoWitness.Why)
 	}
 	if len(p.Suspects) > 0 {
 		reasons = append(reasons, "node "+nodesCell(p.Suspects...)+" may have lost unsynced records")

@@ -44,6 +44,16 @@ func (g *progress) expect(moves []admin.Move) {
 	}
 }
 
+// stalledError says that moves have long been blocked.
+type stalledError struct {
+	moves    int
+	obstacle string
+}
+
+func (e stalledError) Error() string {
+	return fmt.Sprintf("%s cannot go on (%s); they resume by themselves once that is put right", plural(e.moves, "move"), e.obstacle)
+}
+
 // follow waits until no moving partition matters. It gives up once all that do have long been blocked.
 func (g *progress) follow(o *operator, matters func(admin.Partition) bool) error {
 	defer g.clear()
@@ -77,7 +87,7 @@ func (g *progress) follow(o *operator, matters func(admin.Partition) bool) error
 			return nil
 		}
 		if time.Since(advanced) > stallTimeout {
-			return fmt.Errorf("%s cannot go on (%s); they resume by themselves once that is put right", plural(moving, "move"), obstacle)
+			return stalledError{moving, obstacle}
 		}
 		time.Sleep(max(pollInterval, 4*time.Since(asked))) // a large status must not take the cluster's time
 	}

@@ -72,7 +72,9 @@ func createTopic(c *cli.Context) error {
 	case err != nil:
 		return refusal(name, err, created.ErrMessage)
 	}
-	warnOfPair(created.ReplicationFactor)
+	if created.ReplicationFactor == 2 {
+		warnOfNoWitness(c, name)
+	}
 	return report("Created topic %s with %s.", name, plural(created.NumPartitions, "partition"))
 }
 

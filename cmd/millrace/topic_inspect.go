@@ -5,11 +5,14 @@ import (
 	"encoding/base64"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/urfave/cli/v2"
+
+	"millrace/broker/admin"
 )
 
 // Scripts rely on the JSON of these types: add fields, and never rename or remove one.
@@ -33,6 +36,8 @@ type (
 		Offline     []int32 `json:"offline,omitempty"`
 		StartOffset *int64  `json:"start_offset"` // nil while the partition is out of reach
 		EndOffset   *int64  `json:"end_offset"`
+
+		NoWitness *admin.NoWitness `json:"no_witness,omitempty"`
 	}
 )
 
@@ -86,6 +91,9 @@ func describeTopic(c *cli.Context) error {
 	return withTopic(c, func(cl *client, topic kadm.TopicDetail) error {
 		extents, failure := cl.knownExtents(c.Context, topic, nil)
 		description := describe(topic, extents)
+		if slices.ContainsFunc(description.Partitions, func(p partitionDescription) bool { return len(p.Replicas) == 2 }) {
+			description.noteWitnesses(c)
+		}
 		if c.Bool("json") {
 			return cmp.Or(writeJSON(os.Stdout, description), failure)
 		}

@@ -98,6 +98,7 @@ function trouble(p) {
     p.under_replicated && badge("Under-replicated", "warn"),
     p.under_min_in_sync && badge("Under min.insync.replicas", "bad"),
     (p.one_replica || p.replicas.length < p.min_in_sync) && badge("Too few replicas", "warn"),
+    p.no_witness && badge("Survives no failure", "warn"),
     p.damaged && badge(`Damaged on ${p.damaged.join(", ")}`, "bad"),
     p.suspects && badge(`Suspect on ${p.suspects.join(", ")}`, "warn"),
     p.moving && badge(`Moving: ${size(p.moving.copied_bytes)} of ${size(p.moving.total_bytes)}`, "faint"),
@@ -109,5 +110,5 @@ const attentionColumns = [
   { title: "Topic", cell: (p) => h("a", { href: link("topic", { name: p.topic }) }, p.topic), style: "short" },
   { title: "Partition", cell: (p) => String(p.partition), style: "number" },
   { title: "State", cell: trouble },
-  { title: "Why", cell: (p) => visible(p.why ?? ""), style: "wide wrap" },
+  { title: "Why", cell: (p) => visible([p.why, p.no_witness?.why].filter(Boolean).join("; ")), style: "wide wrap" },
 ];

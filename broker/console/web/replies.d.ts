@@ -10,7 +10,7 @@ export interface ClusterNode {
 }
 export interface Attention {
   topic: string; partition: number; leader: number; why?: string; under_replicated: boolean;
-  replicas: number[]; min_in_sync: number; under_min_in_sync: boolean; one_replica: boolean;
+  replicas: number[]; min_in_sync: number; under_min_in_sync: boolean; one_replica: boolean; no_witness?: { why: string };
   suspects?: number[]; damaged?: number[]; moving?: { copied_bytes: number; total_bytes: number };
 }
 export interface Cluster extends Warned {
