@@ -17,9 +17,9 @@ import (
 // partitions is enough for each node to lead one of every topic.
 const partitions = 3
 
-func (c *cluster) createTopic(name string) {
+func (c *cluster) createTopic(name string, replicas int16) {
 	c.t.Helper()
-	_, err := kadm.NewClient(c.client()).CreateTopic(c.t.Context(), partitions, -1, nil, name)
+	_, err := kadm.NewClient(c.client()).CreateTopic(c.t.Context(), partitions, replicas, nil, name)
 	must(c.t, err)
 }
 
@@ -53,7 +53,12 @@ type load struct {
 
 func (c *cluster) startLoad(topic string) *load {
 	c.t.Helper()
-	c.createTopic(topic)
+	return c.startLoadOn(topic, -1)
+}
+
+func (c *cluster) startLoadOn(topic string, replicas int16) *load {
+	c.t.Helper()
+	c.createTopic(topic, replicas)
 	l := &load{cluster: c, topic: topic}
 	l.resume()
 	return l
@@ -136,7 +141,7 @@ type ledger struct {
 
 func (c *cluster) startLedger(topic string) *ledger {
 	c.t.Helper()
-	c.createTopic(topic)
+	c.createTopic(topic, -1)
 	l := &ledger{cluster: c, topic: topic}
 	for id := range partitions { // consecutive names hash to consecutive partitions
 		l.producers = append(l.producers, c.client(kgo.TransactionalID(fmt.Sprint(topic, id))))

@@ -54,6 +54,27 @@ func TestRollingUpgrade(t *testing.T) {
 	c.expectSurvivals(events, verify)
 }
 
+func TestTwoReplicasOfTheReleaseGetAWitness(t *testing.T) {
+	t.Parallel()
+	c := startRelease(t, 3)
+	pairs := c.startLoadOn("pairs", 2)
+	c.replace(1, current)
+	c.replace(2, current)
+	status := c.status(current, "--wait", patience.String()) // which must not wait for what only the upgrade brings
+	if len(status.Partitions) != partitions || status.Partitions[0].NoWitness == nil {
+		t.Errorf("before the last node is upgraded, the status has the partitions %+v", status.Partitions)
+	}
+	c.replace(3, current)
+	c.awaitVersion(currentVersion)
+	for node := 1; node <= 3; node++ {
+		c.status(current, "--check", "--wait", patience.String())
+		c.Node(node).Kill()
+		pairs.advance()
+		pairs.verify()
+		c.launch(node)
+	}
+}
+
 // A node of the release would commit in the memory of a majority, which the others' elections no longer allow for.
 func TestReleaseIsRefusedAfterTheUpgrade(t *testing.T) {
 	t.Parallel()
