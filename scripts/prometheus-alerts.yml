@@ -51,6 +51,13 @@ groups:
         annotations:
           summary: "{{ $value }} partitions of {{ $labels.job }} are short of a replica"
           description: "Another failure may stop them."
+      - alert: MillraceNoWitness
+        expr: sum by (job) (millrace_unwitnessed_partitions) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} partitions of {{ $labels.job }} have two replicas and no witness"
+          description: "The loss of either replica stops them. 'millrace cluster status' says why they have none."
       - alert: MillraceOfflineReplicas
         expr: millrace_offline_replicas > 0
         for: 5m
