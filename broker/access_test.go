@@ -136,7 +136,7 @@ func TestEveryPrivateOperationIsGuarded(t *testing.T) {
 	g := startGuarded(t, guardedOptions(t))
 	declared := g.apis[slices.IndexFunc(g.apis, api.private)].access
 	for i := range reflect.TypeFor[admin.Request]().NumField() {
-		var request admin.Request
+		request := admin.Request{Status: reflect.TypeFor[admin.Request]().Field(i).Name == "FewReplicas"} // an option of it
 		switch field := reflect.ValueOf(&request).Elem().Field(i); field.Kind() {
 		case reflect.Bool:
 			field.SetBool(true)

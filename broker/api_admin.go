@@ -66,7 +66,7 @@ type adminOperation struct {
 	need  need
 }
 
-// adminOperations has an entry for each field of a request, in their order.
+// adminOperations has an entry for each kind of request, in their order.
 func adminOperations(r admin.Request) []adminOperation {
 	return []adminOperation{
 		{r.Status, clusterDescribe},
@@ -105,6 +105,9 @@ func (b *Broker) serveAdmin(ctx context.Context, request admin.Request) (reply a
 	switch {
 	case request.Status:
 		reply.Status = b.status(ctx)
+		if !request.FewReplicas {
+			reply.Status.Partitions = slices.DeleteFunc(reply.Status.Partitions, admin.Partition.OnlyFewReplicas)
+		}
 	case request.Rebalance != nil:
 		reply.Moves, err = b.rebalance(ctx, *request.Rebalance)
 	case request.Drain != nil:

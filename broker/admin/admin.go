@@ -18,7 +18,7 @@ const Key kmsg.Key = 30000
 // NodeID is a broker's id.
 type NodeID = replication.NodeID
 
-// Request has exactly one field set.
+// Request has exactly one field set, but for FewReplicas.
 type Request struct {
 	Status    bool       `json:"status,omitempty"`
 	Rebalance *Rebalance `json:"rebalance,omitempty"`
@@ -30,6 +30,10 @@ type Request struct {
 	Metadata  bool       `json:"metadata,omitempty"` // all that the controller holds
 	Holdings  []string   `json:"holdings,omitempty"` // what the leaders of these groups have
 	Cut       bool       `json:"cut,omitempty"`      // both, for every partition, at a moment that tears no transaction
+
+	// FewReplicas has a Status list the partitions that only have too few replicas, or no node for a witness.
+	// It must be asked for, since older commands wait until no partition is listed, and no wait cures those.
+	FewReplicas bool `json:"few_replicas,omitempty"`
 }
 
 // Rebalance spreads replicas and preferred leaders evenly.

@@ -17,6 +17,11 @@ func (p Partition) NeedsAttention() bool {
 	return p.ailing() || p.OneReplica || p.ShortOfMinimum() || p.NoWitness != nil
 }
 
+// OnlyFewReplicas reports whether nothing is wrong with a partition that time or a node's return would cure.
+func (p Partition) OnlyFewReplicas() bool {
+	return !p.ailing() && (p.NoWitness == nil || p.NoWitness.Lasting)
+}
+
 func (p Partition) ailing() bool {
 	return p.Leader < 0 || p.UnderReplicated || p.UnderMinInSync || p.Suspects != nil || p.Damaged != nil || p.Moving != nil
 }

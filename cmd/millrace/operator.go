@@ -49,7 +49,7 @@ func operate(c *cli.Context) (*operator, *admin.Status, error) {
 }
 
 func (o *operator) status() (*admin.Status, error) {
-	reply, err := o.ask(admin.Request{Status: true})
+	reply, err := o.ask(admin.Request{Status: true, FewReplicas: true})
 	if err != nil {
 		return nil, err
 	}

@@ -58,16 +58,17 @@ func TestTwoReplicasOfTheReleaseGetAWitness(t *testing.T) {
 	t.Parallel()
 	c := startRelease(t, 3)
 	pairs := c.startLoadOn("pairs", 2)
+	c.createTopic("single", 1) // which, like the pairs, must not keep the release's command waiting
 	c.replace(1, current)
 	c.replace(2, current)
 	status := c.status(current, "--wait", patience.String()) // which must not wait for what only the upgrade brings
-	if len(status.Partitions) != partitions || status.Partitions[0].NoWitness == nil {
+	if len(status.Partitions) != 2*partitions || status.Partitions[0].NoWitness == nil {
 		t.Errorf("before the last node is upgraded, the status has the partitions %+v", status.Partitions)
 	}
 	c.replace(3, current)
 	c.awaitVersion(currentVersion)
 	for node := 1; node <= 3; node++ {
-		c.status(current, "--check", "--wait", patience.String())
+		c.status(current, "--check", "--allow-few-replicas", "--wait", patience.String())
 		c.Node(node).Kill()
 		pairs.advance()
 		pairs.verify()
