@@ -79,6 +79,8 @@ func (c *wideCluster) running() (ids []int32) {
 
 // checkLeaders fails unless each running node names a running leader, and inSync replicas, for every partition.
 func (c *wideCluster) checkLeaders(ctx context.Context, inSync int) error {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second) // so that a node in a storm does not outlast -patience
+	defer cancel()
 	live := c.running()
 	for _, node := range live {
 		if _, err := c.spread.Leaders(ctx, node, live, inSync); err != nil {
