@@ -239,6 +239,7 @@ func TestStrayMarkOfACutTakesNothing(t *testing.T) {
 		f.fill(min(end, 4))
 		f.sync()
 		f.fill(end)
+		must(t, os.MkdirAll(f.options.Dir, 0o700))
 		must(t, os.WriteFile(filepath.Join(f.options.Dir, cutMark), nil, 0o600))
 		f.reopen()
 		_, left := files(t, f.options.Dir)[cutMark]

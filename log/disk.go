@@ -23,6 +23,8 @@ type Disk struct {
 	journal *journal.Journal // nil without dir
 	replay  *replayer
 
+	syncfsWorks bool
+
 	held         atomic.Bool // writers must wait
 	syncing      atomic.Int32
 	syncSlots    chan struct{}
@@ -71,6 +73,7 @@ func openDiskWith(dir string, cache *Cache, sizes journal.Sizes, logger zerolog.
 	if d.dir, err = os.Open(dir); err != nil {
 		return nil, err
 	}
+	d.syncfsWorks = vfs.SyncfsWorks(d.dir)
 	var ctx context.Context
 	ctx, d.stop = context.WithCancel(context.Background())
 	d.logger, d.journal = logger, journal.Open(dir, sizes, logger)
@@ -288,19 +291,17 @@ func (d *Disk) syncAll() error {
 	return nil
 }
 
-// syncfsCovers reports whether the disk's syncfs makes a log's directory durable. That may be a mount or a link
-// to another disk, and the log may have no Disk of the caller's.
-func (d *Disk) syncfsCovers(dir string) bool {
-	return d.dir != nil && vfs.SyncfsWorks(d.dir) && vfs.SameFileSystem(d.dir, dir)
-}
+// holds reports whether a log's directory lies on the disk's file system. It may be a mount or a link to another disk,
+// and the log may have no Disk of the caller's.
+func (d *Disk) holds(dir string) bool { return d.dir != nil && vfs.SameFileSystem(d.dir, dir) }
 
-// journalDir is a log's directory as the journal names it. It is empty for one on another file system, which might not
+// journalDir is the log's directory as the journal names it. It is empty for one on another file system, which might not
 // be mounted when the journal is replayed.
-func (d *Disk) journalDir(dir string) string {
-	if d.journal == nil || !vfs.SameFileSystem(d.dir, dir) {
+func (l *Log) journalDir() string {
+	if !l.onDisk {
 		return ""
 	}
-	relative, err := filepath.Rel(d.dir.Name(), dir)
+	relative, err := filepath.Rel(l.disk.dir.Name(), l.dir)
 	if err != nil || !filepath.IsLocal(relative) {
 		return ""
 	}
@@ -308,4 +309,6 @@ func (d *Disk) journalDir(dir string) string {
 }
 
 // canSyncAll reports whether the disk's syncAll can stand in for a sync of the log's own files.
-func (l *Log) canSyncAll() bool { return l.syncfsCovers && l.disk.syncAllErr.Load() == nil }
+func (l *Log) canSyncAll() bool {
+	return l.onDisk && l.disk.syncfsWorks && l.disk.syncAllErr.Load() == nil
+}

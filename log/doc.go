@@ -16,5 +16,5 @@
 // was appended lately and is still in the page cache.
 //
 // All methods may run concurrently. Readers pin a segment, so retention never takes a file from
-// under a Span. Files are opened and indexes mapped on first use.
+// under a Span. Files are opened and indexes mapped on first use, and a log that has never had a batch has no directory.
 package log

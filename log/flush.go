@@ -42,7 +42,8 @@ func (l *Log) Flush() (Point, error) {
 	}
 	// A replay creates no file, so a segment's first batches are synced in place, and its name with them.
 	continues := flushed.Start == tail.Start && flushed.Size > 0
-	if l.journalDir != "" && continues && tail.Size-flushed.Size <= maxJournaledBytes && l.copyToJournal(flushed) == nil {
+	hasJournal := l.marker != nil || l.journalDir() != ""
+	if hasJournal && continues && tail.Size-flushed.Size <= maxJournaledBytes && l.copyToJournal(flushed) == nil {
 		return l.Flushed(), nil
 	}
 	_, err = l.sync(flushesShareAbove) // which reports whatever is wrong with the log itself
@@ -156,7 +157,7 @@ func (l *Log) renewMarker(base batch.Offset) error {
 	}
 	l.disk.syncSlots <- struct{}{} // thousands of logs may begin at once
 	defer func() { <-l.disk.syncSlots }()
-	m := &marker{l: l, base: base, key: filepath.Join(l.journalDir, markerName(base))}
+	m := &marker{l: l, base: base, key: filepath.Join(l.journalDir(), markerName(base))}
 	f, err := vfs.OpenFile(m.path(), os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return err

@@ -25,16 +25,16 @@ type Limits struct {
 
 // Log is one partition's segments.
 type Log struct {
-	dir          string
-	disk         *Disk
-	logger       zerolog.Logger
-	activity     activity
-	outlook      outlook
-	swapOnDisk   bool // the stored compaction still names a swap; guarded by removeMu
-	onDamage     func() error
-	syncfsCovers bool
-	journalDir   string  // dir as seen from the disk's directory; empty if the log cannot use the journal
-	marker       *marker // guarded by flushMu; nil while the journal has nothing for the log
+	dir        string
+	disk       *Disk
+	logger     zerolog.Logger
+	activity   activity
+	outlook    outlook
+	swapOnDisk bool         // the stored compaction still names a swap; guarded by removeMu
+	needsDir   bool         // dir is made by the first append; guarded by writeMu
+	onDisk     bool         // dir lies on the disk's file system; set before any segment is opened
+	onDamage   func() error // only during Open
+	marker     *marker      // guarded by flushMu; nil while the journal has nothing for the log
 
 	// Each lock is taken before the ones below it. The last is never held during I/O.
 	prepareMu sync.Mutex

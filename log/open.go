@@ -32,20 +32,18 @@ type Options struct {
 	Logger   zerolog.Logger
 }
 
-// Open recovers a log, or creates an empty one.
+// Open recovers a log, or starts an empty one. That gets its directory with its first batch, and the directory's
+// parent must exist by then.
 func Open(options Options) (*Log, error) {
 	l := &Log{dir: options.Dir, disk: options.Disk, logger: options.Logger, onDamage: options.OnDamage}
+	defer func() { l.onDamage = nil }() // it would keep the caller's state alive
 	if l.mu.limits = options.Limits; l.disk == nil {
 		l.disk = newDisk(new(Cache))
 	}
 	synced := options.Synced
 	if synced.Size == 0 {
 		synced = synced.successor()
-		if err := vfs.MkdirAll(l.dir); err != nil {
-			return nil, err
-		}
 	}
-	l.syncfsCovers, l.journalDir = l.disk.syncfsCovers(l.dir), l.disk.journalDir(l.dir)
 	err := l.disk.replay.finish(l.dir, func() error {
 		l.logger.Error().Msg("a segment or the journal is damaged; records that may have been acknowledged cannot be restored")
 		return l.noteDamage()
@@ -53,6 +51,16 @@ func Open(options Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
+	if synced.End == (Point{}) && isMissing(l.dir) {
+		l.needsDir, l.mu.synced, l.mu.segments = true, synced, []*segment{l.newSegment(synced)}
+		return l, nil
+	}
+	if synced.Size == 0 {
+		if err := vfs.MkdirAll(l.dir); err != nil {
+			return nil, err
+		}
+	}
+	l.onDisk = l.disk.holds(l.dir)
 	compactionDamaged, err := l.loadCompaction()
 	if err != nil {
 		return nil, err
@@ -103,6 +111,12 @@ func Open(options Options) (*Log, error) {
 		return nil, err
 	}
 	return l, nil
+}
+
+// isMissing is false for a link to a directory that has gone.
+func isMissing(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // listSegments returns the base offsets of the .log files in order, and the names of derived files

@@ -268,7 +268,7 @@ func (l *Log) discardSpare() {
 // until it returns, so that no other is made under the same names.
 func (l *Log) adopt(s *segment, files *spare) {
 	from := filepath.Join(l.dir, spareName)
-	if files.idx.Rename(s.prefix, s.salt()) != nil || vfs.Rename(from+logSuffix, s.path()) != nil {
+	if files.idx.Rename(s.prefix(), s.salt()) != nil || vfs.Rename(from+logSuffix, s.path()) != nil {
 		files.discard(from) // the append makes its own
 		return
 	}

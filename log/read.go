@@ -103,7 +103,7 @@ func (l *Log) SpanAt(from Ordinal, bounds Bounds) (Span, error) {
 // SegmentPath names the file of the segment that begins at an offset. Files of whole batches that
 // are put there before Open become part of the log, once it has checked them.
 func SegmentPath(dir string, base batch.Offset) string {
-	return (&Log{dir: dir}).prefix(base) + logSuffix
+	return segmentPrefix(dir, base) + logSuffix
 }
 
 // span turns the pin into a Span that starts after start, or gives it up.

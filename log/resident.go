@@ -15,7 +15,7 @@ func (l *Log) Resident() (total int64, err error) {
 	sizes := make(map[string]int64, len(l.mu.segments))
 	for _, s := range l.mu.segments {
 		if s.extent.Size > 0 {
-			sizes[s.prefix+logSuffix] = s.extent.Size
+			sizes[s.prefix()+logSuffix] = s.extent.Size
 		}
 	}
 	l.mu.Unlock()

@@ -90,7 +90,7 @@ func (l *Log) DeleteBefore(offset batch.Offset) (err error) {
 	l.mu.segments = slices.Clone(l.mu.segments[n:])
 	l.mu.Unlock()
 	for _, s := range doomed {
-		err = errors.Join(err, l.drop(s), removeFiles(s.prefix))
+		err = errors.Join(err, l.drop(s), removeFiles(s.prefix()))
 	}
 	return err
 }

@@ -232,7 +232,7 @@ func (w *Rewrite) swapInMemory() (view, error) {
 	for _, replaced := range old {
 		err = errors.Join(err, l.drop(replaced))
 	}
-	return v, errors.Join(err, removeDerived(s.prefix), vfs.SyncDir(l.dir))
+	return v, errors.Join(err, removeDerived(s.prefix()), vfs.SyncDir(l.dir))
 }
 
 // swapFiles may be repeated.

@@ -21,7 +21,8 @@ const (
 
 // segment is one .log file and its indexes.
 type segment struct {
-	prefix string // the path without a suffix
+	dir  string // shared with the log
+	base batch.Offset
 
 	// Guarded by the log's mu.
 	extent   Extent
@@ -47,14 +48,19 @@ type segment struct {
 }
 
 func (l *Log) newSegment(extent Extent) *segment {
-	return &segment{prefix: l.prefix(extent.Start.Offset), extent: extent, started: extent.Size, hot: noneHot(extent.Size)}
+	return &segment{dir: l.dir, base: extent.Start.Offset, extent: extent, started: extent.Size, hot: noneHot(extent.Size)}
 }
 
-func (l *Log) prefix(base batch.Offset) string {
-	return filepath.Join(l.dir, fmt.Sprintf("%020d", base))
+// segmentPrefix is the path of a segment's files, without a suffix.
+func segmentPrefix(dir string, base batch.Offset) string {
+	return filepath.Join(dir, fmt.Sprintf("%020d", base))
 }
 
-func (s *segment) path() string { return s.prefix + logSuffix }
+func (l *Log) prefix(base batch.Offset) string { return segmentPrefix(l.dir, base) }
+
+func (s *segment) prefix() string { return segmentPrefix(s.dir, s.base) }
+
+func (s *segment) path() string { return s.prefix() + logSuffix }
 
 // removeFiles unlinks a segment. The .log goes first, since Open clears away what is left without one.
 func removeFiles(prefix string) error {
@@ -75,8 +81,8 @@ func removeDerived(prefix string) error {
 
 // salt ties an index to its partition and segment, wherever the data directory is moved.
 func (s *segment) salt() uint64 {
-	h := fnv.New64a()
-	_, _ = h.Write([]byte(filepath.Base(filepath.Dir(s.prefix)) + "/" + filepath.Base(s.prefix)))
+	h, prefix := fnv.New64a(), s.prefix()
+	_, _ = h.Write([]byte(filepath.Base(filepath.Dir(prefix)) + "/" + filepath.Base(prefix)))
 	return h.Sum64()
 }
 
@@ -101,7 +107,7 @@ func (v view) withIndex(use func(*index.Index) error) error {
 	}
 	var err error
 	if s.mu.idx == nil {
-		if s.mu.idx, err = index.Open(s.prefix, s.salt()); err != nil {
+		if s.mu.idx, err = index.Open(s.prefix(), s.salt()); err != nil {
 			return err
 		}
 		err = v.completeIndexLocked()

@@ -87,12 +87,12 @@ func (s *Span) verify(in Inspection) error {
 	defer buf.Release()
 	v, end := s.pinned, s.Position+s.Length
 	r := chunkReader{file: s.File, size: end, buf: buf.Bytes}
-	sound := v.extent
+	sound, path := v.extent, v.s.path()
 	sound.End, sound.Size, sound.LastEpoch = s.Start, s.Position, 0
 	var err error
 	for yielded := sound.Size; sound.Size < end; {
 		var h batch.Header
-		h, err = r.next(v.s.path(), sound, func(h batch.Header) error { return errors.Join(in.check(h), v.checkOffsets(sound, h)) })
+		h, err = r.next(path, sound, func(h batch.Header) error { return errors.Join(in.check(h), v.checkOffsets(sound, h)) })
 		if err != nil {
 			break
 		}

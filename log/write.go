@@ -17,6 +17,11 @@ import (
 func (l *Log) Append(data []byte, now int64) error {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
+	if l.needsDir && len(data) > 0 {
+		if err := l.makeDir(); err != nil {
+			return err
+		}
+	}
 	for len(data) > 0 {
 		n, err := l.appendSome(data, now)
 		if err != nil {
@@ -29,6 +34,21 @@ func (l *Log) Append(data []byte, now int64) error {
 		}
 		data = data[n:]
 	}
+	return nil
+}
+
+// makeDir needs writeMu. The log's first sync makes the directory durable.
+func (l *Log) makeDir() error {
+	l.mu.Lock()
+	err := l.mu.err
+	l.mu.Unlock()
+	if err != nil { // a closed log may have been deleted
+		return err
+	}
+	if err := vfs.Mkdir(l.dir); err != nil {
+		return err
+	}
+	l.needsDir, l.onDisk = false, l.disk.holds(l.dir)
 	return nil
 }
 
