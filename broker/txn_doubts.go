@@ -52,6 +52,9 @@ func (b *Broker) abortLostTransactions() {
 }
 
 func (b *Broker) openTransactions() map[doubt]bool {
+	if !b.partitions.HasOpenTransactions() {
+		return nil
+	}
 	open := map[doubt]bool{}
 	for t := range b.partitions.View().Topics() {
 		for i, p := range t.Local {

@@ -49,6 +49,9 @@ func (t *Topic) Producers(number int32) ([]producer.Description, error) {
 	return list(), nil
 }
 
+// HasOpenTransactions reports whether any replica has one, without a look at each.
+func (s *Set) HasOpenTransactions() bool { return s.producers.AnyOpen() }
+
 // OpenTransactions lists those of a replica that leads.
 func OpenTransactions(r *replication.Replica) (open []producer.Transaction) {
 	if r.Inspect(func(m replication.StateMachine, _ []batch.Header) { open = tableOf(m).Open() }).Err != nil {

@@ -13,6 +13,7 @@ type Budget struct {
 	limit     int64
 	producers atomic.Int64
 	tables    atomic.Int64 // that hold any
+	open      atomic.Int64 // tables that have an open transaction
 }
 
 // NewBudget allows so many producers, each counted once for every partition that knows it.
@@ -25,6 +26,19 @@ func (b *Budget) NewTable(expiryMillis int64) *Table {
 
 // Used is how many producers the tables remember.
 func (b *Budget) Used() int { return int(b.producers.Load()) }
+
+// AnyOpen reports whether any of the tables has an open transaction.
+func (b *Budget) AnyOpen() bool { return b.open.Load() > 0 }
+
+// noteOpen is told whether a table had an open transaction before a change, and whether it has one now.
+func (b *Budget) noteOpen(before, after bool) {
+	switch {
+	case after && !before:
+		b.open.Add(1)
+	case before && !after:
+		b.open.Add(-1)
+	}
+}
 
 // exceeded reports whether a table would have to give way if it grew by some producers.
 func (b *Budget) exceeded(held, more int) bool {

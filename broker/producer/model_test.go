@@ -45,6 +45,7 @@ func TestRandomHistoriesMatchAPlainModel(t *testing.T) {
 			if got, want := table.LastStable(offset+1), slices.Min(slices.AppendSeq([]batch.Offset{offset + 1}, maps.Values(open))); got != want {
 				t.Fatalf("seed %d: stable up to %d, want %d", seed, got, want)
 			}
+			equal(t, table.budget.AnyOpen(), len(open) > 0)
 			if offset%100 != 0 {
 				continue
 			}
@@ -69,6 +70,8 @@ func TestRandomHistoriesMatchAPlainModel(t *testing.T) {
 				equal(t, string(table.Snapshot()()) == data, true)
 			}
 		}
+		restore(t, table, "")
+		equal(t, table.budget.AnyOpen(), false)
 	}
 }
 

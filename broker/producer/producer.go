@@ -139,8 +139,10 @@ func (t *Table) update(h batch.Header, now int64, before func(*entry)) {
 	e.follow(h)
 	e.lastSeen = now
 	if to := s.listOf(e); to != from || !e.open() && to.tail != place {
+		hadOpen := s.open.head != nowhere
 		s.unlink(from, place)
 		s.link(to, place)
+		t.budget.noteOpen(hadOpen, s.open.head != nowhere)
 	}
 }
 

@@ -54,6 +54,7 @@ func (t *Table) Restore(data json.RawMessage) error {
 		return errSnapshot
 	}
 	t.budget.resize(t.producers.len(), producers.len())
+	t.budget.noteOpen(t.producers.open.head != nowhere, producers.open.head != nowhere)
 	t.producers, t.aborted, t.verifying, t.syncing = producers, aborted, nil, nil
 	return nil
 }
