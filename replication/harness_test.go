@@ -195,7 +195,9 @@ func cutPower(t *testing.T, n *Node) string {
 func segmentFiles(t *testing.T, dir string) map[batch.Offset]string {
 	t.Helper()
 	entries, err := os.ReadDir(dir)
-	must(t, err)
+	if !errors.Is(err, os.ErrNotExist) { // a log that has never had a batch
+		must(t, err)
+	}
 	files := map[batch.Offset]string{}
 	for _, entry := range entries {
 		if name := entry.Name(); len(name) == 24 && name[20:] == ".log" {
