@@ -24,7 +24,7 @@ func apis() []api {
 		{kmsg.Produce, 3, 13, checks(topicWrite, txnWrite), streamed((*conn).produce)},
 		{kmsg.Fetch, 4, 18, checks(topicRead, clusterAction), streamed((*conn).fetch)},
 		{kmsg.ListOffsets, 1, 11, checks(topicDescribe), answered((*conn).listOffsets)},
-		{kmsg.Metadata, 0, 13, checks(topicDescribe, topicCreate, clusterCreate, clusterDescribe), answered((*conn).metadata)},
+		{kmsg.Metadata, 0, 13, checks(topicDescribe, topicCreate, clusterCreate, clusterDescribe), streamed((*conn).metadata)},
 		{kmsg.OffsetCommit, 2, 10, checks(groupRead, topicRead), streamed((*conn).coordinate)},
 		{kmsg.OffsetFetch, 1, 10, checks(groupDescribe, topicDescribe), streamed((*conn).coordinate)},
 		{kmsg.FindCoordinator, 0, 6, checks(groupDescribe, txnDescribe, clusterAction), answered((*conn).findCoordinator)},

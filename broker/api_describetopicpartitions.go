@@ -70,13 +70,15 @@ func (c *conn) describePage(view *partition.View, names []string, cursor *kmsg.D
 		if t := view.Topic(name); t == nil {
 			reply.ErrorCode = codeOf(cmp.Or(metadata.CheckName(name), error(kerr.UnknownTopicOrPartition)))
 		} else {
-			page := c.describePartitions(t, live)
+			from := 0
 			if name == cursor.Topic {
-				page = page[min(int(cursor.Partition), len(page)):]
+				from = min(int(cursor.Partition), len(t.Partitions))
 			}
-			if len(page) > room {
-				page, response.NextCursor = page[:room], &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name, Partition: page[room].Partition}
+			to := min(from+room, len(t.Partitions))
+			if to < len(t.Partitions) {
+				response.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name, Partition: int32(to)}
 			}
+			page := c.describePartitions(t, from, to, live)
 			reply.TopicID, reply.Partitions, room = t.ID, pagedPartitions(page), room-len(page)
 		}
 		response.Topics = append(response.Topics, reply)

@@ -19,12 +19,42 @@ import (
 // autoCreateMillis is how long a Metadata request waits for the topics that it creates.
 const autoCreateMillis = 2000
 
-// metadata describes a topic in the very reply that creates it, where Kafka has the client ask again.
-func (c *conn) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataResponse) {
+const (
+	// describedPartitionBytes is what a partition of three replicas takes in a Metadata reply, decoded and encoded.
+	describedPartitionBytes = 200
+	// unreservedPartitions are described so quickly that few such replies exist at once. They never wait for memory.
+	unreservedPartitions = 2000
+)
+
+// metadata reserves memory for the partitions, since a request of a few bytes may ask for all of them.
+func (c *conn) metadata(request *kmsg.MetadataRequest) error {
+	response := request.ResponseKind().(*kmsg.MetadataResponse)
+	topics, live := c.describeTopics(request, response)
+	var partitions int64
+	for _, t := range topics {
+		if t != nil {
+			partitions += int64(len(t.Partitions))
+		}
+	}
+	if partitions > unreservedPartitions {
+		if err := c.reserve(c.memory.records, partitions*describedPartitionBytes, &c.leases.records); err != nil {
+			return err
+		}
+	}
+	for i, t := range topics {
+		if t != nil {
+			response.Topics[i].Partitions = c.describePartitions(t, 0, len(t.Partitions), live)
+		}
+	}
+	return c.write(c.request.CorrelationID, response)
+}
+
+// describeTopics fills in all of a reply but its partitions. It returns the topic behind each entry, or nil, and the
+// nodes that are up. A topic is described in the very reply that creates it, where Kafka has the client ask again.
+func (c *conn) describeTopics(request *kmsg.MetadataRequest, response *kmsg.MetadataResponse) (topics []*partition.Topic, live []int32) {
 	ctx, cancel := c.within(autoCreateMillis)
 	defer cancel()
 	view := c.partitions.View()
-	var live []int32
 	cutOff := c.inMinority(view.State)
 	for _, e := range c.endpoints(view.State) {
 		if e.up {
@@ -38,8 +68,7 @@ func (c *conn) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataRe
 		topic := kmsg.NewMetadataResponseTopic()
 		topic.Topic, topic.TopicID, topic.ErrorCode = name, id, codeOf(err)
 		if t != nil {
-			topic.Topic, topic.TopicID, topic.Partitions = &t.Name, t.ID, c.describePartitions(t, live)
-			topic.IsInternal = metadata.IsInternal(t.Name)
+			topic.Topic, topic.TopicID, topic.IsInternal = &t.Name, t.ID, metadata.IsInternal(t.Name)
 		}
 		if errors.Is(err, errMayNotCreate) {
 			topic.IsInternal = metadata.IsInternal(*name)
@@ -47,7 +76,7 @@ func (c *conn) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataRe
 		if request.IncludeTopicAuthorizedOperations && topic.Topic != nil && !errors.Is(err, kerr.InvalidRequest) && !errors.Is(err, kerr.TopicAuthorizationFailed) {
 			topic.AuthorizedOperations = c.caller().operations(acl.Topic, *topic.Topic)
 		}
-		response.Topics = append(response.Topics, topic)
+		response.Topics, topics = append(response.Topics, topic), append(topics, t)
 	}
 	hasID := func(t kmsg.MetadataRequestTopic) bool { return t.TopicID != [16]byte{} || t.Topic == nil }
 	switch byID := slices.ContainsFunc(request.Topics, hasID); {
@@ -62,7 +91,7 @@ func (c *conn) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataRe
 			add(new(""), asked.TopicID, nil, kerr.InvalidRequest)
 		}
 		response.Brokers = nil
-		return
+		return topics, live
 	case byID:
 		once(request.Topics, func(t kmsg.MetadataRequestTopic) [16]byte { return t.TopicID }, func(asked kmsg.MetadataRequestTopic, _ bool) {
 			if t, err := c.findFor(topicDescribe, view, "", asked.TopicID, true); hasID(asked) {
@@ -80,6 +109,7 @@ func (c *conn) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataRe
 	if request.IncludeClusterAuthorizedOperations {
 		response.AuthorizedOperations = c.clusterOperations()
 	}
+	return topics, live
 }
 
 // clusterOperations is empty for a client that may not describe the cluster.
@@ -123,12 +153,14 @@ func (c *conn) findOrCreate(ctx context.Context, name string, create bool) (*par
 	return c.partitions.View().Find(name, metadata.TopicID{}, false)
 }
 
-func (c *conn) describePartitions(t *partition.Topic, live []int32) []kmsg.MetadataResponseTopicPartition {
-	replies := make([]kmsg.MetadataResponseTopicPartition, len(t.Partitions))
-	for i, placed := range t.Partitions {
-		reply := &replies[i]
+// describePartitions describes those in [from, to).
+func (c *conn) describePartitions(t *partition.Topic, from, to int, live []int32) []kmsg.MetadataResponseTopicPartition {
+	replies := make([]kmsg.MetadataResponseTopicPartition, to-from)
+	for i := from; i < to; i++ {
+		reply := &replies[i-from]
 		reply.Default()
-		reply.Partition, reply.Replicas = int32(i), wireNodes(placed.Assigned())
+		reply.Partition, reply.Replicas = int32(i), wireNodes(t.Partitions[i].Assigned())
+		reply.ISR = make([]int32, 0, len(reply.Replicas))
 		leader, claim := c.node.Mesh().Leader(t.Local[i].Group)
 		if claim.Serving && slices.Contains(live, int32(leader)) {
 			reply.Leader, reply.LeaderEpoch = int32(leader), int32(claim.Term)

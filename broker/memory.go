@@ -37,7 +37,7 @@ type requestMemory struct {
 	frames  *budget.Pool
 	work    *budget.Pool // decoded requests, and their replies until they are encoded
 	polls   *budget.Pool
-	records *budget.Pool // copies on their way to consumers
+	records *budget.Pool // copies on their way to consumers, and the partitions of Metadata replies
 	replies *budget.Backlog
 	turns   *budget.Turns // at reading and storing a large Produce
 }
