@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -43,7 +44,7 @@ func (b *Broker) addPartitions(ctx context.Context, asked kmsg.CreatePartitionsR
 	if t == nil {
 		return unknownTopic(asked.Topic)
 	}
-	command := metadata.AddPartitions{Topic: t.ID, From: len(t.Partitions), MaxPartitions: b.config.MaxPartitions}
+	command := metadata.AddPartitions{Topic: t.ID, From: len(t.Partitions)}
 	more, factor := int(asked.Count)-command.From, len(t.Partitions[0].Replicas)
 	switch {
 	case more <= 0:
@@ -64,6 +65,7 @@ func (b *Broker) addPartitions(ctx context.Context, asked kmsg.CreatePartitionsR
 	if err != nil || validateOnly {
 		return err
 	}
+	command.MaxPartitions = b.maxPartitions.forAdding(state, more, time.Now())
 	if err := b.proposePartitions(ctx, metadata.Command{AddPartitions: &command}, command.Partitions); err != nil {
 		return err
 	}

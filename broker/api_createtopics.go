@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -22,9 +23,9 @@ const fewestTopicsPerRequest = 100_000
 // createTopics answers once the partitions take traffic.
 func (c *conn) createTopics(request *kmsg.CreateTopicsRequest, response *kmsg.CreateTopicsResponse) {
 	// Topics that are only validated take no room under max.partitions, and each adds all its settings to the reply.
-	if len(request.Topics) > max(c.config.MaxPartitions, fewestTopicsPerRequest) {
+	if len(request.Topics) > max(c.maxPartitions.own, fewestTopicsPerRequest) {
 		why := protocol.Errorf(kerr.PolicyViolation,
-			"the request has %d topics; max.partitions is %d", len(request.Topics), c.config.MaxPartitions)
+			"the request has %d topics; max.partitions is %d", len(request.Topics), c.maxPartitions.own)
 		c.reportRefusal(why)
 		refused := kmsg.NewCreateTopicsResponseTopic()
 		refused.ErrorCode, refused.ErrorMessage = describe(why)
@@ -111,8 +112,8 @@ func (b *Broker) tryCreateTopic(ctx context.Context, asked kmsg.CreateTopicsRequ
 	if t.Partitions, err = b.placeTopic(state, asked); err != nil || validateOnly {
 		return t, err
 	}
-	command := metadata.Command{CreateTopic: &metadata.CreateTopic{Topic: t, MaxPartitions: b.config.MaxPartitions}}
-	if err := b.proposePartitions(ctx, command, t.Partitions); err != nil {
+	limit := b.maxPartitions.forAdding(state, len(t.Partitions), time.Now())
+	if err := b.proposePartitions(ctx, metadata.Command{CreateTopic: &metadata.CreateTopic{Topic: t, MaxPartitions: limit}}, t.Partitions); err != nil {
 		return t, err
 	}
 	b.logger.Info().Str("topic", t.Name).Int("partitions", len(t.Partitions)).Msg("created a topic")

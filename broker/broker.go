@@ -63,6 +63,8 @@ type Broker struct {
 	refused      refusals
 	monitor      monitor
 
+	maxPartitions *partitionLimit
+
 	ctx        context.Context // ends when Close stops serving
 	stop       context.CancelFunc
 	workers    sync.WaitGroup
@@ -125,6 +127,7 @@ func (b *Broker) fail(err error) {
 func (b *Broker) start() (err error) {
 	b.memory = newRequestMemory(b.config.Limits.RequestMemoryBytes)
 	b.limits = requestLimits{entries: b.config.MaxRequestEntries(), workBytes: max(b.memory.size, minWorkLimit)}
+	b.maxPartitions = newPartitionLimit(b)
 	if err := b.limitConnections(); err != nil {
 		return err
 	}

@@ -28,6 +28,8 @@ type peerRequest struct {
 	Survey   *console.Survey `json:"survey,omitempty"`
 	Pause    *commitPause    `json:"pause,omitempty"`
 	Syncs    []txn.Sync      `json:"syncs,omitempty"` // from metadata.DurableVersion on
+
+	PartitionLimit bool `json:"partitionLimit,omitempty"` // likewise
 }
 
 type peerReply struct {
@@ -43,6 +45,8 @@ type peerReply struct {
 	Terms    *replication.Terms              `json:"terms,omitempty"`
 	Frame    []byte                          `json:"frame,omitempty"` // the reply to a relayed request
 	Findings console.Findings                `json:"findings,omitzero"`
+
+	PartitionLimit int `json:"partitionLimit,omitempty"` // by this node's own setting and memory
 }
 
 var errUnknownRequest = errors.New("an unknown request")
@@ -109,6 +113,8 @@ func (b *Broker) servePeer(ctx context.Context, request peerRequest) (reply peer
 		reply.Frame, err = b.serveRelayed(*request.Relay)
 	case request.Survey != nil:
 		reply.Findings = b.surveyNode(*request.Survey)
+	case request.PartitionLimit:
+		reply.PartitionLimit = b.maxPartitions.own
 	default:
 		err = errUnknownRequest
 	}

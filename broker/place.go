@@ -23,7 +23,7 @@ func (b *Broker) place(state *metadata.State, existing []metadata.Partition, cou
 	if _, err := planner.Place(0, factor); err != nil {
 		return nil, err
 	}
-	if err := state.CheckRoom(count, b.config.MaxPartitions); err != nil {
+	if err := state.CheckRoom(count, b.maxPartitions.forAdding(state, count, time.Now())); err != nil {
 		return nil, err
 	}
 	return planner.Place(count, factor)
@@ -40,7 +40,7 @@ func (b *Broker) assign(state *metadata.State, nodes [][]int32, factor int) (par
 			return nil, protocol.Errorf(kerr.InvalidReplicaAssignment, "every partition must have %d replicas, and one is assigned %d", factor, len(chosen))
 		}
 	}
-	return partitions, state.CheckRoom(len(nodes), b.config.MaxPartitions)
+	return partitions, state.CheckRoom(len(nodes), b.maxPartitions.forAdding(state, len(nodes), time.Now()))
 }
 
 // nodeIDs keeps nil apart from empty.

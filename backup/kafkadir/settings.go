@@ -12,6 +12,7 @@ import (
 	"millrace/broker/authn"
 	"millrace/broker/config"
 	"millrace/broker/metadata"
+	"millrace/internal/vfs"
 )
 
 func (s *Source) takeSettings(m *image, node metadata.NodeID) {
@@ -42,8 +43,8 @@ func (s *Source) takeSettings(m *image, node metadata.NodeID) {
 	for _, kind := range slices.Sorted(maps.Keys(m.unknown)) {
 		s.found.add(Settings, "the metadata has records of type %d, which is newer than Kafka 4.4, and what they say would be missed", kind)
 	}
-	if have, limit := s.State.PartitionCount(), config.Default().MaxPartitions; have >= limit {
-		s.found.add(NoLoss, "there are %d partitions, so raise max.partitions from %d to create more", have, limit)
+	if have, limit := s.State.PartitionCount(), config.Default().PartitionLimit(vfs.Memory()); have >= limit {
+		s.found.add(NoLoss, "there are %d partitions, so raise max.partitions from %d, its default on this machine, to create more", have, limit)
 	}
 }
 

@@ -33,7 +33,7 @@ type Broker struct {
 	DefaultReplicationFactor int16 // -1 lets the cluster's size decide
 	AutoCreateTopics         bool
 	DeleteTopics             bool
-	MaxPartitions            int // over all topics
+	MaxPartitions            int // over all topics; see PartitionLimit
 
 	MinFreeBytes           int64 // -1 suits it to the disk
 	ScrubInterval          time.Duration

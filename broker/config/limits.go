@@ -32,7 +32,7 @@ var limitSettings = []setting{
 		name: "request.max.entries", initial: "-1",
 		value: positiveOrNone(func(b *Broker) *int { return &b.Limits.RequestEntries }, math.MaxInt32),
 		help: "The most entries in all the arrays of one request, such as topics and partitions. " +
-			"-1 means ten times max.partitions or twice max.groups, and at least 1,000,000.",
+			"-1 means ten times max.partitions, whose -1 counts as 200,000, or twice max.groups, and at least 1,000,000.",
 	},
 	{
 		name: "group.max.bytes", initial: "67108864",
@@ -79,13 +79,31 @@ var limitSettings = []setting{
 	},
 }
 
+const (
+	// LeastDefaultPartitions is what max.partitions allows by default, however little memory there is.
+	LeastDefaultPartitions = 10_000
+	// mostDefaultPartitions bounds the time of a failover or a start, which more memory does not shorten.
+	mostDefaultPartitions = 200_000
+	// memoryPerPartition leaves over half of the memory to requests and the page cache.
+	memoryPerPartition = 32 << 10
+)
+
+// PartitionLimit is max.partitions on a node that may use so many bytes of memory.
+func (b Broker) PartitionLimit(memoryBytes int64) int {
+	if b.MaxPartitions > 0 {
+		return b.MaxPartitions
+	}
+	return int(min(max(memoryBytes/memoryPerPartition, LeastDefaultPartitions), mostDefaultPartitions))
+}
+
 // MaxRequestEntries is request.max.entries. By default a request has room to name every partition, each with its
 // own topic and a list of replicas, or every group.
 func (b Broker) MaxRequestEntries() int {
 	if b.Limits.RequestEntries > 0 {
 		return b.Limits.RequestEntries
 	}
-	return int(min(max(1_000_000, 10*int64(b.MaxPartitions), 2*int64(b.Limits.MaxGroups)), math.MaxInt32))
+	partitions := b.PartitionLimit(math.MaxInt64) // so that nodes of any size take the same requests
+	return int(min(max(1_000_000, 10*int64(partitions), 2*int64(b.Limits.MaxGroups)), math.MaxInt32))
 }
 
 // PerAddress is AddressOverrides by host.

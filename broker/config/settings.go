@@ -150,9 +150,9 @@ var brokerSettings = []setting{
 		help:  "Whether topics may be deleted.",
 	},
 	{
-		name: "max.partitions", initial: "10000",
-		value: integer(func(b *Broker) *int { return &b.MaxPartitions }, 1, math.MaxInt32),
-		help:  "The most partitions, over all topics.",
+		name: "max.partitions", initial: "-1",
+		value: positiveOrNone(func(b *Broker) *int { return &b.MaxPartitions }, math.MaxInt32),
+		help:  "The most partitions, over all topics. -1 means one for each 32 KiB of the smallest node's memory, from 10,000 to 200,000.",
 	},
 	{
 		name: "disk.min.free.bytes", initial: "-1",
