@@ -134,7 +134,7 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, 
 		}
 		opened = append(opened, p)
 		opening.do(func() {
-			logger := s.logger.With().Str("topic", t.Name).Int("partition", i).Logger()
+			logger := s.logger.Hook(partitionFields{t.Name, i})
 			if p.Err = settingsErr; p.Err == nil {
 				p.Replica, p.Err = s.node.OpenReplica(s.replicaOptions(t, i, logger))
 			}
