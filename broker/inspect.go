@@ -161,7 +161,8 @@ type placed struct {
 func (p placed) group() string { return p.topic.Group(p.number) }
 
 // allPlaced lists every partition, in order.
-func allPlaced(state *metadata.State) (all []placed) {
+func allPlaced(state *metadata.State) []placed {
+	all := make([]placed, 0, state.PartitionCount())
 	for _, name := range slices.Sorted(maps.Keys(state.Topics)) {
 		for i, p := range state.Topics[name].Partitions {
 			all = append(all, placed{p, state.Topics[name], int32(i)})

@@ -91,6 +91,7 @@ const (
 func (b *Broker) awaitPartitions(ctx context.Context, id metadata.TopicID, from int) error {
 	var led time.Time
 	for {
+		began := time.Now()
 		leaderless, incomplete, err := b.survey(b.partitions.View().TopicByID(id), from)
 		if leaderless || led.IsZero() {
 			led = time.Now()
@@ -101,7 +102,7 @@ func (b *Broker) awaitPartitions(ctx context.Context, id metadata.TopicID, from 
 		if ctx.Err() != nil {
 			return replication.ErrTimeout
 		}
-		time.Sleep(leaderPoll)
+		time.Sleep(leaderPoll + 10*time.Since(began)) // a look at a wide topic must not hold up its elections
 	}
 }
 
