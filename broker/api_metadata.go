@@ -24,6 +24,8 @@ const (
 	describedPartitionBytes = 200
 	// unreservedPartitions are described so quickly that few such replies exist at once. They never wait for memory.
 	unreservedPartitions = 2000
+	// maxExpedited is how many elections one request may put ahead of those of idle partitions.
+	maxExpedited = 256
 )
 
 // metadata reserves memory for the partitions, since a request of a few bytes may ask for all of them.
@@ -41,12 +43,37 @@ func (c *conn) metadata(request *kmsg.MetadataRequest) error {
 			return err
 		}
 	}
+	room := maxExpedited
 	for i, t := range topics {
-		if t != nil {
-			response.Topics[i].Partitions = c.describePartitions(t, 0, len(t.Partitions), live)
+		if t == nil {
+			continue
+		}
+		response.Topics[i].Partitions = c.describePartitions(t, 0, len(t.Partitions), live)
+		if len(request.Topics) > 0 && !c.fromConsole() {
+			awaited := awaitedReplicas(t, response.Topics[i].Partitions, room)
+			for _, r := range awaited {
+				r.Expedite()
+			}
+			room -= len(awaited)
 		}
 	}
 	return c.write(c.request.CorrelationID, response)
+}
+
+// awaitedReplicas are this node's replicas of a topic's partitions that have no leader. It gives none if there are more
+// than limit: nothing tells which of them the client wants, and the rest would hold up partitions that have traffic.
+func awaitedReplicas(t *partition.Topic, described []kmsg.MetadataResponseTopicPartition, limit int) (awaited []*replication.Replica) {
+	for i := range described {
+		r := t.Local[i].Replica
+		if described[i].Leader >= 0 || r == nil {
+			continue
+		}
+		if len(awaited) == limit {
+			return nil
+		}
+		awaited = append(awaited, r)
+	}
+	return awaited
 }
 
 // describeTopics fills in all of a reply but its partitions. It returns the topic behind each entry, or nil, and the

@@ -1,11 +1,14 @@
 package broker
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/config"
+	"millrace/broker/partition"
+	"millrace/replication"
 )
 
 func TestWideTopicIsDescribedWithinTheMemoryBudgetAndInPages(t *testing.T) {
@@ -44,5 +47,17 @@ func TestWideTopicIsDescribedWithinTheMemoryBudgetAndInPages(t *testing.T) {
 	}
 	if next != partitions {
 		t.Errorf("the pages have %d partitions", next)
+	}
+}
+
+func TestOnlyAFewLeaderlessReplicasAreAwaited(t *testing.T) {
+	t.Parallel()
+	led, first, second := new(replication.Replica), new(replication.Replica), new(replication.Replica)
+	topic := &partition.Topic{Local: []partition.Partition{{Replica: first}, {Replica: led}, {}, {Replica: second}}}
+	described := []kmsg.MetadataResponseTopicPartition{{Leader: -1}, {Leader: 0}, {Leader: -1}, {Leader: -1}}
+	for limit, want := range [][]*replication.Replica{nil, nil, {first, second}, {first, second}} {
+		if got := awaitedReplicas(topic, described, limit); !slices.Equal(got, want) {
+			t.Errorf("a limit of %d gives %d replicas, want %d", limit, len(got), len(want))
+		}
 	}
 }
