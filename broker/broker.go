@@ -17,6 +17,7 @@ import (
 	"millrace/broker/datadir"
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
+	"millrace/broker/placement"
 	"millrace/broker/quota"
 	"millrace/broker/session"
 	"millrace/replication"
@@ -64,6 +65,7 @@ type Broker struct {
 	monitor      monitor
 
 	maxPartitions *partitionLimit
+	loads         placement.Loads
 
 	ctx        context.Context // ends when Close stops serving
 	stop       context.CancelFunc

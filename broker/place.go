@@ -10,7 +10,6 @@ import (
 
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
-	"millrace/broker/placement"
 	"millrace/protocol"
 	"millrace/replication"
 )
@@ -19,7 +18,7 @@ func (b *Broker) isUp(node metadata.NodeID) bool { return b.node.Mesh().Peer(nod
 
 // place chooses the replicas of a topic's new partitions.
 func (b *Broker) place(state *metadata.State, existing []metadata.Partition, count, factor int) ([]metadata.Partition, error) {
-	planner := placement.NewPlanner(state, existing, b.isUp)
+	planner := b.loads.NewPlanner(state, existing, b.isUp)
 	if _, err := planner.Place(0, factor); err != nil {
 		return nil, err
 	}
