@@ -39,29 +39,24 @@ func (c *conn) createTopics(request *kmsg.CreateTopicsRequest, response *kmsg.Cr
 	defer cancel()
 	c.catchUp(ctx)
 	name := func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }
-	type outcome struct {
-		topic metadata.Topic
-		err   error
-	}
-	var outcomes []outcome
+	var creations, allowed []*creation
 	once(request.Topics, name, func(asked kmsg.CreateTopicsRequestTopic, repeated bool) {
-		o := outcome{err: errRepeatedTopic}
+		o := &creation{asked: asked, err: errRepeatedTopic}
 		if asked.Topic == metadataTopic { // it is refused to everyone
 			o.err = c.controller.State().CheckNewName(asked.Topic)
 		} else if !repeated {
 			o.err = c.requireEither(clusterCreate, topicCreate, asked.Topic)
 		}
+		creations = append(creations, o)
 		if o.err == nil {
-			if o.topic, o.err = c.createTopic(ctx, asked, request.ValidateOnly); !request.ValidateOnly {
-				c.changed(acl.Topic, asked.Topic, fmt.Sprintf("create with %d partitions and the settings %q", len(o.topic.Partitions), o.topic.Settings), o.err)
-			}
+			allowed = append(allowed, o)
 		}
-		o.topic.Name = asked.Topic
-		outcomes = append(outcomes, o)
 	})
+	c.createAll(ctx, allowed, request.ValidateOnly)
 	c.reconcile(ctx)
-	for _, o := range outcomes {
+	for _, o := range creations {
 		t, err := o.topic, o.err
+		t.Name = o.asked.Topic
 		if err == nil {
 			err = c.awaitPartitions(ctx, t.ID, 0)
 		}
@@ -83,6 +78,20 @@ func (c *conn) createTopics(request *kmsg.CreateTopicsRequest, response *kmsg.Cr
 	}
 }
 
+func (c *conn) createAll(ctx context.Context, creations []*creation, validateOnly bool) {
+	alone := func(o *creation) { o.topic, o.err = c.createTopic(ctx, o.asked, validateOnly) }
+	if validateOnly {
+		for _, o := range creations {
+			alone(o)
+		}
+		return
+	}
+	inBatches(c.controller.State(), creations, func(some []*creation) bool { return createTogether(ctx, c.Broker, some) }, alone)
+	for _, o := range creations {
+		c.changed(acl.Topic, o.asked.Topic, fmt.Sprintf("create with %d partitions and the settings %q", len(o.topic.Partitions), o.topic.Settings), o.err)
+	}
+}
+
 // createTopic commits a topic. It is in force after the next reconcile.
 func (b *Broker) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, validateOnly bool) (t metadata.Topic, err error) {
 	for err = metadata.ErrStale; errors.Is(err, metadata.ErrStale); {
@@ -91,34 +100,47 @@ func (b *Broker) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequest
 	return t, err
 }
 
-func (b *Broker) tryCreateTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, validateOnly bool) (t metadata.Topic, err error) {
-	state := b.controller.State()
-	if err := state.CheckNewName(asked.Topic); err != nil {
-		return t, err
+func (b *Broker) tryCreateTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, validateOnly bool) (metadata.Topic, error) {
+	command, err := b.planTopic(b.controller.State(), asked)
+	if err != nil || validateOnly {
+		return command.Topic, err
 	}
-	t = metadata.Topic{Name: asked.Topic, ID: randomID(), Settings: map[string]string{}}
+	if err := b.proposePartitions(ctx, metadata.Command{CreateTopic: &command}, command.Topic.Partitions); err != nil {
+		return command.Topic, err
+	}
+	b.announceTopic(command.Topic)
+	return command.Topic, nil
+}
+
+// planTopic checks and places a topic that would be added to a state.
+func (b *Broker) planTopic(state *metadata.State, asked kmsg.CreateTopicsRequestTopic) (command metadata.CreateTopic, err error) {
+	if err := state.CheckNewName(asked.Topic); err != nil {
+		return command, err
+	}
+	t := &command.Topic
+	*t = metadata.Topic{Name: asked.Topic, ID: randomID(), Settings: map[string]string{}}
 	for _, setting := range asked.Configs {
 		if setting.Value == nil {
-			return t, protocol.Errorf(kerr.InvalidConfig, "setting %q has no value", setting.Name)
+			return command, protocol.Errorf(kerr.InvalidConfig, "setting %q has no value", setting.Name)
 		}
 		t.Settings[setting.Name] = *setting.Value
 	}
 	if err := b.settingsUnder(state).Topic.Admit(t.Settings); err != nil {
-		return t, protocol.Errorf(kerr.InvalidConfig, "%v", err)
+		return command, protocol.Errorf(kerr.InvalidConfig, "%v", err)
 	}
 	if err := checkValueLengths(t.Settings); err != nil {
-		return t, err
+		return command, err
 	}
-	if t.Partitions, err = b.placeTopic(state, asked); err != nil || validateOnly {
-		return t, err
+	if t.Partitions, err = b.placeTopic(state, asked); err != nil {
+		return command, err
 	}
-	limit := b.maxPartitions.forAdding(state, len(t.Partitions), time.Now())
-	if err := b.proposePartitions(ctx, metadata.Command{CreateTopic: &metadata.CreateTopic{Topic: t, MaxPartitions: limit}}, t.Partitions); err != nil {
-		return t, err
-	}
+	command.MaxPartitions = b.maxPartitions.forAdding(state, len(t.Partitions), time.Now())
+	return command, nil
+}
+
+func (b *Broker) announceTopic(t metadata.Topic) {
 	b.logger.Info().Str("topic", t.Name).Int("partitions", len(t.Partitions)).Msg("created a topic")
 	b.warnOfPair(t.Name, len(t.Partitions[0].Replicas))
-	return t, nil
 }
 
 func (b *Broker) placeTopic(state *metadata.State, asked kmsg.CreateTopicsRequestTopic) ([]metadata.Partition, error) {

@@ -42,21 +42,30 @@ func (c *conn) deleteTopics(request *kmsg.DeleteTopicsRequest, response *kmsg.De
 		}
 		entries = append(entries, d)
 	})
+	var distinct, allowed []*doomed
 	once(entries, doomed.identity, func(d doomed, repeated bool) {
+		if repeated {
+			d.err = errRepeatedTopic
+		}
+		distinct = append(distinct, &d)
+		if d.err == nil {
+			allowed = append(allowed, &d)
+		}
+	})
+	inBatches(state, allowed,
+		func(some []*doomed) bool { return deleteTogether(ctx, c.Broker, some) },
+		func(d *doomed) { d.err = c.deleteTopic(ctx, d.topic) })
+	for _, d := range allowed {
+		c.changed(acl.Topic, d.topic.Name, "delete", d.err)
+	}
+	for _, d := range distinct {
 		reply := kmsg.DeleteTopicsResponseTopic{Topic: d.asked.Topic, TopicID: d.asked.TopicID}
 		if d.topic != nil {
 			reply.Topic, reply.TopicID = &d.topic.Name, d.topic.ID
 		}
-		if repeated {
-			d.err = errRepeatedTopic
-		}
-		if d.err == nil {
-			d.err = c.deleteTopic(ctx, d.topic)
-			c.changed(acl.Topic, d.topic.Name, "delete", d.err)
-		}
 		reply.ErrorCode, reply.ErrorMessage = describe(d.err)
 		response.Topics = append(response.Topics, reply)
-	})
+	}
 	c.reconcile(ctx)
 }
 

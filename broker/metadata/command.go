@@ -14,6 +14,8 @@ type Command struct {
 	CreateTopic        *CreateTopic        `json:"createTopic,omitempty"`
 	AddPartitions      *AddPartitions      `json:"addPartitions,omitempty"`
 	DeleteTopic        *DeleteTopic        `json:"deleteTopic,omitempty"`
+	CreateTopics       CreateTopics        `json:"createTopics,omitempty"`
+	DeleteTopics       DeleteTopics        `json:"deleteTopics,omitempty"`
 	Configure          *Configure          `json:"configure,omitempty"`
 	ChangeACLs         *ChangeACLs         `json:"changeAcls,omitempty"`
 	AlterUser          *AlterUser          `json:"alterUser,omitempty"`
@@ -48,6 +50,10 @@ func (s *State) Apply(c Command) (*State, error) {
 		err = c.AddPartitions.apply(&next)
 	case c.DeleteTopic != nil:
 		err = c.DeleteTopic.apply(&next)
+	case c.CreateTopics != nil:
+		err = c.CreateTopics.apply(&next)
+	case c.DeleteTopics != nil:
+		err = c.DeleteTopics.apply(&next)
 	case c.Configure != nil:
 		err = c.Configure.apply(&next)
 	case c.ChangeACLs != nil:

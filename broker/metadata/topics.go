@@ -126,18 +126,15 @@ type DeleteTopic struct {
 	Topic TopicID `json:"topic"`
 }
 
-func (c *DeleteTopic) apply(s *State) error {
-	t := s.TopicByID(c.Topic)
-	if t == nil {
-		return errDeleted
-	}
-	s.Topics, s.Removals = writable(s.Topics), writable(s.Removals)
+func (c *DeleteTopic) apply(s *State) error { return DeleteTopics{c.Topic}.apply(s) }
+
+// removeTopic needs writable Topics and Removals.
+func (s *State) removeTopic(t *Topic) {
 	delete(s.Topics, t.Name)
 	for i, p := range t.Partitions {
 		group := t.Group(int32(i))
 		s.Removals[group] = slices.Concat(s.Removals[group], p.Hosts(), asWitnesses(p.Witnesses()))
 	}
-	return nil
 }
 
 // Removed reports that a member has deleted replicas or witnesses as it was ordered to.
