@@ -21,6 +21,8 @@ import (
 const (
 	// inspectTimeout is how long a node that is up may take to describe its replicas.
 	inspectTimeout = 3 * time.Second
+	// inspectTimePerGroup is added to that, since 100,000 reports take seconds to encode and decode.
+	inspectTimePerGroup = 100 * time.Microsecond
 	// freshenTimeout bounds the wait for metadata that a request can do without.
 	freshenTimeout = time.Second
 )
@@ -77,7 +79,7 @@ type inspected struct {
 }
 
 func (b *Broker) inspectAll(ctx context.Context, groups []string) inspected {
-	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
+	ctx, cancel := context.WithTimeout(ctx, inspectTimeout+time.Duration(len(groups))*inspectTimePerGroup)
 	defer cancel()
 	nodes := append(slices.Collect(maps.Keys(b.node.Mesh().Peers())), b.self.Node)
 	nodes = slices.DeleteFunc(nodes, func(id metadata.NodeID) bool { return !b.isUp(id) })
