@@ -3,6 +3,7 @@ package metadata
 import (
 	"encoding/hex"
 	"fmt"
+	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -65,7 +66,7 @@ type Topic struct {
 // Group names a partition's Raft group and its directory. The topic's name is there for people, and
 // is cut so that the whole fits in a file name.
 func (t *Topic) Group(partition int32) string {
-	return fmt.Sprintf("%.200s-%d.%x", t.Name, partition, t.ID[:])
+	return t.Name[:min(len(t.Name), 200)] + "-" + strconv.Itoa(int(partition)) + "." + hex.EncodeToString(t.ID[:])
 }
 
 // TopicByID returns nil for an unknown id.
