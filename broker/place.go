@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"millrace/broker/metadata"
+	"millrace/broker/placement"
 	"millrace/broker/partition"
 	"millrace/protocol"
 	"millrace/replication"

@@ -43,6 +43,7 @@ func createTogether(ctx context.Context, b *Broker, creations []*creation) (refu
 	state := b.controller.State()
 	var commands metadata.CreateTopics
 	var valid []*creation
+	var added []metadata.Partition
 	for _, c := range creations {
 		command, err := b.planTopic(state, c.asked)
 		next := state
@@ -52,12 +53,13 @@ func createTogether(ctx context.Context, b *Broker, creations []*creation) (refu
 		c.topic, c.err = command.Topic, err
 		if err == nil {
 			state, commands, valid = next, append(commands, command), append(valid, c)
+			added = append(added, command.Topic.Partitions...)
 		}
 	}
 	if len(valid) == 0 {
 		return false
 	}
-	err := b.controller.Propose(ctx, metadata.Command{CreateTopics: commands})
+	err := b.proposePartitions(ctx, metadata.Command{CreateTopics: commands}, added)
 	for _, c := range valid {
 		c.err = err
 		if err == nil {
