@@ -46,6 +46,11 @@ func Interpose(i Interposer) (undo func()) {
 }
 
 func (c Change) make(do func() error) error {
+	defer begin(c.Path, c.Verb == OpCreate).end()
+	return c.interpose(do)
+}
+
+func (c Change) interpose(do func() error) error {
 	if i := interposer.Load(); i != nil {
 		return (*i)(c, do)
 	}
@@ -56,10 +61,11 @@ func through(verb Verb, f *os.File) Change { return Change{Verb: verb, Path: f.N
 
 // Write is [os.File.Write]. Alone among the changes it is on the path of each produce, and so makes no closure.
 func Write(f *os.File, data []byte) error {
+	defer begin(f.Name(), true).end()
 	if interposer.Load() == nil {
 		return write(f, data)
 	}
-	return Change{Verb: OpWrite, Path: f.Name(), File: f, Data: data}.make(func() error { return write(f, data) })
+	return Change{Verb: OpWrite, Path: f.Name(), File: f, Data: data}.interpose(func() error { return write(f, data) })
 }
 
 func write(f *os.File, data []byte) error {
@@ -85,9 +91,9 @@ func WriteAt(f *os.File, data []byte, position int64) error {
 	})
 }
 
-// WriteFrom is [io.CopyN], which may splice.
+// WriteFrom is [io.CopyN], which may splice. [Calls] leaves it out, since it also waits for the source.
 func WriteFrom(f *os.File, source io.Reader, length int64) error {
-	return through(OpWrite, f).make(func() error {
+	return through(OpWrite, f).interpose(func() error {
 		_, err := io.CopyN(f, source, length)
 		return err
 	})
@@ -105,6 +111,7 @@ func WriteFile(path string, content []byte) error {
 // OpenFile is [os.OpenFile].
 func OpenFile(path string, flag int) (f *os.File, err error) {
 	if flag&os.O_CREATE == 0 {
+		defer begin(path, true).end()
 		return os.OpenFile(path, flag, FileMode)
 	}
 	c := Change{Verb: OpCreate, Path: path, Size: -1}

@@ -3,5 +3,6 @@
 // Linux gets tuned versions. Every other system, and Linux under the build tag "portable", gets
 // fallbacks with the same meaning.
 //
-// Storage makes every change to its files through this package, so that a test can interpose: see vfstest.
+// Storage makes every change to its files through this package, so that [Calls] can show a disk that hangs, and a
+// test can interpose: see vfstest.
 package vfs

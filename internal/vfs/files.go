@@ -88,6 +88,7 @@ func LockDir(dir string) (*os.File, error) {
 
 // Space is what an unprivileged process may still use of path's file system, and the size of the whole.
 func Space(path string) (free, total int64, err error) {
+	defer begin(path, true).end() // an append checks the free space now and then
 	var stat unix.Statfs_t
 	if err := unix.Statfs(path, &stat); err != nil {
 		return 0, 0, pathError("statfs", path, err)

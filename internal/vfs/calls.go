@@ -1,0 +1,102 @@
+package vfs
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+)
+
+// Calls follows the calls that are in progress under one directory. It reads no clock: a call costs two atomic
+// additions, and its age is the number of samples that it has outlasted. So a pause of the process ages none.
+type Calls struct {
+	dir     string
+	current atomic.Pointer[generation]
+	earlier []*generation // those that may have calls in progress, oldest first; only Sample uses them
+}
+
+// generation counts the calls in progress of those that began between two samples.
+type generation struct {
+	appends, others atomic.Int32
+	age             int
+}
+
+var watched struct {
+	sync.Mutex                          // one change at a time
+	all        atomic.Pointer[[]*Calls] // longest path first, since one directory may lie inside another
+}
+
+// Watch follows the calls whose paths begin with dir, until Close.
+func Watch(dir string) *Calls {
+	c := &Calls{dir: filepath.Clean(dir)}
+	c.current.Store(new(generation))
+	changeWatched(func(all []*Calls) []*Calls { return append(all, c) })
+	return c
+}
+
+// Close ends the watch.
+func (c *Calls) Close() {
+	changeWatched(func(all []*Calls) []*Calls {
+		return slices.DeleteFunc(all, func(other *Calls) bool { return other == c })
+	})
+}
+
+func changeWatched(change func([]*Calls) []*Calls) {
+	watched.Lock()
+	defer watched.Unlock()
+	all := change(slices.Clone(allWatched()))
+	slices.SortFunc(all, func(a, b *Calls) int { return len(b.dir) - len(a.dir) })
+	watched.all.Store(&all)
+}
+
+func allWatched() []*Calls {
+	if all := watched.all.Load(); all != nil {
+		return *all
+	}
+	return nil
+}
+
+// Sample gives the ages of the oldest calls in progress, or zero. Appends are the kinds of call that an append
+// to a log makes, which the kernel should answer from memory. One goroutine calls it, at a steady interval.
+func (c *Calls) Sample() (oldestAppend, oldest int) {
+	// A generation is kept for one sample even if it is empty, since a call may have chosen it and not yet be counted.
+	c.earlier = slices.DeleteFunc(c.earlier, func(g *generation) bool { return g.appends.Load()+g.others.Load() == 0 })
+	c.earlier = append(c.earlier, c.current.Swap(new(generation)))
+	for _, g := range c.earlier {
+		g.age++
+		if g.appends.Load() > 0 {
+			oldestAppend = max(oldestAppend, g.age)
+		}
+		if g.others.Load() > 0 {
+			oldest = max(oldest, g.age)
+		}
+	}
+	return oldestAppend, max(oldest, oldestAppend)
+}
+
+// call is one in progress. Its zero value is one outside every watched directory.
+type call struct{ count *atomic.Int32 }
+
+func begin(path string, isAppend bool) call {
+	for _, c := range allWatched() {
+		rest, found := strings.CutPrefix(path, c.dir)
+		if !found || rest != "" && rest[0] != filepath.Separator {
+			continue
+		}
+		g := c.current.Load()
+		count := &g.others
+		if isAppend {
+			count = &g.appends
+		}
+		count.Add(1)
+		return call{count}
+	}
+	return call{}
+}
+
+func (c call) end() {
+	if c.count != nil {
+		c.count.Add(-1)
+	}
+}
