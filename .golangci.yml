@@ -64,7 +64,7 @@ linters:
           deny:
             - {pkg: millrace/broker, desc: replication knows nothing of the broker}
         cores:
-          files: ["**/replication/{election,follower,membership,raftlog,tracker,wire,witness}/*.go", "!$test"]
+          files: ["**/replication/{election,follower,membership,raftlog,stall,tracker,wire,witness}/*.go", "!$test"]
           deny:
             - {pkg: millrace/replication$, desc: the cores do no I/O}
             - {pkg: millrace/replication/transport, desc: the cores do no I/O}
@@ -76,7 +76,7 @@ linters:
             - {pkg: math/rand, desc: the cores take randomness as an argument}
   exclusions:
     rules:
-      - {linters: [forbidigo], path-except: '(broker/(group|metadata|producer|quota|session|txn)|replication/(election|follower|membership|raftlog|sim|tracker|wire|witness))/'}
+      - {linters: [forbidigo], path-except: '(broker/(group|metadata|producer|quota|session|txn)|replication/(election|follower|membership|raftlog|sim|stall|tracker|wire|witness))/'}
       - {linters: [errcheck], path: '_test\.go$', text: Close}
 formatters:
   enable: [gofumpt, goimports]

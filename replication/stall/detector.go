@@ -1,0 +1,135 @@
+// Package stall decides whether a data directory's disk is hung, very slow, or well again. It has no I/O, clock, lock
+// or goroutine.
+//
+// It counts ticks and not time. A process that is paused or starved of processor gets fewer ticks, and so does not
+// blame its disk. A long sync proves nothing either, since it may have much to write. It only starts a probe, which
+// writes and syncs one block, and the disk is judged by that.
+package stall
+
+// TicksPerTimeout makes the interval between ticks from disk.stall.timeout.ms. The limits below are in ticks.
+const TicksPerTimeout = 20
+
+const (
+	// A probe is quick up to quickProbe, and slow beyond slowProbe. Between them it leaves the verdict as it is.
+	quickProbe, slowProbe = TicksPerTimeout / 4, TicksPerTimeout / 2
+	// slowFor is how long probes must be slow in a row.
+	slowFor = 2 * TicksPerTimeout
+	// longestCall is for a sync of one file that hangs while the rest of the disk answers.
+	longestCall = 15 * TicksPerTimeout
+	// suspiciousCall is the age at which a call starts a probe.
+	suspiciousCall = 2
+	// An idle disk is probed at idleInterval, and one that is in doubt at doubtInterval.
+	idleInterval, doubtInterval = 5 * TicksPerTimeout / 2, TicksPerTimeout / 4
+	// withdrawAfter lets the peers probe their own disks first, and say if those are no better. It exceeds quickProbe.
+	withdrawAfter = TicksPerTimeout / 2
+	// A disk has recovered after quick probes for firstHold. That doubles, up to longestHold, whenever the disk stalls
+	// again within relapseWindow: one that fails only under load would otherwise get the load back at once.
+	firstHold, longestHold, relapseWindow = TicksPerTimeout, 16 * TicksPerTimeout, 75 * TicksPerTimeout
+)
+
+// Observation is what has been seen since the last tick.
+type Observation struct {
+	// OldestAppend and OldestCall are the ages of the calls in progress, in ticks. The first is of the kinds that the
+	// kernel should answer from memory.
+	OldestAppend, OldestCall int
+	// Probing says that the last probe has yet to return.
+	Probing bool
+	// PeerStalled says that another node has just reported a stall.
+	PeerStalled bool
+}
+
+// State is the verdict on a disk. Its zero value is a sound one.
+type State struct {
+	// Stalled says that the disk is hung or very slow, or has not been well for long enough since. The rest imply it.
+	Stalled bool
+	// Failing says that it is still so.
+	Failing bool
+	// Hung says that a call has outlasted its limit, and is still in progress.
+	Hung bool
+	// AppendsHang says that an append would wait too.
+	AppendsHang bool
+	// Withdrawn says that its replicas leave the groups that can do without them.
+	Withdrawn bool
+}
+
+// Detector follows one disk. Its zero value is ready for use.
+type Detector struct {
+	state State
+
+	probing    bool
+	probeAge   int  // ticks since the last probe began
+	lastQuick  bool // the last probe that returned was quick
+	comparing  bool // a peer has stalled, so the next probe must be quick
+	slowTicks  int  // taken by the slow probes in a row
+	quickTicks int  // since the disk was last failing
+	stateAge   int  // ticks since Stalled changed
+	hold       int  // zero until the first stall
+}
+
+// Tick returns the verdict, and whether to start a probe now.
+func (d *Detector) Tick(o Observation) (state State, probe bool) {
+	d.probeAge++
+	d.stateAge++
+	d.comparing = d.comparing || o.PeerStalled
+	late := d.probing && d.probeAge > quickProbe
+	// Where the cause is shared, every node must say so before the first withdraws.
+	noBetterThanPeer := d.comparing && late
+	if d.probing && !o.Probing {
+		d.endProbe()
+	}
+	appendsHang := o.OldestAppend >= TicksPerTimeout
+	hung := appendsHang || o.OldestCall >= longestCall || d.probing && d.probeAge >= TicksPerTimeout
+	if !d.state.Stalled && (hung || noBetterThanPeer || d.slowTicks >= slowFor) {
+		d.beginStall()
+	}
+	if d.state.Stalled {
+		d.followStall(hung, appendsHang, hung || late || !d.lastQuick)
+	}
+	probe = !d.probing && d.probeAge >= d.probeInterval(o)
+	if probe {
+		d.probing, d.probeAge = true, 0
+	}
+	return d.state, probe
+}
+
+func (d *Detector) endProbe() {
+	d.probing, d.comparing, d.lastQuick = false, false, d.probeAge <= quickProbe
+	if d.probeAge > slowProbe {
+		d.slowTicks += d.probeAge
+	} else {
+		d.slowTicks = 0
+	}
+}
+
+func (d *Detector) beginStall() {
+	if d.hold > 0 && d.stateAge < relapseWindow {
+		d.hold = min(2*d.hold, longestHold)
+	} else {
+		d.hold = firstHold
+	}
+	d.state.Stalled, d.stateAge, d.lastQuick = true, 0, false
+}
+
+func (d *Detector) followStall(hung, appendsHang, failing bool) {
+	d.quickTicks++
+	if failing {
+		d.quickTicks = 0
+	}
+	if d.quickTicks >= d.hold {
+		d.state, d.stateAge = State{}, 0
+		return
+	}
+	withdrawn := d.state.Withdrawn || failing && d.stateAge >= withdrawAfter
+	d.state = State{Stalled: true, Failing: failing, Hung: hung, AppendsHang: appendsHang, Withdrawn: withdrawn}
+}
+
+// probeInterval is the least time from the start of one probe to that of the next.
+func (d *Detector) probeInterval(o Observation) int {
+	switch {
+	case d.comparing:
+		return 0
+	case d.state.Stalled || d.slowTicks > 0 || o.OldestCall >= suspiciousCall:
+		return doubtInterval
+	}
+	return idleInterval
+}
