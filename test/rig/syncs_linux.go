@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
@@ -30,16 +29,16 @@ const Hang = 1000 * time.Second
 // HoldSyncs is DelayDisk for syncs that hang.
 func (b *Broker) HoldSyncs() (release func(), err error) { return b.DelayDisk(Syncs, Hang) }
 
-// DelayDisk makes each such call of a running broker wait for a delay, or until release is called, which may be
-// called more than once. The network and the broker's output go on. It needs strace, and the right to trace the broker.
-// A broker takes one delay at a time. Release it before Pause.
+// DelayDisk makes each such call of a running broker wait for a delay, or until the broker exits or release is
+// called, which may be done more than once. The network and the broker's output go on. It needs strace, and the right
+// to trace the broker. A broker takes one delay at a time. Release it before Pause.
 //
 // The calls are those on the given directories, or else on DataDir. strace knows files only by their whole names, so
 // a segment that is created later takes writes. It cannot be made durable, since that syncs a directory above it.
 // With Syncs and no directories, every sync waits, whatever its file.
 func (b *Broker) DelayDisk(calls DiskCalls, delay time.Duration, dirs ...string) (release func(), err error) {
 	args := []string{
-		"-f", "-p", strconv.Itoa(b.PID()), "-o", os.DevNull, "-e", "trace=" + string(calls),
+		"-f", "-p", strconv.Itoa(b.PID()), "-s", "0", "-e", "trace=" + string(calls),
 		"-e", fmt.Sprintf("inject=%s:delay_enter=%dms", calls, delay.Milliseconds()),
 	}
 	if len(dirs) == 0 && calls != Syncs {
@@ -68,11 +67,17 @@ func (b *Broker) DelayDisk(calls DiskCalls, delay time.Duration, dirs ...string)
 		_ = cmd.Wait()         // which only reports the signal
 	})
 	// strace's first line says that it has every thread, or why it has none.
-	line, err := bufio.NewReader(messages).ReadString('\n')
-	if !strings.Contains(line, " attached") {
+	lines := bufio.NewScanner(messages)
+	if !lines.Scan() || !strings.Contains(lines.Text(), " attached") {
 		release()
-		return nil, errors.Join(fmt.Errorf("cannot trace node %d: %s", b.ID, line), err)
+		return nil, errors.Join(fmt.Errorf("cannot trace node %d: %s", b.ID, lines.Text()), lines.Err())
 	}
+	// strace would keep the delayed threads of a broker that has exited, and so the process. The others' ends show that.
+	go func() {
+		for lines.Scan() && !strings.Contains(lines.Text(), "+++ ") {
+		}
+		release()
+	}()
 	return release, nil
 }
 
