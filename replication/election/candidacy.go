@@ -5,6 +5,7 @@ import (
 
 	"millrace/replication/membership"
 	"millrace/replication/raftlog"
+	"millrace/replication/stall"
 	"millrace/replication/wire"
 )
 
@@ -20,7 +21,7 @@ const (
 	// backlogStagger is what an idle group gives a replica whose node is backlogged. Otherwise both nodes would work
 	// through the same groups, and the faster would end up leading most of them.
 	backlogStagger = 20 * time.Second
-	// repairDelay is how long a replica that waits for a repair leaves to the others to get elected.
+	// repairDelay is how long a replica that waits for a repair, or has a very slow disk, leaves to the others to get elected.
 	repairDelay = 5 * time.Second
 	// announcementTimeout is how long a replica that has voted, or has had an append, waits for that leader's announcement.
 	announcementTimeout = 500 * time.Millisecond
@@ -45,7 +46,12 @@ type Facts struct {
 	UnfitToLead bool
 	// Idle says that no client is known to wait for the group.
 	Idle bool
+	// Disk is the verdict on the disks that the replica needs.
+	Disk stall.State
 }
+
+// StandsAside reports whether the replica leaves its group to the others, because its disk has stalled and theirs have not.
+func (f Facts) StandsAside() bool { return f.Disk.Withdrawn && f.Log.Members().Quorum(f.Peers.Sound) }
 
 // HasLeader reports whether a live node announces a term that is not behind.
 func (f Facts) HasLeader() bool { return f.AnnouncedTerm > 0 && f.AnnouncedTerm >= f.Term }
@@ -107,7 +113,7 @@ func (c *Candidacy) Check(now time.Time, f Facts) (action Action, again time.Dur
 		return Wait, 0
 	case members.OnlyVoter(f.Self):
 		return Campaign, 0
-	case f.Peers(f.Self).Stopping || f.UnfitToLead:
+	case f.Peers(f.Self).Stopping || f.UnfitToLead || f.Disk.Hung && f.StandsAside():
 		return Wait, 0
 	}
 	if c.leaderlessSince.IsZero() {
@@ -131,7 +137,7 @@ func (c *Candidacy) deferral(now time.Time, f Facts) time.Duration {
 
 // delay is how long the replica leaves to the live voters that are better placed to lead.
 func (c *Candidacy) delay(f Facts) time.Duration {
-	if f.NeedsRepair {
+	if f.NeedsRepair || f.StandsAside() {
 		return repairDelay
 	}
 	if c.campaignNow {

@@ -7,6 +7,9 @@ type PeerState struct {
 	Stopping bool // it is giving its leaderships away
 	// Backlogged says that many of its groups wait for their elections, or to be opened.
 	Backlogged bool
+	// Stalled says that one of its disks is hung or very slow. Withdrawn adds that all its replicas need that disk, and
+	// leave the groups that can do without them.
+	Stalled, Withdrawn bool
 }
 
 // Peers is a node's failure detector, which also answers for the node itself, and for a witness as for its Host. It
@@ -20,6 +23,26 @@ func (p Peers) Up(m Member) bool { return p(m).Up }
 func (p Peers) HasRoom(m Member) bool {
 	state := p(m)
 	return state.Up && !state.Full
+}
+
+// Sound reports whether a member is up, with no stalled disk.
+func (p Peers) Sound(m Member) bool {
+	state := p(m)
+	return state.Up && !state.Stalled
+}
+
+// Among is the detector as one member of a group uses it. While a majority of the voters is sound, another member
+// that has withdrawn counts as down.
+func (p Peers) Among(self Member, members Membership) Peers {
+	if !members.Quorum(p.Sound) {
+		return p
+	}
+	return func(m Member) PeerState {
+		if state := p(m); !state.Withdrawn || m.Node == self.Node {
+			return state
+		}
+		return PeerState{}
+	}
 }
 
 // CanLead reports whether a member should be given a leadership.

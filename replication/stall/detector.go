@@ -52,6 +52,14 @@ type State struct {
 	Withdrawn bool
 }
 
+// With is the state of something that needs both disks.
+func (s State) With(other State) State {
+	return State{
+		Stalled: s.Stalled || other.Stalled, Failing: s.Failing || other.Failing, Hung: s.Hung || other.Hung,
+		AppendsHang: s.AppendsHang || other.AppendsHang, Withdrawn: s.Withdrawn || other.Withdrawn,
+	}
+}
+
 // Detector follows one disk. Its zero value is ready for use.
 type Detector struct {
 	state State

@@ -38,7 +38,7 @@ func (l *Leader) Check(f Facts) (Action, membership.Change) {
 	unrivalled := members.OnlyReplica(l.Self) && members.WitnessCount() == 1 && l.Serving() && !f.Log.ChangingMembers()
 	var action Action
 	switch {
-	case f.AnnouncedTerm > l.Term || f.UnfitToLead:
+	case f.AnnouncedTerm > l.Term || f.UnfitToLead || l.MustGiveWay(f.Facts):
 		action = StepDown
 	case !members.Quorum(f.Peers.Up) && !unrivalled:
 		action = StepDownIsolated
@@ -59,6 +59,12 @@ func (l *Leader) Check(f Facts) (Action, membership.Change) {
 		}
 	}
 	return action, membership.Change{}
+}
+
+// MustGiveWay reports whether the leader steps down for its disk's sake. A transfer would need that disk. One that is
+// only slow waits until a follower is in sync.
+func (l *Leader) MustGiveWay(f election.Facts) bool {
+	return f.Disk.Failing && f.StandsAside() && (f.Disk.Hung || l.Transferee(f, f.Log.Members().Voters) != nil)
 }
 
 // Transferee is the first of the candidates that can take over, or nil.

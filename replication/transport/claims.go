@@ -15,10 +15,13 @@ type Flags uint8
 
 // The flags.
 const (
-	Ready      Flags = 1 << iota // it serves clients, and its replicas have caught up
-	Stopping                     // it is giving its leaderships away
-	Full                         // its disk is down to the floor of free space
-	Backlogged                   // many of its groups wait for their elections, or to be opened
+	Ready           Flags = 1 << iota // it serves clients, and its replicas have caught up
+	Stopping                          // it is giving its leaderships away
+	Full                              // its disk is down to the floor of free space
+	Backlogged                        // many of its groups wait for their elections, or to be opened
+	Stalled                           // one of its data directories is hung or very slow
+	PartlyWithdrawn                   // the replicas in such a directory leave the groups that can do without them
+	Withdrawn                         // all its replicas do, since that directory holds their terms and votes
 )
 
 // Claim says that a node leads a group. Its slice is shared, and never written.
