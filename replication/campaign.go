@@ -22,7 +22,7 @@ func (r *Replica) factsLocked() election.Facts {
 	_, announced := r.node.mesh.Leader(r.options.Group)
 	damage, view := r.mu.health.damage, r.viewLocked()
 	return election.Facts{
-		Self: r.node.self, Term: r.mu.Term, Log: view, Integrity: r.integrityLocked(), Peers: r.node.peers,
+		Self: r.node.self, Term: r.mu.Term, Log: view, Integrity: r.integrityLocked(), Peers: r.peersLocked(), Disk: r.Disk(),
 		AnnouncedTerm: announced.Term, Target: r.mu.target, NeedsRepair: damage != nil, Idle: !r.hasTrafficLocked(),
 		UnfitToLead: damage != nil && damage.Offset() >= r.mu.applied.End.Offset && !view.Members().OnlyVoter(r.node.self),
 	}

@@ -89,8 +89,9 @@ func (r *Replica) peerChanged(node NodeID, before, after transport.PeerState) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if l := r.mu.leader; l != nil {
+		withdrew := (before.Flags^after.Flags)&withdrawals != 0 && r.membersLocked().Quorum(r.node.peers.Sound)
 		for _, p := range l.Followers {
-			if p.Node == node && before.Up != after.Up {
+			if p.Node == node && (before.Up != after.Up || withdrew) {
 				l.Unreachable(p)
 				l.sender(p.Member).pausedUntil = time.Time{}
 			}

@@ -159,6 +159,9 @@ func (c *Controller[State, Command]) Propose(ctx context.Context, command Comman
 	if ctx.Err() != nil {
 		return ErrTimeout
 	}
+	if c.Stalled() {
+		return ErrStalled
+	}
 	nonce, result := rand.Text(), make(chan error, 1)
 	value, err := json.Marshal(envelope[Command]{nonce, command})
 	if err != nil {
@@ -226,6 +229,9 @@ func (r *Replica) forward(ctx context.Context, value []byte) (term uint64, err e
 
 // proposeValue appends in the term that the proposer names, or not at all.
 func (r *Replica) proposeValue(request wire.Call) (wire.Answer, error) {
+	if r.StandsAside() {
+		return wire.Answer{}, nil
+	}
 	r.beginProposal()
 	defer r.endProposal()
 	r.mu.Lock()

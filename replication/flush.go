@@ -55,7 +55,7 @@ func (r *Replica) mustSyncLocked() bool {
 // wantsSyncOnlyLocked is false for the controller, which syncs each entry as it stores it.
 func (r *Replica) wantsSyncOnlyLocked() bool {
 	return !r.options.controller &&
-		(r.mu.flush.Messages == 1 || follower.WantsSyncOnly(r.membersLocked(), r.node.peers, r.node.options.SkipUnreplicatedSync))
+		(r.mu.flush.Messages == 1 || follower.WantsSyncOnly(r.membersLocked(), r.peersLocked(), r.node.options.SkipUnreplicatedSync))
 }
 
 func (r *Replica) syncOnlyNeedsPassLocked() bool {

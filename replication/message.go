@@ -72,7 +72,7 @@ func (n handler) Serve(ctx context.Context, request transport.Request) ([]byte, 
 	case kindAppend:
 		a, err := wire.DecodeAppendRequest(request.Head)
 		reply := wire.AppendReply{Result: wire.Unavailable}
-		if r := n.replica(a.Group); r != nil && err == nil {
+		if r := n.replica(a.Group); r != nil && err == nil && !r.refuses(kindAppend) {
 			reply = r.receive(request.From, a, request.Body)
 		}
 		return reply.Encode(), err
@@ -90,6 +90,9 @@ func (n handler) Serve(ctx context.Context, request transport.Request) ([]byte, 
 	r := n.replica(c.Group)
 	if r == nil {
 		return nil, errNoReplica
+	}
+	if r.refuses(request.Kind) && request.Kind != kindPropose {
+		return nil, ErrStalled
 	}
 	if request.Kind == kindRead {
 		return r.readForPeer(c.Offset)

@@ -30,12 +30,13 @@ const parallelCloses = 64
 type NodeOptions struct {
 	Dir                    string
 	Self                   Member
-	Used                   bool   // the directory has been in service, so missing state is lost state
-	CacheLost              bool   // writes that were not synced may be gone
-	CacheEpoch             string // changes whenever such writes may have gone
-	SyncFailed             func() // is called when the disk has refused data that the page cache still shows
-	MinFreeBytes           int64  // produces are refused below this; negative suits it to the disk
-	SkipUnreplicatedSync   bool   // a lone voter commits from memory
+	Used                   bool            // the directory has been in service, so missing state is lost state
+	CacheLost              bool            // writes that were not synced may be gone
+	CacheEpoch             string          // changes whenever such writes may have gone
+	SyncFailed             func()          // is called when the disk has refused data that the page cache still shows
+	Monitor                *volume.Monitor // of Dir; may be nil
+	MinFreeBytes           int64           // produces are refused below this; negative suits it to the disk
+	SkipUnreplicatedSync   bool            // a lone voter commits from memory
 	SyncInterval           time.Duration
 	RetentionCheckInterval time.Duration
 	More                   []volume.Directory // further places for segments
@@ -63,8 +64,9 @@ type Node struct {
 	store    *statedb.DB
 	runs     *statedb.RunHistory // nil without peers
 
-	mesh  *transport.Mesh
-	peers membership.Peers
+	mesh   *transport.Mesh
+	peers  membership.Peers
+	stalls stalls
 
 	durableRule atomic.Bool // every node of the cluster knows it
 	commits     commitCounts
@@ -96,7 +98,7 @@ func OpenNode(options NodeOptions) (*Node, error) {
 		reserve:  statedb.NewReserve(filepath.Join(options.Dir, statedb.ReserveFile)),
 		throttle: options.Peering.throttle(), verifyWake: make(chan struct{}, 1), senders: make(chan struct{}, parallelSnapshots),
 	}
-	n.peers = n.peerState
+	n.peers, n.stalls.n = n.peerState, n
 	n.mu.receiving = map[string]bool{}
 	if err := n.expectState(); err != nil {
 		return nil, err
@@ -132,6 +134,9 @@ func OpenNode(options NodeOptions) (*Node, error) {
 		_ = v.space.Check(0) // so that peers know from the start
 		n.workers.Go(func() { n.maintain(v) })
 		n.workers.Go(func() { n.watchDirectory(v) })
+		if v.Monitor != nil {
+			n.workers.Go(func() { n.stalls.follow(v) })
+		}
 		if options.ScrubBytesPerSec > 0 {
 			n.workers.Go(func() { n.scrub(v) })
 		}
@@ -193,6 +198,9 @@ func (n *Node) start(r *Replica) {
 
 // RemoveReplicas stops those of the replicas that run, and durably deletes all that this node has of them.
 func (n *Node) RemoveReplicas(groups []string) error {
+	if n.peers(n.self).Stalled { // it visits every directory, and the caller tries again
+		return ErrStalled
+	}
 	keys := map[string][]byte{}
 	for _, group := range groups {
 		if r := n.replica(group); r != nil {

@@ -80,6 +80,7 @@ func (n *Node) peerChanged(node NodeID, before, after transport.PeerState) {
 		}
 		return
 	}
+	n.stalls.peerChanged(before, after)
 	n.fullPeers.Add(int32(after.Flags&transport.Full)/int32(transport.Full) - int32(before.Flags&transport.Full)/int32(transport.Full))
 	switch {
 	case after.Up && !before.Up:
@@ -92,7 +93,7 @@ func (n *Node) peerChanged(node NodeID, before, after transport.PeerState) {
 	for _, r := range n.replicas() {
 		r.peerChanged(node, before, after)
 	}
-	for i := 0; !after.Up && i < len(n.volumes); i++ {
+	for i := 0; (!after.Up || after.Flags&transport.Withdrawn != 0) && i < len(n.volumes); i++ {
 		signal(n.volumes[i].hurry) // fewer copies remain
 	}
 }
@@ -120,5 +121,6 @@ func (n *Node) peerState(m Member) membership.PeerState {
 	return membership.PeerState{
 		Up: true, Full: peer.Flags&transport.Full != 0, Stopping: peer.Flags&transport.Stopping != 0,
 		Backlogged: peer.Flags&transport.Backlogged != 0,
+		Stalled:    peer.Flags&transport.Stalled != 0, Withdrawn: peer.Flags&transport.Withdrawn != 0,
 	}
 }

@@ -79,8 +79,11 @@ func (r *Replica) AppendIn(leaderEpoch int32, data batch.Batch, h batch.Header, 
 	return r.appendAndUnlock(data, h)
 }
 
-// admit refuses a batch for which the disk has no room, and holds one back while the disk is behind.
+// admit refuses a batch for which the disk has no room or no answer, and holds one back while the disk is behind.
 func (r *Replica) admit(size int64, essential bool) error {
+	if r.volume.Monitor.State().AppendsHang {
+		return errHung
+	}
 	if essential {
 		return r.volume.space.AdmitCopy(size)
 	}

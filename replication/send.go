@@ -51,7 +51,7 @@ func (s *sender) run() {
 	defer r.mu.Unlock()
 	for linger := false; s.ctx.Err() == nil && s.pausedUntil.IsZero(); {
 		wasInSync, wasAbsent := s.InSync, s.Absent
-		task := l.Plan(time.Now(), s.Progress, r.viewLocked(), r.node.peers)
+		task := l.Plan(time.Now(), s.Progress, r.viewLocked(), r.peersLocked())
 		if s.InSync != wasInSync || s.Absent != wasAbsent {
 			l.advanceLocked()
 		}

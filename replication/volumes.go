@@ -11,6 +11,7 @@ import (
 	"millrace/internal/vfs"
 	"millrace/log"
 	"millrace/replication/raftlog"
+	"millrace/replication/stall"
 	"millrace/replication/statedb"
 	"millrace/replication/transport"
 	"millrace/replication/volume"
@@ -30,7 +31,7 @@ type dataDir struct {
 func (n *Node) openVolumes() (err error) {
 	o := n.options
 	n.cache = log.NewCache(o.Tuning, n.logger)
-	for _, dir := range slices.Concat([]volume.Directory{{Path: o.Dir, CacheEpoch: o.CacheEpoch, CacheLost: o.CacheLost, SyncFailed: o.SyncFailed}}, o.More) {
+	for _, dir := range slices.Concat([]volume.Directory{{Path: o.Dir, CacheEpoch: o.CacheEpoch, CacheLost: o.CacheLost, SyncFailed: o.SyncFailed, Monitor: o.Monitor}}, o.More) {
 		logger := n.logger.With().Str("dataDir", dir.Path).Logger()
 		v := &dataDir{Directory: dir, hurry: make(chan struct{}, 1), space: volume.NewSpace(dir.Path, o.MinFreeBytes, logger, n.diskChanged)}
 		err = vfs.MkdirAll(dir.PartitionsDir())
@@ -69,6 +70,10 @@ func (n *Node) volumeByID(id string) *dataDir {
 // chooseVolume takes the one with the fewest replicas among those that have room, and counts the new replica.
 func (n *Node) chooseVolume(group string) *dataDir {
 	usable := slices.DeleteFunc(slices.Clone(n.volumes), func(v *dataDir) bool { return v.lost.Load() != nil })
+	stalled := func(v *dataDir) bool { return v.Monitor.State().Stalled }
+	if sound := slices.DeleteFunc(slices.Clone(usable), stalled); len(sound) > 0 && group != ControllerGroup {
+		usable = sound
+	}
 	// A run that ended before the replica's first vote may have left its directory.
 	for i := 0; i < len(usable) && len(usable) > 1; i++ {
 		if _, err := os.Stat(usable[i].ReplicaDir(group)); err == nil || group == ControllerGroup {
@@ -145,15 +150,20 @@ func (n *Node) diskChanged(bool) {
 type DirectoryState struct {
 	Path          string
 	Lost          error
+	Stall         stall.State
+	Usage         *volume.Usage // at most a second old; nil if it is unknown
 	UnsyncedBytes int64
 	UnsyncedAge   time.Duration // of the oldest of them
 	Unclean       bool          // after Close: some of it may not be synced
 }
 
-// Directories describes the node's own directory, and then NodeOptions.More.
+// Directories describes the node's own directory, and then NodeOptions.More. It waits for no disk.
 func (n *Node) Directories() (states []DirectoryState) {
 	for _, v := range n.volumes {
-		state := DirectoryState{Path: v.Path, Unclean: v.unsynced.Load()}
+		state := DirectoryState{Path: v.Path, Stall: v.Monitor.State(), Unclean: v.unsynced.Load()}
+		if !state.Stall.Hung {
+			state.Usage = v.space.Last()
+		}
 		state.UnsyncedBytes, state.UnsyncedAge = v.disk.Unsynced()
 		if lost := v.lost.Load(); lost != nil {
 			state.Lost, state.Unclean = *lost, true

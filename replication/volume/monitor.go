@@ -45,6 +45,9 @@ func NewMonitor(dir string, timeout time.Duration, logger zerolog.Logger) *Monit
 	return m
 }
 
+// Dir is the data directory.
+func (m *Monitor) Dir() string { return m.dir }
+
 // State is the latest verdict.
 func (m *Monitor) State() stall.State {
 	if m == nil {

@@ -30,6 +30,7 @@ type Space struct {
 	low             atomic.Bool
 	spent           atomic.Bool  // most of the floor has gone too
 	lent            atomic.Int64 // bytes admitted on loan since the disk last had room
+	last            atomic.Pointer[Usage]
 	changed         func(low bool)
 	maxLent         int64
 	borrow          func(size int64) bool
@@ -48,6 +49,12 @@ func (s *Space) BorrowFrom(limit int64, borrow func(size int64) bool) {
 
 // Low reports whether the disk is down to the floor.
 func (s *Space) Low() bool { return s.low.Load() }
+
+// Usage is a file system's space in bytes.
+type Usage struct{ Free, Total int64 }
+
+// Last is what the last Check found, or nil if that failed. It waits for no disk.
+func (s *Space) Last() *Usage { return s.last.Load() }
 
 // floorFor is 2% of a disk, within 16 MiB and 2 GiB, and never more than a quarter of it.
 func floorFor(total int64) int64 { return min(max(total/50, 16<<20), 2<<30, total/4) }
@@ -80,8 +87,10 @@ func (s *Space) Check(size int64) error {
 	defer s.mu.Unlock()
 	free, total, err := vfs.Space(s.dir)
 	if err != nil {
+		s.last.Store(nil)
 		return nil // the write will say what is wrong
 	}
+	s.last.Store(&Usage{free, total})
 	floor := s.floor
 	if floor < 0 {
 		floor = floorFor(total)

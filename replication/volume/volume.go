@@ -25,6 +25,7 @@ type Directory struct {
 	CacheLost  bool         // it has changed with this start
 	SyncFailed func()       // is called when the disk has refused data that the page cache still shows
 	Probe      func() error // says whether the disk is still there
+	Monitor    *Monitor     // may be nil
 }
 
 // PartitionsDir holds a directory for each partition's replica.

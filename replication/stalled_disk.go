@@ -1,0 +1,157 @@
+package replication
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"millrace/replication/membership"
+	"millrace/replication/stall"
+	"millrace/replication/transport"
+)
+
+var (
+	// ErrStalled refuses a change to the cluster's metadata, which this node could not store. Another node may take it.
+	ErrStalled = errors.New("this node's disk is hung or very slow")
+
+	errHung = fmt.Errorf("%w: the partition's disk is hung", ErrStorage)
+)
+
+const (
+	withdrawals = transport.Withdrawn | transport.PartlyWithdrawn
+	// giveWayInterval is for what changes with no word from a disk: a peer's health, or a campaign that ends late.
+	giveWayInterval = time.Second
+	// parallelGiveWays keeps a replica whose lock is held across a hung read from holding up the rest.
+	parallelGiveWays = 8
+)
+
+// stalls is how a node acts on its own stalled disks, and on its peers'. None of it touches a disk, or takes a
+// replica's locks other than mu.
+type stalls struct {
+	n              *Node
+	withdrawnPeers atomic.Int32
+}
+
+// follow runs for each data directory that has a monitor.
+func (s *stalls) follow(v *dataDir) {
+	saidKept := false
+	for {
+		var again <-chan time.Time
+		if v.Monitor.State().Withdrawn {
+			again = time.After(giveWayInterval)
+		}
+		changed := false
+		select {
+		case <-v.Monitor.Changed():
+			changed = true
+		case <-again:
+		case <-s.n.ctx.Done():
+			return
+		}
+		s.announce()
+		kept := s.giveWay(v, changed)
+		if kept > 0 && !saidKept {
+			s.n.workers.Go(func() { // the server's output may go to the same disk
+				s.n.logger.Warn().Str("dataDir", v.Path).Int("groups", kept).
+					Msg("keeping the leaderships that no majority of nodes with sound disks can take over")
+			})
+		}
+		saidKept = v.Monitor.State().Stalled && (saidKept || kept > 0)
+	}
+}
+
+func (s *stalls) announce() {
+	s.n.mu.Lock() // or another directory's older verdict could be announced last
+	defer s.n.mu.Unlock()
+	var all stall.State
+	for _, v := range s.n.volumes {
+		all = all.With(v.Monitor.State())
+	}
+	whole := s.n.dataDir.Monitor.State().Withdrawn
+	s.n.mesh.SetFlag(transport.Stalled, all.Stalled)
+	s.n.mesh.SetFlag(transport.Withdrawn, whole)
+	s.n.mesh.SetFlag(transport.PartlyWithdrawn, all.Withdrawn && !whole)
+}
+
+// giveWay does not leave stepping down to the replicas' checks, since one may be waiting for the disk. It returns how
+// many go on leading from a withdrawn disk.
+func (s *stalls) giveWay(v *dataDir, changed bool) int {
+	replicas := s.n.replicasOn(v)
+	if v == s.n.dataDir {
+		replicas = s.n.replicas()
+	}
+	var kept atomic.Int64
+	_ = each(replicas, parallelGiveWays, func(r *Replica) error {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		switch l := r.mu.leader; {
+		case l == nil:
+			if changed && !r.factsLocked().HasLeader() {
+				r.scheduleCheckLocked(0)
+			}
+		case l.MustGiveWay(r.factsLocked()):
+			r.stepDownLocked()
+		case r.Disk().Withdrawn && r.Disk().Failing:
+			kept.Add(1)
+		}
+		return nil
+	})
+	return int(kept.Load())
+}
+
+// peerChanged comes before the replicas hear of the change.
+func (s *stalls) peerChanged(before, after transport.PeerState) {
+	raised, lowered := after.Flags&^before.Flags, before.Flags&^after.Flags
+	if raised&transport.Withdrawn != 0 {
+		s.withdrawnPeers.Add(1)
+	} else if lowered&transport.Withdrawn != 0 {
+		s.withdrawnPeers.Add(-1)
+	}
+	for i := 0; raised&transport.Stalled != 0 && i < len(s.n.volumes); i++ {
+		s.n.volumes[i].Monitor.PeerStalled()
+	}
+	if s.n.peers(s.n.self).Stalled {
+		return // this node is no better, so a slow answer is worth waiting for
+	}
+	// A request that reached a peer before it withdrew waits for its disk. Any change may have made a sound majority.
+	for node, peer := range s.n.mesh.Peers() {
+		if peer.Flags&withdrawals != 0 {
+			s.n.mesh.Interrupt(node)
+		}
+	}
+}
+
+// Disk is the worse of the replica's own data directory and the one that holds its term and vote.
+func (r *Replica) Disk() stall.State {
+	return r.volume.Monitor.State().With(r.node.dataDir.Monitor.State())
+}
+
+// peersLocked is the failure detector for the replica's group.
+func (r *Replica) peersLocked() membership.Peers {
+	if r.node.stalls.withdrawnPeers.Load() == 0 {
+		return r.node.peers
+	}
+	return r.node.peers.Among(r.node.self, r.membersLocked())
+}
+
+// StandsAside reports whether the replica has left its group to the others, because its disk has stalled.
+func (r *Replica) StandsAside() bool {
+	if !r.Disk().Withdrawn {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.mu.leader == nil && r.factsLocked().StandsAside()
+}
+
+// refuses reports whether a peer's request is turned away because it would wait for the disk. A disk that is only slow
+// still votes, since the others may need that.
+func (r *Replica) refuses(kind transport.Kind) bool {
+	return r.StandsAside() && (r.Disk().Hung || kind != kindPreVote && kind != kindVote)
+}
+
+// Stalled reports whether this node's copy of the metadata stands still because of its disk.
+func (c *Controller[State, Command]) Stalled() bool {
+	return c.replica.Disk().Hung || c.replica.StandsAside()
+}
