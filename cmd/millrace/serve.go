@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/urfave/cli/v2"
@@ -84,7 +85,11 @@ func serve(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	logger := newLogger(os.Stderr, isTerminal(os.Stderr), level)
+	var logger zerolog.Logger
+	output := newOutputQueue(os.Stderr, outputTimeout, func(lines int64) {
+		logger.Warn().Int64("lines", lines).Msg("dropped lines while the server's output did not answer")
+	})
+	logger = newLogger(output, isTerminal(os.Stderr), level)
 	reportIgnored(logger, ignored)
 	limitHeap()
 	paceCollector()
@@ -93,6 +98,9 @@ func serve(c *cli.Context) error {
 		err := runBroker(cfg, logger, stop)
 		rewound, again := errors.AsType[*broker.RewoundError](err)
 		if !again {
+			if err != nil { // the last line is printed directly, and may wait for a hung disk
+				time.AfterFunc(2*outputTimeout, func() { os.Exit(exitStatus(err)) })
+			}
 			return err
 		}
 		logger.Warn().Msg(rewound.Error())
