@@ -24,7 +24,7 @@ func (c *conn) describeCluster(request *kmsg.DescribeClusterRequest, response *k
 			"unknown endpoint type %d", request.EndpointType))
 		return
 	}
-	response.ClusterID, response.ControllerID = c.dir.Cluster, c.config.NodeID
+	response.ClusterID, response.ControllerID = c.dir.Cluster, c.adminNode()
 	for _, e := range c.endpoints(c.partitions.View().State) {
 		if e.up || request.IncludeFencedBrokers {
 			response.Brokers = append(response.Brokers,

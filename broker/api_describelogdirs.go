@@ -9,7 +9,6 @@ import (
 
 	"millrace/broker/acl"
 	"millrace/broker/partition"
-	"millrace/internal/vfs"
 )
 
 // describeLogDirs describes this node's directories, which are cordoned while the node is draining.
@@ -24,8 +23,9 @@ func (c *conn) describeLogDirs(request *kmsg.DescribeLogDirsRequest, response *k
 	for _, state := range c.node.Directories() {
 		dir := kmsg.NewDescribeLogDirsResponseDir()
 		dir.Dir, dir.IsCordoned = state.Path, view.State.Nodes[c.self.Node].Draining
-		if free, total, err := vfs.Space(state.Path); err == nil && state.Lost == nil {
-			dir.UsableBytes, dir.TotalBytes, dir.Topics = free, total, replicasIn(state.Path, view, asked, request.Topics == nil)
+		if state.Usage != nil && state.Lost == nil {
+			dir.UsableBytes, dir.TotalBytes = state.Usage.Free, state.Usage.Total
+			dir.Topics = replicasIn(state.Path, view, asked, request.Topics == nil)
 		} else {
 			dir.ErrorCode = kerr.KafkaStorageError.Code
 		}

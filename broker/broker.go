@@ -45,6 +45,7 @@ type Broker struct {
 	httpServer   *http.Server
 	peerListener net.Listener // nil on a node that takes no peers
 	dir          *datadir.Set
+	monitors     diskMonitors
 	self         replication.Member
 	description  metadata.Node // as the node registers
 	node         *replication.Node
@@ -96,7 +97,7 @@ func Start(options Options) (*Broker, error) {
 		began:    time.Now(), opened: make(chan struct{}), settled: make(chan error, 1), failed: make(chan error, 1), chores: make(chan struct{}, 1),
 	}
 	b.ctx, b.stop = context.WithCancel(context.Background())
-	b.close = sync.OnceValue(b.shutDown)
+	b.close = sync.OnceValue(func() error { return b.monitors.awaitStop(b.shutDown) })
 	b.unready.Store(new(errors.New("starting")))
 	err := b.start()
 	if err == nil {
@@ -167,6 +168,9 @@ func (b *Broker) Ready() error {
 	if why := b.unready.Load(); why != nil {
 		return *why
 	}
+	if err := checkDisks(b.node); err != nil {
+		return err
+	}
 	return b.checkLeaders()
 }
 
@@ -174,7 +178,7 @@ func (b *Broker) Ready() error {
 func (b *Broker) Failed() <-chan error { return b.failed }
 
 // Close hands its leaderships over, answers the requests in progress, syncs every partition and
-// unlocks the data directory.
+// unlocks the data directory. If a disk is hung, it returns an error and leaves the rest to go on when that answers.
 func (b *Broker) Close() error { return b.close() }
 
 const (
@@ -223,7 +227,9 @@ func (b *Broker) shutDown() (err error) {
 	if b.groups != nil {
 		b.closeCoordinators() // in case they were opened meanwhile
 	}
-	if err = b.closeStorage(); err == nil && b.recovered.Load() {
+	err = b.closeStorage()
+	b.monitors.close()
+	if err == nil && b.recovered.Load() {
 		b.logger.Info().Msg("stopped")
 	}
 	return err

@@ -18,6 +18,7 @@ var codes = []struct {
 	// First, because damage found on disk may wrap any of the batch errors.
 	{replication.ErrStorage, kerr.KafkaStorageError},
 	{replication.ErrNotLeader, kerr.NotLeaderForPartition},
+	{replication.ErrStalled, kerr.NotController}, // on which admin clients ask where to go, and try again
 	{replication.ErrTimeout, kerr.RequestTimedOut},
 	{replication.ErrTooFewCopies, kerr.NotEnoughReplicasAfterAppend},
 	{log.ErrClosed, kerr.NotLeaderForPartition},

@@ -40,6 +40,7 @@ type conn struct {
 	leases                      leases
 	queuedBytes                 atomic.Int64 // leased by the replies in the pipeline
 	reading, writing            transfer
+	handling, replying          transfer // a request, and a queued reply
 	readProgress, writeProgress progress // only watchStalls uses these
 	served                      uint64   // requests
 	cut                         atomic.Bool
@@ -104,6 +105,8 @@ func (c *conn) serveOne() error {
 	if c.request, err = c.readBody(header); err != nil {
 		return err
 	}
+	c.handling.begin()
+	defer c.handling.end()
 	c.timing = c.probe.Begin(meterSlot(header.Key), header.Size)
 	if header.Key != kmsg.Produce && header.Key != kmsg.OffsetCommit {
 		c.drained.Wait() // a request sees the effects of all that came before it

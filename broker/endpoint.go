@@ -85,6 +85,7 @@ func (c *conn) endpoint(state *metadata.State, node metadata.NodeID) (e endpoint
 func (c *conn) endpoints(state *metadata.State) (all []endpoint) {
 	for _, node := range state.NodeIDs() {
 		if e, known := c.endpoint(state, node); known {
+			e.up = e.up && !c.isFenced(node)
 			all = append(all, e)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"millrace/broker/partition"
 	"millrace/replication"
 	"millrace/replication/transport"
+	"millrace/replication/volume"
 )
 
 // nodeHealth is what only a node itself knows of its health.
@@ -29,6 +30,9 @@ func (b *Broker) ownHealth() *nodeHealth {
 	for _, dir := range b.node.Directories() {
 		if dir.Lost != nil {
 			fault("has lost its data directory %s", dir.Path)
+		}
+		if dir.Stall.Stalled {
+			fault("has a disk that is %s, under %s", volume.Describe(dir.Stall), dir.Path)
 		}
 	}
 	for _, path := range b.node.FullDirectories() {

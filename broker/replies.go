@@ -142,6 +142,7 @@ func (c *conn) deliver(mayBlock bool, reply queuedReply) error {
 func (c *conn) writeReplies() {
 	var err error
 	for reply := range c.pipeline {
+		c.replying.begin()
 		if err == nil {
 			if err = reply.send(); err == nil && len(c.pipeline) == 0 {
 				err = c.flush()
@@ -152,6 +153,7 @@ func (c *conn) writeReplies() {
 		} else {
 			reply.timing = meter.Timing{} // it was never answered
 		}
+		c.replying.end()
 		c.finish(reply)
 		c.waiting.Add(-1)
 		c.drained.Done()

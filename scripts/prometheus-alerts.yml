@@ -92,6 +92,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refuses produces for lack of space"
           description: "Free some space, or delete records or topics."
+      - alert: MillraceDiskStalled
+        expr: millrace_disk_stalled == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of {{ $labels.dir }} on {{ $labels.instance }} is hung or very slow"
+          description: "Check the disk. Its replicas come back by themselves when it does."
       - alert: MillraceDiskLost
         expr: millrace_disk_lost == 1
         labels: {severity: critical}

@@ -90,6 +90,7 @@ type Replica struct {
 type Disk struct {
 	Path     string `json:"path"`
 	Lost     bool   `json:"lost"`
+	Stalled  bool   `json:"stalled"` // Free and Total are then zero if they are unknown
 	Free     int64  `json:"free"`
 	Total    int64  `json:"total"`
 	Unsynced int64  `json:"unsynced"`

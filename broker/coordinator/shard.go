@@ -64,7 +64,7 @@ func (s *shard[M]) do(p *Pending, arrived time.Time, operation func(M, Token, *O
 		s.awaitLoadLocked(arrived.Add(loadPatience))
 	}
 	t := s.mu.tenure
-	if t == nil {
+	if t == nil || s.replica.StandsAside() { // the shard's goroutine cannot drop a machine while it waits for a hung disk
 		return nil, s.refusalLocked()
 	}
 	operation(t.machine, t.out.admit(p), &t.out)
