@@ -79,6 +79,9 @@ func (n handler) Serve(ctx context.Context, request transport.Request) ([]byte, 
 	case kindWitnessAppend:
 		return witnessHandler{&n.witnesses, n.mesh}.append(request)
 	case kindWitnessPreVote, kindWitnessVote:
+		if disk := n.dataDir.Monitor.State(); disk.Hung && disk.Withdrawn {
+			return nil, ErrStalled
+		}
 		return witnessHandler{&n.witnesses, n.mesh}.vote(request)
 	case kindAsk:
 		return n.options.Peering.Answer(ctx, request.Head)
