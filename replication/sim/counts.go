@@ -39,6 +39,8 @@ const (
 	Wipes
 	Damages
 	HungDisks
+	GivenWay
+	HungLeaders
 	Freezes
 	Upgrades
 	Rollbacks
@@ -85,6 +87,8 @@ var counterNames = [counters]string{
 	Wipes:                     "wiped disks",
 	Damages:                   "damaged disks",
 	HungDisks:                 "hung disks",
+	GivenWay:                  "leaders that gave way for their disks",
+	HungLeaders:               "checks of a leader with a hung disk",
 	Freezes:                   "frozen processes",
 	Upgrades:                  "upgrades",
 	Rollbacks:                 "rollbacks",

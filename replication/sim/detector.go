@@ -15,7 +15,9 @@ type belief struct {
 
 // status is what a node says of itself.
 func (r *replica) status() belief {
-	return belief{r, membership.PeerState{Up: true, Full: r.node.full, Stopping: r.stopping}, r.announced}
+	state := membership.PeerState{Up: true, Full: r.node.full, Stopping: r.stopping}
+	state.Stalled, state.Withdrawn = r.node.stall.Stalled, r.node.stall.Withdrawn
+	return belief{r, state, r.announced}
 }
 
 // peerState is the replica's failure detector.

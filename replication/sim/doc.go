@@ -17,6 +17,7 @@
 //   - A process is frozen, or killed, which loses any of its latest record writes. A killed container gets a new cache epoch too,
 //     and a power cut also takes any suffix of the unsynced batches.
 //   - Syncs and record writes take time. Disks hang, fill up, are wiped, or lose what they had synced.
+//     A node may notice that its disk hangs, and stand aside.
 //   - The members change, leadership is transferred, logs are compacted and snapshots are installed. A replica that
 //     has moved away is deleted, and its node may become a member again.
 //   - Nodes that behave as cluster version 2 are upgraded or rolled back, and each learns of version 3 at its own time.

@@ -36,6 +36,7 @@ func (w *world) drawFaults() []fault {
 		{(*world).damageBatch, 0.15},
 		{(*world).freeze, 0.5},
 		{(*world).hangDisk, 0.4},
+		{(*world).stallDisk, 0.3},
 		{(*world).fillDisk, 0.1},
 		{(*world).partition, 0.5},
 		{(*world).misjudge, 0.4},

@@ -27,7 +27,13 @@ func call[Reply any](
 		return
 	}
 	x.to.callers = append(x.to.callers, x)
-	deliver := func() { serve(x.to, x.answer) }
+	deliver := func() {
+		if x.to.refusesRequests() {
+			x.fail()
+			return
+		}
+		serve(x.to, x.answer)
+	}
 	if w.mishap(w.scenario.Lateness) {
 		w.counts[LateRequests]++
 		x.fail()

@@ -32,6 +32,7 @@ func (w *world) checkProgress() {
 	if w.upgraded {
 		w.checkCommit(true)
 	}
+	w.checkHungLeader()
 	if w.target.WitnessCount() > 0 {
 		w.checkEitherReplicaLost()
 		return

@@ -8,6 +8,7 @@ import (
 	"millrace/replication/follower"
 	"millrace/replication/membership"
 	"millrace/replication/raftlog"
+	"millrace/replication/stall"
 )
 
 // node is a machine.
@@ -19,6 +20,9 @@ type node struct {
 	full    bool     // its disk is down to the floor of free space
 	voted   bool     // some target has had it as a voter
 	cutOff  [maxNodes]bool
+
+	stall     stall.State
+	monitored bool // a detector is following its disk
 }
 
 // replica is one process of a node. It stands for replication.Replica, and calls the cores where that does.
@@ -69,7 +73,7 @@ func (w *world) start(n *node) {
 	}
 	d := n.disk
 	r := &replica{world: w, node: n, disk: d, self: d.member}
-	r.peers = r.peerState
+	r.peers = r.groupPeerState
 	r.checkTimer, r.passTimer = timer{owner: r, run: r.check}, timer{owner: r, run: r.maintain}
 	r.record, r.applied, r.checkpoint = d.stored.record, d.stored.checkpoint, d.stored.checkpoint
 	r.record.Restart(d.cacheEpoch)
@@ -124,7 +128,7 @@ func (r *replica) syncedIndex() uint64 { return r.record.Meta.SyncedIndex(pointA
 func (r *replica) facts() election.Facts {
 	view := r.view()
 	return election.Facts{
-		Self: r.self, Term: r.record.Term, Log: view, Integrity: r.integrity(), Peers: r.peers,
+		Self: r.self, Term: r.record.Term, Log: view, Integrity: r.integrity(), Peers: r.peers, Disk: r.node.stall,
 		AnnouncedTerm: r.announcedTerm(), Target: r.target, NeedsRepair: r.damage != nil,
 		UnfitToLead: r.damage != nil && r.damage.offset >= r.applied.End.Offset && !view.Members().OnlyVoter(r.self),
 	}
