@@ -258,7 +258,13 @@ func (c *conn) awaitCommits(pending []awaited, deadline time.Time, response *kms
 func (c *conn) refuse(response *kmsg.ProduceResponse, t *partition.Topic, reply *kmsg.ProduceResponseTopicPartition, err error) {
 	_, reply.ErrorMessage = describe(err)
 	reply.ErrorCode, reply.BaseOffset, reply.LogAppendTime = codeForOldClient(err, response.Version < 4), -1, -1
-	if response.Version < 10 || !errors.Is(err, replication.ErrNotLeader) {
+	if !errors.Is(err, replication.ErrNotLeader) {
+		return
+	}
+	if r, err := t.Replica(reply.Partition); err == nil {
+		r.AwaitSuccessor(c.ctx)
+	}
+	if response.Version < 10 {
 		return
 	}
 	if e, epoch, known := c.leaderOf(t, reply.Partition); known && e.node != c.config.NodeID {

@@ -64,9 +64,9 @@ func (all diskMonitors) awaitStop(stop func() error) error {
 	}
 }
 
-// freeConnections closes the connections that were inside a request when a disk was found hung, and still are a moment
-// later. A system call cannot be cancelled, and a client that loses its connection asks where the leader is. Later
-// requests are refused before they reach the disk.
+// freeConnections closes the connections that were inside a request when a hung disk withdrew, and still are a moment
+// later. A system call cannot be cancelled, and a client that loses its connection asks where the leader is. If it
+// asked sooner it would be sent back here, and some then wait for seconds. Later requests are refused at once.
 func (all diskMonitors) freeConnections(ctx context.Context, conns *connSet) {
 	ticker := time.NewTicker(stallCheckInterval)
 	defer ticker.Stop()
@@ -87,7 +87,7 @@ func (all diskMonitors) freeConnections(ctx context.Context, conns *connSet) {
 		switch state := all.state(); {
 		case !state.Stalled:
 			handled = nil
-		case state.Hung && !slices.Contains(handled, state):
+		case state.Hung && state.Withdrawn && !slices.Contains(handled, state):
 			handled, busy = append(handled, state), conns.busy()
 		}
 	}

@@ -198,7 +198,7 @@ func (n *Node) start(r *Replica) {
 
 // RemoveReplicas stops those of the replicas that run, and durably deletes all that this node has of them.
 func (n *Node) RemoveReplicas(groups []string) error {
-	if n.peers(n.self).Stalled { // it visits every directory, and the caller tries again
+	if n.stalls.worst().Hung { // it visits every directory, and the caller tries again
 		return ErrStalled
 	}
 	keys := map[string][]byte{}

@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -31,6 +32,7 @@ const (
 type stalls struct {
 	n              *Node
 	withdrawnPeers atomic.Int32
+	gaveWayAt      atomic.Int64 // when a leader last stepped down, in Unix milliseconds
 }
 
 // follow runs for each data directory that has a monitor.
@@ -61,14 +63,17 @@ func (s *stalls) follow(v *dataDir) {
 	}
 }
 
+func (s *stalls) worst() (state stall.State) {
+	for _, v := range s.n.volumes {
+		state = state.With(v.Monitor.State())
+	}
+	return state
+}
+
 func (s *stalls) announce() {
 	s.n.mu.Lock() // or another directory's older verdict could be announced last
 	defer s.n.mu.Unlock()
-	var all stall.State
-	for _, v := range s.n.volumes {
-		all = all.With(v.Monitor.State())
-	}
-	whole := s.n.dataDir.Monitor.State().Withdrawn
+	all, whole := s.worst(), s.n.dataDir.Monitor.State().Withdrawn
 	s.n.mesh.SetFlag(transport.Stalled, all.Stalled)
 	s.n.mesh.SetFlag(transport.Withdrawn, whole)
 	s.n.mesh.SetFlag(transport.PartlyWithdrawn, all.Withdrawn && !whole)
@@ -91,6 +96,7 @@ func (s *stalls) giveWay(v *dataDir, changed bool) int {
 				r.scheduleCheckLocked(0)
 			}
 		case l.MustGiveWay(r.factsLocked()):
+			s.gaveWayAt.Store(time.Now().UnixMilli())
 			r.stepDownLocked()
 		case r.Disk().Withdrawn && r.Disk().Failing:
 			kept.Add(1)
@@ -145,10 +151,28 @@ func (r *Replica) StandsAside() bool {
 	return r.mu.leader == nil && r.factsLocked().StandsAside()
 }
 
-// refuses reports whether a peer's request is turned away because it would wait for the disk. A disk that is only slow
-// still votes, since the others may need that.
+// refuses reports whether a peer's request is turned away because it would wait for the disk.
 func (r *Replica) refuses(kind transport.Kind) bool {
-	return r.StandsAside() && (r.Disk().Hung || kind != kindPreVote && kind != kindVote)
+	if !r.StandsAside() {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return kind != kindPreVote && kind != kindVote || r.mu.candidacy.Abstains(time.Now(), r.factsLocked())
+}
+
+// AwaitSuccessor holds a producer of a replica that has just given way until it can be told where to go, as a transfer
+// does. Some clients wait for seconds once they have heard that there is no leader.
+func (r *Replica) AwaitSuccessor(ctx context.Context) {
+	if !r.StandsAside() {
+		return
+	}
+	ctx, cancel := context.WithDeadline(ctx, time.UnixMilli(r.node.stalls.gaveWayAt.Load()).Add(transferPause))
+	defer cancel()
+	_ = r.await(ctx, func() (bool, error) { // the producer is refused either way
+		_, announced := r.node.mesh.Leader(r.options.Group)
+		return announced.Serving, nil
+	})
 }
 
 // Stalled reports whether this node's copy of the metadata stands still because of its disk.

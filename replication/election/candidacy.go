@@ -211,6 +211,13 @@ func (c *Candidacy) AnswerPreVote(now time.Time, f Facts, from membership.Member
 	return wire.Vote(true, f.Term, f.Integrity), false
 }
 
+// Abstains reports whether the replica refuses to be asked for votes and pre-votes. A candidate that counted on a
+// very slow disk would wait for it, so that takes part only once the others have had time to elect a leader.
+func (c *Candidacy) Abstains(now time.Time, f Facts) bool {
+	needed := !c.leaderlessSince.IsZero() && now.Sub(c.leaderlessSince) >= repairDelay
+	return f.StandsAside() && (f.Disk.Hung || !needed)
+}
+
 // BecomeCandidate begins the election for the term after f.Term. The caller adds the other voters' answers to the
 // Tally, and calls Check once it is decided.
 func (c *Candidacy) BecomeCandidate(now time.Time, f Facts) *Tally {
