@@ -79,7 +79,7 @@ func (n handler) Serve(ctx context.Context, request transport.Request) ([]byte, 
 	case kindWitnessAppend:
 		return witnessHandler{&n.witnesses, n.mesh}.append(request)
 	case kindWitnessPreVote, kindWitnessVote:
-		if disk := n.dataDir.Monitor.State(); disk.Hung && disk.Withdrawn {
+		if disk := n.Monitor.State(); disk.Hung && disk.Withdrawn {
 			return nil, ErrStalled
 		}
 		return witnessHandler{&n.witnesses, n.mesh}.vote(request)

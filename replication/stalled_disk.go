@@ -73,7 +73,7 @@ func (s *stalls) worst() (state stall.State) {
 func (s *stalls) announce() {
 	s.n.mu.Lock() // or another directory's older verdict could be announced last
 	defer s.n.mu.Unlock()
-	all, whole := s.worst(), s.n.dataDir.Monitor.State().Withdrawn
+	all, whole := s.worst(), s.n.Monitor.State().Withdrawn
 	s.n.mesh.SetFlag(transport.Stalled, all.Stalled)
 	s.n.mesh.SetFlag(transport.Withdrawn, whole)
 	s.n.mesh.SetFlag(transport.PartlyWithdrawn, all.Withdrawn && !whole)
@@ -130,7 +130,7 @@ func (s *stalls) peerChanged(before, after transport.PeerState) {
 
 // Disk is the worse of the replica's own data directory and the one that holds its term and vote.
 func (r *Replica) Disk() stall.State {
-	return r.volume.Monitor.State().With(r.node.dataDir.Monitor.State())
+	return r.volume.Monitor.State().With(r.node.Monitor.State())
 }
 
 // peersLocked is the failure detector for the replica's group.
