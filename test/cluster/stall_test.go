@@ -27,6 +27,8 @@ const (
 	recoveredLine = "a data directory's disk is answering again"
 )
 
+var quickStalls = settings{"disk.stall.timeout.ms": "2000"}
+
 // delayDisk skips the test where a broker cannot be traced.
 func (c *cluster) delayDisk(node int, calls rig.DiskCalls, delay time.Duration, dirs ...string) (release func()) {
 	c.t.Helper()
@@ -88,7 +90,7 @@ func expectRefused(t *testing.T, result <-chan error) {
 
 func TestALeaderWithAHungDiskGivesWayAndComesBack(t *testing.T) {
 	t.Parallel()
-	c := start(t, rig.ClusterOptions{})
+	c := start(t, with(quickStalls))
 	events := c.createOn("events", nil, []int32{1, 2, 3}, []int32{2, 3, 1})
 	idle, other := c.createOn("idle", nil, []int32{2, 1, 3}), c.createOn("other", nil, []int32{1, 3, 2})
 	events.awaitPreferredLeaders()
@@ -121,10 +123,10 @@ func TestALeaderWithAHungDiskGivesWayAndComesBack(t *testing.T) {
 	}
 
 	release()
+	c.awaitOutput(1, recoveredLine)
 	events.awaitPreferredLeaders()
 	idle.awaitInSync()
 	must(t, c.Node(1).AwaitReady())
-	c.awaitOutput(1, recoveredLine)
 	if lines := strings.Count(c.Node(1).Output(), stalledLine); lines != 2 {
 		t.Errorf("node 1 has %d lines about its disk", lines)
 	}
@@ -133,7 +135,7 @@ func TestALeaderWithAHungDiskGivesWayAndComesBack(t *testing.T) {
 
 func TestSIGTERMEndsANodeWithAHungDisk(t *testing.T) {
 	t.Parallel()
-	c := start(t, rig.ClusterOptions{})
+	c := start(t, with(quickStalls))
 	events := c.createOn("events", nil, []int32{1, 2, 3})
 	events.awaitPreferredLeaders()
 	l := events.load()
@@ -152,7 +154,7 @@ func TestSIGTERMEndsANodeWithAHungDisk(t *testing.T) {
 
 func TestTopicsAreCreatedWhileTheControllersLeaderCannotSync(t *testing.T) {
 	t.Parallel()
-	c := start(t, rig.ClusterOptions{})
+	c := start(t, with(quickStalls))
 	c.operate("status", "--wait", "1m")
 	stuck := int(c.statusAt(1).Controller.Leader)
 	release := c.delayDisk(stuck, rig.Syncs, rig.Hang)
@@ -168,18 +170,17 @@ func TestTopicsAreCreatedWhileTheControllersLeaderCannotSync(t *testing.T) {
 	described, err := events.describe(c.running(stuck)[0])
 	must(t, err)
 	events.id = described.TopicID
-	l := events.load()
+	events.store(plain(nil))
 	release()
 	events.awaitInSync()
-	l.finish()
 }
 
 func TestLeadersStayWhileEveryDiskIsSlow(t *testing.T) {
 	t.Parallel()
-	c := start(t, with(settings{"disk.stall.timeout.ms": "2000"}))
+	c := start(t, with(quickStalls))
 	events := c.create("events", 3, nil)
 	before := events.awaitPreferredLeaders()
-	l := events.load()
+	events.store(plain(nil))
 	var releases []func()
 	for _, node := range c.running() {
 		releases = append(releases, c.delayDisk(node, rig.Syncs, 1300*time.Millisecond))
@@ -188,7 +189,7 @@ func TestLeadersStayWhileEveryDiskIsSlow(t *testing.T) {
 		c.awaitOutput(node, stalledLine)
 	}
 	c.awaitOutput(1, "keeping the leaderships")
-	l.advance()
+	events.store(plain(nil))
 	must(t, c.probe(1, "/readyz", http.StatusOK)) // or a load balancer would drop every node
 	c.expectUnhealthy(`"disk_stalled":true`)
 	for _, release := range releases {
@@ -202,7 +203,6 @@ func TestLeadersStayWhileEveryDiskIsSlow(t *testing.T) {
 			t.Errorf("partition %d went from leader epoch %d to %d", i, before[i].LeaderEpoch, p.LeaderEpoch)
 		}
 	}
-	l.finish()
 }
 
 func TestOneHungDirectoryTakesOnlyItsOwnReplicas(t *testing.T) {
@@ -210,15 +210,14 @@ func TestOneHungDirectoryTakesOnlyItsOwnReplicas(t *testing.T) {
 	d := startWithDisks(t, 3)
 	events := d.createOn("events", nil, []int32{1, 2, 3}, []int32{1, 2, 3}, []int32{1, 2, 3}, []int32{2, 1, 3}, []int32{2, 1, 3})
 	events.awaitPreferredLeaders()
-	l := events.load()
+	events.load().drain() // so that each replica has a file
 	release := d.delayDisk(1, rig.WritesAndSyncs, rig.Hang, d.links[1])
+	d.awaitOutput(1, stalledLine)
 	d.awaitOnlyFirstDisk(events)
-	l.advance()
+	events.store(plain(nil))
 	release()
+	d.awaitOutput(1, recoveredLine)
 	events.awaitPreferredLeaders()
-	l.advance()
-	l.drain()
-	d.reread(l)
 }
 
 func TestALoneBrokerWithAHungDiskRefusesWritesAndServesReads(t *testing.T) {
