@@ -170,7 +170,13 @@ func TestTopicsAreCreatedWhileTheControllersLeaderCannotSync(t *testing.T) {
 	described, err := events.describe(c.running(stuck)[0])
 	must(t, err)
 	events.id = described.TopicID
-	events.store(plain(nil))
+	eventually(t, "a batch is acknowledged", func() error {
+		_, err := events.produce(events.leader(0, stuck), plain(nil))
+		return err
+	})
+	if _, err := events.describe(stuck); !errors.Is(err, kerr.LeaderNotAvailable) {
+		t.Errorf("the node that cannot store the new topic describes it with %v", err)
+	}
 	release()
 	events.awaitInSync()
 }
