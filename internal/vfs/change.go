@@ -46,7 +46,7 @@ func Interpose(i Interposer) (undo func()) {
 }
 
 func (c Change) make(do func() error) error {
-	defer begin(c.Path, c.Verb == OpCreate).end()
+	defer begin(c.Path, c.Verb == OpCreate || c.Verb == OpMkdir).end()
 	return c.interpose(do)
 }
 

@@ -51,14 +51,6 @@ func (c *cluster) statusAt(node int) (status admin.Status) {
 	return status
 }
 
-func (c *cluster) awaitMetric(node int, name string, want float64) {
-	c.t.Helper()
-	eventually(c.t, fmt.Sprintf("%s of node %d is %v", name, node, want), func() error {
-		got, err := c.Node(node).Metric(c.t.Context(), name)
-		return errors.Join(err, unless(got == want, "it is %v", got))
-	})
-}
-
 // produceOnce sends one batch, and waits longer for the reply than the test does.
 func (tp *topic) produceOnce(node int) <-chan error {
 	client := tp.client(kgo.SeedBrokers(tp.Node(node).Addr), kgo.RequestRetries(0), kgo.ProduceRequestTimeout(2*patience))
@@ -92,15 +84,19 @@ func TestALeaderWithAHungDiskGivesWayAndComesBack(t *testing.T) {
 	t.Parallel()
 	c := start(t, with(quickStalls))
 	events := c.createOn("events", nil, []int32{1, 2, 3}, []int32{2, 3, 1})
+	pairs := c.createOn("pairs", nil, []int32{1, 2}, []int32{2, 1}, []int32{2, 3})
 	idle, other := c.createOn("idle", nil, []int32{2, 1, 3}), c.createOn("other", nil, []int32{1, 3, 2})
 	events.awaitPreferredLeaders()
 	other.awaitPreferredLeaders()
 	other.store(plain(nil))
-	l := events.load()
+	c.operate("status", "--wait", "1m") // for the witnesses
+	l, paired := events.load(), pairs.load()
 
 	release := c.delayDisk(1, rig.AllDiskCalls, rig.Hang)
 	expectRefused(t, other.produceOnce(1))
 	l.advance()
+	paired.advance()
+	paired.drain()
 	for _, tp := range []*topic{events, idle} {
 		tp.await("node 1 neither leads nor is in sync", c.running(), func(p described) bool {
 			return p.Leader > 1 && len(p.ISR) == 2 && !slices.Contains(p.ISR, 1)
@@ -131,6 +127,7 @@ func TestALeaderWithAHungDiskGivesWayAndComesBack(t *testing.T) {
 		t.Errorf("node 1 has %d lines about its disk", lines)
 	}
 	l.finish()
+	paired.verify()
 }
 
 func TestSIGTERMEndsANodeWithAHungDisk(t *testing.T) {
