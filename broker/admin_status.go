@@ -84,6 +84,7 @@ func (b *Broker) nodeStatus(n metadata.Node) admin.Node {
 		s.Up, s.Ready = true, b.isReady(s.ID)
 		s.Warnings = b.node.Mesh().Modes(n.Member).Warnings()
 		s.Stopping, s.DiskFull = peer.Flags&transport.Stopping != 0, peer.Flags&transport.Full != 0
+		s.DiskStalled = peer.Flags&transport.Stalled != 0
 	case peer.Up:
 		s.Problem = "it runs with another data directory, and has yet to register that"
 	case peer.Problem != nil:
@@ -145,6 +146,9 @@ func (b *Broker) whyBehind(m metadata.Member, reports []replication.Report) (why
 	}
 	if b.node.Mesh().Peer(m.Node).Flags&transport.Full != 0 {
 		return "is out of disk space", true
+	}
+	if !b.isSound(m.Node) {
+		return "has a stalled disk", true
 	}
 	return "is catching up", false
 }

@@ -143,7 +143,7 @@ func (b *Broker) createInternalTopic(ctx context.Context, name string) (err erro
 		t.Settings["flush.messages"] = "1"
 	}
 	factor := placement.FactorUpTo(state, settings.ReplicationFactor)
-	if t.Partitions, err = placement.NewPlanner(state, nil, b.isUp).Place(settings.Partitions, factor); err != nil {
+	if t.Partitions, err = placement.NewPlanner(state, nil, b.isSound).Place(settings.Partitions, factor); err != nil {
 		return err
 	}
 	command := metadata.Command{CreateTopic: &metadata.CreateTopic{Topic: t, MaxPartitions: math.MaxInt32}}

@@ -132,7 +132,7 @@ func (c *conn) describeTopics(request *kmsg.MetadataRequest, response *kmsg.Meta
 			add(asked.Topic, metadata.TopicID{}, t, err)
 		})
 	}
-	response.ClusterID, response.ControllerID = &view.State.ClusterID, c.config.NodeID // any node takes admin requests
+	response.ClusterID, response.ControllerID = &view.State.ClusterID, c.adminNode()
 	if request.IncludeClusterAuthorizedOperations {
 		response.AuthorizedOperations = c.clusterOperations()
 	}
@@ -158,6 +158,9 @@ func (c *conn) findOrCreate(ctx context.Context, name string, create bool) (*par
 	}
 	if err := metadata.CheckName(name); err != nil {
 		return nil, err
+	}
+	if c.controller.Stalled() { // the others may have created it since
+		return nil, kerr.LeaderNotAvailable
 	}
 	if create && metadata.IsInternal(name) {
 		if t, err := c.internalTopic(ctx, name); err == nil {

@@ -146,7 +146,7 @@ func (b *Broker) isPresent(m metadata.Member) bool { return b.partitions.Present
 // canTake reports whether a node can be given a replica now.
 func (b *Broker) canTake(node metadata.NodeID) bool {
 	peer := b.node.Mesh().Peer(node)
-	return peer.Up && peer.Flags&(transport.Full|transport.Stopping) == 0
+	return peer.Up && peer.Flags&(transport.Full|transport.Stopping|transport.Stalled) == 0
 }
 
 func (b *Broker) diagnose(hosts []metadata.Member, reports []replication.Report) admin.Diagnosis {

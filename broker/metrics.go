@@ -23,6 +23,7 @@ var (
 	diskFree      = metric("disk_free_bytes", "Space left on a data directory's file system.", "dir")
 	diskSize      = metric("disk_size_bytes", "Size of a data directory's file system.", "dir")
 	diskLost      = metric("disk_lost", "1 if a data directory has failed.", "dir")
+	diskStalled   = metric("disk_stalled", "1 if a data directory's disk is hung or very slow.", "dir")
 	diskFull      = metric("disk_full", "1 if a disk is down to disk.min.free.bytes, so that produces are refused.")
 	logBytes      = metric("log_bytes", "Record bytes in this node's replicas.")
 	openSegments  = metric("open_segments", "Segment files that are open.")
@@ -92,7 +93,9 @@ func (b *Broker) collectStorage(out samples) {
 	out.counter(commits, inMemory, "memory")
 	out.counter(commits, bySync, "disk")
 	for _, d := range b.disks() {
-		if out.flag(diskLost, d.Lost, d.Path); !d.Lost {
+		out.flag(diskLost, d.Lost, d.Path)
+		out.flag(diskStalled, d.Stalled, d.Path)
+		if d.Total > 0 && !d.Lost {
 			out.gauge(diskFree, float64(d.Free), d.Path)
 			out.gauge(diskSize, float64(d.Total), d.Path)
 		}

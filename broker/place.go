@@ -19,7 +19,7 @@ func (b *Broker) isUp(node metadata.NodeID) bool { return b.node.Mesh().Peer(nod
 
 // place chooses the replicas of a topic's new partitions.
 func (b *Broker) place(state *metadata.State, existing []metadata.Partition, count, factor int) ([]metadata.Partition, error) {
-	planner := b.loads.NewPlanner(state, existing, b.isUp)
+	planner := b.loads.NewPlanner(state, existing, b.isSound)
 	if _, err := planner.Place(0, factor); err != nil {
 		return nil, err
 	}

@@ -26,8 +26,10 @@ func (b *Broker) openStorage() (err error) {
 		dirs = append(dirs, volume.Directory{
 			Path: d.Path, ID: d.Directory, CacheEpoch: d.Era, CacheLost: d.LastStop == datadir.CacheLost, Probe: d.Probe,
 			SyncFailed: sync.OnceFunc(func() { b.distrustCache(d) }),
+			Monitor:    b.monitors.add(d.Path, b.config.DiskStallTimeout, b.logger),
 		})
 	}
+	b.workers.Go(func() { b.monitors.freeConnections(b.ctx, &b.conns) })
 	b.reportStop(worst)
 	for _, err := range b.dir.Offline {
 		b.logger.Error().Err(err).Msg("going on without a data directory; its replicas are offline")
@@ -35,7 +37,7 @@ func (b *Broker) openStorage() (err error) {
 	b.self = replication.Member{Node: replication.NodeID(b.config.NodeID), Directory: b.dir.Directory}
 	b.description = b.describeSelf()
 	b.node, err = replication.OpenNode(replication.NodeOptions{
-		Dir: b.dir.Path, CacheEpoch: b.dir.Era, CacheLost: dirs[0].CacheLost, SyncFailed: dirs[0].SyncFailed,
+		Dir: b.dir.Path, CacheEpoch: b.dir.Era, CacheLost: dirs[0].CacheLost, SyncFailed: dirs[0].SyncFailed, Monitor: dirs[0].Monitor,
 		More: dirs[1:], Offline: errors.Join(b.dir.Offline...),
 		Self: b.self, Used: b.dir.Cluster != "", Logger: b.logger, Peering: b.peering(), Tuning: b.tuning(),
 		CompactionInterval: max(b.config.CleanerBackoff, 10*time.Millisecond), CompactionBytes: b.config.CleanerBufferBytes,

@@ -6,7 +6,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/console"
-	"millrace/internal/vfs"
 	"millrace/replication"
 )
 
@@ -52,7 +51,7 @@ func surveyReplica(r *replication.Replica, cache bool) console.Replica {
 	s := console.Replica{Usage: console.Usage{Bytes: report.Bytes, Cached: console.Unknown}, Start: int64(report.Start), End: int64(report.HighWatermark)}
 	if report.Bytes == 0 {
 		s.Cached = 0
-	} else if cache {
+	} else if cache && !r.Disk().Stalled {
 		if cached, err := r.Resident(); err == nil {
 			s.Cached = min(cached, s.Bytes)
 		}
@@ -73,8 +72,13 @@ func surveyReplica(r *replication.Replica, cache bool) console.Replica {
 
 func (b *Broker) disks() (disks []console.Disk) {
 	for _, dir := range b.node.Directories() {
-		free, total, err := vfs.Space(dir.Path)
-		disks = append(disks, console.Disk{Path: dir.Path, Lost: dir.Lost != nil || err != nil, Free: free, Total: total, Unsynced: dir.UnsyncedBytes})
+		d := console.Disk{Path: dir.Path, Lost: dir.Lost != nil, Stalled: dir.Stall.Stalled, Unsynced: dir.UnsyncedBytes}
+		if dir.Usage != nil {
+			d.Free, d.Total = dir.Usage.Free, dir.Usage.Total
+		} else if !d.Stalled {
+			d.Lost = true
+		}
+		disks = append(disks, d)
 	}
 	return disks
 }

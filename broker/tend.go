@@ -48,6 +48,9 @@ func (b *Broker) reconcile(ctx context.Context) {
 	b.authorizer.follow(b.controller.State, false) // a revocation waits for no disk
 	b.conns.logins.follow(b.allUsers)
 	b.followQuotas()
+	if b.controller.Stalled() {
+		return // followMetadata tries again
+	}
 	b.partitions.Reconcile(ctx, func() (*metadata.State, error) {
 		defer b.authorizer.follow(b.controller.State, false) // no topic appears before the ACLs that preceded it
 		state := b.controller.State()
@@ -182,7 +185,7 @@ func (b *Broker) behind() error {
 }
 
 func (b *Broker) isReady(node replication.NodeID) bool {
-	return b.node.Mesh().Peer(node).Flags&(transport.Ready|transport.Stopping) == transport.Ready
+	return b.node.Mesh().Peer(node).Flags&(transport.Ready|transport.Stopping|transport.Stalled) == transport.Ready
 }
 
 func (b *Broker) balanceLeaders() {

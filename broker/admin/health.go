@@ -84,6 +84,8 @@ func (n Node) problems() []string {
 	switch {
 	case !n.Up:
 		return []string{"is down"}
+	case n.DiskStalled:
+		return append([]string{"has a stalled disk"}, n.Faults...)
 	case !n.Ready || n.Stopping:
 		return append([]string{"is not ready"}, n.Faults...)
 	case n.DiskFull:

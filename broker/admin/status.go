@@ -31,6 +31,7 @@ type (
 		Stopping      bool   `json:"stopping"`
 		Draining      bool   `json:"draining"`
 		DiskFull      bool   `json:"disk_full"`
+		DiskStalled   bool   `json:"disk_stalled"`      // a data directory is hung or very slow
 		Problem       string `json:"problem,omitempty"` // why it counts as down
 		Rack          string `json:"rack"`
 		Address       string `json:"address"`

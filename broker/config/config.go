@@ -36,6 +36,7 @@ type Broker struct {
 	MaxPartitions            int // over all topics; see PartitionLimit
 
 	MinFreeBytes           int64 // -1 suits it to the disk
+	DiskStallTimeout       time.Duration
 	ScrubInterval          time.Duration
 	ScrubBytesPerSec       int64
 	SyncUnreplicated       bool

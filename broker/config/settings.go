@@ -160,6 +160,11 @@ var brokerSettings = []setting{
 		help:  "Produces are refused while the disk has less free. -1 means 2% of the disk, from 16 MiB to 2 GiB.",
 	},
 	{
+		name: "disk.stall.timeout.ms", initial: "4000",
+		value: millisFrom(func(b *Broker) *time.Duration { return &b.DiskStallTimeout }, 500),
+		help:  "A disk that takes this long to write and sync one block is hung, and one that keeps taking half of it is very slow. Its replicas then give way to other nodes'.",
+	},
+	{
 		name: "log.sync.interval.ms", initial: "3000",
 		value: millis(func(b *Broker) *time.Duration { return &b.SyncInterval }),
 		help:  "How often appended records are synced to disk in the background. After a round that takes over four ninths of this, the next begins sooner; from two thirds on, at once.",

@@ -111,6 +111,7 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"default.replication.factor", "3", func(b *Broker) { b.DefaultReplicationFactor = 3 }},
 		{"auto.create.topics.enable", "False", func(b *Broker) { b.AutoCreateTopics = false }},
 		{"delete.topic.enable", "FALSE", func(b *Broker) { b.DeleteTopics = false }},
+		{"disk.stall.timeout.ms", "9000", func(b *Broker) { b.DiskStallTimeout = 9 * time.Second }},
 		{"disk.min.free.bytes", "0", func(b *Broker) { b.MinFreeBytes = 0 }},
 		{"max.partitions", "5", func(b *Broker) { b.MaxPartitions = 5 }},
 		{"log.sync.interval.ms", "250", func(b *Broker) { b.SyncInterval = 250 * time.Millisecond }},
@@ -258,7 +259,7 @@ func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 		"http.security.protocol", "peer.security.protocol", "peer.secret.file", "peer.principals", "sasl.first.users.file",
 		"peer.tls.mode", "peer.secret.mode",
 		"connection.authentication.timeout.ms", "ssl.key.location",
-		"http.listener", "logger.level", "max.partitions", "disk.min.free.bytes", "log.sync.interval.ms", "log.sync.unreplicated", "message.max.decompressed.bytes",
+		"http.listener", "logger.level", "max.partitions", "disk.min.free.bytes", "disk.stall.timeout.ms", "log.sync.interval.ms", "log.sync.unreplicated", "message.max.decompressed.bytes",
 		"audit.log.file", "super.users", "allow.everyone.if.no.acl.found", // Kafka's authorizer reads the last two, and its broker does not list them
 		"http.console.enable", "http.allowed.hosts", "http.pprof.enable", "metrics.requests.enable", "metrics.group.lag.max.series",
 		"cluster.peers", "cluster.join", "peer.listener", "peer.advertised.listener", "peer.timeout.ms", "replica.catchup.bytes.per.second",

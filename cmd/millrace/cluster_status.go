@@ -129,9 +129,9 @@ func labelsCell(labels ...label) string {
 func nodesTable(s *admin.Status) table {
 	rows := table{{"NODE", "STATE", "CONTROLLER", "RACK", "ADDRESS", "PEER-ADDRESS", "VERSIONS", "LEADERS", "REPLICAS"}}
 	for _, n := range s.Nodes {
-		state := labelsCell(label{"down", !n.Up}, label{"ready", n.Ready}, label{"catching-up", n.Up && !n.Ready && !n.Stopping},
+		state := labelsCell(label{"down", !n.Up}, label{"ready", n.Ready}, label{"catching-up", n.Up && !n.Ready && !n.Stopping && !n.DiskStalled},
 			label{"stopping", n.Stopping}, label{"draining", n.Draining}, label{"disk-full", n.DiskFull},
-			label{"faulty", len(n.Faults) > 0 && !n.DiskFull})
+			label{"disk-stalled", n.DiskStalled}, label{"faulty", len(n.Faults) > 0 && !n.DiskFull && !n.DiskStalled})
 		leads := n.ID == s.Controller.Leader
 		rows = append(rows, []any{
 			n.ID, state, labelsCell(label{"leader", leads}, label{"voter", n.Voter && !leads}), cmp.Or(n.Rack, "-"),

@@ -63,7 +63,8 @@ function nodeState(n) {
   if (!n.up) {
     return h("span", {}, badge("Down", "bad"), " ", faint(visible(n.problem ?? "")));
   }
-  const running = n.ready ? badge("Ready", "good") : badge("Catching up", "warn");
+  const unready = n.disk_stalled ? badge("Disk stalled", "bad") : badge("Catching up", "warn");
+  const running = n.ready ? badge("Ready", "good") : unready;
   return row(n.stopping ? badge("Stopping", "warn") : running, n.draining && badge("Draining", "warn"), n.disk_full && badge("Disk full", "bad"));
 }
 
@@ -71,6 +72,9 @@ function nodeState(n) {
 function disk(d) {
   if (d.lost) {
     return row(badge("Lost", "bad"), visible(d.path));
+  }
+  if (d.stalled) {
+    return row(badge("Stalled", "bad"), visible(d.path));
   }
   const used = d.total > 0 ? 1 - d.free / d.total : 0;
   return h("span", { class: "row", title: d.path }, bar(used, used > 0.9 ? "bad" : undefined), `${size(d.free)} free of ${size(d.total)}`);

@@ -3,9 +3,9 @@
 export interface Page<Row> { rows: Row[]; page: number; size: number; total: number }
 interface Warned { warnings: string[] | null }
 
-export interface Disk { path: string; lost: boolean; free: number; total: number; unsynced: number }
+export interface Disk { path: string; lost: boolean; stalled: boolean; free: number; total: number; unsynced: number }
 export interface ClusterNode {
-  id: number; up: boolean; ready: boolean; stopping: boolean; draining: boolean; disk_full: boolean; problem?: string;
+  id: number; up: boolean; ready: boolean; stopping: boolean; draining: boolean; disk_full: boolean; disk_stalled: boolean; problem?: string;
   rack: string; address: string; controller_voter: boolean; leaders: number; replicas: number; disks: Disk[];
 }
 export interface Attention {
