@@ -26,7 +26,15 @@ func (b *Broker) place(state *metadata.State, existing []metadata.Partition, cou
 	if err := state.CheckRoom(count, b.maxPartitions.forAdding(state, count, time.Now())); err != nil {
 		return nil, err
 	}
-	return planner.Place(count, factor)
+	partitions, err := planner.Place(count, factor)
+	return spareFirstElections(state, partitions), err
+}
+
+func spareFirstElections(state *metadata.State, partitions []metadata.Partition) []metadata.Partition {
+	for i := range partitions {
+		partitions[i].FirstLeads = state.Version >= metadata.DurableVersion && len(partitions[i].Replicas) > 1
+	}
+	return partitions
 }
 
 // assign checks the replicas that a client has chosen for new partitions.
@@ -40,7 +48,7 @@ func (b *Broker) assign(state *metadata.State, nodes [][]int32, factor int) (par
 			return nil, protocol.Errorf(kerr.InvalidReplicaAssignment, "every partition must have %d replicas, and one is assigned %d", factor, len(chosen))
 		}
 	}
-	return partitions, state.CheckRoom(len(nodes), b.maxPartitions.forAdding(state, len(nodes), time.Now()))
+	return spareFirstElections(state, partitions), state.CheckRoom(len(nodes), b.maxPartitions.forAdding(state, len(nodes), time.Now()))
 }
 
 // nodeIDs keeps nil apart from empty.

@@ -16,7 +16,7 @@ import (
 func (r *Replica) checkRoleLocked() (act func()) {
 	switch {
 	case r.mu.storageErr != nil:
-		return r.resume
+		return r.rejoin
 	case !r.mu.joined:
 		return nil
 	case r.mu.leader != nil:
@@ -37,6 +37,8 @@ func (r *Replica) checkRoleLocked() (act func()) {
 		return func() { r.askForPreVotes(voters, votes, request) }
 	case election.Campaign:
 		return func() { r.campaign(facts.Term) }
+	case election.Resume:
+		return r.resumeLeadership
 	case election.StepDown:
 		return func() { r.stopRaft(in) }
 	default:
@@ -47,11 +49,12 @@ func (r *Replica) checkRoleLocked() (act func()) {
 func (r *Replica) checkLeaderLocked() (act func()) {
 	l := r.mu.leader
 	action, change := l.Check(tracker.Facts{Facts: r.factsLocked(), DiskFull: r.volume.space.Low(), DurableRule: r.node.durableRule.Load()})
-	l.resumeSendersLocked()
+	l.unpauseSendersLocked()
 	switch action {
 	case tracker.StepDownIsolated:
 		r.sampled.Warn().Msg("stepping down: most replicas cannot be reached")
-		fallthrough
+		r.suspendLocked()
+		return nil
 	case tracker.StepDown:
 		r.stepDownLocked()
 		return nil

@@ -21,12 +21,13 @@ const maxMetaEntries = 64
 
 // pass says what one pass of background work does.
 type pass struct {
-	now      int64
-	skipSync bool // no sync is due, so only a replica that has records to delete is checkpointed
-	age      bool // apply retention by age, and expire the state machine
-	release  bool // close idle files
-	final    bool // store a changed state however large it is
-	force    bool // store the state even if it looks unchanged
+	now        int64
+	skipSync   bool // no sync is due, so only a replica that has records to delete is checkpointed
+	age        bool // apply retention by age, and expire the state machine
+	release    bool // close idle files
+	final      bool // store a changed state however large it is
+	backlogged bool // idle replicas that have only a record to store wait until the elections are over
+	force      bool // store the state even if it looks unchanged
 }
 
 // needsMaintenance spares an idle replica a goroutine in each pass.
@@ -37,7 +38,7 @@ func (r *Replica) needsMaintenance(u pass) bool {
 		return u.age && r.expireLocked(u.now)
 	}
 	applied, saved := &r.mu.applied, &r.mu.checkpointed
-	changed := r.mu.Term > 0 && // a new replica is first stored with its first term
+	changed := !r.isNewLocked() && // its first vote or append stores it
 		(applied.Outdates(saved) || r.log().Tail() != r.mu.Synced || r.leaderStartLocked() > saved.Start ||
 			r.mu.snapshots > 0 || r.syncOnlyNeedsPassLocked())
 	needed := changed || r.mu.forcePass || u.age && applied.End.Offset > 0

@@ -54,12 +54,15 @@ func (r *Replica) mustSyncLocked() bool {
 
 // wantsSyncOnlyLocked is false for the controller, which syncs each entry as it stores it.
 func (r *Replica) wantsSyncOnlyLocked() bool {
+	if r.node.checks.ctx.Err() != nil { // to a node that is closing every peer seems down, and a clean stop loses nothing
+		return r.mu.SyncOnly
+	}
 	return !r.options.controller &&
 		(r.mu.flush.Messages == 1 || follower.WantsSyncOnly(r.membersLocked(), r.peersLocked(), r.node.options.SkipUnreplicatedSync))
 }
 
 func (r *Replica) syncOnlyNeedsPassLocked() bool {
-	return r.mu.Term > 0 && !r.uninitializedLocked() && r.mu.storageErr == nil &&
+	return !r.isNewLocked() && !r.uninitializedLocked() && r.mu.storageErr == nil &&
 		r.mu.syncOnly.NeedsPass(r.wantsSyncOnlyLocked(), r.mu.SyncOnly, r.integrityLocked())
 }
 

@@ -186,6 +186,9 @@ func (r *Replica) replace(stored raftlog.Record, saved raftlog.Checkpoint) error
 	_ = r.log().Close() // its files are about to go
 	err := r.node.store.PutReplica(group, stored, saved).Wait()
 	if err == nil {
+		r.mu.Lock()
+		r.mu.unstored = false
+		r.mu.Unlock()
 		err = r.volume.MoveIn(group)
 	}
 	if err == nil {

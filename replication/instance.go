@@ -108,16 +108,16 @@ func (r *Replica) stopRaftSoonLocked() {
 // retryInterval is how long a replica stays out of its group after a storage failure.
 const retryInterval = time.Second
 
-// resume brings a replica back after a storage failure, or has a later check try again.
-func (r *Replica) resume() {
-	if !r.tryResume() {
+// rejoin brings a replica back after a storage failure, or has a later check try again.
+func (r *Replica) rejoin() {
+	if !r.tryRejoin() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.scheduleCheckLocked(retryInterval / 4)
 	}
 }
 
-func (r *Replica) tryResume() (done bool) {
+func (r *Replica) tryRejoin() (done bool) {
 	r.lifeMu.Lock()
 	defer r.lifeMu.Unlock()
 	r.mu.Lock()

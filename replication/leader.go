@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"millrace/replication/raftlog"
 	"millrace/replication/tracker"
 	"millrace/replication/transport"
 )
@@ -29,15 +30,20 @@ func (r *Replica) startLeadingLocked() {
 	if r.mu.storageErr != nil || r.mu.closed || !r.mu.joined {
 		return
 	}
-	l := &leaderState{r: r, possibleLoss: possibleLoss, Leader: tracker.New(tracker.Options{
+	r.leadLocked(tracker.New).possibleLoss = possibleLoss
+}
+
+func (r *Replica) leadLocked(begin func(tracker.Options, raftlog.View) *tracker.Leader) *leaderState {
+	l := &leaderState{r: r, Leader: begin(tracker.Options{
 		Group: r.options.Group, Self: r.node.self, Term: r.mu.Term, MayUseReserve: r.options.Essential,
 		Unthrottled: r.options.controller, SkipUnreplicatedSync: r.node.options.SkipUnreplicatedSync,
 	}, r.viewLocked())}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
-	r.mu.leader = l
+	r.mu.leader, r.mu.suspendedTerm = l, 0
 	// After a forced election the last leader's start may lie among offsets that are yet to be given out.
 	r.mu.follower.LeaderStart = min(r.mu.follower.LeaderStart, r.endLocked().Offset)
 	l.followMembersLocked()
+	return l
 }
 
 func (r *Replica) stopLeadingLocked() {
@@ -91,8 +97,8 @@ func (l *leaderState) wakeSenders() {
 	}
 }
 
-// resumeSendersLocked is part of every check.
-func (l *leaderState) resumeSendersLocked() {
+// unpauseSendersLocked is part of every check.
+func (l *leaderState) unpauseSendersLocked() {
 	for _, s := range l.senders {
 		if wait := time.Until(s.pausedUntil); wait > 0 {
 			l.r.scheduleCheckLocked(wait)
@@ -159,6 +165,7 @@ func (l *leaderState) committedLocked(before uint64, a tracker.Advanced) {
 	r := l.r
 	if before < l.First {
 		l.announceLocked()
+		r.notifyLocked() // a resumed leader may have had nothing to apply
 	} else if !r.options.controller {
 		r.node.commits.add(a)
 	}

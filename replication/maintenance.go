@@ -32,8 +32,11 @@ func (n *Node) maintain(v *dataDir) {
 		if u.age || u.release {
 			replicas = n.replicas()
 		}
-		if !runPassOver(slices.DeleteFunc(replicas, func(r *Replica) bool { return r.volume != v }), u) {
+		u.backlogged = n.checks.idle.Backlog() >= largeBacklog
+		if !runPassOver(slices.DeleteFunc(replicas, func(r *Replica) bool { return r.volume != v }), u) && !u.backlogged {
 			signal(v.hurry)
+		} else if u.backlogged {
+			pause(n.ctx, min(backloggedPassPause, o.SyncInterval/4))
 		}
 		if v == n.dataDir {
 			n.claimReserve()
@@ -110,15 +113,17 @@ const (
 	syncsPerRound = 8192
 	// recordsPerRound keeps a transaction short, since elections wait for the next one.
 	recordsPerRound = 512
+	// backloggedPassPause is there because each election asks for a pass, and each pass looks at every active replica.
+	backloggedPassPause = 500 * time.Millisecond
 	// longestRecordRounds keeps replicas that have only a record to store from delaying the next syncs.
 	longestRecordRounds = time.Second
 )
 
-// runPassOver first serves the replicas that have batches to sync, and then the rest, for which it may run out of time.
+// runPassOver first serves the replicas that have traffic or batches to sync, and then the rest, for which it may run out of time.
 func runPassOver(replicas []*Replica, u pass) (finished bool) {
 	var unsynced, rest []*Replica
 	for _, r := range replicas {
-		if l := r.log(); l.Tail() != l.Synced() {
+		if l := r.log(); l.Tail() != l.Synced() && l.End().Offset > 0 || r.hasTraffic() {
 			unsynced = append(unsynced, r)
 		} else {
 			rest = append(rest, r)
@@ -127,7 +132,7 @@ func runPassOver(replicas []*Replica, u pass) (finished bool) {
 	for len(unsynced) > 0 {
 		unsynced = maintainRound(unsynced, syncsPerRound, u)
 	}
-	for began := time.Now(); len(rest) > 0 && (u.final || u.age || time.Since(began) < longestRecordRounds); {
+	for began := time.Now(); len(rest) > 0 && (u.final || u.age || !u.backlogged && time.Since(began) < longestRecordRounds); {
 		rest = maintainRound(rest, recordsPerRound, u)
 	}
 	for i := 0; u.release && i < len(replicas); i++ {

@@ -23,8 +23,8 @@ import (
 	"millrace/replication/volume"
 )
 
-// parallelCloses bounds the threads that a shutdown takes.
-const parallelCloses = 64
+// parallelCloses share their transactions in state.db. Each may take a thread.
+const parallelCloses = 512
 
 // NodeOptions configure OpenNode.
 type NodeOptions struct {

@@ -16,8 +16,9 @@ import (
 func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 	r := &Replica{node: n, options: options, logger: options.Logger, sampled: options.Logger.Sample(n.sampled)}
 	r.transactions, _ = options.Machine.(Transactions)
-	stored, saved, err := n.load(options.Group, options.Founders)
+	stored, saved, found, err := n.load(options)
 	if err == nil {
+		r.mu.unstored = !found
 		err = r.locate(&stored, &saved)
 	}
 	if err != nil {
@@ -39,15 +40,22 @@ func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	r.mu.flush, r.mu.usedAt = options.Flush, r.log().Tail().LastAppend
 	// A new replica has acknowledged nothing, so it needs no sync pass. Peers that seem down may only be starting.
-	if r.mu.Term == 0 && (options.Flush.Messages == 1 || r.membersLocked().OnlyVoter(n.self)) {
+	if r.isNewLocked() && (options.Flush.Messages == 1 || r.membersLocked().OnlyVoter(n.self)) {
 		r.mu.SyncOnly = r.wantsSyncOnlyLocked()
+	}
+	if r.log().End() == stored.Synced.End {
+		r.mu.suspendedTerm = r.mu.SuspendedTerm
 	}
 	r.mu.syncOnly = follower.NewSyncOnly(r.mu.Record)
 	return r, nil
 }
 
+// isNewLocked reports whether the replica has yet to take part in its group.
+func (r *Replica) isNewLocked() bool { return r.mu.Term == 0 || r.mu.unstored }
+
 // load returns a group's stored state, or its bootstrap state if this node has never taken part in it.
-func (n *Node) load(group string, founders Membership) (stored raftlog.Record, saved raftlog.Checkpoint, err error) {
+func (n *Node) load(options ReplicaOptions) (stored raftlog.Record, saved raftlog.Checkpoint, found bool, err error) {
+	group := options.Group
 	recordData, recordErr := n.store.Get(statedb.RecordKey(group))
 	checkpointData, checkpointErr := n.store.Get(statedb.CheckpointKey(group))
 	err = errors.Join(recordErr, checkpointErr)
@@ -55,15 +63,18 @@ func (n *Node) load(group string, founders Membership) (stored raftlog.Record, s
 	case err != nil:
 	case recordData == nil && group == ControllerGroup && n.options.Used:
 		err = errors.New("it is not there")
-	case recordData == nil && checkpointData == nil:
-		stored, saved = raftlog.Bootstrap(founders, n.options.CacheEpoch)
-	default:
+	case recordData != nil || checkpointData != nil:
+		found = true
 		stored, saved, err = statedb.DecodeReplica(recordData, checkpointData)
+	case options.FirstLeads && len(options.Founders.Voters) > 0:
+		stored, saved = raftlog.BootstrapLed(options.Founders, n.self, n.options.CacheEpoch)
+	default:
+		stored, saved = raftlog.Bootstrap(options.Founders, n.options.CacheEpoch)
 	}
 	if err != nil {
 		err = fmt.Errorf("read the replica's state from %s: %w; %s", n.store.Path(), err, statedb.Hint(err))
 	}
-	return stored, saved, err
+	return stored, saved, found, err
 }
 
 // recover opens the segments, and joins the stored state to them.
@@ -88,14 +99,14 @@ func (r *Replica) recover(stored raftlog.Record, saved raftlog.Checkpoint, rerea
 	defer r.mu.Unlock()
 	r.files.Store(l)
 	shared := !saved.Latest(stored.Meta).Members.OnlyVoter(r.node.self)
-	if tail := l.Tail(); uint64(tail.LastEpoch) > stored.Meta.Last().Term {
+	if tail := l.Tail(); uint64(tail.LastEpoch) > stored.Meta.Last().Term || r.mu.unstored && tail.LastEpoch > 0 {
 		if shared {
 			return &log.CorruptError{Path: log.SegmentPath(r.volume.ReplicaDir(r.options.Group), tail.Start.Offset), Position: tail.Size, Err: errors.New("it ends in an unknown leader epoch")}
 		}
 		return fmt.Errorf("%s holds records of leader epoch %d, of which %s knows nothing; restore both from the same backup",
 			r.volume.ReplicaDir(r.options.Group), tail.LastEpoch, r.node.store.Path())
 	}
-	if stored.Term > 0 {
+	if stored.Term > 0 && !r.mu.unstored {
 		r.mu.checkpointed = saved.Applied
 	}
 	first := l.Start()

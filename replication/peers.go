@@ -90,9 +90,7 @@ func (n *Node) peerChanged(node NodeID, before, after transport.PeerState) {
 	case before.Up && !after.Up:
 		n.logger.Warn().Int32("node", int32(node)).AnErr("reason", after.Problem).Msg("a node is down")
 	}
-	for _, r := range n.replicas() {
-		r.peerChanged(node, before, after)
-	}
+	n.trafficFirst(func(r *Replica) { r.peerChanged(node, before, after) })
 	for i := 0; (!after.Up || after.Flags&transport.Withdrawn != 0) && i < len(n.volumes); i++ {
 		signal(n.volumes[i].hurry) // fewer copies remain
 	}

@@ -87,9 +87,14 @@ func (r *Replica) extend(got received) (stored, done bool) {
 	defer r.tailMu.Unlock()
 	r.mu.Lock()
 	routine := r.mu.joined && r.mu.raft == nil && r.mu.leader == nil && r.mu.Term == got.Term && r.viewLocked().Last() == got.Prev
+	unstored := r.mu.unstored
 	r.mu.Unlock()
 	if !routine {
 		return false, false
+	}
+	// Without a record, a power cut would leave the replica new, and so not suspect.
+	if unstored && r.syncAndSave(func() {}) != nil {
+		return false, true
 	}
 	return got.reached() == got.Prev.Index || r.storeFrom(got, got.Prev.Index+1) == nil, true
 }

@@ -37,8 +37,10 @@ var (
 
 // ReplicaOptions configure OpenReplica.
 type ReplicaOptions struct {
-	Group      string     // names the group on every node, and the replica's directory
-	Founders   Membership // used only if the replica is new; empty if it is not among them
+	Group    string     // names the group on every node, and the replica's directory
+	Founders Membership // used only if the replica is new; empty if it is not among them
+	// FirstLeads has the first of the Founders lead term 1 with no election. It must be the same on all of them.
+	FirstLeads bool
 	Limits     log.Limits
 	Retention  log.Retention
 	Flush      Flush
@@ -84,16 +86,18 @@ type Replica struct {
 		uncommitted   []batch.Header  // of the batches after applied.End
 		markers       markers         // of those batches
 
-		joined    bool              // it takes part in its group
-		raft      *raftlib.Instance // nil unless hashicorp/raft is deciding something
-		leader    *leaderState      // nil unless leading
-		follower  follower.State
-		syncOnly  follower.SyncOnly
-		candidacy election.Candidacy
-		ballot    ballot // of its last election
-		schedule  schedule
-		target    Membership
-		usedAt    int64 // when it last stored a batch or a client waited for it, in Unix milliseconds
+		joined        bool              // it takes part in its group
+		raft          *raftlib.Instance // nil unless hashicorp/raft is deciding something
+		leader        *leaderState      // nil unless leading
+		follower      follower.State
+		syncOnly      follower.SyncOnly
+		candidacy     election.Candidacy
+		ballot        ballot // of its last election
+		schedule      schedule
+		target        Membership
+		suspendedTerm uint64 // see election.Facts; the Record has it only from a stop until the leader resumes
+		unstored      bool   // it is new, and no write of its record is known to have ended
+		usedAt        int64  // when it last stored a batch or a client waited for it, in Unix milliseconds
 
 		health     health
 		flush      Flush
@@ -154,7 +158,7 @@ func (r *Replica) failLocked(err error) error {
 	err = fmt.Errorf("%w: %w", ErrStorage, err)
 	if r.mu.storageErr == nil && !r.mu.closed {
 		r.sampled.Error().Err(err).Msg("replica stopped")
-		r.mu.storageErr, r.mu.failedAt = err, time.Now()
+		r.mu.storageErr, r.mu.failedAt, r.mu.suspendedTerm = err, time.Now(), 0
 		r.stopLeadingLocked()
 		r.scheduleCheckLocked(0)
 	}
@@ -168,7 +172,8 @@ func (r *Replica) close(keep bool) (err error) {
 	r.mu.Lock()
 	again := r.mu.closed
 	r.mu.closed = true
-	r.stopLeadingLocked()
+	r.suspendLocked()
+	r.notifyLocked()
 	r.mu.schedule.stop()
 	r.mu.Unlock()
 	r.stop()
@@ -182,6 +187,9 @@ func (r *Replica) close(keep bool) (err error) {
 	r.leaveGroup()
 	if keep {
 		err = r.checkpoint(pass{now: time.Now().UnixMilli(), final: true})
+	}
+	if keep && err == nil {
+		err = r.storeSuspension()
 	}
 	if err != nil {
 		r.volume.unsynced.Store(true)

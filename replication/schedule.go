@@ -13,6 +13,8 @@ const (
 	// trafficWindow is how long after its last batch a partition counts as having traffic. It is short, so that the
 	// busiest do not wait behind all that are written now and then. A client that waits for one of those expedites it.
 	trafficWindow = 10 * time.Second
+	// trafficHeadStart is enough for an election, and for its clients to find the new leader.
+	trafficHeadStart = 400 * time.Millisecond
 	// checkSlots is how many replicas of one queue change their leader, or look for their followers, at once. They
 	// share their transactions in state.db and their writes to each peer, so fewer would cost more in all.
 	checkSlots = 512
@@ -89,6 +91,33 @@ func (s *schedule) stop() {
 
 func (r *Replica) hasTrafficLocked() bool {
 	return r.options.Essential || time.Now().UnixMilli()-r.mu.usedAt < trafficWindow.Milliseconds()
+}
+
+func (r *Replica) hasTraffic() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.hasTrafficLocked()
+}
+
+// trafficFirst calls tell for every replica. Many idle ones would slow the elections of the rest down, so they are told later.
+func (n *Node) trafficFirst(tell func(*Replica)) {
+	var idle []*Replica
+	anyTraffic := false
+	for _, r := range n.running.shared() {
+		if r.hasTraffic() {
+			tell(r)
+			anyTraffic = anyTraffic || !r.options.Essential
+		} else {
+			idle = append(idle, r)
+		}
+	}
+	if anyTraffic && len(idle) >= largeBacklog {
+		n.mesh.SetFlag(transport.Backlogged, true)
+		pause(n.checks.ctx, trafficHeadStart)
+	}
+	for _, r := range idle {
+		tell(r)
+	}
 }
 
 // noteTrafficLocked moves a waiting check ahead of those of idle replicas.

@@ -125,5 +125,11 @@ func (r *Replica) save(changeLocked func()) error {
 	}
 	c := r.putLocked(nil)
 	r.mu.Unlock()
-	return r.fail(c.Wait())
+	if err := c.Wait(); err != nil {
+		return r.fail(err)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.mu.unstored = false
+	return nil
 }

@@ -99,11 +99,12 @@ func (n *Node) chooseVolume(group string) *dataDir {
 func (r *Replica) locate(stored *raftlog.Record, saved *raftlog.Checkpoint) error {
 	n := r.node
 	r.volume = n.volumeByID(stored.Volume)
-	if stored.Term > 0 && r.volume != nil {
+	placed := stored.Term > 0 && !r.mu.unstored
+	if placed && r.volume != nil {
 		r.volume.replicas.Add(1)
 		return nil
 	}
-	gone := stored.Term > 0
+	gone := placed
 	if gone && n.options.Offline != nil {
 		return n.options.Offline
 	}

@@ -15,6 +15,8 @@ import (
 type Partition struct {
 	Replicas []Member `json:"replicas"`          // where it belongs; the first is the preferred leader
 	Version  uint64   `json:"version,omitempty"` // rises whenever Replicas, Deferred or Witness changes
+	// FirstLeads says that its first founder leads term 1 with no election. It needs DurableVersion, and never changes.
+	FirstLeads bool `json:"firstLeads,omitempty"`
 
 	// While it is moving:
 	Previous []Member `json:"previous,omitempty"` // where it was

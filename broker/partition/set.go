@@ -156,6 +156,7 @@ func (s *Set) replicaOptions(t *Topic, number int, logger zerolog.Logger) replic
 		Group: t.Local[number].Group, Founders: t.Partitions[number].Genesis(s.self), Essential: metadata.IsInternal(t.Name), Logger: logger,
 		Machine: machine{s.producers.NewTable(s.config.ProducerIDExpiration.Milliseconds())},
 	}
+	options.FirstLeads = t.Partitions[number].FirstLeads
 	options.Compaction, options.Pace = compaction(t.Config), s.pacer(t.ID, number)
 	options.Limits, options.Retention, options.Flush = storageSettings(t.Name, t.Config)
 	return options

@@ -44,6 +44,8 @@ type Facts struct {
 	NeedsRepair bool
 	// UnfitToLead says that those include uncommitted ones, which it could never send to a follower.
 	UnfitToLead bool
+	// SuspendedTerm is a term that the replica has led, if its log still has all that it appended in it.
+	SuspendedTerm uint64
 	// Idle says that no client is known to wait for the group.
 	Idle bool
 	// Disk is the verdict on the disks that the replica needs.
@@ -55,6 +57,13 @@ func (f Facts) StandsAside() bool { return f.Disk.Withdrawn && f.Log.Members().Q
 
 // HasLeader reports whether a live node announces a term that is not behind.
 func (f Facts) HasLeader() bool { return f.AnnouncedTerm > 0 && f.AnnouncedTerm >= f.Term }
+
+// MayResume reports whether the replica can lead its term again with no election. To Raft it is a leader that was slow.
+// A witness must be told of entries that every replica has synced, which the last of a suspended term need not be.
+func (f Facts) MayResume() bool {
+	return f.SuspendedTerm == f.Term && f.Term > 0 && f.Log.Last().Term == f.Term && f.Integrity == raftlog.Intact &&
+		f.Log.DurableRule() && !f.NeedsRepair && len(f.Log.Members().Voters) > 1 && !f.Log.Members().HasWitness()
+}
 
 // Preferred lists who should lead, best first.
 func (f Facts) Preferred() []membership.Member {
@@ -73,6 +82,7 @@ const (
 	PreVote         // ask every other voter for a pre-vote, and call EndPreVote
 	Campaign        // have hashicorp/raft begin an election
 	StepDown        // have hashicorp/raft give up its election
+	Resume          // lead the suspended term again
 )
 
 // Candidacy is a replica's state between leaders. Its zero value is that of a replica that has just started or won.
@@ -115,6 +125,9 @@ func (c *Candidacy) Check(now time.Time, f Facts) (action Action, again time.Dur
 		return Campaign, 0
 	case f.Peers(f.Self).Stopping || f.UnfitToLead || f.Disk.Hung && f.StandsAside():
 		return Wait, 0
+	case f.MayResume() && members.Quorum(f.Peers.Up) && c.deferral(now, f) <= 0 && !f.StandsAside():
+		*c = Candidacy{}
+		return Resume, 0
 	}
 	if c.leaderlessSince.IsZero() {
 		c.leaderlessSince = now
@@ -158,6 +171,8 @@ func (c *Candidacy) delay(f Facts) time.Duration {
 		case !members.IsVoter(member):
 		case f.Idle && f.Peers(member).Backlogged:
 			delay += backlogStagger
+		case f.Log.Last() == raftlog.FirstNoOp && member == members.Voters[0]:
+			delay += firstStagger
 		default:
 			delay += step
 		}

@@ -26,6 +26,8 @@ type Record struct {
 	Damaged []batch.Offset `json:"damaged,omitempty"`
 	// Committed spares the controller going back to older metadata than it has acted on.
 	Committed uint64 `json:"committed,omitempty"`
+	// SuspendedTerm is a term that the replica has won, if its synced log has all that it has ever appended in it.
+	SuspendedTerm uint64 `json:"suspendedTerm,omitempty"`
 	// Incoming says that received files, if they have not been moved yet, are the ones that the record describes.
 	Incoming bool `json:"incoming,omitempty"`
 }
@@ -129,3 +131,21 @@ func Bootstrap(members membership.Membership, cacheEpoch string) (Record, Checkp
 	return Record{Meta: MetaEntries{{Index: first}}, CacheEpoch: cacheEpoch},
 		Checkpoint{Applied: Applied{Index: first, Members: members, MembersIndex: first}}
 }
+
+// BootstrapLed is Bootstrap for a group that needs no first election. Its founders all begin as if the first had won
+// term 1 with every vote, and committed its no-op. They must agree on that, and know the durable rule.
+func BootstrapLed(members membership.Membership, self membership.Member, cacheEpoch string) (Record, Checkpoint) {
+	stored, saved := Bootstrap(members, cacheEpoch)
+	noOp := MetaEntry{Index: FirstNoOp.Index, Term: FirstNoOp.Term, DurableRule: true}
+	stored.Term, stored.VoteTerm, stored.VoteFor = noOp.Term, noOp.Term, members.Voters[0].String()
+	stored.Meta = append(stored.Meta, noOp)
+	if self == members.Voters[0] {
+		stored.SuspendedTerm = noOp.Term
+	}
+	saved.ApplyMeta(noOp)
+	saved.Index = noOp.Index
+	return stored, saved
+}
+
+// FirstNoOp is where the log of BootstrapLed ends.
+var FirstNoOp = EntryID{Index: 2, Term: 1}

@@ -14,6 +14,14 @@ func (r *replica) check() {
 		return
 	}
 	r.checking = true
+	if w := r.world; r.node.backloggedUntil > w.elapsed {
+		r.after(w.between(0, r.node.backloggedUntil-w.elapsed), r.checkRole)
+	} else {
+		r.checkRole()
+	}
+}
+
+func (r *replica) checkRole() {
 	switch {
 	case r.view().Uninitialized():
 		r.endCheck()
@@ -47,6 +55,8 @@ func (r *replica) checkFollower() {
 		r.askForPreVotes(facts)
 	case election.Campaign:
 		r.campaign(r.instance, r.endCheck)
+	case election.Resume:
+		r.resumeLeadership()
 	case election.StepDown:
 		r.tracef("gives up its election")
 		r.stepDown()

@@ -18,6 +18,8 @@ const (
 	ElectionsOfSuspects
 	ElectionsWithPossibleLoss
 	Transfers
+	Resumptions
+	Backlogs
 	CommitsInAllMemory
 	CommitsOnDisk
 	CommitsInMajorityMemory
@@ -65,6 +67,8 @@ var counterNames = [counters]string{
 	Elections:                 "elections won",
 	ElectionsOfSuspects:       "elections won by a suspect or damaged replica",
 	ElectionsWithPossibleLoss: "elections won with a possible loss",
+	Resumptions:               "terms led again with no election",
+	Backlogs:                  "backlogs of elections",
 	Transfers:                 "leadership transfers",
 	CommitsInAllMemory:        "entries committed in every voter's memory",
 	CommitsOnDisk:             "entries committed on a majority's disks",

@@ -43,6 +43,9 @@ func (w *world) drawFaults() []fault {
 		{(*world).move, 0.4},
 		{(*world).transfer, 0.3},
 		{(*world).retire, 0.15},
+		{(*world).stopCleanly, 0.3},
+		{(*world).stopAllCleanly, 0.3},
+		{(*world).backlog, 0.3},
 		{(*world).trim, 0.15},
 	} {
 		if w.chance(kind.chance) {
@@ -235,6 +238,22 @@ func (w *world) hangDisk(n *node) {
 	w.counts[HungDisks]++
 	n.disk.hungUntil = w.elapsed + w.outage(1, 1, 12)
 	w.tracef("FAULT n%d: its disk hangs until %.6f", n.id, n.disk.hungUntil.Seconds())
+}
+
+// backlog stands for the other groups of a node that all need an election, or for a node that is starved of processor time.
+func (w *world) backlog(n *node) {
+	if n.backloggedUntil > 0 {
+		return
+	}
+	length := w.outage(1, 1, 8)
+	w.counts[Backlogs]++
+	w.tracef("FAULT n%d: backlogged for %v", n.id, length)
+	n.backloggedUntil = w.elapsed + length + 1
+	w.publish(n)
+	w.schedule(length, nil, func() {
+		n.backloggedUntil = 0
+		w.publish(n)
+	})
 }
 
 func (w *world) fillDisk(n *node) {

@@ -27,25 +27,30 @@ func (l *leadership) ended() bool { return l.r.leader != l }
 
 func (r *replica) startLeading() {
 	w, possibleLoss := r.world, r.candidacy.Win()
-	l := &leadership{r: r, Leader: tracker.New(tracker.Options{
-		Self: r.self, Term: r.record.Term, SkipUnreplicatedSync: w.scenario.SkipUnreplicatedSync || r.node.release,
-	}, r.view())}
-	l.lagTimer = timer{owner: r, run: l.dropLaggards}
+	l := r.lead(tracker.New)
 	r.tracef("LEADS term %d, possibleLoss=%v", l.Term, possibleLoss)
-	r.leader = l
 	if r.node.release {
 		r.record.CacheEpoch, possibleLoss = r.disk.cacheEpoch, false
 	}
 	w.observer.elected(r, possibleLoss)
-	r.follower.LeaderStart = min(r.follower.LeaderStart, r.view().End.Offset)
-	l.followMembers()
-	r.announce(l.Term)
 	w.provoke(r.node)
 	r.after(w.latency(), func() {
 		l.propose(func() {
 			l.appendMeta(raftlog.MetaEntry{PossibleLoss: possibleLoss, DurableRule: r.durableRule && !r.view().DurableRule()})
 		})
 	})
+}
+
+func (r *replica) lead(begin func(tracker.Options, raftlog.View) *tracker.Leader) *leadership {
+	l := &leadership{r: r, Leader: begin(tracker.Options{
+		Self: r.self, Term: r.record.Term, SkipUnreplicatedSync: r.world.scenario.SkipUnreplicatedSync || r.node.release,
+	}, r.view())}
+	l.lagTimer = timer{owner: r, run: l.dropLaggards}
+	r.leader, r.suspendedTerm = l, 0
+	r.follower.LeaderStart = min(r.follower.LeaderStart, r.view().End.Offset)
+	l.followMembers()
+	r.announce(l.Term)
+	return l
 }
 
 func (r *replica) stopLeading() {
@@ -234,7 +239,9 @@ func (l *leadership) check() {
 	r := l.r
 	action, change := l.Check(tracker.Facts{Facts: r.facts(), DiskFull: r.node.full, DurableRule: r.durableRule})
 	switch action {
-	case tracker.StepDown, tracker.StepDownIsolated:
+	case tracker.StepDownIsolated:
+		r.suspend()
+	case tracker.StepDown:
 		r.stepDown()
 	case tracker.TransferLeadership:
 		r.checkTimer.within(time.Second)

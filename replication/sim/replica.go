@@ -13,13 +13,14 @@ import (
 
 // node is a machine.
 type node struct {
-	id      membership.NodeID
-	disk    *disk
-	replica *replica // nil while no process runs
-	release bool     // its program is that of cluster version 2
-	full    bool     // its disk is down to the floor of free space
-	voted   bool     // some target has had it as a voter
-	cutOff  [maxNodes]bool
+	id              membership.NodeID
+	disk            *disk
+	replica         *replica      // nil while no process runs
+	release         bool          // its program is that of cluster version 2
+	full            bool          // its disk is down to the floor of free space
+	voted           bool          // some target has had it as a voter
+	backloggedUntil time.Duration // its checks wait for a slot
+	cutOff          [maxNodes]bool
 
 	stall     stall.State
 	monitored bool // a detector is following its disk
@@ -49,11 +50,12 @@ type replica struct {
 	synced     int             // the batches that this process knows to be on disk
 	damage     *damage
 
-	candidacy election.Candidacy
-	follower  follower.State
-	syncOnly  follower.SyncOnly
-	leader    *leadership // nil unless it leads
-	instance  int         // counts the restarts of hashicorp/raft
+	candidacy     election.Candidacy
+	follower      follower.State
+	syncOnly      follower.SyncOnly
+	leader        *leadership // nil unless it leads
+	suspendedTerm uint64
+	instance      int // counts the restarts of hashicorp/raft
 
 	decideMu mutex // also stands for tailMu, and for the main loop of hashicorp/raft
 	lifeMu   mutex
@@ -77,6 +79,7 @@ func (w *world) start(n *node) {
 	r.checkTimer, r.passTimer = timer{owner: r, run: r.check}, timer{owner: r, run: r.maintain}
 	r.record, r.applied, r.checkpoint = d.stored.record, d.stored.checkpoint, d.stored.checkpoint
 	r.record.Restart(d.cacheEpoch)
+	r.suspendedTerm = r.record.SuspendedTerm
 	r.synced = int(r.record.Synced.End.Ordinal)
 	n.replica = r
 	w.publish(n)
@@ -130,6 +133,7 @@ func (r *replica) facts() election.Facts {
 	return election.Facts{
 		Self: r.self, Term: r.record.Term, Log: view, Integrity: r.integrity(), Peers: r.peers, Disk: r.node.stall,
 		AnnouncedTerm: r.announcedTerm(), Target: r.target, NeedsRepair: r.damage != nil,
+		Idle: r.world.scenario.Idle, SuspendedTerm: r.suspendedTerm,
 		UnfitToLead: r.damage != nil && r.damage.offset >= r.applied.End.Offset && !view.Members().OnlyVoter(r.self),
 	}
 }

@@ -20,8 +20,9 @@ type scenario struct {
 	FlushEach            bool // flush.messages=1
 	SkipUnreplicatedSync bool
 	Eager                bool
-	AppendBatches        int // the most that one append carries
-	MetaHistory          int // applied meta entries that a pass keeps
+	Idle                 bool // its elections wait for backlogged nodes
+	AppendBatches        int  // the most that one append carries
+	MetaHistory          int  // applied meta entries that a pass keeps
 	SyncInterval         time.Duration
 
 	// The chances for each message, poll, disk operation and sync pass.
@@ -38,6 +39,7 @@ func (w *world) drawScenario() scenario {
 		Release:              w.chance(0.25),
 		FlushEach:            w.chance(0.08),
 		SkipUnreplicatedSync: w.chance(0.3),
+		Idle:                 w.chance(0.5),
 		Eager:                w.chance(0.3),
 		AppendBatches:        pick(w, 1, 2, 100),
 		MetaHistory:          pick(w, 0, 2, 64, 64),

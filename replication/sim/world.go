@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"millrace/replication/membership"
+	"millrace/replication/raftlog"
 )
 
 // maxEvents ends a history in which replicas keep each other busy without end. A usual one has a few thousand.
@@ -77,8 +78,15 @@ func (w *world) found() {
 		}
 	}
 	w.observer.found(w, w.setOf(w.target.Voters))
+	led := !s.Release && s.Voters > 1 && w.chance(0.5)
+	if led {
+		w.observer.foundLed()
+	}
 	for _, n := range w.nodes {
-		if w.target.Has(n.disk.member) {
+		if w.target.Has(n.disk.member) && led {
+			record, checkpoint := raftlog.BootstrapLed(w.target, n.disk.member, n.disk.cacheEpoch)
+			n.disk.stored = state{record, checkpoint.Applied}
+		} else if w.target.Has(n.disk.member) {
 			n.disk.initialize(w.target)
 		}
 		w.observer.logChanged(n)

@@ -70,6 +70,14 @@ func New(options Options, l raftlog.View) *Leader {
 	return leader
 }
 
+// Resume goes on with a term whose entries are all in the log. The last stands for the no-op: until that is committed,
+// the leader does not know that it still is one, nor how far it had committed.
+func Resume(options Options, l raftlog.View) *Leader {
+	leader := New(options, l)
+	leader.First = l.LastIndex()
+	return leader
+}
+
 // SetMembers makes the followers those of the latest membership, as soon as its entry is in the log.
 func (l *Leader) SetMembers(view raftlog.View) {
 	members, membersIndex := view.MembersAt()

@@ -1,0 +1,80 @@
+package sim
+
+import (
+	"time"
+
+	"millrace/replication/raftlog"
+	"millrace/replication/tracker"
+)
+
+func (r *replica) suspend() {
+	if r.leader != nil {
+		r.suspendedTerm = r.leader.Term
+	}
+	r.stepDown()
+}
+
+// resumeLeadership ends the replica's check.
+func (r *replica) resumeLeadership() {
+	finish := func() {
+		if !r.facts().MayResume() || r.candidacy.IsCandidate() {
+			r.checkTimer.within(10 * time.Millisecond)
+			r.decideMu.unlock(r)
+		} else {
+			r.tracef("RESUMES term %d", r.record.Term)
+			r.world.counts[Resumptions]++
+			l := r.lead(tracker.Resume)
+			l.stored(l.First) // which releases decideMu
+			l.wakeSenders()
+			r.world.provoke(r.node)
+		}
+		r.endCheck()
+	}
+	r.decideMu.lock(func() {
+		if r.record.SuspendedTerm == 0 || !r.facts().MayResume() {
+			finish()
+			return
+		}
+		r.record.SuspendedTerm = 0
+		r.writeRecord(finish)
+	})
+}
+
+// stopCleanly syncs the log, stores a suspended term, and ends the process.
+func (w *world) stopCleanly(n *node) {
+	r := n.replica
+	if r == nil {
+		return
+	}
+	r.tracef("stops cleanly")
+	r.stopping = true
+	r.decideMu.lock(func() {
+		r.suspend()
+		r.syncMu.lock(func() {
+			r.syncLog(func() {
+				r.record.Synced.End = pointAt(r.synced)
+				if r.facts().MayResume() {
+					r.record.SuspendedTerm = r.record.Term
+				}
+				r.writeRecord(func() { w.kill(n) })
+			})
+		})
+	})
+}
+
+func (w *world) stopAllCleanly(*node) {
+	for _, n := range w.nodes {
+		w.stopCleanly(n)
+	}
+}
+
+// foundLed gives the observer the no-op with which every founder begins.
+func (o *observer) foundLed() {
+	root := o.commit
+	noOp := &entry{
+		id: raftlog.FirstNoOp, parent: root, voters: root.voters, durableRule: true,
+		commitTerm: raftlog.FirstNoOp.Term, commitVoters: root.voters, onDisk: true,
+	}
+	o.entries[noOp.id], o.commit = noOp, noOp
+	o.terms = append(o.terms, observedTerm{term: noOp.id.Term, last: root})
+}
