@@ -20,7 +20,7 @@ import (
 const phaseCreate phase = "create"
 
 var wideSuite = suite{
-	name: "wide", fixedShapes: true, alone: true, phases: []phase{phaseCreate, phaseIdle, phaseKill, phaseRestart},
+	name: "wide", fixedShapes: true, alone: true, phases: []phase{phaseCreate, phaseIdle, phaseRestart, phaseKill},
 	configure: configureWide, measure: measureWide, method: describeWide,
 	targets: []target{
 		{"Created in under 60 s", createTime, false, atMost(60)},
@@ -114,9 +114,9 @@ func (c *wideCluster) measure(ctx context.Context, f figures) error {
 		{phaseCreate, true, c.measureCreation},
 		{"fill", o.wide.filled, c.measureFill},
 		{phaseIdle, o.runs(phaseIdle), c.measureIdle},
+		{phaseRestart, o.runs(phaseRestart), c.measureRestart}, // after a kill it would include the return of a third of the leaderships
 		{phaseKill, o.runs(phaseKill), c.measureKill},
 		{"rejoin", o.runs(phaseKill), c.measureRejoin},
-		{phaseRestart, o.runs(phaseRestart), c.measureRestart},
 	} {
 		if !step.runs {
 			continue

@@ -21,8 +21,9 @@ type cluster struct {
 	proxies    map[[2]NodeID]*proxy
 	founders   []Member
 	groups     []string
-	maintained bool        // otherwise nothing is synced unless the test or the commit rule asks
-	version2   bool        // the cluster has yet to reach the version of the durable rule
+	maintained bool // otherwise nothing is synced unless the test or the commit rule asks
+	version2   bool // the cluster has yet to reach the version of the durable rule
+	firstLeads bool
 	opened     func(*Node) // runs at each start
 	mu         sync.Mutex
 	nodes      map[NodeID]*Node
@@ -121,7 +122,7 @@ func (c *cluster) start(ids ...NodeID) {
 		for _, group := range c.groups {
 			replica := testOptions()
 			if replica.Group = group; slices.Contains(c.founders, n.self) {
-				replica.Founders.Voters = c.founders
+				replica.Founders.Voters, replica.FirstLeads = c.founders, c.firstLeads
 			}
 			_, err := n.OpenReplica(replica)
 			must(c.t, err)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -101,10 +102,9 @@ func (r *Replica) acceptLeadership(request wire.Call) wire.Answer {
 	return wire.Answer{Granted: fit}
 }
 
-// leadersByTraffic lists the replicas that lead, those with traffic first.
-func (n *Node) leadersByTraffic() []*Replica {
-	var busy, idle []*Replica
-	for _, r := range n.replicas() {
+// leadersByTraffic lists the replicas that lead.
+func (n *Node) leadersByTraffic() (busy, idle []*Replica) {
+	for _, r := range n.running.shared() {
 		r.mu.Lock()
 		if r.mu.leader != nil && r.hasTrafficLocked() {
 			busy = append(busy, r)
@@ -113,7 +113,7 @@ func (n *Node) leadersByTraffic() []*Replica {
 		}
 		r.mu.Unlock()
 	}
-	return append(busy, idle...)
+	return busy, idle
 }
 
 // Retire gives away every leadership that another node can take, and campaigns for none from then on.
@@ -122,7 +122,7 @@ func (n *Node) Retire(ctx context.Context) int {
 	n.mesh.SetFlag(transport.Stopping, true)
 	var given atomic.Int64
 	for range 2 { // the second pass takes those that were being won during the first
-		_ = each(n.leadersByTraffic(), parallelLeaderTransfers, func(r *Replica) error {
+		_ = each(slices.Concat(n.leadersByTraffic()), parallelLeaderTransfers, func(r *Replica) error {
 			if r.transferLeadership(ctx, nil) == nil {
 				given.Add(1)
 			}
@@ -134,13 +134,24 @@ func (n *Node) Retire(ctx context.Context) int {
 
 // Balance hands each partition that this node leads to its preferred leader, if that is ready.
 func (n *Node) Balance(ctx context.Context) {
-	_ = each(n.leadersByTraffic(), parallelLeaderTransfers/8, func(r *Replica) error {
+	handBack := func(r *Replica) error {
 		r.mu.Lock()
 		order := r.mu.target.Voters
 		r.mu.Unlock()
-		if len(order) == 0 || r.options.controller || order[0] == n.self || n.mesh.Peer(order[0].Node).Flags&transport.Ready == 0 {
+		if len(order) == 0 || r.options.controller || order[0] == n.self ||
+			n.mesh.Peer(order[0].Node).Flags&(transport.Ready|transport.Backlogged) != transport.Ready {
 			return nil
 		}
-		return r.HandOverTo(ctx, order[0]) // the next call tries again
-	})
+		return r.HandOverTo(ctx, order[0])
+	}
+	busy, idle := n.leadersByTraffic()
+	_ = each(busy, parallelLeaderTransfers/8, handBack)    // few producers wait at once, and the next call tries again
+	idle = slices.DeleteFunc(idle, (*Replica).isPreferred) // which spares each a goroutine
+	_ = each(idle, parallelLeaderTransfers, handBack)
+}
+
+func (r *Replica) isPreferred() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.mu.target.Voters) == 0 || r.mu.target.Voters[0] == r.node.self
 }

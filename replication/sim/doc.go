@@ -14,6 +14,7 @@
 //
 //   - Messages are lost, late, repeated and reordered, and nodes are cut off. As over TCP, a request never reaches a
 //     later process than the one to which it was sent. Failure detection and leaders' announcements are late or wrong.
+//   - A node has a backlog, so that its checks are late. A process is stopped cleanly.
 //   - A process is frozen, or killed, which loses any of its latest record writes. A killed container gets a new cache epoch too,
 //     and a power cut also takes any suffix of the unsynced batches.
 //   - Syncs and record writes take time. Disks hang, fill up, are wiped, or lose what they had synced.

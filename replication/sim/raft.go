@@ -7,7 +7,7 @@ import (
 
 // This file stands for hashicorp/raft. The callers of its methods hold decideMu, except for stepDown.
 
-// stepDown restarts hashicorp/raft, which makes the replica a follower in the same term.
+// stepDown makes the replica a follower in the same term, and ends what hashicorp/raft was doing.
 func (r *replica) stepDown() {
 	r.instance++
 	r.becomeFollower()
