@@ -67,7 +67,10 @@ func (n *Node) receiveLog(ctx context.Context, socket net.Conn, o wire.SnapshotH
 }
 
 func (r *Replica) wantsLocked(o wire.SnapshotHeader) error {
-	if r.mu.closed || !follower.WantsSnapshot(r.viewLocked(), r.mu.Term, o, r.mu.health.needsSnapshot) {
+	recipient := follower.Recipient{
+		Self: r.node.self, Log: r.viewLocked(), Term: r.mu.Term, Integrity: r.integrityLocked(), NeedsSnapshot: r.mu.health.needsSnapshot,
+	}
+	if r.mu.closed || !follower.WantsSnapshot(recipient, o) {
 		return errOvertaken
 	}
 	return r.mu.storageErr

@@ -44,7 +44,7 @@ func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 		r.mu.SyncOnly = r.wantsSyncOnlyLocked()
 	}
 	if r.log().End() == stored.Synced.End {
-		r.mu.suspendedTerm = r.mu.SuspendedTerm
+		r.mu.suspendedTerm = r.mu.ResumableTerm
 	}
 	r.mu.syncOnly = follower.NewSyncOnly(r.mu.Record)
 	return r, nil

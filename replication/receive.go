@@ -70,6 +70,9 @@ func (r *Replica) offsetAfter(raftIndex uint64) batch.Offset {
 }
 
 func (r *Replica) storeReceived(got received) (stored bool) {
+	if !r.storeFirstRecord() {
+		return false
+	}
 	if stored, done := r.extend(got); done {
 		return stored
 	}
@@ -81,20 +84,25 @@ func (r *Replica) storeReceived(got received) (stored bool) {
 	return in.Append(got.AppendRequest, got.reached(), func(from uint64) error { return r.storeFrom(got, from) })
 }
 
+// storeFirstRecord precedes any acknowledgement. Without a record, a power cut would leave the replica new, and so not suspect.
+func (r *Replica) storeFirstRecord() (stored bool) {
+	r.tailMu.Lock()
+	defer r.tailMu.Unlock()
+	r.mu.Lock()
+	unstored, joined := r.mu.unstored, r.mu.joined
+	r.mu.Unlock()
+	return !unstored || joined && r.syncAndSave(func() {}) == nil
+}
+
 // extend stores an append that leaves hashicorp/raft nothing to decide: one of the replica's term, for the end of its log.
 func (r *Replica) extend(got received) (stored, done bool) {
 	r.tailMu.Lock()
 	defer r.tailMu.Unlock()
 	r.mu.Lock()
 	routine := r.mu.joined && r.mu.raft == nil && r.mu.leader == nil && r.mu.Term == got.Term && r.viewLocked().Last() == got.Prev
-	unstored := r.mu.unstored
 	r.mu.Unlock()
 	if !routine {
 		return false, false
-	}
-	// Without a record, a power cut would leave the replica new, and so not suspect.
-	if unstored && r.syncAndSave(func() {}) != nil {
-		return false, true
 	}
 	return got.reached() == got.Prev.Index || r.storeFrom(got, got.Prev.Index+1) == nil, true
 }
@@ -114,7 +122,7 @@ func (r *Replica) storeFrom(got received, from uint64) error {
 func (r *Replica) acceptLocked(got received) wire.AppendReply {
 	integrity, first := r.integrityLocked(), !r.mu.follower.Follows(got.Term)
 	reply := r.mu.follower.Accept(got.AppendRequest, follower.Stored{
-		Reached: got.reached(), Synced: r.syncedIndexLocked(), Integrity: integrity, NeedsRepair: r.mu.health.damage != nil,
+		Reached: got.reached(), Last: r.viewLocked().Last(), Synced: r.syncedIndexLocked(), Integrity: integrity, NeedsRepair: r.mu.health.damage != nil,
 	})
 	recovered := integrity != raftlog.Intact && !reply.Suspect
 	if recovered {

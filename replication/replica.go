@@ -95,7 +95,7 @@ type Replica struct {
 		ballot        ballot // of its last election
 		schedule      schedule
 		target        Membership
-		suspendedTerm uint64 // see election.Facts; the Record has it only from a stop until the leader resumes
+		suspendedTerm uint64 // see election.Facts; a clean stop stores it as the ResumableTerm
 		unstored      bool   // it is new, and no write of its record is known to have ended
 		usedAt        int64  // when it last stored a batch or a client waited for it, in Unix milliseconds
 

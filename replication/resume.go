@@ -18,13 +18,13 @@ func (r *Replica) resumeLeadership() {
 	r.tailMu.Lock()
 	defer r.tailMu.Unlock()
 	wantedLocked := func() bool {
-		return r.mu.joined && r.mu.storageErr == nil && r.mu.raft == nil && r.factsLocked().MayResume()
+		return r.mu.joined && !r.mu.closed && r.mu.storageErr == nil && r.mu.raft == nil && r.factsLocked().MayResume()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if wantedLocked() && r.mu.SuspendedTerm != 0 { // which a crash after the next append would make untrue
+	if wantedLocked() && r.mu.ResumableTerm != 0 { // which a crash after the next append would make untrue
 		r.mu.Unlock()
-		_ = r.syncAndSave(func() { r.mu.SuspendedTerm = 0 }) // a failure has stopped the replica
+		_ = r.syncAndSave(func() { r.mu.ResumableTerm = 0 }) // a failure has stopped the replica
 		r.mu.Lock()
 	}
 	if !wantedLocked() {
@@ -38,14 +38,18 @@ func (r *Replica) resumeLeadership() {
 	l.wakeSenders()
 }
 
-// storeSuspension is the last that a replica stores at a clean stop.
+// storeSuspension is the last that a replica stores at a clean stop. A restart forgets which tombstones have gone and
+// which transactions have been synced, and a new term is what tells a backup or a producer's next batch so.
 func (r *Replica) storeSuspension() error {
 	r.mu.Lock()
-	worthStoring := r.mu.storageErr == nil && r.factsLocked().MayResume() && r.mu.SuspendedTerm != r.mu.Term &&
-		r.mu.purged == 0 // a restart forgets that, so a backup under way must see a new term
+	status, term := r.statusLocked(), uint64(0)
+	if r.factsLocked().MayResume() && r.mu.purged == 0 && status.Stable == status.End {
+		term = r.mu.Term
+	}
+	stands := r.mu.storageErr != nil || r.mu.ResumableTerm == term || term == 0 && r.mu.ResumableTerm != r.mu.Term
 	r.mu.Unlock()
-	if !worthStoring {
+	if stands {
 		return nil
 	}
-	return r.syncAndSave(func() { r.mu.SuspendedTerm = r.mu.Term })
+	return r.syncAndSave(func() { r.mu.ResumableTerm = term })
 }

@@ -3,7 +3,11 @@ package replication
 import (
 	"testing"
 
+	"millrace/protocol/batch"
+	"millrace/replication/raftlog"
+	"millrace/replication/statedb"
 	"millrace/replication/transport"
+	"millrace/replication/wire"
 )
 
 // stopAll stops the nodes cleanly, with no election between one stop and the next.
@@ -107,4 +111,125 @@ func TestOthersGoOnWithoutAFirstFounderThatIsDown(t *testing.T) {
 	write(t, c.leader(2, 3), "a")
 	c.start(1)
 	c.converge([]string{"a"})
+}
+
+// stopLeaderLast leaves node 1 with a term that it may resume.
+func (c *cluster) stopLeaderLast() {
+	c.t.Helper()
+	c.isolate(1)
+	c.crash(2, 3)
+	must(c.t, c.take(1).Close())
+	c.heal()
+}
+
+func TestDeposedLeaderCannotCommitWithAReplicaThatWasDeletedAndPlacedAgain(t *testing.T) {
+	c := newCluster(t, 4)
+	old := c.replica(1)
+	write(t, old, "a")
+	term := old.Report().Term
+	c.isolate(1)
+	eventually(t, "it steps down", func() bool { return old.Status().Err != nil })
+	for _, id := range c.others(1) {
+		c.replica(id).Aim(Membership{Voters: members(3, 4, 1), Version: 1})
+	}
+	eventually(t, "node 2 has left", func() bool { return c.leader(2, 3, 4).Reached(1) })
+	write(t, c.leader(3, 4), "b")
+	must(t, c.node(2).RemoveReplicas([]string{testGroup}))
+	c.crash(3, 4)
+	again, err := c.node(2).OpenReplica(testOptions())
+	must(t, err)
+	sent := &c.proxy(1, 2).writes[transport.Live]
+	before := sent.Load()
+	c.heal()
+	eventually(t, "it has tried node 2 again and again", func() bool { return sent.Load() > before+5 || old.Status().Err == nil })
+	if old.Status().Err == nil {
+		t.Fatal("it serves a term that has been followed by another")
+	}
+	// Nor would a leader that had only been paused get it to take a snapshot.
+	header := wire.SnapshotHeader{Group: testGroup, Term: term, Checkpoint: raftlog.Checkpoint{Applied: locked(old, func() raftlog.Applied { return old.mu.applied })}}
+	wantError(t, again.expect(header), errOvertaken)
+}
+
+func TestResumedLeaderThatCannotCommitDoesNotBlockARecovery(t *testing.T) {
+	c := newCluster(t, 3)
+	write(t, c.replica(1), "a")
+	c.stopLeaderLast()
+	c.groups = nil // node 2 runs without its replica
+	c.start(2)
+	c.groups = []string{testGroup}
+	c.start(1)
+	eventually(t, "it resumes", func() bool { leader, _ := c.node(1).mesh.Leader(testGroup); return leader == 1 })
+	must(t, c.node(1).Force(testGroup, 1))
+	write(t, c.leader(1), "b")
+}
+
+func TestLeaderThatResumesFromAnOldCopyOfItsDiskStepsDown(t *testing.T) {
+	c := newCluster(t, 3)
+	r := c.replica(1)
+	write(t, r, "a")
+	c.converge([]string{"a"})
+	before := r.Report()
+	c.node(2).mesh.SetFlag(transport.Stopping, true)
+	c.node(3).mesh.SetFlag(transport.Stopping, true)
+	c.isolate(1)
+	for _, id := range c.others(1) {
+		b, _ := newBatch("b")
+		b.Stamp(1, int32(before.Term))
+		request := wire.AppendRequest{Term: before.Term, Prev: entryID(before.LastIndex, before.Term), Last: before.LastIndex + 1}
+		if reply := c.replica(id).receive(member(1), request, b); reply.Result != wire.Accepted {
+			t.Fatalf("got %+v", reply)
+		}
+	}
+	eventually(t, "it steps down", func() bool { return r.Status().Err != nil })
+	c.heal()
+	eventually(t, "it has resumed", func() bool { return locked(r, func() bool { return r.mu.suspendedTerm == 0 && r.mu.leader == nil }) })
+	c.node(2).mesh.SetFlag(transport.Stopping, false)
+	c.replica(2).scheduleCheck()
+	c.converge([]string{"a", "b"})
+}
+
+// inTransaction is a state machine with a transaction that has been open from the start.
+type inTransaction struct {
+	counter
+	Transactions
+}
+
+func (*inTransaction) Stable(batch.Offset) batch.Offset { return 0 }
+func (*inTransaction) ForgetAborted(batch.Offset)       {}
+func (*inTransaction) Release()                         {}
+
+func TestOpenTransactionTakesANewTermAfterAStop(t *testing.T) {
+	c := planCluster(t, 3)
+	c.groups = nil
+	c.opened = func(n *Node) {
+		options := testOptions(c.founders...)
+		options.Machine = new(inTransaction)
+		_, err := n.OpenReplica(options)
+		must(t, err)
+	}
+	c.found()
+	write(t, c.replica(1), "a")
+	term := c.replica(1).Report().Term
+	c.stopLeaderLast()
+	c.start(1, 2, 3)
+	if c.leader().Report().Term == term {
+		t.Fatal("the term goes on, though the leader has forgotten whether the transaction was synced")
+	}
+}
+
+func TestFounderStoresItsRecordBeforeItAcknowledgesAmidACampaign(t *testing.T) {
+	t.Parallel()
+	n := openNode(t, t.TempDir(), member(2))
+	n.checks.stop()
+	options := testOptions(members(1, 2, 3)...)
+	options.FirstLeads = true
+	r, err := n.OpenReplica(options)
+	must(t, err)
+	r.startRaft() // as a campaign does before its vote is stored
+	b, _ := newBatch("a")
+	b.Stamp(0, 1)
+	reply := r.receive(member(1), wire.AppendRequest{Term: 1, Prev: raftlog.FirstNoOp, Last: 3}, b)
+	if record, err := n.store.Get(statedb.RecordKey(testGroup)); reply.Result != wire.Accepted || record == nil {
+		t.Fatalf("it answers %+v with the record %q, %v", reply, record, err)
+	}
 }

@@ -223,6 +223,7 @@ func (r *Replica) runChecks() (failed bool) {
 			s.stop() // the check sets the timer anew
 			s.pending = false
 			act = r.checkRoleLocked()
+			r.markActive() // a sync pass may have come while the check waited
 		}
 		if act != nil {
 			r.mu.Unlock()

@@ -171,6 +171,11 @@ func (s *sender) sendAppend(task tracker.Task) (term uint64, wait time.Duration,
 	if s.ctx.Err() != nil {
 		return reply.Term, 0, nil
 	}
+	if s.l.HasLostEntries(r.viewLocked(), reply) {
+		r.sampled.Error().Stringer("follower", s.Member).Msg("stepping down: a follower has records from this leader that its own files lack")
+		r.stepDownLocked()
+		return 0, 0, nil
+	}
 	wait = s.l.HandleReply(s.Progress, r.viewLocked(), task, reached, reply)
 	s.l.advanceLocked()
 	if s.l.watchMatches {

@@ -45,7 +45,8 @@ func (n *Node) Force(group string, term uint64) error {
 	if r.mu.health.quarantined != nil {
 		err = fmt.Errorf("%w; see millrace log repair", r.mu.health.quarantined)
 	}
-	if r.mu.closed || r.factsLocked().HasLeader() {
+	_, announced := n.mesh.Leader(group)
+	if r.mu.closed || announced.Serving && announced.Term >= r.mu.Term { // one that has resumed may never get to serve
 		err = errors.New("the group has a leader, or has been deleted")
 	}
 	r.mu.Unlock()

@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"millrace/protocol/batch"
+	"millrace/replication/membership"
 	"millrace/replication/raftlog"
 	"millrace/replication/wire"
 )
@@ -50,6 +51,7 @@ func (s *State) Precheck(l raftlog.View, request wire.AppendRequest, needsSnapsh
 // Stored describes a replica that has stored an append.
 type Stored struct {
 	Reached     uint64 // the request's last entry
+	Last        raftlog.EntryID
 	Synced      uint64 // the last entry on its disk
 	Integrity   raftlog.Integrity
 	NeedsRepair bool
@@ -72,9 +74,13 @@ func (s *State) Accept(request wire.AppendRequest, stored Stored) wire.AppendRep
 		held = min(held, stored.Synced)
 	}
 	caughtUp := held >= s.goal && !stored.NeedsRepair
-	return wire.AppendReply{
+	reply := wire.AppendReply{
 		Result: wire.Accepted, Suspect: stored.Integrity != raftlog.Intact && !caughtUp, Synced: stored.Synced >= stored.Reached,
 	}
+	if stored.Last.Term == request.Term && stored.Last.Index > request.Last {
+		reply.TermEnds = []raftlog.EntryID{stored.Last}
+	}
+	return reply
 }
 
 // HasSynced answers a leader's request for a sync, after the sync: whether the entry that it names is on this disk.
@@ -85,9 +91,24 @@ func HasSynced(l raftlog.View, term, synced uint64, request wire.Call) bool {
 		(entry.Index <= l.Applied.Index || l.Meta.ID(entry.Index) == entry)
 }
 
+// Recipient is a replica that is offered a snapshot.
+type Recipient struct {
+	Self      membership.Member
+	Log       raftlog.View
+	Term      uint64
+	Integrity raftlog.Integrity
+	// NeedsSnapshot is as for Precheck.
+	NeedsSnapshot bool
+}
+
 // WantsSnapshot refuses a snapshot that has been overtaken: the log to be replaced may by now hold entries that the
-// replica has acknowledged, and that the snapshot lacks. term is the replica's, and needsSnapshot is as for Precheck.
-func WantsSnapshot(l raftlog.View, term uint64, header wire.SnapshotHeader, needsSnapshot bool) bool {
+// replica has acknowledged, and that the snapshot lacks.
+func WantsSnapshot(r Recipient, header wire.SnapshotHeader) bool {
+	l, term, needsSnapshot := r.Log, r.Term, r.NeedsSnapshot
+	// A new member joins as a learner. A leader that takes it for a voter has missed its removal, and later terms.
+	if l.Uninitialized() && term == 0 && r.Integrity != raftlog.Damaged && header.Checkpoint.Members.IsVoter(r.Self) {
+		return false
+	}
 	if l.Last().Term == header.Term && SnapshotDropsEntries(l, header) && !needsSnapshot {
 		return false // its damage has been mended, and the leader may count on its log again
 	}

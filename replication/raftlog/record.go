@@ -26,8 +26,8 @@ type Record struct {
 	Damaged []batch.Offset `json:"damaged,omitempty"`
 	// Committed spares the controller going back to older metadata than it has acted on.
 	Committed uint64 `json:"committed,omitempty"`
-	// SuspendedTerm is a term that the replica has won, if its synced log has all that it has ever appended in it.
-	SuspendedTerm uint64 `json:"suspendedTerm,omitempty"`
+	// ResumableTerm is a term that the replica has won, if its synced log has all that it has ever appended in it.
+	ResumableTerm uint64 `json:"resumableTerm,omitempty"`
 	// Incoming says that received files, if they have not been moved yet, are the ones that the record describes.
 	Incoming bool `json:"incoming,omitempty"`
 }
@@ -140,7 +140,7 @@ func BootstrapLed(members membership.Membership, self membership.Member, cacheEp
 	stored.Term, stored.VoteTerm, stored.VoteFor = noOp.Term, noOp.Term, members.Voters[0].String()
 	stored.Meta = append(stored.Meta, noOp)
 	if self == members.Voters[0] {
-		stored.SuspendedTerm = noOp.Term
+		stored.ResumableTerm = noOp.Term
 	}
 	saved.ApplyMeta(noOp)
 	saved.Index = noOp.Index

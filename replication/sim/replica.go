@@ -79,7 +79,7 @@ func (w *world) start(n *node) {
 	r.checkTimer, r.passTimer = timer{owner: r, run: r.check}, timer{owner: r, run: r.maintain}
 	r.record, r.applied, r.checkpoint = d.stored.record, d.stored.checkpoint, d.stored.checkpoint
 	r.record.Restart(d.cacheEpoch)
-	r.suspendedTerm = r.record.SuspendedTerm
+	r.suspendedTerm = r.record.ResumableTerm
 	r.synced = int(r.record.Synced.End.Ordinal)
 	n.replica = r
 	w.publish(n)

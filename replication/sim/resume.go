@@ -31,11 +31,11 @@ func (r *replica) resumeLeadership() {
 		r.endCheck()
 	}
 	r.decideMu.lock(func() {
-		if r.record.SuspendedTerm == 0 || !r.facts().MayResume() {
+		if r.record.ResumableTerm == 0 || !r.facts().MayResume() {
 			finish()
 			return
 		}
-		r.record.SuspendedTerm = 0
+		r.record.ResumableTerm = 0
 		r.writeRecord(finish)
 	})
 }
@@ -54,7 +54,7 @@ func (w *world) stopCleanly(n *node) {
 			r.syncLog(func() {
 				r.record.Synced.End = pointAt(r.synced)
 				if r.facts().MayResume() {
-					r.record.SuspendedTerm = r.record.Term
+					r.record.ResumableTerm = r.record.Term
 				}
 				r.writeRecord(func() { w.kill(n) })
 			})

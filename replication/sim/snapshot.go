@@ -39,8 +39,14 @@ func (s *sender) sendSnapshot(replaces raftlog.EntryID) {
 	})
 }
 
+func (r *replica) wantsSnapshot(got *snapshot) bool {
+	return follower.WantsSnapshot(follower.Recipient{
+		Self: r.self, Log: r.view(), Term: r.record.Term, Integrity: r.integrity(), NeedsSnapshot: r.needsSnapshot(),
+	}, got.SnapshotHeader)
+}
+
 func (r *replica) download(got *snapshot, answer func(installed bool)) {
-	if !follower.WantsSnapshot(r.view(), r.record.Term, got.SnapshotHeader, r.needsSnapshot()) {
+	if !r.wantsSnapshot(got) {
 		answer(false)
 		return
 	}
@@ -61,7 +67,7 @@ func (r *replica) download(got *snapshot, answer func(installed bool)) {
 // install replaces the log in one step, since the write of the record decides it and a start finishes the rest.
 func (r *replica) install(got *snapshot, done func(installed bool)) {
 	r.stepDown()
-	if !follower.WantsSnapshot(r.view(), r.record.Term, got.SnapshotHeader, r.needsSnapshot()) {
+	if !r.wantsSnapshot(got) {
 		done(false)
 		return
 	}

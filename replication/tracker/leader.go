@@ -43,7 +43,7 @@ type Options struct {
 // Leader is one term of a replica's leadership. Callers only read its fields.
 type Leader struct {
 	Options
-	First     uint64 // the index of the term's no-op
+	First     uint64 // the index of the term's no-op, or of the last entry at Resume
 	Committed uint64 // zero until that is committed
 	OnDisk    uint64 // the last committed entry that a majority is known to have synced
 	Followers []*Progress
@@ -60,6 +60,7 @@ type Leader struct {
 
 	forWitness uint64 // the entry that witnesses are to store, or zero
 
+	resumed       bool
 	inSyncChanged bool
 }
 
@@ -74,7 +75,7 @@ func New(options Options, l raftlog.View) *Leader {
 // the leader does not know that it still is one, nor how far it had committed.
 func Resume(options Options, l raftlog.View) *Leader {
 	leader := New(options, l)
-	leader.First = l.LastIndex()
+	leader.First, leader.resumed = l.LastIndex(), true
 	return leader
 }
 
@@ -110,7 +111,7 @@ func (l *Leader) Follower(member membership.Member) *Progress {
 	return nil
 }
 
-// Serving reports whether the no-op is committed. Until then the high watermark may be behind what clients have seen.
+// Serving reports whether the First entry is committed. Until then the high watermark may be behind what clients have seen.
 func (l *Leader) Serving() bool { return l.Committed >= l.First }
 
 // Holding is the number of replicas that have an entry, the leader among them.

@@ -139,6 +139,9 @@ func (l *Leader) Plan(now time.Time, p *Progress, view raftlog.View, peers membe
 // no-op is committed, a leader may have applied less than is committed.
 func (l *Leader) snapshotIsTooOld(replaces raftlog.EntryID, view raftlog.View) bool {
 	applied := raftlog.EntryID{Index: view.Applied.Index, Term: view.Applied.Term}
+	if l.resumed && !l.Serving() && replaces.Index == 0 { // it may have been deleted since this term, and forgotten later ones
+		return true
+	}
 	return !l.Serving() && view.ChangingMembers() && (replaces.Index == 0 || applied.Before(replaces))
 }
 
@@ -167,6 +170,12 @@ func (l *Leader) OwesCommit(p *Progress, view raftlog.View) bool {
 func (l *Leader) CommitsWithout(p *Progress, view raftlog.View) bool {
 	members := view.Members()
 	return !l.Unthrottled && (!members.IsVoter(p.Member) || commitsBatches(members, l.IsInSync))
+}
+
+// HasLostEntries reports whether a reply shows an entry of the leader's own term that it does not have. It has then
+// resumed from an old copy of its disk, and must step down before it gives that index to another entry.
+func (l *Leader) HasLostEntries(view raftlog.View, reply wire.AppendReply) bool {
+	return len(reply.TermEnds) > 0 && reply.TermEnds[0].Term == l.Term && reply.TermEnds[0].Index > view.LastIndex()
 }
 
 // HandleReply takes the reply to a Task's Request, whose last entry was reached. It returns how long to pause.

@@ -75,8 +75,10 @@ type AppendReply struct {
 	Synced  bool // all entries up to the request's last are on its disk
 
 	// With Mismatched:
-	Applied  uint64
-	TermEnds []raftlog.EntryID // of each term from Applied on, newest first
+	Applied uint64
+	// TermEnds are the last entries of each term from Applied on, newest first. With Accepted there is one, if the
+	// follower has more of the request's term than the leader had when it sent that.
+	TermEnds []raftlog.EntryID
 }
 
 // flags are in the order of their bits, lowest first.
