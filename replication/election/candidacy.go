@@ -65,6 +65,10 @@ func (f Facts) MayResume() bool {
 		f.Log.DurableRule() && !f.NeedsRepair && len(f.Log.Members().Voters) > 1 && !f.Log.Members().HasWitness()
 }
 
+func (f Facts) resumes() bool {
+	return f.MayResume() && f.Log.Members().Quorum(f.Peers.Up) && !f.StandsAside()
+}
+
 // Preferred lists who should lead, best first.
 func (f Facts) Preferred() []membership.Member {
 	if len(f.Target.Voters) > 0 {
@@ -125,7 +129,7 @@ func (c *Candidacy) Check(now time.Time, f Facts) (action Action, again time.Dur
 		return Campaign, 0
 	case f.Peers(f.Self).Stopping || f.UnfitToLead || f.Disk.Hung && f.StandsAside():
 		return Wait, 0
-	case f.MayResume() && members.Quorum(f.Peers.Up) && c.deferral(now, f) <= 0 && !f.StandsAside():
+	case f.resumes() && c.deferral(now, f) <= 0:
 		*c = Candidacy{}
 		return Resume, 0
 	}
@@ -201,7 +205,7 @@ func (c *Candidacy) EndPreVote(now time.Time, f Facts, result PreVoteResult) (ca
 // MayCampaign reports whether a pre-vote that was won in a term still stands. Ask again just before the campaign, or a
 // replica that was storing its vote meanwhile would depose the candidate that has it.
 func (c *Candidacy) MayCampaign(now time.Time, f Facts, term uint64) bool {
-	return f.Term == term && !f.HasLeader() && c.deferral(now, f) <= 0
+	return f.Term == term && !f.HasLeader() && !f.resumes() && c.deferral(now, f) <= 0
 }
 
 // AnswerPreVote is for a replica that does not lead. If check is set, call Check.

@@ -45,6 +45,7 @@ func (w *world) drawFaults() []fault {
 		{(*world).retire, 0.15},
 		{(*world).stopCleanly, 0.3},
 		{(*world).stopAllCleanly, 0.3},
+		{(*world).killAll, 0.3},
 		{(*world).backlog, 0.3},
 		{(*world).trim, 0.15},
 	} {
@@ -128,6 +129,12 @@ func (w *world) halt(n *node, cause Counter) {
 }
 
 func (w *world) kill(n *node) { w.halt(n, Kills) }
+
+func (w *world) killAll(*node) {
+	for _, n := range w.nodes {
+		w.kill(n)
+	}
+}
 
 func (w *world) killContainer(n *node) {
 	w.halt(n, ContainerKills)

@@ -45,7 +45,7 @@ var plantedBugs = []plantedBug{
 	{"one intact voter never does", NoProgress, "election/tally.go", "if t.durableRule {", "if false {"},
 	{"every vote does not win", NoProgress, "election/tally.go", " || t.hasBestLog()", ""},
 	{"half of the votes win", TwoLeaders, "election/tally.go", "t.undamaged > t.voters/2", "t.undamaged >= t.voters/2"},
-	{"a damaged leader resumes", LogMatching, "election/candidacy.go", " && f.Integrity == raftlog.Intact &&", " &&"},
+	{"a suspect leader resumes", NoProgress, "election/candidacy.go", " && f.Integrity == raftlog.Intact &&", " &&"},
 	{"a resumed leader still says that it may", LogMatching, "sim/resume.go", "r.record.ResumableTerm = 0", ""},
 	{"a possible loss is not reported", SilentLoss, "election/candidacy.go", "= !c.votes.CoversCommitted()", "= false"},
 	{"a probe goes before the no-op", SilentLoss, "tracker/progress.go", "if last < l.First {", "if false {"},

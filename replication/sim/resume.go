@@ -23,6 +23,7 @@ func (r *replica) resumeLeadership() {
 		} else {
 			r.tracef("RESUMES term %d", r.record.Term)
 			r.world.counts[Resumptions]++
+			r.world.observer.resumed(r)
 			l := r.lead(tracker.Resume)
 			l.stored(l.First) // which releases decideMu
 			l.wakeSenders()
@@ -65,6 +66,14 @@ func (w *world) stopCleanly(n *node) {
 func (w *world) stopAllCleanly(*node) {
 	for _, n := range w.nodes {
 		w.stopCleanly(n)
+	}
+}
+
+// resumed checks that a leader cannot give an index of its term to a second entry.
+func (o *observer) resumed(r *replica) {
+	next := raftlog.EntryID{Index: r.view().LastIndex() + 1, Term: r.record.Term}
+	if o.entries[next] != nil {
+		o.w.failf(LogMatching, "n%d resumes its term without %v", r.node.id, next)
 	}
 }
 
