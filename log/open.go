@@ -115,14 +115,14 @@ func Open(options Options) (*Log, error) {
 
 // isMissing is false for a link to a directory that has gone.
 func isMissing(path string) bool {
-	_, err := os.Lstat(path)
+	_, err := vfs.Lstat(path)
 	return errors.Is(err, fs.ErrNotExist)
 }
 
 // listSegments returns the base offsets of the .log files in order, and the names of derived files
 // that an interrupted write or deletion left behind.
 func listSegments(dir string) (bases []batch.Offset, strays []string, err error) {
-	entries, err := os.ReadDir(dir)
+	entries, err := vfs.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) { // Open goes on to find the synced segment missing
 		return nil, nil, err
 	}
@@ -160,7 +160,7 @@ func (l *Log) loadFinished(bases []batch.Offset, end Point) (extents, rebuilt []
 	extents = make([]Extent, len(bases))
 	for i, base := range slices.Backward(bases) {
 		path := l.prefix(base) + logSuffix
-		info, err := os.Stat(path)
+		info, err := vfs.Stat(path)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -268,7 +268,7 @@ func evict(path string) error {
 
 // fileSize takes a missing file to be empty: an empty segment need never have been synced.
 func fileSize(path string) (int64, error) {
-	info, err := os.Stat(path)
+	info, err := vfs.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return 0, nil
 	}

@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -70,6 +71,34 @@ func TestAWriteCountsButNotTheWaitForItsSource(t *testing.T) {
 	}
 	wantAge = 0
 	if err := WriteFrom(f, io.MultiReader(), 0); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestALongRemovalIsManyShortCalls(t *testing.T) {
+	dir, outside := t.TempDir(), t.TempDir()
+	kept := filepath.Join(outside, "kept")
+	err := errors.Join(
+		os.Mkdir(filepath.Join(dir, "sub"), DirMode), WriteFile(filepath.Join(dir, "sub", "a"), nil),
+		WriteFile(filepath.Join(dir, "b"), nil), WriteFile(kept, nil), os.Symlink(outside, filepath.Join(dir, "link")),
+	)
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := Watch(dir)
+	defer c.Close()
+	err = removeTree(dir, func(path string) error {
+		expectAges(t, c, 0, 1)
+		return os.Remove(path)
+	})
+	if _, keptErr := os.Stat(kept); err != nil || keptErr != nil {
+		t.Fatal(err, keptErr)
+	}
+	defer Interpose(func(_ Change, do func() error) error {
+		expectAges(t, c, 0, 0)
+		return do()
+	})()
+	if err := RemoveAll(dir); err != nil {
 		t.Fatal(err)
 	}
 }

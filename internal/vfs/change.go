@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 	"sync/atomic"
 )
 
@@ -154,9 +155,20 @@ func Remove(path string) error {
 	return err
 }
 
-// RemoveAll is [os.RemoveAll].
+// RemoveAll is [os.RemoveAll]. To [Calls] each file is a call, since a sound disk may take minutes over them all.
 func RemoveAll(path string) error {
-	return Change{Verb: OpRemove, Path: path}.make(func() error { return os.RemoveAll(path) })
+	return Change{Verb: OpRemove, Path: path}.interpose(func() error { return removeTree(path, os.RemoveAll) })
+}
+
+func removeTree(path string, remove func(path string) error) error {
+	if info, err := Lstat(path); err == nil && info.IsDir() {
+		entries, _ := ReadDir(path) // the last remove takes whatever is left, or says why it cannot
+		for _, entry := range entries {
+			_ = removeTree(filepath.Join(path, entry.Name()), remove)
+		}
+	}
+	defer begin(path, false).end()
+	return remove(path)
 }
 
 // Sync is [os.File.Sync].
