@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -17,6 +18,9 @@ import (
 
 // slowStopLimit is how long a stop waits for a disk that is very slow. Service managers are told to allow two minutes.
 const slowStopLimit = time.Minute
+
+// ErrStopAbandoned says that Close has given up on a stalled disk, and that the stop goes on when that answers.
+var ErrStopAbandoned = errors.New("stopping without a sync")
 
 // diskMonitors has one for each data directory.
 type diskMonitors []*volume.Monitor
@@ -57,8 +61,8 @@ func (all diskMonitors) awaitStop(stop func() error) error {
 			// By the time that it has withdrawn, the disk has had its chance. The other directories get theirs too.
 			state := m.State()
 			if state.Hung && state.Withdrawn && waited >= 2*closeGrace || state.Failing && waited >= slowStopLimit {
-				return fmt.Errorf("stopping without a sync: the disk of %s is %s; check it; the next start recovers as after a crash",
-					m.Dir(), volume.Describe(state))
+				return fmt.Errorf("%w: the disk of %s is %s; check it; the next start recovers as after a crash",
+					ErrStopAbandoned, m.Dir(), volume.Describe(state))
 			}
 		}
 	}
@@ -144,7 +148,12 @@ func (b *Broker) isSound(node metadata.NodeID) bool {
 // Its metadata stands still while the others go on, and it leads nothing.
 func (b *Broker) isFenced(node metadata.NodeID) bool {
 	mesh := b.node.Mesh()
-	if mesh.Peer(node).Flags&transport.Withdrawn == 0 || !b.isSound(b.leaderNode(replication.ControllerGroup)) {
+	flags, controller := mesh.Peer(node).Flags, b.leaderNode(replication.ControllerGroup)
+	if flags&transport.Withdrawn == 0 {
+		return false
+	}
+	hungBesideSlow := flags&transport.Answering == 0 && mesh.Peer(controller).Flags&transport.Answering != 0
+	if !b.isSound(controller) && !hungBesideSlow {
 		return false
 	}
 	for t := range b.partitions.View().Topics() {

@@ -92,7 +92,7 @@ func (r *Replica) peerChanged(node NodeID, before, after transport.PeerState) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if l := r.mu.leader; l != nil {
-		withdrew := (before.Flags^after.Flags)&withdrawals != 0 && r.membersLocked().Quorum(r.node.peers.Sound)
+		withdrew := (before.Flags^after.Flags)&withdrawals != 0 && r.node.stalls.canDoWithout(after, r.membersLocked())
 		for _, p := range l.Followers {
 			if p.Node == node && (before.Up != after.Up || withdrew) {
 				l.Unreachable(p)

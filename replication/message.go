@@ -77,9 +77,12 @@ func (n handler) Serve(ctx context.Context, request transport.Request) ([]byte, 
 		}
 		return reply.Encode(), err
 	case kindWitnessAppend:
+		if n.stalls.witnessesRefuse() {
+			return wire.AppendReply{Result: wire.Unavailable}.Encode(), nil
+		}
 		return witnessHandler{&n.witnesses, n.mesh}.append(request)
 	case kindWitnessPreVote, kindWitnessVote:
-		if disk := n.Monitor.State(); disk.Hung && disk.Withdrawn {
+		if n.stalls.witnessesRefuse() {
 			return nil, ErrStalled
 		}
 		return witnessHandler{&n.witnesses, n.mesh}.vote(request)

@@ -7,14 +7,15 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
-	"millrace/internal/vfs"
 	"millrace/log"
 	"millrace/replication/bootstrap"
 	"millrace/replication/membership"
@@ -64,9 +65,10 @@ type Node struct {
 	store    *statedb.DB
 	runs     *statedb.RunHistory // nil without peers
 
-	mesh   *transport.Mesh
-	peers  membership.Peers
-	stalls stalls
+	mesh      *transport.Mesh
+	peers     membership.Peers
+	stalls    stalls
+	hungCalls hungCalls
 
 	durableRule atomic.Bool // every node of the cluster knows it
 	commits     commitCounts
@@ -178,6 +180,9 @@ func (n *Node) UseDurableRule() {
 // OpenReplica recovers or creates a replica, and starts it.
 func (n *Node) OpenReplica(options ReplicaOptions) (*Replica, error) {
 	r, err := openReplica(n, options)
+	if errors.Is(err, ErrHung) {
+		return nil, err
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrStorage, err)
 	}
@@ -197,26 +202,21 @@ func (n *Node) start(r *Replica) {
 }
 
 // RemoveReplicas stops those of the replicas that run, and durably deletes all that this node has of them.
+// A directory that hangs holds up the result, but not the others' work.
 func (n *Node) RemoveReplicas(groups []string) error {
-	if n.stalls.worst().Hung { // it visits every directory, and the caller tries again
-		return ErrStalled
+	if slices.ContainsFunc(groups, n.hungCalls.has) {
+		return ErrHung
+	}
+	var all errgroup.Group
+	for _, v := range n.volumes {
+		all.Go(func() error { return n.removeFrom(v, groups) })
+	}
+	if err := all.Wait(); err != nil {
+		return err
 	}
 	keys := map[string][]byte{}
 	for _, group := range groups {
-		if r := n.replica(group); r != nil {
-			_ = r.close(false) // its files are about to go
-		}
 		keys[statedb.RecordKey(group)], keys[statedb.CheckpointKey(group)] = nil, nil
-	}
-	for _, v := range n.volumes {
-		var err error
-		for i := 0; i < len(groups) && err == nil; i++ {
-			err = vfs.RemoveAll(v.ReplicaDir(groups[i]))
-		}
-		err = errors.Join(err, vfs.SyncDir(v.PartitionsDir()))
-		if err != nil && v.lost.Load() == nil {
-			return err
-		}
 	}
 	return n.store.Put(keys).Wait()
 }

@@ -16,6 +16,9 @@ import (
 func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 	r := &Replica{node: n, options: options, logger: options.Logger, sampled: options.Logger.Sample(n.sampled)}
 	r.transactions, _ = options.Machine.(Transactions)
+	if n.hungCalls.has(options.Group) {
+		return nil, ErrHung
+	}
 	stored, saved, found, err := n.load(options)
 	if err == nil {
 		r.mu.unstored = !found
@@ -25,16 +28,21 @@ func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 		return nil, err
 	}
 	stored.Restart(r.volume.CacheEpoch)
-	err = r.recover(stored, saved, r.volume.CacheLost)
-	if _, damaged := errors.AsType[*log.CorruptError](err); damaged && !saved.Latest(stored.Meta).Members.OnlyVoter(n.self) {
-		err = r.quarantine(stored, err)
-	} else if damaged {
-		err = fmt.Errorf("%w; see millrace log repair", err)
-	}
+	var openErr error // is read only once openLog has returned
+	err = n.hungCalls.run(r.volume, options.Group, func() { openErr = r.openLog(stored, saved) }, func() {
+		r.releaseMachine()
+		if openErr == nil {
+			_ = r.log().Close() // nothing was appended
+		}
+	})
 	if err != nil {
 		r.volume.replicas.Add(-1)
-		r.releaseMachine()
 		return nil, err
+	}
+	if openErr != nil {
+		r.volume.replicas.Add(-1)
+		r.releaseMachine()
+		return nil, openErr
 	}
 	r.mu.health.toVerify = slices.Clone(r.mu.Damaged)
 	r.ctx, r.stop = context.WithCancel(context.Background())
@@ -48,6 +56,18 @@ func openReplica(n *Node, options ReplicaOptions) (*Replica, error) {
 	}
 	r.mu.syncOnly = follower.NewSyncOnly(r.mu.Record)
 	return r, nil
+}
+
+func (r *Replica) openLog(stored raftlog.Record, saved raftlog.Checkpoint) error {
+	err := r.recover(stored, saved, r.volume.CacheLost)
+	_, damaged := errors.AsType[*log.CorruptError](err)
+	switch {
+	case !damaged:
+		return err
+	case saved.Latest(stored.Meta).Members.OnlyVoter(r.node.self):
+		return fmt.Errorf("%w; see millrace log repair", err)
+	}
+	return r.quarantine(stored, err)
 }
 
 // isNewLocked reports whether the replica has yet to take part in its group.

@@ -120,5 +120,6 @@ func (n *Node) peerState(m Member) membership.PeerState {
 		Up: true, Full: peer.Flags&transport.Full != 0, Stopping: peer.Flags&transport.Stopping != 0,
 		Backlogged: peer.Flags&transport.Backlogged != 0,
 		Stalled:    peer.Flags&transport.Stalled != 0, Withdrawn: peer.Flags&transport.Withdrawn != 0,
+		Answering: peer.Flags&transport.Answering != 0,
 	}
 }

@@ -82,7 +82,7 @@ func (r *Replica) AppendIn(leaderEpoch int32, data batch.Batch, h batch.Header, 
 // admit refuses a batch for which the disk has no room or no answer, and holds one back while the disk is behind.
 func (r *Replica) admit(size int64, essential bool) error {
 	if disk := r.volume.Monitor.State(); disk.AppendsHang && disk.Withdrawn { // until then no client could go elsewhere
-		return errHung
+		return ErrHung
 	}
 	if essential {
 		return r.volume.space.AdmitCopy(size)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,7 +17,8 @@ var (
 	// ErrStalled refuses a change to the cluster's metadata, which this node could not store. Another node may take it.
 	ErrStalled = errors.New("this node's disk is hung or very slow")
 
-	errHung = fmt.Errorf("%w: the partition's disk is hung", ErrStorage)
+	// ErrHung refuses what would wait for a hung disk. It is worth trying again.
+	ErrHung = fmt.Errorf("%w: the partition's disk is hung", ErrStorage)
 )
 
 const (
@@ -32,6 +34,7 @@ const (
 type stalls struct {
 	n              *Node
 	withdrawnPeers atomic.Int32
+	comparing      sync.Mutex   // is held from reading the peers' flags until the monitors have them
 	gaveWayAt      atomic.Int64 // when a leader last stepped down, in Unix milliseconds
 }
 
@@ -52,6 +55,9 @@ func (s *stalls) follow(v *dataDir) {
 			return
 		}
 		s.announce()
+		if changed {
+			s.interrupt()
+		}
 		kept := s.giveWay(v, changed)
 		if kept > 0 && !saidKept {
 			s.n.workers.Go(func() { // the server's output may go to the same disk
@@ -75,6 +81,7 @@ func (s *stalls) announce() {
 	defer s.n.mu.Unlock()
 	all, whole := s.worst(), s.n.Monitor.State().Withdrawn
 	s.n.mesh.SetFlag(transport.Stalled, all.Stalled)
+	s.n.mesh.SetFlag(transport.Answering, all.Answering)
 	s.n.mesh.SetFlag(transport.Withdrawn, whole)
 	s.n.mesh.SetFlag(transport.PartlyWithdrawn, all.Withdrawn && !whole)
 }
@@ -114,18 +121,47 @@ func (s *stalls) peerChanged(before, after transport.PeerState) {
 	} else if lowered&transport.Withdrawn != 0 {
 		s.withdrawnPeers.Add(-1)
 	}
-	for i := 0; raised&transport.Stalled != 0 && i < len(s.n.volumes); i++ {
-		s.n.volumes[i].Monitor.PeerStalled()
+	s.compare(raised&transport.Stalled != 0)
+	s.interrupt()
+}
+
+// compare tells the monitors about the peers' disks.
+func (s *stalls) compare(newStall bool) {
+	s.comparing.Lock()
+	defer s.comparing.Unlock()
+	withdrawn := false
+	for _, peer := range s.n.mesh.Peers() {
+		withdrawn = withdrawn || peer.Up && peer.Flags&withdrawals != 0
 	}
-	if s.n.peers(s.n.self).Stalled {
-		return // this node is no better, so a slow answer is worth waiting for
+	for _, v := range s.n.volumes {
+		v.Monitor.SetPeerWithdrawn(withdrawn)
+		if newStall {
+			v.Monitor.PeerStalled()
+		}
 	}
-	// A request that reached a peer before it withdrew waits for its disk. Any change may have made a sound majority.
+}
+
+// interrupt ends the requests that reached a peer before it withdrew, and wait for its disk. Any change may have made a
+// majority that can do without it. A node that is no better waits for the answer.
+func (s *stalls) interrupt() {
+	own := s.worst()
 	for node, peer := range s.n.mesh.Peers() {
-		if peer.Flags&withdrawals != 0 {
+		better := !own.Stalled || own.Answering && peer.Flags&transport.Answering == 0
+		if better && peer.Flags&withdrawals != 0 {
 			s.n.mesh.Interrupt(node)
 		}
 	}
+}
+
+// canDoWithout reports whether a group has a majority with better disks than a peer's.
+func (s *stalls) canDoWithout(peer transport.PeerState, members Membership) bool {
+	return members.Quorum(s.n.peers.Sound) || peer.Flags&transport.Answering == 0 && members.Quorum(s.n.peers.Answers)
+}
+
+// witnessesRefuse reports whether a request to a witness is turned away because it would wait for the disk.
+func (s *stalls) witnessesRefuse() bool {
+	disk := s.n.Monitor.State()
+	return disk.Hung && disk.Withdrawn
 }
 
 // Disk is the worse of the replica's own data directory and the one that holds its term and vote.

@@ -3,7 +3,6 @@ package replication
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -71,14 +70,18 @@ func (n *Node) volumeByID(id string) *dataDir {
 func (n *Node) chooseVolume(group string) *dataDir {
 	usable := slices.DeleteFunc(slices.Clone(n.volumes), func(v *dataDir) bool { return v.lost.Load() != nil })
 	stalled := func(v *dataDir) bool { return v.Monitor.State().Stalled }
+	hung := func(v *dataDir) bool { return v.Monitor.State().Hung }
 	if sound := slices.DeleteFunc(slices.Clone(usable), stalled); len(sound) > 0 && group != ControllerGroup {
 		usable = sound
 	}
 	// A run that ended before the replica's first vote may have left its directory.
 	for i := 0; i < len(usable) && len(usable) > 1; i++ {
-		if _, err := os.Stat(usable[i].ReplicaDir(group)); err == nil || group == ControllerGroup {
+		if group == ControllerGroup || n.holdsFiles(usable[i], group) {
 			usable = usable[i : i+1]
 		}
+	}
+	if answering := slices.DeleteFunc(slices.Clone(usable), hung); len(answering) > 0 {
+		usable = answering
 	}
 	weight := func(v *dataDir) int {
 		if v.space.Low() {
@@ -91,6 +94,35 @@ func (n *Node) chooseVolume(group string) *dataDir {
 	v := slices.MinFunc(usable, func(a, b *dataDir) int { return weight(a) - weight(b) })
 	v.replicas.Add(1)
 	return v
+}
+
+// holdsFiles is false for a directory that is hung.
+func (n *Node) holdsFiles(v *dataDir, group string) bool {
+	var statErr error
+	path := v.ReplicaDir(group)
+	err := n.hungCalls.run(v, path, func() { _, statErr = vfs.Stat(path) }, func() {})
+	return err == nil && statErr == nil
+}
+
+// removeFrom stops those of the replicas that run in a directory, and durably deletes the groups' files there.
+func (n *Node) removeFrom(v *dataDir, groups []string) (err error) {
+	if v.Monitor.State().Hung && v.lost.Load() == nil {
+		return ErrHung
+	}
+	for _, group := range groups {
+		if r := n.replica(group); r != nil && r.volume == v {
+			_ = r.close(false) // its files are about to go
+		}
+	}
+	for i := 0; i < len(groups) && err == nil; i++ {
+		err = vfs.RemoveAll(v.ReplicaDir(groups[i]))
+	}
+	// The sync is needed even if there were none: an earlier try may have removed them.
+	err = errors.Join(err, vfs.SyncDir(v.PartitionsDir()))
+	if v.lost.Load() != nil {
+		return nil
+	}
+	return err
 }
 
 // locate finds a replica's directory. One whose directory has gone starts uninitialized in another, with its

@@ -53,7 +53,13 @@ type Facts struct {
 }
 
 // StandsAside reports whether the replica leaves its group to the others, because its disk has stalled and theirs have not.
-func (f Facts) StandsAside() bool { return f.Disk.Withdrawn && f.Log.Members().Quorum(f.Peers.Sound) }
+// An unresponsive disk gives way to slow ones too.
+func (f Facts) StandsAside() bool {
+	if f.Disk.Unresponsive {
+		return f.Log.Members().Quorum(f.Peers.Answers)
+	}
+	return f.Disk.Withdrawn && f.Log.Members().Quorum(f.Peers.Sound)
+}
 
 // HasLeader reports whether a live node announces a term that is not behind.
 func (f Facts) HasLeader() bool { return f.AnnouncedTerm > 0 && f.AnnouncedTerm >= f.Term }

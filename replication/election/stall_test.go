@@ -14,18 +14,22 @@ func TestAStalledReplicaLeavesElectionsToASoundMajority(t *testing.T) {
 	record, checkpoint := raftlog.Bootstrap(membership.Membership{Voters: voters}, "")
 	slow := stall.State{Stalled: true, Failing: true, Withdrawn: true}
 	hung := slow.With(stall.State{Hung: true})
+	unresponsive := hung.With(stall.State{Stalled: true, Unresponsive: true})
 	for name, c := range map[string]struct {
 		disk         stall.State
 		stalledNodes membership.NodeID // from 1 up to this
+		answering    membership.NodeID // one of those, or zero
 		soon, later  bool              // it votes and campaigns
 	}{
-		"hung":              {hung, 1, false, false},
-		"slow":              {slow, 1, false, true},
-		"no sound majority": {hung, 2, true, true},
+		"hung":              {hung, 1, 0, false, false},
+		"slow":              {slow, 1, 0, false, true},
+		"no sound majority": {unresponsive, 2, 0, true, true},
+		"hung beside slow":  {unresponsive, 2, 2, false, false},
+		"slow beside slow":  {slow, 2, 2, true, true},
 	} {
 		f := Facts{Self: voters[0], Term: 1, Log: raftlog.View{Meta: record.Meta, Applied: &checkpoint.Applied}, Disk: c.disk}
 		f.Peers = func(m membership.Member) membership.PeerState {
-			return membership.PeerState{Up: true, Stalled: m.Node <= c.stalledNodes}
+			return membership.PeerState{Up: true, Stalled: m.Node <= c.stalledNodes, Answering: m.Node == c.answering}
 		}
 		var candidacy Candidacy
 		began := time.Unix(1, 0)

@@ -18,3 +18,15 @@ func TestAWithdrawnVoterMakesOnlyASoundMajoritySyncOnly(t *testing.T) {
 		}
 	}
 }
+
+func TestASlowMajorityDoesWithoutOnlyAHungVoter(t *testing.T) {
+	members := membership.Membership{Voters: []membership.Member{{Node: 1}, {Node: 2}, {Node: 3}}}
+	for _, hung := range []bool{false, true} {
+		peers := membership.Peers(func(m membership.Member) membership.PeerState {
+			return membership.PeerState{Up: true, Stalled: true, Withdrawn: true, Answering: m.Node != 1 || !hung}
+		}).Among(members.Voters[2], members)
+		if got := WantsSyncOnly(members, peers, false); got != hung || !peers.Up(members.Voters[1]) {
+			t.Errorf("where hung is %v, sync-only is %v, and the slow voter is %+v", hung, got, peers(members.Voters[1]))
+		}
+	}
+}

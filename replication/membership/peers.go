@@ -10,6 +10,8 @@ type PeerState struct {
 	// Stalled says that one of its disks is hung or very slow. Withdrawn adds that all its replicas need that disk, and
 	// leave the groups that can do without them.
 	Stalled, Withdrawn bool
+	// Answering says that its stalled disks are slow, and none is hung.
+	Answering bool
 }
 
 // Peers is a node's failure detector, which also answers for the node itself, and for a witness as for its Host. It
@@ -31,14 +33,21 @@ func (p Peers) Sound(m Member) bool {
 	return state.Up && !state.Stalled
 }
 
+// Answers reports whether a member is up, with no disk that is worse than slow.
+func (p Peers) Answers(m Member) bool {
+	state := p(m)
+	return state.Up && (!state.Stalled || state.Answering)
+}
+
 // Among is the detector as one member of a group uses it. While a majority of the voters is sound, another member
-// that has withdrawn counts as down.
+// that has withdrawn counts as down. While a majority only answers, one does that has withdrawn and does not answer.
 func (p Peers) Among(self Member, members Membership) Peers {
-	if !members.Quorum(p.Sound) {
+	if !members.Quorum(p.Answers) {
 		return p
 	}
+	needsSlow := !members.Quorum(p.Sound)
 	return func(m Member) PeerState {
-		if state := p(m); !state.Withdrawn || m.Node == self.Node {
+		if state := p(m); !state.Withdrawn || needsSlow && state.Answering || m.Node == self.Node {
 			return state
 		}
 		return PeerState{}

@@ -16,7 +16,7 @@ type belief struct {
 // status is what a node says of itself.
 func (r *replica) status() belief {
 	state := membership.PeerState{Up: true, Full: r.node.full, Stopping: r.stopping, Backlogged: r.node.backloggedUntil > 0}
-	state.Stalled, state.Withdrawn = r.node.stall.Stalled, r.node.stall.Withdrawn
+	state.Stalled, state.Withdrawn, state.Answering = r.node.stall.Stalled, r.node.stall.Withdrawn, r.node.stall.Answering
 	return belief{r, state, r.announced}
 }
 

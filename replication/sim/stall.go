@@ -85,7 +85,7 @@ func (r *replica) refusesRequests() bool {
 }
 
 // checkHungLeader wants another replica to take over from a leader whose disk hangs, with no report of a loss, and the
-// first to come back unaided.
+// first to come back unaided. Another voter's disk may be reported as very slow meanwhile.
 func (w *world) checkHungLeader() {
 	if !w.upgraded || len(w.target.Voters) < 3 || !w.chance(0.3) {
 		return
@@ -97,6 +97,10 @@ func (w *world) checkHungLeader() {
 	n.disk.hungUntil = w.elapsed + takeoverTime + time.Second
 	old.r.after(0, func() { old.produce(true) })
 	w.monitor(n, defaultTick)
+	if other := w.nodes[pick(w, w.target.Voters...).Node]; other != n && !other.monitored && !other.release && w.chance(0.5) {
+		w.setStall(other, stall.State{Stalled: true, Failing: true, Withdrawn: w.chance(0.5), Answering: true})
+		w.schedule(takeoverTime, nil, func() { w.setStall(other, stall.State{}) })
+	}
 	deadline := w.elapsed + takeoverTime
 	if !w.runUntil(takeoverTime, func() bool { return w.serving() && w.leader().r != old.r }) {
 		w.failf(NoProgress, "nobody has taken over from n%d, whose disk hangs", n.id)

@@ -36,6 +36,8 @@ type Observation struct {
 	Probing bool
 	// PeerStalled says that another node has just reported a stall.
 	PeerStalled bool
+	// PeerWithdrawn says that a disk of another node is withdrawn.
+	PeerWithdrawn bool
 }
 
 // State is the verdict on a disk. Its zero value is a sound one.
@@ -48,15 +50,25 @@ type State struct {
 	Hung bool
 	// AppendsHang says that an append would wait too.
 	AppendsHang bool
-	// Withdrawn says that its replicas leave the groups that can do without them.
+	// Withdrawn says that its replicas leave the groups that can do without them. A disk that is merely no
+	// better than a peer's is never withdrawn.
 	Withdrawn bool
+	// Answering says that a probe has returned in time since the stall began, and that nothing has hung since.
+	Answering bool
+	// Unresponsive says that the disk has stayed hung for long enough that a peer's would be hung too if the cause were
+	// shared, and has not been Answering since. Even slow disks are then better. It implies Withdrawn.
+	Unresponsive bool
 }
+
+func (s State) answers() bool { return !s.Stalled || s.Answering }
 
 // With is the state of something that needs both disks.
 func (s State) With(other State) State {
 	return State{
 		Stalled: s.Stalled || other.Stalled, Failing: s.Failing || other.Failing, Hung: s.Hung || other.Hung,
 		AppendsHang: s.AppendsHang || other.AppendsHang, Withdrawn: s.Withdrawn || other.Withdrawn,
+		Answering:    (s.Answering || other.Answering) && s.answers() && other.answers(),
+		Unresponsive: s.Unresponsive || other.Unresponsive,
 	}
 }
 
@@ -68,8 +80,10 @@ type Detector struct {
 	probeAge   int  // ticks since the last probe began
 	lastQuick  bool // the last probe that returned was quick
 	comparing  bool // a peer has stalled, so the next probe must be quick
+	compared   bool // the stall rests on that comparison alone
+	hungTicks  int  // in a row
 	slowTicks  int  // taken by the slow probes in a row
-	quickTicks int  // since the disk was last failing
+	quickTicks int  // since there was last a reason for the stall
 	stateAge   int  // ticks since Stalled changed
 	hold       int  // zero until the first stall
 }
@@ -82,16 +96,22 @@ func (d *Detector) Tick(o Observation) (state State, probe bool) {
 	late := d.probing && d.probeAge > quickProbe
 	// Where the cause is shared, every node must say so before the first withdraws.
 	noBetterThanPeer := d.comparing && late
+	answered := d.probing && !o.Probing && d.probeAge < TicksPerTimeout
 	if d.probing && !o.Probing {
 		d.endProbe()
 	}
 	appendsHang := o.OldestAppend >= TicksPerTimeout
 	hung := appendsHang || o.OldestCall >= longestCall || d.probing && d.probeAge >= TicksPerTimeout
-	if !d.state.Stalled && (hung || noBetterThanPeer || d.slowTicks >= slowFor) {
+	faulty := hung || d.slowTicks >= slowFor
+	if !d.state.Stalled && (faulty || noBetterThanPeer) {
 		d.beginStall()
 	}
 	if d.state.Stalled {
-		d.followStall(hung, appendsHang, hung || late || !d.lastQuick)
+		d.compared = d.compared && !faulty
+		d.followStall(State{
+			Stalled: true, Failing: hung || late || !d.lastQuick, Hung: hung, AppendsHang: appendsHang,
+			Answering: !hung && (answered || d.state.Answering),
+		}, o.PeerWithdrawn)
 	}
 	probe = !d.probing && d.probeAge >= d.probeInterval(o)
 	if probe {
@@ -115,20 +135,27 @@ func (d *Detector) beginStall() {
 	} else {
 		d.hold = firstHold
 	}
-	d.state.Stalled, d.stateAge, d.lastQuick = true, 0, false
+	d.state.Stalled, d.stateAge, d.lastQuick, d.compared = true, 0, false, true
 }
 
-func (d *Detector) followStall(hung, appendsHang, failing bool) {
+// followStall adds to a state what depends on how long it has lasted.
+func (d *Detector) followStall(next State, peerWithdrawn bool) {
 	d.quickTicks++
-	if failing {
+	slow := d.slowTicks > 0 || d.probing && d.probeAge > slowProbe
+	if d.stateAge == 0 || next.Failing && (!d.compared || slow || peerWithdrawn) {
 		d.quickTicks = 0
+	}
+	d.hungTicks++
+	if !next.Hung {
+		d.hungTicks = 0
 	}
 	if d.quickTicks >= d.hold {
 		d.state, d.stateAge = State{}, 0
 		return
 	}
-	withdrawn := d.state.Withdrawn || failing && d.stateAge >= withdrawAfter
-	d.state = State{Stalled: true, Failing: failing, Hung: hung, AppendsHang: appendsHang, Withdrawn: withdrawn}
+	next.Withdrawn = d.state.Withdrawn || next.Failing && !d.compared && d.stateAge >= withdrawAfter
+	next.Unresponsive = !next.Answering && (d.state.Unresponsive || d.hungTicks > withdrawAfter)
+	d.state = next
 }
 
 // probeInterval is the least time from the start of one probe to that of the next.

@@ -3,6 +3,7 @@ package stall
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -15,6 +16,7 @@ type phase struct {
 	probeTakes  int  // whole ticks
 	sync, write bool // such a call is in progress throughout
 	peerStalls  bool // at the first tick
+	peerIsOut   bool // it is withdrawn throughout
 }
 
 // run gives each tick's state. A probe ends once it has lasted as long as the present phase's do.
@@ -23,7 +25,7 @@ func run(phases ...phase) (states []State, probes int) {
 	var o Observation
 	probeAge := 0
 	for _, p := range phases {
-		o.OldestAppend, o.OldestCall, o.PeerStalled = 0, 0, p.peerStalls
+		o.OldestAppend, o.OldestCall, o.PeerStalled, o.PeerWithdrawn = 0, 0, p.peerStalls, p.peerIsOut
 		for range p.ticks {
 			if p.write {
 				o.OldestAppend++
@@ -78,8 +80,13 @@ func TestTranscripts(t *testing.T) {
 		"a hiccup":                      {[]phase{well(10), hung(20), well(100)}, ""},
 		"a stall that ends at once":     {[]phase{well(10), hung(23), well(100)}, "32 stalled, 54 recovered"},
 		"very slow, and then only busy": {[]phase{{ticks: 100, sync: true, probeTakes: 12}, {ticks: 500, probeTakes: 7}}, "57 stalled, 67 withdrawn"},
-		"no better than a peer":         {[]phase{well(10), {ticks: 30, probeTakes: 7, peerStalls: true}}, "17 stalled, 27 withdrawn"},
-		"better than a peer":            {[]phase{well(10), {ticks: 30, peerStalls: true}, {ticks: 200, probeTakes: 7}}, ""},
+		"no better than a peer":         {[]phase{well(10), {ticks: 300, probeTakes: 7, peerStalls: true, peerIsOut: true}}, "17 stalled"},
+		"a busy disk after a peer's stall": {
+			[]phase{well(10), {ticks: 90, probeTakes: 7, peerStalls: true, peerIsOut: true}, {ticks: 300, probeTakes: 7}},
+			"17 stalled, 120 recovered",
+		},
+		"as slow as a peer":  {[]phase{well(10), {ticks: 300, probeTakes: 12, peerStalls: true}}, "17 stalled, 63 withdrawn"},
+		"better than a peer": {[]phase{well(10), {ticks: 30, peerStalls: true}, {ticks: 200, probeTakes: 7}}, ""},
 		"a relapse doubles the wait": {
 			[]phase{well(10), hung(90), well(100), hung(100), well(2000), hung(100), well(100)},
 			"32 stalled, 42 withdrawn, 121 recovered, 222 stalled, 232 withdrawn, 341 recovered, 2322 stalled, 2332 withdrawn, 2421 recovered",
@@ -88,6 +95,33 @@ func TestTranscripts(t *testing.T) {
 		states, _ := run(c.phases...)
 		if got := transcript(states); got != c.want {
 			t.Errorf("%s: %q, not %q", name, got, c.want)
+		}
+	}
+}
+
+// A leader gives way to slow disks only while its own is Unresponsive and theirs are Answering.
+func TestOnlyAMuchBetterDiskAnswersBesideAnUnresponsiveOne(t *testing.T) {
+	for _, c := range []struct {
+		leader, peer int // ticks that probes take
+		want         bool
+	}{
+		{never, 7, true},
+		{never, 17, true},
+		{40, 7, true},
+		{never, never, false},
+		{40, 40, false},
+		{24, 17, false},
+		{17, 7, false},
+	} {
+		leader, _ := run(phase{ticks: 400, sync: c.leader == never, probeTakes: c.leader}, phase{ticks: 400, probeTakes: c.leader})
+		stalledAt := slices.IndexFunc(leader, func(s State) bool { return s.Stalled })
+		peer, _ := run(phase{ticks: stalledAt}, phase{ticks: 800, probeTakes: c.peer, peerStalls: true, peerIsOut: true})
+		givesWay := false
+		for i := range leader {
+			givesWay = givesWay || leader[i].Unresponsive && peer[i].answers()
+		}
+		if givesWay != c.want {
+			t.Errorf("with probes of %d ticks beside %d, giving way is %v", c.leader, c.peer, givesWay)
 		}
 	}
 }
@@ -112,7 +146,8 @@ func TestAnyHistoryEndsAsTheDiskDoes(t *testing.T) {
 		stalledFor := 0
 		for i, s := range states {
 			switch {
-			case !s.Stalled && s != State{}, s.Hung && !s.Failing, s.AppendsHang && !s.Hung:
+			case !s.Stalled && s != State{}, s.Hung && !s.Failing, s.AppendsHang && !s.Hung,
+				s.Answering && (s.Hung || s.Unresponsive), s.Unresponsive && !s.Withdrawn:
 				t.Fatalf("seed %d: tick %d has the state %+v", seed, i, s)
 			case s.Withdrawn && stalledFor < withdrawAfter, !s.Stalled && stalledFor > 0 && stalledFor < firstHold:
 				t.Fatalf("seed %d: tick %d has the state %+v after a stall of %d", seed, i, s, stalledFor)
@@ -126,7 +161,7 @@ func TestAnyHistoryEndsAsTheDiskDoes(t *testing.T) {
 			t.Fatalf("seed %d: a sound disk has not recovered", seed)
 		}
 		states, _ = run(append(phases, phase{ticks: doubtInterval + suspiciousCall + TicksPerTimeout + withdrawAfter, probeTakes: never, sync: true})...)
-		if last := states[len(states)-1]; !last.Withdrawn || !last.Hung {
+		if last := states[len(states)-1]; !last.Unresponsive || !last.Hung {
 			t.Fatalf("seed %d: a hung disk has the state %+v", seed, last)
 		}
 	}

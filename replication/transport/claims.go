@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// Flags are what a node says of itself.
+// Flags are what a node says of itself. All eight bits are in use, and older nodes cannot decode a ninth.
 type Flags uint8
 
 // The flags.
@@ -22,6 +22,7 @@ const (
 	Stalled                           // one of its data directories is hung or very slow
 	PartlyWithdrawn                   // the replicas in such a directory leave the groups that can do without them
 	Withdrawn                         // all its replicas do, since that directory holds their terms and votes
+	Answering                         // its stalled disks are slow, and none is hung
 )
 
 // Claim says that a node leads a group. Its slice is shared, and never written.

@@ -25,7 +25,7 @@ type Monitor struct {
 	state   atomic.Pointer[stall.State]
 	changed chan struct{}
 
-	probing, peerStalled atomic.Bool
+	probing, peerStalled, peerWithdrawn atomic.Bool
 
 	stop    chan struct{}
 	workers sync.WaitGroup
@@ -66,6 +66,13 @@ func (m *Monitor) PeerStalled() {
 	}
 }
 
+// SetPeerWithdrawn says whether a disk of any other node is withdrawn.
+func (m *Monitor) SetPeerWithdrawn(withdrawn bool) {
+	if m != nil {
+		m.peerWithdrawn.Store(withdrawn)
+	}
+}
+
 // Close waits for a probe that is in progress. The State is kept up to date meanwhile.
 func (m *Monitor) Close() {
 	close(m.stop)
@@ -85,7 +92,9 @@ func (m *Monitor) run(calls *vfs.Calls, interval time.Duration) {
 		}
 		// A timer's goroutine runs ahead of the queue in which those wait whose calls have returned.
 		runtime.Gosched()
-		seen := stall.Observation{Probing: m.probing.Load(), PeerStalled: m.peerStalled.Swap(false)}
+		seen := stall.Observation{
+			Probing: m.probing.Load(), PeerStalled: m.peerStalled.Swap(false), PeerWithdrawn: m.peerWithdrawn.Load(),
+		}
 		seen.OldestAppend, seen.OldestCall = calls.Sample()
 		state, probe := detector.Tick(seen)
 		m.publish(state)
