@@ -249,7 +249,7 @@ func TestACLsWaitForEveryNodeToBeUpgraded(t *testing.T) {
 	}
 }
 
-func TestANodeThatMissedARevocationDoesNotServeByItsOldACLs(t *testing.T) {
+func startGuardedCluster(t *testing.T, stallTimeout time.Duration) ([]Options, []guarded) {
 	peers, options, nodes := map[int32]string{}, make([]Options, 3), make([]guarded, 3)
 	var held []net.Listener
 	for i := range options {
@@ -257,6 +257,7 @@ func TestANodeThatMissedARevocationDoesNotServeByItsOldACLs(t *testing.T) {
 		must(t, err)
 		peers[int32(i+1)], held, options[i] = l.Addr().String(), append(held, l), guardedOptions(t)
 		options[i].Config.NodeID, options[i].Config.Peers, options[i].Config.PeerTimeout = int32(i+1), peers, 500*time.Millisecond
+		options[i].Config.DiskStallTimeout = stallTimeout
 	}
 	for i := range nodes {
 		must(t, held[i].Close())
@@ -265,6 +266,11 @@ func TestANodeThatMissedARevocationDoesNotServeByItsOldACLs(t *testing.T) {
 	for _, g := range nodes {
 		g.until("the cluster", func() bool { return g.Ready() == nil && g.controller.State().Version >= metadata.SecurityVersion })
 	}
+	return options, nodes
+}
+
+func TestANodeThatMissedARevocationDoesNotServeByItsOldACLs(t *testing.T) {
+	options, nodes := startGuardedCluster(t, time.Minute)
 	allowed := func() bool {
 		return nodes[2].Allows(auth.Identity{Principal: auth.Anonymous, Host: "127.0.0.1"}, acl.Describe, acl.Cluster, acl.ClusterName)
 	}

@@ -67,6 +67,7 @@ func (c *conn) deleteTopics(request *kmsg.DeleteTopicsRequest, response *kmsg.De
 		response.Topics = append(response.Topics, reply)
 	}
 	c.reconcile(ctx)
+	c.partitions.AwaitPurge(ctx)
 }
 
 // judgeDoomed tells only a client that may describe a topic whether it exists, or what its name is.

@@ -24,9 +24,8 @@ func (b *Broker) userDirectory() authn.Directory {
 		return authn.Directory{}
 	}
 	current := b.registered.Load() // an older state may lack users that the cluster has
-	state := b.controller.State()
-	directory := authn.Directory{Users: state.Users, SaltKey: state.SaltKey()}
-	if state.Users == nil && current {
+	directory := authn.Directory{Users: b.accessState().Users, SaltKey: b.controller.State().SaltKey()}
+	if directory.Users == nil && current {
 		directory.Users = b.firstUsers
 	}
 	return directory

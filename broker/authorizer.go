@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"millrace/broker/acl"
 	"millrace/broker/audit"
 	"millrace/broker/auth"
@@ -69,12 +71,12 @@ func (a *authorizer) follow(latest func() *metadata.State, confirmed bool) {
 	}
 }
 
-func (b *Broker) openAccess() (err error) {
+func (b *Broker) openAccess(auditLogger zerolog.Logger) (err error) {
 	settings := b.config.Access
 	if b.authorizer = newAuthorizer(settings); b.authorizer == nil && settings.AuditFile == "" {
 		return nil
 	}
-	if b.audit, err = audit.Open(settings.AuditFile, b.logger); err == nil {
+	if b.audit, err = audit.Open(settings.AuditFile, auditLogger); err == nil {
 		b.workers.Go(func() { b.audit.Run(b.ctx) })
 	}
 	return err
@@ -94,7 +96,7 @@ func (b *Broker) confirmACLs() error {
 			return errStaleACLs
 		}
 	}
-	b.authorizer.follow(b.controller.State, true)
+	b.authorizer.follow(b.accessState, true)
 	return nil
 }
 

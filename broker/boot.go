@@ -124,7 +124,12 @@ func (b *Broker) openCluster(origin replication.Origin) (err error) {
 	close(b.opened)
 	b.reconcile(b.ctx)
 	b.recovered.Store(true)
-	b.workers.Go(b.followMetadata)
+	changed := make(chan struct{}, 1)
+	b.workers.Go(func() { b.followAccess(changed) })
+	b.workers.Go(func() { b.followMetadata(changed) })
+	if b.peerListener != nil {
+		b.workers.Go(func() { b.remoteAccess.follow(b) })
+	}
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -28,6 +29,8 @@ import (
 type Options struct {
 	Config config.Broker
 	Logger zerolog.Logger
+	// AuditLogger, if set, takes Logger's place for audit lines. It may wait, since they are written under no lock.
+	AuditLogger *zerolog.Logger
 }
 
 // Broker is a running node.
@@ -54,6 +57,7 @@ type Broker struct {
 	groups       *groupCoordinator
 	transactions *txnCoordinator
 	authorizer   *authorizer
+	remoteAccess remoteAccess
 	audit        *audit.Log
 	quotas       *quota.Limiter
 	throttled    [len(quota.Keys)]throttleCount
@@ -99,7 +103,7 @@ func Start(options Options) (*Broker, error) {
 	b.ctx, b.stop = context.WithCancel(context.Background())
 	b.close = sync.OnceValue(func() error { return b.monitors.awaitStop(b.shutDown) })
 	b.unready.Store(new(errors.New("starting")))
-	err := b.start()
+	err := b.start(*cmp.Or(options.AuditLogger, &options.Logger))
 	if err == nil {
 		b.workers.Go(func() { b.fail(b.boot()) })
 		err = <-b.settled
@@ -127,7 +131,7 @@ func (b *Broker) fail(err error) {
 	}
 }
 
-func (b *Broker) start() (err error) {
+func (b *Broker) start(auditLogger zerolog.Logger) (err error) {
 	b.memory = newRequestMemory(b.config.Limits.RequestMemoryBytes)
 	b.limits = requestLimits{entries: b.config.MaxRequestEntries(), workBytes: max(b.memory.size, minWorkLimit)}
 	b.maxPartitions = newPartitionLimit(b)
@@ -136,7 +140,7 @@ func (b *Broker) start() (err error) {
 	}
 	b.workers.Go(b.watchStalls)
 	b.workers.Go(func() { confirmGroupTopics(b) })
-	if err := b.openAccess(); err != nil {
+	if err := b.openAccess(auditLogger); err != nil {
 		return err
 	}
 	if err := b.openPorts(); err != nil {
@@ -226,6 +230,9 @@ func (b *Broker) shutDown() (err error) {
 	b.audit.Close()
 	if b.groups != nil {
 		b.closeCoordinators() // in case they were opened meanwhile
+	}
+	if b.partitions != nil {
+		b.partitions.Close()
 	}
 	err = b.closeStorage()
 	b.monitors.close()

@@ -30,6 +30,8 @@ type peerRequest struct {
 	Syncs    []txn.Sync      `json:"syncs,omitempty"` // from metadata.DurableVersion on
 
 	PartitionLimit bool `json:"partitionLimit,omitempty"` // likewise
+	// Access is the digest of the rules that the asker has, or empty. Older releases refuse it as unknown.
+	Access *string `json:"access,omitempty"`
 }
 
 type peerReply struct {
@@ -46,7 +48,8 @@ type peerReply struct {
 	Frame    []byte                          `json:"frame,omitempty"` // the reply to a relayed request
 	Findings console.Findings                `json:"findings,omitzero"`
 
-	PartitionLimit int `json:"partitionLimit,omitempty"` // by this node's own setting and memory
+	PartitionLimit int          `json:"partitionLimit,omitempty"` // by this node's own setting and memory
+	Access         *accessRules `json:"access,omitempty"`
 }
 
 var errUnknownRequest = errors.New("an unknown request")
@@ -113,6 +116,8 @@ func (b *Broker) servePeer(ctx context.Context, request peerRequest) (reply peer
 		reply.Frame, err = b.serveRelayed(*request.Relay)
 	case request.Survey != nil:
 		reply.Findings = b.surveyNode(*request.Survey)
+	case request.Access != nil:
+		reply.Access, err = b.remoteAccess.serve(b, *request.Access)
 	case request.PartitionLimit:
 		reply.PartitionLimit = b.maxPartitions.own
 	default:

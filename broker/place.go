@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"millrace/broker/metadata"
-	"millrace/broker/placement"
 	"millrace/broker/partition"
+	"millrace/broker/placement"
 	"millrace/protocol"
 	"millrace/replication"
 )

@@ -25,15 +25,40 @@ const (
 	reportsPerCommand = 4000
 )
 
-func (b *Broker) followMetadata() {
+// followAccess touches no disk and takes no lock that is held across one, so that a revocation waits for none. It
+// passes each change of the metadata on.
+func (b *Broker) followAccess(changed chan struct{}) {
+	expiry := time.NewTicker(retryInterval)
+	defer expiry.Stop()
+	for {
+		select {
+		case <-b.controller.Changed():
+			offer(changed, struct{}{})
+		case <-expiry.C:
+			b.quotas.Expire(time.Now())
+		case <-b.ctx.Done():
+			return
+		}
+		b.applyAccess()
+	}
+}
+
+// applyAccess puts the latest ACLs, users and quotas into force.
+func (b *Broker) applyAccess() {
+	b.authorizer.follow(b.accessState, false)
+	b.conns.logins.follow(b.allUsers)
+	b.followQuotas()
+}
+
+func (b *Broker) followMetadata(changed <-chan struct{}) {
 	retry := time.NewTicker(retryInterval)
 	defer retry.Stop()
 	for {
 		select {
-		case <-b.controller.Changed():
+		case <-changed:
+		case <-b.partitions.Purged():
 		case <-retry.C:
 			b.partitions.Retry()
-			b.quotas.Expire(time.Now())
 			b.checkOwnDirectory()
 		case <-b.ctx.Done():
 			return
@@ -45,14 +70,12 @@ func (b *Broker) followMetadata() {
 
 // reconcile puts the latest metadata into force on this node.
 func (b *Broker) reconcile(ctx context.Context) {
-	b.authorizer.follow(b.controller.State, false) // a revocation waits for no disk
-	b.conns.logins.follow(b.allUsers)
-	b.followQuotas()
+	b.applyAccess()
 	if b.controller.Stalled() {
 		return // followMetadata tries again
 	}
 	b.partitions.Reconcile(ctx, func() (*metadata.State, error) {
-		defer b.authorizer.follow(b.controller.State, false) // no topic appears before the ACLs that preceded it
+		defer b.authorizer.follow(b.accessState, false) // no topic appears before the ACLs that preceded it
 		state := b.controller.State()
 		addresses := map[metadata.NodeID]string{}
 		for id, n := range state.Nodes {

@@ -227,7 +227,7 @@ func (c *Cluster) shutDown() error {
 	close(c.closing)
 	c.watchers.Wait()
 	err := broker.CloseTogether(c.brokers)
-	if c.temporary {
+	if c.temporary && !errors.Is(err, broker.ErrStopAbandoned) { // the removal would wait for the same disk
 		err = errors.Join(err, os.RemoveAll(c.dir))
 	}
 	if failure := c.failure.Load(); failure != nil {

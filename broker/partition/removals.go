@@ -1,17 +1,33 @@
 package partition
 
 import (
+	"context"
+	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"millrace/broker/metadata"
+	"millrace/replication"
 )
 
-// removals carries out the controller's orders to one member: a node's replicas, or its witnesses.
+// stallCheckInterval is how often AwaitPurge looks at the verdicts on the disks.
+const stallCheckInterval = 100 * time.Millisecond
+
+// errRemoving keeps a group closed while an earlier order is carried out. That order may no longer stand: a node can
+// restart after it has reported a removal, and begin it again before it hears that the report was taken.
+var errRemoving = errors.New("this node is still deleting what it had of the partition before")
+
+// removals carries out the controller's orders to one member: a node's replicas, or its witnesses. Set.mu guards it.
 type removals struct {
-	member metadata.Member
-	remove func(groups []string) error
-	done   map[string]bool // groups that are deleted here, and whose orders still stand
+	member  metadata.Member
+	remove  func(groups []string) error
+	running map[string]chan struct{} // by group; each is closed when its removal has ended
+	done    map[string]bool          // groups that are deleted here, and whose orders still stand
+}
+
+func newRemovals(member metadata.Member, remove func(groups []string) error) *removals {
+	return &removals{member: member, remove: remove, running: map[string]chan struct{}{}, done: map[string]bool{}}
 }
 
 // follow forgets the orders that no longer stand.
@@ -19,35 +35,81 @@ func (r *removals) follow(state *metadata.State) {
 	maps.DeleteFunc(r.done, func(group string, _ bool) bool { return !slices.Contains(state.Removals[group], r.member) })
 }
 
-func (r *removals) carryOut(state *metadata.State) error {
-	var groups []string
+// begin takes on the orders that are neither running nor done.
+func (r *removals) begin(state *metadata.State) (groups []string) {
+	ended := make(chan struct{})
 	for group, members := range state.Removals {
-		if slices.Contains(members, r.member) && !r.done[group] {
-			groups = append(groups, group)
+		if slices.Contains(members, r.member) && !r.done[group] && r.running[group] == nil {
+			groups, r.running[group] = append(groups, group), ended
 		}
 	}
-	if len(groups) == 0 {
-		return nil
-	}
-	if err := r.remove(groups); err != nil {
-		return err
-	}
-	for _, group := range groups {
-		r.done[group] = true
-	}
-	return nil
+	return groups
 }
 
-// Purge deletes the replicas and witnesses that the current view orders this node to. It returns all such orders
-// that have been carried out.
+// end follows the removal of what begin has returned.
+func (r *removals) end(groups []string, removed bool) {
+	close(r.running[groups[0]])
+	for _, group := range groups {
+		delete(r.running, group)
+		if removed {
+			r.done[group] = true
+		}
+	}
+}
+
+// Purge begins to delete the replicas and witnesses that the current view orders this node to, and waits for no disk.
+// It returns all such orders that have been carried out.
 func (s *Set) Purge() (reports []metadata.Removed) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, r := range s.removals {
-		if err := r.carryOut(s.View().State); err != nil {
-			s.noisy.Error().Err(err).Msg("cannot delete a replica or a witness yet")
+	for _, r := range []*removals{s.replicaRemovals, s.witnessRemovals} {
+		if groups := r.begin(s.View().State); len(groups) > 0 {
+			s.removers.Go(func() { s.carryOut(r, groups) })
 		}
 		reports = append(reports, metadata.Removed{Member: r.member, Groups: slices.Sorted(maps.Keys(r.done))})
 	}
 	return reports
 }
+
+func (s *Set) carryOut(r *removals, groups []string) {
+	err := r.remove(groups)
+	s.mu.Lock()
+	r.end(groups, err == nil)
+	r.follow(s.View().State)
+	s.mu.Unlock()
+	if err != nil {
+		s.noisy.Error().Err(err).Msg("cannot delete a replica or a witness yet")
+		return
+	}
+	select {
+	case s.purged <- struct{}{}:
+	default:
+	}
+}
+
+// Purged is signalled when Purge has more to report. It serves one receiver.
+func (s *Set) Purged() <-chan struct{} { return s.purged }
+
+// AwaitPurge waits for the removals that have begun, unless a disk has stalled.
+func (s *Set) AwaitPurge(ctx context.Context) {
+	s.mu.Lock()
+	running := slices.AppendSeq(slices.Collect(maps.Values(s.replicaRemovals.running)), maps.Values(s.witnessRemovals.running))
+	s.mu.Unlock()
+	ticker := time.NewTicker(stallCheckInterval)
+	defer ticker.Stop()
+	for len(running) > 0 {
+		select {
+		case <-running[0]:
+			running = running[1:]
+		case <-ticker.C:
+			if slices.ContainsFunc(s.node.Directories(), func(d replication.DirectoryState) bool { return d.Stall.Stalled }) {
+				return
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Close waits for the removals that have begun. Call it after the last Purge, and before the node's Close.
+func (s *Set) Close() { s.removers.Wait() }

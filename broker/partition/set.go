@@ -2,6 +2,7 @@ package partition
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -30,18 +31,20 @@ type Set struct {
 	view atomic.Pointer[View]
 	mu   sync.Mutex // one change at a time
 	// Guarded by mu.
-	retry    bool
-	removals []*removals
+	retry                            bool
+	replicaRemovals, witnessRemovals *removals
+
+	removers sync.WaitGroup
+	purged   chan struct{}
 }
 
 // NewSet starts with no topics.
 func NewSet(node *replication.Node, self replication.Member, settings config.Broker, logger zerolog.Logger) *Set {
 	s := &Set{node: node, self: self, config: settings, logger: logger, noisy: logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}
 	s.producers = producer.NewBudget(settings.MaxProducers)
-	s.removals = []*removals{
-		{member: self, remove: node.RemoveReplicas, done: map[string]bool{}},
-		{member: self.AsWitness(), remove: node.RemoveWitnesses, done: map[string]bool{}},
-	}
+	s.replicaRemovals = newRemovals(self, node.RemoveReplicas)
+	s.witnessRemovals = newRemovals(self.AsWitness(), node.RemoveWitnesses)
+	s.purged = make(chan struct{}, 1)
 	s.view.Store(&View{State: new(metadata.State), Config: settings})
 	return s
 }
@@ -49,7 +52,7 @@ func NewSet(node *replication.Node, self replication.Member, settings config.Bro
 // View is the result of the last Reconcile.
 func (s *Set) View() *View { return s.view.Load() }
 
-// Retry lets the next Reconcile try again to open the replicas that lacked space or descriptors.
+// Retry lets the next Reconcile try again what lacked space or descriptors, or would have waited for a disk.
 func (s *Set) Retry() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -70,9 +73,8 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 	if old.State == state && !s.retry {
 		return
 	}
-	for _, r := range s.removals {
-		r.follow(state)
-	}
+	s.replicaRemovals.follow(state)
+	s.witnessRemovals.follow(state)
 	next := &View{State: state, byName: make(map[string]*Topic, len(state.Topics)), byID: make(map[metadata.TopicID]*Topic, len(state.Topics))}
 	next.Config = s.config.WithDynamic(state.Settings[metadata.AllNodes], state.Settings[s.self.Node])
 	opening := newCrew(4 * runtime.GOMAXPROCS(0))
@@ -89,7 +91,8 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 	opening.finish() // each partition keeps its own error
 	for _, p := range opened {
 		if p.Replica != nil && p.Replica.Alone() {
-			_ = p.Replica.AwaitLeader(ctx) // its status tells clients what is wrong
+			r := p.Replica
+			_ = r.UnlessHung(func() { _ = r.AwaitLeader(ctx) }) // its status tells clients what is wrong
 		}
 	}
 	for _, t := range next.byID {
@@ -97,10 +100,10 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 			if p.Replica != nil && !t.Partitions[i].Settled() {
 				next.unsettled = append(next.unsettled, localPartition{t, int32(i)})
 			}
-			next.starved = next.starved || p.WitnessErr != nil
+			next.starved = next.starved || p.WitnessErr != nil || p.untuned
 			if p.Err != nil {
 				next.Offline++
-				next.starved = next.starved || vfs.IsScarce(p.Err)
+				next.starved = next.starved || isTransient(p.Err)
 			}
 		}
 	}
@@ -120,16 +123,18 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, 
 		s.openWitness(p, placement)
 		switch {
 		case !placement.HostedBy(s.self):
-			p.Replica, p.Err = nil, nil // Purge stops a replica that has moved away
+			p.Replica, p.Err, p.untuned = nil, nil, false // Purge stops a replica that has moved away
 			continue
 		case p.Replica != nil:
 			s.aim(p.Replica, placement)
-			if settings != old.Config && settingsErr == nil {
-				p.Replica.CompactBy(compaction(settings))
-				opening.do(func() { p.Replica.Tune(storageSettings(t.Name, settings)) })
+			if (settings != old.Config || p.untuned) && settingsErr == nil {
+				opening.do(func() { p.untuned = tune(p.Replica, t.Name, settings) != nil })
 			}
 			continue
-		case p.Err != nil && (!s.retry || !vfs.IsScarce(p.Err)):
+		case p.Err != nil && (!s.retry || !isTransient(p.Err)):
+			continue
+		case s.replicaRemovals.running[p.Group] != nil:
+			p.Err = errRemoving
 			continue
 		}
 		opened = append(opened, p)
@@ -141,7 +146,7 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, 
 			switch {
 			case p.Err == nil:
 				s.aim(p.Replica, placement)
-			case vfs.IsScarce(p.Err):
+			case isTransient(p.Err):
 				s.noisy.Error().Err(p.Err).Str("topic", t.Name).Int("partition", i).Msg("cannot open a replica yet")
 			default:
 				logger.Error().Err(p.Err).Msg("replica is offline until the broker restarts; its files are left as they are")
@@ -149,6 +154,18 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, 
 		})
 	}
 	return t, opened
+}
+
+// isTransient reports whether a replica that could not be opened is worth another try.
+func isTransient(err error) bool {
+	return vfs.IsScarce(err) || errors.Is(err, replication.ErrHung) || errors.Is(err, errRemoving)
+}
+
+func tune(r *replication.Replica, topic string, settings config.Topic) error {
+	return r.UnlessHung(func() {
+		r.CompactBy(compaction(settings))
+		r.Tune(storageSettings(topic, settings))
+	})
 }
 
 func (s *Set) replicaOptions(t *Topic, number int, logger zerolog.Logger) replication.ReplicaOptions {

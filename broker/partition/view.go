@@ -39,6 +39,8 @@ type Partition struct {
 	Err     error                // why not, if it should
 	// WitnessErr is why this node runs no witness of it, if it should.
 	WitnessErr error
+	// untuned says that the Replica has yet to get the topic's settings, because its disk is hung.
+	untuned bool
 }
 
 // Topic returns nil for an unknown name.

@@ -8,6 +8,10 @@ func (s *Set) openWitness(p *Partition, placement metadata.Partition) {
 		p.WitnessErr = nil // Purge stops a witness that has moved away
 		return
 	}
+	if s.witnessRemovals.running[p.Group] != nil {
+		p.WitnessErr = errRemoving
+		return
+	}
 	p.WitnessErr = s.node.OpenWitness(p.Group)
 	if p.WitnessErr != nil {
 		s.noisy.Error().Err(p.WitnessErr).Str("group", p.Group).Msg("cannot open a witness yet")
