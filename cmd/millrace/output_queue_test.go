@@ -2,12 +2,16 @@ package main
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"millrace/broker"
 )
 
 // gatedOutput takes nothing while a test keeps its gate shut.
@@ -53,6 +57,60 @@ func TestAHungOutputHoldsTheServerUpOnce(t *testing.T) {
 		_, _ = fmt.Fprintln(q, "last")
 		if out.String() != want.String()+"last\n" {
 			t.Error("the output lacks a line that was queued, or one that Write should have waited for")
+		}
+	})
+}
+
+func TestAuditLinesWaitForASlowOutputAndAreOutBeforeTheExit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		out := &gatedOutput{gate: make(chan struct{})}
+		q := newOutputQueue(out, time.Second, func(lines int64) { t.Errorf("%d lines are lost", lines) })
+		defer close(q.lines)
+		const lines = 2 * queuedLines
+		go func() {
+			for range lines {
+				time.Sleep(2 * time.Second)
+				out.gate <- struct{}{}
+			}
+		}()
+		ctx, stopped := context.WithCancel(t.Context())
+		q.beginStop(ctx)
+		for range lines {
+			_, _ = fmt.Fprintln(auditOutput{q})
+		}
+		stopped()
+		if err := q.drain(); err != nil || len(out.String()) != lines {
+			t.Errorf("%d lines are out, and the error is %v", len(out.String()), err)
+		}
+	})
+}
+
+func TestAStopGivesUpOnAHungOutputAndFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		out := &gatedOutput{gate: make(chan struct{})}
+		q := newOutputQueue(out, time.Second, func(int64) {})
+		defer close(q.lines)
+		defer close(out.gate)
+		q.beginStop(t.Context())
+		for range 2 * queuedLines {
+			_, _ = fmt.Fprintln(auditOutput{q})
+		}
+		if q.drain() == nil {
+			t.Error("the lines were lost without a word")
+		}
+	})
+}
+
+func TestASignalEndsAStartThatHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		signalled, cancel := context.WithCancel(t.Context())
+		cancel()
+		_, err := awaitStart(signalled, func() (*broker.Broker, error) {
+			<-t.Context().Done()
+			return nil, context.Canceled
+		})
+		if !errors.Is(err, errStartAbandoned) {
+			t.Errorf("the start ended with %v", err)
 		}
 	})
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -94,10 +95,20 @@ func serve(c *cli.Context) error {
 	limitHeap()
 	paceCollector()
 
+	auditLogger := newLogger(auditOutput{output}, isTerminal(os.Stderr), level)
+	signalled, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go func() {
+		first := <-stop
+		logger.Info().Stringer("signal", first).Msg("stopping; a second signal exits at once")
+		cancel()
+	}()
+
 	for {
-		err := runBroker(cfg, logger, stop)
+		err := runBroker(signalled, broker.Options{Config: cfg, Logger: logger, AuditLogger: &auditLogger}, output)
 		rewound, again := errors.AsType[*broker.RewoundError](err)
 		if !again {
+			err = cmp.Or(err, output.drain())
 			if err != nil { // the last line is printed directly, and may wait for a hung disk
 				time.AfterFunc(2*outputTimeout, func() { os.Exit(exitStatus(err)) })
 			}
@@ -132,21 +143,55 @@ func reportIgnored(logger zerolog.Logger, names []string) {
 	line.Msg("ignoring what does not apply to Millrace")
 }
 
-func runBroker(cfg config.Broker, logger zerolog.Logger, stop <-chan os.Signal) error {
-	b, err := start(broker.Options{Config: cfg, Logger: logger})
+func runBroker(signalled context.Context, options broker.Options, output *outputQueue) error {
+	b, err := awaitStart(signalled, func() (*broker.Broker, error) {
+		b, err := start(options)
+		if err == nil {
+			warnAboutHost(options.Logger, options.Config.DataDirs()...) // after the start, which then never waits for it
+		}
+		return b, err
+	})
 	if err != nil {
 		return err
 	}
-	warnAboutHost(logger, cfg.DataDirs()...) // after the start, which then never waits for it
 	select {
-	case first := <-stop:
-		logger.Info().Stringer("signal", first).Msg("stopping; a second signal exits at once")
-		return b.Close()
-	case err := <-b.Failed():
-		if closeErr := b.Close(); closeErr != nil {
-			logger.Error().Err(closeErr).Msg("the shutdown after a failure was not clean")
+	case <-signalled.Done():
+	case err = <-b.Failed():
+	}
+	stopping, stopped := context.WithCancel(context.Background())
+	defer stopped()
+	output.beginStop(stopping)
+	closeErr := b.Close()
+	if err != nil && closeErr != nil {
+		options.Logger.Error().Err(closeErr).Msg("the shutdown after a failure was not clean")
+	}
+	return cmp.Or(err, closeErr)
+}
+
+// startStopLimit is how long a start may go on after a signal. A hung disk would hold it up for ever.
+const startStopLimit = 20 * time.Second
+
+var errStartAbandoned = errors.New(
+	"stopping before the start has finished; if it made no progress, check the disks; the next start recovers as after a crash")
+
+func awaitStart(signalled context.Context, start func() (*broker.Broker, error)) (*broker.Broker, error) {
+	var b *broker.Broker
+	ended := make(chan error, 1)
+	go func() {
+		var err error
+		b, err = start()
+		ended <- err
+	}()
+	var limit <-chan time.Time
+	for stop := signalled.Done(); ; {
+		select {
+		case err := <-ended:
+			return b, err
+		case <-stop:
+			stop, limit = nil, time.After(startStopLimit)
+		case <-limit:
+			return nil, errStartAbandoned
 		}
-		return err
 	}
 }
 
