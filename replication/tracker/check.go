@@ -52,7 +52,9 @@ func (l *Leader) Check(f Facts) (Action, membership.Change) {
 		action = TransferLeadership
 	case len(f.Target.Voters) > 0 && f.Target.Version >= members.Version && !f.Log.ChangingMembers():
 		change, needed := l.nextChange(f.Log, f.Target)
-		if needed && change.Member == l.Self && !f.Target.Has(l.Self) {
+		// A leader that is to leave does so before a node has two votes, which then lasts for no election.
+		early := doublesVote(members, change) && l.Transferee(f.Facts, f.Preferred()) != nil
+		if needed && !f.Target.Has(l.Self) && (change.Member == l.Self || early) {
 			action = TransferLeadership
 		} else if needed {
 			return ChangeMembers, change

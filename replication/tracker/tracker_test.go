@@ -6,6 +6,7 @@ import (
 	"unicode"
 
 	"millrace/log"
+	"millrace/replication/election"
 	"millrace/replication/membership"
 	"millrace/replication/raftlog"
 	"millrace/replication/wire"
@@ -123,6 +124,8 @@ func TestNextChange(t *testing.T) {
 		{name: "a witness waits for a second replica", voters: "A", learners: "Bc", behind: "B", target: "ABc"},
 		{name: "and then goes first", voters: "A", learners: "Bc", target: "ABc", kind: membership.AddVoter, member: "c"},
 		{name: "a second witness waits for the copy", voters: "ABc", learners: "Cb", behind: "C", target: "ACb"},
+		{name: "a replica beside the witness waits for the next one", voters: "ABc", learners: "Cb", behind: "b", target: "ACb"},
+		{name: "and then votes", voters: "ABc", learners: "Cb", target: "ACb", kind: membership.AddVoter, member: "C"},
 		{name: "a witness is no reason to drop a copy", voters: "ABCd", behind: "B", target: "ABd"},
 		{name: "a witness stays while a replica is down", voters: "ABc", behind: "B", target: "AB"},
 		{name: "a dead replica is replaced", voters: "ABcC", behind: "B", target: "AC", kind: membership.Remove, member: "B"},
@@ -135,6 +138,30 @@ func TestNextChange(t *testing.T) {
 		change, needed := l.nextChange(view, membership.Membership{Voters: members(c.target)})
 		if needed != (c.member != "") || needed && (change.Kind != c.kind || change.Member != members(c.member)[0]) {
 			t.Errorf("%s: %+v with needed=%v, want kind %d for %q", c.name, change, needed, c.kind, c.member)
+		}
+	}
+}
+
+func TestLeavingLeaderGoesBeforeANodeHasTwoVotes(t *testing.T) {
+	for _, c := range []struct {
+		voters, learners, behind, target string
+		want                             Action
+	}{
+		{"ABC", "a", "", "BCa", TransferLeadership},
+		{"ABc", "C", "", "BC", TransferLeadership},
+		{"ABc", "C", "B", "BC", ChangeMembers}, // nobody could take over
+		{"ABc", "D", "", "BDc", ChangeMembers},
+	} {
+		l, view := serving(c.voters, c.learners, true)
+		for _, member := range members(c.behind) {
+			l.Follower(member).InSync = false
+		}
+		action, _ := l.Check(Facts{Facts: election.Facts{
+			Self: l.Self, Log: view, Target: membership.Membership{Voters: members(c.target)},
+			Peers: func(membership.Member) membership.PeerState { return membership.PeerState{Up: true} },
+		}})
+		if action != c.want {
+			t.Errorf("%+v: the action is %d", c, action)
 		}
 	}
 }

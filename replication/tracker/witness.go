@@ -94,14 +94,24 @@ func (l *Leader) demotion(view raftlog.View) (change membership.Change, needed b
 func (l *Leader) mayPromote(member membership.Member, members, target membership.Membership) bool {
 	ready := func(m membership.Member) bool { return target.IsVoter(m) && l.IsInSync(m) }
 	switch {
-	case !ready(member) || !member.Witness:
-		return ready(member)
+	case !ready(member):
+		return false
+	case !member.Witness:
+		// Beside the old witness, its node has two of four votes. So the new one must be able to follow at once.
+		unready := func(m membership.Member) bool { return m.Witness && !members.IsVoter(m) && !ready(m) }
+		return !members.IsVoter(member.AsWitness()) || target.Count(unready) == 0
 	case len(members.Voters) == 1:
 		return slices.ContainsFunc(members.Learners, func(m membership.Member) bool { return !m.Witness && ready(m) })
 	case len(members.Voters) == 2 && members.WitnessCount() == 0:
 		return true
 	}
 	return target.Count(func(m membership.Member) bool { return !m.Witness && !members.IsVoter(m) }) == 0
+}
+
+// doublesVote reports whether a change gives a node a second vote, which may make the group depend on that node.
+func doublesVote(members membership.Membership, change membership.Change) bool {
+	sameNode := func(m membership.Member) bool { return m.Host() == change.Member.Host() && m != change.Member }
+	return change.Kind == membership.AddVoter && members.Count(sameNode) > 0
 }
 
 // commitsBatches reports whether those of the voters that meet a condition can commit a batch.
