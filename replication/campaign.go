@@ -23,7 +23,7 @@ func (r *Replica) factsLocked() election.Facts {
 	damage, view := r.mu.health.damage, r.viewLocked()
 	return election.Facts{
 		Self: r.node.self, Term: r.mu.Term, Log: view, Integrity: r.integrityLocked(), Peers: r.peersLocked(), Disk: r.Disk(),
-		AnnouncedTerm: announced.Term, Target: r.mu.target, NeedsRepair: damage != nil,
+		AnnouncedTerm: announced.Term, Target: r.targetLocked(), NeedsRepair: damage != nil,
 		Idle: !r.hasTrafficLocked(), SuspendedTerm: r.mu.suspendedTerm,
 		UnfitToLead: damage != nil && damage.Offset() >= r.mu.applied.End.Offset && !view.Members().OnlyVoter(r.node.self),
 	}

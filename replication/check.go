@@ -66,7 +66,7 @@ func (r *Replica) checkLeaderLocked() (act func()) {
 		return func() { _, _ = l.appendMeta(raftlog.MetaEntry{DurableRule: true}) } // a failure ends the leadership
 	case tracker.ChangeMembers:
 		members, after := r.viewLocked().MembersAt()
-		version := max(r.mu.target.Version, members.Version)
+		version := max(r.mu.goal.Whole.Version, members.Version)
 		return func() { l.changeMembers(members, after, change, version) }
 	default:
 		return nil

@@ -209,8 +209,8 @@ func TestChangeDecidedUnderAnOlderMembershipIsDropped(t *testing.T) {
 	c := newCluster(t, 4)
 	r := c.replica(1)
 	late := locked(r, func() func() {
-		defer func() { r.mu.target = Membership{} }()
-		r.mu.target = Membership{Voters: members(1, 2), Version: 1}
+		defer func() { r.mu.goal.Whole = Membership{} }()
+		r.mu.goal.Whole = Membership{Voters: members(1, 2), Version: 1}
 		return r.checkLeaderLocked()
 	})
 	c.aim(2, 1, 3)

@@ -15,6 +15,7 @@ import (
 	"millrace/protocol/batch"
 	"millrace/replication/election"
 	"millrace/replication/follower"
+	"millrace/replication/membership"
 	"millrace/replication/raftlib"
 	"millrace/replication/raftlog"
 	"millrace/replication/volume"
@@ -94,7 +95,7 @@ type Replica struct {
 		candidacy     election.Candidacy
 		ballot        ballot // of its last election
 		schedule      schedule
-		target        Membership
+		goal          membership.Goal
 		suspendedTerm uint64 // see election.Facts; a clean stop stores it as the ResumableTerm
 		unstored      bool   // it is new, and no write of its record is known to have ended
 		usedAt        int64  // when it last stored a batch or a client waited for it, in Unix milliseconds

@@ -69,12 +69,12 @@ func (r *Replica) Alone() bool {
 func (r *Replica) CaughtUp() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	self := r.node.self
+	self, target := r.node.self, r.targetLocked()
 	_, announced := r.node.mesh.Leader(r.options.Group)
-	if r.mu.applied.Members.HasWitness() && slices.Contains(r.mu.target.Learners, self) {
+	if r.mu.applied.Members.HasWitness() && slices.Contains(target.Learners, self) {
 		return announced.Serving // such a group announces only the replicas that could take over
 	}
-	return announced.Serving && slices.Contains(announced.InSync, self.Node) && (r.mu.applied.Members.IsVoter(self) || !r.mu.target.IsVoter(self))
+	return announced.Serving && slices.Contains(announced.InSync, self.Node) && (r.mu.applied.Members.IsVoter(self) || !target.IsVoter(self))
 }
 
 // Reader is the part of a log that reads. Only offsets within a Status are committed. Span does not check

@@ -3,30 +3,34 @@ package replication
 import (
 	"errors"
 	"fmt"
-	"slices"
 
+	"millrace/replication/membership"
 	"millrace/replication/raftlog"
 )
 
 // Aim says who should belong to the group, and in which order the voters are preferred as leaders.
 // Whoever leads gets there one member at a time, adding before it removes.
-func (r *Replica) Aim(target Membership) {
+func (r *Replica) Aim(target Membership) { r.Pursue(membership.Goal{Whole: target}) }
+
+// Pursue is Aim for a move that may have to wait for a node.
+func (r *Replica) Pursue(goal membership.Goal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if old := r.mu.target; old.Version != target.Version ||
-		!slices.Equal(old.Voters, target.Voters) || !slices.Equal(old.Learners, target.Learners) {
-		r.mu.target = target
+	if !r.mu.goal.Equal(goal) {
+		r.mu.goal = goal
 		r.scheduleCheckLocked(0)
 	}
 }
 
-// Reached reports whether this replica leads, and the target of that version is committed.
+func (r *Replica) targetLocked() Membership { return r.mu.goal.Target(r.membersLocked()) }
+
+// Reached reports whether this replica leads, and the whole goal of that version is committed.
+// The group then takes no other member at that version.
 func (r *Replica) Reached(version uint64) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	members, target := r.mu.applied.Members, r.mu.target
-	return r.leadingLocked() == nil && !r.viewLocked().ChangingMembers() && members.Version == version && target.Version == version &&
-		len(members.All()) == len(target.All()) && !slices.ContainsFunc(target.Voters, func(m Member) bool { return !members.IsVoter(m) })
+	return r.leadingLocked() == nil && !r.viewLocked().ChangingMembers() &&
+		r.mu.goal.Whole.Version == version && r.mu.goal.ReachedBy(r.mu.applied.Members)
 }
 
 // Force makes this node's replica the only voter of its group, with the log that it has. Whatever only

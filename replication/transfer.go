@@ -136,7 +136,7 @@ func (n *Node) Retire(ctx context.Context) int {
 func (n *Node) Balance(ctx context.Context) {
 	handBack := func(r *Replica) error {
 		r.mu.Lock()
-		order := r.mu.target.Voters
+		order := r.targetLocked().Voters
 		r.mu.Unlock()
 		if len(order) == 0 || r.options.controller || order[0] == n.self ||
 			n.mesh.Peer(order[0].Node).Flags&(transport.Ready|transport.Backlogged) != transport.Ready {
@@ -153,5 +153,6 @@ func (n *Node) Balance(ctx context.Context) {
 func (r *Replica) isPreferred() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return len(r.mu.target.Voters) == 0 || r.mu.target.Voters[0] == r.node.self
+	order := r.targetLocked().Voters
+	return len(order) == 0 || order[0] == r.node.self
 }

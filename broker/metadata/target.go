@@ -19,23 +19,27 @@ func (p Partition) Awaited(up func(Member) bool) []Member {
 	return slices.DeleteFunc(p.Adding(), func(m Member) bool { return up(m) && !slices.Contains(p.Deferred, m) })
 }
 
-// Target is who should belong to the partition's group now, and whether that is the whole placement.
+// Goal is who should belong to the partition's group.
 //
-// While a move waits for a node, the old replicas keep their votes and the other new ones only copy. The partition
-// thus survives the same failures as before the move, and commits as fast. Nodes may disagree on who is up. That is
-// safe, because each member of either target keeps its replica until the whole placement has arrived.
-func (p Partition) Target(up func(Member) bool) (target membership.Membership, whole bool) {
-	target = membership.Membership{Voters: p.Replicas, Version: p.Version}
-	witness := p.Witness
+// It has a fallback while a move waits for a node: the old replicas keep their votes and the other new ones only copy.
+// The partition thus survives the same failures as before the move, and commits as fast. Nodes may disagree on who is
+// up. That is safe, because the members of both keep their replicas until an Arrival, and a group that may have arrived
+// does not fall back.
+func (p Partition) Goal(up func(Member) bool) membership.Goal {
+	goal := membership.Goal{Whole: p.group(p.Replicas, p.Witness)}
 	awaited := p.Awaited(up)
 	if len(awaited) > 0 {
-		target.Voters, target.Learners = p.Previous, without(p.Adding(), awaited...)
-		witness = p.previousWitness(up)
+		goal.Fallback = new(p.group(p.Previous, p.previousWitness(up)))
+		goal.Fallback.Learners = without(p.Adding(), awaited...)
 	}
-	if len(target.Voters) == 2 && witness != (Member{}) {
-		target.Voters = append(slices.Clip(target.Voters), witness.AsWitness())
+	return goal
+}
+
+func (p Partition) group(replicas []Member, witness Member) membership.Membership {
+	if len(replicas) == 2 && witness != (Member{}) {
+		replicas = append(slices.Clip(replicas), witness.AsWitness())
 	}
-	return target, len(awaited) == 0
+	return membership.Membership{Voters: replicas, Version: p.Version}
 }
 
 // previousWitness is the oldest witness that suits the replicas from before a move, and is up if any is.

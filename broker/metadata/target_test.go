@@ -41,10 +41,10 @@ func brief(members []Member) string {
 
 func wantTarget(t *testing.T, s *State, want string, down ...NodeID) {
 	t.Helper()
-	target, whole := sole(s).Target(func(m Member) bool { return !slices.Contains(down, m.Node) })
-	got := brief(target.Voters)
-	if !whole {
-		got += fmt.Sprintf(" for now, copying to [%s]", brief(target.Learners))
+	goal := sole(s).Goal(func(m Member) bool { return !slices.Contains(down, m.Node) })
+	got := brief(goal.Whole.Voters)
+	if goal.Fallback != nil {
+		got = fmt.Sprintf("%s for now, copying to [%s]", brief(goal.Fallback.Voters), brief(goal.Fallback.Learners))
 	}
 	same(t, "target", got, want)
 }

@@ -1,8 +1,6 @@
 package partition
 
 import (
-	"slices"
-
 	"millrace/broker/metadata"
 	"millrace/replication"
 )
@@ -22,15 +20,11 @@ func (s *Set) Present(m metadata.Member) bool {
 	return peer.Up && peer.Member == m.Host()
 }
 
-// aim gives a replica its target, and reports whether that is the whole placement.
+// aim gives a replica its goal, and reports whether that waits for no node.
 func (s *Set) aim(r *replication.Replica, p metadata.Partition) (whole bool) {
-	target, whole := p.Target(s.Present)
-	if len(target.Learners) > 0 {
-		// A new replica that got its vote before the move began to wait gives it up, by leaving and joining again.
-		target.Learners = slices.DeleteFunc(target.Learners, r.Report().Members.IsVoter)
-	}
-	r.Aim(target)
-	return whole
+	goal := p.Goal(s.Present)
+	r.Pursue(goal)
+	return goal.Fallback == nil
 }
 
 // Arrivals lists what the groups that this node leads have to tell the controller. It first brings the targets of

@@ -64,7 +64,7 @@ func arriveAll(t fataler, s *metadata.State) *metadata.State {
 	arrivals := []metadata.Arrival{}
 	for _, topic := range s.Topics {
 		for i, p := range topic.Partitions {
-			if _, whole := p.Target(func(metadata.Member) bool { return true }); whole {
+			if p.Goal(func(metadata.Member) bool { return true }).Fallback == nil {
 				arrivals = append(arrivals, metadata.Arrival{Topic: topic.ID, Partition: int32(i), Version: p.Version})
 			}
 		}
@@ -200,7 +200,7 @@ func checkRoles(t *rapid.T, s *metadata.State, down NodeID) {
 				t.Fatalf("%v is to be deleted, or is wiped, and runs in %+v", m, p)
 			}
 		}
-		target, _ := p.Target(func(m metadata.Member) bool { return m.Node != down })
+		target := p.Goal(func(m metadata.Member) bool { return m.Node != down }).Target(membership.Membership{})
 		seen := map[NodeID]bool{}
 		for _, m := range target.Voters {
 			if !slices.Contains(running, m) || seen[m.Node] {

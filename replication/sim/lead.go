@@ -237,6 +237,7 @@ func (l *leadership) dropLaggards() {
 // check ends the replica's check.
 func (l *leadership) check() {
 	r := l.r
+	r.world.watchArrival(l)
 	action, change := l.Check(tracker.Facts{Facts: r.facts(), DiskFull: r.node.full, DurableRule: r.durableRule})
 	switch action {
 	case tracker.StepDownIsolated:
@@ -286,7 +287,7 @@ func (l *leadership) changeMembers(change membership.Change) {
 		if change.Kind == membership.Demote {
 			r.world.counts[Demotions]++
 		}
-		members.Version = max(r.target.Version, members.Version)
+		members.Version = max(r.goal.Whole.Version, members.Version)
 		r.world.counts[MembershipChanges]++
 		l.appendMeta(raftlog.MetaEntry{Members: &members})
 	})

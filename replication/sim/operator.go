@@ -42,6 +42,7 @@ func (w *world) move(*node) {
 	if w.scenario.Witness {
 		voters = pick(w, 1, 2, 2, 2, 3)
 	}
+	previous := w.target.Voters
 	w.target = membership.Membership{Version: w.target.Version + 1}
 	for _, i := range w.random.Perm(len(w.nodes)) {
 		switch n := w.nodes[i]; {
@@ -52,7 +53,11 @@ func (w *world) move(*node) {
 		}
 	}
 	w.addWitness()
+	w.lastMove = move{version: w.target.Version, previous: previous}
 	w.metadataChanged()
+	if w.chance(0.5) {
+		w.whileFaulty(w.anyDuration(), w.awaitNode)
+	}
 }
 
 func (w *world) transfer(to *node) {

@@ -78,6 +78,10 @@ var plantedBugs = []plantedBug{
 	{"a stuck replica is waited for", NoProgress, "tracker/witness.go", "now.Add(StuckAfter)", "now.Add(time.Minute)"},
 	{"a witness counts as a copy", NoProgress, "tracker/leader.go", "if !p.Witness && meets(p) {", "if meets(p) {"},
 
+	// Moves.
+	{"a group falls back after it has arrived", FalseArrival, "membership/goal.go", " || g.mayHaveReached(members)", ""},
+	{"a demotion undoes an arrival", FalseArrival, "membership/goal.go", " || g.Whole.HasWitness()", ""},
+
 	// Replication.
 	{"an append need not continue the log", LogMatching, "follower/follower.go", " || l.Meta.ID(prev.Index) != prev", ""},
 	{"a snapshot brings back an old membership", OldMembership, "tracker/progress.go", "return !l.Serving() && ", "return false && "},

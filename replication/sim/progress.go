@@ -48,6 +48,10 @@ func (w *world) checkProgress() {
 func (w *world) endFaults() {
 	w.tracef("THE FAULTS END")
 	w.faulty, w.syncInterval = false, 3*time.Second
+	if w.lastMove.waiting {
+		w.lastMove.waiting = false
+		w.metadataChanged()
+	}
 	for _, n := range w.nodes {
 		n.disk.hungUntil = 0
 		w.reconnect(n)

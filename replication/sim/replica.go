@@ -42,7 +42,7 @@ type replica struct {
 	announced   uint64
 	stopping    bool
 	durableRule bool // it has learnt of cluster version 3
-	target      membership.Membership
+	goal        membership.Goal
 
 	record     raftlog.Record
 	applied    raftlog.Applied
@@ -132,7 +132,7 @@ func (r *replica) facts() election.Facts {
 	view := r.view()
 	return election.Facts{
 		Self: r.self, Term: r.record.Term, Log: view, Integrity: r.integrity(), Peers: r.peers, Disk: r.node.stall,
-		AnnouncedTerm: r.announcedTerm(), Target: r.target, NeedsRepair: r.damage != nil,
+		AnnouncedTerm: r.announcedTerm(), Target: r.goal.Target(view.Members()), NeedsRepair: r.damage != nil,
 		Idle: r.world.scenario.Idle, SuspendedTerm: r.suspendedTerm,
 		UnfitToLead: r.damage != nil && r.damage.offset >= r.applied.End.Offset && !view.Members().OnlyVoter(r.self),
 	}

@@ -19,6 +19,7 @@ const (
 	FalseOnDisk      Property = "an entry is not on disk"
 	FalseIntegrity   Property = "a voter is trusted too much"
 	OldMembership    Property = "a committed membership is undone"
+	FalseArrival     Property = "a group takes back a member that may be deleted"
 	NoProgress       Property = "no progress"
 	NeedlessSync     Property = "a needless sync"
 	NotIdle          Property = "the group does not come to rest"

@@ -31,6 +31,7 @@ type world struct {
 
 	// The cluster's metadata, which each node learns at its own time.
 	target   membership.Membership
+	lastMove move
 	upgraded bool // the cluster has version 3
 
 	faulty       bool
@@ -131,7 +132,7 @@ func (w *world) runUntil(length time.Duration, reached func() bool) bool {
 // tellMetadata has a replica learn the target and the cluster version, after a while.
 func (w *world) tellMetadata(r *replica) {
 	r.after(w.detectionDelay(), func() {
-		r.target, r.durableRule = w.target, w.upgraded
+		r.goal, r.durableRule = w.goal(), w.upgraded
 		r.checkTimer.within(0)
 	})
 }

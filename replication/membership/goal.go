@@ -1,0 +1,56 @@
+package membership
+
+import "slices"
+
+// Goal is where a group is going.
+type Goal struct {
+	Whole Membership
+	// Fallback, which has the same Version, is who should belong to the group while it waits for a node. It may be nil.
+	Fallback *Membership
+}
+
+// Target is who should belong to a group that has these members now.
+//
+// A group that may have reached the Whole never falls back. A leader may have said that it has, and whenever that word
+// takes effect, the former members are deleted. The members are in the log, so every later leader decides alike.
+func (g Goal) Target(members Membership) Membership {
+	if g.Fallback == nil || g.mayHaveReached(members) {
+		return g.Whole
+	}
+	target := *g.Fallback
+	// A new replica that got its vote before the wait began gives it up, by leaving and joining again.
+	target.Learners = slices.DeleteFunc(slices.Clone(target.Learners), members.IsVoter)
+	return target
+}
+
+// ReachedBy reports whether these are the members of the Whole, at its version.
+func (g Goal) ReachedBy(members Membership) bool {
+	return members.Version == g.Whole.Version && g.sameMembers(members) && g.allVote(members)
+}
+
+// mayHaveReached allows for demotions, which only a group with a witness makes.
+func (g Goal) mayHaveReached(members Membership) bool {
+	return g.sameMembers(members) && (g.allVote(members) || g.Whole.HasWitness())
+}
+
+func (g Goal) sameMembers(members Membership) bool {
+	all := members.All()
+	return len(all) == len(g.Whole.Voters)+len(g.Whole.Learners) &&
+		!slices.ContainsFunc(all, func(m Member) bool { return !g.Whole.Has(m) })
+}
+
+func (g Goal) allVote(members Membership) bool {
+	return g.Whole.Count(members.IsVoter) == len(g.Whole.Voters)
+}
+
+// Equal reports whether two goals name the same members, in the same order and at the same version.
+func (g Goal) Equal(other Goal) bool {
+	if g.Fallback == nil || other.Fallback == nil {
+		return g.Fallback == other.Fallback && g.Whole.equal(other.Whole)
+	}
+	return g.Whole.equal(other.Whole) && g.Fallback.equal(*other.Fallback)
+}
+
+func (m Membership) equal(other Membership) bool {
+	return m.Version == other.Version && slices.Equal(m.Voters, other.Voters) && slices.Equal(m.Learners, other.Learners)
+}
