@@ -48,7 +48,33 @@ func (b *Broker) findStuck(ctx context.Context) (stuck []admin.Recovery, terms m
 
 // recoverGroups forces those of the accepted groups that still stand as the operator saw them, and
 // returns them once they have leaders.
+//
+// Moving partitions go last, after a commit of the controller's. Its log may hold the end of such a move, which would
+// otherwise take effect later, and could delete the replica that has been forced.
 func (b *Broker) recoverGroups(ctx context.Context, accepted []admin.Recovery) ([]admin.Recovery, error) {
+	var settled, moving []admin.Recovery
+	for _, r := range accepted {
+		p, err := findPlaced(b.controller.State(), r.Topic, r.Partition) // it fails for the controller
+		if err == nil && p.Moving() {
+			moving = append(moving, r)
+		} else {
+			settled = append(settled, r)
+		}
+	}
+	recovered, err := b.forceGroups(ctx, settled)
+	if err != nil || len(moving) == 0 {
+		return recovered, err
+	}
+	barrier, cancel := context.WithTimeout(ctx, inspectTimeout)
+	defer cancel()
+	if err := b.controller.Propose(barrier, metadata.Command{Barrier: true}); err != nil {
+		return nil, fmt.Errorf("%s is moving, so the controller must have a leader before it can be recovered: %w", moving[0].Name(), err)
+	}
+	rest, err := b.forceGroups(ctx, moving)
+	return append(recovered, rest...), err
+}
+
+func (b *Broker) forceGroups(ctx context.Context, accepted []admin.Recovery) ([]admin.Recovery, error) {
 	stuck, terms, err := b.findStuck(ctx)
 	if err != nil {
 		return nil, err

@@ -53,16 +53,20 @@ func (e Evidence) Diagnose() (d Diagnosis) {
 			voters = d.Best.Members.Voters
 		}
 	}
-	for _, m := range voters {
-		if !reported(running, m) {
-			d.Awaited = append(d.Awaited, m.Node)
+	absent := slices.DeleteFunc(slices.Clone(voters), func(m replication.Member) bool { return reported(running, m) })
+	deleted := slices.DeleteFunc(slices.Clone(absent), func(m replication.Member) bool { return m.Witness || !unopened(m) })
+	d.Awaited = nodesOf(absent)
+	switch away := slices.ContainsFunc(voters, e.down); {
+	case len(deleted) > 0 && (away || len(troubles) == 0 || slices.ContainsFunc(e.Hosts, e.down)):
+		// The best log is from before a move, so the replicas to wait for are those of the placement.
+		d.Why = fmt.Sprintf("the replicas that run need the vote of node %d, which no longer has the partition", deleted[0].Node)
+		missing := nodesOf(slices.DeleteFunc(slices.Clone(e.Hosts), func(m replication.Member) bool { return !e.down(m) }))
+		if len(missing) > 0 {
+			d.Why, d.Awaited = replication.Explain(missing, false)+"; "+d.Why, missing
 		}
-	}
-	slices.Sort(d.Awaited)
-	d.Awaited = slices.Compact(d.Awaited)
-	switch away := slices.ContainsFunc(voters, func(m replication.Member) bool { return !e.Up(m) }); {
+		d.Why = strings.Join(append([]string{d.Why}, troubles...), "; ")
 	case away:
-		majority := d.Best != nil && d.Best.LastIndex > 0 && len(voters)-len(d.Awaited) > len(voters)/2
+		majority := d.Best != nil && d.Best.LastIndex > 0 && len(voters)-len(absent) > len(voters)/2
 		d.Why = strings.Join(slices.Concat([]string{replication.Explain(d.Awaited, majority)}, e.replaced(voters), troubles), "; ")
 	case len(troubles) > 0:
 		d.Why, d.Best = strings.Join(troubles, "; "), nil
@@ -76,6 +80,8 @@ func (e Evidence) Diagnose() (d Diagnosis) {
 	}
 	return d
 }
+
+func (e Evidence) down(m replication.Member) bool { return !e.Up(m) }
 
 // compare prefers, among equal logs, one that is not suspect, and then the better placed.
 func (e Evidence) compare(a, b replication.Report) int {
@@ -109,6 +115,14 @@ func reported(reports []replication.Report, m replication.Member) bool {
 func awaitedBy(reports []replication.Report) (nodes []NodeID) {
 	for _, r := range reports {
 		nodes = append(nodes, r.Awaited...)
+	}
+	slices.Sort(nodes)
+	return slices.Compact(nodes)
+}
+
+func nodesOf(members []replication.Member) (nodes []NodeID) {
+	for _, m := range members {
+		nodes = append(nodes, m.Node)
 	}
 	slices.Sort(nodes)
 	return slices.Compact(nodes)

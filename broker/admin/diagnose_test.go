@@ -79,3 +79,33 @@ func TestDiagnoseWithAWitness(t *testing.T) {
 		}
 	}
 }
+
+func TestDiagnoseAroundAMove(t *testing.T) {
+	members := func(ids ...NodeID) (list []replication.Member) {
+		for _, id := range ids {
+			list = append(list, replication.Member{Node: id, Directory: "d"})
+		}
+		return list
+	}
+	for name, tc := range map[string]struct {
+		hosts, voters, running []replication.Member
+		down                   []NodeID
+		want                   string // who is awaited, and the start of the reason
+	}{
+		"two votes on one node": {
+			members(1, 3, 2), append(members(1, 2, 3), members(3)[0].AsWitness()), members(1, 2), []NodeID{3},
+			"[3] waiting for node 3: too few",
+		},
+		"a log from before the move": {members(1, 4, 5), members(1, 2, 3), members(1), []NodeID{4, 5}, "[4 5] waiting for node 4 or 5"},
+		"every voter deleted":        {members(4), members(2), members(4), nil, "[2] the replicas that run need the vote of node 2"},
+	} {
+		e := Evidence{Hosts: tc.hosts, Up: func(m replication.Member) bool { return !slices.Contains(tc.down, m.Node) }}
+		for _, m := range tc.running {
+			e.Reports = append(e.Reports, replication.Report{Member: m, LastTerm: 1, LastIndex: 5, Members: replication.Membership{Voters: tc.voters}})
+		}
+		d := e.Diagnose()
+		if got := fmt.Sprint(d.Awaited, " ", d.Why); !strings.HasPrefix(got, tc.want) || d.Best == nil {
+			t.Errorf("%s: got %q and the best replica %v, want %q and one", name, got, d.Best, tc.want)
+		}
+	}
+}
