@@ -187,7 +187,7 @@ func (b *Broker) behind() error {
 	for t := range view.Topics() {
 		for i, p := range t.Partitions {
 			r := t.Local[i].Replica
-			if b.witnessIsDue(p, t.Local[i].Group) {
+			if b.witnessIsDue(view.State, p, t.Local[i].Group) {
 				joining++
 			}
 			if t.Local[i].Err != nil && len(b.dir.Offline) > 0 {

@@ -54,9 +54,13 @@ func (b *Broker) whyWitnessStays(state *metadata.State, host metadata.Member) st
 	return ""
 }
 
-// witnessIsDue reports whether this node's witness of a partition has no vote, and needs only time to get it.
-func (b *Broker) witnessIsDue(p metadata.Partition, group string) bool {
-	if p.Witness != b.self || !p.WitnessJoining || p.Moving() {
+// witnessIsDue reports whether this node is or will be a partition's witness, and needs only time to get its vote.
+func (b *Broker) witnessIsDue(state *metadata.State, p metadata.Partition, group string) bool {
+	if p.Moving() || !p.NeedsWitness() || p.HasWitness() && !p.WitnessJoining {
+		return false
+	}
+	// With a directory offline, it may be unable to delete an earlier witness of the partition, which must come first.
+	if p.Witness != b.self && (len(b.dir.Offline) > 0 || !placement.MayBeChosen(state, p, b.self.Node, b.canTake)) {
 		return false
 	}
 	_, announced := b.node.Mesh().Leader(group)

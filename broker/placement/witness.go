@@ -33,6 +33,14 @@ func RebalanceWitnesses(s *metadata.State, topic string, fit func(NodeID) bool) 
 	return planWitnesses(s, fit, func(t *metadata.Topic) bool { return topic == "" || topic == t.Name })
 }
 
+// MayBeChosen reports whether Witnesses will give a partition a witness in place of none, or of one that cannot join, and
+// could take that node. The node may first have to delete an earlier witness of the partition.
+func MayBeChosen(s *metadata.State, p metadata.Partition, id NodeID, fit func(NodeID) bool) bool {
+	n, known := s.Nodes[id]
+	vacant := p.NeedsWitness() && (!p.HasWitness() || p.WitnessJoining && !fit(p.Witness.Node))
+	return vacant && s.Version >= metadata.DurableVersion && known && !n.Draining && !slices.Contains(p.Replicas, n.Member) && fit(id)
+}
+
 // witnessPlan is a choice of witnesses that is being made.
 type witnessPlan struct {
 	state  *metadata.State

@@ -49,6 +49,19 @@ func TestTwoReplicasSurviveTheLossOfEitherAndARollingRestart(t *testing.T) {
 	l.finish()
 }
 
+func TestANodeIsReadyOnlyOnceItWitnessesWhatWasCreatedWithoutIt(t *testing.T) {
+	t.Parallel()
+	c := start(t, rig.ClusterOptions{})
+	c.stop(3)
+	l := c.createOn("pairs", nil, []int32{1, 2}, []int32{2, 1}).load()
+	l.advance()
+	c.run(3)
+	c.Node(1).Kill()
+	l.advance()
+	c.run(1)
+	l.finish()
+}
+
 func TestTwoReplicasGetAWitnessFromAThirdNode(t *testing.T) {
 	t.Parallel()
 	c := start(t, rig.ClusterOptions{Nodes: 2, Options: rig.Options{Settings: fixedLeaders}})
