@@ -151,12 +151,15 @@ func (w *witnessPlan) count() map[NodeID]int {
 	return w.counts
 }
 
+// NeedsUpgrade is why no partition has a witness before metadata.DurableVersion.
+const NeedsUpgrade = "witnesses need every node upgraded"
+
 // WhyNoWitness words why a partition of two replicas has no witness that votes. It is lasting if no node's return
 // will put it right.
 func WhyNoWitness(s *metadata.State, p metadata.Partition, up func(metadata.Member) bool) (why string, lasting bool) {
 	switch {
 	case s.Version < metadata.DurableVersion:
-		return "witnesses need every node upgraded", true
+		return NeedsUpgrade, true
 	case !p.NeedsWitness():
 		return "the reassignment to another number of replicas has yet to end", false
 	case p.HasWitness() && !up(p.Witness):
