@@ -36,7 +36,11 @@ func (r *Replica) checkRoleLocked() (act func()) {
 		request := wire.Call{Term: facts.Term, Last: facts.Log.Last()}
 		return func() { r.askForPreVotes(voters, votes, request) }
 	case election.Campaign:
-		return func() { r.campaign(facts.Term) }
+		learners, request := facts.Log.Members().Learners, wire.Call{Term: facts.Term, Last: facts.Log.Last()}
+		if len(learners) == 0 {
+			return func() { r.campaign(facts.Term) }
+		}
+		return func() { r.campaignAlone(learners, request) }
 	case election.Resume:
 		return r.resumeLeadership
 	case election.StepDown:

@@ -113,7 +113,11 @@ func (c *Controller[State, Command]) start(ctx context.Context, origin Origin) e
 	if !r.Alone() {
 		return nil
 	}
-	return r.AwaitLeader(ctx)
+	err = r.AwaitLeader(ctx)
+	if errors.Is(err, ErrNotLeader) && ctx.Err() == nil {
+		return nil // it follows the replica that has been forced
+	}
+	return err
 }
 
 // Replica is the controller's Raft group.

@@ -97,6 +97,7 @@ type Replica struct {
 		schedule      schedule
 		goal          membership.Goal
 		suspendedTerm uint64 // see election.Facts; a clean stop stores it as the ResumableTerm
+		learnersTerm  uint64 // the highest that they have told it, as the only voter
 		unstored      bool   // it is new, and no write of its record is known to have ended
 		usedAt        int64  // when it last stored a batch or a client waited for it, in Unix milliseconds
 

@@ -54,6 +54,9 @@ func CompareLogs(a, b Report) int {
 func (r Report) WouldWin(running []Report) bool {
 	votes := election.EmptyTally(r.Members, r.DurableRule)
 	for _, voter := range running {
+		if r.Members.OnlyVoter(r.Member) && r.Members.Has(voter.Member) && raftlog.ForcedSince(r.Term, voter.Term) {
+			return false
+		}
 		granted := CompareLogs(voter, r) <= 0
 		switch {
 		case !r.Members.IsVoter(voter.Member):

@@ -48,13 +48,18 @@ func (r *Replica) Inspect(look func(machine StateMachine, uncommitted []batch.He
 	return r.statusLocked()
 }
 
-// AwaitLeader waits until the replica leads, or has failed.
+// AwaitLeader waits until the replica leads, or has failed. For a group's only voter it also ends, with ErrNotLeader,
+// on the news that the operator has forced another replica to go on without it.
 func (r *Replica) AwaitLeader(ctx context.Context) error {
+	alone := r.Alone()
 	return r.await(ctx, func() (bool, error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		err := r.leadingLocked()
-		return r.mu.closed || !errors.Is(err, ErrNotLeader), err
+		leader, announced := r.node.mesh.Leader(r.options.Group)
+		rival := announced.Term > 0 && announced.Term >= r.mu.Term && leader != r.node.self.Node
+		replaced := alone && (rival || r.supersededLocked() || !r.membersLocked().OnlyVoter(r.node.self))
+		return r.mu.closed || replaced || !errors.Is(err, ErrNotLeader), err
 	})
 }
 

@@ -55,12 +55,12 @@ func (e Evidence) Diagnose() (d Diagnosis) {
 	}
 	absent := slices.DeleteFunc(slices.Clone(voters), func(m replication.Member) bool { return reported(running, m) })
 	deleted := slices.DeleteFunc(slices.Clone(absent), func(m replication.Member) bool { return m.Witness || !unopened(m) })
+	missing := nodesOf(slices.DeleteFunc(slices.Clone(e.Hosts), e.Up))
 	d.Awaited = nodesOf(absent)
 	switch away := slices.ContainsFunc(voters, e.down); {
-	case len(deleted) > 0 && (away || len(troubles) == 0 || slices.ContainsFunc(e.Hosts, e.down)):
+	case len(deleted) > 0 && (away || len(troubles) == 0 || len(missing) > 0):
 		// The best log is from before a move, so the replicas to wait for are those of the placement.
 		d.Why = fmt.Sprintf("the replicas that run need the vote of node %d, which no longer has the partition", deleted[0].Node)
-		missing := nodesOf(slices.DeleteFunc(slices.Clone(e.Hosts), func(m replication.Member) bool { return !e.down(m) }))
 		if len(missing) > 0 {
 			d.Why, d.Awaited = replication.Explain(missing, false)+"; "+d.Why, missing
 		}
@@ -75,6 +75,8 @@ func (e Evidence) Diagnose() (d Diagnosis) {
 		for _, m := range voters {
 			d.Awaited = append(d.Awaited, m.Node)
 		}
+	case d.Best != nil && d.Best.Members.OnlyVoter(d.Best.Member) && !electable(*d.Best):
+		d.Why, d.Awaited = "waiting for the replica with which millrace cluster recover went on", missing
 	default:
 		d.Why, d.Best = Electing, nil
 	}

@@ -109,3 +109,13 @@ func TestDiagnoseAroundAMove(t *testing.T) {
 		}
 	}
 }
+
+func TestDiagnoseAnOnlyVoterThatWasGivenUp(t *testing.T) {
+	one, two, witness := replication.Member{Node: 1}, replication.Member{Node: 2}, replication.Member{Node: 3, Witness: true}
+	members := replication.Membership{Voters: []replication.Member{one}, Learners: []replication.Member{two, witness}}
+	reports := []replication.Report{{Member: one, Term: 2, LastTerm: 2, LastIndex: 5, Members: members}, {Member: witness, Term: 1001}}
+	d := Evidence{[]replication.Member{one, two}, reports, func(m replication.Member) bool { return m != two }}.Diagnose()
+	if d.Best == nil || d.Term != 1001 || !slices.Equal(d.Awaited, []NodeID{2}) {
+		t.Errorf("got %+v", d)
+	}
+}

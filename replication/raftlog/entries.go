@@ -110,3 +110,6 @@ func (m MetaEntries) Bounded(raftIndex uint64, keep int) MetaEntries {
 
 // ForceTerms puts a forced leader far ahead of any election that the missing replicas may have held.
 const ForceTerms = 1000
+
+// ForcedSince reports whether a later term is too far ahead of a term to have come from elections.
+func ForcedSince(term, later uint64) bool { return later >= term+ForceTerms/2 }
