@@ -93,7 +93,8 @@ func TestDiagnoseAroundAMove(t *testing.T) {
 		want                   string // who is awaited, and the start of the reason
 	}{
 		"two votes on one node": {
-			members(1, 3, 2), append(members(1, 2, 3), members(3)[0].AsWitness()), members(1, 2), []NodeID{3},
+			members(1, 3, 2), append(members(1, 2, 3), members(3)[0].AsWitness()), members(1, 2),
+			[]NodeID{3},
 			"[3] waiting for node 3: too few",
 		},
 		"a log from before the move": {members(1, 4, 5), members(1, 2, 3), members(1), []NodeID{4, 5}, "[4 5] waiting for node 4 or 5"},
