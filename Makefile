@@ -28,6 +28,10 @@ run: build
 # -p 4, because the suites that run processes spend much of their time waiting.
 test:
 	go test -count=1 -p 4 ./...
+
+# The code for systems other than Linux, run on this one.
+.PHONY: portable-test
+portable-test:
 	go test -count=1 -skip 'EveryChange|MissingSync' -tags portable ./internal/vfs ./index ./log ./protocol ./broker
 
 # The time is for each target.
