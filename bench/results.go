@@ -90,7 +90,7 @@ const (
 	createCPU           measure = "Creation, CPU s of all nodes"
 	fillTime            measure = "Writing a record to each partition, s"
 	peakNodeMemory      measure = "Peak resident MiB so far, largest node"
-	rejoinTime          measure = "Start of the killed node until all is in sync, s"
+	rejoinTime          measure = "Start of the killed node until it is in sync and leads its share, s"
 	clusterStopTime     measure = "SIGTERM until every node has exited, s"
 	clusterRestartTime  measure = "SIGTERM of every node until all is in sync again, s"
 	worstGrowth         measure = "Largest growth / growth in partitions"

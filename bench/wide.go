@@ -28,7 +28,7 @@ var wideSuite = suite{
 		{"Idle node under 5% of a core", idleNodeCPU, false, atMost(5)},
 		{"Partitions with traffic write within 2000 ms of kill -9", killGap, false, atMost(2000)},
 		{"All partitions have a leader within 30,000 ms of kill -9", leaderMoveTime, false, atMost(30_000)},
-		{"A killed node is back in sync in under 60 s", rejoinTime, false, atMost(60)},
+		{"A killed node is in sync and leads again in under 60 s", rejoinTime, false, atMost(60)},
 		{"The cluster restarts in under 60 s", clusterRestartTime, false, atMost(60)},
 		{"Time and memory grow no faster than the partitions", worstGrowth, false, atMost(1)},
 	},
@@ -199,8 +199,26 @@ func (c *wideCluster) measureKill(ctx context.Context, f figures) error {
 	return errors.Join(err, trickleErr)
 }
 
+// measureRejoin includes the return of the leaderships, which only a small cluster would otherwise be too quick for.
 func (c *wideCluster) measureRejoin(ctx context.Context, f figures) error {
-	return c.timeInSync(ctx, f, rejoinTime, c.Run)
+	began, share := time.Now(), c.spread.Size()/wideNodes
+	if err := c.Run(); err != nil {
+		return err
+	}
+	took, err := c.await(ctx, began, func() error {
+		led, err := c.spread.Leaders(ctx, 1, c.running(), wideNodes)
+		if err != nil {
+			return err
+		}
+		if len(led[1]) < share-share/100 {
+			return fmt.Errorf("node 1 leads %d partitions", len(led[1]))
+		}
+		return c.checkLeaders(ctx, wideNodes)
+	})
+	if err == nil {
+		f[rejoinTime] = took.Seconds()
+	}
+	return err
 }
 
 func (c *wideCluster) measureRestart(ctx context.Context, f figures) error {

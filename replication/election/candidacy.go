@@ -20,7 +20,7 @@ const (
 	firstStagger = 3 * time.Second
 	// backlogStagger is what an idle group gives a replica whose node is backlogged. Otherwise both nodes would work
 	// through the same groups, and the faster would end up leading most of them.
-	backlogStagger = 20 * time.Second
+	backlogStagger = time.Minute
 	// repairDelay is how long a replica that waits for a repair, or has a very slow disk, leaves to the others to get elected.
 	repairDelay = 5 * time.Second
 	// announcementTimeout is how long a replica that has voted, or has had an append, waits for that leader's announcement.
