@@ -54,10 +54,11 @@ stage() {
   host="$(go env GOHOSTOS)/$(go env GOHOSTARCH)"
   build "$1"
   build "$host"
-  mkdir -p "$2/completions" "$2/docs"
+  mkdir -p "$2/completions"
   install -m 755 "$work/$1/millrace" "$2"
   install -m 644 README.md CHANGELOG.md "$2"
-  install -m 644 docs/*.md "$2/docs"
+  cp -R docs "$2"
+  chmod -R u=rwX,go=rX "$2/docs"
   notices "$1" >"$2/THIRD-PARTY-NOTICES"
   for shell in bash zsh fish; do
     "$work/$host/millrace" completion "$shell" >"$2/completions/millrace.$shell"
@@ -74,7 +75,7 @@ pack() {
   cp scripts/package/* "$1"
   sed 's|^ExecStart=/usr/local/bin/|ExecStart=/usr/bin/|; /^# Copy to/d' scripts/millrace.service >"$1/millrace.service"
   # nfpm takes the times of a tree's files from the disk.
-  "$(command -v gtouch || command -v touch)" --date "@$SOURCE_DATE_EPOCH" "$1/docs" "$1"/docs/*
+  find "$1/docs" -exec "$(command -v gtouch || command -v touch)" --date "@$SOURCE_DATE_EPOCH" {} +
   for packager in deb rpm; do
     (cd "$1" && ARCH="$2" PACKAGE_VERSION="$(package_version)" \
       "${NFPM:?run this through make dist}" package --config nfpm.yaml --packager "$packager" --target "$work/out")

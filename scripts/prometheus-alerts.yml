@@ -1,4 +1,4 @@
-# Alert rules for Millrace; see docs/monitoring.md. They take each Prometheus job for one cluster.
+# Alert rules for Millrace; see docs/guide/monitoring.md. They take each Prometheus job for one cluster.
 groups:
   - name: millrace
     rules:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks and tunes a Linux host for Millrace; docs/tuning.md gives the reasons. It is one file, so
+# Checks and tunes a Linux host for Millrace; docs/guide/tuning.md gives the reasons. It is one file, so
 # that it can be copied to a host alone. A test holds `check` to the output of `millrace doctor`.
 set -euo pipefail
 export LC_ALL=C

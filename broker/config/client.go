@@ -136,7 +136,7 @@ func (c *Client) set(b *Broker, a Assignment) (err error) {
 		if cure := cureFor(a.Name); cure != "" {
 			return fmt.Errorf("%.100q is not supported: %s", a.Name, cure)
 		}
-		return fmt.Errorf("%.100q is a security setting that these commands lack, or a misspelt one; docs/security.md lists theirs", a.Name)
+		return fmt.Errorf("%.100q is a security setting that these commands lack, or a misspelt one; docs/guide/security.md lists theirs", a.Name)
 	}
 	return nil
 }

@@ -74,7 +74,7 @@ func TestWhatWouldBeUnsafeOrIgnoredStopsTheStart(t *testing.T) {
 		{sasl + "listener.name.sasl_plaintext.ssl.client.auth=required", "no listener would use"},
 		{"listeners=SASL_SSL://:1 ssl.keystore.location=k ssl.client.auth=required", "listener.name.NAME.ssl.client.auth"},
 		{tls + "listener.name.sls.ssl.client.auth=required", "there is none"},
-		{tls + "listener.name.ssl.ssl.client.oath=required", "docs/security.md"},
+		{tls + "listener.name.ssl.ssl.client.oath=required", "docs/guide/security.md"},
 		{tls + "ssl.client.oath=required", "did you mean ssl.client.auth?"},
 		{tls + "ssl.client.auth=required", "ssl.truststore.location"},
 		{tls + "ssl.keystore.type=JKS", "keytool"},

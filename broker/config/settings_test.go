@@ -241,7 +241,7 @@ func TestSetRefusesAndChangesNothing(t *testing.T) {
 		{"num.io.threads", "8", "Millrace does not support"},
 		{"ssl.keystore.password", "x", "security setting"},
 		{"http.allowed.hosts", "kafka.test:9644", "without ports"},
-		{"colour", "red", "docs/settings.md"},
+		{"colour", "red", "docs/reference/settings.md"},
 		{"", "1", "unknown setting"},
 	} {
 		t.Run(c.name+"="+c.value, func(t *testing.T) {

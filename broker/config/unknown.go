@@ -34,7 +34,7 @@ func unknownBrokerSetting(name string, spell notation) error {
 		return fmt.Errorf("%s is a Kafka setting that Millrace does not support; remove it", name)
 	}
 	if strings.HasPrefix(name, listenerPrefix) {
-		return fmt.Errorf("%.200q is not a listener's security setting; docs/security.md lists those", name)
+		return fmt.Errorf("%.200q is not a listener's security setting; docs/guide/security.md lists those", name)
 	}
 	guess, edits := nearest(name, brokerNames())
 	if meant, ok := namedLikeFlags[name]; ok {
@@ -43,7 +43,7 @@ func unknownBrokerSetting(name string, spell notation) error {
 	if worthSuggesting(guess, edits) {
 		return fmt.Errorf("unknown setting %.100q; did you mean %s?", name, spell(guess))
 	}
-	return fmt.Errorf("unknown setting %.100q; remove it, or find its name in docs/settings.md", name)
+	return fmt.Errorf("unknown setting %.100q; remove it, or find its name in docs/reference/settings.md", name)
 }
 
 func unknownTopicSetting(name string) error {

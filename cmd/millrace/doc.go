@@ -3,5 +3,5 @@
 //
 // Results go to standard output, and everything else to standard error. A command that fails
 // prints one line with the cause and the likely cure, and exits with 1, or with 2 if it was called
-// wrongly; exit.go has the statuses that a caller can ask for. docs/command-line.md is the reference.
+// wrongly; exit.go has the statuses that a caller can ask for. docs/reference/command-line.md is the reference.
 package main

@@ -110,7 +110,11 @@ func TestTheManualsCommandsParse(t *testing.T) {
 	if err != nil || len(pages) == 0 {
 		t.Fatalf("found no pages (%v)", err)
 	}
-	for _, path := range append(pages, "../../README.md") {
+	nested, err := filepath.Glob("../../docs/*/*.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, path := range append(append(pages, nested...), "../../README.md") {
 		page, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)

@@ -110,13 +110,13 @@ func TestUnitAndManualHaveTheWantedValues(t *testing.T) {
 	if want := fmt.Sprintf("\nLimitNOFILE=%d\nLimitMEMLOCK=%d\n", wantOpenFiles, wantLockedBytes); !strings.Contains(string(unit), want) {
 		t.Errorf("the unit lacks %q", want)
 	}
-	manual, err := os.ReadFile("../../docs/tuning.md")
+	manual, err := os.ReadFile("../../docs/guide/tuning.md")
 	must(t, err)
 	report, err := Inspect(newRoot(t, nil).path, "/data")
 	must(t, err)
 	for _, f := range report {
 		if row := fmt.Sprintf("| `%s` | %s |", f.Name, f.Want); !strings.Contains(string(manual), row) {
-			t.Errorf("docs/tuning.md lacks %s", row)
+			t.Errorf("docs/guide/tuning.md lacks %s", row)
 		}
 	}
 }

@@ -7,5 +7,5 @@
 // A record says that a file held some bytes at some position. It is never withdrawn, and Read may return it long after
 // its source was synced. So the caller must give up a key before any byte that was recorded under it changes.
 //
-// All methods may run concurrently. docs/storage-format.md has the layout of the files.
+// All methods may run concurrently. docs/reference/storage-format.md has the layout of the files.
 package journal

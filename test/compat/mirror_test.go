@@ -56,7 +56,7 @@ func TestMirrorMakerCopiesFromKafka(t *testing.T) {
 	kafka.must(aborter.EndTransaction(interop.Context(t), kgo.TryAbort))
 	kafka.write(client, "prices", 2, 0, 5)
 
-	manual, err := os.ReadFile("../../docs/migrating.md")
+	manual, err := os.ReadFile("../../docs/guide/migrating.md")
 	kafka.must(err)
 	_, text, _ := strings.Cut(string(manual), "```properties\n")
 	text, _, _ = strings.Cut(text, "```")

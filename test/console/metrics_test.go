@@ -67,7 +67,7 @@ func checkNames(t *testing.T, samples map[string]float64) {
 		must(t, err)
 		return string(data)
 	}
-	dashboard, manual := read("scripts/grafana-dashboard.json"), read("docs/monitoring.md")
+	dashboard, manual := read("scripts/grafana-dashboard.json"), read("docs/guide/monitoring.md")
 	if !json.Valid([]byte(dashboard)) {
 		t.Error("the dashboard is not JSON")
 	}
@@ -92,7 +92,7 @@ func checkNames(t *testing.T, samples map[string]float64) {
 	for name := range labels {
 		family := regexp.MustCompile(`_(bucket|sum|count)$`).ReplaceAllString(name, "")
 		if !strings.HasPrefix(name, "millrace_process_") && !regexp.MustCompile("`"+family+"[`{]").MatchString(manual) {
-			t.Errorf("docs/monitoring.md lacks %s", name)
+			t.Errorf("docs/guide/monitoring.md lacks %s", name)
 		}
 	}
 }

@@ -14,5 +14,5 @@
 //
 // What each broker invents (topic, member, producer and session ids) gets a common name in aliases_test.go, so
 // steps use ids from replies as they are. Every difference that may stand is in departures_test.go,
-// and in docs/compatibility.md.
+// and in docs/reference/compatibility.md.
 package differential

@@ -13,6 +13,9 @@ import (
 func TestPages(t *testing.T) {
 	paths, err := filepath.Glob("../../docs/*.md")
 	check(t, err)
+	nested, err := filepath.Glob("../../docs/*/*.md")
+	check(t, err)
+	paths = append(paths, nested...)
 	var run []string
 	for _, path := range paths {
 		page, err := os.ReadFile(path)

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Torture runs a cluster and its clients under a seeded schedule of faults, and checks what the clients saw.
-// docs/testing.md has the method.
+// docs/internals/testing.md has the method.
 package main
 
 import (
