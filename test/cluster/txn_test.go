@@ -125,12 +125,15 @@ func TestTransactionsSurviveCompactionAndCatchUp(t *testing.T) {
 	options := with(settings{"log.cleaner.backoff.ms": "50", "log.sync.interval.ms": "50"})
 	maps.Copy(options.Settings, oneCoordinator)
 	c := start(t, options)
-	events := c.createOn("events", settings{"cleanup.policy": "compact", "max.compaction.lag.ms": "1", "delete.retention.ms": "0"}, []int32{1, 2, 3})
+	compacted := settings{"cleanup.policy": "compact", "max.compaction.lag.ms": "1", "delete.retention.ms": "0", "segment.ms": "1"}
+	events := c.createOn("events", compacted, []int32{1, 2, 3})
 	events.awaitInSync()
 	c.stop(3)
 	busy, slow := events.transactor("busy"), events.transactor("slow", kgo.TransactionTimeout(10*time.Minute))
 	events.transact(busy, kgo.TryCommit, "kept")
 	events.transact(busy, kgo.TryAbort, "kept", "compacted away") // which must not displace the first
+	// Compaction spares the whole segment in which an open transaction begins, so let segment.ms end the current one.
+	time.Sleep(5 * time.Millisecond)
 	events.begin(slow, "open")
 	events.transact(busy, kgo.TryAbort, "listed")
 	eventually(t, "the aborted records below the open transaction are gone", func() error {
