@@ -42,7 +42,7 @@ func newGate(t testing.TB, keysURL string) *Gate {
 	credential, err := derive(config.ScramSHA256, "right", NewSalt(), MinIterations)
 	must(t, err)
 	users := map[string]metadata.User{"alice": {config.ScramSHA256: credential}}
-	l := config.Listener{Protocol: config.SASLPlaintext, Guard: config.Default().Security.Guard}
+	l := config.Listener{Protocol: config.SASLPlaintext, Auth: config.Default().Security.Auth}
 	l.SASL.Mechanisms, l.SASL.KeysURL, l.SASL.Issuer, l.SASL.Audiences = rig.Mechanisms, keysURL, rig.TokenIssuer, []string{"other", rig.TokenAudience}
 	l.SASL.KeysPause = 0
 	g, err := OpenGate(t.Context(), l, NewUsers(func() Directory { return Directory{Users: users} }, FirstUsers{}), zerolog.Nop())

@@ -31,7 +31,7 @@ func connectedPair(t *testing.T) (near, far *net.TCPConn) {
 // handshake gives the suite that was agreed, or else why either end refused.
 func handshake(t *testing.T, server, client config.TLS, host string) string {
 	t.Helper()
-	gate, err := OpenGate(t.Context(), config.Listener{Protocol: config.SSL, Guard: config.Guard{TLS: server}}, nil, zerolog.Nop())
+	gate, err := OpenGate(t.Context(), config.Listener{Protocol: config.SSL, Auth: config.Auth{TLS: server}}, nil, zerolog.Nop())
 	if err != nil {
 		return err.Error()
 	}

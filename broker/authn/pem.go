@@ -14,7 +14,7 @@ import (
 	"slices"
 	"strings"
 
-	"millrace/broker/config"
+	"millrace/broker/config/kafkaconf"
 	"millrace/internal/textfile"
 )
 
@@ -61,7 +61,7 @@ func readPEM(origin, text string) (blocks []*pem.Block, _ error) {
 	for i, match := range matches {
 		label, body := match[1], match[2]
 		if strings.Contains(label, "ENCRYPTED") || strings.Contains(body, "Proc-Type:") {
-			return nil, fmt.Errorf("%s: %s", origin, config.DecryptKey)
+			return nil, fmt.Errorf("%s: %s", origin, kafkaconf.DecryptKey)
 		}
 		if label == "PKCS7" {
 			return nil, fmt.Errorf("%s is PKCS #7; convert it with 'openssl pkcs7 -print_certs -in FILE -out new.pem'", origin)
@@ -93,7 +93,7 @@ func readDER(origin string, content []byte) (blocks []*pem.Block, _ error) {
 		return []*pem.Block{{Type: keyLabel, Bytes: content}}, nil
 	}
 	if isKeyStore(content) {
-		return nil, fmt.Errorf("%s: %s", origin, config.ConvertStore)
+		return nil, fmt.Errorf("%s: %s", origin, kafkaconf.ConvertStore)
 	}
 	return nil, fmt.Errorf("%s is not PEM text, and not a whole certificate or unencrypted key in DER; "+
 		"copy it again, or convert it with 'openssl pkey -inform DER -in FILE -out new.pem' "+

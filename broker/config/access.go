@@ -22,28 +22,32 @@ var accessSettings = []setting{
 	{
 		name:  "authorizer.class.name",
 		value: text(func(b *Broker) *string { return &b.Access.Authorizer }, authorizers, parseAuthorizer),
-		help:  "Turns ACLs on. Empty lets every client do everything. Give every node the same.",
+		help:  "Turns ACLs on. If empty, every client may do everything. Use the same value on every node.",
 	},
 	{
-		name:  "super.users",
-		value: codec{accepts: "User:NAME;...", parse: parseSuperUsers, format: func(b *Broker) string { return strings.Join(b.Access.SuperUsers, ";") }},
-		help:  "Principals that may do everything, whatever the ACLs say.",
+		name: "super.users",
+		value: codec{
+			accepts: "User:NAME;...", parse: parseSuperUsers,
+			format: func(b *Broker) string { return strings.Join(b.Access.SuperUsers, ";") },
+		},
+		help: "Principals that may do everything, whatever the ACLs say. Name an administrator here when you turn ACLs on.",
 	},
 	{
 		name: "allow.everyone.if.no.acl.found", initial: "false",
 		value: boolean(func(b *Broker) *bool { return &b.Access.AllowIfNoACL }),
-		help:  "Whether everyone may use a resource that no ACL covers.",
+		help:  "Whether a resource that no ACL covers is open to everyone. If false, only super users may use it.",
 	},
 	{
 		name: "allow.unprotected.access", initial: "false",
 		value: boolean(func(b *Broker) *bool { return &b.Access.AllowUnprotected }),
-		help: "Lets a node without an authorizer run, open to every client, although the cluster has ACLs, " +
-			"or has been restored or imported with users whom no listener asks to log in.",
+		help: "A node without an authorizer refuses to run if the cluster has ACLs, or was restored or imported with users and no " +
+			"listener authenticates. Set this to run it anyway, open to every client.",
 	},
 	{
 		name:  "audit.log.file",
 		value: text(func(b *Broker) *string { return &b.Access.AuditFile }, "a file", func(raw string) (string, error) { return raw, nil }),
-		help:  "Where denials and administrators' changes are appended. Empty puts them in the server's output, if ACLs are on.",
+		help: "The file to which denied requests and administrative changes are appended. If empty, they go to the broker's output while " +
+			"ACLs are on.",
 	},
 }
 
@@ -78,7 +82,8 @@ func parseSuperUsers(b *Broker, raw string) error {
 // check refuses settings that suggest a protection which is not there.
 func (a Access) check() error {
 	if a.Authorizer == "" && (len(a.SuperUsers) > 0 || a.AllowIfNoACL) {
-		return errors.New("super.users and allow.everyone.if.no.acl.found mean nothing while ACLs are off; set authorizer.class.name=standard, or remove them")
+		return errors.New("super.users and allow.everyone.if.no.acl.found mean nothing while ACLs are off; " +
+			"set authorizer.class.name=standard, or remove them")
 	}
 	if a.Authorizer != "" && a.AllowUnprotected {
 		return errors.New("allow.unprotected.access is for a node without authorizer.class.name; remove one of them")

@@ -4,16 +4,18 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"millrace/broker/config/kafkaconf"
 )
 
 func TestEveryKafkaSettingIsClassified(t *testing.T) {
 	t.Parallel()
-	for name := range kafkaBrokerSettings() {
-		_, ours := lookup(name)
-		switch harmless, guarded := harmlessSettings()[name], safeguards[name] != nil; {
+	for name := range kafkaconf.Broker() {
+		ours := isSetting(name)
+		switch harmless, guarded := kafkaconf.IsHarmless(name), safeguards[name] != nil; {
 		case harmless && guarded:
 			t.Errorf("%s is both in harmless_settings.txt and in safeguards", name)
-		case !ours && !harmless && !guarded && !concernsSecurity(name):
+		case !ours && !harmless && !guarded && !kafkaconf.ConcernsSecurity(name):
 			t.Errorf("%s is unclassified; if its loss could delete, expose or misplace data, honour it or add it to safeguards, "+
 				"and otherwise add it to harmless_settings.txt", name)
 		}

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
 	"unicode"
+
+	"millrace/broker/config/kafkaconf"
+
+	"millrace/broker/config/properties"
 )
 
 // Client is what a client's .properties file says about reaching a cluster.
@@ -27,23 +30,15 @@ type Client struct {
 	UnreadBrokers string
 }
 
-// librdkafkaNames have their own for some of Java's settings.
-var librdkafkaNames = map[string]string{
-	"ssl.ca.location": "ssl.truststore.location", "ssl.certificate.location": "ssl.keystore.location", "sasl.mechanisms": "sasl.mechanism",
-	"ssl.ca.pem": "ssl.truststore.certificates", "ssl.certificate.pem": "ssl.keystore.certificate.chain", "ssl.key.pem": "ssl.keystore.key",
-	"metadata.broker.list":           bootstrapServers,
-	"sasl.oauthbearer.client.id":     "sasl.oauthbearer.client.credentials.client.id",
-	"sasl.oauthbearer.client.secret": "sasl.oauthbearer.client.credentials.client.secret",
-}
-
 const bootstrapServers = "bootstrap.servers"
 
 // LoadClient reads a file that Kafka's tools or librdkafka would take, or none if path is empty. It
 // passes over what does not concern its own connection, since such files are shared among programs.
 func LoadClient(path string) (c Client, err error) {
-	var all []property
+	var all []properties.Property
 	if path != "" {
-		if all, err = readProperties(path, isLibrdkafkaText); err != nil {
+		reader := properties.Reader{IsSetting: isAnySetting, SingleLine: librdkafkaText}
+		if all, err = reader.ReadFile(path); err != nil {
 			return c, err
 		}
 	}
@@ -56,7 +51,7 @@ func LoadClient(path string) (c Client, err error) {
 	if c.Mechanism == "" && c.User == "" && slices.ContainsFunc(all, isForKerberos) {
 		c.Mechanism = "GSSAPI"
 	}
-	c.TLS = b.Security.Guard.TLS
+	c.TLS = b.Security.Auth.TLS
 	found.add(c.TLS.Check())
 	return c, found.err()
 }
@@ -70,38 +65,31 @@ func (c *Client) fields() map[string]*string {
 	}
 }
 
-// clientNames are the settings that a client reads and a broker lacks.
-var clientNames = slices.Concat(
-	slices.Sorted(maps.Keys(new(Client).fields())), slices.Sorted(maps.Keys(librdkafkaNames)), []string{"security.protocol", "sasl.jaas.config"},
-)
-
-func isClientSetting(name string) bool { return slices.Contains(clientNames, name) }
-
-func isForKerberos(p property) bool {
-	return strings.HasPrefix(p.name, "sasl.kerberos.") || p.name == "sasl.jaas.config" && strings.Contains(p.raw, ".Krb5LoginModule")
+func isForKerberos(p properties.Property) bool {
+	return strings.HasPrefix(p.Name, "sasl.kerberos.") || p.Name == "sasl.jaas.config" && strings.Contains(p.Raw, ".Krb5LoginModule")
 }
 
 // ownSecurity matches the security settings of the connection itself. Behind a prefix, such as schema.registry.
 // or producer., they are those of some other connection.
 var ownSecurity = regexp.MustCompile(`^((enable\.)?(ssl|tls|sasl)|security|config\.providers)(\.|$)`)
 
-func (c *Client) read(b *Broker, p property) error {
-	guess, edits := nearest(p.name, clientNames)
+func (c *Client) read(b *Broker, p properties.Property) error {
+	guess, edits := kafkaconf.Nearest(p.Name, kafkaconf.ClientNames)
 	switch {
 	case isForKerberos(p):
 		return nil
-	case strings.ContainsFunc(p.name, func(r rune) bool { return r > unicode.MaxASCII }):
-		return fmt.Errorf("line %d has a name that is not ASCII, as no setting's is; retype it, or put # before a comment", p.line)
-	case isClientSetting(p.name), ownSecurity.MatchString(dotted(p.name)):
+	case strings.ContainsFunc(p.Name, func(r rune) bool { return r > unicode.MaxASCII }):
+		return fmt.Errorf("line %d has a name that is not ASCII, as no setting's is; retype it, or put # before a comment", p.Line)
+	case slices.Contains(kafkaconf.ClientNames, p.Name), ownSecurity.MatchString(kafkaconf.Dotted(p.Name)):
 		value, err := clientValue(p)
 		if err != nil {
 			return err
 		}
-		return c.set(b, Assignment{Name: cmp.Or(librdkafkaNames[p.name], p.name), Value: value})
-	case edits <= slipEdits && cmp.Or(librdkafkaNames[guess], guess) != bootstrapServers:
-		return fmt.Errorf("unknown setting %.100q; did you mean %s?", p.name, guess)
-	case edits <= slipEdits, strings.HasSuffix(dotted(p.name), "."+bootstrapServers):
-		c.UnreadBrokers = p.name
+		return c.set(b, Assignment{Name: cmp.Or(kafkaconf.JavaNames[p.Name], p.Name), Value: value})
+	case edits <= kafkaconf.MaxTypoEdits && cmp.Or(kafkaconf.JavaNames[guess], guess) != bootstrapServers:
+		return fmt.Errorf("unknown setting %.100q; did you mean %s?", p.Name, guess)
+	case edits <= kafkaconf.MaxTypoEdits, strings.HasSuffix(kafkaconf.Dotted(p.Name), "."+bootstrapServers):
+		c.UnreadBrokers = p.Name
 	}
 	return nil
 }
@@ -113,7 +101,6 @@ func (c *Client) set(b *Broker, a Assignment) (err error) {
 			return err
 		}
 	}
-	_, ours := lookup(a.Name)
 	switch {
 	case field != nil && *field != "" && *field != value:
 		return fmt.Errorf("%s is also given under another name, with another value; remove one of them", a.Name)
@@ -126,31 +113,35 @@ func (c *Client) set(b *Broker, a Assignment) (err error) {
 	case a.Name == "sasl.jaas.config":
 		return c.setLogin(value)
 	case a.Name == "ssl.endpoint.identification.algorithm" && value == "none":
-		b.Security.Guard.TLS.CheckHost = false
-	case ours && strings.HasPrefix(a.Name, "ssl."):
+		b.Security.Auth.TLS.CheckHost = false
+	case isSetting(a.Name) && strings.HasPrefix(a.Name, "ssl."):
 		return b.Set(a.Name, value)
 	case a.Name == "sasl.oauthbearer.method" && strings.EqualFold(value, "oidc"),
 		a.Name == "enable.ssl.certificate.verification" && strings.EqualFold(value, "true"),
 		a.Name == "sasl.login.callback.handler.class" && strings.HasSuffix(value, ".OAuthBearerLoginCallbackHandler"):
-	case !doesNotApply(a):
-		if cure := cureFor(a.Name); cure != "" {
-			return fmt.Errorf("%.100q is not supported: %s", a.Name, cure)
+	case !mayIgnore(a):
+		if hint := kafkaconf.SecurityHint(a.Name); hint != "" {
+			return fmt.Errorf("%.100q is not supported: %s", a.Name, hint)
 		}
-		return fmt.Errorf("%.100q is a security setting that these commands lack, or a misspelt one; docs/guide/security.md lists theirs", a.Name)
+		return fmt.Errorf("%.100q is a security setting that these commands lack, or a misspelt one; docs/guide/security.md lists theirs",
+			a.Name)
 	}
 	return nil
 }
 
 var (
+	loginModule = regexp.MustCompile(`\.(Plain|Scram|OAuthBearer)LoginModule`)
 	loginOption = regexp.MustCompile(`(\w+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s;"']+))`)
 	quoted      = regexp.MustCompile(`\\(.)`)
 )
 
 func (c *Client) setLogin(jaas string) error {
-	if !slices.ContainsFunc([]string{".PlainLoginModule", ".ScramLoginModule", ".OAuthBearerLoginModule"}, func(m string) bool { return strings.Contains(jaas, m) }) {
+	if !loginModule.MatchString(jaas) {
 		return errors.New("sasl.jaas.config needs PlainLoginModule, ScramLoginModule or OAuthBearerLoginModule")
 	}
-	fields := map[string]*string{"username": &c.User, "password": &c.Password, "clientId": &c.ClientID, "clientSecret": &c.ClientSecret, "scope": &c.Scope}
+	fields := map[string]*string{
+		"username": &c.User, "password": &c.Password, "clientId": &c.ClientID, "clientSecret": &c.ClientSecret, "scope": &c.Scope,
+	}
 	for _, option := range loginOption.FindAllStringSubmatch(jaas, -1) {
 		if fields[option[1]] == nil { // its name is not repeated, since it may be part of a badly quoted password
 			return errors.New("sasl.jaas.config takes only username, password, clientId, clientSecret and scope")
@@ -162,4 +153,23 @@ func (c *Client) setLogin(jaas string) error {
 		*field = value
 	}
 	return nil
+}
+
+// librdkafkaText lists the settings that only librdkafka has, and whose values may hold a backslash. The programs that
+// read such files, such as kcat, have no escapes and no continuation lines.
+var librdkafkaText = []string{
+	"sasl.username", "sasl.password", "sasl.oauthbearer.client.id", "sasl.oauthbearer.client.secret",
+	"ssl.ca.location", "ssl.certificate.location", "ssl.key.location",
+}
+
+// clientValue reads a value in the syntax of the client that has the setting.
+func clientValue(p properties.Property) (string, error) {
+	if slices.Contains(librdkafkaText, p.Name) {
+		return p.Literal()
+	}
+	value, err := p.Value()
+	if p.Name == "sasl.jaas.config" || p.Name == "sasl.oauthbearer.client.credentials.client.secret" { // a secret may hold " #"
+		return value, cmp.Or(err, p.CheckVisible())
+	}
+	return value, cmp.Or(err, p.CheckAsMeant())
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,8 +12,80 @@ import (
 	"unicode"
 )
 
-func list(raw string) []string {
-	return strings.FieldsFunc(raw, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+var clusterSettings = []setting{
+	{
+		name:  "cluster.peers",
+		value: codec{accepts: "ID@HOST:PORT,...", parse: parsePeers, format: formatPeers},
+		help: "The nodes that form a new cluster, this one included, with the addresses of their peer ports. Give all of them the same " +
+			"list. It takes the place of `controller.quorum.voters`.",
+	},
+	{
+		name:  "cluster.join",
+		value: codec{accepts: "HOST:PORT,...", parse: parseJoin, format: func(b *Broker) string { return strings.Join(b.Join, ",") }},
+		help:  "The peer ports of nodes in an existing cluster. Set it in place of `cluster.peers` to add this node to that cluster.",
+	},
+	{
+		name:  "peer.listener",
+		value: text(func(b *Broker) *string { return &b.PeerListen }, "HOST:PORT", parseOptionalAddress),
+		help: "The peer port, which carries replication and controller traffic between nodes. If empty, it is this node's entry in " +
+			"`cluster.peers`. With neither, the broker runs alone.",
+	},
+	{
+		name:  "peer.advertised.listener",
+		value: text(func(b *Broker) *string { return &b.PeerAdvertise }, "HOST:PORT", parsePeerAdvertised),
+		help: "The address at which other nodes connect to the peer port. Set it in a container or behind NAT. If empty, it is derived " +
+			"from `cluster.peers` or `peer.listener`.",
+	},
+	{
+		name: "peer.timeout.ms", initial: "1500",
+		value: millis(func(b *Broker) *time.Duration { return &b.PeerTimeout }),
+		help: "How long a node may be silent before the others treat it as down and elect new leaders, like Kafka's " +
+			"`broker.session.timeout.ms`. Raise it if a slow network causes needless elections. It must be at least 100. Use the same " +
+			"value on every node.",
+	},
+}
+
+var replicationSettings = []setting{
+	{
+		name: "replica.lag.time.max.ms", initial: "30000",
+		value: millis(func(b *Broker) *time.Duration { return &b.ReplicaMaxLag }),
+		help:  "How long a follower that is up may stay behind its leader before it leaves the in-sync replicas (ISR).",
+	},
+	{
+		name: "replica.catchup.bytes.per.second", initial: "134217728",
+		value: positiveOrNone(func(b *Broker) *int64 { return &b.CatchUpBytesPerSec }, math.MaxInt64),
+		help: "The most bytes a second that this node sends to new replicas and to those catching up after an outage. A replica that " +
+			"commits are waiting for is not throttled. Raise it to speed up reassignments, or lower it if they slow clients down. -1 " +
+			"means no limit.",
+	},
+	{
+		name: "leader.replication.throttled.rate", initial: "9223372036854775807", dynamic: true,
+		value: integer(func(b *Broker) *int64 { return &b.LeaderThrottleBytesPerSec }, 0, math.MaxInt64),
+		help: "The most bytes a second that this node sends to followers that are catching up, from the replicas in a topic's " +
+			"`leader.replication.throttled.replicas`. `kafka-reassign-partitions --throttle` sets it.",
+	},
+	{
+		name: "follower.replication.throttled.rate", initial: "9223372036854775807", dynamic: true,
+		value: integer(func(b *Broker) *int64 { return &b.FollowerThrottleBytesPerSec }, 0, math.MaxInt64),
+		help: "The most bytes a second that each leader sends to this node while it catches up, for the replicas in a topic's " +
+			"`follower.replication.throttled.replicas`. In Kafka the limit covers all leaders together.",
+	},
+	{
+		name: "replica.alter.log.dirs.io.max.bytes.per.second", initial: "9223372036854775807", dynamic: true,
+		value: integer(func(b *Broker) *int64 { return &b.DirMoveBytesPerSec }, 0, math.MaxInt64),
+		help:  "No effect: replicas cannot be moved between a node's log directories.",
+	},
+	{
+		name: "auto.leader.rebalance.enable", initial: "true",
+		value: boolean(func(b *Broker) *bool { return &b.BalanceLeaders }),
+		help: "Whether leadership returns to each partition's preferred leader, its first replica, once that replica is ready. Turn it " +
+			"off to run preferred leader elections yourself.",
+	},
+	{
+		name: "leader.imbalance.check.interval.seconds", initial: "5",
+		value: integer(func(b *Broker) *int32 { return &b.BalanceSeconds }, 1, math.MaxInt32),
+		help:  "How often the broker checks for partitions to hand back to their preferred leader.",
+	},
 }
 
 func parsePeers(b *Broker, raw string) error {
@@ -26,7 +99,7 @@ func parsePeers(b *Broker, raw string) error {
 func formatPeers(b *Broker) string { return formatNodes(b.Peers) }
 
 func parseNodes(raw string, parseAddress func(string) (string, error)) (nodes map[int32]string, _ error) {
-	for _, entry := range list(raw) {
+	for _, entry := range splitFields(raw) {
 		idText, addressText, found := strings.Cut(entry, "@")
 		id, err := strconv.ParseUint(idText, 10, 31)
 		if !found || err != nil {
@@ -58,7 +131,7 @@ func formatNodes(nodes map[int32]string) string {
 
 func parseJoin(b *Broker, raw string) error {
 	var addresses []string
-	for _, entry := range list(raw) {
+	for _, entry := range splitFields(raw) {
 		address, err := parseReachable(entry)
 		if err != nil {
 			return err
@@ -91,12 +164,12 @@ func parseRack(raw string) (string, error) {
 	return raw, nil
 }
 
-// minPeerTimeout keeps signs of life from becoming a load of their own.
+// minPeerTimeout keeps heartbeats from becoming a load of their own.
 const minPeerTimeout = 100 * time.Millisecond
 
 func (b *Broker) hasPeerPort() bool { return b.PeerListen != "" || len(b.Peers) > 0 }
 
-// Check finds the settings that are each valid and do not go together.
+// Check returns an error if settings that are each valid conflict.
 func (b *Broker) Check() error {
 	hasPort := b.hasPeerPort()
 	switch {

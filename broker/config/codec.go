@@ -4,13 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"path/filepath"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
-	"millrace/internal/localpath"
+	"millrace/broker/config/kafkaconf"
 )
 
 // A codec converts between a setting's text and its field.
@@ -18,8 +19,8 @@ type codec struct {
 	accepts string                            // completes "expected ..."
 	parse   func(b *Broker, raw string) error // leaves b alone on an error
 	format  func(b *Broker) string
-	kind    Type // for a setting that Kafka lacks; 0 is a string
-	secret  bool // a refused value is not repeated
+	kind    kafkaconf.Type // used only if Kafka lacks the setting; zero means a string
+	secret  bool           // a refused value is not repeated
 }
 
 func (c codec) or(fallback codec) codec {
@@ -36,9 +37,9 @@ type signed interface {
 }
 
 func number[T signed](field func(*Broker) *T, accepts string, valid func(int64) bool) codec {
-	kind := TypeInt
-	if _, wide := any(T(0)).(int64); wide {
-		kind = TypeLong
+	kind := kafkaconf.Int
+	if reflect.TypeFor[T]().Kind() == reflect.Int64 {
+		kind = kafkaconf.Long
 	}
 	return codec{
 		accepts: accepts, kind: kind,
@@ -92,18 +93,23 @@ const maxMillis = 1_000_000_000_000
 func millis(field func(*Broker) *time.Duration) codec { return millisFrom(field, 1) }
 
 func millisFrom(field func(*Broker) *time.Duration, least int64) codec {
-	accepts := describeRange(least, maxMillis)
+	return duration(field, time.Millisecond, least, maxMillis)
+}
+
+// duration reads a count of units. One beyond maxMillis, which Kafka's users give for "never", is capped.
+func duration(field func(*Broker) *time.Duration, unit time.Duration, least, most int64) codec {
+	accepts := describeRange(least, most)
 	return codec{
-		accepts: accepts, kind: TypeLong,
+		accepts: accepts, kind: kafkaconf.Long,
 		parse: func(b *Broker, raw string) error {
 			n, err := strconv.ParseInt(raw, 10, 64)
-			if err != nil || n < least || n > maxMillis {
+			if err != nil || n < least || n > most {
 				return expected(accepts)
 			}
-			*field(b) = time.Duration(n) * time.Millisecond
+			*field(b) = time.Duration(min(n, maxMillis/unit.Milliseconds())) * unit
 			return nil
 		},
-		format: func(b *Broker) string { return strconv.FormatInt(field(b).Milliseconds(), 10) },
+		format: func(b *Broker) string { return strconv.FormatInt(int64(*field(b)/unit), 10) },
 	}
 }
 
@@ -136,7 +142,8 @@ func splitList(raw string) (items []string) {
 	}
 	seen := map[string]bool{}
 	for item := range strings.SplitSeq(raw, ",") {
-		if item = strings.TrimSpace(item); !seen[item] {
+		item = strings.TrimSpace(item)
+		if !seen[item] {
 			seen[item], items = true, append(items, item)
 		}
 	}
@@ -167,7 +174,7 @@ func either(field func(*Broker) *bool, off, on string) codec {
 func boolean(field func(*Broker) *bool) codec {
 	exact := either(field, "false", "true")
 	c := exact
-	c.kind = TypeBoolean
+	c.kind = kafkaconf.Boolean
 	c.parse = func(b *Broker, raw string) error { return exact.parse(b, strings.ToLower(raw)) }
 	return c
 }
@@ -204,26 +211,41 @@ func exactWord(field func(*Broker) *string, words ...string) codec {
 	})
 }
 
-func parseDirectories(b *Broker, raw string) error {
-	var dirs []string
-	for dir := range strings.SplitSeq(raw, ",") {
-		if err := localpath.Check(dir); err != nil {
-			return err
-		}
-		switch dir = strings.TrimSpace(dir); {
-		case dir == "":
-			return expected("a directory, or several with commas between them")
-		case dir[0] == '"' || dir[0] == '\'':
-			return errors.New("the quotes would become part of the directory's name; remove them")
-		case dir == "~" || strings.HasPrefix(dir, "~/"):
-			return errors.New("~ would be a directory of that name; write the home directory in full")
-		case strings.Contains(dir, ";/") || strings.Contains(dir, " /"):
-			return errors.New("this would be one directory; put commas between several")
-		case slices.ContainsFunc(dirs, func(other string) bool { return filepath.Clean(other) == filepath.Clean(dir) }):
-			return fmt.Errorf("%s is named twice", dir)
-		}
-		dirs = append(dirs, dir)
+func verbatim(field func(*Broker) *string, accepts string) codec {
+	return text(field, accepts, func(raw string) (string, error) { return raw, nil })
+}
+
+func items(field func(*Broker) *[]string, accepts string, check func(item string) error) codec {
+	return codec{
+		accepts: accepts, kind: kafkaconf.List,
+		parse: func(b *Broker, raw string) error {
+			all := splitList(raw)
+			for _, item := range all {
+				if err := check(item); err != nil {
+					return err
+				}
+			}
+			*field(b) = all
+			return nil
+		},
+		format: func(b *Broker) string { return strings.Join(*field(b), ",") },
 	}
-	b.DataDir, b.MoreDirs = dirs[0], append([]string(nil), dirs[1:]...)
-	return nil
+}
+
+func someOf(field func(*Broker) *[]string, words ...string) codec {
+	accepts := "some of " + strings.Join(words, ", ")
+	return items(field, accepts, func(item string) error {
+		if item == "GSSAPI" {
+			return errors.New(kafkaconf.NoKerberos)
+		}
+		if !slices.Contains(words, item) {
+			return expected(accepts)
+		}
+		return nil
+	})
+}
+
+// splitFields splits a list at commas and white space, and keeps repeats.
+func splitFields(raw string) []string {
+	return strings.FieldsFunc(raw, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 }

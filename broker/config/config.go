@@ -15,7 +15,7 @@ type Broker struct {
 	HTTPListen string   // HOST:PORT; empty serves no HTTP
 	LogLevel   string   // a zerolog level
 
-	Peers              map[int32]string // the founding nodes' peer addresses; copies share it, so never write in place
+	Peers              map[int32]string // the initial nodes' peer addresses; copies share it, so never write in place
 	Join               []string         // peer addresses of an existing cluster
 	PeerListen         string           // HOST:PORT; empty takes this node's entry in Peers
 	PeerAdvertise      string
@@ -35,7 +35,7 @@ type Broker struct {
 	DeleteTopics             bool
 	MaxPartitions            int // over all topics; see PartitionLimit
 
-	MinFreeBytes           int64 // -1 suits it to the disk
+	MinFreeBytes           int64 // -1 derives it from the disk's size
 	DiskStallTimeout       time.Duration
 	ScrubInterval          time.Duration
 	ScrubBytesPerSec       int64
@@ -50,11 +50,11 @@ type Broker struct {
 	WarmIndexes      bool
 	IndexLockBytes   int64
 	WriteBehindBytes int64
-	MaxBacklogBytes  int64 // -1 suits it to the memory
+	MaxBacklogBytes  int64 // -1 derives it from the memory
 	SyncAllAbove     int
 	ReadAheadBytes   int64
 	ColdBytesPerSec  int64
-	MaxOpenSegments  int // -1 suits it to the limits
+	MaxOpenSegments  int // -1 derives it from the descriptor limit
 
 	ConnectionsMaxIdle   time.Duration
 	RequestMaxBytes      int
@@ -75,8 +75,8 @@ type Broker struct {
 	// FallbackDirs is where the image or the service keeps data unless log.dirs is given. Copies share it.
 	FallbackDirs []string
 
-	// What was set, even if to its default: at the start, and by clients for every broker and for this
-	// one. Copies share them, so never write in place.
+	// The values as they were written, even if equal to the default: at startup, as dynamic settings of the cluster, and
+	// as dynamic settings of this node. Copies share them, so never write in place.
 	given, cluster, node map[string]string
 }
 

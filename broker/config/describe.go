@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"millrace/broker/config/kafkaconf"
 )
 
 // Source says where a setting's value comes from. The numbers are Kafka's on the wire.
@@ -30,31 +32,32 @@ type Entry struct {
 type Description struct {
 	Entry
 	Unset    bool // it has no value, not even an empty one
-	Type     Type
+	Type     kafkaconf.Type
 	ReadOnly bool
 	Help     string
 	Synonyms []Entry // what each source says under any of its names, strongest first
 }
 
 // Sensitive reports whether Kafka would hide the value.
-func (d Description) Sensitive() bool { return d.Type == typePassword }
+func (d Description) Sensitive() bool { return d.Type == kafkaconf.Password }
 
 func byName(all []Description) []Description {
 	slices.SortFunc(all, func(x, y Description) int { return strings.Compare(x.Name, y.Name) })
 	return all
 }
 
-// DescribeTopic lists, by name, every setting of a topic with the given overrides. An override that
-// With would refuse is left out of account.
+// DescribeTopic lists, by name, every setting of a topic with the given overrides. It skips an override that With would
+// refuse.
 func (b Broker) DescribeTopic(overrides map[string]string) (all []Description) {
 	for i := range settings {
 		s := &settings[i]
 		if s.topicName == "" || s.topicName == CleanupHold && overrides[CleanupHold] == "" {
 			continue
 		}
-		d := Description{Type: cmp.Or(kafkaTopicSettings()[s.topicName].kind, s.value.kind), Help: s.help, Synonyms: b.candidates(s, s.name)}
+		d := Description{Type: cmp.Or(kafkaconf.Topic()[s.topicName].Type, s.value.kind), Help: s.help, Synonyms: b.candidates(s, s.name)}
 		if value, ok := overrides[s.topicName]; ok && s.override(&b, value) == nil {
-			d.Synonyms = slices.Insert(d.Synonyms, 0, Entry{s.topicName, shown(d.Type, s.value.format(&b), []Entry{{Value: value}}), SourceTopic})
+			value = shown(d.Type, s.value.format(&b), []Entry{{Value: value}})
+			d.Synonyms = slices.Insert(d.Synonyms, 0, Entry{s.topicName, value, SourceTopic})
 		}
 		d.Entry = Entry{s.topicName, shown(d.Type, s.value.format(&b), d.Synonyms), sourceOf(d.Synonyms)}
 		all = append(all, d)
@@ -62,9 +65,9 @@ func (b Broker) DescribeTopic(overrides map[string]string) (all []Description) {
 	return byName(all)
 }
 
-// shown keeps the order in which a list was written.
-func shown(kind Type, value string, candidates []Entry) string {
-	if kind != TypeList || len(candidates) == 0 {
+// shown returns the value to describe. A list is shown in the order in which it was written, not as it is stored.
+func shown(kind kafkaconf.Type, value string, candidates []Entry) string {
+	if kind != kafkaconf.List || len(candidates) == 0 {
 		return value
 	}
 	return strings.Join(splitList(candidates[0].Value), ",")
@@ -77,8 +80,8 @@ func sourceOf(candidates []Entry) Source {
 	return candidates[0].Source
 }
 
-// candidates lists the values that a setting has been given, and then its defaults. As in Kafka, the
-// list begins with the name that was asked for; unlike there, it never leaves out the value in force.
+// candidates returns DescribeConfigs' synonyms: the values that a setting has been given, and then its defaults. As in
+// Kafka, the list begins with the name that was asked for. Unlike Kafka's, it never leaves out the value in force.
 func (b *Broker) candidates(s *setting, asked string) (all []Entry) {
 	names := s.names()
 	for i, layer := range []map[string]string{b.node, b.cluster, b.given} {
@@ -92,7 +95,7 @@ func (b *Broker) candidates(s *setting, asked string) (all []Entry) {
 		all = append(all, Entry{s.name, value, SourceBroker}) // the program that embeds the broker has set it
 	}
 	for _, name := range names {
-		if value, ok := s.initialUnder(name); ok {
+		if value, ok := s.defaultUnder(name); ok {
 			all = append(all, Entry{name, value, SourceDefault})
 		}
 	}
@@ -102,12 +105,12 @@ func (b *Broker) candidates(s *setting, asked string) (all []Entry) {
 	return all
 }
 
-// initialUnder follows Kafka in putting the default of a time under its coarsest name, in giving
-// a throttle none, and in giving the quorum's lists an empty one.
-func (s *setting) initialUnder(name string) (string, bool) {
-	kafka, known := kafkaBrokerSettings()[name]
-	if known && (s.hasUnits() || kafka.kind == 0 && s.dynamic || name == votersName || name == bootstrapName) {
-		return kafka.initial, kafka.hasInitial
+// defaultUnder returns the default that DescribeConfigs lists under one of the setting's names. As in Kafka, a time has
+// its default under the name with the largest unit, a throttle has none, and the quorum's lists have an empty one.
+func (s *setting) defaultUnder(name string) (string, bool) {
+	kafka, known := kafkaconf.Broker()[name]
+	if known && (s.hasUnits() || kafka.Type == kafkaconf.Hidden && s.dynamic || name == votersName || name == bootstrapName) {
+		return kafka.Default, kafka.HasDefault
 	}
 	return s.initial, name == s.name && s.initial != ""
 }
@@ -117,19 +120,21 @@ func (s *setting) hasUnits() bool { return len(s.synonyms) > 0 && s.synonyms[0].
 // Describe lists, by name, the broker's settings and the rest of Kafka's, which some tools look for.
 func (b Broker) Describe() (all []Description) {
 	for _, name := range brokerNames() {
-		if d := b.describe(name); d.Source != SourceDefault || !listed(kafkaBrokerSettings, name) || kafkaBrokerSettings()[name].kind != 0 {
+		d := b.describe(name)
+		kafka, known := kafkaconf.Broker()[name]
+		if d.Source != SourceDefault || !known || kafka.Type != kafkaconf.Hidden {
 			all = append(all, d)
 		}
 	}
-	for name, kafka := range kafkaBrokerSettings() {
-		if _, ours := lookup(name); ours || kafka.kind == 0 {
+	for name, kafka := range kafkaconf.Broker() {
+		if isSetting(name) || kafka.Type == kafkaconf.Hidden {
 			continue
 		}
 		d := Description{
-			Entry: Entry{name, kafka.initial, SourceDefault}, Unset: !kafka.hasInitial, Type: kafka.kind, ReadOnly: true,
+			Entry: Entry{name, kafka.Default, SourceDefault}, Unset: !kafka.HasDefault, Type: kafka.Type, ReadOnly: true,
 			Help: "Millrace has no such setting. This is Kafka's default.",
 		}
-		if kafka.hasInitial {
+		if kafka.HasDefault {
 			d.Synonyms = []Entry{d.Entry}
 		}
 		all = append(all, d)
@@ -141,7 +146,7 @@ func (b *Broker) describe(name string) Description {
 	found, _ := lookup(name)
 	s := found.setting
 	d := Description{
-		Type:     cmp.Or(kafkaBrokerSettings()[name].kind, found.value.kind, TypeString),
+		Type:     cmp.Or(kafkaconf.Broker()[name].Type, found.value.kind, kafkaconf.String),
 		ReadOnly: !found.isDynamic(), Help: s.help, Synonyms: b.candidates(s, name),
 	}
 	d.Entry = Entry{name, s.value.format(b), sourceOf(d.Synonyms)}
@@ -150,7 +155,7 @@ func (b *Broker) describe(name string) Description {
 		d.Value, d.Unset, d.Synonyms = "", true, nil
 	case len(d.Synonyms) == 0:
 		d.Unset = s.hasUnits() || d.Value == ""
-	case d.Synonyms[0].Name == name && (found.rank > 0 || d.Type == TypeList && s.topicName != ""):
+	case d.Synonyms[0].Name == name && (found.rank > 0 || d.Type == kafkaconf.List && s.topicName != ""):
 		d.Value = shown(d.Type, d.Synonyms[0].Value, d.Synonyms)
 	}
 	return d

@@ -4,10 +4,13 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"millrace/broker/config/kafkaconf"
 )
 
 var update = flag.Bool("update", false, "rewrite the tables in docs/reference/settings.md")
@@ -18,6 +21,13 @@ const (
 )
 
 func TestSettingsPageIsCurrent(t *testing.T) {
+	var listed int
+	for _, s := range slices.Concat(brokerSections, topicSections) {
+		listed += len(s.settings)
+	}
+	if listed != len(settings) {
+		t.Fatalf("the page's sections have %d of the %d settings", listed, len(settings))
+	}
 	page, err := os.ReadFile(docsPath)
 	if err != nil {
 		t.Fatal(err)
@@ -35,28 +45,71 @@ func TestSettingsPageIsCurrent(t *testing.T) {
 	}
 }
 
+type section struct {
+	title    string
+	settings []setting
+}
+
+var brokerSections = []section{
+	{"Node and listeners", nodeSettings},
+	{"Creating and deleting topics", topicCreationSettings},
+	{"Forming a cluster", slices.Concat(clusterSettings, quorumSettings)},
+	{"Replication and leaders", replicationSettings},
+	{"Disks, syncs and cleanup", diskSettings},
+	{"Page cache", pageCacheSettings},
+	{"Connections, requests and other limits", limitSettings},
+	{"Securing the ports", securitySettings},
+	{"TLS and SASL", listenerSettings},
+	{"ACLs and the audit log", accessSettings},
+	{"Consumer groups", groupSettings},
+	{"Transactions", transactionSettings},
+	{"HTTP port and metrics", monitoringSettings},
+}
+
+var topicSections = []section{
+	{"Retention, segments, records and compaction", topicSettings},
+	{"Accepted for compatibility", inertSettings},
+}
+
+// unlisted are Kafka's settings too, though its broker's list lacks them.
+var unlisted = []string{"super.users", "allow.everyone.if.no.acl.found", "zookeeper.connect"}
+
 func settingTables() string {
-	var broker, topic strings.Builder
-	for _, s := range settings {
-		names := "none"
-		if s.name != "" {
-			names = "`" + strings.Join(s.names(), "`, `") + "`"
-		}
-		initial := "empty"
-		if s.initial != "" {
-			initial = "`" + s.initial + "`"
-		}
-		accepts := s.value.accepts
-		if s.topicValue.accepts != "" {
-			accepts = fmt.Sprintf("topic: %s; broker: %s", s.topicValue.accepts, accepts)
-		}
-		row := fmt.Sprintf("| %s | %s | %s | %s |\n", names, initial, accepts, s.help)
-		if s.topicName == "" {
-			broker.WriteString(row)
-		} else {
-			fmt.Fprintf(&topic, "| `%s` %s", s.topicName, row)
+	var page strings.Builder
+	page.WriteString("\n## Broker settings\n")
+	for _, section := range brokerSections {
+		fmt.Fprintf(&page, "\n### %s\n\n| Name | Default | Values | Description |\n|---|---|---|---|\n", section.title)
+		for _, s := range section.settings {
+			page.WriteString(settingRow(s))
 		}
 	}
-	return "\n## Broker settings\n\n| Name | Default | Values | Meaning |\n|---|---|---|---|\n" + broker.String() +
-		"\n## Topic settings\n\n| On a topic | On the broker | Default | Values | Meaning |\n|---|---|---|---|---|\n" + topic.String()
+	page.WriteString("\n## Topic settings\n")
+	for _, section := range topicSections {
+		fmt.Fprintf(&page, "\n### %s\n\n| On a topic | On the broker | Default | Values | Description |\n|---|---|---|---|---|\n", section.title)
+		for _, s := range section.settings {
+			fmt.Fprintf(&page, "| `%s` %s", s.topicName, settingRow(s))
+		}
+	}
+	return page.String()
+}
+
+func settingRow(s setting) string {
+	names, initial, accepts := "none", "empty", s.value.accepts
+	kafka, inKafka := kafkaconf.Broker()[s.name]
+	if s.name != "" {
+		names = "`" + strings.Join(s.names(), "`, `") + "`"
+	}
+	if s.topicName == "" && !inKafka && !slices.Contains(unlisted, s.name) {
+		names += " †"
+	}
+	if s.initial != "" {
+		initial = "`" + s.initial + "`"
+	}
+	if s.initial != "" && kafka.Default != "" && kafka.Default != s.initial {
+		initial += " (Kafka: `" + kafka.Default + "`)"
+	}
+	if s.topicValue.accepts != "" {
+		accepts = fmt.Sprintf("topic: %s; broker: %s", s.topicValue.accepts, accepts)
+	}
+	return fmt.Sprintf("| %s | %s | %s | %s |\n", names, initial, accepts, s.help)
 }

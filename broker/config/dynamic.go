@@ -5,14 +5,16 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"millrace/broker/config/kafkaconf"
 )
 
 func (found spelling) isDynamic() bool {
 	return found.rank == 0 && (found.setting.dynamic || found.setting.topicName != "")
 }
 
-// WithDynamic returns b under what clients have set for every broker, and for this one. A value that
-// this release cannot take is left out of account.
+// WithDynamic returns b with the dynamic settings of the cluster and of this node applied. It skips a value that this
+// release cannot parse.
 func (b Broker) WithDynamic(cluster, node map[string]string) Broker {
 	b.cluster, b.node = b.applyDynamic(cluster), b.applyDynamic(node)
 	return b
@@ -28,7 +30,7 @@ func (b *Broker) applyDynamic(values map[string]string) map[string]string {
 	return applied
 }
 
-// AdmitDynamic says why a client may not give brokers these values.
+// AdmitDynamic returns an error unless a client may set these dynamic broker settings.
 func (b Broker) AdmitDynamic(values map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		if err := b.setDynamic(name, values[name]); err != nil {
@@ -48,7 +50,7 @@ func (b *Broker) setDynamic(name, value string) error {
 	case !found.isDynamic():
 		return fmt.Errorf("%s is read only at a start; change it where the broker is started", name)
 	}
-	if kafkaBrokerSettings()[name].kind == TypeList && value != "" && len(splitList(value)) <= strings.Count(value, ",") {
+	if kafkaconf.Broker()[name].Type == kafkaconf.List && value != "" && len(splitList(value)) <= strings.Count(value, ",") {
 		return fmt.Errorf("invalid value %.200q for %s: an item is repeated", value, name)
 	}
 	if found.setting.topicValue.parse != nil { // the operator's wider bounds are not for clients
@@ -78,29 +80,29 @@ type Change struct {
 
 // AlterTopic returns a topic's overrides after the changes. It does not check the values.
 func AlterTopic(overrides map[string]string, changes []Change) (map[string]string, error) {
-	return alter(kafkaTopicSettings, overrides, changes)
+	return alter(kafkaconf.Topic(), overrides, changes)
 }
 
-// AlterDynamic is AlterTopic for what clients have set for brokers.
+// AlterDynamic is AlterTopic for dynamic broker settings.
 func AlterDynamic(values map[string]string, changes []Change) (map[string]string, error) {
-	return alter(kafkaBrokerSettings, values, changes)
+	return alter(kafkaconf.Broker(), values, changes)
 }
 
-func alter(known definitions, old map[string]string, changes []Change) (map[string]string, error) {
+func alter(known kafkaconf.Definitions, old map[string]string, changes []Change) (map[string]string, error) {
 	values := map[string]string{}
 	maps.Copy(values, old)
 	for _, c := range changes {
-		switch kafka := known()[c.Name]; {
+		switch kafka := known[c.Name]; {
 		case c.Operation == Set:
 			values[c.Name] = c.Value
 		case c.Operation == Delete:
 			delete(values, c.Name)
-		case kafka.kind != TypeList:
+		case kafka.Type != kafkaconf.List:
 			return nil, fmt.Errorf("%.100q is not a list, so it can only be set or deleted", c.Name)
 		default:
 			list, ok := values[c.Name]
 			if !ok {
-				list = kafka.initial // as in Kafka, and not the broker's value
+				list = kafka.Default // as in Kafka, and not the broker's value
 			}
 			values[c.Name] = c.applyToList(list)
 		}
@@ -108,7 +110,7 @@ func alter(known definitions, old map[string]string, changes []Change) (map[stri
 	return values, nil
 }
 
-// applyToList compares items with their spaces, as Kafka does.
+// applyToList appends to or subtracts from a list. As in Kafka, spaces around an item are significant.
 func (c Change) applyToList(list string) string {
 	split := func(list string) []string { return strings.FieldsFunc(list, func(r rune) bool { return r == ',' }) }
 	without := func(items []string, unwanted map[string]bool) []string {

@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"millrace/broker/config/kafkaconf"
 )
 
 const (
@@ -18,10 +20,6 @@ const (
 	fallbackPrefix = ownPrefix + "FALLBACK_"
 	// bitnamiPrefix marks the variables that Bitnami's image writes to server.properties.
 	bitnamiPrefix = kafkaPrefix + "CFG_"
-
-	// slipEdits is the most by which a KAFKA_ variable may differ from a setting and count as a
-	// misspelling of it. The prefix is shared with other programs, so the net is narrow.
-	slipEdits = 2
 )
 
 // These tell the client commands where to connect, and as whom. A broker ignores them.
@@ -62,8 +60,8 @@ func variables(environment []string, prefix string) iter.Seq[Assignment] {
 	}
 }
 
-// injectedByKubernetes looks at the value of NAME_PORT, since MILLRACE_PORT=9093 comes from a
-// person who expects it to do something.
+// injectedByKubernetes reports whether Kubernetes set the variable for a service. For NAME_PORT the value decides,
+// since MILLRACE_PORT=9093 comes from a person who expects it to do something.
 func injectedByKubernetes(variable, value string) bool {
 	return serviceVariable.MatchString(variable) || strings.HasSuffix(variable, "_PORT") && serviceURL.MatchString(value)
 }
@@ -81,7 +79,7 @@ func readOwnEnvironment(environment []string, found *problems) (fallback, own []
 		if strings.HasPrefix(a.Origin, fallbackPrefix) {
 			prefix, layer, a.Name = fallbackPrefix, &fallback, strings.TrimPrefix(a.Name, "fallback.")
 		}
-		if _, ours := lookup(a.Name); ours {
+		if isSetting(a.Name) {
 			*layer = append(*layer, a)
 		} else {
 			found.addFor(a, unknownBrokerSetting(a.Name, asVariable(prefix)))
@@ -90,14 +88,14 @@ func readOwnEnvironment(environment []string, found *problems) (fallback, own []
 	return fallback, own
 }
 
-func readKafkaEnvironment(environment []string, found *problems) (layer, passed []Assignment) {
+func readKafkaEnvironment(environment []string, found *problems) (layer, ignored []Assignment) {
 	seen := map[string]Assignment{}
 	for a := range variables(environment, kafkaPrefix) {
 		prefix := kafkaPrefix
 		if strings.HasPrefix(a.Origin, bitnamiPrefix) {
 			prefix, a.Name = bitnamiPrefix, strings.TrimPrefix(a.Name, "cfg.")
 		}
-		_, ours := lookup(a.Name)
+		ours := isSetting(a.Name)
 		other, repeated := seen[canonical(a.Name)]
 		seen[canonical(a.Name)] = a
 		switch {
@@ -105,27 +103,28 @@ func readKafkaEnvironment(environment []string, found *problems) (layer, passed 
 			found.addFor(a, fmt.Errorf("%s gives %s another value; remove one of them", other.Origin, a.Name))
 		case ours:
 			layer = append(layer, a)
-		case doesNotApply(a):
-			passed = append(passed, a)
+		case mayIgnore(a):
+			ignored = append(ignored, a)
 		case prefix == kafkaPrefix && launcherVariable.MatchString(a.Origin):
 		case imageVariables[a.Name] != "" && a.Value != "":
 			found.addFor(a, errors.New(imageVariables[a.Name]))
 		case prefix == bitnamiPrefix || meantForBroker(a.Name):
 			found.addFor(a, unknownBrokerSetting(a.Name, asVariable(prefix)))
 		default:
-			passed = append(passed, a)
+			ignored = append(ignored, a)
 		}
 	}
-	return layer, passed
+	return layer, ignored
 }
 
 const noUsersInVariables = "these users would not be created; put them in sasl.first.users.file as NAME=PASSWORD lines, and remove it"
 
-// imageVariables are no settings of Kafka's. The start scripts of Bitnami's and other images act on them.
+// imageVariables are not Kafka settings: the start scripts of Bitnami's and other images act on them. Each has its
+// error.
 var imageVariables = map[string]string{
 	"client.users":         noUsersInVariables,
 	"client.passwords":     noUsersInVariables,
-	"certificate.password": ConvertStore,
+	"certificate.password": kafkaconf.ConvertStore,
 	"mounted.conf.dir":     "no settings would be read from this directory; name its file with --config, and remove it",
 	"create.topics": "these topics would not be created, and a producer would create them with the default retention; " +
 		"use 'millrace topic create', and remove it",
@@ -137,14 +136,14 @@ var dataWords = []string{
 	"placement", "tier", "encryption", "acls", "listeners",
 }
 
-// meantForBroker tells an unknown KAFKA_ variable whose loss may matter from one such as KAFKA_TOPIC, which
-// belongs to some other program in the same environment.
+// meantForBroker reports whether an unknown KAFKA_ variable looks like a broker setting that would be unsafe to ignore.
+// Others, such as KAFKA_TOPIC, belong to some other program in the same environment.
 func meantForBroker(name string) bool {
-	return concernsSecurity(name) || misspelt(name) || listed(kafkaBrokerSettings, name) || hasWord(name, dataWords) ||
+	return kafkaconf.ConcernsSecurity(name) || misspelt(name) || kafkaconf.Broker().Has(name) || kafkaconf.HasWord(name, dataWords) ||
 		strings.HasPrefix(name, listenerPrefix) || slices.Contains([]string{"data.dir", "log.directory"}, name)
 }
 
 func misspelt(name string) bool {
-	_, edits := nearest(name, slices.AppendSeq(brokerNames(), maps.Keys(safeguards)))
-	return edits <= slipEdits
+	_, edits := kafkaconf.Nearest(name, slices.AppendSeq(brokerNames(), maps.Keys(safeguards)))
+	return edits <= kafkaconf.MaxTypoEdits
 }

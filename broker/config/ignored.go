@@ -1,50 +1,18 @@
 package config
 
 import (
-	_ "embed"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
+
+	"millrace/broker/config/kafkaconf"
 )
 
-// A setting of Kafka's that Millrace lacks is ignored only if it is in harmless_settings.txt, if its entry
-// in safeguards finds nothing lost, or if it concerns security and asksForNoProtection.
-
-//go:embed harmless_settings.txt
-var harmlessText string
-
-var harmlessSettings = sync.OnceValue(func() map[string]bool {
-	names := map[string]bool{}
-	for line := range strings.Lines(harmlessText) {
-		if name := strings.TrimSpace(line); name != "" && name[0] != '#' {
-			names[name] = true
-		}
-	}
-	return names
-})
-
-// confluentServices configure what Confluent Server runs beside its broker. They store no user's records.
-var confluentServices = []string{
-	"confluent.balancer.", "confluent.license", "confluent.metrics.reporter.", "confluent.reporters.", "confluent.support.",
-	"confluent.telemetry.",
-}
-
-// confluentTopics size the internal topics of such services, and are in Confluent's stock files.
-var confluentTopics = []string{".topic.replication.factor", ".topic.replicas", ".topic.min.isr"}
-
-func isHarmless(name string) bool {
-	hasPrefix := func(prefix string) bool { return strings.HasPrefix(name, prefix) }
-	hasSuffix := func(suffix string) bool { return strings.HasSuffix(name, suffix) }
-	return harmlessSettings()[name] || slices.ContainsFunc(confluentServices, hasPrefix) ||
-		hasPrefix("confluent.") && slices.ContainsFunc(confluentTopics, hasSuffix)
-}
-
-// A safeguard says what a broker with the settings b would lose by ignoring the value, and what to do. It
-// returns nil if nothing would be lost.
+// A safeguard checks the value of a Kafka setting that Millrace lacks. It returns nil if a broker with the settings b
+// loses nothing by ignoring it, and otherwise says what would be lost and what to do.
 type safeguard func(b *Broker, value string) error
 
 const (
@@ -103,10 +71,11 @@ func checkMetadataDir(b *Broker, dir string) error {
 	if dir == "" || filepath.Clean(dir) == filepath.Clean(b.DataDir) {
 		return nil
 	}
-	return fmt.Errorf("the metadata would be in %s, the first of log.dirs; put this directory first there, or remove this setting", b.DataDir)
+	return fmt.Errorf("the metadata would be in %s, the first of log.dirs; put this directory first there, or remove this setting",
+		b.DataDir)
 }
 
-// checkTransactionMinISR relies on a coordinator's records counting only once a majority of replicas has them.
+// checkTransactionMinISR accepts up to a majority of the replicas, which every write of a coordinator needs anyway.
 func checkTransactionMinISR(b *Broker, value string) error {
 	replicas := int64(b.Transactions.ReplicationFactor)
 	majority := replicas/2 + 1
@@ -125,48 +94,33 @@ func checkPeersAsSafe(b *Broker, listener string) error {
 	return nil
 }
 
-// doesNotApply reports whether a is one of Kafka's settings that Millrace lacks and may ignore. checkIgnored
-// has the last word on those in safeguards, since it needs the other settings.
-func doesNotApply(a Assignment) bool {
-	if _, ours := lookup(a.Name); ours {
+// mayIgnore reports whether a is a Kafka setting that Millrace lacks and may ignore. For one in safeguards that depends
+// on the other settings, so checkIgnored decides later.
+func mayIgnore(a Assignment) bool {
+	if isSetting(a.Name) {
 		return false
 	}
-	return isHarmless(a.Name) || safeguards[a.Name] != nil || concernsSecurity(a.Name) && asksForNoProtection(a)
+	return kafkaconf.IsHarmless(a.Name) || safeguards[a.Name] != nil ||
+		kafkaconf.ConcernsSecurity(a.Name) && kafkaconf.AsksForNoProtection(a.Name, a.Value)
 }
 
-// asksForNoProtection reports whether a security setting that Millrace lacks has a value that it need not act on.
-func asksForNoProtection(a Assignment) bool {
-	value := strings.TrimSpace(a.Value)
-	switch {
-	case strings.HasSuffix(a.Name, "sasl.jaas.config"): // these two hold nothing but a broker's own login
-		return strings.Contains(value, ".ScramLoginModule") ||
-			strings.Contains(value, ".OAuthBearerLoginModule") && !strings.Contains(value, "unsecuredValidator")
-	case strings.HasSuffix(a.Name, "sasl.server.callback.handler.class"):
-		return strings.HasPrefix(value, "org.apache.kafka.") && strings.HasSuffix(value, ".OAuthBearerValidatorCallbackHandler")
-	case a.Name == "ssl.protocol":
-		return value == "TLS" || value == "TLSv1.2" || value == "TLSv1.3"
-	}
-	kafka, known := kafkaBrokerSettings()[a.Name]
-	return known && value == kafka.initial
-}
-
-// passOver parts a file's settings into those that count and those that do not apply.
-func passOver(layer []Assignment) (kept, passed []Assignment) {
+// splitIgnored separates the settings of a file that take effect from those that may be ignored.
+func splitIgnored(layer []Assignment) (kept, ignored []Assignment) {
 	for _, a := range layer {
-		if doesNotApply(a) {
-			passed = append(passed, a)
+		if mayIgnore(a) {
+			ignored = append(ignored, a)
 		} else {
 			kept = append(kept, a)
 		}
 	}
-	return kept, passed
+	return kept, ignored
 }
 
-// checkIgnored takes the assignments weakest first, and judges the strongest of each name.
-func checkIgnored(b *Broker, passed []Assignment, found *problems) {
-	for i, a := range passed {
+// checkIgnored runs the safeguards. The assignments come weakest first, and only the strongest of each name is checked.
+func checkIgnored(b *Broker, ignored []Assignment, found *problems) {
+	for i, a := range ignored {
 		check := safeguards[a.Name]
-		if check == nil || slices.ContainsFunc(passed[i+1:], func(later Assignment) bool { return later.Name == a.Name }) {
+		if check == nil || slices.ContainsFunc(ignored[i+1:], func(later Assignment) bool { return later.Name == a.Name }) {
 			continue
 		}
 		if err := check(b, strings.TrimSpace(a.Value)); err != nil {

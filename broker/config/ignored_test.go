@@ -23,7 +23,7 @@ func sources(t *testing.T, settings string) map[string]Inputs {
 
 func TestSettingsThatProtectDataStopTheStart(t *testing.T) {
 	t.Parallel()
-	for settings, cure := range map[string]string{
+	for settings, hint := range map[string]string{
 		"log.cleaner.enable=false":                     "cleanup.policy=delete",
 		"log.cleaner.threads=0":                        "cleanup.policy=delete",
 		"create.topic.policy.class.name=a.B":           "ACLs",
@@ -45,8 +45,8 @@ func TestSettingsThatProtectDataStopTheStart(t *testing.T) {
 		"confluent.tier.enable=true":                   "unknown setting",
 	} {
 		for source, inputs := range sources(t, settings) {
-			if _, _, err := Load(inputs); err == nil || !strings.Contains(err.Error(), cure) {
-				t.Errorf("%s in %s: got %v, want %q", settings, source, err, cure)
+			if _, _, err := Load(inputs); err == nil || !strings.Contains(err.Error(), hint) {
+				t.Errorf("%s in %s: got %v, want %q", settings, source, err, hint)
 			}
 		}
 	}

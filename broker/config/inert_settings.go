@@ -21,12 +21,14 @@ var inertSettings = []setting{
 	{
 		name: "log.segment.delete.delay.ms", topicName: "file.delete.delay.ms", initial: "60000",
 		value: integer(func(b *Broker) *int64 { return &b.Topic.Inert.FileDeleteDelayMillis }, 0, math.MaxInt64),
-		help:  "No effect: a deleted segment's space is freed when its last reader is done. A broker does not start with more than the default.",
+		help: "No effect: a deleted segment's space is freed as soon as its last reader is done. A broker refuses to start with more " +
+			"than the default.",
 	},
 	{
 		name: "unclean.leader.election.enable", topicName: "unclean.leader.election.enable", initial: "false",
 		value: boolean(func(b *Broker) *bool { return &b.Topic.Inert.UncleanElection }),
-		help:  "No effect: a minority never elects a leader. `millrace cluster recover` goes on without the lost nodes.",
+		help: "No effect: an election always needs a majority of the replicas. If the majority is lost for good, run `millrace cluster " +
+			"recover`.",
 	},
 	{
 		topicName: "errors.deadletterqueue.group.enable", initial: "false",
@@ -36,7 +38,7 @@ var inertSettings = []setting{
 	{
 		topicName: "remote.storage.enable", initial: "false",
 		value: codec{accepts: "false", parse: refuseTieredStorage, format: func(*Broker) string { return "false" }},
-		help:  "There is no tiered storage.",
+		help:  "There is no tiered storage, so `true` gets INVALID_CONFIG.",
 	},
 	{
 		name: "log.local.retention.ms", topicName: "local.retention.ms", initial: "-2", help: noTieredStorage,

@@ -9,10 +9,10 @@ import (
 
 // Limits bound what clients can make a broker hold.
 type Limits struct {
-	RequestMemoryBytes  int64  // -1 suits it to the memory
-	RequestEntries      int    // -1 suits it to the limits on partitions and groups
-	MaxConnections      int    // -1 suits it to the descriptors and the memory
-	MaxPerAddress       int    // -1 suits it to MaxConnections
+	RequestMemoryBytes  int64  // -1 derives it from the memory
+	RequestEntries      int    // -1 derives it from the limits on partitions and groups
+	MaxConnections      int    // -1 derives it from the descriptors and the memory
+	MaxPerAddress       int    // -1 derives it from MaxConnections
 	AddressOverrides    string // HOST:COUNT,...
 	MaxHTTPConnections  int
 	MaxStall            time.Duration
@@ -24,30 +24,15 @@ const overrideList = "HOST:COUNT,..."
 
 var limitSettings = []setting{
 	{
-		name: "queued.max.request.bytes", initial: "-1",
-		value: positiveOrNone(func(b *Broker) *int64 { return &b.Limits.RequestMemoryBytes }, math.MaxInt64),
-		help:  "The memory for requests and replies in flight. Past it, requests wait. -1 means a quarter of the machine's or the control group's.",
-	},
-	{
-		name: "request.max.entries", initial: "-1",
-		value: positiveOrNone(func(b *Broker) *int { return &b.Limits.RequestEntries }, math.MaxInt32),
-		help: "The most entries in all the arrays of one request, such as topics and partitions. " +
-			"-1 means ten times max.partitions, whose -1 counts as 200,000, or twice max.groups, and at least 1,000,000.",
-	},
-	{
-		name: "group.max.bytes", initial: "67108864",
-		value: integer(func(b *Broker) *int { return &b.Groups.MaxBytes }, 1, 1<<29),
-		help:  "The most bytes in a classic group's subscriptions and assignments, in another group's member, or in one commit of offsets.",
-	},
-	{
 		name: "max.connections", initial: "-1",
 		value: integer(func(b *Broker) *int { return &b.Limits.MaxConnections }, -1, math.MaxInt32),
-		help:  "The most connections of clients. -1 means the descriptors that segments and peers leave, and at most one for each 64 KiB of memory.",
+		help: "The most client connections. A further one is closed at once, where Kafka leaves it waiting. -1 means the file " +
+			"descriptors that segments and peers leave over, and at most one connection for each 64 KiB of memory.",
 	},
 	{
 		name: "max.connections.per.ip", initial: "-1",
 		value: integer(func(b *Broker) *int { return &b.Limits.MaxPerAddress }, -1, math.MaxInt32),
-		help:  "The most from one address. -1 means 90% of max.connections.",
+		help:  "The most connections from one IP address. -1 means 90% of `max.connections`.",
 	},
 	{
 		name: "max.connections.per.ip.overrides",
@@ -55,27 +40,85 @@ var limitSettings = []setting{
 			_, err := parseAddressOverrides(raw)
 			return raw, err
 		}),
-		help: "Other limits for some addresses. Names are looked up at the start.",
+		help: "Per-host exceptions to `max.connections.per.ip`, for example for a proxy that all clients come through. Host names are " +
+			"resolved when the broker starts.",
 	},
 	{
-		name: "http.max.connections", initial: "256",
-		value: integer(func(b *Broker) *int { return &b.Limits.MaxHTTPConnections }, 1, math.MaxInt32),
-		help:  "The most connections to the HTTP port. One address may have 90% of them.",
+		name: "connections.max.idle.ms", initial: "600000",
+		value: millis(func(b *Broker) *time.Duration { return &b.ConnectionsMaxIdle }),
+		help:  "The broker closes a connection that has been idle for this long. Unlike in Kafka, it must be positive.",
 	},
 	{
 		name: "connections.max.stall.ms", initial: "60000",
 		value: millis(func(b *Broker) *time.Duration { return &b.Limits.MaxStall }),
-		help:  "How long a client may send no more of a request or read no more of a reply, and how long a request waits for memory.",
+		help: "The broker closes a connection whose client has stopped in the middle of sending a request, or of reading a response, for " +
+			"this long. A request may wait as long for memory. Raise it for clients on very poor networks.",
+	},
+	{
+		name: "socket.request.max.bytes", initial: "104857600",
+		value: integer(func(b *Broker) *int { return &b.RequestMaxBytes }, 1, math.MaxInt32),
+		help:  "The size of the largest request. A larger one closes the connection, and the broker logs why.",
+	},
+	{
+		name: "queued.max.request.bytes", initial: "-1",
+		value: positiveOrNone(func(b *Broker) *int64 { return &b.Limits.RequestMemoryBytes }, math.MaxInt64),
+		help: "The memory for requests and responses in flight. When it is used up, further requests wait. -1 means a quarter of the " +
+			"machine's memory, or of the container's limit if that is lower.",
+	},
+	{
+		name: "request.max.entries", initial: "-1",
+		value: positiveOrNone(func(b *Broker) *int { return &b.Limits.RequestEntries }, math.MaxInt32),
+		help: "The most array entries, such as topics and partitions, in one request. A larger request gets INVALID_REQUEST. -1 means " +
+			"the largest of 1,000,000, twice `max.groups`, and ten times `max.partitions` (taken as 200,000 if that is -1).",
+	},
+	{
+		// Kafka's max.decompressed.message.bytes bounds one record, so its name would mislead here.
+		name: "message.max.decompressed.bytes", initial: "67108864",
+		value: integer(func(b *Broker) *int { return &b.DecompressedMaxBytes }, 1, math.MaxInt32),
+		help: "The most that a compressed record batch may decompress to. A larger one gets MESSAGE_TOO_LARGE. Kafka's " +
+			"`max.decompressed.message.bytes` limits one record, and this the whole batch.",
+	},
+	{
+		name: "fetch.max.bytes", initial: "57671680",
+		value: integer(func(b *Broker) *int { return &b.FetchMaxBytes }, 1024, math.MaxInt32),
+		help: "The most record bytes in a Fetch response, whatever the consumer asks for. The first batch is returned even if it is " +
+			"larger.",
+	},
+	{
+		name: "max.incremental.fetch.session.cache.slots", initial: "1000",
+		value: integer(func(b *Broker) *int { return &b.FetchSessionSlots }, 0, math.MaxInt32),
+		help: "The most incremental fetch sessions. A consumer that gets none sends full Fetch requests, so raise it if a broker has " +
+			"more consumers than this.",
+	},
+	{
+		name: "producer.id.expiration.ms", initial: "86400000",
+		value: millis(func(b *Broker) *time.Duration { return &b.ProducerIDExpiration }),
+		help: "How long after its last write a partition remembers an idempotent producer. Keep it above the producers' " +
+			"`delivery.timeout.ms`, or a retry can become a duplicate.",
+	},
+	{
+		name: "max.producers", initial: "500000",
+		value: integer(func(b *Broker) *int { return &b.MaxProducers }, 1, math.MaxInt32),
+		help: "The most idempotent producers that a node remembers, counting each once for every partition that it writes to. Each takes " +
+			"up to 230 bytes. Past the limit, those idle the longest are forgotten early.",
 	},
 	{
 		name: "max.groups", initial: "500000",
 		value: integer(func(b *Broker) *int { return &b.Limits.MaxGroups }, 1, math.MaxInt32),
-		help:  "The most groups in the cluster. Each partition of __consumer_offsets takes an equal share.",
+		help: "The most consumer groups in the cluster. A new group past it gets POLICY_VIOLATION. Each partition of " +
+			"`__consumer_offsets` has an equal share, so that can happen before the total is reached.",
+	},
+	{
+		name: "group.max.bytes", initial: "67108864",
+		value: integer(func(b *Broker) *int { return &b.Groups.MaxBytes }, 1, 1<<29),
+		help: "The most bytes of a classic group's subscriptions and assignments, of one member's subscription in a consumer-protocol " +
+			"group, or of one offset commit. Raise it if a very large group gets MESSAGE_TOO_LARGE or INVALID_COMMIT_OFFSET_SIZE.",
 	},
 	{
 		name: "max.transactional.ids", initial: "5000000",
 		value: integer(func(b *Broker) *int { return &b.Limits.MaxTransactionalIDs }, 1, math.MaxInt32),
-		help:  "The most transactional ids in the cluster. Each partition of __transaction_state takes an equal share.",
+		help: "The most transactional ids in the cluster. A new id past it gets POLICY_VIOLATION. Each partition of " +
+			"`__transaction_state` has an equal share.",
 	},
 }
 

@@ -43,7 +43,7 @@ type Listener struct {
 	Address    string
 	Advertised string // empty derives it from Address
 	Protocol   Protocol
-	Guard
+	Auth
 }
 
 // Authenticates reports whether every client must say who it is.
@@ -68,7 +68,7 @@ const usualControllerName = "CONTROLLER"
 
 var listenerName = regexp.MustCompile(`^[A-Z0-9_-]{1,100}$`)
 
-// splitListeners gives names and addresses. An address alone is the listener PLAINTEXT.
+// splitListeners parses the names and addresses in a list. An address without a name is the listener PLAINTEXT.
 func splitListeners(raw string) (all []Listener, err error) {
 	for entry := range strings.SplitSeq(raw, ",") {
 		name, address, named := strings.Cut(strings.TrimSpace(entry), "://")
@@ -99,7 +99,7 @@ func find(all []Listener, name string) *Listener {
 	return nil
 }
 
-// fold drops what differs between a listener's name in a file and in a variable.
+// fold normalizes a listener's name, so that its spellings in a file and in a variable compare equal.
 var fold = func() func(string) string {
 	bare := strings.NewReplacer(".", "", "_", "", "-", "")
 	return func(name string) string { return bare.Replace(strings.ToLower(name)) }
@@ -121,7 +121,8 @@ func parseListeners(raw string) (string, error) {
 	return joinListeners(all), err
 }
 
-// parseAdvertised leaves a named address to advertise, since only the other settings tell whether clients get it.
+// parseAdvertised checks a single unnamed address at once. A named one is left to Listener.advertise, since it may
+// belong to a controller listener, which clients never see.
 func parseAdvertised(raw string) (string, error) {
 	if raw == "" {
 		return "", nil
@@ -138,7 +139,7 @@ func parseAdvertised(raw string) (string, error) {
 
 var errUnreachable = errors.New("clients cannot connect to that; give the host name and port by which they reach this broker")
 
-// advertise takes an empty host to mean this machine, as Kafka does.
+// advertise sets the advertised address. As in Kafka, an empty host means this machine.
 func (l *Listener) advertise(address string) error {
 	host, port, _ := net.SplitHostPort(address) // both have been parsed
 	_, ownPort, _ := net.SplitHostPort(l.Address)
@@ -156,7 +157,7 @@ func (l *Listener) advertise(address string) error {
 }
 
 func parseListenerNames(raw string) (string, error) {
-	if slices.ContainsFunc(list(strings.ToUpper(raw)), func(name string) bool { return !listenerName.MatchString(name) }) {
+	if slices.ContainsFunc(splitFields(strings.ToUpper(raw)), func(name string) bool { return !listenerName.MatchString(name) }) {
 		return "", expected("names of letters, digits, _ and -, with commas between them")
 	}
 	return raw, nil
@@ -179,7 +180,7 @@ func splitProtocolMap(raw string) (map[string]Protocol, error) {
 	return protocols, nil
 }
 
-// protocolOf is empty for a name that has none.
+// protocolOf returns the security protocol of the named listener, or "" if it has none.
 func (b *Broker) protocolOf(name string) Protocol {
 	mapped, _ := splitProtocolMap(b.Security.ProtocolMap) // a bad map names none
 	own, _ := ParseProtocol(name)
@@ -187,7 +188,7 @@ func (b *Broker) protocolOf(name string) Protocol {
 }
 
 func (b *Broker) isForControllers(name string) bool {
-	return slices.ContainsFunc(list(b.Security.ControllerListeners), func(other string) bool { return fold(other) == fold(name) })
+	return slices.ContainsFunc(splitFields(b.Security.ControllerListeners), func(other string) bool { return fold(other) == fold(name) })
 }
 
 func (b *Broker) clientListeners() ([]Listener, error) {
@@ -195,15 +196,18 @@ func (b *Broker) clientListeners() ([]Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("invalid value %.200q for listeners: %w", b.Listen, err)
 	}
-	if all = slices.DeleteFunc(all, func(l Listener) bool { return b.isForControllers(l.Name) }); len(all) == 0 {
+	all = slices.DeleteFunc(all, func(l Listener) bool { return b.isForControllers(l.Name) })
+	if len(all) == 0 {
 		return nil, errors.New("every listener is in controller.listener.names; add one for clients, since every Millrace node is a broker")
 	}
 	for i := range all {
 		l := &all[i]
-		if l.Protocol = b.protocolOf(l.Name); l.Protocol == "" {
-			return nil, fmt.Errorf("listener %s has no security protocol; add %[1]s:PLAINTEXT, or SSL, SASL_PLAINTEXT or SASL_SSL, to listener.security.protocol.map", l.Name)
+		l.Protocol = b.protocolOf(l.Name)
+		if l.Protocol == "" {
+			return nil, fmt.Errorf("listener %s has no security protocol; "+
+				"add %[1]s:PLAINTEXT, or SSL, SASL_PLAINTEXT or SASL_SSL, to listener.security.protocol.map", l.Name)
 		}
-		l.Guard = b.guardOf(*l, b.Security.Guard)
+		l.Auth = b.authOf(*l, b.Security.Auth)
 	}
 	if b.Advertise == "" {
 		return all, nil
@@ -221,31 +225,32 @@ func (b *Broker) clientListeners() ([]Listener, error) {
 		case len(all) == 1 && a.Address == b.Advertise: // it has no name
 			all[0].Advertised = a.Address
 		case !b.isForControllers(a.Name) && a.Name != usualControllerName:
-			return nil, fmt.Errorf("advertised.listeners names %s, and listeners does not; write NAME://HOST:PORT with the same names in both", a.Name)
+			return nil, fmt.Errorf("advertised.listeners names %s, and listeners does not; "+
+				"write NAME://HOST:PORT with the same names in both", a.Name)
 		}
 	}
 	return all, nil
 }
 
-// Ports works out every port's settings, or says which do not go together.
+// Ports resolves the settings of every listener, or returns an error if they conflict.
 func (b *Broker) Ports() (p Ports, err error) {
 	if p.Clients, err = b.clientListeners(); err != nil {
 		return p, err
 	}
 	p.HTTP = Listener{Name: httpName, Address: b.HTTPListen, Protocol: cmp.Or(b.Security.HTTPProtocol, Plaintext)}
-	p.HTTP.Guard = b.guardOf(p.HTTP, b.Security.Guard)
-	if guarded := p.guarded(); guarded != nil && b.Security.HTTPProtocol == "" {
-		p.HTTP.Protocol = guarded.Protocol
-		p.HTTP.Guard = b.overridden(httpName, guarded.Guard)
+	p.HTTP.Auth = b.authOf(p.HTTP, b.Security.Auth)
+	if secured := p.firstAuthenticating(); secured != nil && b.Security.HTTPProtocol == "" {
+		p.HTTP.Protocol = secured.Protocol
+		p.HTTP.Auth = b.overridden(httpName, secured.Auth)
 	}
 	p.Peer = Listener{Name: peerName, Address: cmp.Or(b.PeerListen, b.Peers[b.NodeID]), Protocol: cmp.Or(b.Security.PeerProtocol, Plaintext)}
-	p.Peer.Guard = b.guardOf(p.Peer, b.Security.Guard)
+	p.Peer.Auth = b.authOf(p.Peer, b.Security.Auth)
 	p.Peer.TLS.ClientAuth = ClientAuthRequired
 	return p, b.checkSecurity(p)
 }
 
-// guarded is the first listener that authenticates its clients, or nil.
-func (p Ports) guarded() *Listener {
+// firstAuthenticating returns the first client listener that authenticates, or nil.
+func (p Ports) firstAuthenticating() *Listener {
 	if i := slices.IndexFunc(p.Clients, Listener.Authenticates); i >= 0 {
 		return &p.Clients[i]
 	}

@@ -2,10 +2,15 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
+
+	"millrace/broker/config/kafkaconf"
+	"millrace/broker/config/properties"
 )
 
 // Inputs holds what a broker is configured from, weakest first.
@@ -25,11 +30,11 @@ type Assignment struct {
 
 // Load applies the inputs to the defaults. Every value is checked, even one that a stronger input
 // replaces. It also returns the names of the file's settings and the KAFKA_ variables that have no effect,
-// which the user should be shown. An error is one line, with the origin, the cause and the cure of each problem.
+// which the user should be shown. An error is one line, with the origin, the cause and the hint of each problem.
 func Load(inputs Inputs) (b Broker, ignored []string, err error) {
 	var found problems
-	file, passed := passOver(readFile(inputs.File, &found))
-	kafka, passedVariables := readKafkaEnvironment(inputs.Environment, &found)
+	file, ignoredInFile := splitIgnored(readFile(inputs.File, &found))
+	kafka, ignoredVariables := readKafkaEnvironment(inputs.Environment, &found)
 	fallback, own := readOwnEnvironment(inputs.Environment, &found)
 	set := readSet(inputs.Set, &found)
 
@@ -41,22 +46,22 @@ func Load(inputs Inputs) (b Broker, ignored []string, err error) {
 	for _, layer := range [][]Assignment{file, kafka, own, set, inputs.Flags} {
 		apply(&b, layer, &found)
 	}
-	if len(found) == 0 { // or a value that was refused would be missed, and reported a second time
+	if len(found) == 0 { // otherwise a refused value would look absent, and be reported a second time
 		found.add(b.followQuorum())
 	}
 	if len(found) == 0 {
 		found.add(b.Check())
 		found.add(checkSynonyms(file, kafka))
 	}
-	checkIgnored(&b, slices.Concat(passed, passedVariables), &found)
+	checkIgnored(&b, slices.Concat(ignoredInFile, ignoredVariables), &found)
 	found.add(checkInert(&b))
 	if len(found) > 0 {
 		return Broker{}, nil, found
 	}
-	for _, a := range passed {
+	for _, a := range ignoredInFile {
 		ignored = append(ignored, a.Name)
 	}
-	for _, a := range passedVariables {
+	for _, a := range ignoredVariables {
 		ignored = append(ignored, a.Origin)
 	}
 	return b, ignored, nil
@@ -70,7 +75,7 @@ func apply(b *Broker, layer []Assignment, found *problems) {
 
 var inQuotes = regexp.MustCompile(`(?s)^(".*"|'.*'|“.*”|‘.*’)$`)
 
-// checkUnquoted is needed because neither a .properties file nor Docker's --env-file removes quotes.
+// checkUnquoted refuses a value in quotes, since neither a .properties file nor Docker's --env-file removes them.
 func checkUnquoted(a Assignment) error {
 	if inQuotes.MatchString(strings.TrimSpace(a.Value)) {
 		return fmt.Errorf("the quotes would become part of the value of %s; remove them", a.Name)
@@ -78,8 +83,8 @@ func checkUnquoted(a Assignment) error {
 	return nil
 }
 
-// checkSynonyms stops where Kafka would let the file's name beat a variable's synonym, and the variable's
-// value would delete records or move them.
+// checkSynonyms refuses a KAFKA_ variable that sets the retention or the data directories under a weaker name than the
+// file does. Kafka would take the file's value and Millrace the variable's, which could delete records or move them.
 func checkSynonyms(file, kafka []Assignment) error {
 	here, inKafka := Default(), Default()
 	var reported problems // Load has reported them
@@ -116,6 +121,35 @@ func readSet(arguments []string, found *problems) (layer []Assignment) {
 			continue
 		}
 		layer = append(layer, Assignment{Name: strings.TrimSpace(name), Value: value, Origin: "--set"})
+	}
+	return layer
+}
+
+// isAnySetting reports whether a broker or a client has a setting of that name.
+func isAnySetting(name string) bool {
+	return isSetting(name) || slices.Contains(kafkaconf.ClientNames, name)
+}
+
+// readFile reads a broker's settings file.
+func readFile(path string, found *problems) (layer []Assignment) {
+	if path == "" {
+		return nil
+	}
+	all, err := properties.Reader{IsSetting: isAnySetting}.ReadFile(path)
+	if _, unread := errors.AsType[*os.PathError](err); unread {
+		err = fmt.Errorf("cannot read the settings file: %w; check the path given to --config", err)
+	}
+	found.add(err)
+	for _, p := range all {
+		value, err := p.Value()
+		if err == nil && (isSetting(p.Name) || safeguards[p.Name] != nil) {
+			err = p.CheckAsMeant()
+		}
+		if err != nil {
+			found.add(fmt.Errorf("%s: %w", path, err))
+			continue
+		}
+		layer = append(layer, Assignment{Name: p.Name, Value: value, Origin: path})
 	}
 	return layer
 }

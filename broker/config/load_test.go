@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf16"
+
+	"millrace/broker/config/kafkaconf"
 )
 
 func writeFile(t *testing.T, content string) string {
@@ -99,7 +101,7 @@ func TestAFileMeansTheSameHoweverItWasSaved(t *testing.T) {
 	}
 }
 
-func TestErrorsNameOriginCauseAndCure(t *testing.T) {
+func TestErrorsNameOriginCauseAndHint(t *testing.T) {
 	env := func(entry string) Inputs { return Inputs{Environment: []string{entry}} }
 	for _, c := range []struct {
 		inputs Inputs
@@ -166,7 +168,7 @@ func TestKafkaVariablesWithoutEffectAreReported(t *testing.T) {
 }
 
 func TestNoKafkaSettingIsTakenForAMisspelling(t *testing.T) {
-	for name := range kafkaBrokerSettings() {
+	for name := range kafkaconf.Broker() {
 		_, _, err := Load(Inputs{Environment: []string{asVariable(kafkaPrefix)(name) + "=1"}})
 		if err != nil && strings.Contains(err.Error(), "unknown setting") {
 			t.Error(err)

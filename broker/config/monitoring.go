@@ -1,6 +1,7 @@
 package config
 
 import (
+	"math"
 	"regexp"
 	"strings"
 	"sync"
@@ -17,29 +18,44 @@ type Monitoring struct {
 
 var monitoringSettings = []setting{
 	{
+		name: "http.listener", initial: "127.0.0.1:9644",
+		value: text(func(b *Broker) *string { return &b.HTTPListen }, "HOST:PORT", parseOptionalAddress),
+		help: "The HTTP port, which serves the web console, `/metrics`, `/healthz` and `/readyz`. The default is loopback only; use " +
+			"`:9644` for Prometheus or Kubernetes probes. Empty turns HTTP off.",
+	},
+	{
+		name: "http.max.connections", initial: "256",
+		value: integer(func(b *Broker) *int { return &b.Limits.MaxHTTPConnections }, 1, math.MaxInt32),
+		help:  "The most connections to the HTTP port. One IP address may have 90% of them.",
+	},
+	{
 		name: "http.console.enable", initial: "auto",
 		value: word(func(b *Broker) *string { return &b.Monitoring.Console }, "auto", "true", "false"),
-		help:  "Serve the web console on the HTTP port. With auto, not where it would let in clients whom the Kafka listeners' addresses keep out.",
+		help: "Whether the HTTP port serves the web console, which can read and write records. With `auto` it is off, with a warning, if " +
+			"it would give access without authentication on an address that has no Kafka listener.",
 	},
 	{
 		name:  "http.allowed.hosts",
 		value: text(func(b *Broker) *string { return &b.Monitoring.AllowedHosts }, hostList, parseHosts),
-		help:  "Further names by which browsers may reach the console. IP addresses, localhost and the node's own names always work.",
+		help: "Further host names under which browsers may open the console. Add the name of a proxy or load balancer here. IP " +
+			"addresses, localhost and the node's own names always work.",
 	},
 	{
 		name: "http.pprof.enable", initial: "false",
 		value: boolean(func(b *Broker) *bool { return &b.Monitoring.Profiling }),
-		help:  "Serve Go's profiles at /debug/pprof/ on the HTTP port.",
+		help: "Whether the HTTP port serves Go's CPU and memory profiles at `/debug/pprof/`. Turn it on to investigate a performance " +
+			"problem.",
 	},
 	{
 		name: "metrics.requests.enable", initial: "true",
 		value: boolean(func(b *Broker) *bool { return &b.Monitoring.RequestMetrics }),
-		help:  "Count and time requests, for /metrics and the console's plots.",
+		help:  "Whether request counts and latencies are measured, for `/metrics` and the console's plots.",
 	},
 	{
 		name: "metrics.group.lag.max.series", initial: "1000",
 		value: integer(func(b *Broker) *int { return &b.Monitoring.GroupLagSeries }, 0, 1_000_000),
-		help:  "For how many pairs of a group and a topic a node reports lag, the furthest behind first. 0 reports none.",
+		help: "The most consumer lag series, one for each group and topic, that a node exports. Those with the most lag come first. " +
+			"Raise it if groups are missing from `/metrics`. 0 exports none.",
 	},
 }
 

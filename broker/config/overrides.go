@@ -17,8 +17,8 @@ const (
 // splitOverride takes listener.name.NAME.SETTING apart. The setting is nil for any other name.
 func splitOverride(name string) (listener string, s *setting) {
 	rest, prefixed := strings.CutPrefix(name, listenerPrefix)
-	for i := 0; prefixed && i < len(guardSettings); i++ {
-		s = &guardSettings[i]
+	for i := 0; prefixed && i < len(listenerSettings); i++ {
+		s = &listenerSettings[i]
 		if listener, found := strings.CutSuffix(rest, "."+s.name); found {
 			if strings.HasPrefix(s.name, oauthPrefix) {
 				listener = strings.TrimSuffix(listener, ".oauthbearer")
@@ -33,7 +33,8 @@ func overrideName(listener, setting string) string {
 	return listenerPrefix + fold(listener) + "." + setting
 }
 
-// lookupOverride gives a codec that only checks, since overridden applies what was given.
+// lookupOverride is lookup for listener.name.NAME.SETTING. Its codec only checks the value, which overridden applies
+// later.
 func lookupOverride(name string) (spelling, bool) {
 	_, s := splitOverride(name)
 	if s == nil {
@@ -44,7 +45,7 @@ func lookupOverride(name string) (spelling, bool) {
 	return spelling{setting: s, value: check}, true
 }
 
-// canonical is the same for all ways to write one listener's setting.
+// canonical returns one spelling for all the ways to write a listener's setting.
 func canonical(name string) string {
 	if listener, s := splitOverride(name); s != nil {
 		return overrideName(listener, s.name)
@@ -56,28 +57,29 @@ func (b *Broker) overrides(listener string, names ...string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return b.given[overrideName(listener, name)] != "" })
 }
 
-func (b *Broker) guardOf(l Listener, base Guard) Guard {
+func (b *Broker) authOf(l Listener, base Auth) Auth {
 	if l.Protocol == SASLSSL {
 		base.TLS.ClientAuth = ClientAuthNone
 	}
 	return b.overridden(l.Name, base)
 }
 
-// overridden replaces a key store or a trust store whole, so that a listener's chain never meets another's key.
-func (b *Broker) overridden(listener string, base Guard) Guard {
+// overridden applies a listener's own settings to base. A key store or trust store is replaced whole, so that one
+// listener's chain is never paired with another's key.
+func (b *Broker) overridden(listener string, base Auth) Auth {
 	if t := &base.TLS; b.overrides(listener, "ssl.keystore.location", "ssl.keystore.certificate.chain") {
 		t.ChainFile, t.KeyFile, t.Chain, t.Key = "", "", "", ""
 	}
 	if b.ownTrust(listener) {
 		base.TLS.TrustFile, base.TLS.Trust = "", ""
 	}
-	scratch := Broker{Security: Security{Guard: base}}
-	for _, s := range guardSettings {
+	scratch := Broker{Security: Security{Auth: base}}
+	for _, s := range listenerSettings {
 		if value, ok := b.given[overrideName(listener, s.name)]; ok {
 			_ = s.value.parse(&scratch, value) // Set has checked it
 		}
 	}
-	return scratch.Security.Guard
+	return scratch.Security.Auth
 }
 
 func (b *Broker) ownTrust(listener string) bool {
@@ -94,37 +96,42 @@ func (b *Broker) checkSecurity(p Ports) error {
 	if err := b.checkAllApply(all); err != nil {
 		return err
 	}
-	guarded, s := p.guarded(), b.Security
-	// Until TLS is required a certificate keeps nobody out, so a secret may be turned on along with it.
+	secured, s := p.firstAuthenticating(), b.Security
+	// A secret keeps clients' certificates off the peer port if it is required. While TLS is still optional, so may the
+	// secret be: that lets both be turned on in the same rolling restarts.
 	secretBacksTLS := s.RequiresPeerSecret() || s.PeerSecretFile != "" && !s.RequiresPeerTLS()
 	switch hasPeers := p.Peer.Address != ""; {
 	case s.PeerTLSMode != "" && p.Peer.Protocol != SSL:
 		return errors.New("peer.tls.mode does nothing without peer.security.protocol=SSL; set both, or neither")
 	case s.PeerSecretMode != "" && s.PeerSecretFile == "":
 		return errors.New("peer.secret.mode does nothing without peer.secret.file; set both, or neither")
-	case guarded != nil && p.HTTP.Address != "" && !p.HTTP.Authenticates():
-		return fmt.Errorf("listener %s authenticates its clients, and the HTTP port would not; leave http.security.protocol out, or close the port with --http ''", guarded.Name)
-	case guarded != nil && hasPeers && p.Peer.Protocol != SSL && s.PeerSecretFile == "":
-		return fmt.Errorf("listener %s authenticates its clients, and the peer port would let anyone in; set peer.secret.file, or peer.security.protocol=SSL", guarded.Name)
-	case guarded != nil && hasPeers && !s.RequiresPeerTLS() && !s.RequiresPeerSecret():
+	case secured != nil && p.HTTP.Address != "" && !p.HTTP.Authenticates():
+		return fmt.Errorf("listener %s authenticates its clients, and the HTTP port would not; "+
+			"leave http.security.protocol out, or close the port with --http ''", secured.Name)
+	case secured != nil && hasPeers && p.Peer.Protocol != SSL && s.PeerSecretFile == "":
+		return fmt.Errorf("listener %s authenticates its clients, and the peer port would let anyone in; "+
+			"set peer.secret.file, or peer.security.protocol=SSL", secured.Name)
+	case secured != nil && hasPeers && !s.RequiresPeerTLS() && !s.RequiresPeerSecret():
 		return fmt.Errorf("listener %s authenticates its clients, and the peer port would let anyone in; one of peer.tls.mode and "+
-			"peer.secret.mode must be require, so finish turning one on before you add such a listener or turn the other off", guarded.Name)
+			"peer.secret.mode must be require, so finish turning one on before you add such a listener or turn the other off", secured.Name)
 	case s.PeerPrincipals != "" && p.Peer.Protocol != SSL:
 		return errors.New("peer.principals names certificates, and needs peer.security.protocol=SSL")
 	case hasPeers && p.Peer.Protocol == SSL && s.PeerPrincipals == "" && !secretBacksTLS && !b.distinctPeerTrust(p):
 		return errors.New("any certificate from the clients' authority would pass for a node's; name the nodes in peer.principals, " +
-			"give them their own authority in listener.name.peer.ssl.truststore.location, or add peer.secret.file with peer.secret.mode=require")
+			"give them their own authority in listener.name.peer.ssl.truststore.location, " +
+			"or add peer.secret.file with peer.secret.mode=require")
 	}
 	return nil
 }
 
 func (b *Broker) distinctPeerTrust(p Ports) bool {
 	return b.ownTrust(peerName) && !slices.ContainsFunc(p.Clients, func(l Listener) bool {
-		return l.Protocol.HasTLS() && l.TLS.ClientAuth != ClientAuthNone && l.TLS.TrustFile == p.Peer.TLS.TrustFile && l.TLS.Trust == p.Peer.TLS.Trust
+		return l.Protocol.HasTLS() && l.TLS.ClientAuth != ClientAuthNone &&
+			l.TLS.TrustFile == p.Peer.TLS.TrustFile && l.TLS.Trust == p.Peer.TLS.Trust
 	})
 }
 
-// Check finds a part that is given both as a file and as text.
+// Check refuses a key or certificate that is given both as a file and as text.
 func (t TLS) Check() error {
 	if t.ChainFile != "" && t.Chain != "" || t.KeyFile != "" && t.Key != "" || t.TrustFile != "" && t.Trust != "" {
 		return errors.New("a key or certificate is given both as a file and as PEM text; keep one")
@@ -134,7 +141,7 @@ func (t TLS) Check() error {
 
 func (l Listener) check() error {
 	t, s := l.TLS, l.SASL
-	switch encrypted, tokens := l.Protocol.HasTLS(), l.heeds(oauthPrefix); {
+	switch encrypted, tokens := l.Protocol.HasTLS(), l.uses(oauthPrefix); {
 	case encrypted && t.ChainFile == "" && t.Chain == "":
 		return errors.New("TLS needs a certificate; set ssl.keystore.location to a PEM file")
 	case encrypted && t.ClientAuth != ClientAuthNone && t.TrustFile == "" && t.Trust == "":
@@ -146,15 +153,17 @@ func (l Listener) check() error {
 	case tokens && s.KeysURL == "":
 		return errors.New("OAUTHBEARER needs the issuer's keys; set sasl.oauthbearer.jwks.endpoint.url")
 	case tokens && s.Issuer == "" && !s.AnyIssuer:
-		return errors.New("any issuer's token would do; set sasl.oauthbearer.expected.issuer, or sasl.oauthbearer.allow.unverified.issuer=true")
+		return errors.New("any issuer's token would do; " +
+			"set sasl.oauthbearer.expected.issuer, or sasl.oauthbearer.allow.unverified.issuer=true")
 	case tokens && len(s.Audiences) == 0 && !s.AnyAudience:
-		return errors.New("a token for any service would do; set sasl.oauthbearer.expected.audience, or sasl.oauthbearer.allow.unverified.audience=true")
+		return errors.New("a token for any service would do; " +
+			"set sasl.oauthbearer.expected.audience, or sasl.oauthbearer.allow.unverified.audience=true")
 	}
 	return nil
 }
 
-// heeds reports whether a setting, without a listener's prefix, has an effect on l.
-func (l Listener) heeds(name string) bool {
+// uses reports whether a setting, without a listener's prefix, has an effect on l.
+func (l Listener) uses(name string) bool {
 	switch {
 	case name == clientAuth:
 		return l.Protocol == SSL
@@ -173,25 +182,27 @@ func (b *Broker) checkAllApply(all []Listener) error {
 		var applies bool
 		switch l := find(all, listener); {
 		case s == nil:
-			i := slices.IndexFunc(guardSettings, func(s setting) bool { return s.name == name })
+			i := slices.IndexFunc(listenerSettings, func(s setting) bool { return s.name == name })
 			if i < 0 && name != "sasl.first.users.file" {
 				continue
 			}
-			applies = i >= 0 && strings.EqualFold(b.given[name], guardSettings[i].initial) ||
-				slices.ContainsFunc(all, func(l Listener) bool { return l.heeds(name) })
+			applies = i >= 0 && strings.EqualFold(b.given[name], listenerSettings[i].initial) ||
+				slices.ContainsFunc(all, func(l Listener) bool { return l.uses(name) })
 		case b.isForControllers(listener):
 			continue
 		case l == nil:
 			return fmt.Errorf("%s is for a listener named %.100q, and there is none; correct the name", s.name, listener)
 		default:
-			applies = l.heeds(s.name) || s.name == clientAuth && l.Protocol.HasTLS() || strings.EqualFold(b.given[name], s.initial)
+			applies = l.uses(s.name) || s.name == clientAuth && l.Protocol.HasTLS() || strings.EqualFold(b.given[name], s.initial)
 		}
 		switch {
 		case applies || b.given[name] == "":
 		case name == clientAuth:
-			return errors.New("ssl.client.auth is a security setting for SSL listeners, and there is none; for SASL_SSL write listener.name.NAME.ssl.client.auth")
+			return errors.New("ssl.client.auth is a security setting for SSL listeners, and there is none; " +
+				"for SASL_SSL write listener.name.NAME.ssl.client.auth")
 		default:
-			return fmt.Errorf("%s is a security setting that no listener would use; give one the protocol or mechanism that it is for, or remove it", name)
+			return fmt.Errorf("%s is a security setting that no listener would use; "+
+				"give one the protocol or mechanism that it is for, or remove it", name)
 		}
 	}
 	return nil

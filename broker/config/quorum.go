@@ -10,6 +10,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"millrace/broker/config/kafkaconf"
 )
 
 // Quorum is what Kafka's settings say of the other nodes. Load turns it into Peers or Join, unless
@@ -33,7 +35,7 @@ var quorumSettings = []setting{
 	{
 		name: votersName,
 		value: codec{
-			accepts: "ID@HOST:PORT,...", kind: TypeList,
+			accepts: "ID@HOST:PORT,...", kind: kafkaconf.List,
 			parse: func(b *Broker, raw string) error {
 				voters, err := parseNodes(raw, parseController)
 				if err == nil {
@@ -43,7 +45,8 @@ var quorumSettings = []setting{
 			},
 			format: func(b *Broker) string { return formatNodes(b.Quorum.Voters) },
 		},
-		help: "Without cluster.peers and cluster.join, these nodes found one cluster, and any other joins it.",
+		help: "Kafka's list of controllers, used if neither `cluster.peers` nor `cluster.join` is set. The listed nodes form a cluster, " +
+			"and any other node joins them.",
 	},
 	{
 		name: bootstrapName,
@@ -51,21 +54,24 @@ var quorumSettings = []setting{
 			_, err := parseController(item)
 			return err
 		}),
-		help: "The same, by address alone.",
+		help: "Like `controller.quorum.voters`, but without node ids. Used if that is not set.",
 	},
 	{
 		name:  "process.roles",
 		value: someOf(func(b *Broker) *[]string { return &b.Quorum.Roles }, "broker", "controller"),
-		help:  "Counts only with those two. Every node is both, so `controller` alone stops the start, and `broker` alone only joins.",
+		help: "Matters only when the cluster comes from a `controller.quorum.` setting. Every node is both a broker and a controller, so " +
+			"a node with only `controller` refuses to start, and one with only `broker` joins a cluster but never forms one.",
 	},
 	{
 		name:  "zookeeper.connect",
 		value: verbatim(func(b *Broker) *string { return &b.Quorum.ZooKeeper }, "text"),
-		help:  "ZooKeeper is not used. Since there may be other brokers, an empty node that names none does not start.",
+		help: "Millrace does not use ZooKeeper. The setting suggests that there are other brokers, so an empty node with it does not " +
+			"form a cluster alone. Set `cluster.peers`, or remove it.",
 	},
 }
 
-// parseController takes an address that nobody could dial too, as the files of lone brokers have them.
+// parseController parses a controller's address. It accepts one that nobody could dial, which the files of single
+// brokers have.
 func parseController(raw string) (string, error) {
 	if _, address, named := strings.Cut(raw, "://"); named {
 		raw = address
@@ -77,8 +83,7 @@ func (q Quorum) lacksRole(role string) bool {
 	return len(q.Roles) > 0 && !slices.Contains(q.Roles, role)
 }
 
-// Seeds are the sorted addresses of the nodes that found the cluster together, if this node may be
-// one of them and knows no ids.
+// Seeds returns the sorted bootstrap servers if this node may be one of them, and so may form the cluster with them.
 func (b *Broker) Seeds() []string {
 	if b.Quorum.Source != bootstrapName || b.Quorum.lacksRole("controller") || len(b.Join) < 2 {
 		return nil
@@ -86,8 +91,8 @@ func (b *Broker) Seeds() []string {
 	return b.Join
 }
 
-// followQuorum makes one cluster of the nodes that Kafka's settings name. The controller listener becomes
-// the peer port. A sole controller is a lone broker, and opens no port that it has no use for.
+// followQuorum derives Peers or Join from Kafka's controller.quorum settings. The controller listener becomes the peer
+// port, except on a sole controller, which needs none.
 func (b *Broker) followQuorum() error {
 	q := b.Quorum
 	var servers []string
@@ -101,7 +106,8 @@ func (b *Broker) followQuorum() error {
 	case len(b.Peers) > 0 || len(b.Join) > 0 || len(q.Voters) == 0 && len(servers) == 0:
 		return nil
 	case q.lacksRole("broker"):
-		return errors.New("process.roles is controller, and every Millrace node is a broker too; give this node a listener for clients and " +
+		return errors.New("process.roles is controller, and every Millrace node is a broker too; " +
+			"give this node a listener for clients and " +
 			"process.roles=broker,controller, or run only the brokers, each with --peers naming them all")
 	case len(q.Voters) == 1 && len(servers) > 1:
 		return fmt.Errorf("%s names one node and %s names %d; remove the one that is out of date", votersName, bootstrapName, len(servers))
@@ -131,9 +137,9 @@ func (b *Broker) followQuorum() error {
 	return b.useControllerTLS()
 }
 
-// controllerName is that of the listener on which Kafka's nodes call the controllers, or empty.
+// controllerName returns the name of the controller listener, or "".
 func (b *Broker) controllerName() string {
-	if names := list(b.Security.ControllerListeners); len(names) > 0 {
+	if names := splitFields(b.Security.ControllerListeners); len(names) > 0 {
 		return names[0]
 	}
 	return ""
@@ -148,8 +154,8 @@ func (b *Broker) controllerAddress(listeners string) string {
 	return ""
 }
 
-// isOwnController goes by what the node's settings call it. It looks no name up, since one that leads
-// here now may stand for several nodes.
+// isOwnController reports whether a controller's address is this node's, judging by its settings alone. It resolves no
+// name, since one that leads here now may stand for several nodes.
 func (b *Broker) isOwnController(address string) bool {
 	listen, advertised := b.controllerAddress(b.Listen), b.controllerAddress(b.Advertise)
 	host, port, _ := net.SplitHostPort(address) // both are well-formed, or empty
@@ -200,10 +206,10 @@ func (b *Broker) useControllerTLS() error {
 	if _, chosen := b.given["peer.security.protocol"]; !chosen {
 		b.Security.PeerProtocol = SSL
 	}
-	if slices.ContainsFunc(guardSettings, func(s setting) bool { return b.overrides(peerName, s.name) }) {
+	if slices.ContainsFunc(listenerSettings, func(s setting) bool { return b.overrides(peerName, s.name) }) {
 		return nil
 	}
-	for _, s := range guardSettings {
+	for _, s := range listenerSettings {
 		value, given := b.given[overrideName(name, s.name)]
 		if !given || !strings.HasPrefix(s.name, "ssl.") || b.Security.PeerProtocol != SSL {
 			continue

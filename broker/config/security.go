@@ -10,13 +10,15 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"millrace/broker/config/kafkaconf"
 )
 
 // Security holds the settings of encryption and authentication. Ports applies them.
 type Security struct {
 	ProtocolMap         string
 	ControllerListeners string
-	Guard               Guard // what a listener gets unless it overrides it
+	Auth                Auth // what a listener gets unless it overrides it
 
 	HTTPProtocol   Protocol // empty follows the first listener that authenticates
 	PeerProtocol   Protocol
@@ -58,8 +60,8 @@ func (s Security) RequiresPeerSecret() bool {
 	return s.PeerSecretFile != "" && cmp.Or(s.PeerSecretMode, PeerRequire) == PeerRequire
 }
 
-// Guard holds the settings that a listener may override.
-type Guard struct {
+// Auth holds a listener's TLS and SASL settings.
+type Auth struct {
 	TLS  TLS
 	SASL SASL
 }
@@ -105,40 +107,6 @@ type SASL struct {
 	ClockSkewSeconds       int32
 }
 
-func verbatim(field func(*Broker) *string, accepts string) codec {
-	return text(field, accepts, func(raw string) (string, error) { return raw, nil })
-}
-
-func items(field func(*Broker) *[]string, accepts string, check func(item string) error) codec {
-	return codec{
-		accepts: accepts, kind: TypeList,
-		parse: func(b *Broker, raw string) error {
-			all := splitList(raw)
-			for _, item := range all {
-				if err := check(item); err != nil {
-					return err
-				}
-			}
-			*field(b) = all
-			return nil
-		},
-		format: func(b *Broker) string { return strings.Join(*field(b), ",") },
-	}
-}
-
-func someOf(field func(*Broker) *[]string, words ...string) codec {
-	accepts := "some of " + strings.Join(words, ", ")
-	return items(field, accepts, func(item string) error {
-		if item == "GSSAPI" {
-			return errors.New(noKerberos)
-		}
-		if !slices.Contains(words, item) {
-			return expected(accepts)
-		}
-		return nil
-	})
-}
-
 func protocol(field func(*Broker) *Protocol, accepts string, valid func(Protocol) bool) codec {
 	return codec{
 		accepts: accepts,
@@ -169,7 +137,7 @@ var pemOnly = codec{
 	accepts: "PEM",
 	parse: func(_ *Broker, raw string) error {
 		if !strings.EqualFold(raw, "PEM") {
-			return errors.New(ConvertStore)
+			return errors.New(kafkaconf.ConvertStore)
 		}
 		return nil
 	},
@@ -178,7 +146,8 @@ var pemOnly = codec{
 
 func checkCipherSuite(name string) error {
 	if !slices.ContainsFunc(tls.CipherSuites(), func(s *tls.CipherSuite) bool { return s.Name == name }) {
-		return fmt.Errorf("%.100q is unknown or insecure; use names such as TLS_AES_128_GCM_SHA256 and TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", name)
+		return fmt.Errorf("%.100q is unknown or insecure; "+
+			"use names such as TLS_AES_128_GCM_SHA256 and TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", name)
 	}
 	return nil
 }
@@ -192,7 +161,7 @@ func checkAudience(name string) error {
 
 func keysURL() codec {
 	const accepts = "an https:, http: or file: URL"
-	c := text(func(b *Broker) *string { return &b.Security.Guard.SASL.KeysURL }, accepts, func(raw string) (string, error) {
+	c := text(func(b *Broker) *string { return &b.Security.Auth.SASL.KeysURL }, accepts, func(raw string) (string, error) {
 		u, err := url.Parse(raw)
 		if raw != "" && (err != nil || u.User != nil || !slices.Contains([]string{"https", "http", "file"}, u.Scheme)) {
 			return "", expected(accepts + " with no password in it")
@@ -204,7 +173,7 @@ func keysURL() codec {
 }
 
 func checkHost() codec {
-	exact := either(func(b *Broker) *bool { return &b.Security.Guard.TLS.CheckHost }, "", "https")
+	exact := either(func(b *Broker) *bool { return &b.Security.Auth.TLS.CheckHost }, "", "https")
 	return codec{
 		accepts: "https, or empty", format: exact.format,
 		parse: func(b *Broker, raw string) error {
@@ -223,161 +192,194 @@ var securitySettings = []setting{
 			_, err := splitProtocolMap(raw)
 			return raw, err
 		}),
-		help: "Each listener's protocol: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL. A listener that is named after one needs no entry.",
+		help: "The security protocol of each named listener: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL. A listener that is named after " +
+			"a protocol needs no entry.",
 	},
 	{
 		name:  "controller.listener.names",
 		value: text(func(b *Broker) *string { return &b.Security.ControllerListeners }, "NAME,...", parseListenerNames),
-		help:  "Listeners that take no clients. In a quorum of several nodes, the first is the peer port.",
+		help: "Listeners that are not opened for clients. If a `controller.quorum.` setting names several nodes, the first of these " +
+			"listeners becomes the peer port.",
 	},
 	{
-		name:  "http.security.protocol",
-		value: protocol(func(b *Broker) *Protocol { return &b.Security.HTTPProtocol }, "PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL", func(Protocol) bool { return true }),
-		help:  "How the HTTP port is secured. Empty follows the first listener that authenticates its clients, and otherwise means PLAINTEXT.",
+		name: "http.security.protocol",
+		value: protocol(func(b *Broker) *Protocol { return &b.Security.HTTPProtocol }, "PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL",
+			func(Protocol) bool { return true }),
+		help: "The security protocol of the HTTP port. If empty, the port is secured like the first listener that authenticates its " +
+			"clients, or is PLAINTEXT if none does.",
 	},
 	{
 		name: "peer.security.protocol", initial: "PLAINTEXT",
-		value: protocol(func(b *Broker) *Protocol { return &b.Security.PeerProtocol }, "PLAINTEXT or SSL", func(p Protocol) bool { return !p.HasSASL() }),
-		help:  "SSL makes nodes use mutual TLS with each other.",
+		value: protocol(func(b *Broker) *Protocol { return &b.Security.PeerProtocol }, "PLAINTEXT or SSL",
+			func(p Protocol) bool { return !p.HasSASL() }),
+		help: "The security protocol between nodes, like Kafka's `security.inter.broker.protocol`. SSL means mutual TLS.",
 	},
 	{
 		name:  "peer.secret.file",
 		value: verbatim(func(b *Broker) *string { return &b.Security.PeerSecretFile }, "a path"),
-		help:  "A file with a secret that nodes prove to each other. The first line is used, and any line is accepted.",
+		help: "A file with a shared secret by which nodes authenticate each other. A node uses the first line and accepts any line, " +
+			"so that you can rotate the secret.",
 	},
 	{
 		name:  "peer.tls.mode",
 		value: peerMode(func(b *Broker) *string { return &b.Security.PeerTLSMode }),
-		help: "The step of turning TLS between nodes on or off by rolling restarts. With accept and use, the node also lets in " +
-			"peers without TLS. Empty means require, if peer.security.protocol is SSL.",
+		help: "Turns TLS between nodes on or off in rolling restarts. To turn it on, set `accept` on every node, then `use`, then " +
+			"`require`. Until `require`, peers without TLS are let in. Empty means `require` if `peer.security.protocol` is SSL.",
 	},
 	{
 		name:  "peer.secret.mode",
 		value: peerMode(func(b *Broker) *string { return &b.Security.PeerSecretMode }),
-		help:  "The same for the secret. Empty means require, if peer.secret.file is set.",
+		help:  "Like `peer.tls.mode`, for the shared secret. Empty means `require` if `peer.secret.file` is set.",
 	},
 	{
 		name:  "peer.principals",
 		value: verbatim(func(b *Broker) *string { return &b.Security.PeerPrincipals }, "User:NAME;..."),
-		help:  "Under mutual TLS, the only certificates that count as nodes.",
+		help: "The principals whose certificates may connect to the peer port. Set it if clients' certificates come from the same " +
+			"certificate authority as the nodes'.",
 	},
 	{
 		name:  "sasl.first.users.file",
 		value: verbatim(func(b *Broker) *string { return &b.Security.FirstUsersFile }, "a path"),
-		help:  "A .properties file of NAME=PASSWORD lines. They become the users of a cluster that has never had any.",
+		help: "A file of NAME=PASSWORD lines, which become the SCRAM and PLAIN users of a cluster that has never had any. Change users " +
+			"later with `millrace user` or `kafka-configs`.",
 	},
 	{
 		name: "connection.authentication.timeout.ms", initial: "10000",
 		value: millis(func(b *Broker) *time.Duration { return &b.Security.LoginTimeout }),
-		help:  "How long a client has to finish TLS and SASL.",
+		help:  "How long a new connection has to finish the TLS handshake and SASL authentication before it is closed.",
 	},
 	{
 		name: "connection.failed.authentication.delay.ms", initial: "100",
 		value: millisFrom(func(b *Broker) *time.Duration { return &b.Security.FailureDelay }, 0),
-		help:  "How long a failed login waits for its answer.",
+		help:  "How long the broker waits before it answers a failed authentication, which slows down password guessing.",
 	},
 }
 
-// guardSettings may also be given for one listener, as listener.name.NAME.SETTING.
-var guardSettings = []setting{
-	{name: "ssl.keystore.type", initial: "PEM", value: pemOnly, help: "Keys and certificates are read as PEM only."},
-	{name: "ssl.truststore.type", initial: "PEM", value: pemOnly, help: "Likewise."},
+// listenerSettings may also be given for one listener, as listener.name.NAME.SETTING.
+var listenerSettings = []setting{
+	{
+		name: "ssl.keystore.type", initial: "PEM", value: pemOnly,
+		help: "The format of the key store. Only PEM is supported, so convert a JKS or PKCS12 store first.",
+	},
+	{
+		name: "ssl.truststore.type", initial: "PEM", value: pemOnly,
+		help: "The format of the trust store. Only PEM is supported.",
+	},
 	{
 		name:  "ssl.keystore.location",
-		value: verbatim(func(b *Broker) *string { return &b.Security.Guard.TLS.ChainFile }, "a path"),
-		help:  "A PEM file with the broker's certificate chain, and its key unless ssl.key.location is given. Changes apply to the next connection.",
+		value: verbatim(func(b *Broker) *string { return &b.Security.Auth.TLS.ChainFile }, "a path"),
+		help: "A PEM file with the broker's certificate chain, and with its private key unless `ssl.key.location` is set. The file is " +
+			"read for each new connection, so renewing a certificate needs no restart.",
 	},
 	{
 		name:  "ssl.key.location",
-		value: verbatim(func(b *Broker) *string { return &b.Security.Guard.TLS.KeyFile }, "a path"),
-		help:  "A PEM file with the key, not encrypted.",
+		value: verbatim(func(b *Broker) *string { return &b.Security.Auth.TLS.KeyFile }, "a path"),
+		help:  "A PEM file with the broker's private key, which must not be encrypted.",
 	},
 	{
 		name:  "ssl.truststore.location",
-		value: verbatim(func(b *Broker) *string { return &b.Security.Guard.TLS.TrustFile }, "a path"),
-		help:  "A PEM file with the authorities whose certificates are accepted from clients and nodes.",
+		value: verbatim(func(b *Broker) *string { return &b.Security.Auth.TLS.TrustFile }, "a path"),
+		help:  "A PEM file with the certificate authorities (CAs) that sign the certificates of clients and nodes.",
 	},
-	{name: "ssl.keystore.certificate.chain", value: pemText(func(b *Broker) *string { return &b.Security.Guard.TLS.Chain }), help: "The chain itself, in place of a file."},
-	{name: "ssl.keystore.key", value: pemText(func(b *Broker) *string { return &b.Security.Guard.TLS.Key }), help: "The key itself, in place of a file."},
-	{name: "ssl.truststore.certificates", value: pemText(func(b *Broker) *string { return &b.Security.Guard.TLS.Trust }), help: "The authorities themselves, in place of a file."},
+	{
+		name: "ssl.keystore.certificate.chain", value: pemText(func(b *Broker) *string { return &b.Security.Auth.TLS.Chain }),
+		help: "The broker's certificate chain as PEM text, in place of `ssl.keystore.location`.",
+	},
+	{
+		name: "ssl.keystore.key", value: pemText(func(b *Broker) *string { return &b.Security.Auth.TLS.Key }),
+		help: "The broker's private key as PEM text, in place of a file.",
+	},
+	{
+		name: "ssl.truststore.certificates", value: pemText(func(b *Broker) *string { return &b.Security.Auth.TLS.Trust }),
+		help: "The trusted CA certificates as PEM text, in place of `ssl.truststore.location`.",
+	},
 	{
 		name: clientAuth, initial: ClientAuthNone,
-		value: word(func(b *Broker) *string { return &b.Security.Guard.TLS.ClientAuth }, ClientAuthNone, ClientAuthRequested, ClientAuthRequired),
-		help:  "Whether clients show certificates. As in Kafka, a SASL_SSL listener heeds it only under its own prefix.",
+		value: word(func(b *Broker) *string { return &b.Security.Auth.TLS.ClientAuth }, ClientAuthNone, ClientAuthRequested, ClientAuthRequired),
+		help: "Whether clients present certificates. Set `required` for mutual TLS. As in Kafka, a SASL_SSL listener takes it only as " +
+			"`listener.name.NAME.ssl.client.auth`.",
 	},
 	{
 		name: "ssl.principal.mapping.rules", initial: "DEFAULT",
-		value: verbatim(func(b *Broker) *string { return &b.Security.Guard.TLS.PrincipalRules }, "RULE:PATTERN/REPLACEMENT/[L or U] and DEFAULT, with commas between"),
-		help:  "How a certificate's distinguished name becomes a user's name. The first rule that matches all of it applies.",
+		value: verbatim(func(b *Broker) *string { return &b.Security.Auth.TLS.PrincipalRules },
+			"RULE:PATTERN/REPLACEMENT/[L or U] and DEFAULT, with commas between"),
+		help: "Rules that turn a certificate's distinguished name into the principal that ACLs name. The first rule that matches the " +
+			"whole name applies.",
 	},
 	{
 		name: "ssl.enabled.protocols", initial: "TLSv1.2,TLSv1.3",
-		value: someOf(func(b *Broker) *[]string { return &b.Security.Guard.TLS.Versions }, "TLSv1.2", "TLSv1.3"),
-		help:  "The versions of TLS that are accepted.",
+		value: someOf(func(b *Broker) *[]string { return &b.Security.Auth.TLS.Versions }, "TLSv1.2", "TLSv1.3"),
+		help:  "The TLS versions that the broker accepts.",
 	},
 	{
 		name:  "ssl.cipher.suites",
-		value: items(func(b *Broker) *[]string { return &b.Security.Guard.TLS.CipherSuites }, "IANA's names", checkCipherSuite),
-		help:  "The cipher suites that are accepted. Empty means Go's defaults.",
+		value: items(func(b *Broker) *[]string { return &b.Security.Auth.TLS.CipherSuites }, "IANA's names", checkCipherSuite),
+		help:  "The cipher suites that the broker accepts. Empty means Go's defaults.",
 	},
 	{
 		name: "ssl.endpoint.identification.algorithm", initial: "https", value: checkHost(),
-		help: "Whether a node's certificate must name the host at which it was called.",
+		help: "With `https`, a node checks that another node's certificate names the host that it dialled. Empty turns this host name " +
+			"verification off.",
 	},
 	{
 		name: "sasl.enabled.mechanisms", initial: ScramSHA256 + "," + ScramSHA512,
-		value: someOf(func(b *Broker) *[]string { return &b.Security.Guard.SASL.Mechanisms }, Plain, ScramSHA256, ScramSHA512, OAuthBearer),
-		help:  "How clients may log in. PLAIN and SCRAM have the same users.",
+		value: someOf(func(b *Broker) *[]string { return &b.Security.Auth.SASL.Mechanisms }, Plain, ScramSHA256, ScramSHA512, OAuthBearer),
+		help:  "The SASL mechanisms that clients may use. PLAIN and SCRAM check the same users and passwords.",
 	},
 	{
 		name: "sasl.server.max.receive.size", initial: "65536",
-		value: integer(func(b *Broker) *int { return &b.Security.Guard.SASL.MaxBytes }, 1024, 1<<20),
-		help:  "The largest request before a client has logged in.",
+		value: integer(func(b *Broker) *int { return &b.Security.Auth.SASL.MaxBytes }, 1024, 1<<20),
+		help:  "The size of the largest request before a client has authenticated. Raise it if OAUTHBEARER tokens are larger.",
 	},
 	{
 		name: "connections.max.reauth.ms", initial: "0",
-		value: millisFrom(func(b *Broker) *time.Duration { return &b.Security.Guard.SASL.MaxSession }, 0),
-		help:  "How long a login lasts before the client must repeat it. 0 means until its token expires, or for ever.",
+		value: millisFrom(func(b *Broker) *time.Duration { return &b.Security.Auth.SASL.MaxSession }, 0),
+		help: "How long a SASL session lasts before the client must re-authenticate. With 0 it lasts until the token expires, or for a " +
+			"password without limit.",
 	},
-	{name: "sasl.oauthbearer.jwks.endpoint.url", value: keysURL(), help: "Where the keys that sign tokens are published."},
+	{
+		name: "sasl.oauthbearer.jwks.endpoint.url", value: keysURL(),
+		help: "Where the identity provider publishes the keys (JWKS) that sign its tokens. OAUTHBEARER needs it.",
+	},
 	{
 		name: "sasl.oauthbearer.jwks.endpoint.refresh.ms", initial: "3600000",
-		value: millis(func(b *Broker) *time.Duration { return &b.Security.Guard.SASL.KeysRefresh }),
-		help:  "The age at which those keys are fetched again. A file's changes apply at once.",
+		value: millis(func(b *Broker) *time.Duration { return &b.Security.Auth.SASL.KeysRefresh }),
+		help:  "How often the JWKS is fetched again. Changes to a `file:` URL apply at once.",
 	},
 	{
 		name: "sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms", initial: "10000",
-		value: millisFrom(func(b *Broker) *time.Duration { return &b.Security.Guard.SASL.KeysPause }, 0),
-		help:  "The least time between fetches after a failure, or for tokens that name an unknown key.",
+		value: millisFrom(func(b *Broker) *time.Duration { return &b.Security.Auth.SASL.KeysPause }, 0),
+		help:  "The shortest time between two fetches of the JWKS, when a fetch has failed or a token names an unknown key.",
 	},
 	{
 		name:  "sasl.oauthbearer.expected.issuer",
-		value: verbatim(func(b *Broker) *string { return &b.Security.Guard.SASL.Issuer }, "text"),
-		help:  "What a token's iss must be.",
+		value: verbatim(func(b *Broker) *string { return &b.Security.Auth.SASL.Issuer }, "text"),
+		help:  "The value that a token's `iss` claim must have.",
 	},
 	{
 		name:  "sasl.oauthbearer.expected.audience",
-		value: items(func(b *Broker) *[]string { return &b.Security.Guard.SASL.Audiences }, "NAME,...", checkAudience),
-		help:  "A token's aud must hold one of these.",
+		value: items(func(b *Broker) *[]string { return &b.Security.Auth.SASL.Audiences }, "NAME,...", checkAudience),
+		help:  "A token's `aud` claim must hold one of these values.",
 	},
 	{
 		name: "sasl.oauthbearer.allow.unverified.issuer", initial: "false",
-		value: boolean(func(b *Broker) *bool { return &b.Security.Guard.SASL.AnyIssuer }),
-		help:  "Whether the expected issuer may be left out.",
+		value: boolean(func(b *Broker) *bool { return &b.Security.Auth.SASL.AnyIssuer }),
+		help:  "Lets the broker start without `sasl.oauthbearer.expected.issuer`, and so accept any `iss`.",
 	},
 	{
 		name: "sasl.oauthbearer.allow.unverified.audience", initial: "false",
-		value: boolean(func(b *Broker) *bool { return &b.Security.Guard.SASL.AnyAudience }),
-		help:  "Whether the expected audience may be left out.",
+		value: boolean(func(b *Broker) *bool { return &b.Security.Auth.SASL.AnyAudience }),
+		help: "Lets the broker start without `sasl.oauthbearer.expected.audience`, and so accept tokens that were issued for other " +
+			"services.",
 	},
 	{
 		name: "sasl.oauthbearer.sub.claim.name", initial: "sub",
-		value: verbatim(func(b *Broker) *string { return &b.Security.Guard.SASL.SubjectClaim }, "a claim's name"),
-		help:  "The claim that holds the user's name.",
+		value: verbatim(func(b *Broker) *string { return &b.Security.Auth.SASL.SubjectClaim }, "a claim's name"),
+		help:  "The claim that holds the user name. Change it if your identity provider puts an opaque id in `sub`.",
 	},
 	{
 		name: "sasl.oauthbearer.clock.skew.seconds", initial: "30",
-		value: integer(func(b *Broker) *int32 { return &b.Security.Guard.SASL.ClockSkewSeconds }, 0, math.MaxInt32),
-		help:  "How far the issuer's clock may be from the broker's.",
+		value: integer(func(b *Broker) *int32 { return &b.Security.Auth.SASL.ClockSkewSeconds }, 0, math.MaxInt32),
+		help:  "How far the identity provider's clock may differ from the broker's when a token's times are checked.",
 	},
 }

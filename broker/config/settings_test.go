@@ -9,6 +9,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"millrace/broker/config/kafkaconf"
 )
 
 func diff(want, got Broker) string { return cmp.Diff(want, got, cmpopts.IgnoreUnexported(Broker{})) }
@@ -270,12 +272,12 @@ func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 		"allow.unprotected.access", "group.max.bytes",
 	}
 	for _, name := range brokerNames() {
-		if listed(kafkaBrokerSettings, name) == slices.Contains(own, name) {
+		if kafkaconf.Broker().Has(name) == slices.Contains(own, name) {
 			t.Errorf("%s must be exactly one of Kafka's and Millrace's own", name)
 		}
 	}
 	for _, name := range topicNames() {
-		if !listed(kafkaTopicSettings, name) && name != CleanupHold {
+		if !kafkaconf.Topic().Has(name) && name != CleanupHold {
 			t.Errorf("Kafka has no topic setting %s", name)
 		}
 	}

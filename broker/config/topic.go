@@ -3,7 +3,9 @@ package config
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strings"
 )
 
 // With returns t changed by overrides, which have topic-level names. The error is written for the
@@ -23,12 +25,13 @@ func (t Topic) With(overrides map[string]string) (Topic, error) {
 	return b.Topic, nil
 }
 
-// Admit says why a client may not give a topic these overrides. It is stricter than With, which must
-// go on accepting them when the broker's own values change.
+// Admit returns an error unless a client may give a topic these overrides. It is stricter than With, which must go on
+// accepting them when the broker's own values change.
 func (t Topic) Admit(overrides map[string]string) error {
 	t, err := t.With(overrides)
 	if err == nil && t.MinCompactionLagMillis > t.MaxCompactionLagMillis {
-		return fmt.Errorf("min.compaction.lag.ms (%d) is above max.compaction.lag.ms (%d)", t.MinCompactionLagMillis, t.MaxCompactionLagMillis)
+		return fmt.Errorf("min.compaction.lag.ms (%d) is above max.compaction.lag.ms (%d)",
+			t.MinCompactionLagMillis, t.MaxCompactionLagMillis)
 	}
 	return err
 }
@@ -42,4 +45,32 @@ func topicSetting(name string) *setting {
 
 func (s *setting) override(b *Broker, value string) error {
 	return s.topicValue.or(s.value).assign(b, s.topicName, value)
+}
+
+// Replicas is a list of PARTITION:NODE pairs with commas between them, or * for all.
+type Replicas string
+
+// Has reports whether the list names a node's replica of a partition.
+func (r Replicas) Has(partition int, node int32) bool {
+	return r == "*" || r != "" && strings.Contains(","+string(r)+",", fmt.Sprintf(",%d:%d,", partition, node))
+}
+
+var replicaPair = regexp.MustCompile(`^([0-9]+:[0-9]+)?$`)
+
+func replicas(field func(*Broker) *Replicas) codec {
+	const accepts = "PARTITION:NODE,... or *"
+	return codec{
+		accepts: accepts,
+		parse: func(b *Broker, raw string) error {
+			items := splitList(raw)
+			for _, item := range items {
+				if raw != "*" && !replicaPair.MatchString(item) {
+					return expected(accepts)
+				}
+			}
+			*field(b) = Replicas(strings.Join(items, ","))
+			return nil
+		},
+		format: func(b *Broker) string { return string(*field(b)) },
+	}
 }

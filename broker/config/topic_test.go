@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"millrace/broker/config/kafkaconf"
 )
 
 func TestWithAppliesTopicNames(t *testing.T) {
@@ -117,8 +119,8 @@ func entriesOf(all []Description) (entries []Entry) {
 }
 
 func TestEveryTopicSettingOfKafkaIsTakenAtItsDefault(t *testing.T) {
-	for name, kafka := range kafkaTopicSettings() {
-		if err := Default().Topic.Admit(map[string]string{name: kafka.initial}); kafka.kind != 0 && err != nil {
+	for name, kafka := range kafkaconf.Topic() {
+		if err := Default().Topic.Admit(map[string]string{name: kafka.Default}); kafka.Type != kafkaconf.Hidden && err != nil {
 			t.Error(err)
 		}
 	}

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/xrash/smetrics"
+	"millrace/broker/config/kafkaconf"
 )
 
-// A notation writes a setting's name as one source spells it, so that a cure can be pasted there.
+// A notation writes a setting's name as one source spells it, so that a hint can be pasted there.
 type notation func(name string) string
 
 func asProperty(name string) string { return name }
@@ -24,19 +24,19 @@ func unknownBrokerSetting(name string, spell notation) error {
 			return fmt.Errorf("%s is a topic's setting; for the whole broker, use %s", name, spell(s.name))
 		}
 	}
-	if cure := cureFor(name); cure != "" {
-		return fmt.Errorf("%.100q is a security setting that Millrace lacks: %s", name, cure)
+	if hint := kafkaconf.SecurityHint(name); hint != "" {
+		return fmt.Errorf("%.100q is a security setting that Millrace lacks: %s", name, hint)
 	}
-	if listed(kafkaBrokerSettings, name) && concernsSecurity(name) {
+	if kafkaconf.Broker().Has(name) && kafkaconf.ConcernsSecurity(name) {
 		return fmt.Errorf("%s is a security setting that Millrace lacks; remove it only if the broker is safe without it", name)
 	}
-	if listed(kafkaBrokerSettings, name) {
+	if kafkaconf.Broker().Has(name) {
 		return fmt.Errorf("%s is a Kafka setting that Millrace does not support; remove it", name)
 	}
 	if strings.HasPrefix(name, listenerPrefix) {
 		return fmt.Errorf("%.200q is not a listener's security setting; docs/guide/security.md lists those", name)
 	}
-	guess, edits := nearest(name, brokerNames())
+	guess, edits := kafkaconf.Nearest(name, brokerNames())
 	if meant, ok := namedLikeFlags[name]; ok {
 		guess, edits = meant, 0
 	}
@@ -47,35 +47,17 @@ func unknownBrokerSetting(name string, spell notation) error {
 }
 
 func unknownTopicSetting(name string) error {
-	if listed(kafkaTopicSettings, name) {
+	if kafkaconf.Topic().Has(name) {
 		return fmt.Errorf("%s is a Kafka topic setting that Millrace does not support; leave it out", name)
 	}
 	if found, ok := lookup(name); ok && found.setting.topicName != "" {
 		return fmt.Errorf("%s is a broker's setting; for a topic, use %s", name, found.setting.topicName)
 	}
 	names := topicNames()
-	if guess, edits := nearest(name, names); worthSuggesting(guess, edits) {
+	if guess, edits := kafkaconf.Nearest(name, names); worthSuggesting(guess, edits) {
 		return fmt.Errorf("unknown topic setting %.100q; did you mean %s?", name, guess)
 	}
 	return fmt.Errorf("unknown topic setting %.100q; a topic takes %s", name, strings.Join(names, ", "))
-}
-
-// concernsSecurity goes by words and not by Kafka's list, which lacks both the per-listener forms
-// (listener.name.internal.ssl.keystore.location) and the settings that an authorizer reads.
-func concernsSecurity(name string) bool {
-	return hasWord(name, []string{
-		"ssl", "tls", "sasl", "jaas", "security", "authorizer", "acl", "principal", "super", "delegation",
-		"keystore", "truststore", "oauthbearer", "kerberos", "reauth", "authentication", "secret", "providers",
-	})
-}
-
-func hasWord(name string, words []string) bool {
-	return slices.ContainsFunc(strings.Split(dotted(name), "."), func(word string) bool { return slices.Contains(words, word) })
-}
-
-// dotted writes a name as Kafka would, whatever its case and separators.
-func dotted(name string) string {
-	return strings.NewReplacer("_", ".", "-", ".").Replace(strings.ToLower(name))
 }
 
 func brokerNames() []string {
@@ -95,19 +77,6 @@ func topicNames() []string {
 	}
 	slices.Sort(names)
 	return names
-}
-
-// nearest returns the candidate that the fewest edits turn name into.
-func nearest(name string, candidates []string) (best string, edits int) {
-	// No setting's name is this long, and a client may send one of any length.
-	const longest = 100
-	name = dotted(name[:min(len(name), longest)])
-	for _, candidate := range candidates {
-		if n := smetrics.WagnerFischer(name, candidate, 1, 1, 1); best == "" || n < edits {
-			best, edits = candidate, n
-		}
-	}
-	return best, edits
 }
 
 func worthSuggesting(guess string, edits int) bool { return edits <= len(guess)/3 }

@@ -1,0 +1,96 @@
+// Package kafkaconf is what Millrace knows of Apache Kafka's own settings: their names, types and defaults, which of them
+// are safe to ignore, and which concern security. It tells a setting that Millrace lacks from a misspelt one.
+//
+// It has no I/O. The maps and lists that it returns are shared, and must not be changed.
+package kafkaconf
+
+import (
+	_ "embed"
+	"slices"
+	"strings"
+	"sync"
+)
+
+var (
+	//go:embed broker_settings.txt
+	brokerText string
+	//go:embed topic_settings.txt
+	topicText string
+	//go:embed harmless_settings.txt
+	harmlessText string
+
+	// Broker returns Kafka's broker settings.
+	Broker = sync.OnceValue(func() Definitions { return parse(brokerText) })
+	// Topic returns Kafka's topic settings.
+	Topic = sync.OnceValue(func() Definitions { return parse(topicText) })
+)
+
+// Type is the type of a setting's value, numbered as in DescribeConfigs.
+type Type int8
+
+// The types that Millrace treats specially.
+const (
+	Hidden   Type = 0 // an internal setting, which Kafka does not describe
+	Boolean  Type = 1
+	String   Type = 2
+	Int      Type = 3
+	Long     Type = 5
+	List     Type = 7
+	Password Type = 9
+)
+
+var typeNames = []string{"", "BOOLEAN", "STRING", "INT", "SHORT", "LONG", "DOUBLE", "LIST", "CLASS", "PASSWORD"}
+
+// Definition is a setting's type and default in Kafka.
+type Definition struct {
+	Type       Type
+	Default    string
+	HasDefault bool
+}
+
+// Definitions holds settings by name.
+type Definitions map[string]Definition
+
+// Has reports whether Kafka has the setting.
+func (d Definitions) Has(name string) bool {
+	_, ok := d[name]
+	return ok
+}
+
+// parse reads a line of comment, and then lines of the form "NAME TYPE =DEFAULT".
+func parse(text string) Definitions {
+	all := Definitions{}
+	for _, line := range strings.Split(strings.TrimSpace(text), "\n")[1:] {
+		line, value, hasDefault := strings.Cut(line, " =")
+		name, kind, _ := strings.Cut(line, " ")
+		all[name] = Definition{Type(slices.Index(typeNames, kind)), value, hasDefault}
+	}
+	return all
+}
+
+var harmlessSettings = sync.OnceValue(func() map[string]bool {
+	names := map[string]bool{}
+	for line := range strings.Lines(harmlessText) {
+		if name := strings.TrimSpace(line); name != "" && name[0] != '#' {
+			names[name] = true
+		}
+	}
+	return names
+})
+
+// confluentServices configure what Confluent Server runs beside its broker. They store no user's records.
+var confluentServices = []string{
+	"confluent.balancer.", "confluent.license", "confluent.metrics.reporter.", "confluent.reporters.", "confluent.support.",
+	"confluent.telemetry.",
+}
+
+// confluentTopics size the internal topics of such services, and are in Confluent's stock files.
+var confluentTopics = []string{".topic.replication.factor", ".topic.replicas", ".topic.min.isr"}
+
+// IsHarmless reports whether ignoring a broker setting cannot delete, expose or misplace data, whatever its value.
+func IsHarmless(name string) bool {
+	hasPrefix := func(prefix string) bool { return strings.HasPrefix(name, prefix) }
+	hasSuffix := func(suffix string) bool { return strings.HasSuffix(name, suffix) }
+	return harmlessSettings()[name] || slices.ContainsFunc(confluentServices, hasPrefix) ||
+		hasPrefix("confluent.") && slices.ContainsFunc(confluentTopics, hasSuffix)
+}
