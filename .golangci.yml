@@ -55,10 +55,33 @@ linters:
           deny:
             - {pkg: github.com/hashicorp/raft, desc: only replication/raftlib sees hashicorp/raft}
         lower:
-          files: ["**/log/**", "**/index/**", "**/protocol/**", "**/internal/**"]
+          files: ["**/log/**", "**/index/**", "**/protocol/**", "**/internal/**", "!**/cmd/**"]
           deny:
             - {pkg: millrace/broker, desc: storage and protocol stand alone}
             - {pkg: millrace/replication, desc: storage and protocol stand alone}
+        commands:
+          files: ["**/cmd/millrace/internal/**"]
+          list-mode: lax
+          allow:
+            - millrace/cmd/millrace/internal/client
+            - millrace/cmd/millrace/internal/cmdline
+            - millrace/cmd/millrace/internal/delivery
+            - millrace/cmd/millrace/internal/exit
+            - millrace/cmd/millrace/internal/output
+            - millrace/cmd/millrace/internal/progress
+            - millrace/cmd/millrace/internal/recordio
+            - millrace/cmd/millrace/internal/recordtest
+          deny:
+            - {pkg: millrace/cmd/millrace/internal, desc: only main imports a package of commands}
+        client-commands:
+          files: ["**/cmd/millrace/**", "!**/servecmd/**"]
+          deny:
+            - {pkg: millrace/broker$, desc: only serve and dev run a broker; other commands are its clients}
+        terminal:
+          files: ["**/cmd/millrace/internal/{cmdline,exit,output,progress,recordio}/**"]
+          deny:
+            - {pkg: millrace/broker, desc: flags and output know nothing of a cluster}
+            - {pkg: millrace/cmd/millrace/internal/client, desc: flags and output know nothing of a cluster}
         replication:
           files: ["**/replication/**"]
           deny:

@@ -71,7 +71,7 @@ func cmdUntil(ts *testscript.TestScript, args []string) {
 		if time.Now().After(deadline) {
 			ts.Fatalf("gave up waiting for %s", args[0])
 		}
-		time.Sleep(pollInterval)
+		time.Sleep(100 * time.Millisecond)
 	}
 }
 

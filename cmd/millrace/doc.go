@@ -1,7 +1,9 @@
 // Millrace is a log broker that speaks Kafka's protocol. "millrace serve" runs one, and "millrace dev"
-// a local cluster. The other commands are clients on the Kafka port, with no other way into the broker.
+// a local cluster. docs/reference/command-line.md describes every command.
+//
+// Each family of commands is a package under internal whose name ends in "cmd", and none imports
+// another. To add a command, return a *cli.Command from one of them and list it in newApp.
 //
 // Results go to standard output, and everything else to standard error. A command that fails
-// prints one line with the cause and the likely cure, and exits with 1, or with 2 if it was called
-// wrongly; exit.go has the statuses that a caller can ask for. docs/reference/command-line.md is the reference.
+// prints one line with the cause and the likely fix, and exits with a status from internal/exit.
 package main

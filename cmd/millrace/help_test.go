@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/urfave/cli/v2"
+
+	"millrace/cmd/millrace/internal/cmdline"
 )
 
 // eachCommand visits every command that help shows, with the words that call it.
@@ -56,7 +58,7 @@ func parseOnly(args []string) error {
 	eachCommand(app.Commands, nil, func(_ []string, command *cli.Command) {
 		command.Action = func(*cli.Context) error { return nil }
 	})
-	args, err := arrange(app.Commands, args)
+	args, err := cmdline.Arrange(app.Commands, args)
 	if err != nil {
 		return err
 	}
@@ -96,7 +98,7 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 
 func TestWhateverListsOrDescribesHasJSON(t *testing.T) {
 	eachCommand(newApp().Commands, nil, func(path []string, command *cli.Command) {
-		if slices.Contains([]string{"list", "describe", "status", "settings", "dump", "verify"}, command.Name) && !hasFlag(command, "json") {
+		if slices.Contains([]string{"list", "describe", "status", "settings", "dump", "verify"}, command.Name) && !cmdline.HasFlag(command, "json") {
 			t.Errorf("%q has no --json", path)
 		}
 	})

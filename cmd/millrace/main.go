@@ -1,10 +1,25 @@
 package main
 
 import (
-	"fmt"
 	"os"
 
 	"github.com/urfave/cli/v2"
+
+	"millrace/cmd/millrace/internal/accesscmd"
+	"millrace/cmd/millrace/internal/backupcmd"
+	"millrace/cmd/millrace/internal/benchcmd"
+	"millrace/cmd/millrace/internal/client"
+	"millrace/cmd/millrace/internal/clustercmd"
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/completion"
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/groupcmd"
+	"millrace/cmd/millrace/internal/logcmd"
+	"millrace/cmd/millrace/internal/output"
+	"millrace/cmd/millrace/internal/recordcmd"
+	"millrace/cmd/millrace/internal/servecmd"
+	"millrace/cmd/millrace/internal/topiccmd"
+	"millrace/cmd/millrace/internal/txncmd"
 )
 
 func main() {
@@ -12,13 +27,13 @@ func main() {
 	if err == nil {
 		return
 	}
-	notify("%v", err)
-	os.Exit(exitStatus(err))
+	output.Notef("%v", err)
+	os.Exit(exit.Status(err))
 }
 
 func run(args []string) error {
 	app := newApp()
-	args, err := arrange(app.Commands, args)
+	args, err := cmdline.Arrange(app.Commands, args)
 	if err != nil {
 		return err
 	}
@@ -30,20 +45,20 @@ func newApp() *cli.App {
 		Name:     "millrace",
 		HelpName: "millrace",
 		Usage:    "a log broker for Kafka clients",
-		Description: examples(
+		Description: cmdline.Examples(
 			"millrace serve",
 			"echo hello | millrace produce greetings",
 			"millrace consume greetings",
 		),
 		Commands: []*cli.Command{
-			serveCommand(), topicCommand(), groupCommand(), txnCommand(), produceCommand(), consumeCommand(), clusterCommand(),
-			userCommand(), devCommand(), logCommand(), backupCommand(), restoreCommand(), importCommand(), doctorCommand(), healthCommand(), benchCommand(), versionCommand(),
-			aclCommand(), quotaCommand(),
-			completionCommand(), completeCommand(),
+			servecmd.ServeCommand(), topiccmd.Command(), groupcmd.Command(), txncmd.Command(), recordcmd.ProduceCommand(), recordcmd.ConsumeCommand(), clustercmd.Command(),
+			accesscmd.UserCommand(), servecmd.DevCommand(), logcmd.Command(), backupcmd.BackupCommand(), backupcmd.RestoreCommand(), backupcmd.ImportCommand(), servecmd.DoctorCommand(), servecmd.HealthCommand(), benchcmd.Command(), versionCommand(),
+			accesscmd.ACLCommand(), accesscmd.QuotaCommand(),
+			completion.Command(), completion.HiddenCommand(),
 		},
 		HideHelpCommand:           true,
 		DisableSliceFlagSeparator: true, // settings and headers have commas in their values
-		OnUsageError:              flagError,
+		OnUsageError:              cmdline.FlagError,
 		ExitErrHandler:            func(*cli.Context, error) {}, // main reports and exits
 	}
 	prepare(app.Commands)
@@ -53,17 +68,12 @@ func newApp() *cli.App {
 func prepare(commands []*cli.Command) {
 	for _, command := range commands {
 		command.HideHelpCommand = true // or no topic could be called "help" or "h"
-		command.OnUsageError = flagError
-		command.Flags = withSecurityFlags(command.Flags)
-		if hasFlag(command, "brokers") {
-			explainFailures(command)
+		command.OnUsageError = cmdline.FlagError
+		command.Flags = client.WithSecurityFlags(command.Flags)
+		if cmdline.HasFlag(command, "brokers") {
+			client.ExplainFailures(command)
 		}
-		refuseURLs(command)
+		cmdline.RefuseURLs(command)
 		prepare(command.Subcommands)
 	}
-}
-
-// notify prints one line for the user, apart from a command's results.
-func notify(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, "millrace:", escape(fmt.Sprintf(format, args...)))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"millrace/cmd/millrace/internal/recordtest"
 	"millrace/test/rig"
 )
 
@@ -70,10 +71,10 @@ func TestConsumeIntoProduceCopiesAnyRecords(t *testing.T) {
 	d.millrace("", "topic create original -p 3")
 	d.millrace("", "topic create copy -p 3")
 	var records []*kgo.Record
-	var want, got []content
+	var want, got []recordtest.Content
 	for seed := range 500 {
-		records = append(records, anyRecord.Example(seed))
-		want = append(want, contentOf(records[seed]))
+		records = append(records, recordtest.AnyRecord.Example(seed))
+		want = append(want, recordtest.ContentOf(records[seed]))
 	}
 	d.check(d.client(kgo.DefaultProduceTopic("original"), kgo.RecordPartitioner(kgo.ManualPartitioner())).ProduceSync(d.ctx, records...).FirstErr())
 
@@ -83,10 +84,10 @@ func TestConsumeIntoProduceCopiesAnyRecords(t *testing.T) {
 	for reader := d.client(kgo.ConsumeTopics("copy")); len(got) < len(want); {
 		fetches := reader.PollFetches(d.ctx)
 		d.check(fetches.Err())
-		fetches.EachRecord(func(r *kgo.Record) { got = append(got, contentOf(r)) })
+		fetches.EachRecord(func(r *kgo.Record) { got = append(got, recordtest.ContentOf(r)) })
 	}
-	for _, contents := range [][]content{want, got} {
-		slices.SortStableFunc(contents, func(a, b content) int { return int(a.Partition - b.Partition) })
+	for _, contents := range [][]recordtest.Content{want, got} {
+		slices.SortStableFunc(contents, func(a, b recordtest.Content) int { return int(a.Partition - b.Partition) })
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Fatal(diff)

@@ -6,6 +6,9 @@ import (
 	"runtime/debug"
 
 	"github.com/urfave/cli/v2"
+
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/output"
 )
 
 // version is set by the linker: -X main.version=1.2.3.
@@ -15,14 +18,14 @@ func versionCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "version",
 		Usage:       "print the version",
-		Description: examples("millrace version", "millrace version --json"),
-		Flags:       []cli.Flag{jsonFlag("print JSON")},
-		Before:      noArguments,
+		Description: cmdline.Examples("millrace version", "millrace version --json"),
+		Flags:       []cli.Flag{cmdline.JSONFlag("print JSON")},
+		Before:      cmdline.NoArguments,
 		Action: func(c *cli.Context) error {
 			if c.Bool("json") {
-				return writeJSON(os.Stdout, map[string]string{"version": buildVersion(), "go": runtime.Version(), "os": runtime.GOOS, "arch": runtime.GOARCH})
+				return output.WriteJSON(os.Stdout, map[string]string{"version": buildVersion(), "go": runtime.Version(), "os": runtime.GOOS, "arch": runtime.GOARCH})
 			}
-			return report("millrace %s (%s, %s/%s)", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			return output.Linef("millrace %s (%s, %s/%s)", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		},
 	}
 }

@@ -1,0 +1,209 @@
+package accesscmd
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/urfave/cli/v2"
+
+	"millrace/broker/acl"
+	"millrace/broker/auth"
+	"millrace/cmd/millrace/internal/client"
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/exit"
+)
+
+func aclFlags(more ...cli.Flag) []cli.Flag {
+	repeated := func(name, usage string) cli.Flag {
+		return &cli.StringSliceFlag{Name: name, Usage: usage + "; may be repeated", KeepSpace: true}
+	}
+	return slices.Concat([]cli.Flag{
+		client.BrokersFlag(),
+		repeated("principal", "for `User:NAME`, or User:* for everyone"),
+		repeated("operation", "the `OPERATION`, such as read, write, describe or all"),
+		repeated("topic", "on the topic `NAME`, or * for all"),
+		repeated("group", "on the group `NAME`, or * for all"),
+		repeated("transactional-id", "on the transactional `ID`, or * for all"),
+		cmdline.SwitchFlag("cluster", "on the cluster"),
+		cmdline.SwitchFlag("prefixed", "take each name as a prefix"),
+		repeated("host", "from the IP `ADDRESS` or CIDR block"),
+	}, more, []cli.Flag{cmdline.JSONFlag("print JSON")})
+}
+
+func aclFilterFlags() []cli.Flag {
+	return aclFlags(
+		cmdline.SwitchFlag("match", "also select the prefixes and wildcards that cover each name"),
+		cmdline.SwitchFlag("allow", "select only permissions"),
+		cmdline.SwitchFlag("deny", "select only denials"))
+}
+
+// resourcesFromFlags gives entries that have a kind, a pattern and a name.
+func resourcesFromFlags(c *cli.Context) (resources []acl.Entry) {
+	pattern := acl.Literal
+	if c.Bool("prefixed") {
+		pattern = acl.Prefixed
+	}
+	for _, kind := range []acl.Kind{acl.Topic, acl.Group, acl.TransactionalID} {
+		for _, name := range c.StringSlice(kind.String()) {
+			resources = append(resources, acl.Entry{Kind: kind, Pattern: pattern, Name: name})
+		}
+	}
+	if c.Bool("cluster") {
+		resources = append(resources, acl.Entry{Kind: acl.Cluster, Pattern: acl.Literal, Name: acl.ClusterName})
+	}
+	return resources
+}
+
+func operationsFromFlags(c *cli.Context) (operations []acl.Operation, err error) {
+	for _, text := range c.StringSlice("operation") {
+		operation, err := acl.ParseOperation(text)
+		if err != nil {
+			return nil, exit.Usagef("%v", err)
+		}
+		operations = append(operations, operation)
+	}
+	return operations, nil
+}
+
+// aclRoles are the same as those of kafka-acls.
+var aclRoles = map[string]map[acl.Kind][]acl.Operation{
+	"producer": {acl.Topic: {acl.Write, acl.Describe, acl.Create}, acl.TransactionalID: {acl.Write, acl.Describe}},
+	"consumer": {acl.Topic: {acl.Read, acl.Describe}, acl.Group: {acl.Read}},
+}
+
+// checkAddition refuses what a broker would store, and no request would ever meet.
+func checkAddition(c *cli.Context, resources []acl.Entry) error {
+	switch role := c.Bool("producer") || c.Bool("consumer"); {
+	case !c.IsSet("principal"):
+		return exit.Usagef("say whom the ACL is for, as in --principal User:alice")
+	case len(resources) == 0:
+		return exit.Usagef("name a resource with --topic, --group, --transactional-id or --cluster")
+	case role && (c.Bool("deny") || !c.IsSet("topic")):
+		return exit.Usagef("--producer and --consumer need a --topic, and cannot go with --deny")
+	case c.Bool("consumer") && !c.IsSet("group"):
+		return exit.Usagef("--consumer needs a --group; without one, use --operation read")
+	}
+	for _, principal := range c.StringSlice("principal") {
+		if !strings.HasPrefix(principal, "User:") {
+			return exit.Usagef("--principal is %q; write it as in User:alice", principal)
+		}
+	}
+	for _, host := range c.StringSlice("host") {
+		if _, err := netip.ParseAddr(host); err != nil && host != acl.Wildcard && !strings.Contains(host, "/") {
+			return exit.Usagef("--host is %q; give an IP address or a CIDR block, since names are not resolved", host)
+		}
+	}
+	for _, r := range resources {
+		if strings.HasSuffix(r.Name, acl.Wildcard) && (r.Pattern == acl.Prefixed || r.Name != acl.Wildcard) && r.Kind == acl.Topic {
+			return exit.Usagef("%q matches no topic; give * alone for all, or a prefix without it and --prefixed", r.Name)
+		}
+	}
+	return nil
+}
+
+// operationsOn is what the flags give on one kind of resource.
+func operationsOn(c *cli.Context, kind acl.Kind) ([]acl.Operation, error) {
+	operations, err := operationsFromFlags(c)
+	if err != nil {
+		return nil, err
+	}
+	for _, o := range operations {
+		if deletesTopics := o == acl.Delete && kind == acl.Cluster; o != acl.All && !kind.Operations().Has(o) && !deletesTopics {
+			return nil, exit.Usagef("a %s has no operation %s", kind, o)
+		}
+	}
+	for role, needs := range aclRoles {
+		if c.Bool(role) {
+			operations = append(operations, needs[kind]...)
+		}
+	}
+	if len(operations) == 0 {
+		return nil, exit.Usagef("say what may be done to the %s, with --operation, --producer or --consumer", kind)
+	}
+	return operations, nil
+}
+
+func entriesFromFlags(c *cli.Context) (entries []acl.Entry, err error) {
+	resources := resourcesFromFlags(c)
+	if err := checkAddition(c, resources); err != nil {
+		return nil, err
+	}
+	for _, e := range resources {
+		operations, err := operationsOn(c, e.Kind)
+		if err != nil {
+			return nil, err
+		}
+		if e.Permission = acl.Allow; c.Bool("deny") {
+			e.Permission = acl.Deny
+		}
+		for _, e.Operation = range operations {
+			for _, principal := range c.StringSlice("principal") {
+				for _, e.Host = range orElse(c.StringSlice("host"), acl.Wildcard) {
+					e.Principal = auth.Principal(principal)
+					if err := e.Check(); err != nil {
+						return nil, exit.Usagef("%v", err)
+					}
+					entries = append(entries, e)
+				}
+			}
+		}
+	}
+	return entries, nil
+}
+
+func orElse[T any](list []T, fallback T) []T {
+	if len(list) == 0 {
+		return []T{fallback}
+	}
+	return list
+}
+
+// filterTexts has a nil, which matches all, for a flag that is absent.
+func filterTexts(c *cli.Context, flag string) (texts []*string) {
+	for _, text := range c.StringSlice(flag) {
+		texts = append(texts, &text)
+	}
+	return orElse(texts, nil)
+}
+
+// filtersFromFlags gives at least one.
+func filtersFromFlags(c *cli.Context) (filters []kmsg.DeleteACLsRequestFilter, err error) {
+	operations, err := operationsFromFlags(c)
+	if err != nil {
+		return nil, err
+	}
+	resources, anything := resourcesFromFlags(c), acl.Entry{Kind: acl.AnyKind, Pattern: acl.AnyPattern}
+	f := kmsg.DeleteACLsRequestFilter{PermissionType: kmsg.ACLPermissionTypeAny}
+	switch {
+	case c.Bool("allow") && c.Bool("deny"):
+		return nil, exit.Usagef("give only one of --allow and --deny")
+	case c.Bool("match") && (c.Bool("prefixed") || len(resources) == 0):
+		return nil, exit.Usagef("--match needs a resource's whole name, as in --topic orders --match")
+	case c.Bool("allow"):
+		f.PermissionType = kmsg.ACLPermissionTypeAllow
+	case c.Bool("deny"):
+		f.PermissionType = kmsg.ACLPermissionTypeDeny
+	}
+	if c.Bool("prefixed") {
+		anything.Pattern = acl.Prefixed
+	}
+	for _, r := range orElse(resources, anything) {
+		if c.Bool("match") {
+			r.Pattern = acl.Match
+		}
+		if f.ResourceType, f.ResourcePatternType = kmsg.ACLResourceType(r.Kind), kmsg.ACLResourcePatternType(r.Pattern); len(resources) > 0 {
+			f.ResourceName = &r.Name
+		}
+		for _, operation := range orElse(operations, acl.AnyOperation) {
+			for _, f.Principal = range filterTexts(c, "principal") {
+				for _, f.Host = range filterTexts(c, "host") {
+					f.Operation = kmsg.ACLOperation(operation)
+					filters = append(filters, f)
+				}
+			}
+		}
+	}
+	return filters, nil
+}

@@ -1,0 +1,144 @@
+// Package backupcmd is "millrace backup", "restore" and "import". Package millrace/backup does the work.
+package backupcmd
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"sync"
+
+	"github.com/dustin/go-humanize"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/urfave/cli/v2"
+
+	"millrace/backup"
+	"millrace/broker/admin"
+	"millrace/cmd/millrace/internal/client"
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/output"
+	"millrace/cmd/millrace/internal/progress"
+	"millrace/internal/localpath"
+)
+
+func BackupCommand() *cli.Command {
+	return &cli.Command{
+		Name: "backup", ArgsUsage: "DIR",
+		Usage: "copy a running cluster into a directory, or list or prune the copies there",
+		Description: "Each run adds a dated generation, and copies only what the last one lacks. Only --prune drops\n" +
+			"generations, and it keeps the last copy of a deleted or emptied topic until --forget names it.\n\n" + cmdline.Examples(
+			"millrace backup /mnt/backups/main",
+			"millrace backup /mnt/backups/main --list",
+			"millrace backup /mnt/backups/main --prune --keep-daily 14 --dry-run",
+		),
+		Flags: append([]cli.Flag{
+			client.BrokersFlag(),
+			cmdline.SwitchFlag("list", "only list the generations"),
+			cmdline.JSONFlag("with --list, print JSON"),
+			cmdline.SwitchFlag("prune", "only drop the generations that the --keep flags do not keep"),
+		}, pruneFlags()...),
+		Action: runBackup,
+	}
+}
+
+func runBackup(c *cli.Context) error {
+	dir, err := backupArgument(c)
+	if err != nil {
+		return err
+	}
+	if err := cmdline.Exclusive(c, "list", "prune"); err != nil {
+		return err
+	}
+	for _, flag := range pruneFlags() {
+		if name := flag.Names()[0]; c.IsSet(name) && !c.Bool("prune") {
+			return exit.Usagef("--%s goes with --prune", name)
+		}
+	}
+	switch {
+	case c.Bool("list"):
+		return listGenerations(c, dir)
+	case c.Bool("json"):
+		return exit.Usagef("--json goes with --list")
+	case c.Bool("prune"):
+		return pruneBackup(c, dir)
+	}
+	return takeBackup(c, dir)
+}
+
+func backupArgument(c *cli.Context) (string, error) {
+	if c.NArg() != 1 || c.Args().First() == "" {
+		return "", exit.Usagef("name one backup directory; see '%s --help'", c.Command.HelpName)
+	}
+	if err := localpath.Check(c.Args().First()); err != nil {
+		return "", exit.Usagef("%v", err)
+	}
+	return filepath.Abs(c.Args().First())
+}
+
+// source is a cluster as a backup sees it.
+type source struct {
+	client   *client.Client
+	mu       sync.Mutex
+	operator *client.Operator
+}
+
+func (s *source) Ask(request admin.Request) (admin.Reply, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.operator.Ask(request)
+}
+
+func (s *source) Fetch(ctx context.Context, node admin.NodeID, request *kmsg.FetchRequest) (*kmsg.FetchResponse, error) {
+	for {
+		// Over a quota the reply is empty. The library waits for the throttle time before it asks again.
+		reply, err := request.RequestWith(ctx, s.client.Broker(int(node)))
+		if err != nil || reply.ThrottleMillis == 0 || len(reply.Topics) > 0 {
+			return reply, err
+		}
+	}
+}
+
+// maxFetchBytes is the most that the library allows, since one batch may be as large as a broker takes.
+const maxFetchBytes = 1 << 30
+
+func takeBackup(c *cli.Context, dir string) error {
+	o, _, err := client.ConnectOperator(c)
+	if err != nil {
+		return err
+	}
+	cl, err := client.Connect(c, kgo.BrokerMaxReadBytes(maxFetchBytes))
+	if err != nil {
+		return err
+	}
+	defer cl.Close()
+	counts, finish := meter("copied")
+	all, err := backup.Take(c.Context, dir, &source{client: cl, operator: o}, counts)
+	if finish(); err != nil {
+		return err
+	}
+	g := all[len(all)-1]
+	noteLastCopies(all, g.Number-1)
+	if err := g.Inconsistency(); err != nil {
+		return fmt.Errorf("%w; it is kept, but run the backup again", err)
+	}
+	if err := all.Damage(); err != nil {
+		output.Notef("warning: %v; no space is freed until that file is put right or deleted", err)
+	}
+	return output.Linef("Backed up %s to %s, copying %s. This is generation %d.",
+		describeBackup(g.Partitions, g.Bytes), dir, humanize.IBytes(uint64(counts.Bytes.Load())), g.Number)
+}
+
+func describeBackup(partitions int, bytes int64) string {
+	return fmt.Sprintf("%s (%s)", output.Plural(partitions, "partition"), humanize.IBytes(uint64(bytes)))
+}
+
+// meter shows counts on standard error until finish is called. Quick work shows nothing in a file.
+func meter(verb string) (counts *backup.Progress, finish func()) {
+	counts = new(backup.Progress)
+	return counts, progress.Watch(func() (string, int64, int64) {
+		done := counts.Done.Load()
+		total := max(done, counts.Partitions.Load())
+		return fmt.Sprintf("%d of %s, %s %s", done, output.Plural(total, "partition"), humanize.IBytes(uint64(counts.Bytes.Load())), verb), done, total
+	})
+}

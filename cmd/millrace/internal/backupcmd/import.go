@@ -1,0 +1,133 @@
+package backupcmd
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+
+	"millrace/backup/kafkadir"
+	"millrace/broker/datadir"
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/output"
+)
+
+func ImportCommand() *cli.Command {
+	usual := "millrace import kafka --from /var/lib/kafka --data-dir /var/lib/millrace"
+	return &cli.Command{
+		Name: "import", Usage: "bring over another broker's data", Description: cmdline.Examples(usual),
+		Subcommands: []*cli.Command{{
+			Name:  "kafka",
+			Usage: "make a lone broker's data directory from a stopped Kafka's log directories",
+			Description: "It brings over topics, settings, users, ACLs, quotas, records at their offsets, transactions and group offsets.\n" +
+				"It checks every record before it copies any, and stops if anything would be missed. It never\n" +
+				"changes the source. If it is interrupted, run it again. Nothing that it brings is deleted\n" +
+				"before 'millrace topic resume-cleanup'.\n\n" + cmdline.Examples(
+				usual,
+				"millrace import kafka --from /disk1/kafka --from /disk2/kafka --check",
+				usual+" --allow-missing access",
+			),
+			Flags: []cli.Flag{
+				&cli.StringSliceFlag{Name: "from", Usage: "read the Kafka log directory `DIR`; may be repeated, for several disks or nodes"},
+				&cli.StringFlag{Name: "data-dir", Usage: "fill `DIR`, which must be new or empty"},
+				&cli.StringFlag{Name: "node-id", DefaultText: "1", Usage: "make it the directory of node `N`"},
+				&cli.StringSliceFlag{Name: "allow-missing", Usage: "go on without what is reported of these `KINDS`: " + joinLosses(kafkadir.Losses())},
+				keepExpiredFlag(),
+				cmdline.SwitchFlag("check", "only say what would be brought over, and what would be missed"),
+			},
+			Action: importKafka,
+		}},
+	}
+}
+
+func joinLosses(losses []kafkadir.Loss) string {
+	names := make([]string, len(losses))
+	for i, loss := range losses {
+		names[i] = string(loss)
+	}
+	return strings.Join(names, ",")
+}
+
+func allowedLosses(c *cli.Context) (allowed []kafkadir.Loss, err error) {
+	for _, name := range cmdline.List(c, "allow-missing") {
+		if !slices.Contains(kafkadir.Losses(), kafkadir.Loss(name)) {
+			return nil, exit.Usagef("--allow-missing takes some of %s, not %q", joinLosses(kafkadir.Losses()), name)
+		}
+		allowed = append(allowed, kafkadir.Loss(name))
+	}
+	return allowed, nil
+}
+
+func importKafka(c *cli.Context) error {
+	if err := cmdline.NoArguments(c); err != nil {
+		return err
+	}
+	node, err := cmdline.Int[int32](c, "node-id", 0, math.MaxInt32, 1)
+	if err != nil {
+		return err
+	}
+	allowed, err := allowedLosses(c)
+	if err != nil {
+		return err
+	}
+	from, target := cmdline.List(c, "from"), c.String("data-dir")
+	if len(from) == 0 || c.Bool("check") == (target != "") || strings.Contains(target, ",") {
+		return exit.Usagef("give --from, and either one --data-dir or --check; see '%s --help'", c.Command.HelpName)
+	}
+	kafka, err := kafkadir.Open(from, node)
+	if err != nil {
+		return err
+	}
+	if c.Bool("check") {
+		what, err := surveyKafka(kafka, allowed)
+		if err != nil {
+			return err
+		}
+		return output.Linef("An import would bring over %s.", what)
+	}
+	if c.Bool("keep-expired") {
+		keepForEver(kafka.State)
+	}
+	var what string
+	err = kafka.Fill(target, node, func(d *datadir.Dir) (cluster string, err error) {
+		if what, err = surveyKafka(kafka, allowed); err != nil {
+			return "", err
+		}
+		counts, finish := meter("imported")
+		defer finish()
+		return kafka.Import(d, counts)
+	})
+	if err != nil {
+		return err
+	}
+	return reportArrival("Imported "+what, kafka.State, target, node)
+}
+
+// surveyKafka prints every finding, and fails if something would be missed without leave.
+func surveyKafka(kafka *kafkadir.Source, allowed []kafkadir.Loss) (what string, err error) {
+	counts, finish := meter("checked")
+	sum, err := kafka.Survey(counts)
+	if finish(); err != nil {
+		return "", err
+	}
+	var missing []kafkadir.Loss
+	for _, f := range sum.Findings {
+		if f.Loss == kafkadir.NoLoss {
+			output.Notef("note: %s", f.Text)
+		} else {
+			output.Notef("missing %s: %s", f.Loss, f.Text)
+			missing = append(missing, f.Loss)
+		}
+	}
+	slices.Sort(missing)
+	missing = slices.Compact(missing)
+	if slices.ContainsFunc(missing, func(loss kafkadir.Loss) bool { return !slices.Contains(allowed, loss) }) {
+		return "", fmt.Errorf("nothing is imported, since the above would be missed; put it right, or go on without it by --allow-missing %s", joinLosses(missing))
+	}
+	return fmt.Sprintf("%s with %s (%s), and the offsets of %s", output.Plural(sum.Topics, "topic"), output.Plural(sum.Partitions, "partition"),
+		humanize.IBytes(uint64(sum.Bytes)), output.Plural(sum.Groups, "group")), nil
+}

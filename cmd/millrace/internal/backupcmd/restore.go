@@ -1,0 +1,137 @@
+package backupcmd
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"millrace/backup"
+	"millrace/backup/advice"
+	"millrace/broker/datadir"
+	"millrace/broker/metadata"
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/output"
+)
+
+func RestoreCommand() *cli.Command {
+	return &cli.Command{
+		Name: "restore", ArgsUsage: "DIR",
+		Usage: "make a lone broker's data directory from a backup",
+		Description: "It needs no broker, and checks the whole generation before it writes anything. Nothing that it\n" +
+			"restores is deleted before 'millrace topic resume-cleanup'.\n\n" + cmdline.Examples(
+			"millrace restore /mnt/backups/main --data-dir /var/lib/millrace",
+			"millrace restore /mnt/backups/main --generation 41 --check",
+		),
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "data-dir", Usage: "fill `DIR`, which must be new or empty"},
+			&cli.StringFlag{Name: "node-id", DefaultText: "1", Usage: "make it the directory of node `N`"},
+			&cli.StringFlag{Name: "generation", DefaultText: "the newest", Usage: "use generation `N`, as 'backup --list' shows it"},
+			keepExpiredFlag(),
+			cmdline.SwitchFlag("check", "only check the backup"),
+		},
+		Action: restore,
+	}
+}
+
+func restore(c *cli.Context) error {
+	dir, err := backupArgument(c)
+	if err != nil {
+		return err
+	}
+	node, err := cmdline.Int[int32](c, "node-id", 0, math.MaxInt32, 1)
+	if err != nil {
+		return err
+	}
+	generation, err := cmdline.Int[int64](c, "generation", 1, math.MaxInt64, backup.Newest)
+	if err != nil {
+		return err
+	}
+	target := c.String("data-dir")
+	if c.Bool("check") == (target != "") || strings.Contains(target, ",") {
+		return exit.Usagef("give either one --data-dir, or --check; see '%s --help'", c.Command.HelpName)
+	}
+	b, err := backup.Open(dir, generation)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = b.Close() }()
+	state, err := b.State()
+	if err != nil {
+		return err
+	}
+	what := fmt.Sprintf("%s as of %s, generation %d",
+		describeBackup(len(b.Partitions), b.Bytes()), b.Began.Format(time.RFC3339), b.Generation.Number)
+	if c.Bool("check") {
+		if err := verifyBackup(b); err != nil {
+			return err
+		}
+		if err := b.Generation.Inconsistency(); err != nil {
+			return err
+		}
+		return output.Linef("The backup is sound: %s.", what)
+	}
+	if c.Bool("keep-expired") {
+		keepForEver(state)
+	}
+	err = datadir.Fill(target, node, func(d *datadir.Dir) (string, error) {
+		if err := verifyBackup(b); err != nil {
+			return "", err
+		}
+		counts, finish := meter("restored")
+		defer finish()
+		return b.Restore(d, state, counts)
+	})
+	if err != nil {
+		return err
+	}
+	if err := b.Generation.Inconsistency(); err != nil {
+		output.Notef("warning: %v", err)
+	}
+	if generation == backup.Newest {
+		noteLastCopies(b.All, 1)
+	}
+	return reportArrival("Restored "+what, state, target, node)
+}
+
+func keepExpiredFlag() cli.Flag {
+	return cmdline.SwitchFlag("keep-expired", "set retention.ms=-1 on every topic, so that old records stay after 'topic resume-cleanup' too")
+}
+
+func keepForEver(state *metadata.State) {
+	for name, t := range state.Topics {
+		if !metadata.IsInternal(name) {
+			settings := map[string]string{}
+			maps.Copy(settings, t.Settings)
+			t.Settings, settings["retention.ms"] = settings, "-1"
+		}
+	}
+}
+
+func verifyBackup(b *backup.Backup) error {
+	counts, finish := meter("checked")
+	faults := b.Verify(counts)
+	if finish(); len(faults) == 0 {
+		return nil
+	}
+	for _, fault := range faults[1:] {
+		output.Notef("%v", fault)
+	}
+	if b.Generation.Number != b.All[len(b.All)-1].Number {
+		return faults[0] // the cluster may no longer have those records
+	}
+	return fmt.Errorf("%w; if the cluster still runs, delete what is damaged and run 'millrace backup' again", faults[0])
+}
+
+func reportArrival(what string, state *metadata.State, dir string, node int32) error {
+	for _, line := range append([]string{what + ", as a new cluster of one node."}, advice.NextSteps(state, dir, node)...) {
+		if err := output.Linef("%s", line); err != nil {
+			return err
+		}
+	}
+	return nil
+}

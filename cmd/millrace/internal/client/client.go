@@ -1,0 +1,168 @@
+// Package client connects a command to a cluster. It works out the brokers, TLS and SASL from flags, files
+// and the environment, and turns failures into errors that say what to do.
+//
+// A [Client] speaks Kafka's protocol, so commands that use only that also work against Kafka.
+// An [Operator] sends Millrace's own admin requests, on the same port.
+package client
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/urfave/cli/v2"
+
+	"millrace/broker/config"
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/exit"
+)
+
+const (
+	// greetingTimeout bounds the first exchange with each address, so that a wrong one fails soon.
+	DialTimeout = 3 * time.Second
+	// retryTimeout outlasts a change of leader or a quick restart.
+	retryTimeout = 5 * time.Second
+	// adminTimeout leaves time to create thousands of partitions on a slow disk.
+	AdminTimeout = time.Minute
+)
+
+func BrokersFlag() cli.Flag {
+	return &cli.StringFlag{
+		Name: "brokers", Aliases: []string{"b"}, Value: "localhost:9092",
+		DefaultText: "those in --command-config, $" + config.BrokersVariable + ", or localhost:9092",
+		Usage:       "connect to `HOST:PORT`, or to any of several with commas between",
+	}
+}
+
+// A Client is a connection to a cluster that is known to have answered.
+type Client struct {
+	*kgo.Client
+	Admin *kadm.Client
+}
+
+// Connect fails within seconds where the library would keep retrying, and says which address is at fault.
+func Connect(c *cli.Context, options ...kgo.Opt) (*Client, error) {
+	r, err := routeOf(c)
+	if err != nil {
+		return nil, err
+	}
+	inner, err := kgo.NewClient(slices.Concat(r.options(), []kgo.Opt{
+		kgo.ClientID("millrace"),
+		kgo.RetryTimeout(retryTimeout),
+		kgo.MetadataMinAge(100 * time.Millisecond), // the default would stall a new topic for seconds
+		kgo.DisableClientMetrics(),
+	}, options)...)
+	if err != nil {
+		return nil, exit.Usagef("--brokers: %w; write HOST:PORT", err)
+	}
+	cl := &Client{Client: inner, Admin: kadm.NewClient(inner)}
+	cl.Admin.SetTimeoutMillis(int32(AdminTimeout.Milliseconds()))
+	if err := cl.greet(c.Context, r); err != nil {
+		cl.Close()
+		return nil, err
+	}
+	return cl, nil
+}
+
+func parseSeeds(list string) ([]string, error) {
+	var seeds []string
+	for seed := range strings.SplitSeq(list, ",") {
+		// Bootstrap lists copied from Kafka's settings often name the protocol.
+		seed = strings.TrimSpace(seed)
+		if name, address, named := strings.Cut(seed, "://"); named {
+			if _, err := config.ParseProtocol(name); err == nil {
+				seed = address
+			}
+		}
+		if seed == "" || strings.Contains(seed, "/") {
+			return nil, exit.Usagef("--brokers is %q; write HOST:PORT, with commas between several", list)
+		}
+		seeds = append(seeds, seed)
+	}
+	return seeds, nil
+}
+
+// greet checks that a seed answers, and that at least one of the addresses it hands out does too.
+func (cl *Client) greet(ctx context.Context, r route) error {
+	cluster, err := askAny(ctx, cl.SeedBrokers())
+	if err != nil {
+		return cmp.Or(r.explain(err), Unreachablef("no Kafka broker answers at %s (%w); start one with 'millrace serve', or name another with --brokers%s",
+			strings.Join(r.seeds, ","), Cause(err), r.hint(err)))
+	}
+	var brokers []*kgo.Broker
+	var addresses []string
+	for _, b := range cluster.Brokers {
+		brokers = append(brokers, cl.Broker(int(b.NodeID)))
+		addresses = append(addresses, net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))))
+	}
+	if _, err := askAny(ctx, brokers); err != nil {
+		return Unreachablef("the broker sends clients to %s, where nothing answers (%w); "+
+			"restart it with --advertise set to an address that this machine can reach", strings.Join(addresses, ","), Cause(err))
+	}
+	return nil
+}
+
+// askAny asks all brokers at once for the cluster's members, and returns the first answer.
+func askAny(ctx context.Context, brokers []*kgo.Broker) (*kmsg.MetadataResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, DialTimeout)
+	defer cancel()
+	type answer struct {
+		cluster *kmsg.MetadataResponse
+		err     error
+	}
+	answers := make(chan answer, len(brokers))
+	for _, b := range brokers {
+		go func() {
+			request := kmsg.NewPtrMetadataRequest()
+			request.Topics = []kmsg.MetadataRequestTopic{} // nil would ask for every topic
+			cluster, err := request.RequestWith(ctx, b)
+			answers <- answer{cluster, err}
+		}()
+	}
+	var err error
+	for range brokers {
+		a := <-answers
+		if a.err == nil {
+			return a.cluster, nil
+		}
+		if err == nil || !unreachable(a.err) { // a broker that refuses says more than one that is down
+			err = a.err
+		}
+	}
+	return nil, err
+}
+
+// Topic looks a topic up, which creates it only if the client has kgo.AllowAutoTopicCreation.
+func (cl *Client) Topic(ctx context.Context, name string) (kadm.TopicDetail, error) {
+	topics, err := cl.Admin.ListTopics(ctx, name)
+	if err != nil {
+		return kadm.TopicDetail{}, fmt.Errorf("look up topic %q: %w", name, err)
+	}
+	return topics[name], TopicError(name, topics[name].Err, "")
+}
+
+// WithTopic runs a command whose one argument is a topic that must exist.
+func WithTopic(c *cli.Context, action func(*Client, kadm.TopicDetail) error, options ...kgo.Opt) error {
+	name, err := cmdline.TopicArgument(c)
+	if err != nil {
+		return err
+	}
+	cl, err := Connect(c, options...)
+	if err != nil {
+		return err
+	}
+	defer cl.Close()
+	topic, err := cl.Topic(c.Context, name)
+	if err != nil {
+		return err
+	}
+	return action(cl, topic)
+}

@@ -1,0 +1,95 @@
+package client
+
+import (
+	"cmp"
+	"os"
+	"slices"
+
+	"github.com/urfave/cli/v2"
+
+	"millrace/broker/config"
+	"millrace/cmd/millrace/internal/exit"
+)
+
+// oncePerCommand keeps what read gave. A command may connect several times, and a file such as
+// <(vault read ...) is empty the second time, which would send the command to another cluster.
+func oncePerCommand[T any](c *cli.Context, name string, read func(*cli.Context) (T, error)) (T, error) {
+	if kept, ok := c.App.Metadata[name].(T); ok {
+		return kept, nil
+	}
+	value, err := read(c)
+	if err == nil {
+		c.App.Metadata[name] = value
+	}
+	return value, err
+}
+
+func routeOf(c *cli.Context) (route, error) { return oncePerCommand(c, "route", findRoute) }
+
+// Settings are what the file, the environment and --sasl-user say together.
+type Settings struct {
+	config.Client
+	userGiven bool // apart from the file, which asks for a login whatever its security.protocol
+}
+
+// CommandConfig gives the settings that the other flags then overrule.
+func CommandConfig(c *cli.Context) (Settings, error) {
+	return oncePerCommand(c, "command-config", func(c *cli.Context) (Settings, error) {
+		path, named := c.String("command-config"), c.IsSet("command-config")
+		if !named {
+			path = os.Getenv(config.CommandConfigVariable)
+		}
+		file, err := config.LoadClient(path)
+		if err != nil {
+			return Settings{}, exit.Usagef("--command-config: %w", err)
+		}
+		return clientSources{
+			file: file, fileNamed: named, brokersFlag: c.IsSet("brokers"), userFlag: c.String("sasl-user"),
+			brokers: os.Getenv(config.BrokersVariable), user: os.Getenv(config.UserVariable),
+			password: os.Getenv(config.PasswordVariable),
+		}.merge()
+	})
+}
+
+// clientSources are the places that say which cluster a command reaches, and as whom.
+type clientSources struct {
+	file                    config.Client
+	fileNamed               bool // on the command line, and not by a variable
+	brokersFlag             bool
+	userFlag                string
+	brokers, user, password string // the variables
+}
+
+// merge lets a file that is named on the command line beat the variables, which may be left over from
+// work on another cluster. Where a variable names the file, neither is the later word, so they must agree.
+func (s clientSources) merge() (Settings, error) {
+	merged := Settings{Client: s.file}
+	switch {
+	case s.brokers == "" || s.brokersFlag || s.fileNamed && s.file.Brokers != "":
+	case s.file.Brokers != "" && !shareSeed(s.brokers, s.file.Brokers):
+		return merged, exit.Usagef("$%s is %q, but the file in $%s has %q; choose with --brokers or --command-config",
+			config.BrokersVariable, s.brokers, config.CommandConfigVariable, s.file.Brokers)
+	default:
+		merged.Brokers = s.brokers
+	}
+	user := cmp.Or(s.userFlag, s.user)
+	fileDecides := s.file.User != "" || s.file.Protocol != "" && !s.file.Protocol.HasSASL()
+	switch {
+	case user == "" || user == s.file.User:
+		merged.Password, merged.userGiven = cmp.Or(s.file.Password, s.password), user != ""
+	case s.userFlag == "" && s.fileNamed && fileDecides: // so the password in the environment is another user's
+	case s.userFlag == "" && s.file.User != "":
+		return merged, exit.Usagef("$%s is %q, but the file in $%s has %q; choose with --sasl-user or --command-config",
+			config.UserVariable, s.user, config.CommandConfigVariable, s.file.User)
+	default:
+		merged.User, merged.Password, merged.userGiven = user, s.password, true
+	}
+	return merged, nil
+}
+
+// shareSeed reports whether two lists of brokers are known to be of one cluster.
+func shareSeed(a, b string) bool {
+	first, _ := parseSeeds(a)
+	second, _ := parseSeeds(b)
+	return slices.ContainsFunc(first, func(seed string) bool { return slices.Contains(second, seed) })
+}

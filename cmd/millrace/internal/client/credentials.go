@@ -1,0 +1,226 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
+
+	"millrace/broker/authn"
+	"millrace/broker/config"
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/output"
+	"millrace/internal/textfile"
+)
+
+// WithSecurityFlags adds them to a command that has --brokers.
+func WithSecurityFlags(flags []cli.Flag) []cli.Flag {
+	if !slices.ContainsFunc(flags, func(f cli.Flag) bool { return f.Names()[0] == "brokers" }) {
+		return flags
+	}
+	return append(flags,
+		&cli.StringFlag{Name: "command-config", DefaultText: "$" + config.CommandConfigVariable, Usage: "read TLS and SASL settings from a Kafka client's .properties `FILE`"},
+		cmdline.SwitchFlag("tls", "use TLS, and trust the system's authorities"),
+		&cli.StringFlag{Name: "tls-ca", Usage: "use TLS, and trust the authorities in the PEM `FILE`"},
+		&cli.StringFlag{Name: "tls-cert", Usage: "use TLS, and show the certificate in the PEM `FILE`"},
+		&cli.StringFlag{Name: "tls-key", Usage: "read its key from the PEM `FILE`, if that is another"},
+		&cli.StringFlag{Name: "sasl-user", DefaultText: "the file's, or $" + config.UserVariable, Usage: "log in as `NAME`"},
+		&cli.StringFlag{Name: "sasl-password-file", Usage: "read the password from `FILE`, and not from $" + config.PasswordVariable + " or the terminal"},
+		&cli.StringFlag{Name: "sasl-mechanism", DefaultText: config.ScramSHA512, Usage: "log in by `NAME`: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"},
+		&cli.StringFlag{Name: "sasl-token-file", Usage: "log in by OAUTHBEARER, with the token in `FILE`"},
+	)
+}
+
+// A route is how a command reaches its cluster.
+type route struct {
+	seeds        []string
+	certificates *authn.Certificates // nil without TLS
+	mechanism    sasl.Mechanism      // nil without SASL
+}
+
+// findRoute lets flags beat the file. Nothing turns off a protection that another source asks for.
+func findRoute(c *cli.Context) (r route, err error) {
+	settings, err := CommandConfig(c)
+	if err != nil {
+		return r, err
+	}
+	brokers := c.String("brokers")
+	if !c.IsSet("brokers") {
+		brokers = cmp.Or(settings.Brokers, brokers)
+	}
+	if r.seeds, err = parseSeeds(brokers); err != nil {
+		return r, err
+	}
+	if settings.UnreadBrokers != "" && settings.Brokers == "" && !c.IsSet("brokers") { // or the default would be another cluster
+		return r, exit.Usagef("--command-config: the file has %.100q and no bootstrap.servers; add that, or give --brokers", settings.UnreadBrokers)
+	}
+	t := &settings.TLS
+	encrypt := settings.Protocol.HasTLS() || c.Bool("tls") || strings.Contains(strings.ToUpper(brokers), "SSL://")
+	if path := c.String("tls-ca"); path != "" {
+		encrypt, t.TrustFile, t.Trust = true, path, ""
+	}
+	if chain, key := c.String("tls-cert"), c.String("tls-key"); chain != "" {
+		encrypt, t.ChainFile, t.KeyFile, t.Chain, t.Key = true, chain, key, "", ""
+	} else if key != "" {
+		return r, exit.Usagef("--tls-key needs --tls-cert")
+	}
+	logsIn := settings.Protocol.HasSASL() || settings.userGiven || cmp.Or(c.String("sasl-token-file"), c.String("sasl-mechanism"), c.String("sasl-password-file")) != ""
+	switch {
+	case !encrypt && cmp.Or(t.TrustFile, t.Trust, t.ChainFile, t.Chain) != "" && settings.Protocol == "",
+		!logsIn && cmp.Or(settings.User, settings.TokenURL) != "" && settings.Protocol == "":
+		return r, exit.Usagef("--command-config: the file has certificates or credentials, and no security.protocol; add SSL, SASL_PLAINTEXT or SASL_SSL")
+	case encrypt:
+		if r.certificates, err = authn.OpenCertificates(*t, zerolog.Nop()); err != nil {
+			return r, exit.Usagef("%v", err)
+		}
+	}
+	if logsIn {
+		r.mechanism, err = mechanismFor(c, settings.Client)
+	}
+	return r, err
+}
+
+func mechanismFor(c *cli.Context, s config.Client) (_ sasl.Mechanism, err error) {
+	if path := c.String("sasl-token-file"); path != "" {
+		s.Mechanism, s.TokenURL = config.OAuthBearer, "file:"+path
+	}
+	name := strings.ToUpper(cmp.Or(c.String("sasl-mechanism"), s.Mechanism, config.ScramSHA512))
+	switch {
+	case name == config.OAuthBearer && s.TokenURL == "":
+		return nil, exit.Usagef("OAUTHBEARER needs --sasl-token-file, or sasl.oauthbearer.token.endpoint.url in --command-config")
+	case name == config.OAuthBearer:
+		source := &tokenSource{settings: s}
+		return oauth.Oauth(func(ctx context.Context) (oauth.Auth, error) {
+			token, err := source.token(ctx)
+			return oauth.Auth{Token: token}, err
+		}), nil
+	case name != config.Plain && !slices.Contains(authn.ScramMechanisms, name):
+		return nil, exit.Usagef("the SASL mechanism is %q; use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER", name)
+	case s.User == "":
+		return nil, exit.Usagef("name the user with --sasl-user, or in --command-config")
+	}
+	if path := c.String("sasl-password-file"); path != "" {
+		s.Password, err = readSecretFile(path)
+	} else if s.Password == "" {
+		s.Password, err = ownPassword()
+	}
+	switch name {
+	case config.Plain:
+		return plain.Auth{User: s.User, Pass: s.Password}.AsMechanism(), err
+	case config.ScramSHA256:
+		return scram.Auth{User: s.User, Pass: s.Password}.AsSha256Mechanism(), err
+	default:
+		return scram.Auth{User: s.User, Pass: s.Password}.AsSha512Mechanism(), err
+	}
+}
+
+// ownPassword asks once, though a command may connect twice.
+var ownPassword = sync.OnceValues(func() (string, error) {
+	if !output.IsTerminal(os.Stdin) || !output.IsTerminal(os.Stderr) { // as in a script, or a shell's completion
+		return "", exit.Usagef("there is no password to log in with; give --sasl-password-file, or set %s", config.PasswordVariable)
+	}
+	return PromptPassword("Your password: ")
+})
+
+func PromptPassword(question string) (string, error) {
+	fmt.Fprint(os.Stderr, question)
+	defer fmt.Fprintln(os.Stderr)
+	answer, err := term.ReadPassword(int(os.Stdin.Fd()))
+	return string(answer), err
+}
+
+func readSecretFile(path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", exit.Usagef("%v", err)
+	}
+	defer func() { _ = f.Close() }()
+	return ReadSecret(f, path)
+}
+
+// ReadSecret drops only what an editor adds, since a password may begin or end with a space.
+func ReadSecret(source io.Reader, name string) (string, error) {
+	const maxBytes = 64 << 10
+	content, err := io.ReadAll(io.LimitReader(source, maxBytes))
+	line := strings.TrimRight(strings.TrimPrefix(string(content), textfile.ByteOrderMark), "\r\n")
+	if err == nil && (line == "" || len(content) == maxBytes || strings.ContainsAny(line, "\r\n\x00")) {
+		err = exit.Usagef("%s must hold one line of UTF-8, with nothing but the secret", name)
+	}
+	return line, err
+}
+
+// dial does all but log in.
+func (r route) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, DialTimeout)
+	defer cancel()
+	socket, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil || r.certificates == nil {
+		return socket, err
+	}
+	host, _, _ := net.SplitHostPort(address) // it has been dialled
+	conn, _, err := r.certificates.Call(ctx, socket.(*net.TCPConn), host)
+	if err != nil {
+		_ = socket.Close()
+		return nil, tlsError{err}
+	}
+	return conn, nil
+}
+
+func (r route) options() []kgo.Opt {
+	options := []kgo.Opt{kgo.SeedBrokers(r.seeds...), kgo.Dialer(r.dial)}
+	if r.mechanism != nil {
+		options = append(options, kgo.SASL(r.mechanism))
+	}
+	return options
+}
+
+type tlsError struct{ error }
+
+func (e tlsError) Unwrap() error { return e.error }
+
+// explain words a failure that lies with TLS or SASL. It returns nil for any other.
+func (r route) explain(err error) error {
+	at := strings.Join(r.seeds, ",")
+	_, inTLS := errors.AsType[tlsError](err)
+	own, isOwn := errors.AsType[exit.UsageError](err)
+	switch {
+	case isOwn:
+		return own
+	case errors.Is(err, kerr.SaslAuthenticationFailed):
+		return fmt.Errorf("%s refused the login: %w", at, err)
+	case errors.Is(err, kerr.UnsupportedSaslMechanism):
+		return fmt.Errorf("%s does not offer %s; choose another with --sasl-mechanism", at, r.mechanism.Name())
+	case errors.Is(err, kerr.IllegalSaslState):
+		return fmt.Errorf("%s takes no SASL; leave out the user and token", at)
+	case inTLS && hungUp(err):
+		return fmt.Errorf("%s hung up on TLS; if its listener has none, leave out the TLS options", at)
+	case inTLS, strings.Contains(err.Error(), "tls: "): // a refused certificate shows only at the first read
+		return fmt.Errorf("TLS with %s failed (%w); check --tls-ca and --tls-cert", at, err)
+	}
+	return nil
+}
+
+// hint completes the message about a broker that hung up without a word.
+func (r route) hint(err error) string {
+	if !hungUp(err) || r.certificates != nil && r.mechanism != nil {
+		return ""
+	}
+	return "; a secured broker needs --tls, --sasl-user or --command-config"
+}

@@ -1,0 +1,125 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/urfave/cli/v2"
+
+	"millrace/broker/admin"
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/progress"
+)
+
+// statusTimeout outlasts the broker's own waits for its peers.
+const statusTimeout = 10 * time.Second
+
+// An Operator sends the cluster commands' requests to whichever node answers. The one that it began
+// with may be the one that is being removed.
+type Operator struct {
+	ctx       context.Context
+	route     route
+	addresses []string // the last that answered comes first
+	answered  bool
+}
+
+// ConnectOperator also returns the cluster's status, from which it learns the other nodes.
+func ConnectOperator(c *cli.Context) (*Operator, *admin.Status, error) {
+	r, err := routeOf(c)
+	if err != nil {
+		return nil, nil, err
+	}
+	seeds := slices.Clone(r.seeds)
+	for i, seed := range seeds {
+		_, port, err := net.SplitHostPort(seed)
+		if err != nil { // a bare host, as the Kafka client takes it
+			seeds[i] = net.JoinHostPort(strings.Trim(seed, "[]"), "9092")
+		} else if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+			return nil, nil, exit.Usagef("--brokers: %q has no valid port; write HOST:PORT", seed)
+		}
+	}
+	o := &Operator{ctx: c.Context, route: r, addresses: seeds}
+	status, err := o.Status()
+	return o, status, err
+}
+
+func (o *Operator) Status() (*admin.Status, error) {
+	reply, err := o.Ask(admin.Request{Status: true, FewReplicas: true})
+	if err != nil {
+		return nil, err
+	}
+	if reply.Status == nil {
+		return nil, errors.New("the broker's reply has no status")
+	}
+	for _, n := range reply.Status.Nodes {
+		if n.Up && n.Address != "" && !slices.Contains(o.addresses, n.Address) {
+			o.addresses = append(o.addresses, n.Address)
+		}
+	}
+	return reply.Status, nil
+}
+
+// Avoid turns to the other nodes first. One that has been removed no longer hears from the controller.
+func (o *Operator) Avoid(status *admin.Status, node admin.NodeID) {
+	if status.SeenBy != node {
+		return
+	}
+	var others []string
+	for _, n := range status.Nodes {
+		if n.Up && n.Address != "" && n.ID != node {
+			others = append(others, n.Address)
+		}
+	}
+	o.addresses = slices.Concat(others, slices.DeleteFunc(o.addresses, func(address string) bool { return slices.Contains(others, address) }))
+}
+
+// Ask waits for a restart only once the cluster has answered, so that a wrong address fails soon.
+func (o *Operator) Ask(request admin.Request) (admin.Reply, error) {
+	for began := time.Now(); ; time.Sleep(progress.PollInterval) {
+		var failure error
+		for i, address := range o.addresses {
+			reply, err := o.call(address, request)
+			if err != nil {
+				if failure == nil || !unreachable(err) {
+					failure = err
+				}
+				continue
+			}
+			o.addresses[0], o.addresses[i], o.answered = address, o.addresses[0], true
+			if reply.Error != "" {
+				err = wordedError{reply.Error, kerr.ErrorForCode(reply.Code)}
+			}
+			return reply, err
+		}
+		if !o.answered || time.Since(began) > retryTimeout {
+			return admin.Reply{}, cmp.Or(o.route.explain(failure),
+				Unreachablef("no Millrace node answers at %s (%w); name another with --brokers, since a node takes no clients until it has joined%s",
+					strings.Join(o.addresses, ","), Cause(failure), o.route.hint(failure)))
+		}
+	}
+}
+
+func (o *Operator) call(address string, request admin.Request) (admin.Reply, error) {
+	timeout := AdminTimeout
+	if request.Status {
+		timeout = statusTimeout
+	}
+	ctx, cancel := context.WithTimeout(o.ctx, timeout)
+	defer cancel()
+	conn, err := o.route.dial(ctx, "tcp", address)
+	if err != nil {
+		return admin.Reply{}, err
+	}
+	defer func() { _ = conn.Close() }()
+	if err := o.route.logIn(ctx, conn); err != nil {
+		return admin.Reply{}, err
+	}
+	return admin.Call(ctx, conn, request)
+}

@@ -1,0 +1,115 @@
+package clustercmd
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/urfave/cli/v2"
+
+	"millrace/broker/admin"
+	"millrace/cmd/millrace/internal/client"
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/output"
+)
+
+// recoveriesPerRequest keeps a request within the broker's limit, whatever the topics' names.
+const recoveriesPerRequest = 1000
+
+func recoverCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "recover",
+		Usage: "go on without lost nodes, giving up what only they held",
+		Description: "Each group that cannot elect a leader goes on with the best replica in reach. Bringing the missing\n" +
+			"nodes back loses nothing, so try that first.\n\n" + cmdline.Examples("millrace cluster recover"),
+		Flags:  []cli.Flag{client.BrokersFlag(), cmdline.SwitchFlag("yes", "do not ask")},
+		Before: cmdline.NoArguments,
+		Action: recoverCluster,
+	}
+}
+
+// recoverCluster looks again after each round, since a recovered controller may know of more partitions.
+func recoverCluster(c *cli.Context) error {
+	o, _, err := client.ConnectOperator(c)
+	if err != nil {
+		return err
+	}
+	for total := 0; ; {
+		survey, err := o.Ask(admin.Request{Survey: true})
+		if err != nil {
+			return err
+		}
+		if len(survey.Recoveries) == 0 {
+			return concludeRecovery(o, total)
+		}
+		if err := showRecoveries(survey.Recoveries); err != nil {
+			return err
+		}
+		if err := cmdline.Confirm(c); err != nil {
+			return err
+		}
+		recovered, err := force(o, survey.Recoveries)
+		if err != nil {
+			return err
+		}
+		if total += recovered; recovered == 0 {
+			return errors.New("the cluster has changed since that was shown, so nothing was done; run this again")
+		}
+	}
+}
+
+func showRecoveries(recoveries []admin.Recovery) error {
+	rows := output.Table{{"GROUP", "MISSING", "GOES-ON-WITH", "MAY-LOSE"}}
+	for _, r := range recoveries {
+		loss := fmt.Sprintf("any records from offset %d on", r.End)
+		switch {
+		case r.Empty:
+			loss = "everything: it starts again, empty"
+		case r.Topic == "":
+			loss = "the latest changes to topics and nodes"
+		case r.Suspect:
+			loss += "; this replica may itself have lost some"
+		}
+		rows = append(rows, []any{r.Name(), "node " + output.NodesCell(r.Missing...), "node " + output.NodesCell(r.Node), loss})
+	}
+	return cmp.Or(rows.Write(os.Stdout),
+		output.Linef("What only the missing nodes hold is lost for good, even if they return. Make sure that they are stopped, and not merely cut off."))
+}
+
+// force sends the controller ahead by itself.
+func force(o *client.Operator, recoveries []admin.Recovery) (recovered int, err error) {
+	for len(recoveries) > 0 {
+		count := min(len(recoveries), recoveriesPerRequest)
+		if recoveries[0].Topic == "" {
+			count = 1
+		}
+		reply, err := o.Ask(admin.Request{Recover: recoveries[:count]})
+		if err != nil {
+			return recovered, err
+		}
+		recovered, recoveries = recovered+len(reply.Recoveries), recoveries[count:]
+	}
+	return recovered, nil
+}
+
+// concludeRecovery fails if a partition is left that has no replica to go on with.
+func concludeRecovery(o *client.Operator, recovered int) error {
+	status, err := o.Status()
+	if err == nil && recovered > 0 {
+		err = output.Linef("Recovered %s.", output.Plural(recovered, "group"))
+	}
+	if err != nil {
+		return err
+	}
+	left := slices.DeleteFunc(status.Partitions, func(p admin.Partition) bool { return p.Leader >= 0 || p.Why == admin.Electing })
+	if len(left) > 0 {
+		return fmt.Errorf("this cannot help %s, such as %s-%d (%s); bring the node back, if need be with an empty data directory, or delete the topic",
+			output.Plural(len(left), "partition"), left[0].Topic, left[0].Partition, left[0].Why)
+	}
+	if recovered == 0 {
+		return output.Linef("Nothing needs recovery: every group has a leader, or can elect one.")
+	}
+	return nil
+}

@@ -1,0 +1,44 @@
+package cmdline
+
+import (
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/internal/localpath"
+)
+
+// RefuseURLs has a command check each flag whose help calls its value DIR, so that no such flag is missed.
+func RefuseURLs(command *cli.Command) {
+	before := command.Before
+	command.Before = func(c *cli.Context) error {
+		for _, flag := range command.Flags {
+			if strings.Contains(FlagUsage(flag), "`DIR`") {
+				if err := checkDirectories(c, flag); err != nil {
+					return err
+				}
+			}
+		}
+		if before == nil {
+			return nil
+		}
+		return before(c)
+	}
+}
+
+func checkDirectories(c *cli.Context, flag cli.Flag) error {
+	name := flag.Names()[0]
+	dirs := strings.Split(c.String(name), ",")
+	if _, repeats := flag.(*cli.StringSliceFlag); repeats {
+		dirs = List(c, name)
+	}
+	for _, dir := range dirs {
+		if err := localpath.Check(dir); err != nil {
+			return exit.Usagef("--%s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+const DefaultDataDir = "./data"

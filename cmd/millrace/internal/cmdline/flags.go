@@ -1,0 +1,136 @@
+// Package cmdline declares and reads the flags and arguments that commands share, and reorders a command
+// line into the form that urfave/cli parses. Invalid input gives an [exit.UsageError].
+package cmdline
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/output"
+	"millrace/internal/units"
+)
+
+func Confirm(c *cli.Context) error {
+	if c.Bool("yes") {
+		return nil
+	}
+	if !output.IsTerminal(os.Stdin) {
+		return errors.New("nothing was changed, since there is no terminal to ask on; add --yes to accept the loss")
+	}
+	fmt.Fprint(os.Stderr, "Type yes to go on: ")
+	if answer, _ := bufio.NewReader(os.Stdin).ReadString('\n'); !strings.EqualFold(strings.TrimSpace(answer), "yes") {
+		return errors.New("nothing was changed")
+	}
+	return nil
+}
+
+func FlagUsage(f cli.Flag) string {
+	if documented, ok := f.(cli.DocGenerationFlag); ok {
+		return documented.GetUsage()
+	}
+	return ""
+}
+
+// List gives the items of a flag that may be repeated, and may have commas as log.dirs has.
+func List(c *cli.Context, name string) []string {
+	return strings.FieldsFunc(strings.Join(c.StringSlice(name), ","), func(r rune) bool { return r == ',' })
+}
+
+func SwitchFlag(name, usage string) cli.Flag {
+	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
+}
+
+func JSONFlag(usage string) cli.Flag { return SwitchFlag("json", usage) }
+
+func Examples(lines ...string) string { return "Examples:\n  " + strings.Join(lines, "\n  ") }
+
+func HasFlag(command *cli.Command, name string) bool {
+	return slices.ContainsFunc(command.Flags, func(flag cli.Flag) bool { return flag.Names()[0] == name })
+}
+
+// Exclusive refuses a call that has more than one of the flags.
+func Exclusive(c *cli.Context, flags ...string) error {
+	given := slices.DeleteFunc(slices.Clone(flags), func(name string) bool { return !c.IsSet(name) })
+	if len(given) > 1 {
+		return exit.Usagef("--%s and --%s do not go together; use one of them", given[0], given[1])
+	}
+	return nil
+}
+
+func NoArguments(c *cli.Context) error {
+	if c.NArg() > 0 {
+		return exit.Usagef("unexpected argument %q; see '%s --help'", c.Args().First(), c.Command.HelpName)
+	}
+	return nil
+}
+
+func TopicArgument(c *cli.Context) (string, error) {
+	switch {
+	case c.Args().First() == "":
+		return "", exit.Usagef("name a topic, as in '%s orders'", c.Command.HelpName)
+	case c.NArg() > 1:
+		return "", exit.Usagef("unexpected argument %q after the topic; see '%s --help'", c.Args().Get(1), c.Command.HelpName)
+	}
+	return c.Args().First(), nil
+}
+
+// Int reads a flag that is declared as text, because the library's integers take 010 for
+// eight. A flag that the user left out has the value absent, which need not be within the bounds.
+func Int[T int16 | int32 | int64](c *cli.Context, name string, least, most, absent T) (T, error) {
+	if !c.IsSet(name) {
+		return absent, nil
+	}
+	n, err := strconv.ParseInt(c.String(name), 10, 64)
+	if err != nil || n < int64(least) || n > int64(most) {
+		return 0, exit.Usagef("--%s is %q; give an integer from %d to %d", name, c.String(name), least, most)
+	}
+	return T(n), nil
+}
+
+func Size(c *cli.Context, name string, least, most uint64) (int64, error) {
+	n, err := units.ParseSize(c.String(name))
+	if err == nil && (n < least || n > most) {
+		err = fmt.Errorf("give a size from %s to %s", humanize.IBytes(least), humanize.IBytes(most))
+	}
+	if err != nil {
+		return 0, exit.Usagef("--%s is %q; %w", name, c.String(name), err)
+	}
+	return int64(n), nil
+}
+
+// Time is nil if the user left the flag out.
+func Time(c *cli.Context, name string, now time.Time) (*time.Time, error) {
+	if !c.IsSet(name) {
+		return nil, nil
+	}
+	when, err := units.ParseTime(c.String(name), now)
+	if err != nil {
+		return nil, exit.Usagef("--%s is %q; %w", name, c.String(name), err)
+	}
+	return &when, nil
+}
+
+// A Pair is one NAME=VALUE of a repeated flag.
+type Pair struct{ Name, Value string }
+
+func Pairs(c *cli.Context, flag string) ([]Pair, error) {
+	var pairs []Pair
+	for _, text := range c.StringSlice(flag) {
+		name, value, ok := strings.Cut(text, "=")
+		if !ok {
+			return nil, exit.Usagef("--%s: %q has no value; write NAME=VALUE", flag, text)
+		}
+		pairs = append(pairs, Pair{name, value})
+	}
+	return pairs, nil
+}

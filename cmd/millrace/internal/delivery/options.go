@@ -1,0 +1,47 @@
+package delivery
+
+import (
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/urfave/cli/v2"
+
+	"millrace/cmd/millrace/internal/exit"
+)
+
+func ParseOptions(c *cli.Context) ([]kgo.Opt, error) {
+	codec, ok := map[string]kgo.CompressionCodec{
+		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
+		"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
+	}[c.String("compression")]
+	if !ok {
+		return nil, exit.Usagef("--compression is %q; use none, gzip, snappy, lz4 or zstd", c.String("compression"))
+	}
+	options := []kgo.Opt{
+		kgo.ProducerBatchCompression(codec),
+		kgo.AllowAutoTopicCreation(),
+		kgo.MaxBufferedBytes(MaxBatchBytes),
+	}
+	switch c.String("acks") {
+	case "all", "-1":
+		// Without this, a record in flight when the broker goes away is waited for without end.
+		options = append(options, kgo.AllowIdempotentProduceCancellation())
+	case "1":
+		options = append(options, kgo.RequiredAcks(kgo.LeaderAck()), kgo.DisableIdempotentWrite())
+	case "0":
+		options = append(options, kgo.RequiredAcks(kgo.NoAck()), kgo.DisableIdempotentWrite())
+	default:
+		return nil, exit.Usagef("--acks is %q; use all, 1 or 0", c.String("acks"))
+	}
+	return options, nil
+}
+
+const (
+	// minBatchBytes is the library's limit. maxBatchBytes is the default limit on a request.
+	MinBatchBytes = 512
+	MaxBatchBytes = 100 << 20
+	// defaultBatchBytes is just under a topic's default max.message.bytes.
+	DefaultBatchBytes = 1_000_000
+
+	// These are at least the bytes that framing adds to a batch of one record, and to each header.
+	BatchOverhead  = 128
+	HeaderOverhead = 10
+)

@@ -1,0 +1,228 @@
+// Package groupcmd is "millrace group".
+package groupcmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/urfave/cli/v2"
+
+	"millrace/cmd/millrace/internal/client"
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/output"
+	"millrace/internal/units"
+)
+
+func Command() *cli.Command {
+	return &cli.Command{
+		Name:        "group",
+		Usage:       "inspect, reset and delete consumer groups",
+		Description: cmdline.Examples("millrace group describe billing", "millrace group reset billing --to start"),
+		Subcommands: []*cli.Command{groupListCommand(), groupDescribeCommand(), groupResetCommand(), groupDeleteCommand()},
+	}
+}
+
+// withGroup runs a command whose one argument is a group.
+func withGroup(c *cli.Context, action func(cl *client.Client, name string) error) error {
+	switch {
+	case c.Args().First() == "":
+		return exit.Usagef("name a group, as in '%s billing'", c.Command.HelpName)
+	case c.NArg() > 1:
+		return exit.Usagef("unexpected argument %q after the group; see '%s --help'", c.Args().Get(1), c.Command.HelpName)
+	}
+	cl, err := client.Connect(c)
+	if err != nil {
+		return err
+	}
+	defer cl.Close()
+	return action(cl, c.Args().First())
+}
+
+// groupRefusal words a broker's error about a group.
+func groupRefusal(name string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, kerr.GroupIDNotFound):
+		return client.NotFoundf("group %q does not exist; 'millrace group list' shows those that do", name)
+	case errors.Is(err, kerr.NonEmptyGroup), errors.Is(err, kerr.UnknownMemberID):
+		return fmt.Errorf("group %q has members; stop them first ('millrace group describe' names them)", name)
+	}
+	return fmt.Errorf("group %q: %w", name, err)
+}
+
+func groupDeleteCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "delete",
+		Usage:       "delete a group that has no members, and its offsets",
+		ArgsUsage:   "GROUP",
+		Description: cmdline.Examples("millrace group delete billing"),
+		Flags:       []cli.Flag{client.BrokersFlag()},
+		Action: func(c *cli.Context) error {
+			return withGroup(c, func(cl *client.Client, name string) error {
+				if deleted, err := cl.Admin.DeleteGroup(c.Context, name); cmp.Or(err, deleted.Err) != nil {
+					return groupRefusal(name, cmp.Or(err, deleted.Err))
+				}
+				return output.Linef("Deleted group %s.", name)
+			})
+		},
+	}
+}
+
+func groupResetCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "reset",
+		Usage:     "set the offsets of a group that has no members",
+		ArgsUsage: "GROUP",
+		Description: cmdline.Examples(
+			"millrace group reset billing --to start",
+			"millrace group reset billing --topic orders --partition 2 --to 1000",
+			"millrace group reset billing --to 2026-01-31T09:00:00Z --dry-run",
+		),
+		Flags: []cli.Flag{
+			client.BrokersFlag(),
+			&cli.StringFlag{Name: "to", Usage: "go on from `PLACE`: start, end, an offset, a time such as 2026-01-31T09:00:00Z or 1769850000000, or one as long ago as 2h"},
+			&cli.StringFlag{Name: "topic", Aliases: []string{"t"}, DefaultText: "all that it has offsets for", Usage: "reset only `TOPIC`"},
+			client.PartitionsFlag("reset only the partitions in `LIST`, such as 0 or 0,2"),
+			&cli.BoolFlag{Name: "dry-run", DisableDefaultText: true, Usage: "show the new offsets, and change nothing"},
+			cmdline.JSONFlag("print JSON"),
+		},
+		Action: resetGroup,
+	}
+}
+
+// Scripts rely on the JSON of this type: add fields, and never rename or remove one.
+type offsetReset struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Previous  *int64 `json:"previous_offset"` // nil if there was none
+	Offset    int64  `json:"offset"`
+}
+
+// A resetGoal is where a reset goes: to a time if one is set, and otherwise to a position.
+type resetGoal struct {
+	at         client.Position
+	time       *time.Time
+	millis     int64 // the time, if it was given as a number, which could be an offset too
+	partitions []int32
+}
+
+func parseResetGoal(c *cli.Context) (goal resetGoal, err error) {
+	text, onlyOffset := strings.CutPrefix(c.String("to"), "offset:")
+	at, isPosition := client.ParsePosition(text)
+	when, isMillis := units.ParseMillis(text)
+	switch {
+	case text == "" || onlyOffset && !isPosition:
+		return goal, exit.Usagef("say where to go with --to start, --to end, --to OFFSET, or a time as in --to 2026-01-31T09:00:00Z or --to 2h")
+	case isMillis && !onlyOffset:
+		goal = resetGoal{at: client.AtEnd, time: &when, millis: when.UnixMilli()}
+	case isPosition:
+		goal.at = at
+	default:
+		when, err = units.ParseTime(text, time.Now())
+		if err != nil {
+			return goal, exit.Usagef("--to is %q; say where to go with start, end or an offset, or %w", text, err)
+		}
+		goal = resetGoal{at: client.AtEnd, time: &when}
+	}
+	if goal.partitions, err = client.ParsePartitions(c); err == nil && !c.IsSet("topic") && (goal.at >= 0 || len(goal.partitions) > 0) {
+		err = exit.Usagef("partition numbers and offsets belong to one topic; name it with --topic")
+	}
+	return goal, err
+}
+
+func resetGroup(c *cli.Context) error {
+	goal, err := parseResetGoal(c)
+	if err != nil {
+		return err
+	}
+	return withGroup(c, func(cl *client.Client, name string) error {
+		committed, err := committedOffsets(c.Context, cl, name)
+		topics := slices.Sorted(maps.Keys(committed))
+		switch {
+		case err != nil:
+			return err
+		case c.IsSet("topic"):
+			topics = []string{c.String("topic")}
+		case len(topics) == 0:
+			return fmt.Errorf("group %q has no offsets; name a topic with --topic to give it some", name)
+		}
+		var offsets kadm.Offsets
+		for _, topic := range topics {
+			if err := planReset(c.Context, cl, topic, goal, &offsets); err != nil {
+				return err
+			}
+		}
+		if !c.Bool("dry-run") {
+			if replies, err := cl.Admin.CommitOffsets(c.Context, name, offsets); cmp.Or(err, replies.Error()) != nil {
+				return groupRefusal(name, cmp.Or(err, replies.Error()))
+			}
+		}
+		var resets []offsetReset
+		rows := output.Table{{"TOPIC", "PARTITION", "WAS", "OFFSET"}}
+		for _, o := range offsets.Sorted() {
+			r := offsetReset{o.Topic, o.Partition, offsetIn(committed, o.Topic, o.Partition), o.At}
+			resets, rows = append(resets, r), append(rows, []any{r.Topic, r.Partition, output.OffsetCell(r.Previous), r.Offset})
+		}
+		if c.Bool("json") {
+			return output.WriteJSON(os.Stdout, resets)
+		}
+		return rows.Write(os.Stdout)
+	})
+}
+
+// planReset adds one topic's new offsets.
+func planReset(ctx context.Context, cl *client.Client, name string, goal resetGoal, offsets *kadm.Offsets) error {
+	topic, err := cl.Topic(ctx, name)
+	if err != nil {
+		return err
+	}
+	extents, err := cl.KnownExtents(ctx, topic, goal.partitions)
+	if err != nil {
+		return err
+	}
+	dated, err := cl.OffsetsAt(ctx, name, goal.time)
+	if err := cmp.Or(err, dated.Error()); err != nil {
+		return client.TopicError(name, err, "")
+	}
+	for _, e := range extents {
+		if goal.millis > 0 && goal.millis <= e.End {
+			return exit.Usagef("--to %d may be a time or an offset of partition %d; write --to %s or --to offset:%[1]d",
+				goal.millis, e.Partition, goal.time.UTC().Format(time.RFC3339Nano))
+		}
+		offset := e.Resolve(goal.at)
+		if found, ok := dated.Lookup(name, e.Partition); ok && found.Offset >= 0 {
+			offset = found.Offset
+		} else if offset < e.Start || offset > e.End {
+			return e.OutOfRange(offset)
+		}
+		offsets.AddOffset(name, e.Partition, offset, -1)
+	}
+	return nil
+}
+
+// committed is empty for a group that does not exist.
+func committedOffsets(ctx context.Context, cl *client.Client, name string) (kadm.OffsetResponses, error) {
+	offsets, err := cl.Admin.FetchOffsets(ctx, name)
+	if errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, nil
+	}
+	return offsets, groupRefusal(name, cmp.Or(err, offsets.Error()))
+}
+
+func offsetIn(offsets kadm.OffsetResponses, topic string, partition int32) *int64 {
+	if o, ok := offsets.Lookup(topic, partition); ok && o.At >= 0 {
+		return &o.At
+	}
+	return nil
+}

@@ -1,0 +1,137 @@
+package logcmd
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+
+	"github.com/urfave/cli/v2"
+
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/output"
+	"millrace/cmd/millrace/internal/recordio"
+	"millrace/log"
+	"millrace/protocol/batch"
+)
+
+func dumpCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "dump",
+		Usage:     "print each batch, and where it lies",
+		ArgsUsage: "[PARTITION...]",
+		Description: "It changes nothing, goes on past damage, and then exits with 1.\n\n" +
+			cmdline.Examples("millrace log dump --data-dir /var/lib/millrace orders-0", "millrace log dump controller --records"),
+		Flags:  []cli.Flag{dataDirsFlag(), cmdline.SwitchFlag("records", "print each record too"), cmdline.JSONFlag("print a line of JSON for each batch")},
+		Action: withShelf(dumpLogs),
+	}
+}
+
+func dumpLogs(c *cli.Context, s *shelf) error {
+	out, failed := bufio.NewWriter(os.Stdout), 0
+	dump := dumpBatch
+	if s.json {
+		dump = dumpBatchJSON
+	}
+	for _, r := range s.replicas {
+		survey, err := r.Inspect(func(f log.Found) error { return dump(out, nameOf(r), f, c.Bool("records")) })
+		if err := out.Flush(); err != nil {
+			return err
+		}
+		if err != nil {
+			output.Notef("%s: %v", nameOf(r), err)
+			failed++
+			continue
+		}
+		for _, f := range survey.Faults {
+			output.Notef("%s", describeFault(r, f))
+		}
+		failed += min(len(survey.Faults), 1)
+	}
+	if failed > 0 {
+		return fmt.Errorf("could not print all of %s", output.Plural(failed, "log"))
+	}
+	return nil
+}
+
+func dumpBatch(out io.Writer, name string, f log.Found, records bool) error {
+	_, err := fmt.Fprintf(out, "%s offsets=%d-%d records=%d epoch=%d timestamp=%d codec=%s producer=%d/%d/%d kind=%s file=%s position=%d bytes=%d\n",
+		output.Escape(name), f.BaseOffset, f.NextOffset()-1, f.RecordCount, f.LeaderEpoch, f.MaxTimestamp, f.Codec(), f.ProducerID, f.ProducerEpoch, f.BaseSequence,
+		kindOf(f.Header), filepath.Base(f.Path), f.Position, f.Size)
+	if err != nil || !records {
+		return err
+	}
+	data, err := f.Read()
+	return cmp.Or(err, data.EachRecord(f.Header, math.MaxInt32, func(r batch.Record) error {
+		_, err := fmt.Fprintf(out, "  offset=%d timestamp=%d key=%s value=%s\n", r.Offset, r.Timestamp, quoted(r.Key), quoted(r.Value))
+		return err
+	}))
+}
+
+// Scripts rely on the JSON of these types: add fields, and never rename or remove one.
+type (
+	dumpedBatch struct {
+		Log           string         `json:"log"`
+		From          int64          `json:"from_offset"`
+		End           int64          `json:"end_offset"`
+		Count         int64          `json:"record_count"`
+		LeaderEpoch   int64          `json:"leader_epoch"`
+		Timestamp     int64          `json:"timestamp"`
+		Codec         string         `json:"codec"`
+		ProducerID    int64          `json:"producer_id"`
+		ProducerEpoch int16          `json:"producer_epoch"`
+		Sequence      int32          `json:"sequence"`
+		Kind          string         `json:"kind"`
+		File          string         `json:"file"`
+		Position      int64          `json:"position"`
+		Bytes         int64          `json:"bytes"`
+		Records       []dumpedRecord `json:"records,omitempty"`
+	}
+	dumpedRecord struct {
+		Offset    int64              `json:"offset"`
+		Timestamp int64              `json:"timestamp"`
+		Key       recordio.JSONBytes `json:"key"`
+		Value     recordio.JSONBytes `json:"value"`
+	}
+)
+
+func dumpBatchJSON(out io.Writer, name string, f log.Found, records bool) error {
+	b := dumpedBatch{
+		Log: name, From: int64(f.BaseOffset), End: int64(f.NextOffset()), Count: int64(f.RecordCount), LeaderEpoch: int64(f.LeaderEpoch),
+		Timestamp: f.MaxTimestamp, Codec: f.Codec().String(), ProducerID: f.ProducerID, ProducerEpoch: f.ProducerEpoch, Sequence: f.BaseSequence,
+		Kind: kindOf(f.Header), File: filepath.Base(f.Path), Position: f.Position, Bytes: f.Size,
+	}
+	if !records {
+		return output.WriteJSON(out, b)
+	}
+	data, err := f.Read()
+	if err != nil {
+		return err
+	}
+	err = data.EachRecord(f.Header, math.MaxInt32, func(r batch.Record) error {
+		b.Records = append(b.Records, dumpedRecord{int64(r.Offset), r.Timestamp, recordio.ToJSONBytes(bytes.Clone(r.Key)), recordio.ToJSONBytes(bytes.Clone(r.Value))})
+		return nil
+	})
+	return cmp.Or(err, output.WriteJSON(out, b))
+}
+
+func kindOf(h batch.Header) string {
+	switch {
+	case h.Control():
+		return "marker"
+	case h.Transactional():
+		return "transactional"
+	}
+	return "plain"
+}
+
+func quoted(field []byte) string {
+	if field == nil {
+		return "null"
+	}
+	return fmt.Sprintf("%q", field)
+}

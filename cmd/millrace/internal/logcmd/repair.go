@@ -1,0 +1,88 @@
+package logcmd
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/urfave/cli/v2"
+
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/output"
+	"millrace/log"
+	"millrace/replication"
+)
+
+func repairCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "repair",
+		Usage:     "set damaged bytes aside, giving up the records that they held",
+		ArgsUsage: "[PARTITION...]",
+		Description: "All other records keep their offsets. A partition that has other replicas is left alone, since a\n" +
+			"running broker mends it from them and loses nothing.\n\n" +
+			cmdline.Examples("millrace log repair --data-dir /var/lib/millrace", "millrace log repair orders-0 --overrule-replicas"),
+		Flags: []cli.Flag{
+			dataDirsFlag(), cmdline.SwitchFlag("yes", "do not ask"),
+			cmdline.SwitchFlag("overrule-replicas", "repair the named partitions though they have other replicas, and replace those with this one"),
+		},
+		Before: func(c *cli.Context) error {
+			if c.Bool("overrule-replicas") && c.NArg() == 0 {
+				return exit.Usagef("--overrule-replicas needs the partitions to be named, as in orders-0")
+			}
+			return nil
+		},
+		Action: withShelf(repairLogs),
+	}
+}
+
+var errReplicated = errors.New("damaged logs that have other replicas were left as they are: start the broker, which mends them from those and loses nothing; " +
+	"only if no replica has the records, stop all their nodes and repair the best one with --overrule-replicas")
+
+func repairLogs(c *cli.Context, s *shelf) error {
+	damaged, unread, err := s.examine()
+	var left error
+	if unread > 0 {
+		left = errUnread
+	} else if len(damaged) == 0 {
+		return cmp.Or(err, s.reportSound())
+	}
+	var chosen []finding
+	for _, f := range damaged {
+		others := f.Others()
+		switch {
+		case len(others) > 0 && !c.Bool("overrule-replicas"):
+			left, err = errReplicated, cmp.Or(err, output.Linef("%s has a replica on node %s.", nameOf(f.Stored), output.NodesCell(others...)), f.NoteDamage(f.survey))
+			continue
+		case len(others) > 0:
+			err = cmp.Or(err, output.Linef("%s on node %s will be replaced by this copy, which ends before offset %d. Whatever only they hold is lost too.",
+				nameOf(f.Stored), output.NodesCell(others...), f.survey.End.Offset))
+		}
+		if f.Group == replication.ControllerGroup && slices.ContainsFunc(f.survey.Faults, func(fault log.Fault) bool { return fault.To > f.Checkpoint() }) {
+			err = cmp.Or(err, output.Linef("The controller will lose changes to topics, nodes or settings."))
+		}
+		chosen = append(chosen, f)
+	}
+	if err == nil && len(chosen) > 0 {
+		err = cmdline.Confirm(c)
+	}
+	for i := 0; err == nil && i < len(chosen); i++ {
+		err = repairLog(chosen[i])
+	}
+	return cmp.Or(err, left)
+}
+
+func repairLog(f finding) error {
+	aside, err := f.Repair(f.survey)
+	if err != nil {
+		return fmt.Errorf("cannot repair %s: %w", nameOf(f.Stored), err)
+	}
+	err = output.Linef("Repaired %s. The damaged bytes are in %s.", nameOf(f.Stored), aside)
+	for _, fault := range f.survey.Faults {
+		if fault.To > fault.From {
+			err = cmp.Or(err, output.Linef("Gone from %s: %s.", nameOf(f.Stored), offsetsOf(fault)))
+		}
+	}
+	return err
+}

@@ -1,0 +1,339 @@
+package recordcmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/urfave/cli/v2"
+
+	"millrace/cmd/millrace/internal/client"
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/output"
+	"millrace/cmd/millrace/internal/recordio"
+)
+
+// quietPeriod is how long consume waits for records before it checks that the topic and its
+// brokers are still there. The library retries in silence when they are not. It is also how often
+// --follow looks for new partitions.
+const quietPeriod = time.Second
+
+// fetchBackoff follows a fetch that brought only errors, such as those of a change of leader.
+const fetchBackoff = 100 * time.Millisecond
+
+func ConsumeCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "consume",
+		Usage:     "print a topic's records, one a line",
+		ArgsUsage: "TOPIC",
+		Description: "It stops where each partition ended when it began, unless told to follow. It leaves out aborted records,\n" +
+			"and stops before an open transaction, unless told to read uncommitted.\n\n" +
+			"A TIME is like 2026-01-31T09:00:00Z, or milliseconds since 1970, or how long ago, as in 90m or 2d.\n" +
+			"A FORMAT has %t topic, %p partition, %o offset, %k key, %v value, %h headers, %d time, %T time in\n" +
+			"milliseconds, %K and %V sizes (-1 for null), %%, and the escapes \\n, \\r, \\t, \\0, \\xHH and \\\\.\n\n" + cmdline.Examples(
+			"millrace consume greetings",
+			"millrace consume orders --partition 2 --offset 1000 --count 10 --json",
+			"millrace consume clicks --offset end --follow",
+			"millrace consume orders --group billing",
+			"millrace consume orders --isolation uncommitted",
+			"millrace consume orders --since 2h --until 1h",
+			`millrace consume orders --last 5 --format '%d %p/%o %k=%v\n'`,
+		),
+		Flags: []cli.Flag{
+			client.BrokersFlag(),
+			client.PartitionsFlag("read only the partitions in `LIST`, such as 0 or 0,2"),
+			&cli.StringFlag{Name: "group", Aliases: []string{"g"}, Usage: "join `GROUP`: share its partitions, begin at its offsets, and commit what is printed"},
+			&cli.StringFlag{Name: "offset", Aliases: []string{"o"}, Value: "start", Usage: "begin at `OFFSET`: start, end or a number"},
+			&cli.StringFlag{Name: "last", Usage: "begin `N` offsets before each partition's end"},
+			&cli.StringFlag{Name: "since", Usage: "begin at each partition's first record from `TIME` on"},
+			&cli.StringFlag{Name: "until", Usage: "stop before each partition's first record from `TIME` on"},
+			&cli.StringFlag{Name: "isolation", Value: "committed", DefaultText: "isolation.level in --command-config, or committed", Usage: "read at `LEVEL`: committed leaves out aborted and open transactions, and uncommitted does not"},
+			&cli.StringFlag{Name: "count", Aliases: []string{"n"}, DefaultText: "no limit", Usage: "stop after `N` records"},
+			&cli.BoolFlag{Name: "follow", Aliases: []string{"f"}, DisableDefaultText: true, Usage: "wait for new records at the end"},
+			&cli.StringFlag{Name: "key-separator", Aliases: []string{"K"}, Usage: "print the key and `TEXT` before each value; \\t is a tab"},
+			cmdline.JSONFlag("print each record in full, as a line of JSON"),
+			&cli.StringFlag{Name: "format", Usage: "print each record by `FORMAT`, with no newline added"},
+			progressFlag(),
+		},
+		Action: consume,
+	}
+}
+
+func consume(c *cli.Context) error {
+	wanted, partitionsErr := client.ParsePartitions(c)
+	count, countErr := cmdline.Int[int64](c, "count", 1, math.MaxInt64, math.MaxInt64)
+	printer, printerErr := newRecordPrinter(c)
+	chosen, selectionErr := parseSelection(c)
+	if err := cmp.Or(partitionsErr, countErr, printerErr, selectionErr); err != nil {
+		return err
+	}
+	switch {
+	case c.IsSet("group") && c.String("group") == "":
+		return exit.Usagef("--group is empty; name a group, such as billing")
+	case c.IsSet("group") && (chosen.from >= 0 || chosen.last > 0 || chosen.since != nil || len(wanted) > 0):
+		return exit.Usagef("a group chooses its own partitions and offsets; move it with 'millrace group reset'")
+	}
+	r := &consumer{selection: chosen, group: c.String("group"), remaining: count, printer: printer}
+	r.readsAll, r.began = len(wanted) == 0, map[int32]int64{}
+	r.reading, r.finish = context.WithCancel(c.Context)
+	defer r.finish()
+	options := []kgo.Opt{
+		kgo.KeepControlRecords(),                    // a partition's last offset may be a transaction's marker
+		kgo.ConsumeResetOffset(kgo.NoResetOffset()), // never skip records in silence
+		kgo.KeepRetryableFetchErrors(),              // or the library would ask for damaged records for ever
+	}
+	if r.committed {
+		options = append(options, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	}
+	if r.group != "" {
+		options = append(options, r.groupOptions()...)
+	}
+	return client.WithTopic(c, func(cl *client.Client, topic kadm.TopicDetail) error {
+		_, isFile := fileSize(os.Stdout)
+		defer watchTransfer(c, isFile, r.gauge)()
+		r.client, r.topic, r.partitions = cl, topic, len(topic.Partitions)
+		if r.group != "" {
+			return r.join(c.Context)
+		}
+		if err := r.assign(c.Context, wanted); err != nil {
+			return err
+		}
+		return r.run(c.Context)
+	}, options...)
+}
+
+// A consumer prints records until it has printed enough, or every partition is at its end.
+type consumer struct {
+	client  *client.Client
+	topic   kadm.TopicDetail // as it was at first
+	printer *recordio.Printer
+	group   string // empty for none
+	selection
+
+	readsAll   bool            // no partitions were named
+	partitions int             // that the topic had at the last look
+	began      map[int32]int64 // where a member first began in each partition; only resume uses it
+
+	reading   context.Context // ends with finish
+	finish    context.CancelFunc
+	remaining int64 // records still to print
+	cutOff    bool  // the user has been told that the brokers are out of reach
+
+	mu struct {
+		sync.Mutex                // a group's assignments arrive on another goroutine
+		left       map[int32]span // for each partition that is not at its end yet
+	}
+	// For the gauge, which must not wait for a slow reader of the output.
+	printed, passed, planned atomic.Int64 // records, offsets and offsets
+}
+
+func (r *consumer) gauge() (string, int64, int64) {
+	return output.Plural(r.printed.Load(), "record") + " printed", r.passed.Load(), r.planned.Load()
+}
+
+func (r *consumer) assign(ctx context.Context, wanted []int32) error {
+	extents, err := r.client.KnownExtents(ctx, r.topic, wanted)
+	if err != nil {
+		return err
+	}
+	spans, err := r.spans(ctx, extents)
+	if err != nil {
+		return err
+	}
+	offsets := make(map[int32]kgo.Offset)
+	for _, e := range extents {
+		s := spans[e.Partition]
+		if s.next < e.Start || s.next > e.End {
+			return e.OutOfRange(s.next)
+		}
+		if s.next < s.end {
+			offsets[e.Partition] = kgo.NewOffset().At(s.next)
+		}
+	}
+	r.plan(spans)
+	r.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{r.topic.Topic: offsets})
+	return nil
+}
+
+// plan replaces what is left to read.
+func (r *consumer) plan(spans map[int32]span) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.DeleteFunc(spans, func(_ int32, s span) bool { return s.next >= s.end })
+	if r.mu.left = spans; r.follow {
+		return
+	}
+	planned := r.passed.Load()
+	for _, s := range spans {
+		planned += s.end - s.next
+	}
+	if r.planned.Store(planned); len(spans) == 0 {
+		r.finish()
+	}
+}
+
+func (r *consumer) finishLocked(partition int32) {
+	r.client.PauseFetchPartitions(map[string][]int32{r.topic.Topic: {partition}})
+	if delete(r.mu.left, partition); len(r.mu.left) == 0 {
+		r.finish()
+	}
+}
+
+func (r *consumer) run(ctx context.Context) error {
+	checked := time.Now()
+	for r.remaining > 0 && r.reading.Err() == nil {
+		pollCtx, cancel := context.WithTimeout(r.reading, quietPeriod)
+		fetches := r.client.PollFetches(pollCtx)
+		cancel()
+		last, err := r.print(fetches)
+		if err == nil && r.group != "" {
+			err = r.commit(ctx, last)
+		}
+		if err := cmp.Or(err, r.failure(fetches)); err != nil {
+			return err
+		}
+		if len(last) == 0 && kerr.IsRetriable(fetches.Err()) {
+			time.Sleep(fetchBackoff)
+		}
+		// A follower looks even while records come, or a busy topic's new partitions would go unseen.
+		if len(last) > 0 && !r.follow {
+			checked = time.Now()
+		}
+		if time.Since(checked) >= quietPeriod && r.remaining > 0 && r.reading.Err() == nil {
+			if err := r.checkTopic(ctx); err != nil {
+				return err
+			}
+			checked = time.Now()
+		}
+	}
+	return nil
+}
+
+// print returns the last record that it has dealt with in each partition.
+func (r *consumer) print(fetches kgo.Fetches) (map[int32]*kgo.Record, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	last := make(map[int32]*kgo.Record)
+	for record := range fetches.RecordsAll() {
+		s, reading := r.mu.left[record.Partition]
+		if !reading || r.remaining == 0 {
+			continue
+		}
+		if record.Offset < s.end {
+			last[record.Partition], r.mu.left[record.Partition] = record, span{record.Offset + 1, s.end}
+			r.passed.Add(record.Offset + 1 - s.next)
+		}
+		if record.Offset < s.end && !record.Attrs.IsControl() {
+			if err := r.printer.Print(record); err != nil {
+				return nil, err
+			}
+			r.remaining--
+			r.printed.Add(1)
+		}
+		if record.Offset+1 >= s.end {
+			r.finishLocked(record.Partition)
+		}
+	}
+	return last, r.printer.Flush()
+}
+
+func (r *consumer) failure(fetches kgo.Fetches) error {
+	for _, failed := range fetches.Errors() {
+		session, ofGroup := errors.AsType[*kgo.ErrGroupSession](failed.Err)
+		switch {
+		case errors.Is(failed.Err, context.DeadlineExceeded), errors.Is(failed.Err, context.Canceled):
+		case ofGroup && r.follow && !errors.Is(session.Err, kerr.InconsistentGroupProtocol):
+			output.Notef("lost group %q (%v); joining it again", r.group, client.Cause(session.Err))
+		case ofGroup:
+			return fmt.Errorf("join group %q: %w", r.group, session.Err)
+		case errors.Is(failed.Err, kerr.OffsetOutOfRange):
+			return fmt.Errorf("the next records of partition %d were deleted before they were read; run again to read what remains", failed.Partition)
+		case errors.Is(failed.Err, kerr.CorruptMessage):
+			if next, wanted := r.nextOffset(failed.Partition); wanted {
+				return fmt.Errorf("partition %d has damaged records at offset %d, and no replica has a sound copy; "+
+					"the broker's output names the file, and 'millrace log repair' gives them up", failed.Partition, next)
+			}
+		case kerr.IsRetriable(failed.Err): // the library asks again, and checkTopic notices a deleted topic
+		default:
+			return fmt.Errorf("read partition %d: %w", failed.Partition, client.TopicError(failed.Topic, failed.Err, ""))
+		}
+	}
+	return nil
+}
+
+// nextOffset is where a partition goes on, if more of it is wanted.
+func (r *consumer) nextOffset(partition int32) (offset int64, wanted bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s, reading := r.mu.left[partition]
+	return s.next, reading && r.remaining > 0
+}
+
+// checkTopic fails if waiting is pointless. Following waits out a broker's absence.
+func (r *consumer) checkTopic(ctx context.Context) error {
+	topic, err := r.client.Topic(ctx, r.topic.Topic)
+	_, missing := errors.AsType[client.MissingTopicError](err)
+	switch {
+	case missing || err == nil && topic.ID != r.topic.ID:
+		return fmt.Errorf("topic %q was deleted while it was being read", r.topic.Topic)
+	case err != nil && !r.follow:
+		return client.Unreachablef("lost the broker (%w); check that it is running", client.Cause(err))
+	case err != nil && !r.cutOff:
+		output.Notef("lost the broker (%v); waiting for it to return", client.Cause(err))
+	case err == nil && !r.follow:
+		r.skipHidden(ctx, topic)
+	case err == nil && r.readsAll && len(topic.Partitions) > r.partitions:
+		r.addPartitions(len(topic.Partitions))
+	}
+	r.cutOff = err != nil
+	return nil
+}
+
+// addPartitions follows the partitions that the topic has gained. All their records are new, so it
+// reads them from the first, wherever it began in the others.
+func (r *consumer) addPartitions(total int) {
+	first := r.partitions
+	r.partitions = total
+	if r.group != "" {
+		// The group's leader rebalances once it sees them, and the library looks only every five minutes.
+		r.client.ForceMetadataRefresh()
+		return
+	}
+	offsets := make(map[int32]kgo.Offset)
+	r.mu.Lock()
+	for partition := int32(first); partition < int32(total); partition++ {
+		offsets[partition], r.mu.left[partition] = kgo.NewOffset().At(0), span{0, math.MaxInt64}
+	}
+	r.mu.Unlock()
+	r.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{r.topic.Topic: offsets})
+}
+
+func newRecordPrinter(c *cli.Context) (*recordio.Printer, error) {
+	separator, err := keySeparator(c)
+	switch {
+	case err != nil:
+		return nil, err
+	case separator != nil && c.Bool("json"):
+		return nil, exit.Usagef("--json prints the key already; leave out --key-separator")
+	case c.IsSet("format"):
+		format, err := recordio.ParseFormat(c.String("format"))
+		if err != nil {
+			return nil, exit.Usagef("--format: %w", err)
+		}
+		return recordio.NewPrinter(os.Stdout, format), cmp.Or(cmdline.Exclusive(c, "format", "json"), cmdline.Exclusive(c, "format", "key-separator"))
+	case c.Bool("json"):
+		return recordio.NewPrinter(os.Stdout, nil), nil
+	}
+	return recordio.NewPrinter(os.Stdout, recordio.LineFormat(separator)), nil
+}

@@ -1,0 +1,160 @@
+// Package recordcmd is "millrace produce" and "millrace consume".
+package recordcmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/urfave/cli/v2"
+
+	"millrace/cmd/millrace/internal/client"
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/delivery"
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/output"
+	"millrace/cmd/millrace/internal/recordio"
+)
+
+func ProduceCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "produce",
+		Usage:     "write each line of standard input as a record",
+		ArgsUsage: "TOPIC",
+		Description: "A missing topic is created if the broker allows that. The first record that fails ends the command.\n" +
+			"With --json a line is a record as 'consume --json' prints it, which can hold any bytes.\n\n" + cmdline.Examples(
+			"echo hello | millrace produce greetings",
+			"millrace produce orders --key-separator : --header source=import < orders.txt",
+			"tail -f access.log | millrace produce clicks --compression zstd",
+			"millrace consume orders --json | millrace produce orders-copy --json --ignore partition",
+			"millrace produce photos --whole --key cat.jpg < cat.jpg",
+			"echo ada: | millrace produce customers --key-separator : --tombstones",
+		),
+		Flags: []cli.Flag{
+			client.BrokersFlag(),
+			&cli.StringFlag{Name: "key", Aliases: []string{"k"}, Usage: "give every record this `KEY`"},
+			&cli.StringFlag{Name: "key-separator", Aliases: []string{"K"}, Usage: "split each line into key and value at the first `TEXT`; \\t is a tab"},
+			&cli.StringSliceFlag{Name: "header", Aliases: []string{"H"}, KeepSpace: true, Usage: "give every record the header `NAME=VALUE`"},
+			&cli.StringFlag{Name: "partition", Aliases: []string{"p"}, DefaultText: "by key, as the Java client does", Usage: "write to partition `N`"},
+			cmdline.JSONFlag("read each line as a JSON object with value, and any of key, headers, partition and timestamp"),
+			&cli.StringSliceFlag{Name: "ignore", Usage: "with --json, disregard the `FIELDS` partition, timestamp or both"},
+			&cli.StringFlag{Name: "delimiter", Aliases: []string{"D"}, Usage: "end records at `TEXT`, such as \\0, and keep every other byte"},
+			cmdline.SwitchFlag("whole", "write all of the input as one record, byte for byte"),
+			&cli.BoolFlag{Name: "tombstones", Aliases: []string{"Z"}, DisableDefaultText: true, Usage: "write an empty value as null, which deletes its key from a compacted topic"},
+			progressFlag(),
+			&cli.StringFlag{Name: "compression", Aliases: []string{"z"}, Value: "none", Usage: "compress with `CODEC`: none, gzip, snappy, lz4 or zstd"},
+			&cli.StringFlag{Name: "acks", Value: "all", Usage: "wait for `WHOM`: all, 1 (the leader) or 0 (nobody, so failures go unseen)"},
+			&cli.StringFlag{Name: "batch-bytes", DefaultText: strconv.Itoa(delivery.DefaultBatchBytes), Usage: "put at most `N` bytes in a batch; a longer line travels alone"},
+		},
+		Action: produce,
+	}
+}
+
+func produce(c *cli.Context) error {
+	template, templateErr := parseRecordTemplate(c)
+	options, optionsErr := delivery.ParseOptions(c)
+	batchBytes, batchErr := cmdline.Int[int32](c, "batch-bytes", delivery.MinBatchBytes, delivery.MaxBatchBytes, delivery.DefaultBatchBytes)
+	split, splitErr := parseSplitter(c)
+	if err := cmp.Or(templateErr, optionsErr, batchErr, splitErr); err != nil {
+		return err
+	}
+	options = append(options, kgo.RecordPartitioner(namedPartitioner{}))
+	var err error
+	template.partitions, err = countPartitions(c, template.Partition)
+	if err != nil {
+		return err
+	}
+	p, err := newProducer(batchBytes, func(more ...kgo.Opt) (*client.Client, error) {
+		return client.Connect(c, append(more, options...)...)
+	})
+	if err != nil {
+		return err
+	}
+	defer p.close()
+
+	stop := exit.WatchSignals("exiting without waiting for the broker; the last lines may or may not be stored")
+	input := &countingReader{Reader: os.Stdin}
+	size, isFile := fileSize(os.Stdin)
+	finish := watchTransfer(c, isFile, func() (string, int64, int64) {
+		read := input.bytes.Load()
+		return fmt.Sprintf("%s written, %s read", output.Plural(p.written(), "record"), humanize.IBytes(uint64(read))), read, size
+	})
+	err = p.run(c.Context, recordio.ReadLines(input, split, delivery.MaxBatchBytes), template, stop)
+	if finish(); template.partitions == 0 && p.written() > 0 {
+		output.Notef("created topic %q", template.Topic)
+	}
+	// Nothing tells an editor's leftovers from empty values, and an empty value may be meant.
+	if err == nil && p.blankAtEnd > 0 && !split.Whole && len(split.Delimiter) == 0 {
+		output.Notef("the input ends in %s, and each was written as a record; if that is not meant, filter it with: grep '[^[:space:]]'",
+			output.Plural(p.blankAtEnd, "blank line"))
+	}
+	if err == nil && !p.oldest.IsZero() {
+		warnOfExpiry(c.Context, p.batched, template.Topic, p.oldest)
+	}
+	return err
+}
+
+// warnOfExpiry says nothing if it may not read the topic's settings.
+func warnOfExpiry(ctx context.Context, cl *client.Client, topic string, oldest time.Time) {
+	described, _ := cl.Admin.DescribeTopicConfigs(ctx, topic)
+	settings := map[string]string{}
+	for _, resource := range described {
+		for _, setting := range resource.Configs {
+			settings[setting.Key] = setting.MaybeValue()
+		}
+	}
+	retention, err := strconv.ParseInt(settings["retention.ms"], 10, 64)
+	if err == nil && retention >= 0 && time.Since(oldest).Milliseconds() > retention &&
+		strings.Contains(settings["cleanup.policy"], "delete") && settings["message.timestamp.type"] == "CreateTime" {
+		output.Notef("warning: records dated from %s are past the topic's retention.ms, and may be deleted at once; raise it, or write them with --ignore timestamp",
+			oldest.UTC().Format(time.RFC3339))
+	}
+}
+
+// countPartitions returns 0 if the first record will have to create the topic. It uses a client
+// of its own, because one that may create topics does so whenever it looks one up.
+func countPartitions(c *cli.Context, wanted int32) (count int, err error) {
+	err = client.WithTopic(c, func(_ *client.Client, topic kadm.TopicDetail) error {
+		count = len(topic.Partitions)
+		_, err := client.ChoosePartitions(topic, []int32{max(wanted, 0)})
+		return err
+	})
+	// A topic that is created on demand is only sure to have partition 0.
+	if errors.As(err, new(client.MissingTopicError)) && wanted <= 0 {
+		return 0, nil
+	}
+	return count, err
+}
+
+func parseSplitter(c *cli.Context) (recordio.Splitter, error) {
+	delimiter, err := recordio.Unescape(c.String("delimiter"))
+	switch {
+	case err != nil:
+		return recordio.Splitter{}, exit.Usagef("--delimiter: %w", err)
+	case c.IsSet("delimiter") && delimiter == "":
+		return recordio.Splitter{}, exit.Usagef("--delimiter is empty; give the text that ends a record, or use --whole")
+	}
+	return recordio.Splitter{Delimiter: []byte(delimiter), Whole: c.Bool("whole")}, cmdline.Exclusive(c, "json", "delimiter", "whole")
+}
+
+// A countingReader lets another goroutine see how far the reading has come.
+type countingReader struct {
+	io.Reader
+	bytes atomic.Int64
+}
+
+func (r *countingReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	r.bytes.Add(int64(n))
+	return n, err
+}

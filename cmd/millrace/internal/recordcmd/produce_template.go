@@ -1,0 +1,140 @@
+package recordcmd
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/urfave/cli/v2"
+
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/output"
+	"millrace/cmd/millrace/internal/recordio"
+)
+
+// A recordTemplate is what the flags say about every record.
+type recordTemplate struct {
+	kgo.Record
+	separator  []byte // nil if lines hold no key
+	tombstones bool   // an empty value stands for null
+
+	json                             bool
+	ignorePartition, ignoreTimestamp bool
+	partitions                       int // that the topic has; 0 if it is yet to be created
+}
+
+func parseRecordTemplate(c *cli.Context) (recordTemplate, error) {
+	topic, topicErr := cmdline.TopicArgument(c)
+	separator, separatorErr := keySeparator(c)
+	headers, headersErr := cmdline.Pairs(c, "header")
+	partition, partitionErr := cmdline.Int[int32](c, "partition", 0, math.MaxInt32, recordio.AnyPartition)
+	if err := cmp.Or(topicErr, separatorErr, headersErr, partitionErr,
+		cmdline.Exclusive(c, "json", "key-separator"), cmdline.Exclusive(c, "json", "tombstones")); err != nil {
+		return recordTemplate{}, err
+	}
+	t := recordTemplate{
+		Record: kgo.Record{Topic: topic, Partition: partition}, separator: separator, tombstones: c.Bool("tombstones"), json: c.Bool("json"),
+	}
+	if c.IsSet("key") {
+		if separator != nil {
+			return recordTemplate{}, exit.Usagef("--key and --key-separator both give the key; use one of them")
+		}
+		t.Key = []byte(c.String("key"))
+	}
+	for _, h := range headers {
+		t.Headers = append(t.Headers, kgo.RecordHeader{Key: h.Name, Value: []byte(h.Value)})
+	}
+	for _, list := range c.StringSlice("ignore") {
+		for field := range strings.SplitSeq(list, ",") {
+			switch field = strings.TrimSpace(field); {
+			case !t.json:
+				return recordTemplate{}, exit.Usagef("--ignore is for the fields of --json; add that, or leave it out")
+			case field == "partition":
+				t.ignorePartition = true
+			case field == "timestamp":
+				t.ignoreTimestamp = true
+			default:
+				return recordTemplate{}, exit.Usagef("--ignore is %q; use partition, timestamp or partition,timestamp", list)
+			}
+		}
+	}
+	return t, nil
+}
+
+// fill returns nil for a line that holds no record.
+func (t *recordTemplate) fill(line []byte) (*kgo.Record, error) {
+	if t.json {
+		return t.fillFromJSON(line)
+	}
+	record := t.Record
+	record.Value = line
+	if t.separator != nil {
+		var found bool
+		record.Key, record.Value, found = bytes.Cut(line, t.separator)
+		if !found && len(bytes.TrimSpace(line)) == 0 {
+			return nil, nil
+		}
+		if !found {
+			return nil, errors.New("it has no key separator; add one, or leave out --key-separator")
+		}
+	}
+	if t.tombstones && len(record.Value) == 0 {
+		record.Value = nil
+	}
+	return &record, nil
+}
+
+// fillFromJSON lets the flags overrule the line, and puts their headers after the line's.
+func (t *recordTemplate) fillFromJSON(line []byte) (*kgo.Record, error) {
+	line = bytes.TrimSpace(line)
+	if len(line) == 0 {
+		return nil, nil
+	}
+	record, err := recordio.ParseJSON(line)
+	if err != nil {
+		return nil, err
+	}
+	record.Topic, record.Headers = t.Topic, slices.Concat(record.Headers, t.Headers)
+	if t.Key != nil {
+		record.Key = t.Key
+	}
+	if t.ignoreTimestamp {
+		record.Timestamp = time.Time{}
+	}
+	switch {
+	case t.ignorePartition || t.Partition != recordio.AnyPartition:
+		record.Partition = t.Partition
+	case record.Partition > 0 && t.partitions == 0:
+		return nil, fmt.Errorf("it is for partition %d; create the topic with enough partitions first, or add --ignore partition", record.Partition)
+	case record.Partition > 0 && int(record.Partition) >= t.partitions:
+		return nil, fmt.Errorf("it is for partition %d, and the topic has %s; add --ignore partition to place records by their keys",
+			record.Partition, output.Plural(t.partitions, "partition"))
+	}
+	return record, nil
+}
+
+// A namedPartitioner sends a record to the partition that it names, and places the rest as the Java client does.
+type namedPartitioner struct{ kgo.TopicBackupPartitioner }
+
+func (namedPartitioner) ForTopic(topic string) kgo.TopicPartitioner {
+	const stickyBytes = 64 << 10 // the library's default
+	return namedPartitioner{kgo.UniformBytesPartitioner(stickyBytes, true, true, nil).ForTopic(topic).(kgo.TopicBackupPartitioner)}
+}
+
+func (p namedPartitioner) RequiresConsistency(r *kgo.Record) bool {
+	return r.Partition != recordio.AnyPartition || p.TopicBackupPartitioner.RequiresConsistency(r)
+}
+
+func (p namedPartitioner) PartitionByBackup(r *kgo.Record, n int, backlog kgo.TopicBackupIter) int {
+	if r.Partition != recordio.AnyPartition {
+		return int(r.Partition)
+	}
+	return p.TopicBackupPartitioner.PartitionByBackup(r, n, backlog)
+}

@@ -1,0 +1,106 @@
+package servecmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/rs/zerolog"
+	"github.com/urfave/cli/v2"
+
+	"millrace/broker/config"
+	"millrace/broker/local"
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/output"
+)
+
+func DevCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "dev",
+		Usage: "run a local cluster in one process",
+		Description: "The nodes serve clients on consecutive loopback ports, and each other on as many ports after those.\n\n" +
+			cmdline.Examples("millrace dev", "millrace dev --nodes 5 --port 19092 --data-dir ./cluster"),
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "nodes", Aliases: []string{"n"}, DefaultText: "3", Usage: "run `N` nodes"},
+			&cli.StringFlag{Name: "port", DefaultText: "9092", Usage: "give the first node `PORT`"},
+			&cli.StringFlag{Name: "data-dir", DefaultText: "a temporary one, removed on exit", Usage: "keep the data in `DIR`"},
+			&cli.StringSliceFlag{Name: "set", Usage: "give every node one setting, as `NAME=VALUE`"},
+		},
+		Before: cmdline.NoArguments,
+		Action: dev,
+	}
+}
+
+func dev(c *cli.Context) (err error) {
+	stop := exit.WatchSignals("exiting without a clean shutdown, and leaving the data behind")
+	signal.Ignore(syscall.SIGPIPE)
+	// A closed terminal must not leave the temporary directory behind.
+	ctx, cancel := signal.NotifyContext(c.Context, syscall.SIGHUP)
+	defer cancel()
+	go func() {
+		<-stop
+		cancel()
+	}()
+
+	options, err := devOptions(c)
+	if err != nil {
+		return err
+	}
+	cluster, err := local.Start(ctx, options)
+	if err != nil {
+		return devFailure(ctx, err)
+	}
+	defer func() { err = cmp.Or(err, cluster.Close()) }()
+	output.Notef("running %s with the data in %s; Ctrl-C stops. Clients connect to:", output.Plural(options.Nodes, "node"), cluster.Dir())
+	if err := output.Linef("%s", strings.Join(cluster.Addrs(), ",")); err != nil {
+		return err
+	}
+	select {
+	case err := <-cluster.Failed():
+		return err
+	case <-ctx.Done():
+		return nil
+	}
+}
+
+// devOptions reads no variables, which are meant for one broker.
+func devOptions(c *cli.Context) (local.Options, error) {
+	count, countErr := cmdline.Int[int32](c, "nodes", 1, local.MaxNodes, 3)
+	port, portErr := cmdline.Int(c, "port", 1, math.MaxUint16+1-2*count, 9092)
+	if err := cmp.Or(countErr, portErr); err != nil {
+		return local.Options{}, err
+	}
+	shared, _, err := config.Load(config.Inputs{Set: append([]string{"logger.level=warn"}, c.StringSlice("set")...)})
+	if err != nil {
+		return local.Options{}, exit.Usagef("%v", err)
+	}
+	if strings.Contains(shared.Listen, "://") { // it would be replaced, and its protection with it
+		return local.Options{}, exit.Usagef("--set: dev chooses each node's one listener; secure it with listener.security.protocol.map=PLAINTEXT:PROTOCOL")
+	}
+	level, err := zerolog.ParseLevel(shared.LogLevel)
+	return local.Options{
+		Nodes: int(count), Port: int(port), PeerPort: int(port + count), Dir: c.String("data-dir"), Config: shared,
+		Logger: newLogger(zerolog.SyncWriter(os.Stderr), output.IsTerminal(os.Stderr), level),
+	}, err
+}
+
+// devFailure adds the cure. A signal during the start is no failure.
+func devFailure(ctx context.Context, err error) error {
+	if size, ok := errors.AsType[*local.SizeError](err); ok {
+		return fmt.Errorf("%w; give --nodes %d, or choose another --data-dir", err, size.Nodes)
+	}
+	if _, ok := errors.AsType[*local.PortError](err); ok {
+		return fmt.Errorf("%w; choose other ports with --port", err)
+	}
+	if errors.Is(err, context.Cause(ctx)) {
+		return nil
+	}
+	return err
+}

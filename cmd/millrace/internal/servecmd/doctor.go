@@ -1,0 +1,79 @@
+package servecmd
+
+import (
+	"errors"
+	"os"
+	"slices"
+
+	"github.com/rs/zerolog"
+	"github.com/urfave/cli/v2"
+
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/output"
+	"millrace/internal/host"
+)
+
+func DoctorCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "doctor",
+		Usage: "check this host's settings, and give the fix for each finding",
+		Description: "It changes nothing, and exits with 1 if a finding is serious. The limits that it checks are\n" +
+			"its own, so run it as the broker is run.\n\n" + cmdline.Examples(
+			"millrace doctor --data-dir /var/lib/millrace",
+			"millrace doctor --json",
+		),
+		Flags: []cli.Flag{
+			&cli.StringSliceFlag{Name: "data-dir", Usage: "check the file system that holds `DIR`", DefaultText: cmdline.DefaultDataDir, KeepSpace: true},
+			&cli.StringFlag{Name: "root", Usage: "read the proc and sys under `DIR`", Value: "/"},
+			cmdline.JSONFlag("print the findings as JSON"),
+		},
+		Before: cmdline.NoArguments,
+		Action: doctor,
+	}
+}
+
+func doctor(c *cli.Context) error {
+	dirs := []string{cmdline.DefaultDataDir}
+	if c.IsSet("data-dir") {
+		dirs = c.StringSlice("data-dir")
+	}
+	if c.String("root") == "" || slices.Contains(dirs, "") {
+		return exit.Usagef("--root and --data-dir cannot be empty; give a directory")
+	}
+	findings, err := host.Inspect(c.String("root"), dirs...)
+	if err != nil {
+		return err
+	}
+	if err := printFindings(findings, c.Bool("json")); err != nil {
+		return err
+	}
+	if len(findings.With(host.Serious)) > 0 {
+		return errors.New("the host has serious findings; each has its fix above")
+	}
+	return nil
+}
+
+func printFindings(findings host.Report, asJSON bool) error {
+	if asJSON {
+		return output.WriteJSON(os.Stdout, findings)
+	}
+	for _, line := range findings.Lines() {
+		if err := output.Linef("%s", line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// warnAboutHost writes one line for all the serious findings, if there are any.
+func warnAboutHost(logger zerolog.Logger, dataDirs ...string) {
+	findings, _ := host.Inspect("/", dataDirs...) // a host that cannot be checked has no findings
+	var serious []string
+	for _, f := range findings.With(host.Serious) {
+		serious = append(serious, f.String())
+	}
+	if len(serious) > 0 {
+		logger.Warn().Strs("findings", serious).Msg("this host puts the broker at risk; 'millrace doctor' gives the fixes")
+	}
+}

@@ -1,0 +1,220 @@
+// Package servecmd runs brokers ("millrace serve" and "dev") and checks on them and their host ("health" and
+// "doctor"). It owns the process-wide settings that package broker leaves alone: signals, the garbage
+// collector and the server's output.
+package servecmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/urfave/cli/v2"
+
+	"millrace/broker"
+	"millrace/broker/config"
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/output"
+)
+
+// settingFlags are the flags of serve that stand for one setting each.
+var settingFlags = []struct {
+	flag, setting, usage string
+	field                func(config.Broker) string
+}{
+	{"data-dir", "log.dirs", "keep the data in `DIR`, or in several with commas between them", func(b config.Broker) string { return b.DataDir }},
+	{"listen", "listeners", "serve Kafka clients on `HOST:PORT`, or on several NAME://HOST:PORT; an empty host means all addresses", func(b config.Broker) string { return b.Listen }},
+	{"advertise", "advertised.listeners", "tell clients to connect to `HOST:PORT`, where that differs from --listen", func(b config.Broker) string { return b.Advertise }},
+	{"http", "http.listener", "serve /healthz and /readyz on `HOST:PORT`; empty for none", func(b config.Broker) string { return b.HTTPListen }},
+	{"node-id", "node.id", "be node `N` of the cluster", func(b config.Broker) string { return fmt.Sprint(b.NodeID) }},
+	{"peers", "cluster.peers", "found a cluster of the nodes `ID@HOST:PORT,...`, this one among them", noDefault},
+	{"join", "cluster.join", "join the cluster that has a peer port at `HOST:PORT,...`", noDefault},
+	{"peer-listen", "peer.listener", "serve other nodes on `HOST:PORT`, where that differs from this node's entry in --peers", noDefault},
+	{"peer-advertise", "peer.advertised.listener", "tell other nodes to connect to `HOST:PORT`, where that differs from --peer-listen", noDefault},
+	{"rack", "broker.rack", "place this node in rack `NAME`", noDefault},
+}
+
+func noDefault(config.Broker) string { return "" }
+
+func ServeCommand() *cli.Command {
+	var flags []cli.Flag
+	defaults := config.Default()
+	for _, f := range settingFlags {
+		flags = append(flags, &cli.StringFlag{Name: f.flag, Usage: f.usage, DefaultText: f.field(defaults)})
+	}
+	return &cli.Command{
+		Name:  "serve",
+		Usage: "run a broker",
+		Description: "Settings have Kafka's names. From weakest to strongest, they come from MILLRACE_FALLBACK_...\n" +
+			"variables, --config, KAFKA_... variables, MILLRACE_... variables, --set and the other flags.\n\n" + cmdline.Examples(
+			"millrace serve",
+			"millrace serve --data-dir /var/lib/millrace --listen :9092 --advertise broker1.example.com:9092",
+			"millrace serve --config server.properties --set num.partitions=6",
+			"millrace serve --listen :9092 --node-id 1 --peers 1@host1:9093,2@host2:9093,3@host3:9093",
+			"millrace serve --listen :9092 --node-id 4 --peer-listen host4:9093 --join host1:9093",
+			"MILLRACE_LOG_RETENTION_HOURS=24 millrace serve",
+		),
+		Flags: append(flags,
+			&cli.StringFlag{Name: "config", Usage: "read settings from the .properties `FILE`"},
+			&cli.StringSliceFlag{Name: "set", Usage: "give one setting, as `NAME=VALUE`"},
+			waitFlag(),
+		),
+		Before: cmdline.NoArguments,
+		Action: serve,
+	}
+}
+
+func serve(c *cli.Context) error {
+	// Before anything else, so that a signal during the start is held until there is a broker to close.
+	stop := exit.WatchSignals("exiting without a clean shutdown; the next start will recover")
+	// Ctrl-C also ends the reader of a pipe, and the next line of output must not cut the shutdown short.
+	signal.Ignore(syscall.SIGPIPE)
+
+	if arrived, err := awaitConfig(c, stop); !arrived {
+		return err
+	}
+	cfg, ignored, err := config.Load(settingInputs(c))
+	if err != nil {
+		return exit.Usagef("%v", err)
+	}
+	if err := checkNoDataLeftBehind(cfg); err != nil {
+		return exit.Usagef("%v", err)
+	}
+	level, err := zerolog.ParseLevel(cfg.LogLevel)
+	if err != nil {
+		return err
+	}
+	var logger zerolog.Logger
+	queue := newOutputQueue(os.Stderr, outputTimeout, func(lines int64) {
+		logger.Warn().Int64("lines", lines).Msg("dropped lines while the server's output did not answer")
+	})
+	logger = newLogger(queue, output.IsTerminal(os.Stderr), level)
+	reportIgnored(logger, ignored)
+	limitHeap()
+	paceCollector()
+
+	auditLogger := newLogger(auditOutput{queue}, output.IsTerminal(os.Stderr), level)
+	signalled, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go func() {
+		first := <-stop
+		logger.Info().Stringer("signal", first).Msg("stopping; a second signal exits at once")
+		cancel()
+	}()
+
+	for {
+		err := runBroker(signalled, broker.Options{Config: cfg, Logger: logger, AuditLogger: &auditLogger}, queue)
+		rewound, again := errors.AsType[*broker.RewoundError](err)
+		if !again {
+			err = cmp.Or(err, queue.drain())
+			if err != nil { // the last line is printed directly, and may wait for a hung disk
+				time.AfterFunc(2*outputTimeout, func() { os.Exit(exit.Status(err)) })
+			}
+			return err
+		}
+		logger.Warn().Msg(rewound.Error())
+		if len(cfg.Peers) <= 1 && len(cfg.Join) == 0 { // or it might found a cluster of its own
+			cfg.PeerListen, cfg.Peers, cfg.Join = cmp.Or(cfg.PeerListen, cfg.Peers[cfg.NodeID]), nil, []string{rewound.Witness}
+		}
+	}
+}
+
+func reportIgnored(logger zerolog.Logger, names []string) {
+	if len(names) == 0 {
+		return
+	}
+	var settings, variables []string
+	for _, name := range names {
+		if strings.HasPrefix(name, "KAFKA_") {
+			variables = append(variables, name)
+		} else {
+			settings = append(settings, name)
+		}
+	}
+	line := logger.Warn()
+	if settings != nil {
+		line = line.Str("settings", strings.Join(settings, " "))
+	}
+	if variables != nil {
+		line = line.Str("variables", strings.Join(variables, " "))
+	}
+	line.Msg("ignoring what does not apply to Millrace")
+}
+
+func runBroker(signalled context.Context, options broker.Options, queue *outputQueue) error {
+	b, err := awaitStart(signalled, func() (*broker.Broker, error) {
+		b, err := start(options)
+		if err == nil {
+			warnAboutHost(options.Logger, options.Config.DataDirs()...) // after the start, which then never waits for it
+		}
+		return b, err
+	})
+	if err != nil {
+		return err
+	}
+	select {
+	case <-signalled.Done():
+	case err = <-b.Failed():
+	}
+	stopping, stopped := context.WithCancel(context.Background())
+	defer stopped()
+	queue.beginStop(stopping)
+	closeErr := b.Close()
+	if err != nil && closeErr != nil {
+		options.Logger.Error().Err(closeErr).Msg("the shutdown after a failure was not clean")
+	}
+	return cmp.Or(err, closeErr)
+}
+
+// startStopLimit is how long a start may go on after a signal. A hung disk would hold it up for ever.
+const startStopLimit = 20 * time.Second
+
+var errStartAbandoned = errors.New(
+	"stopping before the start has finished; if it made no progress, check the disks; the next start recovers as after a crash")
+
+func awaitStart(signalled context.Context, start func() (*broker.Broker, error)) (*broker.Broker, error) {
+	var b *broker.Broker
+	ended := make(chan error, 1)
+	go func() {
+		var err error
+		b, err = start()
+		ended <- err
+	}()
+	var limit <-chan time.Time
+	for stop := signalled.Done(); ; {
+		select {
+		case err := <-ended:
+			return b, err
+		case <-stop:
+			stop, limit = nil, time.After(startStopLimit)
+		case <-limit:
+			return nil, errStartAbandoned
+		}
+	}
+}
+
+// start collects garbage less often, since most of what it allocates stays.
+func start(options broker.Options) (*broker.Broker, error) {
+	if os.Getenv("GOGC") == "" {
+		defer debug.SetGCPercent(debug.SetGCPercent(400))
+	}
+	return broker.Start(options)
+}
+
+func settingInputs(c *cli.Context) config.Inputs {
+	inputs := config.Inputs{File: c.String("config"), Environment: os.Environ(), Set: c.StringSlice("set")}
+	for _, f := range settingFlags {
+		if c.IsSet(f.flag) {
+			inputs.Flags = append(inputs.Flags, config.Assignment{Name: f.setting, Value: c.String(f.flag), Origin: "--" + f.flag})
+		}
+	}
+	return inputs
+}

@@ -1,0 +1,46 @@
+package servecmd
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/output"
+)
+
+const configPoll = 10 * time.Millisecond
+
+func waitFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "wait-for-config", Usage: "wait until the --config file exists and ends with a newline"}
+}
+
+// awaitConfig is for a container that learns its published port only once it runs. The file is made
+// empty and then written, hence the newline. It reports false if a signal came first.
+func awaitConfig(c *cli.Context, stop <-chan os.Signal) (bool, error) {
+	if !c.Bool("wait-for-config") {
+		return true, nil
+	}
+	path := c.String("config")
+	if path == "" {
+		return false, exit.Usagef("--wait-for-config needs a file to wait for; name it with --config")
+	}
+	for first := true; ; first = false {
+		content, err := os.ReadFile(path)
+		// Any other error is left to the reader of settings, which words it. NUL ends a line of UTF-16.
+		if err != nil && !errors.Is(err, os.ErrNotExist) || bytes.HasSuffix(bytes.TrimSuffix(content, []byte{0}), []byte("\n")) {
+			return true, nil
+		}
+		if first {
+			output.Notef("waiting until %s exists and ends with a newline", path)
+		}
+		select {
+		case <-stop:
+			return false, nil
+		case <-time.After(configPoll):
+		}
+	}
+}

@@ -1,0 +1,136 @@
+package topiccmd
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/urfave/cli/v2"
+
+	"millrace/cmd/millrace/internal/client"
+	"millrace/cmd/millrace/internal/cmdline"
+	"millrace/cmd/millrace/internal/exit"
+	"millrace/cmd/millrace/internal/output"
+)
+
+func alterCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "alter",
+		Usage:     "change a topic's settings",
+		ArgsUsage: "TOPIC",
+		Description: cmdline.Examples(
+			"millrace topic alter orders --set retention.ms=3600000",
+			"millrace topic alter orders --set cleanup.policy=compact --unset retention.ms",
+		),
+		Flags: []cli.Flag{
+			client.BrokersFlag(),
+			&cli.StringSliceFlag{Name: "set", Usage: "give one topic setting, as `NAME=VALUE`"},
+			&cli.StringSliceFlag{Name: "unset", Usage: "let the setting `NAME` follow the broker again"},
+		},
+		Action: alterTopic,
+	}
+}
+
+func alterTopic(c *cli.Context) error {
+	pairs, err := cmdline.Pairs(c, "set")
+	if err != nil {
+		return err
+	}
+	var changes []kadm.AlterConfig
+	for _, p := range pairs {
+		changes = append(changes, kadm.AlterConfig{Op: kadm.SetConfig, Name: strings.TrimSpace(p.Name), Value: &p.Value})
+	}
+	for _, name := range c.StringSlice("unset") {
+		changes = append(changes, kadm.AlterConfig{Op: kadm.DeleteConfig, Name: strings.TrimSpace(name)})
+	}
+	if len(changes) == 0 {
+		return exit.Usagef("say what to change with --set NAME=VALUE or --unset NAME")
+	}
+	return client.WithTopic(c, func(cl *client.Client, topic kadm.TopicDetail) error {
+		if err := checkUnset(c, cl, topic.Topic); err != nil {
+			return err
+		}
+		replies, err := cl.Admin.AlterTopicConfigs(c.Context, changes, topic.Topic)
+		reply, missing := replies.On(topic.Topic, nil)
+		if err := cmp.Or(err, missing, reply.Err); err != nil {
+			return client.TopicError(topic.Topic, err, reply.ErrMessage)
+		}
+		noteHold(c.Context, cl, topic.Topic)
+		return output.Linef("Changed the settings of topic %s.", topic.Topic)
+	})
+}
+
+// checkUnset catches a misspelt name, which a broker takes for one that is already unset.
+func checkUnset(c *cli.Context, cl *client.Client, topic string) error {
+	for _, name := range c.StringSlice("unset") {
+		settings, err := topicSettings(c, cl, topic)
+		if err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(settings, func(s kadm.Config) bool { return s.Key == strings.TrimSpace(name) }) {
+			return fmt.Errorf("--unset: a topic has no setting %q; millrace topic settings %s --all lists them", name, topic)
+		}
+	}
+	return nil
+}
+
+func topicSettings(c *cli.Context, cl *client.Client, topic string) ([]kadm.Config, error) {
+	replies, err := cl.Admin.DescribeTopicConfigs(c.Context, topic)
+	reply, missing := replies.On(topic, nil)
+	if err := cmp.Or(err, missing, reply.Err); err != nil {
+		return nil, client.TopicError(topic, err, reply.ErrMessage)
+	}
+	return reply.Configs, nil
+}
+
+// Scripts rely on this JSON: add fields, and never rename or remove one.
+type settingDescription struct {
+	Name   string `json:"name"`
+	Value  string `json:"value"`
+	Source string `json:"source"`
+}
+
+var sourceNames = map[kmsg.ConfigSource]string{
+	kmsg.ConfigSourceDynamicTopicConfig:         "topic",
+	kmsg.ConfigSourceDynamicBrokerConfig:        "node",
+	kmsg.ConfigSourceDynamicDefaultBrokerConfig: "cluster",
+	kmsg.ConfigSourceStaticBrokerConfig:         "start",
+}
+
+func topicSettingsCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "settings",
+		Usage:       "show a topic's settings and where they come from",
+		ArgsUsage:   "TOPIC",
+		Description: cmdline.Examples("millrace topic settings orders", "millrace topic settings orders --all --json"),
+		Flags: []cli.Flag{
+			client.BrokersFlag(), cmdline.JSONFlag("print JSON"),
+			&cli.BoolFlag{Name: "all", DisableDefaultText: true, Usage: "include those that are at their defaults"},
+		},
+		Action: showTopicSettings,
+	}
+}
+
+func showTopicSettings(c *cli.Context) error {
+	return client.WithTopic(c, func(cl *client.Client, topic kadm.TopicDetail) error {
+		settings, err := topicSettings(c, cl, topic.Topic)
+		if err != nil {
+			return err
+		}
+		shown, rows := []settingDescription{}, output.Table{{"SETTING", "VALUE", "SOURCE"}}
+		for _, s := range settings {
+			if source, changed := sourceNames[s.Source]; changed || c.Bool("all") {
+				d := settingDescription{s.Key, s.MaybeValue(), cmp.Or(source, "default")}
+				shown, rows = append(shown, d), append(rows, []any{d.Name, cmp.Or(d.Value, "-"), d.Source})
+			}
+		}
+		if c.Bool("json") {
+			return output.WriteJSON(os.Stdout, shown)
+		}
+		return rows.Write(os.Stdout)
+	})
+}
