@@ -13,9 +13,13 @@ NFPM := $(MILLRACE_TEST_CACHE)/bin/nfpm-$(NFPM_VERSION)
 VULNCHECK_VERSION := v1.11.0
 VULNCHECK := $(MILLRACE_TEST_CACHE)/bin/govulncheck-$(VULNCHECK_VERSION)
 VULNDB ?= https://vuln.go.dev
-STORAGE := ./internal/... ./index/... ./log/... ./protocol/... ./replication/... ./broker/...
 
-.PHONY: build run test fuzz race model torture torture-proof lint install compat bench bench-durable bench-cluster bench-cache bench-groups bench-txn clean
+# -count=1, because the test cache cannot see the binary that some suites run. -vet=off, because make lint vets.
+GO_TEST := go test -count=1 -vet=off
+# The tests that stop at every change to a file, one at a time.
+CRASH_POINTS := EveryChange|MissingSync
+
+.PHONY: build run test fuzz race model torture torture-proof install compat clean
 
 build:
 	go build -ldflags "-X main.version=$(VERSION)" -o bin/millrace ./cmd/millrace
@@ -24,71 +28,97 @@ build:
 run: build
 	exec bin/millrace serve $(ARGS)
 
-# -count=1, because the test cache cannot see the binary that some suites build and run.
-# -p 4, because the suites that run processes spend much of their time waiting.
-test:
-	go test -count=1 -p 4 ./...
+# These suites run the binary that MILLRACE_TEST_BINARY names. If it is not set, one is built first.
+BINARY_SUITES := test overload upgrade-test torture compat console-test
+$(BINARY_SUITES): export MILLRACE_TEST_BINARY := $(or $(MILLRACE_TEST_BINARY),$(CURDIR)/bin/millrace-under-test)
+$(BINARY_SUITES): $(if $(MILLRACE_TEST_BINARY),,test-binary)
 
-# The code for systems other than Linux, run on this one.
+.PHONY: test-binary
+test-binary:
+	go build -o bin/millrace-under-test ./cmd/millrace
+
+# Packages start in the order given. Those that spend longest waiting go first, and the others compile meanwhile.
+test:
+	$(GO_TEST) -p 5 ./test/cluster ./replication ./cmd/... ./broker ./test/... ./backup/... ./...
+
+# Runs the code for systems other than Linux on this one: the storage that calls it, and a broker built with it.
 .PHONY: portable-test
 portable-test:
-	go test -count=1 -skip 'EveryChange|MissingSync' -tags portable ./internal/vfs ./index ./log ./protocol ./broker
+	go build -tags portable -o bin/millrace-portable ./cmd/millrace
+	MILLRACE_TEST_BINARY=$(CURDIR)/bin/millrace-portable \
+		$(GO_TEST) -tags portable -skip '$(CRASH_POINTS)' ./test/wire ./log ./index ./protocol ./internal/vfs
 
 # The time is for each target.
 FUZZTIME ?= 5m
 fuzz:
 	scripts/fuzz.sh $(FUZZTIME)
 
-# The crash points are left out: they take one step at a time, and half a minute. Simulated histories share nothing.
+# The race detector has nothing to find in a package that imports none of these, in the crash points or in the simulator.
+CONCURRENT = $(shell go list -f '{{.ImportPath}} {{.Imports}} {{.TestImports}} {{.XTestImports}}' \
+	./replication/... ./broker/... ./log/... ./index/... ./protocol/... ./internal/... | \
+	awk '/[[ \/](sync|atomic|errgroup|synctest|context|net|unsafe)[] ]/ {print $$1}')
 race:
-	CGO_ENABLED=1 go test -count=1 -p 4 -race -skip 'EveryChange|MissingSync|TestHistories' $(STORAGE)
+	CGO_ENABLED=1 $(GO_TEST) -p 4 -race -skip '$(CRASH_POINTS)|TestHistories' $(CONCURRENT)
 
 # Needs the right to make a memory control group. ARGS=-lifted shows the broker failing without its limits.
 .PHONY: overload
 overload:
-	go test -count=1 -tags overload -v ./test/overload -args $(ARGS)
+	$(GO_TEST) -tags overload -v ./test/overload -args $(ARGS)
 
 # make simulate HISTORIES=50000 ARGS="-from 2000000"
 HISTORIES ?= 1000000
 .PHONY: simulate
 simulate:
-	go test -count=1 -v -timeout 0 -run Histories ./replication/sim -histories $(HISTORIES) $(ARGS)
-	go test -count=1 -timeout 30m -run Planted ./replication/sim -plant
+	$(GO_TEST) -v -timeout 0 -run Histories ./replication/sim -histories $(HISTORIES) $(ARGS)
+	$(GO_TEST) -timeout 30m -run Planted ./replication/sim -plant
 
 # Needs root, and the release's commit in the repository.
 .PHONY: upgrade-test
 upgrade-test:
-	go test -count=1 -tags upgrade -parallel 3 -timeout 15m ./test/upgrade
+	$(GO_TEST) -tags upgrade -parallel 3 -timeout 15m ./test/upgrade
 
 model:
 	scripts/check-model.sh
 
 # make torture ARGS="-seed 7 -duration 5m -faults power,pause"
 torture:
-	go build -o bin/millrace-tortured ./cmd/millrace
-	MILLRACE_TEST_BINARY=bin/millrace-tortured go run ./test/torture $(ARGS)
+	go run ./test/torture $(ARGS)
 
 # Passes only if the harness finds the loss in a build that lacks the rule for lost tails.
 torture-proof:
 	go build -tags unguarded -o bin/millrace-unguarded ./cmd/millrace
 	MILLRACE_TEST_BINARY=bin/millrace-unguarded go run ./test/torture -seed 1 -duration 30s -faults last-copy -expect lost
 
-lint: $(LINTER) vulncheck
+.PHONY: lint lint-go lint-other
+lint: lint-go lint-other
+
+# The second vet and lint see the files that a tag puts in place of others, and the third the one nested module.
+# The build for macOS only has to compile, so it is not optimized.
+ALTERNATIVES = $(sort $(dir $(shell grep -rlE --include='*.go' '^//go:build (!linux .. )?(portable|unguarded)' .)))
+lint-go: $(LINTER) vulncheck
 	@unformatted="$$(gofmt -l .)"; test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
 	go mod tidy -diff
-	go vet -tags compat,dist,upgrade ./...
-	go vet -tags portable ./internal/...
-	go vet -tags browser ./test/console
-	go vet -tags overload ./test/overload
-	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/millrace
+	go vet -tags browser,compat,dist,overload,upgrade ./...
+	go vet -tags portable,unguarded $(ALTERNATIVES)
+	go vet -C bench/peer/nats .
 	$(LINTER) run
-	$(LINTER) run --build-tags portable ./internal/...
+	$(LINTER) run --build-tags portable,unguarded $(ALTERNATIVES)
+	cd bench/peer/nats && $(LINTER) run
+	GOOS=darwin GOARCH=arm64 go build -gcflags 'all=-N -l -dwarf=false' -ldflags -s -o /dev/null ./cmd/millrace
+
+lint-other:
 	shellcheck .ci/run scripts/*.sh scripts/package/*.sh
 	scripts/lint-clients.sh
 	scripts/lint-console.sh
 
+# Fetches the other clients and their linters, which the targets that need them would otherwise do.
+.PHONY: downloads
+downloads:
+	scripts/fetch-kafka.sh --apps
+	scripts/fetch-clients.sh --linters
+
 $(LINTER):
-	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
+	GOBIN=$(@D) go install -ldflags -s github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
 	cp $(@D)/golangci-lint $@
 
 # make vulncheck VULNDB=file:///srv/vulndb
@@ -97,7 +127,7 @@ vulncheck: $(VULNCHECK)
 	@scripts/lint-vulnerabilities.sh $(VULNCHECK) "$(VULNDB)" ./...
 
 $(VULNCHECK):
-	GOBIN=$(@D) go install golang.org/x/vuln/cmd/govulncheck@$(VULNCHECK_VERSION)
+	GOBIN=$(@D) go install -ldflags -s golang.org/x/vuln/cmd/govulncheck@$(VULNCHECK_VERSION)
 	cp $(@D)/govulncheck $@
 
 install: build
@@ -113,54 +143,41 @@ dist: $(NFPM)
 dist-test: PLATFORMS ?= linux/$(shell go env GOHOSTARCH)
 dist-test:
 	$(MAKE) dist PLATFORMS="$(PLATFORMS)"
-	go test -count=1 -tags dist -timeout 20m ./test/dist $(ARGS)
+	$(GO_TEST) -tags dist -timeout 20m ./test/dist $(ARGS)
 
 $(NFPM):
-	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+	GOBIN=$(@D) go install -ldflags -s github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 	cp $(@D)/nfpm $@
 
 # MILLRACE_TEST_TARGET=kafka make compat runs the same scenarios against Apache Kafka.
 compat:
 	scripts/fetch-kafka.sh --apps
 	scripts/fetch-clients.sh
-	go test -count=1 -tags compat -timeout 15m ./test/compat
-	go test -count=1 -tags compat ./test/differential
+	$(GO_TEST) -tags compat -timeout 15m ./test/compat
+	$(GO_TEST) -tags compat ./test/differential
 
 # These two need Chromium.
 .PHONY: console-test bench-console
 console-test:
-	MILLRACE_TEST_SCREENSHOTS=$(CURDIR)/bin/screenshots go test -count=1 -tags browser ./test/console
+	MILLRACE_TEST_SCREENSHOTS=$(CURDIR)/bin/screenshots $(GO_TEST) -tags browser ./test/console
 
 # make bench-console ARGS="-nodes 1 -topics 1 -partitions 10000"
 bench-console:
 	go test -tags browser -run '^$$' -bench Open -benchtime 10x ./test/console -args $(ARGS)
 
 # make bench ARGS=-help
+.PHONY: bench
 bench:
 	@scripts/fetch-kafka.sh
 	@scripts/fetch-peers.sh
 	@scripts/bench.sh $(ARGS)
 
-bench-durable:
-	@scripts/fetch-kafka.sh
-	@scripts/bench.sh durable $(ARGS)
-
-bench-cluster:
-	@scripts/fetch-kafka.sh
-	@scripts/bench.sh cluster $(ARGS)
-
 # make bench-cache ARGS=-targets
-bench-cache:
+BENCH_SUITES := $(addprefix bench-,durable cluster cache groups txn)
+.PHONY: $(BENCH_SUITES)
+$(BENCH_SUITES): bench-%:
 	@scripts/fetch-kafka.sh
-	@scripts/bench.sh cache $(ARGS)
-
-bench-groups:
-	@scripts/fetch-kafka.sh
-	@scripts/bench.sh groups $(ARGS)
-
-bench-txn:
-	@scripts/fetch-kafka.sh
-	@scripts/bench.sh txn $(ARGS)
+	@scripts/bench.sh $* $(ARGS)
 
 clean:
 	rm -rf bin dist
