@@ -36,7 +36,7 @@ func smallDisks(t *testing.T, nodes ...int) map[int]string {
 // squat takes every free byte of a node's disk, as another program might, until free is called.
 func (c *cluster) squat(node int) (free func()) {
 	c.t.Helper()
-	path := filepath.Join(c.Node(node).DataDir, ".squatter")
+	path := filepath.Join(c.Node(node).DataDir, ".filler")
 	if err := os.WriteFile(path, make([]byte, smallDiskBytes), 0o600); !errors.Is(err, syscall.ENOSPC) {
 		c.t.Fatalf("filling the disk gave %v", err)
 	}

@@ -128,7 +128,7 @@ func TestMarkersAreWrittenBelowTheFloor(t *testing.T) {
 	for _, dir := range options.DataDirs { // the floor is a quarter of so small a disk
 		free, _, err := vfs.Space(dir)
 		must(t, err)
-		must(t, os.WriteFile(filepath.Join(dir, ".squatter"), make([]byte, free-smallDiskBytes/6), 0o600))
+		must(t, os.WriteFile(filepath.Join(dir, ".filler"), make([]byte, free-smallDiskBytes/6), 0o600))
 	}
 	eventually(t, "the partition refuses the smallest record", func() error {
 		_, err := events.produce(events.leader(0), plain([]byte("late")))

@@ -21,8 +21,8 @@ const (
 	Kafka    Kind = "kafka"
 )
 
-// patience bounds a start or a stop. A JVM on a busy machine needs much of it.
-const patience = 2 * time.Minute
+// processTimeout bounds a start or a stop. A JVM on a busy machine needs much of it.
+const processTimeout = 2 * time.Minute
 
 // Target is the broker that scenarios run against: Millrace, unless MILLRACE_TEST_TARGET is "kafka".
 func Target() Kind {
@@ -97,6 +97,12 @@ func (b *Broker) prepare(m membership) (err error) {
 // UseBinary has a Millrace node run another program from its next launch on, as after an upgrade.
 func (b *Broker) UseBinary(path string) error {
 	b.options.Binary = path
+	return b.prepare(b.membership)
+}
+
+// UseSettings replaces a Millrace node's Options.Settings from its next launch on.
+func (b *Broker) UseSettings(settings map[string]string) error {
+	b.options.Settings = settings
 	return b.prepare(b.membership)
 }
 
@@ -178,7 +184,7 @@ func (b *Broker) Wait() error {
 	select {
 	case <-b.exited:
 		return b.exitErr
-	case <-time.After(patience):
+	case <-time.After(processTimeout):
 		return errors.New("the broker did not exit")
 	}
 }
@@ -219,9 +225,10 @@ func (b *Broker) Running() bool {
 	}
 }
 
-// signal reaches the process group, so that a wrapper and its broker both get it.
+// signal signals the process group, so that a wrapper and its broker both get it.
 func (b *Broker) signal(sig syscall.Signal) (running bool) {
-	if running = b.Running(); running {
+	running = b.Running()
+	if running {
 		_ = syscall.Kill(-b.process.Pid, sig) // fails only if the process has just exited
 	}
 	return running
@@ -234,6 +241,13 @@ func (b *Broker) Output() string {
 		return err.Error()
 	}
 	return string(output)
+}
+
+// LastOutput is the end of Output, for the report of a failure.
+func (b *Broker) LastOutput() string {
+	const shownBytes = 8000
+	output := b.Output()
+	return output[max(0, len(output)-shownBytes):]
 }
 
 func (b *Broker) outputPath() string { return filepath.Join(b.options.Dir, "output.txt") }

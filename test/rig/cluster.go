@@ -14,16 +14,16 @@ import (
 type ClusterOptions struct {
 	Options // for every node; each gets a directory of its own below Dir, and DataDir is ignored
 
-	Nodes    int            // that found the cluster; one makes a lone node that others may join
+	Nodes    int            // the initial voters; one makes a single node that others may join
 	Racks    map[int]string // by node id, joiners included
 	DataDirs map[int]string // likewise; a node without one keeps its data below Dir
 
 	// Route, if set, gives the address that node from is told for node to, which listens on addr.
-	// It is how a test puts proxies between Millrace nodes. A founder's own entry is asked for too.
+	// It is how a test puts proxies between Millrace nodes. An initial voter's own entry is asked for too.
 	Route func(from, to int, addr string) string
 }
 
-// Cluster is a set of nodes. Kafka's founders are brokers and controllers at once. It is not safe
+// Cluster is a set of nodes. Kafka's initial voters are brokers and controllers at once. It is not safe
 // for concurrent use.
 type Cluster struct {
 	Nodes []*Broker // in order of id, running or not
@@ -33,12 +33,12 @@ type Cluster struct {
 
 // membership is what a node is told about its cluster. A broker outside one has the zero value.
 type membership struct {
-	founders []string // as ID@HOST:PORT
+	voters   []string // as ID@HOST:PORT
 	contacts []string // the peer addresses that a joiner asks
 	rack     string
 }
 
-func (m membership) clustered() bool { return len(m.founders) > 0 }
+func (m membership) clustered() bool { return len(m.voters) > 0 }
 
 func (m membership) joins() bool { return len(m.contacts) > 0 }
 
@@ -75,6 +75,9 @@ func StartCluster(options ClusterOptions) (*Cluster, error) {
 	return c, c.Run()
 }
 
+// ClusterOf wraps a broker that was prepared alone.
+func ClusterOf(b *Broker) *Cluster { return &Cluster{Nodes: []*Broker{b}} }
+
 func (c *Cluster) addNode() (*Broker, error) {
 	id, options := len(c.Nodes)+1, c.options.Options
 	options.Dir, options.DataDir = filepath.Join(options.Dir, fmt.Sprintf("node-%d", id)), c.options.DataDirs[id]
@@ -96,7 +99,7 @@ func (c *Cluster) membershipOf(b *Broker) membership {
 			addr = c.options.Route(b.ID, other.ID, addr)
 		}
 		if other.ID <= c.options.Nodes {
-			m.founders = append(m.founders, peerEntry(other.ID, addr))
+			m.voters = append(m.voters, peerEntry(other.ID, addr))
 		}
 		if b.ID > c.options.Nodes && other != b {
 			m.contacts = append(m.contacts, addr)

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// leftMounts names the mount namespace that a test binary has left.
-const leftMounts = "MILLRACE_TEST_LEFT_MOUNTS"
+// parentMounts is the variable in which IsolateMounts names the mount namespace that it has left.
+const parentMounts = "MILLRACE_TEST_LEFT_MOUNTS"
 
 func mountNamespace() string {
 	name, _ := os.Readlink("/proc/self/ns/mnt")
@@ -22,7 +22,7 @@ func mountNamespace() string {
 
 // CanMount reports whether IsolateMounts has given this process a mount namespace of its own.
 func CanMount() bool {
-	left, own := os.Getenv(leftMounts), mountNamespace()
+	left, own := os.Getenv(parentMounts), mountNamespace()
 	return left != "" && own != "" && own != left
 }
 
@@ -30,15 +30,15 @@ func CanMount() bool {
 // returns in that second run, and where the system allows no such thing. Call it first in TestMain.
 func IsolateMounts() {
 	self, err := os.Executable()
-	if err != nil || os.Getenv(leftMounts) != "" || mountNamespace() == "" {
+	if err != nil || os.Getenv(parentMounts) != "" || mountNamespace() == "" {
 		return
 	}
 	cmd := exec.Command(self, os.Args[1:]...)
-	cmd.Stdout, cmd.Stderr, cmd.Env = os.Stdout, os.Stderr, append(os.Environ(), leftMounts+"="+mountNamespace())
+	cmd.Stdout, cmd.Stderr, cmd.Env = os.Stdout, os.Stderr, append(os.Environ(), parentMounts+"="+mountNamespace())
 	// With Unshareflags, Go also makes every mount private, so that nothing propagates back.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
 	if cmd.Start() == nil {
-		_ = cmd.Wait() // the status says it all
+		_ = cmd.Wait() // the exit code passes a failure on
 		os.Exit(cmd.ProcessState.ExitCode())
 	}
 }
@@ -95,7 +95,7 @@ func runTool(name string, args ...string) error {
 func (d *Disk) Unmount() error {
 	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
 		// A child that another test is starting holds this process's descriptors for a moment.
-		if err := unix.Unmount(d.Path, 0); !errors.Is(err, unix.EBUSY) || time.Since(start) > patience {
+		if err := unix.Unmount(d.Path, 0); !errors.Is(err, unix.EBUSY) || time.Since(start) > processTimeout {
 			return err
 		}
 	}
@@ -103,14 +103,18 @@ func (d *Disk) Unmount() error {
 
 // Fill takes every free block, as another program might, until free is called.
 func (d *Disk) Fill() (free func() error, err error) {
-	f, err := os.Create(filepath.Join(d.Path, ".squatter"))
+	f, err := os.Create(filepath.Join(d.Path, ".filler"))
 	if err != nil {
 		return nil, err
 	}
 	for taken, step := int64(0), int64(64<<20); step >= 4096 && err == nil; {
-		if err = unix.Fallocate(int(f.Fd()), 0, taken, step); errors.Is(err, unix.ENOSPC) {
+		err = unix.Fallocate(int(f.Fd()), 0, taken, step)
+		if errors.Is(err, unix.ENOSPC) {
 			step, err = step/4, nil
-		} else if taken += step; errors.Is(err, unix.EINTR) {
+			continue
+		}
+		taken += step
+		if errors.Is(err, unix.EINTR) {
 			err = nil
 		}
 	}

@@ -20,6 +20,9 @@ func CacheDir() string {
 	return filepath.Join(os.Getenv("HOME"), ".cache", "millrace")
 }
 
+// QuickJVM makes Kafka start sooner and stay small, for tests that do not measure its speed.
+var QuickJVM = []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx1g"}
+
 // KafkaClasspath is the class path of the reference Kafka, its clients and its tools.
 func KafkaClasspath() (string, error) {
 	dir := filepath.Join(CacheDir(), "kafka")
@@ -35,11 +38,11 @@ func (b *Broker) prepareKafka() ([]string, error) {
 		return nil, err
 	}
 	m := b.membership
-	replicas := strconv.Itoa(min(max(len(m.founders), 1), 3))
+	replicas := strconv.Itoa(min(max(len(m.voters), 1), 3))
 	settings := map[string]string{
 		"process.roles":             "broker,controller",
 		"node.id":                   strconv.Itoa(b.ID),
-		"controller.quorum.voters":  cmp.Or(strings.Join(m.founders, ","), "1@"+b.PeerAddr),
+		"controller.quorum.voters":  cmp.Or(strings.Join(m.voters, ","), "1@"+b.PeerAddr),
 		"listeners":                 "PLAINTEXT://" + b.Addr + ",CONTROLLER://" + b.PeerAddr,
 		"controller.listener.names": "CONTROLLER",
 		"log.dirs":                  b.DataDir,
@@ -51,7 +54,7 @@ func (b *Broker) prepareKafka() ([]string, error) {
 		"group.initial.rebalance.delay.ms":         "0",
 	}
 	if m.joins() {
-		// The quorum is static, so a latecomer can be no controller.
+		// The quorum is static, so a node that joins later cannot be a controller.
 		settings["process.roles"], settings["listeners"] = "broker", "PLAINTEXT://"+b.Addr
 	}
 	if m.rack != "" {

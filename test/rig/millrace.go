@@ -77,9 +77,9 @@ func (b *Broker) clusterFlags() []string {
 	switch {
 	case m.joins():
 		flags = append(flags, "--join", strings.Join(m.contacts, ","))
-	case len(m.founders) > 1:
-		flags = append(flags, "--peers", strings.Join(m.founders, ","))
-		if slices.Contains(m.founders, peerEntry(b.ID, b.PeerAddr)) {
+	case len(m.voters) > 1:
+		flags = append(flags, "--peers", strings.Join(m.voters, ","))
+		if slices.Contains(m.voters, peerEntry(b.ID, b.PeerAddr)) {
 			listen = nil
 		}
 	}

@@ -18,10 +18,10 @@ type Network struct {
 	closed  bool
 }
 
-// Link is the state of the connections that one node dials to another. The zero value is sound.
+// Link is the state of the connections that one node dials to another. The zero value passes everything at once.
 type Link struct {
 	Dead  bool          // holds back all that is sent either way, and closes nothing
-	Delay time.Duration // before each piece is passed on
+	Delay time.Duration // before each read is passed on
 }
 
 // Route returns the address of a new proxy for addr. It panics if it cannot listen.
@@ -33,21 +33,22 @@ func (n *Network) Route(from, to int, addr string) string {
 	if err != nil {
 		panic(err)
 	}
-	n.own(listener)
+	n.track(listener)
 	n.workers.Go(func() {
 		for {
 			caller, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			n.own(caller)
+			n.track(caller)
 			n.workers.Go(func() { n.connect(from, to, caller, addr) })
 		}
 	})
 	return listener.Addr().String()
 }
 
-func (n *Network) own(c io.Closer) {
+// track has Close close c.
+func (n *Network) track(c io.Closer) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.closers = append(n.closers, c); n.closed {
@@ -61,12 +62,12 @@ func (n *Network) connect(from, to int, caller net.Conn, addr string) {
 		_ = caller.Close()
 		return
 	}
-	n.own(callee)
-	n.workers.Go(func() { n.carry(from, to, callee, caller) })
-	n.carry(from, to, caller, callee)
+	n.track(callee)
+	n.workers.Go(func() { n.forward(from, to, callee, caller) })
+	n.forward(from, to, caller, callee)
 }
 
-func (n *Network) carry(from, to int, source, sink net.Conn) {
+func (n *Network) forward(from, to int, source, sink net.Conn) {
 	buffer := make([]byte, 32<<10)
 	for err := error(nil); err == nil; {
 		var size int

@@ -72,7 +72,7 @@ func (b *Broker) DelayDisk(calls DiskCalls, delay time.Duration, dirs ...string)
 		release()
 		return nil, errors.Join(fmt.Errorf("cannot trace node %d: %s", b.ID, lines.Text()), lines.Err())
 	}
-	// strace would keep the delayed threads of a broker that has exited, and so the process. The others' ends show that.
+	// While strace delays a thread, the broker's process cannot end. So strace is released when it reports any thread's exit.
 	go func() {
 		for lines.Scan() && !strings.Contains(lines.Text(), "+++ ") {
 		}
