@@ -37,9 +37,9 @@ $(BINARY_SUITES): $(if $(MILLRACE_TEST_BINARY),,test-binary)
 test-binary:
 	go build -o bin/millrace-under-test ./cmd/millrace
 
-# Packages start in the order given. Those that spend longest waiting go first, and the others compile meanwhile.
+# Many tests mostly wait, so more run at once than there are cores. The slowest packages start first, while the others compile.
 test:
-	$(GO_TEST) -p 5 ./test/cluster ./replication ./cmd/... ./broker ./test/... ./backup/... ./...
+	$(GO_TEST) -p 5 -parallel 6 ./test/cluster ./replication ./cmd/... ./broker ./test/... ./backup/... ./...
 
 # Runs the code for systems other than Linux on this one: the storage that calls it, and a broker built with it.
 .PHONY: portable-test
