@@ -1,12 +1,6 @@
-// Bench drives Millrace and its peers in turn, and prints their figures side by side as Markdown.
-// Progress goes to standard error. Run it through scripts/bench.sh, which gives it a network
-// namespace of its own.
-//
-// The first argument may name a suite; suite.go lists them, and each has its own flags. A standard
-// run also merges each case into bench/results.json, and redraws docs/performance.md from that.
-// The argument "render" does only the latter.
-//
-// To tune, run one case alone: -brokers millrace -cases base -rounds 1 -time 5s -profile DIR.
+// Bench drives Millrace and its peers in turn, and prints their figures side by side as Markdown. Progress goes to
+// standard error. Run it through scripts/bench.sh, which gives it a network namespace of its own. README.md has the
+// suites and their methods.
 //
 // A missed target is reported and is no error, and nor is a peer that cannot run. An error code from
 // Millrace, or a difference between what was written to it and what was read, gives status 1.
@@ -17,21 +11,33 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
 
+	"millrace/bench/harness"
 	"millrace/bench/limit"
+	"millrace/bench/report"
+	"millrace/bench/suites/cache"
+	"millrace/bench/suites/cluster"
+	"millrace/bench/suites/compare"
+	"millrace/bench/suites/groups"
+	"millrace/bench/suites/txn"
+	"millrace/bench/suites/wide"
+	"millrace/test/rig"
 )
+
+// suites lists the default first.
+var suites = []*harness.Suite{
+	&compare.Suite, &compare.Durable, &cluster.Suite, &cache.Suite, &groups.Suite, &txn.Suite, &wide.Suite, &wide.Storm,
+}
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	err := run(ctx, os.Args[1:])
 	if ctx.Err() != nil {
 		err = errors.New("interrupted")
 	}
@@ -42,57 +48,78 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, args []string, stdout, stderr io.Writer) (err error) {
-	if len(args) == 1 && args[0] == "render" {
-		return renderSaved()
+func run(ctx context.Context, args []string) error {
+	switch {
+	case len(args) == 1 && args[0] == "render":
+		return render()
+	// Some cases run this program again, as a process of their own.
+	case len(args) == 2 && limit.Programs[args[0]] != nil:
+		return limit.Serve(ctx, limit.Programs[args[0]], args[1], os.Stdout)
+	case len(args) == 2 && args[0] == cache.Replayer:
+		return cache.ServeReplays(ctx, args[1], os.Stdin, os.Stdout)
 	}
-	if len(args) == 2 && limit.Programs[args[0]] != nil {
-		return limit.Serve(ctx, limit.Programs[args[0]], args[1], stdout)
-	}
-	if len(args) == 2 && args[0] == replayerName {
-		return serveReplays(ctx, args[1], os.Stdin, stdout)
-	}
-	o, err := parseOptions(args, stdout)
+	o, err := harness.ParseOptions(suites, args, os.Stdout)
 	if err != nil {
 		return err
 	}
-	dir, err := makeScratch(o.dir)
+	dir, err := makeScratch(o.Dir)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	s := &harness.Session{Options: o, Dir: dir, Progress: os.Stderr, Began: time.Now()}
+	err = measure(ctx, s, strings.Join(append([]string{"scripts/bench.sh"}, args...), " "))
+	return errors.Join(err, os.RemoveAll(dir))
+}
 
-	var setup, report page
-	if err := setup.hardware(o, dir); err != nil {
+// measure runs the session's suite, and prints whatever it has measured, even after a failure.
+func measure(ctx context.Context, s *harness.Session, command string) error {
+	o, layout := s.Options, s.Options.Suite.Layout
+	setup, err := s.Setup()
+	if err != nil {
 		return err
 	}
-	whole := *o // the saved method has to cover the cases of earlier runs too
-	whole.phases = o.suite.phases
-	setup.method(&whole)
-	s := session{options: o, dir: dir, progress: stderr, began: time.Now(), interrupted: ctx.Err}
-	command := strings.Join(slices.Concat([]string{"scripts/bench.sh"}, args), " ")
-	if o.save {
-		results, err := openStore(o.suite, command, setup.String())
+	if o.Save {
+		store, err := openStore()
 		if err != nil {
 			return err
 		}
-		s.save = results.save
-		s.say("each case is saved to %s as it ends", resultsPath)
+		s.Save = func(t report.Table) error {
+			t.Command = command
+			return store.Save(layout, o.Suite.Phases, setup, t)
+		}
+		s.Say("each case is saved to bench/%s as it ends", report.ResultsFile)
 	}
-	err = o.suite.measure(ctx, &s)
-	s.say("done")
-	if len(s.tables) == 0 {
+	err = o.Run(ctx, s)
+	s.Say("done")
+	if len(s.Tables) == 0 {
 		return err
 	}
-	if o.save || len(o.brokers) > 1 || o.suite.alone {
-		report.line("Command: `%s`.\n\n%s", command, &setup)
-		report.verdicts(o.suite, s.tables)
+	var p report.Page
+	if o.Save || len(o.Brokers) > 1 || o.Suite.MillraceOnly {
+		p.Line("Command: `%s`.\n\n%s", command, setup)
+		p.Targets(layout, s.Tables)
 	}
-	for _, t := range s.tables {
-		report.results(t)
+	for _, t := range s.Tables {
+		p.Results(t, layout.Rows)
 	}
-	_, printErr := io.WriteString(stdout, report.String())
+	_, printErr := fmt.Print(p.String())
 	return errors.Join(err, printErr)
+}
+
+func openStore() (*report.Store, error) {
+	root, err := rig.ProjectRoot()
+	if err != nil {
+		return nil, err
+	}
+	return report.OpenStore(filepath.Join(root, "bench"))
+}
+
+func render() error {
+	store, err := openStore()
+	for i := 0; i < len(suites) && err == nil; i++ {
+		err = store.Render(suites[i].Layout)
+	}
+	return err
 }
 
 // makeScratch returns the new directory's path in the form in which /proc shows it.

@@ -6,16 +6,17 @@ import (
 	"strings"
 	"testing"
 
+	"millrace/bench/harness"
 	"millrace/test/rig"
 )
 
 func TestFlagsChooseWhatRuns(t *testing.T) {
-	o, err := parseOptions(strings.Fields("cluster -brokers kafka,millrace -phases disk -batch-sizes 4KiB,1MB -set a=b=c"), io.Discard)
+	o, err := harness.ParseOptions(suites, strings.Fields("cluster -brokers kafka,millrace -phases disk -batch-sizes 4KiB,1MB -set a=b=c"), io.Discard)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if !slices.Equal(o.brokers, allBrokers) || !slices.Equal(o.phases, []phase{phaseDisk}) ||
-		!slices.Equal(o.batchBytes, []byteSize{4096, 1e6}) || o.settings[rig.Millrace]["a"] != "b=c" || o.settings[rig.Kafka]["a"] != "" {
+	if !slices.Equal(o.Brokers, harness.MillraceAndKafka) || !slices.Equal(o.Phases, []string{"disk"}) ||
+		!slices.Equal(o.BatchBytes, []harness.Size{4096, 1e6}) || o.Settings[rig.Millrace]["a"] != "b=c" || o.Settings[rig.Kafka]["a"] != "" {
 		t.Errorf("got %+v", o)
 	}
 }
@@ -33,7 +34,7 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		"txn -producers 1,0":        "want positive numbers",
 		"fetch":                     `unexpected argument "fetch"`,
 	} {
-		if _, err := parseOptions(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := harness.ParseOptions(suites, strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)
 		}
 	}
@@ -44,7 +45,7 @@ func TestOnlyAStandardRunIsSavedUnasked(t *testing.T) {
 		"": true, "-cases base,small": true, "cache -targets": true, "-rounds 3 -save": true,
 		"-brokers millrace": false, "-set a=b": false, "-time 5s": false, "-save=false": false,
 	} {
-		if o, err := parseOptions(strings.Fields(args), io.Discard); err != nil || o.save != want {
+		if o, err := harness.ParseOptions(suites, strings.Fields(args), io.Discard); err != nil || o.Save != want {
 			t.Errorf("%q: got %+v and %v, want save=%t", args, o, err, want)
 		}
 	}

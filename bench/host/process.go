@@ -30,6 +30,19 @@ func (ps Processes) CPUTime() (sum time.Duration, err error) {
 	return sum, nil
 }
 
+// CPUDuring runs work, and returns the CPU time that the set spent meanwhile.
+func (ps Processes) CPUDuring(work func() error) (time.Duration, error) {
+	before, err := ps.CPUTime()
+	if err != nil {
+		return 0, err
+	}
+	if err := work(); err != nil {
+		return 0, err
+	}
+	after, err := ps.CPUTime()
+	return after - before, err
+}
+
 // Highest is the largest reading in the set.
 func (ps Processes) Highest(read func(Process) (int64, error)) (highest int64, err error) {
 	for _, p := range ps {

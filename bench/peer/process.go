@@ -20,8 +20,8 @@ import (
 	"millrace/bench/host"
 )
 
-// patience bounds the wait for a driver's answer.
-const patience = 5 * time.Minute
+// answerTimeout bounds the wait for a driver's answer.
+const answerTimeout = 5 * time.Minute
 
 // Process is a running server or driver.
 type Process struct {
@@ -80,7 +80,7 @@ func (p *Process) Ask(ctx context.Context, words ...string) (string, error) {
 
 // Answer returns what follows the next "ok". It kills a process that takes too long.
 func (p *Process) Answer(ctx context.Context) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = p.cmd.Process.Kill() })()
 	for {

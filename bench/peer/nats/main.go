@@ -130,7 +130,8 @@ func (d *driver) publish(ctx context.Context, next func(producer, sent int) []by
 			for more := true; more || len(window) > 0; {
 				if sent := counts[i] + len(window); more && len(window) < d.inFlight {
 					value := next(i, sent)
-					if more = value != nil; !more {
+					if value == nil {
+						more = false
 						continue
 					}
 					ack, err := producer.PublishAsync(d.streams[(i+sent)%len(d.streams)], value)
@@ -182,7 +183,8 @@ func (d *driver) read(ctx context.Context) (records int, err error) {
 				return 0, err
 			}
 			for message := range batch.Messages() {
-				if left--; bytes.Equal(message.Data(), d.value) {
+				left--
+				if bytes.Equal(message.Data(), d.value) {
 					records++
 				}
 			}
