@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
 	"os"
 	"syscall"
@@ -19,11 +20,11 @@ type Range struct {
 	Pacer    Pacer // nil unless the range is to be sent in steps
 }
 
-// ErrSource marks a failure of Send that lies with the file and not with the connection.
+// ErrSource marks a failure of Send that lies with the file and not with the connection. An *fs.PathError names the file.
 var ErrSource = errors.New("cannot read the file being sent")
 
 func (r Range) sourceError(err error) error {
-	return fmt.Errorf("%w: %s at byte %d: %w", ErrSource, r.File.Name(), r.Position, err)
+	return fmt.Errorf("%w at byte %d: %w", ErrSource, r.Position, &fs.PathError{Op: "read", Path: r.File.Name(), Err: err})
 }
 
 // Read fills p from the start of the range.
