@@ -55,7 +55,7 @@ linters:
           deny:
             - {pkg: github.com/hashicorp/raft, desc: only replication/raftlib sees hashicorp/raft}
         lower:
-          files: ["**/log/**", "**/index/**", "**/protocol/**", "**/internal/**", "!**/cmd/**"]
+          files: ["**/log/**", "**/index/**", "**/protocol/**", "**/internal/**", "!**/cmd/**", "!**/replication/**"]
           deny:
             - {pkg: millrace/broker, desc: storage and protocol stand alone}
             - {pkg: millrace/replication, desc: storage and protocol stand alone}
@@ -93,6 +93,7 @@ linters:
             - {pkg: millrace/replication/transport, desc: the cores do no I/O}
             - {pkg: millrace/replication/statedb, desc: the cores do no I/O}
             - {pkg: millrace/replication/raftlib, desc: the cores do no I/O}
+            - {pkg: millrace/replication/internal, desc: the cores do no I/O}
             - {pkg: os, desc: the cores do no I/O}
             - {pkg: net, desc: the cores do no I/O}
             - {pkg: sync, desc: the cores have no lock or goroutine}

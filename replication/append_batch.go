@@ -27,30 +27,31 @@ type Proposal struct {
 // then caches them in larger pieces, which are cheaper both to fill and to send.
 func (r *Replica) AppendAll(all []*Proposal) {
 	for len(all) > 0 {
-		settled := r.appendJoined(all)
-		if settled == 0 {
+		done := r.appendJoined(all)
+		if done == 0 {
 			all[0].Receipt, all[0].Err = r.Append(all[0].Data, all[0].Header)
-			settled = 1
+			done = 1
 		}
-		all = all[settled:]
+		all = all[done:]
 	}
 }
 
-// appendJoined settles some of the first proposals with one write. It leaves every refusal and repeat to Append.
-func (r *Replica) appendJoined(all []*Proposal) (settled int) {
+// appendJoined stores some of the first proposals with one write, and returns how many have an outcome.
+// It leaves every refusal and repeat to Append.
+func (r *Replica) appendJoined(all []*Proposal) (done int) {
 	count, size := 0, int64(0)
 	for ; count < min(len(all), maxJoined) && size+all[count].Header.Size <= MaxJoinedBytes; count++ {
 		size += all[count].Header.Size
 	}
-	if count < 2 || r.admit(size, r.options.Essential) != nil {
+	if count < 2 || r.awaitDisk(size, r.base.Internal) != nil {
 		return 0
 	}
-	r.beginProposal()
-	defer r.endProposal()
-	r.mu.Lock()
-	l, before := r.mu.leader, r.viewLocked().LastIndex()
+	r.base.BeginProposal()
+	defer r.base.EndProposal()
+	r.base.Mu.Lock()
+	l, before := r.role.leader, r.store.ViewLocked().LastIndex()
 	headers := r.admitRunLocked(all[:count], make([]batch.Header, 0, 8))
-	r.mu.Unlock()
+	r.base.Mu.Unlock()
 	if len(headers) == 0 {
 		return 0
 	}
@@ -61,18 +62,19 @@ func (r *Replica) appendJoined(all []*Proposal) (settled int) {
 		all[i].Data.Stamp(h.BaseOffset, h.LeaderEpoch)
 		data = append(data, all[i].Data...)
 	}
-	err := r.storeBatches(data, time.Now().UnixMilli(), headers...)
+	err := r.store.AppendBatches(data, time.Now().UnixMilli(), headers...)
 	written := len(headers)
 	if err != nil { // those before a roll may be in the log
-		r.mu.Lock()
-		written = min(int(r.viewLocked().LastIndex()-before), written-1)
-		r.mu.Unlock()
+		r.base.Mu.Lock()
+		written = min(int(r.store.ViewLocked().LastIndex()-before), written-1)
+		r.base.Mu.Unlock()
 	}
 	for i, h := range headers[:written] {
-		all[i].Receipt, all[i].Err = Receipt{Header: h, leader: l, index: before + uint64(i) + 1}, nil
+		all[i].Receipt, all[i].Err = l.Receipt(before+uint64(i)+1), nil
+		all[i].Receipt.Header = h
 	}
 	if written > 0 {
-		_ = l.stored(before+uint64(written), nil)
+		l.CountOwnCopy(before + uint64(written))
 	}
 	for _, p := range all[written:len(headers)] {
 		p.Receipt, p.Err = Receipt{}, err
@@ -82,17 +84,17 @@ func (r *Replica) appendJoined(all []*Proposal) (settled int) {
 
 // admitRunLocked gives offsets to the first batches, as far as each is new and in order after those before it.
 func (r *Replica) admitRunLocked(run []*Proposal, admitted []batch.Header) []batch.Header {
-	if r.writableLocked(r.options.Essential) != nil {
+	if r.writableLocked(r.base.Internal) != nil {
 		return nil
 	}
-	r.mu.uncommitted = slices.Grow(r.mu.uncommitted, len(run))
-	ahead, next := r.mu.uncommitted, r.endLocked().Offset
+	r.store.Uncommitted = slices.Grow(r.store.Uncommitted, len(run))
+	ahead, next := r.store.Uncommitted, r.store.EndLocked().Offset
 	for _, p := range run {
 		h := p.Header
-		if _, repeat, err := r.options.Machine.Admit(h, ahead); err != nil || repeat {
+		if _, repeat, err := r.store.Machine.Admit(h, ahead); err != nil || repeat {
 			break
 		}
-		h.BaseOffset, h.LeaderEpoch = next, int32(r.mu.leader.Term)
+		h.BaseOffset, h.LeaderEpoch = next, int32(r.role.leader.Term)
 		ahead, admitted, next = append(ahead, h), append(admitted, h), h.NextOffset()
 	}
 	return admitted

@@ -103,7 +103,7 @@ func (c *cluster) running() (nodes []*Node) {
 	return nodes
 }
 
-func (c *cluster) replica(id NodeID) *Replica { return c.node(id).replica(testGroup) }
+func (c *cluster) replica(id NodeID) *Replica { return c.node(id).replicas.get(testGroup) }
 
 func (c *cluster) start(ids ...NodeID) {
 	c.t.Helper()
@@ -121,7 +121,8 @@ func (c *cluster) start(ids ...NodeID) {
 		}
 		for _, group := range c.groups {
 			replica := testOptions()
-			if replica.Group = group; slices.Contains(c.founders, n.self) {
+			replica.Group = group
+			if slices.Contains(c.founders, n.self) {
 				replica.Founders.Voters, replica.FirstLeads = c.founders, c.firstLeads
 			}
 			_, err := n.OpenReplica(replica)
@@ -204,7 +205,7 @@ func (c *cluster) heal() {
 func (c *cluster) leaderOf(group string, among ...NodeID) (leader *Replica) {
 	var latest int32
 	for _, n := range c.running() {
-		if r := n.replica(group); r != nil && (among == nil || slices.Contains(among, n.self.Node)) {
+		if r := n.replicas.get(group); r != nil && (among == nil || slices.Contains(among, n.self.Node)) {
 			if status := r.Status(); status.Err == nil && status.Epoch > latest {
 				leader, latest = r, status.Epoch
 			}
@@ -237,7 +238,7 @@ func (c *cluster) elect(id NodeID) *Replica {
 		}
 		return report.Leads && !slices.ContainsFunc(report.Followers, func(f Copy) bool {
 			n := c.node(f.Member.Node)
-			return n != nil && !n.replica(testGroup).CaughtUp()
+			return n != nil && !n.replicas.get(testGroup).CaughtUp()
 		})
 	})
 	return c.replica(id)
@@ -247,7 +248,7 @@ func (c *cluster) elect(id NodeID) *Replica {
 func (c *cluster) converge(want []string, ids ...NodeID) {
 	c.t.Helper()
 	for _, n := range c.running() {
-		if r := n.replica(testGroup); ids == nil || slices.Contains(ids, n.self.Node) {
+		if r := n.replicas.get(testGroup); ids == nil || slices.Contains(ids, n.self.Node) {
 			eventually(c.t, fmt.Sprint("node ", n.self.Node, " has caught up"), func() bool {
 				status := r.Status()
 				return (status.Err == nil || status.Following) && status.HighWatermark == status.End && int(status.End) == len(want)
@@ -273,7 +274,7 @@ func (c *cluster) awaits(id, absent NodeID) {
 func (c *cluster) aim(version uint64, voters ...NodeID) {
 	c.t.Helper()
 	for _, n := range c.running() {
-		n.replica(testGroup).Aim(Membership{Voters: members(voters...), Version: version})
+		n.replicas.get(testGroup).Aim(Membership{Voters: members(voters...), Version: version})
 	}
 	eventually(c.t, "the target is reached", func() bool { return c.leader().Reached(version) })
 }
@@ -287,8 +288,8 @@ func trim(t *testing.T, r *Replica) {
 }
 
 func locked[T any](r *Replica, read func() T) T {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
 	return read()
 }
 

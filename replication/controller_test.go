@@ -92,7 +92,7 @@ func TestControllerSyncsWhatACrashLeftUnsynced(t *testing.T) {
 	c.crash(1, 3)
 	r := all[2].Replica()
 	report := r.Report()
-	must(t, r.log().Append(stamped(report.End, report.LastTerm, "{}"), time.Now().UnixMilli()))
+	must(t, r.store.Log().Append(stamped(report.End, report.LastTerm, "{}"), time.Now().UnixMilli()))
 	c.crash(2)
 	c.start(2)
 	c.cutPower(2)

@@ -90,7 +90,7 @@ func (f *follows) acknowledged(synced bool) {
 
 func (f *follows) send(request wire.AppendRequest, data []byte) error {
 	f.tell()
-	if reply := f.r.receive(member(1), request, data); reply.Result != wire.Accepted {
+	if reply := f.r.role.receive(member(1), request, data); reply.Result != wire.Accepted {
 		return fmt.Errorf("%+v got %+v", request, reply)
 	}
 	f.acknowledged(request.Meta != nil)
@@ -144,7 +144,7 @@ func (f *follows) install() error {
 		data := stamped(first.Offset+i, term, values[i:i+2]...)
 		stream = slices.Concat(stream, wire.Frame(wire.Chunk{Segment: first.Offset + i, Length: int64(len(data))}), data)
 	}
-	err := f.n.receiveLog(context.Background(), script{Reader: bytes.NewReader(append(stream, wire.Frame(wire.Chunk{})...))}, o)
+	err := f.n.handler.receiveSnapshot(context.Background(), script{Reader: bytes.NewReader(append(stream, wire.Frame(wire.Chunk{})...))}, o)
 	if err == nil {
 		f.acknowledged(true)
 	}
@@ -158,45 +158,45 @@ func (f *follows) check() (raftLog, error) {
 		return nil, err
 	}
 	r := f.r
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	last, least := int(r.viewLocked().LastIndex()), f.cached
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	last, least := int(r.store.ViewLocked().LastIndex()), f.cached
 	if f.run.PowerCut {
 		least = f.durable
 	}
-	switch applied := r.options.Machine.(*counter).n; {
-	case r.mu.health.quarantined != nil:
-		return nil, r.mu.health.quarantined
-	case last < least || r.mu.Term < f.term || applied != int(r.mu.applied.End.Offset):
-		return nil, fmt.Errorf("it ends at index %d in term %d, with %d batches applied up to %+v, after %+v", last, r.mu.Term, applied, r.mu.applied.End, f.followerPromise)
-	case r.integrityLocked() != raftlog.Intact && (f.flushing || f.era == ""):
+	switch applied := r.store.Machine.(*counter).n; {
+	case r.store.Quarantined != nil:
+		return nil, r.store.Quarantined
+	case last < least || r.store.Term < f.term || applied != int(r.store.Applied.End.Offset):
+		return nil, fmt.Errorf("it ends at index %d in term %d, with %d batches applied up to %+v, after %+v", last, r.store.Term, applied, r.store.Applied.End, f.followerPromise)
+	case r.store.IntegrityLocked() != raftlog.Intact && (f.flushing || f.era == ""):
 		return nil, fmt.Errorf("it is suspect for no reason, after %+v", f.followerPromise)
-	case last < f.cached && r.integrityLocked() == raftlog.Intact:
+	case last < f.cached && r.store.IntegrityLocked() == raftlog.Intact:
 		return nil, fmt.Errorf("it is trusted, and ends at index %d after %+v", last, f.followerPromise)
 	}
 	for _, want := range []raftLog{f.held, f.offered} {
-		if last <= len(want) && r.holdsLocked(want[:last], records) {
+		if last <= len(want) && holdsLocked(r, want[:last], records) {
 			return want[:last], nil
 		}
 	}
-	return nil, fmt.Errorf("it has %+v and %+v, after %+v", r.mu.Meta, records, f.followerPromise)
+	return nil, fmt.Errorf("it has %+v and %+v, after %+v", r.store.Meta, records, f.followerPromise)
 }
 
-func (r *Replica) holdsLocked(want raftLog, records map[batch.Offset]found) bool {
+func holdsLocked(r *Replica, want raftLog, records map[batch.Offset]found) bool {
 	var offset batch.Offset
 	for i, e := range want {
-		if raftIndex := uint64(i + 1); raftIndex >= r.mu.Meta[0].Index && r.mu.Meta.ID(raftIndex).Term != e.term {
+		if raftIndex := uint64(i + 1); raftIndex >= r.store.Meta[0].Index && r.store.Meta.ID(raftIndex).Term != e.term {
 			return false
 		}
 		if e.value == "" {
 			continue
 		}
-		if offset >= r.mu.applied.Start && records[offset] != (found{value: e.value, epoch: int32(e.term)}) {
+		if offset >= r.store.Applied.Start && records[offset] != (found{value: e.value, epoch: int32(e.term)}) {
 			return false
 		}
 		offset++
 	}
-	return offset == r.endLocked().Offset
+	return offset == r.store.EndLocked().Offset
 }
 
 func recoverFollower(run *vfstest.Run[followerPromise], p followerPromise) error {
@@ -260,7 +260,7 @@ func TestFollowerFailsAtEveryChange(t *testing.T) {
 }
 
 func TestCrashPointsShowAMissingSync(t *testing.T) {
-	for function, name := range map[string]string{"flushIfDue": "flushed", "beginCheckpoint": "conflict", "download": "install"} {
+	for function, name := range map[string]string{"FlushIfDue": "flushed", "begin": "conflict", "Download": "install"} {
 		t.Run(function, func(t *testing.T) { followerSubjects[name].MissesSync(t, function) })
 	}
 }

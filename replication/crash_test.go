@@ -15,6 +15,7 @@ import (
 	"millrace/log"
 	"millrace/log/compact"
 	"millrace/protocol/batch"
+	"millrace/replication/internal/storage"
 	"millrace/replication/statedb"
 )
 
@@ -34,7 +35,6 @@ func startProcess(dir, era string, cacheLost bool, options ReplicaOptions) (p pr
 	}
 	p.n.stop()
 	p.n.workers.Wait()
-	p.n.ctx = context.Background()                                             // or compaction would give up
 	options.Limits.SegmentBytes, options.Limits.IndexIntervalBytes = 160, 4096 // two batches, and no index
 	p.r, err = p.n.OpenReplica(options)
 	return p, err
@@ -44,16 +44,16 @@ func (p process) kill() {
 	if p.n == nil {
 		return
 	}
-	for _, r := range p.n.replicas() {
+	for _, r := range p.n.replicas.all() {
 		_ = r.close(false)
 	}
-	_ = errors.Join(p.n.closeVolumes(), p.n.store.Close())
+	_ = p.n.closeStorage()
 }
 
 func (p process) checkpoint() error {
-	p.r.lifeMu.Lock()
-	defer p.r.lifeMu.Unlock()
-	return p.r.fail(p.r.checkpoint(pass{now: time.Now().UnixMilli(), final: true}))
+	p.r.base.LifeMu.Lock()
+	defer p.r.base.LifeMu.Unlock()
+	return p.r.store.Fail(p.r.checkpoints.Checkpoint(storage.Pass{Now: time.Now().UnixMilli(), Final: true}))
 }
 
 // found is a record in a replica's files.
@@ -64,8 +64,8 @@ type found struct {
 
 func (p process) records() (map[batch.Offset]found, error) {
 	all := map[batch.Offset]found{}
-	for _, segment := range p.r.log().Segments() {
-		if err := p.r.log().EachBatch(segment, func(b batch.Batch, h batch.Header) error {
+	for _, segment := range p.r.store.Log().Segments() {
+		if err := p.r.store.Log().EachBatch(segment, func(b batch.Batch, h batch.Header) error {
 			return b.EachRecord(h, 1<<20, func(r batch.Record) error {
 				all[r.Offset] = found{string(r.Key), string(r.Value), h.LeaderEpoch}
 				return nil
@@ -85,7 +85,7 @@ func unlessInjected[P any](run *vfstest.Run[P], err error) error {
 	return err
 }
 
-// lonePromise is what the clients of a partition with one replica know. Its keys take turns.
+// lonePromise is what the clients of a partition with one replica know. Its records cycle through loneKeys keys.
 type lonePromise struct {
 	era             string
 	written         batch.Offset
@@ -121,7 +121,8 @@ func (l *lone) await(wait func(context.Context) error) (err error) {
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
 		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Millisecond)
 		err = wait(ctx)
-		if cancel(); err == nil || l.run.Failed() {
+		cancel()
+		if err == nil || l.run.Failed() {
 			break
 		}
 	}
@@ -172,10 +173,10 @@ func (l *lone) trim() error {
 
 func (l *lone) compact() error {
 	l.r.CompactBy(&compact.Policy{MaxLag: math.MaxInt64, SegmentBytes: 1000})
-	if err := l.r.compact(time.Now().UnixMilli()); err != nil {
+	if err := compactNow(l.r); err != nil {
 		return err
 	}
-	if l.r.log().Compaction().Sparse == 0 {
+	if l.r.store.Log().Compaction().Sparse == 0 {
 		return errors.New("nothing was compacted")
 	}
 	return nil
@@ -185,7 +186,8 @@ func (l *lone) remove() error {
 	l.removing = true
 	l.tell()
 	err := l.n.RemoveReplicas([]string{testGroup})
-	if l.gone = err == nil; l.gone {
+	l.gone = err == nil
+	if l.gone {
 		l.tell()
 	}
 	return err

@@ -7,10 +7,10 @@ import (
 	"millrace/replication/transport"
 )
 
-func flushed(r *Replica) int { return int(r.log().Flushed().Offset) }
+func flushed(r *Replica) int { return int(r.store.Log().Flushed().Offset) }
 
 func isSyncOnly(r *Replica) bool {
-	return locked(r, func() bool { return r.mu.SyncOnly && r.putLocked(nil).Wait() == nil })
+	return locked(r, func() bool { return r.store.SyncOnly && r.store.PutLocked().Wait() == nil })
 }
 
 func TestAnyTwoOfThreeLosePowerAndOneStaysAway(t *testing.T) {
@@ -71,7 +71,7 @@ func TestRunningLeaderChangesOver(t *testing.T) {
 		t.Fatal("version 2 has synced")
 	}
 	c.node(1).UseDurableRule()
-	eventually(t, "the change is applied", func() bool { return locked(r, func() bool { return r.mu.applied.DurableRule }) })
+	eventually(t, "the change is applied", func() bool { return locked(r, func() bool { return r.store.Applied.DurableRule }) })
 	write(t, r, "b")
 	if flushed(r) != 2 || flushed(c.replica(2)) != 2 || r.Status().Epoch != epoch {
 		t.Fatalf("%d and %d are on disk, and the leader has %+v", flushed(r), flushed(c.replica(2)), r.Status())

@@ -26,7 +26,7 @@ func TestOnlyVoterThatWasGivenUpDoesNotLeadAgain(t *testing.T) {
 			c.start(1)
 			r := c.replica(1)
 			if forcedIsDown {
-				eventually(t, "it stands back", func() bool { return locked(r, r.supersededLocked) })
+				eventually(t, "it stands back", func() bool { return locked(r, r.elector.SupersededLocked) })
 				if err := r.AwaitLeader(bounded(t)); !errors.Is(err, ErrNotLeader) {
 					t.Fatalf("the wait for its leadership ends with %v", err)
 				}

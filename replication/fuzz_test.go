@@ -10,8 +10,11 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/rs/zerolog"
+
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/internal/snapshot"
 	"millrace/replication/raftlog"
 	"millrace/replication/statedb"
 	"millrace/replication/volume"
@@ -62,7 +65,7 @@ type replay struct {
 func (r replay) Read(p []byte) (int, error) { return r.Reader.Read(p) }
 func (replay) Write(p []byte) (int, error)  { return len(p), nil }
 
-// FuzzTransfer downloads any stream. A log that is accepted ends where the offer said.
+// FuzzTransfer downloads any stream. A log that is accepted ends where its header said.
 func FuzzTransfer(f *testing.F) {
 	batches := stamped(0, 1, "a", "b")
 	o := wire.SnapshotHeader{Checkpoint: raftlog.Checkpoint{Applied: raftlog.Applied{Index: 4, Term: 1, End: log.Point{Offset: 2, Ordinal: 2}, Epochs: raftlog.Epochs{{Epoch: 1}}}}}
@@ -76,9 +79,10 @@ func FuzzTransfer(f *testing.F) {
 		if err != nil {
 			return
 		}
-		v := &dataDir{Directory: volume.Directory{Path: t.TempDir()}}
-		r := &Replica{volume: v, ctx: t.Context(), options: ReplicaOptions{controller: true}}
-		if synced, err := r.download(socket, o, v.IncomingPath(testGroup)); err == nil && synced.End.Offset != o.Checkpoint.End.Offset {
+		o.Group = ControllerGroup // which needs no free space
+		v := &volume.Volume{Directory: volume.Directory{Path: t.TempDir()}}
+		synced, err := snapshot.Download(t.Context(), socket, o, v, zerolog.Nop())
+		if err == nil && synced.End.Offset != o.Checkpoint.End.Offset {
 			t.Fatalf("took %+v for %+v", synced, o)
 		}
 	})

@@ -63,16 +63,17 @@ func (c *counter) Apply(batch.Header, int64) error {
 }
 
 func (c *counter) Restore(data json.RawMessage) error {
-	if c.n = 0; len(data) == 0 {
+	c.n = 0
+	if len(data) == 0 {
 		return nil
 	}
 	return json.Unmarshal(data, &c.n)
 }
 
 func counted(r *Replica) int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.options.Machine.(*counter).n
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	return r.store.Machine.(*counter).n
 }
 
 func newBatch(value string) (batch.Batch, batch.Header) {
@@ -127,7 +128,7 @@ const testGroup = "g"
 
 var loneMember = Member{Node: 1, Directory: "a"}
 
-// openNode does no background work unless the test calls round.
+// openNode does no background work unless the test calls syncAll.
 func openNode(t *testing.T, dir string, self Member, changes ...func(*NodeOptions)) *Node {
 	t.Helper()
 	options := NodeOptions{Dir: dir, Self: self, SyncInterval: time.Hour, RetentionCheckInterval: time.Hour, Logger: zerolog.Nop()}
@@ -166,21 +167,21 @@ func crash(t *testing.T, n *Node) string {
 	n.stop()
 	n.mesh.Close()
 	n.workers.Wait()
-	for _, r := range n.replicas() {
+	for _, r := range n.replicas.all() {
 		must(t, r.close(false))
 	}
-	must(t, errors.Join(n.closeVolumes(), n.store.Close()))
-	return n.dir
+	must(t, n.closeStorage())
+	return n.options.Dir
 }
 
 // cutPower also drops every byte that the node had not synced.
 func cutPower(t *testing.T, n *Node) string {
 	t.Helper()
-	replicas := n.replicas()
+	replicas := n.replicas.all()
 	dir := crash(t, n)
 	for _, r := range replicas {
-		synced := r.log().Synced()
-		for base, path := range segmentFiles(t, n.ReplicaDir(r.options.Group)) {
+		synced := r.store.Log().Synced()
+		for base, path := range segmentFiles(t, n.volumes.Own().ReplicaDir(r.base.Group)) {
 			switch {
 			case base > synced.Start.Offset:
 				must(t, os.Remove(path))

@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"millrace/internal/vfs"
+	"millrace/replication/internal/remote"
 	"millrace/replication/stall"
 	"millrace/replication/transport"
 	"millrace/replication/volume"
@@ -43,13 +44,13 @@ func TestAHungNodesWitnessRefusesEveryRequest(t *testing.T) {
 	must(t, n.OpenWitness(testGroup))
 	hang, _ := hangingCall(t, dir)
 	go hang()
-	eventually(t, "the disk is hung for good", func() bool { return n.Monitor.State().Unresponsive })
-	for _, kind := range []transport.Kind{kindWitnessPreVote, kindWitnessVote} {
-		_, err := handler{n}.Serve(t.Context(), transport.Request{Kind: kind})
+	eventually(t, "the disk is hung for good", func() bool { return n.options.Monitor.State().Unresponsive })
+	for _, kind := range []transport.Kind{remote.KindWitnessPreVote, remote.KindWitnessVote} {
+		_, err := n.handler.Serve(t.Context(), transport.Request{Kind: kind})
 		wantError(t, err, ErrStalled)
 	}
 	request := wire.AppendRequest{Group: testGroup, Term: 1}
-	reply, err := handler{n}.Serve(t.Context(), transport.Request{Kind: kindWitnessAppend, From: member(2), Head: request.Encode()})
+	reply, err := n.handler.Serve(t.Context(), transport.Request{Kind: remote.KindWitnessAppend, From: member(2), Head: request.Encode()})
 	must(t, err)
 	if string(reply) != string(wire.AppendReply{Result: wire.Unavailable}.Encode()) {
 		t.Errorf("an append is answered with %x", reply)
@@ -65,7 +66,7 @@ func TestAHungDirectoryHoldsUpOnlyItsOwnReplicas(t *testing.T) {
 	write(t, lead(t, n), "a")
 	hang, release := hangingCall(t, second)
 	undone := make(chan struct{})
-	wantError(t, n.hungCalls.run(n.volumes[1], "other", hang, func() { close(undone) }), ErrHung)
+	wantError(t, n.volumes.UnlessHung(n.volumes.All[1], "other", hang, func() { close(undone) }), ErrHung)
 
 	options := testOptions(loneMember)
 	options.Group = "other"
@@ -79,7 +80,7 @@ func TestAHungDirectoryHoldsUpOnlyItsOwnReplicas(t *testing.T) {
 		t.Error("a new replica is on the hung disk")
 	}
 	_ = n.RemoveReplicas([]string{testGroup}) // it may have to be tried again
-	if _, err := os.Stat(n.ReplicaDir(testGroup)); !errors.Is(err, os.ErrNotExist) {
+	if _, err := os.Stat(n.volumes.Own().ReplicaDir(testGroup)); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("a deleted replica's files on the sound disk give %v", err)
 	}
 

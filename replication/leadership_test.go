@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"millrace/replication/internal/leader"
 	"millrace/replication/raftlib"
 	"millrace/replication/raftlog"
 	"millrace/replication/transport"
@@ -44,7 +45,7 @@ func TestFollowerThatLosesOnlyTheLeaderDisturbsNobody(t *testing.T) {
 
 func TestIdleGroupHearsOfALaterTerm(t *testing.T) {
 	c := newCluster(t, 3)
-	_, err := c.replica(3).vote(member(2), wire.Call{Term: 50})
+	_, err := c.replica(3).elector.AnswerVote(member(2), wire.Call{Term: 50})
 	must(t, err)
 	eventually(t, "it is led in a later term", func() bool { return c.leader().Status().Epoch > 50 })
 	write(t, c.elect(1), "a")
@@ -69,7 +70,7 @@ func TestHandover(t *testing.T) {
 	c.converge(values)
 	c.crash(3)
 	eventually(t, "node 3 is out of sync", func() bool { return c.replica(1).InSync() == 2 })
-	wantError(t, c.replica(1).HandOverTo(bounded(t), member(3)), ErrNoTransferee)
+	wantError(t, c.replica(1).HandOverTo(bounded(t), member(3)), leader.ErrNoTransferee)
 }
 
 func TestRetireAndBalance(t *testing.T) {
@@ -91,8 +92,8 @@ func TestRetireAndBalance(t *testing.T) {
 func TestTransfereeIgnoresTheAnnouncementThatItReplaces(t *testing.T) {
 	c := newCluster(t, 3)
 	r := c.replica(2)
-	raftHost{r}.RoleChanged(nil, raftlib.Candidate)
-	if locked(r, r.checkRoleLocked) != nil {
+	r.elector.RoleChanged(nil, raftlib.Candidate)
+	if locked(r, r.role.CheckLocked) != nil {
 		t.Fatal("it steps down")
 	}
 }
@@ -100,15 +101,15 @@ func TestTransfereeIgnoresTheAnnouncementThatItReplaces(t *testing.T) {
 func TestFollowerThatRestartsDuringAnAppendGetsAnother(t *testing.T) {
 	c := newCluster(t, 3)
 	r := c.replica(1)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	l, view := r.mu.leader, r.viewLocked()
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	l, view := r.role.leader, r.store.ViewLocked()
 	p := l.Follower(member(2))
 	p.Probe()
-	first := l.Plan(time.Now(), p, view, r.node.peers)
+	first := l.Plan(time.Now(), p, view, r.node.remote.Peers)
 	l.Unreachable(p) // it has restarted since it replied
 	l.HandleReply(p, view, first, first.Request.Last, wire.AppendReply{})
-	if l.Plan(time.Now(), p, view, r.node.peers).Request == nil {
+	if l.Plan(time.Now(), p, view, r.node.remote.Peers).Request == nil {
 		t.Fatal("the sender sleeps")
 	}
 }
@@ -182,7 +183,7 @@ func TestWipedNodeIsANewMember(t *testing.T) {
 	wiped := Member{Node: 3, Directory: "b"}
 	c.options[3].Dir, c.options[3].Self = t.TempDir(), wiped
 	c.start(3)
-	eventually(t, "it is up", func() bool { return c.node(1).peers.Up(wiped) })
+	eventually(t, "it is up", func() bool { return c.node(1).remote.Peers.Up(wiped) })
 	write(t, c.replica(1), "b")
 	if report := c.replica(3).Report(); report.LastIndex != 0 || report.Term != 0 {
 		t.Fatalf("it took its predecessor's place: %+v", report)
@@ -200,7 +201,7 @@ func TestStaleTargetCannotUndoANewerMembership(t *testing.T) {
 	r := c.replica(2)
 	r.Aim(Membership{Voters: members(1, 2, 3), Version: 1})
 	write(t, c.elect(2), "a")
-	if got := r.Report().Members; locked(r, r.checkRoleLocked) != nil || got.Version != 2 || !slices.Equal(got.All(), members(1, 2, 4)) {
+	if got := r.Report().Members; locked(r, r.role.CheckLocked) != nil || got.Version != 2 || !slices.Equal(got.All(), members(1, 2, 4)) {
 		t.Fatalf("got %+v", got)
 	}
 }
@@ -209,9 +210,9 @@ func TestChangeDecidedUnderAnOlderMembershipIsDropped(t *testing.T) {
 	c := newCluster(t, 4)
 	r := c.replica(1)
 	late := locked(r, func() func() {
-		defer func() { r.mu.goal.Whole = Membership{} }()
-		r.mu.goal.Whole = Membership{Voters: members(1, 2), Version: 1}
-		return r.checkLeaderLocked()
+		defer func() { r.role.goal.Whole = Membership{} }()
+		r.role.goal.Whole = Membership{Voters: members(1, 2), Version: 1}
+		return r.role.checkLeaderLocked()
 	})
 	c.aim(2, 1, 3)
 	write(t, r, "a")
@@ -226,12 +227,12 @@ func TestChangeDecidedUnderAnOlderMembershipIsDropped(t *testing.T) {
 func TestLeaderVotesByTheBatchesThatItWroteItself(t *testing.T) {
 	c := newCluster(t, 3)
 	r := c.replica(1)
-	before := locked(r, func() raftlog.EntryID { return r.viewLocked().Last() })
+	before := locked(r, func() raftlog.EntryID { return r.store.ViewLocked().Last() })
 	write(t, r, "a")
-	if a, err := r.vote(member(3), wire.Call{Term: before.Term, Last: before}); err != nil || a.Granted || r.Status().Err != nil {
+	if a, err := r.elector.AnswerVote(member(3), wire.Call{Term: before.Term, Last: before}); err != nil || a.Granted || r.Status().Err != nil {
 		t.Fatalf("a late request got %+v, %v, and left %+v", a, err, r.Status())
 	}
-	if a, err := r.vote(member(3), wire.Call{Term: before.Term + 1, Last: before}); err != nil || a.Granted || a.Term != before.Term+1 {
+	if a, err := r.elector.AnswerVote(member(3), wire.Call{Term: before.Term + 1, Last: before}); err != nil || a.Granted || a.Term != before.Term+1 {
 		t.Fatalf("a candidate that lacks a batch got %+v, %v", a, err)
 	}
 	c.converge([]string{"a"})

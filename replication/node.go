@@ -7,24 +7,26 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/time/rate"
 
+	"millrace/internal/vfs"
 	"millrace/log"
 	"millrace/replication/bootstrap"
-	"millrace/replication/membership"
+	"millrace/replication/internal/base"
+	"millrace/replication/internal/leader"
+	"millrace/replication/internal/remote"
+	"millrace/replication/internal/schedule"
+	"millrace/replication/internal/storage"
+	"millrace/replication/internal/witnesses"
 	"millrace/replication/statedb"
 	"millrace/replication/transport"
 	"millrace/replication/volume"
 )
 
-// parallelCloses share their transactions in state.db. Each may take a thread.
+// parallelCloses is how many replicas are closed at once, and share their transactions in state.db. Each may take a thread.
 const parallelCloses = 512
 
 // NodeOptions configure OpenNode.
@@ -41,7 +43,7 @@ type NodeOptions struct {
 	SyncInterval           time.Duration
 	RetentionCheckInterval time.Duration
 	More                   []volume.Directory // further places for segments
-	Offline                error              // why one that should be among them is not
+	Offline                error              // why a directory that should be among them is not
 	Tuning                 log.Tuning
 	CompactionInterval     time.Duration // zero compacts nothing
 	CompactionBytes        int64         // of memory
@@ -51,129 +53,106 @@ type NodeOptions struct {
 	Logger                 zerolog.Logger
 }
 
-// Node holds what all Raft groups of one data directory share, and does their background work.
+// Node holds what all the Raft groups of one broker share, and does their background work.
 type Node struct {
-	dir      string
-	self     Member
-	options  NodeOptions
-	logger   zerolog.Logger
-	sampled  zerolog.Sampler // for what every replica may report at once, again and again
-	*dataDir                 // its own
-	volumes  []*dataDir
-	cache    *log.Cache
-	reserve  *statedb.Reserve
-	store    *statedb.DB
-	runs     *statedb.RunHistory // nil without peers
+	self    Member
+	options NodeOptions
+	logger  zerolog.Logger
+	sampler *zerolog.BurstSampler // for what every replica may report at once, again and again
 
-	mesh      *transport.Mesh
-	peers     membership.Peers
-	stalls    stalls
-	hungCalls hungCalls
+	volumes *volume.Set
+	storage storage.Node
+	runs    *statedb.RunHistory // nil without peers
 
-	durableRule atomic.Bool // every node of the cluster knows it
-	commits     commitCounts
+	mesh    *transport.Mesh
+	remote  *remote.Client
+	handler handler
+	finder  *bootstrap.Finder
 
-	throttle   *rate.Limiter // for catching followers up
-	senders    chan struct{} // a slot for each transfer of a whole log
-	verifyWake chan struct{}
-	checks     checkQueues
-	running    replicaSet
-	witnesses  witnessSet
-	fullPeers  atomic.Int32
-	finder     *bootstrap.Finder
+	replicas    replicaSet
+	witnesses   *witnesses.Set
+	leaders     *leader.Node
+	checks      *schedule.Queues
+	stalls      stallWatch
+	repairWake  chan struct{}
+	loggedWaits string // the last that logWaitingGroups said
 
 	ctx     context.Context
 	stop    context.CancelFunc
 	workers sync.WaitGroup
-	mu      struct {
-		sync.Mutex
-		receiving map[string]bool // groups whose files are on their way here
-		announced string          // the last that was said about waiting groups
-	}
 }
 
 // OpenNode opens or creates a node's state. The caller has locked the directory.
-func OpenNode(options NodeOptions) (*Node, error) {
+func OpenNode(o NodeOptions) (*Node, error) {
 	n := &Node{
-		dir: options.Dir, self: options.Self, options: options, logger: options.Logger,
-		sampled:  &zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second},
-		reserve:  statedb.NewReserve(filepath.Join(options.Dir, statedb.ReserveFile)),
-		throttle: options.Peering.throttle(), verifyWake: make(chan struct{}, 1), senders: make(chan struct{}, parallelSnapshots),
+		self: o.Self, options: o, logger: o.Logger, sampler: &zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second},
+		leaders: leader.NewNode(o.Peering.CatchUpBytesPerSec, o.SkipUnreplicatedSync), repairWake: make(chan struct{}, 1),
 	}
-	n.peers, n.stalls.n = n.peerState, n
-	n.mu.receiving = map[string]bool{}
-	if err := n.expectState(); err != nil {
+	n.remote = remote.NewClient(o.Self, func(request transport.Request) ([]byte, error) { return n.handler.Serve(n.ctx, request) })
+	if err := n.openStorage(); err != nil {
 		return nil, err
-	}
-	n.claimReserve()
-	var err error
-	n.store, err = statedb.Open(filepath.Join(n.dir, statedb.File), n.reserve)
-	if err != nil {
-		return nil, err
-	}
-	n.witnesses.store, n.witnesses.byGroup = n.store, map[string]*storedWitness{}
-	if options.Peering.Listener != nil {
-		n.runs, err = statedb.OpenRunHistory(n.store)
-	}
-	if err == nil {
-		err = n.openVolumes()
-	}
-	if err != nil {
-		return nil, errors.Join(err, n.store.Close())
-	}
-	for _, v := range n.volumes {
-		if err := n.finishInstalls(v); err != nil {
-			return nil, errors.Join(err, n.closeVolumes(), n.store.Close())
-		}
 	}
 	n.ctx, n.stop = context.WithCancel(context.Background())
-	n.checks.open()
+	n.checks = schedule.NewQueues(n.remote)
+	n.storage.Running = n.checks.Ctx
+	n.witnesses = witnesses.NewSet(n.storage.DB, n.remote)
+	n.handler = handler{replicas: &n.replicas, witnesses: n.witnesses, ownDisk: o.Monitor, answerAsk: o.Peering.Answer}
+	n.stalls = stallWatch{volumes: n.volumes, remote: n.remote, replicas: &n.replicas, logger: n.logger}
 	n.openMesh()
-	if options.CompactionInterval > 0 {
-		n.workers.Go(n.compactAll)
-	}
-	for _, v := range n.volumes {
-		_ = v.space.Check(0) // so that peers know from the start
-		n.workers.Go(func() { n.maintain(v) })
-		n.workers.Go(func() { n.watchDirectory(v) })
-		if v.Monitor != nil {
-			n.workers.Go(func() { n.stalls.follow(v) })
-		}
-		if options.ScrubBytesPerSec > 0 {
-			n.workers.Go(func() { n.scrub(v) })
-		}
-	}
-	if options.Peering.Listener != nil {
-		n.workers.Go(n.enforceMaxLag)
-		n.workers.Go(func() { n.every(time.Second, n.updateBacklogged) })
-	}
-	n.workers.Go(n.repairAll)
+	n.startBackground()
 	return n, nil
 }
 
-// expectState refuses to start afresh where the state has been lost.
-func (n *Node) expectState() error {
-	path := filepath.Join(n.dir, statedb.File)
+// openStorage opens state.db and the data directories.
+func (n *Node) openStorage() (err error) {
+	o, s, path := n.options, &n.storage, filepath.Join(n.options.Dir, statedb.File)
 	info, err := os.Stat(path)
-	if n.options.Used && (errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
+	if o.Used && (errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) { // starting afresh would forget votes
 		return fmt.Errorf("%s is missing or empty; %s", path, statedb.DamageHint)
+	}
+	*s = storage.Node{
+		Reserve: statedb.NewReserve(filepath.Join(o.Dir, statedb.ReserveFile)),
+		Used:    o.Used, Offline: o.Offline, SkipUnreplicatedSync: o.SkipUnreplicatedSync,
+	}
+	n.allocateReserve()
+	s.DB, err = statedb.Open(path, s.Reserve)
+	if err != nil {
+		return err
+	}
+	if o.Peering.Listener != nil {
+		n.runs, err = statedb.OpenRunHistory(s.DB)
+	}
+	if err == nil {
+		own := volume.Directory{Path: o.Dir, CacheEpoch: o.CacheEpoch, CacheLost: o.CacheLost, SyncFailed: o.SyncFailed, Monitor: o.Monitor}
+		n.volumes, err = volume.OpenSet(append([]volume.Directory{own}, o.More...), o.MinFreeBytes, n.spaceChanged, o.Tuning, n.logger)
+	}
+	if err != nil {
+		return errors.Join(err, s.DB.Close())
+	}
+	s.Volumes = n.volumes
+	// A full node borrows from the reserve only if a peer is full too. Otherwise the others can do without it.
+	n.volumes.Own().Space.BorrowFrom(statedb.ReserveBytes/2, func(size int64) bool { return n.remote.AnyFull() && s.Reserve.Lend(size) })
+	for _, v := range n.volumes.All {
+		if err := s.FinishInstalls(v); err != nil {
+			return errors.Join(err, n.closeStorage())
+		}
 	}
 	return nil
 }
 
-func (n *Node) claimReserve() {
-	if err := n.reserve.Allocate(); err != nil && !statedb.IsFull(err) {
+func (n *Node) closeStorage() error { return errors.Join(n.volumes.Close(), n.storage.DB.Close()) }
+
+func (n *Node) allocateReserve() {
+	if err := n.storage.Reserve.Allocate(); err != nil && !vfs.IsFull(err) {
 		n.logger.Warn().Err(err).Msg("cannot set disk space aside")
 	}
 }
 
-// UseDurableRule has each group that this node leads change over to the durable rule. Call it once every node of the
-// cluster knows that rule.
+// UseDurableRule has each group that this node leads switch to the commit rule of package tracker. Call it once
+// every node of the cluster knows that rule.
 func (n *Node) UseDurableRule() {
-	if !n.durableRule.Swap(true) {
-		for _, r := range n.replicas() {
-			r.scheduleCheck()
-		}
+	if !n.leaders.DurableRule.Swap(true) {
+		n.replicas.checkAll()
 	}
 }
 
@@ -191,61 +170,35 @@ func (n *Node) OpenReplica(options ReplicaOptions) (*Replica, error) {
 }
 
 func (n *Node) start(r *Replica) {
-	r.lifeMu.Lock()
-	defer r.lifeMu.Unlock()
-	n.running.add(r) // first, so that no news of its group can fall between its first check and its being found
-	n.noteBacklog(int(n.checks.opened.Add(1)))
-	r.joinGroup()
+	r.base.LifeMu.Lock()
+	defer r.base.LifeMu.Unlock()
+	n.replicas.add(r) // first, so that it misses no news of its group after its first check
+	n.checks.ReplicaOpened()
+	r.role.joinGroup()
 	if len(r.Report().Damaged) > 0 {
-		signal(n.verifyWake)
+		base.Signal(n.repairWake)
 	}
 }
 
-// RemoveReplicas stops those of the replicas that run, and durably deletes all that this node has of them.
-// A directory that hangs holds up the result, but not the others' work.
-func (n *Node) RemoveReplicas(groups []string) error {
-	if slices.ContainsFunc(groups, n.hungCalls.has) {
-		return ErrHung
-	}
-	var all errgroup.Group
-	for _, v := range n.volumes {
-		all.Go(func() error { return n.removeFrom(v, groups) })
-	}
-	if err := all.Wait(); err != nil {
-		return err
-	}
-	keys := map[string][]byte{}
-	for _, group := range groups {
-		keys[statedb.RecordKey(group)], keys[statedb.CheckpointKey(group)] = nil, nil
-	}
-	return n.store.Put(keys).Wait()
-}
+// OpenWitness starts this node's witness of a group, unless it runs. It writes nothing until the group's leader has
+// added it. The node may have a replica of the same group, which is another member.
+func (n *Node) OpenWitness(group string) error { return n.witnesses.Open(group) }
 
-// Strays lists the partition directories that are of no known group, or are not the ones that their replicas use.
-func (n *Node) Strays(known func(group string) bool) (paths []string, err error) {
-	for _, v := range n.volumes {
-		entries, readErr := os.ReadDir(v.PartitionsDir())
-		for _, entry := range entries {
-			if r := n.replica(entry.Name()); !known(entry.Name()) || r != nil && r.volume != v {
-				paths = append(paths, v.ReplicaDir(entry.Name()))
-			}
-		}
-		err = errors.Join(err, readErr)
-	}
-	return paths, err
-}
+// RemoveWitnesses stops and durably deletes this node's witnesses of some groups. Each must have left its group's
+// committed membership, unless the group is deleted.
+func (n *Node) RemoveWitnesses(groups []string) error { return n.witnesses.Remove(groups) }
 
 // Close stops and syncs every replica.
 func (n *Node) Close() error {
 	n.stop()
-	n.checks.stop()
+	n.checks.Stop()
 	n.mesh.Close()
 	n.workers.Wait()
 	if n.runs != nil {
 		n.runs.Save()
 	}
-	n.runPass(pass{now: time.Now().UnixMilli(), final: true})
-	err := each(n.replicas(), parallelCloses, (*Replica).Close)
-	n.checks.wait()
-	return errors.Join(err, n.closeVolumes(), n.store.Close())
+	pass{Pass: storage.Pass{Now: time.Now().UnixMilli(), Final: true}}.run(n.replicas.all())
+	err := each(n.replicas.all(), parallelCloses, (*Replica).Close)
+	n.checks.Wait()
+	return errors.Join(err, n.closeStorage())
 }

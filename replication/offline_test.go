@@ -24,8 +24,8 @@ func inspectStored(t *testing.T, dir string, self Member) (*offline.Stored, *log
 // records reads OFFSET=VALUE, as a consumer would.
 func records(t *testing.T, r *Replica) (all []string) {
 	t.Helper()
-	for _, s := range r.log().Segments() {
-		must(t, r.log().EachBatch(s, func(b batch.Batch, h batch.Header) error {
+	for _, s := range r.store.Log().Segments() {
+		must(t, r.store.Log().EachBatch(s, func(b batch.Batch, h batch.Header) error {
 			return b.EachRecord(h, 1<<20, func(record batch.Record) error {
 				all = append(all, fmt.Sprintf("%d=%s", record.Offset, record.Value))
 				return nil
@@ -72,15 +72,15 @@ func TestRepairKeepsTheRestAtItsOffsets(t *testing.T) {
 				r = lead(t, n)
 			}
 			crash(t, n)
-			harm.do(t, log.SegmentPath(n.ReplicaDir(testGroup), harm.base))
+			harm.do(t, log.SegmentPath(n.volumes.Own().ReplicaDir(testGroup), harm.base))
 			stored, survey := inspectStored(t, dir, loneMember)
-			if f := survey.Faults; len(f) != 1 || int(f[0].From) != harm.from || int(f[0].To) != harm.to || f[0].Path != log.SegmentPath(n.ReplicaDir(testGroup), harm.base) {
+			if f := survey.Faults; len(f) != 1 || int(f[0].From) != harm.from || int(f[0].To) != harm.to || f[0].Path != log.SegmentPath(n.volumes.Own().ReplicaDir(testGroup), harm.base) {
 				t.Fatalf("found %+v", f)
 			}
 			_, err := stored.Repair(survey)
 			must(t, err)
 			// As if it had crashed just after the decision.
-			must(t, os.Rename(n.ReplicaDir(testGroup), n.IncomingPath(testGroup)))
+			must(t, os.Rename(n.volumes.Own().ReplicaDir(testGroup), n.volumes.Own().IncomingPath(testGroup)))
 			if _, again := inspectStored(t, dir, loneMember); len(again.Faults) > 0 || again.Torn != nil {
 				t.Fatalf("still finds %+v", again)
 			}

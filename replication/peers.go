@@ -5,10 +5,11 @@ import (
 	"net"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"millrace/internal/vfs"
 	"millrace/replication/bootstrap"
+	"millrace/replication/internal/base"
+	"millrace/replication/internal/remote"
+	"millrace/replication/internal/schedule"
 	"millrace/replication/membership"
 	"millrace/replication/transport"
 )
@@ -18,11 +19,11 @@ type Peering struct {
 	Listener net.Listener // the node closes it
 	Address  string       // at which peers reach the listener
 	Security transport.Security
-	// Peers are the nodes that found a cluster together, this one among them.
+	// Peers are the nodes that create a cluster together, this one among them.
 	Peers map[NodeID]string
 	// Join are addresses of an existing cluster's nodes.
 	Join []string
-	// Seeds, if set, are Join again, sorted. If one is this node's own, they found a cluster as Peers do.
+	// Seeds, if set, are the addresses of Join, sorted. If one is this node's own, they create a cluster as Peers do.
 	Seeds []string
 
 	Timeout            time.Duration // a peer that is silent for this long is down
@@ -33,28 +34,23 @@ type Peering struct {
 	Answer func(ctx context.Context, request []byte) ([]byte, error)
 }
 
-func (p Peering) throttle() *rate.Limiter {
-	if p.CatchUpBytesPerSec <= 0 {
-		return rate.NewLimiter(rate.Inf, chunkBytes)
-	}
-	return rate.NewLimiter(rate.Limit(p.CatchUpBytesPerSec), chunkBytes)
-}
-
 func (n *Node) openMesh() {
 	p := n.options.Peering
 	options := transport.Options{
-		Self: n.self, Versions: membership.Supported, Listener: p.Listener, Address: p.Address, Fixed: p.Peers, Seeds: p.Seeds, Timeout: p.Timeout,
-		Security: p.Security, Handler: handler{n}, Logger: n.logger, PeerChanged: n.peerChanged, ClaimChanged: n.claimChanged,
+		Self: n.self, Versions: membership.Supported, Listener: p.Listener, Address: p.Address, Fixed: p.Peers, Seeds: p.Seeds,
+		Timeout: p.Timeout, Security: p.Security, Handler: &n.handler, Logger: n.logger,
+		PeerChanged: n.peerChanged, ClaimChanged: n.announcementChanged,
 	}
 	if n.runs != nil {
 		options.Memory = n.runs
 		n.workers.Go(func() { n.runs.Keep(n.ctx.Done()) })
 	}
 	n.mesh = transport.Open(options)
+	n.remote.Mesh = n.mesh
 	n.finder = bootstrap.NewFinder(bootstrap.Options{
 		Self: n.self, Used: n.options.Used, Listens: p.Listener != nil,
 		Address: p.Address, Peers: p.Peers, Join: p.Join, Seeds: p.Seeds, Timeout: p.Timeout,
-	}, n.mesh, n.store)
+	}, n.mesh, n.storage.DB)
 }
 
 // Mesh tells which nodes are alive, and which groups they lead.
@@ -68,20 +64,26 @@ func (n *Node) Ask(ctx context.Context, node NodeID, request []byte) ([]byte, er
 	if node == n.self.Node {
 		return n.options.Peering.Answer(ctx, request)
 	}
-	return n.mesh.Call(ctx.Done(), n.mesh.Peer(node).Member, transport.Control, kindAsk, request, vfs.Range{})
+	return n.mesh.Call(ctx.Done(), n.mesh.Peer(node).Member, transport.Control, remote.KindAsk, request, vfs.Range{})
 }
 
+// trafficHeadStart is enough for an election, and for its clients to find the new leader.
+const trafficHeadStart = 400 * time.Millisecond
+
+// peerChanged follows a node's going down, coming up or changing its flags.
 func (n *Node) peerChanged(node NodeID, before, after transport.PeerState) {
-	if before.Up == after.Up && before.Flags^after.Flags == transport.Backlogged {
+	changed := before.Flags ^ after.Flags
+	if before.Up == after.Up && changed == transport.Backlogged {
 		if after.Flags&transport.Backlogged == 0 {
-			for r := range n.activeReplicas() {
-				r.peerCaughtUp()
+			for r := range n.replicas.active() {
+				r.role.peerBacklogEnded()
 			}
 		}
 		return
 	}
-	n.stalls.peerChanged(before, after)
-	n.fullPeers.Add(int32(after.Flags&transport.Full)/int32(transport.Full) - int32(before.Flags&transport.Full)/int32(transport.Full))
+	n.remote.FlagsChanged(before.Flags, after.Flags)
+	n.stalls.compare(changed&after.Flags&transport.Stalled != 0)
+	n.stalls.interrupt()
 	switch {
 	case after.Up && !before.Up:
 		n.logger.Info().Int32("node", int32(node)).Str("address", after.Address).Msg("a node is up")
@@ -90,36 +92,40 @@ func (n *Node) peerChanged(node NodeID, before, after transport.PeerState) {
 	case before.Up && !after.Up:
 		n.logger.Warn().Int32("node", int32(node)).AnErr("reason", after.Problem).Msg("a node is down")
 	}
-	n.trafficFirst(func(r *Replica) { r.peerChanged(node, before, after) })
-	for i := 0; (!after.Up || after.Flags&transport.Withdrawn != 0) && i < len(n.volumes); i++ {
-		signal(n.volumes[i].hurry) // fewer copies remain
+	forget := func(members Membership) bool {
+		return before.Up != after.Up || changed&withdrawnFlags != 0 && n.stalls.canDoWithout(after, members)
 	}
-}
-
-func (n *Node) claimChanged(group string) {
-	if r := n.replica(group); r != nil {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.notifyLocked()
-		facts := r.factsLocked()
-		if l := r.mu.leader; l != nil && facts.AnnouncedTerm > l.Term { // a check may have long to wait
-			r.stepDownLocked()
-		}
-		if !facts.HasLeader() || r.mu.leader != nil || !r.mu.candidacy.LeaderlessSince().IsZero() || r.mu.candidacy.IsCandidate() {
-			r.scheduleCheckLocked(0)
+	n.trafficFirst(func(r *Replica) { r.role.peerChanged(node, forget) })
+	if !after.Up || after.Flags&transport.Withdrawn != 0 { // fewer copies remain, so what is unsynced is synced now
+		for _, v := range n.volumes.All {
+			base.Signal(v.SyncNow)
 		}
 	}
 }
 
-func (n *Node) peerState(m Member) membership.PeerState {
-	peer := n.mesh.Peer(m.Node)
-	if !peer.Up || peer.Member != m.Host() {
-		return membership.PeerState{}
+// trafficFirst calls tell for every replica. Many idle ones would slow the elections of the rest down, so they are told later.
+func (n *Node) trafficFirst(tell func(*Replica)) {
+	var idle []*Replica
+	anyTraffic := false
+	for _, r := range n.replicas.shared() {
+		if r.checks.HasTraffic() {
+			tell(r)
+			anyTraffic = anyTraffic || !r.base.Internal
+		} else {
+			idle = append(idle, r)
+		}
 	}
-	return membership.PeerState{
-		Up: true, Full: peer.Flags&transport.Full != 0, Stopping: peer.Flags&transport.Stopping != 0,
-		Backlogged: peer.Flags&transport.Backlogged != 0,
-		Stalled:    peer.Flags&transport.Stalled != 0, Withdrawn: peer.Flags&transport.Withdrawn != 0,
-		Answering: peer.Flags&transport.Answering != 0,
+	if anyTraffic && len(idle) >= schedule.LargeBacklog {
+		n.mesh.SetFlag(transport.Backlogged, true)
+		base.Sleep(n.checks.Ctx, trafficHeadStart)
+	}
+	for _, r := range idle {
+		tell(r)
+	}
+}
+
+func (n *Node) announcementChanged(group string) {
+	if r := n.replicas.get(group); r != nil {
+		r.role.announcementChanged()
 	}
 }

@@ -92,7 +92,8 @@ func (p *proxy) carry(in net.Conn) {
 func (p *proxy) connect(in net.Conn, lane transport.Lane) net.Conn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.dials[lane].Add(1); p.blocked[lane] || p.target == "" {
+	p.dials[lane].Add(1)
+	if p.blocked[lane] || p.target == "" {
 		return nil
 	}
 	out, err := net.Dial("tcp", p.target)

@@ -61,7 +61,7 @@ func TestRandomFaultsLoseNothing(t *testing.T) {
 
 func (h *history) tellTargets(n *Node) {
 	for group, target := range h.targets {
-		n.replica(group).Aim(target)
+		n.replicas.get(group).Aim(target)
 	}
 }
 
@@ -72,9 +72,9 @@ func (h *history) produce(ctx context.Context, group string) {
 		<-tick.C
 		for _, n := range h.running() { // every node, so that a deposed leader is tried too
 			value := fmt.Sprint(n.self.Node, "-", i)
-			if r := n.replica(group); r != nil {
+			if r := n.replicas.get(group); r != nil {
 				receipt, err := r.Append(newBatch(value))
-				h.settle(ctx, group, value, receipt, err)
+				h.record(ctx, n.self, group, value, receipt, err)
 			}
 		}
 		h.mu.Lock()
@@ -83,7 +83,8 @@ func (h *history) produce(ctx context.Context, group string) {
 	}
 }
 
-func (h *history) settle(ctx context.Context, group, value string, receipt Receipt, err error) {
+// record waits for the outcome of an append, and notes who led and what was acknowledged.
+func (h *history) record(ctx context.Context, self Member, group, value string, receipt Receipt, err error) {
 	if err != nil {
 		return
 	}
@@ -92,11 +93,12 @@ func (h *history) settle(ctx context.Context, group, value string, receipt Recei
 	err = receipt.Wait(ctx)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	epoch, self := fmt.Sprint(group, receipt.Header.LeaderEpoch), receipt.leader.r.node.self
+	epoch := fmt.Sprint(group, receipt.Header.LeaderEpoch)
 	if other, known := h.leaders[epoch]; known && other != self {
 		h.t.Errorf("%v and %v both led %s", other, self, epoch)
 	}
-	if h.leaders[epoch] = self; err != nil {
+	h.leaders[epoch] = self
+	if err != nil {
 		return
 	}
 	if other, taken := h.acked[group][receipt.Header.BaseOffset]; taken {
@@ -185,7 +187,7 @@ func (h *history) settled(group string) (leader *Replica) {
 	eventually(h.t, group+" has reached its target", func() bool {
 		leader = h.leaderOf(group)
 		return leader != nil && leader.Reached(target.Version) && leader.InSync() == len(target.Voters) &&
-			!slices.ContainsFunc(target.Voters, func(m Member) bool { return h.node(m.Node).replica(group).Report().Suspect })
+			!slices.ContainsFunc(target.Voters, func(m Member) bool { return h.node(m.Node).replicas.get(group).Report().Suspect })
 	})
 	return leader
 }
@@ -195,7 +197,7 @@ func (h *history) check(group string) {
 	eventually(h.t, group+" has converged", func() bool {
 		end = h.settled(group).Status().End
 		return !slices.ContainsFunc(h.targets[group].Voters, func(m Member) bool {
-			status := h.node(m.Node).replica(group).Status()
+			status := h.node(m.Node).replicas.get(group).Status()
 			return status.HighWatermark != end || status.End != end
 		})
 	})
@@ -206,11 +208,12 @@ func (h *history) check(group string) {
 		}
 	}
 	for _, m := range h.targets[group].Voters {
-		r := h.node(m.Node).replica(group)
-		r.lifeMu.Lock() // which holds retention back
+		r := h.node(m.Node).replicas.get(group)
+		r.base.LifeMu.Lock() // which holds retention back
 		values := committed(h.t, r)
-		r.lifeMu.Unlock()
-		if checkInvariants(h.t, r); counted(r) != int(end) || group != h.groups[0] && len(values) != int(end) {
+		r.base.LifeMu.Unlock()
+		checkInvariants(h.t, r)
+		if counted(r) != int(end) || group != h.groups[0] && len(values) != int(end) {
 			h.t.Fatalf("%v has applied %d batches of %s and holds %d, of %d", m, counted(r), group, len(values), end)
 		}
 		for i, value := range values {

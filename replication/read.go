@@ -1,37 +1,49 @@
 package replication
 
 import (
-	"errors"
-	"fmt"
-	"slices"
-
 	"millrace/log"
 	"millrace/protocol/batch"
 )
 
-// ErrNoSoundCopy reports damaged records that no other replica has been able to replace.
-var ErrNoSoundCopy = errors.New("no other replica has a sound copy")
-
 // Read returns batches for a consumer. Those that may have come from the disk have been checked. Damage starts a
 // repair from the other replicas, and is an ErrNoSoundCopy once there is no point in asking again soon.
 func (r *Replica) Read(from batch.Offset, bounds log.Bounds) (log.Span, error) {
-	l := r.log()
-	span, err := l.VerifiedSpan(from, bounds, func() log.Inspection { return r.inspection(nil) })
-	refused, damaged := errors.AsType[*log.DamagedBatchError](err)
-	if !damaged {
-		return span, err
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	// A repair stops at the first damage in a segment that it cannot repair, and keeps trying that.
-	stopped := r.mu.health.damage != nil && slices.ContainsFunc(r.mu.Damaged, func(at batch.Offset) bool {
-		return at <= from && l.Boundary(at) == l.Boundary(from)
-	})
-	if !stopped {
-		r.scheduleVerifyLocked(refused.From)
-	}
-	if stopped && !r.mu.health.needsSnapshot || r.membersLocked().OnlyVoter(r.node.self) {
-		err = fmt.Errorf("%w; %w", err, ErrNoSoundCopy)
-	}
-	return span, err
+	return r.repairs.Read(from, bounds)
+}
+
+// Doubt has the records from an offset on checked, and repaired from another replica if they are damaged.
+func (r *Replica) Doubt(offset batch.Offset) { r.repairs.Verify(offset) }
+
+// DoubtFile does the same for the segment whose path a read's error carries.
+func (r *Replica) DoubtFile(err error) { r.repairs.VerifyFile(err) }
+
+// Resident is about how many of the replica's record bytes are in the page cache.
+func (r *Replica) Resident() (int64, error) { return r.store.Log().Resident() }
+
+// Reader is the part of a log that reads. Only offsets below the high watermark are committed. Span does not check
+// the batches: see [Replica.Read].
+type Reader interface {
+	Span(from batch.Offset, bounds log.Bounds) (log.Span, error)
+	FindTime(timestamp int64, from, limit batch.Offset) (log.Match, error)
+	Newest(from, limit batch.Offset) (log.Match, error)
+	Size() int64
+	Segments() []log.Extent
+}
+
+// Log gives access to the replica's records.
+func (r *Replica) Log() Reader { return r.store.Log() }
+
+// EpochAt is the leader epoch in which a committed offset was written, or the high watermark will be.
+func (r *Replica) EpochAt(offset batch.Offset) int32 {
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	return r.store.Applied.Epochs.At(offset)
+}
+
+// EpochEnd returns the last leader epoch up to the given one, and the offset at which it ended. Both
+// are -1 for an epoch that has not begun.
+func (r *Replica) EpochEnd(leaderEpoch int32) (int32, batch.Offset) {
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	return r.store.Applied.Epochs.End(leaderEpoch, r.store.Applied.Start, r.store.EndLocked().Offset)
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"millrace/protocol/batch"
+	"millrace/replication/internal/remote"
 	"millrace/replication/membership"
 	"millrace/replication/raftlog"
 	"millrace/replication/wire"
@@ -39,7 +40,7 @@ func stamped(offset batch.Offset, term uint64, values ...string) (data []byte) {
 func (c puppetShow) send(request wire.AppendRequest, want wire.AppendResult, values ...string) wire.AppendReply {
 	c.t.Helper()
 	r := c.replica(2)
-	reply := r.receive(member(1), request, stamped(r.offsetAfter(request.Prev.Index), request.Prev.Term, values...))
+	reply := r.role.receive(member(1), request, stamped(r.store.OffsetAfter(request.Prev.Index), request.Prev.Term, values...))
 	if reply.Result != want {
 		c.t.Fatalf("%+v got %+v, want verdict %d", request, reply, want)
 	}
@@ -101,7 +102,7 @@ func TestDamagedAppendIsRefused(t *testing.T) {
 		"offset":    stamped(1, 1, "a"),
 		"a gap":     append(stamped(0, 1, "a"), stamped(2, 1, "b")...),
 	} {
-		if reply, report := c.replica(2).receive(member(1), request, data), c.replica(2).Report(); reply.Result != wire.Corrupted || report.End != 0 {
+		if reply, report := c.replica(2).role.receive(member(1), request, data), c.replica(2).Report(); reply.Result != wire.Corrupted || report.End != 0 {
 			t.Fatalf("%s: got %+v and %+v", name, reply, report)
 		}
 	}
@@ -114,8 +115,9 @@ func TestOneVotePerTermEvenAcrossAPowerCut(t *testing.T) {
 	c.diverge()
 	vote := func(from NodeID, term uint64, last raftlog.EntryID, want bool) wire.Answer {
 		t.Helper()
-		a, err := c.replica(2).vote(member(from), wire.Call{Term: term, Last: last})
-		if must(t, err); a.Granted != want {
+		a, err := c.replica(2).elector.AnswerVote(member(from), wire.Call{Term: term, Last: last})
+		must(t, err)
+		if a.Granted != want {
 			t.Fatalf("node %d in term %d got %+v", from, term, a)
 		}
 		return a
@@ -135,12 +137,12 @@ func TestBlankReplicaNeverVotes(t *testing.T) {
 	c.founders = nil
 	c.start(2)
 	r := c.replica(2)
-	_, err := r.preVote(member(1), wire.Call{Term: 1, Last: entryID(5, 1)})
-	wantError(t, err, errNoReplica)
-	_, err = r.vote(member(1), wire.Call{Term: 2, Last: entryID(5, 1)})
-	wantError(t, err, errNoReplica)
+	_, err := r.elector.AnswerPreVote(member(1), wire.Call{Term: 1, Last: entryID(5, 1)})
+	wantError(t, err, remote.ErrNoReplica)
+	_, err = r.elector.AnswerVote(member(1), wire.Call{Term: 2, Last: entryID(5, 1)})
+	wantError(t, err, remote.ErrNoReplica)
 	puppetShow{c}.send(wire.AppendRequest{Term: 1, Meta: noop(1, 1)}, wire.Mismatched)
-	if r.acceptLeadership(wire.Call{}).Granted {
+	if r.role.acceptLeadership(wire.Call{}).Granted {
 		t.Fatal("it would lead")
 	}
 }
@@ -150,7 +152,7 @@ func TestVoteCountsTheBatchesThatTheLibraryHasNotHeardOf(t *testing.T) {
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(1, 0), Meta: noop(2, 1)}, wire.Accepted)
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(2, 1)}, wire.Accepted, "a", "b")
 	r := c.replica(2)
-	if a, err := r.vote(member(3), wire.Call{Term: 2, Last: entryID(3, 1)}); err != nil || a.Granted {
+	if a, err := r.elector.AnswerVote(member(3), wire.Call{Term: 2, Last: entryID(3, 1)}); err != nil || a.Granted {
 		t.Fatalf("a candidate that lacks a batch got %+v, %v", a, err)
 	}
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(4, 1)}, wire.StaleTerm, "c")
@@ -162,17 +164,17 @@ func TestVoterDefersBeforeItsVoteIsStored(t *testing.T) {
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(2, 1)}, wire.Accepted, "a")
 	r, began := c.replica(2), time.Now()
 	// A replica that has left its group gets no further than one whose write has yet to end.
-	r.lifeMu.Lock()
-	r.leaveGroup()
-	r.lifeMu.Unlock()
-	_, err := r.vote(member(3), wire.Call{Term: 2, Last: entryID(3, 1)})
-	wantError(t, err, errNoReplica)
+	r.base.LifeMu.Lock()
+	r.role.leaveGroup()
+	r.base.LifeMu.Unlock()
+	_, err := r.elector.AnswerVote(member(3), wire.Call{Term: 2, Last: entryID(3, 1)})
+	wantError(t, err, remote.ErrNoReplica)
 	eventually(t, "it refuses its last leader a pre-vote", func() bool {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		facts := r.factsLocked()
+		r.base.Mu.Lock()
+		defer r.base.Mu.Unlock()
+		facts := r.role.FactsLocked()
 		facts.Peers = func(Member) membership.PeerState { return membership.PeerState{Up: true} }
-		a, _ := r.mu.candidacy.AnswerPreVote(began, facts, member(1), entryID(3, 1))
+		a, _ := r.elector.Candidacy.AnswerPreVote(began, facts, member(1), entryID(3, 1))
 		return !a.Granted
 	})
 }
@@ -183,7 +185,7 @@ func TestLearnerThatALeadersLastAppendPromotesCampaigns(t *testing.T) {
 	learner, voter := noop(2, 1), noop(3, 1)
 	learner.Members, voter.Members = &Membership{Voters: members(1), Learners: members(2)}, &Membership{Voters: members(1, 2)}
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(1, 0), Meta: learner}, wire.Accepted)
-	r.scheduleCheck()
+	r.checks.Now()
 	eventually(t, "it is idle", func() bool {
 		return atRest(r)
 	})

@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"slices"
@@ -36,14 +37,14 @@ func (c *cluster) segment(id NodeID, base batch.Offset) string {
 // check does a scrub's work.
 func (c *cluster) check(ids ...NodeID) {
 	for _, id := range ids {
-		for _, s := range c.replica(id).log().Segments() {
+		for _, s := range c.replica(id).store.Log().Segments() {
 			c.replica(id).Doubt(s.Start.Offset)
 		}
 	}
 }
 
 func sound(r *Replica) bool {
-	l, in := r.log(), r.inspection(nil)
+	l, in := r.store.Log(), r.repairs.Inspection(nil)
 	for _, s := range l.Segments() {
 		if _, damage, err := l.Check(s.Start.Offset, in); s.Size > 0 && (damage != nil || err != nil) {
 			return false
@@ -155,6 +156,10 @@ func keyed(t *testing.T, r *Replica, keys string) {
 	}
 }
 
+func compactNow(r *Replica) error {
+	return r.compactor.Compact(context.Background(), time.Now().UnixMilli(), r.node.options.CompactionBytes, r.compactableLocked)
+}
+
 // compacted has compacted the first two segments of the given nodes into one, with offsets 3, 5, 6 and 7.
 func compacted(t *testing.T, ids ...NodeID) *cluster {
 	c := planCluster(t, 3)
@@ -171,7 +176,7 @@ func compacted(t *testing.T, ids ...NodeID) *cluster {
 	for _, id := range ids {
 		r := c.replica(id)
 		r.CompactBy(&compact.Policy{SegmentBytes: 1000, MaxLag: 1 << 40})
-		eventually(t, "it is compacted", func() bool { must(t, r.compact(time.Now().UnixMilli())); return r.log().Compaction().Sparse == 8 })
+		eventually(t, "it is compacted", func() bool { must(t, compactNow(r)); return r.store.Log().Compaction().Sparse == 8 })
 	}
 	return c
 }
@@ -220,8 +225,8 @@ func TestLostCompactionFileIsRebuilt(t *testing.T) {
 	must(t, os.Remove(filepath.Join(filepath.Dir(c.segment(3, 0)), "compaction")))
 	c.start(2, 3)
 	for _, id := range c.others(1) {
-		if r := c.replica(id); r.log().Compaction().Sparse != 8 || !sound(r) {
-			t.Fatalf("node %d has %+v", id, r.log().Compaction())
+		if r := c.replica(id); r.store.Log().Compaction().Sparse != 8 || !sound(r) {
+			t.Fatalf("node %d has %+v", id, r.store.Log().Compaction())
 		}
 	}
 }
@@ -231,14 +236,14 @@ func TestLoneReplicaServesAroundDamage(t *testing.T) {
 	n := openNode(t, dir, loneMember)
 	r := lead(t, n)
 	write(t, r, numbered("v", 10)...)
-	flip(t, log.SegmentPath(n.ReplicaDir(testGroup), 4), batchBytes+68)
+	flip(t, log.SegmentPath(n.volumes.Own().ReplicaDir(testGroup), 4), batchBytes+68)
 	r.Doubt(4)
 	eventually(t, "it is reported", func() bool { return slices.Equal(r.Report().Damaged, []batch.Offset{5}) })
 	must(t, n.Close())
 	r = lead(t, openNode(t, dir, loneMember))
 	write(t, r, "last")
 	for _, offset := range []batch.Offset{4, 6, 10} {
-		must(t, r.log().EachRecord(offset, func(batch.Record) error { return nil }))
+		must(t, r.store.Log().EachRecord(offset, func(batch.Record) error { return nil }))
 	}
 	if got := r.Report().Damaged; !slices.Equal(got, []batch.Offset{5}) {
 		t.Fatalf("after a restart it reports %v", got)

@@ -3,199 +3,168 @@ package replication
 import (
 	"context"
 	"errors"
-	"fmt"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"millrace/log"
 	"millrace/log/compact"
-	"millrace/protocol/batch"
-	"millrace/replication/election"
-	"millrace/replication/follower"
-	"millrace/replication/membership"
-	"millrace/replication/raftlib"
+	"millrace/replication/internal/base"
+	"millrace/replication/internal/elector"
+	"millrace/replication/internal/leader"
+	"millrace/replication/internal/repair"
+	"millrace/replication/internal/schedule"
+	"millrace/replication/internal/storage"
 	"millrace/replication/raftlog"
-	"millrace/replication/volume"
-)
-
-var (
-	// ErrNotLeader reports that this replica does not lead, or stopped before the outcome was known.
-	ErrNotLeader = errors.New("this broker does not lead the partition")
-	// ErrStorage marks a failure of this node's disk or files.
-	ErrStorage = volume.ErrStorage
-	// ErrFull refuses a batch because a disk is down to its floor of free space.
-	ErrFull = volume.ErrFull
-	// ErrTimeout reports that an entry was not committed in time. It may still be.
-	ErrTimeout = errors.New("not committed in time")
-	// ErrTooFewCopies reports that an entry is committed, on fewer replicas than were asked for.
-	ErrTooFewCopies = errors.New("too few replicas are in sync")
-	// ErrClosed reports use after Close.
-	ErrClosed = errors.New("shutting down")
 )
 
 // ReplicaOptions configure OpenReplica.
 type ReplicaOptions struct {
 	Group    string     // names the group on every node, and the replica's directory
-	Founders Membership // used only if the replica is new; empty if it is not among them
-	// FirstLeads has the first of the Founders lead term 1 with no election. It must be the same on all of them.
+	Founders Membership // of a new group; empty if this replica joins later, and ignored if it has stored state
+	// FirstLeads has the first of those members lead term 1 with no election. It must be the same on all of them.
 	FirstLeads bool
 	Limits     log.Limits
 	Retention  log.Retention
 	Flush      Flush
 	Compaction *compact.Policy // nil unless the log is compacted
-	// Essential lets it use most of the floor of free space, as the brokers' own topics must.
+	// Essential marks a partition of the brokers' own topics. It may use most of the floor of free space, its elections
+	// wait for no slot, and its leader never resumes a term.
 	Essential bool
-	// Pace, if set, delays catch-up to a follower beyond the node's own limit.
+	// Pace, if set, delays catching a follower up beyond the node's own limit.
 	Pace    func(ctx context.Context, follower NodeID, size int64) error
 	Machine StateMachine
 	Logger  zerolog.Logger
-
-	controller bool // sync each batch before it counts as stored
 }
 
-// Replica is this node's part in one partition's Raft group.
+// Replica is this node's part in one partition's Raft group. It puts the parts together, and is what the broker calls.
+// No part refers to it.
 type Replica struct {
-	node       *Node
-	volume     *dataDir
-	options    ReplicaOptions
-	logger     zerolog.Logger
-	sampled    zerolog.Logger          // for what every replica may report at once
-	files      atomic.Pointer[log.Log] // replaced when the leader sends the whole log
-	ctx        context.Context         // ends when the replica is closed
-	stop       context.CancelFunc
-	background sync.WaitGroup
-	active     atomic.Bool // see Node.activeReplicas
-
-	transactions Transactions // the machine, if it knows of them
-
-	// Each lock is taken before the ones below it.
-	swapMu    sync.Mutex // no snapshot begins while compaction replaces segments
-	proposeMu sync.Mutex // a transfer of the leadership holds proposals back
-	decideMu  sync.Mutex // one append, vote, proposal or install at a time
-	lifeMu    sync.Mutex // joining and leaving the group, and sync passes
-	tailMu    sync.Mutex // from choosing an entry's index to storing it
-	syncMu    sync.Mutex // from reading the synced point to putting it in the record
-	mu        struct {
-		sync.Mutex
-		raftlog.Record
-		applied       raftlog.Applied
-		checkpointed  raftlog.Applied // as last stored
-		checkpointDue int64           // in Unix milliseconds
-		uncommitted   []batch.Header  // of the batches after applied.End
-		markers       markers         // of those batches
-
-		joined        bool              // it takes part in its group
-		raft          *raftlib.Instance // nil unless hashicorp/raft is deciding something
-		leader        *leaderState      // nil unless leading
-		follower      follower.State
-		syncOnly      follower.SyncOnly
-		candidacy     election.Candidacy
-		ballot        ballot // of its last election
-		schedule      schedule
-		goal          membership.Goal
-		suspendedTerm uint64 // see election.Facts; a clean stop stores it as the ResumableTerm
-		learnersTerm  uint64 // the highest that they have told it, as the only voter
-		unstored      bool   // it is new, and no write of its record is known to have ended
-		usedAt        int64  // when it last stored a batch or a client waited for it, in Unix milliseconds
-
-		health     health
-		flush      Flush
-		flushTimer *time.Timer
-		forcePass  bool         // retention can take two passes after a change of state or settings
-		snapshots  int          // being sent to followers; they hold retention back
-		purged     batch.Offset // compaction may have removed the tombstones below it
-		watchers   []chan<- struct{}
-		storageErr error // while set, the replica takes no part in its group
-		failedAt   time.Time
-		refusal    error // of the last write, which was undone
-		refusedAt  time.Time
-		closed     bool
-	}
+	node        *Node
+	base        base.Replica
+	store       storage.Storage
+	checkpoints storage.Checkpointer
+	compactor   storage.Compactor
+	checks      schedule.Schedule
+	repairs     repair.Repairer
+	elector     elector.Elector
+	role        role
 }
 
-func (r *Replica) log() *log.Log { return r.files.Load() }
-
-// endLocked is where the batches that the replica knows of end.
-func (r *Replica) endLocked() log.Point {
-	n := len(r.mu.uncommitted)
-	if n == 0 {
-		return r.mu.applied.End
+// openReplica recovers a replica, which takes no part in its group until Node.start.
+func openReplica(n *Node, o ReplicaOptions) (*Replica, error) {
+	r := &Replica{node: n, base: base.Replica{
+		Group: o.Group, Internal: o.Essential, Controller: o.Group == ControllerGroup, Remote: n.remote, Logger: o.Logger, Sampler: n.sampler,
+	}}
+	b, s := &r.base, &r.store
+	r.role = role{base: b, store: s, checks: &r.checks, repairs: &r.repairs, elector: &r.elector, checkpoints: &r.checkpoints}
+	r.role.leaders, r.role.pace = n.leaders, o.Pace
+	err := s.Open(b, &n.storage, &r.role, storage.Options{
+		InitialMembers: o.Founders, FirstLeads: o.FirstLeads, Limits: o.Limits, Flush: o.Flush, Machine: o.Machine,
+	})
+	if err != nil {
+		return nil, err
 	}
-	return log.Point{Offset: r.mu.uncommitted[n-1].NextOffset(), Ordinal: r.mu.applied.End.Ordinal + log.Ordinal(n)}
+	b.Ctx, b.Cancel = context.WithCancel(context.Background())
+	r.checkpoints = storage.NewCheckpointer(s, &r.role.follower, o.Retention)
+	r.compactor = storage.NewCompactor(&r.checkpoints, o.Compaction)
+	r.checks = schedule.New(b, n.checks, &r.role, s.Log().Tail().LastAppend)
+	r.repairs = repair.New(b, s, &r.checks, n.repairWake)
+	r.elector = elector.New(b, s, &r.checks, &r.role)
+	if s.Log().End() == s.Synced.End {
+		r.role.suspendedTerm = s.ResumableTerm
+	}
+	return r, nil
 }
 
-func (r *Replica) viewLocked() raftlog.View {
-	return raftlog.View{Meta: r.mu.Meta, Applied: &r.mu.applied, End: r.endLocked()}
+// Tune changes a running replica's settings.
+func (r *Replica) Tune(limits log.Limits, retention log.Retention, flush Flush) {
+	r.checkpoints.Configure(limits, retention, flush)
 }
 
-func (r *Replica) uninitializedLocked() bool { return r.viewLocked().Uninitialized() }
-
-func (r *Replica) membersLocked() Membership { return r.viewLocked().Members() }
-
-func (r *Replica) integrityLocked() raftlog.Integrity {
-	integrity := r.mu.Integrity(r.volume.CacheEpoch)
-	if r.options.controller && integrity == raftlog.Suspect { // it acknowledges only what it has synced
-		return raftlog.Intact
-	}
-	return integrity
+// CompactBy changes a running replica's compaction policy. Nil ends compaction.
+func (r *Replica) CompactBy(policy *compact.Policy) {
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	r.compactor.Policy = policy
 }
 
-// fail takes the replica out of its group, if err is not nil. The node brings it back when it can.
-func (r *Replica) fail(err error) error {
-	if err == nil {
-		return nil
-	}
-	if tell := r.volume.SyncFailed; tell != nil && errors.Is(err, log.ErrFailed) {
-		tell()
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.failLocked(err)
+// UnlessHung makes a call that may wait for the replica's disk. After ErrHung the call may yet take effect, but not
+// after a later call.
+func (r *Replica) UnlessHung(call func()) error {
+	return r.node.volumes.UnlessHung(r.store.Dir, r.base.Group, call, func() {})
 }
 
-func (r *Replica) failLocked(err error) error {
-	err = fmt.Errorf("%w: %w", ErrStorage, err)
-	if r.mu.storageErr == nil && !r.mu.closed {
-		r.sampled.Error().Err(err).Msg("replica stopped")
-		r.mu.storageErr, r.mu.failedAt, r.mu.suspendedTerm = err, time.Now(), 0
-		r.stopLeadingLocked()
-		r.scheduleCheckLocked(0)
+// Expedite puts the election of a partition for which a client is waiting ahead of those of idle partitions.
+func (r *Replica) Expedite() {
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	r.checks.ExpediteLocked()
+}
+
+// AwaitSuccessor holds up a producer of a leader that has just stepped down for its disk, until the producer can be
+// told where to go. Some clients wait for seconds once they have heard that there is no leader.
+func (r *Replica) AwaitSuccessor(ctx context.Context) {
+	if !r.StandsAside() {
+		return
 	}
-	return err
+	ctx, cancel := context.WithDeadline(ctx, time.UnixMilli(r.node.stalls.steppedDownAt.Load()).Add(leader.TransferTimeout))
+	defer cancel()
+	_ = r.base.Await(ctx, func() (bool, error) { // the producer is refused either way
+		_, announced := r.base.Leader()
+		return announced.Serving, nil
+	})
 }
 
 // Close stops the replica and syncs it.
 func (r *Replica) Close() error { return r.close(true) }
 
+// close stores nothing unless keep is set.
 func (r *Replica) close(keep bool) (err error) {
-	r.mu.Lock()
-	again := r.mu.closed
-	r.mu.closed = true
-	r.suspendLocked()
-	r.notifyLocked()
-	r.mu.schedule.stop()
-	r.mu.Unlock()
-	r.stop()
-	r.background.Wait()
-	r.lifeMu.Lock()
-	defer r.lifeMu.Unlock()
+	b := &r.base
+	b.Mu.Lock()
+	again := b.Closed
+	b.Closed = true
+	r.role.suspendLocked()
+	b.NotifyLocked()
+	r.checks.StopTimerLocked()
+	b.Mu.Unlock()
+	b.Cancel()
+	b.Background.Wait()
+	b.LifeMu.Lock()
+	defer b.LifeMu.Unlock()
 	if again {
 		return nil
 	}
-	r.node.forget(r)
-	r.leaveGroup()
+	r.node.replicas.remove(r)
+	r.store.Dir.Replicas.Add(-1)
+	r.role.leaveGroup()
 	if keep {
-		err = r.checkpoint(pass{now: time.Now().UnixMilli(), final: true})
+		err = r.checkpoints.Checkpoint(storage.Pass{Now: time.Now().UnixMilli(), Final: true})
 	}
 	if keep && err == nil {
-		err = r.storeSuspension()
+		err = r.storeResumableTerm()
 	}
 	if err != nil {
-		r.volume.unsynced.Store(true)
+		r.store.Dir.Unsynced.Store(true)
 	}
-	r.releaseMachine()
-	return errors.Join(err, r.log().Close())
+	return errors.Join(err, r.store.Close())
+}
+
+// storeResumableTerm is the last write of a clean stop, and lets a leader resume its term after the restart. A restart
+// forgets which tombstones have gone and which transactions have been synced. Only a new term tells a backup or a
+// producer's next batch so, and a replica with either is therefore elected anew.
+func (r *Replica) storeResumableTerm() error {
+	s := &r.store
+	r.base.Mu.Lock()
+	var term uint64
+	if r.role.FactsLocked().MayResume() && r.compactor.Purged == 0 && s.StableLocked() == s.EndLocked().Offset {
+		term = s.Term
+	}
+	needless := s.Err != nil || s.ResumableTerm == term || term == 0 && s.ResumableTerm != s.Term
+	r.base.Mu.Unlock()
+	if needless {
+		return nil
+	}
+	return s.SyncAndSave(func(stored *raftlog.Record) { stored.ResumableTerm = term })
 }

@@ -13,6 +13,7 @@ import (
 
 	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/internal/storage"
 	"millrace/replication/statedb"
 	"millrace/replication/volume"
 )
@@ -24,7 +25,9 @@ func wantValues(t *testing.T, r *Replica, want ...string) {
 	}
 }
 
-func syncAll(n *Node) { n.runPass(pass{now: time.Now().UnixMilli(), age: true, final: true}) }
+func syncAll(n *Node) {
+	pass{Pass: storage.Pass{Now: time.Now().UnixMilli(), Expire: true, Final: true}}.run(n.replicas.all())
+}
 
 // This also pins two habits of the library: it campaigns on a TimeoutNow from its own transport, and
 // it shows the state machine a no-op whose type was changed while it was being stored.
@@ -77,7 +80,7 @@ func TestRandomHistory(t *testing.T) {
 						cutPower(t, n)
 						all = all[:durable]
 					}
-					n = openNode(t, n.dir, loneMember, setting)
+					n = openNode(t, n.options.Dir, loneMember, setting)
 					r, durable = lead(t, n), len(all)
 				default:
 					all = append(all, fmt.Sprint("v", step))
@@ -98,12 +101,12 @@ func TestRandomHistory(t *testing.T) {
 
 func checkInvariants(t *testing.T, r *Replica) {
 	t.Helper()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	edge, saved := r.mu.Meta[0], r.mu.checkpointed
-	if edge.Index > saved.Index || saved.Index > r.mu.applied.Index || saved.End.Ordinal > r.mu.Synced.End.Ordinal ||
-		r.mu.Meta.Last().Before.Ordinal > r.mu.Synced.End.Ordinal || edge.Before.Ordinal < r.log().Start().Ordinal {
-		t.Fatalf("out of order: %+v, checkpoint %+v, applied %+v", r.mu.Record, saved, r.mu.applied)
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	edge, saved := r.store.Meta[0], r.store.Checkpointed
+	if edge.Index > saved.Index || saved.Index > r.store.Applied.Index || saved.End.Ordinal > r.store.Synced.End.Ordinal ||
+		r.store.Meta.Last().Before.Ordinal > r.store.Synced.End.Ordinal || edge.Before.Ordinal < r.store.Log().Start().Ordinal {
+		t.Fatalf("out of order: %+v, checkpoint %+v, applied %+v", r.store.Record, saved, r.store.Applied)
 	}
 }
 
@@ -153,14 +156,14 @@ func TestTrimmingEverythingFreesTheFilesAndKeepsTheOffset(t *testing.T) {
 func TestSideEntriesAreBounded(t *testing.T) {
 	n := openNode(t, t.TempDir(), loneMember)
 	r := lead(t, n)
-	for range 2 * maxMetaEntries {
+	for range 2 * storage.MaxMetaEntries {
 		write(t, r, "v")
 		receipt, err := r.Trim(-1)
 		must(t, err)
 		must(t, receipt.Wait(bounded(t)))
 	}
 	syncAll(n)
-	if got := len(r.mu.Meta); got > maxMetaEntries+1 {
+	if got := len(r.store.Meta); got > storage.MaxMetaEntries+1 {
 		t.Fatalf("%d side entries", got)
 	}
 }
@@ -181,9 +184,10 @@ func TestLostFilesAreNeverSilent(t *testing.T) {
 			n := openNode(t, t.TempDir(), loneMember)
 			write(t, lead(t, n), numbered("v", 10)...)
 			must(t, n.Close())
-			must(t, test.harm(n.dir, segmentFiles(t, n.ReplicaDir(testGroup))))
-			_, err := openNode(t, n.dir, loneMember).OpenReplica(testOptions(loneMember))
-			if wantError(t, err, ErrStorage); !strings.Contains(err.Error(), test.want) {
+			must(t, test.harm(n.options.Dir, segmentFiles(t, n.volumes.Own().ReplicaDir(testGroup))))
+			_, err := openNode(t, n.options.Dir, loneMember).OpenReplica(testOptions(loneMember))
+			wantError(t, err, ErrStorage)
+			if !strings.Contains(err.Error(), test.want) {
 				t.Fatalf("got %v", err)
 			}
 		})
@@ -195,15 +199,15 @@ func TestOldestSegmentRemovedByHand(t *testing.T) {
 	values := numbered("v", 10)
 	write(t, lead(t, n), values...)
 	must(t, n.Close())
-	must(t, os.Remove(segmentFiles(t, n.ReplicaDir(testGroup))[0]))
-	wantValues(t, lead(t, openNode(t, n.dir, loneMember)), values[4:]...)
+	must(t, os.Remove(segmentFiles(t, n.volumes.Own().ReplicaDir(testGroup))[0]))
+	wantValues(t, lead(t, openNode(t, n.options.Dir, loneMember)), values[4:]...)
 }
 
 func TestFailedWriteLeavesReadsAndTrimsWorking(t *testing.T) {
 	n := openNode(t, t.TempDir(), loneMember)
 	r := lead(t, n)
 	write(t, r, numbered("v", 4)...)
-	obstacle := filepath.Join(n.ReplicaDir(testGroup), "00000000000000000004.log")
+	obstacle := filepath.Join(n.volumes.Own().ReplicaDir(testGroup), "00000000000000000004.log")
 	must(t, os.Mkdir(obstacle, 0o700))
 	_, err := r.Append(newBatch("refused"))
 	wantError(t, err, ErrStorage)
@@ -231,12 +235,12 @@ func TestFloorRefusesOnlyBatches(t *testing.T) {
 	n.workers.Wait()
 	defer n.Close()
 	setFloor := func(floor int64) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		n.space = volume.NewSpace(n.dir, floor, n.logger, func(bool) {})
+		r.base.Mu.Lock()
+		defer r.base.Mu.Unlock()
+		n.volumes.Own().Space = volume.NewSpace(n.options.Dir, floor, n.logger, func() {})
 	}
 	setFloor(1 << 60)
-	wantError(t, n.space.Check(0), ErrFull)
+	wantError(t, n.volumes.Own().Space.Check(0), ErrFull)
 	_, err := r.Append(newBatch("refused"))
 	wantError(t, err, ErrFull)
 	receipt, err := r.Trim(1)

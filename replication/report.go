@@ -13,6 +13,7 @@ import (
 	"millrace/replication/raftlog"
 	"millrace/replication/transport"
 	"millrace/replication/wire"
+	"millrace/replication/witness"
 )
 
 // Report describes a replica to an operator, or to another node.
@@ -74,23 +75,25 @@ func (r Report) WouldWin(running []Report) bool {
 
 // Report describes the replica.
 func (r *Replica) Report() Report {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	last := r.viewLocked().Last()
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	last, integrity := r.store.ViewLocked().Last(), r.store.IntegrityLocked()
 	report := Report{
-		Group: r.options.Group, Member: r.node.self, Term: r.mu.Term, LastTerm: last.Term, LastIndex: last.Index,
-		Start: r.mu.applied.Start, HighWatermark: r.mu.applied.End.Offset, End: r.endLocked().Offset, Bytes: r.log().Size(),
-		Dir: r.volume.Path, Members: r.membersLocked(), Suspect: r.integrityLocked() != raftlog.Intact, Awaited: r.mu.candidacy.Awaited(), Leads: r.leadingLocked() == nil,
-		KeptSynced: r.integrityLocked() == raftlog.Suspect, DurableRule: r.viewLocked().DurableRule(),
+		Group: r.base.Group, Member: r.node.self, Term: r.store.Term, LastTerm: last.Term, LastIndex: last.Index,
+		Start: r.store.Applied.Start, HighWatermark: r.store.Applied.End.Offset, End: r.store.EndLocked().Offset,
+		Bytes: r.store.Log().Size(),
+		Dir:   r.store.Dir.Path, Members: r.store.MembersLocked(), Suspect: integrity != raftlog.Intact,
+		Awaited: r.elector.Candidacy.Awaited(), Leads: r.role.servingLocked() == nil,
+		KeptSynced: integrity == raftlog.Suspect, DurableRule: r.store.ViewLocked().DurableRule(),
+		Damaged: r.store.Damaged,
 	}
-	report.Damaged = r.mu.Damaged
 	switch {
-	case r.mu.storageErr != nil:
-		report.Trouble = r.mu.storageErr.Error()
-	case r.mu.health.quarantined != nil:
-		report.Trouble, report.Damaged = r.mu.health.quarantined.Error(), []batch.Offset{0}
+	case r.store.Err != nil:
+		report.Trouble = r.store.Err.Error()
+	case r.store.Quarantined != nil:
+		report.Trouble, report.Damaged = r.store.Quarantined.Error(), []batch.Offset{0}
 	}
-	if l := r.mu.leader; l != nil {
+	if l := r.role.leader; l != nil {
 		for _, f := range l.Followers {
 			report.Followers = append(report.Followers, Copy{f.Member, f.End, f.InSync})
 		}
@@ -100,48 +103,68 @@ func (r *Replica) Report() Report {
 
 // Reports describes every replica that runs here, the controller's too.
 func (n *Node) Reports() (reports []Report) {
-	for _, r := range n.replicas() {
+	for _, r := range n.replicas.all() {
 		reports = append(reports, r.Report())
 	}
 	return reports
 }
 
-// announceAfter leaves out the waits that every election has.
-const announceAfter = 2 * time.Second
+// WitnessReports describes the witnesses that run here and vote, as far as Report.WouldWin needs.
+func (n *Node) WitnessReports() (reports []Report) {
+	n.witnesses.Each(func(group string, state witness.State) {
+		if state.Initialized() {
+			reports = append(reports, Report{
+				Group: group, Member: n.self.AsWitness(), Term: state.Term, LastTerm: state.Last.Term, LastIndex: state.Last.Index,
+			})
+		}
+	})
+	return reports
+}
 
-// announceWaits says for whom groups are waiting, once for all of them, whenever that changes.
-func (n *Node) announceWaits() {
+// Commits counts the entries that this node has committed as a partition's leader: without a sync, and after one.
+func (n *Node) Commits() (inMemory, bySync uint64) {
+	return n.leaders.CommitsInMemory.Load(), n.leaders.CommitsBySync.Load()
+}
+
+// logWaitAfter leaves out the waits that every election has.
+const logWaitAfter = 2 * time.Second
+
+// logWaitingGroups says for which nodes the groups without a leader are waiting, whenever that changes.
+func (n *Node) logWaitingGroups() {
 	groups, peers := map[string]int{}, n.mesh.Peers()
-	absent := func(node NodeID) bool { return peers[node].Flags&transport.Backlogged == 0 } // or it has yet to open the replica
-	for r := range n.activeReplicas() {
-		r.mu.Lock()
-		if c, members := r.mu.candidacy, r.membersLocked(); slices.ContainsFunc(c.Awaited(), absent) && time.Since(c.LeaderlessSince()) > announceAfter {
+	// A backlogged node may only have yet to open the replica.
+	absent := func(node NodeID) bool { return peers[node].Flags&transport.Backlogged == 0 }
+	for r := range n.replicas.active() {
+		r.base.Mu.Lock()
+		c, members := &r.elector.Candidacy, r.store.MembersLocked()
+		if slices.ContainsFunc(c.Awaited(), absent) && time.Since(c.LeaderlessSince()) > logWaitAfter {
 			groups[Explain(c.Awaited(), len(members.Voters)-len(c.Awaited()) >= members.Majority())]++
 		}
-		r.mu.Unlock()
+		r.base.Mu.Unlock()
 	}
 	reasons := slices.Sorted(maps.Keys(groups))
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if all := strings.Join(reasons, ";"); all != n.mu.announced {
-		for _, reason := range reasons {
-			n.logger.Warn().Int("groups", groups[reason]).Msg(reason + "; bring it back, or see millrace cluster recover")
-		}
-		n.mu.announced = all
-		if all == "" {
-			n.logger.Info().Msg("no group is waiting for a node any more")
-		}
+	all := strings.Join(reasons, ";")
+	if all == n.loggedWaits {
+		return
+	}
+	n.loggedWaits = all
+	for _, reason := range reasons {
+		n.logger.Warn().Int("groups", groups[reason]).Msg(reason + "; bring it back, or see millrace cluster recover")
+	}
+	if all == "" {
+		n.logger.Info().Msg("no group is waiting for a node any more")
 	}
 }
 
-// Explain words why a group has no leader, given whether a majority of its voters is present.
+// Explain says why a group has no leader, given whether a majority of its voters is present.
 func Explain(awaited []NodeID, majority bool) string {
 	nodes := make([]string, len(awaited))
 	for i, node := range awaited {
 		nodes[i] = fmt.Sprint(node)
 	}
 	if majority {
-		return "waiting for node " + strings.Join(nodes, " and ") + ": the replicas that run may have lost records, so an election needs another vote"
+		return "waiting for node " + strings.Join(nodes, " and ") +
+			": the replicas that run may have lost records, so an election needs another vote"
 	}
 	return "waiting for node " + strings.Join(nodes, " or ") + ": too few replicas are running to elect a leader"
 }

@@ -53,7 +53,7 @@ func TestLeaderKeepsItsTermThroughACleanStopAndNotThroughACrash(t *testing.T) {
 func (c *cluster) startLeaderLast() {
 	c.t.Helper()
 	c.start(1)
-	if r := c.replica(1); locked(r, func() uint64 { return r.mu.suspendedTerm }) != 0 {
+	if r := c.replica(1); locked(r, func() uint64 { return r.role.suspendedTerm }) != 0 {
 		c.t.Fatal("it would resume")
 	}
 	for _, n := range c.running() {
@@ -98,7 +98,7 @@ func TestFirstFounderLeadsWithNoElectionAndFollowersStoreTheirRecordsFirst(t *te
 	for _, id := range c.ids {
 		c.start(id)
 		r := c.replica(id)
-		if id != 3 && (!r.Report().Suspect || locked(r, func() uint64 { return r.mu.suspendedTerm }) != 0) {
+		if id != 3 && (!r.Report().Suspect || locked(r, func() uint64 { return r.role.suspendedTerm }) != 0) {
 			t.Fatalf("after a power cut, node %d takes itself for new: %+v", id, r.Report())
 		}
 	}
@@ -146,8 +146,8 @@ func TestDeposedLeaderCannotCommitWithAReplicaThatWasDeletedAndPlacedAgain(t *te
 		t.Fatal("it serves a term that has been followed by another")
 	}
 	// Nor would a leader that had only been paused get it to take a snapshot.
-	header := wire.SnapshotHeader{Group: testGroup, Term: term, Checkpoint: raftlog.Checkpoint{Applied: locked(old, func() raftlog.Applied { return old.mu.applied })}}
-	wantError(t, again.expect(header), errOvertaken)
+	header := wire.SnapshotHeader{Group: testGroup, Term: term, Checkpoint: raftlog.Checkpoint{Applied: locked(old, func() raftlog.Applied { return old.store.Applied })}}
+	wantError(t, again.role.expectSnapshot(header), errStaleSnapshot)
 }
 
 func TestResumedLeaderThatCannotCommitDoesNotBlockARecovery(t *testing.T) {
@@ -176,15 +176,17 @@ func TestLeaderThatResumesFromAnOldCopyOfItsDiskStepsDown(t *testing.T) {
 		b, _ := newBatch("b")
 		b.Stamp(1, int32(before.Term))
 		request := wire.AppendRequest{Term: before.Term, Prev: entryID(before.LastIndex, before.Term), Last: before.LastIndex + 1}
-		if reply := c.replica(id).receive(member(1), request, b); reply.Result != wire.Accepted {
+		if reply := c.replica(id).role.receive(member(1), request, b); reply.Result != wire.Accepted {
 			t.Fatalf("got %+v", reply)
 		}
 	}
 	eventually(t, "it steps down", func() bool { return r.Status().Err != nil })
 	c.heal()
-	eventually(t, "it has resumed", func() bool { return locked(r, func() bool { return r.mu.suspendedTerm == 0 && r.mu.leader == nil }) })
+	eventually(t, "it has resumed", func() bool {
+		return locked(r, func() bool { return r.role.suspendedTerm == 0 && r.role.leader == nil })
+	})
 	c.node(2).mesh.SetFlag(transport.Stopping, false)
-	c.replica(2).scheduleCheck()
+	c.replica(2).checks.Now()
 	c.converge([]string{"a", "b"})
 }
 
@@ -220,16 +222,16 @@ func TestOpenTransactionTakesANewTermAfterAStop(t *testing.T) {
 func TestFounderStoresItsRecordBeforeItAcknowledgesAmidACampaign(t *testing.T) {
 	t.Parallel()
 	n := openNode(t, t.TempDir(), member(2))
-	n.checks.stop()
+	n.checks.Stop()
 	options := testOptions(members(1, 2, 3)...)
 	options.FirstLeads = true
 	r, err := n.OpenReplica(options)
 	must(t, err)
-	r.startRaft() // as a campaign does before its vote is stored
+	r.elector.StartRaft() // as a campaign does before its vote is stored
 	b, _ := newBatch("a")
 	b.Stamp(0, 1)
-	reply := r.receive(member(1), wire.AppendRequest{Term: 1, Prev: raftlog.FirstNoOp, Last: 3}, b)
-	if record, err := n.store.Get(statedb.RecordKey(testGroup)); reply.Result != wire.Accepted || record == nil {
+	reply := r.role.receive(member(1), wire.AppendRequest{Term: 1, Prev: raftlog.FirstNoOp, Last: 3}, b)
+	if record, err := n.storage.DB.Get(statedb.RecordKey(testGroup)); reply.Result != wire.Accepted || record == nil {
 		t.Fatalf("it answers %+v with the record %q, %v", reply, record, err)
 	}
 }

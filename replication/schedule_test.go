@@ -4,22 +4,15 @@ import (
 	"slices"
 	"testing"
 
+	"millrace/replication/internal/schedule"
 	"millrace/replication/workqueue"
 )
 
 // atRest reports whether a replica has no check due, no instance of hashicorp/raft, and no sender with a goroutine.
 func atRest(r *Replica) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if l := r.mu.leader; l != nil {
-		for _, s := range l.senders {
-			if s.wake != nil {
-				return false
-			}
-		}
-	}
-	s := r.mu.schedule
-	return s.timer == nil && s.wake == nil && !s.pending && r.mu.raft == nil
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	return (r.role.leader == nil || !r.role.leader.SendingLocked()) && r.checks.IdleLocked() && r.elector.Raft == nil
 }
 
 // settle returns once every replica is at rest and no pass looks at it.
@@ -28,12 +21,12 @@ func (c *cluster) settle() {
 	for _, n := range c.running() {
 		eventually(c.t, "the node is idle", func() bool {
 			syncAll(n)
-			for _, r := range n.replicas() {
+			for _, r := range n.replicas.all() {
 				if !atRest(r) || !r.CaughtUp() {
 					return false
 				}
 			}
-			return len(slices.Collect(n.activeReplicas())) == 0
+			return len(slices.Collect(n.replicas.active())) == 0
 		})
 	}
 }
@@ -54,24 +47,24 @@ func TestElectionsOfPartitionsWithTrafficDoNotWaitForThoseOfIdleOnes(t *testing.
 	c.settle()
 	for _, id := range []NodeID{2, 3} {
 		n := c.node(id)
-		idle := n.replica("idle")
-		idle.mu.Lock()
-		n.checks.idle = workqueue.New(n.checks.ctx, workqueue.Options{}, (*Replica).runChecks) // it has no slot
-		idle.mu.Unlock()
+		idle := n.replicas.get("idle")
+		idle.base.Mu.Lock()
+		n.checks.Idle = workqueue.New(n.checks.Ctx, workqueue.Options{}, (*schedule.Schedule).Run) // it has no slot
+		idle.base.Mu.Unlock()
 	}
 	c.crash(1)
 	write(t, c.leader(2, 3), "b")
 	if c.leaderOf("idle") != nil {
 		t.Fatal("an idle group was elected without a slot")
 	}
-	c.node(3).replica("idle").Expedite()
-	must(t, c.node(3).replica("idle").AwaitLeader(bounded(t)))
+	c.node(3).replicas.get("idle").Expedite()
+	must(t, c.node(3).replicas.get("idle").AwaitLeader(bounded(t)))
 }
 
 func TestReplicasComeToRestAfterAChangeOfMembersAndAFailover(t *testing.T) {
 	c := newCluster(t, 4)
 	for _, n := range c.running() {
-		n.replica(testGroup).Aim(Membership{Voters: members(1, 2, 3, 4), Version: 1})
+		n.replicas.get(testGroup).Aim(Membership{Voters: members(1, 2, 3, 4), Version: 1})
 	}
 	term := c.replica(1).Report().Term
 	eventually(t, "node 4 has a vote", func() bool { return c.replica(1).Reached(1) })

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"millrace/log"
+	"millrace/protocol/batch"
+	"millrace/replication/internal/snapshot"
 	"millrace/replication/raftlog"
 	"millrace/replication/tracker"
 	"millrace/replication/transport"
@@ -49,15 +51,15 @@ func TestDifferingCompactedIndexesNeedNoSnapshot(t *testing.T) {
 	write(t, c.replica(1), values[:14]...)
 	c.converge(values[:14])
 	r := c.replica(3)
-	r.options.Retention.Bytes = 0
+	r.Tune(testOptions().Limits, log.Retention{Millis: -1, Bytes: 0}, Flush{})
 	syncAll(c.node(3))
-	if edge := locked(r, func() raftlog.MetaEntry { return r.mu.Meta[0] }); edge.Before.Offset != 14 {
+	if edge := locked(r, func() raftlog.MetaEntry { return r.store.Meta[0] }); edge.Before.Offset != 14 {
 		t.Fatalf("the edge is %+v", edge)
 	}
 	// The leader starts again from an entry that the follower has dropped.
 	leader := c.replica(1)
 	locked(leader, func() time.Duration {
-		l, view := leader.mu.leader, leader.viewLocked()
+		l, view := leader.role.leader, leader.store.ViewLocked()
 		early := wire.AppendReply{Result: wire.Mismatched, TermEnds: []raftlog.EntryID{view.Meta.ID(3)}}
 		return l.HandleReply(l.Follower(member(3)), view, tracker.Task{}, 0, early)
 	})
@@ -75,8 +77,8 @@ func TestDamagedFilesAreRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, 3)
 			values := leaveBehind(c)
-			path := log.SegmentPath(c.node(1).ReplicaDir(testGroup), c.replica(1).log().Tail().Start.Offset)
-			position += int(c.replica(1).log().Tail().Size)
+			path := log.SegmentPath(c.node(1).volumes.Own().ReplicaDir(testGroup), c.replica(1).store.Log().Tail().Start.Offset)
+			position += int(c.replica(1).store.Log().Tail().Size)
 			flip(t, path, position)
 			c.start(3)
 			eventually(t, "the leader has tried again", func() bool { return c.transfers(1, 3) > 1 })
@@ -96,9 +98,9 @@ func TestFailingTransfersBackOff(t *testing.T) {
 	c.start(3)
 	r := c.replica(1)
 	eventually(t, "a snapshot has failed", func() bool { return c.transfers(1, 3) > 0 })
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	l, view := r.mu.leader, r.viewLocked()
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	l, view := r.role.leader, r.store.ViewLocked()
 	p, behind := l.Follower(member(3)), wire.AppendReply{Result: wire.Mismatched, TermEnds: []raftlog.EntryID{entryID(1, 0)}}
 	first := l.Failed(p)
 	l.HandleReply(p, view, tracker.Task{}, 0, behind) // a probe that is answered does not end the doubling
@@ -113,10 +115,10 @@ func TestStaleSnapshotIsRefused(t *testing.T) {
 	r := c.replica(2)
 	fresh := wire.SnapshotHeader{Group: testGroup, Term: 3, Replaces: entryID(14, 3)}
 	fresh.Checkpoint.Index, fresh.Checkpoint.Term = 30, 3
-	wantError(t, r.expect(wire.SnapshotHeader{Group: testGroup, Term: 2, Replaces: fresh.Replaces}), errOvertaken)
-	must(t, r.expect(fresh))
+	wantError(t, r.role.expectSnapshot(wire.SnapshotHeader{Group: testGroup, Term: 2, Replaces: fresh.Replaces}), errStaleSnapshot)
+	must(t, r.role.expectSnapshot(fresh))
 	c.send(wire.AppendRequest{Term: 3, Prev: entryID(14, 3)}, wire.Accepted, "acknowledged during the download")
-	wantError(t, r.install(fresh, log.Extent{}), errOvertaken)
+	wantError(t, r.role.install(fresh, log.Extent{}), errStaleSnapshot)
 	c.send(wire.AppendRequest{Term: 3, Prev: entryID(15, 3)}, wire.Accepted, "it still runs")
 }
 
@@ -128,24 +130,25 @@ func TestCrashDuringAnInstall(t *testing.T) {
 			c.isolate(3)
 			c.start(3)
 			leader, r := c.replica(1), c.replica(3)
-			s := sender{r: leader, l: locked(leader, func() *leaderState { return leader.mu.leader }), Progress: new(tracker.Progress), ctx: t.Context()}
 			o := wire.SnapshotHeader{Group: testGroup, Term: leader.Report().Term, Checkpoint: locked(leader, func() raftlog.Checkpoint {
-				return raftlog.Checkpoint{Applied: leader.mu.applied, Machine: leader.options.Machine.Snapshot()()}
+				return raftlog.Checkpoint{Applied: leader.store.Applied, Machine: leader.store.Machine.Snapshot()()}
 			})}
 			near, far := net.Pipe()
 			sent := make(chan error, 1)
-			go func() { sent <- s.sendFiles(near, o) }()
+			go func() {
+				sent <- snapshot.Send(near, leader.store.Log(), o, func(int64) error { return nil }, func(batch.Offset) {})
+			}()
 			o, err := wire.ReadFrame[wire.SnapshotHeader](far)
 			must(t, err)
-			incoming := r.node.IncomingPath(testGroup)
-			synced, err := r.download(far, o, incoming)
+			incoming := r.store.Dir.IncomingPath(testGroup)
+			synced, err := snapshot.Download(t.Context(), far, o, r.store.Dir, r.base.Logger)
 			must(t, err)
 			far.Close()
 			<-sent
 			want := values[:2]
 			if saved := o.Checkpoint; decided {
 				stored := raftlog.Record{Term: o.Term, Synced: synced, Incoming: true, Meta: raftlog.MetaEntries{{Index: saved.Index, Term: saved.Term, Before: saved.End}}}
-				must(t, r.node.store.PutReplica(testGroup, stored, saved).Wait())
+				must(t, r.node.storage.DB.PutReplica(testGroup, stored, saved).Wait())
 				want = values
 			}
 			c.crash(3)
@@ -172,7 +175,7 @@ func TestCatchUpIsThrottledUnlessACommitNeedsIt(t *testing.T) {
 		t.Fatal("the backlog took the live lane")
 	}
 
-	throttle := c.node(1).throttle
+	throttle := c.node(1).leaders.Throttle
 	throttle.SetLimit(0.001)
 	must(t, throttle.WaitN(t.Context(), int(throttle.Tokens())))
 	c.crash(3)
@@ -195,7 +198,7 @@ func TestFailedWriteTakesAReplicaOutUntilItCanResume(t *testing.T) {
 			values := numbered("v", 5)
 			write(t, c.replica(1), values[:4]...)
 			c.converge(values[:4])
-			obstacle := filepath.Join(c.node(id).ReplicaDir(testGroup), "00000000000000000004.log")
+			obstacle := filepath.Join(c.node(id).volumes.Own().ReplicaDir(testGroup), "00000000000000000004.log")
 			must(t, os.Mkdir(obstacle, 0o700))
 			if id == 1 {
 				_, err := c.replica(1).Append(newBatch("refused"))

@@ -1,12 +1,15 @@
 package replication
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"time"
 
-	"millrace/log"
 	"millrace/protocol/batch"
+	"millrace/replication/internal/base"
+	"millrace/replication/stall"
 )
 
 // Status is a replica at one moment.
@@ -24,27 +27,40 @@ type Status struct {
 
 // Status describes the replica.
 func (r *Replica) Status() Status {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
 	return r.statusLocked()
 }
 
 func (r *Replica) statusLocked() Status {
-	follows := r.mu.follower.Follows(r.mu.Term) && r.mu.storageErr == nil && !r.mu.closed
-	start, committed := r.mu.applied.Start, r.mu.applied.End.Offset
-	stable := committed
-	if r.transactions != nil {
-		stable = max(start, r.transactions.Stable(committed))
+	s := &r.store
+	return Status{
+		Err: r.role.servingLocked(), Following: r.role.follower.Follows(s.Term) && s.Err == nil && !r.base.Closed, Epoch: int32(s.Term),
+		Start: s.Applied.Start, Stable: s.StableLocked(), HighWatermark: s.Applied.End.Offset, End: s.EndLocked().Offset,
+		LossEpoch: int32(s.Applied.LossTerm),
 	}
-	return Status{r.leadingLocked(), follows, int32(r.mu.Term), start, stable, committed, r.endLocked().Offset, int32(r.mu.applied.LossTerm)}
 }
 
+// Watch has wake signalled, without blocking, whenever records are committed or the replica's role changes, and at
+// once if that has happened since the caller saw the given Status. Give wake a buffer of one.
+func (r *Replica) Watch(wake chan<- struct{}, seen Status) {
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	r.base.WatchLocked(wake)
+	if r.statusLocked() != seen {
+		base.Signal(wake)
+	}
+}
+
+// Unwatch undoes one Watch.
+func (r *Replica) Unwatch(wake chan<- struct{}) { r.base.Unwatch(wake) }
+
 // Inspect shows the state machine, and the batches that it has yet to apply, as they are at the Status
-// that it returns. look runs under the replica's lock, so it must be quick, and keep neither.
+// that it returns. look runs under the replica's lock, so it must be quick, and must not keep its arguments.
 func (r *Replica) Inspect(look func(machine StateMachine, uncommitted []batch.Header)) Status {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	look(r.options.Machine, r.mu.uncommitted)
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	look(r.store.Machine, r.store.Uncommitted)
 	return r.statusLocked()
 }
 
@@ -52,60 +68,72 @@ func (r *Replica) Inspect(look func(machine StateMachine, uncommitted []batch.He
 // on the news that the operator has forced another replica to go on without it.
 func (r *Replica) AwaitLeader(ctx context.Context) error {
 	alone := r.Alone()
-	return r.await(ctx, func() (bool, error) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		err := r.leadingLocked()
-		leader, announced := r.node.mesh.Leader(r.options.Group)
-		rival := announced.Term > 0 && announced.Term >= r.mu.Term && leader != r.node.self.Node
-		replaced := alone && (rival || r.supersededLocked() || !r.membersLocked().OnlyVoter(r.node.self))
-		return r.mu.closed || replaced || !errors.Is(err, ErrNotLeader), err
+	return r.base.Await(ctx, func() (bool, error) {
+		r.base.Mu.Lock()
+		defer r.base.Mu.Unlock()
+		err := r.role.servingLocked()
+		leader, announced := r.base.Leader()
+		rival := announced.Term > 0 && announced.Term >= r.store.Term && leader != r.node.self.Node
+		replaced := alone && (rival || r.elector.SupersededLocked() || !r.store.OnlyVoterLocked())
+		return r.base.Closed || replaced || !errors.Is(err, ErrNotLeader), err
 	})
 }
 
 // Alone reports whether the replica is its group's only voter, and so will lead without any help.
 func (r *Replica) Alone() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.membersLocked().OnlyVoter(r.node.self)
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	return r.store.OnlyVoterLocked()
 }
 
-// CaughtUp reports whether the group could now do without another of its members as well as it ever can.
+// CaughtUp reports whether the replica is in sync and has the vote that it should have, so that another node may be restarted.
 func (r *Replica) CaughtUp() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	self, target := r.node.self, r.targetLocked()
-	_, announced := r.node.mesh.Leader(r.options.Group)
-	if r.mu.applied.Members.HasWitness() && slices.Contains(target.Learners, self) {
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	self, target := r.node.self, r.role.targetLocked()
+	_, announced := r.base.Leader()
+	if r.store.Applied.Members.HasWitness() && slices.Contains(target.Learners, self) {
 		return announced.Serving // such a group announces only the replicas that could take over
 	}
-	return announced.Serving && slices.Contains(announced.InSync, self.Node) && (r.mu.applied.Members.IsVoter(self) || !target.IsVoter(self))
+	return announced.Serving && slices.Contains(announced.InSync, self.Node) &&
+		(r.store.Applied.Members.IsVoter(self) || !target.IsVoter(self))
 }
 
-// Reader is the part of a log that reads. Only offsets within a Status are committed. Span does not check
-// the batches: see [Replica.Read].
-type Reader interface {
-	Span(from batch.Offset, bounds log.Bounds) (log.Span, error)
-	FindTime(timestamp int64, from, limit batch.Offset) (log.Match, error)
-	Newest(from, limit batch.Offset) (log.Match, error)
-	Size() int64
-	Segments() []log.Extent
+// InSync is the number of in-sync replicas, or 0 if this one does not lead.
+func (r *Replica) InSync() int {
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	if r.role.leader == nil {
+		return 0
+	}
+	return r.role.leader.InSyncCount()
 }
 
-// Log gives access to the replica's records.
-func (r *Replica) Log() Reader { return r.log() }
+// writeErrAge is how long a failed write counts against a replica that nobody has written to since.
+const writeErrAge = 30 * time.Second
 
-// EpochAt is the leader epoch in which a committed offset was written, or the high watermark will be.
-func (r *Replica) EpochAt(offset batch.Offset) int32 {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.mu.applied.Epochs.At(offset)
+// StorageErr is why this replica's storage would refuse a produce now, or nil.
+func (r *Replica) StorageErr() error {
+	if r.store.Dir.Space.Low() && !r.base.Internal {
+		return ErrFull
+	}
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	return cmp.Or(r.store.Err, r.store.Quarantined, r.store.WriteErrLocked(writeErrAge))
 }
 
-// EpochEnd returns the last leader epoch up to the given one, and the offset at which it ended. Both
-// are -1 for an epoch that has not begun.
-func (r *Replica) EpochEnd(leaderEpoch int32) (int32, batch.Offset) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.mu.applied.Epochs.End(leaderEpoch, r.mu.applied.Start, r.endLocked().Offset)
+// Dir is the data directory that holds the replica's segments.
+func (r *Replica) Dir() string { return r.store.Dir.Path }
+
+// Disk is the state of the worse of that directory's disk and the one that holds the replica's term and vote.
+func (r *Replica) Disk() stall.State { return r.store.Stall() }
+
+// StandsAside reports whether the replica has left its group to the others, because its disk has stalled.
+func (r *Replica) StandsAside() bool {
+	if !r.Disk().Withdrawn {
+		return false
+	}
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	return r.role.leader == nil && r.role.FactsLocked().StandsAside()
 }

@@ -27,8 +27,8 @@ func TestLostTailWaitsForTheLastCopy(t *testing.T) {
 	c.awaits(3, 1)
 	// Nor does a candidate win that skips the pre-vote.
 	r := c.replica(3)
-	r.campaign(r.Report().Term)
-	eventually(t, "it gives up", func() bool { return locked(r, func() bool { return !r.mu.candidacy.IsCandidate() }) })
+	r.elector.Campaign(r.Report().Term)
+	eventually(t, "it gives up", func() bool { return locked(r, func() bool { return !r.elector.Candidacy.IsCandidate() }) })
 	if report := c.replica(2).Report(); !report.Suspect || report.End != 0 || report.LastTerm != r.Report().LastTerm || c.leaderOf(testGroup) != nil {
 		t.Fatalf("got %+v", report)
 	}
@@ -118,7 +118,7 @@ func TestForceGoesOnAloneAndGrowsBack(t *testing.T) {
 	trim(t, c.replica(1))
 	term := c.replica(1).Report().Term
 	c.crash(1, 2)
-	c.replica(3).receive(member(1), wire.AppendRequest{Term: term, Prev: entryID(99, term), Start: 9}, nil)
+	c.replica(3).role.receive(member(1), wire.AppendRequest{Term: term, Prev: entryID(99, term), Start: 9}, nil)
 	eventually(t, "it is forced", func() bool { return c.node(3).Force(testGroup, term) == nil })
 	write(t, c.leader(), "new")
 	syncAll(c.node(3))

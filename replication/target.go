@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"millrace/replication/internal/remote"
 	"millrace/replication/membership"
-	"millrace/replication/raftlog"
 )
 
 // Aim says who should belong to the group, and in which order the voters are preferred as leaders.
@@ -14,63 +14,52 @@ func (r *Replica) Aim(target Membership) { r.Pursue(membership.Goal{Whole: targe
 
 // Pursue is Aim for a move that may have to wait for a node.
 func (r *Replica) Pursue(goal membership.Goal) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !r.mu.goal.Equal(goal) {
-		r.mu.goal = goal
-		r.scheduleCheckLocked(0)
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	if !r.role.goal.Equal(goal) {
+		r.role.goal = goal
+		r.checks.NowLocked()
 	}
 }
-
-func (r *Replica) targetLocked() Membership { return r.mu.goal.Target(r.membersLocked()) }
 
 // Reached reports whether this replica leads, and the whole goal of that version is committed.
 // The group then takes no other member at that version.
 func (r *Replica) Reached(version uint64) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.leadingLocked() == nil && !r.viewLocked().ChangingMembers() &&
-		r.mu.goal.Whole.Version == version && r.mu.goal.ReachedBy(r.mu.applied.Members)
+	r.base.Mu.Lock()
+	defer r.base.Mu.Unlock()
+	return r.role.servingLocked() == nil && !r.store.ViewLocked().ChangingMembers() &&
+		r.role.goal.Whole.Version == version && r.role.goal.ReachedBy(r.store.Applied.Members)
 }
 
 // Force makes this node's replica the only voter of its group, with the log that it has. Whatever only
 // the others held is lost. The group then grows back to its target. Pass the highest term known.
 func (n *Node) Force(group string, term uint64) error {
-	r := n.replica(group)
+	r := n.replicas.get(group)
 	if r == nil {
-		return errNoReplica
+		return remote.ErrNoReplica
 	}
-	r.decideMu.Lock()
-	defer r.decideMu.Unlock()
-	r.lifeMu.Lock()
-	defer r.lifeMu.Unlock()
-	r.mu.Lock()
-	err := r.mu.storageErr
-	if r.mu.health.quarantined != nil {
-		err = fmt.Errorf("%w; see millrace log repair", r.mu.health.quarantined)
+	r.base.DecideMu.Lock()
+	defer r.base.DecideMu.Unlock()
+	r.base.LifeMu.Lock()
+	defer r.base.LifeMu.Unlock()
+	r.base.Mu.Lock()
+	err := r.store.Err
+	if r.store.Quarantined != nil {
+		err = fmt.Errorf("%w; see millrace log repair", r.store.Quarantined)
 	}
 	_, announced := n.mesh.Leader(group)
-	if r.mu.closed || announced.Serving && announced.Term >= r.mu.Term { // one that has resumed may never get to serve
+	if r.base.Closed || announced.Serving && announced.Term >= r.store.Term { // a leader that has resumed its term may never get to serve
 		err = errors.New("the group has a leader, or has been deleted")
 	}
-	r.mu.Unlock()
+	r.base.Mu.Unlock()
 	if err != nil {
 		return err
 	}
-	r.leaveGroup()
-	r.mu.Lock()
-	alone := Membership{Voters: []Member{n.self}, Version: r.membersLocked().Version}
-	r.mu.Term = max(r.mu.Term, term) + raftlog.ForceTerms
-	if r.uninitializedLocked() {
-		stored, saved := raftlog.Bootstrap(alone, r.volume.CacheEpoch)
-		r.mu.Meta, r.mu.applied = stored.Meta, saved.Applied
-	}
-	s := raftlog.MetaEntry{Index: r.viewLocked().LastIndex() + 1, Term: r.mu.Term, Members: &alone, PossibleLoss: true}
-	r.mu.Unlock()
-	if err := r.storeMeta(s); err != nil {
+	r.role.leaveGroup()
+	if err := r.store.ForceMembers(term); err != nil {
 		return err
 	}
-	r.logger.Warn().Msg("going on without the other replicas, as the operator has ordered")
-	r.joinGroup()
+	r.base.Logger.Warn().Msg("going on without the other replicas, as the operator has ordered")
+	r.role.joinGroup()
 	return nil
 }

@@ -10,7 +10,7 @@ func TestGroupFallsBackOnlyUntilItHasArrived(t *testing.T) {
 	c := newCluster(t, 3)
 	fallBack := func(version uint64, whole, previous []Member) *Replica {
 		for _, n := range c.running() {
-			n.replica(testGroup).Pursue(membership.Goal{
+			n.replicas.get(testGroup).Pursue(membership.Goal{
 				Whole: Membership{Voters: whole, Version: version}, Fallback: &Membership{Voters: previous, Version: version},
 			})
 		}
@@ -18,7 +18,7 @@ func TestGroupFallsBackOnlyUntilItHasArrived(t *testing.T) {
 	}
 	c.aim(1, 1, 2)
 	r := fallBack(1, members(1, 2), members(1, 2, 3))
-	if target := locked(r, r.factsLocked).Target; len(target.Voters) != 2 || !r.Reached(1) {
+	if target := locked(r, r.role.FactsLocked).Target; len(target.Voters) != 2 || !r.Reached(1) {
 		t.Errorf("after its arrival, the group's target is %v, and reached is %v", target, r.Reached(1))
 	}
 	r = fallBack(2, members(1, 2, 4), members(1, 2, 3))

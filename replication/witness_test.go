@@ -22,7 +22,7 @@ func newWitnessCluster(t *testing.T) *witnessCluster {
 	c.target.Store(&Membership{})
 	c.opened = func(n *Node) {
 		must(t, n.OpenWitness(testGroup))
-		n.replica(testGroup).Aim(*c.target.Load())
+		n.replicas.get(testGroup).Aim(*c.target.Load())
 	}
 	c.found()
 	c.moveTo(member(1), member(2), member(3).AsWitness())
@@ -34,7 +34,7 @@ func (c *witnessCluster) moveTo(voters ...Member) {
 	target := Membership{Voters: voters, Version: c.target.Load().Version + 1}
 	c.target.Store(&target)
 	for _, n := range c.running() {
-		n.replica(testGroup).Aim(target)
+		n.replicas.get(testGroup).Aim(target)
 	}
 	c.settle()
 }
@@ -142,9 +142,9 @@ func TestForcedReplicaGetsItsWitnessBack(t *testing.T) {
 func TestStuckReplicaIsLeftBehind(t *testing.T) {
 	c := newWitnessCluster(t)
 	r := c.replica(2)
-	r.decideMu.Lock()
+	r.base.DecideMu.Lock()
 	write(t, c.replica(1), "a")
-	r.decideMu.Unlock()
+	r.base.DecideMu.Unlock()
 	if flushed(c.replica(1)) != 1 {
 		t.Error("the only copy is not on disk")
 	}
@@ -158,7 +158,7 @@ func TestIdleGroupKeepsItsMembersThroughRestarts(t *testing.T) {
 	last := c.replica(1).Report().LastIndex
 	for _, id := range []NodeID{2, 3} {
 		c.crash(id)
-		eventually(t, "the leader has noticed", func() bool { return !c.node(1).peers.Up(member(id)) })
+		eventually(t, "the leader has noticed", func() bool { return !c.node(1).remote.Peers.Up(member(id)) })
 		c.start(id)
 		c.settle()
 	}
@@ -174,7 +174,7 @@ func TestLastReplicaOutlivesTheWitness(t *testing.T) {
 	c.crash(3)
 	eventually(t, "the witness is demoted", func() bool {
 		r := c.replica(1)
-		return locked(r, func() bool { return r.mu.applied.Members.OnlyVoter(member(1)) })
+		return locked(r, func() bool { return r.store.Applied.Members.OnlyVoter(member(1)) })
 	})
 	write(t, c.replica(1), "b")
 	c.crash(1)
@@ -240,7 +240,7 @@ func TestWitnessHoldsUpNoBackgroundWork(t *testing.T) {
 	c := newWitnessCluster(t)
 	r := c.replica(1)
 	write(t, r, numbered("v", 20)...)
-	eventually(t, "the leader is idle", func() bool { return !r.active.Load() })
+	eventually(t, "the leader is idle", func() bool { return !r.base.Active() })
 	if limit := locked(r, r.compactableLocked); limit == 0 {
 		t.Error("nothing may be compacted")
 	}
@@ -251,7 +251,7 @@ func TestLearnerBesideAWitnessDoesNotHoldUpReadiness(t *testing.T) {
 	target := *c.target.Load()
 	target.Learners = members(3)
 	for _, n := range c.running() {
-		n.replica(testGroup).Aim(target) // at the same version
+		n.replicas.get(testGroup).Aim(target) // at the same version
 	}
 	eventually(t, "the learner has caught up", func() bool { return c.replica(3).Status().Following && c.replica(3).CaughtUp() })
 }

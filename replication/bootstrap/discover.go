@@ -66,7 +66,7 @@ func (f *Finder) Discover(ctx context.Context, signOfOthers string, waiting func
 	}
 	switch {
 	case err != nil:
-		return transport.Origin{}, fmt.Errorf("cannot read %s: %w; %s", f.store.Path(), err, statedb.Hint(err))
+		return transport.Origin{}, fmt.Errorf("cannot read %s: %w", f.store.Path(), statedb.WithHint(err))
 	case data != nil:
 		return origin, nil
 	case f.Used:

@@ -53,7 +53,7 @@ func ReadStored(self membership.Member, dirs []volume.Directory) (all []*Stored,
 		s.record, s.saved, err = statedb.DecodeReplica(values[statedb.RecordKey(group)], values[statedb.CheckpointKey(group)])
 		switch i := slices.IndexFunc(dirs, func(d volume.Directory) bool { return d.ID == s.record.Volume }); {
 		case err != nil:
-			s.Err = fmt.Errorf("its state in %s is damaged: %w; %s", path, err, statedb.Hint(err))
+			s.Err = fmt.Errorf("its state in %s is damaged: %w", path, statedb.WithHint(err))
 		case i < 0:
 			s.Err = errors.New("its segments lie in another data directory; give --data-dir for each of the node's")
 		default:

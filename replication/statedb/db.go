@@ -8,8 +8,10 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -62,7 +64,7 @@ func Open(path string, spare *Reserve) (*DB, error) {
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("cannot open %s: %w; %s", path, err, Hint(err))
+		return nil, fmt.Errorf("cannot open %s: %w", path, WithHint(err))
 	}
 	go s.run()
 	return s, nil
@@ -89,7 +91,7 @@ func ReadAll(path string) (map[string][]byte, error) {
 		})
 	})
 	if err != nil {
-		return nil, fmt.Errorf("cannot read %s: %w; %s", path, err, Hint(err))
+		return nil, fmt.Errorf("cannot read %s: %w", path, WithHint(err))
 	}
 	return values, nil
 }
@@ -97,15 +99,27 @@ func ReadAll(path string) (map[string][]byte, error) {
 // Path is where the file lies.
 func (s *DB) Path() string { return s.db.Path() }
 
-// Hint says what to do about a state file that cannot be opened.
-func Hint(err error) string {
+// hintedError is an error together with what the operator should do about it.
+type hintedError struct {
+	error
+	hint string
+}
+
+func (e hintedError) Error() string { return e.error.Error() + "; " + e.hint }
+func (e hintedError) Unwrap() error { return e.error }
+
+// WithHint adds what to do about state that cannot be read or written, unless the error says so already.
+func WithHint(err error) error {
+	_, hinted := errors.AsType[hintedError](err)
 	switch {
-	case IsFull(err):
-		return "free some disk space"
+	case hinted:
+		return err
+	case vfs.IsFull(err):
+		return hintedError{err, "free some disk space"}
 	case errors.Is(err, fs.ErrPermission):
-		return "give this user access to the data directory"
+		return hintedError{err, "give this user access to the data directory"}
 	}
-	return DamageHint
+	return hintedError{err, DamageHint}
 }
 
 // DamageHint keeps a node of a cluster from an old copy of its disk, which has forgotten votes.
@@ -122,8 +136,19 @@ func guardBolt(use func() error) (err error) {
 	return vfs.CatchFault(use)
 }
 
+// transact makes a change to the file. When bbolt fails to grow the file, it keeps only the text of the error number,
+// so that is turned back into one here.
 func transact(path string, change func() error) error {
-	return vfs.Transact(path, func() error { return guardBolt(change) })
+	err := vfs.Transact(path, func() error { return guardBolt(change) })
+	if err == nil || vfs.IsFull(err) {
+		return err
+	}
+	for _, errno := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT} {
+		if message, found := strings.CutSuffix(err.Error(), errno.Error()); found {
+			return fmt.Errorf("%s%w", message, errno)
+		}
+	}
+	return err
 }
 
 // Get returns nil for a key that is not there.

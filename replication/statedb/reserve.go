@@ -3,10 +3,7 @@ package statedb
 import (
 	"errors"
 	"os"
-	"strings"
 	"sync"
-
-	"golang.org/x/sys/unix"
 
 	"millrace/internal/vfs"
 )
@@ -52,7 +49,7 @@ func (r *Reserve) Allocate() error {
 // Retry runs write, and once more without the reserve if it finds the disk full.
 func (r *Reserve) Retry(write func() error) error {
 	err := write()
-	if !IsFull(err) {
+	if !vfs.IsFull(err) {
 		return err
 	}
 	r.mu.Lock()
@@ -79,10 +76,4 @@ func (r *Reserve) Lend(size int64) bool {
 		r.held, err = false, vfs.TruncatePath(r.path, info.Size()-short)
 	}
 	return err == nil
-}
-
-// IsFull also knows the errors that bbolt and hashicorp/raft pass on as mere text.
-func IsFull(err error) bool {
-	return err != nil && (vfs.IsFull(err) ||
-		strings.Contains(err.Error(), unix.ENOSPC.Error()) || strings.Contains(err.Error(), unix.EDQUOT.Error()))
 }

@@ -45,7 +45,7 @@ func OpenRunHistory(s *DB) (*RunHistory, error) {
 		err = loadInto(s, peersKey, &m.mu.peers)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot read %s: %w; %s", s.db.Path(), err, Hint(err))
+		return nil, fmt.Errorf("cannot read %s: %w", s.db.Path(), WithHint(err))
 	}
 	m.runs = append(m.runs[max(0, len(m.runs)+1-maxRuns):], transport.Milestone{Run: rand.Text(), Count: count})
 	s.Put(map[string][]byte{runsKey: sealed.Encode(m.runs)}) // nothing is announced until it is stored

@@ -31,14 +31,14 @@ type Space struct {
 	spent           atomic.Bool  // most of the floor has gone too
 	lent            atomic.Int64 // bytes admitted on loan since the disk last had room
 	last            atomic.Pointer[Usage]
-	changed         func(low bool)
+	changed         func()
 	maxLent         int64
 	borrow          func(size int64) bool
 	mu              sync.Mutex // one check at a time
 }
 
 // NewSpace suits the floor to the disk if it is negative. changed is called when Low has.
-func NewSpace(dir string, floor int64, logger zerolog.Logger, changed func(low bool)) *Space {
+func NewSpace(dir string, floor int64, logger zerolog.Logger, changed func()) *Space {
 	return &Space{dir: dir, floor: floor, logger: logger, changed: changed}
 }
 
@@ -109,7 +109,7 @@ func (s *Space) Check(size int64) error {
 	if s.low.Swap(low) == low {
 		return err
 	}
-	s.changed(low)
+	s.changed()
 	if low {
 		s.logger.Error().Err(err).Msg("refusing produces")
 	} else {
