@@ -2,38 +2,44 @@ package manual
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
+	"path"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 )
 
+// root is the top of the repository.
+const root = "../.."
+
 func TestPages(t *testing.T) {
-	paths, err := filepath.Glob("../../docs/*.md")
-	check(t, err)
-	nested, err := filepath.Glob("../../docs/*/*.md")
-	check(t, err)
-	paths = append(paths, nested...)
-	var run []string
-	for _, path := range paths {
-		page, err := os.ReadFile(path)
-		check(t, err)
-		if !strings.Contains(string(page), runMarker) {
+	// The pages mostly wait for brokers, so all run at once. t.Parallel would allow only one for each core.
+	var pages sync.WaitGroup
+	for _, name := range repositoryFiles(t) {
+		if !strings.HasPrefix(name, "docs/") || path.Ext(name) != ".md" {
 			continue
 		}
-		run = append(run, filepath.Base(path))
-		t.Run(filepath.Base(path), func(t *testing.T) {
-			t.Parallel()
-			check(t, follow(t, string(page)))
-		})
-	}
-	for _, page := range []string{"getting-started.md", "operations.md", "command-line.md"} {
-		if !slices.Contains(run, page) {
-			t.Errorf("%s lacks the line %s", page, runMarker)
+		page := string(read(t, name))
+		switch {
+		case strings.Contains(page, runMarker):
+			pages.Go(func() { t.Run(path.Base(name), func(t *testing.T) { check(t, follow(t, page)) }) })
+		case mustRun(name) && shellBlock.MatchString(page):
+			t.Errorf("%s has commands, and lacks the line %s", name, runMarker)
 		}
 	}
+	pages.Wait()
+}
+
+// mustRun reports whether a page's commands have to be tested.
+func mustRun(name string) bool {
+	return path.Dir(name) == "docs/guide" ||
+		slices.Contains([]string{"docs/getting-started.md", "docs/install.md", "docs/reference/command-line.md"}, name)
+}
+
+func isMissing(program string) bool {
+	_, err := exec.LookPath(program)
+	return err != nil
 }
 
 // follow does what a page says, up to the first step that turns out otherwise.
@@ -42,9 +48,12 @@ func follow(t *testing.T, page string) error {
 	if err != nil {
 		return err
 	}
+	if needs := pageNeeds.FindStringSubmatch(page); needs != nil && slices.ContainsFunc(strings.Fields(needs[1]), isMissing) {
+		t.Skipf("the page needs %s", needs[1])
+	}
 	terminal := newShell(t)
 	for _, s := range steps {
-		if slices.ContainsFunc(s.needs, func(program string) bool { _, err := exec.LookPath(program); return err != nil }) {
+		if slices.ContainsFunc(s.needs, isMissing) {
 			t.Logf("line %d is left out, since it needs %s", s.line, s.needs)
 			continue
 		}
@@ -77,6 +86,8 @@ func TestAWrongPageFails(t *testing.T) {
 		"~\ntrue\n~":                                "name the block's language",
 		"~sh\ntrue":                                 "does not end",
 		"<!-- not run: a reason -->\n~sh\nfalse\n~\n~sh\nfalse\n~": "line 6 failed",
+		"<!-- file: f -->\n~text\n$a\n~\n~console\n$ cat f\n~":     "something else:\n$ cat f\n$a",
+		"1. A step\n\n   <!-- setup: false -->":                    "line 3 failed",
 	} {
 		if err := follow(t, strings.ReplaceAll(page, "~", "```")); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %s", page, err, want)
@@ -84,5 +95,8 @@ func TestAWrongPageFails(t *testing.T) {
 	}
 	if _, err := parsePage("```sh\nsudo true\n```"); err == nil {
 		t.Error("a block with sudo would be run")
+	}
+	if _, err := parsePage("```sh\nmillrace topic list -b host1:9092\n```"); err == nil {
+		t.Error("a block that calls another host would be run")
 	}
 }

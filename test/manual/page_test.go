@@ -3,6 +3,7 @@ package manual
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -12,14 +13,17 @@ const runMarker = "<!-- test/manual runs this page. -->"
 type step struct {
 	line    int
 	script  string
-	needs   []string
-	shown   bool // the page shows what it prints
+	needs   []string // programs without which the step is left out
+	shown   bool     // the page shows what it prints
 	output  []string
 	mayFail bool
 }
 
 var (
-	directive = regexp.MustCompile(`^<!-- (not run|needs|setup): (.+) -->$`)
+	directive  = regexp.MustCompile(`^\s*<!-- (not run|needs|setup|file): (.+) -->$`)
+	pageNeeds  = regexp.MustCompile(`<!-- page needs: (.+) -->`)
+	shellBlock = regexp.MustCompile("(?m)^ *```(sh|bash|shell|console)$")
+	address    = regexp.MustCompile(`([\w.-]+):9\d{3}\b`)
 	// The first would change the host, and the second takes a range of ports, which cannot be moved one by one.
 	unrunnable = regexp.MustCompile(`\bsudo\b|\bmillrace dev\b`)
 )
@@ -35,7 +39,7 @@ func parsePage(page string) ([]step, error) {
 		if !opens || strings.TrimSpace(indent) != "" {
 			continue
 		}
-		d, first := directive.FindStringSubmatch(strings.TrimSpace(lines[max(i-1, 0)])), i+2
+		d, first := directive.FindStringSubmatch(lines[max(i-1, 0)]), i+2
 		var body []string
 		for i++; i < len(lines) && lines[i] != indent+"```"; i++ {
 			body = append(body, strings.TrimPrefix(lines[i], indent))
@@ -46,21 +50,36 @@ func parsePage(page string) ([]step, error) {
 		if d != nil && d[1] == "not run" {
 			continue
 		}
+		if d != nil && d[1] == "file" {
+			language, body = "sh", slices.Concat([]string{"cat >" + d[2] + " <<'END_OF_FILE'"}, body, []string{"END_OF_FILE"})
+		}
 		block, err := parseBlock(language, body, first)
 		if err != nil {
 			return nil, err
 		}
 		for _, s := range block {
-			if found := unrunnable.FindString(s.script); found != "" {
-				return nil, fmt.Errorf("line %d: %s cannot be run here; put <!-- not run: REASON --> before the block", s.line, found)
-			}
 			if d != nil && d[1] == "needs" {
 				s.needs = strings.Fields(d[2])
 			}
 			steps = append(steps, s)
 		}
 	}
+	for _, s := range steps {
+		if found := forbidden(s.script); found != "" {
+			return nil, fmt.Errorf("line %d: %s cannot be used here; put <!-- not run: REASON --> before the block", s.line, found)
+		}
+	}
 	return steps, nil
+}
+
+// forbidden returns the part of a script that would change the host or leave loopback, if there is one.
+func forbidden(script string) string {
+	for _, a := range address.FindAllStringSubmatch(script, -1) {
+		if a[1] != "localhost" && a[1] != "127.0.0.1" {
+			return a[0]
+		}
+	}
+	return unrunnable.FindString(script)
 }
 
 func parseBlock(language string, body []string, first int) ([]step, error) {

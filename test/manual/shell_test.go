@@ -17,8 +17,8 @@ import (
 	"millrace/test/rig"
 )
 
-// patience only bounds a step that hangs.
-const patience = 90 * time.Second
+// stepTimeout only bounds a step that hangs.
+const stepTimeout = 90 * time.Second
 
 // A shell is one reader's terminal.
 type shell struct {
@@ -45,6 +45,8 @@ func newShell(t *testing.T) *shell {
 	}
 	binary, err := rig.Binary()
 	check(t, err)
+	checkout, err := filepath.Abs(root)
+	check(t, err)
 	s := &shell{t: t, scratch: t.TempDir(), ports: map[string]string{}}
 	s.home, err = filepath.EvalSymlinks(t.TempDir())
 	check(t, err)
@@ -54,7 +56,10 @@ func newShell(t *testing.T) *shell {
 	cmd.Dir, cmd.SysProcAttr = s.home, &syscall.SysProcAttr{Setpgid: true}
 	cmd.Env = []string{
 		"PATH=" + s.scratch + string(os.PathListSeparator) + os.Getenv("PATH"), "HOME=" + s.home, "TMPDIR=" + s.scratch,
-		s.move("MILLRACE_BROKERS=localhost:9092"), s.move("MILLRACE_LISTENERS=127.0.0.1:9092"), s.move("MILLRACE_HTTP_LISTENER=127.0.0.1:9644"),
+		"CHECKOUT=" + checkout,
+		s.move("MILLRACE_BROKERS=localhost:9092"),
+		s.move("MILLRACE_FALLBACK_LISTENERS=127.0.0.1:9092"),
+		s.move("MILLRACE_HTTP_LISTENER=127.0.0.1:9644"),
 	}
 	statuses, written, err := os.Pipe()
 	check(t, err)
@@ -67,7 +72,7 @@ func newShell(t *testing.T) *shell {
 		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
 		_ = cmd.Wait()
 		// Every process of the page holds the pipe, so its end shows that none still writes to the directories.
-		_ = statuses.SetReadDeadline(time.Now().Add(patience))
+		_ = statuses.SetReadDeadline(time.Now().Add(stepTimeout))
 		_, _ = io.Copy(io.Discard, statuses)
 		statuses.Close()
 	})
@@ -105,7 +110,7 @@ func (s *shell) run(script string) (output string, failed bool, err error) {
 	check(s.t, os.WriteFile(path, []byte(text), 0o600))
 	_, err = fmt.Fprintf(s.input, "_failed=0; . '%s' >'%[1]s.out' 2>&1 </dev/null; echo $?$_failed$_status >&3\n", path)
 	check(s.t, err)
-	check(s.t, s.statuses.SetReadDeadline(time.Now().Add(patience)))
+	check(s.t, s.statuses.SetReadDeadline(time.Now().Add(stepTimeout)))
 	status, err := s.lines.ReadString('\n')
 
 	printed, _ := os.ReadFile(path + ".out")
