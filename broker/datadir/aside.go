@@ -17,18 +17,19 @@ func isContent(name string) bool {
 	return name != "lost+found" && name != identityFile+vfs.TempSuffix && !strings.HasPrefix(name, ".") && !strings.HasPrefix(name, asidePrefix)
 }
 
-// Disown durably has the next OpenSet move each directory's content into a subdirectory, whose name
-// it returns, and begin as a new member.
+// Disown durably orders the next OpenSet to move each directory's content into a subdirectory, and so to start the node
+// as a new member. It returns the subdirectory's name.
 func (s *Set) Disown() (string, error) {
 	s.Aside = asidePrefix + time.Now().UTC().Format("20060102T150405Z") + "-" + s.Directory
 	return s.Aside, s.writeIdentity()
 }
 
-// setAside may be repeated, since the identity goes last. What it leaves is a whole data directory.
+// setAside moves the directory's content into a subdirectory, which is then a complete data directory itself. It can be
+// repeated after a crash, because the identity file is removed last.
 func (d *Dir) setAside(name string) error {
 	aside := &Dir{Identity: d.Identity, Path: filepath.Join(d.Path, name)}
 	aside.Aside = ""
-	if err := makeDurably(aside.Path); err != nil {
+	if err := mkdirSynced(aside.Path); err != nil {
 		return err
 	}
 	entries, err := os.ReadDir(d.Path)
@@ -43,15 +44,15 @@ func (d *Dir) setAside(name string) error {
 	return errors.Join(os.Remove(filepath.Join(d.Path, identityFile)), vfs.SyncDir(d.Path))
 }
 
-// carryOutDisowning takes the node's own directory last, since that holds the order.
-func carryOutDisowning(own string, others []string, node int32) error {
-	id, err := readIdentity(own)
+// finishSetAside carries out the order of Disown, if there is one. The home directory holds the order, so it goes last.
+func finishSetAside(home string, others []string, node int32) error {
+	id, err := readIdentity(home)
 	if err != nil || id.Aside == "" || id.Node != node || id.Format > Format {
 		return nil // opening it says what is wrong
 	}
-	for _, path := range append(others, own) {
+	for _, path := range append(others, home) {
 		d := &Dir{Path: path}
-		if d.Identity, err = readIdentity(path); err != nil || path != own && d.Home != id.Directory {
+		if d.Identity, err = readIdentity(path); err != nil || path != home && d.Home != id.Directory {
 			continue
 		}
 		if err = d.takeLock(); err == nil {

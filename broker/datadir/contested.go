@@ -13,8 +13,8 @@ import (
 
 const contestedFile = "contested"
 
-// Contest records that another cluster counts this node as its member, so that a restart takes no
-// writes either. It returns the error with which the node stops.
+// Contest records that another cluster counts this node as its member, so that the node refuses to start again. It
+// returns the error with which the node stops.
 func (d *Dir) Contest(why string) error {
 	if err := vfs.Replace(filepath.Join(d.Path, contestedFile), []byte(why+"\n")); err != nil {
 		return fmt.Errorf("%s; move %s aside before the node starts again, since this cannot be recorded: %w", why, d.Path, err)
@@ -22,7 +22,7 @@ func (d *Dir) Contest(why string) error {
 	return d.Contested()
 }
 
-// Contested repeats the error of Contest until the operator has removed its file.
+// Contested returns the error that Contest recorded, until the operator removes its file.
 func (d *Dir) Contested() error {
 	path := filepath.Join(d.Path, contestedFile)
 	why, err := os.ReadFile(path)

@@ -1,5 +1,7 @@
-// Package datadir claims a data directory: it locks it, checks whose it is and which format it has,
-// and finds out how the last broker in it stopped. A directory that is refused is left untouched.
+// Package datadir opens a node's data directories: it locks each, checks its owner and format, and finds out how the
+// last broker in it stopped. A directory that is refused is left untouched.
+//
+// One of a node's directories is its home, which also holds the metadata. The others hold only partitions.
 package datadir
 
 import (
@@ -19,21 +21,21 @@ import (
 
 const identityFile = "millrace.json"
 
-// Identity says whose a directory is.
+// Identity is the content of millrace.json: a directory's format and owner.
 type Identity struct {
 	Format    int    `json:"format"`
 	Node      int32  `json:"node"`
 	Directory string `json:"directory"`
-	Cluster   string `json:"cluster,omitempty"` // empty until the node has founded or joined one
-	Home      string `json:"home,omitempty"`    // in one that holds only segments: the id of the node's own directory
-	Aside     string `json:"aside,omitempty"`   // the subdirectory into which all the rest is about to move
+	Cluster   string `json:"cluster,omitempty"` // empty until the node has formed or joined one
+	Home      string `json:"home,omitempty"`    // the id of the node's home directory; empty in that one
+	Aside     string `json:"aside,omitempty"`   // the subdirectory into which the next start moves the content
 }
 
 // Dir is a locked data directory.
 type Dir struct {
 	Identity
 	Path string
-	// Era changes whenever writes that were not synced may have been lost.
+	// Era changes whenever unsynced writes may have been lost from the page cache.
 	Era string
 	// LastStop is how the previous broker in this directory ended.
 	LastStop Stop
@@ -41,13 +43,13 @@ type Dir struct {
 	lock       *os.File
 	fresh      bool // it has just been made
 	rollback   bool // Close may lower the format
-	distrusted atomic.Bool
+	syncFailed atomic.Bool
 }
 
-// Open claims a directory for a node, and creates it if need be.
-func Open(path string, node int32) (*Dir, error) { return claim(path, node, "") }
+// Open locks a node's home directory, and creates it if need be.
+func Open(path string, node int32) (*Dir, error) { return openDir(path, node, "") }
 
-func claim(path string, node int32, home string) (*Dir, error) {
+func openDir(path string, node int32, home string) (*Dir, error) {
 	d, err := lockedDir(path)
 	if err != nil {
 		return nil, err
@@ -67,7 +69,7 @@ func lockedDir(path string) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := makeDurably(path); err != nil {
+	if err := mkdirSynced(path); err != nil {
 		return nil, fmt.Errorf("cannot create the data directory: %w; choose another with --data-dir", err)
 	}
 	d := &Dir{Path: path}
@@ -76,7 +78,8 @@ func lockedDir(path string) (*Dir, error) {
 
 func (d *Dir) takeLock() (err error) {
 	if d.lock, err = vfs.LockDir(d.Path); errors.Is(err, vfs.ErrLocked) {
-		return fmt.Errorf("data directory %s is locked by another broker; stop that one, or choose another directory with --data-dir", d.Path)
+		return fmt.Errorf("data directory %s is locked by another broker; stop that one, or choose another directory with --data-dir",
+			d.Path)
 	}
 	return unusable(err)
 }
@@ -88,13 +91,13 @@ func unusable(err error) error {
 	return err
 }
 
-// makeDurably is os.MkdirAll with each new directory synced into its parent.
-func makeDurably(path string) error {
+// mkdirSynced is os.MkdirAll with each new directory synced into its parent.
+func mkdirSynced(path string) error {
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return os.MkdirAll(path, vfs.DirMode) // which refuses a file
 	}
 	parent := filepath.Dir(path)
-	if err := makeDurably(parent); err != nil {
+	if err := mkdirSynced(parent); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(path, vfs.DirMode); err != nil {
@@ -126,7 +129,7 @@ func (d *Dir) identify(node int32, home string) error {
 	case d.Home != home:
 		return fmt.Errorf("data directory %s belongs with another set of directories; empty it, or correct log.dirs", d.Path)
 	case d.Format < Format:
-		// Each format so far only adds to the one before. The number keeps older releases out.
+		// Format 3 only adds the journal, so there is nothing to convert. The new number keeps the older release out.
 		d.rollback = true
 		return d.setFormat(Format)
 	}
@@ -145,7 +148,8 @@ func (d *Dir) create(node int32, home string) error {
 		return fmt.Errorf("data directory %s holds an import that did not finish; run the same import again", d.Path)
 	}
 	if slices.Contains(names, "state.db") {
-		return fmt.Errorf("data directory %s has no %s: a restore into it did not finish, or the file is lost; empty it and restore again", d.Path, identityFile)
+		return fmt.Errorf("data directory %s has no %s: a restore into it did not finish, or the file is lost; empty it and restore again",
+			d.Path, identityFile)
 	}
 	if len(names) > 0 {
 		return fmt.Errorf("data directory %s is not Millrace's: it holds %q and no %s; choose an empty directory with --data-dir",
@@ -179,25 +183,26 @@ func (d *Dir) Join(cluster string) error {
 		}
 		return err
 	}
-	return fmt.Errorf("data directory %s belongs to cluster %s, but the metadata is that of cluster %s; restore the whole directory from one backup",
+	return fmt.Errorf("data directory %s belongs to cluster %s, but the metadata is that of cluster %s; "+
+		"restore the whole directory from one backup",
 		d.Path, d.Cluster, cluster)
 }
 
-// Distrust records that a sync has failed, so that the next start takes the page cache to be lost.
+// Distrust records that a sync has failed, so that the next start assumes that unsynced writes were lost.
 func (d *Dir) Distrust() error {
-	d.distrusted.Store(true)
+	d.syncFailed.Store(true)
 	return d.writeStatus(status{Era: d.Era})
 }
 
 // Distrusted reports whether a sync has failed since the directory was opened.
-func (d *Dir) Distrusted() bool { return d.distrusted.Load() }
+func (d *Dir) Distrusted() bool { return d.syncFailed.Load() }
 
 // SyncAll makes durable whatever is on the directory's file system.
 func (d *Dir) SyncAll() error { return vfs.SyncAll(d.lock) }
 
 // Close unlocks the directory. Pass synced only if everything written is on disk.
 func (d *Dir) Close(synced bool) (err error) {
-	if synced && !d.distrusted.Load() {
+	if synced && !d.syncFailed.Load() {
 		err = errors.Join(d.writeStatus(status{Era: d.Era, Stopped: true}), d.lowerFormat())
 	} else {
 		_ = d.lowerFormat() // so that a start that has failed can be rolled back; the directory may be what failed

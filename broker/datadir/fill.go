@@ -6,11 +6,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"millrace/internal/vfs"
 )
 
-// Fill makes a data directory whose content comes from elsewhere. It refuses one that is in use or not
-// empty. The identity is written once fill has returned the cluster's id, so no broker starts on a
-// part. If fill fails, the directory is emptied again.
+// Fill creates a data directory and has fill write its content, for a restore or an import. It refuses a directory that
+// is in use or not empty. The identity file is written last, so no broker starts on a partial one. If fill fails, the
+// directory is emptied again.
 func Fill(path string, node int32, fill func(*Dir) (cluster string, err error)) (err error) {
 	d, err := lockedDir(path)
 	if err != nil {
@@ -46,4 +48,31 @@ func (d *Dir) content() (names []string, err error) {
 		names = append(names, entry.Name())
 	}
 	return slices.DeleteFunc(names, func(name string) bool { return !isContent(name) }), err
+}
+
+// ImportMarker is the file that an import begins with, and removes at its end.
+const ImportMarker = "unfinished-import"
+
+// Unfill empties a directory in which an import was interrupted: one that has ImportMarker and no identity file. Any
+// other directory is left as it is.
+func Unfill(path string) error {
+	if _, err := os.Stat(filepath.Join(path, ImportMarker)); err != nil {
+		return nil // Fill says what is wrong, if anything is
+	}
+	d, err := lockedDir(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = d.lock.Close() }()
+	names, err := d.content()
+	if err != nil || slices.Contains(names, identityFile) || !slices.Contains(names, ImportMarker) {
+		return err
+	}
+	// The marker goes last, so that this too can be interrupted.
+	for _, name := range append(slices.DeleteFunc(names, func(name string) bool { return name == ImportMarker }), ImportMarker) {
+		if err := vfs.RemoveAll(filepath.Join(d.Path, name)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

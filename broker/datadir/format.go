@@ -27,7 +27,8 @@ func (d *Dir) setFormat(format int) error {
 		return err
 	}
 	before := d.encode()
-	if d.Format = format; string(stored) != string(before) {
+	d.Format = format
+	if string(stored) != string(before) {
 		return d.writeIdentity()
 	}
 	f, err := vfs.OpenFile(path, os.O_WRONLY)
@@ -41,7 +42,7 @@ func (d *Dir) setFormat(format int) error {
 // directory that was new, or in that format, is left so.
 func (d *Dir) AllowRollback(allowed bool) { d.rollback = allowed }
 
-// lowerFormat does nothing while a journal may hold acknowledged records.
+// lowerFormat marks the directory as readable by the last release, unless a journal may hold acknowledged records.
 func (d *Dir) lowerFormat() error {
 	files, err := journal.Files(d.Path)
 	if err != nil || len(files) > 0 || !d.rollback {

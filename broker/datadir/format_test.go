@@ -11,7 +11,8 @@ func TestOnlyADirectoryWithoutAJournalIsLeftInTheOlderFormat(t *testing.T) {
 	expect := func(when string, want int) {
 		t.Helper()
 		id, err := readIdentity(path)
-		if must(t, err); id.Format != want || id.Cluster != "ours" {
+		must(t, err)
+		if id.Format != want || id.Cluster != "ours" {
 			t.Fatalf("%s the identity is %+v, want format %d", when, id, want)
 		}
 	}

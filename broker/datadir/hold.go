@@ -15,15 +15,15 @@ import (
 // Hold locks a stopped node's directories until Release. It writes to them only to replay the journal of an unclean
 // stop, without which the segments may lack acknowledged records.
 func Hold(paths []string) (*Set, error) {
-	own, err := findOwn(paths)
+	home, err := findHome(paths)
 	if err != nil {
 		return nil, err
 	}
 	s := new(Set)
-	if s.Dir, err = hold(paths[own], ""); err != nil {
+	if s.Dir, err = hold(paths[home], ""); err != nil {
 		return nil, err
 	}
-	for _, path := range slices.Delete(slices.Clone(paths), own, own+1) {
+	for _, path := range slices.Delete(slices.Clone(paths), home, home+1) {
 		d, err := hold(path, s.Directory)
 		if err != nil {
 			s.Release()
@@ -46,7 +46,8 @@ func hold(path, home string) (*Dir, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s is not a data directory: %w; give one with --data-dir", path, err)
 	}
-	switch err = json.Unmarshal(data, &d.Identity); {
+	err = json.Unmarshal(data, &d.Identity)
+	switch {
 	case d.Format > Format:
 		return nil, fmt.Errorf("data directory %s has format %d, and this release reads only up to %d", path, d.Format, Format)
 	case err != nil || d.Directory == "":
@@ -60,7 +61,7 @@ func hold(path, home string) (*Dir, error) {
 	return d, err
 }
 
-// Release ends a Hold.
+// Release unlocks the directories that Hold has locked.
 func (s *Set) Release() {
 	for _, d := range s.All() {
 		_ = d.lock.Close() // nothing was written through it

@@ -10,29 +10,29 @@ import (
 	"slices"
 )
 
-// Set is a node's data directories. Its own holds the metadata, and the rest only segments.
+// Set is a node's data directories. The embedded Dir is its home.
 type Set struct {
 	*Dir
 	More    []*Dir
-	Offline []error // for each of the rest that its disk would not let be opened
+	Offline []error // one for each other directory that an I/O error kept from opening
 }
 
-// OpenSet claims the directories, in any order. For a new node the first becomes its own.
+// OpenSet locks a node's directories, which may be given in any order. For a new node the first becomes its home.
 func OpenSet(paths []string, node int32) (*Set, error) {
-	own, err := findOwn(paths)
+	home, err := findHome(paths)
 	if err != nil {
 		return nil, err
 	}
-	others := slices.Delete(slices.Clone(paths), own, own+1)
-	if err := carryOutDisowning(paths[own], others, node); err != nil {
+	others := slices.Delete(slices.Clone(paths), home, home+1)
+	if err := finishSetAside(paths[home], others, node); err != nil {
 		return nil, err
 	}
 	s := new(Set)
-	if s.Dir, err = Open(paths[own], node); err != nil {
+	if s.Dir, err = Open(paths[home], node); err != nil {
 		return nil, err
 	}
 	for _, path := range others {
-		d, err := claim(path, node, s.Directory)
+		d, err := openDir(path, node, s.Directory)
 		switch _, faulty := errors.AsType[*fs.PathError](err); {
 		case err == nil:
 			s.More = append(s.More, d)
@@ -48,7 +48,7 @@ func OpenSet(paths []string, node int32) (*Set, error) {
 	return s, nil
 }
 
-// All begins with the node's own.
+// All returns the open directories, the home first.
 func (s *Set) All() []*Dir { return slices.Concat([]*Dir{s.Dir}, s.More) }
 
 func readIdentity(dir string) (id Identity, err error) {
@@ -59,28 +59,35 @@ func readIdentity(dir string) (id Identity, err error) {
 	return id, err
 }
 
-func findOwn(paths []string) (int, error) {
-	own, other := -1, -1
+// findHome returns the index of the home directory, or 0 for a new node.
+func findHome(paths []string) (int, error) {
+	home, other := -1, -1
 	for i, path := range paths {
 		switch id, err := readIdentity(path); {
 		case err != nil: // opening it says what is wrong
 		case id.Home != "":
 			other = i
-		case own >= 0:
-			return 0, fmt.Errorf("%s and %s each hold a node's metadata, or are one directory; correct log.dirs", paths[own], path)
+		case home >= 0:
+			return 0, fmt.Errorf("%s and %s each hold a node's metadata, or are one directory; correct log.dirs", paths[home], path)
 		default:
-			own = i
+			home = i
 		}
 	}
-	if own < 0 && other >= 0 {
+	if home < 0 && other >= 0 {
 		return 0, fmt.Errorf("data directory %s belongs with another that holds the node's metadata, and that one is not there; "+
 			"bring it back, or empty them all to start as a new node", paths[other])
 	}
-	return max(own, 0), nil
+	return max(home, 0), nil
 }
 
 // Probe says whether the directory can still be read.
 func (d *Dir) Probe() error {
 	_, err := os.ReadFile(filepath.Join(d.Path, identityFile))
 	return err
+}
+
+// InUse reports whether path is a data directory, whether or not a broker is running in it.
+func InUse(path string) bool {
+	_, err := os.Stat(filepath.Join(path, identityFile))
+	return err == nil
 }

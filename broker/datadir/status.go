@@ -30,10 +30,10 @@ const (
 type status struct {
 	Era     string `json:"era"`
 	Stopped bool   `json:"stopped"`
-	Cache   string `json:"cache,omitempty"`
+	Cache   string `json:"cache,omitempty"` // vfs.CacheID: equal at the next start only if the page cache survived
 }
 
-// markRunning takes away the mark of a clean stop, before anything else is written.
+// markRunning reads how the last broker stopped, and clears the record of a clean stop before anything else is written.
 func (d *Dir) markRunning() error {
 	f, err := os.OpenFile(filepath.Join(d.Path, statusFile), os.O_RDONLY|os.O_CREATE, vfs.FileMode)
 	if err != nil {

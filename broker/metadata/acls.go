@@ -10,7 +10,7 @@ import (
 // MaxACLs bounds the metadata, and the time for which a change rebuilds each node's index.
 const MaxACLs = 100_000
 
-// ChangeACLs adds and removes entries. One that is already there, or already gone, is no fault.
+// ChangeACLs adds and removes entries. One that is already there, or already gone, is not an error.
 type ChangeACLs struct {
 	Add    []acl.Entry `json:"add,omitempty"`
 	Remove []acl.Entry `json:"remove,omitempty"`
@@ -25,7 +25,8 @@ func (c *ChangeACLs) apply(s *State) error {
 			return err
 		}
 	}
-	if s.ACLs = s.ACLs.Without(c.Remove).With(c.Add); s.ACLs.Len() > MaxACLs {
+	s.ACLs = s.ACLs.Without(c.Remove).With(c.Add)
+	if s.ACLs.Len() > MaxACLs {
 		return protocol.Errorf(kerr.PolicyViolation, "a cluster may have %d ACLs; a prefixed one can stand for many", MaxACLs)
 	}
 	return nil

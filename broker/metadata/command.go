@@ -8,7 +8,8 @@ import (
 	"millrace/replication/membership"
 )
 
-// Command is one change. Exactly one field is set, but for Witnesses.
+// Command is one change, stored as JSON in the controller's log. Exactly one field is set, except that Witnesses may
+// accompany another.
 type Command struct {
 	Found              *Found              `json:"found,omitempty"`
 	CreateTopic        *CreateTopic        `json:"createTopic,omitempty"`
@@ -34,7 +35,7 @@ type Command struct {
 	Barrier bool `json:"barrier,omitempty"`
 }
 
-// ErrStale refuses a command that was made for an earlier state. Make it again.
+// ErrStale refuses a command that was built from an earlier state. The proposer should build it again.
 var ErrStale = errors.New("the metadata changed meanwhile")
 
 // Apply returns the state after a command, or why it is refused.
@@ -61,7 +62,7 @@ func (s *State) Apply(c Command) (*State, error) {
 	case c.AlterUser != nil:
 		err = c.AlterUser.apply(&next)
 	case c.FirstUsers != nil:
-		err = next.admitFirstUsers(c.FirstUsers)
+		err = next.setFirstUsers(c.FirstUsers)
 	case c.ChangeQuotas != nil:
 		err = next.changeQuotas(c.ChangeQuotas)
 	case c.Removed != nil:
@@ -77,7 +78,7 @@ func (s *State) Apply(c Command) (*State, error) {
 	case c.Reassign != nil:
 		err = next.reassign(c.Reassign)
 	case c.Arrived != nil:
-		next.arrive(c.Arrived)
+		next.completeMoves(c.Arrived)
 	case c.Witnesses != nil:
 	case c.Barrier:
 		return s, nil
@@ -101,7 +102,7 @@ func writable[K comparable, V any](shared map[K]V) map[K]V {
 	return maps.Clone(shared)
 }
 
-// Found names the cluster and its first nodes, unless it has a name.
+// Found sets the cluster's id and its initial nodes. It does nothing if the cluster already has an id.
 type Found struct {
 	ClusterID string `json:"clusterId"`
 	Nodes     []Node `json:"nodes,omitempty"`
@@ -113,7 +114,8 @@ func (c *Found) apply(s *State) {
 	}
 	s.ClusterID, s.Nodes = c.ClusterID, writable(s.Nodes)
 	for i, n := range c.Nodes {
-		if s.Nodes[n.Member.Node] = n; i < membership.ControllerVoters(len(c.Nodes)) {
+		s.Nodes[n.Member.Node] = n
+		if i < membership.ControllerVoters(len(c.Nodes)) {
 			s.Voters = append(s.Voters, n.Member.Node)
 		}
 	}

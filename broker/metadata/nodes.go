@@ -42,10 +42,10 @@ func (n Node) Address(listener string) string {
 // forgetsListeners reports whether some node's release would drop them, so that all must.
 func (s *State) forgetsListeners() bool { return s.Version > 0 && s.Version < SecurityVersion }
 
-// ErrUnwelcome refuses a node for good.
+// ErrUnwelcome means that a node may not register, and that retrying will not help.
 var ErrUnwelcome = errors.New("the cluster refuses this node")
 
-// Has reports whether the cluster knows a node as it describes itself.
+// Has reports whether the node is registered exactly as n describes it.
 func (s *State) Has(n Node) bool {
 	n.Draining = s.Nodes[n.Member.Node].Draining
 	if s.forgetsListeners() {
@@ -54,7 +54,7 @@ func (s *State) Has(n Node) bool {
 	return s.Nodes[n.Member.Node] == n
 }
 
-// NodeIDs are in order.
+// NodeIDs returns the ids of all nodes, sorted.
 func (s *State) NodeIDs() []NodeID { return slices.Sorted(maps.Keys(s.Nodes)) }
 
 func (s *State) knows(m Member) bool { return s.Nodes[m.Node].Member == m }
@@ -65,18 +65,21 @@ func (s *State) knowsAll(partitions []Partition) bool {
 	return len(s.Nodes) == 0 || !slices.ContainsFunc(partitions, func(p Partition) bool { return slices.ContainsFunc(p.Replicas, unknown) })
 }
 
-// Welcomes says why a node cannot register.
+// Welcomes returns an error if the node may not register.
 func (s *State) Welcomes(n Node) error {
 	switch {
 	case slices.Contains(s.Retired, n.Member):
-		return fmt.Errorf("%w: node %d has been removed from it; to join again, start with an empty data directory", ErrUnwelcome, n.Member.Node)
+		return fmt.Errorf("%w: node %d has been removed from it; to join again, start with an empty data directory",
+			ErrUnwelcome, n.Member.Node)
 	case s.Version > 0 && (n.Versions.Newest < s.Version || n.Versions.Oldest > s.Version):
-		return fmt.Errorf("%w: it runs at version %d, and this release speaks %d to %d", ErrUnwelcome, s.Version, n.Versions.Oldest, n.Versions.Newest)
+		return fmt.Errorf("%w: it runs at version %d, and this release speaks %d to %d",
+			ErrUnwelcome, s.Version, n.Versions.Oldest, n.Versions.Newest)
 	}
 	return nil
 }
 
-// register adds or updates a node. One that has a new data directory takes over its predecessor's places.
+// register adds or updates a node. If the node has a new data directory, the new member replaces the old in every
+// partition.
 func (s *State) register(n Node) error {
 	if err := s.Welcomes(n); err != nil {
 		return err
@@ -85,7 +88,7 @@ func (s *State) register(n Node) error {
 	n.Draining, s.Nodes = old.Draining, writable(s.Nodes)
 	s.Nodes[n.Member.Node] = n
 	if known && old.Member != n.Member {
-		s.succeed(old.Member, n.Member)
+		s.replaceMember(old.Member, n.Member)
 	}
 	if old.Member != n.Member {
 		s.chooseVoters()
@@ -94,7 +97,7 @@ func (s *State) register(n Node) error {
 	return nil
 }
 
-// raiseVersion needs Nodes to be writable.
+// raiseVersion raises the cluster version to the newest that every node supports.
 func (s *State) raiseVersion() {
 	common := math.MaxInt
 	for _, n := range s.Nodes {
@@ -111,7 +114,7 @@ func (s *State) raiseVersion() {
 	}
 }
 
-// chooseVoters keeps the voters that there are, and adds others, from new racks first.
+// chooseVoters keeps the controller's existing voters and adds any that are missing, preferring racks with the fewest.
 func (s *State) chooseVoters() {
 	s.NodesVersion++
 	s.Voters = slices.DeleteFunc(slices.Clone(s.Voters), func(id NodeID) bool { return s.Nodes[id] == Node{} })
@@ -129,7 +132,7 @@ func (s *State) chooseVoters() {
 	}
 }
 
-// Controllers is who should belong to the controller's group.
+// Controllers returns the membership that the controller's Raft group should have.
 func (s *State) Controllers() membership.Membership {
 	members := membership.Membership{Version: s.NodesVersion}
 	for _, id := range s.NodeIDs() {
@@ -150,7 +153,7 @@ func (s *State) node(id NodeID) (Node, error) {
 	return n, nil
 }
 
-// Drain stops a node being given new replicas, or lets it be again.
+// Drain marks a node as draining, so that it gets no new replicas, or clears the mark.
 type Drain struct {
 	Node     NodeID `json:"node"`
 	Draining bool   `json:"draining"`
@@ -211,7 +214,7 @@ func (s *State) forgetRemovals(m Member) {
 	(&Removed{Member: m.AsWitness(), Groups: groups}).apply(s)
 }
 
-// NodesOf gives members' nodes, in the same order.
+// NodesOf returns the members' node ids, in the same order.
 func NodesOf(members []Member) []NodeID {
 	nodes := make([]NodeID, len(members))
 	for i, m := range members {

@@ -13,31 +13,32 @@ import (
 
 // Partition is the placement of one partition. Its slices are shared between states, and never written.
 type Partition struct {
-	Replicas []Member `json:"replicas"`          // where it belongs; the first is the preferred leader
+	Replicas []Member `json:"replicas"`          // the target replicas; the first is the preferred leader
 	Version  uint64   `json:"version,omitempty"` // rises whenever Replicas, Deferred or Witness changes
-	// FirstLeads says that its first founder leads term 1 with no election. It needs DurableVersion, and never changes.
+	// FirstLeads says that the first of its initial replicas leads term 1 without an election. It needs DurableVersion,
+	// and never changes.
 	FirstLeads bool `json:"firstLeads,omitempty"`
 
-	// While it is moving:
-	Previous []Member `json:"previous,omitempty"` // where it was
-	Leaving  []Member `json:"leaving,omitempty"`  // who may still belong to its group
+	// These are set only during a move (a reassignment).
+	Previous []Member `json:"previous,omitempty"` // the replicas before the move
+	Leaving  []Member `json:"leaving,omitempty"`  // replicas being removed, which may still be in the Raft group
 	// Deferred are those of Replicas that join only once they have deleted their earlier replica.
 	Deferred []Member `json:"deferred,omitempty"`
 
-	// With two replicas. Each is named as its node is, without the mark of a witness:
+	// These are for a partition with two replicas. Each holds the node's plain Member, not Member.AsWitness.
 	Witness         Member   `json:"witness,omitzero"`          // the third voter, which stores no records
-	WitnessJoining  bool     `json:"witnessJoining,omitempty"`  // it is not yet known to have its vote
-	FormerWitnesses []Member `json:"formerWitnesses,omitempty"` // who may still belong to its group
+	WitnessJoining  bool     `json:"witnessJoining,omitempty"`  // it is not yet known to be a voter
+	FormerWitnesses []Member `json:"formerWitnesses,omitempty"` // they may still be in the Raft group
 
-	// Once it has ever moved:
-	Founders []Member `json:"founders,omitempty"` // its first replicas
-	Departed []Member `json:"departed,omitempty"` // those of them that have since deleted theirs
+	// These are set from the first move on.
+	Founders []Member `json:"founders,omitempty"` // the replicas with which it was created
+	Departed []Member `json:"departed,omitempty"` // those of them that have since been ordered to delete their replica
 }
 
-// Moving reports whether the partition's group has yet to reach Replicas.
+// Moving reports whether a reassignment is in progress: the partition's Raft group has yet to reach Replicas.
 func (p Partition) Moving() bool { return p.Previous != nil }
 
-// Factor is the number of replicas on which the partition can count. A reassignment changes it only when it ends.
+// Factor returns the replication factor. A reassignment changes it only when it ends.
 func (p Partition) Factor() int {
 	if p.Moving() {
 		return len(p.Previous)
@@ -64,8 +65,9 @@ func (p Partition) assignedTo(m Member) bool {
 	return slices.Contains(p.Replicas, m) || slices.Contains(p.Leaving, m)
 }
 
-// Genesis is the membership with which a member that has no replica yet begins. It is empty for all
-// but a founder that has never had one: two that began again would elect a leader with an empty log.
+// Genesis returns the Raft membership with which m creates its replica. It is empty, so that m waits to hear from a
+// leader, unless m is an initial replica that has never left. Otherwise two members that had deleted their replicas
+// could elect a leader with an empty log.
 func (p Partition) Genesis(m Member) membership.Membership {
 	founders := p.Founders
 	if founders == nil {
@@ -81,6 +83,7 @@ func without(members []Member, others ...Member) []Member {
 	return slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return slices.Contains(others, m) })
 }
 
+// retarget starts a move to the given replicas, or redirects the one in progress.
 func (p *Partition) retarget(replicas []Member) {
 	if p.Founders == nil {
 		p.Founders = p.Replicas
@@ -109,7 +112,7 @@ func (s *State) edit() *editor {
 	return e
 }
 
-// partition returns nil for one that does not exist.
+// partition returns a writable partition and its topic, or nils if it does not exist.
 func (e *editor) partition(id TopicID, number int32) (*Topic, *Partition) {
 	t := e.copied[id]
 	if t == nil {
@@ -127,12 +130,13 @@ func (e *editor) partition(id TopicID, number int32) (*Topic, *Partition) {
 	return t, &t.Partitions[number]
 }
 
-// succeed puts a node's new data directory in the place of its old one, which is not there to delete anything.
-func (s *State) succeed(old, heir Member) {
+// replaceMember moves every replica and witness from a node's old data directory to its new one. The old directory is
+// gone, so its pending deletions are dropped.
+func (s *State) replaceMember(old, replacement Member) {
 	swapped := func(members []Member) []Member {
 		members = slices.Clone(members)
 		if i := slices.Index(members, old); i >= 0 {
-			members[i] = heir
+			members[i] = replacement
 		}
 		return members
 	}
@@ -141,12 +145,12 @@ func (s *State) succeed(old, heir Member) {
 		for i, shared := range t.Partitions {
 			if shared.WitnessedBy(old) {
 				_, p := e.partition(t.ID, int32(i))
-				p.succeedWitness(old, heir)
+				p.replaceWitness(old, replacement)
 			}
 			if shared.assignedTo(old) {
 				_, p := e.partition(t.ID, int32(i))
 				p.retarget(swapped(p.Replicas))
-				p.Previous, p.Leaving = swapped(p.Previous), swapped(without(p.Leaving, heir))
+				p.Previous, p.Leaving = swapped(p.Previous), swapped(without(p.Leaving, replacement))
 				p.Leaving = without(p.Leaving, p.Replicas...)
 			}
 		}
@@ -161,7 +165,7 @@ type Move struct {
 	Nodes     []NodeID `json:"nodes"`
 }
 
-// Members checks a choice of replicas.
+// Members checks a replica assignment, and returns the members on those nodes.
 func (s *State) Members(nodes []NodeID) ([]Member, error) {
 	if len(nodes) == 0 {
 		return nil, protocol.Errorf(kerr.InvalidReplicaAssignment, "a partition needs at least one replica")
@@ -180,7 +184,8 @@ func (s *State) Members(nodes []NodeID) ([]Member, error) {
 	return members, nil
 }
 
-// ErrUndeleted refuses a move that the older cluster versions cannot defer. It passes soon if the node is up.
+// ErrUndeleted refuses a move to a node that has yet to delete its earlier replica, before DurableVersion can defer
+// one. If the node is up, a retry soon succeeds.
 var ErrUndeleted = errors.New("a deletion is pending")
 
 // CheckMove returns the replicas that a move would give a topic's partition, or why it is refused.

@@ -48,7 +48,7 @@ func TestAMoveCanBeRedirectedAndCancelled(t *testing.T) {
 	wantPlaced(t, arrived(t, s), "[1 2] from [] leaving [] deleting [4 3]")
 }
 
-func TestBadMovesAreRefusedWithTheirCompanions(t *testing.T) {
+func TestOneBadMoveRefusesTheWholeCommand(t *testing.T) {
 	s := withTopic(t, withNodes(t, "", ""), 1)
 	for _, nodes := range [][]NodeID{{}, {3}, {2, 2}} {
 		step(t, s, moveTo(nodes...), kerr.InvalidReplicaAssignment)
@@ -59,7 +59,7 @@ func TestBadMovesAreRefusedWithTheirCompanions(t *testing.T) {
 	}
 }
 
-func TestAFounderThatReturnsBeginsBlank(t *testing.T) {
+func TestAnInitialReplicaThatReturnsBeginsWithNoMembership(t *testing.T) {
 	s := withTopic(t, withNodes(t, "", ""), 1)
 	s = step(t, s, moveTo(2), nil)
 	same(t, "the founder's genesis", sole(s).Genesis(member(1)).Voters, []Member{member(1)})
@@ -71,7 +71,7 @@ func TestAFounderThatReturnsBeginsBlank(t *testing.T) {
 	same(t, "the founder's, on its return", sole(step(t, s, moveTo(1), nil)).Genesis(member(1)).Voters, nil)
 }
 
-func TestAWipedNodeInheritsItsPlaces(t *testing.T) {
+func TestAWipedNodeKeepsItsAssignments(t *testing.T) {
 	wiped := nodeIn(2, "")
 	wiped.Member.Directory = "second"
 	s := withTopic(t, withNodes(t, "", "", ""), 1, 2)

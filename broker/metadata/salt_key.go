@@ -1,7 +1,7 @@
 package metadata
 
-// saltKeyNode is the place of the salt key in State.Settings. No request can name it, so no client sees the key, and
-// every release stores and backs it up alike without knowing what it is.
+// saltKeyNode is the node id under which State.Settings holds the salt key. No request can name that id, so no client
+// sees the key, and a release that does not know of the key still stores it and backs it up.
 const saltKeyNode NodeID = -2
 
 const saltKeyName = "scram.salt.key"
@@ -10,7 +10,7 @@ const saltKeyName = "scram.salt.key"
 // It is empty until a node has stored one.
 func (s *State) SaltKey() string { return s.Settings[saltKeyNode][saltKeyName] }
 
-// StoreSaltKey is refused with ErrStale if the cluster has a key.
+// StoreSaltKey returns the command that stores the key. It gets ErrStale if the cluster already has one.
 func StoreSaltKey(key string) Command {
 	return Command{Configure: &Configure{Node: saltKeyNode, To: map[string]string{saltKeyName: key}}}
 }

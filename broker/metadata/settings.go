@@ -5,8 +5,8 @@ import "maps"
 // AllNodes stands for every node in State.Settings.
 const AllNodes NodeID = -1
 
-// Configure replaces the settings of a topic, or else of a node. It is stale unless they are still
-// From, so that concurrent changes never lose each other, and what was checked is what is stored.
+// Configure replaces the settings of a topic, or else of a node. It gets ErrStale unless the settings still equal From,
+// so that concurrent changes never overwrite each other.
 type Configure struct {
 	Topic *TopicID          `json:"topic,omitempty"`
 	Node  NodeID            `json:"node,omitempty"`
@@ -20,7 +20,8 @@ func (c *Configure) apply(s *State) error {
 			return ErrStale
 		}
 		s.Settings = writable(s.Settings)
-		if s.Settings[c.Node] = c.To; len(c.To) == 0 {
+		s.Settings[c.Node] = c.To
+		if len(c.To) == 0 {
 			delete(s.Settings, c.Node)
 		}
 		return nil

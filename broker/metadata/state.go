@@ -17,9 +17,9 @@ import (
 type State struct {
 	ClusterID      string              `json:"clusterId"`
 	Topics         map[string]*Topic   `json:"topics"`
-	Removals       map[string][]Member `json:"removals"` // by group: who has yet to delete its replica or witness
+	Removals       map[string][]Member `json:"removals"` // by Raft group: members ordered to delete their replica or witness
 	NextProducerID int64               `json:"nextProducerId"`
-	// Settings are those that clients have set for brokers: by node, or for AllNodes.
+	// Settings are the dynamic broker settings: by node, or for AllNodes.
 	Settings map[NodeID]map[string]string `json:"settings,omitempty"`
 	ACLs     *acl.Set                     `json:"acls,omitempty"`
 	Users    map[string]User              `json:"users,omitzero"` // nil until there has been one
@@ -28,9 +28,9 @@ type State struct {
 	Nodes        map[NodeID]Node `json:"nodes,omitempty"`
 	Voters       []NodeID        `json:"voters,omitempty"`       // of the controller
 	NodesVersion uint64          `json:"nodesVersion,omitempty"` // rises when the controller's members change
-	Retired      []Member        `json:"retired,omitempty"`
-	// Version is the newest cluster version that every node has. It never falls. What a later version
-	// adds may be used only once this has reached it.
+	Retired      []Member        `json:"retired,omitempty"`      // removed members, which may never register again
+	// Version is the newest cluster version that every node supports. It is 0 until every initial node has registered,
+	// and never falls. A feature of a later version may be used only once this has reached it.
 	Version int `json:"version,omitempty"`
 }
 
@@ -64,7 +64,7 @@ type Topic struct {
 }
 
 // Group names a partition's Raft group and its directory. The topic's name is there for people, and
-// is cut so that the whole fits in a file name.
+// is truncated so that the whole fits in a file name.
 func (t *Topic) Group(partition int32) string {
 	return t.Name[:min(len(t.Name), 200)] + "-" + strconv.Itoa(int(partition)) + "." + hex.EncodeToString(t.ID[:])
 }
@@ -97,7 +97,8 @@ const DurableVersion = 3
 // Needs refuses a feature until every node runs a release that has it.
 func (s *State) Needs(version int, feature string) error {
 	if s.Version < version {
-		return protocol.Errorf(kerr.UnsupportedVersion, "%s need cluster version %d, and this cluster is at %d; upgrade every node first", feature, version, s.Version)
+		return protocol.Errorf(kerr.UnsupportedVersion, "%s need cluster version %d, and this cluster is at %d; upgrade every node first",
+			feature, version, s.Version)
 	}
 	return nil
 }

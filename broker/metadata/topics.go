@@ -20,7 +20,8 @@ func CheckName(name string) error {
 	case name == "" || name == "." || name == "..":
 		return protocol.Errorf(kerr.InvalidTopicException, "%q cannot name a topic", name)
 	case len(name) > maxNameLength:
-		return protocol.Errorf(kerr.InvalidTopicException, "a topic's name may have %d characters, and this one has %d", maxNameLength, len(name))
+		return protocol.Errorf(kerr.InvalidTopicException, "a topic's name may have %d characters, and this one has %d",
+			maxNameLength, len(name))
 	case strings.ContainsFunc(name, illegal):
 		return protocol.Errorf(kerr.InvalidTopicException, "topic name %q may hold only ASCII letters, digits, '.', '_' and '-'", name)
 	}
@@ -38,7 +39,7 @@ func IsInternal(name string) bool {
 	return name == OffsetsTopic || name == TransactionsTopic
 }
 
-// CheckNewName says why no topic of this name can be created.
+// CheckNewName returns an error if no topic of this name can be created.
 func (s *State) CheckNewName(name string) error {
 	if err := CheckName(name); err != nil {
 		return err
@@ -55,16 +56,18 @@ func (s *State) CheckNewName(name string) error {
 	flat := strings.ReplaceAll(name, ".", "_")
 	for other := range s.Topics {
 		if len(other) == len(name) && strings.ReplaceAll(other, ".", "_") == flat {
-			return protocol.Errorf(kerr.InvalidTopicException, "topic %q collides with %q: metric names treat '.' and '_' alike", name, other)
+			return protocol.Errorf(kerr.InvalidTopicException, "topic %q collides with %q: metric names treat '.' and '_' alike",
+				name, other)
 		}
 	}
 	return nil
 }
 
-// CheckRoom says whether more partitions would pass the limit.
+// CheckRoom returns an error if adding more partitions would exceed the limit.
 func (s *State) CheckRoom(more, limit int) error {
 	if have := s.PartitionCount(); more > limit-have {
-		return protocol.Errorf(kerr.PolicyViolation, "%d more partitions beside the %d that exist would pass max.partitions, which is %d", more, have, limit)
+		return protocol.Errorf(kerr.PolicyViolation, "%d more partitions beside the %d that exist would pass max.partitions, which is %d",
+			more, have, limit)
 	}
 	return nil
 }
@@ -121,7 +124,8 @@ func (c *AddPartitions) apply(s *State) error {
 	return nil
 }
 
-// DeleteTopic removes a topic, and orders its replicas and witnesses deleted. Nothing else makes a node delete one.
+// DeleteTopic removes a topic, and orders its replicas and witnesses deleted. A node deletes one only on such an order,
+// never because the metadata does not list it.
 type DeleteTopic struct {
 	Topic TopicID `json:"topic"`
 }
@@ -152,4 +156,31 @@ func (c *Removed) apply(s *State) {
 		}
 	}
 	s.admitDeferred(c.Member)
+}
+
+// CreateTopics adds all of its topics, or none. It needs DurableVersion.
+type CreateTopics []CreateTopic
+
+func (c CreateTopics) apply(s *State) error {
+	for i := range c {
+		if err := c[i].apply(s); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// DeleteTopics is DeleteTopic for all of its topics, or none. It needs DurableVersion.
+type DeleteTopics []TopicID
+
+func (c DeleteTopics) apply(s *State) error {
+	s.Topics, s.Removals = writable(s.Topics), writable(s.Removals)
+	for _, id := range c {
+		t := s.TopicByID(id)
+		if t == nil {
+			return errDeleted
+		}
+		s.removeTopic(t)
+	}
+	return nil
 }

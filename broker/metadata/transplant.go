@@ -9,8 +9,8 @@ import (
 // producerIDGap keeps new producers clear of the ids that were given out after a copy was taken.
 const producerIDGap = 1 << 32
 
-// Transplant returns the state as that of a new cluster, whose only member holds every partition.
-// Whatever does not describe nodes or placement is kept.
+// Transplant returns the state of a new cluster whose only member, self, holds every partition. Topics, settings,
+// users, ACLs and quotas are kept.
 func (s *State) Transplant(cluster string, self Member) (*State, error) {
 	next := *s
 	next.ClusterID, next.Nodes, next.Voters, next.NodesVersion, next.Retired, next.Removals = "", nil, nil, 0, nil, nil

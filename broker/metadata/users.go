@@ -22,7 +22,7 @@ type User map[string]Credential
 // maxUsers bounds what every node keeps in memory and in each checkpoint.
 const maxUsers = 100_000
 
-// AlterUser changes a user's credentials, all or none. A user with none is gone.
+// AlterUser changes a user's credentials, all or none. A user who is left with none is deleted.
 type AlterUser struct {
 	Name   string   `json:"name"`
 	Set    User     `json:"set,omitempty"`
@@ -45,14 +45,15 @@ func (c *AlterUser) apply(s *State) error {
 	}
 	maps.Copy(user, c.Set)
 	s.Users = writable(s.Users)
-	if s.Users[c.Name] = user; len(user) == 0 {
+	s.Users[c.Name] = user
+	if len(user) == 0 {
 		delete(s.Users, c.Name)
 	}
 	return nil
 }
 
-// admitFirstUsers does nothing to a cluster that has ever had a user.
-func (s *State) admitFirstUsers(users map[string]User) error {
+// setFirstUsers does nothing to a cluster that has ever had a user.
+func (s *State) setFirstUsers(users map[string]User) error {
 	if s.Users == nil {
 		s.Users = users
 	}

@@ -19,7 +19,8 @@ func TestUsersAndListenersWaitForEveryNodesRelease(t *testing.T) {
 			t.Fatal(err)
 		}
 		data, err := json.Marshal(next)
-		if state = new(State); errors.Join(err, json.Unmarshal(data, state)) != nil {
+		state = new(State)
+		if errors.Join(err, json.Unmarshal(data, state)) != nil {
 			t.Fatalf("%s does not survive a checkpoint", data)
 		}
 	}
@@ -36,15 +37,18 @@ func TestUsersAndListenersWaitForEveryNodesRelease(t *testing.T) {
 		t.Errorf("a mixed cluster has %+v", state.Nodes[1])
 	}
 	old.Versions = membership.Supported
-	if apply(Command{Register: &old}); state.Has(current) {
+	apply(Command{Register: &old})
+	if state.Has(current) {
 		t.Error("the node is not asked for its listeners")
 	}
-	if apply(Command{Register: &current}); state.Nodes[1].Address("SSL") != "a:2" || state.Nodes[2].Address("SSL") != "" {
+	apply(Command{Register: &current})
+	if state.Nodes[1].Address("SSL") != "a:2" || state.Nodes[2].Address("SSL") != "" {
 		t.Errorf("the nodes are %+v", state.Nodes)
 	}
 	apply(first)
 	apply(Command{AlterUser: &AlterUser{Name: "admin", Delete: []string{"M"}}})
-	if apply(first); len(state.Users) > 0 {
+	apply(first)
+	if len(state.Users) > 0 {
 		t.Error("a deleted first user came back")
 	}
 }

@@ -17,7 +17,7 @@ func (p Partition) WitnessedBy(m Member) bool {
 	return p.HasWitness() && p.Witness == m || slices.Contains(p.FormerWitnesses, m)
 }
 
-// Witnesses are the members that run one.
+// Witnesses returns the members that run a witness of the partition, the current one last.
 func (p Partition) Witnesses() []Member {
 	if !p.HasWitness() {
 		return p.FormerWitnesses
@@ -33,17 +33,18 @@ func asWitnesses(hosts []Member) []Member {
 	return witnesses
 }
 
-// setWitness takes the zero Member for none. The one before runs on until the group has let it go.
+// setWitness replaces the witness, or with the zero Member removes it. The old one runs until it has left the Raft
+// group.
 func (p *Partition) setWitness(m Member) {
 	p.FormerWitnesses, p.Witness = without(p.Witnesses(), m), m
 	p.WitnessJoining = p.HasWitness()
 	p.Version++
 }
 
-// succeedWitness puts a node's new data directory in the place of its old one, which is not there to delete anything.
-func (p *Partition) succeedWitness(old, heir Member) {
+// replaceWitness is the part of State.replaceMember that concerns a witness.
+func (p *Partition) replaceWitness(old, replacement Member) {
 	if p.Witness == old {
-		p.setWitness(heir)
+		p.setWitness(replacement)
 	}
 	p.FormerWitnesses = without(p.FormerWitnesses, old)
 }
@@ -63,7 +64,8 @@ type WitnessChoice struct {
 	Node       NodeID  `json:"node"` // membership.NoNode leaves them without one
 }
 
-// chooseWitnesses passes over the choices that other commands have overtaken. They will be made again.
+// chooseWitnesses applies the choices, and skips those that other commands have made invalid. Those will be planned
+// again.
 func (s *State) chooseWitnesses(choices []WitnessChoice) error {
 	if err := s.Needs(DurableVersion, "witnesses"); err != nil {
 		return err

@@ -55,7 +55,7 @@ func loadOf(partitions []metadata.Partition) load {
 func (l load) merge(other load, sign int) {
 	mergeCounts(l.leaders, other.leaders, sign)
 	mergeCounts(l.replicas, other.replicas, sign)
-	mergeCounts(l.heirs, other.heirs, sign)
+	mergeCounts(l.successors, other.successors, sign)
 }
 
 func mergeCounts[Key comparable](into, from map[Key]int, sign int) {

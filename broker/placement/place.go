@@ -14,8 +14,8 @@ import (
 // NodeID is a broker's id.
 type NodeID = metadata.NodeID
 
-// DefaultFactor is three wherever the cluster has three members, live or not. On two nodes, two replicas
-// would have no witness, and tolerate no more failures than one.
+// DefaultFactor returns the default replication factor: 3 if the cluster has three nodes, live or not, and otherwise 1.
+// On two nodes, two replicas would have no witness, and would tolerate no more failures than one.
 func DefaultFactor(s *metadata.State) int {
 	if len(eligible(s)) >= 3 {
 		return 3
@@ -30,7 +30,7 @@ func eligible(s *metadata.State) []NodeID {
 // load counts what nodes hold.
 type load struct {
 	leaders, replicas map[NodeID]int
-	heirs             map[[2]NodeID]int // by a partition's first two replicas
+	successors        map[[2]NodeID]int // partitions by their first two replicas: the leader, and who follows it
 }
 
 func newLoad() load { return load{map[NodeID]int{}, map[NodeID]int{}, map[[2]NodeID]int{}} }
@@ -41,7 +41,7 @@ func (l load) add(replicas []metadata.Member) {
 		l.replicas[m.Node]++
 	}
 	if len(replicas) > 1 {
-		l.heirs[[2]NodeID{replicas[0].Node, replicas[1].Node}]++
+		l.successors[[2]NodeID{replicas[0].Node, replicas[1].Node}]++
 	}
 }
 
@@ -54,16 +54,13 @@ type Planner struct {
 	topic, cluster load
 }
 
-// NewPlanner takes the partitions that the topic has already, and prefers the nodes that are up.
+// NewPlanner returns a planner for a topic that already has the existing partitions. It prefers nodes that are up.
 func NewPlanner(s *metadata.State, existing []metadata.Partition, up func(NodeID) bool) *Planner {
-	p := &Planner{state: s, up: up, nodes: eligible(s), topic: newLoad(), cluster: newLoad()}
+	p := &Planner{state: s, up: up, nodes: eligible(s), topic: loadOf(existing), cluster: newLoad()}
 	for _, t := range s.Topics {
 		for _, placed := range t.Partitions {
 			p.cluster.add(placed.Replicas)
 		}
-	}
-	for _, placed := range existing {
-		p.topic.add(placed.Replicas)
 	}
 	return p
 }
@@ -76,9 +73,9 @@ func (p *Planner) Place(count, factor int) ([]metadata.Partition, error) {
 	partitions := make([]metadata.Partition, count)
 	for i := range partitions {
 		replicas := p.Extend(nil, factor)
-		if factor > 2 { // so that a node's leaderships go to different heirs
+		if factor > 2 { // so that a failed node's leaderships are spread over the others
 			slices.SortStableFunc(replicas[1:], func(a, b metadata.Member) int {
-				return p.cluster.heirs[[2]NodeID{replicas[0].Node, a.Node}] - p.cluster.heirs[[2]NodeID{replicas[0].Node, b.Node}]
+				return p.cluster.successors[[2]NodeID{replicas[0].Node, a.Node}] - p.cluster.successors[[2]NodeID{replicas[0].Node, b.Node}]
 			})
 		}
 		p.topic.add(replicas)
@@ -93,7 +90,8 @@ func tooFewNodes(factor, nodes int) error {
 	if nodes == 1 {
 		plural = ""
 	}
-	return protocol.Errorf(kerr.InvalidReplicationFactor, "the replication factor is %d, and the cluster has %d node%s", factor, nodes, plural)
+	return protocol.Errorf(kerr.InvalidReplicationFactor, "the replication factor is %d, and the cluster has %d node%s",
+		factor, nodes, plural)
 }
 
 // Extend adds replicas up to a factor, as far as there are nodes.
@@ -110,7 +108,7 @@ func (p *Planner) Extend(replicas []metadata.Member, factor int) []metadata.Memb
 	return replicas
 }
 
-// cost ranks a node as the next replica, by the weightiest concern first.
+// cost ranks a node as the next replica. Costs compare element by element, and the lowest wins.
 func (p *Planner) cost(id NodeID, chosen []metadata.Member) []int {
 	down, sameRack := 1, 0
 	if p.up(id) {
@@ -128,7 +126,7 @@ func (p *Planner) cost(id NodeID, chosen []metadata.Member) []int {
 	return []int{down, sameRack, p.topic.replicas[id], -p.topic.leaders[id], p.cluster.replicas[id]}
 }
 
-// RaiseInternal plans more replicas for one of the brokers' own topics, as far as the cluster can hold them.
+// RaiseInternal plans the moves that raise an internal topic's replication factor, as far as the cluster has nodes.
 func RaiseInternal(s *metadata.State, name string, wanted int, up func(NodeID) bool) (moves []metadata.Move) {
 	t, factor := s.Topics[name], FactorUpTo(s, wanted)
 	var planner *Planner

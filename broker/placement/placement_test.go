@@ -141,7 +141,8 @@ func TestNewTopicsAreSpread(t *testing.T) {
 			t.Fatal(err)
 		}
 		wantRacks(t, s, partitions)
-		if wantEven(t, s, "leaders", tally(partitions).leaders, 1); !racked {
+		wantEven(t, s, "leaders", tally(partitions).leaders, 1)
+		if !racked {
 			wantEven(t, s, "replicas", tally(partitions).replicas, 1)
 		}
 	})
@@ -161,7 +162,8 @@ func TestRebalanceEvensOutTopicsAndTheCluster(t *testing.T) {
 				t.Fatalf("%s does not have %d replicas", name, want)
 			}
 		}
-		if wantEven(t, next, "all replicas", tally(partitionsOf(next)).replicas, 1); goal.Factor == len(s.Nodes) {
+		wantEven(t, next, "all replicas", tally(partitionsOf(next)).replicas, 1)
+		if goal.Factor == len(s.Nodes) {
 			wantEven(t, next, "all leaders", tally(partitionsOf(next)).leaders, 1)
 		}
 	})

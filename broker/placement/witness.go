@@ -33,8 +33,8 @@ func RebalanceWitnesses(s *metadata.State, topic string, fit func(NodeID) bool) 
 	return planWitnesses(s, fit, func(t *metadata.Topic) bool { return topic == "" || topic == t.Name })
 }
 
-// MayBeChosen reports whether Witnesses will give a partition a witness in place of none, or of one that cannot join, and
-// could take that node. The node may first have to delete an earlier witness of the partition.
+// MayBeChosen reports whether Witnesses could choose the node for a partition that has no witness, or one that cannot
+// join. The node may first have to delete an earlier witness of the partition.
 func MayBeChosen(s *metadata.State, p metadata.Partition, id NodeID, fit func(NodeID) bool) bool {
 	n, known := s.Nodes[id]
 	vacant := p.NeedsWitness() && (!p.HasWitness() || p.WitnessJoining && !fit(p.Witness.Node))
@@ -43,16 +43,16 @@ func MayBeChosen(s *metadata.State, p metadata.Partition, id NodeID, fit func(No
 
 // witnessPlan is a choice of witnesses that is being made.
 type witnessPlan struct {
-	state  *metadata.State
-	takers []NodeID       // the fit nodes that are not draining
-	counts map[NodeID]int // of witnesses; nil until it is needed, since most plans are empty
+	state   *metadata.State
+	targets []NodeID       // the fit nodes that are not draining
+	counts  map[NodeID]int // of witnesses; nil until it is needed, since most plans are empty
 }
 
 func planWitnesses(s *metadata.State, fit func(NodeID) bool, evenOut func(*metadata.Topic) bool) []metadata.WitnessChoice {
 	if s.Version < metadata.DurableVersion {
 		return nil
 	}
-	plan := witnessPlan{state: s, takers: slices.DeleteFunc(eligible(s), func(id NodeID) bool { return !fit(id) })}
+	plan := witnessPlan{state: s, targets: slices.DeleteFunc(eligible(s), func(id NodeID) bool { return !fit(id) })}
 	var choices []metadata.WitnessChoice
 	room := choicesPerCommand
 	for _, t := range topicsNeedingWitnesses(s) {
@@ -88,7 +88,7 @@ func (w *witnessPlan) choose(t *metadata.Topic, number int32, evenOut bool) (nod
 		current = p.Witness.Node
 	}
 	allowed := p.HasWitness() && !w.state.Nodes[current].Draining
-	mayStay := allowed && (slices.Contains(w.takers, current) || !p.WitnessJoining && !p.Moving())
+	mayStay := allowed && (slices.Contains(w.targets, current) || !p.WitnessJoining && !p.Moving())
 	if !p.NeedsWitness() || mayStay && !evenOut && !p.Moving() {
 		return current, false
 	}
@@ -104,11 +104,11 @@ func (w *witnessPlan) choose(t *metadata.Topic, number int32, evenOut bool) (nod
 
 func (w *witnessPlan) best(t *metadata.Topic, number int32) NodeID {
 	p, best := &t.Partitions[number], membership.NoNode
-	for _, id := range w.takers {
+	for _, id := range w.targets {
 		if !w.state.MayWitness(t, number, id) {
 			continue
 		}
-		if best == membership.NoNode || cmp.Or(w.rackmates(p, id)-w.rackmates(p, best), w.count()[id]-w.count()[best]) < 0 {
+		if best == membership.NoNode || cmp.Or(w.inSameRack(p, id)-w.inSameRack(p, best), w.count()[id]-w.count()[best]) < 0 {
 			best = id
 		}
 	}
@@ -121,12 +121,12 @@ func (w *witnessPlan) improves(p *metadata.Partition, other NodeID, evenOut bool
 		return false
 	}
 	current := p.Witness.Node
-	gain := w.rackmates(p, current) - w.rackmates(p, other)
+	gain := w.inSameRack(p, current) - w.inSameRack(p, other)
 	return gain > 0 || gain == 0 && evenOut && w.count()[current]-w.count()[other] >= 2
 }
 
-// rackmates counts the replicas that share a node's rack.
-func (w *witnessPlan) rackmates(p *metadata.Partition, id NodeID) (n int) {
+// inSameRack counts the replicas that plannedTopic a node's rack.
+func (w *witnessPlan) inSameRack(p *metadata.Partition, id NodeID) (n int) {
 	rack := w.state.Nodes[id].Rack
 	for _, m := range p.Replicas {
 		if rack != "" && w.state.Nodes[m.Node].Rack == rack {
@@ -154,8 +154,8 @@ func (w *witnessPlan) count() map[NodeID]int {
 // NeedsUpgrade is why no partition has a witness before metadata.DurableVersion.
 const NeedsUpgrade = "witnesses need every node upgraded"
 
-// WhyNoWitness words why a partition of two replicas has no witness that votes. It is lasting if no node's return
-// will put it right.
+// WhyNoWitness explains why a partition of two replicas has no voting witness. The cause is lasting if no node's return
+// will fix it.
 func WhyNoWitness(s *metadata.State, p metadata.Partition, up func(metadata.Member) bool) (why string, lasting bool) {
 	switch {
 	case s.Version < metadata.DurableVersion:

@@ -6,7 +6,7 @@ import (
 	"millrace/replication/membership"
 )
 
-// Adding are the replicas that a move brings.
+// Adding returns the replicas that a move in progress adds.
 func (p Partition) Adding() []Member {
 	if !p.Moving() {
 		return nil
@@ -19,12 +19,13 @@ func (p Partition) Awaited(up func(Member) bool) []Member {
 	return slices.DeleteFunc(p.Adding(), func(m Member) bool { return up(m) && !slices.Contains(p.Deferred, m) })
 }
 
-// Goal is who should belong to the partition's group.
+// Goal returns the membership that the partition's Raft group should have.
 //
-// It has a fallback while a move waits for a node: the old replicas keep their votes and the other new ones only copy.
-// The partition thus survives the same failures as before the move, and commits as fast. Nodes may disagree on who is
-// up. That is safe, because the members of both keep their replicas until an Arrival, and a group that may have arrived
-// does not fall back.
+// While a move waits for a node, the goal has a fallback: the old replicas stay voters, and the other new ones are
+// learners. The partition thus survives the same failures as before the move, and commits as fast.
+//
+// Nodes may disagree on who is up, and so on whether to fall back. That is safe, because the members of both keep their
+// replicas until an Arrival, and a group that may already have reached the whole goal does not fall back.
 func (p Partition) Goal(up func(Member) bool) membership.Goal {
 	goal := membership.Goal{Whole: p.group(p.Replicas, p.Witness)}
 	awaited := p.Awaited(up)
@@ -52,20 +53,20 @@ func (p Partition) previousWitness(up func(Member) bool) Member {
 	return candidates[max(slices.IndexFunc(candidates, up), 0)]
 }
 
-// Settled reports whether the controller expects no Arrival of the partition.
+// Settled reports whether the partition has no move or change of witness in progress.
 func (p Partition) Settled() bool {
 	return !p.Moving() && !p.WitnessJoining && len(p.FormerWitnesses) == 0
 }
 
-// Arrival is a leader's word that its group has committed the whole placement of some version.
+// Arrival is a leader's report that its Raft group has committed the membership of a placement's version.
 type Arrival struct {
 	Topic     TopicID `json:"topic"`
 	Partition int32   `json:"partition"`
 	Version   uint64  `json:"version"`
 }
 
-// arrive ends moves, and orders the replicas and witnesses that they have left behind deleted.
-func (s *State) arrive(arrivals []Arrival) {
+// completeMoves ends moves, and orders the deletion of the replicas and witnesses that they leave behind.
+func (s *State) completeMoves(arrivals []Arrival) {
 	e := s.edit()
 	s.Removals = writable(s.Removals)
 	for _, a := range arrivals {
@@ -73,7 +74,7 @@ func (s *State) arrive(arrivals []Arrival) {
 		if p == nil || p.Version != a.Version {
 			continue
 		}
-		left := p.settle()
+		left := p.endMove()
 		if len(left) > 0 {
 			group := t.Group(a.Partition)
 			s.Removals[group] = slices.Concat(s.Removals[group], left)
@@ -81,8 +82,8 @@ func (s *State) arrive(arrivals []Arrival) {
 	}
 }
 
-// settle ends a move, and returns the members that have left the group.
-func (p *Partition) settle() (left []Member) {
+// endMove ends a move, and returns the members that have left the group.
+func (p *Partition) endMove() (left []Member) {
 	for _, m := range p.Leaving {
 		if slices.Contains(p.Founders, m) && !slices.Contains(p.Departed, m) {
 			p.Departed = append(slices.Clip(p.Departed), m)
@@ -93,7 +94,7 @@ func (p *Partition) settle() (left []Member) {
 	return left
 }
 
-// admitDeferred lets a member join the groups of which it has deleted its earlier replica.
+// admitDeferred lets a deferred member join each partition whose earlier replica it has now deleted.
 func (s *State) admitDeferred(m Member) {
 	var e *editor
 	for _, t := range s.Topics {
