@@ -92,16 +92,19 @@ func TestSetFollowsItsChangesAndLeavesOlderOnesAlone(t *testing.T) {
 	for range 300 {
 		old, before := set, slices.Collect(set.All())
 		some := []Entry{randomEntry(r), randomEntry(r)}
-		if some = append(some, some[0]); len(before) > 0 {
+		some = append(some, some[0])
+		if len(before) > 0 {
 			some = append(some, pick(r, before...))
 		}
 		add := r.IntN(3) > 0
 		for _, e := range some {
-			if delete(model, e); add {
+			delete(model, e)
+			if add {
 				model[e] = true
 			}
 		}
-		if set = old.Without(some); add {
+		set = old.Without(some)
+		if add {
 			set = old.With(some)
 		}
 		want := slices.SortedFunc(maps.Keys(model), func(a, b Entry) int { return compare(&a, &b) })

@@ -92,16 +92,18 @@ type Filter struct {
 	Permission      Permission
 }
 
-// Check refuses the numbers that name nothing.
+// Check refuses a filter with an unknown resource type, pattern, operation or permission.
 func (f Filter) Check() error {
 	if f.Kind < AnyKind || f.Kind > User || f.Pattern < AnyPattern || f.Pattern > Prefixed ||
 		f.Operation < AnyOperation || f.Operation > TwoPhaseCommit || f.Permission < AnyPermission || f.Permission > Allow {
-		return invalid("the filter has an unknown element: resource type %s, pattern %s, operation %s, permission %s", f.Kind, f.Pattern, f.Operation, f.Permission)
+		return invalid("the filter has an unknown element: resource type %s, pattern %s, operation %s, permission %s",
+			f.Kind, f.Pattern, f.Operation, f.Permission)
 	}
 	return nil
 }
 
-// Matches takes wildcards as plain text, but for the resource's under the pattern Match.
+// Matches reports whether the filter selects an entry. Wildcards are compared as plain text, except in the resource's
+// name when the pattern is Match.
 func (f Filter) Matches(e Entry) bool {
 	is := func(wanted *string, text string) bool { return wanted == nil || *wanted == text }
 	named := is(f.Name, e.Name) && (f.Pattern == AnyPattern || f.Pattern == Match || f.Pattern == e.Pattern)

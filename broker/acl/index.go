@@ -8,19 +8,19 @@ import (
 	"millrace/broker/auth"
 )
 
-// Policy is what decides besides the entries.
+// Policy holds the authorizer's settings.
 type Policy struct {
 	SuperUsers []auth.Principal // may do everything, whatever denies it
-	OpenUnless bool             // everyone may use a resource unless some entry covers it
+	OpenUnless bool             // everyone may use a resource that no entry covers
 }
 
-// Index decides without allocating. The work is a hash look-up, a binary search of the prefixes, and
+// Index authorizes requests without allocating. The work is a hash look-up, a binary search of the prefixes, and
 // two more look-ups for each pattern that covers the name.
 type Index struct {
-	supers  map[auth.Principal]bool
-	open    bool
-	kinds   [User + 1]resources
-	writers map[auth.Principal][]*Entry // what allows writing to topics
+	supers       map[auth.Principal]bool
+	allowIfNoACL bool
+	kinds        [User + 1]resources
+	writers      map[auth.Principal][]*Entry // what allows writing to topics
 }
 
 // resources are the entries of one kind.
@@ -40,28 +40,29 @@ type prefix struct {
 type rules map[auth.Principal]*hosts
 
 type hosts struct {
-	all       verdict
-	addresses map[string]verdict
+	all       decision
+	addresses map[string]decision
 	blocks    []block
 }
 
 type block struct {
 	netip.Prefix
-	verdict
+	decision
 }
 
-type verdict struct{ allowed, denied Operations }
+type decision struct{ allowed, denied Operations }
 
-func (v *verdict) add(other verdict) { v.allowed |= other.allowed; v.denied |= other.denied }
+func (v *decision) add(other decision) { v.allowed |= other.allowed; v.denied |= other.denied }
 
-// verdictOf spells out what an entry implies. Only a permission implies anything.
-func verdictOf(e *Entry) verdict {
+// decisionOf returns the operations that an entry allows or denies. As in Kafka, allowing some implies allowing
+// Describe.
+func decisionOf(e *Entry) decision {
 	operations := Operations(1 << e.Operation)
 	if e.Operation == All {
 		operations = -1
 	}
 	if e.Permission == Deny {
-		return verdict{denied: operations}
+		return decision{denied: operations}
 	}
 	if operations&(1<<Read|1<<Write|1<<Delete|1<<Alter) != 0 {
 		operations |= 1 << Describe
@@ -69,25 +70,25 @@ func verdictOf(e *Entry) verdict {
 	if operations.Has(AlterConfigs) {
 		operations |= 1 << DescribeConfigs
 	}
-	return verdict{allowed: operations}
+	return decision{allowed: operations}
 }
 
-// NewIndex takes time in proportion to the set.
+// NewIndex builds the index of a set, in linear time.
 func NewIndex(set *Set, policy Policy) *Index {
-	x := &Index{supers: map[auth.Principal]bool{}, open: policy.OpenUnless, writers: map[auth.Principal][]*Entry{}}
+	x := &Index{supers: map[auth.Principal]bool{}, allowIfNoACL: policy.OpenUnless, writers: map[auth.Principal][]*Entry{}}
 	for _, p := range policy.SuperUsers {
 		x.supers[p] = true
 	}
 	for _, e := range set.list() {
 		x.kinds[e.Kind].rulesFor(e).add(e)
-		if e.Kind == Topic && verdictOf(e).allowed.Has(Write) {
+		if e.Kind == Topic && decisionOf(e).allowed.Has(Write) {
 			x.writers[e.Principal] = append(x.writers[e.Principal], e)
 		}
 	}
 	return x
 }
 
-// rulesFor must be given entries in order.
+// rulesFor returns the rules of an entry's pattern, and adds them if need be. Entries must come in sorted order.
 func (r *resources) rulesFor(e *Entry) rules {
 	if e.Pattern == Prefixed {
 		if last := len(r.prefixes) - 1; last < 0 || r.prefixes[last] != e.Name {
@@ -121,7 +122,7 @@ func (r rules) add(e *Entry) {
 		h = new(hosts)
 		r[e.Principal] = h
 	}
-	v, host := verdictOf(e), e.Host
+	v, host := decisionOf(e), e.Host
 	if host == Wildcard {
 		h.all.add(v)
 		return
@@ -134,20 +135,20 @@ func (r rules) add(e *Entry) {
 		host = address.Unmap().String() // Java writes ::1 as 0:0:0:0:0:0:0:1
 	}
 	if h.addresses == nil {
-		h.addresses = map[string]verdict{}
+		h.addresses = map[string]decision{}
 	}
 	v.add(h.addresses[host])
 	h.addresses[host] = v
 }
 
-func (r rules) judge(who auth.Identity, v *verdict) {
+func (r rules) evaluate(who auth.Identity, v *decision) {
 	if r != nil {
-		r[who.Principal].judge(who.Host, v)
-		r[Everyone].judge(who.Host, v)
+		r[who.Principal].evaluate(who.Host, v)
+		r[Everyone].evaluate(who.Host, v)
 	}
 }
 
-func (h *hosts) judge(host string, v *verdict) {
+func (h *hosts) evaluate(host string, v *decision) {
 	if h == nil {
 		return
 	}
@@ -159,31 +160,32 @@ func (h *hosts) judge(host string, v *verdict) {
 	address, _ := netip.ParseAddr(host) // no block contains the zero address
 	for _, b := range h.blocks {
 		if b.Contains(address) {
-			v.add(b.verdict)
+			v.add(b.decision)
 		}
 	}
 }
 
-// judge gives what the entries say of a name, or without exact of all names that start with it.
-func (r *resources) judge(who auth.Identity, name string, exact bool) (v verdict, covered bool) {
+// evaluate combines the entries that apply to a name. If exact is false, it takes those that apply to every name with
+// that prefix. Covered says whether any entry, for any principal, applies.
+func (r *resources) evaluate(who auth.Identity, name string, exact bool) (v decision, covered bool) {
 	var literal rules
 	if exact {
 		literal = r.literal[name]
 	}
-	literal.judge(who, &v)
-	r.wildcard.judge(who, &v)
+	literal.evaluate(who, &v)
+	r.wildcard.evaluate(who, &v)
 	i, found := slices.BinarySearch(r.prefixes, name)
 	if !found {
 		i = r.longest(i-1, name)
 	}
 	covered = literal != nil || r.wildcard != nil || i >= 0
 	for ; i >= 0; i = r.prefixed[i].parent {
-		r.prefixed[i].judge(who, &v)
+		r.prefixed[i].evaluate(who, &v)
 	}
 	return v, covered
 }
 
-// IsSuper reports whether no entry can bear on a principal.
+// IsSuper reports whether the principal is a super user.
 func (x *Index) IsSuper(p auth.Principal) bool { return x.supers[p] }
 
 // Operations is all that a client may do to a resource.
@@ -194,8 +196,8 @@ func (x *Index) Operations(who auth.Identity, kind Kind, name string) Operations
 	if kind < Topic || kind > User {
 		return 0
 	}
-	v, covered := x.kinds[kind].judge(who, name, true)
-	if !covered && x.open {
+	v, covered := x.kinds[kind].evaluate(who, name, true)
+	if !covered && x.allowIfNoACL {
 		return -1
 	}
 	return v.allowed &^ v.denied
@@ -204,16 +206,16 @@ func (x *Index) Operations(who auth.Identity, kind Kind, name string) Operations
 // WritesSomeTopic reports whether there is any name of a topic to which a client may write.
 func (x *Index) WritesSomeTopic(who auth.Identity) bool {
 	topics := &x.kinds[Topic]
-	if x.supers[who.Principal] || x.open && topics.wildcard == nil {
+	if x.supers[who.Principal] || x.allowIfNoACL && topics.wildcard == nil {
 		return true
 	}
-	stands := func(e *Entry) bool {
+	takesEffect := func(e *Entry) bool {
 		name, exact := e.Name, e.Pattern == Literal
 		if exact && name == Wildcard {
 			name, exact = "", false
 		}
-		v, _ := topics.judge(who, name, exact)
+		v, _ := topics.evaluate(who, name, exact)
 		return (v.allowed &^ v.denied).Has(Write)
 	}
-	return slices.ContainsFunc(x.writers[who.Principal], stands) || slices.ContainsFunc(x.writers[Everyone], stands)
+	return slices.ContainsFunc(x.writers[who.Principal], takesEffect) || slices.ContainsFunc(x.writers[Everyone], takesEffect)
 }

@@ -52,7 +52,8 @@ func (s *Set) merge(entries []Entry, keep bool) *Set {
 	rest, merged := s.list(), make([]*Entry, 0, s.Len()+len(changes))
 	for _, e := range slices.CompactFunc(changes, func(a, b *Entry) bool { return *a == *b }) {
 		i, found := slices.BinarySearchFunc(rest, e, compare)
-		if merged, rest = append(merged, rest[:i]...), rest[i:]; found {
+		merged, rest = append(merged, rest[:i]...), rest[i:]
+		if found {
 			rest = rest[1:]
 		}
 		if keep {

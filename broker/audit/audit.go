@@ -1,8 +1,8 @@
 // Package audit records who was denied what, and who changed what.
 //
-// Its rate is bounded for each interval between two calls of Flush, and nothing goes unmentioned: a
-// denial that repeats, or that finds the interval full, is counted and the count is written, while a
-// change that finds it full waits for the next. Clients' text appears only in fields, never in a message.
+// It writes a bounded number of lines in each interval between two calls of Flush, yet drops nothing. A denial that is a
+// repeat, or is over the bound, is counted, and Flush writes the count. A change that is over the bound waits for the
+// next interval. Text from clients appears only in fields, never in a message.
 //
 // A Log is safe for concurrent use. A nil Log records nothing.
 package audit
@@ -27,8 +27,8 @@ const Interval = 10 * time.Second
 
 // The bounds of one interval.
 const (
-	maxDenials = 1000   // that differ
-	maxClients = 100    // whose further denials are counted apart
+	maxDenials = 1000   // distinct denials
+	maxClients = 100    // clients whose denials past maxDenials get a count of their own
 	maxChanges = 20_000 // twice the largest request for ACLs
 	// maxTextBytes keeps every legal topic name whole.
 	maxTextBytes = 256
@@ -96,13 +96,14 @@ func (f *fallback) Write(line []byte) (int, error) {
 		data = append([]byte{'\n'}, line...)
 	}
 	n, err := f.file.Write(data)
-	if f.torn = err != nil && (f.torn || n > 0); err != nil {
+	f.torn = err != nil && (f.torn || n > 0)
+	if err != nil {
 		f.server.Error().Err(err).RawJSON("line", line[:len(line)-1]).Msg("cannot write to audit.log.file")
 	}
 	return len(line), nil
 }
 
-// Denied never waits for room.
+// Denied writes or counts a denial. It never waits for the next interval.
 func (l *Log) Denied(d Denial) {
 	if l == nil {
 		return
@@ -139,7 +140,8 @@ func (l *Log) count(d Denial) bool {
 }
 
 func (l *Log) line(event string, who auth.Identity) *zerolog.Event {
-	return l.out.Info().Str("audit", event).Str("principal", string(who.Principal)).Str("host", who.Host) //nolint:zerologlint // the caller sends it
+	//nolint:zerologlint // the caller sends it
+	return l.out.Info().Str("audit", event).Str("principal", string(who.Principal)).Str("host", who.Host)
 }
 
 func (l *Log) writeDenial(d Denial, count int64) {
@@ -147,7 +149,7 @@ func (l *Log) writeDenial(d Denial, count int64) {
 		Stringer("resource", d.Kind).Str("name", d.Name).Int64("count", count).Msg("denied a request")
 }
 
-// Changed writes a change, after waiting for room unless the context has ended.
+// Changed writes a change. If the interval is full, it first waits for the next, or for the context to end.
 func (l *Log) Changed(ctx context.Context, c Change) {
 	if l == nil {
 		return
@@ -164,7 +166,7 @@ func (l *Log) Changed(ctx context.Context, c Change) {
 		Str("detail", c.Detail).Err(c.Err).Msg("made a change")
 }
 
-// reserve returns nil, or what to wait for.
+// reserve counts a change and returns nil. If the interval is full, it returns a channel that the next Flush closes.
 func (l *Log) reserve() <-chan struct{} {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -211,7 +213,8 @@ func (l *Log) Close() {
 	if l == nil {
 		return
 	}
-	if l.Flush(); l.file != nil {
+	l.Flush()
+	if l.file != nil {
 		_ = l.file.Close() // each write has reported its own failure
 	}
 }

@@ -112,10 +112,12 @@ func TestKeysAreFetchedForANewKeyAndOutlastAnOutage(t *testing.T) {
 	if !admits(first) || fetches.Load() != 1 {
 		t.Errorf("a known key is refused, or took %d fetches", fetches.Load())
 	}
-	if published.Store(second); !admits(second) || admits(first) {
+	published.Store(second)
+	if !admits(second) || admits(first) {
 		t.Error("the keys did not change")
 	}
-	if issuer.Close(); admits(first) || !admits(second) {
+	issuer.Close()
+	if admits(first) || !admits(second) {
 		t.Error("an outage changed the keys")
 	}
 }

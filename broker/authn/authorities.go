@@ -39,29 +39,29 @@ func parseAuthorities(origin string, content []byte) (authorities, error) {
 	return a, nil
 }
 
-// vouchFor reports whether a chain that was verified before still ends in a listed authority, and has not expired.
-func (a authorities) vouchFor(chain []*x509.Certificate, now time.Time) bool {
+// stillTrusts reports whether a chain that was verified before still ends in a listed authority, and has not expired.
+func (a authorities) stillTrusts(chain []*x509.Certificate, now time.Time) bool {
 	expired := func(c *x509.Certificate) bool { return now.After(c.NotAfter) }
 	return a.listed[string(chain[len(chain)-1].Raw)] && !slices.ContainsFunc(chain, expired)
 }
 
-// Login stands for the certificate of a caller whom Accept has let in. It is nil if the caller showed none.
+// Login returns the login of a client whose certificate Accept has verified, or nil if the client presented none.
 func (c *Certificates) Login(conn *tlsconn.Conn, who auth.Principal) *Login {
 	state := conn.ConnectionState()
 	if len(state.VerifiedChains) == 0 {
 		return nil
 	}
-	shown := state.PeerCertificates
+	presented := state.PeerCertificates
 	var verified atomic.Pointer[[]*x509.Certificate]
 	verified.Store(new(state.VerifiedChains[0]))
 	return &Login{Principal: who, grace: rewriteGrace, revoked: func(now time.Time) error {
 		trusted := c.trusted.last()
-		if trusted.vouchFor(*verified.Load(), now) {
+		if trusted.stillTrusts(*verified.Load(), now) {
 			return nil
 		}
 		// The authority's certificate may only have been renewed.
-		chains, err := shown[0].Verify(x509.VerifyOptions{
-			Roots: trusted.pool, Intermediates: poolOf(shown[1:]), CurrentTime: now,
+		chains, err := presented[0].Verify(x509.VerifyOptions{
+			Roots: trusted.pool, Intermediates: poolOf(presented[1:]), CurrentTime: now,
 			KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 		})
 		if err != nil {

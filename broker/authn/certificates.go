@@ -29,7 +29,8 @@ type Certificates struct {
 	trusted *watched[authorities]
 }
 
-// OpenCertificates takes settings with no key, for a client, and with no authorities, for the system's.
+// OpenCertificates reads a key and a trust store. A client may have no key. Without a trust store, the system's is
+// used.
 func OpenCertificates(settings config.TLS, logger zerolog.Logger) (c *Certificates, err error) {
 	c = &Certificates{settings: settings, base: baseConfig(settings)}
 	if c.rules, err = parseRules(settings.PrincipalRules); err != nil {
@@ -51,18 +52,20 @@ func OpenCertificates(settings config.TLS, logger zerolog.Logger) (c *Certificat
 	}
 	for _, own := range c.own.last() {
 		if time.Now().After(own.Leaf.NotAfter) {
-			logger.Warn().Time("expired", own.Leaf.NotAfter).Str("file", settings.ChainFile).Msg("the certificate has expired, and clients will refuse it")
+			logger.Warn().Time("expired", own.Leaf.NotAfter).Str("file", settings.ChainFile).Msg("the certificate has expired, " +
+				"and clients will refuse it")
 		}
 	}
 	return c, nil
 }
 
-// openServer refuses a list of suites under which it would agree on one with nearly every caller,
-// only to turn the caller away.
+// openServer is OpenCertificates for a listener. It refuses a list of cipher suites that lacks the one Go prefers under
+// TLS 1.3, since nearly every handshake would pick that suite and then be rejected.
 func openServer(settings config.TLS, logger zerolog.Logger) (*Certificates, error) {
-	made := baseConfig(settings)
-	if made.MaxVersion == tls.VersionTLS13 && made.CipherSuites != nil && !slices.Contains(made.CipherSuites, tls.TLS_AES_128_GCM_SHA256) {
-		return nil, errors.New("ssl.cipher.suites lacks TLS_AES_128_GCM_SHA256, which the broker cannot help preferring under TLS 1.3; add it, or list only suites of TLS 1.2")
+	base := baseConfig(settings)
+	if base.MaxVersion == tls.VersionTLS13 && base.CipherSuites != nil && !slices.Contains(base.CipherSuites, tls.TLS_AES_128_GCM_SHA256) {
+		return nil, errors.New("ssl.cipher.suites lacks TLS_AES_128_GCM_SHA256, which the broker cannot help preferring under TLS 1.3; " +
+			"add it, or list only suites of TLS 1.2")
 	}
 	return OpenCertificates(settings, logger)
 }
@@ -101,90 +104,92 @@ func (c *Certificates) parseTrusted(files [][]byte) (authorities, error) {
 	return parseAuthorities(cmp.Or(s.TrustFile, "ssl.truststore.certificates"), append([]byte(s.Trust), files[0]...))
 }
 
-// current is for one handshake, and has the files as they are now.
+// current returns the configuration for one handshake, with the files as they are now.
 func (c *Certificates) current() *tls.Config {
-	made, pool := c.base.Clone(), c.trusted.current().pool
-	made.Certificates, made.RootCAs, made.ClientCAs = c.own.current(), pool, pool
-	return made
+	tlsConfig, pool := c.base.Clone(), c.trusted.current().pool
+	tlsConfig.Certificates, tlsConfig.RootCAs, tlsConfig.ClientCAs = c.own.current(), pool, pool
+	return tlsConfig
 }
 
 func baseConfig(s config.TLS) *tls.Config {
-	made := &tls.Config{
+	tlsConfig := &tls.Config{
 		MinVersion: tls.VersionTLS12, MaxVersion: tls.VersionTLS13, DynamicRecordSizingDisabled: true,
 		SessionTicketsDisabled: true, // a resumed session would outlive a change of authorities
 	}
 	switch s.ClientAuth {
 	case config.ClientAuthRequired:
-		made.ClientAuth = tls.RequireAndVerifyClientCert
+		tlsConfig.ClientAuth = tls.RequireAndVerifyClientCert
 	case config.ClientAuthRequested:
-		made.ClientAuth = tls.VerifyClientCertIfGiven
+		tlsConfig.ClientAuth = tls.VerifyClientCertIfGiven
 	}
 	var served []uint16
 	for _, suite := range tls.CipherSuites() {
 		if slices.Contains(s.CipherSuites, suite.Name) {
-			made.CipherSuites, served = append(made.CipherSuites, suite.ID), append(served, suite.SupportedVersions...)
+			tlsConfig.CipherSuites, served = append(tlsConfig.CipherSuites, suite.ID), append(served, suite.SupportedVersions...)
 		}
 	}
 	off := func(name string, version uint16) bool {
 		return len(s.Versions) > 0 && !slices.Contains(s.Versions, name) || served != nil && !slices.Contains(served, version)
 	}
 	if off("TLSv1.2", tls.VersionTLS12) {
-		made.MinVersion = tls.VersionTLS13
+		tlsConfig.MinVersion = tls.VersionTLS13
 	}
 	if off("TLSv1.3", tls.VersionTLS13) {
-		made.MaxVersion = tls.VersionTLS12
+		tlsConfig.MaxVersion = tls.VersionTLS12
 	}
 	// Go does not let the suites of TLS 1.3 be chosen, so one that is not listed can only be refused.
-	made.VerifyConnection = func(state tls.ConnectionState) error {
-		if served != nil && !slices.Contains(made.CipherSuites, state.CipherSuite) {
+	tlsConfig.VerifyConnection = func(state tls.ConnectionState) error {
+		if served != nil && !slices.Contains(tlsConfig.CipherSuites, state.CipherSuite) {
 			return fmt.Errorf("%s was agreed, which ssl.cipher.suites lacks", tls.CipherSuiteName(state.CipherSuite))
 		}
 		return nil
 	}
-	return made
+	return tlsConfig
 }
 
-var errNotTLS = errors.New("this is not TLS, and the port takes nothing else; a client needs security.protocol=SSL or SASL_SSL, and a node peer.security.protocol=SSL")
+var errNotTLS = errors.New("this is not TLS, and the port takes nothing else; " +
+	"a client needs security.protocol=SSL or SASL_SSL, and a node peer.security.protocol=SSL")
 
-// Accept shakes hands with a caller, and says who that is: auth.Anonymous if it showed no certificate.
+// Accept runs the server's side of a handshake. It returns the client's principal, or auth.Anonymous if it has no
+// certificate.
 func (c *Certificates) Accept(ctx context.Context, socket *net.TCPConn) (*tlsconn.Conn, auth.Principal, error) {
 	conn := tlsconn.Server(socket, c.current())
-	who, err := c.shake(ctx, conn)
+	who, err := c.handshake(ctx, conn)
 	if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
 		err = errNotTLS
 	}
 	return conn, who, err
 }
 
-// Call shakes hands with the host at the other end of socket, and says who that is.
+// Call runs the client's side of a handshake with host, and returns the server's principal.
 func (c *Certificates) Call(ctx context.Context, socket *net.TCPConn, host string) (*tlsconn.Conn, auth.Principal, error) {
-	made := c.current()
-	made.ServerName = host
-	if own := made.Certificates; len(own) > 0 { // even if it will be refused, since the refusal then says why
-		made.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &own[0], nil }
+	tlsConfig := c.current()
+	tlsConfig.ServerName = host
+	if own := tlsConfig.Certificates; len(own) > 0 { // even if it will be refused, since the refusal then says why
+		tlsConfig.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &own[0], nil }
 	}
-	if checkSuite := made.VerifyConnection; !c.settings.CheckHost {
-		made.InsecureSkipVerify = true // Go can skip the name only together with the chain, which is checked here
-		made.VerifyConnection = func(state tls.ConnectionState) error {
-			shown := state.PeerCertificates
-			_, err := shown[0].Verify(x509.VerifyOptions{Roots: made.RootCAs, Intermediates: poolOf(shown[1:])})
+	if checkSuite := tlsConfig.VerifyConnection; !c.settings.CheckHost {
+		tlsConfig.InsecureSkipVerify = true // Go can skip the name only together with the chain, which is checked here
+		tlsConfig.VerifyConnection = func(state tls.ConnectionState) error {
+			presented := state.PeerCertificates
+			_, err := presented[0].Verify(x509.VerifyOptions{Roots: tlsConfig.RootCAs, Intermediates: poolOf(presented[1:])})
 			return cmp.Or(err, checkSuite(state))
 		}
 	}
-	conn := tlsconn.Client(socket, made)
-	who, err := c.shake(ctx, conn)
+	conn := tlsconn.Client(socket, tlsConfig)
+	who, err := c.handshake(ctx, conn)
 	return conn, who, err
 }
 
-func (c *Certificates) shake(ctx context.Context, conn *tlsconn.Conn) (auth.Principal, error) {
+func (c *Certificates) handshake(ctx context.Context, conn *tlsconn.Conn) (auth.Principal, error) {
 	if err := conn.HandshakeContext(ctx); err != nil {
 		return "", err
 	}
-	shown := conn.ConnectionState().PeerCertificates
-	if len(shown) == 0 {
+	presented := conn.ConnectionState().PeerCertificates
+	if len(presented) == 0 {
 		return auth.Anonymous, nil
 	}
-	name, err := distinguishedName(shown[0].RawSubject)
+	name, err := distinguishedName(presented[0].RawSubject)
 	if err == nil {
 		name, err = applyRules(c.rules, name)
 	}

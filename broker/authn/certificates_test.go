@@ -43,7 +43,8 @@ func handshake(t *testing.T, server, client config.TLS, host string) string {
 	var refusal error
 	accepting.Go(func() { _, _, refusal = gate.Certificates.Accept(t.Context(), far) })
 	conn, _, err := caller.Call(t.Context(), near, host)
-	switch accepting.Wait(); {
+	accepting.Wait()
+	switch {
 	case err != nil:
 		return "caller: " + err.Error()
 	case refusal != nil:

@@ -62,7 +62,7 @@ func isJavaSalt(salt string) bool {
 		number.Text(javaSaltBase) == salt && strings.Trim(salt, hexadecimal) != ""
 }
 
-// decoy is the same for the same key, name and mechanism.
+// decoy makes up a credential of this shape. The same key, name and mechanism always give the same one.
 func (s credentialShape) decoy(key []byte, name, mechanism string) metadata.Credential {
 	source := rand.NewChaCha8([32]byte(sign(sha256.New, key, "salt "+mechanism+" "+name)))
 	if s.java {
@@ -102,13 +102,13 @@ func (s userShape) mechanism() string {
 	return ScramMechanisms[1]
 }
 
-// of gives the other mechanism's shape for one that the user lacks.
+// of returns the shape for a mechanism, or the other mechanism's if the user lacks that one.
 func (s userShape) of(mechanism string) credentialShape {
 	i := slices.Index(ScramMechanisms, mechanism)
 	return cmp.Or(s[i], s[1-i])
 }
 
-// userShapes has each shape that some user has, with a text that stands for it.
+// userShapes is the set of shapes that users have, each with a text to hash it by.
 type userShapes map[userShape]string
 
 func shapesOf(users map[string]metadata.User) userShapes {

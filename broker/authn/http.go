@@ -19,13 +19,13 @@ import (
 	"millrace/internal/tlsconn"
 )
 
-// HTTP guards a server. Every request that reaches its handler has an auth.Identity in its context.
+// HTTP authenticates the requests to an HTTP server. Every request that reaches its handler has an auth.Identity in its context.
 //
 // On a secured port it answers /healthz and /readyz itself, to anyone and with a status alone, even
 // without TLS: probes seldom have credentials or an authority's certificate.
 type HTTP struct {
 	gate     *Gate
-	required bool // a certificate
+	required bool // clients must present a certificate
 	options  HTTPOptions
 }
 
@@ -37,20 +37,20 @@ type HTTPOptions struct {
 	Timeout      time.Duration // of a TLS handshake
 	FailureDelay time.Duration
 	Logger       zerolog.Logger
-	Noisy        zerolog.Logger // for what callers can cause at any rate
+	Noisy        zerolog.Logger // rate-limited, for events that clients can cause at will
 }
 
-// OpenHTTP is like OpenGate.
+// OpenHTTP is OpenGate for the HTTP port.
 func OpenHTTP(ctx context.Context, l config.Listener, options HTTPOptions) (h *HTTP, err error) {
 	h = &HTTP{options: options, required: l.Protocol.HasTLS() && l.TLS.ClientAuth == config.ClientAuthRequired}
 	if h.required {
-		l.TLS.ClientAuth = config.ClientAuthRequested // for the probes
+		l.TLS.ClientAuth = config.ClientAuthRequested // probes have no certificate, so checkTLS enforces it per request
 	}
 	h.gate, err = OpenGate(ctx, l, options.Users, options.Logger)
 	return h, err
 }
 
-// Gate is the port's.
+// Gate returns the port's Gate.
 func (h *HTTP) Gate() *Gate { return h.gate }
 
 type connKey struct{}
@@ -65,7 +65,7 @@ func (h *HTTP) Guard(server *http.Server, listener net.Listener) net.Listener {
 	if h.gate.Certificates == nil {
 		return listener
 	}
-	return eitherListener{listener, h}
+	return optionalTLSListener{listener, h}
 }
 
 func (h *HTTP) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
@@ -77,7 +77,7 @@ func (h *HTTP) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 	who.Host, _, _ = net.SplitHostPort(r.RemoteAddr) // the server wrote it
 	var logins []*Login
 	socket, _ := r.Context().Value(connKey{}).(net.Conn)
-	if conn, ok := socket.(*eitherConn); ok {
+	if conn, ok := socket.(*optionalTLSConn); ok {
 		if !h.checkTLS(w, conn) {
 			return
 		}
@@ -112,7 +112,7 @@ func (h *HTTP) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 }
 
 // checkTLS reports whether a request may go on, and otherwise answers it.
-func (h *HTTP) checkTLS(w http.ResponseWriter, conn *eitherConn) bool {
+func (h *HTTP) checkTLS(w http.ResponseWriter, conn *optionalTLSConn) bool {
 	switch {
 	case conn.state == nil:
 		http.Error(w, "this port needs TLS; use https://", http.StatusBadRequest)
@@ -155,7 +155,8 @@ func (h *HTTP) login(r *http.Request) (*Login, error) {
 // maxNameColons bounds the hashes that one request costs. An ARN has five colons.
 const maxNameColons = 8
 
-// basicAttempts ends the name at each colon in turn, since Basic authentication joins it to the password with one.
+// basicAttempts returns each way to split the credentials into a name and a password. Basic authentication joins the
+// two with a colon, and a name may contain colons itself.
 func basicAttempts(name, password string) []attempt {
 	attempts := []attempt{{name, password}}
 	for range maxNameColons {
@@ -186,24 +187,24 @@ func (h *HTTP) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	http.Error(w, Public(err), http.StatusUnauthorized)
 }
 
-type eitherListener struct {
+type optionalTLSListener struct {
 	net.Listener
 	h *HTTP
 }
 
-func (l eitherListener) Accept() (net.Conn, error) {
+func (l optionalTLSListener) Accept() (net.Conn, error) {
 	socket, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	c := &eitherConn{Conn: socket}
+	c := &optionalTLSConn{Conn: socket}
 	c.stream = sync.OnceValues(func() (net.Conn, error) { return c.choose(l.h) })
 	return c, nil
 }
 
-// eitherConn is TLS or plain, as its first byte says. The server's first read decides, on the
+// optionalTLSConn is TLS or plain, as its first byte says. The server's first read decides, on the
 // connection's own goroutine and under the server's deadline.
-type eitherConn struct {
+type optionalTLSConn struct {
 	net.Conn
 	stream    func() (net.Conn, error)
 	encrypted atomic.Pointer[tlsconn.Conn]
@@ -211,7 +212,7 @@ type eitherConn struct {
 	state     *tls.ConnectionState
 }
 
-func (c *eitherConn) choose(h *HTTP) (net.Conn, error) {
+func (c *optionalTLSConn) choose(h *HTTP) (net.Conn, error) {
 	socket := c.Conn.(*net.TCPConn)
 	encrypted, err := tlsconn.Begins(socket)
 	if err != nil || !encrypted {
@@ -229,7 +230,7 @@ func (c *eitherConn) choose(h *HTTP) (net.Conn, error) {
 	return conn, nil
 }
 
-func (c *eitherConn) Read(p []byte) (int, error) {
+func (c *optionalTLSConn) Read(p []byte) (int, error) {
 	stream, err := c.stream()
 	if err != nil {
 		return 0, err
@@ -237,7 +238,7 @@ func (c *eitherConn) Read(p []byte) (int, error) {
 	return stream.Read(p)
 }
 
-func (c *eitherConn) Write(p []byte) (int, error) {
+func (c *optionalTLSConn) Write(p []byte) (int, error) {
 	stream, err := c.stream()
 	if err != nil {
 		return 0, err
@@ -245,7 +246,7 @@ func (c *eitherConn) Write(p []byte) (int, error) {
 	return stream.Write(p)
 }
 
-func (c *eitherConn) Close() error {
+func (c *optionalTLSConn) Close() error {
 	if conn := c.encrypted.Load(); conn != nil {
 		return conn.Close()
 	}

@@ -26,7 +26,7 @@ type Login struct {
 
 	user    string                    // empty unless the proof was a password
 	revoked func(now time.Time) error // why the proof would no longer be accepted, or nil
-	grace   time.Duration             // for how long revoked must say so
+	grace   time.Duration             // how long it must stay revoked before it is ended
 }
 
 // HasPasswordOf reports whether the client logged in with the password of the named user.
@@ -47,7 +47,7 @@ type trackedLogin struct {
 	revokedAt time.Time // zero while the login is good
 }
 
-// Track has EndRevoked call end, once, unless release is called first.
+// Track registers a login. If it is revoked before release is called, EndRevoked calls end, once.
 func (s *Logins) Track(l *Login, end func(why error)) (release func()) {
 	t := &trackedLogin{Login: l, end: end}
 	s.mu.Lock()

@@ -14,7 +14,7 @@ var keywords = map[string]string{
 	"0.9.2342.19200300.100.1.25": "DC", "0.9.2342.19200300.100.1.1": "UID",
 }
 
-// attributeSET is one part of a name. encoding/asn1 goes by the suffix.
+// attributeSET is one part of a distinguished name. The suffix SET tells encoding/asn1 its type.
 type attributeSET []struct {
 	Type  asn1.ObjectIdentifier
 	Value asn1.RawValue
@@ -109,7 +109,8 @@ func applyRules(rules []rule, name string) (string, error) {
 		if !r.pattern.MatchString(name) {
 			continue
 		}
-		switch name = r.pattern.ReplaceAllString(name, r.replacement); r.letters {
+		name = r.pattern.ReplaceAllString(name, r.replacement)
+		switch r.letters {
 		case "L":
 			name = strings.ToLower(name)
 		case "U":

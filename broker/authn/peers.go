@@ -31,13 +31,14 @@ func OpenPeers(l config.Listener, settings config.Security, logger zerolog.Logge
 	}
 	var p peerTLS
 	for name := range strings.SplitSeq(settings.PeerPrincipals, ";") {
-		if name = strings.TrimSpace(name); strings.HasPrefix(name, "User:") {
+		name = strings.TrimSpace(name)
+		if strings.HasPrefix(name, "User:") {
 			p.nodes = append(p.nodes, auth.Principal(name))
 		} else if name != "" {
 			return s, fmt.Errorf("peer.principals: write %.100q as User:NAME, with semicolons between several", name)
 		}
 	}
-	if p.anyone = settings.PeerPrincipals == ""; !p.anyone && p.nodes == nil {
+	if settings.PeerPrincipals != "" && p.nodes == nil {
 		return s, fmt.Errorf("peer.principals: %q names nobody", settings.PeerPrincipals)
 	}
 	if p.certificates, err = openServer(l.TLS, logger); err != nil {
@@ -49,8 +50,7 @@ func OpenPeers(l config.Listener, settings config.Security, logger zerolog.Logge
 
 type peerTLS struct {
 	certificates *Certificates
-	anyone       bool // whom the authorities vouch for
-	nodes        []auth.Principal
+	nodes        []auth.Principal // nil admits every certificate that the authorities have signed
 }
 
 func (p peerTLS) Accept(ctx context.Context, socket *net.TCPConn) (transport.TLSConn, error) {
@@ -62,7 +62,7 @@ func (p peerTLS) Call(ctx context.Context, socket *net.TCPConn, host string) (tr
 }
 
 func (p peerTLS) admit(conn transport.TLSConn, who auth.Principal, err error) (transport.TLSConn, error) {
-	if err == nil && !p.anyone && !slices.Contains(p.nodes, who) {
+	if err == nil && p.nodes != nil && !slices.Contains(p.nodes, who) {
 		err = fmt.Errorf("peer.principals does not name %.200q; add a new name on every node before any certificate has it", who)
 	}
 	return conn, err

@@ -16,7 +16,7 @@ import (
 	"millrace/broker/config"
 )
 
-// Gate is all that one port needs to authenticate its callers.
+// Gate authenticates the clients of one listener.
 type Gate struct {
 	config.Listener
 	Certificates *Certificates // nil without TLS
@@ -56,7 +56,7 @@ func (g *Gate) Refresh(ctx context.Context) {
 // Exchange takes a client's messages in turn, until it returns a Login or an error.
 type Exchange func(ctx context.Context, message string) (reply string, _ *Login, _ error)
 
-// Begin returns nil for a mechanism that the port does not offer.
+// Begin starts a SASL exchange. It returns nil for a mechanism that the listener does not offer.
 func (g *Gate) Begin(mechanism string) Exchange {
 	switch {
 	case !g.offers(mechanism):
@@ -101,7 +101,8 @@ func (g *Gate) bearer(ctx context.Context, message string) (string, *Login, erro
 		return "", nil, errors.New("a malformed OAUTHBEARER message")
 	}
 	login, err := g.tokens.check(ctx, token)
-	if actAs = saslName.Replace(strings.TrimPrefix(actAs, "a=")); err == nil && actAs != "" && principal(actAs) != login.Principal {
+	actAs = saslName.Replace(strings.TrimPrefix(actAs, "a="))
+	if err == nil && actAs != "" && principal(actAs) != login.Principal {
 		return "", nil, errImpersonation
 	}
 	return "", login, err
@@ -170,5 +171,6 @@ func (e *scramExchange) finishWithRepeatedNonce(message string) (reply string, v
 		return "", false
 	}
 	subtle.XORBytes(proof, proof, sign(hash, e.stored.StoredKey, transcript))
-	return "v=" + base64.StdEncoding.EncodeToString(sign(hash, e.stored.ServerKey, transcript)), hmac.Equal(digest(hash, proof), e.stored.StoredKey)
+	reply = "v=" + base64.StdEncoding.EncodeToString(sign(hash, e.stored.ServerKey, transcript))
+	return reply, hmac.Equal(digest(hash, proof), e.stored.StoredKey)
 }

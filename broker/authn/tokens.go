@@ -34,7 +34,7 @@ var algorithms = []jose.SignatureAlgorithm{
 // tokens checks JSON Web Tokens.
 type tokens struct {
 	settings config.SASL
-	keys     func(ctx context.Context, id string) keySet // looks afresh if it lacks the id
+	keys     func(ctx context.Context, id string) keySet // fetches them again if none has the id
 	lastKeys func() keySet                               // as keys last gave them
 }
 
@@ -75,7 +75,8 @@ func (t *tokens) check(ctx context.Context, text string) (*Login, error) {
 		return nil, errors.New("the token is not signed by any of the issuer's keys")
 	}
 	now, skew := time.Now(), time.Duration(t.settings.ClockSkewSeconds)*time.Second
-	if err := claims.ValidateWithLeeway(jwt.Expected{Issuer: t.settings.Issuer, AnyAudience: t.settings.Audiences, Time: now}, skew); err != nil {
+	expected := jwt.Expected{Issuer: t.settings.Issuer, AnyAudience: t.settings.Audiences, Time: now}
+	if err := claims.ValidateWithLeeway(expected, skew); err != nil {
 		return nil, fmt.Errorf("the token is refused: %w", err)
 	}
 	var name string
@@ -97,7 +98,7 @@ func (t *tokens) check(ctx context.Context, text string) (*Login, error) {
 
 var errKeyWithdrawn = errors.New("the key that signed the token is no longer among the issuer's")
 
-// remoteKeys are fetched when they are found old or lacking. They outlast an outage of the issuer.
+// remoteKeys are fetched again when they are old, or lack a token's key. They stay in force while the issuer is down.
 type remoteKeys struct {
 	settings config.SASL
 	logger   zerolog.Logger

@@ -57,20 +57,20 @@ func digest(hash scram.HashGeneratorFcn, data []byte) []byte {
 // saltBytes is what 'millrace user set' uses, so that the first users' salts look like those of later ones.
 const saltBytes = 24
 
-// NewSalt is random.
+// NewSalt returns a random salt.
 func NewSalt() []byte {
 	salt := make([]byte, saltBytes)
 	_, _ = rand.Read(salt) // it never fails
 	return salt
 }
 
-// SaltPassword is the slow step. As in Kafka, the password's bytes are taken as they are.
+// SaltPassword runs SCRAM's slow hash. As in Kafka, the password is not normalized.
 func SaltPassword(mechanism, password string, salt []byte, iterations int) ([]byte, error) {
 	hash := hashOf(mechanism)
 	return pbkdf2.Key(hash, password, salt, iterations, hash().Size())
 }
 
-// NewCredential takes what a client sends to set a password.
+// NewCredential derives the stored credential from the salted password in an AlterUserScramCredentials request.
 func NewCredential(mechanism string, salted, salt []byte, iterations int) (metadata.Credential, error) {
 	const maxSaltBytes = 1024
 	hash := hashOf(mechanism)
@@ -96,7 +96,7 @@ func derive(mechanism, password string, salt []byte, iterations int) (metadata.C
 	return NewCredential(mechanism, salted, salt, iterations)
 }
 
-// CheckName says why a user may not have a name.
+// CheckName returns an error for an invalid user name.
 func CheckName(name string) error {
 	if name == "" || len(name) > 255 || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
 		return errors.New("a user's name has 1 to 255 bytes of UTF-8, and no control characters")
@@ -114,8 +114,8 @@ type Directory struct {
 type Users struct {
 	directory func() Directory
 	first     FirstUsers
-	key       string        // of this process
-	hashing   chan struct{} // leaves half of the processors to clients that have logged in
+	key       string        // random for each process
+	hashing   chan struct{} // a semaphore, which leaves half of the CPUs to clients that have logged in
 	proven    sync.Map      // by name, a signature of the last right password and the credential that it matched
 	fromFirst sync.Map      // by name and stored key, whether the credential has its user's password among the first users
 	shaped    atomic.Pointer[shapedUsers]
@@ -134,7 +134,7 @@ func NewUsers(directory func() Directory, first FirstUsers) *Users {
 // SaltKey is the one in use. It is this node's own until the cluster has one.
 func (u *Users) SaltKey() string { return cmp.Or(u.directory().SaltKey, u.key) }
 
-// SameUsers reports at once whether two maps of users are the same one, and so have the same content.
+// SameUsers reports in constant time whether a and b are the same map. The metadata makes a new map for each change.
 func SameUsers(a, b map[string]metadata.User) bool {
 	return reflect.ValueOf(a).UnsafePointer() == reflect.ValueOf(b).UnsafePointer()
 }
@@ -149,7 +149,8 @@ type account struct {
 // forPassword asks lookUp for the credential that a plain password is checked against.
 const forPassword = ""
 
-// lookUp makes a decoy for every name, so that the time it takes does not tell which exist.
+// lookUp returns a user's account, or a decoy. It computes the decoy in both cases, so that its time does not tell
+// which users exist.
 func (u *Users) lookUp(name, mechanism string) account {
 	users, key := u.directory().Users, []byte(u.SaltKey())
 	shaped := u.shaped.Load()
@@ -187,8 +188,8 @@ func (a account) hasPassword(password string) bool {
 // attempt is a name and a password that a client may have meant.
 type attempt struct{ name, password string }
 
-// check logs in by the first attempt that is right. It takes the slow step only for a password that it has not yet
-// seen to be right, and for a wrong one as often as there are attempts, whichever of the users exist.
+// check logs in by the first attempt that is right. A password that has been right before skips the slow hash. A wrong
+// one costs a hash for each attempt, whether or not the users exist.
 func (u *Users) check(ctx context.Context, attempts ...attempt) (*Login, error) {
 	accounts := make([]account, len(attempts))
 	for i, a := range attempts {

@@ -25,24 +25,24 @@ func isEmptied(err error) bool {
 	return empty || errors.Is(err, fs.ErrNotExist)
 }
 
-// watched is a value made from small files. Reading them costs far less than the handshake that needs
-// them, and unlike their times their content cannot mislead.
+// watched is a value parsed from small files, which are read again for each use. That costs far less than the handshake
+// that needs the value, and unlike modification times the content cannot miss a change.
 type watched[T any] struct {
 	paths []string // an empty one has no content
 	parse func(contents [][]byte) (T, error)
-	// nobody is set for a file that says who may connect. It is the value while that file is emptied or removed.
-	nobody *T
-	logger zerolog.Logger
-	value  atomic.Pointer[T]
-	mu     struct {
+	// denyAll is the value while the file is empty or missing. It is set only for a file that says who may connect.
+	denyAll *T
+	logger  zerolog.Logger
+	value   atomic.Pointer[T]
+	mu      struct {
 		sync.Mutex
 		contents [][]byte
 		failure  string // of the last read
 	}
 }
 
-func watch[T any](logger zerolog.Logger, parse func([][]byte) (T, error), nobody *T, paths ...string) (*watched[T], error) {
-	w := &watched[T]{paths: paths, parse: parse, nobody: nobody, logger: logger}
+func watch[T any](logger zerolog.Logger, parse func([][]byte) (T, error), denyAll *T, paths ...string) (*watched[T], error) {
+	w := &watched[T]{paths: paths, parse: parse, denyAll: denyAll, logger: logger}
 	contents, err := w.read()
 	if err != nil {
 		return nil, err
@@ -90,8 +90,8 @@ func (w *watched[T]) current() T {
 	case err == nil:
 		w.value.Store(&value)
 		w.logger.Info().Str("files", files).Msg("reloaded")
-	case w.nobody != nil && isEmptied(err):
-		w.value.Store(w.nobody)
+	case w.denyAll != nil && isEmptied(err):
+		w.value.Store(w.denyAll)
 		w.logger.Error().Err(err).Str("files", files).Msg("the file is emptied or removed, so it lets nobody in")
 	default:
 		w.logger.Error().Err(err).Str("files", files).Msg("cannot reload; what was read before stays in force")
@@ -99,7 +99,8 @@ func (w *watched[T]) current() T {
 	return w.last()
 }
 
-// warnIfPublic does not refuse, since containers are commonly given their secrets in this mode.
+// warnIfPublic warns of a secret that every user can read. It does not refuse, since containers commonly mount secrets
+// so.
 func warnIfPublic(logger zerolog.Logger, path string) {
 	if info, err := os.Stat(path); err == nil && info.Mode().Perm()&0o004 != 0 {
 		logger.Warn().Str("file", path).Msg("every user of this machine may read a file that holds a secret; run chmod o-r on it")
@@ -115,8 +116,8 @@ func WatchSecrets(path string, logger zerolog.Logger) (func() [][]byte, error) {
 	warnIfPublic(logger, path)
 	parse := func(contents [][]byte) ([][]byte, error) {
 		secrets, err := parseSecrets(contents)
-		for _, doubt := range doubtsAbout(secrets) {
-			logger.Warn().Str("file", path).Msg(doubt)
+		for _, warning := range secretWarnings(secrets) {
+			logger.Warn().Str("file", path).Msg(warning)
 		}
 		return secrets, err
 	}
@@ -131,16 +132,18 @@ func isUTF16(content []byte) bool {
 	return bytes.HasPrefix(content, []byte("\xff\xfe")) || bytes.HasPrefix(content, []byte("\xfe\xff"))
 }
 
-// doubtsAbout names lines that are probably not the secrets that were meant. They count all the same,
+// secretWarnings describes lines that are probably not the secrets that were meant. They are accepted all the same,
 // since a running cluster may rely on them.
-func doubtsAbout(secrets [][]byte) (doubts []string) {
+func secretWarnings(secrets [][]byte) (warnings []string) {
 	if slices.ContainsFunc(secrets, func(s []byte) bool { return s[0] == '#' }) {
-		doubts = append(doubts, "a line of the secret file begins with #, and is accepted as a secret like any other; the file cannot have comments")
+		warnings = append(warnings, "a line of the secret file begins with #, and is accepted as a secret like any other; "+
+			"the file cannot have comments")
 	}
 	if len(secrets) > 0 && isUTF16(secrets[0]) {
-		doubts = append(doubts, "the secret file is UTF-16 and is taken byte for byte, so its secrets differ from the same text in UTF-8")
+		warnings = append(warnings, "the secret file is UTF-16 and is taken byte for byte, "+
+			"so its secrets differ from the same text in UTF-8")
 	}
-	return doubts
+	return warnings
 }
 
 func parseSecrets(contents [][]byte) (secrets [][]byte, _ error) {

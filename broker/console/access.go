@@ -19,8 +19,8 @@ import (
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// identified gives every request an identity, and every reply the headers that confine a browser.
-func identified(next http.Handler) http.Handler {
+// withIdentity gives every request an identity, and every reply the headers that confine a browser.
+func withIdentity(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := w.Header()
 		h.Set("Cache-Control", "no-store")
@@ -38,8 +38,8 @@ func identified(next http.Handler) http.Handler {
 	})
 }
 
-// guarded refuses what another site may have made a browser send, and keeps the broker open meanwhile.
-func (s *server) guarded(next func(http.ResponseWriter, *http.Request) error) http.Handler {
+// protected refuses cross-site requests and unknown host names, and keeps the broker from stopping while next runs.
+func (s *server) protected(next func(http.ResponseWriter, *http.Request) error) http.Handler {
 	serve := func(w http.ResponseWriter, r *http.Request) error {
 		if fromAnotherSite(r) {
 			return failf(http.StatusForbidden, "the request comes from another site")
@@ -142,7 +142,7 @@ func (s *server) knowsHostBySettings(host string) bool {
 	if _, err := netip.ParseAddr(host); err == nil || host == "localhost" {
 		return true
 	}
-	machine, _ := os.Hostname() // without one, there is a name less
+	machine, _ := os.Hostname() // on an error, that name is just not accepted
 	listed := func(pattern string) bool {
 		suffix, wild := strings.CutPrefix(pattern, "*")
 		return pattern == host || wild && strings.HasSuffix(host, suffix)

@@ -15,26 +15,26 @@ import (
 const (
 	// apiHeader must be on every call. No form or image can add it, and another site's script would need CORS.
 	apiHeader = "Millrace-Console"
-	// callTimeout leaves time to say that it has passed.
+	// callTimeout is short enough to report the timeout before the server's write deadline.
 	callTimeout  = writeTimeout - 2*time.Second
 	maxBodyBytes = 2 << 20
 	pageSize     = 50
 )
 
-// failure is an error with its HTTP status.
-type failure struct {
+// httpError is an error with its HTTP status.
+type httpError struct {
 	status  int
 	message string
 }
 
-func (f *failure) Error() string { return f.message }
+func (f *httpError) Error() string { return f.message }
 
 func failf(status int, format string, args ...any) error {
-	return &failure{status, fmt.Sprintf(format, args...)}
+	return &httpError{status, fmt.Sprintf(format, args...)}
 }
 
 func statusOf(err error) int {
-	if f, ok := errors.AsType[*failure](err); ok {
+	if f, ok := errors.AsType[*httpError](err); ok {
 		return f.status
 	}
 	return http.StatusServiceUnavailable
@@ -42,7 +42,7 @@ func statusOf(err error) int {
 
 // endpoint serves one call of the pages' API. A reply is JSON, and an error one line of text.
 func endpoint[Reply any](s *server, serve func(context.Context, *http.Request) (Reply, error)) http.Handler {
-	return s.guarded(func(w http.ResponseWriter, r *http.Request) error {
+	return s.protected(func(w http.ResponseWriter, r *http.Request) error {
 		if r.Header.Get(apiHeader) == "" {
 			return failf(http.StatusForbidden, "the request lacks the header %s", apiHeader)
 		}
@@ -72,7 +72,7 @@ func body[Body any](r *http.Request) (b Body, err error) {
 	return b, nil
 }
 
-// number reads a parameter that may be left out, and is not negative.
+// number parses a query parameter from 0 to most, and returns absent if it is missing.
 func number(r *http.Request, name string, absent, most int64) (int64, error) {
 	text := r.URL.Query().Get(name)
 	if text == "" {
@@ -93,15 +93,15 @@ type page[Row any] struct {
 	Total int   `json:"total"`
 }
 
-// pageOf gives the last page for one past the end, since lists shrink.
+// pageOf returns the page that the request asks for. A page past the end gives the last one, since lists can shrink.
 func pageOf[Row any](r *http.Request, rows []Row) (page[Row], error) {
 	asked, err := number(r, "page", 0, math.MaxInt32)
 	n := min(int(asked), max(len(rows)-1, 0)/pageSize)
 	return page[Row]{append([]Row{}, rows[n*pageSize:min((n+1)*pageSize, len(rows))]...), n, pageSize, len(rows)}, err
 }
 
-// searched returns a test of names against the request's search text.
-func searched(r *http.Request) func(name string) bool {
+// searchFilter returns a test of names against the request's search text.
+func searchFilter(r *http.Request) func(name string) bool {
 	text := strings.ToLower(strings.TrimSpace(r.URL.Query().Get("q")))
 	return func(name string) bool { return strings.Contains(strings.ToLower(name), text) }
 }

@@ -18,7 +18,7 @@ var assets embed.FS
 // contentTypes spares the mime package's reading of the system's tables, which may also disagree.
 var contentTypes = map[string]string{".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
-// serveAsset needs no guard: the files are the same in every binary.
+// serveAsset serves an embedded file. It checks no access, since the files are the same in every binary.
 func serveAsset(w http.ResponseWriter, r *http.Request) {
 	name := cmp.Or(r.PathValue("file"), "index.html")
 	content, err := assets.ReadFile("web/" + name)

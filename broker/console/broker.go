@@ -24,7 +24,7 @@ type Broker interface {
 	Self() int32
 	// Addresses are those by which this node is known, as HOST:PORT.
 	Addresses() []string
-	// Allows applies the ACLs and leaves no trace. It is for filtering what is shown.
+	// Allows checks the ACLs without auditing a denial. It is for filtering what is shown.
 	Allows(ctx context.Context, operation acl.Operation, kind acl.Kind, name string) bool
 	// May is Allows for what a request names, so it audits a denial. It fails until the node knows its ACLs.
 	May(ctx context.Context, operation acl.Operation, kind acl.Kind, name string) (bool, error)
@@ -35,21 +35,21 @@ type Broker interface {
 	Collect(chan<- prometheus.Metric)
 	// Status describes the cluster.
 	Status(ctx context.Context) *admin.Status
-	// Survey asks a node for what Kafka's protocol cannot tell.
-	Survey(ctx context.Context, node int32, survey Survey) (Findings, error)
+	// Survey asks a node for the figures that Kafka's protocol does not carry.
+	Survey(ctx context.Context, node int32, request Survey) (Findings, error)
 }
 
-// Survey is a question for one node. It passes between nodes as JSON, as its Findings do.
+// Survey says which figures to get from a node. It passes between nodes as JSON, as Findings does.
 type Survey struct {
 	Topics []string `json:"topics,omitempty"`
-	// Partitions, if there are any, are those of the one topic to describe singly.
+	// Partitions, if set, asks for each of these partitions of the only topic in Topics.
 	Partitions []int32 `json:"partitions,omitempty"`
 	Cache      bool    `json:"cache,omitempty"` // look into the page cache, which takes longer
 	Disks      bool    `json:"disks,omitempty"`
 	Traffic    bool    `json:"traffic,omitempty"`
 }
 
-// Findings answer a Survey.
+// Findings holds a node's answer to a Survey.
 type Findings struct {
 	Topics   map[string]Usage  `json:"topics,omitempty"`
 	Replicas map[int32]Replica `json:"replicas,omitempty"` // by partition
@@ -98,7 +98,7 @@ type Disk struct {
 
 // Traffic is what a node has counted since it started.
 type Traffic struct {
-	Millis   int64                 `json:"millis"` // for how long
+	Millis   int64                 `json:"millis"` // since it started
 	Requests uint64                `json:"requests"`
 	Produced uint64                `json:"produced"` // bytes
 	Fetched  uint64                `json:"fetched"`

@@ -50,7 +50,8 @@ func (s *server) createTopic(ctx context.Context, r *http.Request) (reply create
 		return reply, err
 	}
 	created := response.Topics[0]
-	return createdReply{created.Topic, created.NumPartitions}, refusal(created.ErrorCode, created.ErrorMessage, "cannot create "+topicSubject(asked.Name))
+	err = kafkaError(created.ErrorCode, created.ErrorMessage, "cannot create "+topicSubject(asked.Name))
+	return createdReply{created.Topic, created.NumPartitions}, err
 }
 
 // newRecord's bytes are base64 in JSON, or null.
@@ -79,7 +80,7 @@ func (s *server) produce(ctx context.Context, r *http.Request) (reply producedRe
 	if err != nil {
 		return reply, err
 	}
-	to := place{asked.Topic, asked.choose(len(partitions))}
+	to := topicPartition{asked.Topic, asked.choose(len(partitions))}
 	if to.partition < 0 || int(to.partition) >= len(partitions) {
 		return reply, failf(http.StatusNotFound, "%s does not exist", to)
 	}
@@ -95,7 +96,7 @@ func (s *server) produce(ctx context.Context, r *http.Request) (reply producedRe
 		return reply, err
 	}
 	stored := response.Topics[0].Partitions[0]
-	return producedReply{to.partition, stored.BaseOffset}, refusal(stored.ErrorCode, stored.ErrorMessage, to.String())
+	return producedReply{to.partition, stored.BaseOffset}, kafkaError(stored.ErrorCode, stored.ErrorMessage, to.String())
 }
 
 func (n newRecord) choose(partitions int) int32 {

@@ -31,7 +31,7 @@ func NewServer(b Broker, settings config.Monitoring, logger zerolog.Logger) *htt
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { answer(w, b.Ready()) })
 	mux.HandleFunc("GET /metrics", s.metrics)
 	if settings.Profiling {
-		mux.Handle("GET /debug/pprof/{name...}", s.guarded(s.profile))
+		mux.Handle("GET /debug/pprof/{name...}", s.protected(s.profile))
 	}
 	if settings.Console == "auto" || settings.Console == "true" {
 		mux.HandleFunc("GET /{$}", serveAsset)
@@ -49,7 +49,7 @@ func NewServer(b Broker, settings config.Monitoring, logger zerolog.Logger) *htt
 		mux.Handle("GET /api/group", endpoint(s, s.group))
 	}
 	return &http.Server{
-		Handler:        identified(mux),
+		Handler:        withIdentity(mux),
 		ReadTimeout:    10 * time.Second,
 		WriteTimeout:   writeTimeout,
 		IdleTimeout:    time.Minute,

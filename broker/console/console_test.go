@@ -78,7 +78,7 @@ func TestTheClientsAddressHasNoZone(t *testing.T) {
 	r := httptest.NewRequestWithContext(auth.With(t.Context(), auth.Identity{Principal: "User:ada", Host: "fe80::1%eth0"}), http.MethodGet, "/", nil)
 	r.RemoteAddr = "[fe80::1%eth0]:1234"
 	var got auth.Identity
-	identified(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { got, _ = auth.From(r.Context()) })).ServeHTTP(httptest.NewRecorder(), r)
+	withIdentity(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { got, _ = auth.From(r.Context()) })).ServeHTTP(httptest.NewRecorder(), r)
 	if want := (auth.Identity{Principal: "User:ada", Host: "fe80::1"}); got != want {
 		t.Errorf("got %v, want %v", got, want)
 	}

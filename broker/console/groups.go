@@ -32,7 +32,7 @@ func (s *server) listGroups(ctx context.Context, nodes []int32) ([]groupRow, []s
 		if err != nil {
 			return nil, err
 		}
-		return response, refusal(response.ErrorCode, nil, fmt.Sprintf("the groups of node %d", node))
+		return response, kafkaError(response.ErrorCode, nil, fmt.Sprintf("the groups of node %d", node))
 	})
 	var rows []groupRow
 	for node, response := range answers {
@@ -44,8 +44,8 @@ func (s *server) listGroups(ctx context.Context, nodes []int32) ([]groupRow, []s
 	return slices.CompactFunc(rows, func(a, b groupRow) bool { return a.Name == b.Name }), warnings
 }
 
-// describable leaves out the groups that are listed only by a right on the cluster. To ask about those
-// would fill the audit log with denials of what the user never asked for.
+// describable keeps the groups that the user may describe. ListGroups also returns others to a user who may describe
+// the cluster, and asking about those would fill the audit log with denials that the user never caused.
 func (s *server) describable(ctx context.Context, groups []groupRow) []groupRow {
 	return slices.DeleteFunc(slices.Clone(groups), func(g groupRow) bool { return !s.Allows(ctx, acl.Describe, acl.Group, g.Name) })
 }
@@ -70,7 +70,7 @@ func (s *server) groups(ctx context.Context, r *http.Request) (reply groupsReply
 		return reply, err
 	}
 	rows, warnings := s.listGroups(ctx, nodes)
-	wanted, byLag := searched(r), r.URL.Query().Get("sort") == "lag"
+	wanted, byLag := searchFilter(r), r.URL.Query().Get("sort") == "lag"
 	rows = slices.DeleteFunc(rows, func(g groupRow) bool { return !wanted(g.Name) })
 	if byLag {
 		warnings = append(warnings, s.addProgress(ctx, rows)...)
@@ -130,24 +130,24 @@ func (s *server) membersOf(ctx context.Context, groups []groupRow) (map[string]m
 	nodes, shares := byCoordinator(groups)
 	answers, warnings := fromEach(ctx, nodes, func(ctx context.Context, node int32) (map[string]membership, error) {
 		members := map[string]membership{}
-		var classic, modern []string
+		var classic, consumer []string
 		for _, g := range shares[node] {
 			switch {
 			case g.State == "Empty":
 				members[g.Name] = membership{}
 			case g.Type == "consumer":
-				modern = append(modern, g.Name)
+				consumer = append(consumer, g.Name)
 			default:
 				classic = append(classic, g.Name)
 			}
 		}
 		for chunk := range slices.Chunk(classic, groupsPerRequest) {
-			if err := s.describeClassic(ctx, node, chunk, members); err != nil {
+			if err := s.describeClassicGroups(ctx, node, chunk, members); err != nil {
 				return nil, err
 			}
 		}
-		for chunk := range slices.Chunk(modern, groupsPerRequest) {
-			if err := s.describeModern(ctx, node, chunk, members); err != nil {
+		for chunk := range slices.Chunk(consumer, groupsPerRequest) {
+			if err := s.describeConsumerGroups(ctx, node, chunk, members); err != nil {
 				return nil, err
 			}
 		}
@@ -160,7 +160,7 @@ func (s *server) membersOf(ctx context.Context, groups []groupRow) (map[string]m
 	return all, warnings
 }
 
-func (s *server) describeClassic(ctx context.Context, node int32, groups []string, into map[string]membership) error {
+func (s *server) describeClassicGroups(ctx context.Context, node int32, groups []string, into map[string]membership) error {
 	response, err := ask[*kmsg.DescribeGroupsResponse](ctx, s, node, &kmsg.DescribeGroupsRequest{Groups: groups})
 	if err != nil {
 		return err
@@ -184,7 +184,7 @@ func (s *server) describeClassic(ctx context.Context, node int32, groups []strin
 	return nil
 }
 
-func (s *server) describeModern(ctx context.Context, node int32, groups []string, into map[string]membership) error {
+func (s *server) describeConsumerGroups(ctx context.Context, node int32, groups []string, into map[string]membership) error {
 	response, err := ask[*kmsg.ConsumerGroupDescribeResponse](ctx, s, node, &kmsg.ConsumerGroupDescribeRequest{Groups: groups})
 	if err != nil {
 		return err
@@ -227,20 +227,23 @@ type groupReply struct {
 	Warnings    []string        `json:"warnings"`
 }
 
-// group finds the coordinator from the lists, since FindCoordinator may create a topic.
+// group describes one group. It finds the coordinator with ListGroups, since FindCoordinator may create
+// __consumer_offsets.
 func (s *server) group(ctx context.Context, r *http.Request) (reply groupReply, err error) {
 	name := r.URL.Query().Get("group")
 	if allowed, err := s.May(ctx, acl.Describe, acl.Group, name); !allowed {
-		return reply, cmp.Or(err, refusal(kerr.GroupAuthorizationFailed.Code, nil, fmt.Sprintf("group %q", name)))
+		return reply, cmp.Or(err, kafkaError(kerr.GroupAuthorizationFailed.Code, nil, fmt.Sprintf("group %q", name)))
 	}
 	nodes, err := s.liveNodes(ctx)
 	if err != nil {
 		return reply, err
 	}
 	rows, warnings := s.listGroups(ctx, nodes)
-	if rows = slices.DeleteFunc(rows, func(g groupRow) bool { return g.Name != name }); len(rows) == 0 && len(warnings) > 0 {
+	rows = slices.DeleteFunc(rows, func(g groupRow) bool { return g.Name != name })
+	if len(rows) == 0 && len(warnings) > 0 {
 		return reply, failf(http.StatusServiceUnavailable, "cannot find group %q: %s", name, warnings[0])
-	} else if len(rows) == 0 {
+	}
+	if len(rows) == 0 {
 		return reply, failf(http.StatusNotFound, "group %q does not exist", name)
 	}
 	found := s.progressOf(ctx, rows)

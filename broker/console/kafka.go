@@ -31,6 +31,7 @@ const (
 	noLeader     = -1
 )
 
+// ask sends a Kafka request to a node, at the version in Versions.
 func ask[Response kmsg.Response](ctx context.Context, s *server, node int32, request kmsg.Request) (typed Response, err error) {
 	request.SetVersion(Versions[kmsg.Key(request.Key())])
 	response, err := s.Request(ctx, node, request)
@@ -40,8 +41,8 @@ func ask[Response kmsg.Response](ctx context.Context, s *server, node int32, req
 	return response.(Response), nil
 }
 
-// refusal words a Kafka error code about a subject, and is nil for none.
-func refusal(code int16, message *string, subject string) error {
+// kafkaError turns a Kafka error code about a subject into an HTTP error. It returns nil for code 0.
+func kafkaError(code int16, message *string, subject string) error {
 	kind := kerr.TypedErrorForCode(code)
 	if kind == nil {
 		return nil
@@ -67,8 +68,10 @@ func refusal(code int16, message *string, subject string) error {
 
 func topicSubject(name string) string { return fmt.Sprintf("topic %q", name) }
 
-// fromEach asks nodes at once. It returns the answers that came, and a line for each that did not.
-func fromEach[Answer any](ctx context.Context, nodes []int32, get func(context.Context, int32) (Answer, error)) (map[int32]Answer, []string) {
+// fromEach calls get for all nodes concurrently. It returns the answers that came, and a warning for each that did not.
+func fromEach[Answer any](
+	ctx context.Context, nodes []int32, get func(context.Context, int32) (Answer, error),
+) (map[int32]Answer, []string) {
 	ctx, cancel := context.WithTimeout(ctx, nodeTimeout)
 	defer cancel()
 	got, failures := make([]Answer, len(nodes)), make([]error, len(nodes))
@@ -88,18 +91,18 @@ func fromEach[Answer any](ctx context.Context, nodes []int32, get func(context.C
 	return answers, warnings
 }
 
-func (s *server) surveyAll(ctx context.Context, nodes []int32, survey Survey) (map[int32]Findings, []string) {
-	return fromEach(ctx, nodes, func(ctx context.Context, node int32) (Findings, error) { return s.Survey(ctx, node, survey) })
+func (s *server) statsOfNodes(ctx context.Context, nodes []int32, request Survey) (map[int32]Findings, []string) {
+	return fromEach(ctx, nodes, func(ctx context.Context, node int32) (Findings, error) { return s.Survey(ctx, node, request) })
 }
 
-// layout is the nodes that are up, and some topics as the user may see them.
-type layout struct {
+// clusterMetadata is the nodes that are up, and some topics as the user may see them.
+type clusterMetadata struct {
 	nodes  []int32
 	topics []kmsg.MetadataResponseTopic
 }
 
-// layoutOf describes every topic if names is nil. It creates none.
-func (s *server) layoutOf(ctx context.Context, names []string) (l layout, err error) {
+// fetchMetadata sends a Metadata request for the named topics, or for all if names is nil. It creates no topic.
+func (s *server) fetchMetadata(ctx context.Context, names []string) (l clusterMetadata, err error) {
 	request := kmsg.NewPtrMetadataRequest()
 	if names != nil && len(names) <= maxEntries {
 		request.Topics = make([]kmsg.MetadataRequestTopic, len(names))
@@ -119,7 +122,7 @@ func (s *server) layoutOf(ctx context.Context, names []string) (l layout, err er
 }
 
 func (s *server) liveNodes(ctx context.Context) ([]int32, error) {
-	l, err := s.layoutOf(ctx, []string{})
+	l, err := s.fetchMetadata(ctx, []string{})
 	return l.nodes, err
 }
 
@@ -135,20 +138,21 @@ func (s *server) partitionsOf(ctx context.Context, topic string) ([]kmsg.Metadat
 	if err := checkTopicName(topic); err != nil {
 		return nil, nil, err
 	}
-	l, err := s.layoutOf(ctx, []string{topic})
+	l, err := s.fetchMetadata(ctx, []string{topic})
 	if err != nil {
 		return nil, nil, err
 	}
-	return l.topics[0].Partitions, l.nodes, refusal(l.topics[0].ErrorCode, nil, topicSubject(topic))
+	return l.topics[0].Partitions, l.nodes, kafkaError(l.topics[0].ErrorCode, nil, topicSubject(topic))
 }
 
-// place is a partition.
-type place struct {
+type topicPartition struct {
 	topic     string
 	partition int32
 }
 
-func (p place) String() string { return fmt.Sprintf("partition %d of topic %q", p.partition, p.topic) }
+func (p topicPartition) String() string {
+	return fmt.Sprintf("partition %d of topic %q", p.partition, p.topic)
+}
 
 // The timestamps with which ListOffsets asks for the ends of a log.
 const (
@@ -162,15 +166,18 @@ const (
 	readCommitted   = 1
 )
 
-// offsetsAt asks the partitions' leaders for a time's offset. It leaves out those that do not say.
-func (s *server) offsetsAt(ctx context.Context, leaders map[place]int32, timestamp int64, isolation int8) (map[place]int64, []string) {
-	shares := map[int32][]place{}
+// offsetsAt sends ListOffsets to the partitions' leaders. It leaves out a partition whose leader does not answer.
+func (s *server) offsetsAt(
+	ctx context.Context, leaders map[topicPartition]int32, timestamp int64, isolation int8,
+) (map[topicPartition]int64, []string) {
+	shares := map[int32][]topicPartition{}
 	for p, leader := range leaders {
 		if leader != noLeader {
 			shares[leader] = append(shares[leader], p)
 		}
 	}
-	answers, warnings := fromEach(ctx, slices.Sorted(maps.Keys(shares)), func(ctx context.Context, node int32) (all []kmsg.ListOffsetsResponseTopic, _ error) {
+	nodes := slices.Sorted(maps.Keys(shares))
+	answers, warnings := fromEach(ctx, nodes, func(ctx context.Context, node int32) (all []kmsg.ListOffsetsResponseTopic, _ error) {
 		for chunk := range slices.Chunk(shares[node], maxEntries) {
 			response, err := ask[*kmsg.ListOffsetsResponse](ctx, s, node, listOffsets(chunk, timestamp, isolation))
 			if err != nil {
@@ -180,12 +187,12 @@ func (s *server) offsetsAt(ctx context.Context, leaders map[place]int32, timesta
 		}
 		return all, nil
 	})
-	offsets := make(map[place]int64, len(leaders))
+	offsets := make(map[topicPartition]int64, len(leaders))
 	for _, topics := range answers {
 		for _, t := range topics {
 			for _, p := range t.Partitions {
 				if p.ErrorCode == 0 {
-					offsets[place{t.Topic, p.Partition}] = p.Offset
+					offsets[topicPartition{t.Topic, p.Partition}] = p.Offset
 				}
 			}
 		}
@@ -193,7 +200,7 @@ func (s *server) offsetsAt(ctx context.Context, leaders map[place]int32, timesta
 	return offsets, warnings
 }
 
-func listOffsets(places []place, timestamp int64, isolation int8) *kmsg.ListOffsetsRequest {
+func listOffsets(places []topicPartition, timestamp int64, isolation int8) *kmsg.ListOffsetsRequest {
 	byTopic := map[string][]kmsg.ListOffsetsRequestTopicPartition{}
 	for _, p := range places {
 		asked := kmsg.NewListOffsetsRequestTopicPartition()

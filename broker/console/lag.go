@@ -60,30 +60,30 @@ func (s *server) logsOf(ctx context.Context, topics map[string]bool) (map[string
 	if len(names) == 0 {
 		return nil, nil
 	}
-	l, err := s.layoutOf(ctx, names)
+	l, err := s.fetchMetadata(ctx, names)
 	if err != nil {
 		return nil, []string{err.Error()}
 	}
-	leaders, logs := map[place]int32{}, map[string][]lag.Log{}
+	leaders, logs := map[topicPartition]int32{}, map[string][]lag.Log{}
 	for _, t := range l.topics {
 		if !topics[*t.Topic] {
 			continue
 		}
 		logs[*t.Topic] = make([]lag.Log, len(t.Partitions))
 		for _, p := range t.Partitions {
-			leaders[place{*t.Topic, p.Partition}] = p.Leader
+			leaders[topicPartition{*t.Topic, p.Partition}] = p.Leader
 		}
 	}
 	starts, startWarnings := s.offsetsAt(ctx, leaders, earliest, readUncommitted)
 	// A leader that was silent is not waited for a second time.
-	maps.DeleteFunc(leaders, func(at place, _ int32) bool {
+	maps.DeleteFunc(leaders, func(at topicPartition, _ int32) bool {
 		_, answered := starts[at]
 		return !answered
 	})
 	ends, endWarnings := s.offsetsAt(ctx, leaders, latest, readUncommitted)
 	for topic, partitions := range logs {
 		for number := range partitions {
-			at := place{topic, int32(number)}
+			at := topicPartition{topic, int32(number)}
 			partitions[number] = lag.Log{Start: lag.Unknown, End: lag.Unknown}
 			if end, answered := ends[at]; answered {
 				partitions[number] = lag.Log{Start: starts[at], End: end}

@@ -17,9 +17,11 @@ import (
 )
 
 var (
-	groupCount  = prometheus.NewDesc("millrace_groups", "Groups that this node coordinates.", nil, nil)
-	groupLag    = prometheus.NewDesc("millrace_group_lag", "Offsets that a topic holds and a group has not committed. Absent while unknown.", []string{"group", "topic"}, nil)
-	lagComplete = prometheus.NewDesc("millrace_group_lag_complete", "1 if millrace_group_lag leaves out nothing that the scraper may see.", nil, nil)
+	groupCount = prometheus.NewDesc("millrace_groups", "Groups that this node coordinates.", nil, nil)
+	groupLag   = prometheus.NewDesc("millrace_group_lag",
+		"Offsets that a topic holds and a group has not committed. Absent while unknown.", []string{"group", "topic"}, nil)
+	lagComplete = prometheus.NewDesc("millrace_group_lag_complete",
+		"1 if millrace_group_lag leaves out nothing that the scraper may see.", nil, nil)
 )
 
 // unchecked is a collector that a registry does not run just to learn its names.
@@ -29,8 +31,8 @@ func (unchecked) Describe(chan<- *prometheus.Desc) {}
 
 func (u unchecked) Collect(out chan<- prometheus.Metric) { u(out) }
 
-// metrics has none to give while the broker starts or stops. It answers to any host name, as scrapers
-// expect, but names groups and topics only as the console would.
+// metrics serves /metrics, which is empty while the broker starts or stops. It answers to any host name, as scrapers
+// expect, but reveals the names of groups and topics only to a request that the console would accept.
 func (s *server) metrics(w http.ResponseWriter, r *http.Request) {
 	registry := prometheus.NewRegistry()
 	if leave, err := s.Enter(); err == nil {

@@ -20,7 +20,8 @@ const maxProfileSeconds = 3600
 func (s *server) profile(w http.ResponseWriter, r *http.Request) error {
 	// A profile is fetched without apiHeader, and over plain HTTP a browser hides who made it ask.
 	if strings.HasPrefix(r.UserAgent(), "Mozilla/") && r.Header.Get("Sec-Fetch-Site") == "" {
-		return failf(http.StatusForbidden, "a browser's request may come from another site; use go tool pprof or curl, or browse by https or localhost")
+		return failf(http.StatusForbidden, "a browser's request may come from another site; "+
+			"use go tool pprof or curl, or browse by https or localhost")
 	}
 	if err := s.needOnCluster(r.Context(), acl.Alter); err != nil {
 		return err
@@ -42,7 +43,8 @@ func (s *server) profile(w http.ResponseWriter, r *http.Request) error {
 			return failf(http.StatusNotFound, "there is no profile %q", name)
 		}
 		if r.URL.Query().Has("seconds") {
-			return failf(http.StatusBadRequest, "only profile and trace take seconds; compare two of %q with go tool pprof -diff_base", name)
+			return failf(http.StatusBadRequest, "only profile and trace take seconds; compare two of %q with go tool pprof -diff_base",
+				name)
 		}
 		debug, err := number(r, "debug", 0, 2)
 		if err != nil {

@@ -28,7 +28,7 @@ type browse struct {
 	from      string // newest, oldest, offset, time, after or before
 	at        int64  // the offset or the time
 	cursor    []int64
-	key       []byte // that a record's must contain
+	key       []byte // a substring that a record's key must contain
 	limit     int
 	whole     bool // with headers, and longer keys and values
 }
@@ -37,12 +37,14 @@ func (b browse) backward() bool { return b.from == "newest" || b.from == "before
 
 func parseBrowse(r *http.Request) (b browse, err error) {
 	query := r.URL.Query()
-	b = browse{topic: query.Get("topic"), from: query.Get("from"), key: []byte(query.Get("key")), limit: pageSize, whole: query.Has("whole")}
+	b = browse{topic: query.Get("topic"), from: query.Get("from"), key: []byte(query.Get("key")), limit: pageSize}
+	b.whole = query.Has("whole")
 	if b.partition, err = number(r, "partition", Unknown, math.MaxInt32); err != nil {
 		return b, err
 	}
 	if b.whole {
-		if b.limit = 1; b.partition == Unknown {
+		b.limit = 1
+		if b.partition == Unknown {
 			return b, failf(http.StatusBadRequest, "a whole record needs a partition")
 		}
 	}
@@ -132,29 +134,31 @@ func (s *server) records(ctx context.Context, r *http.Request) (reply recordsRep
 // plan finds where each partition's scan begins.
 func (s *server) plan(ctx context.Context, b browse, reply *recordsReply) (scans []*scan, err error) {
 	partitions, _, err := s.partitionsOf(ctx, b.topic)
-	switch reply.Partitions = len(partitions); {
+	reply.Partitions = len(partitions)
+	switch {
 	case err != nil:
 		return nil, err
 	case b.partition >= int64(len(partitions)):
-		return nil, failf(http.StatusNotFound, "%s does not exist", place{b.topic, int32(b.partition)})
+		return nil, failf(http.StatusNotFound, "%s does not exist", topicPartition{b.topic, int32(b.partition)})
 	case b.partition != Unknown:
 		partitions = partitions[b.partition:][:1]
 	case len(partitions) > maxBrowsed:
 		partitions = partitions[:maxBrowsed]
-		reply.Warnings = []string{fmt.Sprintf("only the first %d of %d partitions are read together; choose one to see any other", maxBrowsed, reply.Partitions)}
+		reply.Warnings = []string{fmt.Sprintf("only the first %d of %d partitions are read together; choose one to see any other",
+			maxBrowsed, reply.Partitions)}
 	}
-	leaders := map[place]int32{}
+	leaders := map[topicPartition]int32{}
 	for _, p := range partitions {
-		leaders[place{b.topic, p.Partition}] = p.Leader
+		leaders[topicPartition{b.topic, p.Partition}] = p.Leader
 	}
 	starts, _ := s.offsetsAt(ctx, leaders, earliest, readCommitted)
-	ends, silence := s.offsetsAt(ctx, leaders, latest, readCommitted)
-	var timed map[place]int64
+	ends, leaderWarnings := s.offsetsAt(ctx, leaders, latest, readCommitted)
+	var timed map[topicPartition]int64
 	if b.from == "time" {
 		timed, _ = s.offsetsAt(ctx, leaders, b.at, readCommitted)
 	}
 	for i, p := range partitions {
-		at := place{b.topic, p.Partition}
+		at := topicPartition{b.topic, p.Partition}
 		start, hasStart := starts[at]
 		end, hasEnd := ends[at]
 		sought, hasTime := timed[at]
@@ -165,8 +169,8 @@ func (s *server) plan(ctx context.Context, b browse, reply *recordsReply) (scans
 		switch {
 		case hasStart && hasEnd && (hasTime || b.from != "time"):
 			sc.origin = min(max(sc.firstOffset(sought), start), end)
-		case p.Leader != noLeader && len(silence) > 0:
-			sc.err = fmt.Errorf("%s: %s", at, silence[0])
+		case p.Leader != noLeader && len(leaderWarnings) > 0:
+			sc.err = fmt.Errorf("%s: %s", at, leaderWarnings[0])
 		default:
 			sc.err = fmt.Errorf("%s has no leader", at)
 		}

@@ -31,7 +31,7 @@ type field struct {
 	Size  int    `json:"size"` // of the whole
 }
 
-// clip is nil for null.
+// clip returns the first bytes of data, or nil for null.
 func clip(data []byte, most int) *field {
 	if data == nil {
 		return nil
@@ -71,7 +71,7 @@ func (b browse) show(r *kgo.Record) record {
 type scan struct {
 	server     *server
 	browse     browse
-	place      place
+	place      topicPartition
 	leader     int32
 	start, end int64 // of the log
 	origin     int64 // where it begins
@@ -81,7 +81,7 @@ type scan struct {
 	err        error
 }
 
-// firstOffset may lie outside the log.
+// firstOffset returns where the scan should begin, which may lie outside the log.
 func (sc *scan) firstOffset(atTime int64) int64 {
 	switch from := sc.browse.from; {
 	case from == "oldest":
@@ -146,9 +146,8 @@ func (sc *scan) run(ctx context.Context, until time.Time) error {
 	return nil
 }
 
-// fetch returns the matches from an offset up to next, which lies above it and not above limit. Of
-// them it keeps one more than a page, the nearest to the origin, so that what is left over marks
-// how far the page reaches.
+// fetch reads from offset, and returns the matching records below next, where offset < next <= limit. It keeps only a
+// page and one more, those nearest to the origin: the extra record shows where the page ends.
 func (sc *scan) fetch(ctx context.Context, offset, limit int64) (matches []record, next int64, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, 0, fmt.Errorf("%s took too long to read: %w", sc.place, err)
@@ -160,17 +159,19 @@ func (sc *scan) fetch(ctx context.Context, offset, limit int64) (matches []recor
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: sc.place.topic, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
 	response, err := ask[*kmsg.FetchResponse](ctx, sc.server, sc.leader, request)
 	if err == nil {
-		err = refusal(response.ErrorCode, nil, sc.place.String())
+		err = kafkaError(response.ErrorCode, nil, sc.place.String())
 	}
 	if err != nil {
 		return nil, 0, err
 	}
 	sent := &response.Topics[0].Partitions[0]
-	if err := refusal(sent.ErrorCode, nil, sc.place.String()); err != nil {
+	if err := kafkaError(sent.ErrorCode, nil, sc.place.String()); err != nil {
 		return nil, 0, err
 	}
 	sc.read += len(sent.RecordBatches)
-	options := kgo.ProcessFetchPartitionOpts{Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: sc.place.topic, Partition: sc.place.partition}
+	options := kgo.ProcessFetchPartitionOpts{
+		Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: sc.place.topic, Partition: sc.place.partition,
+	}
 	decoded, next := kgo.ProcessFetchPartition(options, sent, decompressor(), nil)
 	if decoded.Err != nil {
 		return nil, 0, fmt.Errorf("%s, at offset %d: %w", sc.place, next, decoded.Err)

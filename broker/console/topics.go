@@ -36,14 +36,14 @@ var topicOrders = map[string]func(topicRow) int64{
 	"health":     func(t topicRow) int64 { return int64(t.Leaderless)<<32 + int64(t.UnderReplicated) },
 }
 
-// topics surveys only the page that it shows, unless the order depends on what the survey finds.
+// topics lists a page of topics. It gets sizes only for that page, unless the list is sorted by them.
 func (s *server) topics(ctx context.Context, r *http.Request) (reply topicsReply, err error) {
-	l, err := s.layoutOf(ctx, nil)
+	l, err := s.fetchMetadata(ctx, nil)
 	if err != nil {
 		return reply, err
 	}
 	var rows []topicRow
-	wanted := searched(r)
+	wanted := searchFilter(r)
 	for _, t := range l.topics {
 		if t.ErrorCode == 0 && wanted(*t.Topic) {
 			rows = append(rows, summarise(t))
@@ -85,11 +85,11 @@ func summarise(t kmsg.MetadataResponseTopic) topicRow {
 // measure fills in the rows' usage. Sizes need DESCRIBE on the cluster, as DescribeLogDirs does.
 func (s *server) measure(ctx context.Context, nodes []int32, rows []topicRow, cache bool) (warnings []string) {
 	sized := s.allowsOnCluster(ctx, acl.Describe)
-	survey := Survey{Cache: cache && sized}
+	request := Survey{Cache: cache && sized}
 	for _, row := range rows {
-		survey.Topics = append(survey.Topics, row.Name)
+		request.Topics = append(request.Topics, row.Name)
 	}
-	found, warnings := s.surveyAll(ctx, nodes, survey)
+	found, warnings := s.statsOfNodes(ctx, nodes, request)
 	answered := func(node int32) bool {
 		_, ok := found[node]
 		return ok
@@ -150,11 +150,11 @@ func (s *server) partitions(ctx context.Context, r *http.Request) (reply partiti
 		return reply, err
 	}
 	sized := s.allowsOnCluster(ctx, acl.Describe)
-	survey := Survey{Topics: []string{topic}, Cache: sized}
+	request := Survey{Topics: []string{topic}, Cache: sized}
 	for _, p := range shown.Rows {
-		survey.Partitions = append(survey.Partitions, p.Partition)
+		request.Partitions = append(request.Partitions, p.Partition)
 	}
-	found, warnings := s.surveyAll(ctx, nodes, survey)
+	found, warnings := s.statsOfNodes(ctx, nodes, request)
 	reply = partitionsReply{page[partitionRow]{Page: shown.Page, Size: shown.Size, Total: shown.Total}, warnings}
 	for _, p := range shown.Rows {
 		row := partitionRow{Partition: p.Partition, Leader: p.Leader, Start: Unknown, End: Unknown, Bytes: Unknown, Cached: Unknown}
@@ -188,7 +188,8 @@ func (s *server) topicSettings(ctx context.Context, r *http.Request) ([]settingR
 	if err := checkTopicName(topic); err != nil {
 		return nil, err
 	}
-	request := &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic}}}
+	resource := kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic}
+	request := &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{resource}}
 	response, err := ask[*kmsg.DescribeConfigsResponse](ctx, s, s.Self(), request)
 	if err != nil {
 		return nil, err
@@ -198,5 +199,5 @@ func (s *server) topicSettings(ctx context.Context, r *http.Request) ([]settingR
 		rows = append(rows, settingRow{c.Name, c.Value, c.Source == kmsg.ConfigSourceDynamicTopicConfig})
 	}
 	slices.SortFunc(rows, func(a, b settingRow) int { return cmp.Compare(a.Name, b.Name) })
-	return rows, refusal(described.ErrorCode, described.ErrorMessage, topicSubject(topic))
+	return rows, kafkaError(described.ErrorCode, described.ErrorMessage, topicSubject(topic))
 }

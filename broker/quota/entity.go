@@ -60,7 +60,7 @@ const levels = 8
 // none, and the user counts for more than the client id.
 func (e Entity) level() int { return 3*e.User.rank() + e.Client.rank() }
 
-// at is the entity of a level that would cover a client.
+// at returns the entity of the given level that would cover a client.
 func at(level int, c Client) Entity {
 	name := func(rank int, text string) Name { return [...]Name{{Text: text}, {Default: true}, {}}[rank] }
 	return Entity{name(level/3, c.User), name(level%3, c.ID)}
@@ -68,7 +68,8 @@ func at(level int, c Client) Entity {
 
 // Compare orders entities by precedence, and then by name.
 func (e Entity) Compare(other Entity) int {
-	return cmp.Or(cmp.Compare(e.level(), other.level()), cmp.Compare(e.User.Text, other.User.Text), cmp.Compare(e.Client.Text, other.Client.Text))
+	return cmp.Or(cmp.Compare(e.level(), other.level()), cmp.Compare(e.User.Text, other.User.Text),
+		cmp.Compare(e.Client.Text, other.Client.Text))
 }
 
 // Part is one half of an entity, as the protocol has it.
@@ -123,7 +124,8 @@ func EntityOf(parts []Part) (e Entity, _ error) {
 		if name.Given() {
 			return Entity{}, invalid("the entity has two parts of type %s", p.Type)
 		}
-		if *name = NameOf(p.Name); !name.Given() {
+		*name = NameOf(p.Name)
+		if !name.Given() {
 			return Entity{}, invalid("the name of the %s is empty", p.Type)
 		}
 	}

@@ -13,7 +13,7 @@ type Filter struct {
 	strict bool
 }
 
-// FilterOf checks a request. It may ask about addresses, and then matches nothing.
+// FilterOf checks a request, and returns its filter. A filter by IP address is valid, and matches nothing.
 func FilterOf(request *kmsg.DescribeClientQuotasRequest) (Filter, error) {
 	f := Filter{map[string]kmsg.DescribeClientQuotasRequestComponent{}, request.Strict}
 	for _, c := range request.Components {
@@ -37,7 +37,7 @@ func FilterOf(request *kmsg.DescribeClientQuotasRequest) (Filter, error) {
 	return f, nil
 }
 
-// Matches wants each part that the filter names and, if it is strict, no other.
+// Matches reports whether the entity has each part that the filter names and, if the filter is strict, no other.
 func (f Filter) Matches(e Entity) bool {
 	return f.admits(UserType, e.User) && f.admits(ClientType, e.Client) && f.admits(ipType, Name{})
 }

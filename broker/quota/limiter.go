@@ -11,7 +11,8 @@ import (
 const (
 	// maxWindows bounds the memory that clients can take by making up ids, to about 15 MB.
 	maxWindows = 100_000
-	// forgetAfter ends even a debt that would take longer to pay. It is as long as Kafka keeps a client's figures.
+	// forgetAfter drops an unused window even if its client is still over its quota. Kafka's sensors expire after as
+	// long.
 	forgetAfter = time.Hour
 )
 
@@ -26,25 +27,25 @@ type Limiter struct {
 	}
 }
 
-// account is those who share a window: the clients that are alike in the parts that their quota has.
+// account identifies the clients that share a window: those that agree in the parts that their quota's entity has.
 type account struct {
 	kind Kind
 	Entity
 }
 
-// NewLimiter has no quotas yet.
+// NewLimiter returns a limiter with no quotas.
 func NewLimiter(now time.Time) *Limiter {
 	return &Limiter{origin: now, seed: maphash.MakeSeed()}
 }
 
-// Follow puts the latest quotas into force. It asks for them under a lock, so that none goes back in time.
+// Follow puts the latest quotas into force. It calls latest under a lock, so that an older set never replaces a newer.
 func (l *Limiter) Follow(latest func() *Set) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.set.Store(latest())
 }
 
-// InForce is nil if there are no quotas.
+// InForce returns the current quotas, or nil if there are none.
 func (l *Limiter) InForce() *Set { return l.set.Load() }
 
 // Charge counts bytes against a client's quota, and returns how long it must wait, in whole
@@ -83,7 +84,8 @@ func (l *Limiter) use(kind Kind, c Client, bytes int64, now time.Time) (room flo
 	if w.rate != rate { // what was used under another rate is not held against this one
 		w = window{rate: rate, began: elapsed}
 	}
-	if w.advance(elapsed); bytes > 0 {
+	w.advance(elapsed)
+	if bytes > 0 {
 		if l.mu.windows == nil {
 			l.mu.windows = map[uint64]window{}
 		}
@@ -101,7 +103,8 @@ func (l *Limiter) Expire(now time.Time) {
 	elapsed := now.Sub(l.origin)
 	for key, w := range l.mu.windows {
 		unused := elapsed - w.began
-		if w.advance(elapsed); w.bytes == [slots]float64{} || unused > forgetAfter {
+		w.advance(elapsed)
+		if w.bytes == [slots]float64{} || unused > forgetAfter {
 			delete(l.mu.windows, key)
 		}
 	}

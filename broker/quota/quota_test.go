@@ -58,7 +58,8 @@ func TestPrecedenceAndSharing(t *testing.T) {
 	if wait := l.Charge(Produce, client, 1e9, start); wait != 0 {
 		t.Errorf("a quota for fetches holds a produce for %v", wait)
 	}
-	if change(t, l, Fetch, 0, byPrecedence...); l.InForce() != nil {
+	change(t, l, Fetch, 0, byPrecedence...)
+	if l.InForce() != nil {
 		t.Error("an empty set is not nil")
 	}
 }
@@ -134,7 +135,8 @@ func TestWindowsAreBoundedAndExpire(t *testing.T) {
 		after time.Duration
 		left  int
 	}{{10 * time.Second, maxWindows + 2}, {11 * time.Second, 1}, {2 * forgetAfter, 0}} {
-		if l.Expire(start.Add(step.after)); len(l.mu.windows) != step.left {
+		l.Expire(start.Add(step.after))
+		if len(l.mu.windows) != step.left {
 			t.Errorf("%d windows after %v", len(l.mu.windows), step.after)
 		}
 	}

@@ -41,14 +41,15 @@ type Change struct {
 	Rates map[string]float64 `json:"rates"` // by key
 }
 
-// ChangeOf checks what a request asks for an entity. As in Kafka, removing what is not set is no fault.
+// ChangeOf checks what a request asks for an entity. As in Kafka, removing what is not set is not an error.
 func ChangeOf(e Entity, ops []kmsg.AlterClientQuotasRequestEntryOp) (Change, error) {
 	c, seen := Change{e, map[string]float64{}}, map[string]bool{}
 	for _, op := range ops {
 		if seen[op.Key] {
 			return Change{}, invalid("the quota %.100q is named twice", op.Key)
 		}
-		if seen[op.Key] = true; !op.Remove {
+		seen[op.Key] = true
+		if !op.Remove {
 			if err := checkRate(op.Key, op.Value); err != nil {
 				return Change{}, err
 			}
@@ -104,7 +105,8 @@ func (s *Set) With(changes []Change) (*Set, error) {
 	}
 	switch {
 	case len(next.rates) > MaxEntities:
-		return nil, protocol.Errorf(kerr.PolicyViolation, "a cluster may have quotas for %d entities; a default can stand for many", MaxEntities)
+		return nil, protocol.Errorf(kerr.PolicyViolation, "a cluster may have quotas for %d entities; a default can stand for many",
+			MaxEntities)
 	case len(next.rates) == 0:
 		return nil, nil
 	case s != nil && maps.Equal(s.rates, next.rates):
@@ -132,7 +134,8 @@ func (s *Set) apply(c Change) error {
 		}
 		rates[kind] = rate
 	}
-	if s.rates[c.Entity] = rates; rates == (Rates{}) {
+	s.rates[c.Entity] = rates
+	if rates == (Rates{}) {
 		delete(s.rates, c.Entity)
 	}
 	return nil
@@ -183,7 +186,7 @@ func (s *Set) find(kind Kind, c Client) (Entity, float64) {
 		if !s.used[kind][level] {
 			continue
 		}
-		// An empty name makes the entity of a later level, which must wait its turn.
+		// An empty name gives an entity of a lower precedence, which is looked up at its own level.
 		if e := at(level, c); e.level() == level {
 			if rate := s.rates[e][kind]; rate > 0 {
 				return e, rate

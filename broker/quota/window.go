@@ -15,12 +15,12 @@ const (
 // window is the bytes of the current second and of the ten before it.
 type window struct {
 	rate  float64
-	began time.Duration  // the current slot
+	began time.Duration  // when the current slot began
 	bytes [slots]float64 // the current slot's come first
 }
 
-// advance forgets the slots that have left the window. No slot is forgiven more than the whole window
-// allows: the rest comes round again, or a batch of any size would be paid for in eleven seconds.
+// advance moves the window on to now. A slot that leaves it is forgiven only what the whole window allows, and keeps
+// the excess. Otherwise a batch of any size would be paid for in eleven seconds.
 func (w *window) advance(now time.Duration) {
 	passed := int64((now - w.began) / time.Second)
 	if passed <= 0 {

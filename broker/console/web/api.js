@@ -50,8 +50,8 @@ export function post(path, request) {
 }
 
 /**
- * Runs a step now and again until the signal, but not while the tab is hidden. A step may return a
- * pause of its own. It resolves after the first.
+ * Runs step at once, and again after each pause until the signal aborts, but not while the tab is hidden.
+ * A step may return the length of the next pause. The promise resolves after the first step.
  * @param {AbortSignal} signal
  * @param {number} pauseMillis
  * @param {() => Promise<number | void>} step

@@ -20,7 +20,7 @@ export async function clusterPage(visit) {
     const cluster = await get("cluster", { page: visit.parameters.page }, visit.signal);
     const { leader, why } = cluster.controller;
     problems.warn([...(leader < 0 ? [`The controller has no leader: ${why}`] : cluster.problems), ...(cluster.warnings ?? [])]);
-    update(health, verdict(cluster), h("span", { class: "faint mono" }, cluster.id));
+    update(health, healthBadge(cluster), h("span", { class: "faint mono" }, cluster.id));
     update(figures, summary(cluster));
     update(nodes, h("h2", {}, "Nodes"), table("Nodes", nodeColumns(leader), cluster.nodes, (n) => String(n.id), "No node has registered yet."));
     const list = table("Partitions that need attention", attentionColumns, cluster.attention.rows, (p) => `${p.topic} ${p.partition}`);
@@ -38,7 +38,7 @@ export async function clusterPage(visit) {
 }
 
 /** @param {Cluster} cluster */
-function verdict(cluster) {
+function healthBadge(cluster) {
   if (cluster.leaderless > 0 || cluster.controller.leader < 0) {
     return badge("Partly unavailable", "bad");
   }
@@ -96,7 +96,7 @@ const nodeColumns = (controller) => [
 ];
 
 /** @param {Attention} p */
-function trouble(p) {
+function problemBadges(p) {
   return row(
     p.leader < 0 && badge("No leader", "bad"),
     p.under_replicated && badge("Under-replicated", "warn"),
@@ -113,6 +113,6 @@ function trouble(p) {
 const attentionColumns = [
   { title: "Topic", cell: (p) => h("a", { href: link("topic", { name: p.topic }) }, p.topic), style: "short" },
   { title: "Partition", cell: (p) => String(p.partition), style: "number" },
-  { title: "State", cell: trouble },
+  { title: "State", cell: problemBadges },
   { title: "Why", cell: (p) => visible([p.why, p.no_witness?.why].filter(Boolean).join("; ")), style: "wide wrap" },
 ];

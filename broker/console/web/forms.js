@@ -12,7 +12,7 @@ import { choice, digitsBox, labelled, link, modal, notices } from "./widgets.js"
  * @param {HTMLElement[]} fields
  * @param {() => Promise<string>} act
  */
-function ask(title, verb, fields, act) {
+function showForm(title, verb, fields, act) {
   const [problems, confirm] = [notices(), h("button", { class: "primary" }, verb)];
   /** @param {Event} event */
   const submit = (event) => {
@@ -55,7 +55,7 @@ function numberIn(box, most) {
   return box.value === "" ? null : Number(box.value);
 }
 
-const [mostInt16, mostInt32] = [2 ** 15 - 1, 2 ** 31 - 1];
+const [maxInt16, maxInt32] = [2 ** 15 - 1, 2 ** 31 - 1];
 
 export function createTopic() {
   const name = h("input", { name: "name", required: true, maxlength: 249, autocomplete: "off", spellcheck: "false" });
@@ -63,8 +63,8 @@ export function createTopic() {
   const replicas = digitsBox({ name: "replicas", placeholder: "Broker's default" });
   const settings = h("textarea", { name: "settings", rows: 3, placeholder: "retention.ms=86400000", spellcheck: "false" });
   const counts = h("div", { class: "pair" }, labelled("Partitions", partitions), labelled("Replicas", replicas));
-  ask("Create a topic", "Create", [labelled("Name", name), counts, labelled("Settings, one name=value on each line", settings)], async () => {
-    const request = { name: name.value.trim(), partitions: numberIn(partitions, mostInt32), replicas: numberIn(replicas, mostInt16), settings: Object.fromEntries(pairsIn(settings)) };
+  showForm("Create a topic", "Create", [labelled("Name", name), counts, labelled("Settings, one name=value on each line", settings)], async () => {
+    const request = { name: name.value.trim(), partitions: numberIn(partitions, maxInt32), replicas: numberIn(replicas, maxInt16), settings: Object.fromEntries(pairsIn(settings)) };
     return link("topic", { name: (await post("topics", request)).name });
   });
 }
@@ -90,11 +90,11 @@ export function sendRecord(topic) {
   const headers = h("textarea", { name: "headers", rows: 2, spellcheck: "false" });
   form.addEventListener("change", () => (value.disabled = form.value === "null"));
   const options = h("div", { class: "pair" }, labelled("The value is", form), labelled("Partition", partition));
-  ask("Send a record", "Send", [labelled("Key", key), labelled("Value", value), options, labelled("Headers, one name=value on each line", headers)], async () => {
+  showForm("Send a record", "Send", [labelled("Key", key), labelled("Value", value), options, labelled("Headers, one name=value on each line", headers)], async () => {
     const encode = form.value === "hex" ? encodeHex : encodeText;
     const stored = await post("records", {
       topic,
-      partition: numberIn(partition, mostInt32),
+      partition: numberIn(partition, maxInt32),
       key: key.value === "" ? null : encodeText(key.value),
       value: form.value === "null" ? null : encode(value.value),
       headers: pairsIn(headers).map(([name, text]) => ({ key: name, value: encodeText(text) })),

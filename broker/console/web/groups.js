@@ -10,8 +10,8 @@ import { badge, faint, heading, link, notices, pager, refreshMillis, restartable
 
 /** @param {Group} group */
 function state(group) {
-  const settled = group.state === "Stable" ? "good" : "warn";
-  return badge(group.state.replace(/(?<=.)[A-Z]/g, (c) => ` ${c.toLowerCase()}`), group.state === "Empty" ? "faint" : settled);
+  const tone = group.state === "Stable" ? "good" : "warn";
+  return badge(group.state.replace(/(?<=.)[A-Z]/g, (c) => ` ${c.toLowerCase()}`), group.state === "Empty" ? "faint" : tone);
 }
 
 /** @param {number} offsets */
@@ -78,9 +78,9 @@ export async function groupPage(visit) {
     const unread = group.uncommitted > 0 && h("p", { class: "faint" }, `Partitions that count from their start, since they have no commit yet: ${count(group.uncommitted)}.`);
     const pastEnd = group.pastEnd > 0 && h("p", { class: "faint" }, `Partitions whose lag is unknown, since their commit is past their end: ${count(group.pastEnd)}.`);
     update(offsets, h("h2", {}, "Offsets"), unread, pastEnd, progress, pager(visit, group.offsets));
-    const cut = group.members > group.memberRows.length && h("div", { class: "foot" }, `The first ${count(group.memberRows.length)} are shown.`);
+    const truncated = group.members > group.memberRows.length && h("div", { class: "foot" }, `The first ${count(group.memberRows.length)} are shown.`);
     const none = group.members < 0 ? "The members are unknown." : "The group has no members.";
-    update(members, h("h2", {}, "Members"), table("Members", memberColumns, group.memberRows, (m) => m.id, none), cut);
+    update(members, h("h2", {}, "Members"), table("Members", memberColumns, group.memberRows, (m) => m.id, none), truncated);
     offsets.hidden = members.hidden = false;
   }, problems.fail);
 }

@@ -10,7 +10,7 @@ import { heading } from "./widgets.js";
 
 /** @import { Visit } from "./widgets.js" */
 
-/** Each resolves once it shows its figures. */
+/** The pages by path. Each function resolves once its page shows data. */
 const pages = new Map([["", clusterPage], ["topics", topicsPage], ["topic", topicPage], ["groups", groupsPage], ["group", groupPage]]);
 
 /** @param {Visit} visit */
@@ -41,7 +41,7 @@ async function open(moveFocus) {
   if (!signal.aborted) {
     main.ariaBusy = "false";
     if (focused && document.activeElement === main) {
-      document.getElementById(focused)?.focus({ preventScroll: true }); // a tab, a sort or a pager stays under the keys
+      document.getElementById(focused)?.focus({ preventScroll: true }); // a tab, sort or pager link keeps the keyboard focus
     }
   }
 }

@@ -12,7 +12,7 @@ import { choice, digitsBox, labelled, link, notices, restartable, table } from "
 /** @import { Column, Visit } from "./widgets.js" */
 
 const tailMillis = 500;
-const mostRows = 500;
+const maxRows = 500;
 
 /**
  * The form that says where to read. It keeps its answers in the address.
@@ -109,7 +109,7 @@ export async function recordsTab(visit, topic) {
         // A tail shows what is happening now. Rather than fall behind, it leaves records out, and says so.
         [entries, before, skipped] = [await get("records", { topic, partition, from: "newest" }, signal), [], true];
       }
-      last = { ...entries, records: [...before, ...entries.records].slice(-mostRows) };
+      last = { ...entries, records: [...before, ...entries.records].slice(-maxRows) };
       show(last, skipped ? "Live. Records came faster than they could be listed, so some were passed over." : "Live");
       return entries.newer ? 0 : tailMillis;
     }, problems.fail);

@@ -14,7 +14,7 @@ import { badge, cacheShare, faint, heading, link, notices, pager, refreshMillis,
 export async function topicsPage(visit) {
   const [problems, total, list] = [notices(), faint(""), h("section", { class: "card", hidden: true })];
   const load = restartable(visit.signal, (signal) => {
-    let cache = ""; // the first reading does without, which is quicker
+    let cache = ""; // the first request leaves out the page cache, which is slow to measure
     return repeat(signal, refreshMillis, async () => {
       const { q, sort, page } = visit.parameters;
       const topics = await get("topics", { q, sort, page, cache }, signal);

@@ -188,7 +188,7 @@ export function choice(options, name, chosen) {
 }
 
 /**
- * Shows a modal dialog, which Escape closes and which then goes.
+ * Shows a modal dialog, which Escape closes. It is removed from the document when it closes.
  * @param {string} name
  * @param {HTMLElement} content
  * @param {string} [style]
