@@ -20,7 +20,7 @@ import (
 
 const (
 	// formatFile is the one generation of a backup in format 1. Since format 2 it holds only the format,
-	// which keeps older releases from deleting the pieces of generations that they cannot see.
+	// which keeps older releases from deleting the chunks of generations that they cannot see.
 	formatFile     = "manifest"
 	generationsDir = "generations"
 	nameTimeLayout = "20060102T150405Z"
@@ -56,7 +56,7 @@ type catalog struct {
 	dir         string
 	generations Generations
 	latest      *Manifest       // of the newest generation that can be read
-	pieces      map[string]bool // those that the readable generations name
+	chunks      map[string]bool // those that the readable generations name
 	formatOne   *Manifest       // what formatFile holds, if it is a generation that generationsDir lacks
 }
 
@@ -81,7 +81,7 @@ func readBackup(dir string) (*catalog, error) {
 }
 
 func readCatalog(dir string) (*catalog, error) {
-	c, rootPath := &catalog{dir: dir, pieces: map[string]bool{}}, filepath.Join(dir, formatFile)
+	c, rootPath := &catalog{dir: dir, chunks: map[string]bool{}}, filepath.Join(dir, formatFile)
 	root, rootErr := readManifest(rootPath)
 	if _, newer := errors.AsType[newerFormatError](rootErr); newer {
 		return nil, rootErr
@@ -132,19 +132,19 @@ func findGenerations(dir string) (found Generations, err error) {
 	return found, err
 }
 
-// include takes in a manifest as the newest generation.
+// include adds a manifest to the catalog as its newest generation.
 func (c *catalog) include(number int64, path string, m *Manifest) {
-	outline, err := m.outline(number)
+	summary, err := m.summary(number)
 	if err != nil {
-		outline, err = prune.Generation{Number: number, Began: m.Began}, fmt.Errorf("%s is damaged (%w)", path, err)
-		c.generations = append(c.generations, Generation{Generation: outline, Damage: err, path: path})
+		summary, err = prune.Generation{Number: number, Began: m.Began}, fmt.Errorf("%s is damaged (%w)", path, err)
+		c.generations = append(c.generations, Generation{Generation: summary, Damage: err, path: path})
 		return
 	}
 	c.latest, c.generations = m, append(c.generations, Generation{
-		Generation: outline, Partitions: len(m.Partitions), Bytes: m.Bytes(), Caveat: m.Caveat, path: path,
+		Generation: summary, Partitions: len(m.Partitions), Bytes: m.Bytes(), Caveat: m.Caveat, path: path,
 	})
-	for _, name := range m.pieceNames() {
-		c.pieces[name] = true
+	for _, name := range m.chunkNames() {
+		c.chunks[name] = true
 	}
 }
 
@@ -158,27 +158,27 @@ func (c *catalog) prepare(cluster string) error {
 	if err != nil {
 		return err
 	}
-	expected := []string{piecesDir, generationsDir, formatFile, formatFile + vfs.TempSuffix, "lost+found"}
+	expected := []string{chunksDir, generationsDir, formatFile, formatFile + vfs.TempSuffix, "lost+found"}
 	for _, entry := range entries {
 		name := entry.Name()
 		if len(c.generations) == 0 && !slices.Contains(expected, name) && !strings.HasPrefix(name, ".") {
 			return fmt.Errorf("%s is neither empty nor a backup: it holds %q; choose another directory", c.dir, name)
 		}
 	}
-	if err := os.MkdirAll(filepath.Join(c.dir, piecesDir), vfs.DirMode); err != nil {
+	if err := os.MkdirAll(filepath.Join(c.dir, chunksDir), vfs.DirMode); err != nil {
 		return err
 	}
-	_, err = c.sweep()
+	_, err = c.removeUnusedChunks()
 	return err
 }
 
-// add stores a generation whose pieces are all synced. A backup in format 1 changes its format only
+// add stores a generation whose chunks are all synced. A backup in format 1 changes its format only
 // now, so that a run that fails leaves it to the release that wrote it.
 func (c *catalog) add(m *Manifest) error {
 	if err := os.MkdirAll(filepath.Join(c.dir, generationsDir), vfs.DirMode); err != nil {
 		return err
 	}
-	for _, dir := range []string{filepath.Join(c.dir, piecesDir), c.dir, filepath.Dir(c.dir)} {
+	for _, dir := range []string{filepath.Join(c.dir, chunksDir), c.dir, filepath.Dir(c.dir)} {
 		if err := vfs.SyncDir(dir); err != nil {
 			return err
 		}
@@ -196,7 +196,7 @@ func (c *catalog) add(m *Manifest) error {
 		return err
 	}
 	c.include(number, c.pathOf(number, m), m)
-	_, err := c.sweep()
+	_, err := c.removeUnusedChunks()
 	return err
 }
 
@@ -204,20 +204,20 @@ func (c *catalog) pathOf(number int64, m *Manifest) string {
 	return filepath.Join(c.dir, generationsDir, generationName(number, m.Began))
 }
 
-// sweep removes the pieces that no generation names. It removes none while a manifest cannot be read,
-// since that may be put right.
-func (c *catalog) sweep() (freedBytes int64, _ error) {
+// removeUnusedChunks removes the chunks that no generation names. It removes none while a manifest cannot be read,
+// since its chunks are unknown and it may yet be repaired.
+func (c *catalog) removeUnusedChunks() (freedBytes int64, _ error) {
 	if c.generations.Damage() != nil {
 		return 0, nil //nolint:nilerr // the commands report the damage
 	}
-	entries, err := os.ReadDir(filepath.Join(c.dir, piecesDir))
+	entries, err := os.ReadDir(filepath.Join(c.dir, chunksDir))
 	for _, entry := range entries {
-		if name := entry.Name(); strings.HasSuffix(name, pieceSuffix) && !c.pieces[name] {
+		if name := entry.Name(); strings.HasSuffix(name, chunkSuffix) && !c.chunks[name] {
 			info, statErr := entry.Info()
 			if statErr == nil {
 				freedBytes += info.Size()
 			}
-			err = errors.Join(err, statErr, os.Remove(filepath.Join(c.dir, piecesDir, name)))
+			err = errors.Join(err, statErr, os.Remove(filepath.Join(c.dir, chunksDir, name)))
 		}
 	}
 	return freedBytes, err

@@ -26,14 +26,14 @@ func expectError(t *testing.T, err error, text string) {
 	}
 }
 
-// manifestOf names one piece, which it writes.
+// manifestOf names one chunk, which it writes.
 func manifestOf(t *testing.T, dir, name string) *Manifest {
-	p := piece{Name: name + pieceSuffix, Size: 1}
+	p := chunk{Name: name + chunkSuffix, Size: 1}
 	must(t, os.MkdirAll(filepath.Dir(p.path(dir)), 0o700))
 	must(t, os.WriteFile(p.path(dir), []byte("x"), 0o600))
 	return &Manifest{
 		Format: format, Began: time.Unix(1e9, 0).UTC(), Metadata: json.RawMessage("{}"),
-		Partitions: map[string]partition{"p": {Pieces: []piece{p}}},
+		Partitions: map[string]partition{"p": {Chunks: []chunk{p}}},
 	}
 }
 
@@ -46,18 +46,18 @@ func add(t *testing.T, dir string, m *Manifest) {
 
 func expectPieces(t *testing.T, dir, want string) {
 	t.Helper()
-	entries, err := os.ReadDir(filepath.Join(dir, piecesDir))
+	entries, err := os.ReadDir(filepath.Join(dir, chunksDir))
 	must(t, err)
 	var names []string
 	for _, entry := range entries {
-		names = append(names, strings.TrimSuffix(entry.Name(), pieceSuffix))
+		names = append(names, strings.TrimSuffix(entry.Name(), chunkSuffix))
 	}
 	if got := strings.Join(names, ""); got != want {
 		t.Errorf("the pieces are %q, want %q", got, want)
 	}
 }
 
-func TestUnreadableGenerationKeepsEveryPiece(t *testing.T) {
+func TestUnreadableGenerationKeepsEveryChunk(t *testing.T) {
 	dir := t.TempDir()
 	add(t, dir, manifestOf(t, dir, "a"))
 	add(t, dir, manifestOf(t, dir, "b"))
@@ -73,7 +73,8 @@ func TestUnreadableGenerationKeepsEveryPiece(t *testing.T) {
 
 	must(t, os.Remove(all[1].path)) // which is also what an interrupted prune leaves
 	_, freed, err := Prune(dir, prune.Policy{Last: 2})
-	if must(t, err); freed != 1 {
+	must(t, err)
+	if freed != 1 {
 		t.Errorf("%d bytes were freed", freed)
 	}
 	expectPieces(t, dir, "ac")
@@ -120,12 +121,14 @@ func TestInterruptedChangeOfFormatLosesAndRepeatsNothing(t *testing.T) {
 	must(t, os.Remove(obstacle))
 	add(t, dir, manifestOf(t, dir, "c"))
 	all, err := List(dir)
-	if must(t, err); len(all) != 2 {
+	must(t, err)
+	if len(all) != 2 {
 		t.Errorf("the generations are %+v", all)
 	}
 	expectPieces(t, dir, "ac")
 	root, err := readManifest(filepath.Join(dir, formatFile))
-	if must(t, err); root.Format != 2 {
+	must(t, err)
+	if root.Format != 2 {
 		t.Errorf("with format %d, an older release would delete pieces", root.Format)
 	}
 }

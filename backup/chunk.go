@@ -16,11 +16,12 @@ import (
 	"millrace/protocol/batch"
 )
 
-// pieceBytes bounds what is copied again after a truncation, and what outstays its retention.
-const pieceBytes = 64 << 20
+// chunkBytes is the size at which a new chunk begins. It bounds what is copied again after a truncation, and how many
+// expired records a generation keeps.
+const chunkBytes = 64 << 20
 
-// piece is the first Size bytes of a file.
-type piece struct {
+// chunk is a run of one partition's batches: the first Size bytes of a file. A later generation may extend the file.
+type chunk struct {
 	Name     string       `json:"name"`
 	Size     int64        `json:"size"`
 	Checksum uint32       `json:"checksum"` // unlike a batch's own, it covers offsets and leader epochs
@@ -40,23 +41,23 @@ func fingerprintOf(h batch.Header) fingerprint {
 	return fingerprint{h.BaseOffset, h.LeaderEpoch, h.Checksum}
 }
 
-func (p piece) path(dir string) string { return filepath.Join(dir, piecesDir, p.Name) }
+func (p chunk) path(dir string) string { return filepath.Join(dir, chunksDir, p.Name) }
 
-func (p piece) lost(dir string) bool {
+func (p chunk) lost(dir string) bool {
 	info, err := os.Stat(p.path(dir))
 	return err != nil || info.Size() < p.Size
 }
 
-// endsFile reports whether the piece may grow. Bytes that follow it may be another generation's.
-func (p piece) endsFile(dir string) bool {
+// endsFile reports whether the chunk may grow. Bytes that follow it may be another generation's.
+func (p chunk) endsFile(dir string) bool {
 	info, err := os.Stat(p.path(dir))
 	return err == nil && info.Size() == p.Size
 }
 
-// batches yields an error last if the piece is not as it was written. Each batch is valid until the next.
-func batches(dir string, pieces []piece, progress *Progress) iter.Seq2[batch.Batch, error] {
+// batches yields the chunks' batches, each valid until the next. If a chunk is damaged, it ends with an error.
+func batches(dir string, chunks []chunk, progress *Progress) iter.Seq2[batch.Batch, error] {
 	return func(yield func(batch.Batch, error) bool) {
-		for _, p := range pieces {
+		for _, p := range chunks {
 			more := true
 			err := p.read(dir, func(b batch.Batch) bool {
 				progress.Bytes.Add(int64(len(b)))
@@ -73,7 +74,7 @@ func batches(dir string, pieces []piece, progress *Progress) iter.Seq2[batch.Bat
 	}
 }
 
-func (p piece) read(dir string, visit func(batch.Batch) bool) error {
+func (p chunk) read(dir string, visit func(batch.Batch) bool) error {
 	f, err := os.Open(p.path(dir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return errors.New("is missing")
@@ -91,7 +92,8 @@ func (p piece) read(dir string, visit func(batch.Batch) bool) error {
 		if b, err = readBatch(in, b, p.Size-at); err != nil {
 			return fmt.Errorf("is damaged at byte %d: %w", at, err)
 		}
-		if sum = batch.UpdateChecksum(sum, b); !visit(b) {
+		sum = batch.UpdateChecksum(sum, b)
+		if !visit(b) {
 			return nil
 		}
 	}
@@ -120,24 +122,24 @@ func readBatch(in *bufio.Reader, buffer batch.Batch, left int64) (batch.Batch, e
 	return b, err
 }
 
-// pieceWriter adds batches to a run of pieces.
-type pieceWriter struct {
+// chunkWriter adds batches to a run of chunks.
+type chunkWriter struct {
 	dir, label string
-	pieces     []piece
-	extend     bool // the last piece may grow
+	chunks     []chunk
+	extend     bool // the last chunk may grow
 	file       *os.File
 	out        *bufio.Writer
 }
 
-func (w *pieceWriter) write(b batch.Batch, h batch.Header) (err error) {
-	if n := len(w.pieces); n == 0 || !w.extend || w.pieces[n-1].Size >= pieceBytes {
+func (w *chunkWriter) write(b batch.Batch, h batch.Header) (err error) {
+	if n := len(w.chunks); n == 0 || !w.extend || w.chunks[n-1].Size >= chunkBytes {
 		if err := w.close(); err != nil {
 			return err
 		}
-		name := fmt.Sprintf("%s.%d.%.10s%s", w.label, h.BaseOffset, rand.Text(), pieceSuffix)
-		w.pieces, w.extend = append(w.pieces, piece{Name: name, From: h.BaseOffset}), true
+		name := fmt.Sprintf("%s.%d.%.10s%s", w.label, h.BaseOffset, rand.Text(), chunkSuffix)
+		w.chunks, w.extend = append(w.chunks, chunk{Name: name, From: h.BaseOffset}), true
 	}
-	p := &w.pieces[len(w.pieces)-1]
+	p := &w.chunks[len(w.chunks)-1]
 	if w.file == nil {
 		if w.file, err = os.OpenFile(p.path(w.dir), os.O_WRONLY|os.O_CREATE, vfs.FileMode); err != nil {
 			return err
@@ -149,10 +151,11 @@ func (w *pieceWriter) write(b batch.Batch, h batch.Header) (err error) {
 	return err
 }
 
-func (w *pieceWriter) close() error {
-	f := w.file
-	if w.file = nil; f == nil {
+func (w *chunkWriter) close() error {
+	if w.file == nil {
 		return nil
 	}
+	f := w.file
+	w.file = nil
 	return errors.Join(w.out.Flush(), vfs.Datasync(f), f.Close())
 }

@@ -16,52 +16,52 @@ import (
 )
 
 const (
-	// patience outlasts an election, or a node's restart.
-	patience   = 30 * time.Second
-	retryPause = 200 * time.Millisecond
-	fetchBytes = 4 << 20
+	// retryTimeout outlasts an election, or a node's restart.
+	retryTimeout = 30 * time.Second
+	retryPause   = 200 * time.Millisecond
+	fetchBytes   = 4 << 20
 )
 
 var (
-	errNoLeader  = errors.New("it has no leader; 'millrace cluster status' says why")
-	errNewLeader = errors.New("its leader keeps changing")
-	errOvertaken = errors.New("compaction keeps removing tombstones before they are copied; raise the topic's delete.retention.ms")
+	errNoLeader         = errors.New("it has no leader; 'millrace cluster status' says why")
+	errNewLeader        = errors.New("its leader keeps changing")
+	errTombstonesPurged = errors.New("compaction keeps removing tombstones before they are copied; raise the topic's delete.retention.ms")
 )
 
-// writeError is the backup's own disk failing, which no retry cures.
+// writeError is a failure of the backup's own disk. It is not retried.
 type writeError struct{ error }
 
 // copier copies one partition. Each attempt reads from one leader, in one term.
 type copier struct {
 	*run
-	topic  *metadata.Topic
-	number int32
-	leader replication.Holdings
-	cut    replication.Holdings // the leader at the cut
+	topicPartition
+	leader replication.Holdings // the leader's offsets at the start of this attempt
+	target replication.Holdings // and at the consistent point
 }
 
-// persist tries until the partition is copied, or its topic has gone.
-func (c *copier) persist(ctx context.Context, old partition) (p partition, deleted bool, err error) {
+// copyWithRetries tries until the partition is copied, or its topic has gone.
+func (c *copier) copyWithRetries(ctx context.Context, old partition) (p partition, deleted bool, err error) {
 	var failing time.Time
-	for c.leader = c.cut; ctx.Err() == nil; c.leader, _ = c.look() { // which leaves no leader if it fails
-		if p, err = (partition{}), errNoLeader; c.leader.Term > 0 {
+	for c.leader = c.target; ctx.Err() == nil; c.leader, _ = c.findLeader() { // on an error, Term is 0
+		p, err = partition{}, errNoLeader
+		if c.leader.Term > 0 {
 			p, err = c.attempt(ctx, old)
 		}
 		if _, final := errors.AsType[writeError](err); err == nil || final {
 			return p, false, err
 		}
-		// What compaction did to a part-made copy is not known, but any other can be added to.
-		advanced := !c.leader.Compacts && endOf(p.Pieces, 0) > endOf(old.Pieces, 0)
+		// The next attempt builds on a partial copy, unless compaction may have changed the log under it.
+		advanced := !c.leader.Compacts && endOf(p.Chunks, 0) > endOf(old.Chunks, 0)
 		if advanced {
 			old = p
 		}
 		if advanced || failing.IsZero() {
 			failing = time.Now()
 		}
-		if state, _, err := c.metadata(); err == nil && state.TopicByID(c.topic.ID) == nil {
+		if state, err := c.metadata(); err == nil && state.TopicByID(c.topic.ID) == nil {
 			return p, true, nil
 		}
-		if time.Since(failing) > patience {
+		if time.Since(failing) > retryTimeout {
 			return p, false, err
 		}
 		time.Sleep(retryPause)
@@ -69,62 +69,65 @@ func (c *copier) persist(ctx context.Context, old partition) (p partition, delet
 	return p, false, ctx.Err()
 }
 
-func (c *copier) look() (replication.Holdings, error) {
-	group := c.topic.Group(c.number)
-	holdings, err := c.survey(group)
-	return holdings[group], err
+func (c *copier) findLeader() (replication.Holdings, error) {
+	leaders, err := c.fetchLeaders(c.topicPartition)
+	return leaders[c.group()], err
 }
 
-func endOf(pieces []piece, start batch.Offset) batch.Offset {
-	if len(pieces) == 0 {
+func endOf(chunks []chunk, start batch.Offset) batch.Offset {
+	if len(chunks) == 0 {
 		return start
 	}
-	return pieces[len(pieces)-1].End
+	return chunks[len(chunks)-1].End
 }
 
+// attempt brings the old copy up to the target. For a compacted partition it then checks what compaction did meanwhile.
 func (c *copier) attempt(ctx context.Context, old partition) (p partition, err error) {
 	before := c.leader
-	p = partition{Start: before.Start, End: max(c.cut.End, before.Start), Epochs: before.Epochs, Compacted: before.Compacted, Sparse: old.Sparse}
+	p = partition{
+		Start: before.Start, End: max(c.target.End, before.Start), Epochs: before.Epochs, Compacted: before.Compacted, Sparse: old.Sparse,
+	}
 	if reached := max(before.End, before.Stable); reached < p.End { // a forced recovery has given records up
 		p.End = before.Stable
-		c.passed.Store(true)
+		c.overshot.Store(true)
 	}
-	kept, err := c.stillTrue(ctx, old, p.End)
+	kept, err := c.reusableChunks(ctx, old, p.End)
 	if err != nil {
 		return p, err
 	}
 	if len(kept) > 0 && kept[0].From > p.Start && before.Compacted != old.Compacted {
-		if p.Pieces, err = c.pull(ctx, nil, kept[0].From); err != nil {
+		if p.Chunks, err = c.copyUpTo(ctx, nil, kept[0].From); err != nil {
 			return partition{}, err
 		}
 	}
-	p.Pieces, err = c.pull(ctx, append(p.Pieces, kept...), p.End)
+	p.Chunks, err = c.copyUpTo(ctx, append(p.Chunks, kept...), p.End)
 	for err == nil && before.Compacts {
-		after, err := c.look()
-		switch p.Sparse = max(p.Sparse, after.Compacted.Sparse); {
+		after, err := c.findLeader()
+		p.Sparse = max(p.Sparse, after.Compacted.Sparse)
+		switch {
 		case err != nil:
 			return p, err
 		case after.Term != before.Term:
 			return p, errNewLeader
 		case after.Purged > before.Compacted.Last.End: // their keys' older values may have been copied
-			return p, errOvertaken
-		case after.Compactable > c.cut.Stable && (c.cut.Stable < c.cut.End || c.topic.Name == metadata.OffsetsTopic):
-			c.passed.Store(true) // for the sake of a transaction that a restore would abort, or of an offset past the cut
+			return p, errTombstonesPurged
+		case after.Compactable > c.target.Stable && (c.target.Stable < c.target.End || c.topic.Name == metadata.OffsetsTopic):
+			c.overshot.Store(true) // a value may have been compacted away for one that a restore would abort, or for a later offset
 		}
 		if after.Compactable <= p.End {
 			return p, nil
 		}
-		// A value may have gone for the sake of a later one, which the copy must then have.
+		// Compaction may have removed a value in favour of a later one, which the copy must then include.
 		p.End = after.Stable
-		if p.Pieces, err = c.pull(ctx, p.Pieces, p.End); err != nil {
+		if p.Chunks, err = c.copyUpTo(ctx, p.Chunks, p.End); err != nil {
 			return p, err
 		}
 	}
 	return p, err
 }
 
-// stillTrue picks the pieces whose records the leader has as they are.
-func (c *copier) stillTrue(ctx context.Context, old partition, end batch.Offset) ([]piece, error) {
+// reusableChunks returns the old chunks whose records the leader still has unchanged.
+func (c *copier) reusableChunks(ctx context.Context, old partition, end batch.Offset) ([]chunk, error) {
 	from := batch.Offset(0)
 	switch {
 	case c.leader.Start < old.Start: // a forced recovery has brought records back
@@ -132,11 +135,11 @@ func (c *copier) stillTrue(ctx context.Context, old partition, end batch.Offset)
 	case c.leader.Compacted != old.Compacted:
 		from = max(old.Sparse, c.leader.Compacted.Sparse)
 	}
-	kept := slices.DeleteFunc(slices.Clone(old.Pieces), func(p piece) bool { return p.End <= c.leader.Start || p.From < from })
-	if i := slices.IndexFunc(kept, func(p piece) bool { return p.lost(c.dir) }); i >= 0 {
+	kept := slices.DeleteFunc(slices.Clone(old.Chunks), func(p chunk) bool { return p.End <= c.leader.Start || p.From < from })
+	if i := slices.IndexFunc(kept, func(p chunk) bool { return p.lost(c.dir) }); i >= 0 {
 		kept = kept[:i]
 	}
-	// Epochs would not do: a forced recovery may use one again that only the lost nodes knew.
+	// Compare last batches and not leader epochs: a forced recovery may reuse an epoch that only the lost nodes knew.
 	for ; len(kept) > 0; kept = kept[:len(kept)-1] {
 		last := kept[len(kept)-1]
 		if last.End > end {
@@ -153,12 +156,12 @@ func (c *copier) stillTrue(ctx context.Context, old partition, end batch.Offset)
 	return kept, nil
 }
 
-// pull adds the batches below a limit. Unless the error is a writeError, the result is sound as far as it goes.
-func (c *copier) pull(ctx context.Context, pieces []piece, limit batch.Offset) (_ []piece, err error) {
-	// A piece that has begun to expire is left to do so.
-	extend := len(pieces) > 0 && pieces[len(pieces)-1].From >= c.leader.Start && pieces[len(pieces)-1].endsFile(c.dir)
-	w := &pieceWriter{dir: c.dir, label: fmt.Sprintf("%.200s-%d", c.topic.Name, c.number), pieces: pieces, extend: extend}
-	for next := endOf(pieces, c.leader.Start); next < limit && err == nil; {
+// copyUpTo appends the batches below limit to chunks. Unless the error is a writeError, the chunks returned are valid.
+func (c *copier) copyUpTo(ctx context.Context, chunks []chunk, limit batch.Offset) (_ []chunk, err error) {
+	// A chunk whose first records have expired is not extended, so that it can be dropped whole.
+	extend := len(chunks) > 0 && chunks[len(chunks)-1].From >= c.leader.Start && chunks[len(chunks)-1].endsFile(c.dir)
+	w := &chunkWriter{dir: c.dir, label: fmt.Sprintf("%.200s-%d", c.topic.Name, c.number), chunks: chunks, extend: extend}
+	for next := endOf(chunks, c.leader.Start); next < limit && err == nil; {
 		var data []byte
 		if data, err = c.fetch(ctx, next, fetchBytes); err == nil {
 			next, err = c.store(w, data, next, limit)
@@ -167,10 +170,10 @@ func (c *copier) pull(ctx context.Context, pieces []piece, limit batch.Offset) (
 	if err := w.close(); err != nil {
 		return nil, writeError{err}
 	}
-	return w.pieces, err
+	return w.chunks, err
 }
 
-func (c *copier) store(w *pieceWriter, data []byte, next, limit batch.Offset) (batch.Offset, error) {
+func (c *copier) store(w *chunkWriter, data []byte, next, limit batch.Offset) (batch.Offset, error) {
 	for len(data) > 0 {
 		h, err := batch.ParseHeader(data)
 		if err == nil {
@@ -185,8 +188,8 @@ func (c *copier) store(w *pieceWriter, data []byte, next, limit batch.Offset) (b
 		if h.BaseOffset >= limit {
 			return limit, nil
 		}
-		if h.BaseOffset >= c.cut.End && h.Transactional() {
-			c.passed.Store(true)
+		if h.BaseOffset >= c.target.End && h.Transactional() {
+			c.overshot.Store(true)
 		}
 		if err := w.write(data[:h.Size], h); err != nil {
 			return next, writeError{err}
@@ -200,7 +203,8 @@ func (c *copier) store(w *pieceWriter, data []byte, next, limit batch.Offset) (b
 // fetch returns at least one batch.
 func (c *copier) fetch(ctx context.Context, offset batch.Offset, maxBytes int32) ([]byte, error) {
 	wanted, request := kmsg.NewFetchRequestTopicPartition(), kmsg.NewPtrFetchRequest()
-	wanted.Partition, wanted.CurrentLeaderEpoch, wanted.FetchOffset, wanted.PartitionMaxBytes = c.number, c.leader.Term, int64(offset), maxBytes
+	wanted.Partition, wanted.CurrentLeaderEpoch = c.number, c.leader.Term
+	wanted.FetchOffset, wanted.PartitionMaxBytes = int64(offset), maxBytes
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: c.topic.Name, TopicID: c.topic.ID, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
 	response, err := c.cluster.Fetch(ctx, c.leader.Node, request)
 	if err != nil {

@@ -33,16 +33,16 @@ type Generations []Generation
 // LastCopies lists what the newest readable generation lacks, and an older one has.
 func (all Generations) LastCopies() []prune.LastCopy { return prune.LastCopies(all.readable()) }
 
-func (all Generations) readable() (outlines []prune.Generation) {
+func (all Generations) readable() (summaries []prune.Generation) {
 	for _, g := range all {
 		if g.Damage == nil {
-			outlines = append(outlines, g.Generation)
+			summaries = append(summaries, g.Generation)
 		}
 	}
-	return outlines
+	return summaries
 }
 
-// Damage is that of the oldest generation whose manifest cannot be read, or nil.
+// Damage returns the error of the oldest generation whose manifest cannot be read, or nil.
 func (all Generations) Damage() error {
 	for _, g := range all {
 		if g.Damage != nil {
@@ -59,7 +59,7 @@ func (all Generations) nextNumber() int64 {
 	return all[len(all)-1].Number + 1
 }
 
-// choose needs at least one generation.
+// choose returns the generation with a number, or the Newest. The list must not be empty.
 func (all Generations) choose(number int64) (Generation, error) {
 	i := slices.IndexFunc(all, func(g Generation) bool { return g.Number == number })
 	if number == Newest {

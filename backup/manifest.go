@@ -19,8 +19,8 @@ import (
 
 const (
 	format      = 2
-	piecesDir   = "records"
-	pieceSuffix = ".batches"
+	chunksDir   = "records"
+	chunkSuffix = ".batches"
 	// parallelPartitions overlaps their syncs and round trips.
 	parallelPartitions = 8
 )
@@ -41,17 +41,17 @@ type partition struct {
 	Start  batch.Offset        `json:"start"`
 	End    batch.Offset        `json:"end"`
 	Epochs []replication.Epoch `json:"epochs"`
-	// Compacted is from before the copy, so that a pass during it shows at the next run.
+	// Compacted is read before the copy, so that the next run notices a compaction during it.
 	Compacted replication.Compacted `json:"compacted,omitzero"`
-	Sparse    batch.Offset          `json:"sparse,omitempty"` // the pieces lack nothing from here on
-	Pieces    []piece               `json:"pieces"`
+	Sparse    batch.Offset          `json:"sparse,omitempty"` // compaction has left no gaps in the chunks from here on
+	Chunks    []chunk               `json:"pieces"`
 }
 
 // Bytes is the size of the backup's records.
 func (m *Manifest) Bytes() (size int64) {
 	for _, p := range m.Partitions {
-		for _, piece := range p.Pieces {
-			size += piece.Size
+		for _, chunk := range p.Chunks {
+			size += chunk.Size
 		}
 	}
 	return size
@@ -77,8 +77,8 @@ type Progress struct {
 	Bytes            atomic.Int64
 }
 
-// outline is what pruning needs to know of a generation. Unlike State, it passes over unknown fields.
-func (m *Manifest) outline(number int64) (prune.Generation, error) {
+// summary returns what pruning needs to know of a generation. Unlike State, it ignores unknown fields.
+func (m *Manifest) summary(number int64) (prune.Generation, error) {
 	var state struct {
 		Topics map[string]metadata.Topic `json:"topics"`
 	}
@@ -93,17 +93,17 @@ func (m *Manifest) outline(number int64) (prune.Generation, error) {
 		t, hasRecords := state.Topics[name], false
 		for i := range int32(len(t.Partitions)) {
 			p := m.Partitions[t.Group(i)]
-			hasRecords = hasRecords || endOf(p.Pieces, p.Start) > p.Start
+			hasRecords = hasRecords || endOf(p.Chunks, p.Start) > p.Start
 		}
 		g.Topics = append(g.Topics, prune.Topic{Name: name, ID: t.ID, HasRecords: hasRecords})
 	}
 	return g, nil
 }
 
-func (m *Manifest) pieceNames() (names []string) {
+func (m *Manifest) chunkNames() (names []string) {
 	for _, p := range m.Partitions {
-		for _, piece := range p.Pieces {
-			names = append(names, piece.Name)
+		for _, chunk := range p.Chunks {
+			names = append(names, chunk.Name)
 		}
 	}
 	return names

@@ -4,8 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"strings"
 	"time"
 
 	"millrace/broker/admin"
@@ -13,102 +11,99 @@ import (
 	"millrace/replication"
 )
 
-// cut is where each partition's copy is to end.
-type cut struct {
-	state    *metadata.State
-	raw      json.RawMessage
-	holdings map[string]replication.Holdings
-	whole    bool // no transaction is committed in one partition and not in another
+// point is a consistent point: an end offset for every partition, such that no transaction is committed in one partition
+// and not in another, and no group's offset lies past its records.
+type point struct {
+	state   *metadata.State
+	raw     json.RawMessage                 // state, as the broker sent it
+	leaders map[string]replication.Holdings // each leader's offsets, by Raft group
 }
 
-// topics puts the groups' offsets first.
-func (c cut) topics() (offsets, others []*metadata.Topic) {
-	for name, t := range c.state.Topics {
-		if name == metadata.OffsetsTopic {
-			offsets = append(offsets, t)
-		} else if name != transactionsTopic {
-			others = append(others, t)
-		}
-	}
-	return offsets, others
+// topicPartition names a partition to copy.
+type topicPartition struct {
+	topic  *metadata.Topic
+	number int32
 }
 
-func groupsOf(topics []*metadata.Topic) (groups []string) {
-	for _, t := range topics {
+func (p topicPartition) group() string { return p.topic.Group(p.number) }
+
+func (p topicPartition) failed(err error) error {
+	return fmt.Errorf("cannot copy %s-%d: %w", p.topic.Name, p.number, err)
+}
+
+// partitionsToCopy begins with those of __consumer_offsets. It leaves out __transaction_state, since no copy of that
+// would match the other partitions.
+func partitionsToCopy(state *metadata.State) []topicPartition {
+	var offsets, others []topicPartition
+	for name, t := range state.Topics {
 		for i := range int32(len(t.Partitions)) {
-			groups = append(groups, t.Group(i))
-		}
-	}
-	return groups
-}
-
-func (c cut) lacks() error {
-	offsets, others := c.topics()
-	for _, t := range append(offsets, others...) {
-		for i := range int32(len(t.Partitions)) {
-			if c.holdings[t.Group(i)].Term == 0 {
-				return fmt.Errorf("cannot copy %s-%d: %w", t.Name, i, errNoLeader)
+			if name == metadata.OffsetsTopic {
+				offsets = append(offsets, topicPartition{t, i})
+			} else if name != metadata.TransactionsTopic {
+				others = append(others, topicPartition{t, i})
 			}
+		}
+	}
+	return append(offsets, others...)
+}
+
+func checkLeaders(partitions []topicPartition, leaders map[string]replication.Holdings) error {
+	for _, p := range partitions {
+		if leaders[p.group()].Term == 0 {
+			return p.failed(errNoLeader)
 		}
 	}
 	return nil
 }
 
-func (r *run) awaitCut(ctx context.Context) (cut, error) {
-	for began, pause := time.Now(), retryPause; ; pause = min(2*pause, patience/10) {
-		// The rough one first, so that no commit is held up while a partition has no leader.
-		c, err := r.roughCut()
+// awaitPoint asks for a consistent point until it gets one, or retryTimeout has passed.
+func (r *run) awaitPoint(ctx context.Context) (at point, _ error) {
+	for began, pause := time.Now(), retryPause; ; pause = min(2*pause, retryTimeout/10) {
+		state, err := r.metadata()
 		if err != nil {
-			return c, err
+			return at, err
 		}
-		if err = c.lacks(); err == nil {
-			c, err = r.refine(c)
+		partitions := partitionsToCopy(state)
+		leaders, err := r.fetchLeaders(partitions...)
+		if err != nil {
+			return at, err
 		}
-		if err == nil || time.Since(began) > patience {
-			return c, err
+		// Taking a point pauses commits, so it is not tried while a partition without a leader would make it fail.
+		if err = checkLeaders(partitions, leaders); err == nil {
+			at, err = r.takePoint()
+		}
+		if err == nil || time.Since(began) > retryTimeout {
+			return at, err
 		}
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return c, ctx.Err()
+			return at, ctx.Err()
 		}
 	}
 }
 
-// roughCut ends each partition before its first open transaction. It reads the groups' offsets
-// first, so that none points past its records.
-func (r *run) roughCut() (c cut, err error) {
-	if c.state, c.raw, err = r.metadata(); err != nil {
-		return c, err
-	}
-	c.holdings = map[string]replication.Holdings{}
-	offsets, others := c.topics()
-	for _, topics := range [][]*metadata.Topic{offsets, others} {
-		holdings, err := r.survey(groupsOf(topics)...)
-		if err != nil {
-			return c, err
-		}
-		maps.Copy(c.holdings, holdings)
-	}
-	for group, h := range c.holdings {
-		h.End = h.Stable
-		c.holdings[group] = h
-	}
-	return c, nil
-}
-
-// refine leaves the cut as it is if a broker is too old to do better.
-func (r *run) refine(rough cut) (cut, error) {
+func (r *run) takePoint() (point, error) {
 	reply, err := r.cluster.Ask(admin.Request{Cut: true})
-	if err == nil && reply.Metadata == nil || err != nil && strings.Contains(err.Error(), "does not know this request") {
-		return rough, nil
+	if err != nil {
+		return point{}, err
 	}
-	c := cut{raw: reply.Metadata, holdings: reply.Holdings, whole: true}
-	if err == nil {
-		err = json.Unmarshal(c.raw, &c.state)
+	at := point{raw: reply.Metadata, leaders: reply.Holdings}
+	if err := json.Unmarshal(at.raw, &at.state); err != nil {
+		return point{}, fmt.Errorf("the broker gave no consistent point: %w", err)
 	}
-	if err == nil {
-		err = c.lacks()
+	return at, checkLeaders(partitionsToCopy(at.state), at.leaders)
+}
+
+// fetchLeaders returns the offsets of the partitions' leaders. A partition without a leader has no entry.
+func (r *run) fetchLeaders(partitions ...topicPartition) (map[string]replication.Holdings, error) {
+	if len(partitions) == 0 {
+		return nil, nil
 	}
-	return c, err
+	var request admin.Request
+	for _, p := range partitions {
+		request.Holdings = append(request.Holdings, p.group())
+	}
+	reply, err := r.cluster.Ask(request)
+	return reply.Holdings, err
 }

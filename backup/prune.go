@@ -24,7 +24,7 @@ func (all Generations) decide(policy prune.Policy) ([]prune.Decision, error) {
 	return policy.Decide(all.readable()), nil
 }
 
-// Prune drops the generations that the policy does not keep, and the pieces that only they named.
+// Prune drops the generations that the policy does not keep, and the chunks that only they named.
 func Prune(dir string, policy prune.Policy) (decisions []prune.Decision, freedBytes int64, err error) {
 	held, err := lock(dir)
 	if err != nil {
@@ -46,7 +46,7 @@ func Prune(dir string, policy prune.Policy) (decisions []prune.Decision, freedBy
 		if err := vfs.Remove(all[i].path); err != nil {
 			return nil, 0, err
 		}
-		// The sync keeps a crash from bringing back a manifest whose pieces have gone.
+		// The sync keeps a crash from bringing back a manifest whose chunks have gone.
 		if err := vfs.SyncDir(filepath.Dir(all[i].path)); err != nil {
 			return nil, 0, err
 		}
@@ -55,6 +55,6 @@ func Prune(dir string, policy prune.Policy) (decisions []prune.Decision, freedBy
 	if err != nil {
 		return nil, 0, err
 	}
-	freedBytes, err = left.sweep()
+	freedBytes, err = left.removeUnusedChunks()
 	return decisions, freedBytes, err
 }

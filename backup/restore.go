@@ -32,8 +32,8 @@ type Backup struct {
 // Newest stands for the number of the newest generation.
 const Newest = 0
 
-// Open reads the manifest of a generation. It refuses to take an inconsistent one for Newest, and never
-// falls back on an older one: which loss is the lesser is the operator's choice.
+// Open locks a backup and reads the manifest of a generation. With Newest it refuses an inconsistent generation, and
+// never falls back on an older one: the operator must choose which loss is the lesser.
 func Open(dir string, number int64) (_ *Backup, err error) {
 	held, err := lock(dir)
 	if err != nil {
@@ -62,7 +62,7 @@ func Open(dir string, number int64) (_ *Backup, err error) {
 // Close unlocks the directory.
 func (b *Backup) Close() error { return b.lock.Close() }
 
-// Verify reads every byte, and returns what is wrong with each piece that is not sound.
+// Verify reads every byte, and returns what is wrong with each chunk that is not sound.
 func (b *Backup) Verify(progress *Progress) (faults []error) {
 	groups := slices.Sorted(maps.Keys(b.Partitions))
 	progress.Partitions.Store(int64(len(groups)))
@@ -71,7 +71,7 @@ func (b *Backup) Verify(progress *Progress) (faults []error) {
 	all.SetLimit(parallelPartitions)
 	for i, group := range groups {
 		all.Go(func() error {
-			for one := range slices.Chunk(b.Partitions[group].Pieces, 1) {
+			for one := range slices.Chunk(b.Partitions[group].Chunks, 1) {
 				for _, err := range batches(b.dir, one, progress) {
 					if err != nil {
 						found[i] = append(found[i], err)
@@ -94,14 +94,16 @@ func (b *Backup) Restore(d *datadir.Dir, state *metadata.State, progress *Progre
 		if !listed {
 			return offline.Import{}, errors.New("the manifest does not list it")
 		}
-		return offline.Import{Start: p.Start, End: p.End, Epochs: p.Epochs, Batches: batches(b.dir, p.Pieces, progress), Closing: replicas.AbortMarkers}, nil
+		return offline.Import{
+			Start: p.Start, End: p.End, Epochs: p.Epochs, Batches: batches(b.dir, p.Chunks, progress), Closing: replicas.AbortMarkers,
+		}, nil
 	})
 }
 
 // Records gives a partition's offsets, epochs and batches. It is called concurrently.
 type Records func(t *metadata.Topic, number int32) (offline.Import, error)
 
-// Build is Restore for metadata and records from anywhere. Deletion is held for all of them.
+// Build is Restore for metadata and records from any source. It sets cleanup.hold on every topic.
 func Build(d *datadir.Dir, state *metadata.State, progress *Progress, records Records) (cluster string, err error) {
 	self, cluster := replication.Member{Node: replication.NodeID(d.Node), Directory: d.Directory}, bootstrap.NewClusterID()
 	if state, err = hold.Place(state).Transplant(cluster, self); err != nil {

@@ -3,7 +3,6 @@ package backup
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -17,13 +16,9 @@ import (
 	"millrace/broker/admin"
 	"millrace/broker/metadata"
 	"millrace/internal/vfs"
-	"millrace/replication"
 )
 
-// transactionsTopic is left out, since no copy of it would match the partitions' own.
-const transactionsTopic = "__transaction_state"
-
-// Cluster is what is copied. Its methods may run concurrently.
+// Cluster is a client of the cluster to back up. Its methods may be called concurrently.
 type Cluster interface {
 	Ask(admin.Request) (admin.Reply, error)
 	Fetch(context.Context, admin.NodeID, *kmsg.FetchRequest) (*kmsg.FetchResponse, error)
@@ -34,7 +29,7 @@ type run struct {
 	dir      string
 	cluster  Cluster
 	progress *Progress
-	passed   atomic.Bool // a partition had to be copied past the cut, and no longer matches the others
+	overshot atomic.Bool // a partition had to be copied past the point, and no longer matches the others
 	mu       struct {
 		sync.Mutex
 		copied  map[string]partition
@@ -48,7 +43,7 @@ func Take(ctx context.Context, dir string, cluster Cluster, progress *Progress) 
 	m := &Manifest{Format: format, Began: time.Now().UTC().Truncate(time.Second)}
 	r := &run{dir: dir, cluster: cluster, progress: progress}
 	r.mu.copied, r.mu.deleted = map[string]partition{}, map[metadata.TopicID]bool{}
-	state, _, err := r.metadata()
+	state, err := r.metadata()
 	if err == nil {
 		err = os.MkdirAll(dir, vfs.DirMode)
 	}
@@ -79,34 +74,35 @@ func Take(ctx context.Context, dir string, cluster Cluster, progress *Progress) 
 	return c.generations, nil
 }
 
-func (r *run) metadata() (state *metadata.State, raw json.RawMessage, err error) {
+func (r *run) metadata() (*metadata.State, error) {
 	reply, err := r.cluster.Ask(admin.Request{Metadata: true})
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	state = new(metadata.State)
-	return state, reply.Metadata, json.Unmarshal(reply.Metadata, state)
+	state := new(metadata.State)
+	return state, json.Unmarshal(reply.Metadata, state)
 }
 
-// maxCuts bounds how often a run begins again because compaction has passed its cut.
-const maxCuts = 5
+// maxPoints bounds how often a run takes a new point because compaction has passed the last.
+const maxPoints = 5
 
-// copyAll adds to its own copy until every partition ends at one cut.
+// copyAll copies every partition up to one consistent point, and fills in the manifest. If a partition overshoots the
+// point, it takes a later one and copies the rest.
 func (r *run) copyAll(ctx context.Context, m *Manifest) error {
-	var c cut
-	for i := 0; i == 0 || r.passed.Load() && i < maxCuts; i++ {
+	var at point
+	for i := 0; i == 0 || r.overshot.Load() && i < maxPoints; i++ {
 		var err error
-		if c, err = r.awaitCut(ctx); err != nil {
+		if at, err = r.awaitPoint(ctx); err != nil {
 			return err
 		}
-		r.passed.Store(false)
-		if err := r.copyTo(ctx, c); err != nil {
+		r.overshot.Store(false)
+		if err := r.copyTo(ctx, at); err != nil {
 			return err
 		}
 	}
-	m.Cluster, m.Metadata, m.Partitions = c.state.ClusterID, c.raw, map[string]partition{}
-	for name, t := range c.state.Topics {
-		if name == transactionsTopic || r.mu.deleted[t.ID] {
+	m.Cluster, m.Metadata, m.Partitions = at.state.ClusterID, at.raw, map[string]partition{}
+	for name, t := range at.state.Topics {
+		if name == metadata.TransactionsTopic || r.mu.deleted[t.ID] {
 			m.Omitted = append(m.Omitted, name)
 			continue
 		}
@@ -115,35 +111,28 @@ func (r *run) copyAll(ctx context.Context, m *Manifest) error {
 		}
 	}
 	slices.Sort(m.Omitted)
-	if r.passed.Load() {
+	if r.overshot.Load() {
 		m.Caveat = "compaction kept passing the point at which it was to end, which a larger segment.bytes makes rarer"
-	} else if !c.whole && c.state.Topics[transactionsTopic] != nil {
-		m.Caveat = "a node was of a release that cannot pause transactions"
 	}
 	return nil
 }
 
-func (r *run) copyTo(ctx context.Context, at cut) error {
-	offsets, others := at.topics()
-	var copiers []*copier
-	for _, t := range append(offsets, others...) {
-		for i := range int32(len(t.Partitions)) {
-			copiers = append(copiers, &copier{run: r, topic: t, number: i, cut: at.holdings[t.Group(i)]})
-		}
-	}
+func (r *run) copyTo(ctx context.Context, at point) error {
+	partitions := partitionsToCopy(at.state)
 	r.progress.Done.Store(0)
-	r.progress.Partitions.Store(int64(len(copiers)))
+	r.progress.Partitions.Store(int64(len(partitions)))
 	all, ctx := errgroup.WithContext(ctx)
 	all.SetLimit(parallelPartitions)
-	for _, c := range copiers {
+	for _, tp := range partitions {
 		all.Go(func() error {
-			group := c.topic.Group(c.number)
+			group := tp.group()
+			c := &copier{run: r, topicPartition: tp, target: at.leaders[group]}
 			r.mu.Lock()
 			old := r.mu.copied[group]
 			r.mu.Unlock()
-			p, deleted, err := c.persist(ctx, old)
+			p, deleted, err := c.copyWithRetries(ctx, old)
 			if err != nil {
-				return fmt.Errorf("cannot copy %s-%d: %w", c.topic.Name, c.number, err)
+				return tp.failed(err)
 			}
 			r.progress.Done.Add(1)
 			r.mu.Lock()
@@ -153,13 +142,4 @@ func (r *run) copyTo(ctx context.Context, at cut) error {
 		})
 	}
 	return all.Wait()
-}
-
-// survey has no entry for a group without a leader.
-func (r *run) survey(groups ...string) (map[string]replication.Holdings, error) {
-	if len(groups) == 0 {
-		return nil, nil
-	}
-	reply, err := r.cluster.Ask(admin.Request{Holdings: groups})
-	return reply.Holdings, err
 }

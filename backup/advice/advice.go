@@ -1,4 +1,4 @@
-// Package advice words what an operator does after a restore or an import. The old nodes' settings are
+// Package advice tells what an operator does after a restore or an import. The old nodes' settings are
 // not among the data, so it infers from the metadata how the cluster was protected. It has no I/O.
 package advice
 

@@ -33,8 +33,8 @@ func (f *findings) add(loss Loss, format string, args ...any) {
 	*f = append(*f, Finding{loss, fmt.Sprintf(format, args...)})
 }
 
-// some names the first few of a list, in order.
-func some(names []string) string {
+// abbreviate joins the first few distinct names, sorted.
+func abbreviate(names []string) string {
 	const shown = 20
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	if len(names) > shown {

@@ -91,7 +91,8 @@ func pair(offset int) []byte {
 // keyed is a batch of one record, in a transaction if it has a producer.
 func keyed(offset int, producerID int64, key, value []byte) []byte {
 	var builder batch.Builder
-	if builder.Add(key, value); producerID >= 0 {
+	builder.Add(key, value)
+	if producerID >= 0 {
 		b, _ := builder.FinishInTransaction(producerID, 0, time.Now().UnixMilli())
 		return stamped(b, offset)
 	}

@@ -63,7 +63,8 @@ func FuzzSegment(f *testing.F) {
 			next, gaps = h.NextOffset(), gaps || h.BaseOffset > next
 			return err
 		})
-		if must(t, err); c.end < next || (gaps || c.end > next) && len(c.found) == 0 {
+		must(t, err)
+		if c.end < next || (gaps || c.end > next) && len(c.found) == 0 {
 			t.Errorf("the batches end at %d and the log at %d, with the findings %v", next, c.end, c.found)
 		}
 	})

@@ -79,7 +79,8 @@ func TestImportDeletesNothingUntilCleanupIsResumed(t *testing.T) {
 	expectKept := func() {
 		t.Helper()
 		offsets, err := admin.FetchOffsets(ctx, "away")
-		if must(t, err); start("kept") != 0 || start(metadata.OffsetsTopic) != 0 || offsets["kept"][0].At != 1 {
+		must(t, err)
+		if start("kept") != 0 || start(metadata.OffsetsTopic) != 0 || offsets["kept"][0].At != 1 {
 			t.Fatalf("the topic starts at %d, and the group has the offsets %v", start("kept"), offsets)
 		}
 	}
@@ -110,8 +111,9 @@ func TestPinnedMinimumOfReplicasYieldsToTheNode(t *testing.T) {
 	if !strings.Contains(shown, `{"name":"min.insync.replicas","value":"2","source":"start"}`) {
 		t.Errorf("the topic's settings are %s", shown)
 	}
-	s, _, err := survey(orders(t, setting(brokerResource, "", name, "2")))
-	if must(t, err); s.State.Settings[metadata.AllNodes][name] != "2" {
+	s, _, err := preflight(orders(t, setting(brokerResource, "", name, "2")))
+	must(t, err)
+	if s.State.Settings[metadata.AllNodes][name] != "2" {
 		t.Errorf("a higher minimum became %v", s.State.Settings)
 	}
 }

@@ -84,7 +84,8 @@ type assignment struct {
 func newImage() *image {
 	return &image{
 		topics: map[metadata.TopicID]*topic{}, deleted: map[metadata.TopicID]bool{}, settings: map[resource]map[string]string{},
-		acls: map[[16]byte]acl.Entry{}, users: map[credential]metadata.Credential{}, tokens: map[string]bool{}, quotas: map[quotaKey]quotaValue{}, unknown: map[uint32]bool{},
+		acls: map[[16]byte]acl.Entry{}, users: map[credential]metadata.Credential{}, tokens: map[string]bool{},
+		quotas: map[quotaKey]quotaValue{}, unknown: map[uint32]bool{},
 	}
 }
 
@@ -119,7 +120,8 @@ func (m *image) apply(value []byte) error {
 		return nil
 	}
 	if version > reader.newest {
-		return fmt.Errorf("a record of type %d has version %d, which is newer than Kafka 4.4's; copy this cluster with MirrorMaker 2", kind, version)
+		return fmt.Errorf("a record of type %d has version %d, which is newer than Kafka 4.4's; copy this cluster with MirrorMaker 2",
+			kind, version)
 	}
 	err := reader.read(m, r, version)
 	if !r.Ok() {
@@ -153,7 +155,8 @@ var readers = map[uint32]struct {
 	userRecord: {0, plain(func(m *image, r *kbin.Reader) {
 		of := credential{r.CompactString(), r.Int8()}
 		m.users[of] = metadata.Credential{
-			Salt: slices.Clone(r.CompactBytes()), StoredKey: slices.Clone(r.CompactBytes()), ServerKey: slices.Clone(r.CompactBytes()), Iterations: int(r.Int32()),
+			Salt: slices.Clone(r.CompactBytes()), StoredKey: slices.Clone(r.CompactBytes()), ServerKey: slices.Clone(r.CompactBytes()),
+			Iterations: int(r.Int32()),
 		}
 	})},
 	removeUserRecord: {0, plain(func(m *image, r *kbin.Reader) { delete(m.users, credential{r.CompactString(), r.Int8()}) })},
@@ -249,7 +252,10 @@ func (m *image) configure(r *kbin.Reader, _ uint32) error {
 	}
 	if name, value := r.CompactString(), r.CompactNullableString(); value != nil {
 		m.settings[of][name] = *value
-	} else if delete(m.settings[of], name); len(m.settings[of]) == 0 {
+	} else {
+		delete(m.settings[of], name)
+	}
+	if len(m.settings[of]) == 0 {
 		delete(m.settings, of)
 	}
 	return nil
@@ -272,7 +278,8 @@ func readTags(r *kbin.Reader, read func(tag uint32, field *kbin.Reader)) error {
 	for n := r.Uvarint(); n > 0 && r.Ok(); n-- {
 		tag := r.Uvarint()
 		field := &kbin.Reader{Src: r.Span(int(r.Uvarint()))}
-		if read(tag, field); !field.Ok() {
+		read(tag, field)
+		if !field.Ok() {
 			return fmt.Errorf("the tagged field %d of a record is cut short", tag)
 		}
 	}

@@ -24,7 +24,8 @@ func (s *Source) Fill(path string, node int32, fill func(*datadir.Dir) (cluster 
 	}
 	for _, d := range s.dirs {
 		if within(path, d.path) || within(d.path, path) {
-			return fmt.Errorf("data directory %s and Kafka's %s overlap, and an import never changes its source; choose another with --data-dir", path, d.path)
+			return fmt.Errorf("data directory %s and Kafka's %s overlap, and an import never changes its source; "+
+				"choose another with --data-dir", path, d.path)
 		}
 	}
 	marker := filepath.Join(path, datadir.ImportMarker)
@@ -66,7 +67,7 @@ func within(path, dir string) bool {
 func (s *Source) Import(d *datadir.Dir, progress *backup.Progress) (cluster string, err error) {
 	var needed int64
 	for _, p := range s.partitions {
-		needed += p.surveyed.bytes
+		needed += p.expected.bytes
 	}
 	if free, _, err := vfs.Space(d.Path); err == nil && free < needed {
 		return "", fmt.Errorf("the records take %s, and %s has %s free", humanize.IBytes(uint64(needed)), d.Path, humanize.IBytes(uint64(free)))

@@ -120,17 +120,19 @@ func TestBrokerServesAnImport(t *testing.T) {
 		t.Errorf("the group read %q, want %q", got, want[2:])
 	}
 	topics, err := admin.ListTopics(ctx)
-	if must(t, err); topics["orders"].ID != idOf("orders") || topics["orders"].Partitions[0].LeaderEpoch <= leaderEpoch {
+	must(t, err)
+	if topics["orders"].ID != idOf("orders") || topics["orders"].Partitions[0].LeaderEpoch <= leaderEpoch {
 		t.Errorf("the topic is %+v", topics["orders"])
 	}
 	id, _, err := interop.Connect(t, b).ProducerID(ctx)
-	if must(t, err); id < 1<<40 {
+	must(t, err)
+	if id < 1<<40 {
 		t.Errorf("producer id %d is one that Kafka had reserved", id)
 	}
 }
 
 func importInto(t *testing.T, n node, target string, between func()) error {
-	s, _, err := survey(n)
+	s, _, err := preflight(n)
 	must(t, err)
 	return s.Fill(target, 1, func(d *datadir.Dir) (string, error) {
 		cluster, err := s.Import(d, new(backup.Progress))
@@ -174,7 +176,7 @@ func TestSourceIsNoTarget(t *testing.T) {
 
 func TestSourceThatChangesIsRefused(t *testing.T) {
 	n, target := orders(t), t.TempDir()
-	s, _, err := survey(n)
+	s, _, err := preflight(n)
 	must(t, err)
 	n.segment("orders-0", 4, pair(4))
 	err = s.Fill(target, 1, func(d *datadir.Dir) (string, error) { return s.Import(d, new(backup.Progress)) })

@@ -18,35 +18,38 @@ const (
 	streamsGroupKind record.Kind = 17
 )
 
-// ledger follows a partition of an internal topic, to keep out the records that would stop its
-// coordinator from loading, and to say which groups it holds.
-type ledger struct {
+// internalTopicFilter reads a partition of an internal topic. It drops the records that would stop a coordinator from
+// loading, and collects the groups that the partition holds.
+type internalTopicFilter struct {
 	transactions *txn.State // nil for __consumer_offsets
 
-	offsets map[record.Key]bool
-	pending map[int64][]record.Key // by producer
-	foreign map[record.Key]bool
+	offsets     map[record.Key]bool
+	pending     map[int64][]record.Key // by producer
+	unsupported map[record.Key]bool
 
 	refused      int
 	firstRefusal error
 }
 
-// newLedger returns nil for a topic that is not internal.
-func newLedger(topicName string) *ledger {
+// newInternalTopicFilter returns nil for a topic that is not internal.
+func newInternalTopicFilter(topicName string) *internalTopicFilter {
 	switch topicName {
 	case metadata.TransactionsTopic:
-		return &ledger{transactions: txn.New(txn.Config{}, nil, 0, nil)}
+		return &internalTopicFilter{transactions: txn.New(txn.Config{}, nil, 0, nil)}
 	case metadata.OffsetsTopic:
-		return &ledger{offsets: map[record.Key]bool{}, pending: map[int64][]record.Key{}, foreign: map[record.Key]bool{}}
+		return &internalTopicFilter{
+			offsets: map[record.Key]bool{}, pending: map[int64][]record.Key{}, unsupported: map[record.Key]bool{},
+		}
 	}
 	return nil
 }
 
-func (l *ledger) sift(b batch.Batch, h batch.Header) (batch.Batch, batch.Header, error) {
+func (l *internalTopicFilter) keepLoadable(b batch.Batch, h batch.Header) (batch.Batch, batch.Header, error) {
 	return b.Filter(h, maxRecordsBytes, func(r batch.Record) bool {
 		err := l.apply(h, r)
 		if err != nil {
-			if l.refused++; l.refused == 1 {
+			l.refused++
+			if l.refused == 1 {
 				l.firstRefusal = fmt.Errorf("offset %d: %w", r.Offset, err)
 			}
 		}
@@ -54,7 +57,7 @@ func (l *ledger) sift(b batch.Batch, h batch.Header) (batch.Batch, batch.Header,
 	})
 }
 
-func (l *ledger) apply(h batch.Header, r batch.Record) error {
+func (l *internalTopicFilter) apply(h batch.Header, r batch.Record) error {
 	if l.transactions != nil {
 		return l.transactions.Apply(txn.Record{Key: r.Key, Value: r.Value})
 	}
@@ -63,25 +66,27 @@ func (l *ledger) apply(h batch.Header, r batch.Record) error {
 	case errors.Is(err, record.ErrForeign):
 		if key.Kind == shareGroupKind || key.Kind == streamsGroupKind {
 			key.Group = (&kbin.Reader{Src: r.Key[2:]}).String()
-			mark(l.foreign, key, r.Value != nil)
+			setPresent(l.unsupported, key, r.Value != nil)
 		}
 	case err != nil:
 		return err
 	case key.Kind == record.KindOffset && h.Transactional() && r.Value != nil:
 		l.pending[h.ProducerID] = append(l.pending[h.ProducerID], key)
 	case key.Kind == record.KindOffset:
-		mark(l.offsets, key, r.Value != nil)
+		setPresent(l.offsets, key, r.Value != nil)
 	}
 	return nil
 }
 
-func mark(set map[record.Key]bool, key record.Key, present bool) {
-	if set[key] = true; !present {
+func setPresent(set map[record.Key]bool, key record.Key, present bool) {
+	if present {
+		set[key] = true
+	} else {
 		delete(set, key)
 	}
 }
 
-func (l *ledger) endTransaction(producerID int64, commit bool) {
+func (l *internalTopicFilter) endTransaction(producerID int64, commit bool) {
 	if l == nil {
 		return
 	}

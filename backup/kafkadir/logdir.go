@@ -84,16 +84,18 @@ func parseIdentity(text []byte) (cluster string, node int32, err error) {
 		return "", 0, fmt.Errorf("it is damaged: %w", err)
 	}
 	if _, old := p.Get("broker.id"); old && p.GetString("version", "0") == "0" {
-		return "", 0, errors.New("this Kafka runs with ZooKeeper, which holds its topics and settings; migrate it to KRaft first, or copy it with MirrorMaker 2")
+		return "", 0, errors.New("this Kafka runs with ZooKeeper, which holds its topics and settings; " +
+			"migrate it to KRaft first, or copy it with MirrorMaker 2")
 	}
 	id, err := strconv.ParseInt(p.GetString("node.id", ""), 10, 32)
-	if cluster = p.GetString("cluster.id", ""); err != nil || cluster == "" || p.GetString("version", "") != "1" {
+	cluster = p.GetString("cluster.id", "")
+	if err != nil || cluster == "" || p.GetString("version", "") != "1" {
 		return "", 0, errors.New("it is damaged, or from a newer Kafka: it needs version=1, a cluster.id and a node.id")
 	}
 	return cluster, int32(id), nil
 }
 
-// checkStopped asks about the POSIX lock that a running Kafka holds, and takes none.
+// checkStopped returns an error if a running Kafka holds the directory's POSIX lock. It does not take the lock.
 func (d *logDir) checkStopped() error {
 	f, err := os.Open(filepath.Join(d.path, ".lock"))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -107,7 +109,8 @@ func (d *logDir) checkStopped() error {
 		return fmt.Errorf("cannot tell whether Kafka is running in %s: %w; import from a copy on a local disk", d.path, err)
 	}
 	if lock.Type != unix.F_UNLCK {
-		return fmt.Errorf("a Kafka is running in %s, so an import would miss what it goes on to write; stop it, or copy it live with MirrorMaker 2", d.path)
+		return fmt.Errorf("a Kafka is running in %s, so an import would miss what it goes on to write; "+
+			"stop it, or copy it live with MirrorMaker 2", d.path)
 	}
 	return nil
 }

@@ -11,14 +11,14 @@ import (
 	"millrace/replication/offline"
 )
 
-// partition is one of Kafka's, and what the survey found in it.
+// partition is one of Kafka's, and what the preflight found in it.
 type partition struct {
 	*assignment
 	name   string
 	topic  *metadata.Topic
 	copies []replica // the one to import comes first
 
-	surveyed contents
+	expected contents
 }
 
 // contents is the outcome of one pass over a partition.
@@ -27,7 +27,7 @@ type contents struct {
 	epochs     []replication.Epoch
 	producerID int64          // the highest
 	open       map[int64]bool // producers in a transaction
-	ledger     *ledger
+	filter     *internalTopicFilter
 	found      findings
 }
 
@@ -45,9 +45,9 @@ func (p *partition) loss() Loss {
 	return Records
 }
 
-// read passes visit the batches to import. Compacted says that the topic's settings allow gaps.
+// read calls visit for each batch to import. If compacted is set, gaps between offsets are not damage.
 func (p *partition) read(compacted bool, progress *backup.Progress, visit visitor) (contents, error) {
-	c := contents{producerID: -1, open: map[int64]bool{}, ledger: newLedger(p.topic.Name)}
+	c := contents{producerID: -1, open: map[int64]bool{}, filter: newInternalTopicFilter(p.topic.Name)}
 	if len(p.copies) == 0 {
 		c.beginEpoch(p.leaderEpoch, 0)
 		return c, nil
@@ -57,13 +57,16 @@ func (p *partition) read(compacted bool, progress *backup.Progress, visit visito
 	if err != nil {
 		return c, err
 	}
-	if c.start = max(0, d.starts[p.name]); len(segments) == 0 {
+	c.start = max(0, d.starts[p.name])
+	if len(segments) == 0 {
 		faults = append(faults, p.copies[0].path+" has no segments, so any records that it had would be missed")
 	} else if c.start < segments[0].base {
 		c.start = segments[0].base
 	}
 	_, cleaned := d.cleaned[p.name]
-	w := walk{start: c.start, promised: max(d.highWatermarks[p.name], d.recoveryPoints[p.name]), compacted: compacted || cleaned, crashed: !d.clean}
+	w := walk{
+		start: c.start, knownEnd: max(d.highWatermarks[p.name], d.recoveryPoints[p.name]), compacted: compacted || cleaned, crashed: !d.clean,
+	}
 	err = w.run(segments, func(b batch.Batch, h batch.Header) error {
 		progress.Bytes.Add(h.Size)
 		b, h, err := c.take(b, h)
@@ -82,8 +85,9 @@ func (p *partition) read(compacted bool, progress *backup.Progress, visit visito
 	if w.torn != "" {
 		c.found.add(NoLoss, "%s: %s", p.name, w.torn)
 	}
-	if l := c.ledger; l != nil && l.refused > 0 {
-		c.found.add(Groups, "%s: records that a coordinator cannot load (%d) would be missed, the first at %v", p.name, l.refused, l.firstRefusal)
+	if l := c.filter; l != nil && l.refused > 0 {
+		c.found.add(Groups, "%s: records that a coordinator cannot load (%d) would be missed, the first at %v",
+			p.name, l.refused, l.firstRefusal)
 	}
 	return c, err
 }
@@ -97,10 +101,10 @@ func (c *contents) take(b batch.Batch, h batch.Header) (batch.Batch, batch.Heade
 		}
 		if found {
 			delete(c.open, h.ProducerID)
-			c.ledger.endTransaction(h.ProducerID, marker.Commit)
+			c.filter.endTransaction(h.ProducerID, marker.Commit)
 		}
-	case c.ledger != nil:
-		kept, header, err := c.ledger.sift(b, h)
+	case c.filter != nil:
+		kept, header, err := c.filter.keepLoadable(b, h)
 		if err != nil {
 			return nil, h, err
 		}
@@ -110,19 +114,21 @@ func (c *contents) take(b batch.Batch, h batch.Header) (batch.Batch, batch.Heade
 		c.open[h.ProducerID] = true
 	}
 	c.beginEpoch(h.LeaderEpoch, h.BaseOffset)
-	c.producerID, c.bytes, c.checksums = max(c.producerID, h.ProducerID), c.bytes+h.Size, c.checksums*31+uint64(h.Checksum)+uint64(h.BaseOffset)
+	c.producerID, c.bytes = max(c.producerID, h.ProducerID), c.bytes+h.Size
+	c.checksums = c.checksums*31 + uint64(h.Checksum) + uint64(h.BaseOffset)
 	return b, h, nil
 }
 
 func (c *contents) beginEpoch(epoch int32, start batch.Offset) {
-	if epoch = max(epoch, 0); len(c.epochs) == 0 || epoch > c.epochs[len(c.epochs)-1].Epoch {
+	epoch = max(epoch, 0)
+	if len(c.epochs) == 0 || epoch > c.epochs[len(c.epochs)-1].Epoch {
 		c.epochs = append(c.epochs, replication.Epoch{Epoch: epoch, Start: start})
 	}
 }
 
 var errAbandoned = errors.New("the importer has stopped")
 
-// records reads the partition again, and fails unless it is as the survey found it.
+// records reads the partition again, and fails unless it is as the preflight found it.
 func (p *partition) records(compacted bool, progress *backup.Progress) offline.Import {
 	batches := func(yield func(batch.Batch, error) bool) {
 		c, err := p.read(compacted, progress, func(b batch.Batch, _ batch.Header) error {
@@ -131,12 +137,12 @@ func (p *partition) records(compacted bool, progress *backup.Progress) offline.I
 			}
 			return nil
 		})
-		if err == nil && c.fingerprint != p.surveyed.fingerprint {
+		if err == nil && c.fingerprint != p.expected.fingerprint {
 			err = fmt.Errorf("%s changed during the import; stop whatever writes there, and import again", p.copies[0].path)
 		}
 		if err != nil && !errors.Is(err, errAbandoned) {
 			yield(nil, err)
 		}
 	}
-	return offline.Import{Start: p.surveyed.start, End: p.surveyed.end, Epochs: p.surveyed.epochs, Batches: batches}
+	return offline.Import{Start: p.expected.start, End: p.expected.end, Epochs: p.expected.epochs, Batches: batches}
 }

@@ -33,7 +33,8 @@ func (s *Source) Survey(progress *backup.Progress) (Summary, error) {
 	for _, p := range s.partitions {
 		all.Go(func() (err error) {
 			defer progress.Done.Add(1)
-			if p.surveyed, err = p.read(s.compacted(p.topic), progress, func(batch.Batch, batch.Header) error { return nil }); err != nil {
+			p.expected, err = p.read(s.compacted(p.topic), progress, func(batch.Batch, batch.Header) error { return nil })
+			if err != nil {
 				return fmt.Errorf("cannot read %s: %w", p.name, err)
 			}
 			return nil
@@ -57,32 +58,34 @@ func (s *Source) compacted(t *metadata.Topic) bool {
 }
 
 func (s *Source) summarize() (sum Summary) {
-	found, groups, foreign := slices.Clone(s.found), map[string]bool{}, map[record.Kind][]string{}
+	found, groups, unsupported := slices.Clone(s.found), map[string]bool{}, map[record.Kind][]string{}
 	var open []string
 	for _, name := range slices.Sorted(maps.Keys(s.partitions)) {
-		c := s.partitions[name].surveyed
+		c := s.partitions[name].expected
 		found, sum.Bytes = append(found, c.found...), sum.Bytes+c.bytes
-		if s.takeProducerID(c.producerID); len(c.open) > 0 {
+		s.takeProducerID(c.producerID)
+		if len(c.open) > 0 {
 			open = append(open, name)
 		}
-		if c.ledger == nil {
+		if c.filter == nil {
 			continue
 		}
-		for key := range c.ledger.offsets {
+		for key := range c.filter.offsets {
 			groups[key.Group] = true
 		}
-		for key := range c.ledger.foreign {
-			foreign[key.Kind] = append(foreign[key.Kind], key.Group)
+		for key := range c.filter.unsupported {
+			unsupported[key.Kind] = append(unsupported[key.Kind], key.Group)
 		}
 	}
-	if names := foreign[shareGroupKind]; names != nil {
-		found.add(Groups, "these share groups would be missed, since Millrace has none: %s", some(names))
+	if names := unsupported[shareGroupKind]; names != nil {
+		found.add(Groups, "these share groups would be missed, since Millrace has none: %s", abbreviate(names))
 	}
-	if names := foreign[streamsGroupKind]; names != nil {
-		found.add(NoLoss, "these streams groups keep their offsets, and must go on with group.protocol=classic: %s", some(names))
+	if names := unsupported[streamsGroupKind]; names != nil {
+		found.add(NoLoss, "these streams groups keep their offsets, and must go on with group.protocol=classic: %s", abbreviate(names))
 	}
 	if open != nil {
-		found.add(NoLoss, "transactions are open, and will be aborted at their timeout unless their producers end them, in: %s", some(open))
+		found.add(NoLoss, "transactions are open, and will be aborted at their timeout unless their producers end them, in: %s",
+			abbreviate(open))
 	}
 	for name, t := range s.State.Topics {
 		if !metadata.IsInternal(name) {

@@ -16,7 +16,7 @@ import (
 	"millrace/protocol/batch"
 )
 
-func survey(nodes ...node) (*Source, Summary, error) {
+func preflight(nodes ...node) (*Source, Summary, error) {
 	var paths []string
 	for _, n := range nodes {
 		paths = append(paths, n.path)
@@ -31,7 +31,7 @@ func survey(nodes ...node) (*Source, Summary, error) {
 
 // outcome gives the error; or the findings, and then the range and batches that orders-0 would have.
 func outcome(t *testing.T, nodes ...node) string {
-	s, sum, err := survey(nodes...)
+	s, sum, err := preflight(nodes...)
 	if err != nil {
 		return "error: " + err.Error()
 	}
@@ -175,8 +175,9 @@ func TestSnapshots(t *testing.T) {
 	n.segment(metadataLog, 9, values(9, newTopic("gone"), setting(topicResource, "orders", "retention.ms", "2")))
 	wantRetention := func() {
 		t.Helper()
-		s, _, err := survey(n)
-		if must(t, err); len(s.State.Topics) != 1 || s.State.Topics["orders"].Settings["retention.ms"] != "2" {
+		s, _, err := preflight(n)
+		must(t, err)
+		if len(s.State.Topics) != 1 || s.State.Topics["orders"].Settings["retention.ms"] != "2" {
 			t.Errorf("the topics are %v", s.State.Topics)
 		}
 	}
@@ -234,7 +235,7 @@ func TestQuotas(t *testing.T) {
 		record("request_percentage", 50, keep, ada), record("connection_creation_rate", 5, keep, part("ip", []byte{0})),
 	)
 	wantOutcome(t, `: the quotas of bytes \(3\) .*\naccess: .*: connection_creation_rate of the default ip, request_percentage of user "ada"\n`+intact, n)
-	s, _, err := survey(n)
+	s, _, err := preflight(n)
 	must(t, err)
 	const want = `[quota of user "ada": set producer_byte_rate=1000 set consumer_byte_rate=2000 quota of the default client-id: set producer_byte_rate=3000]`
 	if got := fmt.Sprint(s.State.Quotas.All()); got != want {

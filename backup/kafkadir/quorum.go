@@ -54,7 +54,8 @@ func readMetadata(dirs []*logDir, found *findings) (*image, error) {
 	case best == nil && len(faults) > 0:
 		return nil, fmt.Errorf("%w; topics and settings would be missed, so add another node's directory with --from", faults[0])
 	case best == nil:
-		return nil, fmt.Errorf("no directory holds %s, which lists the topics; add the rest of log.dirs, and any metadata.log.dir, with --from", metadataLog)
+		return nil, fmt.Errorf("no directory holds %s, which lists the topics; "+
+			"add the rest of log.dirs, and any metadata.log.dir, with --from", metadataLog)
 	}
 	for _, err := range faults {
 		found.add(Settings, "%v; another node's copy is used, which may lack the last changes", err)
@@ -63,7 +64,8 @@ func readMetadata(dirs []*logDir, found *findings) (*image, error) {
 	return best.image, nil
 }
 
-// readQuorumLog falls back on older snapshots, which serve as well if the log reaches from them to the newest.
+// readQuorumLog reads the newest snapshot and the log after it. If that snapshot is damaged it tries older ones, which
+// give the same state as long as the log reaches from them to the newest.
 func readQuorumLog(dir string) (*quorumLog, error) {
 	segments, faults, err := listSegments(dir)
 	if err != nil {
@@ -117,7 +119,8 @@ func (l *quorumLog) readSnapshot(s snapshot) error {
 	var complete bool
 	err := w.run([]segment{{path: s.path}}, func(b batch.Batch, h batch.Header) error {
 		return b.EachRecord(h, maxRecordsBytes, func(r batch.Record) error {
-			if complete = h.Control() && bytes.Equal(r.Key, snapshotFooter); h.Control() {
+			complete = h.Control() && bytes.Equal(r.Key, snapshotFooter)
+			if h.Control() {
 				return nil
 			}
 			return l.apply(r.Value)
@@ -138,9 +141,10 @@ func (l *quorumLog) replay(segments []segment, from, atLeast batch.Offset) error
 	} else if segments[0].base > from {
 		return fmt.Errorf("no snapshot or segment holds its offsets %d to %d", from, segments[0].base-1)
 	}
-	w := walk{start: from, promised: atLeast, crashed: true}
+	w := walk{start: from, knownEnd: atLeast, crashed: true}
 	err := w.run(segments, func(b batch.Batch, h batch.Header) error {
-		if l.epoch = h.LeaderEpoch; h.Control() || len(w.faults) > 0 {
+		l.epoch = h.LeaderEpoch
+		if h.Control() || len(w.faults) > 0 {
 			return nil
 		}
 		return b.EachRecord(h, maxRecordsBytes, func(r batch.Record) error {
@@ -153,7 +157,8 @@ func (l *quorumLog) replay(segments []segment, from, atLeast batch.Offset) error
 			return nil
 		})
 	})
-	if l.end = w.next; err == nil && len(w.faults) > 0 {
+	l.end = w.next
+	if err == nil && len(w.faults) > 0 {
 		return errors.New(w.faults[0])
 	}
 	if w.torn != "" {

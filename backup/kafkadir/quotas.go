@@ -36,13 +36,14 @@ func (m *image) setQuota(r *kbin.Reader, _ uint32) error {
 	}
 	slices.Sort(words)
 	of := quotaKey{strings.Join(words, " with "), r.CompactString()}
-	if m.quotas[of] = (quotaValue{parts, r.Float64()}); r.Bool() {
+	m.quotas[of] = quotaValue{parts, r.Float64()}
+	if removed := r.Bool(); removed {
 		delete(m.quotas, of)
 	}
 	return nil
 }
 
-// takeQuotas takes those that AlterClientQuotas would.
+// takeQuotas imports the quotas that AlterClientQuotas would accept.
 func (s *Source) takeQuotas(m *image) {
 	var changes []quota.Change
 	var refused []string
@@ -62,6 +63,7 @@ func (s *Source) takeQuotas(m *image) {
 		s.found.add(NoLoss, "the quotas of bytes (%d) are brought over, and hold on each node", len(changes))
 	}
 	if refused != nil {
-		s.found.add(Access, "these quotas would be missed, since Millrace limits only the bytes of users and client ids: %s", some(refused))
+		s.found.add(Access, "these quotas would be missed, since Millrace limits only the bytes of users and client ids: %s",
+			abbreviate(refused))
 	}
 }

@@ -48,9 +48,11 @@ func listSegments(dir string) (segments []segment, faults []string, err error) {
 		case suffix == "log":
 			segments = append(segments, segment{path, batch.Offset(base)})
 		case suffix == "log.swap":
-			faults = append(faults, fmt.Sprintf("%s is from a compaction that Kafka did not finish, and records that only it holds would be missed; start Kafka and stop it again", path))
+			faults = append(faults, fmt.Sprintf("%s is from a compaction that Kafka did not finish, "+
+				"and records that only it holds would be missed; start Kafka and stop it again", path))
 		case suffix == "index" && !exists(filepath.Join(dir, digits+".log")):
-			faults = append(faults, fmt.Sprintf("%s has no segment beside it, so the records that began at offset %d would be missed", path, base))
+			faults = append(faults, fmt.Sprintf("%s has no segment beside it, so the records that began at offset %d would be missed",
+				path, base))
 		}
 	}
 	return segments, faults, err
@@ -59,8 +61,8 @@ func listSegments(dir string) (segments []segment, faults []string, err error) {
 // walk is one pass over a log. It goes on after damage, and says which offsets that cost.
 type walk struct {
 	start     batch.Offset // faults below it cost nothing
-	promised  batch.Offset // Kafka has noted that the log reaches this far
-	compacted bool         // gaps are no fault
+	knownEnd  batch.Offset // Kafka's checkpoints say that the log reaches this far
+	compacted bool         // gaps are not damage
 	crashed   bool         // the last write may be cut short
 
 	next   batch.Offset
@@ -94,11 +96,11 @@ func (w *walk) run(segments []segment, visit visitor) error {
 	switch {
 	case w.cause != "":
 		w.fault("%s; the records from offset %d on would be missed", w.cause, max(w.next, w.start))
-	case w.promised > max(w.next, w.start):
+	case w.knownEnd > max(w.next, w.start):
 		w.cause = "its files end before the offset that Kafka noted as written"
-		w.skipTo(w.promised)
+		w.skipTo(w.knownEnd)
 	}
-	w.next = max(w.next, w.promised, w.start)
+	w.next = max(w.next, w.knownEnd, w.start)
 	if w.more > 0 {
 		w.faults = append(w.faults, fmt.Sprintf("it has %d more such faults", w.more))
 	}
@@ -127,15 +129,17 @@ func (w *walk) readSegment(r *entryReader, s segment, limit batch.Offset, visit 
 			h, damage = check(b, max(w.next, s.base), limit)
 		}
 		switch {
-		case errors.Is(damage, errCutShort) && w.crashed && limit == maxOffset && w.next >= w.promised && w.cause == "":
-			w.torn = fmt.Sprintf("the last %d bytes of %s are a write that Kafka did not finish, and would itself discard", info.Size()-position, s.path)
+		case errors.Is(damage, errCutShort) && w.crashed && limit == maxOffset && w.next >= w.knownEnd && w.cause == "":
+			w.torn = fmt.Sprintf("the last %d bytes of %s are a write that Kafka did not finish, and would itself discard",
+				info.Size()-position, s.path)
 		case damage != nil && w.cause == "":
 			w.cause = fmt.Sprintf("%s at byte %d: %v", s.path, position, damage)
 		case damage == nil && b == nil && limit != maxOffset:
 			w.zeros = fmt.Sprintf("%s at byte %d: the rest is zeros", s.path, position)
 		case damage == nil && b != nil:
 			w.skipTo(h.BaseOffset)
-			if w.next = h.NextOffset(); w.next > w.start {
+			w.next = h.NextOffset()
+			if w.next > w.start {
 				if err := visit(b, h); err != nil {
 					return err
 				}
@@ -185,7 +189,7 @@ func (w *walk) fault(format string, args ...any) {
 	}
 }
 
-// entryReader cuts a file into entries by their lengths.
+// entryReader splits a file into entries by their lengths.
 type entryReader struct {
 	in     *bufio.Reader
 	left   int64
@@ -200,7 +204,8 @@ func (r *entryReader) read() (entry batch.Batch, damage, err error) {
 		return nil, nil, err
 	}
 	left := r.left
-	if r.left = 0; len(frame) < frameBytes {
+	r.left = 0
+	if len(frame) < frameBytes {
 		return nil, errCutShort, nil
 	}
 	size := frameBytes + int64(int32(binary.BigEndian.Uint32(frame[8:])))

@@ -18,7 +18,8 @@ import (
 func (s *Source) takeSettings(m *image, node metadata.NodeID) {
 	s.State.Settings = map[metadata.NodeID]map[string]string{}
 	lone := !slices.ContainsFunc(s.dirs, func(d *logDir) bool { return d.node != s.dirs[0].node })
-	for _, of := range slices.SortedFunc(maps.Keys(m.settings), func(a, b resource) int { return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.name, b.name)) }) {
+	order := func(a, b resource) int { return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.name, b.name)) }
+	for _, of := range slices.SortedFunc(maps.Keys(m.settings), order) {
 		values := m.settings[of]
 		switch {
 		case of.kind == topicResource:
@@ -26,12 +27,13 @@ func (s *Source) takeSettings(m *image, node metadata.NodeID) {
 				s.takeTopicSettings(t, values)
 			}
 		case of.kind == brokerResource && of.name == "":
-			s.takeBrokerSettings(metadata.AllNodes, "every broker", s.withoutPinnedMinimum(values))
+			s.takeBrokerSettings(metadata.AllNodes, "every broker", s.withoutDefaultMinISR(values))
 		case of.kind == brokerResource && lone && of.name == strconv.Itoa(int(s.dirs[0].node)):
 			s.takeBrokerSettings(node, "broker "+of.name, values)
 		default:
-			kind := cmp.Or(map[int8]string{brokerResource: "broker", metricsResource: "the client metrics subscription", groupResource: "group"}[of.kind], "resource")
-			s.found.add(Settings, "the settings of %s %q would be missed: %s", kind, of.name, some(slices.Collect(maps.Keys(values))))
+			kinds := map[int8]string{brokerResource: "broker", metricsResource: "the client metrics subscription", groupResource: "group"}
+			kind := cmp.Or(kinds[of.kind], "resource")
+			s.found.add(Settings, "the settings of %s %q would be missed: %s", kind, of.name, abbreviate(slices.Collect(maps.Keys(values))))
 		}
 	}
 	if t := s.State.Topics[metadata.TransactionsTopic]; t != nil {
@@ -44,7 +46,8 @@ func (s *Source) takeSettings(m *image, node metadata.NodeID) {
 		s.found.add(Settings, "the metadata has records of type %d, which is newer than Kafka 4.4, and what they say would be missed", kind)
 	}
 	if have, limit := s.State.PartitionCount(), config.Default().PartitionLimit(vfs.Memory()); have >= limit {
-		s.found.add(NoLoss, "there are %d partitions, so raise max.partitions from %d, its default on this machine, to create more", have, limit)
+		s.found.add(NoLoss, "there are %d partitions, so raise max.partitions from %d, its default on this machine, to create more",
+			have, limit)
 	}
 }
 
@@ -57,16 +60,17 @@ func (s *Source) takeTopicSettings(t *metadata.Topic, values map[string]string) 
 		case err == nil:
 			t.Settings[name] = values[name]
 		case name == "remote.storage.enable":
-			s.found.add(Records, "topic %s uses tiered storage, so its records that are only in the remote store would be missed; MirrorMaker 2 can copy them", t.Name)
+			s.found.add(Records, "topic %s uses tiered storage, so its records that are only in the remote store would be missed; "+
+				"MirrorMaker 2 can copy them", t.Name)
 		default:
 			s.found.add(Settings, "the setting %s of topic %s would be missed: %v", name, t.Name, err)
 		}
 	}
 }
 
-// withoutPinnedMinimum leaves out min.insync.replicas=1. Kafka 4 stores its controller's value for every
-// broker by itself, and the default stored so would beat a higher one in the new node's own settings.
-func (s *Source) withoutPinnedMinimum(values map[string]string) map[string]string {
+// withoutDefaultMinISR leaves out min.insync.replicas=1. Kafka 4 stores that cluster-wide default by itself, and once
+// imported it would override a higher value in the new node's own settings.
+func (s *Source) withoutDefaultMinISR(values map[string]string) map[string]string {
 	const name = "min.insync.replicas"
 	value, set := values[name]
 	switch {
@@ -79,7 +83,7 @@ func (s *Source) withoutPinnedMinimum(values map[string]string) map[string]strin
 	return values
 }
 
-// takeBrokerSettings never quotes a value, which may be a password.
+// takeBrokerSettings imports dynamic broker settings. Its findings never quote a value, which may be a password.
 func (s *Source) takeBrokerSettings(node metadata.NodeID, whose string, values map[string]string) {
 	taken, refused := map[string]string{}, []string(nil)
 	for name, value := range values {
@@ -93,7 +97,8 @@ func (s *Source) takeBrokerSettings(node metadata.NodeID, whose string, values m
 		s.State.Settings[node] = taken
 	}
 	if len(refused) > 0 {
-		s.found.add(Settings, "these settings of %s would be missed, since Millrace lacks them, refuses the value or reads them only at a start: %s", whose, some(refused))
+		s.found.add(Settings, "these settings of %s would be missed, since Millrace lacks them, "+
+			"refuses the value or reads them only at a start: %s", whose, abbreviate(refused))
 	}
 }
 
@@ -115,7 +120,7 @@ func (s *Source) takeAccess(m *image) {
 			len(entries))
 	}
 	if len(refused) > 0 {
-		s.found.add(Access, "these ACLs would be missed: %s", some(refused))
+		s.found.add(Access, "these ACLs would be missed: %s", abbreviate(refused))
 	}
 	s.takeUsers(m)
 	s.takeQuotas(m)
@@ -124,7 +129,7 @@ func (s *Source) takeAccess(m *image) {
 	}
 }
 
-// takeUsers keeps their passwords working, since both brokers store what SCRAM itself defines.
+// takeUsers imports SCRAM users. Their passwords keep working, since both brokers store what SCRAM itself defines.
 func (s *Source) takeUsers(m *image) {
 	users, refused := map[string]metadata.User{}, []string(nil)
 	for of, c := range m.users {
@@ -143,6 +148,7 @@ func (s *Source) takeUsers(m *image) {
 		s.found.add(NoLoss, "the SCRAM users (%d) are brought over, and only a SASL listener asks clients to log in", len(users))
 	}
 	if refused != nil {
-		s.found.add(Access, "these SCRAM users would be missed, since Millrace refuses their names, mechanisms or iterations: %s", some(refused))
+		s.found.add(Access, "these SCRAM users would be missed, since Millrace refuses their names, mechanisms or iterations: %s",
+			abbreviate(refused))
 	}
 }

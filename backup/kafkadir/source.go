@@ -71,7 +71,8 @@ func (s *Source) addDir(path string) error {
 		if other.path == d.path {
 			return fmt.Errorf("%s is given twice", d.path)
 		} else if other.cluster != d.cluster {
-			return fmt.Errorf("%s belongs to cluster %s, and %s to cluster %s; import one cluster at a time", other.path, other.cluster, d.path, d.cluster)
+			return fmt.Errorf("%s belongs to cluster %s, and %s to cluster %s; import one cluster at a time",
+				other.path, other.cluster, d.path, d.cluster)
 		}
 	}
 	s.dirs = append(s.dirs, d)
@@ -145,7 +146,8 @@ func (s *Source) findReplicas(d *logDir, m *image) error {
 			strays = append(strays, name)
 		default:
 			if i := slices.IndexFunc(p.copies, func(r replica) bool { return r.dir.node == d.node }); i >= 0 {
-				return fmt.Errorf("node %d has %s twice, in %s and in %s; leave out the directory that is not in its log.dirs", d.node, name, p.copies[i].dir.path, d.path)
+				return fmt.Errorf("node %d has %s twice, in %s and in %s; leave out the directory that is not in its log.dirs",
+					d.node, name, p.copies[i].dir.path, d.path)
 			}
 			if !known && len(text) > 0 {
 				s.found.add(NoLoss, "%s has a damaged partition.metadata, so it is taken by its name", path)
@@ -154,7 +156,8 @@ func (s *Source) findReplicas(d *logDir, m *image) error {
 		}
 	}
 	if len(strays) > 0 {
-		s.found.add(Records, "%s holds partitions that the metadata does not list, or lists under another topic id, and they would be missed: %s", d.path, some(strays))
+		s.found.add(Records, "%s holds partitions that the metadata does not list, or lists under another topic id, "+
+			"and they would be missed: %s", d.path, abbreviate(strays))
 	}
 	return nil
 }
@@ -184,18 +187,23 @@ func (s *Source) chooseReplicas() {
 	problems, absent := map[problem][]string{}, map[string]bool{}
 	for _, p := range s.partitions {
 		slices.SortStableFunc(p.copies, func(a, b replica) int {
-			return cmp.Or(cmp.Compare(p.rank(b.dir.node), p.rank(a.dir.node)), cmp.Compare(b.dir.highWatermarks[p.name], a.dir.highWatermarks[p.name]))
+			return cmp.Or(cmp.Compare(p.rank(b.dir.node), p.rank(a.dir.node)),
+				cmp.Compare(b.dir.highWatermarks[p.name], a.dir.highWatermarks[p.name]))
 		})
 		var met problem
 		switch {
 		case len(p.copies) == 0 && slices.ContainsFunc(p.replicas, s.hasNode):
-			met = problem{p.loss(), fmt.Sprintf("are in none of these directories, and would be empty; add the rest of log.dirs of the nodes %v with --from", p.replicas)}
+			met = problem{p.loss(), fmt.Sprintf("are in none of these directories, and would be empty; "+
+				"add the rest of log.dirs of the nodes %v with --from", p.replicas)}
 		case len(p.copies) == 0:
-			met = problem{p.loss(), fmt.Sprintf("are held by the nodes %v, and would be empty; add the directories of one of those with --from", p.replicas)}
+			met = problem{p.loss(), fmt.Sprintf("are held by the nodes %v, and would be empty; "+
+				"add the directories of one of those with --from", p.replicas)}
 		case p.rank(p.copies[0].dir.node) == behind:
-			met = problem{p.loss(), fmt.Sprintf("were not in sync on node %d, so their newest records may be missed; add the directories of the nodes %v with --from", p.copies[0].dir.node, p.replicas)}
+			met = problem{p.loss(), fmt.Sprintf("were not in sync on node %d, so their newest records may be missed; "+
+				"add the directories of the nodes %v with --from", p.copies[0].dir.node, p.replicas)}
 		case p.rank(p.copies[0].dir.node) == committed:
-			met = problem{NoLoss, "come from a follower that was in sync, which may lack the last records that were written without acks=all"}
+			met = problem{NoLoss, "come from a follower that was in sync, " +
+				"which may lack the last records that were written without acks=all"}
 		}
 		if met.text != "" {
 			problems[met] = append(problems[met], p.name)
@@ -206,10 +214,12 @@ func (s *Source) chooseReplicas() {
 			}
 		}
 	}
-	for _, met := range slices.SortedFunc(maps.Keys(problems), func(a, b problem) int { return cmp.Or(cmp.Compare(a.text, b.text), cmp.Compare(a.loss, b.loss)) }) {
-		s.found.add(met.loss, "these partitions %s: %s", met.text, some(problems[met]))
+	order := func(a, b problem) int { return cmp.Or(cmp.Compare(a.text, b.text), cmp.Compare(a.loss, b.loss)) }
+	for _, met := range slices.SortedFunc(maps.Keys(problems), order) {
+		s.found.add(met.loss, "these partitions %s: %s", met.text, abbreviate(problems[met]))
 	}
 	if len(absent) > 0 {
-		s.found.add(NoLoss, "if the cluster ran on after these nodes stopped, what it took since is only on its other nodes: %s", some(slices.Collect(maps.Keys(absent))))
+		s.found.add(NoLoss, "if the cluster ran on after these nodes stopped, what it took since is only on its other nodes: %s",
+			abbreviate(slices.Collect(maps.Keys(absent))))
 	}
 }

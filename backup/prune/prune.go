@@ -61,7 +61,7 @@ func (c LastCopy) Matches(pattern string) bool {
 }
 
 // LastCopies lists, newest first, the topics that the newest generation lacks or has no records of.
-// Topics are told apart by id, so a namesake does not stand in for one that was deleted. The generations
+// Topics are told apart by id, so a new one of the same name does not stand in for one that was deleted. The generations
 // are in order, oldest first.
 func LastCopies(generations []Generation) (copies []LastCopy) {
 	seen, seenRecords := map[metadata.TopicID]bool{}, map[metadata.TopicID]bool{}
