@@ -14,7 +14,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/acl"
+	"millrace/broker/api/security"
 	"millrace/broker/auth"
+	"millrace/broker/authz"
+	"millrace/broker/cluster"
 	"millrace/broker/config"
 	"millrace/broker/metadata"
 )
@@ -72,40 +75,46 @@ func (g guarded) check(err error) {
 	}
 }
 
-func allow(n need, name string) acl.Entry {
-	if n.kind == acl.Cluster {
+func allow(n authz.Action, name string) acl.Entry {
+	if n.Kind == acl.Cluster {
 		name = acl.ClusterName
 	}
-	return acl.Entry{Kind: n.kind, Pattern: acl.Literal, Name: name, Principal: auth.Anonymous, Host: "127.0.0.1", Operation: n.operation, Permission: acl.Allow}
+	return acl.Entry{Kind: n.Kind, Pattern: acl.Literal, Name: name, Principal: auth.Anonymous, Host: "127.0.0.1", Operation: n.Operation, Permission: acl.Allow}
+}
+
+var anonymous = auth.Identity{Principal: auth.Anonymous, Host: "127.0.0.1"}
+
+func (g guarded) allows(who auth.Identity, action authz.Action, name string) bool {
+	return (&authz.Caller{Authorizer: g.access.Authorizer, Who: who}).Has(action, name)
 }
 
 // only replaces the cluster's ACLs.
 func (g guarded) only(entries ...acl.Entry) {
 	g.t.Helper()
 	change := metadata.ChangeACLs{}
-	for e := range g.controller.State().ACLs.All() {
+	for e := range g.cluster.State().ACLs.All() {
 		change.Remove = append(change.Remove, e)
 	}
 	for more := true; more; more = len(entries) > 0 {
-		n := fitting(entries)
+		n := security.EntriesPerCommand(entries)
 		change.Add, entries = entries[:n], entries[n:]
-		g.check(g.controller.Propose(g.ctx, metadata.Command{ChangeACLs: &change}))
+		g.check(g.cluster.Controller.Propose(g.ctx, metadata.Command{ChangeACLs: &change}))
 		change.Remove = nil
 	}
-	g.reconcile(g.ctx)
+	g.cluster.Reconcile(g.ctx)
 }
 
 func (g guarded) topic(name string) metadata.TopicID {
 	g.t.Helper()
-	t, err := g.createTopic(g.ctx, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: 1, ReplicationFactor: 1}, false)
+	t, err := g.topics.Create(g.ctx, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: 1, ReplicationFactor: 1}, false)
 	g.check(err)
-	g.reconcile(g.ctx)
+	g.cluster.Reconcile(g.ctx)
 	return t.ID
 }
 
 // audited takes the lines of one kind since the last call.
 func (g guarded) audited(kind string) (lines []auditLine) {
-	g.audit.Flush()
+	g.access.Authorizer.Audit.Flush()
 	g.output.Lock()
 	defer g.output.Unlock()
 	for _, line := range g.output.lines {
@@ -146,8 +155,8 @@ func askGuarded[Response kmsg.Response](g guarded, request kmsg.Request) Respons
 
 func (g guarded) until(what string, done func() bool) {
 	g.t.Helper()
-	for patience := time.Now().Add(time.Minute); !done(); {
-		if !pause(g.ctx, patience) {
+	for deadline := time.Now().Add(time.Minute); !done(); {
+		if !cluster.SleepBeforeRetry(g.ctx, deadline) {
 			g.t.Fatalf("gave up waiting for %s", what)
 		}
 	}

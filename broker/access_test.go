@@ -16,8 +16,12 @@ import (
 
 	"millrace/broker/acl"
 	"millrace/broker/admin"
+	"millrace/broker/api/operator"
+	"millrace/broker/api/security"
 	"millrace/broker/auth"
+	"millrace/broker/authz"
 	"millrace/broker/metadata"
+	"millrace/broker/server"
 	"millrace/protocol/batch"
 )
 
@@ -64,39 +68,41 @@ func fillIn(v reflect.Value, name string, id metadata.TopicID) {
 	}
 }
 
-func (a access) declares(line auditLine) bool {
-	return slices.ContainsFunc(a.needs, func(n need) bool { return n.operation.String() == line.Operation && n.kind.String() == line.Resource })
+func declares(a server.API, line auditLine) bool {
+	return slices.ContainsFunc(a.Checks, func(action authz.Action) bool {
+		return action.Operation.String() == line.Operation && action.Kind.String() == line.Resource
+	})
 }
 
-func governedAPIs() []api {
-	return slices.DeleteFunc(apis(), func(a api) bool { return a.private() || len(a.access.needs) == 0 })
+func governedAPIs() []server.API {
+	return slices.DeleteFunc(apis(), func(a server.API) bool { return a.Private || len(a.Checks) == 0 })
 }
 
 func TestEveryAPIDeniesAStrangerAndTellsNothing(t *testing.T) {
 	g := startGuarded(t, guardedOptions(t))
 	id := g.topic("secret")
-	for _, rights := range [][]acl.Entry{nil, {allow(need{acl.All, acl.Group}, "*"), allow(need{acl.All, acl.TransactionalID}, "*")}} {
+	for _, rights := range [][]acl.Entry{nil, {allow(authz.Action{Operation: acl.All, Kind: acl.Group}, "*"), allow(authz.Action{Operation: acl.All, Kind: acl.TransactionalID}, "*")}} {
 		g.only(rights...)
 		for _, a := range governedAPIs() {
-			for version := a.oldest; version <= a.newest; version++ {
-				frame := frameOf(sample(a.key, version, "secret", id))
+			for version := a.Oldest; version <= a.Newest; version++ {
+				frame := frameOf(sample(a.Key, version, "secret", id))
 				reply := g.exchange(frame, new(bytes.Buffer))
-				denials, lists := g.audited("denied"), a.key == kmsg.ListGroups || a.key == kmsg.ListTransactions
-				if rights == nil && len(denials) == 0 && !lists || slices.ContainsFunc(denials, func(l auditLine) bool { return !a.access.declares(l) }) {
-					t.Errorf("%s v%d declares %v, and was denied %v", a.name(), version, a.access.needs, denials)
+				denials, lists := g.audited("denied"), a.Key == kmsg.ListGroups || a.Key == kmsg.ListTransactions
+				if rights == nil && len(denials) == 0 && !lists || slices.ContainsFunc(denials, func(l auditLine) bool { return !declares(a, l) }) {
+					t.Errorf("%s v%d declares %v, and was denied %v", a.Name, version, a.Checks, denials)
 				}
 				// Where nothing is denied a topic may not matter, and an id cannot be guessed.
 				if len(denials) > 0 && !bytes.Contains(frame, id[:]) {
-					other := g.exchange(frameOf(sample(a.key, version, "absent", id)), new(bytes.Buffer))
+					other := g.exchange(frameOf(sample(a.Key, version, "absent", id)), new(bytes.Buffer))
 					if !bytes.Equal(bytes.ReplaceAll(reply, []byte("secret"), []byte("absent")), other) {
-						t.Errorf("%s v%d tells that a topic exists:\n%q\n%q", a.name(), version, reply, other)
+						t.Errorf("%s v%d tells that a topic exists:\n%q\n%q", a.Name, version, reply, other)
 					}
 					g.audited("denied")
 				}
 			}
 		}
-		state := g.controller.State()
-		if r, _ := g.partitions.View().Topic("secret").Replica(0); r == nil || r.Status().End != 0 || rights == nil && len(state.Topics) != 1 {
+		state := g.cluster.State()
+		if r, _ := g.cluster.View().Topic("secret").Replica(0); r == nil || r.Status().End != 0 || rights == nil && len(state.Topics) != 1 {
 			t.Fatalf("a stranger has changed something; the topics are %v", state.Topics)
 		}
 	}
@@ -105,24 +111,24 @@ func TestEveryAPIDeniesAStrangerAndTellsNothing(t *testing.T) {
 func TestWhatAnAPIDeclaresIsEnough(t *testing.T) {
 	g := startGuarded(t, guardedOptions(t))
 	for _, a := range governedAPIs() {
-		if g.controller.State().Topics["mine"] == nil {
+		if g.cluster.State().Topics["mine"] == nil {
 			g.topic("mine")
 		}
 		var rights []acl.Entry
-		for _, n := range a.access.needs {
+		for _, n := range a.Checks {
 			rights = append(rights, allow(n, "mine"))
 		}
 		g.only(rights...)
-		g.exchange(frameOf(sample(a.key, a.newest, "mine", g.controller.State().Topics["mine"].ID)), new(bytes.Buffer))
+		g.exchange(frameOf(sample(a.Key, a.Newest, "mine", g.cluster.State().Topics["mine"].ID)), new(bytes.Buffer))
 		if denials := g.audited("denied"); denials != nil {
-			t.Errorf("%s declares %v, and was denied %v", a.name(), a.access.needs, denials)
+			t.Errorf("%s declares %v, and was denied %v", a.Name, a.Checks, denials)
 		}
 	}
 }
 
 func TestEveryExportOfTheMetadataIsAudited(t *testing.T) {
 	g := startGuarded(t, guardedOptions(t))
-	g.only(allow(clusterAction, ""))
+	g.only(allow(authz.ClusterAction, ""))
 	for _, request := range []admin.Request{{Metadata: true}, {Cut: true}} {
 		reply, err := admin.Call(t.Context(), g.socket, request)
 		must(t, err)
@@ -134,7 +140,7 @@ func TestEveryExportOfTheMetadataIsAudited(t *testing.T) {
 
 func TestEveryPrivateOperationIsGuarded(t *testing.T) {
 	g := startGuarded(t, guardedOptions(t))
-	declared := g.apis[slices.IndexFunc(g.apis, api.private)].access
+	declared := apis()[slices.IndexFunc(apis(), isPrivate)]
 	for i := range reflect.TypeFor[admin.Request]().NumField() {
 		request := admin.Request{Status: reflect.TypeFor[admin.Request]().Field(i).Name == "FewReplicas"} // an option of it
 		switch field := reflect.ValueOf(&request).Elem().Field(i); field.Kind() {
@@ -147,12 +153,12 @@ func TestEveryPrivateOperationIsGuarded(t *testing.T) {
 		}
 		reply, err := admin.Call(t.Context(), g.socket, request)
 		must(t, err)
-		if denials := g.audited("denied"); len(denials) != 1 || !declared.declares(denials[0]) || !strings.Contains(reply.Error, "not allowed") {
+		if denials := g.audited("denied"); len(denials) != 1 || !declares(declared, denials[0]) || !strings.Contains(reply.Error, "not allowed") {
 			t.Errorf("%+v gave %+v and the denials %v", request, reply, denials)
 		}
 	}
-	g.only(allow(clusterDescribe, ""))
-	if reply, err := admin.Call(t.Context(), g.socket, admin.Request{Survey: true, Drain: new(admin.NodeID(1))}); err != nil || reply.Error != errUnknownAdmin.Error() {
+	g.only(allow(authz.ClusterDescribe, ""))
+	if reply, err := admin.Call(t.Context(), g.socket, admin.Request{Survey: true, Drain: new(admin.NodeID(1))}); err != nil || reply.Error != operator.ErrUnknown.Error() {
 		t.Errorf("two operations in one request gave %+v, %v", reply, err)
 	}
 }
@@ -163,10 +169,10 @@ func TestATopicIsCreatedOnFirstUseOnlyByRight(t *testing.T) {
 		rights  []acl.Entry
 		creates bool
 	}{
-		{[]acl.Entry{allow(topicWrite, "*")}, false},
-		{[]acl.Entry{allow(topicCreate, "*")}, false},
-		{[]acl.Entry{allow(topicWrite, "*"), allow(topicCreate, "*")}, true},
-		{[]acl.Entry{allow(topicWrite, "*"), allow(clusterCreate, "")}, true},
+		{[]acl.Entry{allow(authz.TopicWrite, "*")}, false},
+		{[]acl.Entry{allow(authz.TopicCreate, "*")}, false},
+		{[]acl.Entry{allow(authz.TopicWrite, "*"), allow(authz.TopicCreate, "*")}, true},
+		{[]acl.Entry{allow(authz.TopicWrite, "*"), allow(authz.ClusterCreate, "")}, true},
 	} {
 		g.only(c.rights...)
 		name := fmt.Sprint("t", i)
@@ -175,7 +181,7 @@ func TestATopicIsCreatedOnFirstUseOnlyByRight(t *testing.T) {
 		if c.creates {
 			want = []auditLine{{"changed", "User:ANONYMOUS", "127.0.0.1", "Metadata", "", "topic", name, "create on first use"}}
 		}
-		if got := g.audited("changed"); (code == 0) != c.creates || (g.controller.State().Topics[name] != nil) != c.creates || !slices.Equal(got, want) {
+		if got := g.audited("changed"); (code == 0) != c.creates || (g.cluster.State().Topics[name] != nil) != c.creates || !slices.Equal(got, want) {
 			t.Errorf("with %v: code %d, and the changes %v", c.rights, code, got)
 		}
 	}
@@ -184,7 +190,7 @@ func TestATopicIsCreatedOnFirstUseOnlyByRight(t *testing.T) {
 func TestARevocationReachesAFetchSession(t *testing.T) {
 	g := startGuarded(t, guardedOptions(t))
 	id := g.topic("t")
-	g.only(allow(topicRead, "t"))
+	g.only(allow(authz.TopicRead, "t"))
 	request := sample(kmsg.Fetch, 17, "t", id).(*kmsg.FetchRequest)
 	request.SessionEpoch = 0
 	opened := askGuarded[*kmsg.FetchResponse](g, request)
@@ -201,7 +207,7 @@ func TestAnExpressionMatchesOnlyWhatItsMemberMayDescribe(t *testing.T) {
 	must(t, options.Config.Set("group.consumer.assignment.interval.ms", "0"))
 	g := startGuarded(t, options)
 	seen, _ := g.topic("seen"), g.topic("secret")
-	g.only(allow(groupRead, "g"), allow(topicRead, "seen"))
+	g.only(allow(authz.GroupRead, "g"), allow(authz.TopicRead, "seen"))
 	askGuarded[kmsg.Response](g, &kmsg.FindCoordinatorRequest{CoordinatorKey: "g"})
 	beat := &kmsg.ConsumerGroupHeartbeatRequest{
 		Version: 1, Group: "g", MemberID: "m", RebalanceTimeoutMillis: 60_000, SubscribedTopicRegex: new("se.*"), Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
@@ -221,7 +227,7 @@ func TestTheLargestRequestOfACLsIsStoredAndAudited(t *testing.T) {
 	options := guardedOptions(t)
 	options.Config.Access.SuperUsers = []string{string(auth.Anonymous)}
 	g, request := startGuarded(t, options), &kmsg.CreateACLsRequest{Version: 3}
-	for i := range maxACLsPerRequest + 1 {
+	for i := range security.MaxACLsPerRequest + 1 {
 		request.Creations = append(request.Creations, kmsg.CreateACLsRequestCreation{
 			ResourceType: kmsg.ACLResourceTypeGroup, ResourceName: fmt.Sprint("g", i), ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
 			Principal: "User:a", Host: "*", Operation: kmsg.ACLOperationRead, PermissionType: kmsg.ACLPermissionTypeAllow,
@@ -232,19 +238,19 @@ func TestTheLargestRequestOfACLsIsStoredAndAudited(t *testing.T) {
 	}
 	request.Creations = request.Creations[1:]
 	askGuarded[kmsg.Response](g, request)
-	if changes := g.audited("changed"); len(changes) != maxACLsPerRequest {
+	if changes := g.audited("changed"); len(changes) != security.MaxACLsPerRequest {
 		t.Fatalf("%d changes were audited", len(changes))
 	}
 	must(t, g.Close())
 	g, who := startGuarded(t, options), auth.Identity{Principal: "User:a"}
-	if g.controller.State().ACLs.Len() != maxACLsPerRequest || !g.Allows(who, acl.Describe, acl.Group, "g1") || g.Allows(who, acl.Read, acl.Group, "g0") {
-		t.Fatalf("after a restart there are %d ACLs", g.controller.State().ACLs.Len())
+	if g.cluster.State().ACLs.Len() != security.MaxACLsPerRequest || !g.allows(who, authz.GroupDescribe, "g1") || g.allows(who, authz.GroupRead, "g0") {
+		t.Fatalf("after a restart there are %d ACLs", g.cluster.State().ACLs.Len())
 	}
 }
 
 func TestACLsWaitForEveryNodeToBeUpgraded(t *testing.T) {
 	old := &metadata.State{Version: metadata.SecurityVersion - 1}
-	if _, err := old.Apply(metadata.Command{ChangeACLs: &metadata.ChangeACLs{Add: []acl.Entry{allow(topicRead, "t")}}}); !errors.Is(err, kerr.UnsupportedVersion) {
+	if _, err := old.Apply(metadata.Command{ChangeACLs: &metadata.ChangeACLs{Add: []acl.Entry{allow(authz.TopicRead, "t")}}}); !errors.Is(err, kerr.UnsupportedVersion) {
 		t.Fatal(err)
 	}
 }
@@ -264,7 +270,7 @@ func startGuardedCluster(t *testing.T, stallTimeout time.Duration) ([]Options, [
 		nodes[i] = startGuarded(t, options[i])
 	}
 	for _, g := range nodes {
-		g.until("the cluster", func() bool { return g.Ready() == nil && g.controller.State().Version >= metadata.SecurityVersion })
+		g.until("the cluster", func() bool { return g.Ready() == nil && g.cluster.State().Version >= metadata.SecurityVersion })
 	}
 	return options, nodes
 }
@@ -272,31 +278,31 @@ func startGuardedCluster(t *testing.T, stallTimeout time.Duration) ([]Options, [
 func TestANodeThatMissedARevocationDoesNotServeByItsOldACLs(t *testing.T) {
 	options, nodes := startGuardedCluster(t, time.Minute)
 	allowed := func() bool {
-		return nodes[2].Allows(auth.Identity{Principal: auth.Anonymous, Host: "127.0.0.1"}, acl.Describe, acl.Cluster, acl.ClusterName)
+		return nodes[2].allows(anonymous, authz.ClusterDescribe, acl.ClusterName)
 	}
-	nodes[0].only(allow(clusterDescribe, ""))
+	nodes[0].only(allow(authz.ClusterDescribe, ""))
 	nodes[2].until("the ACL to spread", allowed)
-	nodes[2].reconcile(t.Context())
+	nodes[2].cluster.Reconcile(t.Context())
 	must(t, nodes[2].Close())
 	nodes[0].only()
 	for _, g := range nodes[:2] {
-		g.leaving.Store(true) // there is nobody to hand over to
+		g.stopping.Store(true) // there is nobody to hand over to
 		must(t, g.Close())
 	}
 
 	nodes[2] = startGuarded(t, options[2])
 	late := nodes[2]
-	late.until("the node to give up on the others", func() bool { return errors.Is(late.Ready(), errStaleACLs) })
-	if late.controller.State().ACLs.Len() != 1 || allowed() {
-		t.Fatalf("it holds %d ACLs, and allowed is %t", late.controller.State().ACLs.Len(), allowed())
+	late.until("the node to give up on the others", func() bool { return errors.Is(late.Ready(), authz.ErrStaleACLs) })
+	if late.cluster.State().ACLs.Len() != 1 || allowed() {
+		t.Fatalf("it holds %d ACLs, and allowed is %t", late.cluster.State().ACLs.Len(), allowed())
 	}
 	nodes[0] = startGuarded(t, options[0])
-	late.until("the current ACLs", late.authorizer.current)
+	late.until("the current ACLs", late.access.Authorizer.Confirmed)
 	if code := askGuarded[*kmsg.DescribeLogDirsResponse](late, &kmsg.DescribeLogDirsRequest{Version: 3}).ErrorCode; code != kerr.ClusterAuthorizationFailed.Code {
 		t.Fatalf("the revoked client got code %d", code)
 	}
-	nodes[0].leaving.Store(true)
-	late.leaving.Store(true)
+	nodes[0].stopping.Store(true)
+	late.stopping.Store(true)
 }
 
 // BenchmarkACLs sends the cheapest requests, of which a check is the largest share.
@@ -311,9 +317,9 @@ func BenchmarkACLs(b *testing.B) {
 				g := startGuarded(b, options)
 				var entries []acl.Entry
 				for i := range count / 2 {
-					prefixed := allow(topicRead, fmt.Sprint("team-", i))
+					prefixed := allow(authz.TopicRead, fmt.Sprint("team-", i))
 					prefixed.Pattern = acl.Prefixed
-					entries = append(entries, prefixed, allow(topicWrite, fmt.Sprint("team-", i, ".orders")))
+					entries = append(entries, prefixed, allow(authz.TopicWrite, fmt.Sprint("team-", i, ".orders")))
 				}
 				g.only(entries...)
 				const name = "team-1234.orders"

@@ -3,32 +3,29 @@ package broker
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"millrace/broker/access"
+	"millrace/broker/cluster"
+	"millrace/broker/config"
+	"millrace/broker/groupcoord"
+	"millrace/broker/hold"
+	"millrace/broker/inspect"
 	"millrace/broker/metadata"
-	"millrace/broker/partition"
+	"millrace/broker/server"
+	"millrace/broker/topicadmin"
+	"millrace/broker/txncoord"
 	"millrace/replication"
-	"millrace/replication/transport"
 )
 
-func (b *Broker) peering() replication.Peering {
-	peers := map[replication.NodeID]string{}
-	for id, address := range b.config.Peers {
-		peers[replication.NodeID(id)] = address
-	}
-	return replication.Peering{
-		Listener: b.peerListener, Address: b.description.Peer, Peers: peers, Join: b.config.Join, Seeds: b.config.Seeds(),
-		Answer: b.answerPeer, Security: b.peerSecurity,
-		Timeout: b.config.PeerTimeout, MaxLag: b.config.ReplicaMaxLag, CatchUpBytesPerSec: b.config.CatchUpBytesPerSec,
-	}
-}
+// waitReminder is how often a node that cannot start yet says what it is waiting for.
+const waitReminder = 30 * time.Second
 
-// boot takes the node from open storage to serving clients, and then keeps it registered.
+// boot takes the node from open storage to serving clients, and then keeps it registered until the broker stops.
 func (b *Broker) boot() error {
-	waiting := b.waiter()
+	waiting := b.waitReporter()
 	origin, err := b.discover(waiting)
 	if err != nil {
 		return err
@@ -36,49 +33,46 @@ func (b *Broker) boot() error {
 	if err := b.openCluster(origin); err != nil {
 		return err
 	}
+	c, mesh := b.cluster, b.storage.Node.Mesh()
 	serving := false
 	for since := time.Now(); ; {
-		pause := retryInterval
-		state := b.controller.State()
-		registered := state.Has(b.description) && b.controller.Replica().CaughtUp()
-		b.registered.CompareAndSwap(false, registered)
-		withheld := b.awaitsQuorum(state)
-		if withheld != nil && registered {
-			pause = 4 * registerPause
-			b.unready.Store(&withheld)
-			waiting(withheld)
+		pause, state := cluster.RetryInterval, c.State()
+		registered := c.IsRegistered(state)
+		if registered {
+			b.access.SetRegistered()
+		}
+		quorumErr := b.checkQuorumSetting(state)
+		if quorumErr != nil && registered {
+			pause = 4 * cluster.RegisterPause
+			b.unready.Store(&quorumErr)
+			waiting(quorumErr)
 		}
 		// A node that the cluster knows serves its partitions even while the controller has no leader.
-		mayServe := state.Nodes[b.self.Node].Member == b.self && (registered || time.Since(since) > b.config.PeerTimeout)
-		if err := checkProtection(&b.config, b.controller.State(), serving); mayServe && err != nil {
+		mayServe := state.Nodes[c.ID()].Member == b.self.Member && (registered || time.Since(since) > b.config.PeerTimeout)
+		if err := access.CheckProtection(&b.config, c.State(), serving); mayServe && err != nil {
 			return err
 		}
-		if !serving && mayServe && withheld == nil {
+		if !serving && mayServe && quorumErr == nil {
 			serving = true
 			b.serve()
 		}
 		if registered {
-			b.keepUsers()
-		}
-		if !registered {
-			if pause, err = b.seekRegistration(state, waiting); err != nil {
-				return err
+			b.access.StoreMissing()
+			if refusal := b.checkPeersAreOfThisCluster(state); refusal != nil {
+				return cmp.Or(quorumErr, refusal)
 			}
-		} else if len(state.Nodes) == 1 && (len(b.config.Join) > 0 || len(b.config.Peers) > 1) {
-			// A lone broker's directory needs nobody, so it would not learn that its peers are strangers.
-			if refusal, refused := errors.AsType[*transport.Refusal](b.node.Finder().Reach(b.ctx, alwaysAlone(state))); refused {
-				return cmp.Or(withheld, error(refusal))
-			}
+		} else if pause, err = c.TryRegister(state, waiting); err != nil {
+			return err
 		}
 		select {
 		case <-time.After(pause):
-		case witness := <-b.node.Mesh().Rewound():
-			return b.disownDirectory(witness)
-		case caller := <-b.node.Mesh().Contested():
+		case reporter := <-mesh.Rewound():
+			return b.disownDirectory(reporter)
+		case caller := <-mesh.Contested():
 			if err := b.contest(caller); err != nil {
 				return err
 			}
-		case err := <-b.controller.Failed():
+		case err := <-c.Controller.Failed():
 			return err
 		case <-b.ctx.Done():
 			return nil
@@ -86,143 +80,129 @@ func (b *Broker) boot() error {
 	}
 }
 
-// waiter lets Start return, and says what the node is waiting for if that lasts.
-func (b *Broker) waiter() func(error) {
-	said := b.began.Add(time.Second - waitReminder)
+// waitReporter returns the function to call while the node waits for others. It lets Start return, and if it is given
+// a reason, shows that in Ready and now and then in the server output.
+func (b *Broker) waitReporter() func(why error) {
+	logged := b.began.Add(time.Second - waitReminder)
 	return func(why error) {
-		offer(b.settled, nil)
+		trySend(b.started, nil)
+		if why == nil {
+			return
+		}
 		if b.unready.Load() != nil && !b.recovered.Load() {
 			b.unready.Store(&why)
 		}
-		if time.Since(said) > waitReminder {
-			said = time.Now()
+		if time.Since(logged) > waitReminder {
+			logged = time.Now()
 			b.logger.Warn().Msg(why.Error())
 		}
 	}
 }
 
-const waitReminder = 30 * time.Second
-
-func (b *Broker) openCluster(origin replication.Origin) (err error) {
+// openCluster opens the metadata, builds all that depends on it, and recovers every replica.
+func (b *Broker) openCluster(origin replication.Origin) error {
+	node, dirs := b.storage.Node, b.storage.Dirs
 	ctx, cancel := context.WithTimeout(b.ctx, time.Minute)
 	defer cancel()
-	if b.controller, err = replication.OpenController[*metadata.State, metadata.Command](ctx, b.node, origin, new(metadata.State)); err != nil {
+	controller, err := replication.OpenController[*metadata.State, metadata.Command](ctx, node, origin, new(metadata.State))
+	if err != nil {
 		return err
 	}
-	state := b.controller.State()
-	if b.peerListener == nil && (len(state.Nodes) > 1 || !b.controller.Replica().Alone()) {
-		return fmt.Errorf("data directory %s belongs to a cluster of several nodes; give --peers or --peer-listen", b.dir.Path)
+	b.cluster = cluster.New(cluster.Options{
+		Context: b.ctx, Config: &b.config, Self: b.self, Dirs: dirs, Node: node, Controller: controller,
+		Logger: b.logger, SampledLogger: b.sampled,
+	}, b.access, b.peers)
+	state := controller.State()
+	if b.peerListener == nil && (len(state.Nodes) > 1 || !controller.Replica().Alone()) {
+		return fmt.Errorf("data directory %s belongs to a cluster of several nodes; give --peers or --peer-listen", dirs.Path)
 	}
 	origin.Cluster = cmp.Or(state.ClusterID, origin.Cluster)
-	if err := b.dir.Join(origin.Cluster); err != nil {
+	if err := dirs.Join(origin.Cluster); err != nil {
 		return err
 	}
-	b.node.Mesh().Enter(origin)
-	b.partitions = partition.NewSet(b.node, b.self, b.config, b.logger)
-	b.groups = newGroupCoordinator(b.partitions, b.config.Groups, b.config.Limits.MaxGroups, b.logger)
-	b.transactions = newTxnCoordinator(b)
+	node.Mesh().Enter(origin)
+
+	b.access.Attach(b.cluster, b.peers)
+	b.topics = topicadmin.New(b.cluster, b.peers)
+	b.groups = groupcoord.New(b.cluster)
+	b.transactions = txncoord.New(b.cluster, b.topics, b.groups, b.peers)
+	inspector := inspect.New(b.cluster, b.peers)
+	b.server.Route(server.Routes{
+		ClusterID: dirs.Cluster, APIs: b.newHandlers(inspector).apis(),
+		CheckSafe: func() error { return access.CheckACLsEnforced(&b.config.Access, b.cluster.View().State) },
+	})
+	b.monitor.Attach(b.cluster, inspector, b.peers)
 	close(b.opened)
-	b.reconcile(b.ctx)
+	b.peers.Open()
+	b.workers.Go(b.groups.ConfirmTopics)
+
+	b.cluster.Reconcile(b.ctx)
 	b.recovered.Store(true)
-	changed := make(chan struct{}, 1)
-	b.workers.Go(func() { b.followAccess(changed) })
-	b.workers.Go(func() { b.followMetadata(changed) })
+	b.workers.Go(b.access.Follow)
+	b.workers.Go(func() { b.cluster.FollowMetadata(b.fail) })
 	if b.peerListener != nil {
-		b.workers.Go(func() { b.remoteAccess.follow(b) })
+		b.workers.Go(b.access.FollowWhileStalled)
 	}
 	return nil
 }
 
+// serve begins to accept clients.
 func (b *Broker) serve() {
-	b.reconcile(b.ctx)
-	if strays, err := b.partitions.Strays(); err != nil || len(strays) > 0 {
+	b.cluster.Reconcile(b.ctx)
+	if strays, err := b.cluster.Partitions.Strays(); err != nil || len(strays) > 0 {
 		b.logger.Warn().Err(err).Strs("directories", strays).Msg("leaving alone partition directories that belong to no topic")
 	}
-	b.checkReadiness()
-	b.workers.Go(b.tend)
-	for _, d := range b.doors {
-		b.workers.Go(func() { b.accept(d) })
+	b.checkCaughtUp()
+	b.workers.Go(func() { b.cluster.ReportToController(b.checkCaughtUp) })
+	for _, l := range b.server.Listeners {
+		b.workers.Go(func() { b.server.Accept(l) })
 	}
-	b.workers.Go(b.abortLostTransactions)
+	b.workers.Go(b.transactions.AbortHanging)
 	if b.peerListener != nil && b.config.BalanceLeaders {
 		b.workers.Go(b.balanceLeaders)
 	}
-	state := b.partitions.View().State
-	b.warnAboutAccess(state)
-	warnOfHold(b.logger, state)
-	b.logger.Info().Str("listen", b.listenerList(func(d *door) string { return d.socket.Addr().String() })).Str("http", b.HTTPAddr()).Str("dataDir", b.dir.Path).
+	state := b.cluster.View().State
+	b.warnOfSettings(state)
+	b.logger.Info().Str("listen", b.server.Listeners.Format(func(l *server.Listener) string { return l.Addr().String() })).
+		Str("http", b.HTTPAddr()).Str("dataDir", b.storage.Dirs.Path).
 		Int32("node", b.config.NodeID).Str("cluster", state.ClusterID).Int("partitions", state.PartitionCount()).
 		Dur("startupMs", time.Since(b.began).Round(time.Millisecond)).Msg("ready")
-	offer(b.settled, nil)
+	trySend(b.started, nil)
 }
 
-const (
-	registerTimeout = time.Second
-	registerPause   = 50 * time.Millisecond
-)
-
-// seekRegistration returns how long to pause before looking again, or why the node must stop.
-func (b *Broker) seekRegistration(state *metadata.State, waiting func(error)) (time.Duration, error) {
-	if b.peerListener == nil {
-		return 0, b.register(b.ctx, b.description)
-	}
-	if err := state.Welcomes(b.description); err != nil {
-		if slices.Contains(state.Retired, b.self) && b.stillVotes() {
-			return registerPause, nil
+func (b *Broker) balanceLeaders() {
+	ticker := time.NewTicker(time.Duration(b.config.BalanceSeconds) * time.Second)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			b.storage.Node.Balance(b.ctx)
+		case <-b.ctx.Done():
+			return
 		}
-		return 0, err
 	}
-	node, _ := b.node.Mesh().Leader(replication.ControllerGroup)
-	if node == replication.NoNode {
-		if err := b.node.Finder().Reach(b.ctx, false); err != nil {
-			if _, refused := errors.AsType[*transport.Refusal](err); refused {
-				return 0, err
-			}
-			waiting(err)
-			return 4 * registerPause, nil
-		}
-		node = b.node.Mesh().AnyPeer()
-	}
-	ctx, cancel := context.WithTimeout(b.ctx, registerTimeout)
-	defer cancel()
-	reply, err := b.askPeer(ctx, node, peerRequest{Register: &b.description})
-	switch {
-	case reply.Refusal != "":
-		return 0, errors.New(reply.Refusal)
-	case err != nil:
-		waiting(errors.New("waiting for most of the controller's voters, to register with them"))
-	case node != b.self.Node:
-		offer(b.settled, nil)
-	}
-	return registerPause, nil
 }
 
-// register runs on any node, for itself or for another. Only a founder can name the cluster.
-func (b *Broker) register(ctx context.Context, n metadata.Node) error {
-	if origin := b.node.Mesh().Origin(); b.controller.State().ClusterID == "" && len(origin.Founders) > 0 {
-		found := metadata.Found{ClusterID: origin.Cluster}
-		for _, m := range origin.Founders {
-			found.Nodes = append(found.Nodes, metadata.Node{Member: m, Peer: b.config.Peers[int32(m.Node)]})
-		}
-		if i := slices.Index(origin.Founders, n.Member); i >= 0 {
-			found.Nodes[i] = n
-		}
-		if err := b.controller.Propose(ctx, metadata.Command{Found: &found}); err != nil {
-			return err
-		}
+// warnOfSettings names what would keep clients out of a broker that looks well, let strangers in, or fill its disks.
+func (b *Broker) warnOfSettings(state *metadata.State) {
+	switch count, settings := b.cluster.State().ACLs.Len(), b.config.Access; {
+	case settings.Authorizer == "" && count > 0:
+		b.logger.Warn().Int("acls", count).
+			Msg("the cluster has ACLs, and this node lets every client do everything, as allow.unprotected.access says")
+	case settings.Authorizer != "" && count == 0 && len(settings.SuperUsers) == 0 && !settings.AllowIfNoACL:
+		b.logger.Warn().Msg("there are no ACLs and no super.users, so no client can do anything")
 	}
-	state := b.controller.State()
-	if peer := b.node.Mesh().Peer(n.Member.Node); state.ClusterID == "" || peer.Up && peer.Member != n.Member {
-		return metadata.ErrStale
+	for _, warning := range access.UnprotectedPorts(&b.config) {
+		b.logger.Warn().Msg(warning)
 	}
-	if err := state.Welcomes(n); err != nil || state.Has(n) {
-		return err
+	takesPasswords := func(l *server.Listener) bool {
+		return l.Protocol.HasSASL() && !slices.Equal(l.SASL.Mechanisms, []string{config.OAuthBearer})
 	}
-	if err := b.controller.Propose(ctx, metadata.Command{Register: &n}); err != nil {
-		return err
+	if len(b.access.AllUsers()) == 0 && slices.ContainsFunc(b.server.Listeners, takesPasswords) {
+		b.logger.Warn().Msg("the cluster has no users, so no password will be accepted; name the first in sasl.first.users.file")
 	}
-	if old, known := state.Nodes[n.Member.Node]; known && old.Member != n.Member {
-		b.logger.Warn().Int32("node", int32(n.Member.Node)).Msg("a node has come back with another data directory; its replicas are being copied again")
+	if held := hold.Topics(state); len(held) > 0 {
+		b.logger.Warn().Int("topics", len(held)).
+			Msg("deletion is held, so these topics only grow, and groups' offsets in them do not expire; " + hold.Advice)
 	}
-	return nil
 }

@@ -176,11 +176,11 @@ func TestMetadataSurvivesARestart(t *testing.T) {
 	r.write("kept", "a")
 	_, err := r.admin.DeleteTopic(r.ctx, "gone")
 	must(t, err)
-	before := r.controller.State()
+	before := r.cluster.State()
 	must(t, r.Close())
 	r = run(t, options)
 	r.expect("kept", "a")
-	if after := r.controller.State(); after.ClusterID != before.ClusterID || after.NextProducerID != before.NextProducerID ||
+	if after := r.cluster.State(); after.ClusterID != before.ClusterID || after.NextProducerID != before.NextProducerID ||
 		len(after.Topics) != 1 || after.PartitionCount() != 2 {
 		t.Fatalf("got %+v, want %+v", after, before)
 	}
@@ -215,7 +215,7 @@ func TestReleasedFormatsOpen(t *testing.T) {
 		r := run(t, options)
 		r.write("golden", "new")
 		r.expect("golden", slices.Concat(values[5:], []string{"new"})...)
-		if count := r.controller.State().PartitionCount(); count != 3 {
+		if count := r.cluster.State().PartitionCount(); count != 3 {
 			t.Errorf("%s has %d partitions", dir, count)
 		}
 	}

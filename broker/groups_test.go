@@ -28,7 +28,7 @@ func TestOffsetsLoadFromACompactedLog(t *testing.T) {
 	for offset := range int64(commits) {
 		commit("busy", offset)
 	}
-	for l := b.partitions.View().Topic(metadata.OffsetsTopic).Local[0].Replica.Log(); l.Size() > 2<<20; time.Sleep(5 * time.Millisecond) {
+	for l := b.cluster.View().Topic(metadata.OffsetsTopic).Local[0].Replica.Log(); l.Size() > 2<<20; time.Sleep(5 * time.Millisecond) {
 		must(t, b.ctx.Err())
 	}
 	must(t, b.Close())

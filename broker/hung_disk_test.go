@@ -9,8 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/acl"
-	"millrace/broker/auth"
+	"millrace/broker/authz"
 	"millrace/broker/metadata"
+	"millrace/broker/topicadmin"
 	"millrace/internal/vfs"
 	"millrace/replication"
 )
@@ -21,7 +22,10 @@ func hangChanges(t *testing.T, dir string) (reached <-chan struct{}, release fun
 	undo := vfs.Interpose(func(c vfs.Change, do func() error) error {
 		if strings.HasPrefix(c.Path, dir) {
 			if c.Verb == vfs.OpRemove {
-				offer(waiting, struct{}{})
+				select {
+				case waiting <- struct{}{}:
+				default:
+				}
 			}
 			<-released
 		}
@@ -39,44 +43,47 @@ func TestARemovalThatHangsHoldsUpNoOtherChange(t *testing.T) {
 	options := guardedOptions(t)
 	options.Config.MoreDirs = []string{t.TempDir()}
 	g := startGuarded(t, options)
-	g.topic("doomed")
+	g.topic("deleted")
 	reached, release := hangChanges(t, options.Config.MoreDirs[0])
-	g.check(g.deleteTopic(g.ctx, g.controller.State().Topics["doomed"]))
+	deletion := topicadmin.Deletion{Topic: g.cluster.State().Topics["deleted"]}
+	g.topics.DeleteAll(g.ctx, []*topicadmin.Deletion{&deletion})
+	g.check(deletion.Err)
 	<-reached
-	_, err := g.createTopic(g.ctx, kmsg.CreateTopicsRequestTopic{Topic: "new", NumPartitions: 1, ReplicationFactor: 1}, false)
+	_, err := g.topics.Create(g.ctx, kmsg.CreateTopicsRequestTopic{Topic: "new", NumPartitions: 1, ReplicationFactor: 1}, false)
 	g.check(err)
-	g.until("the new topic is in force", func() bool { return g.partitions.View().Topic("new") != nil })
-	if len(g.controller.State().Removals) == 0 {
+	g.until("the new topic is in force", func() bool { return g.cluster.View().Topic("new") != nil })
+	if len(g.cluster.State().Removals) == 0 {
 		t.Error("the removal was reported before it had ended")
 	}
 	release()
-	g.until("the removal is reported", func() bool { return len(g.controller.State().Removals) == 0 })
+	g.until("the removal is reported", func() bool { return len(g.cluster.State().Removals) == 0 })
 }
 
 func TestACLsAreFollowedWhileReplicasAreHeldUp(t *testing.T) {
 	t.Parallel()
 	g := startGuarded(t, guardedOptions(t))
-	g.partitions.Reconcile(g.ctx, func() (*metadata.State, error) {
+	g.cluster.Partitions.Reconcile(g.ctx, func() (*metadata.State, error) {
 		for _, name := range []string{"a", "b", "c"} {
-			before := g.authorizer.index.Load()
-			g.check(g.controller.Propose(g.ctx, metadata.Command{ChangeACLs: &metadata.ChangeACLs{Add: []acl.Entry{allow(topicDescribe, name)}}}))
-			g.until("the ACL is in force", func() bool { return g.authorizer.index.Load() != before })
+			g.check(g.cluster.Controller.Propose(g.ctx, metadata.Command{ChangeACLs: &metadata.ChangeACLs{Add: []acl.Entry{allow(authz.TopicDescribe, name)}}}))
+			g.until("the ACL is in force", func() bool { return g.allows(anonymous, authz.TopicDescribe, name) })
 		}
-		return g.controller.State(), nil
+		return g.cluster.State(), nil
 	})
 }
 
 func TestARevocationReachesANodeWhoseOwnDiskIsHung(t *testing.T) {
 	options, nodes := startGuardedCluster(t, 500*time.Millisecond)
-	at := int(nodes[0].leaderNode(replication.ControllerGroup)+3) % 3 // the node after the leader
-	hung, sound := nodes[at], nodes[(at+1)%3]
+	at := int(nodes[0].cluster.Leader(replication.ControllerGroup)+3) % 3 // the node after the leader
+	hung, healthy := nodes[at], nodes[(at+1)%3]
 	allowed := func() bool {
-		return hung.Allows(auth.Identity{Principal: auth.Anonymous, Host: "127.0.0.1"}, acl.Describe, acl.Cluster, acl.ClusterName)
+		return hung.allows(anonymous, authz.ClusterDescribe, acl.ClusterName)
 	}
 	change := func(c metadata.ChangeACLs) {
-		sound.until("the change", func() bool { return sound.controller.Propose(sound.ctx, metadata.Command{ChangeACLs: &c}) == nil })
+		healthy.until("the change", func() bool {
+			return healthy.cluster.Controller.Propose(healthy.ctx, metadata.Command{ChangeACLs: &c}) == nil
+		})
 	}
-	entries := []acl.Entry{allow(clusterDescribe, "")}
+	entries := []acl.Entry{allow(authz.ClusterDescribe, "")}
 	change(metadata.ChangeACLs{Add: entries})
 	hung.until("the ACL", allowed)
 	_, release := hangChanges(t, options[at].Config.DataDir)
@@ -88,7 +95,7 @@ func TestARevocationReachesANodeWhoseOwnDiskIsHung(t *testing.T) {
 		if allowed() {
 			t.Fatal("the revoked ACL has come back")
 		}
-		return hung.remoteAccess.rules.Load() == nil
+		return !hung.access.UsesRemote()
 	})
-	must(t, CloseTogether([]*Broker{nodes[0].Broker, nodes[1].Broker, nodes[2].Broker}))
+	must(t, CloseAll([]*Broker{nodes[0].Broker, nodes[1].Broker, nodes[2].Broker}))
 }

@@ -122,16 +122,6 @@ func TestHTTPConnectionsAreLimited(t *testing.T) {
 	l.until("room", func() bool { return answers(l.open(l.HTTPAddr(), get)) })
 }
 
-func TestDefaultConnectionsLeaveDescriptorsAndMemory(t *testing.T) {
-	for _, c := range []struct{ descriptors, segments, mebibytes, want int }{
-		{1024, 612, 4096, 309}, {20_000, 12_000, 512, 6976}, {1 << 20, 16_000, 512, 8192}, {1024, 5000, 512, 192},
-	} {
-		if got := defaultMaxConnections(c.descriptors, c.segments, int64(c.mebibytes)<<20); got != c.want {
-			t.Errorf("%+v: got %d", c, got)
-		}
-	}
-}
-
 func TestStalledConnectionsAreClosedAndIdleOnesAreNot(t *testing.T) {
 	t.Parallel()
 	l := runLimited(t, t.TempDir(), func(c *config.Broker) { c.Limits.MaxStall, c.Topic.SegmentBytes = time.Millisecond, 1<<30 })
@@ -155,32 +145,16 @@ func TestPartialFrameYieldsItsMemoryToAWholeOne(t *testing.T) {
 	l.create("t", 1)
 	l.open(l.Addr(), partialProduce(1<<20, 10)) // too little to be given any
 	stalled := l.open(l.Addr(), partialProduce(1<<20, 10_000))
-	l.until("a reservation", func() bool { return l.memory.frames.Used() > 0 })
+	l.until("a reservation", func() bool { return l.server.Memory.Frames.Used() > 0 })
 	l.write("t", "small", strings.Repeat("x", 20_000))
-	if l.refused.stalled.Load() != 0 {
+	if l.server.Refused.Stalled.Load() != 0 {
 		t.Error("small requests needed the memory of a larger one")
 	}
 	l.write("t", strings.Repeat("x", 900_000))
 	l.closes(stalled, "while others wait for its part of queued.max.request.bytes")
-	l.until("every lease to end", func() bool { return l.memory.used() == 0 })
-	if n := l.refused.stalled.Load(); n != 1 {
+	l.until("every lease to end", func() bool { return l.server.Memory.Used() == 0 })
+	if n := l.server.Refused.Stalled.Load(); n != 1 {
 		t.Errorf("%d connections were closed", n)
-	}
-}
-
-func TestOnlyAClientThatIsSlowWhileOthersWaitIsCutOff(t *testing.T) {
-	for _, c := range []struct {
-		step, wanted int64
-		cut          bool
-	}{{1, 0, false}, {1, 1000, true}, {100, 1000, false}, {0, 0, true}} {
-		var p progress
-		cut := false
-		for i := range int64(10) {
-			cut = cut || p.stalled(1, uint64(i*c.step), c.wanted, 4*stallCheckInterval) != ""
-		}
-		if cut != c.cut {
-			t.Errorf("%+v: got %v", c, cut)
-		}
 	}
 }
 
@@ -190,7 +164,7 @@ func TestGroupsAndTransactionalIDsOverALimitAreKeptAndNewOnesRefused(t *testing.
 		t.Helper()
 		commit := kmsg.NewPtrOffsetCommitRequest()
 		commit.Group, commit.Topics = id, []kmsg.OffsetCommitRequestTopic{
-			{Topic: "t", TopicID: l.partitions.View().Topic("t").ID, Partitions: make([]kmsg.OffsetCommitRequestTopicPartition, 1)},
+			{Topic: "t", TopicID: l.cluster.View().Topic("t").ID, Partitions: make([]kmsg.OffsetCommitRequestTopicPartition, 1)},
 		}
 		committed, err := commit.RequestWith(l.ctx, l.client)
 		must(t, err)

@@ -2,23 +2,18 @@ package broker
 
 import (
 	"cmp"
-	"context"
-	"fmt"
 	"net"
+	"os"
 	"slices"
 	"strings"
 
 	"millrace/broker/authn"
-	"millrace/broker/config"
-	"millrace/broker/console"
 	"millrace/broker/metadata"
+	"millrace/broker/monitor"
+	"millrace/broker/server"
+	"millrace/replication"
+	"millrace/replication/membership"
 )
-
-// door is an open listener for Kafka clients.
-type door struct {
-	*authn.Gate
-	socket net.Listener
-}
 
 // openPorts reads each port's keys before it listens there.
 func (b *Broker) openPorts() error {
@@ -26,130 +21,92 @@ func (b *Broker) openPorts() error {
 	if err != nil {
 		return err
 	}
-	var first authn.FirstUsers
-	if path := b.config.Security.FirstUsersFile; path != "" {
-		first, err = authn.ReadUsers(path, b.logger)
-		if err != nil {
-			return fmt.Errorf("sasl.first.users.file: %w", err)
-		}
-	}
-	users, logins := authn.NewUsers(b.userDirectory, first), &b.conns.logins
-	b.firstUsers, logins.users = first.Users, users
 	for _, l := range ports.Clients {
-		d := new(door)
-		if d.Gate, err = authn.OpenGate(b.ctx, l, users, b.logger); err != nil {
+		gate, err := authn.OpenGate(b.ctx, l, b.access.Users, b.logger)
+		if err != nil {
 			return err
 		}
-		if d.socket, err = listen(l.Address, "--listen"); err != nil {
+		if err := b.server.AddListener(gate); err != nil {
 			return err
 		}
-		b.doors = append(b.doors, d)
-		logins.add(d.Gate)
+		b.access.AddGate(gate)
 	}
+	b.monitor = monitor.New(monitor.Options{
+		Context: b.ctx, Config: &b.config, Logger: b.logger, SampledLogger: b.sampled, Began: b.began,
+		Server: b.server, Access: b.access, Ready: b.Ready, Recovered: b.recovered.Load,
+	})
 	if ports.HTTP.Address != "" {
-		if err := b.openHTTP(ports.HTTP, users); err != nil {
+		if err := b.monitor.Listen(ports.HTTP); err != nil {
 			return err
 		}
 	}
-	b.workers.Go(func() { logins.run(b.ctx) })
+	b.workers.Go(func() { b.access.CheckLogins(b.ctx) })
 	if ports.Peer.Address == "" {
 		return nil
 	}
 	if b.peerSecurity, err = authn.OpenPeers(ports.Peer, b.config.Security, b.logger); err == nil {
-		b.peerListener, err = listen(ports.Peer.Address, "--peer-listen")
+		b.peerListener, err = server.Listen(ports.Peer.Address, "--peer-listen")
 	}
 	return err
 }
 
-func (b *Broker) openHTTP(l config.Listener, users *authn.Users) error {
-	guard, err := authn.OpenHTTP(b.ctx, l, authn.HTTPOptions{
-		Users: users, Logins: &b.conns.logins.Logins, Ready: b.Ready,
-		Timeout: b.config.Security.LoginTimeout, FailureDelay: b.config.Security.FailureDelay, Logger: b.logger, Noisy: b.noisy,
-	})
-	if err != nil {
-		return err
+func (b *Broker) peering() replication.Peering {
+	peers := map[replication.NodeID]string{}
+	for id, address := range b.config.Peers {
+		peers[replication.NodeID(id)] = address
 	}
-	if b.httpListener, err = listen(l.Address, "--http"); err != nil {
-		return err
+	return replication.Peering{
+		Listener: b.peerListener, Address: b.peerAddress(), Peers: peers, Join: b.config.Join, Seeds: b.config.Seeds(),
+		Answer: b.peers.Answer, Security: b.peerSecurity,
+		Timeout: b.config.PeerTimeout, MaxLag: b.config.ReplicaMaxLag, CatchUpBytesPerSec: b.config.CatchUpBytesPerSec,
 	}
-	b.httpServer = b.newHTTPServer()
-	b.httpServer.ConnState = b.limitHTTP()
-	guarded := guard.Guard(b.httpServer, b.httpListener)
-	b.httpServer.Handler = console.CheckHostFirst(consoleHost{b}, monitoring(&b.config), l.Protocol, b.httpServer.Handler)
-	b.conns.logins.add(guard.Gate())
-	b.workers.Go(func() { _ = b.httpServer.Serve(guarded) }) // it ends only when closed
-	return nil
 }
 
 // Addr is the address of the broker's first listener for Kafka clients.
-func (b *Broker) Addr() string { return b.doors[0].socket.Addr().String() }
+func (b *Broker) Addr() string { return b.server.Listeners[0].Addr().String() }
 
 // ListenerAddr is the address of the listener with the given name, or empty if there is none.
 func (b *Broker) ListenerAddr(name string) string {
-	for _, d := range b.doors {
-		if strings.EqualFold(d.Name, name) {
-			return d.socket.Addr().String()
+	for _, l := range b.server.Listeners {
+		if strings.EqualFold(l.Name, name) {
+			return l.Addr().String()
 		}
 	}
 	return ""
 }
 
-// onlyPlaintext reports whether the broker has just the listener that needs no name.
-func (b *Broker) onlyPlaintext() bool {
-	return len(b.doors) == 1 && b.doors[0].Name == metadata.DefaultListener
+// HTTPAddr is the address of the HTTP listener, or empty if there is none.
+func (b *Broker) HTTPAddr() string { return b.monitor.Addr() }
+
+// peerAddress is empty on a node that takes no peers.
+func (b *Broker) peerAddress() string {
+	if b.peerListener == nil {
+		return ""
+	}
+	return cmp.Or(b.config.PeerAdvertise, b.config.Peers[b.config.NodeID],
+		server.BoundAddress(b.config.PeerListen, b.peerListener.Addr(), hostname))
 }
 
-// listenerList writes the listeners as the settings do.
-func (b *Broker) listenerList(address func(*door) string) string {
-	if b.onlyPlaintext() {
-		return address(b.doors[0])
-	}
-	var entries []string
-	for _, d := range b.doors {
-		entries = append(entries, d.Name+"://"+address(d))
-	}
-	return strings.Join(entries, ",")
+func hostname() string {
+	name, _ := os.Hostname()
+	return cmp.Or(name, "localhost")
 }
 
-// clientAddresses are how other nodes name this one to clients, as metadata.Node has them.
-func (b *Broker) clientAddresses() (client, listeners string) {
-	address := func(d *door) string {
-		return cmp.Or(d.Advertised, advertised(d.Address, d.socket.Addr(), func() string {
+// describeSelf is this node as it registers, with the addresses that other nodes give to clients.
+func (b *Broker) describeSelf() metadata.Node {
+	advertised := func(l *server.Listener) string {
+		return cmp.Or(l.Advertised, server.BoundAddress(l.Address, l.Addr(), func() string {
 			host, _, _ := net.SplitHostPort(b.peerAddress())
 			return cmp.Or(host, hostname())
 		}))
 	}
-	if !b.onlyPlaintext() {
-		listeners = b.listenerList(address)
+	listeners := b.server.Listeners
+	main := max(0, slices.IndexFunc(listeners, func(l *server.Listener) bool { return l.Name == metadata.DefaultListener }))
+	n := metadata.Node{
+		Member: b.storage.Self, Peer: b.peerAddress(), Client: advertised(listeners[main]), Rack: b.config.Rack, Versions: membership.Supported,
 	}
-	return address(b.doors[max(0, slices.IndexFunc(b.doors, func(d *door) bool { return d.Name == metadata.DefaultListener }))]), listeners
-}
-
-// keepUsers is called again and again once the node has registered.
-func (b *Broker) keepUsers() {
-	ctx, cancel := context.WithTimeout(b.ctx, registerTimeout)
-	defer cancel()
-	if err := b.storeFirstUsers(ctx); err != nil && ctx.Err() == nil {
-		b.noisy.Warn().Err(err).Msg("cannot store the first users yet")
+	if !listeners.OnlyDefault() {
+		n.Listeners = listeners.Format(advertised)
 	}
-	if b.controller.State().SaltKey() == "" && b.conns.logins.takesSASL() {
-		// Another node may store its key first, and any other failure is tried again.
-		_ = b.controller.Propose(ctx, metadata.StoreSaltKey(b.conns.logins.users.SaltKey()))
-	}
-}
-
-// warnAboutAccess names what would keep clients out of a broker that looks well, or let strangers in.
-func (b *Broker) warnAboutAccess(state *metadata.State) {
-	for _, warning := range sideDoors(&b.config) {
-		b.logger.Warn().Msg(warning)
-	}
-	if err := state.Needs(metadata.SecurityVersion, "named listeners"); err != nil && state.Version > 0 && !b.onlyPlaintext() {
-		b.logger.Warn().Err(err).Msg("clients are told of other nodes only on the listener PLAINTEXT")
-	}
-	passwords := func(d *door) bool {
-		return d.Protocol.HasSASL() && !slices.Equal(d.SASL.Mechanisms, []string{config.OAuthBearer})
-	}
-	if len(b.allUsers()) == 0 && slices.ContainsFunc(b.doors, passwords) {
-		b.logger.Warn().Msg("the cluster has no users, so no password will be accepted; name the first in sasl.first.users.file")
-	}
+	return n
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/admin"
+	"millrace/broker/server"
 	"millrace/protocol/batch"
 )
 
@@ -120,7 +121,7 @@ func TestHeldRepliesKeepTheirOrderAndAreNeverStranded(t *testing.T) {
 				b.addStatus(t)
 			}
 		}
-		for i := 0; round == 0 && i < 2*maxPipelined; i++ { // more than the queue or one write takes
+		for i := 0; round == 0 && i < 2*server.MaxPipelined; i++ { // more than the queue or one write takes
 			produce("flushed", acksAll)
 		}
 		produce("plain", 0) // which is not answered, and has come only in part in most rounds

@@ -15,7 +15,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/admin"
+	"millrace/broker/api/topics"
 	"millrace/broker/config"
+	"millrace/broker/errcode"
+	"millrace/broker/server"
 )
 
 func exchange[Response kmsg.Response](t *testing.T, socket net.Conn, request kmsg.Request) Response {
@@ -74,9 +77,9 @@ func TestEveryAPIRefusesTooManyEntriesWithACode(t *testing.T) {
 	t.Parallel()
 	l := runLimited(t, t.TempDir(), func(c *config.Broker) { c.Limits.RequestEntries = 1 })
 	socket := l.open(l.Addr(), nil)
-	for _, a := range slices.DeleteFunc(apis(), api.private) {
-		for version := a.oldest; version <= a.newest; version++ {
-			request := a.key.Request()
+	for _, a := range slices.DeleteFunc(apis(), isPrivate) {
+		for version := a.Oldest; version <= a.Newest; version++ {
+			request := a.Key.Request()
 			request.SetVersion(version)
 			if produce, ok := request.(*kmsg.ProduceRequest); ok {
 				produce.Acks = 1
@@ -88,7 +91,7 @@ func TestEveryAPIRefusesTooManyEntriesWithACode(t *testing.T) {
 			}
 			codes := errorCodes(reflect.ValueOf(exchange[kmsg.Response](t, socket, request)).Elem())
 			if !slices.Equal(slices.Compact(codes), []int16{kerr.InvalidRequest.Code}) {
-				t.Errorf("%s v%d is answered with the codes %v", a.name(), version, codes)
+				t.Errorf("%s v%d is answered with the codes %v", a.Name, version, codes)
 			}
 		}
 	}
@@ -131,12 +134,12 @@ func TestRequestThatWouldNotFitTheMemoryIsRefused(t *testing.T) {
 	t.Parallel()
 	l := runLimited(t, t.TempDir(), func(c *config.Broker) { c.Limits.RequestMemoryBytes = 1 << 20 })
 	socket := l.open(l.Addr(), nil)
-	request := &kmsg.FindCoordinatorRequest{Version: 4, CoordinatorKeys: make([]string, minWorkLimit/entryBytes+1)}
+	request := &kmsg.FindCoordinatorRequest{Version: 4, CoordinatorKeys: make([]string, server.MinWorkLimit/server.EntryBytes+1)}
 	if code := exchange[*kmsg.FindCoordinatorResponse](t, socket, request).Coordinators[0].ErrorCode; code != kerr.InvalidRequest.Code {
 		t.Errorf("the code is %d", code)
 	}
 	l.warns("queued.max.request.bytes allows one request 67108864")
-	l.until("every lease to end", func() bool { return l.memory.used() == 0 })
+	l.until("every lease to end", func() bool { return l.server.Memory.Used() == 0 })
 }
 
 func TestRequestThatRepeatsItselfIsRefused(t *testing.T) {
@@ -170,7 +173,7 @@ func TestTopicIsNotCreatedWithAValueThatNoReplyCouldHold(t *testing.T) {
 	t.Parallel()
 	l := runLimited(t, t.TempDir(), func(*config.Broker) {})
 	settings := map[string]*string{"leader.replication.throttled.replicas": new(strings.Repeat("0:1,", 10_000) + "0:1")}
-	if _, err := l.admin.CreateTopic(l.ctx, 1, 1, settings, "t"); codeOf(err) != kerr.InvalidConfig.Code {
+	if _, err := l.admin.CreateTopic(l.ctx, 1, 1, settings, "t"); errcode.Of(err) != kerr.InvalidConfig.Code {
 		t.Errorf("got %v", err)
 	}
 }
@@ -178,7 +181,7 @@ func TestTopicIsNotCreatedWithAValueThatNoReplyCouldHold(t *testing.T) {
 func TestMoreTopicsThanTheClusterCouldHoldAreRefusedAtOnce(t *testing.T) {
 	t.Parallel()
 	l := runLimited(t, t.TempDir(), func(c *config.Broker) { c.MaxPartitions = 5 })
-	request := &kmsg.CreateTopicsRequest{Version: 7, ValidateOnly: true, Topics: make([]kmsg.CreateTopicsRequestTopic, fewestTopicsPerRequest+1)}
+	request := &kmsg.CreateTopicsRequest{Version: 7, ValidateOnly: true, Topics: make([]kmsg.CreateTopicsRequestTopic, topics.MinTopicsPerRequest+1)}
 	if code := exchange[*kmsg.CreateTopicsResponse](t, l.open(l.Addr(), nil), request).Topics[0].ErrorCode; code != kerr.PolicyViolation.Code {
 		t.Errorf("the code is %d", code)
 	}
@@ -250,7 +253,7 @@ func TestWaitingJoinKeepsNoFrame(t *testing.T) {
 	l.open(l.Addr(), frame)
 	l.until("the member to wait", func() bool {
 		described := exchange[*kmsg.DescribeGroupsResponse](t, socket, &kmsg.DescribeGroupsRequest{Groups: []string{"g"}})
-		return len(described.Groups[0].Members) == 2 && l.memory.used() == 0
+		return len(described.Groups[0].Members) == 2 && l.server.Memory.Used() == 0
 	})
 	if grown := heap() - before; grown > padding/2 {
 		t.Errorf("%d bytes are still in use", grown)

@@ -254,10 +254,10 @@ func (w wire) served() bool { return w.ask(new(kmsg.MetadataRequest)) != nil }
 
 func TestNothingIsServedBeforeALogin(t *testing.T) {
 	s := runSecured(t, rig.SecurityOptions{Protocol: "SASL_PLAINTEXT"}, "sasl.server.max.receive.size=1024")
-	for _, a := range s.apis {
-		if request := a.key.Request(); request != nil && a.key != kmsg.ApiVersions && a.key != kmsg.SASLHandshake {
-			if request.SetVersion(a.oldest); s.dial().ask(request) != nil {
-				t.Errorf("%s was answered", a.name())
+	for _, a := range apis() {
+		if request := a.Key.Request(); request != nil && a.Key != kmsg.ApiVersions && a.Key != kmsg.SASLHandshake {
+			if request.SetVersion(a.Oldest); s.dial().ask(request) != nil {
+				t.Errorf("%s was answered", a.Name)
 			}
 		}
 	}
@@ -333,7 +333,7 @@ func TestEachListenerGivesItsOwnAddressAndNamesTheWrongProtocol(t *testing.T) {
 		if cluster.Brokers[0].Host != want || described.Brokers[0].Host != want {
 			t.Errorf("got %v and %v, want %s", cluster.Brokers, described.Brokers, want)
 		}
-		for _, kind := range []int8{groupKey, transactionKey} {
+		for _, kind := range []int8{0, 1} {
 			found, err := (&kmsg.FindCoordinatorRequest{CoordinatorType: kind, CoordinatorKeys: []string{"key"}}).RequestWith(s.ctx, seed)
 			must(t, err)
 			if got := found.Coordinators[0]; got.Host != want || got.Port != cluster.Brokers[0].Port {

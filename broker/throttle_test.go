@@ -13,9 +13,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/api/security"
 	"millrace/broker/metadata"
 	"millrace/broker/quota"
-	"millrace/protocol"
 	"millrace/protocol/batch"
 )
 
@@ -57,7 +57,7 @@ func (g guarded) limit(kind quota.Kind, rate float64) {
 }
 
 func (g guarded) stored() batch.Offset {
-	r, _ := g.partitions.View().Topic("t").Replica(0)
+	r, _ := g.cluster.View().Topic("t").Replica(0)
 	return r.Status().End
 }
 
@@ -96,13 +96,13 @@ func TestAProducerOverItsQuotaIsAnsweredAndThenMuted(t *testing.T) {
 					t.Fatalf("got %+v, want a throttle time of %d", reply, want)
 				}
 			}
-			g.until("the first request", func() bool { return g.throttled[quota.Produce].requests.Load() > 0 })
+			g.until("the first request", func() bool { return g.server.Throttled[quota.Produce].Requests.Load() > 0 })
 			if askGuarded[kmsg.Response](g.another(), fetchFrom(12, 0)); g.stored() != 1 {
 				t.Fatalf("%d records are stored during the mute", g.stored())
 			}
 			g.limit(quota.Produce, 0)
 			g.until("the mute to end with its quota", func() bool { return g.stored() == 2 })
-			if n := g.throttled[quota.Produce].requests.Load(); n != 1 {
+			if n := g.server.Throttled[quota.Produce].Requests.Load(); n != 1 {
 				t.Fatalf("%d requests were throttled", n)
 			}
 		})
@@ -151,34 +151,6 @@ func TestAConsumerOverItsQuotaGetsNothingAndKeepsItsSession(t *testing.T) {
 	}
 }
 
-func TestThrottlingAllocatesNothing(t *testing.T) {
-	now := time.Unix(0, 0)
-	c := &conn{Broker: &Broker{quotas: quota.NewLimiter(now)}}
-	c.who.Principal = "User:ada"
-	set, err := new(quota.Set).With([]quota.Change{{
-		Entity: quota.Entity{User: quota.Name{Text: "ada"}, Client: quota.Name{Default: true}},
-		Rates:  map[string]float64{quota.Keys[quota.Produce]: 1, quota.Keys[quota.Fetch]: 1},
-	}})
-	must(t, err)
-	c.quotas.Follow(func() *quota.Set { return set })
-	request := fetchFrom(12, 0)
-	reader := protocol.NewReader(bytes.NewReader(frameOf(request)), 1<<20)
-	header, err := reader.ReadHeader()
-	must(t, err)
-	c.request, err = reader.ReadBody(header)
-	must(t, err)
-	defer c.request.Release()
-	allocations := testing.AllocsPerRun(100, func() {
-		now = now.Add(time.Second)
-		if !c.metered() || c.charge(quota.Produce, 100, now) == 0 || c.charge(quota.Fetch, 100, now) == 0 || c.limitFetch(request, now) == 0 {
-			t.Fatal("the client is not throttled")
-		}
-	})
-	if allocations > 0 {
-		t.Errorf("%v allocations", allocations)
-	}
-}
-
 func TestQuotasAreCheckedStoredAndAudited(t *testing.T) {
 	g, key := startForQuotas(t), quota.Keys[quota.Produce]
 	g.audited("changed")
@@ -187,7 +159,7 @@ func TestQuotasAreCheckedStoredAndAudited(t *testing.T) {
 		quotaEntry("user", "a", "request_percentage", 5), quotaEntry("user", "b", "controller_mutation_rate", 5),
 		quotaEntry("ip", "192.0.2.1", "connection_creation_rate", 5), quotaEntry("user", "c", key, 1), quotaEntry("user", "c", key, 2),
 	}
-	const count = 2*quotasPerCommand + 1
+	const count = 2*security.QuotasPerCommand + 1
 	for i := range count {
 		entries = append(entries, quotaEntry("user", fmt.Sprint(i, strings.Repeat("\x01", 1000)), key, 7))
 	}

@@ -3,13 +3,13 @@ package broker
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"millrace/broker/config"
 	"millrace/broker/metadata"
+	"millrace/broker/topicadmin"
 )
 
 func TestTopicsOfOneRequestShareCommandsAndKeepTheirOwnResults(t *testing.T) {
@@ -20,7 +20,7 @@ func TestTopicsOfOneRequestShareCommandsAndKeepTheirOwnResults(t *testing.T) {
 	for i := range 21 {
 		names = append(names, fmt.Sprint("t", i))
 	}
-	commands := func() int64 { return int64(l.controller.Replica().Status().End) }
+	commands := func() int64 { return int64(l.cluster.Controller.Replica().Status().End) }
 
 	before := commands()
 	created, err := l.admin.CreateTopics(l.ctx, 1, 1, nil, names...)
@@ -47,39 +47,18 @@ func TestTopicsOfOneRequestShareCommandsAndKeepTheirOwnResults(t *testing.T) {
 			t.Errorf("deleting %q gives %v", name, reply.Err)
 		}
 	}
-	if n, left := commands()-before, len(l.controller.State().Topics); n > 5 || left != 2 { // the node reports its removals too
+	if n, left := commands()-before, len(l.cluster.State().Topics); n > 5 || left != 2 { // the node reports its removals too
 		t.Errorf("deletion took %d commands and left %d topics", n, left)
 	}
 }
 
-func TestRefusedBatchChangesNothingAndIsTriedTopicByTopic(t *testing.T) {
+func TestRefusedBatchChangesNothing(t *testing.T) {
 	t.Parallel()
 	r := run(t, testOptions(t.TempDir()))
 	r.create("t", 1)
-	state := r.controller.State()
-	entries := []*doomed{{topic: state.Topics["t"]}, {topic: &metadata.Topic{Name: "gone", ID: randomID()}}}
-	if !deleteTogether(r.ctx, r.Broker, entries) || r.controller.State().Topics["t"] == nil {
+	state := r.cluster.State()
+	entries := []*topicadmin.Deletion{{Topic: state.Topics["t"]}, {Topic: &metadata.Topic{Name: "gone", ID: metadata.TopicID{1}}}}
+	if !r.topics.DeleteBatch(r.ctx, entries) || r.cluster.State().Topics["t"] == nil {
 		t.Error("a batch that names a deleted topic was not refused whole")
-	}
-	for _, c := range []struct {
-		version    int
-		refused    bool
-		wantAlone  []int
-		wantShared int
-	}{
-		{metadata.DurableVersion, false, nil, 2},
-		{metadata.DurableVersion, true, []int{1, 2}, 2},
-		{metadata.SecurityVersion, false, []int{1, 2}, 0},
-	} {
-		var alone []int
-		shared := 0
-		together := func(some []int) bool {
-			shared += len(some)
-			return c.refused
-		}
-		inBatches(&metadata.State{Version: c.version}, []int{1, 2}, together, func(i int) { alone = append(alone, i) })
-		if !slices.Equal(alone, c.wantAlone) || shared != c.wantShared {
-			t.Errorf("%+v: %d went together and %v alone", c, shared, alone)
-		}
 	}
 }

@@ -32,12 +32,13 @@ const Electing = "electing a leader"
 // Diagnose tells a group that is stuck from one that will elect a leader by itself.
 func (e Evidence) Diagnose() (d Diagnosis) {
 	var running []replication.Report
-	var troubles []string
+	var failures []string
 	for _, r := range e.Reports {
-		if d.Term = max(d.Term, r.Term); r.Trouble == "" {
+		d.Term = max(d.Term, r.Term)
+		if r.Trouble == "" {
 			running = append(running, r)
 		} else {
-			troubles = append(troubles, fmt.Sprintf("the replica on node %d has failed: %s", r.Member.Node, r.Trouble))
+			failures = append(failures, fmt.Sprintf("the replica on node %d has failed: %s", r.Member.Node, r.Trouble))
 		}
 	}
 	unopened := func(m replication.Member) bool { return e.Up(m) && !reported(e.Reports, m) }
@@ -58,18 +59,18 @@ func (e Evidence) Diagnose() (d Diagnosis) {
 	missing := nodesOf(slices.DeleteFunc(slices.Clone(e.Hosts), e.Up))
 	d.Awaited = nodesOf(absent)
 	switch away := slices.ContainsFunc(voters, e.down); {
-	case len(deleted) > 0 && (away || len(troubles) == 0 || len(missing) > 0):
+	case len(deleted) > 0 && (away || len(failures) == 0 || len(missing) > 0):
 		// The best log is from before a move, so the replicas to wait for are those of the placement.
 		d.Why = fmt.Sprintf("the replicas that run need the vote of node %d, which no longer has the partition", deleted[0].Node)
 		if len(missing) > 0 {
 			d.Why, d.Awaited = replication.Explain(missing, false)+"; "+d.Why, missing
 		}
-		d.Why = strings.Join(append([]string{d.Why}, troubles...), "; ")
+		d.Why = strings.Join(append([]string{d.Why}, failures...), "; ")
 	case away:
 		majority := d.Best != nil && d.Best.LastIndex > 0 && len(voters)-len(absent) > len(voters)/2
-		d.Why = strings.Join(slices.Concat([]string{replication.Explain(d.Awaited, majority)}, e.replaced(voters), troubles), "; ")
-	case len(troubles) > 0:
-		d.Why, d.Best = strings.Join(troubles, "; "), nil
+		d.Why = strings.Join(slices.Concat([]string{replication.Explain(d.Awaited, majority)}, e.replaced(voters), failures), "; ")
+	case len(failures) > 0:
+		d.Why, d.Best = strings.Join(failures, "; "), nil
 	case d.Best != nil && d.Best.LastIndex == 0:
 		d.Why = "every copy was on a disk that has been wiped or replaced; put that back, or see millrace cluster recover"
 		for _, m := range voters {

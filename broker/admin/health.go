@@ -14,22 +14,22 @@ type Health struct {
 
 // NeedsAttention reports whether anything is wrong with a partition, or it is moving.
 func (p Partition) NeedsAttention() bool {
-	return p.ailing() || p.OneReplica || p.ShortOfMinimum() || p.NoWitness != nil
+	return p.isDegraded() || p.OneReplica || p.ShortOfMinimum() || p.NoWitness != nil
 }
 
-// OnlyFewReplicas reports whether nothing is wrong with a partition that time or a node's return would cure.
+// OnlyFewReplicas reports whether nothing is wrong with a partition that time or a node's return would put right.
 func (p Partition) OnlyFewReplicas() bool {
-	return !p.ailing() && (p.NoWitness == nil || p.NoWitness.Lasting)
+	return !p.isDegraded() && (p.NoWitness == nil || p.NoWitness.Lasting)
 }
 
-func (p Partition) ailing() bool {
+func (p Partition) isDegraded() bool {
 	return p.Leader < 0 || p.UnderReplicated || p.UnderMinInSync || p.Suspects != nil || p.Damaged != nil || p.Moving != nil
 }
 
 // ShortOfMinimum reports whether acks=all promises fewer copies than min.insync.replicas asks for.
 func (p Partition) ShortOfMinimum() bool { return len(p.Replicas) < p.MinInSync }
 
-// Assess judges a status. allowFewReplicas passes partitions that only have too few replicas, or no node
+// Assess decides whether a cluster is healthy. allowFewReplicas passes partitions that only have too few replicas, or no node
 // for a witness.
 func (s *Status) Assess(allowFewReplicas bool) Health {
 	problems := []string{}
@@ -58,7 +58,7 @@ func (s *Status) Assess(allowFewReplicas bool) Health {
 		}
 	}
 	count("too few replicas are in sync for writes with acks=all to %s", func(p Partition) bool { return p.UnderMinInSync })
-	count("attention is needed for %s", Partition.ailing)
+	count("attention is needed for %s", Partition.isDegraded)
 	for _, n := range s.Nodes {
 		count("the reassignment of %s waits for "+AdviceOnAwaited(n.ID),
 			func(p Partition) bool { return p.Moving != nil && slices.Contains(p.Moving.Down, n.ID) })

@@ -42,9 +42,9 @@ type (
 		Leaders       int    `json:"leaders"`
 		Replicas      int    `json:"replicas"`
 		Witnesses     int    `json:"witnesses"`
-		// Faults are what is wrong with a node that is up. Each goes on from "node N".
+		// Faults are what is wrong with a node that is up. Each completes a sentence that begins "node N".
 		Faults []string `json:"faults,omitempty"`
-		// Warnings go on likewise. They leave the node healthy, so that a rolling restart can wait for health.
+		// Warnings are worded likewise. They leave the node healthy, so that a rolling restart can wait for health.
 		Warnings []string `json:"warnings,omitempty"`
 	}
 

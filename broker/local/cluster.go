@@ -19,6 +19,7 @@ import (
 
 	"millrace/broker"
 	"millrace/broker/config"
+	"millrace/broker/storage"
 	"millrace/internal/localpath"
 )
 
@@ -42,7 +43,7 @@ type Options struct {
 	Logger zerolog.Logger
 }
 
-// SizeError refuses a directory that would never get ready, since a cluster's founders are fixed.
+// SizeError refuses a directory that would never get ready, since a cluster's first voters are fixed.
 type SizeError struct {
 	Dir   string
 	Nodes int
@@ -145,7 +146,7 @@ func checkDir(dir string, nodes int) error {
 
 // startNodes starts all at once, since a node that finds a peer missing pauses before it calls again.
 func (c *Cluster) startNodes(nodes []config.Broker, logger zerolog.Logger) error {
-	logger = logger.Hook(zerolog.HookFunc(c.hush))
+	logger = logger.Hook(zerolog.HookFunc(c.dropWarningsWhileClosing))
 	started, failures := make([]*broker.Broker, len(nodes)), make([]error, len(nodes))
 	var all sync.WaitGroup
 	for i, n := range nodes {
@@ -165,9 +166,9 @@ func (c *Cluster) startNodes(nodes []config.Broker, logger zerolog.Logger) error
 	return cmp.Or(failures...)
 }
 
-// hush keeps each node of a closing cluster from warning that the others have gone. The last lines of
+// dropWarningsWhileClosing keeps each node of a closing cluster from warning that the others have gone. The last lines of
 // the audit log are of a lower level, and must pass.
-func (c *Cluster) hush(event *zerolog.Event, level zerolog.Level, _ string) {
+func (c *Cluster) dropWarningsWhileClosing(event *zerolog.Event, level zerolog.Level, _ string) {
 	select {
 	case <-c.closing:
 		if level == zerolog.WarnLevel {
@@ -180,7 +181,8 @@ func (c *Cluster) hush(event *zerolog.Event, level zerolog.Level, _ string) {
 func (c *Cluster) watch(node int32, b *broker.Broker) {
 	select {
 	case err := <-b.Failed():
-		if err = fmt.Errorf("node %d: %w", node, err); c.failure.CompareAndSwap(nil, &err) {
+		err = fmt.Errorf("node %d: %w", node, err)
+		if c.failure.CompareAndSwap(nil, &err) {
 			c.failed <- err
 		}
 	case <-c.closing:
@@ -188,7 +190,7 @@ func (c *Cluster) watch(node int32, b *broker.Broker) {
 }
 
 func (c *Cluster) await(ctx context.Context) error {
-	for began := time.Now(); !broker.ReadyTogether(c.brokers); {
+	for began := time.Now(); !broker.AllReady(c.brokers); {
 		select {
 		case <-time.After(max(readyPoll, time.Since(began)/64)):
 		case err := <-c.failed:
@@ -226,8 +228,8 @@ func (c *Cluster) Close() error { return c.close() }
 func (c *Cluster) shutDown() error {
 	close(c.closing)
 	c.watchers.Wait()
-	err := broker.CloseTogether(c.brokers)
-	if c.temporary && !errors.Is(err, broker.ErrStopAbandoned) { // the removal would wait for the same disk
+	err := broker.CloseAll(c.brokers)
+	if c.temporary && !errors.Is(err, storage.ErrStopAbandoned) { // the removal would wait for the same disk
 		err = errors.Join(err, os.RemoveAll(c.dir))
 	}
 	if failure := c.failure.Load(); failure != nil {

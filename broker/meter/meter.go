@@ -53,7 +53,7 @@ func New(apis int) *Meter {
 	return m
 }
 
-// Probe is a connection's way into a Meter. The zero value records nothing.
+// Probe records one connection's requests in a Meter. The zero value records nothing.
 type Probe struct {
 	stripe *stripe
 	began  time.Time

@@ -11,8 +11,8 @@ type localPartition struct {
 	number int32
 }
 
-// Unsettled reports whether the members of one of this node's replicas' groups are changing.
-func (v *View) Unsettled() bool { return len(v.unsettled) > 0 }
+// MembersChanging reports whether the members of one of this node's replicas' groups are changing.
+func (v *View) MembersChanging() bool { return len(v.changing) > 0 }
 
 // Present is false for a node that is down, or has come back with another data directory.
 func (s *Set) Present(m metadata.Member) bool {
@@ -20,22 +20,22 @@ func (s *Set) Present(m metadata.Member) bool {
 	return peer.Up && peer.Member == m.Host()
 }
 
-// aim gives a replica its goal, and reports whether that waits for no node.
-func (s *Set) aim(r *replication.Replica, p metadata.Partition) (whole bool) {
+// setGoal gives a replica its goal, and reports whether that waits for no node.
+func (s *Set) setGoal(r *replication.Replica, p metadata.Partition) (complete bool) {
 	goal := p.Goal(s.Present)
 	r.Pursue(goal)
 	return goal.Fallback == nil
 }
 
-// Arrivals lists what the groups that this node leads have to tell the controller. It first brings the targets of
-// the unsettled partitions up to date, since they depend on which nodes are up.
+// Arrivals lists the groups that this node leads and whose members have become what the metadata says. It first
+// recomputes the goals of those that are changing, since they depend on which nodes are up.
 func (s *Set) Arrivals() (arrivals []metadata.Arrival) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, u := range s.View().unsettled {
+	for _, u := range s.View().changing {
 		p, r := u.topic.Partitions[u.number], u.topic.Local[u.number].Replica
-		whole := s.aim(r, p)
-		if whole && r.Reached(p.Version) {
+		complete := s.setGoal(r, p)
+		if complete && r.Reached(p.Version) {
 			arrivals = append(arrivals, metadata.Arrival{Topic: u.topic.ID, Partition: u.number, Version: p.Version})
 		}
 	}
@@ -45,7 +45,7 @@ func (s *Set) Arrivals() (arrivals []metadata.Arrival) {
 // AwaitedNodes counts the moves that this node leads and that wait for a node which is down, by that node.
 func (s *Set) AwaitedNodes() map[metadata.NodeID]int {
 	moves := map[metadata.NodeID]int{}
-	for _, u := range s.View().unsettled {
+	for _, u := range s.View().changing {
 		for _, m := range u.topic.Partitions[u.number].Adding() {
 			if !s.Present(m) && u.topic.Local[u.number].Replica.Status().Err == nil {
 				moves[m.Node]++

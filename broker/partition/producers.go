@@ -8,7 +8,7 @@ import (
 	"millrace/replication"
 )
 
-// machine is what a partition derives from its batches.
+// machine is the state that a replica derives from its batches: its producers' sequences and transactions.
 type machine struct{ *producer.Table }
 
 var _ replication.Transactions = machine{}
@@ -60,29 +60,29 @@ func OpenTransactions(r *replication.Replica) (open []producer.Transaction) {
 	return open
 }
 
-// Pass lets a transactional batch be appended in one leader epoch. If it is Needed, the coordinator
-// must agree first.
-type Pass struct {
+// Verification lets a transactional batch be appended in one leader epoch. If it is Needed, the batch opens a
+// transaction in the partition, and the coordinator must agree first.
+type Verification struct {
 	producer.Guard
 	LeaderEpoch int32
 	LossEpoch   int32 // as in [replication.Status]
 }
 
 // Verify starts the check of a transactional batch. Set bumps for a request of KIP-890's protocol.
-func Verify(r *replication.Replica, h batch.Header, bumps bool, now int64) (p Pass, err error) {
+func Verify(r *replication.Replica, h batch.Header, bumps bool, now int64) (v Verification, err error) {
 	status := r.Inspect(func(m replication.StateMachine, uncommitted []batch.Header) {
-		p.Guard, err = tableOf(m).Verify(h, bumps, uncommitted, now)
+		v.Guard, err = tableOf(m).Verify(h, bumps, uncommitted, now)
 	})
-	p.LeaderEpoch, p.LossEpoch = status.Epoch, status.LossEpoch
+	v.LeaderEpoch, v.LossEpoch = status.Epoch, status.LossEpoch
 	if status.Err != nil {
-		return p, status.Err
+		return v, status.Err
 	}
-	return p, err
+	return v, err
 }
 
 // Admit is the [replication.Admission] of the batch that was verified.
-func (p Pass) Admit(m replication.StateMachine, h batch.Header, uncommitted []batch.Header) (batch.Header, bool, error) {
-	return tableOf(m).AdmitGuarded(h, p.Guard, uncommitted)
+func (v Verification) Admit(m replication.StateMachine, h batch.Header, uncommitted []batch.Header) (batch.Header, bool, error) {
+	return tableOf(m).AdmitGuarded(h, v.Guard, uncommitted)
 }
 
 // Marker ends a producer's transaction.

@@ -11,7 +11,7 @@ import (
 	"millrace/replication"
 )
 
-// stallCheckInterval is how often AwaitPurge looks at the verdicts on the disks.
+// stallCheckInterval is how often AwaitPurge checks whether a disk has stalled.
 const stallCheckInterval = 100 * time.Millisecond
 
 // errRemoving keeps a group closed while an earlier order is carried out. That order may no longer stand: a node can
@@ -64,21 +64,21 @@ func (s *Set) Purge() (reports []metadata.Removed) {
 	defer s.mu.Unlock()
 	for _, r := range []*removals{s.replicaRemovals, s.witnessRemovals} {
 		if groups := r.begin(s.View().State); len(groups) > 0 {
-			s.removers.Go(func() { s.carryOut(r, groups) })
+			s.removers.Go(func() { s.remove(r, groups) })
 		}
 		reports = append(reports, metadata.Removed{Member: r.member, Groups: slices.Sorted(maps.Keys(r.done))})
 	}
 	return reports
 }
 
-func (s *Set) carryOut(r *removals, groups []string) {
+func (s *Set) remove(r *removals, groups []string) {
 	err := r.remove(groups)
 	s.mu.Lock()
 	r.end(groups, err == nil)
 	r.follow(s.View().State)
 	s.mu.Unlock()
 	if err != nil {
-		s.noisy.Error().Err(err).Msg("cannot delete a replica or a witness yet")
+		s.sampled.Error().Err(err).Msg("cannot delete a replica or a witness yet")
 		return
 	}
 	select {

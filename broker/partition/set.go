@@ -19,11 +19,11 @@ import (
 
 // Set is the replicas that one node runs.
 type Set struct {
-	node   *replication.Node
-	self   replication.Member
-	config config.Broker
-	logger zerolog.Logger
-	noisy  zerolog.Logger
+	node    *replication.Node
+	self    replication.Member
+	config  config.Broker
+	logger  zerolog.Logger
+	sampled zerolog.Logger
 
 	throttles throttles
 	producers *producer.Budget
@@ -40,7 +40,7 @@ type Set struct {
 
 // NewSet starts with no topics.
 func NewSet(node *replication.Node, self replication.Member, settings config.Broker, logger zerolog.Logger) *Set {
-	s := &Set{node: node, self: self, config: settings, logger: logger, noisy: logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}
+	s := &Set{node: node, self: self, config: settings, logger: logger, sampled: logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}
 	s.producers = producer.NewBudget(settings.MaxProducers)
 	s.replicaRemovals = newRemovals(self, node.RemoveReplicas)
 	s.witnessRemovals = newRemovals(self.AsWitness(), node.RemoveWitnesses)
@@ -56,7 +56,7 @@ func (s *Set) View() *View { return s.view.Load() }
 func (s *Set) Retry() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.retry = s.View().starved
+	s.retry = s.View().needsRetry
 }
 
 // Reconcile starts the replicas and witnesses that the latest metadata places here. A replica that cannot be
@@ -77,7 +77,7 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 	s.witnessRemovals.follow(state)
 	next := &View{State: state, byName: make(map[string]*Topic, len(state.Topics)), byID: make(map[metadata.TopicID]*Topic, len(state.Topics))}
 	next.Config = s.config.WithDynamic(state.Settings[metadata.AllNodes], state.Settings[s.self.Node])
-	opening := newCrew(4 * runtime.GOMAXPROCS(0))
+	opening := newWorkers(4 * runtime.GOMAXPROCS(0))
 	var opened []*Partition
 	for _, wanted := range state.Topics {
 		t := old.byID[wanted.ID]
@@ -98,12 +98,12 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 	for _, t := range next.byID {
 		for i, p := range t.Local {
 			if p.Replica != nil && !t.Partitions[i].Settled() {
-				next.unsettled = append(next.unsettled, localPartition{t, int32(i)})
+				next.changing = append(next.changing, localPartition{t, int32(i)})
 			}
-			next.starved = next.starved || p.WitnessErr != nil || p.untuned
+			next.needsRetry = next.needsRetry || p.WitnessErr != nil || p.staleSettings
 			if p.Err != nil {
 				next.Offline++
-				next.starved = next.starved || isTransient(p.Err)
+				next.needsRetry = next.needsRetry || isTransient(p.Err)
 			}
 		}
 	}
@@ -111,7 +111,7 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 }
 
 // update returns a topic as it should be, and the partitions that it has begun to open.
-func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, opening *crew) (t *Topic, opened []*Partition) {
+func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, opening *workers) (t *Topic, opened []*Partition) {
 	settings, settingsErr := defaults.With(wanted.Settings)
 	t = &Topic{wanted, settings, make([]Partition, len(wanted.Partitions))}
 	if old != nil {
@@ -123,12 +123,12 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, 
 		s.openWitness(p, placement)
 		switch {
 		case !placement.HostedBy(s.self):
-			p.Replica, p.Err, p.untuned = nil, nil, false // Purge stops a replica that has moved away
+			p.Replica, p.Err, p.staleSettings = nil, nil, false // Purge stops a replica that has moved away
 			continue
 		case p.Replica != nil:
-			s.aim(p.Replica, placement)
-			if (settings != old.Config || p.untuned) && settingsErr == nil {
-				opening.do(func() { p.untuned = tune(p.Replica, t.Name, settings) != nil })
+			s.setGoal(p.Replica, placement)
+			if (settings != old.Config || p.staleSettings) && settingsErr == nil {
+				opening.do(func() { p.staleSettings = applySettings(p.Replica, t.Name, settings) != nil })
 			}
 			continue
 		case p.Err != nil && (!s.retry || !isTransient(p.Err)):
@@ -145,9 +145,9 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, 
 			}
 			switch {
 			case p.Err == nil:
-				s.aim(p.Replica, placement)
+				s.setGoal(p.Replica, placement)
 			case isTransient(p.Err):
-				s.noisy.Error().Err(p.Err).Str("topic", t.Name).Int("partition", i).Msg("cannot open a replica yet")
+				s.sampled.Error().Err(p.Err).Str("topic", t.Name).Int("partition", i).Msg("cannot open a replica yet")
 			default:
 				logger.Error().Err(p.Err).Msg("replica is offline until the broker restarts; its files are left as they are")
 			}
@@ -161,7 +161,7 @@ func isTransient(err error) bool {
 	return vfs.IsScarce(err) || errors.Is(err, replication.ErrHung) || errors.Is(err, errRemoving)
 }
 
-func tune(r *replication.Replica, topic string, settings config.Topic) error {
+func applySettings(r *replication.Replica, topic string, settings config.Topic) error {
 	return r.UnlessHung(func() {
 		r.CompactBy(compaction(settings))
 		r.Tune(storageSettings(topic, settings))
@@ -184,7 +184,7 @@ func NewMachine(settings config.Broker) replication.StateMachine {
 	return machine{producer.NewTable(settings.ProducerIDExpiration.Milliseconds())}
 }
 
-// Strays lists the directories that the metadata does not account for. They are never deleted.
+// Strays lists the partition directories that belong to no topic. They are never deleted.
 func (s *Set) Strays() ([]string, error) {
 	view := s.View()
 	known := map[string]bool{}

@@ -15,14 +15,14 @@ import (
 
 // View is the metadata at one moment, with the replicas that this node runs for it.
 type View struct {
-	State   *metadata.State
-	Config  config.Broker // with what clients have changed
-	Offline int           // replicas that could not be opened
-	starved bool          // some of them for lack of space or descriptors
-	byName  map[string]*Topic
-	byID    map[metadata.TopicID]*Topic
+	State      *metadata.State
+	Config     config.Broker // with what clients have changed
+	Offline    int           // replicas that could not be opened
+	needsRetry bool          // something failed that may work later, as for lack of space
+	byName     map[string]*Topic
+	byID       map[metadata.TopicID]*Topic
 
-	unsettled []localPartition // of this node's replicas
+	changing []localPartition // this node's replicas whose groups are changing members
 }
 
 // Topic is a topic with its settings in force.
@@ -32,15 +32,15 @@ type Topic struct {
 	Local  []Partition // one for each partition
 }
 
-// Partition is this node's share of a partition.
+// Partition is what this node runs of a partition.
 type Partition struct {
 	Group   string
 	Replica *replication.Replica // nil if this node runs none
 	Err     error                // why not, if it should
 	// WitnessErr is why this node runs no witness of it, if it should.
 	WitnessErr error
-	// untuned says that the Replica has yet to get the topic's settings, because its disk is hung.
-	untuned bool
+	// staleSettings says that the Replica has yet to get the topic's settings, because its disk is hung.
+	staleSettings bool
 }
 
 // Topic returns nil for an unknown name.

@@ -14,6 +14,6 @@ func (s *Set) openWitness(p *Partition, placement metadata.Partition) {
 	}
 	p.WitnessErr = s.node.OpenWitness(p.Group)
 	if p.WitnessErr != nil {
-		s.noisy.Error().Err(p.WitnessErr).Str("group", p.Group).Msg("cannot open a witness yet")
+		s.sampled.Error().Err(p.WitnessErr).Str("group", p.Group).Msg("cannot open a witness yet")
 	}
 }

@@ -44,15 +44,15 @@ type Partition struct {
 	LastFetchedEpoch int32
 
 	served bool
-	told   Marks
+	sent   Offsets
 }
 
-// Marks are the offsets that a reply gives for a partition. All are -1 with an error.
-type Marks struct {
+// Offsets are the offsets that a reply gives for a partition. All are -1 with an error.
+type Offsets struct {
 	HighWatermark, Start int64
 }
 
-var untold = Marks{-1, -1}
+var noneSent = Offsets{-1, -1}
 
 // Owner is the client that may use a session.
 type Owner struct {
@@ -134,7 +134,8 @@ func (c *Cache) Begin(request *kmsg.FetchRequest, owner Owner, now time.Time) (F
 	}
 	c.mu.partitions -= len(s.partitions)
 	s.partitions, s.epoch, s.lastUsed = merge(s.partitions, request), s.epoch%math.MaxInt32+1, now
-	if c.mu.partitions += len(s.partitions); c.mu.partitions > maxPartitions || hasOverlongName(request) {
+	c.mu.partitions += len(s.partitions)
+	if c.mu.partitions > maxPartitions || hasOverlongName(request) {
 		c.dropLocked(request.SessionID)
 		return Fetch{}, kerr.FetchSessionIDNotFound
 	}
@@ -150,17 +151,17 @@ func merge(partitions []Partition, request *kmsg.FetchRequest) []Partition {
 	if len(request.Topics) == 0 && len(request.ForgottenTopics) == 0 {
 		return partitions
 	}
-	places := make(map[Key]int, len(partitions))
+	positions := make(map[Key]int, len(partitions))
 	for i, p := range partitions {
-		places[p.Key] = i
+		positions[p.Key] = i
 	}
 	for _, topic := range request.Topics {
 		for _, asked := range topic.Partitions {
 			key := Key{topic.Topic, topic.TopicID, asked.Partition}
-			i, known := places[key]
+			i, known := positions[key]
 			if !known {
-				i, places[key] = len(partitions), len(partitions)
-				partitions = append(partitions, Partition{Key: key, told: untold})
+				i, positions[key] = len(partitions), len(partitions)
+				partitions = append(partitions, Partition{Key: key, sent: noneSent})
 			}
 			p := &partitions[i]
 			p.Offset, p.MaxBytes = asked.FetchOffset, asked.PartitionMaxBytes
@@ -169,16 +170,16 @@ func merge(partitions []Partition, request *kmsg.FetchRequest) []Partition {
 	}
 	for _, topic := range request.ForgottenTopics {
 		for _, number := range topic.Partitions {
-			delete(places, Key{topic.Topic, topic.TopicID, number})
+			delete(positions, Key{topic.Topic, topic.TopicID, number})
 		}
 	}
-	if len(places) == len(partitions) {
+	if len(positions) == len(partitions) {
 		return partitions
 	}
 	// A new slice, since the room of forgotten partitions would escape maxPartitions.
-	kept := make([]Partition, 0, len(places))
+	kept := make([]Partition, 0, len(positions))
 	for _, p := range partitions {
-		if _, ok := places[p.Key]; ok {
+		if _, ok := positions[p.Key]; ok {
 			kept = append(kept, p)
 		}
 	}
@@ -229,16 +230,16 @@ func (c *Cache) Disconnect(connection uint64) {
 	delete(c.mu.byConnection, connection)
 }
 
-// Tell notes the answer for partition i, and reports whether the reply must carry it. News is
-// anything besides records and marks that the consumer must hear, such as an error.
-func (f *Fetch) Tell(i int, marks Marks, records, news bool) bool {
+// Update records the answer for partition i, and reports whether the reply must carry it. Set urgent for
+// anything besides records and offsets that the consumer must hear, such as an error.
+func (f *Fetch) Update(i int, offsets Offsets, records, urgent bool) bool {
 	p := &f.Partitions[i]
-	changed := p.told != marks
-	p.told, p.served = marks, records
-	return !f.incremental || changed || records || news
+	changed := p.sent != offsets
+	p.sent, p.served = offsets, records
+	return !f.incremental || changed || records || urgent
 }
 
-// End stores what was told. Partitions that were served go last, so that none starves under the
+// End stores what was sent. Partitions that were served go last, so that none starves under the
 // reply's size limit.
 func (c *Cache) End(f Fetch) {
 	if f.ID == 0 {

@@ -66,7 +66,7 @@ func TestRequestsThatGetNoSession(t *testing.T) {
 	old, overlong := request(0, openingEpoch, 1), request(0, openingEpoch, 1)
 	old.Version, overlong.Topics[0].Topic = 6, strings.Repeat("t", maxTopicLength+1)
 	for name, r := range map[string]*kmsg.FetchRequest{"old": old, "unwanted": request(0, noSession, 1, 1), "overlong name": overlong} {
-		if f := begin(t, NewCache(1), r, 1); f.ID != 0 || !f.Tell(0, untold, false, false) {
+		if f := begin(t, NewCache(1), r, 1); f.ID != 0 || !f.Update(0, noneSent, false, false) {
 			t.Errorf("%s: got %+v", name, f)
 		}
 	}
@@ -81,7 +81,7 @@ func TestIncrementalRequestsAddChangeAndForget(t *testing.T) {
 	}
 	begin(t, c, change, 1, 2, 3)
 	begin(t, c, forgetting(request(id, 2, 4), 1, 4, 9), 2, 3)
-	want := Partition{Key: Key{Topic: "t", Partition: 2}, Offset: 10, MaxBytes: 11, LeaderEpoch: 12, LastFetchedEpoch: 13, told: untold}
+	want := Partition{Key: Key{Topic: "t", Partition: 2}, Offset: 10, MaxBytes: 11, LeaderEpoch: 12, LastFetchedEpoch: 13, sent: noneSent}
 	if got := begin(t, c, request(id, 3), 2, 3).Partitions[0]; got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
@@ -110,16 +110,16 @@ func TestEpochWrapsToOne(t *testing.T) {
 }
 
 func TestRepliesCarryOnlyChangesAndServedPartitionsGoLast(t *testing.T) {
-	c, marks := NewCache(1), Marks{5, 0}
+	c, marks := NewCache(1), Offsets{5, 0}
 	f := begin(t, c, request(0, openingEpoch, upTo(5)...), upTo(5)...)
 	for i := range f.Partitions {
-		f.Tell(i, marks, i == 0, false)
+		f.Update(i, marks, i == 0, false)
 	}
 	c.End(f)
 	f = begin(t, c, request(f.ID, 1, 5), upTo(6)...)
 	got := []bool{
-		f.Tell(0, marks, true, false), f.Tell(1, marks, false, false), f.Tell(2, marks, false, true),
-		f.Tell(3, Marks{6, 0}, false, false), f.Tell(4, Marks{5, 1}, false, false), f.Tell(5, Marks{}, false, false),
+		f.Update(0, marks, true, false), f.Update(1, marks, false, false), f.Update(2, marks, false, true),
+		f.Update(3, Offsets{6, 0}, false, false), f.Update(4, Offsets{5, 1}, false, false), f.Update(5, Offsets{}, false, false),
 	}
 	if want := []bool{true, false, true, true, true, true}; !slices.Equal(got, want) {
 		t.Errorf("carried %v, want %v", got, want)
@@ -188,7 +188,7 @@ func TestConsumersShareACache(t *testing.T) {
 					t.Errorf("epoch %d has %d partitions and refusal %v", epoch, len(f.Partitions), refusal)
 					return
 				}
-				f.Tell(0, Marks{}, true, false)
+				f.Update(0, Offsets{}, true, false)
 				c.End(f)
 			}
 		})

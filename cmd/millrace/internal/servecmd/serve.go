@@ -112,7 +112,7 @@ func serve(c *cli.Context) error {
 
 	for {
 		err := runBroker(signalled, broker.Options{Config: cfg, Logger: logger, AuditLogger: &auditLogger}, queue)
-		rewound, again := errors.AsType[*broker.RewoundError](err)
+		rewound, again := errors.AsType[*broker.StaleDirectoryError](err)
 		if !again {
 			err = cmp.Or(err, queue.drain())
 			if err != nil { // the last line is printed directly, and may wait for a hung disk
@@ -122,7 +122,7 @@ func serve(c *cli.Context) error {
 		}
 		logger.Warn().Msg(rewound.Error())
 		if len(cfg.Peers) <= 1 && len(cfg.Join) == 0 { // or it might found a cluster of its own
-			cfg.PeerListen, cfg.Peers, cfg.Join = cmp.Or(cfg.PeerListen, cfg.Peers[cfg.NodeID]), nil, []string{rewound.Witness}
+			cfg.PeerListen, cfg.Peers, cfg.Join = cmp.Or(cfg.PeerListen, cfg.Peers[cfg.NodeID]), nil, []string{rewound.Reporter}
 		}
 	}
 }

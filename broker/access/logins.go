@@ -1,0 +1,109 @@
+package access
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"millrace/broker/authn"
+	"millrace/broker/cluster"
+	"millrace/broker/config"
+	"millrace/broker/metadata"
+)
+
+// loginCheckInterval is how soon a node notices an expiry, or a change to a trust store or a file of keys.
+const loginCheckInterval = time.Second
+
+// AddGate has CheckLogins watch a port's keys. It must come before that.
+func (r *Rules) AddGate(gate *authn.Gate) {
+	if gate.Protocol != config.Plaintext {
+		r.gates = append(r.gates, gate)
+	}
+}
+
+// CheckLogins closes the connections whose token or certificate is no longer accepted. It returns when ctx ends, or at
+// once if no port has logins.
+func (r *Rules) CheckLogins(ctx context.Context) {
+	if len(r.gates) == 0 {
+		return
+	}
+	var loops sync.WaitGroup
+	loops.Go(func() { repeat(ctx, loginCheckInterval, func() { r.Logins.EndRevoked(time.Now()) }) })
+	for _, gate := range r.gates { // each has a loop of its own, since an issuer may be slow to answer
+		loops.Go(func() { repeat(ctx, loginCheckInterval, func() { gate.Refresh(ctx) }) })
+	}
+	loops.Wait()
+}
+
+func repeat(ctx context.Context, interval time.Duration, do func()) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			do()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// applyUsers closes the connections of users who were deleted, or whose password has changed.
+func (r *Rules) applyUsers() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	users := r.AllUsers()
+	if !authn.SameUsers(users, r.mu.checked) {
+		r.mu.checked = users
+		r.Logins.EndRevoked(time.Now())
+	}
+}
+
+// directory has the first users until the cluster has its own, so that a broker that is ready lets them in.
+func (r *Rules) directory() authn.Directory {
+	c := r.cluster.Load()
+	if c == nil {
+		return authn.Directory{}
+	}
+	current := r.registered.Load() // read first: an older state may lack users that the cluster has
+	remote, state := r.remote.Load(), c.State()
+	directory := authn.Directory{Users: state.Users, SaltKey: state.SaltKey()}
+	if remote != nil {
+		directory.Users = remote.Users
+	}
+	if directory.Users == nil && current {
+		directory.Users = r.firstUsers
+	}
+	return directory
+}
+
+// AllUsers are those who can log in with a password.
+func (r *Rules) AllUsers() map[string]metadata.User { return r.directory().Users }
+
+// SetRegistered says that the node has had the current metadata, so that a lack of users there is real.
+func (r *Rules) SetRegistered() { r.registered.Store(true) }
+
+// StoreFirstUsers puts those of sasl.first.users.file in the metadata, unless the cluster has ever had users.
+func (r *Rules) StoreFirstUsers(ctx context.Context) error {
+	c := r.cluster.Load()
+	if state := c.State(); r.firstUsers == nil || state.Users != nil || state.Version < metadata.SecurityVersion {
+		return nil
+	}
+	return c.Controller.Propose(ctx, metadata.Command{FirstUsers: r.firstUsers})
+}
+
+// StoreMissing stores the first users and the key for unknown users' salts, if the metadata lacks them. A registered
+// node calls it again and again, which retries any failure.
+func (r *Rules) StoreMissing() {
+	c := r.cluster.Load()
+	ctx, cancel := context.WithTimeout(c.Context, cluster.RegisterTimeout)
+	defer cancel()
+	if err := r.StoreFirstUsers(ctx); err != nil && ctx.Err() == nil {
+		c.SampledLogger.Warn().Err(err).Msg("cannot store the first users yet")
+	}
+	takesSASL := slices.ContainsFunc(r.gates, func(g *authn.Gate) bool { return g.Protocol.HasSASL() })
+	if c.State().SaltKey() == "" && takesSASL {
+		_ = c.Controller.Propose(ctx, metadata.StoreSaltKey(r.Users.SaltKey())) // another node may store its key first
+	}
+}

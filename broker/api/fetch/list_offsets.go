@@ -1,0 +1,108 @@
+package fetch
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/api"
+	"millrace/broker/authz"
+	"millrace/broker/errcode"
+	"millrace/broker/partition"
+	"millrace/broker/server"
+	"millrace/log"
+	"millrace/protocol/batch"
+	"millrace/replication"
+)
+
+// The timestamps that ask for something other than a time.
+const (
+	askLatest         = -1
+	askEarliest       = -2
+	askMaxTimestamp   = -3
+	askEarliestLocal  = -4
+	askLatestTiered   = -5
+	askEarliestUnsent = -6
+)
+
+// firstVersion is that of the request from which each may be used.
+var firstVersion = map[int64]int16{
+	askLatest: 0, askEarliest: 0, askMaxTimestamp: 7, askEarliestLocal: 8, askLatestTiered: 9, askEarliestUnsent: 11,
+}
+
+// ListOffsets finds offsets by time, and the ends of partitions.
+func (h *Handler) ListOffsets(c *server.Conn, request *kmsg.ListOffsetsRequest, response *kmsg.ListOffsetsResponse) {
+	view := h.Cluster.View()
+	type topicPartition struct {
+		topic     string
+		partition int32
+	}
+	asks := map[topicPartition]int{}
+	var replicas []*replication.Replica
+	for _, asked := range request.Topics {
+		for _, p := range asked.Partitions {
+			asks[topicPartition{asked.Topic, p.Partition}]++
+			if r, err := view.Topic(asked.Topic).Replica(p.Partition); err == nil {
+				replicas = append(replicas, r)
+			}
+		}
+	}
+	partition.AwaitSingleReplicaWrites(c.Context(), replicas...)
+	for _, asked := range request.Topics {
+		topic, allowed := kmsg.ListOffsetsResponseTopic{Topic: asked.Topic}, c.Authorize(authz.TopicDescribe, asked.Topic)
+		number := func(p kmsg.ListOffsetsRequestTopicPartition) int32 { return p.Partition }
+		answer := func(p kmsg.ListOffsetsRequestTopicPartition, _ bool) {
+			reply := kmsg.NewListOffsetsResponseTopicPartition()
+			reply.Partition = p.Partition
+			since, known := firstVersion[p.Timestamp]
+			switch {
+			case !allowed:
+				reply.ErrorCode = kerr.TopicAuthorizationFailed.Code
+			case c.Context().Err() != nil:
+				reply.ErrorCode = kerr.NotLeaderForPartition.Code
+			case asks[topicPartition{asked.Topic, p.Partition}] > 1:
+				reply.ErrorCode = kerr.InvalidRequest.Code
+			case p.Timestamp < 0 && (!known || request.Version < since):
+				reply.ErrorCode = kerr.UnsupportedVersion.Code
+			default:
+				reply.ErrorCode = errcode.Of(h.findOffset(view.Topic(asked.Topic), request.IsolationLevel, p, &reply))
+			}
+			topic.Partitions = append(topic.Partitions, reply)
+		}
+		if allowed {
+			api.EachDistinct(asked.Partitions, number, answer)
+		} else {
+			for _, p := range asked.Partitions { // Kafka echoes the repeats of what it denies
+				answer(p, false)
+			}
+		}
+		response.Topics = append(response.Topics, topic)
+	}
+}
+
+func (h *Handler) findOffset(t *partition.Topic, isolation int8, asked kmsg.ListOffsetsRequestTopicPartition,
+	reply *kmsg.ListOffsetsResponseTopicPartition,
+) error {
+	r, status, err := t.Leader(asked.Partition, asked.CurrentLeaderEpoch)
+	if err != nil {
+		return err
+	}
+	match, end := log.NoMatch, readableEnd(status, isolation)
+	switch asked.Timestamp {
+	case askLatest:
+		match = log.Match{Offset: end, Timestamp: batch.NoTimestamp}
+	case askEarliest, askEarliestLocal:
+		match = log.Match{Offset: status.Start, Timestamp: batch.NoTimestamp}
+	case askMaxTimestamp:
+		match, err = r.Log().Newest(status.Start, status.HighWatermark)
+		if match.Offset >= end { // as in Kafka, the newest of the stable records does not stand in
+			match = log.NoMatch
+		}
+	case askLatestTiered, askEarliestUnsent: // there is no remote storage
+	default:
+		match, err = r.Log().FindTime(asked.Timestamp, status.Start, end)
+	}
+	if err == nil && match != log.NoMatch {
+		reply.Offset, reply.Timestamp, reply.LeaderEpoch = int64(match.Offset), match.Timestamp, r.EpochAt(match.Offset)
+	}
+	return h.readFailure(r, err)
+}

@@ -1,0 +1,15 @@
+// Package groups serves FindCoordinator and the APIs of consumer groups. It authorizes each request, and package groupcoord runs it.
+package groups
+
+import (
+	"millrace/broker/cluster"
+	"millrace/broker/groupcoord"
+	"millrace/broker/topicadmin"
+)
+
+// Handler serves the package's APIs.
+type Handler struct {
+	Cluster *cluster.Cluster
+	Topics  *topicadmin.Admin
+	Groups  *groupcoord.Coordinator
+}

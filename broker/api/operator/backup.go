@@ -1,0 +1,103 @@
+package operator
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"sync"
+
+	"millrace/broker/inspect"
+	"millrace/broker/metadata"
+	"millrace/broker/peer"
+	"millrace/replication"
+)
+
+type offsetsRequest struct {
+	Groups []string `json:"holdings"`
+	Terms  bool     `json:"terms,omitempty"`
+}
+
+type offsetsReply struct {
+	Offsets map[string]replication.Holdings `json:"holdings,omitempty"` // of the groups that the node leads
+	Terms   *replication.Terms              `json:"terms,omitempty"`
+}
+
+const offsetsMethod peer.Method[offsetsRequest, offsetsReply] = "holdings"
+
+func (h *Handler) answerOffsets(_ context.Context, request offsetsRequest) (offsetsReply, error) {
+	reply := offsetsReply{Offsets: h.Cluster.Node.Holdings(request.Groups)}
+	if request.Terms {
+		reply.Terms = new(h.Cluster.Node.Terms(request.Groups))
+	}
+	return reply, nil
+}
+
+// exportMetadata needs the controller: a backup from stale metadata would drop the newer topics.
+func (h *Handler) exportMetadata(ctx context.Context) (json.RawMessage, error) {
+	state := h.Cluster.State()
+	if len(state.Nodes) > 1 {
+		var err error
+		if state, err = h.Cluster.CurrentState(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return json.Marshal(state)
+}
+
+// leaderOffsets asks the groups' leaders what they hold. It leaves out those that do not answer.
+func (h *Handler) leaderOffsets(ctx context.Context, groups []string) map[string]replication.Holdings {
+	byNode := map[metadata.NodeID][]string{}
+	for _, group := range groups {
+		if node := h.Cluster.Leader(group); node != replication.NoNode {
+			byNode[node] = append(byNode[node], group)
+		}
+	}
+	all := map[string]replication.Holdings{}
+	for _, reply := range h.askOffsets(ctx, byNode, false) {
+		maps.Copy(all, reply.Offsets)
+	}
+	return all
+}
+
+// confirmedOffsets is leaderOffsets, but also leaves out each leader that a majority does not confirm by its terms.
+func (h *Handler) confirmedOffsets(ctx context.Context, groups []string) map[string]replication.Holdings {
+	byNode := map[metadata.NodeID][]string{}
+	for node := range h.Cluster.State().Nodes {
+		byNode[node] = groups
+	}
+	replies := h.askOffsets(ctx, byNode, true)
+	var terms []replication.Terms
+	for _, reply := range replies {
+		if reply.Terms != nil {
+			terms = append(terms, *reply.Terms)
+		}
+	}
+	all := map[string]replication.Holdings{}
+	for _, reply := range replies {
+		for group, offsets := range reply.Offsets {
+			if offsets.Term > all[group].Term && offsets.Confirmed(group, terms) {
+				all[group] = offsets
+			}
+		}
+	}
+	return all
+}
+
+// askOffsets returns the replies of the nodes that answer.
+func (h *Handler) askOffsets(ctx context.Context, byNode map[metadata.NodeID][]string, terms bool) (replies []offsetsReply) {
+	ctx, cancel := context.WithTimeout(ctx, inspect.Timeout)
+	defer cancel()
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	for node, groups := range byNode {
+		asking.Go(func() {
+			if reply, err := offsetsMethod.Call(ctx, h.Cluster.Node, node, offsetsRequest{groups, terms}); err == nil { // or the caller asks again
+				mu.Lock()
+				defer mu.Unlock()
+				replies = append(replies, reply)
+			}
+		})
+	}
+	asking.Wait()
+	return replies
+}

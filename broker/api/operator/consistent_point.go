@@ -1,0 +1,70 @@
+package operator
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+
+	"millrace/broker/admin"
+	"millrace/broker/metadata"
+	"millrace/broker/txncoord"
+	"millrace/replication"
+)
+
+// consistentPoint gives the metadata, and an end offset for every partition such that no commit falls between them: a
+// transaction has its commit marker below all of them, or below none. The reply is empty until every node has registered.
+func (h *Handler) consistentPoint(ctx context.Context) (reply admin.Reply, _ error) {
+	h.Cluster.AwaitOpened(metadata.TransactionsTopic)
+	if h.Cluster.State().Version < metadata.SecurityVersion {
+		return reply, nil
+	}
+	paused, err := h.Transactions.WithCommitsPaused(ctx, func() (err error) {
+		reply, err = h.readEnds(ctx)
+		return err
+	})
+	if err == nil && !paused { // the cluster's first transaction may have come meanwhile
+		var state *metadata.State
+		if state, _, err = h.exportState(ctx); err == nil && state.Topics[metadata.TransactionsTopic] != nil {
+			err = txncoord.ErrCommitsGoOn
+		}
+	}
+	if err != nil {
+		return admin.Reply{}, err
+	}
+	return reply, nil
+}
+
+func (h *Handler) exportState(ctx context.Context) (state *metadata.State, raw json.RawMessage, err error) {
+	if raw, err = h.exportMetadata(ctx); err == nil {
+		err = json.Unmarshal(raw, &state)
+	}
+	return state, raw, err
+}
+
+// readEnds reads the ends of __consumer_offsets first, so that no committed offset points past its records.
+func (h *Handler) readEnds(ctx context.Context) (reply admin.Reply, err error) {
+	reply.Holdings = map[string]replication.Holdings{}
+	if offsets := h.Cluster.State().Topics[metadata.OffsetsTopic]; offsets != nil {
+		reply.Holdings = h.confirmedOffsets(ctx, groupsOf(offsets))
+	}
+	state, raw, err := h.exportState(ctx)
+	if err != nil {
+		return reply, err
+	}
+	var groups []string
+	for name, t := range state.Topics {
+		if name != metadata.OffsetsTopic && name != metadata.TransactionsTopic {
+			groups = append(groups, groupsOf(t)...)
+		}
+	}
+	maps.Copy(reply.Holdings, h.confirmedOffsets(ctx, groups))
+	reply.Metadata = raw
+	return reply, nil
+}
+
+func groupsOf(t *metadata.Topic) (groups []string) {
+	for i := range int32(len(t.Partitions)) {
+		groups = append(groups, t.Group(i))
+	}
+	return groups
+}

@@ -1,0 +1,130 @@
+package operator
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"millrace/broker/acl"
+	"millrace/broker/admin"
+	"millrace/broker/authz"
+	"millrace/broker/errcode"
+	"millrace/broker/server"
+	"millrace/protocol"
+)
+
+// Serve answers a request, whose body and reply are JSON.
+func (h *Handler) Serve(c *server.Conn) error {
+	contents, err := c.Frame.MeasureJSON()
+	if err != nil {
+		return err
+	}
+	if why := h.Limits.Check(admin.Key, contents); why != nil {
+		c.LogRefusal(why)
+		return sendReply(c, admin.Reply{Error: why.Error(), Code: errcode.Of(why)})
+	}
+	if err := c.ReserveWork(contents); err != nil {
+		return err
+	}
+	var request admin.Request
+	if err := json.Unmarshal(c.Frame.Body(), &request); err != nil {
+		return fmt.Errorf("%w: MillraceAdmin: %w", protocol.ErrMalformed, err)
+	}
+	ctx, cancel := c.WithTimeout(0)
+	defer cancel()
+	reply, err := h.authorizeAndRun(ctx, c, request)
+	if err != nil && c.Context().Err() != nil {
+		return err // the client goes on with another node
+	}
+	if err != nil {
+		reply.Error, reply.Code = err.Error(), errcode.Of(err)
+	}
+	for i := 0; reply.Status != nil && i < len(reply.Status.Nodes); i++ {
+		n := &reply.Status.Nodes[i]
+		n.Address = h.Cluster.Address(c, h.Cluster.State(), n.ID)
+	}
+	return sendReply(c, reply)
+}
+
+func sendReply(c *server.Conn, reply admin.Reply) error {
+	body, err := json.Marshal(reply)
+	if err != nil {
+		return err
+	}
+	return c.ReplyWithBody(body)
+}
+
+// operation is one kind of private request.
+type operation struct {
+	asked  bool
+	action authz.Action
+}
+
+// operations has an entry for each kind of request, with the right that it needs.
+func operations(r admin.Request) []operation {
+	return []operation{
+		{r.Status, authz.ClusterDescribe},
+		{r.Rebalance != nil, authz.ClusterAlter},
+		{r.Drain != nil, authz.ClusterAlter},
+		{r.Undrain != nil, authz.ClusterAlter},
+		{r.Remove != nil, authz.ClusterAlter},
+		{r.Survey, authz.ClusterDescribe},
+		{r.Recover != nil, authz.ClusterAlter},
+		{r.Metadata, authz.ClusterAction}, // it holds the users' credentials, as Kafka's metadata log does
+		{r.Holdings != nil, authz.ClusterAction},
+		{r.Cut, authz.ClusterAction},
+	}
+}
+
+// ErrUnknown answers a request that asks for nothing known, or for several things.
+var ErrUnknown = errors.New("the broker does not know this request; use the millrace of its own release")
+
+// authorizeAndRun also audits. It runs nothing that operations lacks.
+func (h *Handler) authorizeAndRun(ctx context.Context, c *server.Conn, request admin.Request) (admin.Reply, error) {
+	asked := slices.DeleteFunc(operations(request), func(o operation) bool { return !o.asked })
+	if len(asked) != 1 {
+		return admin.Reply{}, ErrUnknown
+	}
+	if err := c.Require(asked[0].action, acl.ClusterName); err != nil {
+		return admin.Reply{}, fmt.Errorf("%s is not allowed: %w", c.Who.Principal, err)
+	}
+	reply, err := h.run(ctx, request)
+	if asked[0].action == authz.ClusterAlter && (request.Rebalance == nil || !request.Rebalance.DryRun) || request.Metadata || request.Cut {
+		detail, _ := json.Marshal(request) // it has just been read from JSON
+		c.AuditChange(acl.Cluster, acl.ClusterName, string(detail), err)
+	}
+	return reply, err
+}
+
+func (h *Handler) run(ctx context.Context, request admin.Request) (reply admin.Reply, err error) {
+	switch {
+	case request.Status:
+		reply.Status = h.Inspector.Status(ctx, h.Cluster.FreshState(ctx))
+		if !request.FewReplicas {
+			reply.Status.Partitions = slices.DeleteFunc(reply.Status.Partitions, admin.Partition.OnlyFewReplicas)
+		}
+	case request.Rebalance != nil:
+		reply.Moves, err = h.rebalance(ctx, *request.Rebalance)
+	case request.Drain != nil:
+		reply, err = h.drain(ctx, *request.Drain)
+	case request.Undrain != nil:
+		reply.Moves, err = h.undrain(ctx, *request.Undrain)
+	case request.Remove != nil:
+		reply, err = h.remove(ctx, *request.Remove)
+	case request.Survey:
+		reply.Recoveries, _, err = h.findStuck(ctx)
+	case request.Recover != nil:
+		reply.Recoveries, err = h.recoverGroups(ctx, request.Recover)
+	case request.Metadata:
+		reply.Metadata, err = h.exportMetadata(ctx)
+	case request.Holdings != nil:
+		reply.Holdings = h.leaderOffsets(ctx, request.Holdings)
+	case request.Cut:
+		reply, err = h.consistentPoint(ctx)
+	default:
+		err = ErrUnknown
+	}
+	return reply, err
+}

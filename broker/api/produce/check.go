@@ -1,0 +1,101 @@
+package produce
+
+import (
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/errcode"
+	"millrace/broker/metadata"
+	"millrace/broker/partition"
+	"millrace/broker/server"
+	"millrace/broker/txn"
+	"millrace/protocol"
+	"millrace/protocol/batch"
+	"millrace/replication"
+)
+
+// check does all that comes before a batch's append, except asking a transaction's coordinator. It finds the replica and
+// the header, and reports faults in the order that Kafka does.
+func (h *Handler) check(c *server.Conn, asked *kmsg.ProduceRequest, b *pendingBatch, now int64) error {
+	t := b.topic
+	if err := checkRequest(asked, b); err != nil {
+		return err
+	}
+	if metadata.IsInternal(t.Name) {
+		return protocol.Errorf(kerr.InvalidTopicException, "only brokers may write to the internal topic %s", t.Name)
+	}
+	if c.Context().Err() != nil {
+		return replication.ErrNotLeader
+	}
+	replica, status, err := t.Leader(b.reply.Partition, -1)
+	if err != nil {
+		return err
+	}
+	header, err := h.checkRecords(c, asked, t, b.Data, now)
+	wholeBatch := header.Size > 0 && header.Size == int64(len(b.Data))
+	if err == nil || errors.Is(err, batch.ErrTimestamp) || errors.Is(err, batch.ErrInvalid) && wholeBatch {
+		b.reply.LogStartOffset = int64(status.Start) // Kafka gives it with these errors too
+	}
+	if refused, ok := errors.AsType[*batch.RecordsError](err); ok {
+		for _, record := range refused.Records {
+			_, message := errcode.Describe(record.Err)
+			b.reply.ErrorRecords = append(b.reply.ErrorRecords,
+				kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: record.Index, ErrorMessage: message})
+		}
+	}
+	if err != nil {
+		return err
+	}
+	b.Header = header
+	if needed := b.minInSync(); asked.Acks == acksAll && needed > 1 {
+		if inSync := replica.InSync(); inSync > 0 && inSync < needed {
+			return protocol.Errorf(kerr.NotEnoughReplicas, "min.insync.replicas is %d, and the partition has %d in sync",
+				t.Config.MinInSyncReplicas, inSync)
+		}
+	}
+	b.replica = replica
+	if header.Transactional() {
+		if b.verified, err = partition.Verify(replica, header, txn.Bumps(kmsg.Produce, asked.Version), now); err != nil {
+			b.reply.LogStartOffset = -1
+		}
+	}
+	return err
+}
+
+// checkRequest finds the faults that Kafka reports ahead of all others.
+func checkRequest(asked *kmsg.ProduceRequest, b *pendingBatch) error {
+	if b.reply.Partition < 0 || int(b.reply.Partition) >= len(b.topic.Partitions) {
+		return kerr.UnknownTopicOrPartition
+	}
+	if asked.Version < 7 {
+		if header, err := batch.ParseHeader(b.Data); err == nil && header.Codec() == batch.Zstd && header.Size <= int64(len(b.Data)) {
+			return protocol.Errorf(kerr.UnsupportedCompressionType, "zstd needs version 7 of Produce, and this is version %d", asked.Version)
+		}
+	}
+	if asked.Acks < acksAll || asked.Acks > 1 {
+		return protocol.Errorf(kerr.InvalidRequiredAcks, "acks is %d and must be 0, 1 or all", asked.Acks)
+	}
+	return nil
+}
+
+// checkRecords validates a batch against its topic's settings.
+func (h *Handler) checkRecords(c *server.Conn, asked *kmsg.ProduceRequest, t *partition.Topic, data batch.Batch, now int64) (batch.Header, error) {
+	header, err := data.Accept(batch.Rules{
+		MaxBytes: t.Config.MaxMessageBytes, MaxDecompressedBytes: h.Cluster.Config.DecompressedMaxBytes, LogAppendTime: t.Config.LogAppendTime,
+		NeedKeys: t.Config.Compact, MaxMillisBefore: t.Config.TimestampBeforeMaxMillis, MaxMillisAfter: t.Config.TimestampAfterMaxMillis,
+		MaxCompressedRecordBytes: t.Config.MaxDecompressedRecordBytes,
+	}, now)
+	switch {
+	case errors.Is(err, batch.ErrOldFormat):
+		h.Cluster.SampledLogger.Warn().Str("topic", t.Name).Str("clientId", c.Frame.ClientID()).Stringer("client", c.RemoteAddr()).
+			Msg("refusing records in message format 0 or 1; upgrade the client, or set its protocol version to Kafka 2.1 or later")
+	case err != nil:
+	case header.Size > t.Config.SegmentBytes:
+		err = protocol.Errorf(kerr.RecordListTooLarge, "the batch has %d bytes and segment.bytes is %d", header.Size, t.Config.SegmentBytes)
+	case header.Transactional() && asked.TransactionID == nil:
+		err = protocol.Errorf(kerr.TransactionalIDAuthorizationFailed, "a transactional batch needs a transactional id")
+	}
+	return header, err
+}

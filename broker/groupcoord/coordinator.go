@@ -1,0 +1,114 @@
+// Package groupcoord is the group coordinator. It runs package group's state machine for each partition of
+// __consumer_offsets that this node leads, and tells those machines of changes to the topics. It checks no ACL.
+package groupcoord
+
+import (
+	"crypto/rand"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/authz"
+	"millrace/broker/cluster"
+	"millrace/broker/coordinator"
+	"millrace/broker/group"
+	"millrace/broker/metadata"
+)
+
+// Coordinator runs the groups whose partitions of __consumer_offsets this node leads.
+type Coordinator struct {
+	runtime   *coordinator.Runtime[*machine]
+	cluster   *cluster.Cluster
+	latest    atomic.Pointer[topicChange]
+	following sync.Mutex // one advance at a time
+
+	confirmations     atomic.Uint64 // how many machines have asked for ConfirmTopics
+	confirmationAsked chan struct{}
+}
+
+// topicChange is an element of a linked list of the views that there have been. Each machine follows the list at its own
+// pace, so one that is still loading misses no deletion.
+type topicChange struct {
+	topics  Topics
+	deleted []group.Topic // since the previous element
+	// confirms is the last confirmation that had been asked for when these topics were found to be current.
+	confirms uint64
+	next     atomic.Pointer[topicChange]
+}
+
+// New returns a Coordinator that follows the cluster's view.
+func New(c *cluster.Cluster) *Coordinator {
+	settings := c.Config.Groups
+	g := &Coordinator{cluster: c, confirmationAsked: make(chan struct{}, 1)}
+	g.latest.Store(&topicChange{topics: Topics{c.View()}})
+	g.runtime = coordinator.New(coordinator.Options[*machine]{
+		CommitTimeout: settings.CommitTimeout, Logger: c.Logger.With().Str("topic", metadata.OffsetsTopic).Logger(),
+		NewMachine: func(_, _ int32) *machine {
+			var seed [32]byte
+			_, _ = rand.Read(seed[:]) // it never fails
+			seen := g.latest.Load()
+			own := settings.Config
+			own.MaxGroups = Topics{c.View()}.PerPartition(c.Config.Limits.MaxGroups, metadata.OffsetsTopic)
+			return &machine{State: group.New(own, seen.topics, seed), owner: g, seen: seen}
+		},
+	})
+	c.Subscribe(func() { g.Follow() })
+	return g
+}
+
+// Close refuses all that waits, and all later requests. It may be called again.
+func (g *Coordinator) Close() { g.runtime.Close() }
+
+// Submit splits a request among the partitions of its groups, and passes each part to its machine.
+func (g *Coordinator) Submit(call group.Call, request kmsg.Request) ([]group.Part, []*coordinator.Pending) {
+	parts := group.Split(request, max(g.runtime.Partitions(), 1))
+	pending := make([]*coordinator.Pending, len(parts))
+	for i, part := range parts {
+		pending[i] = g.runtime.Do(part.Partition, call.Now, func(m *machine, token coordinator.Token, out *coordinator.Outbox) {
+			call := call
+			call.Token, call.Now = group.Token(token), time.Now()
+			m.catchUp(out)
+			m.post(m.Handle(call, part.Request), out)
+		})
+	}
+	return parts, pending
+}
+
+// NewCall describes a request's sender to a machine. onTopic is what the request needs on each topic that it names.
+func NewCall(caller *authz.Caller, clientID string, onTopic authz.Action) group.Call {
+	call := group.Call{Now: time.Now(), ClientID: clientID, ClientHost: "/" + caller.Who.Host} // as Kafka shows a host
+	if caller.Authorizer.Enabled() {
+		kept := *caller
+		call.MaySee = func(topic string) bool { return kept.Has(authz.TopicDescribe, topic) }
+		call.MayUse = func(topic string) bool { return kept.Authorize(onTopic, topic) }
+	}
+	return call
+}
+
+// Follow starts and stops machines to match the cluster's view, and returns its topics.
+func (g *Coordinator) Follow() Topics {
+	if last := g.latest.Load(); last.topics.View == g.cluster.View() {
+		return last.topics
+	}
+	return g.advance(0)
+}
+
+// advance adds the cluster's view to the list.
+func (g *Coordinator) advance(confirms uint64) Topics {
+	g.following.Lock()
+	defer g.following.Unlock()
+	last, view := g.latest.Load(), g.cluster.View()
+	change := &topicChange{topics: Topics{view}, confirms: confirms}
+	for t := range last.topics.All() {
+		if view.TopicByID(t.ID) == nil {
+			change.deleted = append(change.deleted, t)
+		}
+	}
+	last.next.Store(change)
+	g.runtime.Host(view.Topic(metadata.OffsetsTopic).Replicas())
+	g.latest.Store(change)
+	g.runtime.Wake()
+	return change.topics
+}

@@ -1,0 +1,103 @@
+// Package monitor is a node's HTTP port. It gives package console what that shows: the Prometheus metrics, the
+// cluster's status, figures about each node, and Kafka requests made on behalf of the console's user.
+package monitor
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"millrace/broker/access"
+	"millrace/broker/authn"
+	"millrace/broker/cluster"
+	"millrace/broker/config"
+	"millrace/broker/console"
+	"millrace/broker/inspect"
+	"millrace/broker/peer"
+	"millrace/broker/server"
+)
+
+// Options configure New.
+type Options struct {
+	Context       context.Context // ends when the broker stops
+	Config        *config.Broker
+	Logger        zerolog.Logger
+	SampledLogger zerolog.Logger
+	Began         time.Time
+	Server        *server.Server
+	Access        *access.Rules
+	Ready         func() error
+	Recovered     func() bool // true once Attach has been called and every replica opened
+}
+
+// Monitor serves the HTTP port, if there is one, and answers the consoles of other nodes either way.
+type Monitor struct {
+	Options
+	cluster   *cluster.Cluster
+	inspector *inspect.Inspector
+	elections electionCount
+
+	listener net.Listener
+	http     *http.Server
+	serving  sync.WaitGroup
+	// requests is held for reading by each HTTP request that uses the broker, since closing an HTTP server waits for none.
+	requests sync.RWMutex
+}
+
+// New opens no port.
+func New(o Options) *Monitor { return &Monitor{Options: o} }
+
+// Listen serves the HTTP port. It must come before the first Kafka connection.
+func (m *Monitor) Listen(l config.Listener) error {
+	guard, err := authn.OpenHTTP(m.Context, l, authn.HTTPOptions{
+		Users: m.Access.Users, Logins: &m.Access.Logins, Ready: m.Ready,
+		Timeout: m.Config.Security.LoginTimeout, FailureDelay: m.Config.Security.FailureDelay, Logger: m.Logger, Noisy: m.SampledLogger,
+	})
+	if err != nil {
+		return err
+	}
+	if m.listener, err = server.Listen(l.Address, "--http"); err != nil {
+		return err
+	}
+	if m.Config.Monitoring.RequestMetrics {
+		m.Server.CountRequests()
+	}
+	settings := access.Monitoring(m.Config)
+	m.http = console.NewServer(m.Console(), settings, m.Logger)
+	m.http.ConnState = m.Server.LimitHTTP()
+	guarded := guard.Guard(m.http, m.listener)
+	m.http.Handler = console.CheckHostFirst(m.Console(), settings, l.Protocol, m.http.Handler)
+	m.Access.AddGate(guard.Gate())
+	m.serving.Go(func() { _ = m.http.Serve(guarded) }) // it ends only when closed
+	return nil
+}
+
+// Attach gives the monitor the node's view of its cluster.
+func (m *Monitor) Attach(c *cluster.Cluster, inspector *inspect.Inspector, peers *peer.Registry) {
+	m.cluster, m.inspector = c, inspector
+	relayMethod.Handle(peers, m.answerRelay)
+	statsMethod.Handle(peers, func(_ context.Context, r statsRequest) (statsReply, error) {
+		return statsReply{m.nodeStats(r.Query)}, nil
+	})
+}
+
+// Addr is the address of the HTTP listener, or empty if there is none.
+func (m *Monitor) Addr() string {
+	if m.listener == nil {
+		return ""
+	}
+	return m.listener.Addr().String()
+}
+
+// Close closes the port, and waits for the requests that use the broker. Context must have ended.
+func (m *Monitor) Close() {
+	if m.http != nil {
+		_ = m.http.Close()
+	}
+	m.serving.Wait()
+	m.requests.Lock() // for good
+}

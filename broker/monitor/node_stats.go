@@ -1,0 +1,98 @@
+package monitor
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/console"
+	"millrace/replication"
+)
+
+// cacheBudget is how long one request may spend on finding out what the page cache holds. What it has not reached is unknown.
+const cacheBudget = 250 * time.Millisecond
+
+// nodeStats describes this node to a console, which has checked its user's rights.
+func (m *Monitor) nodeStats(asked console.Survey) console.Findings {
+	found := console.Findings{Topics: map[string]console.Usage{}, Replicas: map[int32]console.Replica{}}
+	view, until := m.cluster.View(), time.Now().Add(cacheBudget)
+	statsOf := func(r *replication.Replica) console.Replica {
+		return replicaStats(r, asked.Cache && time.Now().Before(until))
+	}
+	for _, name := range asked.Topics {
+		t := view.Topic(name)
+		for _, number := range asked.Partitions {
+			if r, err := t.Replica(number); err == nil {
+				found.Replicas[number] = statsOf(r)
+			}
+		}
+		if asked.Partitions != nil {
+			break
+		}
+		var sum console.Usage
+		for _, r := range t.Replicas() {
+			if r != nil {
+				sum.Add(statsOf(r).Usage)
+			}
+		}
+		found.Topics[name] = sum
+	}
+	if asked.Disks {
+		found.Disks = m.disks()
+	}
+	if asked.Traffic {
+		found.Traffic = m.traffic()
+	}
+	return found
+}
+
+func replicaStats(r *replication.Replica, cache bool) console.Replica {
+	report := r.Report()
+	s := console.Replica{Usage: console.Usage{Bytes: report.Bytes, Cached: console.Unknown}, Start: int64(report.Start), End: int64(report.HighWatermark)}
+	if report.Bytes == 0 {
+		s.Cached = 0
+	} else if cache && !r.Disk().Stalled {
+		if cached, err := r.Resident(); err == nil {
+			s.Cached = min(cached, s.Bytes)
+		}
+	}
+	if !report.Leads {
+		return s
+	}
+	s.Records, s.Behind = s.End-s.Start, map[int32]int64{}
+	for _, f := range report.Followers {
+		if f.Member.Witness {
+			continue
+		}
+		lag := int64(max(report.End-max(f.End, report.Start), 0))
+		s.Behind[int32(f.Member.Node)], s.Lag = lag, max(s.Lag, lag)
+	}
+	return s
+}
+
+func (m *Monitor) disks() (disks []console.Disk) {
+	for _, dir := range m.cluster.Node.Directories() {
+		d := console.Disk{Path: dir.Path, Lost: dir.Lost != nil, Stalled: dir.Stall.Stalled, Unsynced: dir.UnsyncedBytes}
+		if dir.Usage != nil {
+			d.Free, d.Total = dir.Usage.Free, dir.Usage.Total
+		} else if !d.Stalled {
+			d.Lost = true
+		}
+		disks = append(disks, d)
+	}
+	return disks
+}
+
+func (m *Monitor) traffic() *console.Traffic {
+	requests := m.Server.Meter
+	if requests == nil {
+		return nil
+	}
+	produce := m.Server.Totals(kmsg.Produce)
+	sendfile, copied := requests.Fetched()
+	t := &console.Traffic{Millis: time.Since(m.Began).Milliseconds(), Produced: produce.Bytes, Fetched: sendfile + copied, Latency: produce.Buckets}
+	for _, a := range m.Server.APIs() {
+		t.Requests += m.Server.Totals(a.Key).Requests
+	}
+	return t
+}
