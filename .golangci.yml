@@ -86,6 +86,23 @@ linters:
           files: ["**/replication/**"]
           deny:
             - {pkg: millrace/broker, desc: replication knows nothing of the broker}
+        handlers:
+          files: ["**/broker/*/**"]
+          deny:
+            - {pkg: millrace/broker/api/, desc: only package broker imports a family of APIs}
+        server:
+          files: ["**/broker/server/**"]
+          deny:
+            - {pkg: millrace/broker/cluster, desc: the server knows nothing of topics or groups}
+            - {pkg: millrace/broker/partition, desc: the server knows nothing of topics or groups}
+            - {pkg: millrace/broker/group, desc: the server knows nothing of topics or groups}
+            - {pkg: millrace/broker/txn, desc: the server knows nothing of topics or groups}
+            - {pkg: millrace/replication$, desc: the server knows nothing of topics or groups}
+        services:
+          files: ["**/broker/{access,authz,cluster,groupcoord,inspect,peer,storage,topicadmin,txncoord}/**"]
+          deny:
+            - {pkg: millrace/broker/server, desc: only handlers see a connection}
+            - {pkg: millrace/broker/monitor, desc: only package broker imports the HTTP port}
         cores:
           files: ["**/replication/{election,follower,membership,raftlog,stall,tracker,wire,witness}/*.go", "!$test"]
           deny:
