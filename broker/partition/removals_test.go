@@ -17,7 +17,7 @@ func TestAGroupStaysClosedUntilItsRemovalHasEnded(t *testing.T) {
 	if again := s.replicaRemovals.begin(ordered); len(groups) != 1 || len(again) != 0 {
 		t.Fatalf("the removal of %v begins, and then that of %v", groups, again)
 	}
-	local, opened := s.update(nil, topic, config.Default().Topic, newCrew(1))
+	local, opened := s.update(nil, topic, config.Default().Topic, newWorkers(1))
 	if err := local.Local[0].Err; len(opened) > 0 || !errors.Is(err, errRemoving) || !isTransient(err) {
 		t.Errorf("%d replicas are opened, with the error %v", len(opened), err)
 	}
