@@ -19,71 +19,75 @@ import (
 	"millrace/test/torture/history"
 )
 
-// audit records what the cluster holds once the clients have stopped.
-func (r *round) audit() error {
-	ends, err := r.awaitStable()
+// auditor adds to a round's history what the cluster holds once the clients have stopped.
+type auditor struct {
+	cluster *cluster
+	topics  []history.Topic
+	history *recorder
+}
+
+func (a auditor) audit() error {
+	ends, err := a.awaitStable()
 	if err != nil {
 		return err
 	}
 	var found []history.Event
-	for _, t := range r.topics {
+	for _, t := range a.topics {
 		for _, op := range []history.Op{history.Final, history.Visible} {
 			if op == history.Final || t.Transactional {
-				events, err := r.readAll(t, op, ends[t.Name])
-				if found = append(found, events...); err != nil {
+				events, err := a.readAll(t, op, ends[t.Name])
+				if err != nil {
 					return err
 				}
+				found = append(found, events...)
 			}
 		}
 	}
 	var stored []history.Event
 	// A follower may be a moment behind. If the difference lasts, the check of the round reports it.
-	_ = insist("the replicas agree", func(ctx context.Context) error {
-		if stored, err = r.readReplicas(ctx); err != nil {
+	_ = retry("the replicas agree", func(ctx context.Context) error {
+		if stored, err = a.readReplicas(ctx); err != nil {
 			return err
 		}
-		verdict := history.Check(history.History{Topics: r.topics, Events: slices.Concat(found, stored)})
-		if slices.ContainsFunc(verdict.Anomalies, func(a history.Anomaly) bool { return a.Kind == history.Diverged }) {
+		result := history.Check(history.History{Topics: a.topics, Events: slices.Concat(found, stored)})
+		if slices.ContainsFunc(result.Anomalies, func(x history.Anomaly) bool { return x.Kind == history.Diverged }) {
 			return errors.New("they differ")
 		}
 		return nil
 	})
-	for _, e := range slices.Concat(found, stored) {
-		r.record(e)
-	}
-	return errors.Join(err, r.askEpochEnds())
+	a.history.add(slices.Concat(found, stored)...)
+	return errors.Join(err, a.askEpochEnds())
 }
 
 // awaitStable returns the offsets up to which nothing is undecided.
-func (r *round) awaitStable() (stable kadm.ListedOffsets, err error) {
+func (a auditor) awaitStable() (stable kadm.ListedOffsets, err error) {
 	var open []history.Event
-	err = insist("no transaction is open", func(ctx context.Context) (err error) {
+	err = retry("no transaction is open", func(ctx context.Context) (err error) {
 		open = nil
-		if stable, err = r.admin.ListCommittedOffsets(ctx, r.topicNames()...); err != nil {
+		if stable, err = a.cluster.admin.ListCommittedOffsets(ctx, namesOf(a.topics)...); err != nil {
 			return err
 		}
-		ends, err := r.admin.ListEndOffsets(ctx, r.topicNames()...)
+		ends, err := a.cluster.admin.ListEndOffsets(ctx, namesOf(a.topics)...)
 		if err = errors.Join(err, stable.Error(), ends.Error()); err != nil {
 			return err
 		}
 		stable.Each(func(o kadm.ListedOffset) {
 			if o.Offset < ends[o.Topic][o.Partition].Offset {
-				open = append(open, history.Event{Op: history.Open, Partition: history.Partition{Topic: o.Topic, Number: o.Partition}, Offset: o.Offset})
+				p := history.Partition{Topic: o.Topic, Number: o.Partition}
+				open = append(open, history.Event{Op: history.Open, Partition: p, Offset: o.Offset})
 				err = errors.New("one is")
 			}
 		})
 		return err
 	})
-	for _, e := range open {
-		r.record(e)
-	}
+	a.history.add(open...)
 	return stable, err
 }
 
-func (r *round) readAll(t history.Topic, op history.Op, ends map[int32]kadm.ListedOffset) (events []history.Event, err error) {
-	client := r.client(kgo.ConsumeTopics(t.Name), isolation(op == history.Visible), kgo.KeepControlRecords())
+func (a auditor) readAll(t history.Topic, op history.Op, ends map[int32]kadm.ListedOffset) (events []history.Event, err error) {
+	client := a.cluster.client(kgo.ConsumeTopics(t.Name), isolation(op == history.Visible), kgo.KeepControlRecords())
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	next := map[int32]int64{}
 	for number := range t.Partitions {
@@ -96,10 +100,11 @@ func (r *round) readAll(t history.Topic, op history.Op, ends map[int32]kadm.List
 				err = fetches.Err()
 			}
 			for record := range fetches.RecordsAll() {
-				if next[record.Partition] = record.Offset + 1; !record.Attrs.IsControl() {
+				next[record.Partition] = record.Offset + 1
+				if !record.Attrs.IsControl() {
 					events = append(events, observed(op, "", record))
 				} else if op == history.Final {
-					events = append(events, history.Event{Op: history.Marker, Partition: history.Partition{Topic: t.Name, Number: record.Partition}, Offset: record.Offset})
+					events = append(events, history.Event{Op: history.Marker, Partition: partitionOf(record), Offset: record.Offset})
 				}
 			}
 		}
@@ -107,15 +112,16 @@ func (r *round) readAll(t history.Topic, op history.Op, ends map[int32]kadm.List
 	return events, nil
 }
 
-func (r *round) readReplicas(ctx context.Context) (events []history.Event, err error) {
-	topics, err := r.admin.ListTopics(ctx, r.topicNames()...)
+func (a auditor) readReplicas(ctx context.Context) (events []history.Event, err error) {
+	topics, err := a.cluster.admin.ListTopics(ctx, namesOf(a.topics)...)
 	if err = errors.Join(err, topics.Error()); err != nil {
 		return nil, err
 	}
 	topics.EachPartition(func(d kadm.PartitionDetail) {
 		for _, node := range d.Replicas {
-			replica := history.Event{Op: history.Replica, Client: fmt.Sprint("node ", node), Partition: history.Partition{Topic: d.Topic, Number: d.Partition}}
-			paths, _ := filepath.Glob(filepath.Join(r.Node(int(node)).DataDir, "partitions", fmt.Sprintf("%s-%d.*", d.Topic, d.Partition), "*.log")) // the pattern is sound
+			p := history.Partition{Topic: d.Topic, Number: d.Partition}
+			replica := history.Event{Op: history.Replica, Client: fmt.Sprint("node ", node), Partition: p}
+			paths, _ := filepath.Glob(filepath.Join(a.cluster.Node(int(node)).DataDir, "partitions", p.String()+".*", "*.log")) // a valid pattern
 			for _, path := range paths {
 				records, err := readSegment(path)
 				if err != nil {
@@ -145,14 +151,15 @@ func readSegment(path string) ([]*kgo.Record, error) {
 		}
 		left = left[h.Size:]
 	}
-	p, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{}, &kmsg.FetchResponseTopicPartition{RecordBatches: data}, kgo.DefaultDecompressor(), nil)
+	fetched := &kmsg.FetchResponseTopicPartition{RecordBatches: data}
+	p, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{}, fetched, kgo.DefaultDecompressor(), nil)
 	return p.Records, p.Err
 }
 
 // askEpochEnds asks what a consumer would, for each epoch in which one has read.
-func (r *round) askEpochEnds() error {
+func (a auditor) askEpochEnds() error {
 	asked := map[history.Event]bool{}
-	for _, e := range r.events() {
+	for _, e := range a.history.all() {
 		question := history.Event{Op: history.EpochEnd, Partition: e.Partition, Epoch: e.Epoch}
 		if e.Op != history.Read || asked[question] {
 			continue
@@ -160,17 +167,18 @@ func (r *round) askEpochEnds() error {
 		asked[question], question.Began = true, time.Now()
 		var request kadm.OffsetForLeaderEpochRequest
 		request.Add(e.Topic, e.Number, e.Epoch)
-		if err := insist("a leader says where an epoch ends", func(ctx context.Context) error {
-			replies, err := r.admin.OffsetForLeaderEpoch(ctx, request)
+		if err := retry("a leader says where an epoch ends", func(ctx context.Context) error {
+			replies, err := a.cluster.admin.OffsetForLeaderEpoch(ctx, request)
 			reply, answered := replies[e.Topic][e.Number]
-			if question.Offset = reply.EndOffset; !answered {
+			question.Offset = reply.EndOffset
+			if !answered {
 				return errors.Join(errors.New("there is no answer"), err)
 			}
 			return reply.Err
 		}); err != nil {
 			return err
 		}
-		r.record(question)
+		a.history.add(question)
 	}
 	return nil
 }

@@ -14,46 +14,51 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/test/rig"
 	"millrace/test/torture/history"
 )
 
 // writePause keeps the load light: faults find more than throughput does.
 const writePause = 40 * time.Millisecond
 
-func (r *round) startClients() (stop func()) {
+// clients are a round's producers and consumers. They record all that they do and see.
+type clients struct {
+	cluster  *cluster
+	group    string // reads the first topic
+	topics   []history.Topic
+	history  *recorder
+	delayers []*delayer
+	gate     gate
+}
+
+func (c *clients) start() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	var clients sync.WaitGroup
-	for _, t := range r.topics {
+	var running sync.WaitGroup
+	for _, t := range c.topics {
 		work := (*writer).produce
 		d := &delayer{}
 		if t.Transactional {
-			work, r.delayers = (*writer).transact, append(r.delayers, d)
+			work, c.delayers = (*writer).transact, append(c.delayers, d)
 		}
-		clients.Go(func() {
-			for life := 1; rest(ctx, writePause); life++ {
-				work(&writer{round: r, topic: t, name: fmt.Sprint(t.Name, ".", life), delayer: d}, ctx)
+		running.Go(func() {
+			for generation := 1; sleep(ctx, writePause); generation++ {
+				work(&writer{clients: c, topic: t, name: fmt.Sprint(t.Name, ".", generation), delayer: d}, ctx)
 			}
 		})
-		clients.Go(func() { r.tail(ctx, t) })
+		running.Go(func() { c.tail(ctx, t) })
 	}
-	clients.Go(func() { r.consumeInGroup(ctx, "member-1") })
-	clients.Go(func() { r.consumeInGroup(ctx, "member-2") })
-	clients.Go(func() { r.watchOffsets(ctx) })
-	return func() { cancel(); clients.Wait() }
+	running.Go(func() { c.consumeInGroup(ctx, "member-1") })
+	running.Go(func() { c.consumeInGroup(ctx, "member-2") })
+	running.Go(func() { c.watchOffsets(ctx) })
+	return func() { cancel(); running.Wait() }
 }
 
-// rest reports whether there is more to do.
-func rest(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
+// sleep reports whether ctx is still alive afterwards.
+func sleep(ctx context.Context, d time.Duration) bool { return rig.Sleep(ctx, d) == nil }
 
 // writer is one producer, from its start until its first error. Order is promised only within that.
 type writer struct {
-	*round
+	clients *clients
 	topic   history.Topic
 	name    string
 	delayer *delayer
@@ -64,7 +69,7 @@ type writer struct {
 
 func (w *writer) connect(options ...kgo.Opt) *kgo.Client {
 	// Left to itself, the client would send its records again under new sequence numbers.
-	return w.client(append(options, kgo.StopProducerOnDataLossDetected(), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+	return w.clients.cluster.client(append(options, kgo.StopProducerOnDataLossDetected(), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerLinger(0))...)
 }
 
@@ -82,7 +87,8 @@ func (w *writer) send(client *kgo.Client, txn string) {
 	record := &kgo.Record{Topic: e.Topic, Partition: e.Number, Key: []byte(e.Key), Value: []byte(e.Value)}
 	client.Produce(context.Background(), record, func(record *kgo.Record, err error) {
 		defer w.pending.Done()
-		if e.Offset = record.Offset; err != nil {
+		e.Offset = record.Offset
+		if err != nil {
 			e.Outcome, e.Note = history.Unknown, err.Error()
 			if errors.Is(err, kerr.OutOfOrderSequenceNumber) {
 				e.Outcome = history.Gap
@@ -91,13 +97,13 @@ func (w *writer) send(client *kgo.Client, txn string) {
 				say("  producer %s ends: %v", w.name, err)
 			}
 		}
-		w.record(e)
+		w.clients.history.add(e)
 	})
 }
 
 func (w *writer) produce(ctx context.Context) {
 	client := w.connect()
-	for !w.broken.Load() && rest(ctx, writePause) {
+	for !w.broken.Load() && sleep(ctx, writePause) {
 		w.send(client, "")
 	}
 	w.finish(client)
@@ -111,9 +117,13 @@ func (w *writer) finish(client *kgo.Client) {
 	w.pending.Wait()
 }
 
+func partitionOf(record *kgo.Record) history.Partition {
+	return history.Partition{Topic: record.Topic, Number: record.Partition}
+}
+
 func observed(op history.Op, client string, record *kgo.Record) history.Event {
 	return history.Event{
-		Op: op, Client: client, Partition: history.Partition{Topic: record.Topic, Number: record.Partition},
+		Op: op, Client: client, Partition: partitionOf(record),
 		Offset: record.Offset, Epoch: record.LeaderEpoch, Key: string(record.Key), Value: string(record.Value),
 	}
 }
@@ -125,34 +135,36 @@ func isolation(committed bool) kgo.Opt {
 	return kgo.FetchIsolationLevel(kgo.ReadUncommitted())
 }
 
-func (r *round) poll(ctx context.Context, client *kgo.Client, name string) []*kgo.Record {
+func (c *clients) poll(ctx context.Context, client *kgo.Client, name string) []*kgo.Record {
 	fetches := client.PollFetches(ctx)
 	fetches.EachError(func(topic string, number int32, err error) {
-		if cut, ok := errors.AsType[*kgo.ErrDataLoss](err); ok {
-			r.record(history.Event{Op: history.Rewind, Client: name, Partition: history.Partition{Topic: topic, Number: number}, Offset: cut.ResetTo})
+		if loss, ok := errors.AsType[*kgo.ErrDataLoss](err); ok {
+			p := history.Partition{Topic: topic, Number: number}
+			c.history.add(history.Event{Op: history.Rewind, Client: name, Partition: p, Offset: loss.ResetTo})
 		}
 	})
 	records := fetches.Records()
 	for _, record := range records {
-		r.record(observed(history.Read, name, record))
+		c.history.add(observed(history.Read, name, record))
 	}
 	return records
 }
 
-func (r *round) tail(ctx context.Context, t history.Topic) {
-	client := r.client(kgo.ConsumeTopics(t.Name), isolation(t.Transactional))
+func (c *clients) tail(ctx context.Context, t history.Topic) {
+	client := c.cluster.client(kgo.ConsumeTopics(t.Name), isolation(t.Transactional))
 	defer client.Close()
-	for rest(ctx, writePause) {
-		r.poll(ctx, client, history.Tailer)
+	for sleep(ctx, writePause) {
+		c.poll(ctx, client, history.Tailer)
 	}
 }
 
-func (r *round) consumeInGroup(ctx context.Context, name string) {
-	client := r.client(kgo.WithContext(ctx), kgo.ConsumeTopics(r.topics[0].Name), kgo.ConsumerGroup(r.name), kgo.DisableAutoCommit(),
-		kgo.BlockRebalanceOnPoll(), kgo.SessionTimeout(6*time.Second), kgo.RebalanceTimeout(6*time.Second), kgo.HeartbeatInterval(500*time.Millisecond))
+func (c *clients) consumeInGroup(ctx context.Context, name string) {
+	client := c.cluster.client(kgo.WithContext(ctx), kgo.ConsumeTopics(c.topics[0].Name), kgo.ConsumerGroup(c.group),
+		kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(),
+		kgo.SessionTimeout(6*time.Second), kgo.RebalanceTimeout(6*time.Second), kgo.HeartbeatInterval(500*time.Millisecond))
 	defer client.CloseAllowingRebalance()
-	for rest(ctx, 5*writePause) {
-		records, began := r.poll(ctx, client, name), time.Now()
+	for sleep(ctx, 5*writePause) {
+		records, began := c.poll(ctx, client, name), time.Now()
 		if len(records) > 0 {
 			limited, cancel := context.WithTimeout(ctx, requestTimeout)
 			outcome := history.OK
@@ -162,7 +174,7 @@ func (r *round) consumeInGroup(ctx context.Context, name string) {
 			}
 			cancel()
 			for p, offset := range positions(records) {
-				r.record(history.Event{Op: history.Commit, Began: began, Client: name, Partition: p, Offset: offset, Outcome: outcome})
+				c.history.add(history.Event{Op: history.Commit, Began: began, Client: name, Partition: p, Offset: offset, Outcome: outcome})
 			}
 		}
 		client.AllowRebalance()
@@ -172,17 +184,17 @@ func (r *round) consumeInGroup(ctx context.Context, name string) {
 func positions(records []*kgo.Record) map[history.Partition]int64 {
 	next := map[history.Partition]int64{}
 	for _, record := range records {
-		next[history.Partition{Topic: record.Topic, Number: record.Partition}] = record.Offset + 1
+		next[partitionOf(record)] = record.Offset + 1
 	}
 	return next
 }
 
-func (r *round) watchOffsets(ctx context.Context) {
-	client, t := r.client(), r.topics[0]
+func (c *clients) watchOffsets(ctx context.Context) {
+	client, t := c.cluster.client(), c.topics[0]
 	defer client.Close()
-	for rest(ctx, 5*writePause) {
+	for sleep(ctx, 5*writePause) {
 		request, began := kmsg.NewPtrOffsetFetchRequest(), time.Now()
-		request.Group = r.name
+		request.Group = c.group
 		reply, err := request.RequestWith(ctx, client)
 		if err != nil || unlessIs(kerr.ErrorForCode(reply.ErrorCode), kerr.GroupIDNotFound) != nil {
 			continue
@@ -194,7 +206,8 @@ func (r *round) watchOffsets(ctx context.Context) {
 			}
 		}
 		for number := int32(0); number < t.Partitions && err == nil; number++ {
-			r.record(history.Event{Op: history.Resume, Began: began, Partition: history.Partition{Topic: t.Name, Number: number}, Offset: found[number]})
+			p := history.Partition{Topic: t.Name, Number: number}
+			c.history.add(history.Event{Op: history.Resume, Began: began, Partition: p, Offset: found[number]})
 		}
 	}
 }

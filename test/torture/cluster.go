@@ -16,7 +16,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/admin"
 	"millrace/test/rig"
@@ -40,17 +39,18 @@ var brokerSettings = map[string]string{
 	"log.scrub.interval.ms":                   "2000",
 }
 
+// cluster is the nodes, with their disks and the proxies between them. It lasts for the whole run.
 type cluster struct {
 	*rig.Cluster
-	dir      string
-	binary   string
-	down     int // the node that the clients must do without, or 0
-	network  rig.Network
-	disks    map[int]*rig.Disk // empty without root
-	control  *kgo.Client
-	admin    *kadm.Client
-	wounds   []wound
-	injected map[string]int // by kind
+	dir         string
+	binary      string
+	down        int // the node that the clients must do without, or 0
+	network     rig.Network
+	disks       map[int]*rig.Disk // empty without root
+	control     *kgo.Client
+	admin       *kadm.Client
+	corruptions []corruption
+	injected    map[string]int // by kind
 }
 
 // startCluster returns a cluster to close even if it fails.
@@ -118,7 +118,7 @@ func (c *cluster) close(keep bool) (err error) {
 	return err
 }
 
-// client is impatient, so that it is at work during most of a short fault.
+// client has short timeouts, so that it is at work during most of a short fault.
 func (c *cluster) client(options ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(c.Seeds()...), kgo.MetadataMinAge(150 * time.Millisecond), kgo.MetadataMaxAge(time.Second),
@@ -134,8 +134,8 @@ func (c *cluster) client(options ...kgo.Opt) *kgo.Client {
 // shortestTimeout is the least time after which a client gives up on a request and sends it again.
 const shortestTimeout = time.Second
 
-// insist repeats a request until it succeeds.
-func insist(what string, request func(context.Context) error) error {
+// retry repeats a request until it succeeds.
+func retry(what string, request func(context.Context) error) error {
 	return await(what, func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 		defer cancel()
@@ -143,20 +143,9 @@ func insist(what string, request func(context.Context) error) error {
 	})
 }
 
-func (c *cluster) servesTransactions() (serves bool, err error) {
-	err = insist("a node lists its APIs", func(ctx context.Context) error {
-		reply, err := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, c.control)
-		if err == nil {
-			serves = slices.ContainsFunc(reply.ApiKeys, func(k kmsg.ApiVersionsResponseApiKey) bool { return k.ApiKey == kmsg.EndTxn.Int16() })
-		}
-		return err
-	})
-	return serves, err
-}
-
 // operate runs a subcommand of millrace cluster.
 func (c *cluster) operate(args ...string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	args = slices.Concat([]string{"cluster"}, args, []string{"--brokers", strings.Join(c.Seeds(), ",")})
 	if output, err := exec.CommandContext(ctx, c.binary, args...).CombinedOutput(); err != nil {
@@ -169,21 +158,21 @@ func (c *cluster) operate(args ...string) error {
 func (c *cluster) checkAlive() error {
 	for _, b := range c.Nodes {
 		if !b.Running() && b.ID != c.down {
-			output := b.Output()
-			return fatal{errors.Join(fmt.Errorf("node %d has exited by itself:\n%s", b.ID, output[max(0, len(output)-1500):]), b.Wait())}
+			return fatal{errors.Join(fmt.Errorf("node %d has exited by itself:\n%s", b.ID, b.LastOutput()), b.Wait())}
 		}
 	}
 	return nil
 }
 
-// settle waits until no damage is left, and every node sees every replica caught up.
-func (c *cluster) settle() error {
-	return insist("the cluster is whole", func(ctx context.Context) error {
+// awaitHealthy waits until no damage is left, and every node sees every replica caught up.
+func (c *cluster) awaitHealthy() error {
+	return retry("the cluster is healthy", func(ctx context.Context) error {
 		if err := c.checkAlive(); err != nil {
 			return err
 		}
-		if c.wounds = slices.DeleteFunc(c.wounds, wound.healed); len(c.wounds) > 0 {
-			return fmt.Errorf("%s is still damaged at byte %d", c.wounds[0].path, c.wounds[0].position)
+		c.corruptions = slices.DeleteFunc(c.corruptions, corruption.repaired)
+		if len(c.corruptions) > 0 {
+			return fmt.Errorf("%s is still damaged at byte %d", c.corruptions[0].path, c.corruptions[0].position)
 		}
 		for _, b := range c.Nodes {
 			if err := checkStatus(ctx, b.Addr); err != nil {
@@ -212,17 +201,10 @@ func checkStatus(ctx context.Context, addr string) error {
 	case s == nil:
 		return fmt.Errorf("it answers %+v", reply)
 	case s.Controller.Leader < 0 || len(s.Partitions) > 0:
-		return fmt.Errorf("the controller is %+v, and %d partitions need attention: %+v", s.Controller, len(s.Partitions), s.Partitions[:min(2, len(s.Partitions))])
+		return fmt.Errorf("the controller is %+v, and %d partitions need attention: %+v",
+			s.Controller, len(s.Partitions), s.Partitions[:min(2, len(s.Partitions))])
 	case len(s.Nodes) != nodeCount || slices.ContainsFunc(s.Nodes, func(n admin.Node) bool { return !n.Ready || n.DiskFull }):
 		return fmt.Errorf("the nodes are %+v", s.Nodes)
 	}
 	return nil
-}
-
-func listens(ctx context.Context, b *rig.Broker) error {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", b.Addr)
-	if err != nil {
-		return err
-	}
-	return conn.Close()
 }

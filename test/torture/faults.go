@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"strconv"
 	"time"
@@ -14,86 +15,102 @@ import (
 	"millrace/test/rig"
 )
 
+// fault is a step that is being carried out. Its methods are the kinds of fault.
+type fault struct {
+	step
+	victim  *rig.Broker // the step's first node
+	cluster *cluster
+	round   *round
+}
+
+// injector begins a fault, and returns what ends it.
+type injector = func(*fault) (end func() error, err error)
+
 func nothing() error { return nil }
 
-func (r *round) victim(s step) *rig.Broker { return r.Node(s.nodes[0]) }
-
-func (r *round) kill(s step) (func() error, error) {
-	r.victim(s).Kill()
-	return r.victim(s).Launch, nil
+func (f *fault) kill() (func() error, error) {
+	f.victim.Kill()
+	return f.victim.Launch, nil
 }
 
-func (r *round) restart(s step) (func() error, error) { return r.victim(s).Launch, r.stop(s) }
+func (f *fault) restart() (func() error, error) { return f.victim.Launch, f.stop() }
 
 // stop waits for the node to listen, since a signal that comes before its handler is a kill.
-func (r *round) stop(s step) error {
-	return errors.Join(insist("the node listens", func(ctx context.Context) error { return listens(ctx, r.victim(s)) }), r.victim(s).Stop())
+func (f *fault) stop() error {
+	err := retry("the node listens", func(ctx context.Context) error {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", f.victim.Addr)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+	return errors.Join(err, f.victim.Stop())
 }
 
-func (r *round) pause(s step) (func() error, error) {
-	r.victim(s).Pause()
-	return func() error { r.victim(s).Resume(); return nil }, nil
+func (f *fault) pause() (func() error, error) {
+	f.victim.Pause()
+	return func() error { f.victim.Resume(); return nil }, nil
 }
 
-func (r *round) wipe(s step) (func() error, error) { return r.victim(s).Launch, r.victim(s).Wipe() }
+func (f *fault) wipe() (func() error, error) { return f.victim.Launch, f.victim.Wipe() }
 
-func (r *round) fillDisk(s step) (func() error, error) { return r.disks[s.nodes[0]].Fill() }
+func (f *fault) fillDisk() (func() error, error) { return f.cluster.disks[f.victim.ID].Fill() }
 
-func (r *round) shape(links func(from, to int) rig.Link) (func() error, error) {
-	r.network.Shape(links)
-	return func() error { r.network.Heal(); return nil }, nil
+func (f *fault) shape(links func(from, to int) rig.Link) (func() error, error) {
+	f.cluster.network.Shape(links)
+	return func() error { f.cluster.network.Heal(); return nil }, nil
 }
 
-func (r *round) isolate(s step) (func() error, error) {
-	return r.shape(func(from, to int) rig.Link { return rig.Link{Dead: from == s.nodes[0] || to == s.nodes[0]} })
+func (f *fault) isolate() (func() error, error) {
+	return f.shape(func(from, to int) rig.Link { return rig.Link{Dead: from == f.victim.ID || to == f.victim.ID} })
 }
 
 // oneWay leaves a node able to call the others or to be called, but not both.
-func (r *round) oneWay(s step) (func() error, error) {
-	return r.shape(func(from, to int) rig.Link { return rig.Link{Dead: []int{from, to}[s.dice%2] == s.nodes[0]} })
+func (f *fault) oneWay() (func() error, error) {
+	return f.shape(func(from, to int) rig.Link { return rig.Link{Dead: []int{from, to}[f.seed%2] == f.victim.ID} })
 }
 
 // bridge lets the victim reach only one node, which reaches all.
-func (r *round) bridge(s step) (func() error, error) {
-	return r.shape(func(from, to int) rig.Link {
+func (f *fault) bridge() (func() error, error) {
+	return f.shape(func(from, to int) rig.Link {
 		ends := []int{from, to}
-		return rig.Link{Dead: slices.Contains(ends, s.nodes[0]) && !slices.Contains(ends, s.nodes[1])}
+		return rig.Link{Dead: slices.Contains(ends, f.victim.ID) && !slices.Contains(ends, f.nodes[1])}
 	})
 }
 
-func (r *round) slow(s step) (func() error, error) {
-	link := rig.Link{Delay: time.Duration(20+s.dice%500) * time.Millisecond}
-	return r.shape(func(from, to int) rig.Link {
-		if from == s.nodes[0] || to == s.nodes[0] {
+func (f *fault) slow() (func() error, error) {
+	link := rig.Link{Delay: time.Duration(20+f.seed%500) * time.Millisecond}
+	return f.shape(func(from, to int) rig.Link {
+		if from == f.victim.ID || to == f.victim.ID {
 			return link
 		}
 		return rig.Link{}
 	})
 }
 
-// reassign moves a partition of each replicated topic. A cluster that is not whole may refuse.
-func (r *round) reassign(s step) (func() error, error) {
+// reassign moves a partition of each replicated topic. A cluster that is not healthy may refuse.
+func (f *fault) reassign() (func() error, error) {
 	var moves kadm.AlterPartitionAssignmentsReq
-	dice := s.rand()
-	for _, t := range r.topics {
-		if t.Unreplicated || t.Paired && s.joins {
+	random := f.rand()
+	for _, t := range f.round.topics {
+		if t.Unreplicated || t.Paired && f.isCompanion {
 			continue
 		}
 		var replicas []int32
 		if t.Paired {
-			for _, i := range dice.Perm(len(r.pairNodes))[:2] {
-				replicas = append(replicas, r.pairNodes[i])
+			for _, i := range random.Perm(len(f.round.pairNodes))[:2] {
+				replicas = append(replicas, f.round.pairNodes[i])
 			}
 		} else {
-			for _, i := range dice.Perm(nodeCount)[:replicaCount] {
+			for _, i := range random.Perm(nodeCount)[:replicaCount] {
 				replicas = append(replicas, int32(i+1))
 			}
 		}
-		moves.Assign(t.Name, dice.Int32N(t.Partitions), replicas)
+		moves.Assign(t.Name, random.Int32N(t.Partitions), replicas)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 	defer cancel()
-	replies, err := r.admin.AlterPartitionAssignments(ctx, moves)
+	replies, err := f.cluster.admin.AlterPartitionAssignments(ctx, moves)
 	if err = errors.Join(err, replies.Error()); err != nil {
 		say("  the move was refused: %v", err)
 	}
@@ -101,28 +118,28 @@ func (r *round) reassign(s step) (func() error, error) {
 }
 
 // removeAndRejoin takes a node out of the cluster, and has an empty one join under its id.
-func (r *round) removeAndRejoin(s step) (func() error, error) {
+func (f *fault) removeAndRejoin() (func() error, error) {
 	removed := make(chan error, 1)
 	go func() {
 		// A removal is refused while a node that must take replicas is down.
-		removed <- await("the node is removed", func() error { return r.operate("remove", strconv.Itoa(s.nodes[0])) })
+		removed <- await("the node is removed", func() error { return f.cluster.operate("remove", strconv.Itoa(f.victim.ID)) })
 	}()
 	return func() error {
 		if err := <-removed; err != nil {
 			return err
 		}
-		if err := errors.Join(r.victim(s).Wipe(), r.victim(s).Launch()); err != nil {
+		if err := errors.Join(f.victim.Wipe(), f.victim.Launch()); err != nil {
 			return err
 		}
-		if err := r.settle(); err != nil {
+		if err := f.cluster.awaitHealthy(); err != nil {
 			return err
 		}
-		return r.operate("rebalance")
+		return f.cluster.operate("rebalance")
 	}, nil
 }
 
-func (r *round) delayEndTxn(step) (func() error, error) {
-	for _, d := range r.delayers {
+func (f *fault) delayEndTxn() (func() error, error) {
+	for _, d := range f.round.clients.delayers {
 		d.armed.Store(true)
 	}
 	return nothing, nil

@@ -19,8 +19,8 @@ import (
 	"millrace/test/torture/history"
 )
 
-// patience bounds every wait for something that must happen.
-var patience time.Duration
+// timeout bounds every wait for something that must happen.
+var timeout time.Duration
 
 func main() {
 	rig.IsolateMounts()
@@ -28,7 +28,7 @@ func main() {
 	duration := flag.Duration("duration", time.Hour, "after which no fault begins")
 	names := flag.String("faults", strings.Join(kindNames(), ","), "the kinds to draw from")
 	expect := flag.String("expect", "", "succeed only if this anomaly is found")
-	flag.DurationVar(&patience, "patience", 90*time.Second, "how long the cluster may take to recover")
+	flag.DurationVar(&timeout, "timeout", 90*time.Second, "how long the cluster may take to recover")
 	flag.Parse()
 	say("seed %d", *seed)
 	if err := run(*seed, *duration, strings.Split(*names, ","), history.Kind(*expect)); err != nil {
@@ -69,33 +69,23 @@ func run(seed uint64, duration time.Duration, names []string, expect history.Kin
 	return os.RemoveAll(dir)
 }
 
-// torture plays rounds until the deadline, or until one has anomalies.
+// torture runs rounds until the deadline, or until one has anomalies.
 func torture(c *cluster, chosen []kind, seed uint64, deadline time.Time) ([]history.Anomaly, error) {
-	transactions, err := c.servesTransactions()
-	if err != nil {
-		return nil, err
-	}
-	if !transactions {
-		const warning = "SKIPPING transactions and " + lateEnd + ": the broker does not advertise EndTxn"
-		say(warning)
-		defer say(warning)
-		chosen = slices.DeleteFunc(chosen, func(k kind) bool { return k.name == lateEnd })
-	}
-	var total history.Verdict
+	var total history.Result
 	defer func() { summarize(c.injected, total) }()
 	plan := newSchedule(seed, chosen)
-	for number := 1; len(chosen) > 0 && time.Now().Before(deadline); number++ {
+	for number := 1; time.Now().Before(deadline); number++ {
 		steps := plan.round()
-		r := newRound(c, number, transactions, steps)
-		verdict := r.play(steps, deadline)
-		total.Acknowledged += verdict.Acknowledged
-		total.Forfeited += verdict.Forfeited
-		total.Transactions += verdict.Transactions
-		total.Commits += verdict.Commits
-		say("round %d: %s, %d anomalies", number, describe(verdict), len(verdict.Anomalies))
-		if len(verdict.Anomalies) > 0 {
-			show(verdict.Anomalies)
-			return verdict.Anomalies, r.save()
+		r := newRound(c, number, steps)
+		result := r.run(steps, deadline)
+		total.Acknowledged += result.Acknowledged
+		total.LostInBlackout += result.LostInBlackout
+		total.Transactions += result.Transactions
+		total.Commits += result.Commits
+		say("round %d: %s, %d anomalies", number, describe(result), len(result.Anomalies))
+		if len(result.Anomalies) > 0 {
+			show(result.Anomalies)
+			return result.Anomalies, r.save()
 		}
 		if err := r.deleteTopics(); err != nil {
 			return nil, err
@@ -104,12 +94,12 @@ func torture(c *cluster, chosen []kind, seed uint64, deadline time.Time) ([]hist
 	return nil, nil
 }
 
-func describe(v history.Verdict) string {
+func describe(v history.Result) string {
 	return fmt.Sprintf("%d records acknowledged (%d taken by a blackout of their partition), %d transactions, %d offset commits",
-		v.Acknowledged, v.Forfeited, v.Transactions, v.Commits)
+		v.Acknowledged, v.LostInBlackout, v.Transactions, v.Commits)
 }
 
-func summarize(injected map[string]int, total history.Verdict) {
+func summarize(injected map[string]int, total history.Result) {
 	var parts []string
 	var faults, cuts int
 	for _, name := range slices.Sorted(maps.Keys(injected)) {
@@ -127,30 +117,31 @@ func summarize(injected map[string]int, total history.Verdict) {
 func show(anomalies []history.Anomaly) {
 	shown := map[history.Kind]int{}
 	for _, a := range anomalies {
-		if shown[a.Kind]++; shown[a.Kind] <= 4 {
+		shown[a.Kind]++
+		if shown[a.Kind] <= 4 {
 			say("ANOMALY %s", a)
 		}
 	}
 	say("by kind: %v", shown)
 }
 
-// fatal marks an error that waiting will not cure.
+// fatal marks an error that waiting will not end.
 type fatal struct{ error }
 
 // await calls try until it returns nil.
 func await(what string, try func() error) error {
-	const remarkable = 8 * time.Second
-	for began, remarkAfter := time.Now(), remarkable; ; time.Sleep(150 * time.Millisecond) {
+	const reportEvery = 8 * time.Second
+	for began, reportAfter := time.Now(), reportEvery; ; time.Sleep(150 * time.Millisecond) {
 		err := try()
 		if err == nil {
 			return nil
 		}
-		if errors.As(err, new(fatal)) || time.Since(began) > patience {
+		if errors.As(err, new(fatal)) || time.Since(began) > timeout {
 			return fmt.Errorf("gave up waiting until %s: %w", what, err)
 		}
-		if time.Since(began) > remarkAfter {
+		if time.Since(began) > reportAfter {
 			say("  still waiting until %s: %v", what, err)
-			remarkAfter += remarkable
+			reportAfter += reportEvery
 		}
 	}
 }

@@ -3,113 +3,80 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
-
-	"millrace/broker/group"
 	"millrace/test/torture/history"
 )
 
-// fault begins a fault, and returns what ends it.
-type fault = func(*round, step) (end func() error, err error)
-
-func (r *round) killContainer(s step) (func() error, error) {
-	return r.victim(s).Launch, r.disks[s.nodes[0]].KillContainer(r.victim(s))
+func (f *fault) killContainer() (func() error, error) {
+	return f.victim.Launch, f.cluster.disks[f.victim.ID].KillContainer(f.victim)
 }
 
 // cutPower takes the power of some nodes at the same moment.
-func cutPower(count int) fault {
-	return func(r *round, s step) (func() error, error) {
-		victims := s.victims(count)
+func cutPower(count int) injector {
+	return func(f *fault) (func() error, error) {
+		victims := f.victims(count)
 		return func() (err error) {
-			dice := s.rand()
+			random := f.rand()
 			for _, node := range victims {
-				err = errors.Join(err, r.Node(node).Launch())
-				time.Sleep(time.Duration(dice.IntN(200*count)) * time.Millisecond) // the best log may come last
+				err = errors.Join(err, f.cluster.Node(node).Launch())
+				time.Sleep(time.Duration(random.IntN(200*count)) * time.Millisecond) // the best log may come last
 			}
 			return err
-		}, r.cutPowerOf(victims)
+		}, f.cutPowerOf(victims)
 	}
 }
 
 // blackOut cuts the power of enough nodes to take every replica of some partitions, and records which those are.
-func blackOut(count int) fault {
-	return func(r *round, s step) (func() error, error) {
-		struck, err := r.partitionsWithin(s.victims(count))
+func blackOut(count int) injector {
+	return func(f *fault) (func() error, error) {
+		affected, err := f.round.partitionsWithin(f.victims(count))
 		if err != nil {
 			return nil, err
 		}
-		time.Sleep(s.hold) // for an unsynced tail, since the start of a node syncs
+		time.Sleep(f.hold) // for an unsynced tail, since the start of a node syncs
 		openGate := func() {}
-		if after := s.rand().IntN(fillSteps + 1); after < fillSteps { // otherwise the cut may meet a commit
-			openGate = r.gate.close(after)
+		if after := f.rand().IntN(fillSteps + 1); after < fillSteps { // otherwise the cut may meet a commit
+			openGate = f.round.clients.gate.close(after)
 			time.Sleep(10 * writePause) // for the transactions to reach it
 		}
-		restore, err := cutPower(count)(r, s)
+		restore, err := cutPower(count)(f)
 		if err != nil {
 			openGate()
 			return nil, err
 		}
-		for _, p := range struck {
-			r.record(history.Event{Op: history.Blackout, Partition: p})
+		for _, p := range affected {
+			f.round.history.add(history.Event{Op: history.Blackout, Partition: p})
 		}
 		return func() error {
 			defer openGate()
-			return errors.Join(restore(), r.settle())
+			return errors.Join(restore(), f.cluster.awaitHealthy())
 		}, nil
 	}
 }
 
-func (r *round) placements() (topics kadm.TopicDetails, err error) {
-	err = insist("the replicas are known", func(ctx context.Context) (err error) {
-		// A new client, since one that is in use may answer from what it knew before a move.
-		client := r.client()
-		defer client.Close()
-		topics, err = kadm.NewClient(client).ListTopicsWithInternal(ctx, append(r.topicNames(), history.Offsets.Topic)...)
-		return errors.Join(err, topics.Error())
-	})
-	return topics, err
-}
-
-// partitionsWithin lists the round's partitions that have no replica outside the nodes. No partition may be moving.
-func (r *round) partitionsWithin(nodes []int) (within []history.Partition, err error) {
-	topics, err := r.placements()
-	topics.EachPartition(func(d kadm.PartitionDetail) {
-		switch {
-		case slices.ContainsFunc(d.Replicas, func(node int32) bool { return !slices.Contains(nodes, int(node)) }):
-		case d.Topic != history.Offsets.Topic:
-			within = append(within, history.Partition{Topic: d.Topic, Number: d.Partition})
-		case d.Partition == group.PartitionOf(r.name, offsetsPartitions):
-			within = append(within, history.Offsets)
-		}
-	})
-	return within, err
-}
-
-// whileDown takes one node down, lets the clients write without it, and then has others suffer the fault. They
+// whileDown takes one node down, lets the clients write without it, and then injects the fault into others. They
 // must go on writing before the first is back.
-func whileDown(then fault) fault {
-	return func(r *round, s step) (func() error, error) {
-		first := r.victim(s)
-		if s.dice%2 == 0 {
+func whileDown(then injector) injector {
+	return func(f *fault) (func() error, error) {
+		first := f.victim
+		if f.seed%2 == 0 {
 			first.Kill()
-		} else if err := r.CutPower(r.disks, first.ID); err != nil {
+		} else if err := f.cluster.CutPower(f.cluster.disks, first.ID); err != nil {
 			return nil, err
 		}
-		r.down = first.ID
-		if err := r.awaitProgress(); err != nil {
+		f.cluster.down = first.ID
+		if err := f.round.awaitProgress(); err != nil {
 			return nil, err
 		}
-		time.Sleep(time.Second + s.lull)
-		s.nodes = s.nodes[1:]
-		end, err := then(r, s)
+		time.Sleep(time.Second + f.delay)
+		f.nodes, f.victim = f.nodes[1:], f.cluster.Node(f.nodes[1])
+		end, err := then(f)
 		return func() error {
-			err := errors.Join(end(), r.awaitProgress())
-			r.down = 0
+			err := errors.Join(end(), f.round.awaitProgress())
+			f.cluster.down = 0
 			return errors.Join(err, first.Launch())
 		}, err
 	}
@@ -117,14 +84,25 @@ func whileDown(then fault) fault {
 
 // lastCopy is the power cut that plain Raft does not survive. Three replicas commit records in memory. Two of them
 // lose those, and meet again while the third is paused.
-func (r *round) lastCopy(s step) (func() error, error) {
-	keeps, forget := r.victim(s), s.nodes[1:replicaCount]
-	time.Sleep(s.hold) // for an unsynced tail
-	r.Pause(s.nodes[:replicaCount]...)
-	err := r.cutPowerOf(forget)
+func (f *fault) lastCopy() (func() error, error) {
+	keeps, forget := f.victim, f.nodes[1:replicaCount]
+	time.Sleep(f.hold) // for an unsynced tail
+	f.cluster.Pause(f.nodes[:replicaCount]...)
+	err := f.cutPowerOf(forget)
 	for _, node := range forget {
-		err = errors.Join(err, r.Node(node).Launch())
+		err = errors.Join(err, f.cluster.Node(node).Launch())
 	}
 	time.Sleep(2 * time.Second) // with the hold, time for an election that must not succeed
 	return func() error { keeps.Resume(); return nil }, err
+}
+
+// cutPowerOf cuts the nodes' power, and records a blackout of each partition of two replicas that has both on them.
+func (f *fault) cutPowerOf(nodes []int) error {
+	err := f.cluster.CutPower(f.cluster.disks, nodes...)
+	for _, d := range f.round.pairs {
+		if slices.Contains(nodes, int(d.Replicas[0])) && slices.Contains(nodes, int(d.Replicas[1])) {
+			f.round.history.add(history.Event{Op: history.Blackout, Partition: history.Partition{Topic: d.Topic, Number: d.Partition}})
+		}
+	}
+	return err
 }

@@ -18,87 +18,94 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/group"
 	"millrace/test/torture/history"
 )
 
 // round is a few faults on topics of its own, so that a long run is checked as it goes. The cluster
 // and its internal topics live on.
 type round struct {
-	*cluster
+	cluster   *cluster
 	name      string
 	topics    []history.Topic
 	spared    []int32                // the nodes of the unreplicated topic's partitions
 	pairNodes []int32                // where the partitions of two replicas may lie
-	pairs     []kadm.PartitionDetail // where they do
-	delayers  []*delayer
-	gate      gate
-	mu        struct {
-		sync.Mutex
-		events []history.Event
-	}
+	pairs     []kadm.PartitionDetail // where they do lie
+	clients   *clients
+	history   *recorder
 }
 
-func newRound(c *cluster, number int, transactions bool, steps []step) *round {
+func newRound(c *cluster, number int, steps []step) *round {
 	spared := sparedNodes(steps)
-	r := &round{cluster: c, name: fmt.Sprint("r", number), spared: spared, pairNodes: pairNodes(steps), topics: []history.Topic{
+	r := &round{cluster: c, name: fmt.Sprint("r", number), spared: spared, pairNodes: pairNodes(steps), history: &recorder{}}
+	r.topics = []history.Topic{
 		{Name: "plain", Partitions: 4},
 		{Name: "flushed", Partitions: 2, Flushed: true},
 		{Name: "compacted", Partitions: 2, Compacted: true},
-	}}
+	}
 	if len(spared) > 0 {
 		r.topics = append(r.topics, history.Topic{Name: "lone", Partitions: int32(len(spared)), Unreplicated: true})
 	}
 	if len(r.pairNodes) >= 2 {
 		r.topics = append(r.topics, history.Topic{Name: "pair", Partitions: int32(len(r.pairNodes)), Paired: true})
 	}
-	if transactions {
-		r.topics = append(r.topics,
-			history.Topic{Name: "txn", Partitions: 2, Transactional: true},
-			history.Topic{Name: "txn-flushed", Partitions: 2, Transactional: true, Flushed: true})
-	}
+	r.topics = append(r.topics,
+		history.Topic{Name: "txn", Partitions: 2, Transactional: true},
+		history.Topic{Name: "txn-flushed", Partitions: 2, Transactional: true, Flushed: true})
 	for i := range r.topics {
 		r.topics[i].Name = r.name + "-" + r.topics[i].Name
 	}
 	return r
 }
 
-func (r *round) record(e history.Event) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	e.At = time.Now()
-	r.mu.events = append(r.mu.events, e)
+// recorder collects a round's events. It is safe for concurrent use.
+type recorder struct {
+	mu     sync.Mutex
+	events []history.Event
 }
 
-func (r *round) events() []history.Event {
+// add dates the events and keeps them.
+func (r *recorder) add(events ...history.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.Clip(r.mu.events)
+	for _, e := range events {
+		e.At = time.Now()
+		r.events = append(r.events, e)
+	}
 }
 
-func (r *round) topicNames() (names []string) {
-	for _, t := range r.topics {
+func (r *recorder) all() []history.Event {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clip(r.events)
+}
+
+func namesOf(topics []history.Topic) (names []string) {
+	for _, t := range topics {
 		names = append(names, t.Name)
 	}
 	return names
 }
 
-func (r *round) play(steps []step, deadline time.Time) history.Verdict {
+// run injects the faults under load, reads what the cluster then holds, and checks the history.
+func (r *round) run(steps []step, deadline time.Time) history.Result {
 	err := r.createTopics()
 	if err == nil {
-		stop := r.startClients()
-		err = r.suffer(steps, deadline)
+		r.clients = &clients{cluster: r.cluster, group: r.name, topics: r.topics, history: r.history}
+		stop := r.clients.start()
+		err = r.runSteps(steps, deadline)
 		stop()
 	}
 	if err == nil {
-		err = r.audit()
+		err = auditor{r.cluster, r.topics, r.history}.audit()
 	}
 	if err != nil {
-		r.record(history.Event{Op: history.Stuck, Note: err.Error()})
+		r.history.add(history.Event{Op: history.Stuck, Note: err.Error()})
 	}
-	return history.Check(history.History{Topics: r.topics, Events: r.events()})
+	return history.Check(history.History{Topics: r.topics, Events: r.history.all()})
 }
 
-func (r *round) suffer(steps []step, deadline time.Time) error {
+func (r *round) runSteps(steps []step, deadline time.Time) error {
 	if err := r.awaitProgress(); err != nil {
 		return err
 	}
@@ -106,30 +113,30 @@ func (r *round) suffer(steps []step, deadline time.Time) error {
 		if time.Now().After(deadline) {
 			break
 		}
-		if err := r.take(s); err != nil {
+		if err := r.runStep(s); err != nil {
 			return fmt.Errorf("at %s: %w", s.name, err)
 		}
 	}
-	r.record(history.Event{Op: history.Healed})
-	if err := r.settle(); err != nil {
+	r.history.add(history.Event{Op: history.Healed})
+	if err := r.cluster.awaitHealthy(); err != nil {
 		return err
 	}
 	return r.awaitProgress()
 }
 
-func (r *round) take(s step) error {
-	time.Sleep(s.lull)
-	err := r.checkAlive()
+func (r *round) runStep(s step) error {
+	time.Sleep(s.delay)
+	err := r.cluster.checkAlive()
 	if err == nil && s.class >= takesCopy {
-		err = r.settle()
+		err = r.cluster.awaitHealthy()
 	}
 	if err == nil && s.class >= takesCopy && s.mounts {
 		err = r.locatePairs()
 	}
 	endCompanion := nothing
-	if err == nil && s.amid != nil {
-		endCompanion, err = r.inject(*s.amid)
-		time.Sleep(s.amid.lull)
+	if err == nil && s.during != nil {
+		endCompanion, err = r.inject(*s.during)
+		time.Sleep(s.during.delay)
 	}
 	if err != nil {
 		return err
@@ -139,45 +146,47 @@ func (r *round) take(s step) error {
 		return err
 	}
 	time.Sleep(s.hold)
-	r.record(history.Event{Op: history.Fault, Note: "ending " + s.name})
+	r.history.add(history.Event{Op: history.Fault, Note: "ending " + s.name})
 	return errors.Join(endCompanion(), end())
 }
 
 func (r *round) inject(s step) (end func() error, err error) {
 	note := fmt.Sprint(s.name, " ", s.nodes)
 	say("%s", note)
-	r.record(history.Event{Op: history.Fault, Note: note})
-	r.injected[s.name]++
-	return s.begin(r, s)
+	r.history.add(history.Event{Op: history.Fault, Note: note})
+	r.cluster.injected[s.name]++
+	return s.begin(&fault{s, r.cluster.Node(s.nodes[0]), r.cluster, r})
 }
 
 // awaitProgress waits until each partition that can has taken a new write, and the group has committed.
 func (r *round) awaitProgress() error {
 	since := time.Now()
 	return await("every client is at work", func() error {
-		type sign struct {
+		type activity struct {
 			op history.Op
 			history.Partition
 		}
-		seen := map[sign]bool{}
-		for _, e := range r.events() {
+		seen := map[activity]bool{}
+		for _, e := range r.history.all() {
 			if e.Began.After(since) && (e.Outcome == history.OK || e.Op == history.Resume) {
-				seen[sign{e.Op, e.Partition}] = true
+				seen[activity{e.Op, e.Partition}] = true
 			}
 		}
-		due := []sign{{history.Commit, history.Partition{Topic: r.topics[0].Name}}, {history.Resume, history.Partition{Topic: r.topics[0].Name}}}
+		grouped := history.Partition{Topic: r.topics[0].Name}
+		due := []activity{{history.Commit, grouped}, {history.Resume, grouped}}
 		for _, t := range r.topics {
 			for number := range t.Partitions {
-				if !t.Unreplicated || int(r.spared[number]) != r.down {
-					due = append(due, sign{history.Write, history.Partition{Topic: t.Name, Number: number}})
+				if !t.Unreplicated || int(r.spared[number]) != r.cluster.down {
+					due = append(due, activity{history.Write, history.Partition{Topic: t.Name, Number: number}})
 				}
 			}
 			if t.Transactional {
-				due = append(due, sign{history.End, history.Partition{Topic: t.Name}})
+				due = append(due, activity{history.End, history.Partition{Topic: t.Name}})
 			}
 		}
-		if due = slices.DeleteFunc(due, func(s sign) bool { return seen[s] }); len(due) > 0 {
-			return errors.Join(r.checkAlive(), fmt.Errorf("%s has had no %s", due[0].Partition, due[0].op))
+		due = slices.DeleteFunc(due, func(a activity) bool { return seen[a] })
+		if len(due) > 0 {
+			return errors.Join(r.cluster.checkAlive(), fmt.Errorf("%s has had no %s", due[0].Partition, due[0].op))
 		}
 		return nil
 	})
@@ -187,8 +196,8 @@ func (r *round) createTopics() (err error) {
 	for _, t := range r.topics {
 		request := kmsg.NewCreateTopicsRequest()
 		request.Topics = append(request.Topics, r.describeTopic(t))
-		err = errors.Join(err, insist(t.Name+" exists", func(ctx context.Context) error {
-			reply, err := request.RequestWith(ctx, r.control)
+		err = errors.Join(err, retry(t.Name+" exists", func(ctx context.Context) error {
+			reply, err := request.RequestWith(ctx, r.cluster.control)
 			if err != nil {
 				return err
 			}
@@ -227,15 +236,15 @@ func (r *round) describeTopic(t history.Topic) kmsg.CreateTopicsRequestTopic {
 }
 
 func (r *round) deleteTopics() (err error) {
-	for _, name := range r.topicNames() {
+	for _, name := range namesOf(r.topics) {
 		err = errors.Join(err, r.deleteTopic(name))
 	}
 	return err
 }
 
 func (r *round) deleteTopic(name string) error {
-	return insist(name+" is deleted", func(ctx context.Context) error {
-		_, err := r.admin.DeleteTopic(ctx, name)
+	return retry(name+" is deleted", func(ctx context.Context) error {
+		_, err := r.cluster.admin.DeleteTopic(ctx, name)
 		return unlessIs(err, kerr.UnknownTopicOrPartition)
 	})
 }
@@ -252,8 +261,46 @@ func (r *round) save() error {
 	var lines bytes.Buffer
 	encoder := json.NewEncoder(&lines)
 	err := encoder.Encode(r.topics)
-	for _, e := range r.events() {
+	for _, e := range r.history.all() {
 		err = errors.Join(err, encoder.Encode(e))
 	}
-	return errors.Join(err, os.WriteFile(filepath.Join(r.dir, "history.jsonl"), lines.Bytes(), 0o600))
+	return errors.Join(err, os.WriteFile(filepath.Join(r.cluster.dir, "history.jsonl"), lines.Bytes(), 0o600))
+}
+
+// locatePairs finds the partitions of two replicas. Nothing may be moving. Companions leave these partitions where they are.
+func (r *round) locatePairs() error {
+	topics, err := r.placements()
+	r.pairs = nil
+	topics.EachPartition(func(d kadm.PartitionDetail) {
+		if len(d.Replicas) == 2 {
+			r.pairs = append(r.pairs, d)
+		}
+	})
+	return err
+}
+
+func (r *round) placements() (topics kadm.TopicDetails, err error) {
+	err = retry("the replicas are known", func(ctx context.Context) (err error) {
+		// A new client, since one that is in use may answer from what it knew before a move.
+		client := r.cluster.client()
+		defer client.Close()
+		topics, err = kadm.NewClient(client).ListTopicsWithInternal(ctx, append(namesOf(r.topics), history.Offsets.Topic)...)
+		return errors.Join(err, topics.Error())
+	})
+	return topics, err
+}
+
+// partitionsWithin lists the round's partitions that have no replica outside the nodes. No partition may be moving.
+func (r *round) partitionsWithin(nodes []int) (within []history.Partition, err error) {
+	topics, err := r.placements()
+	topics.EachPartition(func(d kadm.PartitionDetail) {
+		switch {
+		case slices.ContainsFunc(d.Replicas, func(node int32) bool { return !slices.Contains(nodes, int(node)) }):
+		case d.Topic != history.Offsets.Topic:
+			within = append(within, history.Partition{Topic: d.Topic, Number: d.Partition})
+		case d.Partition == group.PartitionOf(r.name, offsetsPartitions):
+			within = append(within, history.Offsets)
+		}
+	})
+	return within, err
 }

@@ -13,11 +13,12 @@ func TestScheduleKeepsToTheGuarantee(t *testing.T) {
 	for range 40 {
 		steps := plan.round()
 		for _, s := range steps {
-			if met[s.name] = true; (s.class == blackout) != (steps[0].class == blackout) {
+			met[s.name] = true
+			if (s.class == blackout) != (steps[0].class == blackout) {
 				t.Errorf("%s shares a round with %s", s.name, steps[0].name)
 			}
-			if s.amid != nil && (s.amid.class != companion || s.amid.nodes[0] == s.nodes[0]) {
-				t.Errorf("%s of %v comes amid %s of %v", s.name, s.nodes, s.amid.name, s.amid.nodes)
+			if s.during != nil && (s.during.class != companion || s.during.nodes[0] == s.nodes[0]) {
+				t.Errorf("%s of %v comes during %s of %v", s.name, s.nodes, s.during.name, s.during.nodes)
 			}
 		}
 	}
@@ -30,12 +31,12 @@ func TestCompanionIsNoVictimOfAPowerCut(t *testing.T) {
 	pair := kinds[slices.Index(kindNames(), "power-pair")]
 	for plan, met := newSchedule(1, kinds), 0; met < 10; {
 		s := plan.step(pair)
-		if s.amid == nil {
+		if s.during == nil {
 			continue
 		}
 		met++
-		if victims := s.victims(2); len(victims) != 2 || slices.Contains(victims, s.amid.nodes[0]) {
-			t.Errorf("%v lose power amid %s of %v", victims, s.amid.name, s.amid.nodes)
+		if victims := s.victims(2); len(victims) != 2 || slices.Contains(victims, s.during.nodes[0]) {
+			t.Errorf("%v lose power during %s of %v", victims, s.during.name, s.during.nodes)
 		}
 	}
 }
@@ -53,9 +54,9 @@ func TestLoneReplicasLieWhereNoDiskIsHarmed(t *testing.T) {
 	}
 }
 
-func TestPairsLieWhereNoDiskIsHarmedAmidAnotherFault(t *testing.T) {
-	on := func(name string, node int, amid *step) step {
-		return step{kind: kinds[slices.Index(kindNames(), name)], nodes: []int{node}, amid: amid}
+func TestPairsLieWhereNoDiskIsHarmedDuringAnotherFault(t *testing.T) {
+	on := func(name string, node int, during *step) step {
+		return step{kind: kinds[slices.Index(kindNames(), name)], nodes: []int{node}, during: during}
 	}
 	steps := []step{on("wipe", 1, &step{}), on("wipe", 2, nil), on("power", 3, &step{})}
 	if nodes := pairNodes(steps); !slices.Equal(nodes, []int32{2, 3, 4}) {
@@ -69,7 +70,7 @@ func TestPairsLieWhereNoDiskIsHarmedAmidAnotherFault(t *testing.T) {
 func TestSeedFixesTheSchedule(t *testing.T) {
 	deal := func(seed uint64) (lines []string) {
 		for _, s := range newSchedule(seed, kinds).round() {
-			lines = append(lines, fmt.Sprint(s.name, s.nodes, s.lull, s.hold, s.dice))
+			lines = append(lines, fmt.Sprint(s.name, s.nodes, s.delay, s.hold, s.seed))
 		}
 		return lines
 	}

@@ -21,7 +21,7 @@ import (
 // transactionTimeout outlasts a blackout, so that a transaction that was open can still be committed.
 const transactionTimeout = 15 * time.Second
 
-// transact commits most transactions and aborts some. It walks away from its last, which the next
+// transact commits most transactions and aborts some. It abandons its last, which the next
 // writer of the topic must fence.
 func (w *writer) transact(ctx context.Context) {
 	client := w.connect(kgo.TransactionalID(w.topic.Name), kgo.TransactionTimeout(transactionTimeout), kgo.Dialer(w.delayer.dial))
@@ -29,8 +29,9 @@ func (w *writer) transact(ctx context.Context) {
 	defer w.delayer.deliver()
 	const lifetime = 30
 	for number := 1; ctx.Err() == nil && client.BeginTransaction() == nil; number++ {
-		end := history.Event{Op: history.End, Client: w.name, Partition: history.Partition{Topic: w.topic.Name}, Txn: fmt.Sprint(w.name, "#", number)}
-		whole := w.fill(client, end.Txn) && number < lifetime
+		txn := fmt.Sprint(w.name, "#", number)
+		end := history.Event{Op: history.End, Client: w.name, Partition: history.Partition{Topic: w.topic.Name}, Txn: txn}
+		whole := w.fill(client, txn) && number < lifetime
 		limited, cancel := context.WithTimeout(context.Background(), transactionTimeout)
 		commit := whole && number%4 != 0
 		end.Began, end.Outcome = time.Now(), history.Failed
@@ -45,7 +46,8 @@ func (w *writer) transact(ctx context.Context) {
 		case commit:
 			end.Outcome, end.Note = history.Unknown, err.Error()
 		}
-		if w.record(end); !whole || err != nil {
+		w.clients.history.add(end)
+		if !whole || err != nil {
 			return
 		}
 	}
@@ -69,7 +71,7 @@ func (w *writer) fill(client *kgo.Client, txn string) bool {
 		w.pending.Wait()
 		w.delayer.deliver()
 		time.Sleep(2 * writePause)
-		w.gate.pass(i)
+		w.clients.gate.pass(i)
 	}
 	return !w.broken.Load()
 }
@@ -117,18 +119,9 @@ type delayingConn struct {
 	holds   atomic.Bool
 }
 
-// Before this version a transaction has no epoch of its own, so no broker can tell a late request.
-const fencedEndTxn = 5
-
-var warnUnfenced = sync.OnceFunc(func() { say("SKIPPING %s: the client's EndTxn is older than version %d", lateEnd, fencedEndTxn) })
-
 // Write is given one whole request at a time.
 func (c *delayingConn) Write(frame []byte) (int, error) {
 	if kmsg.Key(binary.BigEndian.Uint16(frame[4:])) != kmsg.EndTxn || !c.delayer.armed.Swap(false) {
-		return c.Conn.Write(frame)
-	}
-	if binary.BigEndian.Uint16(frame[6:]) < fencedEndTxn {
-		warnUnfenced()
 		return c.Conn.Write(frame)
 	}
 	late := slices.Clone(frame)

@@ -21,7 +21,7 @@ func contentsOf(records []Event) contents {
 	return c
 }
 
-// accountsFor reports whether the record is there, or compaction had a right to remove it.
+// accountsFor reports whether the record is there, or compaction was allowed to remove it.
 func (c contents) accountsFor(e Event, t Topic) bool {
 	if found, ok := c.at[e.Offset]; ok {
 		return found.Value == e.Value
@@ -30,7 +30,7 @@ func (c contents) accountsFor(e Event, t Topic) bool {
 }
 
 type checker struct {
-	Verdict
+	Result
 	events    map[Op]map[Partition][]Event
 	writes    map[string]Event        // by value
 	blackouts map[Partition]time.Time // the last of each
@@ -38,7 +38,7 @@ type checker struct {
 }
 
 // Check runs every detector.
-func Check(h History) Verdict {
+func Check(h History) Result {
 	c := &checker{
 		events: map[Op]map[Partition][]Event{}, writes: map[string]Event{},
 		blackouts: map[Partition]time.Time{}, committed: map[string]bool{},
@@ -76,7 +76,7 @@ func Check(h History) Verdict {
 			c.checkTransactions(t)
 		}
 	}
-	return c.Verdict
+	return c.Result
 }
 
 func (c *checker) checkPartition(t Topic, p Partition) {
@@ -99,14 +99,14 @@ func (c *checker) report(kind Kind, e Event, format string, args ...any) {
 	c.Anomalies = append(c.Anomalies, Anomaly{kind, e, fmt.Sprintf(format, args...)})
 }
 
-// exposed reports whether the documented guarantee lets a record go: it was sent before a blackout of its own
+// mayBeLost reports whether the documented guarantee lets a record go: it was sent before a blackout of its own
 // partition, and neither its topic nor the commit of its transaction has put it on disk.
-func (c *checker) exposed(t Topic, value string) bool {
+func (c *checker) mayBeLost(t Topic, value string) bool {
 	w, written := c.writes[value]
 	return written && !t.synced() && !c.committed[w.Txn] && w.Began.Before(c.blackouts[w.Partition])
 }
 
-// mayHaveLostTail reports whether a blackout had a right to cut the partition before the given time.
+// mayHaveLostTail reports whether a blackout was allowed to truncate the partition before the given time.
 func (c *checker) mayHaveLostTail(t Topic, p Partition, by time.Time) bool {
 	return !t.synced() && slices.ContainsFunc(c.events[Blackout][p], func(e Event) bool { return e.At.Before(by) })
 }
@@ -130,10 +130,11 @@ func (c *checker) checkWrites(t Topic, p Partition, final contents) {
 		if e.Outcome != OK {
 			continue
 		}
-		switch c.Acknowledged++; {
+		c.Acknowledged++
+		switch {
 		case final.accountsFor(e, t):
-		case c.exposed(t, e.Value):
-			c.Forfeited++
+		case c.mayBeLost(t, e.Value):
+			c.LostInBlackout++
 		default:
 			c.report(Lost, e, "it was acknowledged, and the log has %q there", final.at[e.Offset].Value)
 		}
@@ -190,7 +191,7 @@ func (c *checker) checkGaps(t Topic, p Partition, final contents) {
 func (c *checker) checkValues(t Topic, p Partition, final contents) {
 	seen := map[int64]string{}
 	for _, e := range slices.Concat(final.records, c.events[Visible][p], c.events[Write][p], c.events[Read][p]) {
-		if e.Op == Write && e.Outcome != OK || c.exposed(t, e.Value) && final.at[e.Offset].Value != e.Value {
+		if e.Op == Write && e.Outcome != OK || c.mayBeLost(t, e.Value) && final.at[e.Offset].Value != e.Value {
 			continue
 		}
 		if other, taken := seen[e.Offset]; taken && other != e.Value {
@@ -211,13 +212,13 @@ func (c *checker) checkReads(t Topic, p Partition, final contents) {
 		switch found, there := final.at[e.Offset]; {
 		case there && found.Value == e.Value && found.Epoch == e.Epoch:
 			if answered && end <= e.Offset {
-				c.report(SilentCut, e, "it is in the log, yet its epoch %d is said to end at %d", e.Epoch, end)
+				c.report(SilentTruncation, e, "it is in the log, yet its epoch %d is said to end at %d", e.Epoch, end)
 			}
 		case !there && final.accountsFor(e, t):
-		case !c.exposed(t, e.Value):
+		case !c.mayBeLost(t, e.Value):
 			c.report(Uncommitted, e, "it was read in epoch %d, and the log has %q of epoch %d there", e.Epoch, found.Value, found.Epoch)
 		case end < 0 || end > e.Offset:
-			c.report(SilentCut, e, "it is gone, yet its epoch %d is said to end at %d", e.Epoch, end)
+			c.report(SilentTruncation, e, "it is gone, yet its epoch %d is said to end at %d", e.Epoch, end)
 		}
 	}
 }
@@ -309,7 +310,8 @@ func (c *checker) checkOffsets(p Partition) {
 func (c *checker) checkTransactions(t Topic) {
 	ends, records, visible := map[string]Event{}, map[string][]Event{}, map[string]bool{}
 	for _, e := range c.events[End][Partition{Topic: t.Name}] {
-		if ends[e.Txn] = e; e.Outcome == OK {
+		ends[e.Txn] = e
+		if e.Outcome == OK {
 			c.Transactions++
 		}
 	}

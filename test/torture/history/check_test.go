@@ -125,8 +125,8 @@ func TestDetectors(t *testing.T) {
 		"a blackout that clients can see":                    {func(h *History) { h.cutTail(2) }, nil},
 		"a reader that was sent back and has yet to read on": {func(h *History) { h.sendBack(2) }, nil},
 		"a reader that was not sent back far enough":         {func(h *History) { h.sendBack(3) }, []Kind{Skipped}},
-		"a blackout that they cannot":                        {func(h *History) { h.cutTail(3) }, []Kind{SilentCut}},
-		"a cut that is said to be longer":                    {func(h *History) { h.cutTail(1) }, []Kind{SilentCut}},
+		"a blackout that they cannot":                        {func(h *History) { h.cutTail(3) }, []Kind{SilentTruncation}},
+		"a cut that is said to be longer":                    {func(h *History) { h.cutTail(1) }, []Kind{SilentTruncation}},
 		"a blackout and compaction": {func(h *History) {
 			h.Topics[0].Compacted = true
 			h.cutTail(2)
@@ -152,14 +152,14 @@ func expectAnomalies(t *testing.T, plant func(*History), want []Kind) {
 	t.Helper()
 	h := sound()
 	plant(h)
-	verdict := Check(*h)
+	result := Check(*h)
 	var got []Kind
-	for _, a := range verdict.Anomalies {
+	for _, a := range result.Anomalies {
 		got = append(got, a.Kind)
 	}
 	slices.Sort(got)
 	if !slices.Equal(slices.Compact(got), want) {
-		t.Errorf("want %v, got %v", want, verdict.Anomalies)
+		t.Errorf("want %v, got %v", want, result.Anomalies)
 	}
 }
 

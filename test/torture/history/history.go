@@ -19,7 +19,7 @@ const (
 	Write    Op = "write"
 	End      Op = "end" // of a transaction: OK is a commit, and Failed an abort
 	Read     Op = "read"
-	Rewind   Op = "rewind" // a reader was told that the log was cut at Offset
+	Rewind   Op = "rewind" // a reader was told that the log was truncated at Offset
 	Commit   Op = "commit" // of a group's offset
 	Resume   Op = "resume" // a group's offset was fetched
 )
@@ -99,21 +99,21 @@ type Kind string
 
 // The detectors.
 const (
-	Lost           Kind = "lost"
-	Duplicated     Kind = "duplicated"
-	Reordered      Kind = "reordered"
-	Skipped        Kind = "skipped"
-	Hole           Kind = "offset-gap"
-	BrokenSequence Kind = "broken-sequence"
-	Uncommitted    Kind = "uncommitted-read"
-	TwoValues      Kind = "two-values"
-	AbortedRead    Kind = "aborted-read"
-	Torn           Kind = "torn-transaction"
-	MovedBack      Kind = "offset-moved-back"
-	Diverged       Kind = "replicas-differ"
-	SilentCut      Kind = "silent-cut"
-	Blocked        Kind = "readers-blocked"
-	NoRecovery     Kind = "no-recovery"
+	Lost             Kind = "lost"
+	Duplicated       Kind = "duplicated"
+	Reordered        Kind = "reordered"
+	Skipped          Kind = "skipped"
+	Hole             Kind = "offset-gap"
+	BrokenSequence   Kind = "broken-sequence"
+	Uncommitted      Kind = "uncommitted-read"
+	TwoValues        Kind = "two-values"
+	AbortedRead      Kind = "aborted-read"
+	Torn             Kind = "torn-transaction"
+	MovedBack        Kind = "offset-moved-back"
+	Diverged         Kind = "replicas-differ"
+	SilentTruncation Kind = "silent-truncation"
+	Blocked          Kind = "readers-blocked"
+	NoRecovery       Kind = "no-recovery"
 )
 
 // Anomaly is a broken promise, with the event that shows it.
@@ -130,11 +130,11 @@ func (a Anomaly) String() string {
 	return fmt.Sprintf("%s: %s offset %d, %s %s by %q: %s", a.Kind, a.Event.Partition, a.Event.Offset, a.Event.Op, a.Event.Value, a.Event.Client, a.Why)
 }
 
-// Verdict is the result of a check.
-type Verdict struct {
-	Anomalies    []Anomaly
-	Acknowledged int // records
-	Forfeited    int // of those, the ones that a blackout took and had a right to
-	Transactions int // committed
-	Commits      int // of groups' offsets
+// Result is the result of a check.
+type Result struct {
+	Anomalies      []Anomaly
+	Acknowledged   int // records
+	LostInBlackout int // of those, the ones that a blackout was allowed to take
+	Transactions   int // committed
+	Commits        int // of groups' offsets
 }
