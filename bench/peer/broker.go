@@ -125,7 +125,8 @@ func StartNATS(dir string) (*Broker, error) {
 		return nil, err
 	}
 	b := &Broker{}
-	if b.server, err = b.start(dir, "nats-server", server, "--jetstream", "--store_dir", dir, "--addr", "127.0.0.1", "--port", port(addrs[0])); err != nil {
+	if b.server, err = b.start(dir, "nats-server", server, "--jetstream", "--store_dir", dir, "--addr", "127.0.0.1", "--port",
+		port(addrs[0])); err != nil {
 		return nil, err
 	}
 	b.driver, err = b.start(dir, "nats-driver", driver, addrs[0])
@@ -175,7 +176,8 @@ func StartRocketMQ(dir string) (*Broker, error) {
 		}, arguments)
 	}
 	b := &Broker{}
-	_, err = b.start(dir, "rocketmq-names", java("-Xmx256m", "-XX:TieredStopAtLevel=1", "org.apache.rocketmq.namesrv.NamesrvStartup", "-c", "names.conf")...)
+	_, err = b.start(dir, "rocketmq-names", java("-Xmx256m", "-XX:TieredStopAtLevel=1", "org.apache.rocketmq.namesrv.NamesrvStartup",
+		"-c", "names.conf")...)
 	if err != nil {
 		return nil, err
 	}

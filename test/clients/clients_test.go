@@ -10,11 +10,13 @@ import (
 )
 
 func TestEveryClientReadsEveryOther(t *testing.T) {
+	t.Parallel()
 	// With no background sync before the kill, recovery has to scan every client's batches.
 	b := interop.StartBroker(t, rig.Options{Settings: map[string]string{"log.sync.interval.ms": "600000"}})
 	interop.RunMatrix(t, b, []interop.Client{interop.FranzGo, interop.Sarama, interop.KafkaGo})
 }
 
 func TestGroupsOutliveTheirCoordinator(t *testing.T) {
+	t.Parallel()
 	interop.RunGroups(t, []interop.Client{interop.FranzGo, interop.Sarama, interop.KafkaGo})
 }

@@ -46,7 +46,8 @@ func (tp *topic) contents(from int64) (records []string) {
 	tp.t.Helper()
 	for node := tp.leader(0); ; {
 		p, err := tp.fetch(node, from, "")
-		if must(tp.t, err); from >= p.HighWatermark {
+		must(tp.t, err)
+		if from >= p.HighWatermark {
 			return records
 		}
 		for data := p.RecordBatches; len(data) > 0; {
@@ -79,7 +80,7 @@ func (tp *topic) put(key string, value []byte) {
 // next has a group take one record of a topic, and commit.
 func (tp *topic) next(group string) int64 {
 	tp.t.Helper()
-	ctx, cancel := context.WithTimeout(tp.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(tp.t.Context(), waitTimeout)
 	defer cancel()
 	member := tp.client(kgo.ConsumerGroup(group), kgo.ConsumeTopics(tp.name), kgo.DisableAutoCommit())
 	defer member.Close()
@@ -94,8 +95,8 @@ func TestDestroyedClusterComesBackWhole(t *testing.T) {
 	s := settings{"offsets.topic.num.partitions": "2", "group.initial.rebalance.delay.ms": "0", "auto.leader.rebalance.enable": "false"}
 	c, dir := start(t, with(s)), filepath.Join(t.TempDir(), "backup")
 	l := c.create("events", 2, nil).load()
-	orders, doomed := c.create("orders", 1, settings{"min.insync.replicas": "2"}), c.create("doomed", 1, nil)
-	doomed.put("k", []byte("v"))
+	orders, deleted := c.create("orders", 1, settings{"min.insync.replicas": "2"}), c.create("deleted", 1, nil)
+	deleted.put("k", []byte("v"))
 	orders.awaitInSync()
 	must(t, c.client().ProduceSync(t.Context(), &kgo.Record{Topic: "orders"}).FirstErr())
 	orders.put("a", []byte("1"))
@@ -112,7 +113,7 @@ func TestDestroyedClusterComesBackWhole(t *testing.T) {
 	must(t, err)
 	orders.next("billing")
 	orders.trim(0, 1)
-	doomed.delete()
+	deleted.delete()
 	c.create("empty", 1, nil)
 	l.drain()
 	c.cli("backup", dir)
@@ -126,7 +127,7 @@ func TestDestroyedClusterComesBackWhole(t *testing.T) {
 
 	c, advice := restored(t, dir, s)
 	l.topic, orders = l.on(c), orders.on(c)
-	if !strings.Contains(advice, "ask for more: orders.") || strings.Contains(c.cli("topic", "list"), "doomed") {
+	if !strings.Contains(advice, "ask for more: orders.") || strings.Contains(c.cli("topic", "list"), "deleted") {
 		t.Errorf("the advice was %s, and the topics are %s", advice, c.cli("topic", "list"))
 	}
 	l.verify()

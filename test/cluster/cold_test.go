@@ -44,7 +44,8 @@ func TestAFetchOfManyColdPartitionsAnswersWithTheFirstOfThem(t *testing.T) {
 		must(t, err)
 		vfs.Evict(file, 0)
 		cached := vfs.Cached(file, 0)
-		if must(t, file.Close()); cached {
+		must(t, file.Close())
+		if cached {
 			t.Skip("this file system keeps its pages, or does not say")
 		}
 	}

@@ -58,7 +58,7 @@ func (tp *topic) expectCommitAwaitsSync(release func()) {
 	before, err := tp.fetch(1, 0, "")
 	must(tp.t, err)
 	end := before.HighWatermark
-	must(tp.t, tp.produceWith(kgo.LeaderAck(), patience))
+	must(tp.t, tp.produceWith(kgo.LeaderAck(), waitTimeout))
 	err = tp.produceWith(kgo.AllISRAcks(), 200*time.Millisecond)
 	if !errors.Is(err, kerr.RequestTimedOut) {
 		tp.t.Fatalf("without a sync, acks=all is answered with %v", err)
@@ -108,7 +108,7 @@ func TestCommitIsInMemoryOnlyWhileEveryReplicaAnswers(t *testing.T) {
 	// The metric is the broker's own word. This is the kernel's.
 	release := c.holdSyncs(1, 2)
 	for range 10 {
-		must(t, tp.produceWith(kgo.AllISRAcks(), patience))
+		must(t, tp.produceWith(kgo.AllISRAcks(), waitTimeout))
 	}
 	c.Node(3).Pause()
 	tp.expectCommitAwaitsSync(release)
@@ -128,7 +128,7 @@ func TestLoneBrokerMaySkipTheSync(t *testing.T) {
 	tp := c.create("events", 1, nil)
 	tp.expectStored(0)
 	c.holdSyncs(1)
-	must(t, tp.produceWith(kgo.AllISRAcks(), patience))
+	must(t, tp.produceWith(kgo.AllISRAcks(), waitTimeout))
 	served, err := tp.fetch(1, 1, "")
 	if err != nil || len(served.RecordBatches) == 0 {
 		t.Errorf("a consumer does not get the record: %v", err)

@@ -49,7 +49,7 @@ func (tp *topic) fillSegments(batches int) {
 func (tp *topic) consume(last int64) (records []*kgo.Record) {
 	tp.t.Helper()
 	client := tp.client(kgo.ConsumeTopics(tp.name))
-	ctx, cancel := context.WithTimeout(tp.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(tp.t.Context(), waitTimeout)
 	defer cancel()
 	for len(records) == 0 || records[len(records)-1].Offset < last {
 		fetches := client.PollFetches(ctx)
@@ -76,7 +76,7 @@ func (c *cluster) expectLog(node int, succeeds bool, args string, texts ...strin
 	}
 }
 
-func TestDamageIsMendedFromOtherNodes(t *testing.T) {
+func TestDamageIsRepairedFromOtherNodes(t *testing.T) {
 	t.Parallel()
 	c := start(t, with(scrubbing))
 	tp := c.create("t", 1, bulky)
@@ -105,7 +105,7 @@ func TestDamageIsMendedFromOtherNodes(t *testing.T) {
 	}
 }
 
-func TestDamageThatNoNodeCanMend(t *testing.T) {
+func TestDamageThatNoNodeCanRepair(t *testing.T) {
 	t.Parallel()
 	c := start(t, with(scrubbing))
 	tp := c.create("t", 1, bulky)
@@ -187,14 +187,14 @@ func TestReturningFollowerDropsDeletedKeys(t *testing.T) {
 		data, _ := b.Finish(time.Now().UnixMilli())
 		return tp.store(data)
 	}
-	put("doomed", []byte("old"))
+	put("deleted", []byte("old"))
 	tp.awaitSameReplicas(0, put("kept", []byte("old"))+1)
 	c.stop(3)
-	put("doomed", nil)
+	put("deleted", nil)
 	last := put("kept", []byte("new"))
 	eventually(t, "the tombstone has gone", func() error {
 		for _, path := range slices.Concat(tp.glob(1, 0, "*.log"), tp.glob(2, 0, "*.log")) {
-			if data, err := os.ReadFile(path); err != nil || bytes.Contains(data, []byte("doomed")) {
+			if data, err := os.ReadFile(path); err != nil || bytes.Contains(data, []byte("deleted")) {
 				return fmt.Errorf("%s may still have it", path)
 			}
 		}

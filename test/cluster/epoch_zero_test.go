@@ -23,7 +23,7 @@ func TestACommitWithLeaderEpochZeroResumesAtItsOffset(t *testing.T) {
 		eventually(t, "the offset is committed", func() error { return kadm.NewClient(c.client()).CommitAllOffsets(t.Context(), group, offsets) })
 		consumer := c.client(kgo.ConsumerGroup(group), kgo.ConsumeTopics(tp.name), kgo.DisableAutoCommit())
 		defer consumer.Close()
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 		defer cancel()
 		fetches := consumer.PollFetches(ctx)
 		must(t, fetches.Err())

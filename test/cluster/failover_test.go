@@ -119,7 +119,7 @@ func TestCutOffLeader(t *testing.T) {
 func (tp *topic) expectDeposed(node int) {
 	tp.t.Helper()
 	eventually(tp.t, "the leader steps down", func() error {
-		offset, err := tp.produce(node, plain([]byte("doomed")))
+		offset, err := tp.produce(node, plain([]byte("deleted")))
 		if err == nil {
 			tp.t.Fatalf("node %d acknowledged offset %d on its own", node, offset)
 		}
@@ -159,7 +159,7 @@ func TestFollowerBehindTheLog(t *testing.T) {
 			c := start(t, with(settings{"log.retention.check.interval.ms": "200"}))
 			l := c.createOn("events", s, []int32{1, 2, 3}).loadOf(recordBytes)
 			c.stop(3)
-			missed := l.lane(0).sent
+			missed := l.historyOf(0).sent
 			l.reach(0, missed+3*perSegment)
 			if name == "DeleteRecords" {
 				l.trim(0, missed+2*perSegment)
@@ -175,8 +175,9 @@ func TestFollowerBehindTheLog(t *testing.T) {
 			c.Node(1).Kill() // so that every commit needs the follower
 			l.advance()
 			l.drain()
-			l.change(0, func(history *lane) {
-				if history.start = missed + 2*perSegment; name == "retention" {
+			l.change(0, func(history *partitionHistory) {
+				history.start = missed + 2*perSegment
+				if name == "retention" {
 					history.start = history.sent - perSegment/2
 				}
 			})

@@ -40,14 +40,7 @@ func prepare(t *testing.T, options rig.ClusterOptions) *cluster {
 	nodes, err := rig.PrepareCluster(options)
 	must(t, err)
 	c := &cluster{nodes, t, map[int]*kgo.Client{}}
-	t.Cleanup(func() {
-		c.Close()
-		for _, b := range c.Nodes {
-			if output := b.Output(); t.Failed() || strings.Contains(output, "panic") {
-				t.Errorf("node %d printed:\n%s", b.ID, output[max(0, len(output)-12000):])
-			}
-		}
-	})
+	c.CloseAfter(t)
 	return c
 }
 
@@ -67,15 +60,9 @@ var fixedLeaders = settings{"auto.leader.rebalance.enable": "false"}
 
 func (c *cluster) client(options ...kgo.Opt) *kgo.Client {
 	c.t.Helper()
-	client, err := kgo.NewClient(append([]kgo.Opt{
-		kgo.AlwaysRetryEOF(), // or a node killed just after a connection opens is taken for one that wants SASL
-		kgo.SeedBrokers(c.Seeds()...), kgo.MetadataMinAge(50 * time.Millisecond), kgo.MetadataMaxAge(time.Second),
-		kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
-		kgo.ProduceRequestTimeout(2 * time.Second), kgo.RequestTimeoutOverhead(3 * time.Second), kgo.DisableClientMetrics(),
+	return c.Client(c.t, append([]kgo.Opt{
+		kgo.ProduceRequestTimeout(2 * time.Second), kgo.RequestTimeoutOverhead(3 * time.Second),
 	}, options...)...)
-	must(c.t, err)
-	c.t.Cleanup(client.Close)
-	return client
 }
 
 // at sends requests to one node, and only once.
@@ -129,7 +116,7 @@ func (c *cluster) awaitOutput(node int, text string) {
 
 // probe returns an error unless the path answers with the status.
 func (c *cluster) probe(node int, path string, status int) error {
-	client := http.Client{Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	client := http.Client{Timeout: waitTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
 	reply, err := client.Get("http://" + c.Node(node).HTTPAddr + path)
 	if err != nil {
 		return err
@@ -151,7 +138,7 @@ func millrace(t *testing.T, args ...string) (string, error) {
 	t.Helper()
 	binary, err := rig.Binary()
 	must(t, err)
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	defer cancel()
 	output, err := exec.CommandContext(ctx, binary, args...).CombinedOutput()
 	if err != nil {

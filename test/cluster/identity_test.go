@@ -129,5 +129,6 @@ func TestLoneBrokersDirectoryIsRefused(t *testing.T) {
 	lone, err := rig.Start(rig.Options{Dir: t.TempDir(), Settings: settings{"node.id": "4"}})
 	must(t, err)
 	must(t, lone.Stop())
-	expectRefusal(t, "the data directory of node 4 belongs to cluster", "--node-id=4", "--data-dir", lone.DataDir, "--join", c.Node(1).PeerAddr, impatient)
+	expectRefusal(t, "the data directory of node 4 belongs to cluster", "--node-id=4", "--data-dir", lone.DataDir, "--join",
+		c.Node(1).PeerAddr, impatient)
 }

@@ -17,7 +17,8 @@ func TestJournalRestoresWhatAPowerCutTakesFromTheSegments(t *testing.T) {
 	expectFormat := func(format string) {
 		t.Helper()
 		identity, err := os.ReadFile(filepath.Join(disk.Path, "millrace.json"))
-		if must(t, err); !strings.Contains(string(identity), `"format": `+format) {
+		must(t, err)
+		if !strings.Contains(string(identity), `"format": `+format) {
 			t.Fatalf("the identity is %s, want format %s", identity, format)
 		}
 	}
@@ -45,7 +46,8 @@ func TestJournalRestoresWhatAPowerCutTakesFromTheSegments(t *testing.T) {
 	}
 
 	want := writeAndCutPower()
-	if c.run(1); segmentBytes() != want {
+	c.run(1)
+	if segmentBytes() != want {
 		t.Fatalf("after a start the segment has %d bytes of %d", segmentBytes(), want)
 	}
 

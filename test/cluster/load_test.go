@@ -30,25 +30,25 @@ type load struct {
 	stopReading func()
 	mu          struct {
 		sync.Mutex
-		lanes []lane
+		histories []partitionHistory
 	}
 }
 
-// lane is the history of one partition.
-type lane struct {
+// partitionHistory is the history of one partition.
+type partitionHistory struct {
 	sent, acknowledged int64
 	start              int64   // the first offset that must still be there at the end
 	epochs             []int32 // by offset, as the consumer saw them; a record that is written again has another
 }
 
-func (l lane) consumed() int64 { return int64(len(l.epochs)) }
+func (l partitionHistory) consumed() int64 { return int64(len(l.epochs)) }
 
 func (tp *topic) load() *load { return tp.loadOf(100) }
 
 func (tp *topic) loadOf(recordBytes int, consumerOptions ...kgo.Opt) *load {
 	tp.t.Helper()
 	l := &load{topic: tp, recordBytes: recordBytes}
-	l.mu.lanes = make([]lane, tp.partitions)
+	l.mu.histories = make([]partitionHistory, tp.partitions)
 	l.producer = tp.client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.StopProducerOnDataLossDetected(), kgo.UnknownTopicRetries(-1),
 		kgo.ProducerLinger(0), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	consumer := l.consumer(consumerOptions...)
@@ -77,17 +77,17 @@ func (l *load) value(partition int32, n int64) []byte {
 	return fmt.Appendf(nil, "%-*s", l.recordBytes, fmt.Sprint(partition, "/", n))
 }
 
-// lane returns a copy.
-func (l *load) lane(partition int) lane {
+// historyOf returns a copy.
+func (l *load) historyOf(partition int) partitionHistory {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.mu.lanes[partition]
+	return l.mu.histories[partition]
 }
 
-func (l *load) change(partition int32, do func(*lane)) {
+func (l *load) change(partition int32, do func(*partitionHistory)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	do(&l.mu.lanes[partition])
+	do(&l.mu.histories[partition])
 }
 
 // report keeps to the first fault, from which the others follow.
@@ -102,7 +102,7 @@ func (l *load) write(ctx context.Context) {
 	defer ticker.Stop()
 	for ; ctx.Err() == nil; <-ticker.C {
 		for p := range l.partitions {
-			for now, i := l.lane(p), int64(0); i < burst && now.sent+i < now.consumed()+window; i++ {
+			for now, i := l.historyOf(p), int64(0); i < burst && now.sent+i < now.consumed()+window; i++ {
 				l.send(int32(p), now.sent+i)
 			}
 		}
@@ -110,20 +110,20 @@ func (l *load) write(ctx context.Context) {
 }
 
 func (l *load) send(partition int32, n int64) {
-	l.change(partition, func(history *lane) { history.sent++ })
+	l.change(partition, func(history *partitionHistory) { history.sent++ })
 	record := &kgo.Record{Topic: l.name, Partition: partition, Value: l.value(partition, n)}
 	l.producer.Produce(context.Background(), record, func(r *kgo.Record, err error) {
 		if err != nil || r.Offset != n {
 			l.report("record %d of partition %d was given offset %d: %v", n, partition, r.Offset, err)
 		}
-		l.change(partition, func(history *lane) { history.acknowledged++ })
+		l.change(partition, func(history *partitionHistory) { history.acknowledged++ })
 	})
 }
 
 func (l *load) read(ctx context.Context, consumer *kgo.Client) {
 	for ctx.Err() == nil {
 		l.poll(ctx, consumer, func(r *kgo.Record) {
-			l.change(r.Partition, func(history *lane) {
+			l.change(r.Partition, func(history *partitionHistory) {
 				if r.Offset != history.consumed() {
 					l.report("the consumer got offset %d of partition %d, where %d was due", r.Offset, r.Partition, history.consumed())
 				}
@@ -153,7 +153,7 @@ func (l *load) advance() {
 	l.t.Helper()
 	goals := make([]int64, l.partitions)
 	for p := range goals {
-		goals[p] = l.lane(p).sent + 4*burst
+		goals[p] = l.historyOf(p).sent + 4*burst
 	}
 	for p, goal := range goals {
 		l.reach(p, goal)
@@ -163,8 +163,9 @@ func (l *load) advance() {
 func (l *load) reach(partition int, goal int64) {
 	l.t.Helper()
 	eventually(l.t, fmt.Sprintf("partition %d reaches offset %d", partition, goal), func() error {
-		now := l.lane(partition)
-		return unless(min(now.acknowledged, now.consumed()) >= goal, "%d are sent, %d acknowledged and %d consumed", now.sent, now.acknowledged, now.consumed())
+		now := l.historyOf(partition)
+		return unless(min(now.acknowledged, now.consumed()) >= goal, "%d are sent, %d acknowledged and %d consumed", now.sent,
+			now.acknowledged, now.consumed())
 	})
 }
 
@@ -174,7 +175,7 @@ func (l *load) drain() {
 	l.stopWriting()
 	defer l.stopReading()
 	for p := range l.partitions {
-		l.reach(p, l.lane(p).sent)
+		l.reach(p, l.historyOf(p).sent)
 	}
 }
 
@@ -189,21 +190,23 @@ func (l *load) finish() {
 // verify compares a drained load's history with what a new consumer reads, and with the files.
 func (l *load) verify() {
 	l.t.Helper()
-	ctx, cancel := context.WithTimeout(l.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(l.t.Context(), waitTimeout)
 	defer cancel()
 	consumer, next := l.consumer(), map[int]int64{}
 	for p := range l.partitions {
-		for next[p] < l.lane(p).sent {
+		for next[p] < l.historyOf(p).sent {
 			l.poll(ctx, consumer, func(r *kgo.Record) {
-				history := l.lane(int(r.Partition))
+				history := l.historyOf(int(r.Partition))
 				due, begun := next[int(r.Partition)]
-				if begun && r.Offset != due || !begun && r.Offset > history.start || r.Offset >= history.sent || r.LeaderEpoch != history.epochs[r.Offset] {
-					l.t.Fatalf("partition %d now has offset %d in epoch %d; %d was due, of %d sent", r.Partition, r.Offset, r.LeaderEpoch, due, history.sent)
+				if begun && r.Offset != due || !begun && r.Offset > history.start || r.Offset >= history.sent ||
+					r.LeaderEpoch != history.epochs[r.Offset] {
+					l.t.Fatalf("partition %d now has offset %d in epoch %d; %d was due, of %d sent", r.Partition, r.Offset, r.LeaderEpoch, due,
+						history.sent)
 				}
 				next[int(r.Partition)] = r.Offset + 1
 			})
 			must(l.t, ctx.Err())
 		}
-		l.awaitSameReplicas(p, l.lane(p).sent)
+		l.awaitSameReplicas(p, l.historyOf(p).sent)
 	}
 }

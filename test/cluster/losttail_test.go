@@ -103,7 +103,7 @@ func TestLostTailIsGivenUpByRecover(t *testing.T) {
 	if offset := l.store(sequenced(0, []byte("after"))); offset != kept {
 		t.Fatalf("the log goes on at offset %d, and the best replica ended at %d", offset, kept)
 	}
-	history := l.lane(0)
+	history := l.historyOf(0)
 	eventually(t, "a consumer can tell what it has lost", func() error {
 		_, end, err := l.epochEnd(l.leader(0), -1, history.epochs[history.consumed()-1])
 		return errors.Join(err, unless(end == kept, "its epoch ends at offset %d", end))

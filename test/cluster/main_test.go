@@ -7,13 +7,12 @@ import (
 	"fmt"
 	"os"
 	"testing"
-	"time"
 
 	"millrace/test/rig"
 )
 
-// patience bounds every wait for something that must happen.
-const patience = 90 * time.Second
+// waitTimeout bounds every wait for something that must happen.
+const waitTimeout = rig.Timeout
 
 func TestMain(m *testing.M) {
 	rig.IsolateMounts()
@@ -28,26 +27,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// eventually waits until check returns nil.
-func eventually(t *testing.T, what string, check func() error) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(25 * time.Millisecond) {
-		err := check()
-		if err == nil {
-			return
-		}
-		if t.Failed() || time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s: %v", what, err)
-		}
-	}
-}
+var must, eventually = rig.Must, rig.Eventually
 
 func unless(holds bool, format string, args ...any) error {
 	if holds {

@@ -50,7 +50,7 @@ func TestReassignment(t *testing.T) {
 		{0: {4, 2, 3}, 1: {2}},    // the leaders move away
 		{0: {1, 2, 3}, 1: {1}},    // and back, to where the groups began
 		{0: {4}, 1: {2, 3, 4}},    // no replica stays
-		{0: {3, 1, 2}, 1: {1, 4}}, // every founder begins again
+		{0: {3, 1, 2}, 1: {1, 4}}, // every initial voter begins again
 	} {
 		l.reassign(replicas)
 		l.advance()

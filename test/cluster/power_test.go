@@ -34,13 +34,13 @@ func (c onImages) cutPower(nodes ...int) {
 func (c onImages) awaitWhole() {
 	c.t.Helper()
 	must(c.t, c.AwaitReady())
-	c.operate("status", "--wait", patience.String())
+	c.operate("status", "--wait", waitTimeout.String())
 }
 
 // advanceBy waits until partition 0 has acknowledged and served that many records that are not yet sent.
 func (l *load) advanceBy(records int64) {
 	l.t.Helper()
-	l.reach(0, l.lane(0).sent+records)
+	l.reach(0, l.historyOf(0).sent+records)
 }
 
 func TestLoneBrokerLosesPowerAndNoRecord(t *testing.T) {

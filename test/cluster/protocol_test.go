@@ -180,7 +180,8 @@ func TestReplicasAreSpreadOverRacks(t *testing.T) {
 		for _, node := range p.Replicas {
 			spread, used[node] = append(spread, racks[int(node)]), true
 		}
-		if slices.Sort(spread); !slices.Equal(spread, []string{"a", "b", "c"}) {
+		slices.Sort(spread)
+		if !slices.Equal(spread, []string{"a", "b", "c"}) {
 			t.Errorf("partition %d lies on nodes %v, in racks %v", p.Partition, p.Replicas, spread)
 		}
 	}

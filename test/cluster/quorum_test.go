@@ -122,7 +122,7 @@ func grownAndStopped(t *testing.T) *cluster {
 	return c
 }
 
-func TestEmptiedFounderStopsWhenItsClusterCalls(t *testing.T) {
+func TestEmptiedInitialVoterStopsWhenItsClusterCalls(t *testing.T) {
 	t.Parallel()
 	c := grownAndStopped(t)
 	must(t, c.Node(1).Wipe())
@@ -158,7 +158,7 @@ func TestANodeOfAnAbandonedClusterDoesNotStopItsSuccessor(t *testing.T) {
 	c.createOn("events", nil, []int32{1, 2}).expectStored(0)
 }
 
-func TestAStrangerAtARemovedNodesAddressDoesNotStopTheLastNode(t *testing.T) {
+func TestAnotherClustersNodeAtARemovedNodesAddressDoesNotStopTheLastNode(t *testing.T) {
 	t.Parallel()
 	c := prepareKafkaStyle(t, 2)
 	peers := fmt.Sprintf("cluster.peers=1@%s,2@%s", c.Node(1).PeerAddr, c.Node(2).PeerAddr)
@@ -173,7 +173,7 @@ func TestAStrangerAtARemovedNodesAddressDoesNotStopTheLastNode(t *testing.T) {
 	c.configure(1, peers, "peer.timeout.ms=300")
 	c.run(1)
 
-	// A lone broker's directory does stop at such a refusal, and this one is more patient than node 1.
+	// A lone broker's directory does stop at such a refusal, and this one waits longer than node 1.
 	lone, err := rig.Start(rig.Options{Dir: t.TempDir(), Settings: settings{"node.id": "3"}})
 	must(t, err)
 	must(t, lone.Stop())

@@ -26,17 +26,17 @@ func TestAMovingPartitionIsRecoveredOnlyAfterTheController(t *testing.T) {
 	conn, err := net.Dial("tcp", c.Node(1).Addr)
 	must(t, err)
 	defer conn.Close()
-	var survey admin.Reply
+	var inspection admin.Reply
 	eventually(t, "the controller and the partition are stuck", func() error {
-		survey, err = admin.Call(t.Context(), conn, admin.Request{Survey: true})
-		return unless(err == nil && len(survey.Recoveries) == 2, "the survey is %+v (%v)", survey, err)
+		inspection, err = admin.Call(t.Context(), conn, admin.Request{Survey: true})
+		return unless(err == nil && len(inspection.Recoveries) == 2, "the inspection is %+v (%v)", inspection, err)
 	})
-	reply, err := admin.Call(t.Context(), conn, admin.Request{Recover: survey.Recoveries[1:]})
+	reply, err := admin.Call(t.Context(), conn, admin.Request{Recover: inspection.Recoveries[1:]})
 	must(t, err)
 	if !strings.Contains(reply.Error, "the controller must have a leader") {
 		t.Fatalf("recovering the partition alone gives %+v", reply)
 	}
-	reply, err = admin.Call(t.Context(), conn, admin.Request{Recover: survey.Recoveries})
+	reply, err = admin.Call(t.Context(), conn, admin.Request{Recover: inspection.Recoveries})
 	if err != nil || len(reply.Recoveries) != 2 {
 		t.Errorf("recovering both gives %+v (%v)", reply, err)
 	}

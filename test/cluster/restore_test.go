@@ -46,7 +46,8 @@ func TestFormatOneBackupIsRestoredAndContinued(t *testing.T) {
 		c.expectPrinted("alice", "user", "list")
 		c.expectPrinted("User:alice", "acl", "list")
 		offsets, err := kadm.NewClient(c.client()).FetchOffsets(t.Context(), "billing")
-		if must(t, err); offsets["orders"][0].At != 3 {
+		must(t, err)
+		if offsets["orders"][0].At != 3 {
 			t.Errorf("the group's offsets are %v", offsets)
 		}
 	}

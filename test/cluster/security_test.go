@@ -38,12 +38,14 @@ func TestSecuredClusterReplicatesUsersAndRecords(t *testing.T) {
 			c, _, as := startSecured(t, how)
 			admin, value := kadm.NewClient(as(rig.Admin)), bytes.Repeat([]byte("records "), 100_000)
 			eventually(t, "a user is added", func() error {
-				results, err := admin.AlterUserSCRAMs(t.Context(), nil, []kadm.UpsertSCRAM{{User: "bob", Mechanism: kadm.ScramSha512, Iterations: 4096, Password: rig.Password("bob")}})
+				results, err := admin.AlterUserSCRAMs(t.Context(), nil,
+					[]kadm.UpsertSCRAM{{User: "bob", Mechanism: kadm.ScramSha512, Iterations: 4096, Password: rig.Password("bob")}})
 				return unless(err == nil && results.Ok(), "%v: %v", results, err)
 			})
 			_, err := admin.CreateTopic(t.Context(), 1, 3, nil, "orders")
 			must(t, err)
-			must(t, as(rig.Admin, kgo.ProducerBatchCompression(kgo.NoCompression())).ProduceSync(t.Context(), &kgo.Record{Topic: "orders", Value: value}).FirstErr())
+			must(t, as(rig.Admin, kgo.ProducerBatchCompression(kgo.NoCompression())).ProduceSync(t.Context(),
+				&kgo.Record{Topic: "orders", Value: value}).FirstErr())
 
 			must(t, c.Node(3).Wipe())
 			c.run(3)

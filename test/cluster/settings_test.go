@@ -21,7 +21,10 @@ import (
 
 func (c *cluster) alter(via *kgo.Broker, kind kmsg.ConfigResourceType, resource string, op kmsg.IncrementalAlterConfigOp, name, value string) error {
 	request := kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{
-		{ResourceType: kind, ResourceName: resource, Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: name, Op: op, Value: &value}}},
+		{ResourceType: kind, ResourceName: resource, Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{
+			Name: name, Op: op,
+			Value: &value,
+		}}},
 	}}
 	reply, err := request.RequestWith(c.t.Context(), via)
 	if err != nil {
@@ -128,7 +131,8 @@ func TestThrottlesHoldCatchUpBackUntilTheyAreCleared(t *testing.T) {
 	c.stop(3)
 	client := c.client(uncompressed)
 	for range records {
-		must(t, errors.Join(free.produceBytes(client, 500_000), sides["leader"].produceBytes(client, 500_000), sides["follower"].produceBytes(client, 500_000)))
+		must(t, errors.Join(free.produceBytes(client, 500_000), sides["leader"].produceBytes(client, 500_000),
+			sides["follower"].produceBytes(client, 500_000)))
 	}
 	c.launch(3)
 	free.awaitSameReplicas(0, records)

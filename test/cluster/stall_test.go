@@ -53,8 +53,8 @@ func (c *cluster) statusAt(node int) (status admin.Status) {
 
 // produceOnce sends one batch, and waits longer for the reply than the test does.
 func (tp *topic) produceOnce(node int) <-chan error {
-	client := tp.client(kgo.SeedBrokers(tp.Node(node).Addr), kgo.RequestRetries(0), kgo.ProduceRequestTimeout(2*patience))
-	request := kmsg.ProduceRequest{TimeoutMillis: int32(2 * patience.Milliseconds()), Topics: []kmsg.ProduceRequestTopic{
+	client := tp.client(kgo.SeedBrokers(tp.Node(node).Addr), kgo.RequestRetries(0), kgo.ProduceRequestTimeout(2*waitTimeout))
+	request := kmsg.ProduceRequest{TimeoutMillis: int32(2 * waitTimeout.Milliseconds()), Topics: []kmsg.ProduceRequestTopic{
 		{Topic: tp.name, TopicID: tp.id, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: plain(nil)}}},
 	}}
 	result := make(chan error, 1)
@@ -75,7 +75,7 @@ func expectRefused(t *testing.T, result <-chan error) {
 		if err == nil {
 			t.Fatal("a batch was acknowledged by a hung disk")
 		}
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		t.Fatal("a produce still waits for a hung disk")
 	}
 }

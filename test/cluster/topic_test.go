@@ -37,7 +37,8 @@ func (c *cluster) createOn(name string, s settings, replicas ...[]int32) *topic 
 	c.t.Helper()
 	asked := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1}
 	for i, nodes := range replicas {
-		asked.ReplicaAssignment = append(asked.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(i), Replicas: nodes})
+		asked.ReplicaAssignment = append(asked.ReplicaAssignment,
+			kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(i), Replicas: nodes})
 	}
 	return c.createAs(asked, s)
 }
@@ -67,7 +68,10 @@ func (c *cluster) createAs(asked kmsg.CreateTopicsRequestTopic, s settings) *top
 func (tp *topic) delete() {
 	tp.t.Helper()
 	eventually(tp.t, "the topic is deleted", func() error {
-		request := kmsg.DeleteTopicsRequest{TopicNames: []string{tp.name}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &tp.name}}, TimeoutMillis: requestMillis}
+		request := kmsg.DeleteTopicsRequest{
+			TopicNames: []string{tp.name}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &tp.name}},
+			TimeoutMillis: requestMillis,
+		}
 		reply, err := request.RequestWith(tp.t.Context(), tp.at(tp.running()[0]))
 		if err != nil || reply.Topics[0].ErrorCode == kerr.UnknownTopicOrPartition.Code {
 			return err
@@ -111,7 +115,8 @@ func (tp *topic) await(what string, nodes []int, holds func(described) bool) (la
 			if err != nil {
 				return err
 			}
-			if last = seen.Partitions; slices.ContainsFunc(last, func(p described) bool { return !holds(p) }) {
+			last = seen.Partitions
+			if slices.ContainsFunc(last, func(p described) bool { return !holds(p) }) {
 				return fmt.Errorf("node %d says %+v", node, last)
 			}
 		}
@@ -174,7 +179,10 @@ func plain(value []byte) []byte {
 func (tp *topic) fetch(node int, offset int64, rack string) (none kmsg.FetchResponseTopicPartition, err error) {
 	wanted, request := kmsg.NewFetchRequestTopicPartition(), kmsg.NewFetchRequest()
 	wanted.FetchOffset, wanted.PartitionMaxBytes = offset, 1<<20
-	request.Rack, request.Topics = rack, []kmsg.FetchRequestTopic{{Topic: tp.name, TopicID: tp.id, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
+	request.Rack, request.Topics = rack, []kmsg.FetchRequestTopic{{
+		Topic: tp.name, TopicID: tp.id,
+		Partitions: []kmsg.FetchRequestTopicPartition{wanted},
+	}}
 	reply, err := request.RequestWith(tp.t.Context(), tp.at(node))
 	if err != nil {
 		return none, err
@@ -198,7 +206,8 @@ func (tp *topic) beginReassignment(replicas map[int32][]int32) {
 	request := kmsg.NewAlterPartitionAssignmentsRequest()
 	request.TimeoutMillis, request.Topics = requestMillis, []kmsg.AlterPartitionAssignmentsRequestTopic{{Topic: tp.name}}
 	for _, p := range slices.Sorted(maps.Keys(replicas)) {
-		request.Topics[0].Partitions = append(request.Topics[0].Partitions, kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: p, Replicas: replicas[p]})
+		request.Topics[0].Partitions = append(request.Topics[0].Partitions,
+			kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: p, Replicas: replicas[p]})
 	}
 	eventually(tp.t, "the reassignment is accepted", func() error {
 		reply, err := request.RequestWith(tp.t.Context(), tp.at(tp.running()[0]))

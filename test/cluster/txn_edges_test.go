@@ -22,7 +22,7 @@ import (
 	"millrace/internal/vfs"
 )
 
-var patient = kgo.TransactionTimeout(10 * time.Minute)
+var longTransactions = kgo.TransactionTimeout(10 * time.Minute)
 
 // spread commits transactions with a record in each partition, until the context ends.
 func (tp *topic) spread(ctx context.Context, client *kgo.Client, name string, commits *atomic.Int32) error {
@@ -32,7 +32,8 @@ func (tp *topic) spread(ctx context.Context, client *kgo.Client, name string, co
 			records = append(records, &kgo.Record{Partition: p, Value: fmt.Appendf(nil, "%s %d", name, n)})
 		}
 		running := tp.t.Context()
-		if err := errors.Join(client.BeginTransaction(), client.ProduceSync(running, records...).FirstErr(), client.EndTransaction(running, kgo.TryCommit)); err != nil {
+		if err := errors.Join(client.BeginTransaction(), client.ProduceSync(running, records...).FirstErr(),
+			client.EndTransaction(running, kgo.TryCommit)); err != nil {
 			return err
 		}
 		commits.Add(1)
@@ -43,7 +44,7 @@ func (tp *topic) spread(ctx context.Context, client *kgo.Client, name string, co
 // countCommitted says how often each value is read. No transaction may be open.
 func (tp *topic) countCommitted() map[string]int {
 	tp.t.Helper()
-	ctx, cancel := context.WithTimeout(tp.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(tp.t.Context(), waitTimeout)
 	defer cancel()
 	consumer := tp.client(kgo.ConsumeTopics(tp.name), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords())
 	stable, stableErr := kadm.NewClient(consumer).ListCommittedOffsets(ctx, tp.name)
@@ -51,10 +52,12 @@ func (tp *topic) countCommitted() map[string]int {
 	must(tp.t, errors.Join(stableErr, err, stable.Error(), ends.Error()))
 	counts, next := map[string]int{}, map[int32]int64{}
 	for p, end := range ends[tp.name] {
-		must(tp.t, unless(stable[tp.name][p].Offset == end.Offset, "readers of partition %d wait at %d of %d", p, stable[tp.name][p].Offset, end.Offset))
+		must(tp.t, unless(stable[tp.name][p].Offset == end.Offset, "readers of partition %d wait at %d of %d", p, stable[tp.name][p].Offset,
+			end.Offset))
 		for next[p] < end.Offset {
 			for r := range consumer.PollFetches(ctx).RecordsAll() {
-				if next[r.Partition] = r.Offset + 1; !r.Attrs.IsControl() {
+				next[r.Partition] = r.Offset + 1
+				if !r.Attrs.IsControl() {
 					counts[string(r.Value)]++
 				}
 			}
@@ -73,14 +76,14 @@ func TestBackupTearsNoTransaction(t *testing.T) {
 	read.next("readers") // so that the cut reads ends twice
 	const partitions = 4
 	tp, manual := c.create("ledger", partitions, nil), kgo.RecordPartitioner(kgo.ManualPartitioner())
-	tp.begin(tp.transactor("open", manual, patient), "open") // it holds readers of partition 0 alone
+	tp.begin(tp.transactor("open", manual, longTransactions), "open") // it holds readers of partition 0 alone
 	ctx, stop := context.WithCancel(t.Context())
 	var busy sync.WaitGroup
 	defer busy.Wait()
 	defer stop()
 	var commits [3]atomic.Int32
 	for i := range commits {
-		client := tp.transactor(fmt.Sprint(i), manual, patient)
+		client := tp.transactor(fmt.Sprint(i), manual, longTransactions)
 		busy.Go(func() {
 			if err := tp.spread(ctx, client, fmt.Sprint(i), &commits[i]); err != nil {
 				t.Error(err)
@@ -122,7 +125,7 @@ func TestMarkersAreWrittenBelowTheFloor(t *testing.T) {
 	options.DataDirs = smallDisks(t, 1, 2, 3)
 	c := start(t, options)
 	events := c.create("events", 1, nil)
-	aborts, commits := events.transactor("aborts", patient), events.transactor("commits", patient)
+	aborts, commits := events.transactor("aborts", longTransactions), events.transactor("commits", longTransactions)
 	events.begin(aborts, "aborted")
 	events.begin(commits, "committed")
 	for _, dir := range options.DataDirs { // the floor is a quarter of so small a disk
@@ -149,7 +152,7 @@ func TestFollowerServesReadCommitted(t *testing.T) {
 	events := c.createOn("events", nil, []int32{1, 2, 3})
 	events.awaitInSync()
 	follower := c.running(events.leader(0))[0]
-	busy, slow := events.transactor("busy"), events.transactor("slow", patient)
+	busy, slow := events.transactor("busy"), events.transactor("slow", longTransactions)
 	events.transact(busy, kgo.TryAbort, "aborted")
 	events.transact(busy, kgo.TryCommit, "first")
 	events.begin(slow, "open")

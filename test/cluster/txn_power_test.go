@@ -82,7 +82,7 @@ func TestEndedTransactionsSurviveAPowerCutOfAllNodes(t *testing.T) {
 			orders, payments := c.create("orders", 1, nil), c.create("payments", 1, nil)
 			orders.commit("clerks", 0)
 			ids := []string{"older", "newer"}
-			older, newer := orders.transactor(ids[0], patient, olderProtocol), orders.transactor(ids[1], patient)
+			older, newer := orders.transactor(ids[0], longTransactions, olderProtocol), orders.transactor(ids[1], longTransactions)
 			var want []string
 			for n := range 20 {
 				client, value := []*kgo.Client{older, newer}[n%2], fmt.Sprint(n)
@@ -123,8 +123,8 @@ func TestAnOpenTransactionIsAbortedByAPowerCutAndNotByAFailover(t *testing.T) {
 	lost.commit("clerks", 0)
 	lost.awaitInSync()
 	(&topic{cluster: c, name: "__consumer_offsets"}).awaitInSync()
-	older, newer := kept.transactor("older", patient, olderProtocol), kept.transactor("newer", patient)
-	reader := kept.transactor("reader", patient)
+	older, newer := kept.transactor("older", longTransactions, olderProtocol), kept.transactor("newer", longTransactions)
+	reader := kept.transactor("reader", longTransactions)
 	kept.begin(reader, "first")
 	lost.addOffset(reader, "reader", "clerks", 1)
 	must(t, reader.EndTransaction(t.Context(), kgo.TryCommit))
@@ -166,7 +166,7 @@ func TestABatchAfterItsTransactionsSyncIsSyncedToo(t *testing.T) {
 	t.Parallel()
 	c, cutPower := startForPowerCuts(t, 3)
 	events, lone := c.createOn("events", nil, []int32{1, 2}), c.createOn("lone", nil, []int32{3})
-	client := events.transactor("a", patient)
+	client := events.transactor("a", longTransactions)
 	events.begin(client, "first")
 	lone.add(client, "first")
 	(&topic{cluster: c, name: "__transaction_state"}).awaitInSync()

@@ -39,7 +39,7 @@ func (tp *topic) transact(client *kgo.Client, end kgo.TransactionEndTry, values 
 // committedUpTo reads the committed values, until one that is the given.
 func (tp *topic) committedUpTo(last string) (values []string) {
 	tp.t.Helper()
-	ctx, cancel := context.WithTimeout(tp.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(tp.t.Context(), waitTimeout)
 	defer cancel()
 	consumer := tp.client(kgo.ConsumeTopics(tp.name), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	defer consumer.Close()
@@ -104,7 +104,7 @@ func TestCoordinatorFailsInMidCommit(t *testing.T) {
 	holder := c.running(coordinator)[0]
 	lone := c.createOn("lone", nil, []int32{int32(holder)})
 	lone.add(client, "first")
-	aborter := lone.transactor("b", patient)
+	aborter := lone.transactor("b", longTransactions)
 	lone.begin(aborter, "aborted")
 
 	c.stop(holder) // so that it can neither sync nor write a marker

@@ -21,7 +21,7 @@ import (
 func TestStockToolsOnACluster(t *testing.T) {
 	cluster, err := rig.StartCluster(rig.ClusterOptions{Nodes: 3, Options: rig.Options{
 		Kind: rig.Target(), Dir: t.TempDir(), Settings: map[string]string{"auto.leader.rebalance.enable": "false"},
-		JVMFlags: []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx1g"},
+		JVMFlags: rig.QuickJVM,
 	}})
 	if err != nil {
 		t.Fatal(err)
@@ -40,7 +40,8 @@ func TestStockToolsOnACluster(t *testing.T) {
 			fresh := interop.Connect(t, k.broker) // a client caches metadata
 			defer fresh.Close()
 			listed, err := kadm.NewClient(fresh).ListTopics(t.Context(), topic)
-			if p = listed[topic].Partitions[0]; err == nil && !holds(p) {
+			p = listed[topic].Partitions[0]
+			if err == nil && !holds(p) {
 				return fmt.Errorf("the partition is %+v", p)
 			}
 			return err
@@ -59,8 +60,10 @@ func TestStockToolsOnACluster(t *testing.T) {
 
 	wantMatch(t, reassign("--topics-to-move-json-file", `{"version":1,"topics":[{"topic":"moved"}]}`, "--generate", "--broker-list", "1,2,3"),
 		"^Proposed partition reassignment")
-	plan := fmt.Sprintf(`{"version":1,"partitions":[{"topic":"moved","partition":0,"replicas":[%d,%d,%d]}]}`, replicas[0], replicas[1], replicas[2])
-	wantMatch(t, reassign("--reassignment-json-file", plan, "--execute", "--throttle", "10000000"), "^Successfully started partition reassignment for moved-0")
+	plan := fmt.Sprintf(`{"version":1,"partitions":[{"topic":"moved","partition":0,"replicas":[%d,%d,%d]}]}`, replicas[0], replicas[1],
+		replicas[2])
+	wantMatch(t, reassign("--reassignment-json-file", plan, "--execute", "--throttle", "10000000"),
+		"^Successfully started partition reassignment for moved-0")
 	await(func(p kadm.PartitionDetail) bool { return slices.Equal(p.Replicas, replicas) && len(p.ISR) == 3 })
 	interop.Await(t, func() error {
 		if lines := k.run(t, "reassign.ReassignPartitionsCommand", "", "--list"); lines[0] != "No partition reassignments found." {
@@ -70,7 +73,8 @@ func TestStockToolsOnACluster(t *testing.T) {
 	})
 	wantMatch(t, reassign("--reassignment-json-file", plan, "--verify"), "^Reassignment of partition moved-0 is completed")
 
-	wantMatch(t, k.run(t, "LeaderElectionCommand", "", "--election-type", "preferred", "--all-topic-partitions"), `^Successfully completed .* moved-0`)
+	wantMatch(t, k.run(t, "LeaderElectionCommand", "", "--election-type", "preferred", "--all-topic-partitions"),
+		`^Successfully completed .* moved-0`)
 	await(func(p kadm.PartitionDetail) bool { return p.Leader == replicas[0] })
 
 	dirs := strings.Join(k.run(t, "LogDirsCommand", "", "--describe", "--topic-list", topic), "\n")
@@ -79,7 +83,8 @@ func TestStockToolsOnACluster(t *testing.T) {
 	}
 
 	quorum := func(flag string) []string { // this tool takes the address ahead of its command
-		printed, err := java(t, "org.apache.kafka.tools.MetadataQuorumCommand").run(interop.Context(t), nil, "--bootstrap-server", k.broker.Addr, "describe", flag)
+		printed, err := java(t, "org.apache.kafka.tools.MetadataQuorumCommand").run(interop.Context(t), nil, "--bootstrap-server",
+			k.broker.Addr, "describe", flag)
 		if err != nil {
 			t.Fatal(err)
 		}

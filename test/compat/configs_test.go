@@ -19,7 +19,8 @@ func (k tools) configs(t *testing.T) {
 		"  cleanup.policy=compact,delete sensitive=false synonyms={DYNAMIC_TOPIC_CONFIG:cleanup.policy=compact,delete, DEFAULT_CONFIG:log.cleanup.policy=delete}")
 
 	configs("--alter", "--broker-defaults", "--add-config", "message.max.bytes=2000000")
-	wantMatch(t, configs("--describe", "--broker", "1", "--all"), `^  message.max.bytes=2000000 .*\{DYNAMIC_DEFAULT_BROKER_CONFIG:message.max.bytes=2000000, `)
+	wantMatch(t, configs("--describe", "--broker", "1", "--all"),
+		`^  message.max.bytes=2000000 .*\{DYNAMIC_DEFAULT_BROKER_CONFIG:message.max.bytes=2000000, `)
 
 	described := k.run(t, "TopicCommand", "", "--describe", "--topic", topic)
 	wantMatch(t, described, `^Topic: configured\tTopicId: \S{22}\tPartitionCount: 2\tReplicationFactor: 1\tConfigs: .*cleanup.policy=compact,delete`)

@@ -37,7 +37,7 @@ scheduled.rebalance.max.delay.ms=0
 // has only the brokers to tell it of the connector, and of how far it had read.
 func TestConnectKeepsItsOffsets(t *testing.T) {
 	t.Parallel()
-	s := startSite(t)
+	s := startDeployment(t)
 	addrs, err := rig.FreeAddrs(1)
 	s.must(err)
 	settings, source := filepath.Join(t.TempDir(), "worker.properties"), filepath.Join(t.TempDir(), "lines.txt")
@@ -45,7 +45,8 @@ func TestConnectKeepsItsOffsets(t *testing.T) {
 	file, err := os.Create(source)
 	s.must(err)
 	defer file.Close()
-	worker, connector := s.application("org.apache.kafka.connect.cli.ConnectDistributed", "apps/LineSource.java"), "http://"+addrs[0]+"/connectors/lines"
+	worker, connector := s.application("org.apache.kafka.connect.cli.ConnectDistributed",
+		"apps/LineSource.java"), "http://"+addrs[0]+"/connectors/lines"
 
 	_, err = file.WriteString("one\ntwo\n")
 	s.must(err)
@@ -66,7 +67,7 @@ func TestConnectKeepsItsOffsets(t *testing.T) {
 }
 
 // awaitReply repeats a request to a worker until it succeeds with the wanted text in its reply.
-func (s *site) awaitReply(method, url, body, want string) {
+func (s *deployment) awaitReply(method, url, body, want string) {
 	s.t.Helper()
 	s.await(func() error {
 		request, err := http.NewRequestWithContext(interop.Context(s.t), method, url, strings.NewReader(body))

@@ -31,7 +31,7 @@ var franzMaySkip = strings.Fields(`
 
 func TestFranzGoSuite(t *testing.T) {
 	t.Parallel()
-	runFranzTests(t, startSite(t).Seeds(), franzTests, franzMaySkip)
+	runFranzTests(t, startDeployment(t).Seeds(), franzTests, franzMaySkip)
 	// This one stops once it has records of any two topics, and __consumer_offsets may be one of them. So
 	// it relies on a single reply holding them all.
 	runFranzTests(t, []string{interop.StartBroker(t, rig.Options{}).Addr}, []string{"Test848RegexBrokerResolves"}, nil)
@@ -60,7 +60,8 @@ func runFranzTests(t *testing.T, seeds, mustPass, maySkip []string) {
 		outcomes[name] = "missing"
 	}
 	for _, e := range events {
-		if outputs[e.Test] += e.Output; e.Test != "" && slices.Contains([]string{"run", "pass", "fail", "skip"}, e.Action) {
+		outputs[e.Test] += e.Output
+		if e.Test != "" && slices.Contains([]string{"run", "pass", "fail", "skip"}, e.Action) {
 			outcomes[e.Test] = e.Action
 		}
 		if e.Elapsed > 20 {

@@ -137,7 +137,10 @@ func (l lone) writeTopics() {
 	l.write(client, "compacted", 0, 0, 30)
 	l.write(client, "compacted", 0, 30, 33)
 	l.must(client.ProduceSync(ctx, &kgo.Record{Topic: "compacted", Key: []byte("key3")}).FirstErr())
-	l.must(client.ProduceSync(ctx, &kgo.Record{Topic: "compacted", Key: []byte("last"), Value: []byte("rolls"), Timestamp: time.Now().Add(time.Second)}).FirstErr())
+	l.must(client.ProduceSync(ctx, &kgo.Record{
+		Topic: "compacted", Key: []byte("last"), Value: []byte("rolls"),
+		Timestamp: time.Now().Add(time.Second),
+	}).FirstErr())
 
 	l.create("transactional", 1)
 	_, err = l.admin.UpdatePartitions(ctx, 2, "transactional")
@@ -166,7 +169,10 @@ func (l lone) writeTransactions() int64 {
 			}
 			commit := &kmsg.TxnOffsetCommitRequest{TransactionalID: "billing", Group: "billing", ProducerID: id, ProducerEpoch: epoch, Generation: -1}
 			commit.Topics = []kmsg.TxnOffsetCommitRequestTopic{{
-				Topic: "orders", TopicID: l.topicID("orders"), Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: int64(20 + n), LeaderEpoch: -1}},
+				Topic: "orders", TopicID: l.topicID("orders"), Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{
+					Offset:      int64(20 + n),
+					LeaderEpoch: -1,
+				}},
 			}}
 			committed, err := commit.RequestWith(ctx, client)
 			if err != nil {
@@ -190,7 +196,10 @@ func (l lone) topicID(topic string) [16]byte {
 // writeAccess gives two users a password, an ACL and quotas, and takes one's away again.
 func (l lone) writeAccess() {
 	ctx := interop.Context(l.t)
-	_, err := l.admin.AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{{User: rig.Admin, Mechanism: kadm.ScramSha512, Iterations: 4096, Password: rig.Password(rig.Admin)}})
+	_, err := l.admin.AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{{
+		User: rig.Admin, Mechanism: kadm.ScramSha512, Iterations: 4096,
+		Password: rig.Password(rig.Admin),
+	}})
 	l.must(err)
 	for _, user := range []string{"ada", "gone"} {
 		entry := kadm.NewACLs().Allow("User:" + user).AllowHosts().Topics("orders").Operations(kadm.OpRead).ResourcePatternType(kadm.ACLPatternLiteral)
@@ -199,9 +208,11 @@ func (l lone) writeAccess() {
 			Ops:    []kadm.AlterClientQuotaOp{{Key: "producer_byte_rate", Value: 1000}, {Key: "request_percentage", Value: 50}},
 		}}
 		_, acl := l.admin.CreateACLs(ctx, entry)
-		_, scram := l.admin.AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{{User: user, Mechanism: kadm.ScramSha256, Iterations: 4096, Password: rig.Password(user)}})
+		_, scram := l.admin.AlterUserSCRAMs(ctx, nil,
+			[]kadm.UpsertSCRAM{{User: user, Mechanism: kadm.ScramSha256, Iterations: 4096, Password: rig.Password(user)}})
 		_, err := l.admin.AlterClientQuotas(ctx, quota)
-		if l.must(errors.Join(acl, scram, err)); user == "gone" {
+		l.must(errors.Join(acl, scram, err))
+		if user == "gone" {
 			quota[0].Ops[0].Remove, quota[0].Ops[1].Remove = true, true
 			_, acl = l.admin.DeleteACLs(ctx, entry)
 			_, scram = l.admin.AlterUserSCRAMs(ctx, []kadm.DeleteSCRAM{{User: user, Mechanism: kadm.ScramSha256}}, nil)
@@ -235,21 +246,27 @@ func (l lone) takeOverTransaction() {
 // checkAccess starts the broker again with SASL and ACLs, and logs in with the password that Kafka was given.
 func (l lone) checkAccess() {
 	quotas, err := l.admin.DescribeClientQuotas(interop.Context(l.t), false, nil)
-	if l.must(err); len(quotas) != 1 || *quotas[0].Entity[0].Name != "ada" || !slices.Equal(quotas[0].Values, kadm.ClientQuotaValues{{Key: "producer_byte_rate", Value: 1000}}) {
+	l.must(err)
+	if len(quotas) != 1 || *quotas[0].Entity[0].Name != "ada" ||
+		!slices.Equal(quotas[0].Values, kadm.ClientQuotaValues{{Key: "producer_byte_rate", Value: 1000}}) {
 		l.t.Errorf("the quotas are %v", quotas)
 	}
 	l.must(l.broker.Stop())
 	security, err := rig.NewSecurity(l.t.TempDir(), rig.SecurityOptions{Protocol: "SASL_PLAINTEXT"})
 	l.must(err)
-	b, err := rig.Start(rig.Options{Kind: rig.Millrace, Dir: l.t.TempDir(), DataDir: l.broker.DataDir, Security: security, Settings: map[string]string{
-		"authorizer.class.name": config.StandardAuthorizer, "super.users": "User:" + rig.Admin,
-	}})
+	b, err := rig.Start(rig.Options{
+		Kind: rig.Millrace, Dir: l.t.TempDir(), DataDir: l.broker.DataDir, Security: security,
+		Settings: map[string]string{
+			"authorizer.class.name": config.StandardAuthorizer, "super.users": "User:" + rig.Admin,
+		},
+	})
 	l.must(err)
 	defer b.Kill()
 	login, err := security.ClientOptions("ada", "SCRAM-SHA-256")
 	l.must(err)
 	topics, err := kadm.NewClient(interop.Connect(l.t, b, login...)).ListTopics(interop.Context(l.t))
-	if l.must(err); !slices.Equal(topics.Names(), []string{"orders"}) {
+	l.must(err)
+	if !slices.Equal(topics.Names(), []string{"orders"}) {
 		l.t.Errorf("a user who may read only orders sees %q", topics.Names())
 	}
 }

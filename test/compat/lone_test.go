@@ -20,7 +20,7 @@ import (
 
 // lone is one broker of a given kind, whatever the target of the other tests.
 type lone struct {
-	*site
+	*deployment
 	broker *rig.Broker
 }
 
@@ -30,15 +30,10 @@ func prepareLone(t *testing.T, kind rig.Kind, more map[string]string) lone {
 	b, err := rig.Prepare(rig.Options{
 		Kind: kind, Dir: t.TempDir(), Settings: settings, JVMFlags: []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m"},
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if b.Kill(); t.Failed() {
-			t.Logf("the last output of %s:\n%s", kind, tail(b.Output()))
-		}
-	})
-	l := lone{&site{Cluster: &rig.Cluster{Nodes: []*rig.Broker{b}}, t: t, seeds: b.Addr}, b}
+	rig.Must(t, err)
+	cluster := rig.ClusterOf(b)
+	cluster.CloseAfter(t)
+	l := lone{&deployment{Cluster: cluster, t: t, seeds: b.Addr}, b}
 	l.admin = kadm.NewClient(l.connect())
 	return l
 }

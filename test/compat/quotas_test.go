@@ -43,8 +43,10 @@ func TestStockToolManagesQuotas(t *testing.T) {
 		t.Fatal("the producer was not throttled")
 	}
 	configs("--alter", "--user", "ANONYMOUS", "--client-defaults", "--delete-config", "producer_byte_rate")
-	if err := client.ProduceSync(interop.Context(t), &kgo.Record{Topic: topic, Value: []byte(value)}).FirstErr(); err != nil || len(throttled) > 0 {
+	if err := client.ProduceSync(interop.Context(t), &kgo.Record{Topic: topic, Value: []byte(value)}).FirstErr(); err != nil ||
+		len(throttled) > 0 {
 		t.Fatalf("without its quota the producer was throttled %d times (%v)", len(throttled), err)
 	}
-	wantLines(t, k.run(t, "consumer.ConsoleConsumer", "", "--topic", topic, "--partition", "0", "--offset", "earliest", "--max-messages", "2"), value, value)
+	wantLines(t, k.run(t, "consumer.ConsoleConsumer", "", "--topic", topic, "--partition", "0", "--offset", "earliest", "--max-messages",
+		"2"), value, value)
 }

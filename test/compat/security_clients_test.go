@@ -22,7 +22,8 @@ import (
 func (a attempt) tlsConfig() (*tls.Config, error) {
 	authority, err := os.ReadFile(a.Authority)
 	config := &tls.Config{RootCAs: x509.NewCertPool()}
-	if config.RootCAs.AppendCertsFromPEM(authority); err != nil || a.Certificate == "" {
+	config.RootCAs.AppendCertsFromPEM(authority)
+	if err != nil || a.Certificate == "" {
 		return config, err
 	}
 	own, err := tls.LoadX509KeyPair(a.Certificate, a.Certificate)

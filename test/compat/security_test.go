@@ -96,7 +96,10 @@ func startSecured(t *testing.T) *securedBroker {
 	check(t, err)
 	b := &securedBroker{tls: addrs[0], mutual: addrs[1], brief: addrs[2]}
 	b.security, err = rig.NewSecurity(t.TempDir(), rig.SecurityOptions{Protocol: "SASL_SSL", Users: []string{"alice"}, More: []rig.Listener{
-		{Name: "TLS", Protocol: "SSL", Addr: b.tls}, {Name: "MUTUAL", Protocol: "SSL", Addr: b.mutual}, {Name: "BRIEF", Protocol: "SASL_PLAINTEXT", Addr: b.brief},
+		{Name: "TLS", Protocol: "SSL", Addr: b.tls}, {Name: "MUTUAL", Protocol: "SSL", Addr: b.mutual}, {
+			Name:     "BRIEF",
+			Protocol: "SASL_PLAINTEXT", Addr: b.brief,
+		},
 	}})
 	check(t, err)
 	b.certificate, err = b.security.Authority.Issue("alice")
@@ -204,7 +207,8 @@ func (b *securedBroker) stockUsers(t *testing.T) {
 		`sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required username=admin password="` + rig.Password(rig.Admin) + `";`,
 	}, "\n")), 0o600))
 	configs := func(args ...string) []string {
-		return tools{b.Broker}.run(t, "ConfigCommand", "", append(args, "--command-config", file, "--entity-type", "users", "--entity-name", user)...)
+		return tools{b.Broker}.run(t, "ConfigCommand", "",
+			append(args, "--command-config", file, "--entity-type", "users", "--entity-name", user)...)
 	}
 	trust, err := b.security.TLS(user)
 	check(t, err)

@@ -15,7 +15,7 @@ import (
 // TestSpringKafka follows the orders of apps/Billing.java through every topic.
 func TestSpringKafka(t *testing.T) {
 	t.Parallel()
-	s := startSite(t)
+	s := startDeployment(t)
 	s.createTopic("payments", 1) // for KafkaAdmin to grow and to configure
 	billing := s.application("Billing", "apps/Billing.java")
 	billing.env = []string{"JAVA_TOOL_OPTIONS=-Dseeds=" + s.seeds}

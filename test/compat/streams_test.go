@@ -22,7 +22,7 @@ import (
 // counts of each word must rise by one at a time, to the number that was written.
 func TestStreamsCountsExactlyOnce(t *testing.T) {
 	t.Parallel()
-	s := startSite(t)
+	s := startDeployment(t)
 	s.createTopic("words", 2)
 	s.createTopic("counts", 2)
 	wordCount, dirs := s.application("WordCount", "apps/WordCount.java"), []string{t.TempDir(), t.TempDir()}
@@ -33,7 +33,8 @@ func TestStreamsCountsExactlyOnce(t *testing.T) {
 		var totals map[string]int
 		s.await(func() error {
 			records := counts()
-			if totals = tally(t, records); int64(len(records)) < goal {
+			totals = tally(t, records)
+			if int64(len(records)) < goal {
 				return fmt.Errorf("%d of %d words are counted after %s", len(records), goal, after)
 			}
 			return nil
@@ -77,14 +78,15 @@ func tally(t *testing.T, counts []*kgo.Record) map[string]int {
 	totals := map[string]int{}
 	for _, r := range counts {
 		word := string(r.Key)
-		if totals[word]++; string(r.Value) != strconv.Itoa(totals[word]) {
+		totals[word]++
+		if string(r.Value) != strconv.Itoa(totals[word]) {
 			t.Fatalf("%s has the count %s at offset %d of partition %d, want %d", word, r.Value, r.Offset, r.Partition, totals[word])
 		}
 	}
 	return totals
 }
 
-func (s *site) awaitMembers(group string, want int) {
+func (s *deployment) awaitMembers(group string, want int) {
 	s.t.Helper()
 	s.await(func() error {
 		groups, err := s.admin.DescribeGroups(interop.Context(s.t), group)
@@ -101,7 +103,7 @@ type wordFeed struct {
 	stop func() map[string]int // returns how often each was sent
 }
 
-func feedWords(s *site) *wordFeed {
+func feedWords(s *deployment) *wordFeed {
 	client := s.connect(kgo.DefaultProduceTopic("words"), kgo.RecordPartitioner(kgo.RoundRobinPartitioner()))
 	ctx, cancel := context.WithCancel(s.t.Context())
 	feed, totals := &wordFeed{}, map[string]int{}

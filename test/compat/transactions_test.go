@@ -15,7 +15,7 @@ import (
 
 func TestLibrdkafkaTransactions(t *testing.T) {
 	t.Parallel()
-	s := startSite(t)
+	s := startDeployment(t)
 	s.createTopic("ledger", 2)
 	_, err := python(t, "python/confluent_transactions.py").run(interop.Context(t), nil, s.seeds, "ledger", "clerks")
 	s.must(err)
@@ -33,7 +33,7 @@ func TestLibrdkafkaTransactions(t *testing.T) {
 // TestStockTransactionsTool finds two open transactions, and ends each in one of the tool's ways.
 func TestStockTransactionsTool(t *testing.T) {
 	t.Parallel()
-	s := startSite(t)
+	s := startDeployment(t)
 	s.createTopic("ledger", 1)
 	begin := func(id string) (*kgo.Client, int64) {
 		client := s.connect(kgo.TransactionalID(id), kgo.TransactionTimeout(10*time.Minute), kgo.DefaultProduceTopic("ledger"))
@@ -57,7 +57,8 @@ func TestStockTransactionsTool(t *testing.T) {
 	listed := tool("list")
 	wantMatch(t, listed, fmt.Sprintf(`^stuck\s+[123]\s+%d\s+Ongoing`, stuckID))
 	wantMatch(t, listed, `^finished\s+[123]\s+\d+\s+CompleteCommit`)
-	wantMatch(t, tool("describe --transactional-id stuck"), fmt.Sprintf(`^[123]\s+stuck\s+%d\s+0\s+Ongoing\s+600000\s+\d+\s+\d+\s+ledger-0`, stuckID))
+	wantMatch(t, tool("describe --transactional-id stuck"),
+		fmt.Sprintf(`^[123]\s+stuck\s+%d\s+0\s+Ongoing\s+600000\s+\d+\s+\d+\s+ledger-0`, stuckID))
 	wantMatch(t, tool("describe-producers --topic ledger --partition 0"), fmt.Sprintf(`^%d\s+0\s+-?\d+\s+0\s+\d+\s+0\s*$`, stuckID))
 	if hanging := tool("find-hanging --topic ledger --partition 0 --max-transaction-timeout 0"); len(hanging) != 1 {
 		t.Errorf("transactions that their coordinators know are said to hang: %q", hanging)

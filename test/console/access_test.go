@@ -14,7 +14,7 @@ import (
 )
 
 // startSecured has ACLs, and users whose passwords are their names. Only root has any rights.
-func startSecured(t *testing.T, nodes int, more ...string) *site {
+func startSecured(t *testing.T, nodes int, more ...string) *cluster {
 	users, secret := filepath.Join(t.TempDir(), "users"), filepath.Join(t.TempDir(), "secret")
 	must(t, os.WriteFile(users, []byte("root=root\nnobody=nobody\nreader=reader\nwatcher=watcher\n"), 0o600))
 	must(t, os.WriteFile(secret, []byte(strings.Repeat("s", 32)), 0o600))
@@ -25,7 +25,7 @@ func startSecured(t *testing.T, nodes int, more ...string) *site {
 	return start(t, nodes, append(settings, more...), kgo.SASL(plain.Auth{User: "root", Pass: "root"}.AsMechanism()))
 }
 
-func (s *site) allow(user string, rights *kadm.ACLBuilder) {
+func (s *cluster) allow(user string, rights *kadm.ACLBuilder) {
 	s.t.Helper()
 	results, err := s.admin.CreateACLs(s.ctx, rights.Allow("User:"+user).AllowHosts("127.0.0.1").ResourcePatternType(kadm.ACLPatternLiteral))
 	must(s.t, err)

@@ -36,7 +36,8 @@ func TestDenialsAreAuditedAndWhatListsLeaveOutIsNot(t *testing.T) {
 	var got []string
 	for text := range strings.Lines(string(data)) {
 		var l struct{ Audit, Principal, Host, API, Operation, Resource, Name string }
-		if must(t, json.Unmarshal([]byte(text), &l)); l.Audit == "denied" {
+		must(t, json.Unmarshal([]byte(text), &l))
+		if l.Audit == "denied" {
 			got = append(got, strings.Join([]string{l.Principal, l.Host, l.API, l.Operation, l.Resource, l.Name}, " "))
 		}
 	}

@@ -35,7 +35,10 @@ func TestInChromium(t *testing.T) {
 	s.commit("billing", "orders", 100, 60, 25)
 	s.commit(markup, "orders", 100)
 	p := browse(t, s.visit(2).base)
-	for _, part := range []func(*site, *page){showsTheCluster, listsTopics, browsesRecords, showsAnyBytesAsText, createsAndSends, showsGroups, keepsItsTheme, resistsOtherSites, showsAFailure} {
+	for _, part := range []func(*cluster, *page){
+		showsTheCluster, listsTopics, browsesRecords, showsAnyBytesAsText, createsAndSends,
+		showsGroups, keepsItsTheme, resistsOtherSites, showsAFailure,
+	} {
 		name := runtime.FuncForPC(reflect.ValueOf(part).Pointer()).Name()
 		t.Run(name[strings.LastIndexByte(name, '.')+1:], func(t *testing.T) {
 			s.t, p.t = t, t
@@ -44,7 +47,7 @@ func TestInChromium(t *testing.T) {
 	}
 }
 
-func showsTheCluster(s *site, p *page) {
+func showsTheCluster(s *cluster, p *page) {
 	ctx, stop := context.WithCancel(s.ctx)
 	var traffic sync.WaitGroup
 	defer traffic.Wait()
@@ -76,7 +79,7 @@ func showsTheCluster(s *site, p *page) {
 	}
 }
 
-func listsTopics(_ *site, p *page) {
+func listsTopics(_ *cluster, p *page) {
 	p.tabTo(`header a[href="#/topics"]`)
 	p.press(enter)
 	p.see(`tr[data-key="orders"]`, "In sync", "300", "KiB", "%")
@@ -102,7 +105,7 @@ func listsTopics(_ *site, p *page) {
 	p.see("[role=alert]", `topic "missing" does not exist`)
 }
 
-func browsesRecords(s *site, p *page) {
+func browsesRecords(s *cluster, p *page) {
 	p.open("topic?name=orders&tab=records")
 	p.see("tbody tr", "key-299.", "2025-03-03 12:04:59.000")
 	p.shoot("records")
@@ -127,7 +130,7 @@ func browsesRecords(s *site, p *page) {
 	p.see("[role=status]", "Paused")
 }
 
-func showsAnyBytesAsText(s *site, p *page) {
+func showsAnyBytesAsText(s *cluster, p *page) {
 	document := record("oddities", 0, "json", `{"id":12345678901234567890,"note":"a \"quoted\" <b>word</b>","tags":[],"size":{"w":1.50,"h":null}}`)
 	document.Headers = []kgo.RecordHeader{{Key: "trace-id", Value: []byte("4bf92f35")}, {Key: markup, Value: []byte{0, 1}}}
 	s.write(document, record("oddities", 0, markup, markup), record("oddities", 0, "binary", "\x00\x01\xfe\xffMillrace"),
@@ -158,7 +161,7 @@ func showsAnyBytesAsText(s *site, p *page) {
 	p.expectComplaint("TrustedHTML")
 }
 
-func createsAndSends(s *site, p *page) {
+func createsAndSends(s *cluster, p *page) {
 	p.open("topics")
 	p.tabTo("#create")
 	p.press(enter)
@@ -196,7 +199,7 @@ func createsAndSends(s *site, p *page) {
 	}
 }
 
-func showsGroups(s *site, p *page) {
+func showsGroups(s *cluster, p *page) {
 	member := s.connect(kgo.ConsumeTopics("orders"), kgo.ConsumerGroup("analytics"), kgo.ClientID("dashboard"), kgo.DisableAutoCommit())
 	must(s.t, member.CommitRecords(s.ctx, member.PollRecords(s.ctx, 10).Records()...))
 	lags, err := s.admin.Lag(s.ctx, "billing")
@@ -217,7 +220,7 @@ func showsGroups(s *site, p *page) {
 	p.see("tbody tr", "key-77.") // the next that the group would read
 }
 
-func keepsItsTheme(s *site, p *page) {
+func keepsItsTheme(s *cluster, p *page) {
 	background := func(keys string) string {
 		p.tabTo("#theme")
 		p.press(keys)
@@ -234,7 +237,7 @@ func keepsItsTheme(s *site, p *page) {
 	run(p, chromedp.EmulateViewport(1360, 860))
 }
 
-func resistsOtherSites(s *site, p *page) {
+func resistsOtherSites(s *cluster, p *page) {
 	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, "<!doctype html><body>") }))
 	defer other.Close()
 	run(p, chromedp.Navigate(other.URL))
@@ -246,7 +249,7 @@ func resistsOtherSites(s *site, p *page) {
 	s.visit(2).expect("/api/topics?q=planted", "", http.StatusOK, `"total":0`)
 }
 
-func showsAFailure(s *site, p *page) {
+func showsAFailure(s *cluster, p *page) {
 	p.open("")
 	must(s.t, s.nodes[2].Close())
 	p.see("main", "2 of 3", "Down", "Partly unavailable", "No leader", "waiting for node 3")

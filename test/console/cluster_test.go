@@ -32,7 +32,8 @@ func TestAnyNodeShowsTheWholeCluster(t *testing.T) {
 		}
 		v.await("/api/topics?q=lonely", `"leaderless":0`)
 		for partition := range 3 {
-			v.expect("/api/records", fmt.Sprintf(`{"topic":"lonely","partition":%d,"key":""}`, partition), http.StatusOK, fmt.Sprintf(`"offset":%d`, node-1))
+			v.expect("/api/records", fmt.Sprintf(`{"topic":"lonely","partition":%d,"key":""}`, partition), http.StatusOK,
+				fmt.Sprintf(`"offset":%d`, node-1))
 		}
 	}
 	if lag := sum(`millrace_group_lag{group="billing",topic="orders"}`, 1, 2, 3); lag != 35 {

@@ -14,11 +14,17 @@ func TestOtherSitesAreRefused(t *testing.T) {
 	named := func(host string) visitor { return v.with(func(r *http.Request) { r.Host = host }) }
 	sending := func(name, value string) visitor { return v.with(func(r *http.Request) { r.Header.Set(name, value) }) }
 
-	for _, welcome := range []visitor{named("localhost:1"), named("[::1]:1"), named("Console.Test."), named("a.b.ops.test:443"), sending("Origin", v.base)} {
+	for _, welcome := range []visitor{
+		named("localhost:1"), named("[::1]:1"), named("Console.Test."), named("a.b.ops.test:443"),
+		sending("Origin", v.base),
+	} {
 		welcome.expect("/api/topics", "", http.StatusOK, "orders")
 		welcome.expect("/metrics", "", http.StatusOK, "billing")
 	}
-	for path, part := range map[string]string{"": "goroutine", "goroutine?debug=1": "broker.(*Broker)", "heap?gc=1": "\x1f\x8b", "profile?seconds=0": "\x1f\x8b", "trace?seconds=0": "trace"} {
+	for path, part := range map[string]string{
+		"": "goroutine", "goroutine?debug=1": "broker.(*Broker)", "heap?gc=1": "\x1f\x8b",
+		"profile?seconds=0": "\x1f\x8b", "trace?seconds=0": "trace",
+	} {
 		v.expect("/debug/pprof/"+path, "", http.StatusOK, part)
 	}
 	refuse := func(stranger visitor, status int, cause string) {
@@ -35,7 +41,12 @@ func TestOtherSitesAreRefused(t *testing.T) {
 	for _, host := range []string{"rebound.test:9644", "localhost.rebound.test", "127.0.0.1.rebound.test", "xops.test", "a.console.test"} {
 		refuse(named(host), http.StatusMisdirectedRequest, "http.allowed.hosts")
 	}
-	for _, h := range [][2]string{{"Sec-Fetch-Site", "cross-site"}, {"Sec-Fetch-Site", "same-site"}, {"Origin", "http://other.test"}, {"Origin", "null"}} {
+	for _, h := range [][2]string{
+		{"Sec-Fetch-Site", "cross-site"},
+		{"Sec-Fetch-Site", "same-site"},
+		{"Origin", "http://other.test"},
+		{"Origin", "null"},
+	} {
 		refuse(sending(h[0], h[1]), http.StatusForbidden, "another site")
 	}
 	// Over plain HTTP, a browser says nothing of the page whose image or link has made a request.

@@ -21,28 +21,17 @@ import (
 	"millrace/test/rig"
 )
 
-const patience = time.Minute
+const waitTimeout = time.Minute
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = rig.Must
 
-// eventually waits for what other nodes learn a moment later.
 func eventually(t testing.TB, check func() error) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
-		if err := check(); err == nil || time.Now().After(deadline) {
-			must(t, err)
-			return
-		}
-	}
+	rig.Eventually(t, "a check passes", check)
 }
 
-// site is a cluster with a Kafka client. Its methods fail the test.
-type site struct {
+// cluster is a cluster with a Kafka client. Its methods fail the test.
+type cluster struct {
 	t      testing.TB
 	ctx    context.Context
 	nodes  []*broker.Broker // with ids from 1
@@ -51,9 +40,9 @@ type site struct {
 }
 
 // start takes settings as NAME=VALUE. In a value, {node} stands for the id of each node.
-func start(t testing.TB, nodes int, settings []string, options ...kgo.Opt) *site {
+func start(t testing.TB, nodes int, settings []string, options ...kgo.Opt) *cluster {
 	t.Helper()
-	s := &site{t: t, ctx: t.Context(), nodes: make([]*broker.Broker, nodes)}
+	s := &cluster{t: t, ctx: t.Context(), nodes: make([]*broker.Broker, nodes)}
 	peers, err := rig.FreeAddrs(nodes)
 	must(t, err)
 	for i := range peers {
@@ -91,11 +80,11 @@ func start(t testing.TB, nodes int, settings []string, options ...kgo.Opt) *site
 	}
 	s.client = s.connect(append(options, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0))...)
 	s.admin = kadm.NewClient(s.client)
-	s.admin.SetTimeoutMillis(int32(patience.Milliseconds()))
+	s.admin.SetTimeoutMillis(int32(waitTimeout.Milliseconds()))
 	return s
 }
 
-func (s *site) connect(options ...kgo.Opt) *kgo.Client {
+func (s *cluster) connect(options ...kgo.Opt) *kgo.Client {
 	s.t.Helper()
 	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(s.nodes[0].Addr()), kgo.MetadataMinAge(10*time.Millisecond))...)
 	must(s.t, err)
@@ -103,13 +92,13 @@ func (s *site) connect(options ...kgo.Opt) *kgo.Client {
 	return client
 }
 
-func (s *site) create(topic string, partitions int32, replicas int16) {
+func (s *cluster) create(topic string, partitions int32, replicas int16) {
 	s.t.Helper()
 	_, err := s.admin.CreateTopic(s.ctx, partitions, replicas, nil, topic)
 	must(s.t, err)
 }
 
-func (s *site) write(records ...*kgo.Record) {
+func (s *cluster) write(records ...*kgo.Record) {
 	s.t.Helper()
 	must(s.t, s.client.ProduceSync(s.ctx, records...).FirstErr())
 }
@@ -117,7 +106,7 @@ func (s *site) write(records ...*kgo.Record) {
 var epoch = time.Date(2025, time.March, 3, 12, 0, 0, 0, time.UTC)
 
 // fill writes records a second apart, to each partition in turn. Record i has the key "key-i.".
-func (s *site) fill(topic string, partitions, records int) {
+func (s *cluster) fill(topic string, partitions, records int) {
 	s.t.Helper()
 	all := make([]*kgo.Record, records)
 	for i := range all {
@@ -130,7 +119,7 @@ func (s *site) fill(topic string, partitions, records int) {
 }
 
 // commit gives a group offsets in a topic's first partitions.
-func (s *site) commit(group, topic string, at ...int64) {
+func (s *cluster) commit(group, topic string, at ...int64) {
 	s.t.Helper()
 	var offsets kadm.Offsets
 	for partition, offset := range at {
@@ -146,7 +135,7 @@ type visitor struct {
 	change func(*http.Request)
 }
 
-func (s *site) visit(node int) visitor {
+func (s *cluster) visit(node int) visitor {
 	return visitor{s.t, "http://" + s.nodes[node-1].HTTPAddr(), func(*http.Request) {}}
 }
 

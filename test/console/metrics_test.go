@@ -26,7 +26,8 @@ func TestMetricsCountWhatClientsDo(t *testing.T) {
 	s.commit("idle", "t", 0, 0)
 	s.commit("odd \"name\"\n\xff", "t", 1, 0)
 	v := s.visit(1)
-	v.await("/metrics", "millrace_group_lag_complete 1\n", `millrace_requests_total{api="Produce"} 2`+"\n", `millrace_requests_total{api="OffsetCommit"}`)
+	v.await("/metrics", "millrace_group_lag_complete 1\n", `millrace_requests_total{api="Produce"} 2`+"\n",
+		`millrace_requests_total{api="OffsetCommit"}`)
 	s.commit("done", "t", 1, 1)
 	v.expect("/api/records?topic=t&from=oldest", "", http.StatusOK, `"size":100000`) // which is not counted
 

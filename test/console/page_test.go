@@ -30,7 +30,7 @@ type page struct {
 func browse(t testing.TB, base string) *page {
 	t.Helper()
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(cmp.Or(os.Getenv("MILLRACE_TEST_CHROMIUM"), "chromium")), chromedp.StartTimeout(patience),
+		chromedp.ExecPath(cmp.Or(os.Getenv("MILLRACE_TEST_CHROMIUM"), "chromium")), chromedp.StartTimeout(waitTimeout),
 		chromedp.Env("TZ=UTC"), chromedp.Flag("lang", "en-US"),
 		chromedp.Flag("host-resolver-rules", "MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
 	ctx, stop := chromedp.NewExecAllocator(context.Background(), options...)
@@ -52,7 +52,8 @@ func browse(t testing.TB, base string) *page {
 	})
 	t.Cleanup(func() {
 		closeTab()
-		if listener.Wait(); len(p.complaints) > 0 {
+		listener.Wait()
+		if len(p.complaints) > 0 {
 			t.Errorf("the browser said:\n%s", strings.Join(p.complaints, "\n"))
 		}
 	})
@@ -75,7 +76,7 @@ func (p *page) expectComplaint(part string) {
 
 func run[T any](p *page, action chromedp.Action[T]) T {
 	p.t.Helper()
-	ctx, cancel := context.WithTimeout(p.ctx, patience)
+	ctx, cancel := context.WithTimeout(p.ctx, waitTimeout)
 	defer cancel()
 	result, err := chromedp.Run(ctx, action)
 	must(p.t, err)

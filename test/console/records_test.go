@@ -51,13 +51,15 @@ func walk(v visitor, path string, backward bool) (all []int) {
 	v.t.Helper()
 	if backward {
 		for page := get[records](v, path+"&from=newest"); ; page = get[records](v, path+"&from=before&cursor="+page.Before) {
-			if all = append(page.numbers(), all...); !page.Older {
+			all = append(page.numbers(), all...)
+			if !page.Older {
 				return all
 			}
 		}
 	}
 	for page := get[records](v, path+"&from=oldest"); ; page = get[records](v, path+"&from=after&cursor="+page.After) {
-		if all = append(all, page.numbers()...); !page.Newer {
+		all = append(all, page.numbers()...)
+		if !page.Newer {
 			return all
 		}
 	}
@@ -137,7 +139,8 @@ func TestSentRecordsAreKafkas(t *testing.T) {
 		t.Errorf("a consumer got %+v", got)
 	}
 	path := fmt.Sprintf("/api/records?topic=sent&partition=%d&from=oldest", theirs.Partition)
-	if listed := get[records](v, path).Records; listed[0].Value.Size != len(long) || len(listed[0].Value.Bytes) >= len(long) || listed[1].Value != nil {
+	if listed := get[records](v, path).Records; listed[0].Value.Size != len(long) || len(listed[0].Value.Bytes) >= len(long) ||
+		listed[1].Value != nil {
 		t.Errorf("the list has %+v and %+v", listed[0].Value, listed[1].Value)
 	}
 	if whole := get[records](v, path+"&whole").Records; len(whole) != 1 || !bytes.Equal(whole[0].Value.Bytes, long) {

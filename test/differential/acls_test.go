@@ -57,7 +57,8 @@ func (s *sequence) guestRules() [][]creation {
 		onAll(acl.Allow, acl.All, acl.Group, acl.TransactionalID),
 		append(onAll(acl.Allow, acl.All, acl.Topic, acl.Group, acl.TransactionalID), rule(acl.Deny, acl.All, acl.Topic, acl.Prefixed, "a")),
 		append(onAll(acl.Allow, acl.All, acl.Topic, acl.Group), onAll(acl.Deny, acl.Describe, acl.Topic)...),
-		append(onAll(acl.Allow, acl.Create, acl.Cluster), rule(acl.Allow, acl.Read, acl.Group, acl.Prefixed, s.name), rule(acl.Allow, acl.Write, acl.Topic, acl.Literal, "pears")),
+		append(onAll(acl.Allow, acl.Create, acl.Cluster), rule(acl.Allow, acl.Read, acl.Group, acl.Prefixed, s.name),
+			rule(acl.Allow, acl.Write, acl.Topic, acl.Literal, "pears")),
 	}
 	for range 3 {
 		var rules []creation
@@ -67,7 +68,8 @@ func (s *sequence) guestRules() [][]creation {
 					rules = append(rules, onAll(acl.Allow, operation, kind)...)
 				}
 			}
-			rules = append(rules, rule(pick(s, acl.Allow, acl.Deny), operation, acl.Topic, pick(s, acl.Literal, acl.Prefixed), pick(s, "apples", "pears", "p", "absent")))
+			rules = append(rules, rule(pick(s, acl.Allow, acl.Deny), operation, acl.Topic, pick(s, acl.Literal, acl.Prefixed),
+				pick(s, "apples", "pears", "p", "absent")))
 		}
 		guests = append(guests, rules)
 	}
@@ -132,7 +134,10 @@ var denials = []int16{
 }
 
 // neverDenied are open to all, or leave out what the client may not see.
-var neverDenied = []kmsg.Key{kmsg.ApiVersions, kmsg.DescribeCluster, kmsg.ListGroups, kmsg.ListTransactions, kmsg.SASLHandshake, kmsg.SASLAuthenticate}
+var neverDenied = []kmsg.Key{
+	kmsg.ApiVersions, kmsg.DescribeCluster, kmsg.ListGroups, kmsg.ListTransactions, kmsg.SASLHandshake,
+	kmsg.SASLAuthenticate,
+}
 
 func TestDenialsMatchKafkas(t *testing.T) {
 	p, ran := startPair(t, map[string]string{"authorizer.class.name": config.StandardAuthorizer, "allow.everyone.if.no.acl.found": "true"}), 0

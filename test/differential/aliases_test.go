@@ -72,7 +72,10 @@ func (s *side) toOwn(request kmsg.Request) {
 }
 
 // logAPIs carry leader epochs of the log, where groups only store those that clients give them.
-var logAPIs = []kmsg.Key{kmsg.Produce, kmsg.Fetch, kmsg.ListOffsets, kmsg.Metadata, kmsg.OffsetForLeaderEpoch, kmsg.DescribeTopicPartitions, kmsg.DescribeProducers, kmsg.WriteTxnMarkers}
+var logAPIs = []kmsg.Key{
+	kmsg.Produce, kmsg.Fetch, kmsg.ListOffsets, kmsg.Metadata, kmsg.OffsetForLeaderEpoch,
+	kmsg.DescribeTopicPartitions, kmsg.DescribeProducers, kmsg.WriteTxnMarkers,
+}
 
 func (s *side) translate(key int16, name string, v reflect.Value, names map[any]any, epochShift int64) {
 	if name == "Records" || name == "RecordBatches" {
@@ -81,7 +84,8 @@ func (s *side) translate(key int16, name string, v reflect.Value, names map[any]
 		}
 	}
 	switch {
-	case slices.Contains([]string{"TopicID", "MemberID", "SessionID", "ClusterID", "ProducerID"}, name), name == "LeaderID" && v.Kind() == reflect.String:
+	case slices.Contains([]string{"TopicID", "MemberID", "SessionID", "ClusterID", "ProducerID"}, name), name == "LeaderID" &&
+		v.Kind() == reflect.String:
 		if other := names[v.Interface()]; other != nil {
 			v.Set(reflect.ValueOf(other))
 		}

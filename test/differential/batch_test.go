@@ -70,7 +70,8 @@ func (s *sequence) newBatch() kmsg.RecordBatch {
 		b.Records, b.LastOffsetDelta, b.MaxTimestamp = r.AppendTo(b.Records), i, max(b.MaxTimestamp, b.FirstTimestamp+r.TimestampDelta64)
 	}
 	if s.oneIn(2) {
-		compressor, err := kgo.DefaultCompressor(pick(s, kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()))
+		compressor, err := kgo.DefaultCompressor(pick(s, kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(),
+			kgo.ZstdCompression()))
 		must(s.T, err)
 		packed, codec := compressor.Compress(new(bytes.Buffer), b.Records)
 		b.Records, b.Attributes = slices.Clone(packed), int16(codec)

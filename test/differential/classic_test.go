@@ -127,7 +127,8 @@ func (c *classic) sync() {
 	}
 	for i, other := range c.members {
 		if !s.oneIn(6) {
-			request.GroupAssignment = append(request.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{MemberID: other.id, MemberAssignment: []byte{byte(i)}})
+			request.GroupAssignment = append(request.GroupAssignment,
+				kmsg.SyncGroupRequestGroupAssignment{MemberID: other.id, MemberAssignment: []byte{byte(i)}})
 		}
 	}
 	if s.do(request).(*kmsg.SyncGroupResponse).ErrorCode == 0 {
@@ -137,7 +138,10 @@ func (c *classic) sync() {
 
 func (c *classic) heartbeat() {
 	m := c.someone()
-	c.do(&kmsg.HeartbeatRequest{Version: c.version(kmsg.Heartbeat), Group: rarely(c.sequence, c.id(), ""), MemberID: m.id, InstanceID: m.instance, Generation: m.epoch})
+	c.do(&kmsg.HeartbeatRequest{
+		Version: c.version(kmsg.Heartbeat), Group: rarely(c.sequence, c.id(), ""), MemberID: m.id,
+		InstanceID: m.instance, Generation: m.epoch,
+	})
 }
 
 // leave takes the newest member, since Kafka picks a new leader by the hash of a random id.

@@ -40,7 +40,8 @@ func (f fields) add(path string, v reflect.Value) {
 			f[path] = fmt.Sprint(value)
 		}
 	case []byte:
-		if f[path] = fmt.Sprintf("0x%x", value); strings.HasSuffix(path, ".RecordBatches") {
+		f[path] = fmt.Sprintf("0x%x", value)
+		if strings.HasSuffix(path, ".RecordBatches") {
 			f.add(path, reflect.ValueOf(decodeBatches(value)))
 		}
 	case [16]byte:
@@ -48,7 +49,8 @@ func (f fields) add(path string, v reflect.Value) {
 	case string:
 		f[path] = fmt.Sprintf("%q", value)
 	case int64:
-		if f[path] = fmt.Sprint(value); value >= began && value <= time.Now().UnixMilli() {
+		f[path] = fmt.Sprint(value)
+		if value >= began && value <= time.Now().UnixMilli() {
 			f[path] = "now"
 		}
 	default:

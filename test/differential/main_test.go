@@ -102,12 +102,16 @@ type pair struct {
 }
 
 func startPair(t *testing.T, settings map[string]string) *pair {
-	p := &pair{kafka: &side{kind: rig.Kafka}, millrace: &side{kind: rig.Millrace}, versions: map[kmsg.Key][]int16{}, compared: map[apiVersion]int{}}
+	p := &pair{
+		kafka: &side{kind: rig.Kafka}, millrace: &side{kind: rig.Millrace}, versions: map[kmsg.Key][]int16{},
+		compared: map[apiVersion]int{},
+	}
 	p.denied = map[kmsg.Key]bool{}
 	var starting sync.WaitGroup
 	for _, s := range p.sides() {
-		options := rig.Options{Kind: s.kind, Dir: t.TempDir(), Settings: maps.Clone(commonSettings), JVMFlags: []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"}}
-		if maps.Copy(options.Settings, settings); s.kind == rig.Kafka {
+		options := rig.Options{Kind: s.kind, Dir: t.TempDir(), Settings: maps.Clone(commonSettings), JVMFlags: rig.QuickJVM}
+		maps.Copy(options.Settings, settings)
+		if s.kind == rig.Kafka {
 			maps.Copy(options.Settings, kafkaSettings)
 		}
 		starting.Go(func() {
@@ -120,7 +124,8 @@ func startPair(t *testing.T, settings map[string]string) *pair {
 			s.addr = b.Addr
 		})
 	}
-	if starting.Wait(); t.Failed() {
+	starting.Wait()
+	if t.Failed() {
 		t.FailNow()
 	}
 	for _, s := range p.sides() {
@@ -155,9 +160,12 @@ func (p *pair) findVersions(t *testing.T) {
 // setting of the cluster.
 func (p *pair) dropEligibleLeaders(t *testing.T) {
 	const safeDowngrade = 2
-	p.kafka.call(t, &kmsg.UpdateFeaturesRequest{Version: 1, TimeoutMillis: timeoutMillis, FeatureUpdates: []kmsg.UpdateFeaturesRequestFeatureUpdate{
-		{Feature: "eligible.leader.replicas.version", UpgradeType: safeDowngrade},
-	}})
+	p.kafka.call(t, &kmsg.UpdateFeaturesRequest{
+		Version: 1, TimeoutMillis: timeoutMillis,
+		FeatureUpdates: []kmsg.UpdateFeaturesRequestFeatureUpdate{
+			{Feature: "eligible.leader.replicas.version", UpgradeType: safeDowngrade},
+		},
+	})
 	p.awaitKafka(t)
 	p.kafka.call(t, setOn(kmsg.ConfigResourceTypeBroker, "", "min.insync.replicas", nil))
 	p.awaitKafka(t)

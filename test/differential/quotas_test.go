@@ -28,17 +28,22 @@ func quotaSteps(s *sequence) []func() {
 	name := func() *string { return rarely(s, pick(s, nil, new("a"), new("b c"), new("<default>")), new("")) }
 	entry := func() quotaEntry {
 		var e quotaEntry
-		for _, kind := range rarely(s, pick(s, []string{"user"}, []string{"client-id"}, []string{"user", "client-id"}), nil, []string{"group"}, []string{"user", "ip"}) {
+		for _, kind := range rarely(s, pick(s, []string{"user"}, []string{"client-id"}, []string{"user", "client-id"}), nil,
+			[]string{"group"}, []string{"user", "ip"}) {
 			e.Entity = append(e.Entity, quotaPart{Type: kind, Name: name()})
 		}
 		e.Ops = several(s, func() quotaOp {
-			return quotaOp{Key: rarely(s, pick(s, quota.Keys[:]...), "rate"), Value: rarely(s, pick(s, 1e9, 2e12), 0, -1, 1e9+0.5, 1e19), Remove: s.oneIn(4)}
+			return quotaOp{
+				Key: rarely(s, pick(s, quota.Keys[:]...), "rate"), Value: rarely(s, pick(s, 1e9, 2e12), 0, -1, 1e9+0.5, 1e19),
+				Remove: s.oneIn(4),
+			}
 		})
 		return e
 	}
 	alter := func() {
 		request := &kmsg.AlterClientQuotasRequest{Version: s.version(kmsg.AlterClientQuotas), ValidateOnly: s.oneIn(6)}
-		if request.Entries = several(s, entry); !request.ValidateOnly { // Kafka applies the first of two entries that it refuses as repeated
+		request.Entries = several(s, entry)
+		if !request.ValidateOnly { // Kafka applies the first of two entries that it refuses as repeated
 			request.Entries = request.Entries[:min(1, len(request.Entries))]
 		}
 		s.do(request)
@@ -54,7 +59,10 @@ func quotaSteps(s *sequence) []func() {
 	return []func(){
 		alter, alter,
 		func() {
-			s.do(&kmsg.DescribeClientQuotasRequest{Version: s.version(kmsg.DescribeClientQuotas), Components: several(s, component), Strict: s.oneIn(2)})
+			s.do(&kmsg.DescribeClientQuotasRequest{
+				Version: s.version(kmsg.DescribeClientQuotas), Components: several(s, component),
+				Strict: s.oneIn(2),
+			})
 		},
 		func() { s.do(&kmsg.DescribeClientQuotasRequest{Version: s.version(kmsg.DescribeClientQuotas)}) },
 	}

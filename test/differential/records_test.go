@@ -31,7 +31,10 @@ func recordSteps(s *sequence) []func() {
 		newTopic("keyed", 2, "cleanup.policy="+pick(s, "compact", "compact,delete"), "max.decompressed.message.bytes=1000", forEver),
 		newTopic("stamped", 2, "message.timestamp.type=LogAppendTime"),
 	)}
-	return []func(){r.produce, r.produce, r.produce, r.produce, r.fetch, r.fetch, r.fetchInSession, r.listOffsets, r.listOffsets, r.trim, r.findEpoch}
+	return []func(){
+		r.produce, r.produce, r.produce, r.produce, r.fetch, r.fetch, r.fetchInSession, r.listOffsets, r.listOffsets, r.trim,
+		r.findEpoch,
+	}
 }
 
 func (r *records) place() place {
@@ -51,12 +54,16 @@ func (r *records) offset() int64 {
 
 func (r *records) produce() {
 	s := r.sequence
-	request := &kmsg.ProduceRequest{Version: s.version(kmsg.Produce), Acks: rarely(s, pick[int16](s, -1, -1, 1), 0, 0, 2), TimeoutMillis: timeoutMillis}
+	request := &kmsg.ProduceRequest{
+		Version: s.version(kmsg.Produce), Acks: rarely(s, pick[int16](s, -1, -1, 1), 0, 0, 2),
+		TimeoutMillis: timeoutMillis,
+	}
 	places, batches := r.places(), map[place]*kmsg.RecordBatch{}
 	for _, p := range places {
 		b := r.nextBatch(p)
 		data := encode(b)
-		if batches[p] = &b; s.oneIn(10) && len(places) == 1 && b.ProducerID < 0 && p.name == "plain" {
+		batches[p] = &b
+		if s.oneIn(10) && len(places) == 1 && b.ProducerID < 0 && p.name == "plain" {
 			data = s.spoil(b)
 		}
 		request.Topics = append(request.Topics, kmsg.ProduceRequestTopic{
@@ -108,7 +115,10 @@ func (r *records) fetchRequest(version int16) *kmsg.FetchRequest {
 		wanted := kmsg.NewFetchRequestTopicPartition()
 		wanted.Partition, wanted.FetchOffset, wanted.CurrentLeaderEpoch = p.partition, r.offset(), r.leaderEpoch()
 		wanted.PartitionMaxBytes, wanted.LastFetchedEpoch = pick[int32](s, 1<<20, 1<<20, 1, 0), rarely[int32](s, -1, 0)
-		request.Topics = append(request.Topics, kmsg.FetchRequestTopic{Topic: p.name, TopicID: p.id, Partitions: []kmsg.FetchRequestTopicPartition{wanted}})
+		request.Topics = append(request.Topics, kmsg.FetchRequestTopic{
+			Topic: p.name, TopicID: p.id,
+			Partitions: []kmsg.FetchRequestTopicPartition{wanted},
+		})
 	}
 	return request
 }
@@ -131,7 +141,10 @@ func (r *records) fetchInSession() {
 
 func (r *records) listOffsets() {
 	s := r.sequence
-	request := &kmsg.ListOffsetsRequest{Version: s.version(kmsg.ListOffsets), ReplicaID: -1, IsolationLevel: pick[int8](s, 0, 1), TimeoutMillis: timeoutMillis}
+	request := &kmsg.ListOffsetsRequest{
+		Version: s.version(kmsg.ListOffsets), ReplicaID: -1, IsolationLevel: pick[int8](s, 0, 1),
+		TimeoutMillis: timeoutMillis,
+	}
 	for _, p := range r.places() {
 		wanted := kmsg.ListOffsetsRequestTopicPartition{
 			Partition: p.partition, CurrentLeaderEpoch: r.leaderEpoch(),
@@ -163,8 +176,11 @@ func (r *records) findEpoch() {
 	request := &kmsg.OffsetForLeaderEpochRequest{Version: r.version(kmsg.OffsetForLeaderEpoch), ReplicaID: -1}
 	for _, p := range r.places() {
 		request.Topics = append(request.Topics, kmsg.OffsetForLeaderEpochRequestTopic{
-			Topic:      p.name,
-			Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{Partition: p.partition, CurrentLeaderEpoch: r.leaderEpoch(), LeaderEpoch: r.leaderEpoch()}},
+			Topic: p.name,
+			Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{
+				Partition: p.partition, CurrentLeaderEpoch: r.leaderEpoch(),
+				LeaderEpoch: r.leaderEpoch(),
+			}},
 		})
 	}
 	r.do(request)

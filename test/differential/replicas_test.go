@@ -36,12 +36,16 @@ func replicaSteps(s *sequence) []func() {
 		},
 		func() {
 			s.do(&kmsg.DescribeLogDirsRequest{
-				Version: s.version(kmsg.DescribeLogDirs), Topics: []kmsg.DescribeLogDirsRequestTopic{{Topic: s.among(topics).name, Partitions: numbers()}},
+				Version: s.version(kmsg.DescribeLogDirs), Topics: []kmsg.DescribeLogDirsRequestTopic{{
+					Topic:      s.among(topics).name,
+					Partitions: numbers(),
+				}},
 			})
 		},
 		func() {
 			s.do(&kmsg.DescribeQuorumRequest{Version: s.version(kmsg.DescribeQuorum), Topics: []kmsg.DescribeQuorumRequestTopic{{
-				Topic: pick(s, "__cluster_metadata", "placed"), Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{Partition: pick[int32](s, 0, 0, 1)}},
+				Topic: pick(s, "__cluster_metadata", "placed"), Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{Partition: pick[int32](s,
+					0, 0, 1)}},
 			}}})
 		},
 	}

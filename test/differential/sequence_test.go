@@ -105,7 +105,8 @@ func (s *sequence) exchange(request kmsg.Request, from string) func() kmsg.Respo
 		s.compared[apiVersion{key, request.GetVersion()}]++
 		if lines := compare(request, kafka, millrace); len(lines) > 0 && !s.diverged {
 			const shown = 12
-			s.differences = append(s.differences, fmt.Sprintf("request %d from %s, %s\n%s", number, from, show(request), strings.Join(lines[:min(len(lines), shown)], "\n")))
+			s.differences = append(s.differences, fmt.Sprintf("request %d from %s, %s\n%s", number, from, show(request),
+				strings.Join(lines[:min(len(lines), shown)], "\n")))
 			s.diverged = !slices.Contains(readOnly, key) && from != stranger
 		}
 		if slices.Contains(throughController, key) && from != stranger {
@@ -121,7 +122,8 @@ func (s *sequence) exchange(request kmsg.Request, from string) func() kmsg.Respo
 // ownGroupsOnly hides the groups of earlier sequences, whose members are timing out.
 func (s *sequence) ownGroupsOnly(reply kmsg.Response) kmsg.Response {
 	if list, ok := reply.(*kmsg.ListGroupsResponse); ok {
-		list.Groups = append([]kmsg.ListGroupsResponseGroup{}, slices.DeleteFunc(list.Groups, func(g kmsg.ListGroupsResponseGroup) bool { return g.Group != s.name })...)
+		list.Groups = append([]kmsg.ListGroupsResponseGroup{},
+			slices.DeleteFunc(list.Groups, func(g kmsg.ListGroupsResponseGroup) bool { return g.Group != s.name })...)
 	}
 	return reply
 }

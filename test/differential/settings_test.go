@@ -86,10 +86,13 @@ func (s *sequence) alterSettings() {
 		// Kafka never answers if one is named twice.
 		Resources: distinct(s, func() kmsg.AlterConfigsRequestResource {
 			r := s.resource()
-			return kmsg.AlterConfigsRequestResource{ResourceType: r.kind, ResourceName: r.name, Configs: several(s, func() kmsg.AlterConfigsRequestResourceConfig {
-				name, value := s.settingFrom(r.values)
-				return kmsg.AlterConfigsRequestResourceConfig{Name: name, Value: value}
-			})}
+			return kmsg.AlterConfigsRequestResource{
+				ResourceType: r.kind, ResourceName: r.name,
+				Configs: several(s, func() kmsg.AlterConfigsRequestResourceConfig {
+					name, value := s.settingFrom(r.values)
+					return kmsg.AlterConfigsRequestResourceConfig{Name: name, Value: value}
+				}),
+			}
 		}, func(r kmsg.AlterConfigsRequestResource) string { return r.ResourceName }),
 	})
 }
@@ -100,7 +103,8 @@ func (s *sequence) changeSettings() {
 		Resources: several(s, func() kmsg.IncrementalAlterConfigsRequestResource {
 			r := s.resource()
 			return kmsg.IncrementalAlterConfigsRequestResource{
-				ResourceType: r.kind, ResourceName: r.name, Configs: several(s, func() kmsg.IncrementalAlterConfigsRequestResourceConfig { return s.change(r) }),
+				ResourceType: r.kind, ResourceName: r.name, Configs: several(s,
+					func() kmsg.IncrementalAlterConfigsRequestResourceConfig { return s.change(r) }),
 			}
 		}),
 	})

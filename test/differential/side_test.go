@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	patience      = 30 * time.Second
+	waitTimeout   = 30 * time.Second
 	timeoutMillis = 30_000
 	barrierTopic  = "barrier"
 	offsetsTopic  = "__consumer_offsets"
@@ -33,20 +33,25 @@ type side struct {
 
 // prepare leaves a broker with its own topics made and loaded.
 func (s *side) prepare(t *testing.T) {
-	create := &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: timeoutMillis, Topics: []kmsg.CreateTopicsRequestTopic{newTopic(barrierTopic, 1)}}
+	create := &kmsg.CreateTopicsRequest{
+		Version: 7, TimeoutMillis: timeoutMillis,
+		Topics: []kmsg.CreateTopicsRequestTopic{newTopic(barrierTopic, 1)},
+	}
 	await(t, s, create, func(r *kmsg.CreateTopicsResponse) bool { return r.Topics[0].ErrorCode == 0 })
 	await(t, s, &kmsg.FindCoordinatorRequest{CoordinatorKey: "a"}, func(r *kmsg.FindCoordinatorResponse) bool { return r.ErrorCode == 0 })
 	await(t, s, &kmsg.InitProducerIDRequest{}, func(r *kmsg.InitProducerIDResponse) bool { return r.ErrorCode == 0 })
-	await(t, s, &kmsg.FindCoordinatorRequest{Version: 1, CoordinatorKey: "a", CoordinatorType: 1}, func(r *kmsg.FindCoordinatorResponse) bool { return r.ErrorCode == 0 })
+	await(t, s, &kmsg.FindCoordinatorRequest{Version: 1, CoordinatorKey: "a", CoordinatorType: 1},
+		func(r *kmsg.FindCoordinatorResponse) bool { return r.ErrorCode == 0 })
 	for _, group := range []string{"a", "b", "c"} { // one in each partition
 		await(t, s, &kmsg.OffsetFetchRequest{Version: 2, Group: group}, func(r *kmsg.OffsetFetchResponse) bool { return r.ErrorCode == 0 })
-		await(t, s, &kmsg.InitProducerIDRequest{TransactionalID: &group, TransactionTimeoutMillis: timeoutMillis}, func(r *kmsg.InitProducerIDResponse) bool { return r.ErrorCode == 0 })
+		await(t, s, &kmsg.InitProducerIDRequest{TransactionalID: &group, TransactionTimeoutMillis: timeoutMillis},
+			func(r *kmsg.InitProducerIDResponse) bool { return r.ErrorCode == 0 })
 	}
 }
 
 func await[R kmsg.Response](t *testing.T, s *side, request kmsg.Request, done func(R) bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); ; time.Sleep(time.Millisecond) {
 		reply, answered := s.call(t, request).(R)
 		if answered && done(reply) {
 			return
@@ -68,7 +73,7 @@ func (s *side) connect(t *testing.T, request kmsg.Request, from string) (_ net.C
 	if lasting && s.fetching != nil {
 		return s.fetching, func() {}
 	}
-	dialer := net.Dialer{Timeout: patience, LocalAddr: &net.TCPAddr{IP: net.ParseIP(from)}}
+	dialer := net.Dialer{Timeout: waitTimeout, LocalAddr: &net.TCPAddr{IP: net.ParseIP(from)}}
 	socket, err := dialer.Dial("tcp", s.addr)
 	must(t, err)
 	if !lasting {
@@ -97,13 +102,13 @@ func (s *side) post(t *testing.T, request kmsg.Request, clientID, from string) f
 		frames = append(frames, formatter.AppendRequest(nil, &kmsg.ApiVersionsRequest{}, 1)...)
 	}
 	socket, done := s.connect(t, request, from)
-	must(t, socket.SetDeadline(time.Now().Add(patience)))
+	must(t, socket.SetDeadline(time.Now().Add(waitTimeout)))
 	_, err := socket.Write(frames)
 	must(t, err)
 	return func() kmsg.Response {
 		t.Helper()
 		defer done()
-		must(t, socket.SetDeadline(time.Now().Add(patience)))
+		must(t, socket.SetDeadline(time.Now().Add(waitTimeout)))
 		body, err := readFrame(socket)
 		reply := own.ResponseKind()
 		switch {
@@ -135,9 +140,4 @@ func readFrame(socket io.Reader) ([]byte, error) {
 	return body, err
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = rig.Must

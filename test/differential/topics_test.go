@@ -45,7 +45,8 @@ func clusterSteps(s *sequence) []func() {
 	return []func(){
 		func() {
 			s.do(&kmsg.ApiVersionsRequest{
-				Version: s.version(kmsg.ApiVersions), ClientSoftwareName: rarely(s, "a-client", "", "a b"), ClientSoftwareVersion: rarely(s, "1.0", "", "1."),
+				Version: s.version(kmsg.ApiVersions), ClientSoftwareName: rarely(s, "a-client", "", "a b"), ClientSoftwareVersion: rarely(s,
+					"1.0", "", "1."),
 				ClusterID: pick(s, nil, new("ClusterID#1"), new("other")), NodeID: pick[int32](s, -1, 1, 2),
 			})
 		},
@@ -58,7 +59,8 @@ func clusterSteps(s *sequence) []func() {
 		func() {
 			key := func() string { return pick(s, "a", "b", "", "é") }
 			s.do(&kmsg.FindCoordinatorRequest{
-				Version: s.version(kmsg.FindCoordinator), CoordinatorKey: key(), CoordinatorKeys: several(s, key), CoordinatorType: rarely(s, pick[int8](s, 0, 1), 3, -1),
+				Version: s.version(kmsg.FindCoordinator), CoordinatorKey: key(), CoordinatorKeys: several(s, key), CoordinatorType: rarely(s,
+					pick[int8](s, 0, 1), 3, -1),
 			})
 		},
 		func() {
@@ -98,7 +100,8 @@ func (a *topicAdmin) createTopics() {
 		if s.oneIn(4) {
 			t.NumPartitions, t.ReplicationFactor = rarely[int32](s, -1, 1), rarely[int16](s, -1, 1)
 			for i := range pick[int32](s, 1, 2) {
-				t.ReplicaAssignment = append(t.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: rarely(s, i, 0, 5), Replicas: a.nodes()})
+				t.ReplicaAssignment = append(t.ReplicaAssignment,
+					kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: rarely(s, i, 0, 5), Replicas: a.nodes()})
 			}
 		}
 		for range pick(s, 0, 0, 1, 2) {
@@ -165,7 +168,10 @@ func (a *topicAdmin) metadata() {
 
 func (a *topicAdmin) describePartitions() {
 	s := a.sequence
-	request := &kmsg.DescribeTopicPartitionsRequest{Version: s.version(kmsg.DescribeTopicPartitions), ResponsePartitionLimit: pick[int32](s, 2000, 1, 2, 3, 4, 0, -1)}
+	request := &kmsg.DescribeTopicPartitionsRequest{
+		Version:                s.version(kmsg.DescribeTopicPartitions),
+		ResponsePartitionLimit: pick[int32](s, 2000, 1, 2, 3, 4, 0, -1),
+	}
 	if s.oneIn(2) {
 		request.Topics = several(s, func() kmsg.DescribeTopicPartitionsRequestTopic {
 			return kmsg.DescribeTopicPartitionsRequestTopic{Topic: cmp.Or(s.topicName(), ".")} // Kafka fails on an empty name

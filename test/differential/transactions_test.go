@@ -44,7 +44,10 @@ func transactionSteps(s *sequence) []func() {
 	for _, implicit := range []bool{false, true} {
 		p := &transactor{name: fmt.Sprint(s.name, "-", implicit), implicit: implicit, id: -1, epoch: -1}
 		x.producers = append(x.producers, p)
-		request := &kmsg.InitProducerIDRequest{Version: 4, TransactionalID: &p.name, TransactionTimeoutMillis: longestTimeout, ProducerID: -1, ProducerEpoch: -1}
+		request := &kmsg.InitProducerIDRequest{
+			Version: 4, TransactionalID: &p.name, TransactionTimeoutMillis: longestTimeout,
+			ProducerID: -1, ProducerEpoch: -1,
+		}
 		if err := x.initAs(p, request); err != nil {
 			s.Fatalf("Kafka gives %s no id: %v\n%s", p.name, err, strings.Join(s.differences, "\n"))
 		}
@@ -63,10 +66,14 @@ func (x *transactions) versionFor(p *transactor, key kmsg.Key) int16 {
 	}
 }
 
-// claim is who a request says it comes from, now and then with something wrong.
-func (x *transactions) claim(p *transactor) transactor {
+// sender is who a request says it comes from, now and then with something wrong.
+func (x *transactions) sender(p *transactor) transactor {
 	s := x.sequence
-	wrong := []transactor{{name: "absent", id: p.id, epoch: p.epoch}, {name: p.name, id: 999_999, epoch: p.epoch}, {name: p.name, id: p.id, epoch: max(0, p.epoch-1)}}
+	wrong := []transactor{
+		{name: "absent", id: p.id, epoch: p.epoch},
+		{name: p.name, id: 999_999, epoch: p.epoch},
+		{name: p.name, id: p.id, epoch: max(0, p.epoch-1)},
+	}
 	return rarely(s, *p, wrong...)
 }
 
@@ -76,7 +83,7 @@ func (x *transactions) place() place {
 
 func (x *transactions) init() {
 	s, p := x.sequence, pick(x.sequence, x.producers...)
-	c := pick(s, x.claim(p), transactor{id: -1, epoch: -1})
+	c := pick(s, x.sender(p), transactor{id: -1, epoch: -1})
 	_ = x.initAs(p, &kmsg.InitProducerIDRequest{ // a refusal is compared like any reply
 		Version: s.version(kmsg.InitProducerID), TransactionalID: &p.name, ProducerID: c.id, ProducerEpoch: c.epoch,
 		TransactionTimeoutMillis: rarely[int32](s, longestTimeout, longestTimeout+1, 0),
@@ -93,8 +100,11 @@ func (x *transactions) initAs(p *transactor, request *kmsg.InitProducerIDRequest
 }
 
 func (x *transactions) addPartitions() {
-	c := x.claim(x.producers[0])
-	request := &kmsg.AddPartitionsToTxnRequest{Version: x.version(kmsg.AddPartitionsToTxn), TransactionalID: c.name, ProducerID: c.id, ProducerEpoch: c.epoch}
+	c := x.sender(x.producers[0])
+	request := &kmsg.AddPartitionsToTxnRequest{
+		Version: x.version(kmsg.AddPartitionsToTxn), TransactionalID: c.name, ProducerID: c.id,
+		ProducerEpoch: c.epoch,
+	}
 	for _, at := range distinct(x.sequence, x.place, func(at place) string { return at.name }) {
 		request.Topics = append(request.Topics, kmsg.AddPartitionsToTxnRequestTopic{Topic: at.name, Partitions: []int32{at.partition}})
 	}
@@ -103,12 +113,15 @@ func (x *transactions) addPartitions() {
 
 func (x *transactions) write() {
 	s, p, at := x.sequence, pick(x.sequence, x.producers...), x.place()
-	b, c := s.newBatch(), x.claim(p)
+	b, c := s.newBatch(), x.sender(p)
 	b.Attributes |= transactionalBit
 	b.ProducerID, b.ProducerEpoch, b.FirstSequence = c.id, c.epoch, rarely(s, p.sequences[at], 500)
 	reply := s.do(&kmsg.ProduceRequest{
 		Version: x.versionFor(p, kmsg.Produce), TransactionID: &c.name, Acks: -1, TimeoutMillis: timeoutMillis,
-		Topics: []kmsg.ProduceRequestTopic{{Topic: at.name, TopicID: at.id, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: at.partition, Records: encode(b)}}}},
+		Topics: []kmsg.ProduceRequestTopic{{
+			Topic: at.name, TopicID: at.id,
+			Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: at.partition, Records: encode(b)}},
+		}},
 	}).(*kmsg.ProduceResponse)
 	if len(reply.Topics) > 0 && reply.Topics[0].Partitions[0].ErrorCode == 0 {
 		p.sequences[at] = b.FirstSequence + b.NumRecords
@@ -116,25 +129,29 @@ func (x *transactions) write() {
 }
 
 func (x *transactions) addOffsets() {
-	c := x.claim(x.producers[0])
-	x.do(&kmsg.AddOffsetsToTxnRequest{Version: x.version(kmsg.AddOffsetsToTxn), TransactionalID: c.name, ProducerID: c.id, ProducerEpoch: c.epoch, Group: x.name})
+	c := x.sender(x.producers[0])
+	x.do(&kmsg.AddOffsetsToTxnRequest{
+		Version: x.version(kmsg.AddOffsetsToTxn), TransactionalID: c.name, ProducerID: c.id,
+		ProducerEpoch: c.epoch, Group: x.name,
+	})
 }
 
 func (x *transactions) commitOffsets() {
 	s, p, at := x.sequence, pick(x.sequence, x.producers...), x.place()
-	c, m := x.claim(p), rarely(s, outsider, member{id: "stranger", epoch: 1})
+	c, m := x.sender(p), rarely(s, outsider, member{id: "stranger", epoch: 1})
 	s.do(&kmsg.TxnOffsetCommitRequest{
 		Version: x.versionFor(p, kmsg.TxnOffsetCommit), TransactionalID: c.name, ProducerID: c.id, ProducerEpoch: c.epoch,
 		Group: x.name, MemberID: m.id, Generation: m.epoch,
 		Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: at.name, TopicID: at.id, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{
-			Partition: at.partition, Offset: s.random.Int64N(50), LeaderEpoch: -1, Metadata: rarely(s, new("note"), nil, new(strings.Repeat("x", 4097))),
+			Partition: at.partition, Offset: s.random.Int64N(50), LeaderEpoch: -1, Metadata: rarely(s, new("note"), nil,
+				new(strings.Repeat("x", 4097))),
 		}}}},
 	})
 }
 
 func (x *transactions) end() {
 	p := pick(x.sequence, x.producers...)
-	c := x.claim(p)
+	c := x.sender(p)
 	reply := x.do(&kmsg.EndTxnRequest{
 		Version: x.versionFor(p, kmsg.EndTxn), TransactionalID: c.name, ProducerID: c.id, ProducerEpoch: c.epoch, Commit: x.oneIn(2),
 	}).(*kmsg.EndTxnResponse)
@@ -160,9 +177,15 @@ func (x *transactions) read() {
 	fetch.Version, fetch.ReplicaID, fetch.IsolationLevel = s.version(kmsg.Fetch), -1, level
 	fetch.Topics = []kmsg.FetchRequestTopic{{Topic: at.name, TopicID: at.id, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
 	s.do(fetch)
-	s.do(&kmsg.ListOffsetsRequest{Version: s.version(kmsg.ListOffsets), ReplicaID: -1, IsolationLevel: level, Topics: []kmsg.ListOffsetsRequestTopic{
-		{Topic: at.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: at.partition, CurrentLeaderEpoch: -1, Timestamp: pick[int64](s, -1, -1, longAgo+90)}}},
-	}})
+	s.do(&kmsg.ListOffsetsRequest{
+		Version: s.version(kmsg.ListOffsets), ReplicaID: -1, IsolationLevel: level,
+		Topics: []kmsg.ListOffsetsRequestTopic{
+			{Topic: at.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{
+				Partition: at.partition, CurrentLeaderEpoch: -1,
+				Timestamp: pick[int64](s, -1, -1, longAgo+90),
+			}}},
+		},
+	})
 }
 
 func (x *transactions) describeProducers() {
@@ -187,9 +210,12 @@ func (x *transactions) listTransactions() {
 
 // abortByHand writes a marker as kafka-transactions does.
 func (x *transactions) abortByHand() {
-	if c, at := x.claim(pick(x.sequence, x.producers...)), x.place(); x.oneIn(2) {
+	if c, at := x.sender(pick(x.sequence, x.producers...)), x.place(); x.oneIn(2) {
 		x.do(&kmsg.WriteTxnMarkersRequest{Version: x.version(kmsg.WriteTxnMarkers), Markers: []kmsg.WriteTxnMarkersRequestMarker{{
-			ProducerID: c.id, ProducerEpoch: c.epoch, Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: at.name, Partitions: []int32{at.partition}}},
+			ProducerID: c.id, ProducerEpoch: c.epoch, Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{
+				Topic:      at.name,
+				Partitions: []int32{at.partition},
+			}},
 		}}})
 	}
 }
@@ -197,7 +223,7 @@ func (x *transactions) abortByHand() {
 // finalReply asks Kafka again for as long as it says CONCURRENT_TRANSACTIONS, as a client would.
 // Millrace holds such a request until it can give the final answer.
 func (s *sequence) finalReply(request kmsg.Request, clientID, from string, reply kmsg.Response) kmsg.Response {
-	for deadline := time.Now().Add(patience); reply != nil && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); reply != nil && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		concurrent := false
 		eachField(reflect.ValueOf(reply), func(name string, v, _ reflect.Value) {
 			concurrent = concurrent || name == "ErrorCode" && v.Int() == int64(kerr.ConcurrentTransactions.Code)

@@ -85,7 +85,8 @@ func (h *host) configure(t *testing.T, lines ...string) {
 // newGuest makes a container's network, on a bridge of this host's.
 func (h *host) newGuest(t *testing.T) *host {
 	t.Helper()
-	if h.guests++; h.guests == 1 {
+	h.guests++
+	if h.guests == 1 {
 		h.configure(t, "link add bridge0 type bridge", "address add 192.0.2.254/24 dev bridge0", "link set bridge0 up")
 	}
 	guest := newHost(t)
@@ -99,7 +100,7 @@ func (h *host) newGuest(t *testing.T) *host {
 
 func (h *host) dial(address string) (conn net.Conn, err error) {
 	err = h.do(func() (err error) {
-		conn, err = net.DialTimeout("tcp", address, patience)
+		conn, err = net.DialTimeout("tcp", address, waitTimeout)
 		return err
 	})
 	return conn, err
@@ -155,7 +156,7 @@ func (h *host) publish(t *testing.T, address, target string) string {
 
 func (h *host) kcat(t *testing.T, input string, args ...string) string {
 	t.Helper()
-	return h.output(t, command("/", append([]string{"timeout", fmt.Sprint(patience.Seconds()), "kcat"}, args...)...), input)
+	return h.output(t, command("/", append([]string{"timeout", fmt.Sprint(waitTimeout.Seconds()), "kcat"}, args...)...), input)
 }
 
 // roundTrip has kcat write one record more, and read it after those that are there already.

@@ -18,8 +18,8 @@ import (
 	"millrace/test/rig"
 )
 
-// patience turns a hang into a failure.
-const patience = 2 * time.Minute
+// waitTimeout turns a hang into a failure.
+const waitTimeout = 2 * time.Minute
 
 // checkout is the top of the repository.
 var checkout string
@@ -35,12 +35,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = rig.Must
 
 func read(t *testing.T, path ...string) string {
 	t.Helper()
@@ -94,18 +89,9 @@ func mount(t *testing.T, kind, target, options string) {
 	t.Cleanup(func() { must(t, unix.Unmount(target, unix.MNT_DETACH)) })
 }
 
-// eventually waits for a check to pass.
-func eventually(t *testing.T, check func() error) {
+func eventually(t testing.TB, check func() error) {
 	t.Helper()
-	for deadline, poll := time.Now().Add(patience), time.Tick(50*time.Millisecond); ; <-poll {
-		err := check()
-		if err == nil {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatal(err)
-		}
-	}
+	rig.Eventually(t, "a check passes", check)
 }
 
 // A process runs beside its test, which shows its output after a failure.
@@ -135,7 +121,7 @@ func launch(t *testing.T, on *host, cmd *exec.Cmd) *process {
 func (p *process) stop(t *testing.T) {
 	t.Helper()
 	must(t, p.cmd.Process.Signal(syscall.SIGTERM))
-	defer time.AfterFunc(patience, func() { _ = p.cmd.Process.Kill() }).Stop()
+	defer time.AfterFunc(waitTimeout, func() { _ = p.cmd.Process.Kill() }).Stop()
 	must(t, p.cmd.Wait())
 	contains(t, read(t, p.output), `"message":"stopped"`)
 }

@@ -176,7 +176,10 @@ func expectLifecycle(t *testing.T, file string, install, upgrade, remove []strin
 	h.expectServed(t, s.service(t), "installed", "upgraded")
 
 	s.run(t, append(remove, "millrace")...)
-	for _, path := range []string{"/usr/bin/millrace", unitPath, settingsPath, "/usr/share/doc/millrace", "/etc/systemd/system/multi-user.target.wants/millrace.service"} {
+	for _, path := range []string{
+		"/usr/bin/millrace", unitPath, settingsPath, "/usr/share/doc/millrace",
+		"/etc/systemd/system/multi-user.target.wants/millrace.service",
+	} {
 		if _, err := os.Lstat(string(s) + path); !errors.Is(err, os.ErrNotExist) {
 			t.Errorf("%s is left (%v)", path, err)
 		}
@@ -200,12 +203,16 @@ func TestRPM(t *testing.T) {
 		"/usr/share/zsh/site-functions/_millrace ", "/usr/share/fish/vendor_completions.d/millrace.fish ")
 	contains(t, query("--requires"), "/usr/sbin/useradd")
 	// On Debian, rpm has no record of what provides useradd and sh.
-	expectLifecycle(t, file, []string{"rpm", "--nodeps", "--install"}, []string{"rpm", "--nodeps", "--upgrade", "--replacepkgs"}, []string{"rpm", "--erase"})
+	expectLifecycle(t, file, []string{"rpm", "--nodeps", "--install"}, []string{"rpm", "--nodeps", "--upgrade", "--replacepkgs"},
+		[]string{"rpm", "--erase"})
 }
 
 func TestVersionsSortAsReleasesDo(t *testing.T) {
 	previous := "0"
-	for i, version := range []string{"f00ba47", "3732b64-dirty", "v1.2.0-rc1", "v1.2.0-rc1-3-gabc1234", "v1.2.0", "v1.2.0-4-gabc1234-dirty", "v1.2.0-10-g1234abc", "1.10.0"} {
+	for i, version := range []string{
+		"f00ba47", "3732b64-dirty", "v1.2.0-rc1", "v1.2.0-rc1-3-gabc1234", "v1.2.0",
+		"v1.2.0-4-gabc1234-dirty", "v1.2.0-10-g1234abc", "1.10.0",
+	} {
 		next := strings.TrimSpace(run(t, checkout, "env", "VERSION="+version, fmt.Sprint("SOURCE_DATE_EPOCH=", i), "scripts/dist.sh", "version"))
 		run(t, "/", "dpkg", "--compare-versions", previous, "lt", next)
 		if run(t, "/", "rpm", "--eval", fmt.Sprintf("%%{lua:print(rpm.vercmp(%q, %q))}", previous, next)) != "-1\n" {
@@ -218,7 +225,8 @@ func TestVersionsSortAsReleasesDo(t *testing.T) {
 func TestBadVariablesAreRefused(t *testing.T) {
 	for variable, want := range map[string]string{"PLATFORMS=linux": "choose from linux/amd64", "VERSION=1 2/3": "use letters, digits"} {
 		said, err := command(checkout, "env", variable, "scripts/dist.sh", "packages").CombinedOutput()
-		if contains(t, string(said), want); err == nil {
+		contains(t, string(said), want)
+		if err == nil {
 			t.Errorf("%s was accepted", variable)
 		}
 	}

@@ -196,7 +196,10 @@ func testKubernetes(t *testing.T, img *image) {
 	if set.PodManagement != "Parallel" || headless.ClusterIP != "None" || !headless.PublishNotReady || budget.MaxUnavailable != 1 {
 		t.Fatal("the pods would not start together, find each other before they are ready, or be evicted one at a time")
 	}
-	for _, selector := range []labels{set.Selector.Match, budget.Selector.Match, headless.Selector.Plain, objects["Service/millrace"].Spec.Selector.Plain} {
+	for _, selector := range []labels{
+		set.Selector.Match, budget.Selector.Match, headless.Selector.Plain,
+		objects["Service/millrace"].Spec.Selector.Plain,
+	} {
 		if !maps.Equal(selector, set.Template.Metadata.Labels) {
 			t.Errorf("%v does not select the pods", selector)
 		}
@@ -213,7 +216,8 @@ func testKubernetes(t *testing.T, img *image) {
 		})...)
 		// A new ext4 volume belongs to root, and to the pod's group.
 		volume := c.root + pod.Mounts[0].Path
-		must(t, errors.Join(os.Chown(volume, 0, set.Template.Spec.Security.Group), os.Chmod(volume, os.ModeSetgid|0o775), os.Mkdir(volume+"/lost+found", 0o700)))
+		must(t, errors.Join(os.Chown(volume, 0, set.Template.Spec.Security.Group), os.Chmod(volume, os.ModeSetgid|0o775),
+			os.Mkdir(volume+"/lost+found", 0o700)))
 		named[name+"."+set.ServiceName+".streams.svc.cluster.local"] = c
 		nodes, brokers = append(nodes, c), append(brokers, c.ip+":9092")
 	}

@@ -12,12 +12,12 @@ import (
 	"millrace/test/rig"
 )
 
-// patience turns a hang into a failure that names its step. No passing run comes near it.
-const patience = 2 * time.Minute
+// waitTimeout turns a hang into a failure that names its step. No passing run comes near it.
+const waitTimeout = 2 * time.Minute
 
 // Context bounds one step of a test.
 func Context(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -25,14 +25,7 @@ func Context(t *testing.T) context.Context {
 // Await polls until check returns nil, and fails the test with its last error if it never does.
 func Await(t *testing.T, check func() error) {
 	t.Helper()
-	ctx := Context(t)
-	for err := check(); err != nil; err = check() {
-		select {
-		case <-ctx.Done():
-			t.Fatalf("gave up waiting: %v", err)
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
+	rig.Must(t, rig.Poll(t.Context(), waitTimeout, 50*time.Millisecond, check))
 }
 
 // StartBroker runs the target broker until the test ends, and shows its output if the test fails.
@@ -47,19 +40,10 @@ func StartBroker(t *testing.T, options rig.Options) *rig.Broker {
 	}
 	maps.Copy(settings, options.Settings)
 	options.Kind, options.Dir, options.Settings = rig.Target(), t.TempDir(), settings
-	options.JVMFlags = []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx1g"}
+	options.JVMFlags = rig.QuickJVM
 	b, err := rig.Start(options)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		b.Kill()
-		if t.Failed() {
-			const tailBytes = 4000
-			output := b.Output()
-			t.Logf("the broker's last output:\n%s", output[max(0, len(output)-tailBytes):])
-		}
-	})
+	rig.Must(t, err)
+	rig.ClusterOf(b).CloseAfter(t)
 	return b
 }
 
@@ -67,19 +51,15 @@ func StartBroker(t *testing.T, options rig.Options) *rig.Broker {
 func CrashAndRestart(t *testing.T, b *rig.Broker) {
 	t.Helper()
 	b.Kill()
-	if err := b.Run(); err != nil {
-		t.Fatal(err)
-	}
-	Settle(t, b)
+	rig.Must(t, b.Run())
+	AwaitLeaders(t, b)
 }
 
 // Connect returns a franz-go client that lasts until the test ends.
 func Connect(t *testing.T, b *rig.Broker, options ...kgo.Opt) *kgo.Client {
 	t.Helper()
 	client, err := newFranzClient(b.Addr, options...)
-	if err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, err)
 	t.Cleanup(client.Close)
 	return client
 }
@@ -90,13 +70,13 @@ func CreateTopic(t *testing.T, b *rig.Broker, topic string, partitions int) {
 	if _, err := kadm.NewClient(Connect(t, b)).CreateTopic(Context(t), int32(partitions), 1, nil, topic); err != nil {
 		t.Fatalf("create topic %s: %v", topic, err)
 	}
-	Settle(t, b, topic)
+	AwaitLeaders(t, b, topic)
 }
 
-// Settle waits until Kafka leads every partition of the topics, or of all topics if none is named.
-// Kafka gets there a moment after it reports a start or a creation. Millrace is held to being
-// there already, so for it Settle returns at once.
-func Settle(t *testing.T, b *rig.Broker, topics ...string) {
+// AwaitLeaders waits until Kafka leads every partition of the topics, or of all topics if none is named.
+// Kafka gets there a moment after it reports a start or a creation. Millrace must lead them by then,
+// so for it this returns at once.
+func AwaitLeaders(t *testing.T, b *rig.Broker, topics ...string) {
 	t.Helper()
 	if rig.Target() != rig.Kafka {
 		return

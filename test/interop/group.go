@@ -67,9 +67,7 @@ func RunGroups(t *testing.T, clients []Client) {
 	first.leave() // before more is written: kcat commits, and does not print, a record that comes as it exits
 	s.round()
 
-	if err := victim.Run(); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, victim.Run())
 	second.leave()
 	s.round()
 	third.leave()
@@ -90,8 +88,8 @@ type readingGroup struct {
 	client Client
 	mu     struct {
 		sync.Mutex
-		read    map[[2]int64]bool // by partition and offset
-		settled int64             // all below this was committed while the group had one member
+		read      map[[2]int64]bool // by partition and offset
+		committed int64             // all below this was committed while the group had one member
 	}
 }
 
@@ -105,12 +103,10 @@ func startGroups(t *testing.T) *groupScenario {
 		settings["group.consumer.min.session.timeout.ms"], settings["group.consumer.min.heartbeat.interval.ms"] = "1", "1"
 	}
 	cluster, err := rig.StartCluster(rig.ClusterOptions{Nodes: 3, Options: rig.Options{
-		Kind: rig.Target(), Dir: t.TempDir(), Settings: settings, JVMFlags: []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"},
+		Kind: rig.Target(), Dir: t.TempDir(), Settings: settings, JVMFlags: rig.QuickJVM,
 	}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(cluster.Close)
+	rig.Must(t, err)
+	cluster.CloseAfter(t)
 	s := &groupScenario{t: t, cluster: cluster}
 	s.client = Connect(t, cluster.Node(1), kgo.SeedBrokers(cluster.Seeds()...), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchCompression(kgo.NoCompression())) // KafkaJS cannot read snappy
@@ -120,20 +116,20 @@ func startGroups(t *testing.T) *groupScenario {
 	return s
 }
 
-// A cohort is one member of each group.
-type cohort struct {
+// members are one member of each group.
+type members struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 }
 
-func (c *cohort) leave() {
+func (c *members) leave() {
 	c.cancel()
 	c.running.Wait()
 }
 
-func (s *groupScenario) join() *cohort {
+func (s *groupScenario) join() *members {
 	ctx, cancel := context.WithCancel(s.t.Context())
-	c := &cohort{cancel: cancel}
+	c := &members{cancel: cancel}
 	s.t.Cleanup(c.leave)
 	for _, g := range s.groups {
 		c.running.Go(func() {
@@ -143,8 +139,9 @@ func (s *groupScenario) join() *cohort {
 				if g.mu.read == nil {
 					g.mu.read = map[[2]int64]bool{}
 				}
-				if g.mu.read[[2]int64{int64(partition), offset}] = true; offset == 0 && g.mu.settled > 0 {
-					s.t.Errorf("%s began partition %d again, after committing offset %d", g.Group, partition, g.mu.settled)
+				g.mu.read[[2]int64{int64(partition), offset}] = true
+				if offset == 0 && g.mu.committed > 0 {
+					s.t.Errorf("%s began partition %d again, after committing offset %d", g.Group, partition, g.mu.committed)
 				}
 			})
 			if ctx.Err() == nil {
@@ -161,15 +158,14 @@ func (s *groupScenario) round() {
 	for i := range int32(groupPartitions * roundRecords) {
 		records = append(records, &kgo.Record{Topic: groupTopic, Partition: i % groupPartitions, Value: []byte("x")})
 	}
-	if err := s.client.ProduceSync(Context(s.t), records...).FirstErr(); err != nil {
-		s.t.Fatal(err)
-	}
+	rig.Must(s.t, s.client.ProduceSync(Context(s.t), records...).FirstErr())
 	s.written += roundRecords
 	s.awaitCommitted(true)
 	s.await(func(g *readingGroup) error {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		if g.mu.settled = roundRecords; int64(len(g.mu.read)) != groupPartitions*s.written {
+		g.mu.committed = roundRecords
+		if int64(len(g.mu.read)) != groupPartitions*s.written {
 			return fmt.Errorf("it has read %d of %d records", len(g.mu.read), groupPartitions*s.written)
 		}
 		return nil
@@ -191,9 +187,8 @@ func (s *groupScenario) await(check func(*readingGroup) error) {
 	}
 }
 
-// awaitCommitted waits until every group's offsets are at the end. Unless they are still moving,
-// the first answer must show that.
-func (s *groupScenario) awaitCommitted(moving bool) {
+// awaitCommitted wants every group's offsets at the end. Unless it may wait, the first answer must show that.
+func (s *groupScenario) awaitCommitted(wait bool) {
 	s.t.Helper()
 	s.await(func(g *readingGroup) error {
 		// A new client each time, since franz-go keeps asking a dead coordinator for offsets.
@@ -207,7 +202,7 @@ func (s *groupScenario) awaitCommitted(moving bool) {
 			return err
 		}
 		for p := range int32(groupPartitions) {
-			if o, _ := offsets.Lookup(groupTopic, p); o.At != s.written && moving {
+			if o, _ := offsets.Lookup(groupTopic, p); o.At != s.written && wait {
 				return fmt.Errorf("partition %d is committed at %d of %d", p, o.At, s.written)
 			} else if o.At != s.written {
 				s.t.Fatalf("%s: the committed offset of partition %d went from %d to %d", g.Group, p, s.written, o.At)

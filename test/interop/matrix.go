@@ -48,9 +48,7 @@ func (m *matrix) write(t *testing.T, c Client) {
 			loads[i].Batches = append(loads[i].Batches, limited(batch, c.WriteLimits))
 		}
 	}
-	if err := c.Write(Context(t), m.broker.Addr, loads); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, c.Write(Context(t), m.broker.Addr, loads))
 	for _, load := range loads {
 		records := slices.Concat(load.Batches...)
 		m.checkCodec(t, load, len(records))
@@ -97,9 +95,7 @@ func (m *matrix) learnTimestamps(t *testing.T, p Partition, records []Record) {
 
 func (m *matrix) read(t *testing.T, c Client) {
 	fetched, err := c.Read(Context(t), m.broker.Addr, m.partitions)
-	if err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, err)
 	got := map[Partition][]Fetched{}
 	for _, f := range fetched {
 		got[f.Partition] = append(got[f.Partition], f)

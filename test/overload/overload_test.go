@@ -32,12 +32,7 @@ const (
 	longest  = 50 * time.Second
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = rig.Must
 
 func startCapped(t *testing.T) (*rig.Broker, host.Cgroup) {
 	groups, err := host.OpenCgroups()
@@ -127,7 +122,8 @@ func TestHealthyClientIsServedUnderAMemoryCap(t *testing.T) {
 	running.Go(func() {
 		for poll := time.Tick(5 * time.Millisecond); ctx.Err() == nil; <-poll {
 			resident, err := group.Resident()
-			if peak = max(peak, resident); err != nil {
+			peak = max(peak, resident)
+			if err != nil {
 				t.Error(err)
 				cancel()
 			} else if !b.Running() {

@@ -81,7 +81,8 @@ func (a *Authority) Issue(name string) (path string, err error) {
 		return "", err
 	}
 	path = filepath.Join(a.dir, a.name+"-"+name+".pem")
-	content := append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
+	content := append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}),
+		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
 	return path, os.WriteFile(path, content, 0o600)
 }
 

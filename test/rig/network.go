@@ -51,7 +51,8 @@ func (n *Network) Route(from, to int, addr string) string {
 func (n *Network) track(c io.Closer) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.closers = append(n.closers, c); n.closed {
+	n.closers = append(n.closers, c)
+	if n.closed {
 		_ = c.Close()
 	}
 }

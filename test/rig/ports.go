@@ -31,7 +31,8 @@ func FreeAddrs(n int) ([]string, error) {
 			continue
 		}
 		defer func() { _ = listener.Close() }()
-		if addrs = append(addrs, addr); len(addrs) == n {
+		addrs = append(addrs, addr)
+		if len(addrs) == n {
 			return addrs, nil
 		}
 	}

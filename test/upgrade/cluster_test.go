@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -48,29 +47,16 @@ func startRelease(t *testing.T, nodes int) *cluster {
 		Nodes:   nodes, DataDirs: dirs,
 	})
 	must(t, err)
-	t.Cleanup(func() {
-		c.Close()
-		for _, b := range c.Nodes {
-			if output := b.Output(); t.Failed() || strings.Contains(output, "panic") {
-				t.Errorf("node %d printed:\n%s", b.ID, output[max(0, len(output)-8000):])
-			}
-		}
-	})
+	c.CloseAfter(t)
 	must(t, c.Run())
 	return c
 }
 
 func (c *cluster) client(options ...kgo.Opt) *kgo.Client {
 	c.t.Helper()
-	client, err := kgo.NewClient(append([]kgo.Opt{
-		kgo.AlwaysRetryEOF(), // or a node killed just after a connection opens is taken for one that wants SASL
-		kgo.SeedBrokers(c.Seeds()...), kgo.MetadataMinAge(50 * time.Millisecond), kgo.MetadataMaxAge(time.Second),
-		kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }), kgo.DisableClientMetrics(),
+	return c.Client(c.t, append([]kgo.Opt{
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
 	}, options...)...)
-	must(c.t, err)
-	c.t.Cleanup(client.Close)
-	return client
 }
 
 func (c *cluster) launch(nodes ...int) {
@@ -107,7 +93,7 @@ func (c *cluster) status(binary string, flags ...string) (status admin.Status) {
 func (c *cluster) awaitWhole() {
 	c.t.Helper()
 	must(c.t, c.AwaitReady())
-	c.status(release, "--wait", patience.String())
+	c.status(release, "--wait", waitTimeout.String())
 }
 
 func (c *cluster) awaitVersion(want int) {

@@ -26,7 +26,7 @@ func (c *cluster) createTopic(name string, replicas int16) {
 // expectRecords wants each partition of a topic to begin with the given values, when read with read_committed.
 func (c *cluster) expectRecords(topic string, want [partitions][]string) {
 	c.t.Helper()
-	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), waitTimeout)
 	defer cancel()
 	consumer := c.client(kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	defer consumer.Close()
@@ -130,19 +130,19 @@ func (l *load) verify() {
 	l.expectRecords(l.topic, want)
 }
 
-// ledger is a topic that transactions write to, and a group's offsets in it. Its producers last through every step
+// txnLoad is a topic that transactions write to, and a group's offsets in it. Its producers last through every step
 // of a test, and are enough to meet each node's coordinator.
-type ledger struct {
+type txnLoad struct {
 	*cluster
 	topic     string
 	producers []*kgo.Client
 	committed []string // the same in every partition
 }
 
-func (c *cluster) startLedger(topic string) *ledger {
+func (c *cluster) startTxnLoad(topic string) *txnLoad {
 	c.t.Helper()
 	c.createTopic(topic, -1)
-	l := &ledger{cluster: c, topic: topic}
+	l := &txnLoad{cluster: c, topic: topic}
 	for id := range partitions { // consecutive names hash to consecutive partitions
 		l.producers = append(l.producers, c.client(kgo.TransactionalID(fmt.Sprint(topic, id))))
 	}
@@ -151,9 +151,9 @@ func (c *cluster) startLedger(topic string) *ledger {
 }
 
 // begin leaves a transaction open with a record in each partition, and returns what ends it.
-func (l *ledger) begin(producer *kgo.Client, end kgo.TransactionEndTry) (finish func()) {
+func (l *txnLoad) begin(producer *kgo.Client, end kgo.TransactionEndTry) (finish func()) {
 	l.t.Helper()
-	ctx, cancel := context.WithTimeout(l.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(l.t.Context(), waitTimeout)
 	defer cancel()
 	value := "aborted"
 	if end == kgo.TryCommit {
@@ -166,14 +166,14 @@ func (l *ledger) begin(producer *kgo.Client, end kgo.TransactionEndTry) (finish 
 	}
 	return func() {
 		l.t.Helper()
-		ctx, cancel := context.WithTimeout(l.t.Context(), patience)
+		ctx, cancel := context.WithTimeout(l.t.Context(), waitTimeout)
 		defer cancel()
 		must(l.t, producer.EndTransaction(ctx, end))
 	}
 }
 
 // advance has each producer abort one transaction and commit another, and then moves the group's offset.
-func (l *ledger) advance() {
+func (l *txnLoad) advance() {
 	l.t.Helper()
 	for _, producer := range l.producers {
 		l.begin(producer, kgo.TryAbort)()
@@ -183,7 +183,7 @@ func (l *ledger) advance() {
 }
 
 // across keeps a transaction of each producer open during a step, and then commits them.
-func (l *ledger) across(step func()) {
+func (l *txnLoad) across(step func()) {
 	l.t.Helper()
 	var open []func()
 	for _, producer := range l.producers {
@@ -197,7 +197,7 @@ func (l *ledger) across(step func()) {
 }
 
 // commitOffset stores the number of committed transactions as the offset of a group with the topic's name.
-func (l *ledger) commitOffset() {
+func (l *txnLoad) commitOffset() {
 	l.t.Helper()
 	var offsets kadm.Offsets
 	offsets.AddOffset(l.topic, 0, int64(len(l.committed)), -1)
@@ -206,7 +206,7 @@ func (l *ledger) commitOffset() {
 	eventually(l.t, "the offset is committed", func() error { return client.CommitAllOffsets(l.t.Context(), l.topic, offsets) })
 }
 
-func (l *ledger) verify() {
+func (l *txnLoad) verify() {
 	l.t.Helper()
 	l.expectRecords(l.topic, [partitions][]string{l.committed, l.committed, l.committed})
 	client := kadm.NewClient(l.client())

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"millrace/test/rig"
 )
@@ -18,8 +17,8 @@ const (
 	releaseCommit = "9e66012"
 	// The cluster versions of the release and of this code.
 	releaseVersion, currentVersion = 2, 3
-	// patience bounds every wait for something that must happen.
-	patience = 90 * time.Second
+	// waitTimeout bounds every wait for something that must happen.
+	waitTimeout = rig.Timeout
 )
 
 // The paths of the two programs.
@@ -67,23 +66,4 @@ func buildRelease() (string, error) {
 	return path, os.Rename(unfinished, path)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// eventually waits until check returns nil.
-func eventually(t *testing.T, what string, check func() error) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(25 * time.Millisecond) {
-		err := check()
-		if err == nil {
-			return
-		}
-		if t.Failed() || time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s: %v", what, err)
-		}
-	}
-}
+var must, eventually = rig.Must, rig.Eventually

@@ -13,16 +13,16 @@ import (
 func TestRollingUpgrade(t *testing.T) {
 	t.Parallel()
 	c := startRelease(t, 3)
-	events, books := c.startLoad("events"), c.startLedger("books")
+	events, txns := c.startLoad("events"), c.startTxnLoad("txns")
 	idle := c.startLoad("idle") // its partitions must change over without a write
 	idle.stop()
 	step := func(node int, binary string, version int) {
 		t.Helper()
 		t.Logf("node %d goes to %s", node, binary)
-		books.across(func() { c.replace(node, binary) })
+		txns.across(func() { c.replace(node, binary) })
 		events.advance()
-		books.advance()
-		books.verify()
+		txns.advance()
+		txns.verify()
 		c.awaitVersion(version)
 	}
 
@@ -33,7 +33,7 @@ func TestRollingUpgrade(t *testing.T) {
 	for _, node := range []int{3, 2} {
 		c.Node(node).Kill()
 		events.advance()
-		books.advance()
+		txns.advance()
 		c.launch(node)
 		c.awaitWhole()
 	}
@@ -49,7 +49,7 @@ func TestRollingUpgrade(t *testing.T) {
 		for _, l := range []*load{events, idle, mixed} {
 			l.verify()
 		}
-		books.verify()
+		txns.verify()
 	}
 	c.expectSurvivals(events, verify)
 }
@@ -61,14 +61,14 @@ func TestTwoReplicasOfTheReleaseGetAWitness(t *testing.T) {
 	c.createTopic("single", 1) // which, like the pairs, must not keep the release's command waiting
 	c.replace(1, current)
 	c.replace(2, current)
-	status := c.status(current, "--wait", patience.String()) // which must not wait for what only the upgrade brings
+	status := c.status(current, "--wait", waitTimeout.String()) // which must not wait for what only the upgrade brings
 	if len(status.Partitions) != 2*partitions || status.Partitions[0].NoWitness == nil {
 		t.Errorf("before the last node is upgraded, the status has the partitions %+v", status.Partitions)
 	}
 	c.replace(3, current)
 	c.awaitVersion(currentVersion)
 	for node := 1; node <= 3; node++ {
-		c.status(current, "--check", "--allow-few-replicas", "--wait", patience.String())
+		c.status(current, "--check", "--allow-few-replicas", "--wait", waitTimeout.String())
 		c.Node(node).Kill()
 		pairs.advance()
 		pairs.verify()
@@ -175,25 +175,25 @@ func TestLoneBrokerOpensTheReleasesDirectory(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := startRelease(t, 1)
-			before, books := c.startLoad("before"), c.startLedger("books")
+			before, txns := c.startLoad("before"), c.startTxnLoad("txns")
 			before.stop()
-			books.verify() // so that the markers are written
+			txns.verify() // so that the markers are written
 			end(c)
 			must(t, c.Node(1).UseBinary(current))
 			must(t, c.Node(1).Run())
 			c.awaitVersion(currentVersion)
 			c.awaitWhole()
 			before.verify()
-			books.verify()
+			txns.verify()
 
 			// The release's partitions now keep the new promise.
-			books.advance()
+			txns.advance()
 			before.resume()
 			must(t, c.CutPower(c.disks, 1))
 			c.launch(1)
 			before.advance()
 			before.verify()
-			books.verify()
+			txns.verify()
 			before.stop()
 			c.expectReleaseRefused(1)
 			before.verify()

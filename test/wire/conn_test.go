@@ -93,7 +93,7 @@ type awaitedReply struct {
 
 func dial(t *testing.T, addr string) *conn {
 	t.Helper()
-	socket, err := net.DialTimeout("tcp", addr, patience)
+	socket, err := net.DialTimeout("tcp", addr, waitTimeout)
 	must(t, err)
 	t.Cleanup(func() { socket.Close() })
 	return &conn{t: t, addr: addr, socket: socket.(*net.TCPConn), versions: map[kmsg.Key]int16{}}
@@ -161,7 +161,7 @@ func (c *conn) send(requests ...kmsg.Request) {
 
 func (c *conn) write(data []byte) {
 	c.t.Helper()
-	must(c.t, c.socket.SetWriteDeadline(time.Now().Add(patience)))
+	must(c.t, c.socket.SetWriteDeadline(time.Now().Add(waitTimeout)))
 	_, err := c.socket.Write(data)
 	must(c.t, err)
 }
@@ -174,7 +174,7 @@ func receive[R kmsg.Response](c *conn) R {
 	c.awaited = c.awaited[1:]
 	name := kmsg.NameForKey(next.reply.Key())
 
-	must(c.t, c.socket.SetReadDeadline(time.Now().Add(patience)))
+	must(c.t, c.socket.SetReadDeadline(time.Now().Add(waitTimeout)))
 	var header struct{ Size, CorrelationID int32 }
 	if err := binary.Read(c.socket, binary.BigEndian, &header); err != nil {
 		c.t.Fatalf("no reply to %s: %v", name, err)
@@ -219,7 +219,7 @@ func (c *conn) expectOpen() {
 
 func (c *conn) expectClosed() {
 	c.t.Helper()
-	if err := c.readByte(patience); !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) {
+	if err := c.readByte(waitTimeout); !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) {
 		c.t.Fatalf("want the connection closed without a reply; reading gave error %v", err)
 	}
 }

@@ -18,7 +18,7 @@ func growth(name string, count int32, assignments ...[]int32) kmsg.CreatePartiti
 
 func (c *conn) createPartitions(validateOnly bool, topics ...kmsg.CreatePartitionsRequestTopic) map[string][]code {
 	c.t.Helper()
-	request := &kmsg.CreatePartitionsRequest{Topics: topics, ValidateOnly: validateOnly, TimeoutMillis: int32(patience.Milliseconds())}
+	request := &kmsg.CreatePartitionsRequest{Topics: topics, ValidateOnly: validateOnly, TimeoutMillis: int32(waitTimeout.Milliseconds())}
 	codes := map[string][]code{}
 	for _, tp := range call[*kmsg.CreatePartitionsResponse](c, request).Topics {
 		codes[tp.Topic] = append(codes[tp.Topic], code(tp.ErrorCode))
@@ -32,7 +32,7 @@ func TestCreatePartitionsTakesTraffic(t *testing.T) {
 		c.fill(tp.partition(0), batchOf(2))
 		for _, g := range []kmsg.CreatePartitionsRequestTopic{growth(tp.name, 2), growth(tp.name, 4, node, node)} {
 			equal(t, "codes", c.createPartitions(false, g), map[string][]code{tp.name: {none}})
-			c.settle(tp.name, g.Count)
+			c.readyTopic(tp.name, g.Count)
 			last := tp.partition(g.Count - 1)
 			equal(t, "first produce", c.produce(last, batchOf(1).bytes()), accepted(0))
 			equal(t, "the topic's size limit", c.produce(last, batchOf(1).sized(1001).bytes()), refused(messageTooLarge))
@@ -68,6 +68,6 @@ func TestCreatePartitionsChangesNothing(t *testing.T) {
 	other := c.newTopic(1).name
 	equal(t, "duplicates", c.createPartitions(false, growth(name, 3), growth(other, 2), growth(name, 4)),
 		map[string][]code{name: {invalidRequest}, other: {none}})
-	c.settle(other, 2)
+	c.readyTopic(other, 2)
 	equal(t, "partitions", len(c.describe(name).Partitions), 2)
 }

@@ -24,7 +24,7 @@ func topicSpec(name string, partitions int32, replicas int16, settings ...string
 }
 
 func createTopicsRequest(specs ...kmsg.CreateTopicsRequestTopic) *kmsg.CreateTopicsRequest {
-	return &kmsg.CreateTopicsRequest{Topics: specs, TimeoutMillis: int32(patience.Milliseconds())}
+	return &kmsg.CreateTopicsRequest{Topics: specs, TimeoutMillis: int32(waitTimeout.Milliseconds())}
 }
 
 func (c *conn) createTopic(spec kmsg.CreateTopicsRequestTopic) kmsg.CreateTopicsResponseTopic {
@@ -53,7 +53,7 @@ func TestCreateTopicsTakesTraffic(t *testing.T) {
 		for asked, partitions := range map[int32]int32{3: 3, -1: defaultPartitions} {
 			name := freshName()
 			got := c.createTopic(topicSpec(name, asked, int16(min(asked, 1))))
-			tp := c.settle(name, partitions)
+			tp := c.readyTopic(name, partitions)
 			for index := range partitions {
 				equal(t, "first produce", c.produce(tp.partition(index), batchOf(1).bytes()), accepted(0))
 			}
@@ -82,13 +82,14 @@ func TestCreateTopicsValidateOnly(t *testing.T) {
 func TestCreateTopicsFailAlone(t *testing.T) {
 	c := begin(t)
 	good, twice, bad, existing := freshName(), freshName(), freshName(), c.newTopic(1)
-	request := createTopicsRequest(topicSpec(twice, 1, 1), topicSpec(bad, 0, 1), topicSpec(good, 1, 1), topicSpec(twice, 2, 1), topicSpec(existing.name, 2, 1))
+	request := createTopicsRequest(topicSpec(twice, 1, 1), topicSpec(bad, 0, 1), topicSpec(good, 1, 1), topicSpec(twice, 2, 1),
+		topicSpec(existing.name, 2, 1))
 	got := map[string][]code{}
 	for _, tp := range call[*kmsg.CreateTopicsResponse](c, request).Topics {
 		got[tp.Topic] = append(got[tp.Topic], code(tp.ErrorCode))
 	}
 	equal(t, "codes", got, map[string][]code{good: {none}, twice: {invalidRequest}, bad: {invalidPartitions}, existing.name: {topicAlreadyExists}})
-	c.fill(c.settle(good, 1).partition(0), batchOf(1))
+	c.fill(c.readyTopic(good, 1).partition(0), batchOf(1))
 	c.expectNotCreated(twice)
 	equal(t, "partitions of the existing topic", len(c.describe(existing.name).Partitions), 1)
 }
@@ -116,7 +117,7 @@ func TestCreateTopicsNames(t *testing.T) {
 	longest := base + strings.Repeat("x", 249-len(base))
 	for _, name := range []string{base + ".a", base + ".A", "..." + base, "-" + base, "__" + base, longest} {
 		equal(t, name, code(c.createTopic(topicSpec(name, 1, 1)).ErrorCode), none)
-		equal(t, "first produce", c.produce(c.settle(name, 1).partition(0), batchOf(1).bytes()), accepted(0))
+		equal(t, "first produce", c.produce(c.readyTopic(name, 1).partition(0), batchOf(1).bytes()), accepted(0))
 	}
 	c.expectCreateRefused("existing", topicSpec(base+".a", 1, 1), topicAlreadyExists)
 	c.expectCreateRefused("colliding", topicSpec(base+"_a", 1, 1), invalidTopic) // metric names cannot tell . from _
@@ -139,7 +140,8 @@ func TestCreateTopicsBadCounts(t *testing.T) {
 		{1, 2, invalidReplicationFactor},
 		{0, 0, invalidReplicationFactor},
 	} {
-		c.expectCreateRefused(fmt.Sprintf("%d partitions, %d replicas", tc.partitions, tc.replicas), topicSpec(name, tc.partitions, tc.replicas), tc.want)
+		c.expectCreateRefused(fmt.Sprintf("%d partitions, %d replicas", tc.partitions, tc.replicas),
+			topicSpec(name, tc.partitions, tc.replicas), tc.want)
 	}
 	c.expectNotCreated(name)
 }
@@ -169,7 +171,7 @@ func TestCreateTopicsManualAssignment(t *testing.T) {
 	got := c.createTopic(spec(-1, -1, on(2, node), on(0, node), on(1, node)))
 	equal(t, "code", code(got.ErrorCode), none)
 	equal(t, "counts", [2]int32{got.NumPartitions, int32(got.ReplicationFactor)}, [2]int32{3, 1})
-	c.fill(c.settle(name, 3).partition(2), batchOf(1))
+	c.fill(c.readyTopic(name, 3).partition(2), batchOf(1))
 }
 
 func TestCreateTopicsReportsSettings(t *testing.T) {
@@ -236,7 +238,7 @@ func TestCreateTopicsAgainStartsEmpty(t *testing.T) {
 	equal(t, "deletion", c.deleteTopic(old.name), none)
 	created := c.createTopic(topicSpec(old.name, 2, 1))
 	equal(t, "creation", code(created.ErrorCode), none)
-	p := c.settle(old.name, 2).partition(0)
+	p := c.readyTopic(old.name, 2).partition(0)
 	if p.id == old.id {
 		t.Error("the new topic has the old id")
 	}

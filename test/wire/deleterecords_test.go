@@ -15,7 +15,7 @@ type trimmed struct {
 
 func (c *conn) tryDeleteRecords(p partition, before int64) trimmed {
 	c.t.Helper()
-	request := &kmsg.DeleteRecordsRequest{TimeoutMillis: int32(patience.Milliseconds()), Topics: []kmsg.DeleteRecordsRequestTopic{
+	request := &kmsg.DeleteRecordsRequest{TimeoutMillis: int32(waitTimeout.Milliseconds()), Topics: []kmsg.DeleteRecordsRequestTopic{
 		{Topic: p.name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.index, Offset: before}}},
 	}}
 	reply := only(c.t, only(c.t, call[*kmsg.DeleteRecordsResponse](c, request).Topics).Partitions)

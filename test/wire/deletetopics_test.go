@@ -16,7 +16,7 @@ type deleted struct {
 // deleteTopics sends an empty name as null.
 func (c *conn) deleteTopics(topics ...topic) map[deleted]int {
 	c.t.Helper()
-	request := &kmsg.DeleteTopicsRequest{TimeoutMillis: int32(patience.Milliseconds())}
+	request := &kmsg.DeleteTopicsRequest{TimeoutMillis: int32(waitTimeout.Milliseconds())}
 	for _, tp := range topics {
 		entry := kmsg.DeleteTopicsRequestTopic{TopicID: tp.id}
 		if tp.name != "" {

@@ -18,7 +18,10 @@ func TestDescribeLogDirs(t *testing.T) {
 	tp, b := shared.newTopic(2), batchOf(3)
 	shared.fill(tp.partition(1), b)
 	shared.eachVersion(kmsg.DescribeLogDirs, func(t *testing.T, c *conn, version int16) {
-		dir := c.logDir([]kmsg.DescribeLogDirsRequestTopic{{Topic: tp.name, Partitions: []int32{1, 2}}, {Topic: missingTopic.name, Partitions: []int32{0}}})
+		dir := c.logDir([]kmsg.DescribeLogDirsRequestTopic{
+			{Topic: tp.name, Partitions: []int32{1, 2}},
+			{Topic: missingTopic.name, Partitions: []int32{0}},
+		})
 		equal(t, "topics", dir.Topics, []kmsg.DescribeLogDirsResponseDirTopic{
 			{Topic: tp.name, Partitions: []kmsg.DescribeLogDirsResponseDirTopicPartition{{Partition: 1, Size: int64(len(b.bytes()))}}},
 		})

@@ -18,7 +18,8 @@ func (c *conn) elect(kind int8, p partition) (result electionResult) {
 	request := kmsg.NewPtrElectLeadersRequest()
 	request.ElectionType, request.Topics = kind, []kmsg.ElectLeadersRequestTopic{{Topic: p.name, Partitions: []int32{p.index}}}
 	got := only(c.t, only(c.t, call[*kmsg.ElectLeadersResponse](c, request).Topics).Partitions)
-	if result.Code = code(got.ErrorCode); got.ErrorMessage != nil {
+	result.Code = code(got.ErrorCode)
+	if got.ErrorMessage != nil {
 		result.Message = *got.ErrorMessage
 	}
 	return result

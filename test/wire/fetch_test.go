@@ -48,10 +48,10 @@ func fetchRequest(positions ...position) *kmsg.FetchRequest {
 	return request
 }
 
-// longPoll waits far beyond the suite's patience, so only an early return passes.
+// longPoll waits far beyond the suite's waitTimeout, so only an early return passes.
 func longPoll(minBytes int, positions ...position) *kmsg.FetchRequest {
 	request := fetchRequest(positions...)
-	request.MinBytes, request.MaxWaitMillis = int32(minBytes), int32(10*patience.Milliseconds())
+	request.MinBytes, request.MaxWaitMillis = int32(minBytes), int32(10*waitTimeout.Milliseconds())
 	return request
 }
 

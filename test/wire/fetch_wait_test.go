@@ -104,7 +104,7 @@ func TestFetchToAStalledReader(t *testing.T) {
 	stalled, leaving := c.another(), c.another()
 	stalled.send(fetchRequest(position{p, 0}))
 	leaving.send(fetchRequest(position{p, 0}))
-	must(t, leaving.readByte(patience))
+	must(t, leaving.readByte(waitTimeout))
 	must(t, leaving.socket.Close())
 
 	equal(t, "another reader", c.fetchAt(p, 15), read(0, 16, 15))

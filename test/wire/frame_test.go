@@ -142,7 +142,8 @@ func TestSenselessRequestsAreAnswered(t *testing.T) {
 		"fetch at an unknown isolation level":  fetch(func(r *kmsg.FetchRequest) { r.IsolationLevel = 2 }),
 		"lookup at an unknown isolation level": list,
 		"metadata of neither name nor id":      &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{}}},
-		"creation with a negative timeout":     &kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{topicSpec(freshName(), 1, 1)}, TimeoutMillis: -5},
+		"creation with a negative timeout": &kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{topicSpec(freshName(), 1,
+			1)}, TimeoutMillis: -5},
 	} {
 		c.run(name, func(_ *testing.T, c *conn) {
 			call[kmsg.Response](c, request)

@@ -109,7 +109,8 @@ func TestFindCoordinator(t *testing.T) {
 		if version >= 4 {
 			got = only(t, reply.Coordinators)
 		}
-		equal(t, "coordinator", fmt.Sprintf("%v %d %s:%d", code(got.ErrorCode), got.NodeID, got.Host, got.Port), fmt.Sprintf("NONE %d %s", node, c.addr))
+		equal(t, "coordinator", fmt.Sprintf("%v %d %s:%d", code(got.ErrorCode), got.NodeID, got.Host, got.Port),
+			fmt.Sprintf("NONE %d %s", node, c.addr))
 	})
 }
 

@@ -15,8 +15,8 @@ import (
 	"millrace/test/rig"
 )
 
-// patience bounds every wait for something that must happen.
-const patience = 45 * time.Second
+// waitTimeout bounds every wait for something that must happen.
+const waitTimeout = 45 * time.Second
 
 // defaultPartitions is num.partitions. It is not 1, so that a broker which ignores it is caught.
 const defaultPartitions = 2
@@ -78,12 +78,7 @@ func begin(t *testing.T) *conn {
 	return dial(t, b.Addr)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = rig.Must
 
 // equal takes nil and empty slices to be the same. Where the wire tells them apart, test for nil.
 func equal[T any](t *testing.T, what string, got, want T) {
@@ -95,7 +90,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !holds(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

@@ -102,7 +102,7 @@ func TestMetadataAutoCreation(t *testing.T) {
 			request.AllowAutoTopicCreation = true
 		}
 		equal(t, "code", code(only(t, c.metadata(request).Topics).ErrorCode), autoCreationCode)
-		modern.fill(modern.settle(name, defaultPartitions).partition(defaultPartitions-1), batchOf(1))
+		modern.fill(modern.readyTopic(name, defaultPartitions).partition(defaultPartitions-1), batchOf(1))
 		equal(t, "partitions", len(modern.describe(name).Partitions), defaultPartitions)
 	})
 }
@@ -122,7 +122,7 @@ func TestMetadataAutoCreationRace(t *testing.T) {
 			t.Errorf("got %v", got)
 		}
 	}
-	c.fill(c.settle(name, defaultPartitions).partition(0), batchOf(1))
+	c.fill(c.readyTopic(name, defaultPartitions).partition(0), batchOf(1))
 }
 
 func TestMetadataIllegalNames(t *testing.T) {

@@ -73,7 +73,10 @@ func TestReassignmentRefusals(t *testing.T) {
 		equal(t, "cancel", c.reassign(p), noReassignmentInProgress)
 	})
 	equal(t, "all reassignments", shared.reassignments(), nil)
-	equal(t, "those of an unknown topic", shared.reassignments(kmsg.ListPartitionReassignmentsRequestTopic{Topic: missingTopic.name, Partitions: []int32{0}}), nil)
+	equal(t, "those of an unknown topic", shared.reassignments(kmsg.ListPartitionReassignmentsRequestTopic{
+		Topic:      missingTopic.name,
+		Partitions: []int32{0},
+	}), nil)
 }
 
 // TestAdministeringACluster shares one cluster among its steps, and asks a node that they leave running.

@@ -50,7 +50,7 @@ func TestRestart(t *testing.T) {
 
 			after := dial(t, b.Addr)
 			for _, tp := range after.metadata(&kmsg.MetadataRequest{}).Topics {
-				after.settle(*tp.Topic, int32(len(tp.Partitions)))
+				after.readyTopic(*tp.Topic, int32(len(tp.Partitions)))
 			}
 			for name, check := range checks {
 				after.run(name, check)
@@ -95,7 +95,7 @@ func topicsSurvive(c *conn) func(*testing.T, *conn) {
 		equal(t, "size limit", c.produce(kept.partition(2), batchOf(1).sized(1001).bytes()), refused(messageTooLarge))
 		c.expectGone(gone.name)
 		c.createTopic(topicSpec(gone.name, 1, 1))
-		c.expectBounds(c.settle(gone.name, 1).partition(0), 0, 0)
+		c.expectBounds(c.readyTopic(gone.name, 1).partition(0), 0, 0)
 	}
 }
 

@@ -41,7 +41,7 @@ func (c *conn) newTopic(partitions int32, settings ...string) topic {
 	if got := code(created.ErrorCode); got != none {
 		c.t.Fatalf("create a topic with %v: %v", settings, got)
 	}
-	return c.settle(created.Topic, partitions)
+	return c.readyTopic(created.Topic, partitions)
 }
 
 // newPartition creates a topic of one partition.
@@ -50,8 +50,8 @@ func (c *conn) newPartition(settings ...string) partition {
 	return c.newTopic(1, settings...).partition(0)
 }
 
-// settle waits, on a broker that needs it, until the partitions of a new or grown topic are led.
-func (c *conn) settle(name string, partitions int32) topic {
+// readyTopic waits, on a broker that needs it, until the partitions of a new or grown topic are led.
+func (c *conn) readyTopic(name string, partitions int32) topic {
 	c.t.Helper()
 	if appliesChangesLate {
 		c.awaitLeaders(name, partitions)

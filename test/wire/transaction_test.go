@@ -54,8 +54,8 @@ func TestFencedProducer(t *testing.T) {
 		p, untouched, group := x.newPartition(), x.newPartition(), x.newGroup()
 		x.put(p)
 		equal(t, "successor", x.on(x.conn).init(60_000), none)
-		equal(t, "produce", x.offer(p, 1), invalidProducerEpoch)
-		equal(t, "produce elsewhere", x.offer(untouched, 0), invalidProducerEpoch)
+		equal(t, "produce", x.trySend(p, 1), invalidProducerEpoch)
+		equal(t, "produce elsewhere", x.trySend(untouched, 0), invalidProducerEpoch)
 		equal(t, "AddPartitionsToTxn", x.add(p), producerFenced)
 		equal(t, "AddOffsetsToTxn", x.addOffsets(group), producerFenced)
 		equal(t, "TxnOffsetCommit", x.offerOffset(group, p, 1), invalidProducerEpoch)
@@ -72,10 +72,11 @@ func TestTransactionalBadInput(t *testing.T) {
 		equal(t, "timeout above the maximum", x.on(x.conn).init(900_001), invalidTransactionTimeout)
 		equal(t, "commit of nothing", x.tryEnd(true), invalidTxnState)
 		x.put(p)
-		equal(t, "repeat", x.offer(p, 0), none)
-		equal(t, "sequence gap", x.offer(p, 2), outOfOrderSequenceNumber)
+		equal(t, "repeat", x.trySend(p, 0), none)
+		equal(t, "sequence gap", x.trySend(p, 2), outOfOrderSequenceNumber)
 		equal(t, "batch outside the transaction", x.produce(p, batchOf(1).from(x.producer, x.epoch, 1).bytes()).Code, invalidTxnState)
-		forged := produceRequest(-1, p, batchOf(1).from(x.producer, x.epoch, 1).with(func(b *batch) { b.Attributes = transactionalBit | controlBit }).bytes())
+		forged := produceRequest(-1, p, batchOf(1).from(x.producer, x.epoch,
+			1).with(func(b *batch) { b.Attributes = transactionalBit | controlBit }).bytes())
 		forged.TransactionID = &x.id
 		x.send(forged)
 		equal(t, "control batch", x.receiveProduced().Code, invalidRecord)
@@ -94,10 +95,11 @@ func TestLateWrite(t *testing.T) {
 		p, group := x.newPartition(), x.newGroup()
 		x.put(p)
 		late, want := x.on(x.conn), transactionAbortable
-		if x.end(false); x.bumps {
+		x.end(false)
+		if x.isTxnV2 {
 			want = invalidProducerEpoch
 		}
-		equal(t, "produce", late.offer(p, 1), want)
+		equal(t, "produce", late.trySend(p, 1), want)
 		equal(t, "TxnOffsetCommit", late.offerOffset(group, p, 1), want)
 		equal(t, "records", x.stableFrom(p, 0), stable{2, []int64{0, 1}, []int64{0}})
 	})
@@ -119,7 +121,10 @@ func TestTransactionEndsThoughItsTopicIsDeleted(t *testing.T) {
 	x := begin(t).newTransactor(true)
 	p, doomed := x.newPartition(), x.newPartition()
 	x.put(p, doomed)
-	call[*kmsg.DeleteTopicsResponse](x.conn, &kmsg.DeleteTopicsRequest{Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &doomed.name}}, TimeoutMillis: 30_000})
+	call[*kmsg.DeleteTopicsResponse](x.conn, &kmsg.DeleteTopicsRequest{
+		Topics:        []kmsg.DeleteTopicsRequestTopic{{Topic: &doomed.name}},
+		TimeoutMillis: 30_000,
+	})
 	x.end(true)
 	equal(t, "records", x.stableFrom(p, 0), stable{2, []int64{0, 1}, nil})
 }
@@ -128,7 +133,8 @@ func TestOperatorAbortsATransaction(t *testing.T) {
 	x := begin(t).newTransactor(false)
 	p := x.newPartition()
 	x.put(p)
-	listed := call[*kmsg.ListTransactionsResponse](x.conn, &kmsg.ListTransactionsRequest{ProducerIDFilters: []int64{x.producer}, DurationFilterMillis: -1})
+	listed := call[*kmsg.ListTransactionsResponse](x.conn,
+		&kmsg.ListTransactionsRequest{ProducerIDFilters: []int64{x.producer}, DurationFilterMillis: -1})
 	equal(t, "listed", only(t, listed.TransactionStates),
 		kmsg.ListTransactionsResponseTransactionState{TransactionalID: x.id, ProducerID: x.producer, TransactionState: "Ongoing"})
 	equal(t, "topic", only(t, x.described().Topics).Topic, p.name)
@@ -139,7 +145,10 @@ func TestOperatorAbortsATransaction(t *testing.T) {
 	equal(t, "producer and first offset", [2]int64{open.ProducerID, open.CurrentTxnStartOffset}, [2]int64{x.producer, 0})
 	for index, want := range []code{none, unknownTopicOrPartition} {
 		reply := call[*kmsg.WriteTxnMarkersResponse](x.conn, &kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{{
-			ProducerID: x.producer, ProducerEpoch: x.epoch, Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: p.name, Partitions: []int32{int32(index)}}},
+			ProducerID: x.producer, ProducerEpoch: x.epoch, Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{
+				Topic:      p.name,
+				Partitions: []int32{int32(index)},
+			}},
 		}}})
 		equal(t, "marker", code(only(t, only(t, only(t, reply.Markers).Topics).Partitions).ErrorCode), want)
 	}
@@ -152,9 +161,12 @@ func TestHangingTransactionIsAborted(t *testing.T) {
 	if !abortsHangingTransactions {
 		t.Skip("this broker leaves that to its operator")
 	}
-	c := dial(t, startBroker(t, map[string]string{"transaction.partition.verification.enable": "false", "transaction.state.log.num.partitions": "3"}).Addr)
+	c := dial(t, startBroker(t, map[string]string{
+		"transaction.partition.verification.enable": "false",
+		"transaction.state.log.num.partitions":      "3",
+	}).Addr)
 	slow, lost, p, group := c.newTransactor(true), c.newTransactor(false), c.newPartition(), c.newGroup()
-	equal(t, "produce", lost.offer(p, 0), none)
+	equal(t, "produce", lost.trySend(p, 0), none)
 	slow.put(p)
 	equal(t, "TxnOffsetCommit", lost.offerOffset(group, p, 1), none)
 	eventually(t, "both are aborted", func() bool {

@@ -8,24 +8,24 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// transactor is a transactional producer, of KIP-890's protocol if it bumps.
+// transactor is a transactional producer, of KIP-890's protocol if isTxnV2 is set.
 type transactor struct {
 	*conn
 	id        string
-	bumps     bool
+	isTxnV2   bool
 	producer  int64
 	epoch     int16
 	sequences map[partition]int32
 }
 
 func eachProtocol(c *conn, test func(t *testing.T, x *transactor)) {
-	for name, bumps := range map[string]bool{"older": false, "KIP-890": true} {
-		c.run(name, func(t *testing.T, c *conn) { test(t, c.newTransactor(bumps)) })
+	for name, isTxnV2 := range map[string]bool{"older": false, "KIP-890": true} {
+		c.run(name, func(t *testing.T, c *conn) { test(t, c.newTransactor(isTxnV2)) })
 	}
 }
 
-func (c *conn) newTransactor(bumps bool) *transactor {
-	x := (&transactor{id: freshName(), bumps: bumps}).on(c)
+func (c *conn) newTransactor(isTxnV2 bool) *transactor {
+	x := (&transactor{id: freshName(), isTxnV2: isTxnV2}).on(c)
 	equal(c.t, "InitProducerId", x.init(600_000), none)
 	return x
 }
@@ -33,14 +33,15 @@ func (c *conn) newTransactor(bumps bool) *transactor {
 // on returns a copy that uses another connection. Later changes to either leave the other behind.
 func (x *transactor) on(c *conn) *transactor {
 	other := *x
-	if other.conn = c.another(); !x.bumps {
+	other.conn = c.another()
+	if !x.isTxnV2 {
 		other.versions = map[kmsg.Key]int16{kmsg.Produce: 11, kmsg.EndTxn: 4, kmsg.TxnOffsetCommit: 4}
 	}
 	return &other
 }
 
-// settled repeats a request while it gets an answer on which a client would.
-func (c *conn) settled(attempt func() int16) (got code) {
+// retrying repeats a request for as long as its error is one that a client would retry.
+func (c *conn) retrying(attempt func() int16) (got code) {
 	c.t.Helper()
 	eventually(c.t, "the coordinator answers", func() bool {
 		got = code(attempt())
@@ -51,7 +52,7 @@ func (c *conn) settled(attempt func() int16) (got code) {
 }
 
 func (x *transactor) init(timeoutMillis int32) code {
-	return x.settled(func() int16 {
+	return x.retrying(func() int16 {
 		call[*kmsg.FindCoordinatorResponse](x.conn, &kmsg.FindCoordinatorRequest{CoordinatorType: 1, CoordinatorKeys: []string{x.id}})
 		reply := call[*kmsg.InitProducerIDResponse](x.conn, &kmsg.InitProducerIDRequest{
 			TransactionalID: &x.id, TransactionTimeoutMillis: timeoutMillis, ProducerID: -1, ProducerEpoch: -1,
@@ -62,7 +63,7 @@ func (x *transactor) init(timeoutMillis int32) code {
 }
 
 func (x *transactor) add(p partition) code {
-	return x.settled(func() int16 {
+	return x.retrying(func() int16 {
 		reply := call[*kmsg.AddPartitionsToTxnResponse](x.conn, &kmsg.AddPartitionsToTxnRequest{
 			TransactionalID: x.id, ProducerID: x.producer, ProducerEpoch: x.epoch,
 			Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: p.name, Partitions: []int32{p.index}}},
@@ -72,16 +73,16 @@ func (x *transactor) add(p partition) code {
 }
 
 func (x *transactor) request(sequence func(partition) int32, partitions ...partition) *kmsg.ProduceRequest {
-	request := &kmsg.ProduceRequest{TransactionID: &x.id, Acks: -1, TimeoutMillis: int32(patience.Milliseconds())}
+	request := &kmsg.ProduceRequest{TransactionID: &x.id, Acks: -1, TimeoutMillis: int32(waitTimeout.Milliseconds())}
 	for _, p := range partitions {
 		alsoProduce(request, p, batchOf(1).from(x.producer, x.epoch, sequence(p)).with(func(b *batch) { b.Attributes = transactionalBit }).bytes())
 	}
 	return request
 }
 
-// offer sends one record, whether or not the partition has been added.
-func (x *transactor) offer(p partition, sequence int32) code {
-	return x.settled(func() int16 {
+// trySend sends one record, whether or not the partition has been added.
+func (x *transactor) trySend(p partition, sequence int32) code {
+	return x.retrying(func() int16 {
 		x.send(x.request(func(partition) int32 { return sequence }, p))
 		return int16(x.receiveProduced().Code)
 	})
@@ -90,10 +91,10 @@ func (x *transactor) offer(p partition, sequence int32) code {
 // put writes a record to each partition, in one request.
 func (x *transactor) put(partitions ...partition) {
 	x.t.Helper()
-	for i := 0; !x.bumps && i < len(partitions); i++ {
+	for i := 0; !x.isTxnV2 && i < len(partitions); i++ {
 		equal(x.t, "AddPartitionsToTxn", x.add(partitions[i]), none)
 	}
-	equal(x.t, "produce", x.settled(func() (worst int16) {
+	equal(x.t, "produce", x.retrying(func() (worst int16) {
 		for _, tp := range call[*kmsg.ProduceResponse](x.conn, x.request(func(p partition) int32 { return x.sequences[p] }, partitions...)).Topics {
 			for _, p := range tp.Partitions {
 				worst = cmp.Or(worst, p.ErrorCode)
@@ -107,18 +108,21 @@ func (x *transactor) put(partitions ...partition) {
 }
 
 func (x *transactor) addOffsets(group string) code {
-	return x.settled(func() int16 {
+	return x.retrying(func() int16 {
 		request := &kmsg.AddOffsetsToTxnRequest{TransactionalID: x.id, ProducerID: x.producer, ProducerEpoch: x.epoch, Group: group}
 		return call[*kmsg.AddOffsetsToTxnResponse](x.conn, request).ErrorCode
 	})
 }
 
 func (x *transactor) offerOffset(group string, p partition, offset int64) code {
-	return x.settled(func() int16 {
+	return x.retrying(func() int16 {
 		reply := call[*kmsg.TxnOffsetCommitResponse](x.conn, &kmsg.TxnOffsetCommitRequest{
 			TransactionalID: x.id, Group: group, ProducerID: x.producer, ProducerEpoch: x.epoch, Generation: -1,
 			Topics: []kmsg.TxnOffsetCommitRequestTopic{{
-				Topic: p.name, TopicID: p.id, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Partition: p.index, Offset: offset, LeaderEpoch: -1}},
+				Topic: p.name, TopicID: p.id, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{
+					Partition: p.index, Offset: offset,
+					LeaderEpoch: -1,
+				}},
 			}},
 		})
 		return only(x.t, only(x.t, reply.Topics).Partitions).ErrorCode
@@ -127,16 +131,19 @@ func (x *transactor) offerOffset(group string, p partition, offset int64) code {
 
 func (x *transactor) putOffset(group string, p partition, offset int64) {
 	x.t.Helper()
-	if !x.bumps {
+	if !x.isTxnV2 {
 		equal(x.t, "AddOffsetsToTxn", x.addOffsets(group), none)
 	}
 	equal(x.t, "TxnOffsetCommit", x.offerOffset(group, p, offset), none)
 }
 
 func (x *transactor) tryEnd(commit bool) code {
-	return x.settled(func() int16 {
-		reply := call[*kmsg.EndTxnResponse](x.conn, &kmsg.EndTxnRequest{TransactionalID: x.id, ProducerID: x.producer, ProducerEpoch: x.epoch, Commit: commit})
-		if reply.ErrorCode == 0 && x.bumps {
+	return x.retrying(func() int16 {
+		reply := call[*kmsg.EndTxnResponse](x.conn, &kmsg.EndTxnRequest{
+			TransactionalID: x.id, ProducerID: x.producer,
+			ProducerEpoch: x.epoch, Commit: commit,
+		})
+		if reply.ErrorCode == 0 && x.isTxnV2 {
 			x.producer, x.epoch, x.sequences = reply.ProducerID, reply.ProducerEpoch, map[partition]int32{}
 		}
 		return reply.ErrorCode
@@ -151,7 +158,8 @@ func (x *transactor) end(commit bool) {
 }
 
 func (x *transactor) described() kmsg.DescribeTransactionsResponseTransactionState {
-	return only(x.t, call[*kmsg.DescribeTransactionsResponse](x.conn, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{x.id}}).TransactionStates)
+	return only(x.t, call[*kmsg.DescribeTransactionsResponse](x.conn,
+		&kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{x.id}}).TransactionStates)
 }
 
 // stable is the outcome of a read_committed fetch.

@@ -111,7 +111,10 @@ func (d *driver) open(ctx context.Context, partitions, connections, recordBytes,
 			return err
 		}
 		// A Kafka consumer acknowledges nothing either, and the broker keeps no state for it on disk.
-		consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "reader", AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true})
+		consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+			Durable: "reader", AckPolicy: jetstream.AckNonePolicy,
+			MemoryStorage: true,
+		})
 		if err != nil {
 			return err
 		}

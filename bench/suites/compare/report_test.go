@@ -43,7 +43,10 @@ func TestARerunReplacesOnlyItsCase(t *testing.T) {
 		t.Fatal(err)
 	}
 	rest := string(text)
-	for _, want := range []string{before, "| base | 2.00 × Kafka | met |", "(plots/produce.svg)", "| 888 | 444 | 2.00 |", "| 777 |", "it would not start", after} {
+	for _, want := range []string{
+		before, "| base | 2.00 × Kafka | met |", "(plots/produce.svg)", "| 888 | 444 | 2.00 |", "| 777 |",
+		"it would not start", after,
+	} {
 		var found bool
 		_, rest, found = strings.Cut(rest, want)
 		if !found {
@@ -57,7 +60,8 @@ func TestARerunReplacesOnlyItsCase(t *testing.T) {
 	var plotted struct {
 		Labels []string `xml:"text"`
 	}
-	if err != nil || xml.Unmarshal(image, &plotted) != nil || !strings.HasSuffix(strings.Join(plotted.Labels, ","), "base,888 Millrace,444 Kafka") {
+	if err != nil || xml.Unmarshal(image, &plotted) != nil ||
+		!strings.HasSuffix(strings.Join(plotted.Labels, ","), "base,888 Millrace,444 Kafka") {
 		t.Errorf("got the plot %s: %v", image, err)
 	}
 }

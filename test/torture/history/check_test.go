@@ -20,7 +20,10 @@ func second(n int) time.Time { return time.Unix(int64(1000+n), 0) }
 func sound() *History {
 	h := &History{Topics: []Topic{{Name: "plain", Partitions: 1}, {Name: "ledger", Partitions: 2, Transactional: true}}}
 	put := func(p Partition, offset int64, value, txn string, at int) {
-		w := Event{Op: Write, Began: second(at), At: second(at), Client: p.Topic, Partition: p, Offset: offset, Key: "k", Value: value, Sequence: at, Txn: txn, Outcome: OK}
+		w := Event{
+			Op: Write, Began: second(at), At: second(at), Client: p.Topic, Partition: p, Offset: offset, Key: "k", Value: value,
+			Sequence: at, Txn: txn, Outcome: OK,
+		}
 		h.add(w)
 		for _, seen := range []Event{{Op: Final}, {Op: Stored, Client: "node"}, {Op: Visible}, {Op: Read, Client: Tailer}} {
 			if hidden := value == "g" && (seen.Op == Visible || seen.Op == Read); !hidden && (seen.Op != Visible || txn != "") {
@@ -106,22 +109,33 @@ func TestDetectors(t *testing.T) {
 				h.add(again)
 			}
 		}, []Kind{Duplicated}},
-		"a read of what never committed":                     {func(h *History) { h.drop("b", Final, Stored); h.find(Write, "b").Outcome = Unknown }, []Kind{Hole, Uncommitted}},
-		"a record that nobody wrote":                         {func(h *History) { h.drop("b", Write) }, []Kind{Uncommitted}},
-		"a read of an open transaction":                      {func(h *History) { h.find(Read, "e").At = second(1) }, []Kind{Uncommitted}},
-		"two values at one offset":                           {func(h *History) { h.find(Write, "b").Offset = 0 }, []Kind{Lost, TwoValues}},
-		"an aborted read":                                    {func(h *History) { h.find(End, "").Outcome = Failed }, []Kind{AbortedRead}},
-		"a torn transaction":                                 {func(h *History) { h.drop("f", Visible, Read) }, []Kind{Torn}},
-		"an offset moving back":                              {func(h *History) { h.find(Resume, "").Offset = 1 }, []Kind{MovedBack}},
-		"a late commit":                                      {func(h *History) { h.find(Resume, "").Offset, h.find(Commit, "").Outcome = 1, Unknown }, nil},
-		"a short replica":                                    {func(h *History) { h.drop("d", Stored) }, []Kind{Diverged}},
-		"a replica with another epoch":                       {func(h *History) { h.find(Stored, "b").Epoch = 9 }, []Kind{Diverged}},
-		"an unreadable replica":                              {func(h *History) { h.find(Replica, "").Note = "bad checksum" }, []Kind{Diverged}},
-		"no write after the faults":                          {func(h *History) { h.find(Write, "d").Outcome = Unknown }, []Kind{NoRecovery}},
-		"a node that stays away":                             {func(h *History) { h.add(Event{Op: Stuck}) }, []Kind{NoRecovery}},
-		"a hanging transaction":                              {func(h *History) { h.add(Event{Op: Open, Partition: ledger0}) }, []Kind{Blocked}},
-		"compaction":                                         {func(h *History) { h.Topics[0].Compacted = true; h.drop("b", Final) }, nil},
-		"compaction of the newest value":                     {func(h *History) { h.Topics[0].Compacted = true; h.drop("d", Final, Stored, Read) }, []Kind{Lost}},
+		"a read of what never committed": {func(h *History) {
+			h.drop("b", Final, Stored)
+			h.find(Write,
+				"b").Outcome = Unknown
+		}, []Kind{Hole, Uncommitted}},
+		"a record that nobody wrote":    {func(h *History) { h.drop("b", Write) }, []Kind{Uncommitted}},
+		"a read of an open transaction": {func(h *History) { h.find(Read, "e").At = second(1) }, []Kind{Uncommitted}},
+		"two values at one offset":      {func(h *History) { h.find(Write, "b").Offset = 0 }, []Kind{Lost, TwoValues}},
+		"an aborted read":               {func(h *History) { h.find(End, "").Outcome = Failed }, []Kind{AbortedRead}},
+		"a torn transaction":            {func(h *History) { h.drop("f", Visible, Read) }, []Kind{Torn}},
+		"an offset moving back":         {func(h *History) { h.find(Resume, "").Offset = 1 }, []Kind{MovedBack}},
+		"a late commit": {func(h *History) {
+			h.find(Resume, "").Offset, h.find(Commit, "").Outcome = 1,
+				Unknown
+		}, nil},
+		"a short replica":              {func(h *History) { h.drop("d", Stored) }, []Kind{Diverged}},
+		"a replica with another epoch": {func(h *History) { h.find(Stored, "b").Epoch = 9 }, []Kind{Diverged}},
+		"an unreadable replica":        {func(h *History) { h.find(Replica, "").Note = "bad checksum" }, []Kind{Diverged}},
+		"no write after the faults":    {func(h *History) { h.find(Write, "d").Outcome = Unknown }, []Kind{NoRecovery}},
+		"a node that stays away":       {func(h *History) { h.add(Event{Op: Stuck}) }, []Kind{NoRecovery}},
+		"a hanging transaction":        {func(h *History) { h.add(Event{Op: Open, Partition: ledger0}) }, []Kind{Blocked}},
+		"compaction":                   {func(h *History) { h.Topics[0].Compacted = true; h.drop("b", Final) }, nil},
+		"compaction of the newest value": {func(h *History) {
+			h.Topics[0].Compacted = true
+			h.drop("d", Final, Stored,
+				Read)
+		}, []Kind{Lost}},
 		"a blackout that clients can see":                    {func(h *History) { h.cutTail(2) }, nil},
 		"a reader that was sent back and has yet to read on": {func(h *History) { h.sendBack(2) }, nil},
 		"a reader that was not sent back far enough":         {func(h *History) { h.sendBack(3) }, []Kind{Skipped}},
@@ -136,13 +150,27 @@ func TestDetectors(t *testing.T) {
 			h.add(next, stored)
 			h.find(Replica, "").Op = Fault
 		}, nil},
-		"a gap without a marker":             {func(h *History) { h.drop("", Marker) }, []Kind{Hole}},
-		"a gap that no client has seen":      {func(h *History) { h.hide("b") }, []Kind{Hole}},
-		"compaction of such a record":        {func(h *History) { h.Topics[0].Compacted = true; h.hide("b") }, nil},
-		"more gaps than were written":        {func(h *History) { h.Topics[0].Compacted = true; h.hide("b"); h.hide("c"); h.drop("c", Write) }, []Kind{Hole}},
-		"a gap where a key's only value was": {func(h *History) { h.Topics[0].Compacted = true; h.hide("b"); h.find(Write, "b").Key = "other" }, []Kind{Hole}},
-		"a loss after a blackout":            {func(h *History) { h.add(blackoutOf(plain)); h.drop("d", Final, Stored, Read) }, []Kind{Lost}},
-		"a blackout of a flushed topic":      {func(h *History) { h.Topics[0].Flushed = true; h.cutTail(2); h.drop("c", Read) }, []Kind{Lost, TwoValues}},
+		"a gap without a marker":        {func(h *History) { h.drop("", Marker) }, []Kind{Hole}},
+		"a gap that no client has seen": {func(h *History) { h.hide("b") }, []Kind{Hole}},
+		"compaction of such a record":   {func(h *History) { h.Topics[0].Compacted = true; h.hide("b") }, nil},
+		"more gaps than were written": {func(h *History) {
+			h.Topics[0].Compacted = true
+			h.hide("b")
+			h.hide("c")
+			h.drop("c",
+				Write)
+		}, []Kind{Hole}},
+		"a gap where a key's only value was": {func(h *History) {
+			h.Topics[0].Compacted = true
+			h.hide("b")
+			h.find(Write,
+				"b").Key = "other"
+		}, []Kind{Hole}},
+		"a loss after a blackout": {func(h *History) { h.add(blackoutOf(plain)); h.drop("d", Final, Stored, Read) }, []Kind{Lost}},
+		"a blackout of a flushed topic": {
+			func(h *History) { h.Topics[0].Flushed = true; h.cutTail(2); h.drop("c", Read) },
+			[]Kind{Lost, TwoValues},
+		},
 	} {
 		t.Run(name, func(t *testing.T) { expectAnomalies(t, test.plant, test.want) })
 	}

@@ -127,7 +127,8 @@ func (a Anomaly) String() string {
 	if a.Event.Topic == "" {
 		return fmt.Sprintf("%s: %s", a.Kind, a.Why)
 	}
-	return fmt.Sprintf("%s: %s offset %d, %s %s by %q: %s", a.Kind, a.Event.Partition, a.Event.Offset, a.Event.Op, a.Event.Value, a.Event.Client, a.Why)
+	return fmt.Sprintf("%s: %s offset %d, %s %s by %q: %s", a.Kind, a.Event.Partition, a.Event.Offset, a.Event.Op, a.Event.Value,
+		a.Event.Client, a.Why)
 }
 
 // Result is the result of a check.

@@ -20,8 +20,8 @@ import (
 	"millrace/test/rig"
 )
 
-// site is a cluster of three, and the applications that run beside it.
-type site struct {
+// deployment is a cluster of three, and the applications that run beside it.
+type deployment struct {
 	*rig.Cluster
 	t     *testing.T
 	seeds string // with commas
@@ -29,48 +29,38 @@ type site struct {
 	apps  []*app
 }
 
-func startSite(t *testing.T) *site {
+func startDeployment(t *testing.T) *deployment {
 	settings := map[string]string{"offsets.topic.num.partitions": "3", "transaction.state.log.num.partitions": "3"}
 	if rig.Target() == rig.Kafka {
 		settings["broker.session.timeout.ms"], settings["broker.heartbeat.interval.ms"] = "3000", "300"
 	}
 	cluster, err := rig.StartCluster(rig.ClusterOptions{Nodes: 3, Options: rig.Options{
-		Kind: rig.Target(), Dir: t.TempDir(), Settings: settings, JVMFlags: []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx1g"},
+		Kind: rig.Target(), Dir: t.TempDir(), Settings: settings, JVMFlags: rig.QuickJVM,
 	}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if cluster.Close(); t.Failed() {
-			for _, b := range cluster.Nodes {
-				t.Logf("the last output of node %d:\n%s", b.ID, tail(b.Output()))
-			}
-		}
-	})
-	s := &site{Cluster: cluster, t: t, seeds: strings.Join(cluster.Seeds(), ",")}
+	rig.Must(t, err)
+	cluster.CloseAfter(t)
+	s := &deployment{Cluster: cluster, t: t, seeds: strings.Join(cluster.Seeds(), ",")}
 	s.admin = kadm.NewClient(s.connect())
 	return s
 }
 
-func (s *site) connect(options ...kgo.Opt) *kgo.Client {
+func (s *deployment) connect(options ...kgo.Opt) *kgo.Client {
 	return interop.Connect(s.t, s.Node(1), append(options, kgo.SeedBrokers(s.Seeds()...), kgo.MetadataMinAge(100*time.Millisecond))...)
 }
 
-func (s *site) must(err error) {
+func (s *deployment) must(err error) {
 	s.t.Helper()
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	rig.Must(s.t, err)
 }
 
-func (s *site) createTopic(topic string, partitions int32) {
+func (s *deployment) createTopic(topic string, partitions int32) {
 	s.t.Helper()
 	_, err := s.admin.CreateTopic(interop.Context(s.t), partitions, 3, nil, topic)
 	s.must(err)
 }
 
 // await is interop.Await, but gives up as soon as an application ends of its own accord.
-func (s *site) await(check func() error) {
+func (s *deployment) await(check func() error) {
 	s.t.Helper()
 	interop.Await(s.t, func() error {
 		for _, a := range s.apps {
@@ -94,7 +84,7 @@ type app struct {
 	killed bool
 }
 
-func (s *site) launch(name string, p program, args ...string) *app {
+func (s *deployment) launch(name string, p program, args ...string) *app {
 	output, err := os.Create(filepath.Join(s.t.TempDir(), "output.txt"))
 	s.must(err)
 	defer output.Close()
@@ -106,7 +96,8 @@ func (s *site) launch(name string, p program, args ...string) *app {
 		close(a.exited)
 	}()
 	s.t.Cleanup(func() {
-		if a.kill(); s.t.Failed() {
+		a.kill()
+		if s.t.Failed() {
 			printed, _ := os.ReadFile(output.Name())
 			lines := slices.DeleteFunc(strings.Split(string(printed), "\n"), func(line string) bool { return strings.HasPrefix(line, "\tat ") })
 			s.t.Logf("the last output of %s, without stack frames:\n%s", name, tail(strings.Join(lines, "\n")))
@@ -123,7 +114,7 @@ func (a *app) kill() {
 }
 
 // application compiles a source file, and runs a class with that and the jars of Streams and Spring.
-func (s *site) application(main, source string) program {
+func (s *deployment) application(main, source string) program {
 	kafka, err := rig.KafkaClasspath()
 	s.must(err)
 	if _, err := os.Stat(filepath.Join(rig.CacheDir(), "apps", "pom.xml")); err != nil {
@@ -141,7 +132,7 @@ func (s *site) application(main, source string) program {
 }
 
 // follow reads a topic from its start until the test ends. The function gives the records so far.
-func (s *site) follow(topic string, level kgo.IsolationLevel) func() []*kgo.Record {
+func (s *deployment) follow(topic string, level kgo.IsolationLevel) func() []*kgo.Record {
 	client := s.connect(kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(level), kgo.MetadataMaxAge(500*time.Millisecond),
 		kgo.FetchMaxWait(500*time.Millisecond))
 	var mu sync.Mutex
@@ -164,7 +155,7 @@ func (s *site) follow(topic string, level kgo.IsolationLevel) func() []*kgo.Reco
 }
 
 // wantValues waits for as many records as are wanted, and compares their values in any order.
-func (s *site) wantValues(topic string, level kgo.IsolationLevel, want ...string) {
+func (s *deployment) wantValues(topic string, level kgo.IsolationLevel, want ...string) {
 	s.t.Helper()
 	records := s.follow(topic, level)
 	var got []string
@@ -178,13 +169,14 @@ func (s *site) wantValues(topic string, level kgo.IsolationLevel, want ...string
 		}
 		return nil
 	})
-	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+	slices.Sort(got)
+	if !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		s.t.Fatalf("%s holds %q, want %q", topic, got, want)
 	}
 }
 
 // awaitOffset waits until a group's stable offset in partition 0 is the one wanted.
-func (s *site) awaitOffset(group, topic string, want int64) {
+func (s *deployment) awaitOffset(group, topic string, want int64) {
 	s.t.Helper()
 	s.await(func() error {
 		offsets, err := s.admin.FetchOffsets(kadm.RequireStable(interop.Context(s.t)), group)
