@@ -99,7 +99,8 @@ var diskSettings = []setting{
 		name: "log.sync.interval.ms", initial: "3000",
 		value: millis(func(b *Broker) *time.Duration { return &b.SyncInterval }),
 		help: "How often appended records are synced (fsync) to disk in the background. If every replica of a partition loses power, " +
-			"about this much time's records can be lost. Lower it to lose less, at the cost of more syncs. If a sync takes longer, the next " +
+			"about this much time's records can be lost. Lower it to lose less, " +
+			"at the cost of more syncs. If a sync takes longer, the next " +
 			"starts at once.",
 	},
 	{

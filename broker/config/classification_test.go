@@ -11,7 +11,7 @@ import (
 func TestEveryKafkaSettingIsClassified(t *testing.T) {
 	t.Parallel()
 	for name := range kafkaconf.Broker() {
-		ours := isSetting(name)
+		ours := IsSetting(name)
 		switch harmless, guarded := kafkaconf.IsHarmless(name), safeguards[name] != nil; {
 		case harmless && guarded:
 			t.Errorf("%s is both in harmless_settings.txt and in safeguards", name)

@@ -127,7 +127,7 @@ func (b Broker) Describe() (all []Description) {
 		}
 	}
 	for name, kafka := range kafkaconf.Broker() {
-		if isSetting(name) || kafka.Type == kafkaconf.Hidden {
+		if IsSetting(name) || kafka.Type == kafkaconf.Hidden {
 			continue
 		}
 		d := Description{

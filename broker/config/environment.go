@@ -70,7 +70,7 @@ func asVariable(prefix string) notation {
 	return func(name string) string { return prefix + strings.ToUpper(strings.ReplaceAll(name, ".", "_")) }
 }
 
-func readOwnEnvironment(environment []string, found *problems) (fallback, own []Assignment) {
+func readOwnEnvironment(environment []string, found *Problems) (fallback, own []Assignment) {
 	for a := range variables(environment, ownPrefix) {
 		if slices.Contains(clientVariables, a.Origin) || strings.HasPrefix(a.Origin, ownPrefix+"TEST_") {
 			continue
@@ -79,7 +79,7 @@ func readOwnEnvironment(environment []string, found *problems) (fallback, own []
 		if strings.HasPrefix(a.Origin, fallbackPrefix) {
 			prefix, layer, a.Name = fallbackPrefix, &fallback, strings.TrimPrefix(a.Name, "fallback.")
 		}
-		if isSetting(a.Name) {
+		if IsSetting(a.Name) {
 			*layer = append(*layer, a)
 		} else {
 			found.addFor(a, unknownBrokerSetting(a.Name, asVariable(prefix)))
@@ -88,14 +88,14 @@ func readOwnEnvironment(environment []string, found *problems) (fallback, own []
 	return fallback, own
 }
 
-func readKafkaEnvironment(environment []string, found *problems) (layer, ignored []Assignment) {
+func readKafkaEnvironment(environment []string, found *Problems) (layer, ignored []Assignment) {
 	seen := map[string]Assignment{}
 	for a := range variables(environment, kafkaPrefix) {
 		prefix := kafkaPrefix
 		if strings.HasPrefix(a.Origin, bitnamiPrefix) {
 			prefix, a.Name = bitnamiPrefix, strings.TrimPrefix(a.Name, "cfg.")
 		}
-		ours := isSetting(a.Name)
+		ours := IsSetting(a.Name)
 		other, repeated := seen[canonical(a.Name)]
 		seen[canonical(a.Name)] = a
 		switch {
@@ -103,7 +103,7 @@ func readKafkaEnvironment(environment []string, found *problems) (layer, ignored
 			found.addFor(a, fmt.Errorf("%s gives %s another value; remove one of them", other.Origin, a.Name))
 		case ours:
 			layer = append(layer, a)
-		case mayIgnore(a):
+		case MayIgnore(a):
 			ignored = append(ignored, a)
 		case prefix == kafkaPrefix && launcherVariable.MatchString(a.Origin):
 		case imageVariables[a.Name] != "" && a.Value != "":

@@ -14,7 +14,7 @@ func TestEscapesAreReadAsJavaReadsThem(t *testing.T) {
 		`\uD83D\uDE00`: "😀", `\u00e9\ud83d\ude00\u0041`: "é😀A", `\\uD83D`: `\uD83D`, `a\tb\=\\`: "a\tb=\\", `a\`: "a", "a\\\n": "a",
 		"a\\\n  #b": "a#b", "a\\\\\n": `a\`,
 	} {
-		var found problems
+		var found Problems
 		got := readFile(writeFile(t, "name=first\nname="+written), &found)
 		if len(found) > 0 || len(got) != 1 || got[0].Value != want {
 			t.Errorf("%s gives %q, %v; want %q", written, got, found, want)

@@ -1,24 +1,6 @@
 package config
 
-import (
-	"os"
-	"path/filepath"
-	"testing"
-)
-
-// FuzzFile loads any file, as a broker's and as a client's.
-func FuzzFile(f *testing.F) {
-	f.Add([]byte("node.id=2\nlog.retention.hours: 1\\\r\n  2\n# note\nlisteners=PLAINTEXT://:9092\n"))
-	f.Add([]byte("\xff\xfea\x00=\x00\\\x00u\x00"))
-	f.Fuzz(func(t *testing.T, content []byte) {
-		path := filepath.Join(t.TempDir(), "settings")
-		if err := os.WriteFile(path, content, 0o600); err != nil {
-			t.Fatal(err)
-		}
-		_, _, _ = Load(Inputs{File: path})
-		_, _ = LoadClient(path)
-	})
-}
+import "testing"
 
 // FuzzValue gives each setting any value. One that is taken is shown in a form that means the same.
 func FuzzValue(f *testing.F) {

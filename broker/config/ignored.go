@@ -94,10 +94,10 @@ func checkPeersAsSafe(b *Broker, listener string) error {
 	return nil
 }
 
-// mayIgnore reports whether a is a Kafka setting that Millrace lacks and may ignore. For one in safeguards that depends
+// MayIgnore reports whether a is a Kafka setting that Millrace lacks and may ignore. For one in safeguards that depends
 // on the other settings, so checkIgnored decides later.
-func mayIgnore(a Assignment) bool {
-	if isSetting(a.Name) {
+func MayIgnore(a Assignment) bool {
+	if IsSetting(a.Name) {
 		return false
 	}
 	return kafkaconf.IsHarmless(a.Name) || safeguards[a.Name] != nil ||
@@ -107,7 +107,7 @@ func mayIgnore(a Assignment) bool {
 // splitIgnored separates the settings of a file that take effect from those that may be ignored.
 func splitIgnored(layer []Assignment) (kept, ignored []Assignment) {
 	for _, a := range layer {
-		if mayIgnore(a) {
+		if MayIgnore(a) {
 			ignored = append(ignored, a)
 		} else {
 			kept = append(kept, a)
@@ -117,7 +117,7 @@ func splitIgnored(layer []Assignment) (kept, ignored []Assignment) {
 }
 
 // checkIgnored runs the safeguards. The assignments come weakest first, and only the strongest of each name is checked.
-func checkIgnored(b *Broker, ignored []Assignment, found *problems) {
+func checkIgnored(b *Broker, ignored []Assignment, found *Problems) {
 	for i, a := range ignored {
 		check := safeguards[a.Name]
 		if check == nil || slices.ContainsFunc(ignored[i+1:], func(later Assignment) bool { return later.Name == a.Name }) {

@@ -32,7 +32,7 @@ type Assignment struct {
 // replaces. It also returns the names of the file's settings and the KAFKA_ variables that have no effect,
 // which the user should be shown. An error is one line, with the origin, the cause and the hint of each problem.
 func Load(inputs Inputs) (b Broker, ignored []string, err error) {
-	var found problems
+	var found Problems
 	file, ignoredInFile := splitIgnored(readFile(inputs.File, &found))
 	kafka, ignoredVariables := readKafkaEnvironment(inputs.Environment, &found)
 	fallback, own := readOwnEnvironment(inputs.Environment, &found)
@@ -47,14 +47,14 @@ func Load(inputs Inputs) (b Broker, ignored []string, err error) {
 		apply(&b, layer, &found)
 	}
 	if len(found) == 0 { // otherwise a refused value would look absent, and be reported a second time
-		found.add(b.followQuorum())
+		found.Add(b.followQuorum())
 	}
 	if len(found) == 0 {
-		found.add(b.Check())
-		found.add(checkSynonyms(file, kafka))
+		found.Add(b.Check())
+		found.Add(checkSynonyms(file, kafka))
 	}
 	checkIgnored(&b, slices.Concat(ignoredInFile, ignoredVariables), &found)
-	found.add(checkInert(&b))
+	found.Add(checkInert(&b))
 	if len(found) > 0 {
 		return Broker{}, nil, found
 	}
@@ -67,16 +67,16 @@ func Load(inputs Inputs) (b Broker, ignored []string, err error) {
 	return b, ignored, nil
 }
 
-func apply(b *Broker, layer []Assignment, found *problems) {
+func apply(b *Broker, layer []Assignment, found *Problems) {
 	for _, a := range weakestFirst(layer) {
-		found.addFor(a, cmp.Or(b.Set(a.Name, a.Value), checkUnquoted(a)))
+		found.addFor(a, cmp.Or(b.Set(a.Name, a.Value), CheckUnquoted(a)))
 	}
 }
 
 var inQuotes = regexp.MustCompile(`(?s)^(".*"|'.*'|“.*”|‘.*’)$`)
 
-// checkUnquoted refuses a value in quotes, since neither a .properties file nor Docker's --env-file removes them.
-func checkUnquoted(a Assignment) error {
+// CheckUnquoted refuses a value in quotes, since neither a .properties file nor Docker's --env-file removes them.
+func CheckUnquoted(a Assignment) error {
 	if inQuotes.MatchString(strings.TrimSpace(a.Value)) {
 		return fmt.Errorf("the quotes would become part of the value of %s; remove them", a.Name)
 	}
@@ -87,7 +87,7 @@ func checkUnquoted(a Assignment) error {
 // file does. Kafka would take the file's value and Millrace the variable's, which could delete records or move them.
 func checkSynonyms(file, kafka []Assignment) error {
 	here, inKafka := Default(), Default()
-	var reported problems // Load has reported them
+	var reported Problems // Load has reported them
 	apply(&here, file, &reported)
 	apply(&here, kafka, &reported)
 	apply(&inKafka, slices.Concat(file, kafka), &reported)
@@ -113,11 +113,11 @@ func weakestFirst(layer []Assignment) []Assignment {
 	})
 }
 
-func readSet(arguments []string, found *problems) (layer []Assignment) {
+func readSet(arguments []string, found *Problems) (layer []Assignment) {
 	for _, argument := range arguments {
 		name, value, ok := strings.Cut(argument, "=")
 		if !ok {
-			found.add(fmt.Errorf("--set: %q has no value; write NAME=VALUE", argument))
+			found.Add(fmt.Errorf("--set: %q has no value; write NAME=VALUE", argument))
 			continue
 		}
 		layer = append(layer, Assignment{Name: strings.TrimSpace(name), Value: value, Origin: "--set"})
@@ -125,28 +125,28 @@ func readSet(arguments []string, found *problems) (layer []Assignment) {
 	return layer
 }
 
-// isAnySetting reports whether a broker or a client has a setting of that name.
-func isAnySetting(name string) bool {
-	return isSetting(name) || slices.Contains(kafkaconf.ClientNames, name)
+// IsBrokerOrClientSetting reports whether a broker or a client has a setting of that name.
+func IsBrokerOrClientSetting(name string) bool {
+	return IsSetting(name) || slices.Contains(kafkaconf.ClientNames, name)
 }
 
 // readFile reads a broker's settings file.
-func readFile(path string, found *problems) (layer []Assignment) {
+func readFile(path string, found *Problems) (layer []Assignment) {
 	if path == "" {
 		return nil
 	}
-	all, err := properties.Reader{IsSetting: isAnySetting}.ReadFile(path)
+	all, err := properties.Reader{IsSetting: IsBrokerOrClientSetting}.ReadFile(path)
 	if _, unread := errors.AsType[*os.PathError](err); unread {
 		err = fmt.Errorf("cannot read the settings file: %w; check the path given to --config", err)
 	}
-	found.add(err)
+	found.Add(err)
 	for _, p := range all {
 		value, err := p.Value()
-		if err == nil && (isSetting(p.Name) || safeguards[p.Name] != nil) {
+		if err == nil && (IsSetting(p.Name) || safeguards[p.Name] != nil) {
 			err = p.CheckAsMeant()
 		}
 		if err != nil {
-			found.add(fmt.Errorf("%s: %w", path, err))
+			found.Add(fmt.Errorf("%s: %w", path, err))
 			continue
 		}
 		layer = append(layer, Assignment{Name: p.Name, Value: value, Origin: path})

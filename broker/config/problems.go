@@ -5,34 +5,35 @@ import (
 	"strings"
 )
 
-// problems gathers what is wrong with a configuration, so that one start shows it all.
-type problems []error
+// Problems collects what is wrong with a configuration, so that one error shows it all.
+type Problems []error
 
 // maxProblems keeps the message readable when the file is not a settings file at all.
 const maxProblems = 20
 
-func (p *problems) add(err error) {
+// Add appends an error, unless it is nil.
+func (p *Problems) Add(err error) {
 	if err != nil {
 		*p = append(*p, err)
 	}
 }
 
 // addFor says where the assignment at fault was written.
-func (p *problems) addFor(a Assignment, err error) {
+func (p *Problems) addFor(a Assignment, err error) {
 	if err != nil {
-		p.add(fmt.Errorf("%s: %w", a.Origin, err))
+		p.Add(fmt.Errorf("%s: %w", a.Origin, err))
 	}
 }
 
-// err is nil if there are none.
-func (p problems) err() error {
+// Err returns the problems as one error, or nil if there are none.
+func (p Problems) Err() error {
 	if len(p) == 0 {
 		return nil
 	}
 	return p
 }
 
-func (p problems) Error() string {
+func (p Problems) Error() string {
 	if len(p) == 1 {
 		return p[0].Error()
 	}

@@ -65,7 +65,8 @@ func lookup(name string) (spelling, bool) {
 	return lookupOverride(name)
 }
 
-func isSetting(name string) bool {
+// IsSetting reports whether Millrace has a broker setting of that name.
+func IsSetting(name string) bool {
 	_, ok := lookup(name)
 	return ok
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"millrace/broker/config"
+	"millrace/broker/config/clientfile"
 	"millrace/cmd/millrace/internal/exit"
 )
 
@@ -28,7 +29,7 @@ func routeOf(c *cli.Context) (route, error) { return oncePerCommand(c, "route", 
 
 // Settings are what the file, the environment and --sasl-user say together.
 type Settings struct {
-	config.Client
+	clientfile.Settings
 	userGiven bool // apart from the file, which asks for a login whatever its security.protocol
 }
 
@@ -39,7 +40,7 @@ func CommandConfig(c *cli.Context) (Settings, error) {
 		if !named {
 			path = os.Getenv(config.CommandConfigVariable)
 		}
-		file, err := config.LoadClient(path)
+		file, err := clientfile.Load(path)
 		if err != nil {
 			return Settings{}, exit.Usagef("--command-config: %w", err)
 		}
@@ -53,7 +54,7 @@ func CommandConfig(c *cli.Context) (Settings, error) {
 
 // clientSources are the places that say which cluster a command reaches, and as whom.
 type clientSources struct {
-	file                    config.Client
+	file                    clientfile.Settings
 	fileNamed               bool // on the command line, and not by a variable
 	brokersFlag             bool
 	userFlag                string
@@ -63,7 +64,7 @@ type clientSources struct {
 // merge lets a file that is named on the command line beat the variables, which may be left over from
 // work on another cluster. Where a variable names the file, neither is the later word, so they must agree.
 func (s clientSources) merge() (Settings, error) {
-	merged := Settings{Client: s.file}
+	merged := Settings{Settings: s.file}
 	switch {
 	case s.brokers == "" || s.brokersFlag || s.fileNamed && s.file.Brokers != "":
 	case s.file.Brokers != "" && !shareSeed(s.brokers, s.file.Brokers):

@@ -4,12 +4,12 @@ import (
 	"strings"
 	"testing"
 
-	"millrace/broker/config"
+	"millrace/broker/config/clientfile"
 )
 
 func TestClientSources(t *testing.T) {
-	bob := config.Client{Brokers: "file:1,other:1", Protocol: "SASL_SSL", User: "bob", Password: "bob's"}
-	noPassword, noUser := bob, config.Client{Protocol: "SASL_SSL"}
+	bob := clientfile.Settings{Brokers: "file:1,other:1", Protocol: "SASL_SSL", User: "bob", Password: "bob's"}
+	noPassword, noUser := bob, clientfile.Settings{Protocol: "SASL_SSL"}
 	noPassword.Password = ""
 	for name, c := range map[string]struct {
 		sources clientSources
@@ -31,7 +31,7 @@ func TestClientSources(t *testing.T) {
 			clientSources{file: noPassword, fileNamed: true, user: "ada", password: "ada's"}, "file:1,other:1/bob/",
 		},
 		"nor is a login that the file does not ask for": {
-			clientSources{file: config.Client{Protocol: "SSL"}, fileNamed: true, user: "ada", password: "ada's"}, "//",
+			clientSources{file: clientfile.Settings{Protocol: "SSL"}, fileNamed: true, user: "ada", password: "ada's"}, "//",
 		},
 		"the flag beats all": {
 			clientSources{file: bob, userFlag: "cy", user: "ada", password: "any"}, "file:1,other:1/cy/any",

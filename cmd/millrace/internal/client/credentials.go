@@ -24,6 +24,7 @@ import (
 
 	"millrace/broker/authn"
 	"millrace/broker/config"
+	"millrace/broker/config/clientfile"
 	"millrace/cmd/millrace/internal/cmdline"
 	"millrace/cmd/millrace/internal/exit"
 	"millrace/cmd/millrace/internal/output"
@@ -92,12 +93,12 @@ func findRoute(c *cli.Context) (r route, err error) {
 		}
 	}
 	if logsIn {
-		r.mechanism, err = mechanismFor(c, settings.Client)
+		r.mechanism, err = mechanismFor(c, settings.Settings)
 	}
 	return r, err
 }
 
-func mechanismFor(c *cli.Context, s config.Client) (_ sasl.Mechanism, err error) {
+func mechanismFor(c *cli.Context, s clientfile.Settings) (_ sasl.Mechanism, err error) {
 	if path := c.String("sasl-token-file"); path != "" {
 		s.Mechanism, s.TokenURL = config.OAuthBearer, "file:"+path
 	}

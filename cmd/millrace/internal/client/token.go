@@ -10,13 +10,13 @@ import (
 	"sync"
 	"time"
 
-	"millrace/broker/config"
+	"millrace/broker/config/clientfile"
 	"millrace/cmd/millrace/internal/exit"
 )
 
 // A tokenSource gives the token for each of a command's connections.
 type tokenSource struct {
-	settings config.Client
+	settings clientfile.Settings
 	mu       struct {
 		sync.Mutex
 		token string
@@ -43,7 +43,7 @@ func (s *tokenSource) token(ctx context.Context) (string, error) {
 }
 
 // requestToken uses OAuth's client credentials grant. The life is 0 if the issuer does not state it.
-func requestToken(ctx context.Context, s config.Client) (token string, life time.Duration, _ error) {
+func requestToken(ctx context.Context, s clientfile.Settings) (token string, life time.Duration, _ error) {
 	form := url.Values{"grant_type": {"client_credentials"}}
 	if s.Scope != "" {
 		form.Set("scope", s.Scope)

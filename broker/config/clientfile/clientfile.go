@@ -1,4 +1,7 @@
-package config
+// Package clientfile reads the .properties file of a Kafka client, as given to --command-config. It takes both Java's
+// names and librdkafka's. It ignores what does not concern its own connection, since programs share such files, but it
+// refuses a security setting that it cannot honour.
+package clientfile
 
 import (
 	"cmp"
@@ -9,21 +12,21 @@ import (
 	"strings"
 	"unicode"
 
+	"millrace/broker/config"
 	"millrace/broker/config/kafkaconf"
-
 	"millrace/broker/config/properties"
 )
 
-// Client is what a client's .properties file says about reaching a cluster.
-type Client struct {
+// Settings are what a file says about connecting to a cluster.
+type Settings struct {
 	Brokers        string
-	Protocol       Protocol
-	TLS            TLS
+	Protocol       config.Protocol
+	TLS            config.TLS
 	Mechanism      string
 	User, Password string
 	Isolation      string // isolation.level, which only a command that reads records checks
 
-	// TokenURL is a file: that holds a token, or where ClientID and ClientSecret are exchanged for one.
+	// TokenURL is a file: URL that holds a token, or the endpoint that exchanges ClientID and ClientSecret for one.
 	TokenURL, ClientID, ClientSecret, Scope string
 
 	// UnreadBrokers is a name in the file, such as producer.bootstrap.servers, that names brokers and is not read.
@@ -32,32 +35,33 @@ type Client struct {
 
 const bootstrapServers = "bootstrap.servers"
 
-// LoadClient reads a file that Kafka's tools or librdkafka would take, or none if path is empty. It
-// passes over what does not concern its own connection, since such files are shared among programs.
-func LoadClient(path string) (c Client, err error) {
+// Load reads a file. An empty path gives the defaults.
+func Load(path string) (c Settings, err error) {
 	var all []properties.Property
 	if path != "" {
-		reader := properties.Reader{IsSetting: isAnySetting, SingleLine: librdkafkaText}
+		reader := properties.Reader{IsSetting: config.IsBrokerOrClientSetting, SingleLine: librdkafkaText}
 		if all, err = reader.ReadFile(path); err != nil {
 			return c, err
 		}
 	}
-	b := Default()
-	var found problems
+	b := config.Default() // the ssl. settings are parsed as a broker's
+	var found config.Problems
 	for _, p := range all {
-		found.addFor(Assignment{Origin: path}, c.read(&b, p))
+		if err := c.read(&b, p); err != nil {
+			found.Add(fmt.Errorf("%s: %w", path, err))
+		}
 	}
 	// Both Java and librdkafka log in by Kerberos unless told otherwise.
 	if c.Mechanism == "" && c.User == "" && slices.ContainsFunc(all, isForKerberos) {
 		c.Mechanism = "GSSAPI"
 	}
 	c.TLS = b.Security.Auth.TLS
-	found.add(c.TLS.Check())
-	return c, found.err()
+	found.Add(c.TLS.Check())
+	return c, found.Err()
 }
 
 // fields are the settings that are taken as they are, by Java's names where it has them.
-func (c *Client) fields() map[string]*string {
+func (c *Settings) fields() map[string]*string {
 	return map[string]*string{
 		bootstrapServers: &c.Brokers, "sasl.mechanism": &c.Mechanism, "sasl.username": &c.User, "sasl.password": &c.Password,
 		"sasl.oauthbearer.token.endpoint.url": &c.TokenURL, "sasl.oauthbearer.scope": &c.Scope, "isolation.level": &c.Isolation,
@@ -73,7 +77,7 @@ func isForKerberos(p properties.Property) bool {
 // or producer., they are those of some other connection.
 var ownSecurity = regexp.MustCompile(`^((enable\.)?(ssl|tls|sasl)|security|config\.providers)(\.|$)`)
 
-func (c *Client) read(b *Broker, p properties.Property) error {
+func (c *Settings) read(b *config.Broker, p properties.Property) error {
 	guess, edits := kafkaconf.Nearest(p.Name, kafkaconf.ClientNames)
 	switch {
 	case isForKerberos(p):
@@ -81,11 +85,11 @@ func (c *Client) read(b *Broker, p properties.Property) error {
 	case strings.ContainsFunc(p.Name, func(r rune) bool { return r > unicode.MaxASCII }):
 		return fmt.Errorf("line %d has a name that is not ASCII, as no setting's is; retype it, or put # before a comment", p.Line)
 	case slices.Contains(kafkaconf.ClientNames, p.Name), ownSecurity.MatchString(kafkaconf.Dotted(p.Name)):
-		value, err := clientValue(p)
+		value, err := valueOf(p)
 		if err != nil {
 			return err
 		}
-		return c.set(b, Assignment{Name: cmp.Or(kafkaconf.JavaNames[p.Name], p.Name), Value: value})
+		return c.set(b, config.Assignment{Name: cmp.Or(kafkaconf.JavaNames[p.Name], p.Name), Value: value})
 	case edits <= kafkaconf.MaxTypoEdits && cmp.Or(kafkaconf.JavaNames[guess], guess) != bootstrapServers:
 		return fmt.Errorf("unknown setting %.100q; did you mean %s?", p.Name, guess)
 	case edits <= kafkaconf.MaxTypoEdits, strings.HasSuffix(kafkaconf.Dotted(p.Name), "."+bootstrapServers):
@@ -94,10 +98,10 @@ func (c *Client) read(b *Broker, p properties.Property) error {
 	return nil
 }
 
-func (c *Client) set(b *Broker, a Assignment) (err error) {
+func (c *Settings) set(b *config.Broker, a config.Assignment) (err error) {
 	value, field := strings.TrimSpace(a.Value), c.fields()[a.Name]
 	if field != &c.Password && field != &c.ClientSecret { // a secret may well be in quotes
-		if err := checkUnquoted(a); err != nil {
+		if err := config.CheckUnquoted(a); err != nil {
 			return err
 		}
 	}
@@ -107,19 +111,19 @@ func (c *Client) set(b *Broker, a Assignment) (err error) {
 	case field != nil:
 		*field = value
 	case a.Name == "security.protocol":
-		if c.Protocol, err = ParseProtocol(value); err != nil {
+		if c.Protocol, err = config.ParseProtocol(value); err != nil {
 			return fmt.Errorf("security.protocol: %w", err)
 		}
 	case a.Name == "sasl.jaas.config":
 		return c.setLogin(value)
 	case a.Name == "ssl.endpoint.identification.algorithm" && value == "none":
 		b.Security.Auth.TLS.CheckHost = false
-	case isSetting(a.Name) && strings.HasPrefix(a.Name, "ssl."):
+	case config.IsSetting(a.Name) && strings.HasPrefix(a.Name, "ssl."):
 		return b.Set(a.Name, value)
 	case a.Name == "sasl.oauthbearer.method" && strings.EqualFold(value, "oidc"),
 		a.Name == "enable.ssl.certificate.verification" && strings.EqualFold(value, "true"),
 		a.Name == "sasl.login.callback.handler.class" && strings.HasSuffix(value, ".OAuthBearerLoginCallbackHandler"):
-	case !mayIgnore(a):
+	case !config.MayIgnore(a):
 		if hint := kafkaconf.SecurityHint(a.Name); hint != "" {
 			return fmt.Errorf("%.100q is not supported: %s", a.Name, hint)
 		}
@@ -135,7 +139,7 @@ var (
 	quoted      = regexp.MustCompile(`\\(.)`)
 )
 
-func (c *Client) setLogin(jaas string) error {
+func (c *Settings) setLogin(jaas string) error {
 	if !loginModule.MatchString(jaas) {
 		return errors.New("sasl.jaas.config needs PlainLoginModule, ScramLoginModule or OAuthBearerLoginModule")
 	}
@@ -162,8 +166,8 @@ var librdkafkaText = []string{
 	"ssl.ca.location", "ssl.certificate.location", "ssl.key.location",
 }
 
-// clientValue reads a value in the syntax of the client that has the setting.
-func clientValue(p properties.Property) (string, error) {
+// valueOf reads a value in the syntax of the client that has the setting.
+func valueOf(p properties.Property) (string, error) {
 	if slices.Contains(librdkafkaText, p.Name) {
 		return p.Literal()
 	}

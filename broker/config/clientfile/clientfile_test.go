@@ -1,9 +1,22 @@
-package config
+package clientfile
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+
+	"millrace/broker/config"
 )
+
+func writeFile(t *testing.T, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "client.properties")
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
 
 func TestClientFilesAreReadAsTheirOwnClientsReadThem(t *testing.T) {
 	t.Parallel()
@@ -30,8 +43,8 @@ func TestClientFilesAreReadAsTheirOwnClientsReadThem(t *testing.T) {
 		login + "p\nsasl.kerberos.service.name=kafka\nsasl.kerberos.keytab=C:\\user":   "p",
 		login + "p\nenable.ssl.certificate.verification=true":                          "p",
 	} {
-		c, err := LoadClient(writeFile(t, content))
-		if err != nil || c.Brokers != "a:1" || c.Protocol != SASLSSL || c.User != "u" || c.Password != password || c.Mechanism != "" {
+		c, err := Load(writeFile(t, content))
+		if err != nil || c.Brokers != "a:1" || c.Protocol != config.SASLSSL || c.User != "u" || c.Password != password || c.Mechanism != "" {
 			t.Errorf("%q gives %+v, %v", content, c, err)
 		}
 	}
@@ -56,7 +69,7 @@ func TestUnclearClientFilesAreRefused(t *testing.T) {
 
 		"sasl.password=hunter2\nsasl.jaas.config=a.PlainLoginModule required password=b;": "differs",
 	} {
-		_, err := LoadClient(writeFile(t, content))
+		_, err := Load(writeFile(t, content))
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: got %v, want %q", content, err, want)
 		}
