@@ -54,7 +54,7 @@ func (r *replica) checkFollower() {
 	case election.PreVote:
 		r.askForPreVotes(facts)
 	case election.Campaign:
-		r.campaign(r.instance, r.endCheck)
+		r.campaign(r.raft.instance, r.endCheck)
 	case election.Resume:
 		r.resumeLeadership()
 	case election.StepDown:
@@ -67,7 +67,7 @@ func (r *replica) checkFollower() {
 }
 
 func (r *replica) askForPreVotes(facts election.Facts) {
-	w, instance, last := r.world, r.instance, facts.Log.Last()
+	w, instance, last := r.world, r.raft.instance, facts.Log.Last()
 	r.tracef("asks for pre-votes")
 	result := election.PreVoteResult{Term: facts.Term, Votes: election.NewTally(facts), Jitter: w.random.Float64()}
 	over := false
@@ -97,7 +97,7 @@ func (r *replica) askForPreVotes(facts election.Facts) {
 		serve := func(peer *replica, answer func(wire.Answer)) { answer(peer.preVote(r.self, last)) }
 		if voter.Witness {
 			serve = func(peer *replica, answer func(wire.Answer)) {
-				answer(peer.disk.witness.PreVote(wire.Call{Last: last}, peer.announcedTerm()))
+				answer(peer.disk.witness.PreVote(wire.Call{Last: last}, peer.detector.announcedTerm()))
 			}
 		}
 		call(r, voter, serve, func(a wire.Answer, _ bool) {
@@ -141,7 +141,7 @@ func (r *replica) campaign(instance int, begun func()) {
 func (r *replica) campaignIf(instance int, stillWanted func() bool, begun func()) {
 	r.decideMu.lock(func() {
 		defer begun()
-		if instance != r.instance || r.candidacy.IsCandidate() || !stillWanted() {
+		if instance != r.raft.instance || r.candidacy.IsCandidate() || !stillWanted() {
 			r.decideMu.unlock(r)
 			return
 		}
@@ -185,7 +185,7 @@ func (c *candidate) requestVotes(voters []membership.Member) {
 			serve := func(peer *replica, answer func(wire.Answer)) { peer.vote(r.self, c.term, c.last, answer) }
 			if voter.Witness {
 				serve = func(peer *replica, answer func(wire.Answer)) {
-					peer.witnessVote(r.self, wire.Call{Term: c.term, Last: c.last}, answer)
+					peer.witness.witnessVote(r.self, wire.Call{Term: c.term, Last: c.last}, answer)
 				}
 			}
 			call(r, voter, serve, c.count)
@@ -200,7 +200,7 @@ func (c *candidate) count(a wire.Answer, _ bool) {
 		return
 	}
 	if !a.Granted && a.Term > c.term {
-		r.sawTerm(a.Term)
+		r.raft.sawTerm(a.Term)
 	}
 	if undecided && c.votes.Decided() {
 		r.checkTimer.within(0)
@@ -236,7 +236,7 @@ func (r *replica) vote(from membership.Member, term uint64, last raftlog.EntryID
 		case r.view().Uninitialized():
 			reply(wire.Answer{})
 		default:
-			r.judgeVote(from, term, last, func(granted bool) {
+			r.raft.judgeVote(from, term, last, func(granted bool) {
 				if granted {
 					r.candidacy.DeferTo(r.world.now(), from)
 				}

@@ -13,6 +13,12 @@ type belief struct {
 	announced uint64 // the term in which it says that it leads, or zero
 }
 
+// detector is a replica's failure detector, and its view of the leaders' announcements.
+type detector struct {
+	r       *replica
+	beliefs [maxNodes]belief
+}
+
 // status is what a node says of itself.
 func (r *replica) status() belief {
 	state := membership.PeerState{Up: true, Full: r.node.full, Stopping: r.stopping, Backlogged: r.node.backloggedUntil > 0}
@@ -20,17 +26,16 @@ func (r *replica) status() belief {
 	return belief{r, state, r.announced}
 }
 
-// peerState is the replica's failure detector.
-func (r *replica) peerState(member membership.Member) membership.PeerState {
-	if b := &r.beliefs[member.Node]; b.process != nil && b.process.self == member.Host() {
+func (d *detector) peerState(member membership.Member) membership.PeerState {
+	if b := &d.beliefs[member.Node]; b.process != nil && b.process.self == member.Host() {
 		return b.state
 	}
 	return membership.PeerState{}
 }
 
-func (r *replica) announcedTerm() (term uint64) {
-	for i := range r.beliefs {
-		term = max(term, r.beliefs[i].announced)
+func (d *detector) announcedTerm() (term uint64) {
+	for i := range d.beliefs {
+		term = max(term, d.beliefs[i].announced)
 	}
 	return term
 }
@@ -39,9 +44,9 @@ func (r *replica) announcedTerm() (term uint64) {
 func (w *world) publish(subject *node) {
 	for _, n := range w.nodes {
 		if r := n.replica; r != nil && n == subject {
-			r.beliefs[n.id] = r.status()
+			r.detector.beliefs[n.id] = r.status()
 		} else if r != nil {
-			r.pollWithin(w.detectionDelay(), subject)
+			r.detector.pollWithin(w.detectionDelay(), subject)
 		}
 	}
 }
@@ -53,27 +58,36 @@ func (w *world) detectionDelay() time.Duration {
 	return w.latency()
 }
 
-func (r *replica) pollWithin(delay time.Duration, subject *node) {
-	r.after(delay, func() {
+func (d *detector) pollWithin(delay time.Duration, subject *node) {
+	d.r.after(delay, func() {
 		var truth belief
-		if subject.replica != nil && connected(r.node, subject) {
+		if subject.replica != nil && connected(d.r.node, subject) {
 			truth = subject.replica.status()
 		}
-		if r.beliefs[subject.id].process != truth.process {
-			r.believe(subject, belief{}) // a restart breaks the connection
+		if d.beliefs[subject.id].process != truth.process {
+			d.believe(subject, belief{}) // a restart breaks the connection
 		}
-		r.believe(subject, truth)
+		d.believe(subject, truth)
 	})
 }
 
-func (r *replica) believe(subject *node, after belief) {
-	before := r.beliefs[subject.id]
-	r.beliefs[subject.id] = after
+func (d *detector) believe(subject *node, after belief) {
+	before := d.beliefs[subject.id]
+	d.beliefs[subject.id] = after
 	if before.state != after.state {
-		r.tracef("sees n%d as %+v", subject.id, after.state)
-		r.peerChanged(subject.id, before.state.Up != after.state.Up)
+		d.r.tracef("sees n%d as %+v", subject.id, after.state)
+		d.r.peerChanged(subject.id, before.state.Up != after.state.Up)
 	}
 	if before.announced != after.announced {
-		r.announcementChanged()
+		d.r.announcementChanged()
 	}
+}
+
+// groupPeerState is the failure detector as the replica's group uses it.
+func (d *detector) groupPeerState(member membership.Member) membership.PeerState {
+	state := d.peerState(member)
+	if !state.Withdrawn {
+		return state
+	}
+	return membership.Peers(d.peerState).Among(d.r.self, d.r.view().Members())(member)
 }

@@ -28,78 +28,85 @@ func (r *replica) syncOnlyNeedsPass() bool {
 
 func (r *replica) hurrySyncOnly() {
 	if r.syncOnlyNeedsPass() {
-		r.hurryPass()
+		r.passes.hurryPass()
 	}
 }
 
-func (r *replica) hurryPass() { r.passTimer.within(0) }
+// syncPasses runs a replica's sync passes, one at a time.
+type syncPasses struct {
+	r                  *replica
+	passTimer          timer
+	passing, passAgain bool
+}
 
-func (r *replica) changedSinceCheckpoint() bool {
-	return r.applied.Index != r.checkpoint.Index || pointAt(len(r.disk.batches)) != r.record.Synced.End
+func (p *syncPasses) hurryPass() { p.passTimer.within(0) }
+
+func (p *syncPasses) changedSinceCheckpoint() bool {
+	return p.r.applied.Index != p.r.checkpoint.Index || pointAt(len(p.r.disk.batches)) != p.r.record.Synced.End
 }
 
 // schedulePass follows each of the replica's events. It stands for the node's tickers, which skip an idle replica.
-func (r *replica) schedulePass() {
+func (p *syncPasses) schedulePass() {
 	switch {
-	case r.passing:
-	case r.syncOnlyNeedsPass():
-		r.passTimer.within(time.Second)
-	case r.changedSinceCheckpoint():
-		r.passTimer.within(r.world.syncInterval)
+	case p.passing:
+	case p.r.syncOnlyNeedsPass():
+		p.passTimer.within(time.Second)
+	case p.changedSinceCheckpoint():
+		p.passTimer.within(p.r.world.syncInterval)
 	}
 }
 
 // maintain runs a sync pass, if there is anything for it to do.
-func (r *replica) maintain() {
-	if r.passing {
-		r.passAgain = true
+func (p *syncPasses) maintain() {
+	if p.passing {
+		p.passAgain = true
 		return
 	}
-	if !r.changedSinceCheckpoint() && !r.syncOnlyNeedsPass() {
+	if !p.changedSinceCheckpoint() && !p.r.syncOnlyNeedsPass() {
 		return
 	}
-	r.passing = true
-	r.lifeMu.lock(func() {
-		r.pass(func() {
-			r.lifeMu.unlock(r)
-			if r.passAgain {
-				r.hurryPass()
+	p.passing = true
+	p.r.lifeMu.lock(func() {
+		p.pass(func() {
+			p.r.lifeMu.unlock(p.r)
+			if p.passAgain {
+				p.hurryPass()
 			}
-			r.passing, r.passAgain = false, false
+			p.passing, p.passAgain = false, false
 		})
 	})
 }
 
 // pass syncs the log, stores the applied state, and compacts the log.
-func (r *replica) pass(done func()) {
-	w, wanted := r.world, r.wantsSyncOnly()
-	syncOnly := r.syncOnly.BeginPass(wanted, r.integrity())
-	saved := r.applied
-	saved.Start = max(saved.Start, min(r.follower.LeaderStart, saved.End.Offset))
+func (p *syncPasses) pass(done func()) {
+	w, wanted := p.r.world, p.r.wantsSyncOnly()
+	syncOnly := p.r.syncOnly.BeginPass(wanted, p.r.integrity())
+	saved := p.r.applied
+	saved.Start = max(saved.Start, min(p.r.follower.LeaderStart, saved.End.Offset))
 	if w.mishap(w.scenario.Retention) {
 		saved.Start = max(saved.Start, saved.End.Offset-batch.Offset(w.random.IntN(3)))
 	}
-	r.syncMu.lock(func() {
-		r.syncLog(func() {
+	p.r.syncMu.lock(func() {
+		p.r.syncLog(func() {
 			history := w.scenario.MetaHistory
-			if r.view().Members().Single() {
+			if p.r.view().Members().Single() {
 				history = 0
 			}
-			kept := r.record.Meta.Since(pointAt(int(saved.Start))).Bounded(saved.Index, history)
-			if kept[0].Index > r.record.Meta[0].Index {
+			kept := p.r.record.Meta.Since(pointAt(int(saved.Start))).Bounded(saved.Index, history)
+			if kept[0].Index > p.r.record.Meta[0].Index {
 				w.counts[Compactions]++
 			}
-			if syncOnly != r.record.SyncOnly {
-				r.tracef("queues a record with syncOnly=%v", syncOnly)
-				w.provoke(r.node)
+			if syncOnly != p.r.record.SyncOnly {
+				p.r.tracef("queues a record with syncOnly=%v", syncOnly)
+				w.provoke(p.r.node)
 			}
-			r.record.Synced.End, r.record.Meta, r.record.SyncOnly, r.checkpoint = pointAt(r.synced), kept, syncOnly, saved
-			r.writeRecord(func() {
-				r.syncOnly.EndPass(wanted)
-				r.applied.Start = max(r.applied.Start, saved.Start)
+			p.r.record.Synced.End, p.r.record.Meta, p.r.record.SyncOnly, p.r.checkpoint = pointAt(p.r.synced), kept, syncOnly, saved
+			p.r.writeRecord(func() {
+				p.r.syncOnly.EndPass(wanted)
+				p.r.applied.Start = max(p.r.applied.Start, saved.Start)
 				done()
 			})
-			r.syncMu.unlock(r)
+			p.r.syncMu.unlock(p.r)
 		})
 	})
 }

@@ -5,11 +5,15 @@ import (
 	"millrace/replication/raftlog"
 )
 
-// This file stands for hashicorp/raft. The callers of its methods hold decideMu, except for stepDown.
+// raftModel stands for hashicorp/raft. The callers of its methods hold decideMu, except for sawTerm.
+type raftModel struct {
+	r        *replica
+	instance int // counts the restarts of hashicorp/raft
+}
 
 // stepDown makes the replica a follower in the same term, and ends what hashicorp/raft was doing.
 func (r *replica) stepDown() {
-	r.instance++
+	r.raft.instance++
 	r.becomeFollower()
 }
 
@@ -20,67 +24,67 @@ func (r *replica) becomeFollower() {
 }
 
 // adoptTerm makes the replica a follower in a term, if that is later than its own, and waits until that is stored.
-func (r *replica) adoptTerm(term uint64, then func()) {
-	if term <= r.record.Term {
+func (m *raftModel) adoptTerm(term uint64, then func()) {
+	if term <= m.r.record.Term {
 		then()
 		return
 	}
-	if r.leader != nil || r.candidacy.IsCandidate() {
-		r.becomeFollower()
+	if m.r.leader != nil || m.r.candidacy.IsCandidate() {
+		m.r.becomeFollower()
 	}
-	r.tracef("adopts term %d", term)
-	r.record.Term = term
-	r.writeRecord(then)
+	m.r.tracef("adopts term %d", term)
+	m.r.record.Term = term
+	m.r.writeRecord(then)
 }
 
 // sawTerm follows a reply that shows a later term. It takes decideMu itself.
-func (r *replica) sawTerm(term uint64) {
-	instance := r.instance
-	r.decideMu.lock(func() {
-		if instance != r.instance {
-			r.decideMu.unlock(r)
+func (m *raftModel) sawTerm(term uint64) {
+	instance := m.instance
+	m.r.decideMu.lock(func() {
+		if instance != m.instance {
+			m.r.decideMu.unlock(m.r)
 			return
 		}
-		r.adoptTerm(term, func() { r.decideMu.unlock(r) })
+		m.adoptTerm(term, func() { m.r.decideMu.unlock(m.r) })
 	})
 }
 
 // judgeVote gives one vote a term, to a log that is at least as complete, and stores it first.
-func (r *replica) judgeVote(candidate membership.Member, term uint64, last raftlog.EntryID, then func(granted bool)) {
-	r.adoptTerm(term, func() {
-		ours := r.view().Last()
+func (m *raftModel) judgeVote(candidate membership.Member, term uint64, last raftlog.EntryID, then func(granted bool)) {
+	m.adoptTerm(term, func() {
+		ours := m.r.view().Last()
 		switch {
-		case term < r.record.Term:
+		case term < m.r.record.Term:
 			then(false)
-		case r.record.VoteTerm == term:
-			then(r.record.VoteFor == candidate.Directory)
+		case m.r.record.VoteTerm == term:
+			then(m.r.record.VoteFor == candidate.Directory)
 		case last.Term < ours.Term || last.Term == ours.Term && last.Index < ours.Index:
 			then(false)
 		default:
-			r.record.VoteTerm, r.record.VoteFor = term, candidate.Directory
-			r.writeRecord(func() { then(true) })
+			m.r.record.VoteTerm, m.r.record.VoteFor = term, candidate.Directory
+			m.r.writeRecord(func() { then(true) })
 		}
 	})
 }
 
 // judgeAppend skips the entries that the log has, truncates it at the first that differs, and stores the rest.
-func (r *replica) judgeAppend(got received, then func()) {
-	r.adoptTerm(got.Term, func() {
-		last, term := r.view().LastIndex(), got.Prev.Term
+func (m *raftModel) judgeAppend(got received, then func()) {
+	m.adoptTerm(got.Term, func() {
+		last, term := m.r.view().LastIndex(), got.Prev.Term
 		if got.Meta != nil {
 			term = got.Meta.Term
 		}
 		from := got.Prev.Index + 1
-		for from <= min(last, got.reached()) && r.record.Meta.ID(from).Term == term {
+		for from <= min(last, got.reached()) && m.r.record.Meta.ID(from).Term == term {
 			from++
 		}
 		switch {
 		case from > got.reached():
 			then()
 		case from > last:
-			r.storeFrom(got, from, then)
+			m.r.storeFrom(got, from, then)
 		default:
-			r.truncateFrom(from, func() { r.storeFrom(got, from, then) })
+			m.r.truncateFrom(from, func() { m.r.storeFrom(got, from, then) })
 		}
 	})
 }

@@ -40,10 +40,10 @@ func (r *replica) receive(from membership.Member, got received, answer func(wire
 			reply(refusal)
 			return
 		}
-		instance := r.instance
-		r.judgeAppend(got, func() {
+		instance := r.raft.instance
+		r.raft.judgeAppend(got, func() {
 			r.syncIfDue(func() {
-				if instance != r.instance {
+				if instance != r.raft.instance {
 					reply(wire.AppendReply{Result: wire.Unavailable})
 					return
 				}

@@ -37,7 +37,7 @@ type replica struct {
 	callers     []interface{ fail() }
 
 	// What the node knows.
-	beliefs     [maxNodes]belief
+	detector    detector
 	peers       membership.Peers
 	announced   uint64
 	stopping    bool
@@ -55,28 +55,28 @@ type replica struct {
 	syncOnly      follower.SyncOnly
 	leader        *leadership // nil unless it leads
 	suspendedTerm uint64
-	instance      int // counts the restarts of hashicorp/raft
+	raft          raftModel
+	passes        syncPasses
+	witness       witnessVoter
 
 	decideMu mutex // also stands for tailMu, and for the main loop of hashicorp/raft
 	lifeMu   mutex
 	syncMu   mutex
 
-	witnessMu mutex
-
-	checkTimer, passTimer timer
-	checking, checkAgain  bool
-	passing, passAgain    bool
+	checkTimer           timer
+	checking, checkAgain bool
 }
 
-// start is replication's openReplica.
+// start begins a process, as replication's openReplica does.
 func (w *world) start(n *node) {
 	if n.replica != nil {
 		return
 	}
 	d := n.disk
 	r := &replica{world: w, node: n, disk: d, self: d.member}
-	r.peers = r.groupPeerState
-	r.checkTimer, r.passTimer = timer{owner: r, run: r.check}, timer{owner: r, run: r.maintain}
+	r.detector.r, r.raft.r, r.passes.r, r.witness.r = r, r, r, r
+	r.peers = r.detector.groupPeerState
+	r.checkTimer, r.passes.passTimer = timer{owner: r, run: r.check}, timer{owner: r, run: r.passes.maintain}
 	r.record, r.applied, r.checkpoint = d.stored.record, d.stored.checkpoint, d.stored.checkpoint
 	r.record.Restart(d.cacheEpoch)
 	r.suspendedTerm = r.record.ResumableTerm
@@ -90,7 +90,7 @@ func (w *world) start(n *node) {
 	r.tracef("starts as %v: %v, term %d, last entry %v, release=%v", r.self, r.integrity(), r.record.Term, r.view().Last(), n.release)
 	for _, other := range w.nodes {
 		if other != n {
-			r.pollWithin(w.detectionDelay(), other)
+			r.detector.pollWithin(w.detectionDelay(), other)
 		}
 	}
 	w.tellMetadata(r)
@@ -132,7 +132,7 @@ func (r *replica) facts() election.Facts {
 	view := r.view()
 	return election.Facts{
 		Self: r.self, Term: r.record.Term, Log: view, Integrity: r.integrity(), Peers: r.peers, Disk: r.node.stall,
-		AnnouncedTerm: r.announcedTerm(), Target: r.goal.Target(view.Members()), NeedsRepair: r.damage != nil,
+		AnnouncedTerm: r.detector.announcedTerm(), Target: r.goal.Target(view.Members()), NeedsRepair: r.damage != nil,
 		Idle: r.world.scenario.Idle, SuspendedTerm: r.suspendedTerm,
 		UnfitToLead: r.damage != nil && r.damage.offset >= r.applied.End.Offset && !view.Members().OnlyVoter(r.self),
 	}
@@ -157,8 +157,8 @@ func (r *replica) apply(committed uint64) {
 
 // peerChanged follows a node's going down, coming up or changing its flags.
 func (r *replica) peerChanged(id membership.NodeID, upOrDown bool) {
-	if !r.beliefs[id].state.Up {
-		r.hurryPass()
+	if !r.detector.beliefs[id].state.Up {
+		r.passes.hurryPass()
 	}
 	if l := r.leader; l != nil {
 		for _, p := range l.Followers {

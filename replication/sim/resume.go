@@ -41,34 +41,6 @@ func (r *replica) resumeLeadership() {
 	})
 }
 
-// stopCleanly syncs the log, stores a suspended term, and ends the process.
-func (w *world) stopCleanly(n *node) {
-	r := n.replica
-	if r == nil {
-		return
-	}
-	r.tracef("stops cleanly")
-	r.stopping = true
-	r.decideMu.lock(func() {
-		r.suspend()
-		r.syncMu.lock(func() {
-			r.syncLog(func() {
-				r.record.Synced.End = pointAt(r.synced)
-				if r.facts().MayResume() {
-					r.record.ResumableTerm = r.record.Term
-				}
-				r.writeRecord(func() { w.kill(n) })
-			})
-		})
-	})
-}
-
-func (w *world) stopAllCleanly(*node) {
-	for _, n := range w.nodes {
-		w.stopCleanly(n)
-	}
-}
-
 // resumed checks that a leader cannot give an index of its term to a second entry.
 func (o *observer) resumed(r *replica) {
 	next := raftlog.EntryID{Index: r.view().LastIndex() + 1, Term: r.record.Term}

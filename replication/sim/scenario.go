@@ -1,6 +1,9 @@
 package sim
 
-import "time"
+import (
+	"math/rand/v2"
+	"time"
+)
 
 const (
 	maxNodes = 6
@@ -32,55 +35,61 @@ type scenario struct {
 	Provocation float64
 }
 
-func (w *world) drawScenario() scenario {
+func drawScenario(d *dice) scenario {
 	s := scenario{
-		Voters:               pick(w, 1, 2, 3, 3, 3, 3, 3, 4, 5, 5),
-		Steps:                8 + w.random.IntN(40),
-		Release:              w.chance(0.25),
-		FlushEach:            w.chance(0.08),
-		SkipUnreplicatedSync: w.chance(0.3),
-		Idle:                 w.chance(0.5),
-		Eager:                w.chance(0.3),
-		AppendBatches:        pick(w, 1, 2, 100),
-		MetaHistory:          pick(w, 0, 2, 64, 64),
-		SyncInterval:         pick(w, 20*time.Millisecond, 300*time.Millisecond, 3*time.Second, 3*time.Second),
-		Loss:                 pick(w, 0, 0, 0.02, 0.1),
-		Delay:                pick(w, 0, 0.03, 0.2),
-		Lateness:             pick(w, 0, 0, 0.02, 0.1),
-		Repetition:           pick(w, 0, 0, 0.1),
-		SlowDetection:        pick(w, 0, 0.3, 0.9),
-		SlowDisk:             pick(w, 0, 0.1, 0.5),
-		Retention:            pick(w, 0, 0, 0.7),
-		OnDisk:               pick(w, 0, 0, 0.2),
-		Provocation:          pick(w, 0, 0.03, 0.15),
+		Voters:               pick(d, 1, 2, 3, 3, 3, 3, 3, 4, 5, 5),
+		Steps:                8 + d.random.IntN(40),
+		Release:              d.chance(0.25),
+		FlushEach:            d.chance(0.08),
+		SkipUnreplicatedSync: d.chance(0.3),
+		Idle:                 d.chance(0.5),
+		Eager:                d.chance(0.3),
+		AppendBatches:        pick(d, 1, 2, 100),
+		MetaHistory:          pick(d, 0, 2, 64, 64),
+		SyncInterval:         pick(d, 20*time.Millisecond, 300*time.Millisecond, 3*time.Second, 3*time.Second),
+		Loss:                 pick(d, 0, 0, 0.02, 0.1),
+		Delay:                pick(d, 0, 0.03, 0.2),
+		Lateness:             pick(d, 0, 0, 0.02, 0.1),
+		Repetition:           pick(d, 0, 0, 0.1),
+		SlowDetection:        pick(d, 0, 0.3, 0.9),
+		SlowDisk:             pick(d, 0, 0.1, 0.5),
+		Retention:            pick(d, 0, 0, 0.7),
+		OnDisk:               pick(d, 0, 0, 0.2),
+		Provocation:          pick(d, 0, 0.03, 0.15),
 	}
-	if w.chance(0.25) {
-		s.MostlyDamage, s.Repetition = true, pick(w, 0, 0.5, 0.5)
+	if d.chance(0.25) {
+		s.MostlyDamage, s.Repetition = true, pick(d, 0, 0.5, 0.5)
 	}
-	s.Nodes = min(maxNodes, s.Voters+pick(w, 0, 0, 1, 2))
-	if w.chance(0.35) {
-		s.Witness, s.Voters, s.Nodes = true, pick(w, 1, 2, 2, 2, 2, 2, 3), pick(w, 3, 3, 4, 5)
+	s.Nodes = min(maxNodes, s.Voters+pick(d, 0, 0, 1, 2))
+	if d.chance(0.35) {
+		s.Witness, s.Voters, s.Nodes = true, pick(d, 1, 2, 2, 2, 2, 2, 3), pick(d, 3, 3, 4, 5)
 	}
 	return s
 }
 
-func pick[T any](w *world, choices ...T) T { return choices[w.random.IntN(len(choices))] }
+// dice makes every random choice of a history.
+type dice struct {
+	random *rand.Rand
+	faulty bool // the faults have yet to end
+}
 
-func (w *world) chance(p float64) bool { return w.random.Float64() < p }
+func pick[T any](d *dice, choices ...T) T { return choices[d.random.IntN(len(choices))] }
+
+func (d *dice) chance(p float64) bool { return d.random.Float64() < p }
 
 // mishap is a chance that is zero once the faults have ended.
-func (w *world) mishap(p float64) bool { return w.faulty && p > 0 && w.chance(p) }
+func (d *dice) mishap(p float64) bool { return d.faulty && p > 0 && d.chance(p) }
 
-func (w *world) between(least, most time.Duration) time.Duration {
-	return least + time.Duration(w.random.Int64N(int64(most-least)))
+func (d *dice) between(least, most time.Duration) time.Duration {
+	return least + time.Duration(d.random.Int64N(int64(most-least)))
 }
 
 // anyDuration spans the cores' own times: a message, a sync, the grace, and the pauses of an election.
-func (w *world) anyDuration() time.Duration {
-	return w.between(0, pick(w, time.Millisecond, 5*time.Millisecond, 30*time.Millisecond, 200*time.Millisecond, time.Second))
+func (d *dice) anyDuration() time.Duration {
+	return d.between(0, pick(d, time.Millisecond, 5*time.Millisecond, 30*time.Millisecond, 200*time.Millisecond, time.Second))
 }
 
 // outage is anyDuration, multiplied by one of some factors.
-func (w *world) outage(factors ...int64) time.Duration {
-	return time.Duration(pick(w, factors...) * int64(w.anyDuration()))
+func (d *dice) outage(factors ...int64) time.Duration {
+	return time.Duration(pick(d, factors...) * int64(d.anyDuration()))
 }

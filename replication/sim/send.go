@@ -82,7 +82,7 @@ func (s *sender) sendAppend(task tracker.Task) {
 	serve := func(peer *replica, answer func(wire.AppendReply)) { peer.receive(r.self, got, answer) }
 	if s.Witness {
 		serve = func(peer *replica, answer func(wire.AppendReply)) {
-			peer.witnessAppend(r.self, got.AppendRequest, answer)
+			peer.witness.witnessAppend(r.self, got.AppendRequest, answer)
 		}
 	}
 	call(r, s.Member, serve, func(reply wire.AppendReply, ok bool) {
@@ -97,7 +97,7 @@ func (s *sender) sendAppend(task tracker.Task) {
 		l.advance()
 		if reply.Term > l.Term {
 			r.candidacy.DeferTo(w.now(), s.Member)
-			r.sawTerm(reply.Term)
+			r.raft.sawTerm(reply.Term)
 			return
 		}
 		s.pause(wait)

@@ -103,8 +103,8 @@ func (r *replica) needsSnapshot() bool { return r.damage != nil && r.damage.need
 
 // requestProbe sends the leader a pre-vote, which it answers by probing this replica's log.
 func (r *replica) requestProbe() {
-	for _, b := range r.beliefs {
-		if b.announced > 0 && b.announced == r.announcedTerm() && b.process != r {
+	for _, b := range r.detector.beliefs {
+		if b.announced > 0 && b.announced == r.detector.announcedTerm() && b.process != r {
 			serve := func(peer *replica, answer func(wire.Answer)) { answer(peer.preVote(r.self, raftlog.EntryID{})) }
 			call(r, b.process.self, serve, func(wire.Answer, bool) {})
 		}

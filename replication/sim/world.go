@@ -5,6 +5,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"millrace/replication/membership"
@@ -17,8 +18,8 @@ const maxEvents = 500_000
 // world is one history of one Raft group.
 type world struct {
 	clock
+	*dice
 	seed     uint64
-	random   *rand.Rand
 	scenario scenario
 	trace    io.Writer // nil unless one is wanted
 	counts   Counts
@@ -34,14 +35,13 @@ type world struct {
 	lastMove move
 	upgraded bool // the cluster has version 3
 
-	faulty       bool
-	faults       []fault
-	provocations int // that are left
+	// provoke is told of each step of a node at which a fault is most likely to do harm.
+	provoke func(*node)
 }
 
 // Run plays the history of a seed, and writes its trace unless that is nil. The error is a *Violation.
 func Run(seed uint64, trace io.Writer) (counts Counts, err error) {
-	w := &world{seed: seed, random: rand.New(rand.NewPCG(seed, 0)), trace: trace}
+	w := &world{seed: seed, dice: &dice{random: rand.New(rand.NewPCG(seed, 0))}, trace: trace}
 	defer func() {
 		counts = w.counts
 		cause := recover()
@@ -56,15 +56,17 @@ func Run(seed uint64, trace io.Writer) (counts Counts, err error) {
 		err = v
 	}()
 	w.counts[Histories]++
+	faults := &injector{w: w}
+	w.provoke = faults.aim
 	w.found()
-	w.injectFaults()
-	w.checkProgress()
+	faults.run()
+	progressCheck{w, faults}.run()
 	return w.counts, nil
 }
 
 // found starts the nodes. Those that are not among the first voters have uninitialized replicas.
 func (w *world) found() {
-	w.scenario = w.drawScenario()
+	w.scenario = drawScenario(w.dice)
 	s := &w.scenario
 	w.tracef("seed %d: %+v", w.seed, *s)
 	w.syncInterval, w.upgraded, w.faulty = s.SyncInterval, !s.Release, true
@@ -123,7 +125,7 @@ func (w *world) runUntil(length time.Duration, reached func() bool) bool {
 		e.do()
 		if r := e.owner; r != nil && !r.stopped {
 			w.observer.check(r)
-			r.schedulePass()
+			r.passes.schedulePass()
 		}
 	}
 	return true
@@ -162,4 +164,31 @@ func (w *world) tracef(format string, args ...any) {
 	if w.tracing() {
 		_, _ = fmt.Fprintf(w.trace, "%11.6f %s\n", w.elapsed.Seconds(), fmt.Sprintf(format, args...)) // the verdict needs no trace
 	}
+}
+
+func (w *world) serving() bool {
+	l := w.leader()
+	return l != nil && l.Serving()
+}
+
+// produce gives batches to every replica that takes itself for the leader.
+func (w *world) produce() {
+	for _, n := range w.nodes {
+		if r := n.replica; r != nil && r.leader != nil {
+			for range 1 + w.random.IntN(3) {
+				l, onDisk := r.leader, w.mishap(w.scenario.OnDisk)
+				r.after(w.between(0, time.Millisecond), func() { l.produce(onDisk) })
+			}
+		}
+	}
+}
+
+// goal is what a broker gives its replica.
+func (w *world) goal() membership.Goal {
+	goal, m := membership.Goal{Whole: w.target}, w.lastMove
+	if m.waiting && m.version == w.target.Version {
+		adding := slices.DeleteFunc(w.target.Replicas(), func(member membership.Member) bool { return slices.Contains(m.previous, member) })
+		goal.Fallback = &membership.Membership{Voters: m.previous, Learners: adding[min(1, len(adding)):], Version: m.version}
+	}
+	return goal
 }
