@@ -19,7 +19,7 @@ type cluster struct {
 	ids        []NodeID
 	options    map[NodeID]*NodeOptions
 	proxies    map[[2]NodeID]*proxy
-	founders   []Member
+	initial    []Member
 	groups     []string
 	maintained bool // otherwise nothing is synced unless the test or the commit rule asks
 	version2   bool // the cluster has yet to reach the version of the durable rule
@@ -38,12 +38,12 @@ func members(ids ...NodeID) (all []Member) {
 	return all
 }
 
-// planCluster starts nothing. The first three nodes found the groups.
+// planCluster starts nothing. The first three nodes are the groups' initial voters.
 func planCluster(t *testing.T, size NodeID) *cluster {
 	t.Parallel()
 	c := &cluster{
 		t: t, options: map[NodeID]*NodeOptions{}, proxies: map[[2]NodeID]*proxy{}, nodes: map[NodeID]*Node{},
-		founders: members(1, 2, 3), groups: []string{testGroup}, opened: func(*Node) {},
+		initial: members(1, 2, 3), groups: []string{testGroup}, opened: func(*Node) {},
 	}
 	for id := range size {
 		c.ids = append(c.ids, id+1)
@@ -56,7 +56,7 @@ func planCluster(t *testing.T, size NodeID) *cluster {
 		}
 		c.options[id] = &NodeOptions{
 			Dir: t.TempDir(), Self: member(id), SyncInterval: 40 * time.Millisecond, RetentionCheckInterval: time.Hour, Logger: zerolog.Nop(),
-			Peering: Peering{Peers: peers, Timeout: patience, MaxLag: patience},
+			Peering: Peering{Peers: peers, Timeout: testTimeout, MaxLag: testTimeout},
 		}
 	}
 	t.Cleanup(func() {
@@ -72,10 +72,10 @@ func planCluster(t *testing.T, size NodeID) *cluster {
 	return c
 }
 
-// newCluster returns once node 1 leads and the other founders are in sync.
-func newCluster(t *testing.T, size NodeID) *cluster { return planCluster(t, size).found() }
+// newCluster returns once node 1 leads and the other initial voters are in sync.
+func newCluster(t *testing.T, size NodeID) *cluster { return planCluster(t, size).bootstrap() }
 
-func (c *cluster) found() *cluster {
+func (c *cluster) bootstrap() *cluster {
 	c.t.Helper()
 	c.start(c.ids...)
 	c.elect(1)
@@ -122,15 +122,15 @@ func (c *cluster) start(ids ...NodeID) {
 		for _, group := range c.groups {
 			replica := testOptions()
 			replica.Group = group
-			if slices.Contains(c.founders, n.self) {
-				replica.Founders.Voters, replica.FirstLeads = c.founders, c.firstLeads
+			if slices.Contains(c.initial, n.self) {
+				replica.Founders.Voters, replica.FirstLeads = c.initial, c.firstLeads
 			}
 			_, err := n.OpenReplica(replica)
 			must(c.t, err)
 		}
 		c.opened(n)
 		for _, from := range c.others(id) {
-			c.proxy(from, id).aim(options.Peering.Address)
+			c.proxy(from, id).forwardTo(options.Peering.Address)
 		}
 		c.mu.Lock()
 		c.nodes[id] = n
@@ -142,7 +142,7 @@ func (c *cluster) start(ids ...NodeID) {
 // take leaves it to the caller to stop the node.
 func (c *cluster) take(id NodeID) *Node {
 	for _, from := range c.others(id) {
-		c.proxy(from, id).aim("")
+		c.proxy(from, id).forwardTo("")
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -270,8 +270,8 @@ func (c *cluster) awaits(id, absent NodeID) {
 	})
 }
 
-// aim gives every running node a target, and waits until it is reached.
-func (c *cluster) aim(version uint64, voters ...NodeID) {
+// moveToVoters gives every running node a target, and waits until it is reached.
+func (c *cluster) moveToVoters(version uint64, voters ...NodeID) {
 	c.t.Helper()
 	for _, n := range c.running() {
 		n.replicas.get(testGroup).Aim(Membership{Voters: members(voters...), Version: version})

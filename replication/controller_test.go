@@ -28,7 +28,7 @@ func withControllers(t *testing.T) (*cluster, controllers) {
 	c.groups = nil
 	c.opened = func(n *Node) {
 		var err error
-		all[n.self.Node], err = OpenController[journal, string](bounded(t), n, Origin{Cluster: "test", Founders: c.founders}, nil)
+		all[n.self.Node], err = OpenController[journal, string](bounded(t), n, Origin{Cluster: "test", Founders: c.initial}, nil)
 		must(t, err)
 	}
 	c.start(c.ids...)
@@ -39,7 +39,7 @@ func TestForwardedCommandsApplyExactlyOnceAcrossFailover(t *testing.T) {
 	c, all := withControllers(t)
 	wantError(t, all[3].Propose(bounded(t), ""), errEmptyCommand)
 	var want []string
-	for round := range 4 {
+	for failover := range 4 {
 		var leader NodeID
 		eventually(t, "all follow one leader", func() bool {
 			r := c.leaderOf(ControllerGroup)
@@ -50,7 +50,7 @@ func TestForwardedCommandsApplyExactlyOnceAcrossFailover(t *testing.T) {
 		})
 		var proposers sync.WaitGroup
 		for _, id := range c.others(leader) {
-			controller, commands := all[id], numbered(fmt.Sprint(round, "-", id, "-"), 20)
+			controller, commands := all[id], numbered(fmt.Sprint(failover, "-", id, "-"), 20)
 			want = append(want, commands...)
 			proposers.Go(func() {
 				for _, command := range commands {
@@ -74,7 +74,7 @@ func TestForwardedCommandsApplyExactlyOnceAcrossFailover(t *testing.T) {
 	}
 }
 
-func TestSettledStateSurvivesARestartAlone(t *testing.T) {
+func TestDurableStateSurvivesARestartAlone(t *testing.T) {
 	c, all := withControllers(t)
 	must(t, all[2].Propose(bounded(t), "a"))
 	_, err := all[2].Settled()

@@ -24,7 +24,7 @@ type entry struct {
 	value string
 }
 
-// raftLog begins with the genesis, at index 1.
+// raftLog begins with the bootstrap state, at index 1.
 type raftLog []entry
 
 func (l raftLog) last() raftlog.EntryID { return entryID(uint64(len(l)), l[len(l)-1].term) }
@@ -40,25 +40,25 @@ func (l raftLog) values() (values []string) {
 
 // followerPromise is what a follower's leaders know of it.
 type followerPromise struct {
-	era             string
+	cacheEpoch      string
 	flushing        bool
 	term            uint64
-	held, offered   raftLog // its log is a prefix of one of them
+	held, sent      raftLog // its log is a prefix of one of them
 	cached, durable int     // so many entries outlive the process, and the power
 }
 
-// follows plays the leaders of one follower.
-type follows struct {
+// scriptedLeaders plays the leaders of one follower.
+type scriptedLeaders struct {
 	process
 	followerPromise
 	run *vfstest.Run[followerPromise]
 }
 
-func (f *follows) tell() { f.run.Promise(f.followerPromise) }
+func (f *scriptedLeaders) tell() { f.run.Promise(f.followerPromise) }
 
-func (f *follows) open() (err error) {
+func (f *scriptedLeaders) open() (err error) {
 	if f.run.PowerCut {
-		f.era += "+"
+		f.cacheEpoch += "+"
 	}
 	if f.held == nil {
 		f.held, f.cached, f.durable = raftLog{{}}, 1, 1
@@ -68,27 +68,27 @@ func (f *follows) open() (err error) {
 	if f.flushing {
 		options.Flush.Messages = 1
 	}
-	f.process, err = startProcess(f.run.Dir, f.era, f.run.PowerCut, options)
+	f.process, err = startProcess(f.run.Dir, f.cacheEpoch, f.run.PowerCut, options)
 	return err
 }
 
 // propose follows so many of the entries that it holds with others.
-func (f *follows) propose(keep int, term uint64, values ...string) {
-	f.offered, f.cached, f.durable = slices.Clone(f.held[:keep]), min(f.cached, keep), min(f.durable, keep)
+func (f *scriptedLeaders) propose(keep int, term uint64, values ...string) {
+	f.sent, f.cached, f.durable = slices.Clone(f.held[:keep]), min(f.cached, keep), min(f.durable, keep)
 	for _, value := range values {
-		f.offered = append(f.offered, entry{term, value})
+		f.sent = append(f.sent, entry{term, value})
 	}
 }
 
-func (f *follows) acknowledged(synced bool) {
-	f.held, f.cached, f.term = f.offered, len(f.offered), f.offered.last().Term
+func (f *scriptedLeaders) acknowledged(synced bool) {
+	f.held, f.cached, f.term = f.sent, len(f.sent), f.sent.last().Term
 	if synced || f.flushing {
 		f.durable = f.cached
 	}
 	f.tell()
 }
 
-func (f *follows) send(request wire.AppendRequest, data []byte) error {
+func (f *scriptedLeaders) send(request wire.AppendRequest, data []byte) error {
 	f.tell()
 	if reply := f.r.role.receive(member(1), request, data); reply.Result != wire.Accepted {
 		return fmt.Errorf("%+v got %+v", request, reply)
@@ -98,19 +98,19 @@ func (f *follows) send(request wire.AppendRequest, data []byte) error {
 }
 
 // elect sends the no-op of a new leader, which lacks the last entries.
-func (f *follows) elect(term uint64, lacks int) error {
+func (f *scriptedLeaders) elect(term uint64, lacks int) error {
 	prev := f.held[:len(f.held)-lacks].last()
 	f.propose(int(prev.Index), term, "")
 	return f.send(wire.AppendRequest{Term: term, Prev: prev, Meta: noop(prev.Index+1, term)}, nil)
 }
 
-func (f *follows) append(commit uint64, values ...string) error {
+func (f *scriptedLeaders) append(commit uint64, values ...string) error {
 	prev := f.held.last()
 	f.propose(len(f.held), prev.Term, values...)
 	return f.send(wire.AppendRequest{Term: prev.Term, Prev: prev, Commit: commit}, stamped(batch.Offset(len(f.held.values())), prev.Term, values...))
 }
 
-func (f *follows) sync() error {
+func (f *scriptedLeaders) sync() error {
 	err := f.checkpoint()
 	if err == nil {
 		f.acknowledged(true)
@@ -118,7 +118,7 @@ func (f *follows) sync() error {
 	return err
 }
 
-// script is a leader's side of a stream.
+// script is a leader's end of a stream.
 type script struct {
 	net.Conn
 	io.Reader
@@ -128,15 +128,15 @@ func (s script) Read(p []byte) (int, error)  { return s.Reader.Read(p) }
 func (s script) Write(p []byte) (int, error) { return len(p), nil }
 
 // install sends the two segments that a leader has left, far past the follower's end.
-func (f *follows) install() error {
+func (f *scriptedLeaders) install() error {
 	term := f.term + 1
 	values := numbered(fmt.Sprint(term, "/"), 4)
 	f.propose(len(f.held), term, slices.Concat([]string{"", "deleted"}, values)...)
 	f.tell()
-	end := len(f.offered.values())
+	end := len(f.sent.values())
 	first := log.Point{Offset: batch.Offset(end - 4), Ordinal: log.Ordinal(end - 4)}
 	o := wire.SnapshotHeader{Group: testGroup, Term: term, Replaces: f.held.last(), First: first, Checkpoint: raftlog.Checkpoint{Applied: raftlog.Applied{
-		Index: f.offered.last().Index, Term: term, End: log.Point{Offset: batch.Offset(end)}, Start: first.Offset,
+		Index: f.sent.last().Index, Term: term, End: log.Point{Offset: batch.Offset(end)}, Start: first.Offset,
 		Epochs: raftlog.Epochs{{Epoch: int32(term), Start: first.Offset - 1}}, Members: Membership{Voters: members(1, 2, 3)}, MembersIndex: 1,
 	}, Machine: strconv.AppendInt(nil, int64(end), 10)}}
 	var stream []byte
@@ -152,7 +152,7 @@ func (f *follows) install() error {
 }
 
 // check returns the log that the replica has.
-func (f *follows) check() (raftLog, error) {
+func (f *scriptedLeaders) check() (raftLog, error) {
 	records, err := f.records()
 	if err != nil {
 		return nil, err
@@ -169,12 +169,12 @@ func (f *follows) check() (raftLog, error) {
 		return nil, r.store.Quarantined
 	case last < least || r.store.Term < f.term || applied != int(r.store.Applied.End.Offset):
 		return nil, fmt.Errorf("it ends at index %d in term %d, with %d batches applied up to %+v, after %+v", last, r.store.Term, applied, r.store.Applied.End, f.followerPromise)
-	case r.store.IntegrityLocked() != raftlog.Intact && (f.flushing || f.era == ""):
+	case r.store.IntegrityLocked() != raftlog.Intact && (f.flushing || f.cacheEpoch == ""):
 		return nil, fmt.Errorf("it is suspect for no reason, after %+v", f.followerPromise)
 	case last < f.cached && r.store.IntegrityLocked() == raftlog.Intact:
 		return nil, fmt.Errorf("it is trusted, and ends at index %d after %+v", last, f.followerPromise)
 	}
-	for _, want := range []raftLog{f.held, f.offered} {
+	for _, want := range []raftLog{f.held, f.sent} {
 		if last <= len(want) && holdsLocked(r, want[:last], records) {
 			return want[:last], nil
 		}
@@ -200,7 +200,7 @@ func holdsLocked(r *Replica, want raftLog, records map[batch.Offset]found) bool 
 }
 
 func recoverFollower(run *vfstest.Run[followerPromise], p followerPromise) error {
-	f := &follows{run: run, followerPromise: p}
+	f := &scriptedLeaders{run: run, followerPromise: p}
 	defer func() { f.kill() }()
 	if err := f.open(); err != nil {
 		return err
@@ -219,11 +219,11 @@ func recoverFollower(run *vfstest.Run[followerPromise], p followerPromise) error
 	return f.send(wire.AppendRequest{Term: term, Prev: held.last(), Meta: noop(held.last().Index+1, term)}, nil)
 }
 
-func followerSubject(flushing bool, steps ...func(*follows) error) vfstest.Subject[followerPromise] {
+func followerSubject(flushing bool, steps ...func(*scriptedLeaders) error) vfstest.Subject[followerPromise] {
 	work := func(run *vfstest.Run[followerPromise]) error {
-		f := &follows{run: run, followerPromise: followerPromise{flushing: flushing}}
+		f := &scriptedLeaders{run: run, followerPromise: followerPromise{flushing: flushing}}
 		defer func() { f.kill() }()
-		for _, step := range slices.Concat([]func(*follows) error{(*follows).open, elects(1, 0)}, steps) {
+		for _, step := range slices.Concat([]func(*scriptedLeaders) error{(*scriptedLeaders).open, elects(1, 0)}, steps) {
 			if err := step(f); err != nil {
 				return unlessInjected(run, err)
 			}
@@ -233,18 +233,18 @@ func followerSubject(flushing bool, steps ...func(*follows) error) vfstest.Subje
 	return vfstest.Subject[followerPromise]{Work: work, Recover: recoverFollower, Hollow: statedb.ReserveFile}
 }
 
-func elects(term uint64, lacks int) func(*follows) error {
-	return func(f *follows) error { return f.elect(term, lacks) }
+func elects(term uint64, lacks int) func(*scriptedLeaders) error {
+	return func(f *scriptedLeaders) error { return f.elect(term, lacks) }
 }
 
-func appends(commit uint64, values ...string) func(*follows) error {
-	return func(f *follows) error { return f.append(commit, values...) }
+func appends(commit uint64, values ...string) func(*scriptedLeaders) error {
+	return func(f *scriptedLeaders) error { return f.append(commit, values...) }
 }
 
 var followerSubjects = map[string]vfstest.Subject[followerPromise]{
-	"conflict": followerSubject(false, appends(3, "a", "b", "c"), (*follows).sync, elects(2, 0), appends(3, "d"), elects(3, 4), appends(5, "e")),
+	"conflict": followerSubject(false, appends(3, "a", "b", "c"), (*scriptedLeaders).sync, elects(2, 0), appends(3, "d"), elects(3, 4), appends(5, "e")),
 	"flushed":  followerSubject(true, appends(0, "a"), appends(3, "b", "c")),
-	"install":  followerSubject(false, appends(3, "a"), (*follows).install, (*follows).install),
+	"install":  followerSubject(false, appends(3, "a"), (*scriptedLeaders).install, (*scriptedLeaders).install),
 }
 
 func TestFollowerCrashesAtEveryChange(t *testing.T) {

@@ -25,9 +25,9 @@ type process struct {
 	r *Replica
 }
 
-func startProcess(dir, era string, cacheLost bool, options ReplicaOptions) (p process, err error) {
+func startProcess(dir, cacheEpoch string, cacheLost bool, options ReplicaOptions) (p process, err error) {
 	p.n, err = OpenNode(NodeOptions{
-		Dir: dir, Self: member(2), CacheEpoch: era, CacheLost: cacheLost, SyncInterval: time.Hour, RetentionCheckInterval: time.Hour,
+		Dir: dir, Self: member(2), CacheEpoch: cacheEpoch, CacheLost: cacheLost, SyncInterval: time.Hour, RetentionCheckInterval: time.Hour,
 		CompactionBytes: 1 << 20, Tuning: log.Tuning{HoldEntries: true}, Logger: zerolog.Nop(),
 	})
 	if err != nil {
@@ -87,7 +87,7 @@ func unlessInjected[P any](run *vfstest.Run[P], err error) error {
 
 // lonePromise is what the clients of a partition with one replica know. Its records cycle through loneKeys keys.
 type lonePromise struct {
-	era             string
+	cacheEpoch      string
 	written         batch.Offset
 	cached, durable batch.Offset // what lies below outlives the process, and the power
 	start, trimming batch.Offset
@@ -107,10 +107,10 @@ func (l *lone) tell() { l.run.Promise(l.lonePromise) }
 
 func (l *lone) open() (err error) {
 	if l.run.PowerCut {
-		l.era += "+"
+		l.cacheEpoch += "+"
 		l.tell()
 	}
-	if l.process, err = startProcess(l.run.Dir, l.era, l.run.PowerCut, testOptions(member(2))); err != nil {
+	if l.process, err = startProcess(l.run.Dir, l.cacheEpoch, l.run.PowerCut, testOptions(member(2))); err != nil {
 		return err
 	}
 	return l.await(l.r.AwaitLeader)
@@ -118,7 +118,7 @@ func (l *lone) open() (err error) {
 
 // await does not sit out a failed replica's pause.
 func (l *lone) await(wait func(context.Context) error) (err error) {
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(testTimeout); time.Now().Before(deadline); {
 		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Millisecond)
 		err = wait(ctx)
 		cancel()
@@ -208,14 +208,14 @@ func recoverAlone(run *vfstest.Run[lonePromise], p lonePromise) error {
 	l := &lone{run: run, lonePromise: p}
 	defer func() { l.kill() }()
 	if p.removing && !p.gone { // a broker repeats a removal until it has seen it succeed
-		l.process, _ = startProcess(run.Dir, p.era, run.PowerCut, ReplicaOptions{Group: "other", Machine: new(counter)})
+		l.process, _ = startProcess(run.Dir, p.cacheEpoch, run.PowerCut, ReplicaOptions{Group: "other", Machine: new(counter)})
 		if err := l.remove(); err != nil {
 			return err
 		}
 		l.kill()
 	}
 	if l.gone {
-		l.lonePromise = lonePromise{era: p.era}
+		l.lonePromise = lonePromise{cacheEpoch: p.cacheEpoch}
 		l.tell()
 	}
 	if err := l.open(); err != nil {

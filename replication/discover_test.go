@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-func TestANodeThatIsStillOpeningItsDataIsNoFounder(t *testing.T) {
+func TestANodeThatIsStillOpeningItsDataCreatesNoCluster(t *testing.T) {
 	t.Parallel()
 	peers, listeners := map[NodeID]string{}, map[NodeID]net.Listener{}
 	for id := NodeID(1); id <= 2; id++ {

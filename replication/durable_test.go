@@ -47,7 +47,7 @@ func TestSilentFollowerMakesTheOthersSync(t *testing.T) {
 func TestTwoThatAreLeftSurviveAPowerCutWithoutTheThird(t *testing.T) {
 	c := planCluster(t, 3)
 	c.maintained = true
-	c.found()
+	c.bootstrap()
 	c.crash(3)
 	eventually(t, "both are sync-only", func() bool { return isSyncOnly(c.replica(1)) && isSyncOnly(c.replica(2)) })
 	write(t, c.replica(1), "a")
@@ -62,7 +62,7 @@ func TestTwoThatAreLeftSurviveAPowerCutWithoutTheThird(t *testing.T) {
 func TestRunningLeaderChangesOver(t *testing.T) {
 	c := planCluster(t, 3)
 	c.version2 = true
-	c.found()
+	c.bootstrap()
 	r := c.replica(1)
 	epoch := r.Status().Epoch
 	c.crash(3)

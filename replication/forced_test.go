@@ -34,7 +34,7 @@ func TestOnlyVoterThatWasGivenUpDoesNotLeadAgain(t *testing.T) {
 			} else {
 				write(t, c.replica(2), "c")
 			}
-			c.settle()
+			c.awaitTarget()
 			wantValues(t, r, "a", "b", "c")
 		})
 	}

@@ -90,7 +90,7 @@ func FuzzTransfer(f *testing.F) {
 
 // FuzzState seals any JSON as a record and a checkpoint, since a fuzzer would never get past the checksum.
 func FuzzState(f *testing.F) {
-	stored, saved := raftlog.Bootstrap(Membership{Voters: members(1, 2, 3)}, "era")
+	stored, saved := raftlog.Bootstrap(Membership{Voters: members(1, 2, 3)}, "epoch")
 	stored.Meta = append(stored.Meta, raftlog.MetaEntry{Index: 2, Term: 1, Members: &Membership{Voters: members(1)}})
 	recordData, _ := json.Marshal(stored)
 	checkpointData, _ := json.Marshal(saved)

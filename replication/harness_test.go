@@ -18,8 +18,8 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// patience bounds every wait for something that must happen.
-const patience = 30 * time.Second
+// testTimeout bounds every wait for something that must happen.
+const testTimeout = 30 * time.Second
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -29,14 +29,14 @@ func must(t *testing.T, err error) {
 }
 
 func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	t.Cleanup(cancel)
 	return ctx
 }
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !holds(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
@@ -145,9 +145,9 @@ func openNode(t *testing.T, dir string, self Member, changes ...func(*NodeOption
 	return n
 }
 
-func testOptions(founders ...Member) ReplicaOptions {
+func testOptions(initial ...Member) ReplicaOptions {
 	return ReplicaOptions{
-		Group: testGroup, Founders: Membership{Voters: founders}, Machine: new(counter), Logger: zerolog.Nop(),
+		Group: testGroup, Founders: Membership{Voters: initial}, Machine: new(counter), Logger: zerolog.Nop(),
 		Limits:    log.Limits{SegmentBytes: 300, SegmentMillis: 1 << 40, IndexBytes: 1 << 20, IndexIntervalBytes: 100},
 		Retention: log.Retention{Millis: -1, Bytes: -1},
 	}

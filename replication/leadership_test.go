@@ -52,7 +52,7 @@ func TestIdleGroupHearsOfALaterTerm(t *testing.T) {
 	c.converge([]string{"a"})
 }
 
-func TestHandover(t *testing.T) {
+func TestLeadershipTransfer(t *testing.T) {
 	c := newCluster(t, 3)
 	values := numbered("v", 6)
 	for i, value := range values { // against the order of preference
@@ -73,9 +73,9 @@ func TestHandover(t *testing.T) {
 	wantError(t, c.replica(1).HandOverTo(bounded(t), member(3)), leader.ErrNoTransferee)
 }
 
-func TestRetireAndBalance(t *testing.T) {
+func TestTransferAllAndBalance(t *testing.T) {
 	c := newCluster(t, 3)
-	c.aim(1, 1, 2, 3)
+	c.moveToVoters(1, 1, 2, 3)
 	if given := c.node(1).Retire(bounded(t)); given != 1 || c.leader() != c.replica(2) {
 		t.Fatalf("it gave away %d", given)
 	}
@@ -161,14 +161,14 @@ func TestReceiptCanNeedEveryCopy(t *testing.T) {
 
 func TestGrowingShrinkingAndReplacing(t *testing.T) {
 	c := planCluster(t, 4)
-	c.founders = members(1)
-	c.found()
+	c.initial = members(1)
+	c.bootstrap()
 	var values []string
 	for version, voters := range [][]NodeID{{1, 2, 3}, {1, 2, 4}, {3, 2, 4}, {4}, {1, 2, 3, 4}} {
 		more := numbered(string(rune('a'+version)), 5)
 		write(t, c.leader(), more...)
 		values = append(values, more...)
-		c.aim(uint64(version+1), voters...)
+		c.moveToVoters(uint64(version+1), voters...)
 		c.converge(values, voters...)
 		if got := c.leader().Report().Members; len(got.All()) != len(voters) || !got.IsVoter(c.leader().node.self) {
 			t.Fatalf("aiming at %v gave %+v", voters, got)
@@ -197,7 +197,7 @@ func TestWipedNodeIsANewMember(t *testing.T) {
 
 func TestStaleTargetCannotUndoANewerMembership(t *testing.T) {
 	c := newCluster(t, 4)
-	c.aim(2, 1, 2, 4)
+	c.moveToVoters(2, 1, 2, 4)
 	r := c.replica(2)
 	r.Aim(Membership{Voters: members(1, 2, 3), Version: 1})
 	write(t, c.elect(2), "a")
@@ -214,7 +214,7 @@ func TestChangeDecidedUnderAnOlderMembershipIsDropped(t *testing.T) {
 		r.role.goal.Whole = Membership{Voters: members(1, 2), Version: 1}
 		return r.role.checkLeaderLocked()
 	})
-	c.aim(2, 1, 3)
+	c.moveToVoters(2, 1, 3)
 	write(t, r, "a")
 	last := r.Report().LastIndex
 	late()

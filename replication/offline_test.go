@@ -44,7 +44,7 @@ func allBut(end, from, to int) (want []string) {
 	return want
 }
 
-// The checkpoint lies at offset 3, and side entries at 6 and 10, so that gaps fall on each side of them and across.
+// The checkpoint lies at offset 3, and meta entries at 6 and 10, so that gaps fall before, after and across them.
 func TestRepairKeepsTheRestAtItsOffsets(t *testing.T) {
 	flipping := func(position int) func(*testing.T, string) {
 		return func(t *testing.T, path string) { flip(t, path, position) }
@@ -87,7 +87,7 @@ func TestRepairKeepsTheRestAtItsOffsets(t *testing.T) {
 			r = lead(t, openNode(t, dir, loneMember))
 			write(t, r, values[10])
 			checkInvariants(t, r)
-			if got, want := records(t, r), allBut(11, harm.from, harm.to); !slices.Equal(got, want) || !sound(r) {
+			if got, want := records(t, r), allBut(11, harm.from, harm.to); !slices.Equal(got, want) || !undamaged(r) {
 				t.Fatalf("got %v, want %v", got, want)
 			}
 		})
@@ -108,7 +108,7 @@ func TestRepairOfASharedPartitionReplacesTheOthers(t *testing.T) {
 			c.start(c.ids...)
 			winner := repaired[len(repaired)-1]
 			c.leader(winner)
-			c.aim(1, 1, 2, 3)
+			c.moveToVoters(1, 1, 2, 3)
 			write(t, c.leader(), "v10")
 			for _, id := range c.ids {
 				eventually(t, "it has caught up", func() bool { return c.replica(id).Status().HighWatermark == 11 })

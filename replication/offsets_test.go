@@ -2,7 +2,7 @@ package replication
 
 import "testing"
 
-func TestOnlyTheLatestLeadersHoldingsAreConfirmed(t *testing.T) {
+func TestOnlyTheLatestLeadersOffsetsAreConfirmed(t *testing.T) {
 	c, groups := newCluster(t, 3), []string{testGroup}
 	termsOf := func(ids ...NodeID) (all []Terms) {
 		for _, id := range ids {

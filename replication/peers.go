@@ -39,11 +39,11 @@ func (n *Node) openMesh() {
 	options := transport.Options{
 		Self: n.self, Versions: membership.Supported, Listener: p.Listener, Address: p.Address, Fixed: p.Peers, Seeds: p.Seeds,
 		Timeout: p.Timeout, Security: p.Security, Handler: &n.handler, Logger: n.logger,
-		PeerChanged: n.peerChanged, ClaimChanged: n.announcementChanged,
+		PeerChanged: n.peerChanged, AnnouncementChanged: n.announcementChanged,
 	}
 	if n.runs != nil {
-		options.Memory = n.runs
-		n.workers.Go(func() { n.runs.Keep(n.ctx.Done()) })
+		options.History = n.runs
+		n.workers.Go(func() { n.runs.SaveUntil(n.ctx.Done()) })
 	}
 	n.mesh = transport.Open(options)
 	n.remote.Mesh = n.mesh

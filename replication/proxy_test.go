@@ -104,7 +104,7 @@ func (p *proxy) connect(in net.Conn, lane transport.Lane) net.Conn {
 	return out
 }
 
-func (p *proxy) aim(target string) {
+func (p *proxy) forwardTo(target string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.target = target

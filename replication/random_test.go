@@ -35,7 +35,7 @@ func TestRandomFaultsLoseNothing(t *testing.T) {
 			}
 			h.groups, h.maintained, h.opened = []string{"a", "b", "c"}, true, h.tellTargets
 			for _, group := range h.groups {
-				h.targets[group], h.acked[group] = Membership{Voters: h.founders}, map[batch.Offset]string{}
+				h.targets[group], h.acked[group] = Membership{Voters: h.initial}, map[batch.Offset]string{}
 			}
 			h.start(h.ids...)
 			ctx, stop := context.WithCancel(t.Context())
@@ -51,7 +51,7 @@ func TestRandomFaultsLoseNothing(t *testing.T) {
 			}
 			stop()
 			load.Wait()
-			h.mend()
+			h.endFaults()
 			for _, group := range h.groups {
 				h.check(group)
 			}
@@ -154,11 +154,11 @@ func (h *history) disturb() {
 			_, _ = r.Trim(-1)
 		}
 	default:
-		h.mend()
+		h.endFaults()
 	}
 }
 
-// powerCut keeps to the promise's terms: one node at a time, each caught up before the next.
+// powerCut stays within what is promised: one node at a time, each caught up before the next.
 func (h *history) powerCut(id NodeID) {
 	if h.node(id) == nil {
 		return
@@ -167,13 +167,13 @@ func (h *history) powerCut(id NodeID) {
 	h.pass(20)
 	h.start(id)
 	h.pass(20)
-	h.mend()
+	h.endFaults()
 	for _, group := range h.groups {
-		h.settled(group)
+		h.awaitTarget(group)
 	}
 }
 
-func (h *history) mend() {
+func (h *history) endFaults() {
 	h.heal()
 	for _, id := range h.ids {
 		if h.node(id) == nil {
@@ -182,7 +182,7 @@ func (h *history) mend() {
 	}
 }
 
-func (h *history) settled(group string) (leader *Replica) {
+func (h *history) awaitTarget(group string) (leader *Replica) {
 	target := h.targets[group]
 	eventually(h.t, group+" has reached its target", func() bool {
 		leader = h.leaderOf(group)
@@ -195,7 +195,7 @@ func (h *history) settled(group string) (leader *Replica) {
 func (h *history) check(group string) {
 	var end batch.Offset
 	eventually(h.t, group+" has converged", func() bool {
-		end = h.settled(group).Status().End
+		end = h.awaitTarget(group).Status().End
 		return !slices.ContainsFunc(h.targets[group].Voters, func(m Member) bool {
 			status := h.node(m.Node).replicas.get(group).Status()
 			return status.HighWatermark != end || status.End != end

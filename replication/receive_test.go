@@ -11,13 +11,13 @@ import (
 	"millrace/replication/wire"
 )
 
-// puppetShow runs only node 2, and the test plays its peers.
-type puppetShow struct{ *cluster }
+// soleFollower runs only node 2, and the test plays its peers.
+type soleFollower struct{ *cluster }
 
-func puppet(t *testing.T) puppetShow {
+func newSoleFollower(t *testing.T) soleFollower {
 	c := planCluster(t, 3)
 	c.start(2)
-	return puppetShow{c}
+	return soleFollower{c}
 }
 
 func noop(raftIndex, term uint64) *raftlog.MetaEntry {
@@ -37,18 +37,18 @@ func stamped(offset batch.Offset, term uint64, values ...string) (data []byte) {
 	return data
 }
 
-func (c puppetShow) send(request wire.AppendRequest, want wire.AppendResult, values ...string) wire.AppendReply {
+func (c soleFollower) send(request wire.AppendRequest, want wire.AppendResult, values ...string) wire.AppendReply {
 	c.t.Helper()
 	r := c.replica(2)
 	reply := r.role.receive(member(1), request, stamped(r.store.OffsetAfter(request.Prev.Index), request.Prev.Term, values...))
 	if reply.Result != want {
-		c.t.Fatalf("%+v got %+v, want verdict %d", request, reply, want)
+		c.t.Fatalf("%+v got %+v, want result %d", request, reply, want)
 	}
 	return reply
 }
 
 // diverge leaves "a" committed at index 3, and after it entries of three terms.
-func (c puppetShow) diverge() {
+func (c soleFollower) diverge() {
 	c.t.Helper()
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(1, 0), Meta: noop(2, 1)}, wire.Accepted)
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(2, 1), Commit: 3}, wire.Accepted, "a", "b", "stale")
@@ -59,7 +59,7 @@ func (c puppetShow) diverge() {
 }
 
 func TestConflictingSuffixOfSeveralTermsIsTruncated(t *testing.T) {
-	c := puppet(t)
+	c := newSoleFollower(t)
 	c.diverge()
 	leader := raftlog.MetaEntries{{Index: 1}, {Index: 2, Term: 1}, {Index: 5, Term: 4}}
 	reply := c.send(wire.AppendRequest{Term: 4, Prev: entryID(6, 4)}, wire.Mismatched)
@@ -75,14 +75,14 @@ func TestConflictingSuffixOfSeveralTermsIsTruncated(t *testing.T) {
 }
 
 func TestCommitIsClampedToWhatMatched(t *testing.T) {
-	c := puppet(t)
+	c := newSoleFollower(t)
 	c.diverge()
 	c.send(wire.AppendRequest{Term: 4, Prev: entryID(4, 1), Commit: 14}, wire.Accepted)
 	wantValues(t, c.replica(2), "a", "b")
 }
 
 func TestRepeatedAppendStoresOnlyWhatIsNew(t *testing.T) {
-	c := puppet(t)
+	c := newSoleFollower(t)
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(1, 0), Meta: noop(2, 1)}, wire.Accepted)
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(2, 1)}, wire.Accepted, "a", "b")
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(1, 0), Meta: noop(2, 1)}, wire.Accepted)
@@ -91,7 +91,7 @@ func TestRepeatedAppendStoresOnlyWhatIsNew(t *testing.T) {
 }
 
 func TestDamagedAppendIsRefused(t *testing.T) {
-	c := puppet(t)
+	c := newSoleFollower(t)
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(1, 0), Meta: noop(2, 1)}, wire.Accepted)
 	request, flipped := wire.AppendRequest{Term: 1, Prev: entryID(2, 1), Commit: 4}, stamped(0, 1, "a", "b")
 	flipped[len(flipped)-2] ^= 1
@@ -111,7 +111,7 @@ func TestDamagedAppendIsRefused(t *testing.T) {
 }
 
 func TestOneVotePerTermEvenAcrossAPowerCut(t *testing.T) {
-	c := puppet(t)
+	c := newSoleFollower(t)
 	c.diverge()
 	vote := func(from NodeID, term uint64, last raftlog.EntryID, want bool) wire.Answer {
 		t.Helper()
@@ -128,27 +128,27 @@ func TestOneVotePerTermEvenAcrossAPowerCut(t *testing.T) {
 	c.start(2)
 	vote(3, 4, entryID(14, 3), false)
 	if !vote(3, 5, entryID(14, 3), true).Suspect {
-		t.Fatal("the vote is strong")
+		t.Fatal("the voter is not suspect")
 	}
 }
 
-func TestBlankReplicaNeverVotes(t *testing.T) {
+func TestUninitializedReplicaNeverVotes(t *testing.T) {
 	c := planCluster(t, 3)
-	c.founders = nil
+	c.initial = nil
 	c.start(2)
 	r := c.replica(2)
 	_, err := r.elector.AnswerPreVote(member(1), wire.Call{Term: 1, Last: entryID(5, 1)})
 	wantError(t, err, remote.ErrNoReplica)
 	_, err = r.elector.AnswerVote(member(1), wire.Call{Term: 2, Last: entryID(5, 1)})
 	wantError(t, err, remote.ErrNoReplica)
-	puppetShow{c}.send(wire.AppendRequest{Term: 1, Meta: noop(1, 1)}, wire.Mismatched)
+	soleFollower{c}.send(wire.AppendRequest{Term: 1, Meta: noop(1, 1)}, wire.Mismatched)
 	if r.role.acceptLeadership(wire.Call{}).Granted {
 		t.Fatal("it would lead")
 	}
 }
 
-func TestVoteCountsTheBatchesThatTheLibraryHasNotHeardOf(t *testing.T) {
-	c := puppet(t)
+func TestVoteCountsTheBatchesThatRaftHasNotHeardOf(t *testing.T) {
+	c := newSoleFollower(t)
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(1, 0), Meta: noop(2, 1)}, wire.Accepted)
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(2, 1)}, wire.Accepted, "a", "b")
 	r := c.replica(2)
@@ -159,7 +159,7 @@ func TestVoteCountsTheBatchesThatTheLibraryHasNotHeardOf(t *testing.T) {
 }
 
 func TestVoterDefersBeforeItsVoteIsStored(t *testing.T) {
-	c := puppet(t)
+	c := newSoleFollower(t)
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(1, 0), Meta: noop(2, 1)}, wire.Accepted)
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(2, 1)}, wire.Accepted, "a")
 	r, began := c.replica(2), time.Now()
@@ -180,7 +180,7 @@ func TestVoterDefersBeforeItsVoteIsStored(t *testing.T) {
 }
 
 func TestLearnerThatALeadersLastAppendPromotesCampaigns(t *testing.T) {
-	c := puppet(t)
+	c := newSoleFollower(t)
 	r := c.replica(2)
 	learner, voter := noop(2, 1), noop(3, 1)
 	learner.Members, voter.Members = &Membership{Voters: members(1), Learners: members(2)}, &Membership{Voters: members(1, 2)}

@@ -20,7 +20,7 @@ const batchBytes = 70
 func scrubbed(t *testing.T) (*cluster, []string) {
 	c := planCluster(t, 3)
 	c.maintained = true
-	c.found()
+	c.bootstrap()
 	values := numbered("v", 10)
 	write(t, c.replica(1), values...)
 	c.converge(values)
@@ -43,7 +43,7 @@ func (c *cluster) check(ids ...NodeID) {
 	}
 }
 
-func sound(r *Replica) bool {
+func undamaged(r *Replica) bool {
 	l, in := r.store.Log(), r.repairs.Inspection(nil)
 	for _, s := range l.Segments() {
 		if _, damage, err := l.Check(s.Start.Offset, in); s.Size > 0 && (damage != nil || err != nil) {
@@ -53,28 +53,28 @@ func sound(r *Replica) bool {
 	return len(r.Report().Damaged) == 0
 }
 
-func (c *cluster) awaitSound() {
+func (c *cluster) awaitRepaired() {
 	c.t.Helper()
 	eventually(c.t, "every replica is sound", func() bool {
-		return !slices.ContainsFunc(c.ids, func(id NodeID) bool { return !sound(c.replica(id)) })
+		return !slices.ContainsFunc(c.ids, func(id NodeID) bool { return !undamaged(c.replica(id)) })
 	})
 }
 
-func TestFlippedBytesAreMendedInPlace(t *testing.T) {
+func TestFlippedBytesAreRepairedInPlace(t *testing.T) {
 	c, values := scrubbed(t)
 	for _, id := range []NodeID{1, 2} {
 		for _, base := range []batch.Offset{0, 8} {
 			for position := range 2 * batchBytes {
 				flip(t, c.segment(id, base), position)
-				if sound(c.replica(id)) {
+				if undamaged(c.replica(id)) {
 					t.Fatalf("byte %d of segment %d goes unnoticed", position, base)
 				}
-				if position%batchBytes > batch.ChecksumStart && position%8 != 0 { // each mend takes two syncs
+				if position%batchBytes > batch.ChecksumStart && position%8 != 0 { // each repair takes two syncs
 					flip(t, c.segment(id, base), position)
 					continue
 				}
 				c.check(id)
-				c.awaitSound()
+				c.awaitRepaired()
 			}
 		}
 	}
@@ -92,7 +92,7 @@ func TestEveryReplicaDamagedInAnotherPlace(t *testing.T) {
 		flip(t, c.segment(id, 4), (2-i)*batchBytes+11)
 	}
 	c.check(c.ids...)
-	c.awaitSound()
+	c.awaitRepaired()
 	c.converge(values)
 }
 
@@ -113,7 +113,7 @@ func TestLostFilesAreReplaced(t *testing.T) {
 					c.start(1)
 				}
 				c.check(1)
-				c.awaitSound()
+				c.awaitRepaired()
 				write(t, c.elect(1), "last")
 				c.converge(append(values, "last"))
 				for _, id := range c.ids {
@@ -128,18 +128,18 @@ func TestLostFilesAreReplaced(t *testing.T) {
 
 func TestDamageNeverReachesAFollower(t *testing.T) {
 	for name, position := range map[string]int{"record": 68, "offset": 7, "epoch": 15} {
-		for how, blank := range map[string]bool{"append": false, "transfer": true} {
+		for how, needsSnapshot := range map[string]bool{"append": false, "transfer": true} {
 			t.Run(name+" "+how, func(t *testing.T) {
 				c, values := scrubbed(t)
 				c.crash(3)
 				more := numbered("w", 5)
 				write(t, c.replica(1), more...)
-				if blank {
+				if needsSnapshot {
 					must(t, os.Remove(c.segment(3, 4)))
 				}
 				flip(t, c.segment(1, 12), position)
 				c.start(3)
-				c.awaitSound()
+				c.awaitRepaired()
 				c.converge(append(values, more...))
 			})
 		}
@@ -167,7 +167,7 @@ func compacted(t *testing.T, ids ...NodeID) *cluster {
 	for _, options := range c.options {
 		options.CompactionBytes = 1 << 20
 	}
-	keyed(t, c.found().replica(1), "aaabaacde")
+	keyed(t, c.bootstrap().replica(1), "aaabaacde")
 	for _, id := range c.ids {
 		r := c.replica(id)
 		eventually(t, "it has caught up", func() bool { return r.Status().HighWatermark == 9 })
@@ -181,7 +181,7 @@ func compacted(t *testing.T, ids ...NodeID) *cluster {
 	return c
 }
 
-func TestCompactedSegmentsAreMended(t *testing.T) {
+func TestCompactedSegmentsAreRepaired(t *testing.T) {
 	for name, harm := range map[string]struct {
 		compacted []NodeID
 		positions map[NodeID]int
@@ -197,7 +197,7 @@ func TestCompactedSegmentsAreMended(t *testing.T) {
 				flip(t, c.segment(id, 0), position)
 			}
 			c.check(c.ids...)
-			c.awaitSound()
+			c.awaitRepaired()
 			keyed(t, c.elect(2), "f")
 		})
 	}
@@ -225,7 +225,7 @@ func TestLostCompactionFileIsRebuilt(t *testing.T) {
 	must(t, os.Remove(filepath.Join(filepath.Dir(c.segment(3, 0)), "compaction")))
 	c.start(2, 3)
 	for _, id := range c.others(1) {
-		if r := c.replica(id); r.store.Log().Compaction().Sparse != 8 || !sound(r) {
+		if r := c.replica(id); r.store.Log().Compaction().Sparse != 8 || !undamaged(r) {
 			t.Fatalf("node %d has %+v", id, r.store.Log().Compaction())
 		}
 	}

@@ -29,8 +29,7 @@ func syncAll(n *Node) {
 	pass{Pass: storage.Pass{Now: time.Now().UnixMilli(), Expire: true, Final: true}}.run(n.replicas.all())
 }
 
-// This also pins two habits of the library: it campaigns on a TimeoutNow from its own transport, and
-// it shows the state machine a no-op whose type was changed while it was being stored.
+// This also pins that hashicorp/raft campaigns on a TimeoutNow from its own transport.
 func TestEachStartBeginsAnEpochAndLeavesNoHole(t *testing.T) {
 	dir := t.TempDir()
 	var want []string
@@ -103,9 +102,9 @@ func checkInvariants(t *testing.T, r *Replica) {
 	t.Helper()
 	r.base.Mu.Lock()
 	defer r.base.Mu.Unlock()
-	edge, saved := r.store.Meta[0], r.store.Checkpointed
-	if edge.Index > saved.Index || saved.Index > r.store.Applied.Index || saved.End.Ordinal > r.store.Synced.End.Ordinal ||
-		r.store.Meta.Last().Before.Ordinal > r.store.Synced.End.Ordinal || edge.Before.Ordinal < r.store.Log().Start().Ordinal {
+	compactedAt, saved := r.store.Meta[0], r.store.Checkpointed
+	if compactedAt.Index > saved.Index || saved.Index > r.store.Applied.Index || saved.End.Ordinal > r.store.Synced.End.Ordinal ||
+		r.store.Meta.Last().Before.Ordinal > r.store.Synced.End.Ordinal || compactedAt.Before.Ordinal < r.store.Log().Start().Ordinal {
 		t.Fatalf("out of order: %+v, checkpoint %+v, applied %+v", r.store.Record, saved, r.store.Applied)
 	}
 }
@@ -153,7 +152,7 @@ func TestTrimmingEverythingFreesTheFilesAndKeepsTheOffset(t *testing.T) {
 	}
 }
 
-func TestSideEntriesAreBounded(t *testing.T) {
+func TestMetaEntriesAreBounded(t *testing.T) {
 	n := openNode(t, t.TempDir(), loneMember)
 	r := lead(t, n)
 	for range 2 * storage.MaxMetaEntries {
@@ -164,7 +163,7 @@ func TestSideEntriesAreBounded(t *testing.T) {
 	}
 	syncAll(n)
 	if got := len(r.store.Meta); got > storage.MaxMetaEntries+1 {
-		t.Fatalf("%d side entries", got)
+		t.Fatalf("%d meta entries", got)
 	}
 }
 

@@ -85,7 +85,7 @@ func TestIsolatedLeaderResumesUnlessAnotherHasBeenElected(t *testing.T) {
 	c.converge([]string{"a", "b", "c"})
 }
 
-func TestFirstFounderLeadsWithNoElectionAndFollowersStoreTheirRecordsFirst(t *testing.T) {
+func TestFirstMemberLeadsWithNoElectionAndFollowersStoreTheirRecordsFirst(t *testing.T) {
 	c := planCluster(t, 3)
 	c.firstLeads = true
 	c.startLeaderFirst()
@@ -104,7 +104,7 @@ func TestFirstFounderLeadsWithNoElectionAndFollowersStoreTheirRecordsFirst(t *te
 	}
 }
 
-func TestOthersGoOnWithoutAFirstFounderThatIsDown(t *testing.T) {
+func TestOthersGoOnWithoutAFirstMemberThatIsDown(t *testing.T) {
 	c := planCluster(t, 3)
 	c.firstLeads = true
 	c.start(2, 3)
@@ -204,12 +204,12 @@ func TestOpenTransactionTakesANewTermAfterAStop(t *testing.T) {
 	c := planCluster(t, 3)
 	c.groups = nil
 	c.opened = func(n *Node) {
-		options := testOptions(c.founders...)
+		options := testOptions(c.initial...)
 		options.Machine = new(inTransaction)
 		_, err := n.OpenReplica(options)
 		must(t, err)
 	}
-	c.found()
+	c.bootstrap()
 	write(t, c.replica(1), "a")
 	term := c.replica(1).Report().Term
 	c.stopLeaderLast()
@@ -219,7 +219,7 @@ func TestOpenTransactionTakesANewTermAfterAStop(t *testing.T) {
 	}
 }
 
-func TestFounderStoresItsRecordBeforeItAcknowledgesAmidACampaign(t *testing.T) {
+func TestInitialMemberStoresItsRecordBeforeItAcknowledgesAmidACampaign(t *testing.T) {
 	t.Parallel()
 	n := openNode(t, t.TempDir(), member(2))
 	n.checks.Stop()

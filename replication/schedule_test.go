@@ -15,8 +15,8 @@ func atRest(r *Replica) bool {
 	return (r.role.leader == nil || !r.role.leader.SendingLocked()) && r.checks.IdleLocked() && r.elector.Raft == nil
 }
 
-// settle returns once every replica is at rest and no pass looks at it.
-func (c *cluster) settle() {
+// awaitIdle returns once every replica is at rest and no pass looks at it.
+func (c *cluster) awaitIdle() {
 	c.t.Helper()
 	for _, n := range c.running() {
 		eventually(c.t, "the node is idle", func() bool {
@@ -34,7 +34,7 @@ func (c *cluster) settle() {
 func TestElectionsOfPartitionsWithTrafficDoNotWaitForThoseOfIdleOnes(t *testing.T) {
 	c := planCluster(t, 3)
 	c.groups = []string{testGroup, "idle"}
-	c.found()
+	c.bootstrap()
 	write(t, c.replica(1), "a")
 	c.converge([]string{"a"})
 	eventually(t, "node 1 leads both", func() bool {
@@ -44,7 +44,7 @@ func TestElectionsOfPartitionsWithTrafficDoNotWaitForThoseOfIdleOnes(t *testing.
 		}
 		return idle != nil && idle.node.self == member(1)
 	})
-	c.settle()
+	c.awaitIdle()
 	for _, id := range []NodeID{2, 3} {
 		n := c.node(id)
 		idle := n.replicas.get("idle")
@@ -71,8 +71,8 @@ func TestReplicasComeToRestAfterAChangeOfMembersAndAFailover(t *testing.T) {
 	if got := c.replica(1).Report().Term; got != term {
 		t.Fatalf("the change took the group from term %d to %d", term, got)
 	}
-	c.settle()
+	c.awaitIdle()
 	c.crash(1)
 	write(t, c.leader(2, 3, 4), "a")
-	c.settle()
+	c.awaitIdle()
 }

@@ -17,7 +17,7 @@ import (
 	"millrace/replication/wire"
 )
 
-// leaveBehind stops node 3, and moves the leader's edge past its log.
+// leaveBehind stops node 3, and moves the leader's compacted index past its log.
 func leaveBehind(c *cluster) (values []string) {
 	values = numbered("v", 20)
 	write(c.t, c.replica(1), values[:2]...)
@@ -53,8 +53,8 @@ func TestDifferingCompactedIndexesNeedNoSnapshot(t *testing.T) {
 	r := c.replica(3)
 	r.Tune(testOptions().Limits, log.Retention{Millis: -1, Bytes: 0}, Flush{})
 	syncAll(c.node(3))
-	if edge := locked(r, func() raftlog.MetaEntry { return r.store.Meta[0] }); edge.Before.Offset != 14 {
-		t.Fatalf("the edge is %+v", edge)
+	if compactedAt := locked(r, func() raftlog.MetaEntry { return r.store.Meta[0] }); compactedAt.Before.Offset != 14 {
+		t.Fatalf("the compacted index is %+v", compactedAt)
 	}
 	// The leader starts again from an entry that the follower has dropped.
 	leader := c.replica(1)
@@ -110,7 +110,7 @@ func TestFailingTransfersBackOff(t *testing.T) {
 }
 
 func TestStaleSnapshotIsRefused(t *testing.T) {
-	c := puppet(t)
+	c := newSoleFollower(t)
 	c.diverge()
 	r := c.replica(2)
 	fresh := wire.SnapshotHeader{Group: testGroup, Term: 3, Replaces: entryID(14, 3)}
@@ -165,7 +165,7 @@ func TestCrashDuringAnInstall(t *testing.T) {
 func TestCatchUpIsThrottledUnlessACommitNeedsIt(t *testing.T) {
 	c := planCluster(t, 3)
 	c.options[1].Peering.CatchUpBytesPerSec = 1 << 30
-	c.found()
+	c.bootstrap()
 	c.crash(3)
 	values := numbered("v", 10)
 	write(t, c.replica(1), values[:3]...)
@@ -191,7 +191,7 @@ func TestCatchUpIsThrottledUnlessACommitNeedsIt(t *testing.T) {
 	c.converge(values)
 }
 
-func TestFailedWriteTakesAReplicaOutUntilItCanResume(t *testing.T) {
+func TestFailedWriteTakesAReplicaOutUntilItCanRejoin(t *testing.T) {
 	for name, id := range map[string]NodeID{"leader": 1, "follower": 2} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, 3)

@@ -93,7 +93,7 @@ func (s *stallWatch) stepDown(v *volume.Volume, changed bool) int {
 			if changed && !r.role.FactsLocked().HasLeader() {
 				r.checks.NowLocked()
 			}
-		case l.MustGiveWay(r.role.FactsLocked()):
+		case l.MustStepDownForDisk(r.role.FactsLocked()):
 			s.steppedDownAt.Store(time.Now().UnixMilli())
 			r.role.StepDownLocked()
 		case r.Disk().Withdrawn && r.Disk().Failing:
@@ -134,5 +134,5 @@ func (s *stallWatch) interrupt() {
 
 // canDoWithout reports whether a group has a majority with better disks than a peer's.
 func (s *stallWatch) canDoWithout(peer transport.PeerState, members Membership) bool {
-	return members.Quorum(s.remote.Peers.Sound) || peer.Flags&transport.Answering == 0 && members.Quorum(s.remote.Peers.Answers)
+	return members.Quorum(s.remote.Peers.Healthy) || peer.Flags&transport.Answering == 0 && members.Quorum(s.remote.Peers.Answers)
 }

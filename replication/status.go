@@ -135,5 +135,5 @@ func (r *Replica) StandsAside() bool {
 	}
 	r.base.Mu.Lock()
 	defer r.base.Mu.Unlock()
-	return r.role.leader == nil && r.role.FactsLocked().StandsAside()
+	return r.role.leader == nil && r.role.FactsLocked().HasWithdrawn()
 }

@@ -12,7 +12,7 @@ import (
 func loseTail(t *testing.T) *cluster {
 	c := planCluster(t, 3)
 	c.version2 = true
-	c.found()
+	c.bootstrap()
 	c.crash(3)
 	write(t, c.replica(1), "x")
 	c.cutPower(2)
@@ -82,7 +82,7 @@ func TestOnePowerCutAtATimeLosesNothing(t *testing.T) {
 }
 
 func TestSuspicionClearsOnlyAtTheLeadersLastIndex(t *testing.T) {
-	c := puppet(t)
+	c := newSoleFollower(t)
 	c.send(wire.AppendRequest{Term: 1, Prev: entryID(1, 0), Meta: noop(2, 1)}, wire.Accepted)
 	c.cutPower(2)
 	c.start(2)
@@ -127,6 +127,6 @@ func TestForceGoesOnAloneAndGrowsBack(t *testing.T) {
 	}
 	c.heal()
 	c.start(1, 2)
-	c.aim(1, 1, 2, 3)
+	c.moveToVoters(1, 1, 2, 3)
 	c.converge([]string{"kept", "new"})
 }

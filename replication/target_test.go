@@ -16,7 +16,7 @@ func TestGroupFallsBackOnlyUntilItHasArrived(t *testing.T) {
 		}
 		return c.leader()
 	}
-	c.aim(1, 1, 2)
+	c.moveToVoters(1, 1, 2)
 	r := fallBack(1, members(1, 2), members(1, 2, 3))
 	if target := locked(r, r.role.FactsLocked).Target; len(target.Voters) != 2 || !r.Reached(1) {
 		t.Errorf("after its arrival, the group's target is %v, and reached is %v", target, r.Reached(1))

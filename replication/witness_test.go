@@ -18,13 +18,13 @@ type witnessCluster struct {
 // newWitnessCluster returns once node 1 leads, node 2 is in sync, and the witness on node 3 votes.
 func newWitnessCluster(t *testing.T) *witnessCluster {
 	c := &witnessCluster{cluster: planCluster(t, 3)}
-	c.founders, c.maintained = members(1, 2), true
+	c.initial, c.maintained = members(1, 2), true
 	c.target.Store(&Membership{})
 	c.opened = func(n *Node) {
 		must(t, n.OpenWitness(testGroup))
 		n.replicas.get(testGroup).Aim(*c.target.Load())
 	}
-	c.found()
+	c.bootstrap()
 	c.moveTo(member(1), member(2), member(3).AsWitness())
 	return c
 }
@@ -36,11 +36,11 @@ func (c *witnessCluster) moveTo(voters ...Member) {
 	for _, n := range c.running() {
 		n.replicas.get(testGroup).Aim(target)
 	}
-	c.settle()
+	c.awaitTarget()
 }
 
-// settle waits until the target is reached, and each of its replicas could take over.
-func (c *witnessCluster) settle() {
+// awaitTarget waits until the target is reached, and each of its replicas could take over.
+func (c *witnessCluster) awaitTarget() {
 	c.t.Helper()
 	target := c.target.Load()
 	eventually(c.t, "the target is reached", func() bool {
@@ -51,11 +51,11 @@ func (c *witnessCluster) settle() {
 	})
 }
 
-// writeToBoth settles afterwards, because on a busy machine a replica may have seemed stuck.
+// writeToBoth awaits the target afterwards, because on a busy machine a replica may have seemed stuck.
 func (c *witnessCluster) writeToBoth(value string) {
 	c.t.Helper()
 	write(c.t, c.leader(), value)
-	c.settle()
+	c.awaitTarget()
 }
 
 func wantNoLoss(t *testing.T, r *Replica, values ...string) {
@@ -98,7 +98,7 @@ func TestEitherOfTwoReplicasIsLostAndTheOtherLosesPower(t *testing.T) {
 			c.start(survivor)
 			write(t, c.leader(survivor), "d")
 			c.start(gone)
-			c.settle()
+			c.awaitTarget()
 			c.crash(survivor)
 			write(t, c.leader(gone), "e")
 			wantNoLoss(t, c.replica(gone), "a", "b", "c", "d", "e")
@@ -119,7 +119,7 @@ func TestRestartedWitnessRefusesTheReplicaThatIsBehind(t *testing.T) {
 		t.Errorf("WouldWin misjudges %+v and %+v, given %+v", behind, ahead, witnesses)
 	}
 	c.start(1)
-	c.settle()
+	c.awaitTarget()
 	c.converge([]string{"a"}, 1, 2)
 }
 
@@ -134,7 +134,7 @@ func TestForcedReplicaGetsItsWitnessBack(t *testing.T) {
 	must(t, c.node(2).Force(testGroup, c.node(3).WitnessReports()[0].Term))
 	write(t, c.leader(2), "b")
 	c.start(1)
-	c.settle()
+	c.awaitTarget()
 	c.crash(2)
 	wantValues(t, c.leader(1), "a", "b")
 }
@@ -148,7 +148,7 @@ func TestStuckReplicaIsLeftBehind(t *testing.T) {
 	if flushed(c.replica(1)) != 1 {
 		t.Error("the only copy is not on disk")
 	}
-	c.settle()
+	c.awaitTarget()
 	c.converge([]string{"a"}, 1, 2)
 }
 
@@ -160,7 +160,7 @@ func TestIdleGroupKeepsItsMembersThroughRestarts(t *testing.T) {
 		c.crash(id)
 		eventually(t, "the leader has noticed", func() bool { return !c.node(1).remote.Peers.Up(member(id)) })
 		c.start(id)
-		c.settle()
+		c.awaitTarget()
 	}
 	if got := c.leader().Report().LastIndex; got != last {
 		t.Errorf("the log has grown from index %d to %d", last, got)
@@ -181,7 +181,7 @@ func TestLastReplicaOutlivesTheWitness(t *testing.T) {
 	c.start(1)
 	write(t, c.leader(), "c")
 	c.start(2, 3)
-	c.settle()
+	c.awaitTarget()
 	c.crash(1)
 	wantNoLoss(t, c.leader(2), "a", "b", "c")
 }
@@ -203,7 +203,7 @@ func TestWitnessAndReplicaReplaceEachOther(t *testing.T) {
 	}
 }
 
-func TestWitnessConfirmsHoldings(t *testing.T) {
+func TestWitnessConfirmsOffsets(t *testing.T) {
 	c := newWitnessCluster(t)
 	groups := []string{testGroup}
 	confirms := func(h Holdings, own Terms) bool { return h.Confirmed(testGroup, []Terms{own, c.node(3).Terms(groups)}) }

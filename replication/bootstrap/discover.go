@@ -1,4 +1,5 @@
-// Package bootstrap finds a node's cluster: it joins one, or founds one together with its peers.
+// Package bootstrap finds a node's cluster: it joins one, or creates one together with its peers. The nodes that
+// create a cluster are its initial nodes.
 package bootstrap
 
 import (
@@ -38,7 +39,7 @@ type Options struct {
 	Timeout     time.Duration
 }
 
-// Finder is for one goroutine.
+// Finder finds one node's cluster. Its methods must not run concurrently.
 type Finder struct {
 	Options
 	mesh    *transport.Mesh
@@ -46,18 +47,18 @@ type Finder struct {
 	refused refusals
 }
 
-// NewFinder asks nobody yet.
+// NewFinder sends nothing until Discover or Reach.
 func NewFinder(options Options, mesh *transport.Mesh, store *statedb.DB) *Finder {
 	return &Finder{Options: options, mesh: mesh, store: store, refused: refusals{limit: 2 * options.Timeout}}
 }
 
-// NewClusterID is random. Imported metadata takes one: with its old id, a surviving node could mix its Raft logs with
-// the new ones.
+// NewClusterID gives a random id. Imported metadata needs a new one: with its old id, a surviving node could mix its
+// Raft logs with the new ones.
 func NewClusterID() string { return clusterID(rand.Text()) }
 
 // Discover finds the node's cluster. An empty node joins one that any of its peers belongs to, and
-// founds one only together with all of them. It tells waiting what is missing meanwhile. One that
-// names no peers founds a cluster alone, unless signOfOthers says why it must not.
+// creates one only together with all of them. Meanwhile it calls waiting with what is missing. A node that
+// names no peers creates a cluster alone, unless signOfOthers says why it must not.
 func (f *Finder) Discover(ctx context.Context, signOfOthers string, waiting func(error)) (transport.Origin, error) {
 	data, err := f.store.Get(statedb.OriginKey)
 	var origin transport.Origin
@@ -72,9 +73,9 @@ func (f *Finder) Discover(ctx context.Context, signOfOthers string, waiting func
 	case f.Used:
 		return transport.Origin{}, nil // its metadata knows
 	case len(f.Join) == 0 && len(f.Peers) <= 1:
-		return f.foundAlone(ctx, signOfOthers, waiting)
+		return f.createAlone(ctx, signOfOthers, waiting)
 	}
-	f.mesh.OfferToFound()
+	f.mesh.OfferToCreate()
 	for {
 		greetings := f.greet(ctx)
 		if err := f.refused.lasting(greetings, 1); err != nil {
@@ -93,7 +94,7 @@ func (f *Finder) Discover(ctx context.Context, signOfOthers string, waiting func
 	}
 }
 
-func (f *Finder) foundAlone(ctx context.Context, signOfOthers string, waiting func(error)) (transport.Origin, error) {
+func (f *Finder) createAlone(ctx context.Context, signOfOthers string, waiting func(error)) (transport.Origin, error) {
 	for f.Listens {
 		select {
 		case caller := <-f.mesh.Called():
@@ -113,8 +114,8 @@ func (f *Finder) foundAlone(ctx context.Context, signOfOthers string, waiting fu
 	return transport.Origin{Cluster: NewClusterID(), Founders: []membership.Member{f.Self}, Alone: true}, nil
 }
 
-// preferCaller keeps founders that have all been emptied from founding again while a node that joined
-// them later is calling.
+// preferCaller keeps initial nodes that have all been emptied from creating a new cluster while a node that joined
+// their old one is calling.
 func (f *Finder) preferCaller(origin transport.Origin) transport.Origin {
 	select {
 	case caller := <-f.mesh.Called():
@@ -126,7 +127,7 @@ func (f *Finder) preferCaller(origin transport.Origin) transport.Origin {
 	return origin
 }
 
-// clusterID never starts with a dash, as Kafka's do not.
+// clusterID derives an id from a seed. Like Kafka's, it never starts with a dash.
 func clusterID(seed string) string {
 	sum := sha256.Sum256([]byte(seed))
 	sum[0] &= 0x7f
@@ -162,13 +163,15 @@ func (f *Finder) greet(ctx context.Context) []greeting {
 	return greetings
 }
 
+// decide returns the cluster to join or create, or else what is missing.
 func (f *Finder) decide(greetings []greeting) (transport.Origin, error) {
 	expects, seeds := slices.Sorted(maps.Keys(f.Peers)), f.Seeds
 	isSeed := len(seeds) > 0 && slices.ContainsFunc(greetings, func(g greeting) bool { return f.mesh.IsSelf(g.Hello) })
-	founders, found := []membership.Member{f.Self}, map[string][]transport.Origin{}
+	initial, found := []membership.Member{f.Self}, map[string][]transport.Origin{}
 	var missing []string
 	for _, g := range greetings {
-		switch refusal, _ := errors.AsType[*transport.Refusal](g.err); {
+		refusal, _ := errors.AsType[*transport.Refusal](g.err)
+		switch {
 		case refusal != nil && refusal.Reason == transport.Duplicate:
 			return transport.Origin{}, errors.New(refusal.Message)
 		case isSeed && f.mesh.IsSelf(g.Hello):
@@ -181,15 +184,17 @@ func (f *Finder) decide(greetings []greeting) (transport.Origin, error) {
 		case len(g.Expects) == 0 && len(g.Seeds) == 0:
 			missing = append(missing, fmt.Sprintf("node %d is starting, or was given no peers", g.Member.Node))
 		case !slices.Equal(g.Seeds, seeds):
-			missing = append(missing, fmt.Sprintf("node %d was given the bootstrap servers %v, and this one %v", g.Member.Node, g.Seeds, seeds))
+			missing = append(missing, fmt.Sprintf("node %d was given the bootstrap servers %v, and this one %v",
+				g.Member.Node, g.Seeds, seeds))
 		case !slices.Equal(g.Expects, expects):
 			missing = append(missing, fmt.Sprintf("node %d was given the peers %v, and this one %v", g.Member.Node, g.Expects, expects))
 		default:
-			founders = append(founders, g.Member)
+			initial = append(initial, g.Member)
 		}
 	}
 	if len(found) > 1 {
-		return transport.Origin{}, fmt.Errorf("the peers belong to different clusters: %s", strings.Join(slices.Sorted(maps.Keys(found)), " and "))
+		return transport.Origin{}, fmt.Errorf("the peers belong to different clusters: %s",
+			strings.Join(slices.Sorted(maps.Keys(found)), " and "))
 	}
 	for cluster, origins := range found {
 		if i := slices.IndexFunc(origins, func(o transport.Origin) bool { return slices.Contains(o.Founders, f.Self) }); i >= 0 {
@@ -200,22 +205,23 @@ func (f *Finder) decide(greetings []greeting) (transport.Origin, error) {
 	if len(missing) > 0 {
 		return transport.Origin{}, fmt.Errorf("waiting to found or join a cluster: %s", strings.Join(missing, "; "))
 	}
-	slices.SortFunc(founders, func(a, b membership.Member) int { return cmp.Compare(a.Node, b.Node) })
-	founders = slices.CompactFunc(founders, func(a, b membership.Member) bool { return a.Node == b.Node })
-	if isSeed && len(founders) != len(seeds) {
-		return transport.Origin{}, fmt.Errorf("waiting to found a cluster: two of the bootstrap servers %v are one node, or have one node id", seeds)
+	slices.SortFunc(initial, func(a, b membership.Member) int { return cmp.Compare(a.Node, b.Node) })
+	initial = slices.CompactFunc(initial, func(a, b membership.Member) bool { return a.Node == b.Node })
+	if isSeed && len(initial) != len(seeds) {
+		return transport.Origin{}, fmt.Errorf("waiting to found a cluster: two of the bootstrap servers %v are one node, or have one node id",
+			seeds)
 	}
-	return transport.Origin{Cluster: clusterID(fmt.Sprint(founders)), Founders: founders}, nil
+	return transport.Origin{Cluster: clusterID(fmt.Sprint(initial)), Founders: initial}, nil
 }
 
-// refusals tells a lasting refusal from the passing one that meets a node which has restarted before
-// its peers saw it go.
+// refusals tells a lasting refusal from a brief one. A node that restarts before its peers have seen it go is refused
+// for a moment as a duplicate.
 type refusals struct {
 	limit time.Duration
 	since time.Time
 }
 
-// lasting needs at least so many nodes to refuse.
+// lasting returns a refusal once at least so many nodes have kept refusing for the limit.
 func (r *refusals) lasting(greetings []greeting, needed int) error {
 	var all []error
 	for _, g := range greetings {
@@ -236,7 +242,7 @@ func (r *refusals) lasting(greetings []greeting, needed int) error {
 }
 
 // Reach makes one try at connecting to a peer, if none is up. It returns a Refusal once most of them
-// have kept refusing the node, which one stranger among them cannot bring about. For a node that has
+// have kept refusing the node, which one node of another cluster cannot bring about. For a node that has
 // always been alone, the only peer that it names is enough.
 func (f *Finder) Reach(ctx context.Context, alone bool) error {
 	if f.mesh.AnyPeer() != membership.NoNode {

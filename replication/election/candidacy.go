@@ -10,16 +10,16 @@ import (
 )
 
 const (
-	// Timeout gives up on voters who are alive and do not answer.
+	// Timeout is how long an election waits for voters that are alive and do not answer.
 	Timeout = 10 * time.Second
-	// maxDoublings of Timeout follow elections that have timed out, since a slow disk would make the next one time out too.
+	// maxDoublings is how often Timeout doubles after elections that have timed out. A slow disk would make the next time out too.
 	maxDoublings = 3
 	// stagger is how long each replica gives the one before it in the placement to get elected.
 	stagger = 150 * time.Millisecond
-	// firstStagger is longer, because nodes open a new topic's replicas at their own pace.
+	// firstStagger is the stagger of a new group. It is longer, because nodes open a new topic's replicas at their own pace.
 	firstStagger = 3 * time.Second
-	// backlogStagger is what an idle group gives a replica whose node is backlogged. Otherwise both nodes would work
-	// through the same groups, and the faster would end up leading most of them.
+	// backlogStagger is the stagger of an idle group for a replica whose node is backlogged. Otherwise both nodes would
+	// work through the same groups, and the faster would end up leading most of them.
 	backlogStagger = time.Minute
 	// repairDelay is how long a replica that waits for a repair, or has a very slow disk, leaves to the others to get elected.
 	repairDelay = 5 * time.Second
@@ -48,31 +48,32 @@ type Facts struct {
 	SuspendedTerm uint64
 	// Idle says that no client is known to wait for the group.
 	Idle bool
-	// Disk is the verdict on the disks that the replica needs.
+	// Disk is the state of the disks that the replica needs.
 	Disk stall.State
 }
 
-// StandsAside reports whether the replica leaves its group to the others, because its disk has stalled and theirs have not.
-// An unresponsive disk gives way to slow ones too.
-func (f Facts) StandsAside() bool {
+// HasWithdrawn reports whether the replica leaves its group to the others, because its disk has stalled and theirs have not.
+// An unresponsive disk withdraws in favour of slow ones too.
+func (f Facts) HasWithdrawn() bool {
 	if f.Disk.Unresponsive {
 		return f.Log.Members().Quorum(f.Peers.Answers)
 	}
-	return f.Disk.Withdrawn && f.Log.Members().Quorum(f.Peers.Sound)
+	return f.Disk.Withdrawn && f.Log.Members().Quorum(f.Peers.Healthy)
 }
 
 // HasLeader reports whether a live node announces a term that is not behind.
 func (f Facts) HasLeader() bool { return f.AnnouncedTerm > 0 && f.AnnouncedTerm >= f.Term }
 
 // MayResume reports whether the replica can lead its term again with no election. To Raft it is a leader that was slow.
-// A witness must be told of entries that every replica has synced, which the last of a suspended term need not be.
+// A group with a witness never resumes: a witness may be told only of an entry that every replica has synced, and the
+// last entry of a suspended term need not be one.
 func (f Facts) MayResume() bool {
 	return f.SuspendedTerm == f.Term && f.Term > 0 && f.Log.Last().Term == f.Term && f.Integrity == raftlog.Intact &&
 		f.Log.DurableRule() && !f.NeedsRepair && len(f.Log.Members().Voters) > 1 && !f.Log.Members().HasWitness()
 }
 
 func (f Facts) resumes() bool {
-	return f.MayResume() && f.Log.Members().Quorum(f.Peers.Up) && !f.StandsAside()
+	return f.MayResume() && f.Log.Members().Quorum(f.Peers.Up) && !f.HasWithdrawn()
 }
 
 // Preferred lists who should lead, best first.
@@ -105,16 +106,16 @@ type Candidacy struct {
 	awaited         []membership.NodeID
 
 	candidateSince time.Time // zero unless it is a candidate
-	term           uint64    // for which it is
+	term           uint64    // for which it is a candidate
 	votes          *Tally
 	timeouts       int // of its elections, since the group had a leader
 
-	deferredTo membership.Member // the last who got its vote, or sent an append
+	deferredTo membership.Member // the last member that got its vote, or sent it an append
 	deferredAt time.Time
 }
 
-// Check is called whenever the Facts have changed, and again after the delay that it returns, unless that is zero.
-// So a group that has a leader needs no timer.
+// Check says what a replica that does not lead must do next. Call it whenever the Facts have changed, and again after
+// the delay that it returns, unless that is zero. So a group that has a leader needs no timer.
 func (c *Candidacy) Check(now time.Time, f Facts) (action Action, again time.Duration) {
 	members := f.Log.Members()
 	switch {
@@ -133,7 +134,7 @@ func (c *Candidacy) Check(now time.Time, f Facts) (action Action, again time.Dur
 		return Wait, 0
 	case members.OnlyVoter(f.Self):
 		return Campaign, 0
-	case f.Peers(f.Self).Stopping || f.UnfitToLead || f.Disk.Hung && f.StandsAside():
+	case f.Peers(f.Self).Stopping || f.UnfitToLead || f.Disk.Hung && f.HasWithdrawn():
 		return Wait, 0
 	case f.resumes() && c.deferral(now, f) <= 0:
 		*c = Candidacy{}
@@ -160,7 +161,7 @@ func (c *Candidacy) deferral(now time.Time, f Facts) time.Duration {
 
 // delay is how long the replica leaves to the live voters that are better placed to lead.
 func (c *Candidacy) delay(f Facts) time.Duration {
-	if f.NeedsRepair || f.StandsAside() {
+	if f.NeedsRepair || f.HasWithdrawn() {
 		return repairDelay
 	}
 	if c.campaignNow {
@@ -198,8 +199,8 @@ type PreVoteResult struct {
 	Jitter float64             // random, from 0 up to 1
 }
 
-// EndPreVote reports whether to campaign, which only a replica that would win does. One that is cut off or behind
-// therefore disturbs nobody. Call Check after the delay. A replica that campaigns calls BecomeCandidate or EndCampaign next.
+// EndPreVote reports whether to campaign. Only a replica that would win does, so one that is cut off or behind
+// disturbs nobody. Call Check after the delay. A replica that campaigns calls BecomeCandidate or EndCampaign next.
 func (c *Candidacy) EndPreVote(now time.Time, f Facts, result PreVoteResult) (campaign bool, again time.Duration) {
 	c.pause = min(max(2*c.pause, firstPause), longestPause)
 	again = c.pause/2 + time.Duration(result.Jitter*float64(c.pause))
@@ -214,7 +215,7 @@ func (c *Candidacy) MayCampaign(now time.Time, f Facts, term uint64) bool {
 	return f.Term == term && !f.HasLeader() && !f.resumes() && c.deferral(now, f) <= 0
 }
 
-// AnswerPreVote is for a replica that does not lead. If check is set, call Check.
+// AnswerPreVote answers for a replica that does not lead. If check is set, call Check.
 func (c *Candidacy) AnswerPreVote(now time.Time, f Facts, from membership.Member, last raftlog.EntryID) (a wire.Answer, check bool) {
 	refusal := wire.Vote(false, f.Term, f.Integrity)
 	switch {
@@ -226,7 +227,7 @@ func (c *Candidacy) AnswerPreVote(now time.Time, f Facts, from membership.Member
 		}
 		c.campaignNow, c.notBefore = true, time.Time{}
 		return refusal, true
-	case c.preVoting && last == f.Log.Last() && f.Self.Node < from.Node: // of two that ask at once, one must give way
+	case c.preVoting && last == f.Log.Last() && f.Self.Node < from.Node: // of two that ask at once, one must refuse
 		return refusal, false
 	}
 	c.notBefore = now.Add(stagger)
@@ -236,11 +237,11 @@ func (c *Candidacy) AnswerPreVote(now time.Time, f Facts, from membership.Member
 	return wire.Vote(true, f.Term, f.Integrity), false
 }
 
-// Abstains reports whether the replica refuses to be asked for votes and pre-votes. A candidate that counted on a
-// very slow disk would wait for it, so that takes part only once the others have had time to elect a leader.
+// Abstains reports whether the replica refuses to be asked for votes and pre-votes. A candidate would wait for a very
+// slow disk, so a replica on one takes part only once the others have had time to elect a leader without it.
 func (c *Candidacy) Abstains(now time.Time, f Facts) bool {
 	needed := !c.leaderlessSince.IsZero() && now.Sub(c.leaderlessSince) >= repairDelay
-	return f.StandsAside() && (f.Disk.Hung || !needed)
+	return f.HasWithdrawn() && (f.Disk.Hung || !needed)
 }
 
 // BecomeCandidate begins the election for the term after f.Term. The caller adds the other voters' answers to the

@@ -2,5 +2,6 @@
 
 package election
 
-// lostTailRule is off only in the build with which the fault harness proves that it can find a loss.
+// lostTailRule makes a Tally distrust suspect and damaged voters. It is off only in the build with which the fault
+// harness proves that it can find a loss.
 const lostTailRule = true

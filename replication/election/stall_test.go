@@ -9,7 +9,7 @@ import (
 	"millrace/replication/stall"
 )
 
-func TestAStalledReplicaLeavesElectionsToASoundMajority(t *testing.T) {
+func TestAStalledReplicaLeavesElectionsToAHealthyMajority(t *testing.T) {
 	voters := []membership.Member{{Node: 1}, {Node: 2}, {Node: 3}}
 	record, checkpoint := raftlog.Bootstrap(membership.Membership{Voters: voters}, "")
 	slow := stall.State{Stalled: true, Failing: true, Withdrawn: true}

@@ -13,7 +13,7 @@ import (
 //
 //   - An entry that committed on a majority's disks is held by one of any majority that is not damaged.
 //   - An entry that committed in every voter's memory is held by any intact voter.
-//   - Before the durable rule, an entry committed in a majority's memory. That takes a majority of intact voters.
+//   - Before the durable rule, an entry committed in a majority's memory. Only a majority of intact voters is sure to hold it.
 //
 // A witness is never damaged and never intact.
 //
@@ -34,7 +34,7 @@ func EmptyTally(members membership.Membership, durableRule bool) Tally {
 	return Tally{durableRule: durableRule, voters: len(members.Voters), replicas: members.ReplicaCount()}
 }
 
-// NewTally begins with the candidate's own vote.
+// NewTally gives a Tally that holds the candidate's own vote.
 func NewTally(f Facts) Tally {
 	members := f.Log.Members()
 	t := EmptyTally(members, f.Log.DurableRule())
@@ -76,7 +76,8 @@ func (t *Tally) CoversCommitted() bool {
 // Won reports whether the candidate may lead.
 func (t *Tally) Won() bool { return t.CoversCommitted() || t.hasBestLog() }
 
-// hasBestLog waits for the witness's answer, which may yet prove that nothing is lost.
+// hasBestLog reports whether a majority with every replica has voted. It also waits for the witness's answer, which may
+// yet prove that nothing is lost.
 func (t *Tally) hasBestLog() bool {
 	return t.byReplicas == t.replicas && t.granted > t.voters/2 && t.answered == t.voters
 }

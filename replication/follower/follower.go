@@ -19,10 +19,10 @@ type State struct {
 	term uint64 // of the last accepted append; a leader's is never zero
 	goal uint64 // the leader's last index at the first accepted append of that term
 
-	replaced raftlog.EntryID // the furthest that a log went which a snapshot has replaced
+	replaced raftlog.EntryID // the latest end of a log that a snapshot has replaced
 }
 
-// Replace precedes the install of a snapshot in place of a log.
+// Replace forgets the leader and notes where the log ends, before a snapshot replaces that log.
 func (s *State) Replace(l raftlog.View) {
 	*s = State{replaced: s.replaced}
 	if s.replaced.Before(l.Last()) {
@@ -40,7 +40,7 @@ func (s *State) Precheck(l raftlog.View, request wire.AppendRequest, needsSnapsh
 	s.LeaderStart = request.Start
 	last, applied, prev := l.LastIndex(), l.Applied.Index, request.Prev
 	switch {
-	case needsSnapshot: // no entry of the leader's can be later than this
+	case needsSnapshot: // with this Applied the leader finds no entry to go on from, and sends a snapshot
 		return wire.AppendReply{Result: wire.Mismatched, Applied: math.MaxUint64, TermEnds: l.Meta.TermEnds(last, applied)}
 	case prev.Index < applied || prev.Index > last || l.Uninitialized() || l.Meta.ID(prev.Index) != prev:
 		return wire.AppendReply{Result: wire.Mismatched, Applied: applied, TermEnds: l.Meta.TermEnds(last, applied)}
@@ -59,9 +59,9 @@ type Stored struct {
 
 // Accept gives the reply to a stored append. If the reply is not Suspect, the replica is raftlog.Intact from now on.
 //
-// That takes all that its leader had at some moment since the loss. The commit index would not do, since an
-// acknowledgement from before the loss may still be counted. One that said "on disk" may be too, so a damaged replica
-// must have synced as far.
+// To be intact again it must hold all that its leader had at some moment since the loss. Reaching the commit index would
+// not do: the leader may still count an acknowledgement from before the loss, for an entry that has yet to commit. That
+// acknowledgement may have said "on disk", so a damaged replica must also have synced as far.
 func (s *State) Accept(request wire.AppendRequest, stored Stored) wire.AppendReply {
 	if s.term != request.Term {
 		s.term, s.goal = request.Term, request.Last
@@ -91,7 +91,7 @@ func HasSynced(l raftlog.View, term, synced uint64, request wire.Call) bool {
 		(entry.Index <= l.Applied.Index || l.Meta.ID(entry.Index) == entry)
 }
 
-// Recipient is a replica that is offered a snapshot.
+// Recipient is a replica that is sent a snapshot.
 type Recipient struct {
 	Self      membership.Member
 	Log       raftlog.View
@@ -101,8 +101,8 @@ type Recipient struct {
 	NeedsSnapshot bool
 }
 
-// WantsSnapshot refuses a snapshot that has been overtaken: the log to be replaced may by now hold entries that the
-// replica has acknowledged, and that the snapshot lacks.
+// WantsSnapshot reports whether a replica takes a snapshot. It refuses a stale one: its log may by now hold entries that
+// it has acknowledged, and that the snapshot lacks.
 func WantsSnapshot(r Recipient, header wire.SnapshotHeader) bool {
 	l, term, needsSnapshot := r.Log, r.Term, r.NeedsSnapshot
 	// A new member joins as a learner. A leader that takes it for a voter has missed its removal, and later terms.
@@ -110,7 +110,7 @@ func WantsSnapshot(r Recipient, header wire.SnapshotHeader) bool {
 		return false
 	}
 	if l.Last().Term == header.Term && SnapshotDropsEntries(l, header) && !needsSnapshot {
-		return false // its damage has been mended, and the leader may count on its log again
+		return false // its damage has been repaired, and the leader may count on its log again
 	}
 	return term <= header.Term && l.Last() == header.Replaces
 }

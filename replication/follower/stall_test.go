@@ -6,7 +6,7 @@ import (
 	"millrace/replication/membership"
 )
 
-func TestAWithdrawnVoterMakesOnlyASoundMajoritySyncOnly(t *testing.T) {
+func TestAWithdrawnVoterMakesOnlyAHealthyMajoritySyncOnly(t *testing.T) {
 	members := membership.Membership{Voters: []membership.Member{{Node: 1}, {Node: 2}, {Node: 3}}}
 	for withdrawn, want := range []bool{false, true, false, false} {
 		peers := membership.Peers(func(m membership.Member) membership.PeerState {

@@ -15,7 +15,7 @@ type SyncOnly struct{ active bool }
 // NewSyncOnly takes the record with which a replica starts.
 func NewSyncOnly(stored raftlog.Record) SyncOnly { return SyncOnly{stored.SyncOnly} }
 
-// WantsSyncOnly reports whether every commit of a group needs a sync anyway.
+// WantsSyncOnly reports whether a replica should be sync-only, which it should while every commit needs a sync anyway.
 func WantsSyncOnly(members membership.Membership, peers membership.Peers, skipUnreplicatedSync bool) bool {
 	if members.ReplicaCount() == 1 {
 		return !skipUnreplicatedSync || !members.Unreplicated()
@@ -39,5 +39,5 @@ func (s *SyncOnly) BeginPass(wanted bool, integrity raftlog.Integrity) (record b
 	return wanted && integrity == raftlog.Intact
 }
 
-// EndPass follows the write of the record, until which the stored one may still promise syncs. wanted is as at BeginPass.
+// EndPass lets syncs end only after the write of the record, since the old one may promise them. wanted is as at BeginPass.
 func (s *SyncOnly) EndPass(wanted bool) { s.active = wanted }

@@ -2,8 +2,9 @@ package membership
 
 import "slices"
 
-// Goal is where a group is going.
+// Goal is who should belong to a group.
 type Goal struct {
+	// Final is the membership at which a move ends.
 	Whole Membership
 	// Fallback, which has the same Version, is who should belong to the group while it waits for a node. It may be nil.
 	Fallback *Membership
@@ -11,8 +12,9 @@ type Goal struct {
 
 // Target is who should belong to a group that has these members now.
 //
-// A group that may have reached the Whole never falls back. A leader may have said that it has, and whenever that word
-// takes effect, the former members are deleted. The members are in the log, so every later leader decides alike.
+// A group that may have reached the Final members never falls back. A leader may have reported that it has, and the
+// controller may delete the former members at any time after that. The members are in the log, so every later leader
+// decides alike.
 func (g Goal) Target(members Membership) Membership {
 	if g.Fallback == nil || g.mayHaveReached(members) {
 		return g.Whole
@@ -23,12 +25,12 @@ func (g Goal) Target(members Membership) Membership {
 	return target
 }
 
-// ReachedBy reports whether these are the members of the Whole, at its version.
+// ReachedBy reports whether these are the Final members, at their version.
 func (g Goal) ReachedBy(members Membership) bool {
 	return members.Version == g.Whole.Version && g.sameMembers(members) && g.allVote(members)
 }
 
-// mayHaveReached allows for demotions, which only a group with a witness makes.
+// mayHaveReached allows for a voter that has been demoted since, which happens only in a group with a witness.
 func (g Goal) mayHaveReached(members Membership) bool {
 	return g.sameMembers(members) && (g.allVote(members) || g.Whole.HasWitness())
 }

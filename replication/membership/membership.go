@@ -6,7 +6,7 @@ import "slices"
 type Membership struct {
 	Voters   []Member `json:"voters"`
 	Learners []Member `json:"learners,omitempty"` // follow the log without a vote
-	// Version is that of the placement from which it stems. A leader whose metadata is older leaves it alone.
+	// Version is that of the placement that it carries out. A leader whose metadata is older does not change the members.
 	Version uint64 `json:"version,omitempty"`
 }
 
@@ -35,7 +35,7 @@ func (m Membership) HasWitness() bool {
 	return slices.ContainsFunc(m.Voters, isWitness) || slices.ContainsFunc(m.Learners, isWitness)
 }
 
-// Unreplicated reports whether the group has one voter, and not because it is going on without a replica and a witness.
+// Unreplicated reports whether the group is meant to have one voter. One that has demoted a replica and a witness is not.
 func (m Membership) Unreplicated() bool { return len(m.Voters) == 1 && !m.HasWitness() }
 
 func isWitness(m Member) bool { return m.Witness }
@@ -101,5 +101,6 @@ func (m Membership) With(change Change) Membership {
 	return m
 }
 
-// ControllerVoters is one, three or five. An even number would tolerate no more failures.
+// ControllerVoters is how many of a cluster's nodes vote in the controller's group: one, three or five.
+// An even number would tolerate no more failures.
 func ControllerVoters(nodes int) int { return min((nodes-1)|1, 5) }

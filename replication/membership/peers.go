@@ -8,17 +8,17 @@ type PeerState struct {
 	// Backlogged says that many of its groups wait for their elections, or to be opened.
 	Backlogged bool
 	// Stalled says that one of its disks is hung or very slow. Withdrawn adds that all its replicas need that disk, and
-	// leave the groups that can do without them.
+	// have left the groups that can do without them.
 	Stalled, Withdrawn bool
 	// Answering says that its stalled disks are slow, and none is hung.
 	Answering bool
 }
 
-// Peers is a node's failure detector, which also answers for the node itself, and for a witness as for its Host. It
+// Peers is a node's failure detector. It also answers for the node itself, and for a witness as for its Host. It
 // may be wrong, so only progress depends on it, never safety.
 type Peers func(Member) PeerState
 
-// Up reports whether a member answers.
+// Up reports whether a member is alive.
 func (p Peers) Up(m Member) bool { return p(m).Up }
 
 // HasRoom reports whether a member is up and can store more.
@@ -27,8 +27,8 @@ func (p Peers) HasRoom(m Member) bool {
 	return state.Up && !state.Full
 }
 
-// Sound reports whether a member is up, with no stalled disk.
-func (p Peers) Sound(m Member) bool {
+// Healthy reports whether a member is up, with no stalled disk.
+func (p Peers) Healthy(m Member) bool {
 	state := p(m)
 	return state.Up && !state.Stalled
 }
@@ -39,13 +39,13 @@ func (p Peers) Answers(m Member) bool {
 	return state.Up && (!state.Stalled || state.Answering)
 }
 
-// Among is the detector as one member of a group uses it. While a majority of the voters is sound, another member
-// that has withdrawn counts as down. While a majority only answers, one does that has withdrawn and does not answer.
+// Among is the detector as one member of a group uses it. Another member that has withdrawn counts as down while a
+// majority of the voters is healthy. If the majority needs slow disks too, it counts as down only if its own is hung.
 func (p Peers) Among(self Member, members Membership) Peers {
 	if !members.Quorum(p.Answers) {
 		return p
 	}
-	needsSlow := !members.Quorum(p.Sound)
+	needsSlow := !members.Quorum(p.Healthy)
 	return func(m Member) PeerState {
 		if state := p(m); !state.Withdrawn || needsSlow && state.Answering || m.Node == self.Node {
 			return state

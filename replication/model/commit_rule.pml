@@ -94,7 +94,7 @@ hidden byte lostByLeader, lostEverywhere, wasReached;
 #define holds(n) (record[r].index > 0 && v[n].log[record[r].index] == record[r].term)
 #define established(n) (v[n].role == LEADER && lastTerm(n) == v[n].term)
 
-/* Voters are interchangeable, so they may as well leave term 0 in order. */
+/* Voters are interchangeable, so making them leave term 0 in order loses no case and saves states. */
 #define inOrder(n) (n == 0 || v[max(n, 1) - 1].term > 0)
 
 /* The rule, and the switches that each break one part of it. */
@@ -159,7 +159,7 @@ hidden byte lostByLeader, lostEverywhere, wasReached;
 #define wins(n, all, notDamaged, notSuspect) ((all) == VOTERS || (notSuspect) >= MAJORITY || \
 	electsByNewRule(n) && (notDamaged) >= MAJORITY && (notSuspect) >= INTACT_VOTES)
 
-/* Both only rise in a term, so the earliest sample allowed is the least safe. */
+/* The leader's last index and commit index only rise in a term, so the earliest sample allowed is the least safe. */
 #ifdef CLEAR_AT_COMMIT
 #define sample(n) v[n].commit
 #else
@@ -385,7 +385,7 @@ inline decide(leader, at) {
 	fi
 }
 
-/* The leader acknowledges as early as it may, which promises the most. */
+/* The leader acknowledges a record as early as it may, which is the hardest case for safety. */
 inline acknowledge(leader) {
 	report(leader, leader, v[leader].last);
 	eachRecord {

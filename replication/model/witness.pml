@@ -204,7 +204,7 @@ inline count(n, at) {
 	disk = (v[n].synced >= at) << n | (v[n].onDisk >= at) << other(n) | (v[n].atWitness >= at) * WITNESS
 }
 
-/* The leader acknowledges as early as it may, which promises the most. */
+/* The leader acknowledges a record as early as it may, which is the hardest case for safety. */
 inline acknowledge(leader) {
 	count(leader, v[leader].meta);
 	v[leader].metaCommitted = established(leader) && isMajority(disk, votersOf(leader));

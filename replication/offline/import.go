@@ -23,7 +23,7 @@ import (
 	"millrace/replication/volume"
 )
 
-// Importer fills an empty data directory, in which no node runs, with a new cluster of one. Partition
+// Importer fills an empty data directory, in which no node runs, with a new cluster of one node. Partition
 // may run concurrently with itself.
 type Importer struct {
 	dataDir volume.Directory
@@ -41,11 +41,11 @@ type Import struct {
 	Epochs       []raftlog.Epoch
 	SegmentBytes int64
 	Machine      raftlog.StateMachine // is given every batch
-	// Closing, if it is set, makes batches to follow End, once the machine has had the others.
+	// Closing, if it is set, makes further batches to follow End, such as markers. The machine has had the others by then.
 	Closing func(m raftlog.StateMachine, now int64) []batch.Batch
 }
 
-// OpenImporter needs the directory to be locked, and later started with the same cache epoch.
+// OpenImporter begins an import. The directory must be locked, and a node must later start in it with the same cache epoch.
 func OpenImporter(dir string, self membership.Member, cacheEpoch string) (*Importer, error) {
 	s, err := statedb.Open(filepath.Join(dir, statedb.File), statedb.NewReserve(filepath.Join(dir, statedb.ReserveFile)))
 	if err != nil {
@@ -54,7 +54,8 @@ func OpenImporter(dir string, self membership.Member, cacheEpoch string) (*Impor
 	return &Importer{volume.Directory{Path: dir, CacheEpoch: cacheEpoch}, self, s}, nil
 }
 
-// Partition puts the batches below the compacted index of a new Raft log, whose first term exceeds every epoch.
+// Partition imports one partition. Its batches lie below the compacted index of a new Raft log, where gaps are allowed,
+// and its first term will exceed every imported leader epoch.
 func (im *Importer) Partition(p Import) error {
 	w := &segmentWriter{dir: im.dataDir.ReplicaDir(p.Group), limit: min(p.SegmentBytes, math.MaxInt32), first: p.Start, end: p.Start}
 	if err := os.MkdirAll(w.dir, vfs.DirMode); err != nil {
@@ -76,19 +77,22 @@ func (im *Importer) Partition(p Import) error {
 		term = max(term, all[len(all)-1].Epoch)
 	}
 	all = slices.DeleteFunc(all, func(e raftlog.Epoch) bool { return e.Start > p.End })
-	return im.put(p.Group, synced, raftlog.Checkpoint{Applied: raftlog.Applied{Term: uint64(term), Start: p.Start, Epochs: all.Since(p.Start)}, Machine: p.Machine.Snapshot()()})
+	applied := raftlog.Applied{Term: uint64(term), Start: p.Start, Epochs: all.Since(p.Start)}
+	return im.put(p.Group, synced, raftlog.Checkpoint{Applied: applied, Machine: p.Machine.Snapshot()()})
 }
 
 // put stores a group as if its only member had committed all that is synced.
 func (im *Importer) put(group string, synced log.Extent, saved raftlog.Checkpoint) error {
 	saved.Index, saved.End, saved.Members, saved.MembersIndex = 1, synced.End, membership.Membership{Voters: []membership.Member{im.self}}, 1
-	stored := raftlog.Record{Term: saved.Term, Meta: raftlog.MetaEntries{{Index: saved.Index, Term: saved.Term, Before: saved.End}}, Synced: synced, CacheEpoch: im.dataDir.CacheEpoch}
+	meta := raftlog.MetaEntries{{Index: saved.Index, Term: saved.Term, Before: saved.End}}
+	stored := raftlog.Record{Term: saved.Term, Meta: meta, Synced: synced, CacheEpoch: im.dataDir.CacheEpoch}
 	return im.store.PutReplica(group, stored, saved).Wait()
 }
 
 // Controller stores the cluster's metadata.
 func (im *Importer) Controller(cluster string, state json.RawMessage) error {
-	im.store.Put(map[string][]byte{statedb.OriginKey: sealed.Encode(transport.Origin{Cluster: cluster, Founders: []membership.Member{im.self}})})
+	origin := transport.Origin{Cluster: cluster, Founders: []membership.Member{im.self}}
+	im.store.Put(map[string][]byte{statedb.OriginKey: sealed.Encode(origin)}) // the put below waits for it
 	return im.put(volume.ControllerGroup, log.Extent{}, raftlog.Checkpoint{Applied: raftlog.Applied{Term: 1}, Machine: state})
 }
 
@@ -208,7 +212,7 @@ func (w *segmentWriter) seal() (synced log.Extent, err error) {
 	if err != nil {
 		return synced, err
 	}
-	if l.Tail().Sparse { // entries of the Raft log need ordinals that mean something
+	if l.Tail().Sparse { // the Raft log must begin in a segment whose ordinals have no gaps
 		l.RollOlder(0, math.MaxInt64)
 	}
 	synced, err = l.Sync()

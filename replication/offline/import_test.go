@@ -40,7 +40,8 @@ func TestImportTakesGapsAndUnknownEpochs(t *testing.T) {
 	must(t, im.Partition(Import{Group: "t.0", Start: 3, End: 20, SegmentBytes: 150, Machine: machine, Batches: func(yield func(batch.Batch, error) bool) {
 		for _, at := range []raftlog.Epoch{{Epoch: -1, Start: 1}, {Epoch: -1, Start: 5}, {Epoch: 4, Start: 6}, {Epoch: 9, Start: 12}} {
 			b, _ := batch.Single([]byte("v"), 1)
-			if b.Stamp(at.Start, at.Epoch); !yield(b, nil) {
+			b.Stamp(at.Start, at.Epoch)
+			if !yield(b, nil) {
 				return
 			}
 		}

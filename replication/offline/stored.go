@@ -64,7 +64,7 @@ func ReadStored(self membership.Member, dirs []volume.Directory) (all []*Stored,
 	return all, nil
 }
 
-// dir allows for an install that was decided and not finished.
+// dir is where the segments are, even if an install was decided and not finished.
 func (s *Stored) dir() string {
 	if _, err := os.Stat(s.dataDir.IncomingPath(s.Group)); err == nil && s.record.Incoming {
 		return s.dataDir.IncomingPath(s.Group)
@@ -104,12 +104,12 @@ func (s *Stored) Inspect(visit func(log.Found) error) (*log.Survey, error) {
 	if s.Err != nil {
 		return nil, s.Err
 	}
-	marks := []batch.Offset{s.saved.End.Offset}
+	boundaries := []batch.Offset{s.saved.End.Offset}
 	for _, entry := range s.pending() {
-		marks = append(marks, entry.Before.Offset)
+		boundaries = append(boundaries, entry.Before.Offset)
 	}
 	return log.Inspect(log.SurveyOptions{
-		Dir: s.dir(), Synced: s.record.Synced, Start: s.saved.Start, EpochAt: s.saved.Latest(s.record.Meta).Epochs.At, Marks: marks, Visit: visit,
+		Dir: s.dir(), Synced: s.record.Synced, Start: s.saved.Start, EpochAt: s.saved.Latest(s.record.Meta).Epochs.At, Marks: boundaries, Visit: visit,
 	})
 }
 
@@ -125,7 +125,7 @@ func (s *Stored) put(stored raftlog.Record, saved raftlog.Checkpoint) error {
 	return errors.Join(err, st.Close())
 }
 
-// NoteDamage has the next start repair what a survey has found, without waiting for the scrub.
+// NoteDamage has the next start repair what Inspect has found, without waiting for the scrub.
 func (s *Stored) NoteDamage(survey *log.Survey) error {
 	stored := s.record
 	stored.Damaged = nil
@@ -135,7 +135,7 @@ func (s *Stored) NoteDamage(survey *log.Survey) error {
 	return s.put(stored, s.saved)
 }
 
-// Repair gives up what a survey has found damaged, and returns the directory to which those bytes go.
+// Repair drops the records that Inspect has found damaged, and returns the directory to which their bytes go.
 // If there are Others, this becomes the only voter, and their logs will be replaced by its. Like an
 // install, it is decided by one write of the state file.
 func (s *Stored) Repair(survey *log.Survey) (aside string, err error) {
@@ -183,7 +183,7 @@ func (s *Stored) renumbered(survey *log.Survey) (stored raftlog.Record, saved ra
 	shared := len(s.Others()) > 0 || members.HasWitness()
 	// Two nodes that are repaired at once must not come to the same term or indexes.
 	rank := uint64(slices.Index(members.All(), s.self) + 1)
-	if shared { // no other log reaches its compacted index, so each is sent the files
+	if shared { // no other log reaches its compacted index, so each is sent a snapshot
 		saved.Index += (rank + 1) << 40
 	}
 	locate(&saved.End)
@@ -198,7 +198,8 @@ func (s *Stored) renumbered(survey *log.Survey) (stored raftlog.Record, saved ra
 	}
 	if shared {
 		stored.Term += raftlog.ForceTerms + 100*rank
-		extend(raftlog.MetaEntry{Term: stored.Term, Before: survey.End, Members: &membership.Membership{Voters: []membership.Member{s.self}, Version: members.Version}})
+		alone := membership.Membership{Voters: []membership.Member{s.self}, Version: members.Version}
+		extend(raftlog.MetaEntry{Term: stored.Term, Before: survey.End, Members: &alone})
 	}
 	stored.MarkDamaged() // so that the next term says that records may be lost
 	stored.Damaged, stored.Committed, stored.Incoming = nil, 0, true

@@ -28,7 +28,8 @@ type Host interface {
 	Votes
 	// RoleChanged is called before anything is stored in the new role, and before a candidate's term is.
 	RoleChanged(*Instance, Role)
-	// RequestVote asks a voter, once the own vote is stored. The Instance counts every grant alike, so it must see none until the election is won.
+	// RequestVote asks a voter, once the candidate's own vote is stored. The Instance counts every grant alike, so it
+	// must see none until the election is won.
 	RequestVote(in *Instance, voter membership.Member, term uint64, last raftlog.EntryID) (voterTerm uint64, granted bool)
 }
 
@@ -45,7 +46,7 @@ type Instance struct {
 	store    func(from uint64) error // of the Append under way
 }
 
-// frozenTimeout stops the library's own timers: with its defaults a thousand idle groups take most of a processor.
+// frozenTimeout stops hashicorp/raft's own timers: with its defaults a thousand idle groups take most of a processor.
 const frozenTimeout = 10 * 365 * 24 * time.Hour
 
 func raftConfig(self membership.Member, logger zerolog.Logger) *raft.Config {
@@ -56,7 +57,7 @@ func raftConfig(self membership.Member, logger zerolog.Logger) *raft.Config {
 	config.LeaderLeaseTimeout = frozenTimeout
 	config.CommitTimeout = frozenTimeout
 	config.MaxAppendEntries = 1   // it allocates for so many, and none is sent
-	config.PreVoteDisabled = true // the Host holds its own
+	config.PreVoteDisabled = true // the Host holds its own pre-votes
 	config.ShutdownOnRemove = false
 	config.NoLegacyTelemetry = true
 	config.Logger = newRaftLogger(logger)
@@ -70,10 +71,10 @@ func newInstance(self membership.Member, host Host) *Instance {
 	}
 }
 
-// Start begins as a follower.
+// Start runs an Instance as a follower.
 func Start(self membership.Member, host Host, logger zerolog.Logger) (*Instance, error) {
 	config := raftConfig(self, logger)
-	// The library would snapshot at the applied index and drop the log before it.
+	// hashicorp/raft would snapshot at the applied index and drop the log before it.
 	config.SnapshotThreshold, config.SnapshotInterval = math.MaxUint64, 1000*time.Hour
 	config.NoSnapshotRestoreOnStart = true
 
@@ -83,7 +84,7 @@ func Start(self membership.Member, host Host, logger zerolog.Logger) (*Instance,
 	if err != nil {
 		return nil, err
 	}
-	// A filter runs on the library's main loop, unlike the reader of an observer's channel.
+	// A filter runs on the main loop, so the Host hears of a role before anything is stored in it. A channel would be late.
 	in.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
 		if state, ok := o.Data.(raft.RaftState); ok && state != raft.Shutdown {
 			host.RoleChanged(in, roleOf(state))

@@ -7,7 +7,7 @@ import (
 	"github.com/rs/zerolog"
 )
 
-// raftLogger passes the library's output on at debug level and below. What an operator needs to
+// raftLogger passes hashicorp/raft's output on at debug level and below. What an operator needs to
 // know is said once per node or replica by the code that handles it.
 type raftLogger struct {
 	hclog.Logger
@@ -19,8 +19,11 @@ func newRaftLogger(logger zerolog.Logger) hclog.Logger {
 }
 
 func (l *raftLogger) Debug(message string, pairs ...any) { l.emit(zerolog.TraceLevel, message, pairs) }
-func (l *raftLogger) Info(message string, pairs ...any)  { l.emit(zerolog.TraceLevel, message, pairs) }
-func (l *raftLogger) Warn(message string, pairs ...any)  { l.emit(zerolog.DebugLevel, message, pairs) }
+
+func (l *raftLogger) Info(message string, pairs ...any) { l.emit(zerolog.TraceLevel, message, pairs) }
+
+func (l *raftLogger) Warn(message string, pairs ...any) { l.emit(zerolog.DebugLevel, message, pairs) }
+
 func (l *raftLogger) Error(message string, pairs ...any) { l.emit(zerolog.DebugLevel, message, pairs) }
 func (l *raftLogger) With(...any) hclog.Logger           { return l }
 

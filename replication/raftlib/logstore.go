@@ -12,7 +12,7 @@ import (
 
 // Log is a Host's Raft log.
 type Log interface {
-	// Inspect shows the log as it is now. It must not fail, because the library panics where a read does.
+	// Inspect shows the log as it is now. It must not fail, because hashicorp/raft panics where a read does.
 	Inspect(look func(raftlog.View))
 	// StoreOwn appends a leader's no-op or, if members is set, a membership.
 	StoreOwn(term uint64, members *membership.Membership) error
@@ -20,7 +20,7 @@ type Log interface {
 	TruncateFrom(raftIndex uint64) error
 }
 
-// logStore is the library's raft.LogStore.
+// logStore is hashicorp/raft's raft.LogStore.
 type logStore struct{ in *Instance }
 
 func (s logStore) FirstIndex() (first uint64, _ error) {
@@ -34,13 +34,13 @@ func (s logStore) LastIndex() (last uint64, _ error) {
 }
 
 // GetLog gives an entry's index and term, and its content only if it is a membership. Outside the log it gives the term
-// of the nearest entry, which keeps the library from sending snapshots: all that it does with such an entry is count it.
+// of the nearest entry, which keeps hashicorp/raft from sending snapshots: all that it does with such an entry is count it.
 func (s logStore) GetLog(raftIndex uint64, entry *raft.Log) error {
 	s.in.host.Inspect(func(l raftlog.View) { *entry = entryOf(l.Meta[max(0, l.Meta.Floor(raftIndex))], raftIndex) })
 	return nil
 }
 
-// entryOf takes the last meta entry at or before the index.
+// entryOf gives the entry at an index, from the last meta entry at or before that.
 func entryOf(floor raftlog.MetaEntry, raftIndex uint64) raft.Log {
 	entry := raft.Log{Index: raftIndex, Term: floor.Term, Type: raft.LogCommand}
 	if floor.Index == raftIndex && floor.Members != nil {
@@ -67,12 +67,12 @@ func (s logStore) StoreLogs(entries []*raft.Log) error {
 	return nil
 }
 
-// DeleteRange is called only for a suffix, since the library takes no snapshots.
+// DeleteRange is called only for a suffix, since hashicorp/raft takes no snapshots.
 func (s logStore) DeleteRange(from, _ uint64) error { return s.in.host.TruncateFrom(from) }
 
 var errNoSnapshots = errors.New("hashicorp/raft takes no snapshots here")
 
-// snapshots shows the library the applied state as if it were a snapshot, so that it replays only the entries after it.
+// snapshots shows hashicorp/raft the applied state as if it were a snapshot, so that it replays only the entries after it.
 type snapshots struct{ log Log }
 
 func (s snapshots) List() (list []*raft.SnapshotMeta, _ error) {
@@ -89,11 +89,13 @@ func (snapshots) Open(string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	return nil, nil, errNoSnapshots
 }
 
-func (snapshots) Create(raft.SnapshotVersion, uint64, uint64, raft.Configuration, uint64, raft.Transport) (raft.SnapshotSink, error) {
+func (snapshots) Create(
+	raft.SnapshotVersion, uint64, uint64, raft.Configuration, uint64, raft.Transport,
+) (raft.SnapshotSink, error) {
 	return nil, errNoSnapshots
 }
 
-// noMachine is the library's raft.FSM. It has nothing to do, since the Host applies what it commits.
+// noMachine is hashicorp/raft's raft.FSM. It has nothing to do, since the Host applies what it commits.
 type noMachine struct{}
 
 func (noMachine) Apply(*raft.Log) any                 { return nil }

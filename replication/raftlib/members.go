@@ -8,8 +8,8 @@ import (
 	"millrace/replication/raftlog"
 )
 
-// ChangeMembers has the library make the membership that follows from a leader's change. The library does that only as
-// a leader, so an Instance is first shown the election that self has won. It stores and sends nothing.
+// ChangeMembers has hashicorp/raft make the membership that follows from a leader's change. It does that only as
+// a leader, so an Instance is first made to win a mock election. It stores and sends nothing.
 func ChangeMembers(self membership.Member, members membership.Membership, change membership.Change) (membership.Membership, error) {
 	if !members.IsVoter(self) {
 		return members, raft.ErrNotVoter

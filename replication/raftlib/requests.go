@@ -10,7 +10,7 @@ import (
 
 var rpcHeader = raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}
 
-// deliver hands the library a request as if it came from a peer, and returns once the library has done with it.
+// deliver hands hashicorp/raft a request as if it came from a peer, and returns once hashicorp/raft has done with it.
 func deliver[Response any](in *Instance, request raft.WithRPCHeader) (*Response, bool) {
 	answer := make(chan raft.RPCResponse, 1)
 	select {
@@ -37,8 +37,8 @@ func (in *Instance) Campaign() {
 func (in *Instance) Vote(candidate membership.Member, term uint64, last raftlog.EntryID) (voterTerm uint64, granted, ok bool) {
 	ownTerm := in.raft.CurrentTerm()
 	in.host.Inspect(func(l raftlog.View) { in.votes.voteFollows = term > ownTerm && !last.Before(l.Last()) })
-	// Given no id, the library does not ask whether it knows the candidate for a voter, which it may
-	// not yet. Told of a transfer, it does not ask whether it has a leader: it never forgets one.
+	// The request has no id, or hashicorp/raft would refuse a candidate that it does not yet know as a voter. It is
+	// marked as a transfer, or hashicorp/raft would refuse because it has a leader: with frozen timers it never forgets one.
 	header := rpcHeader
 	header.Addr = []byte(candidate.String())
 	response, ok := deliver[raft.RequestVoteResponse](in, &raft.RequestVoteRequest{
@@ -50,10 +50,10 @@ func (in *Instance) Vote(candidate membership.Member, term uint64, last raftlog.
 	return response.Term, response.Granted, true
 }
 
-// Append judges a leader's request, which brings the entries up to reached. It truncates a conflicting suffix, and
+// Append decides on a leader's request, which brings the entries up to reached. It truncates a conflicting suffix, and
 // calls store with the first entry that the log lacks, if there is one.
 func (in *Instance) Append(request wire.AppendRequest, reached uint64, store func(from uint64) error) (accepted bool) {
-	if request.Prev.Index > in.raft.LastIndex() { // the library would ask GetLog, which finds every entry
+	if request.Prev.Index > in.raft.LastIndex() { // hashicorp/raft would ask GetLog, which finds every entry
 		return false
 	}
 	var entries []*raft.Log
@@ -62,11 +62,11 @@ func (in *Instance) Append(request wire.AppendRequest, reached uint64, store fun
 		if request.Meta != nil {
 			*entry = entryOf(*request.Meta, i)
 		}
-		entry.Extensions = []byte{} // tells StoreLogs that the library has not made it
+		entry.Extensions = []byte{} // tells StoreLogs that hashicorp/raft has not made it
 		entries = append(entries, entry)
 	}
 	in.store = store
-	// The library would commit up to its own last entry, which may be left from an earlier leader.
+	// hashicorp/raft would commit up to its own last entry, which may be left from an earlier leader.
 	response, ok := deliver[raft.AppendEntriesResponse](in, &raft.AppendEntriesRequest{
 		RPCHeader: rpcHeader, Term: request.Term, PrevLogEntry: request.Prev.Index, PrevLogTerm: request.Prev.Term,
 		Entries: entries, LeaderCommitIndex: min(request.Commit, reached),

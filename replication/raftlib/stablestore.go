@@ -12,14 +12,14 @@ type Votes interface {
 	SetVote(term uint64, candidate string) error
 }
 
-// The library's keys.
+// hashicorp/raft's keys.
 const (
 	keyTerm     = "CurrentTerm"
 	keyVoteTerm = "LastVoteTerm"
 	keyVoteFor  = "LastVoteCand"
 )
 
-// stableStore is the library's raft.StableStore. Once a request has been delivered, only its main loop uses it.
+// stableStore is hashicorp/raft's raft.StableStore. Once a request has been delivered, only its main loop uses it.
 type stableStore struct {
 	votes    Votes
 	voteTerm uint64
@@ -31,11 +31,11 @@ type stableStore struct {
 func (s *stableStore) SetUint64(key []byte, value uint64) error {
 	switch string(key) {
 	case keyVoteTerm:
-		// It is stored with the candidate. Alone it would renew the vote for the last one.
+		// It is stored with the candidate. Stored alone, it would give the last candidate a vote in the new term.
 		s.voteTerm = value
 	case keyTerm:
 		if s.votes.Term() < value && !s.voteFollows {
-			s.votes.SetTerm(value) // the library would panic on an error
+			s.votes.SetTerm(value) // hashicorp/raft would panic on an error
 		}
 		s.voteFollows = false
 	default:

@@ -11,7 +11,7 @@ import (
 
 var errUnused = errors.New("the replica does this without hashicorp/raft")
 
-// transport is the library's raft.Transport. The Host decides what goes on the wire, and when.
+// transport is hashicorp/raft's raft.Transport. The Host decides what goes on the wire, and when.
 type transport struct{ in *Instance }
 
 func (t transport) Consumer() <-chan raft.RPC     { return t.in.inbox }
@@ -20,9 +20,10 @@ func (t transport) LocalAddr() raft.ServerAddress { return raft.ServerAddress(t.
 func (transport) EncodePeer(_ raft.ServerID, address raft.ServerAddress) []byte {
 	return []byte(address)
 }
+
 func (transport) DecodePeer(address []byte) raft.ServerAddress { return raft.ServerAddress(address) }
 
-// SetHeartbeatHandler declines the fast path. It changes the term off the main loop, after which a
+// SetHeartbeatHandler declines the fast path, which changes the term off the main loop, after which a
 // deposed leader stores entries under its successor's term.
 func (transport) SetHeartbeatHandler(func(raft.RPC)) {}
 
@@ -30,13 +31,17 @@ func (transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.
 	return nil, raft.ErrPipelineReplicationNotSupported
 }
 
-// AppendEntries sends nothing, and succeeds. The Host replicates and commits, and ignores what the library has committed.
-func (transport) AppendEntries(_ raft.ServerID, _ raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+// AppendEntries sends nothing, and succeeds. The Host replicates and commits, and ignores what hashicorp/raft has committed.
+func (transport) AppendEntries(
+	_ raft.ServerID, _ raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse,
+) error {
 	response.Term, response.Success = request.Term, true
 	return nil
 }
 
-func (t transport) RequestVote(id raft.ServerID, _ raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse) error {
+func (t transport) RequestVote(
+	id raft.ServerID, _ raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse,
+) error {
 	select {
 	case <-t.in.votes.voted:
 	case <-t.in.stopping:
@@ -47,10 +52,14 @@ func (t transport) RequestVote(id raft.ServerID, _ raft.ServerAddress, request *
 	return nil
 }
 
-func (transport) InstallSnapshot(raft.ServerID, raft.ServerAddress, *raft.InstallSnapshotRequest, *raft.InstallSnapshotResponse, io.Reader) error {
+func (transport) InstallSnapshot(
+	raft.ServerID, raft.ServerAddress, *raft.InstallSnapshotRequest, *raft.InstallSnapshotResponse, io.Reader,
+) error {
 	return errUnused
 }
 
-func (transport) TimeoutNow(raft.ServerID, raft.ServerAddress, *raft.TimeoutNowRequest, *raft.TimeoutNowResponse) error {
+func (transport) TimeoutNow(
+	raft.ServerID, raft.ServerAddress, *raft.TimeoutNowRequest, *raft.TimeoutNowResponse,
+) error {
 	return errUnused
 }

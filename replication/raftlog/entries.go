@@ -58,7 +58,7 @@ func (m MetaEntries) SyncedIndex(end log.Ordinal) uint64 {
 	return m.LastIndex(max(end, m.Last().Before.Ordinal))
 }
 
-// ID needs an index from the compacted index on.
+// ID names the entry at an index, which must not be below the compacted index.
 func (m MetaEntries) ID(raftIndex uint64) EntryID {
 	return EntryID{raftIndex, m[m.Floor(raftIndex)].Term}
 }
@@ -93,7 +93,7 @@ func (m MetaEntries) Shared(last uint64, theirs []EntryID) (raftIndex uint64, fo
 	return 0, false
 }
 
-// Since moves the compacted index up to the batch that precedes a point.
+// Since returns the entries with the compacted index moved up to the batch that precedes a point.
 func (m MetaEntries) Since(p log.Point) MetaEntries {
 	i := sort.Search(len(m), func(i int) bool { return m[i].Before.Ordinal >= p.Ordinal })
 	if i == 0 {
@@ -103,12 +103,13 @@ func (m MetaEntries) Since(p log.Point) MetaEntries {
 	return append(MetaEntries{first}, m[i:]...)
 }
 
-// Bounded moves the compacted index so that at most so many meta entries precede an index.
+// Bounded returns the entries with the compacted index moved so that at most so many meta entries precede an index.
 func (m MetaEntries) Bounded(raftIndex uint64, keep int) MetaEntries {
 	return m[max(0, m.Floor(raftIndex)-keep):]
 }
 
-// ForceTerms puts a forced leader far ahead of any election that the missing replicas may have held.
+// ForceTerms is how far the operator's forcing a replica raises its term, to put it ahead of any election
+// that the missing replicas may have held.
 const ForceTerms = 1000
 
 // ForcedSince reports whether a later term is too far ahead of a term to have come from elections.

@@ -17,7 +17,7 @@ type Epoch struct {
 // Epochs are in order. Copies share their memory, so it is never written in place.
 type Epochs []Epoch
 
-// With begins an epoch, which replaces one that wrote nothing.
+// With adds an epoch, which replaces the last if that wrote nothing.
 func (e Epochs) With(next Epoch) Epochs {
 	if n := len(e); n > 0 && e[n-1].Start == next.Start {
 		e = e[:n-1]

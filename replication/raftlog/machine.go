@@ -21,7 +21,7 @@ type StateMachine interface {
 	Restore(json.RawMessage) error
 }
 
-// Transactions is a StateMachine that knows of them. The replica calls it as it does the rest.
+// Transactions is a StateMachine that tracks transactions. The replica calls it as it does the rest.
 type Transactions interface {
 	// ApplyMarker takes a committed marker, in place of Apply.
 	ApplyMarker(h batch.Header, m batch.Marker, now int64)

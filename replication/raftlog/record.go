@@ -24,11 +24,11 @@ type Record struct {
 	Volume string `json:"volume,omitempty"`
 	// Damaged are the offsets at which damage waits for a repair.
 	Damaged []batch.Offset `json:"damaged,omitempty"`
-	// Committed spares the controller going back to older metadata than it has acted on.
+	// Committed is how far the controller had applied, so that a restart does not go back to older metadata than it has acted on.
 	Committed uint64 `json:"committed,omitempty"`
 	// ResumableTerm is a term that the replica has won, if its synced log has all that it has ever appended in it.
 	ResumableTerm uint64 `json:"resumableTerm,omitempty"`
-	// Incoming says that received files, if they have not been moved yet, are the ones that the record describes.
+	// Incoming says that the record describes an installed snapshot, whose files may still be in the incoming directory.
 	Incoming bool `json:"incoming,omitempty"`
 }
 
@@ -50,7 +50,7 @@ const (
 
 func (i Integrity) String() string { return [...]string{"damaged", "suspect", "intact"}[i] }
 
-// Integrity takes the present cache epoch of the replica's data directory.
+// Integrity is the replica's, given the present cache epoch of its data directory.
 func (r *Record) Integrity(cacheEpoch string) Integrity {
 	switch {
 	case r.CacheEpoch == DamagedEpoch:
@@ -123,7 +123,7 @@ type Checkpoint struct {
 	Machine json.RawMessage `json:"machine,omitempty"`
 }
 
-// Bootstrap is the state in which a group's first members all begin, as if it had been committed.
+// Bootstrap is the state in which a group's initial members all begin, as if it had been committed.
 // Its term is 0, so the first leader epoch is 1. With no members it is uninitialized: the state of a later
 // member, which takes no part until it has been sent a snapshot.
 func Bootstrap(members membership.Membership, cacheEpoch string) (Record, Checkpoint) {
@@ -132,8 +132,8 @@ func Bootstrap(members membership.Membership, cacheEpoch string) (Record, Checkp
 		Checkpoint{Applied: Applied{Index: first, Members: members, MembersIndex: first}}
 }
 
-// BootstrapLed is Bootstrap for a group that needs no first election. Its founders all begin as if the first had won
-// term 1 with every vote, and committed its no-op. They must agree on that, and know the durable rule.
+// BootstrapLed is Bootstrap for a group that needs no first election. Its initial members all begin as if the first had
+// won term 1 with every vote, and committed its no-op. They must agree on that, and know the durable rule.
 func BootstrapLed(members membership.Membership, self membership.Member, cacheEpoch string) (Record, Checkpoint) {
 	stored, saved := Bootstrap(members, cacheEpoch)
 	noOp := MetaEntry{Index: FirstNoOp.Index, Term: FirstNoOp.Term, DurableRule: true}

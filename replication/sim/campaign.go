@@ -118,18 +118,18 @@ func (r *replica) preVote(from membership.Member, last raftlog.EntryID) wire.Ans
 			s.Probe()
 			s.wake()
 		}
-		return r.spoken(wire.Vote(false, r.record.Term, r.integrity()))
+		return r.onWire(wire.Vote(false, r.record.Term, r.integrity()))
 	}
 	a, check := r.candidacy.AnswerPreVote(r.world.now(), r.facts(), from, last)
 	if check {
 		r.checkTimer.within(0)
 	}
-	return r.spoken(a)
+	return r.onWire(a)
 }
 
-// spoken is an answer as the node's program puts it on the wire.
-func (r *replica) spoken(a wire.Answer) wire.Answer {
-	a.KeptSynced = a.KeptSynced && !r.node.release
+// onWire is an answer as the node's program puts it on the wire.
+func (r *replica) onWire(a wire.Answer) wire.Answer {
+	a.KeptSynced = a.KeptSynced && !r.node.version2
 	return a
 }
 
@@ -185,7 +185,7 @@ func (c *candidate) requestVotes(voters []membership.Member) {
 			serve := func(peer *replica, answer func(wire.Answer)) { peer.vote(r.self, c.term, c.last, answer) }
 			if voter.Witness {
 				serve = func(peer *replica, answer func(wire.Answer)) {
-					peer.witness.witnessVote(r.self, wire.Call{Term: c.term, Last: c.last}, answer)
+					peer.witness.vote(r.self, wire.Call{Term: c.term, Last: c.last}, answer)
 				}
 			}
 			call(r, voter, serve, c.count)
@@ -224,7 +224,7 @@ func (r *replica) vote(from membership.Member, term uint64, last raftlog.EntryID
 	r.decideMu.lock(func() {
 		reply := func(a wire.Answer) {
 			r.decideMu.unlock(r)
-			answer(r.spoken(a))
+			answer(r.onWire(a))
 		}
 		integrity := r.integrity()
 		if term > r.record.Term && !last.Before(r.view().Last()) {

@@ -41,7 +41,7 @@ const (
 	Wipes
 	Damages
 	HungDisks
-	GivenWay
+	StepDownsForDisk
 	HungLeaders
 	Freezes
 	Upgrades
@@ -53,7 +53,7 @@ const (
 	LostRecordWrites
 	LossesToPowerCuts
 	LossesToDamage
-	Settled
+	Converged
 	Leaderless
 	HealthyCommits
 	OneDownForGood
@@ -91,7 +91,7 @@ var counterNames = [counters]string{
 	Wipes:                     "wiped disks",
 	Damages:                   "damaged disks",
 	HungDisks:                 "hung disks",
-	GivenWay:                  "leaders that gave way for their disks",
+	StepDownsForDisk:          "leaders that stepped down for their disks",
 	HungLeaders:               "checks of a leader with a hung disk",
 	Freezes:                   "frozen processes",
 	Upgrades:                  "upgrades",
@@ -103,7 +103,7 @@ var counterNames = [counters]string{
 	LostRecordWrites:          "record writes lost",
 	LossesToPowerCuts:         "committed entries lost, excused: every voter lost them before a sync",
 	LossesToDamage:            "committed entries lost, excused: damage took copies",
-	Settled:                   "histories that ended idle, in sync and intact",
+	Converged:                 "histories that ended idle, in sync and intact",
 	Leaderless:                "histories that ended without a leader, excused: voters' logs were wiped or unreadable",
 	HealthyCommits:            "healthy groups that committed without a sync",
 	OneDownForGood:            "groups of three that went on with one down for good",

@@ -6,8 +6,8 @@ import (
 	"millrace/replication/membership"
 )
 
-// belief is what a replica's node has last heard of another node.
-type belief struct {
+// peerView is what a replica's node has last heard of another node.
+type peerView struct {
 	process   *replica // nil if the node is taken to be down
 	state     membership.PeerState
 	announced uint64 // the term in which it says that it leads, or zero
@@ -15,27 +15,27 @@ type belief struct {
 
 // detector is a replica's failure detector, and its view of the leaders' announcements.
 type detector struct {
-	r       *replica
-	beliefs [maxNodes]belief
+	r     *replica
+	views [maxNodes]peerView
 }
 
 // status is what a node says of itself.
-func (r *replica) status() belief {
+func (r *replica) status() peerView {
 	state := membership.PeerState{Up: true, Full: r.node.full, Stopping: r.stopping, Backlogged: r.node.backloggedUntil > 0}
 	state.Stalled, state.Withdrawn, state.Answering = r.node.stall.Stalled, r.node.stall.Withdrawn, r.node.stall.Answering
-	return belief{r, state, r.announced}
+	return peerView{r, state, r.announced}
 }
 
 func (d *detector) peerState(member membership.Member) membership.PeerState {
-	if b := &d.beliefs[member.Node]; b.process != nil && b.process.self == member.Host() {
+	if b := &d.views[member.Node]; b.process != nil && b.process.self == member.Host() {
 		return b.state
 	}
 	return membership.PeerState{}
 }
 
 func (d *detector) announcedTerm() (term uint64) {
-	for i := range d.beliefs {
-		term = max(term, d.beliefs[i].announced)
+	for i := range d.views {
+		term = max(term, d.views[i].announced)
 	}
 	return term
 }
@@ -44,7 +44,7 @@ func (d *detector) announcedTerm() (term uint64) {
 func (w *world) publish(subject *node) {
 	for _, n := range w.nodes {
 		if r := n.replica; r != nil && n == subject {
-			r.detector.beliefs[n.id] = r.status()
+			r.detector.views[n.id] = r.status()
 		} else if r != nil {
 			r.detector.pollWithin(w.detectionDelay(), subject)
 		}
@@ -52,7 +52,7 @@ func (w *world) publish(subject *node) {
 }
 
 func (w *world) detectionDelay() time.Duration {
-	if w.mishap(w.scenario.SlowDetection) {
+	if w.faultChance(w.scenario.SlowDetection) {
 		return w.anyDuration()
 	}
 	return w.latency()
@@ -60,20 +60,20 @@ func (w *world) detectionDelay() time.Duration {
 
 func (d *detector) pollWithin(delay time.Duration, subject *node) {
 	d.r.after(delay, func() {
-		var truth belief
+		var truth peerView
 		if subject.replica != nil && connected(d.r.node, subject) {
 			truth = subject.replica.status()
 		}
-		if d.beliefs[subject.id].process != truth.process {
-			d.believe(subject, belief{}) // a restart breaks the connection
+		if d.views[subject.id].process != truth.process {
+			d.update(subject, peerView{}) // a restart breaks the connection
 		}
-		d.believe(subject, truth)
+		d.update(subject, truth)
 	})
 }
 
-func (d *detector) believe(subject *node, after belief) {
-	before := d.beliefs[subject.id]
-	d.beliefs[subject.id] = after
+func (d *detector) update(subject *node, after peerView) {
+	before := d.views[subject.id]
+	d.views[subject.id] = after
 	if before.state != after.state {
 		d.r.tracef("sees n%d as %+v", subject.id, after.state)
 		d.r.peerChanged(subject.id, before.state.Up != after.state.Up)

@@ -61,7 +61,7 @@ func (d *disk) truncate(batches int) {
 // diskLatency is how long an operation takes that begins now.
 func (w *world) diskLatency(d *disk) time.Duration {
 	latency := w.between(100*time.Microsecond, 3*time.Millisecond)
-	if w.mishap(w.scenario.SlowDisk) {
+	if w.faultChance(w.scenario.SlowDisk) {
 		latency = w.anyDuration()
 	}
 	return latency + max(0, d.hungUntil-w.elapsed)
@@ -117,7 +117,7 @@ func (w *world) abandonWrites(d *disk) {
 	d.queued, d.queueEmptyAt, d.witnessQueued = nil, 0, nil
 }
 
-// changeCacheEpoch makes the next process doubt the page cache.
+// changeCacheEpoch makes the next process distrust the page cache.
 func (w *world) changeCacheEpoch(d *disk) {
 	w.cacheEpochs++
 	d.cacheEpoch = strconv.Itoa(w.cacheEpochs)

@@ -4,7 +4,7 @@
 //	go test ./replication/sim -run Histories -seed 7    # prints its trace; an entry is shown as {index term}
 //
 // It runs the real election, follower, tracker, witness and raftlog packages. Around them stands a model of
-// replication.Replica, which calls them at the same points and in the same order. When one of the two changes, so must
+// replication.Replica and its parts, which calls them at the same points and in the same order. When one of the two changes, so must
 // the other.
 //
 // # A history
@@ -18,7 +18,7 @@
 //   - A process is frozen, or killed, which loses any of its latest record writes. A killed container gets a new cache epoch too,
 //     and a power cut also takes any suffix of the unsynced batches.
 //   - Syncs and record writes take time. Disks hang, fill up, are wiped, or lose what they had synced.
-//     A node may notice that its disk hangs, and stand aside.
+//     A node may notice that its disk hangs, and withdraw.
 //   - The members change, leadership is transferred, logs are compacted and snapshots are installed. A replica that
 //     has moved away is deleted, and its node may become a member again.
 //   - Nodes that behave as cluster version 2 are upgraded or rolled back, and each learns of version 3 at its own time.

@@ -9,7 +9,7 @@ import (
 	"millrace/replication/raftlog"
 )
 
-// fault is something that befalls a node, or that an operator does to it.
+// fault is something that happens to a node, or that an operator does to it.
 type fault func(*injector, *node)
 
 // injector makes things go wrong in a world, and plays its operator.
@@ -49,7 +49,7 @@ func (f *injector) drawFaults() []fault {
 		{(*injector).misjudge, 0.4},
 		{(*injector).move, 0.4},
 		{(*injector).transfer, 0.3},
-		{(*injector).retire, 0.15},
+		{(*injector).transferAndStop, 0.15},
 		{(*injector).stopCleanly, 0.3},
 		{(*injector).stopAllCleanly, 0.3},
 		{(*injector).killAll, 0.3},
@@ -69,7 +69,7 @@ func (f *injector) drawFaults() []fault {
 // run is the first part of a history: clients write while things go wrong.
 func (f *injector) run() {
 	f.faults, f.provocations = f.drawFaults(), 8
-	faultChance := pick(f.w.dice, 0.15, 0.3, 0.5)
+	faultShare := pick(f.w.dice, 0.15, 0.3, 0.5)
 	for range f.w.scenario.Steps {
 		if f.w.chance(0.7) {
 			f.w.runUntil(time.Second, f.w.serving)
@@ -77,7 +77,7 @@ func (f *injector) run() {
 		switch n := pick(f.w.dice, f.w.nodes...); {
 		case !f.w.upgraded && f.w.chance(0.25):
 			f.changeProgram(n)
-		case f.w.chance(faultChance):
+		case f.w.chance(faultShare):
 			if f.w.chance(0.6) { // so that the fault finds batches on their way
 				f.w.produce()
 				f.w.runFor(f.w.between(0, pick(f.w.dice, 2*time.Millisecond, 15*time.Millisecond)))
@@ -92,7 +92,7 @@ func (f *injector) run() {
 
 // aim may have a fault follow closely on a step of a node's, such as an election or a commit.
 func (f *injector) aim(n *node) {
-	if f.provocations == 0 || !f.w.mishap(f.w.scenario.Provocation) {
+	if f.provocations == 0 || !f.w.faultChance(f.w.scenario.Provocation) {
 		return
 	}
 	f.provocations--
@@ -213,7 +213,7 @@ func (f *injector) damageBatch(n *node) {
 		if r.damage != found {
 			return
 		}
-		r.tracef("has mended its batch")
+		r.tracef("has repaired its batch")
 		r.damage = nil
 		r.checkTimer.within(0)
 		if r.integrity() != raftlog.Intact {
@@ -299,7 +299,7 @@ func (f *injector) linksChanged(n *node) {
 func (f *injector) misjudge(subject *node) {
 	if r := pick(f.w.dice, f.w.nodes...).replica; r != nil && r.node != subject {
 		f.w.tracef("FAULT n%d: takes n%d for dead", r.node.id, subject.id)
-		r.detector.believe(subject, belief{})
+		r.detector.update(subject, peerView{})
 		r.detector.pollWithin(f.w.anyDuration(), subject)
 	}
 }

@@ -30,7 +30,7 @@ func (r *replica) startLeading() {
 	w, possibleLoss := r.world, r.candidacy.Win()
 	l := r.lead(tracker.New)
 	r.tracef("LEADS term %d, possibleLoss=%v", l.Term, possibleLoss)
-	if r.node.release {
+	if r.node.version2 {
 		r.record.CacheEpoch, possibleLoss = r.disk.cacheEpoch, false
 	}
 	w.observer.elected(r, possibleLoss)
@@ -44,7 +44,7 @@ func (r *replica) startLeading() {
 
 func (r *replica) lead(begin func(tracker.Options, raftlog.View) *tracker.Leader) *leadership {
 	l := &leadership{r: r, Leader: begin(tracker.Options{
-		Self: r.self, Term: r.record.Term, SkipUnreplicatedSync: r.world.scenario.SkipUnreplicatedSync || r.node.release,
+		Self: r.self, Term: r.record.Term, SkipUnreplicatedSync: r.world.scenario.SkipUnreplicatedSync || r.node.version2,
 	}, r.view())}
 	l.lagTimer = timer{owner: r, run: l.dropLaggards}
 	r.leader, r.suspendedTerm = l, 0
@@ -188,7 +188,7 @@ func (l *leadership) advance() {
 func (l *leadership) committed(before uint64) {
 	r := l.r
 	if before < max(l.First, r.applied.MembersIndex) {
-		r.hurrySyncOnly()
+		r.updateSyncOnly()
 		r.checkTimer.within(0)
 	}
 	for _, s := range l.senders {

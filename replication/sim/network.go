@@ -34,14 +34,14 @@ func call[Reply any](
 		}
 		serve(x.to, x.answer)
 	}
-	if w.mishap(w.scenario.Lateness) {
+	if w.faultChance(w.scenario.Lateness) {
 		w.counts[LateRequests]++
 		x.fail()
 		x.to.after(w.anyDuration(), deliver)
 		return
 	}
 	x.to.after(w.latency(), deliver)
-	if w.mishap(w.scenario.Repetition) {
+	if w.faultChance(w.scenario.Repetition) {
 		w.counts[RepeatedRequests]++
 		x.to.after(w.anyDuration(), deliver)
 	}
@@ -77,7 +77,7 @@ func (x *exchange[Reply]) finish(reply Reply, ok bool) {
 
 // drops decides the fate of one message.
 func (w *world) drops(from, to *node) bool {
-	lost := !connected(from, to) || w.mishap(w.scenario.Loss)
+	lost := !connected(from, to) || w.faultChance(w.scenario.Loss)
 	if lost {
 		w.counts[LostMessages]++
 	}
@@ -88,7 +88,7 @@ func connected(a, b *node) bool { return !a.cutOff[b.id] && !b.cutOff[a.id] }
 
 // latency is how long one message takes. Since each has its own, they overtake each other.
 func (w *world) latency() time.Duration {
-	if w.mishap(w.scenario.Delay) {
+	if w.faultChance(w.scenario.Delay) {
 		return w.anyDuration()
 	}
 	return w.between(50*time.Microsecond, 500*time.Microsecond)

@@ -4,7 +4,7 @@ import (
 	"millrace/replication/raftlog"
 )
 
-// observer judges safety. It sees every disk, and counts copies itself: it takes from the cores only their claims.
+// observer judges safety. It sees every disk, and counts copies itself: it takes from the cores only what they assert.
 type observer struct {
 	w       *world
 	entries map[raftlog.EntryID]*entry
@@ -30,7 +30,7 @@ type observedTerm struct {
 	possibleLoss bool
 }
 
-func (o *observer) found(w *world, voters diskSet) {
+func (o *observer) bootstrap(w *world, voters diskSet) {
 	root := &entry{id: raftlog.EntryID{Index: 1}, voters: voters}
 	o.w, o.entries, o.commit = w, map[raftlog.EntryID]*entry{root.id: root}, root
 }
@@ -83,8 +83,8 @@ func (o *observer) damaged(d *disk) { o.damagedDisks |= d.bit() }
 // check follows each of a replica's events. Its votes are trusted according to its integrity, so that must be true.
 func (o *observer) check(r *replica) {
 	l := &o.logs[r.disk.number]
-	if claimed := r.view().Last(); l.last != nil && l.last.id != claimed {
-		o.w.failf(LogMatching, "n%d takes its log to end with %v, and it ends with %v", r.node.id, claimed, l.last.id)
+	if reported := r.view().Last(); l.last != nil && l.last.id != reported {
+		o.w.failf(LogMatching, "n%d takes its log to end with %v, and it ends with %v", r.node.id, reported, l.last.id)
 	}
 	integrity := r.integrity()
 	if owed := l.owedInMemory.kept(); integrity == raftlog.Intact && !l.last.includes(owed) {
@@ -134,7 +134,7 @@ func (o *observer) excuse(e *entry, r *replica, won observedTerm) {
 		w.failf(LostCommit, "n%d leads term %d without %v, which is committed and which a voter holds", r.node.id, won.term, e.id)
 	case e.onDisk && !damaged:
 		w.failf(LostCommit, "n%d leads term %d without %v, which was committed on disk", r.node.id, won.term, e.id)
-	case !won.possibleLoss && !r.node.release:
+	case !won.possibleLoss && !r.node.version2:
 		w.failf(SilentLoss, "n%d leads term %d without %v, and reports no possible loss", r.node.id, won.term, e.id)
 	case damaged:
 		w.counts[LossesToDamage]++
@@ -191,7 +191,7 @@ func (o *observer) ruleOf(r *replica, e, last *entry) Counter {
 		return CommitsOnDisk
 	case s.FlushEach:
 	case voters.size() == 1:
-		if e.held&voters != 0 && (s.SkipUnreplicatedSync || r.node.release) {
+		if e.held&voters != 0 && (s.SkipUnreplicatedSync || r.node.version2) {
 			return CommitsUnreplicated
 		}
 	case voters.replicas().size() == 1:
@@ -240,7 +240,7 @@ func (o *observer) rely(e, last *entry, rule Counter) {
 	}
 }
 
-// reportedOnDisk checks a leader's word that an entry is committed, and on a majority's disks.
+// reportedOnDisk checks a leader's report that an entry is committed, and on a majority's disks.
 func (o *observer) reportedOnDisk(r *replica, raftIndex uint64) {
 	last := o.logs[r.disk.number].last
 	e := last.at(raftIndex)

@@ -66,8 +66,8 @@ func (f *injector) transfer(to *node) {
 	}
 }
 
-// retire has a node give its leadership away before it stops.
-func (f *injector) retire(n *node) {
+// transferAndStop has a node give its leadership away before it stops.
+func (f *injector) transferAndStop(n *node) {
 	r := n.replica
 	if r == nil {
 		return
@@ -90,14 +90,14 @@ func (f *injector) trim(*node) {
 // changeProgram upgrades the next node that runs the release, or now and then rolls one back. Once none is left, the
 // cluster gets version 3.
 func (f *injector) changeProgram(n *node) {
-	i := slices.IndexFunc(f.w.nodes, func(other *node) bool { return other.release })
+	i := slices.IndexFunc(f.w.nodes, func(other *node) bool { return other.version2 })
 	switch {
-	case !n.release && f.w.chance(0.1):
+	case !n.version2 && f.w.chance(0.1):
 		f.halt(n, Rollbacks)
-		n.release = true
+		n.version2 = true
 	case i >= 0:
 		f.halt(f.w.nodes[i], Upgrades)
-		f.w.nodes[i].release = false
+		f.w.nodes[i].version2 = false
 	default:
 		f.w.upgraded = true
 		f.w.addWitness()

@@ -11,7 +11,7 @@ import (
 // mustSync reports whether the replica's copy of its last entries counts only once it is synced.
 func (r *replica) mustSync() bool {
 	integrity := r.integrity()
-	if r.node.release {
+	if r.node.version2 {
 		integrity = raftlog.Intact // the release does not sync for being damaged
 	}
 	return (r.world.scenario.FlushEach || r.syncOnly.MustSync(integrity)) && len(r.disk.batches) > r.synced
@@ -19,60 +19,60 @@ func (r *replica) mustSync() bool {
 
 func (r *replica) wantsSyncOnly() bool {
 	s := &r.world.scenario
-	return s.FlushEach || !r.node.release && follower.WantsSyncOnly(r.view().Members(), r.peers, s.SkipUnreplicatedSync)
+	return s.FlushEach || !r.node.version2 && follower.WantsSyncOnly(r.view().Members(), r.peers, s.SkipUnreplicatedSync)
 }
 
 func (r *replica) syncOnlyNeedsPass() bool {
 	return !r.view().Uninitialized() && r.syncOnly.NeedsPass(r.wantsSyncOnly(), r.record.SyncOnly, r.integrity())
 }
 
-func (r *replica) hurrySyncOnly() {
+func (r *replica) updateSyncOnly() {
 	if r.syncOnlyNeedsPass() {
-		r.passes.hurryPass()
+		r.passes.now()
 	}
 }
 
 // syncPasses runs a replica's sync passes, one at a time.
 type syncPasses struct {
-	r                  *replica
-	passTimer          timer
-	passing, passAgain bool
+	r              *replica
+	timer          timer
+	running, again bool
 }
 
-func (p *syncPasses) hurryPass() { p.passTimer.within(0) }
+func (p *syncPasses) now() { p.timer.within(0) }
 
 func (p *syncPasses) changedSinceCheckpoint() bool {
 	return p.r.applied.Index != p.r.checkpoint.Index || pointAt(len(p.r.disk.batches)) != p.r.record.Synced.End
 }
 
-// schedulePass follows each of the replica's events. It stands for the node's tickers, which skip an idle replica.
-func (p *syncPasses) schedulePass() {
+// schedule follows each of the replica's events. It stands for the node's tickers, which skip an idle replica.
+func (p *syncPasses) schedule() {
 	switch {
-	case p.passing:
+	case p.running:
 	case p.r.syncOnlyNeedsPass():
-		p.passTimer.within(time.Second)
+		p.timer.within(time.Second)
 	case p.changedSinceCheckpoint():
-		p.passTimer.within(p.r.world.syncInterval)
+		p.timer.within(p.r.world.syncInterval)
 	}
 }
 
 // maintain runs a sync pass, if there is anything for it to do.
 func (p *syncPasses) maintain() {
-	if p.passing {
-		p.passAgain = true
+	if p.running {
+		p.again = true
 		return
 	}
 	if !p.changedSinceCheckpoint() && !p.r.syncOnlyNeedsPass() {
 		return
 	}
-	p.passing = true
+	p.running = true
 	p.r.lifeMu.lock(func() {
 		p.pass(func() {
 			p.r.lifeMu.unlock(p.r)
-			if p.passAgain {
-				p.hurryPass()
+			if p.again {
+				p.now()
 			}
-			p.passing, p.passAgain = false, false
+			p.running, p.again = false, false
 		})
 	})
 }
@@ -83,7 +83,7 @@ func (p *syncPasses) pass(done func()) {
 	syncOnly := p.r.syncOnly.BeginPass(wanted, p.r.integrity())
 	saved := p.r.applied
 	saved.Start = max(saved.Start, min(p.r.follower.LeaderStart, saved.End.Offset))
-	if w.mishap(w.scenario.Retention) {
+	if w.faultChance(w.scenario.Retention) {
 		saved.Start = max(saved.Start, saved.End.Offset-batch.Offset(w.random.IntN(3)))
 	}
 	p.r.syncMu.lock(func() {

@@ -15,10 +15,10 @@ var plant = flag.Bool("plant", false, "build the simulator with each planted bug
 
 // plantedBug replaces some text, which must occur once, in a file of one of the cores.
 type plantedBug struct {
-	name          string
-	breaks        Property
-	file          string
-	sound, broken string
+	name            string
+	breaks          Property
+	file            string
+	correct, broken string
 }
 
 var plantedBugs = []plantedBug{
@@ -97,11 +97,11 @@ func TestPlantedBugs(t *testing.T) {
 			must(t, err)
 			source, err := os.ReadFile(path)
 			must(t, err)
-			if n := bytes.Count(source, []byte(bug.sound)); n != 1 {
-				t.Fatalf("%s has %q %d times; plant this bug in the code as it is now", bug.file, bug.sound, n)
+			if n := bytes.Count(source, []byte(bug.correct)); n != 1 {
+				t.Fatalf("%s has %q %d times; plant this bug in the code as it is now", bug.file, bug.correct, n)
 			}
 			if *plant {
-				find(t, bug.breaks, path, bytes.Replace(source, []byte(bug.sound), []byte(bug.broken), 1))
+				find(t, bug.breaks, path, bytes.Replace(source, []byte(bug.correct), []byte(bug.broken), 1))
 			}
 		})
 	}

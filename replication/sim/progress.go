@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// settleTime is ample for hung disks to return, and for the longest pauses of the cores.
-	settleTime = 2 * time.Minute
+	// convergeTime is ample for hung disks to return, and for the longest pauses of the cores.
+	convergeTime = 2 * time.Minute
 	// commitTime is enough for a few messages, the grace and a sync, and too short for a background sync to help.
 	commitTime = 100 * time.Millisecond
 	// failoverTime is what a group with a witness may take to go on without a replica.
@@ -31,14 +31,14 @@ type progressCheck struct {
 // run is the second part of a history: the faults end, and the group must do what is promised.
 func (c progressCheck) run() {
 	c.endFaults()
-	c.w.runUntil(settleTime, c.idle)
+	c.w.runUntil(convergeTime, c.idle)
 	if l := c.w.leader(); l == nil || !l.Serving() && !c.canCommit(l) {
 		c.excuseLeaderless()
 		return
 	}
 	c.dropFormerMembers()
-	c.checkSettled()
-	c.w.counts[Settled]++
+	c.checkConverged()
+	c.w.counts[Converged]++
 	c.checkHealthyCommit()
 	if c.w.upgraded {
 		c.checkCommit(true)
@@ -95,7 +95,7 @@ func (c progressCheck) dropFormerMembers() {
 			c.w.start(n)
 		}
 	}
-	c.w.runUntil(settleTime, c.idle)
+	c.w.runUntil(convergeTime, c.idle)
 }
 
 // idle reports whether no timer is set and no message is on its way.
@@ -162,8 +162,8 @@ func (c progressCheck) electable(candidate *node) bool {
 		last.durableRule && intact != 0 && undamaged.isMajorityOf(last.voters))
 }
 
-// checkSettled wants the group idle at its target, with every member in sync and intact.
-func (c progressCheck) checkSettled() {
+// checkConverged wants the group idle at its target, with every member in sync and intact.
+func (c progressCheck) checkConverged() {
 	l := c.w.leader()
 	last, members := c.w.observer.logs[l.r.disk.number].last, l.r.view().Members()
 	switch {
@@ -258,7 +258,7 @@ func (c progressCheck) checkOneDownForGood() {
 
 // checkGoesOn gives the voters time to elect a leader and to become sync-only, and then wants a commit.
 func (c progressCheck) checkGoesOn() {
-	if !c.w.runUntil(settleTime, c.idle) || !c.w.serving() {
+	if !c.w.runUntil(convergeTime, c.idle) || !c.w.serving() {
 		c.w.failf(NoProgress, "two of three voters run; serving is %v and idle is %v", c.w.serving(), c.idle())
 	}
 	c.checkCommit(false)
@@ -270,14 +270,14 @@ func (c progressCheck) checkHungLeader() {
 	if !c.w.upgraded || len(c.w.target.Voters) < 3 || !c.w.chance(0.3) {
 		return
 	}
-	c.w.runUntil(settleTime, c.idle)
+	c.w.runUntil(convergeTime, c.idle)
 	old, reports := c.w.leader(), c.w.counts[ElectionsWithPossibleLoss]
 	n := old.r.node
 	old.r.tracef("has a disk that hangs")
 	n.disk.hungUntil = c.w.elapsed + takeoverTime + time.Second
 	old.r.after(0, func() { old.produce(true) })
 	c.w.monitor(n, defaultTick)
-	if other := c.w.nodes[pick(c.w.dice, c.w.target.Voters...).Node]; other != n && !other.monitored && !other.release && c.w.chance(0.5) {
+	if other := c.w.nodes[pick(c.w.dice, c.w.target.Voters...).Node]; other != n && !other.monitored && !other.version2 && c.w.chance(0.5) {
 		c.w.setStall(other, stall.State{Stalled: true, Failing: true, Withdrawn: c.w.chance(0.5), Answering: true})
 		c.w.schedule(takeoverTime, nil, func() { c.w.setStall(other, stall.State{}) })
 	}
@@ -291,16 +291,16 @@ func (c progressCheck) checkHungLeader() {
 	if !c.w.runUntil(deadline-c.w.elapsed, func() bool { return l.Committed >= goal }) {
 		c.w.failf(NoProgress, "n%d has taken over from a hung disk, and commits nothing", l.r.node.id)
 	}
-	c.w.runUntil(settleTime, c.idle)
+	c.w.runUntil(convergeTime, c.idle)
 	if !c.w.serving() || c.w.counts[ElectionsWithPossibleLoss] > reports {
 		c.w.failf(NoProgress, "after a hung disk, serving is %v, with %d reports of a possible loss",
 			c.w.serving(), c.w.counts[ElectionsWithPossibleLoss]-reports)
 	}
-	c.checkSettled()
+	c.checkConverged()
 	c.w.counts[HungLeaders]++
 }
 
-// checkEitherReplicaLost takes each of two replicas away in turn, at any moment of a write. The other must go on
+// checkEitherReplicaLost takes each of two replicas away, one after the other, at any moment of a write. The other must go on
 // soon, with no loss and no report of one, even if it then loses power and the witness goes too.
 func (c progressCheck) checkEitherReplicaLost() {
 	replicas, reports := c.w.target.Replicas(), c.w.counts[ElectionsWithPossibleLoss]
@@ -316,24 +316,24 @@ func (c progressCheck) checkEitherReplicaLost() {
 		c.w.runFor(c.w.between(0, 8*time.Millisecond))
 		if gone.replica.leader == nil && c.w.chance(0.3) {
 			gone.replica.frozenUntil = c.w.elapsed + 2*failoverTime
-			c.checkWritesResume(survivor)
+			c.checkTakesWrites(survivor)
 		}
 		pick(c.w.dice, c.faults.kill, c.faults.cutPower)(gone)
-		c.checkWritesResume(survivor)
-		c.w.runUntil(settleTime, c.idle)
+		c.checkTakesWrites(survivor)
+		c.w.runUntil(convergeTime, c.idle)
 		if c.w.chance(0.3) {
-			c.checkWritesResume(survivor) // the last batch may have committed with a membership entry, and demoted nobody
+			c.checkTakesWrites(survivor) // the last batch may have committed with a membership entry, and demoted nobody
 			c.faults.cutPower(third)
-			c.checkWritesResume(survivor)
-			c.w.runUntil(settleTime, c.idle)
+			c.checkTakesWrites(survivor)
+			c.w.runUntil(convergeTime, c.idle)
 		}
 		c.faults.cutPower(survivor)
 		c.w.start(survivor)
-		c.checkWritesResume(survivor)
+		c.checkTakesWrites(survivor)
 		c.w.start(gone)
 		c.w.start(third)
-		c.w.runUntil(settleTime, c.idle)
-		c.checkSettled()
+		c.w.runUntil(convergeTime, c.idle)
+		c.checkConverged()
 	}
 	if c.w.counts[ElectionsWithPossibleLoss] > reports {
 		c.w.failf(NoProgress, "an election with one of two replicas down has reported a possible loss")
@@ -341,8 +341,8 @@ func (c progressCheck) checkEitherReplicaLost() {
 	c.w.counts[EitherReplicaLost]++
 }
 
-// checkWritesResume wants a node to commit a new batch, and report it on disk, within failoverTime.
-func (c progressCheck) checkWritesResume(n *node) {
+// checkTakesWrites wants a node to commit a new batch, and report it on disk, within failoverTime.
+func (c progressCheck) checkTakesWrites(n *node) {
 	r, limit := n.replica, c.w.elapsed+failoverTime
 	if !c.w.runUntil(failoverTime, func() bool { return r.leader != nil && r.leader.Serving() }) {
 		c.w.failf(NoProgress, "n%d does not take over", n.id)

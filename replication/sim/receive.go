@@ -75,7 +75,7 @@ func (r *replica) syncIfDue(then func()) {
 func (r *replica) accept(got received) wire.AppendReply {
 	first := !r.follower.Follows(got.Term)
 	stored := follower.Stored{Reached: got.reached(), Synced: r.syncedIndex(), Integrity: r.integrity(), NeedsRepair: r.damage != nil}
-	if r.node.release {
+	if r.node.version2 {
 		stored.Synced = stored.Reached // the release's suspicion ends without a sync
 	}
 	reply := r.follower.Accept(got.AppendRequest, stored)
@@ -88,18 +88,18 @@ func (r *replica) accept(got received) wire.AppendReply {
 		r.world.provoke(r.node)
 	}
 	if first || recovered {
-		r.hurrySyncOnly()
+		r.updateSyncOnly()
 	}
 	if got.Meta != nil {
 		r.checkTimer.within(0)
 	}
-	reply.Eager, reply.Synced = r.world.scenario.Eager, reply.Synced && !r.node.release
+	reply.Eager, reply.Synced = r.world.scenario.Eager, reply.Synced && !r.node.version2
 	return reply
 }
 
 // syncForLeader runs beside the appends.
 func (r *replica) syncForLeader(request wire.Call, answer func(wire.Answer)) {
-	if r.node.release {
+	if r.node.version2 {
 		answer(wire.Answer{})
 		return
 	}

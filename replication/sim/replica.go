@@ -16,7 +16,7 @@ type node struct {
 	id              membership.NodeID
 	disk            *disk
 	replica         *replica      // nil while no process runs
-	release         bool          // its program is that of cluster version 2
+	version2        bool          // its program is that of cluster version 2
 	full            bool          // its disk is down to the floor of free space
 	voted           bool          // some target has had it as a voter
 	backloggedUntil time.Duration // its checks wait for a slot
@@ -76,7 +76,7 @@ func (w *world) start(n *node) {
 	r := &replica{world: w, node: n, disk: d, self: d.member}
 	r.detector.r, r.raft.r, r.passes.r, r.witness.r = r, r, r, r
 	r.peers = r.detector.groupPeerState
-	r.checkTimer, r.passes.passTimer = timer{owner: r, run: r.check}, timer{owner: r, run: r.passes.maintain}
+	r.checkTimer, r.passes.timer = timer{owner: r, run: r.check}, timer{owner: r, run: r.passes.maintain}
 	r.record, r.applied, r.checkpoint = d.stored.record, d.stored.checkpoint, d.stored.checkpoint
 	r.record.Restart(d.cacheEpoch)
 	r.suspendedTerm = r.record.ResumableTerm
@@ -87,7 +87,7 @@ func (w *world) start(n *node) {
 		r.record.SyncOnly = r.wantsSyncOnly()
 	}
 	r.syncOnly = follower.NewSyncOnly(r.record)
-	r.tracef("starts as %v: %v, term %d, last entry %v, release=%v", r.self, r.integrity(), r.record.Term, r.view().Last(), n.release)
+	r.tracef("starts as %v: %v, term %d, last entry %v, release=%v", r.self, r.integrity(), r.record.Term, r.view().Last(), n.version2)
 	for _, other := range w.nodes {
 		if other != n {
 			r.detector.pollWithin(w.detectionDelay(), other)
@@ -157,8 +157,8 @@ func (r *replica) apply(committed uint64) {
 
 // peerChanged follows a node's going down, coming up or changing its flags.
 func (r *replica) peerChanged(id membership.NodeID, upOrDown bool) {
-	if !r.detector.beliefs[id].state.Up {
-		r.passes.hurryPass()
+	if !r.detector.views[id].state.Up {
+		r.passes.now()
 	}
 	if l := r.leader; l != nil {
 		for _, p := range l.Followers {

@@ -49,8 +49,8 @@ func (o *observer) resumed(r *replica) {
 	}
 }
 
-// foundLed gives the observer the no-op with which every founder begins.
-func (o *observer) foundLed() {
+// bootstrapLed gives the observer the no-op with which every initial member begins.
+func (o *observer) bootstrapLed() {
 	root := o.commit
 	noOp := &entry{
 		id: raftlog.FirstNoOp, parent: root, voters: root.voters, durableRule: true,

@@ -16,7 +16,7 @@ const (
 type scenario struct {
 	Nodes, Voters int
 	Steps         int
-	Release       bool // the nodes begin with the program of cluster version 2
+	Version2      bool // the nodes begin with the program of cluster version 2
 	Witness       bool // most targets have two replicas and a witness
 	MostlyDamage  bool // or snapshots that replace damaged logs would seldom meet restarts and old memberships
 
@@ -31,7 +31,7 @@ type scenario struct {
 	// The chances for each message, poll, disk operation and sync pass.
 	Loss, Delay, Lateness, Repetition, SlowDetection, SlowDisk, Retention float64
 	OnDisk                                                                float64 // the chance that a client wants its batch on disk
-	// Provocation is the chance that a fault follows closely on an election, a commit or another delicate moment.
+	// Provocation is the chance that a fault follows closely on an election, a commit or another such step.
 	Provocation float64
 }
 
@@ -39,7 +39,7 @@ func drawScenario(d *dice) scenario {
 	s := scenario{
 		Voters:               pick(d, 1, 2, 3, 3, 3, 3, 3, 4, 5, 5),
 		Steps:                8 + d.random.IntN(40),
-		Release:              d.chance(0.25),
+		Version2:             d.chance(0.25),
 		FlushEach:            d.chance(0.08),
 		SkipUnreplicatedSync: d.chance(0.3),
 		Idle:                 d.chance(0.5),
@@ -77,8 +77,8 @@ func pick[T any](d *dice, choices ...T) T { return choices[d.random.IntN(len(cho
 
 func (d *dice) chance(p float64) bool { return d.random.Float64() < p }
 
-// mishap is a chance that is zero once the faults have ended.
-func (d *dice) mishap(p float64) bool { return d.faulty && p > 0 && d.chance(p) }
+// faultChance is a chance that is zero once the faults have ended.
+func (d *dice) faultChance(p float64) bool { return d.faulty && p > 0 && d.chance(p) }
 
 func (d *dice) between(least, most time.Duration) time.Duration {
 	return least + time.Duration(d.random.Int64N(int64(most-least)))

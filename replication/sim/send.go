@@ -82,7 +82,7 @@ func (s *sender) sendAppend(task tracker.Task) {
 	serve := func(peer *replica, answer func(wire.AppendReply)) { peer.receive(r.self, got, answer) }
 	if s.Witness {
 		serve = func(peer *replica, answer func(wire.AppendReply)) {
-			peer.witness.witnessAppend(r.self, got.AppendRequest, answer)
+			peer.witness.append(r.self, got.AppendRequest, answer)
 		}
 	}
 	call(r, s.Member, serve, func(reply wire.AppendReply, ok bool) {

@@ -93,7 +93,7 @@ func (r *replica) install(got *snapshot, done func(installed bool)) {
 	})
 }
 
-// damage is a batch of a running replica's that cannot be read, until a repair mends it.
+// damage is a batch of a running replica's that cannot be read, until it is repaired.
 type damage struct {
 	offset        batch.Offset
 	needsSnapshot bool // no peer's copy fits
@@ -103,7 +103,7 @@ func (r *replica) needsSnapshot() bool { return r.damage != nil && r.damage.need
 
 // requestProbe sends the leader a pre-vote, which it answers by probing this replica's log.
 func (r *replica) requestProbe() {
-	for _, b := range r.detector.beliefs {
+	for _, b := range r.detector.views {
 		if b.announced > 0 && b.announced == r.detector.announcedTerm() && b.process != r {
 			serve := func(peer *replica, answer func(wire.Answer)) { answer(peer.preVote(r.self, raftlog.EntryID{})) }
 			call(r, b.process.self, serve, func(wire.Answer, bool) {})

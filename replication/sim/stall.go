@@ -8,7 +8,7 @@ import (
 
 // monitor stands for volume.Monitor, until the disk is well again. Some call waits for the disk whenever that hangs.
 func (w *world) monitor(n *node, interval time.Duration) {
-	if n.monitored || n.release {
+	if n.monitored || n.version2 {
 		return
 	}
 	n.monitored = true
@@ -33,7 +33,7 @@ func (w *world) monitor(n *node, interval time.Duration) {
 	w.schedule(interval, nil, tick)
 }
 
-// setStall stands for replication's stalls.
+// setStall stands for replication's stallWatch.
 func (w *world) setStall(n *node, state stall.State) {
 	before, r := n.stall, n.replica
 	n.stall = state
@@ -45,8 +45,8 @@ func (w *world) setStall(n *node, state stall.State) {
 		w.publish(n)
 		r.checkTimer.within(0)
 	}
-	if r.leader != nil && r.leader.MustGiveWay(r.facts()) {
-		w.counts[GivenWay]++
+	if r.leader != nil && r.leader.MustStepDownForDisk(r.facts()) {
+		w.counts[StepDownsForDisk]++
 		r.stepDown()
 	}
 	if state.Withdrawn && !before.Withdrawn {
@@ -58,5 +58,5 @@ func (w *world) setStall(n *node, state stall.State) {
 
 // refusesRequests reports whether the replica turns its peers away, since it would keep them waiting.
 func (r *replica) refusesRequests() bool {
-	return r.node.stall.Hung && r.leader == nil && r.facts().StandsAside()
+	return r.node.stall.Hung && r.leader == nil && r.facts().HasWithdrawn()
 }

@@ -10,8 +10,8 @@ import (
 
 // witnessVoter is the witness that a node may have beside its replica. The two share a process and a disk, and nothing else.
 type witnessVoter struct {
-	r         *replica
-	witnessMu mutex
+	r  *replica
+	mu mutex
 }
 
 // witnessBit stands for the disk's witness in a diskSet.
@@ -20,11 +20,11 @@ func (d *disk) witnessBit() diskSet { return d.bit() << maxDisks }
 // replicas leaves out the witnesses.
 func (s diskSet) replicas() diskSet { return s & (1<<maxDisks - 1) }
 
-// storeWitness makes a state the witness's, and calls then once that is on disk.
-func (v *witnessVoter) storeWitness(next witness.State, then func()) {
+// store makes a state the witness's, and calls then once that is on disk.
+func (v *witnessVoter) store(next witness.State, then func()) {
 	w, d := v.r.world, v.r.disk
 	if next == d.witness {
-		v.witnessMu.unlock(v.r)
+		v.mu.unlock(v.r)
 		then()
 		return
 	}
@@ -33,7 +33,7 @@ func (v *witnessVoter) storeWitness(next witness.State, then func()) {
 	v.r.after(w.diskLatency(d), func() {
 		w.finishWitnessWrite(d)
 		w.provoke(v.r.node)
-		v.witnessMu.unlock(v.r)
+		v.mu.unlock(v.r)
 		then()
 	})
 }
@@ -43,17 +43,17 @@ func (w *world) finishWitnessWrite(d *disk) {
 	w.observer.witnessStored(d)
 }
 
-func (v *witnessVoter) witnessAppend(from membership.Member, request wire.AppendRequest, answer func(wire.AppendReply)) {
-	v.witnessMu.lock(func() {
+func (v *witnessVoter) append(from membership.Member, request wire.AppendRequest, answer func(wire.AppendReply)) {
+	v.mu.lock(func() {
 		next, reply := v.r.disk.witness.Append(from, request, v.r.detector.announcedTerm())
-		v.storeWitness(next, func() { answer(reply) })
+		v.store(next, func() { answer(reply) })
 	})
 }
 
-func (v *witnessVoter) witnessVote(from membership.Member, request wire.Call, answer func(wire.Answer)) {
-	v.witnessMu.lock(func() {
+func (v *witnessVoter) vote(from membership.Member, request wire.Call, answer func(wire.Answer)) {
+	v.mu.lock(func() {
 		next, a := v.r.disk.witness.Vote(from, request)
-		v.storeWitness(next, func() { answer(a) })
+		v.store(next, func() { answer(a) })
 	})
 }
 

@@ -58,20 +58,20 @@ func Run(seed uint64, trace io.Writer) (counts Counts, err error) {
 	w.counts[Histories]++
 	faults := &injector{w: w}
 	w.provoke = faults.aim
-	w.found()
+	w.bootstrap()
 	faults.run()
 	progressCheck{w, faults}.run()
 	return w.counts, nil
 }
 
-// found starts the nodes. Those that are not among the first voters have uninitialized replicas.
-func (w *world) found() {
+// bootstrap starts the nodes. Those that are not among the initial members have uninitialized replicas.
+func (w *world) bootstrap() {
 	w.scenario = drawScenario(w.dice)
 	s := &w.scenario
 	w.tracef("seed %d: %+v", w.seed, *s)
-	w.syncInterval, w.upgraded, w.faulty = s.SyncInterval, !s.Release, true
+	w.syncInterval, w.upgraded, w.faulty = s.SyncInterval, !s.Version2, true
 	for id := range membership.NodeID(s.Nodes) {
-		n := &node{id: id, disk: w.newDisk(id), release: s.Release}
+		n := &node{id: id, disk: w.newDisk(id), version2: s.Version2}
 		w.nodes = append(w.nodes, n)
 		if int(id) < s.Voters {
 			n.voted = true
@@ -80,10 +80,10 @@ func (w *world) found() {
 			w.target.Learners = append(w.target.Learners, n.disk.member)
 		}
 	}
-	w.observer.found(w, w.setOf(w.target.Voters))
-	led := !s.Release && s.Voters > 1 && w.chance(0.5)
+	w.observer.bootstrap(w, w.setOf(w.target.Voters))
+	led := !s.Version2 && s.Voters > 1 && w.chance(0.5)
 	if led {
-		w.observer.foundLed()
+		w.observer.bootstrapLed()
 	}
 	for _, n := range w.nodes {
 		if w.target.Has(n.disk.member) && led {
@@ -125,7 +125,7 @@ func (w *world) runUntil(length time.Duration, reached func() bool) bool {
 		e.do()
 		if r := e.owner; r != nil && !r.stopped {
 			w.observer.check(r)
-			r.passes.schedulePass()
+			r.passes.schedule()
 		}
 	}
 	return true
@@ -162,7 +162,7 @@ func (w *world) tracing() bool { return w.trace != nil }
 
 func (w *world) tracef(format string, args ...any) {
 	if w.tracing() {
-		_, _ = fmt.Fprintf(w.trace, "%11.6f %s\n", w.elapsed.Seconds(), fmt.Sprintf(format, args...)) // the verdict needs no trace
+		_, _ = fmt.Fprintf(w.trace, "%11.6f %s\n", w.elapsed.Seconds(), fmt.Sprintf(format, args...)) // the result needs no trace
 	}
 }
 
@@ -176,7 +176,7 @@ func (w *world) produce() {
 	for _, n := range w.nodes {
 		if r := n.replica; r != nil && r.leader != nil {
 			for range 1 + w.random.IntN(3) {
-				l, onDisk := r.leader, w.mishap(w.scenario.OnDisk)
+				l, onDisk := r.leader, w.faultChance(w.scenario.OnDisk)
 				r.after(w.between(0, time.Millisecond), func() { l.produce(onDisk) })
 			}
 		}

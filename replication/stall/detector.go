@@ -6,24 +6,24 @@
 // writes and syncs one block, and the disk is judged by that.
 package stall
 
-// TicksPerTimeout makes the interval between ticks from disk.stall.timeout.ms. The limits below are in ticks.
+// TicksPerTimeout is the number of ticks in disk.stall.timeout.ms. The limits below are in ticks.
 const TicksPerTimeout = 20
 
 const (
-	// A probe is quick up to quickProbe, and slow beyond slowProbe. Between them it leaves the verdict as it is.
+	// A probe is quick up to quickProbe, and slow beyond slowProbe. Between them it leaves the state as it is.
 	quickProbe, slowProbe = TicksPerTimeout / 4, TicksPerTimeout / 2
-	// slowFor is how long probes must be slow in a row.
+	// slowFor is how long probes must be slow in a row for the disk to be very slow.
 	slowFor = 2 * TicksPerTimeout
-	// longestCall is for a sync of one file that hangs while the rest of the disk answers.
+	// longestCall is the age at which any call makes the disk hung. One file's sync may hang while the rest of the disk answers.
 	longestCall = 15 * TicksPerTimeout
 	// suspiciousCall is the age at which a call starts a probe.
 	suspiciousCall = 2
-	// An idle disk is probed at idleInterval, and one that is in doubt at doubtInterval.
-	idleInterval, doubtInterval = 5 * TicksPerTimeout / 2, TicksPerTimeout / 4
+	// An idle disk is probed at idleInterval, and one that is stalled or may be at closeInterval.
+	idleInterval, closeInterval = 5 * TicksPerTimeout / 2, TicksPerTimeout / 4
 	// withdrawAfter lets the peers probe their own disks first, and say if those are no better. It exceeds quickProbe.
 	withdrawAfter = TicksPerTimeout / 2
-	// A disk has recovered after quick probes for firstHold. That doubles, up to longestHold, whenever the disk stalls
-	// again within relapseWindow: one that fails only under load would otherwise get the load back at once.
+	// A disk has recovered after quick probes for firstHold. That time doubles, up to longestHold, whenever the disk
+	// stalls again within relapseWindow: one that fails only under load would otherwise get the load back at once.
 	firstHold, longestHold, relapseWindow = TicksPerTimeout, 16 * TicksPerTimeout, 75 * TicksPerTimeout
 )
 
@@ -40,11 +40,11 @@ type Observation struct {
 	PeerWithdrawn bool
 }
 
-// State is the verdict on a disk. Its zero value is a sound one.
+// State is what is known of a disk. Its zero value is a healthy one.
 type State struct {
-	// Stalled says that the disk is hung or very slow, or has not been well for long enough since. The rest imply it.
+	// Stalled says that the disk is hung or very slow, or has not been well for long enough since. The other fields imply it.
 	Stalled bool
-	// Failing says that it is still so.
+	// Failing says that it is still hung or very slow.
 	Failing bool
 	// Hung says that a call has outlasted its limit, and is still in progress.
 	Hung bool
@@ -85,10 +85,10 @@ type Detector struct {
 	slowTicks  int  // taken by the slow probes in a row
 	quickTicks int  // since there was last a reason for the stall
 	stateAge   int  // ticks since Stalled changed
-	hold       int  // zero until the first stall
+	hold       int  // how long probes must be quick for a recovery; zero until the first stall
 }
 
-// Tick returns the verdict, and whether to start a probe now.
+// Tick returns the disk's state, and whether to start a probe now.
 func (d *Detector) Tick(o Observation) (state State, probe bool) {
 	d.probeAge++
 	d.stateAge++
@@ -164,7 +164,7 @@ func (d *Detector) probeInterval(o Observation) int {
 	case d.comparing:
 		return 0
 	case d.state.Stalled || d.slowTicks > 0 || o.OldestCall >= suspiciousCall:
-		return doubtInterval
+		return closeInterval
 	}
 	return idleInterval
 }

@@ -142,7 +142,7 @@ func TestAnyHistoryEndsAsTheDiskDoes(t *testing.T) {
 				sync: random.IntN(2) == 0, write: random.IntN(8) == 0, peerStalls: random.IntN(8) == 0,
 			})
 		}
-		states, _ := run(append(phases, phase{ticks: longestHold + 2*doubtInterval})...)
+		states, _ := run(append(phases, phase{ticks: longestHold + 2*closeInterval})...)
 		stalledFor := 0
 		for i, s := range states {
 			switch {
@@ -160,7 +160,7 @@ func TestAnyHistoryEndsAsTheDiskDoes(t *testing.T) {
 		if stalledFor > 0 {
 			t.Fatalf("seed %d: a sound disk has not recovered", seed)
 		}
-		states, _ = run(append(phases, phase{ticks: doubtInterval + suspiciousCall + TicksPerTimeout + withdrawAfter, probeTakes: never, sync: true})...)
+		states, _ = run(append(phases, phase{ticks: closeInterval + suspiciousCall + TicksPerTimeout + withdrawAfter, probeTakes: never, sync: true})...)
 		if last := states[len(states)-1]; !last.Unresponsive || !last.Hung {
 			t.Fatalf("seed %d: a hung disk has the state %+v", seed, last)
 		}

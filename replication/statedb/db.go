@@ -34,7 +34,7 @@ type DB struct {
 	reserve *Reserve
 	wake    chan struct{}
 	done    chan struct{}
-	reached atomic.Uint64 // the id of the last transaction with a put, since the file was opened
+	reached atomic.Uint64 // the id of the last transaction with a Put, since the file was opened
 	mu      struct {
 		sync.Mutex
 		next *Commit
@@ -44,7 +44,7 @@ type DB struct {
 // Commit is one transaction. A nil value deletes its key.
 type Commit struct {
 	values map[string][]byte
-	counts bool // it has a put
+	counts bool // it has a Put, and so moves the node's position in its RunHistory
 	id     uint64
 	done   chan struct{}
 	err    error
@@ -57,8 +57,8 @@ func (c *Commit) Wait() error {
 }
 
 // Open creates the file if need be. When the disk is full, the DB gives up the reserve.
-func Open(path string, spare *Reserve) (*DB, error) {
-	s := &DB{reserve: spare, wake: make(chan struct{}, 1), done: make(chan struct{})}
+func Open(path string, reserve *Reserve) (*DB, error) {
+	s := &DB{reserve: reserve, wake: make(chan struct{}, 1), done: make(chan struct{})}
 	err := transact(path, func() (err error) {
 		s.db, err = bbolt.Open(path, vfs.FileMode, &bbolt.Options{FreelistType: bbolt.FreelistMapType})
 		return err
@@ -122,7 +122,8 @@ func WithHint(err error) error {
 	return hintedError{err, DamageHint}
 }
 
-// DamageHint keeps a node of a cluster from an old copy of its disk, which has forgotten votes.
+// DamageHint says what to do about damaged state. A node of a cluster must not be restored from an old copy of its
+// disk, which has forgotten votes.
 const DamageHint = "restore the whole data directory from a backup if the broker is alone; " +
 	"in a cluster, move the directory aside and start with an empty one, which the other nodes fill"
 
@@ -167,8 +168,8 @@ func (s *DB) Get(key string) (value []byte, err error) {
 // Put queues values to be written together. Of two puts to one key, the later wins.
 func (s *DB) Put(values map[string][]byte) *Commit { return s.queue(values, true) }
 
-// note queues a value that the node could forget without harm to its groups.
-func (s *DB) note(key string, value []byte) { s.queue(map[string][]byte{key: value}, false) }
+// putUncounted is Put for a value that the node could forget without harm to its groups. It does not move the node's position.
+func (s *DB) putUncounted(key string, value []byte) { s.queue(map[string][]byte{key: value}, false) }
 
 // count is the id of the last transaction. It is durable, and only rises.
 func (s *DB) count() (id uint64, err error) {
@@ -194,20 +195,20 @@ func (s *DB) queue(values map[string][]byte, counts bool) *Commit {
 func (s *DB) run() {
 	defer close(s.done)
 	var notBefore time.Time
-	var owed map[string][]byte // a later record may lean on a checkpoint whose write has failed
+	var unwritten map[string][]byte // the values of a failed write go with the next, since a later record may depend on them
 	for range s.wake {
 		time.Sleep(time.Until(notBefore))
 		s.mu.Lock()
 		c := s.mu.next
 		s.mu.next = nil
 		s.mu.Unlock()
-		if owed != nil {
-			maps.Copy(owed, c.values)
-			c.values, owed = owed, nil
+		if unwritten != nil {
+			maps.Copy(unwritten, c.values)
+			c.values, unwritten = unwritten, nil
 		}
 		c.err = s.reserve.Retry(func() error { return transact(s.db.Path(), func() error { return s.db.Update(c.write) }) })
 		if c.err != nil {
-			owed, c.err = c.values, fmt.Errorf("write %s: %w", s.db.Path(), c.err)
+			unwritten, c.err = c.values, fmt.Errorf("write %s: %w", s.db.Path(), c.err)
 		} else if c.counts {
 			s.reached.Store(c.id)
 		}

@@ -20,15 +20,15 @@ const (
 	saveDelay = time.Second
 )
 
-// RunHistory is the node's transport.Memory. Its count is the store's transaction id. A count alone would
-// not do: an old copy that ran for a while out of its peers' sight would overtake what they remember.
+// RunHistory implements transport.RunHistory. A position's count is the id of a transaction in state.db. A count alone
+// would not do: an old copy that ran for a while out of its peers' sight would overtake the count that they remember.
 type RunHistory struct {
 	store *DB
-	runs  []transport.Milestone // where each began; the last is this one
+	runs  []transport.RunPosition // where each began; the last is this one
 	news  chan struct{}
 	mu    struct {
 		sync.Mutex
-		peers map[transport.Member]transport.Milestone
+		peers map[transport.Member]transport.RunPosition
 		dirty bool
 	}
 }
@@ -36,7 +36,7 @@ type RunHistory struct {
 // OpenRunHistory begins a run.
 func OpenRunHistory(s *DB) (*RunHistory, error) {
 	m := &RunHistory{store: s, news: make(chan struct{}, 1)}
-	m.mu.peers = map[transport.Member]transport.Milestone{}
+	m.mu.peers = map[transport.Member]transport.RunPosition{}
 	count, err := s.count()
 	if err == nil {
 		err = loadInto(s, runsKey, &m.runs)
@@ -47,7 +47,7 @@ func OpenRunHistory(s *DB) (*RunHistory, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", s.db.Path(), WithHint(err))
 	}
-	m.runs = append(m.runs[max(0, len(m.runs)+1-maxRuns):], transport.Milestone{Run: rand.Text(), Count: count})
+	m.runs = append(m.runs[max(0, len(m.runs)+1-maxRuns):], transport.RunPosition{Run: rand.Text(), Count: count})
 	s.Put(map[string][]byte{runsKey: sealed.Encode(m.runs)}) // nothing is announced until it is stored
 	return m, nil
 }
@@ -61,25 +61,25 @@ func loadInto[T any](s *DB, key string, value *T) error {
 	return err
 }
 
-// Reached is how far this run has come.
-func (m *RunHistory) Reached() transport.Milestone {
+// Position is how far this run has come.
+func (m *RunHistory) Position() transport.RunPosition {
 	if count := m.store.reached.Load(); count > 0 {
-		return transport.Milestone{Run: m.runs[len(m.runs)-1].Run, Count: count}
+		return transport.RunPosition{Run: m.runs[len(m.runs)-1].Run, Count: count}
 	}
-	return transport.Milestone{}
+	return transport.RunPosition{}
 }
 
-// Passed reports whether this file has been where a peer has seen the node.
-func (m *RunHistory) Passed(seen transport.Milestone) bool {
-	i := slices.IndexFunc(m.runs, func(run transport.Milestone) bool { return run.Run == seen.Run })
+// Includes reports whether this file's history includes a position at which a peer has seen the node.
+func (m *RunHistory) Includes(seen transport.RunPosition) bool {
+	i := slices.IndexFunc(m.runs, func(run transport.RunPosition) bool { return run.Run == seen.Run })
 	if i < 0 && len(m.runs) < maxRuns {
 		return false
 	}
 	return i == len(m.runs)-1 || seen.Count <= m.runs[i+1].Count
 }
 
-// Hear notes how far a peer has come.
-func (m *RunHistory) Hear(from transport.Member, reached transport.Milestone) {
+// NotePeer notes how far a peer has come.
+func (m *RunHistory) NotePeer(from transport.Member, reached transport.RunPosition) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.mu.peers[from] != reached {
@@ -91,21 +91,21 @@ func (m *RunHistory) Hear(from transport.Member, reached transport.Milestone) {
 	}
 }
 
-// Recall is how far each data directory of a node has been seen to come.
-func (m *RunHistory) Recall(node transport.NodeID) map[string]transport.Milestone {
+// PeerPositions is how far each data directory of a node has been seen to come.
+func (m *RunHistory) PeerPositions(node transport.NodeID) map[string]transport.RunPosition {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	recalled := map[string]transport.Milestone{}
+	positions := map[string]transport.RunPosition{}
 	for member, reached := range m.mu.peers {
 		if member.Node == node {
-			recalled[member.Directory] = reached
+			positions[member.Directory] = reached
 		}
 	}
-	return recalled
+	return positions
 }
 
-// Keep stores what has been heard, until stop is closed.
-func (m *RunHistory) Keep(stop <-chan struct{}) {
+// SaveUntil calls Save soon after each change, until stop is closed.
+func (m *RunHistory) SaveUntil(stop <-chan struct{}) {
 	for {
 		select {
 		case <-m.news:
@@ -121,12 +121,12 @@ func (m *RunHistory) Keep(stop <-chan struct{}) {
 	}
 }
 
-// Save is no milestone itself, or two idle nodes would keep each other writing.
+// Save stores the peers' positions. That does not move this node's own, or two idle nodes would keep each other writing.
 func (m *RunHistory) Save() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.mu.dirty {
 		m.mu.dirty = false
-		m.store.note(peersKey, sealed.Encode(m.mu.peers))
+		m.store.putUncounted(peersKey, sealed.Encode(m.mu.peers))
 	}
 }

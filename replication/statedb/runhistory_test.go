@@ -16,7 +16,7 @@ func must(t *testing.T, err error) {
 }
 
 // run is one run of a node's store. It returns what the node had reached by its end.
-func run(t *testing.T, dir string, use func(*RunHistory)) transport.Milestone {
+func run(t *testing.T, dir string, use func(*RunHistory)) transport.RunPosition {
 	t.Helper()
 	s, err := Open(filepath.Join(dir, "state.db"), &Reserve{path: filepath.Join(dir, "reserve")})
 	must(t, err)
@@ -25,14 +25,14 @@ func run(t *testing.T, dir string, use func(*RunHistory)) transport.Milestone {
 	must(t, s.Put(map[string][]byte{"vote": {1}}).Wait())
 	use(m)
 	must(t, s.Close())
-	return m.Reached()
+	return m.Position()
 }
 
 func TestOldCopyNeverOvertakesWhatWasSeen(t *testing.T) {
 	dir, copied := t.TempDir(), t.TempDir()
-	var early transport.Milestone
+	var early transport.RunPosition
 	sameRun := run(t, dir, func(m *RunHistory) {
-		early = m.Reached()
+		early = m.Position()
 		must(t, os.CopyFS(copied, os.DirFS(dir)))
 		must(t, m.store.Put(map[string][]byte{"vote": {2}}).Wait())
 	})
@@ -40,7 +40,7 @@ func TestOldCopyNeverOvertakesWhatWasSeen(t *testing.T) {
 	for range 5 {
 		for path, want := range map[string]bool{dir: true, copied: false} {
 			run(t, path, func(m *RunHistory) {
-				if !m.Passed(early) || !m.Passed(m.Reached()) || m.Passed(sameRun) != want || m.Passed(laterRun) != want {
+				if !m.Includes(early) || !m.Includes(m.Position()) || m.Includes(sameRun) != want || m.Includes(laterRun) != want {
 					t.Errorf("with the runs %v, passing %v and %v should be %t", m.runs, sameRun, laterRun, want)
 				}
 			})
@@ -48,17 +48,18 @@ func TestOldCopyNeverOvertakesWhatWasSeen(t *testing.T) {
 	}
 }
 
-func TestRememberingAPeerIsDurableAndNoNews(t *testing.T) {
-	dir, peer, heard := t.TempDir(), transport.Member{Node: 2, Directory: "d"}, transport.Milestone{Run: "r", Count: 7}
-	var before transport.Milestone
+func TestRememberingAPeerIsDurableAndLeavesTheOwnPosition(t *testing.T) {
+	dir, peer, heard := t.TempDir(), transport.Member{Node: 2, Directory: "d"}, transport.RunPosition{Run: "r", Count: 7}
+	var before transport.RunPosition
 	after := run(t, dir, func(m *RunHistory) {
-		before = m.Reached()
-		m.Hear(peer, heard)
+		before = m.Position()
+		m.NotePeer(peer, heard)
 		m.Save()
 	})
 	run(t, dir, func(m *RunHistory) {
-		if m.Hear(peer, heard); after != before || m.mu.dirty || m.Recall(2)["d"] != heard {
-			t.Errorf("it went from %v to %v, and recalls %v; dirty is %t", before, after, m.Recall(2), m.mu.dirty)
+		m.NotePeer(peer, heard)
+		if after != before || m.mu.dirty || m.PeerPositions(2)["d"] != heard {
+			t.Errorf("it went from %v to %v, and recalls %v; dirty is %t", before, after, m.PeerPositions(2), m.mu.dirty)
 		}
 	})
 }

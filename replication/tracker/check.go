@@ -17,7 +17,7 @@ const (
 	StepDown                  // another leads, or should
 	StepDownIsolated          // most voters cannot be reached
 	TransferLeadership        // to the Transferee, if there is one; check again later
-	ChangeOver                // append a meta entry with DurableRule
+	ChangeOver                // switch to the durable rule, by appending a meta entry with DurableRule
 	ChangeMembers             // as the Change says; check again later
 )
 
@@ -30,7 +30,8 @@ type Facts struct {
 	DurableRule bool
 }
 
-// Check is called whenever the Facts or the in-sync replicas have changed, and when the no-op or a membership commits.
+// Check says what the leader must do next. Call it whenever the Facts or the in-sync replicas have changed, and when the
+// no-op or a membership commits.
 func (l *Leader) Check(f Facts) (Action, membership.Change) {
 	members := f.Log.Members()
 	demotion, demote := l.demotion(f.Log)
@@ -38,7 +39,7 @@ func (l *Leader) Check(f Facts) (Action, membership.Change) {
 	unrivalled := members.OnlyReplica(l.Self) && members.WitnessCount() == 1 && l.Serving() && !f.Log.ChangingMembers()
 	var action Action
 	switch {
-	case f.AnnouncedTerm > l.Term || f.UnfitToLead || l.MustGiveWay(f.Facts):
+	case f.AnnouncedTerm > l.Term || f.UnfitToLead || l.MustStepDownForDisk(f.Facts):
 		action = StepDown
 	case !members.Quorum(f.Peers.Up) && !unrivalled:
 		action = StepDownIsolated
@@ -52,7 +53,7 @@ func (l *Leader) Check(f Facts) (Action, membership.Change) {
 		action = TransferLeadership
 	case len(f.Target.Voters) > 0 && f.Target.Version >= members.Version && !f.Log.ChangingMembers():
 		change, needed := l.nextChange(f.Log, f.Target)
-		// A leader that is to leave does so before a node has two votes, which then lasts for no election.
+		// A leader that is to leave does so before a change gives some node two votes, so that no election is held while it has.
 		early := doublesVote(members, change) && l.Transferee(f.Facts, f.Preferred()) != nil
 		if needed && !f.Target.Has(l.Self) && (change.Member == l.Self || early) {
 			action = TransferLeadership
@@ -63,10 +64,10 @@ func (l *Leader) Check(f Facts) (Action, membership.Change) {
 	return action, membership.Change{}
 }
 
-// MustGiveWay reports whether the leader steps down for its disk's sake. A transfer would need that disk. One that is
-// only slow waits until a follower is in sync.
-func (l *Leader) MustGiveWay(f election.Facts) bool {
-	return f.Disk.Failing && f.StandsAside() && (f.Disk.Hung || l.Transferee(f, f.Log.Members().Voters) != nil)
+// MustStepDownForDisk reports whether the leader must step down because its disk has stalled. It does not transfer the
+// leadership, which would need that disk. If the disk is only slow, it waits until a follower is in sync.
+func (l *Leader) MustStepDownForDisk(f election.Facts) bool {
+	return f.Disk.Failing && f.HasWithdrawn() && (f.Disk.Hung || l.Transferee(f, f.Log.Members().Voters) != nil)
 }
 
 // Transferee is the first of the candidates that can take over, or nil.
@@ -79,7 +80,7 @@ func (l *Leader) Transferee(f election.Facts, candidates []membership.Member) *P
 	return nil
 }
 
-// nextChange adds before it removes, and removes a voter only if the rest can commit.
+// nextChange is the next step towards a target. It adds before it removes, and removes a voter only if the rest can commit.
 func (l *Leader) nextChange(view raftlog.View, target membership.Membership) (change membership.Change, needed bool) {
 	members := view.Members()
 	for _, member := range target.All() {

@@ -13,7 +13,7 @@ import (
 // SyncGrace is how long an entry that a majority has in memory waits for the other voters before syncs are asked for.
 const SyncGrace = 10 * time.Millisecond
 
-// Stored follows the leader's own write of the entries up to an index. With mustSync its copy counts only once Synced.
+// Stored says that the leader has written the entries up to an index. With mustSync its copy counts only once Synced.
 func (l *Leader) Stored(raftIndex uint64, mustSync bool) {
 	l.written = max(l.written, raftIndex)
 	if !mustSync {
@@ -27,7 +27,7 @@ func (l *Leader) Synced(raftIndex uint64) {
 	l.counted = max(l.counted, l.synced)
 }
 
-// FollowerSynced takes a follower's word that the entry which SyncRequest named is on its disk.
+// FollowerSynced says that a follower has confirmed that the entry which SyncRequest named is on its disk.
 func (l *Leader) FollowerSynced(p *Progress, raftIndex uint64) {
 	p.synced = max(p.synced, min(raftIndex, p.Match))
 }
@@ -50,12 +50,14 @@ type Advanced struct {
 	Deadline time.Time
 }
 
-// Advance moves the commit index. Afterwards WantsSync and SyncRequest say who must sync.
+// Advance is the commit rule: it moves the commit index to the later of what commits in memory and what commits on
+// disk. Afterwards WantsSync and SyncRequest say who must sync.
 func (l *Leader) Advance(now time.Time, view raftlog.View) (a Advanced) {
 	members, membersIndex := view.MembersAt()
 	held, replicas := l.held(members), members.ReplicaCount()
 	durableRule, skipSync := view.DurableRule(), l.SkipUnreplicatedSync && members.Unreplicated()
-	// Where the replicas are no majority, a witness must first refuse every log of an earlier term or membership.
+	// An entry on every replica's disk counts as on a majority's. But where the replicas are no majority, the witness must
+	// first have stored the latest no-op or membership, so that it refuses every log from before that.
 	latest := max(l.First, membersIndex)
 	replicasSuffice := replicas >= members.Majority() || max(l.Committed, held.majorityDisk) >= latest
 	if replicasSuffice {
@@ -63,14 +65,15 @@ func (l *Leader) Advance(now time.Time, view raftlog.View) (a Advanced) {
 	}
 	var inMemory uint64
 	switch {
-	case replicas == 1 && !skipSync, !replicasSuffice:
-	case replicas == 1 || !durableRule:
+	case replicas == 1 && !skipSync, !replicasSuffice: // only a disk commits
+	case replicas == 1 || !durableRule: // the operator's choice, or the rule of cluster version 2
 		inMemory = held.majorityMemory
 	case held.allMemory >= membersIndex:
-		// Before that entry, a voter that it removes could stay intact without the entries and win an election.
+		// Every voter's memory commits, once all have the latest membership. Until then a voter that it removes could stay
+		// intact without the entries, and win an election.
 		inMemory = held.allMemory
 	}
-	committed := max(inMemory, held.majorityDisk)
+	committed := max(inMemory, held.majorityDisk) // as in Raft, only an entry of the leader's own term commits by counting
 	if committed >= l.First && committed > l.Committed {
 		a.Committed, a.BySync = committed-max(l.Committed, l.First-1), held.majorityDisk == committed
 		a.Witness = l.Committed < latest && committed >= latest && members.HasWitness()
@@ -83,7 +86,7 @@ func (l *Leader) Advance(now time.Time, view raftlog.View) (a Advanced) {
 		a.OnDisk = l.wantedOnDisk > l.OnDisk
 		l.OnDisk = held.majorityDisk
 	}
-	switch {
+	switch { // which entries need syncs?
 	case replicas == 1:
 		l.commitBySync, l.graceEnd = l.written, time.Time{}
 	case durableRule && members.Majority() < replicas:
@@ -96,12 +99,12 @@ func (l *Leader) Advance(now time.Time, view raftlog.View) (a Advanced) {
 		a.Deadline = cmp.Or(a.Deadline, l.watchForStuck(now, members))
 	}
 	_, demote := l.demotion(view)
-	a.Witness = l.followWitnesses(members, latest) || demote || a.Witness
+	a.Witness = l.chooseForWitnesses(members, latest) || demote || a.Witness
 	a.InSync, l.inSyncChanged = l.inSyncChanged, false
 	return a
 }
 
-// held is the last entry that all replicas with a vote have, and that a majority of the voters have.
+// held is the last entry that all replicas with a vote have, and that a majority of the voters have, in memory and on disk.
 type held struct{ allMemory, allDisk, majorityMemory, majorityDisk uint64 }
 
 func (l *Leader) held(members membership.Membership) held {

@@ -10,7 +10,7 @@ import (
 // InSyncCount is the number of replicas that have caught up, the leader among them.
 func (l *Leader) InSyncCount() int { return l.count(func(p *Progress) bool { return p.InSync }) }
 
-// InSyncNodes lists their nodes, the leader's first. Whoever restarts nodes in turn goes by this list, so in a group
+// InSyncNodes lists their nodes, the leader's first. A rolling restart goes by this list, so in a group
 // with a witness it has only the replicas that could take over.
 func (l *Leader) InSyncNodes() []membership.NodeID {
 	nodes := []membership.NodeID{l.Self.Node}
@@ -34,7 +34,7 @@ func (l *Leader) setInSync(p *Progress, inSync bool) {
 	}
 }
 
-// DropLaggards takes out of sync whoever has not reached an earlier end of the leader's log in time. The
+// DropLaggards takes each follower out of sync that lacks what the leader had maxLag ago. The
 // commit index would not do as the goal: it stands still when a majority is stuck.
 func (l *Leader) DropLaggards(now time.Time, maxLag time.Duration) {
 	for _, p := range l.Followers {

@@ -7,7 +7,7 @@
 // majority has it on disk. The leader tries the first. It asks for syncs at once while a voter is down, behind or
 // suspect, and otherwise when a majority has waited SyncGrace for the rest. Whichever completes first commits.
 //
-// Until a log has the entry that changes it over, a majority's memory commits, as cluster version 2 expects.
+// Until a log has the meta entry that switches it to this rule, a majority's memory commits, as cluster version 2 expects.
 //
 // # Witnesses
 //
@@ -71,8 +71,8 @@ func New(options Options, l raftlog.View) *Leader {
 	return leader
 }
 
-// Resume goes on with a term whose entries are all in the log. The last stands for the no-op: until that is committed,
-// the leader does not know that it still is one, nor how far it had committed.
+// Resume goes on with a term whose entries are all in the log. The last entry takes the place of the no-op: until
+// that is committed, the leader does not know that it still leads, nor how far it had committed.
 func Resume(options Options, l raftlog.View) *Leader {
 	leader := New(options, l)
 	leader.First, leader.resumed = l.LastIndex(), true
@@ -101,7 +101,7 @@ func (l *Leader) SetMembers(view raftlog.View) {
 	}
 }
 
-// Follower returns nil for one who is not.
+// Follower returns nil for a member that is no follower.
 func (l *Leader) Follower(member membership.Member) *Progress {
 	for _, p := range l.Followers {
 		if p.Member == member {

@@ -33,14 +33,14 @@ type Progress struct {
 	// Eager says that it wants to hear of each commit at once.
 	Eager bool
 
-	next          uint64 // the first entry to send
-	synced        uint64 // the last entry that it has reported on disk. Invariant: synced <= Match
-	toldCommit    uint64
+	next          uint64           // the first entry to send
+	synced        uint64           // the last entry that it has reported on disk. Invariant: synced <= Match
+	toldCommit    uint64           // the commit index that it has been sent
 	commitDue     time.Time        // when it is told of a commit if no append comes first
 	backlog       uint64           // entries up to this were missed while it was away, and are throttled
 	probe         bool             // what is known of it may be out of date, so something must be sent
 	needsSnapshot *raftlog.EntryID // its last entry, if the leader cannot continue its log
-	pause         time.Duration    // after the last failure; only an accepted append ends the doubling
+	pause         time.Duration    // after the last failure; it doubles until an append is accepted
 	suspect       bool             // as its last accepted append said
 	lastSent      time.Time
 
@@ -49,9 +49,9 @@ type Progress struct {
 
 	// In a group with a witness:
 	electableFrom uint64 // the entry that gave it its vote, if that was in this term
-	learnerFrom   uint64 // the entry that took it; a late reply from before that does not put it in sync
-	owed          uint64 // it is stuck if it lacks this entry at owedUntil
-	owedUntil     time.Time
+	learnerFrom   uint64 // the entry that took its vote; a late reply from before that does not put it in sync
+	awaited       uint64 // it is stuck if it still lacks this entry at awaitedUntil
+	awaitedUntil  time.Time
 }
 
 // InSyncReplica is InSync for a member that stores records. A witness is InSync while it answers.
@@ -68,11 +68,12 @@ type Task struct {
 	// Snapshot, if set, is the last entry of the log that a snapshot must replace.
 	Snapshot  *raftlog.EntryID
 	Throttled bool
-	// Wait is the pause after the Request. Without one it is how long to wait for news at most, and zero has no limit.
+	// Wait is the pause after the Request. Without one it is the longest to wait before the next Plan, and zero has no limit.
 	Wait time.Duration
 }
 
-// Plan is called again after each Task, and whenever the log, the commit index or a peer has changed.
+// Plan says what to send a follower next. Call it again after each Task, and whenever the log, the commit index or a
+// peer has changed.
 func (l *Leader) Plan(now time.Time, p *Progress, view raftlog.View, peers membership.Peers) (t Task) {
 	peer, members, last := peers(p.Member), view.Members(), view.LastIndex()
 	if !peer.Up {
@@ -85,13 +86,14 @@ func (l *Leader) Plan(now time.Time, p *Progress, view raftlog.View, peers membe
 	if p.Witness {
 		return l.planForWitness(p)
 	}
-	// A replica that held its demotion would not campaign, though the leader might lose that entry or never commit it.
+	// A demoted replica is sent nothing until its demotion commits. With that entry it would not campaign, though the
+	// leader might lose the entry or never commit it.
 	if members.WitnessCount() > 0 && !members.IsVoter(p.Member) && view.ChangingMembers() {
 		return Task{}
 	}
 	switch {
 	case p.next <= last || p.probe:
-	case !l.OwesCommit(p, view):
+	case !l.HasCommitToTell(p, view):
 		if !p.suspect {
 			return Task{}
 		}
@@ -111,13 +113,13 @@ func (l *Leader) Plan(now time.Time, p *Progress, view raftlog.View, peers membe
 	}
 	p.lastSent = now
 	p.probe = false // now, since this task's reply does not answer a later Probe
-	// A full disk is spared unless no commit can be made without it.
-	spare := peer.Full && !l.MayUseReserve && (!members.IsVoter(p.Member) || members.Quorum(peers.HasRoom))
+	// A full disk is sent no batches, unless nothing can commit without it.
+	skipFull := peer.Full && !l.MayUseReserve && (!members.IsVoter(p.Member) || members.Quorum(peers.HasRoom))
 	t.Throttled = p.next <= p.backlog && l.CommitsWithout(p, view)
 	if p.needsSnapshot != nil && l.snapshotIsTooOld(*p.needsSnapshot, view) {
 		p.needsSnapshot, t.Wait = nil, snapshotPause // it is asked again, since a repair may spare it the snapshot
 	}
-	if p.needsSnapshot != nil && !spare {
+	if p.needsSnapshot != nil && !skipFull {
 		t.Snapshot, p.needsSnapshot = p.needsSnapshot, nil
 		return t
 	}
@@ -126,7 +128,7 @@ func (l *Leader) Plan(now time.Time, p *Progress, view raftlog.View, peers membe
 		Group: l.Group, Term: l.Term, Prev: view.Meta.ID(p.next - 1), Commit: view.Applied.Index, Last: last, Start: view.Applied.Start,
 	}
 	t.addEntries(p.next, view)
-	if spare && (t.Limit > 0 || p.needsSnapshot != nil) {
+	if skipFull && (t.Limit > 0 || p.needsSnapshot != nil) {
 		// It still hears where the log starts, which may free its disk.
 		t.Limit, t.End, t.Wait = 0, -1, longestPause
 		l.setInSync(p, false)
@@ -161,8 +163,8 @@ func (t *Task) addEntries(next uint64, view raftlog.View) {
 	}
 }
 
-// OwesCommit reports whether a follower has every entry, and has yet to hear of a commit.
-func (l *Leader) OwesCommit(p *Progress, view raftlog.View) bool {
+// HasCommitToTell reports whether a follower has every entry, and has yet to hear of a commit.
+func (l *Leader) HasCommitToTell(p *Progress, view raftlog.View) bool {
 	return !p.probe && p.next > view.LastIndex() && min(l.Committed, p.Match) > p.toldCommit
 }
 
@@ -178,7 +180,8 @@ func (l *Leader) HasLostEntries(view raftlog.View, reply wire.AppendReply) bool 
 	return len(reply.TermEnds) > 0 && reply.TermEnds[0].Term == l.Term && reply.TermEnds[0].Index > view.LastIndex()
 }
 
-// HandleReply takes the reply to a Task's Request, whose last entry was reached. It returns how long to pause.
+// HandleReply takes the reply to a Task's Request. reached is the index of the request's last entry.
+// It returns how long to pause.
 // The caller steps down after wire.StaleTerm.
 func (l *Leader) HandleReply(p *Progress, view raftlog.View, t Task, reached uint64, reply wire.AppendReply) time.Duration {
 	switch reply.Result {
@@ -223,7 +226,7 @@ func (p *Progress) setMatch(raftIndex uint64) {
 // SnapshotProgress notes how far a snapshot has been sent, so that an operator sees it move.
 func (p *Progress) SnapshotProgress(end batch.Offset) { p.End = end }
 
-// SnapshotInstalled follows a snapshot that the follower has synced and made its log.
+// SnapshotInstalled says that the follower has synced a snapshot and made it its log.
 func (p *Progress) SnapshotInstalled(state raftlog.Applied) {
 	p.Match, p.synced, p.next, p.End = state.Index, state.Index, state.Index+1, state.End.Offset
 	p.backlog, p.toldCommit = 0, 0
@@ -238,7 +241,7 @@ func (l *Leader) Unreachable(p *Progress) {
 	l.setInSync(p, false)
 }
 
-// Failed follows a Task that could not be carried out, and returns how long to pause.
+// Failed says that a Task could not be carried out, and returns how long to pause.
 func (l *Leader) Failed(p *Progress) time.Duration {
 	l.Unreachable(p)
 	p.pause = min(max(2*p.pause, firstPause), longestPause)

@@ -13,7 +13,7 @@ import (
 // it. A shorter time would leave records with one copy after every slow sync.
 const StuckAfter = time.Second
 
-// planForWitness names the entry that followWitnesses has chosen, as the Prev of an empty append.
+// planForWitness names the entry that chooseForWitnesses has chosen, as the Prev of an empty append.
 func (l *Leader) planForWitness(p *Progress) Task {
 	if l.forWitness == 0 || p.Match >= l.forWitness && !p.probe {
 		return Task{}
@@ -22,10 +22,10 @@ func (l *Leader) planForWitness(p *Progress) Task {
 	return Task{End: -1, Request: &wire.AppendRequest{Group: l.Group, Term: l.Term, Prev: raftlog.EntryID{Index: l.forWitness, Term: l.Term}}}
 }
 
-// followWitnesses takes the no-op or a later membership, and reports whether it may now be named to the witnesses.
+// chooseForWitnesses reports whether an entry, the no-op or a later membership, may now be named to the witnesses.
 // They will refuse every log that lacks it. So it must be on the leader's disk, and on that of each replica that is not
 // Absent, which could otherwise not take over.
-func (l *Leader) followWitnesses(members membership.Membership, entry uint64) bool {
+func (l *Leader) chooseForWitnesses(members membership.Membership, entry uint64) bool {
 	if entry <= l.forWitness || entry > l.synced || !members.HasWitness() {
 		return false
 	}
@@ -47,20 +47,20 @@ func (l *Leader) lacks(p *Progress, raftIndex uint64) bool {
 func (l *Leader) watchForStuck(now time.Time, members membership.Membership) (deadline time.Time) {
 	for _, p := range l.Followers {
 		if p.Witness || !members.IsVoter(p.Member) || !l.lacks(p, l.counted) {
-			p.owed = 0
+			p.awaited = 0
 			continue
 		}
 		if p.Absent {
 			continue
 		}
-		if !l.lacks(p, p.owed) {
-			p.owed, p.owedUntil = l.counted, now.Add(StuckAfter)
+		if !l.lacks(p, p.awaited) {
+			p.awaited, p.awaitedUntil = l.counted, now.Add(StuckAfter)
 		}
-		if !now.Before(p.owedUntil) {
+		if !now.Before(p.awaitedUntil) {
 			p.Absent = true
 			l.setInSync(p, false)
-		} else if deadline.IsZero() || p.owedUntil.Before(deadline) {
-			deadline = p.owedUntil
+		} else if deadline.IsZero() || p.awaitedUntil.Before(deadline) {
+			deadline = p.awaitedUntil
 		}
 	}
 	return deadline
@@ -88,8 +88,8 @@ func (l *Leader) demotion(view raftlog.View) (change membership.Change, needed b
 	return membership.Change{}, false
 }
 
-// mayPromote reports whether a learner is ready for a vote. A group's third vote goes to a witness beside a second
-// replica, or just before that gets its own: a lone replica is better off without. Any further witness waits until the
+// mayPromote reports whether a learner is ready for a vote. A witness gets one only when a second replica has its own or
+// is about to: a lone replica is better off without. Any further witness waits until the
 // records have been copied, since one node may hold two of four votes until the old members have left.
 func (l *Leader) mayPromote(member membership.Member, members, target membership.Membership) bool {
 	ready := func(m membership.Member) bool { return target.IsVoter(m) && l.IsInSync(m) }

@@ -36,7 +36,7 @@ type client struct {
 		sync.Mutex
 		lastID  uint64
 		waiting map[uint64]chan reply
-		quiet   time.Time // since when a reply has been owed and none has come
+		quiet   time.Time // since when calls have waited and no reply has come
 	}
 }
 

@@ -19,7 +19,7 @@ func TestOnlyAClusterThatHasTheNodeAsAMemberContestsIt(t *testing.T) {
 			c.listed = lone.options.Address
 		}
 		caller.mu.Lock()
-		caller.mu.peers[c.to] = &peer{node: c.to, listed: c.listed}
+		caller.mu.peers[c.to] = &peer{node: c.to, registered: c.listed}
 		caller.mu.Unlock()
 		_, _, err := caller.dial(t.Context(), lone.options.Address, announcements, c.to)
 		if contested := len(lone.Contested()) > 0; err == nil || contested != c.contests {

@@ -88,7 +88,7 @@ func (l *link) receive(maxBytes int64) (f frame, err error) {
 	return f, nil
 }
 
-// send closes the connection if it fails part of the way. Small frames that meet share one write.
+// send writes a frame, and closes the connection if that fails part of the way. Concurrent small frames share one write.
 func (l *link) send(id uint64, kind Kind, head []byte, body vfs.Range) error {
 	copied := 0
 	if body.Length < copyBelowBytes {
@@ -110,7 +110,7 @@ func (l *link) send(id uint64, kind Kind, head []byte, body vfs.Range) error {
 	return l.combine(buf.Bytes)
 }
 
-// combine leaves data to the sender that is already writing, if there is one.
+// combine writes data, or leaves it to the sender that is already writing.
 func (l *link) combine(data []byte) (err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

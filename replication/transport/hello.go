@@ -16,9 +16,9 @@ import (
 
 // Origin is the cluster to which a node belongs.
 type Origin struct {
-	Cluster  string   `json:"cluster"`            // empty until the node has founded or joined one
-	Founders []Member `json:"founders,omitempty"` // known only to themselves
-	// Alone is set if one empty node founded the cluster. It may have been a member of another, and lost its disk.
+	Cluster  string   `json:"cluster"`            // empty until the node has created or joined one
+	Founders []Member `json:"founders,omitempty"` // the nodes that created it; known only to themselves
+	// Alone is set if one empty node created the cluster. It may have been a member of another, and lost its disk.
 	Alone bool `json:"alone,omitempty"`
 }
 
@@ -44,15 +44,15 @@ type Hello struct {
 	Member   Member              `json:"member"`
 	Process  string              `json:"process"` // tells a restart from a second node with the same id
 	Address  string              `json:"address"`
-	Expects  []NodeID            `json:"expects,omitempty"` // the nodes with which it would found a cluster
+	Expects  []NodeID            `json:"expects,omitempty"` // the nodes with which it would create a cluster
 	Seeds    []string            `json:"seeds,omitempty"`   // the same, if it knows only their addresses
 	Lane     Lane                `json:"lane"`
 	To       NodeID              `json:"to"`
 	Listed   string              `json:"listed,omitempty"` // the address that node To has registered in the sender's cluster
 	Refusal  *Refusal            `json:"refusal,omitempty"`
 	Modes    Modes               `json:"modes,omitzero"`
-	// Recalls is how far the sender has seen the other node come, by data directory.
-	Recalls map[string]Milestone `json:"recalls,omitempty"`
+	// Positions are the last positions that the sender has heard from the other node, by data directory.
+	Positions map[string]RunPosition `json:"recalls,omitempty"`
 }
 
 // Reason is a kind of refusal.
@@ -61,10 +61,10 @@ type Reason string
 // The reasons.
 const (
 	Incompatible    Reason = "incompatible"
-	Stranger        Reason = "stranger"
+	OtherCluster    Reason = "stranger"
 	Duplicate       Reason = "duplicate"
 	Misdirected     Reason = "misdirected"
-	Unfounded       Reason = "unfounded"
+	NoCluster       Reason = "unfounded"
 	Unauthenticated Reason = "unauthenticated"
 )
 
@@ -91,13 +91,13 @@ var errNotPeer = errors.New("the other end does not speak Millrace's peer protoc
 func (m *Mesh) hello(lane Lane, to NodeID) Hello {
 	h := Hello{
 		Origin: m.Origin(), Versions: m.versions(), Member: m.options.Self, Process: m.process,
-		Address: m.options.Address, Lane: lane, To: to, Listed: m.listedAddress(to), Modes: m.options.Security.Modes,
+		Address: m.options.Address, Lane: lane, To: to, Listed: m.registeredAddress(to), Modes: m.options.Security.Modes,
 	}
-	if m.wouldFound.Load() {
+	if m.wouldCreate.Load() {
 		h.Expects, h.Seeds = m.expects, m.options.Seeds
 	}
-	if m.options.Memory != nil {
-		h.Recalls = m.options.Memory.Recall(to)
+	if m.options.History != nil {
+		h.Positions = m.options.History.PeerPositions(to)
 	}
 	return h
 }
@@ -138,7 +138,7 @@ func decodeHello(f frame) (h Hello, _ error) {
 	return h, nil
 }
 
-// dial resolves the address afresh. After a Refusal the Hello still says who answered.
+// dial opens a connection and exchanges hellos. After a Refusal the Hello still says who answered.
 func (m *Mesh) dial(ctx context.Context, address string, lane Lane, to NodeID) (l *link, remote Hello, err error) {
 	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
 	defer cancel()
@@ -147,7 +147,8 @@ func (m *Mesh) dial(ctx context.Context, address string, lane Lane, to NodeID) (
 		return nil, remote, err
 	}
 	keep := context.AfterFunc(ctx, func() { _ = socket.Close() })
-	if l, err = m.options.Security.call(ctx, socket, address, to, m.peersBind()); err == nil {
+	l, err = m.options.Security.call(ctx, socket, address, to, m.peersBind())
+	if err == nil {
 		err = l.sendHello(m.hello(lane, to))
 	}
 	if err == nil {
@@ -161,7 +162,7 @@ func (m *Mesh) dial(ctx context.Context, address string, lane Lane, to NodeID) (
 	case remote.Refusal != nil:
 		err = remote.Refusal
 	default:
-		if err = m.face(remote); err == nil {
+		if err = m.checkNotStale(remote); err == nil {
 			return l, remote, nil
 		}
 	}
@@ -187,8 +188,8 @@ func (m *Mesh) callsMember(caller Hello) bool {
 	return caller.Cluster != "" && caller.Lane == announcements && caller.To == m.options.Self.Node && caller.Listed == m.options.Address
 }
 
-// vet words its refusals for the operator of the node that is refused.
-func (m *Mesh) vet(caller Hello) *Refusal {
+// checkCaller returns why a caller is refused, or nil. The message is for the caller's operator.
+func (m *Mesh) checkCaller(caller Hello) *Refusal {
 	own, cluster, other := m.options, m.Origin().Cluster, m.Peer(caller.Member.Node)
 	own.Versions = m.versions()
 	switch {
@@ -198,7 +199,7 @@ func (m *Mesh) vet(caller Hello) *Refusal {
 	case caller.Process == m.process:
 		return refuse(Misdirected, "%s is this node's own address", own.Address)
 	case caller.Cluster != cluster && caller.Cluster != "" && cluster != "":
-		return refuse(Stranger, "the data directory of node %d belongs to cluster %s, but node %d at %s belongs to cluster %s; "+
+		return refuse(OtherCluster, "the data directory of node %d belongs to cluster %s, but node %d at %s belongs to cluster %s; "+
 			"correct --data-dir, --peers or --join", caller.Member.Node, caller.Cluster, own.Self.Node, own.Address, cluster)
 	case caller.To != NoNode && caller.To != own.Self.Node:
 		return refuse(Misdirected, "%s is node %d, not node %d; correct --peers or --node-id", own.Address, own.Self.Node, caller.To)
@@ -207,7 +208,7 @@ func (m *Mesh) vet(caller Hello) *Refusal {
 	case other.Up && other.process != caller.Process:
 		return duplicate(caller.Member.Node, other.Address)
 	case caller.Lane != greeting && (cluster == "" || caller.Cluster == ""):
-		return refuse(Unfounded, "node %d has not joined the cluster yet", own.Self.Node)
+		return refuse(NoCluster, "node %d has not joined the cluster yet", own.Self.Node)
 	}
 	return nil
 }

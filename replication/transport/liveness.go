@@ -15,7 +15,7 @@ const heartbeatsPerTimeout = 6
 // heartbeat is an empty reply to no request.
 var heartbeat [prefixBytes]byte
 
-// sendHeartbeats serves the liveness lane. Go runs a goroutine that a timer wakes ahead of those that wait their turn,
+// sendHeartbeats serves the liveness lane. Go runs a goroutine that a timer wakes ahead of the other runnable ones,
 // so the heartbeats go out however much other work the node has. Answers to pings would wait behind that work.
 func (m *Mesh) sendHeartbeats(ctx context.Context, l *link) {
 	ticker := time.NewTicker(m.options.Timeout / heartbeatsPerTimeout)
@@ -41,7 +41,7 @@ func (s *session) awaitSilence(heartbeats *client) error {
 			return fmt.Errorf("the connection to %s ended", s.address)
 		}
 		// A node that is paused or starved must not blame its peer. So silence is counted in ticks, which a ticker
-		// drops if nobody takes them, and each counts only after the goroutines that read replies have had their turn.
+		// drops if nobody takes them, and each counts only after the goroutines that read replies have had a chance to run.
 		runtime.Gosched()
 		for i := range s.lanes {
 			if c := s.lanes[i].client.Load(); c != nil {

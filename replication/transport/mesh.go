@@ -23,32 +23,32 @@ type Options struct {
 	Listener net.Listener      // nil for a node that has no peers; the mesh closes it
 	Address  string            // at which peers reach Listener
 	Fixed    map[NodeID]string // addresses that nothing overrides; the node's own is ignored
-	Seeds    []string          // the sorted addresses of the founders, if their ids are not known
+	Seeds    []string          // the sorted addresses of the initial nodes, if their ids are not known
 	Timeout  time.Duration     // a peer that is silent for this long is down
 	Security Security
 	Handler  Handler
-	Memory   Memory // may be nil
+	History  RunHistory // may be nil
 	Logger   zerolog.Logger
 
 	// These are called with no lock held. Later news of the peer waits for them, but its heartbeats do not.
-	PeerChanged  func(node NodeID, before, after PeerState)
-	ClaimChanged func(group string)
+	PeerChanged         func(node NodeID, before, after PeerState)
+	AnnouncementChanged func(group string)
 }
 
 // Mesh is one node's connections to the others.
 type Mesh struct {
-	lobby       lobby
+	pending     pendingCallers
 	options     Options
 	process     string
 	expects     []NodeID
-	noisy       zerolog.Logger
+	sampled     zerolog.Logger
 	called      chan Hello
 	contested   chan Hello
 	staleReport chan Hello
-	rewound     atomic.Bool
-	wouldFound  atomic.Bool
+	stale       atomic.Bool
+	wouldCreate atomic.Bool
 	required    atomic.Int64 // the cluster's version, once it is known
-	own         board
+	own         ownStatus
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -60,14 +60,14 @@ type Mesh struct {
 	}
 }
 
-// Open answers greetings at once. It connects to peers after Enter.
+// Open starts a mesh. It answers greetings at once, and connects to peers after Enter.
 func Open(options Options) *Mesh {
 	m := &Mesh{
 		options: options, process: rand.Text(), expects: slices.Sorted(maps.Keys(options.Fixed)), called: make(chan Hello, 1),
 		contested: make(chan Hello, 1), staleReport: make(chan Hello, 1),
-		noisy: options.Logger.Sample(&zerolog.BurstSampler{Burst: 3, Period: 30 * time.Second}),
+		sampled: options.Logger.Sample(&zerolog.BurstSampler{Burst: 3, Period: 30 * time.Second}),
 	}
-	m.own.claims, m.mu.peers = map[string]posted{}, map[NodeID]*peer{}
+	m.own.announced, m.mu.peers = map[string]versioned{}, map[NodeID]*peer{}
 	m.ctx, m.stop = context.WithCancel(context.Background())
 	if options.Listener != nil {
 		m.workers.Go(m.accept)
@@ -95,9 +95,9 @@ func (m *Mesh) Origin() Origin {
 	return m.mu.origin
 }
 
-// OfferToFound tells peers with whom this node would found a cluster. Until Enter every node names no
-// cluster, so without this one that is still opening its data would pass for empty.
-func (m *Mesh) OfferToFound() { m.wouldFound.Store(true) }
+// OfferToCreate tells peers that this node is empty, and with whom it would create a cluster. Before Enter no node names
+// a cluster, so without this a node that is still opening its data would pass for empty.
+func (m *Mesh) OfferToCreate() { m.wouldCreate.Store(true) }
 
 // Called delivers the Hello of a cluster that has called this node before Enter.
 func (m *Mesh) Called() <-chan Hello { return m.called }
@@ -120,7 +120,7 @@ func (m *Mesh) Enter(origin Origin) {
 func (m *Mesh) peerLocked(node NodeID) *peer {
 	p := m.mu.peers[node]
 	if p == nil && node != m.options.Self.Node && m.options.Listener != nil && m.ctx.Err() == nil {
-		p = &peer{node: node, kick: make(chan struct{}, 1)}
+		p = &peer{node: node, dialNow: make(chan struct{}, 1)}
 		m.mu.peers[node] = p
 		m.workers.Go(func() { m.watch(p) })
 	}
@@ -135,27 +135,27 @@ func (m *Mesh) List(addresses map[NodeID]string) {
 		m.peerLocked(node)
 	}
 	for node, p := range m.mu.peers {
-		p.listed = addresses[node]
+		p.registered = addresses[node]
 	}
 }
 
-func (m *Mesh) listedAddress(node NodeID) string {
+func (m *Mesh) registeredAddress(node NodeID) string {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	if p := m.mu.peers[node]; p != nil {
-		return p.listed
+		return p.registered
 	}
 	return ""
 }
 
-// Meet connects to a node that has said hello.
+// Meet connects to a node that has said hello, at the address that it gave.
 func (m *Mesh) Meet(h Hello) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if p := m.peerLocked(h.Member.Node); p != nil {
-		p.told = h.Address
+		p.advertised = h.Address
 		select {
-		case p.kick <- struct{}{}:
+		case p.dialNow <- struct{}{}:
 		default:
 		}
 	}
@@ -232,6 +232,20 @@ func (m *Mesh) Stream(ctx context.Context, to Member, use func(net.Conn) error) 
 	}
 	context.AfterFunc(ctx, func() { _ = l.socket.Close() })
 	return use(l.socket)
+}
+
+// Interrupt ends every Call to a node that is in progress, with ErrInterrupted. The node stays up, and later calls
+// get new connections, on which no request that waits for the node's disk takes up room.
+func (m *Mesh) Interrupt(node NodeID) {
+	s := m.session(m.Peer(node).Member)
+	if s == nil {
+		return
+	}
+	for _, lane := range []Lane{Live, Bulk, Control} {
+		if c := s.lanes[lane].client.Load(); c != nil {
+			_ = c.socket.Close() // it may have ended already
+		}
+	}
 }
 
 // Close ends every connection, and waits for the handlers.

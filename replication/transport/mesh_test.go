@@ -22,7 +22,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-const patience = 30 * time.Second
+const testTimeout = 30 * time.Second
 
 const (
 	kindEcho = FirstKind + iota
@@ -46,7 +46,7 @@ func wantError(t *testing.T, err, want error) {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !holds(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
@@ -125,8 +125,8 @@ func open(t *testing.T, id NodeID, cluster string, changes ...func(*Options)) *n
 func openAt(t *testing.T, g *gate, id NodeID, cluster string, changes ...func(*Options)) *node {
 	n := &node{gate: &gate{Listener: g.Listener, sockets: g.sockets, closed: make(chan struct{})}, held: make(chan string, 16), ended: make(chan struct{}, 16)}
 	options := Options{
-		Self: Member{Node: id, Directory: "a"}, Versions: membership.Supported, Listener: n.gate, Address: g.Addr().String(), Timeout: patience, Handler: n,
-		PeerChanged: func(NodeID, PeerState, PeerState) {}, ClaimChanged: func(group string) { n.changes.Store(group, true) },
+		Self: Member{Node: id, Directory: "a"}, Versions: membership.Supported, Listener: n.gate, Address: g.Addr().String(), Timeout: testTimeout, Handler: n,
+		PeerChanged: func(NodeID, PeerState, PeerState) {}, AnnouncementChanged: func(group string) { n.changes.Store(group, true) },
 	}
 	for _, change := range changes {
 		change(&options)
@@ -209,7 +209,8 @@ func TestNoFrameSurvivesAReconnect(t *testing.T) {
 	cancel := make(chan struct{})
 	close(cancel)
 	_, err = a.Call(cancel, b.options.Self, Live, kindHold, []byte("new"), vfs.Range{})
-	if wantError(t, err, ErrInterrupted); <-b.held != "new" || len(b.held) > 0 {
+	wantError(t, err, ErrInterrupted)
+	if <-b.held != "new" || len(b.held) > 0 {
 		t.Fatal("an old request arrived")
 	}
 }
@@ -224,7 +225,7 @@ func keepAnnouncing(n *node) (stop func()) {
 			case <-done:
 				return
 			case <-time.After(20 * time.Millisecond):
-				n.Claim("other", Claim{Term: term})
+				n.Announce("other", Claim{Term: term})
 			}
 		}
 	})
@@ -241,7 +242,7 @@ func TestSilentPeerIsDownAndItsStreamsEnd(t *testing.T) {
 		}
 	})
 	defer keepAnnouncing(a)()
-	a.Claim("g", Claim{Term: 1})
+	a.Announce("g", Claim{Term: 1})
 	eventually(t, "the claim is seen", func() bool { leader, _ := b.Leader("g"); return leader == 1 })
 	l, _, err := a.dial(t.Context(), b.options.Address, stream, 2)
 	must(t, err)
@@ -281,14 +282,14 @@ func TestRefusals(t *testing.T) {
 		to       NodeID
 		want     Reason
 	}{
-		"another cluster": {open(t, 3, "d"), b, 2, Stranger},
+		"another cluster": {open(t, 3, "d"), b, 2, OtherCluster},
 		"a later release": {open(t, 3, "c", func(o *Options) { o.Versions = membership.Versions{Oldest: 98, Newest: 99} }), b, 2, Incompatible},
 		"its id":          {open(t, 2, "c"), b, NoNode, Duplicate},
 		"its peer's id":   {open(t, 1, "c"), b, 2, Duplicate},
 		"another node":    {open(t, 3, "c"), b, 4, Misdirected},
 		"itself":          {b, b, NoNode, Misdirected},
-		"an empty caller": {open(t, 3, ""), b, 2, Unfounded},
-		"an empty node":   {open(t, 3, "c"), empty, 2, Unfounded},
+		"an empty caller": {open(t, 3, ""), b, 2, NoCluster},
+		"an empty node":   {open(t, 3, "c"), empty, 2, NoCluster},
 	} {
 		_, _, err := test.from.dial(t.Context(), test.at.options.Address, Control, test.to)
 		if refusal, _ := errors.AsType[*Refusal](err); refusal == nil || refusal.Reason != test.want {
@@ -321,19 +322,19 @@ func TestGarbageOnThePortEndsOnlyItsConnection(t *testing.T) {
 	wantError(t, err, Failure(errNotPeer.Error()))
 }
 
-func TestClaimsAndFlagsReachPeers(t *testing.T) {
+func TestAnnouncementsAndFlagsReachPeers(t *testing.T) {
 	a, b := pair(t)
 	leads := func(want NodeID, term uint64) {
 		t.Helper()
 		for _, n := range []*node{a, b} {
-			eventually(t, fmt.Sprint(want, " leads"), func() bool { leader, claim := n.Leader("g"); return leader == want && claim.Term == term })
+			eventually(t, fmt.Sprint(want, " leads"), func() bool { leader, a := n.Leader("g"); return leader == want && a.Term == term })
 		}
 	}
-	a.Claim("g", Claim{Term: 1})
+	a.Announce("g", Claim{Term: 1})
 	leads(1, 1)
-	b.Claim("g", Claim{Term: 2})
+	b.Announce("g", Claim{Term: 2})
 	leads(2, 2)
-	b.Claim("g", Claim{})
+	b.Announce("g", Claim{})
 	leads(1, 1)
 	a.SetFlag(Full, true)
 	eventually(t, "the flag is seen", func() bool { return b.Peer(1).Flags == Full })
@@ -354,21 +355,21 @@ func TestPeerThatMissedASweepIsToldEverything(t *testing.T) {
 		seen = news.Version
 		return news
 	}
-	a.Claim("kept", Claim{Term: 1})
-	a.Claim("withdrawn", Claim{Term: 1})
+	a.Announce("kept", Claim{Term: 1})
+	a.Announce("retracted", Claim{Term: 1})
 	poll()
-	a.Claim("withdrawn", Claim{})
+	a.Announce("retracted", Claim{})
 	for i := range sweepAfter {
-		a.Claim(fmt.Sprint(i), Claim{Term: 1})
-		a.Claim(fmt.Sprint(i), Claim{})
+		a.Announce(fmt.Sprint(i), Claim{Term: 1})
+		a.Announce(fmt.Sprint(i), Claim{})
 	}
 	b.changes.Clear()
 	poll()
-	if _, told := b.changes.Load("withdrawn"); !told || len(p.claims) != 1 || len(a.own.claims) != 1 {
-		t.Fatalf("the peer has %v, and %d are remembered", p.claims, len(a.own.claims))
+	if _, told := b.changes.Load("retracted"); !told || len(p.announced) != 1 || len(a.own.announced) != 1 {
+		t.Fatalf("the peer has %v, and %d are remembered", p.announced, len(a.own.announced))
 	}
-	a.Claim("new", Claim{Term: 1})
-	if news := poll(); news.Whole || len(news.Claims) != 1 || len(p.claims) != 2 {
+	a.Announce("new", Claim{Term: 1})
+	if news := poll(); news.Whole || len(news.Announcements) != 1 || len(p.announced) != 2 {
 		t.Fatalf("got %+v", news)
 	}
 }

@@ -15,14 +15,14 @@ import (
 
 // peer is another node. Its fields are guarded by the mesh's mu.
 type peer struct {
-	node    NodeID
-	kick    chan struct{} // ends a pause between dials
-	listed  string
-	told    string
-	binds   bool // its last proof of the secret was bound to the connection
-	state   PeerState
-	session *session
-	claims  map[string]Claim
+	node       NodeID
+	dialNow    chan struct{} // ends a pause between dials
+	registered string        // its address in the cluster's metadata
+	advertised string        // its address in its last hello
+	binds      bool          // its last proof of the secret was bound to the connection
+	state      PeerState
+	session    *session
+	announced  map[string]Claim
 }
 
 // session is the lanes to one run of a peer. They end together, when the peer falls silent or the poll fails.
@@ -74,7 +74,7 @@ func (s *session) adopt(lane Lane, l *link) *client {
 	return c
 }
 
-// wait follows the end of the context, after which no dial succeeds.
+// wait returns once every lane has ended. Call it after the context has ended, when no dial succeeds.
 func (s *session) wait() {
 	for i := range s.lanes {
 		s.lanes[i].Lock()
@@ -101,24 +101,24 @@ func (m *Mesh) watch(p *peer) {
 		}
 		select {
 		case <-time.After(pause):
-		case <-p.kick:
+		case <-p.dialNow:
 		case <-m.ctx.Done():
 		}
 		pause = min(2*pause, longestPause)
 	}
 }
 
-// addressOrForget takes turns between the listed address and the one that the peer gave, since
-// either may be out of date.
+// addressOrForget alternates between the registered address and the one that the peer gave, since either may be out of
+// date. A peer with neither is forgotten.
 func (m *Mesh) addressOrForget(p *peer, attempt int) string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	address := cmp.Or(m.options.Fixed[p.node], p.told, p.listed)
-	if address == p.told && address != m.options.Fixed[p.node] && attempt%2 == 1 {
-		address = cmp.Or(p.listed, address)
+	address := cmp.Or(m.options.Fixed[p.node], p.advertised, p.registered)
+	if address == p.advertised && address != m.options.Fixed[p.node] && attempt%2 == 1 {
+		address = cmp.Or(p.registered, address)
 	}
-	if p.listed == "" {
-		p.told = "" // if it is alive it calls again
+	if p.registered == "" {
+		p.advertised = "" // if it is alive it calls again
 	}
 	if address == "" {
 		delete(m.mu.peers, p.node)
@@ -126,7 +126,7 @@ func (m *Mesh) addressOrForget(p *peer, attempt int) string {
 	return address
 }
 
-// follow returns when the peer is down.
+// follow opens a session and polls the peer's announcements, until the peer is down.
 func (m *Mesh) follow(p *peer, address string) error {
 	l, remote, err := m.dial(m.ctx, address, announcements, p.node)
 	if err != nil {
@@ -160,24 +160,27 @@ func (m *Mesh) follow(p *peer, address string) error {
 		if err != nil {
 			return fmt.Errorf("the connection to %s ended", address)
 		}
-		if seen = news.Version; m.options.Memory != nil && news.Reached != (Milestone{}) {
-			m.options.Memory.Hear(remote.Member, news.Reached)
+		seen = news.Version
+		if m.options.History != nil && news.Position != (RunPosition{}) {
+			m.options.History.NotePeer(remote.Member, news.Position)
 		}
 		m.update(p, s, PeerState{Up: true, Member: remote.Member, Address: address, Flags: news.Flags, process: remote.Process}, news)
 	}
 }
 
-// update returns the state that it replaces.
+// update takes in a peer's new state and announcements, tells the node of them, and returns the old state.
 func (m *Mesh) update(p *peer, s *session, state PeerState, news status) PeerState {
 	m.mu.Lock()
 	before := p.state
 	var replaced map[string]Claim
-	if p.session, p.state = s, state; news.Whole {
-		replaced, p.claims = p.claims, make(map[string]Claim, len(news.Claims))
+	p.session, p.state = s, state
+	if news.Whole {
+		replaced, p.announced = p.announced, make(map[string]Claim, len(news.Announcements))
 	}
-	for group, claim := range news.Claims {
-		if p.claims[group] = claim; claim.Term == 0 {
-			delete(p.claims, group)
+	for group, a := range news.Announcements {
+		p.announced[group] = a
+		if a.Term == 0 {
+			delete(p.announced, group)
 		}
 	}
 	m.mu.Unlock()
@@ -187,9 +190,9 @@ func (m *Mesh) update(p *peer, s *session, state PeerState, news status) PeerSta
 	if before.Up != state.Up || before.Flags != state.Flags {
 		m.options.PeerChanged(p.node, before, state)
 	}
-	for _, claims := range []map[string]Claim{replaced, news.Claims} {
-		for group := range claims {
-			m.options.ClaimChanged(group)
+	for _, announced := range []map[string]Claim{replaced, news.Announcements} {
+		for group := range announced {
+			m.options.AnnouncementChanged(group)
 		}
 	}
 	return before

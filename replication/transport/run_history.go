@@ -2,39 +2,39 @@ package transport
 
 import "errors"
 
-// Milestone is how far a node's durable state has come.
-type Milestone struct {
+// RunPosition is how far a node's durable state has come.
+type RunPosition struct {
 	Run   string `json:"run"`   // names one opening of its data directory
 	Count uint64 `json:"count"` // rises with each write, over all runs
 }
 
-// Memory lets nodes remember each other's progress, so that one which has been put back from an old
+// RunHistory lets nodes remember each other's positions, so that one which has been restored from an old
 // copy of its data directory finds out. No method may block.
-type Memory interface {
-	// Reached is what this node tells its peers. It is durable, or else zero.
-	Reached() Milestone
-	// Passed reports whether this node's state includes a milestone.
-	Passed(Milestone) bool
-	// Hear takes what a peer has reached.
-	Hear(Member, Milestone)
-	// Recall is the last that was heard from each data directory of a node.
-	Recall(NodeID) map[string]Milestone
+type RunHistory interface {
+	// Position is what this node tells its peers. It is durable, or else zero.
+	Position() RunPosition
+	// Includes reports whether this node's state includes a position.
+	Includes(RunPosition) bool
+	// NotePeer notes a peer's position.
+	NotePeer(Member, RunPosition)
+	// PeerPositions is the last that was heard from each data directory of a node.
+	PeerPositions(NodeID) map[string]RunPosition
 }
 
-var errRewound = errors.New("this node's data directory is older than its peers remember it")
+var errStaleDirectory = errors.New("this node's data directory is older than its peers remember it")
 
-// Rewound delivers the Hello of a peer that has seen this node further on than it now is. The node
+// Rewound delivers the Hello of a peer that has seen this node at a position that its data directory lacks. The node
 // has then forgotten votes or records, and the mesh makes no more connections.
 func (m *Mesh) Rewound() <-chan Hello { return m.staleReport }
 
-// face comes before any request on a connection, in either direction.
-func (m *Mesh) face(remote Hello) error {
-	seen, known := remote.Recalls[m.options.Self.Directory]
-	if known && m.options.Memory != nil && !m.options.Memory.Passed(seen) && !m.rewound.Swap(true) {
+// checkNotStale fails if this node's data directory is an old copy. It precedes any request on a connection, in either direction.
+func (m *Mesh) checkNotStale(remote Hello) error {
+	seen, known := remote.Positions[m.options.Self.Directory]
+	if known && m.options.History != nil && !m.options.History.Includes(seen) && !m.stale.Swap(true) {
 		m.staleReport <- remote
 	}
-	if m.rewound.Load() {
-		return errRewound
+	if m.stale.Load() {
+		return errStaleDirectory
 	}
 	return nil
 }

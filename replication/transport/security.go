@@ -18,7 +18,7 @@ import (
 // Security is how nodes authenticate each other, before either says hello. The zero value trusts everyone.
 type Security struct {
 	TLS TLS // may be nil
-	// Secrets, if not nil, gives at least one. A caller proves the first, and may prove any.
+	// Secrets, if not nil, gives at least one. This node proves the first, and accepts a proof of any.
 	// Nothing after the hellos is signed or encrypted, so files still go by sendfile.
 	Secrets func() [][]byte
 	Modes   Modes
@@ -95,7 +95,7 @@ func (s Security) callTLS(ctx context.Context, socket *net.TCPConn, address stri
 	return conn, nil
 }
 
-// explainDistrust names the order of changing authorities, if either end has refused the other's certificate.
+// explainDistrust adds how to change certificate authorities, if either end has refused the other's certificate.
 // Under TLS 1.3 a caller learns that only from its first read after the handshake.
 func explainDistrust(err error) error {
 	_, unknown := errors.AsType[x509.UnknownAuthorityError](err)
@@ -143,15 +143,15 @@ func (s Security) accept(ctx context.Context, socket *net.TCPConn, self NodeID, 
 	in.usedSecret = kind == kindChallenge
 	switch {
 	case in.usedTLS && s.TLS == nil:
-		return in, in.turnAway(tlsMechanism.lacking())
+		return in, in.reject(tlsMechanism.lacking())
 	case kind != kindHello && kind != kindChallenge:
 		return in, errNotPeer
 	case !in.usedTLS && s.TLS != nil && s.Modes.TLS == Require:
-		return in, in.turnAway(tlsMechanism.required())
+		return in, in.reject(tlsMechanism.required())
 	case in.usedSecret && s.Secrets == nil:
-		return in, in.turnAway(secretMechanism.lacking())
+		return in, in.reject(secretMechanism.lacking())
 	case !in.usedSecret && s.Secrets != nil && s.Modes.Secret == Require:
-		return in, in.turnAway(secretMechanism.required())
+		return in, in.reject(secretMechanism.required())
 	case in.usedSecret:
 		return in, s.checkProof(in.link, self, requireBound)
 	}
@@ -161,7 +161,8 @@ func (s Security) accept(ctx context.Context, socket *net.TCPConn, self NodeID, 
 const differentSecrets = "the nodes have different secrets; give each the same peer.secret.file. To change it, add the new " +
 	"secret as a line of its own on every node before it is the first line on any, and remove the old one last"
 
-// checkProof proves nothing to a caller that has not, which could otherwise guess at the secret at leisure.
+// checkProof checks a caller's proof of the secret, and only then gives its own. With a proof in hand, anyone could
+// guess at the secret offline.
 func (s Security) checkProof(l *link, self NodeID, requireBound bool) (err error) {
 	t := transcript{calleeNonce: newNonce(NoNode, rand.Text())}
 	if t.channel, err = channelBinding(l.socket); err != nil {
@@ -178,18 +179,18 @@ func (s Security) checkProof(l *link, self NodeID, requireBound bool) (err error
 	to, bound := parseNonce(t.callerNonce)
 	switch {
 	case secret == nil:
-		return l.turnAway(refuse(Unauthenticated, differentSecrets))
+		return l.reject(refuse(Unauthenticated, differentSecrets))
 	case requireBound && !bound:
-		return l.turnAway(refuse(Unauthenticated, unboundRefusal))
+		return l.reject(refuse(Unauthenticated, unboundRefusal))
 	case to != NoNode && to != self:
-		return l.turnAway(refuse(Misdirected, "the node that answers is not node %d; correct --peers or --node-id", to))
+		return l.reject(refuse(Misdirected, "the node that answers is not node %d; correct --peers or --node-id", to))
 	}
 	l.sendKey, l.receiveKey = t.helloKey(secret, calleeRole), t.helloKey(secret, callerRole)
 	return l.send(0, kindChallenge, t.proof(secret, calleeRole), vfs.Range{})
 }
 
-// turnAway tells the caller nothing of this node or its cluster.
-func (l *link) turnAway(refusal *Refusal) error {
+// reject sends a refusal that tells the caller nothing of this node or its cluster.
+func (l *link) reject(refusal *Refusal) error {
 	_ = l.sendHello(Hello{Refusal: refusal}) // the connection ends either way
 	return refusal
 }
@@ -216,7 +217,7 @@ func (l *link) receiveChallenge() ([]byte, error) {
 	if err != nil || h.Refusal == nil {
 		return nil, errNoChallenge
 	}
-	// The other end has proven nothing, so its word must not count as that of a cluster.
+	// The other end has proven nothing, so its refusal must not count as that of a cluster.
 	if h.Refusal.Reason != Misdirected {
 		h.Refusal.Reason = Unauthenticated
 	}
@@ -230,7 +231,7 @@ func (m *Mesh) peersBind() bool {
 	defer m.mu.RUnlock()
 	members := 0
 	for _, p := range m.mu.peers {
-		if p.listed == "" {
+		if p.registered == "" {
 			continue
 		}
 		if !p.binds {

@@ -53,7 +53,7 @@ func (k mechanism) checkCallBack(own, caller Mode, callerUsed bool) *Refusal {
 	return nil
 }
 
-// Warnings say what a node with these modes still lets in. Each goes on from "node N".
+// Warnings say what a node with these modes still lets in. Each is a sentence that lacks its subject, "node N".
 func (m Modes) Warnings() (warnings []string) {
 	warn := func(k mechanism, mode Mode) {
 		next := map[Mode]string{Accept: "use", Use: "require"}[mode]

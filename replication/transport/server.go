@@ -39,12 +39,13 @@ func (m *Mesh) accept() {
 			return
 		}
 		if err != nil {
-			m.noisy.Error().Err(err).Msg("cannot accept a peer's connection")
+			m.sampled.Error().Err(err).Msg("cannot accept a peer's connection")
 			time.Sleep(100 * time.Millisecond) // descriptors have run out, and an instant retry would spin
 			continue
 		}
-		if oldest := m.lobby.enter(socket); oldest != nil {
-			m.noisy.Warn().Stringer("from", oldest.RemoteAddr()).Msgf("closing the oldest of %d connections to the peer port that have not said who they are", maxStrangers)
+		if oldest := m.pending.add(socket); oldest != nil {
+			m.sampled.Warn().Stringer("from", oldest.RemoteAddr()).
+				Msgf("closing the oldest of %d connections to the peer port that have not said who they are", maxPendingCallers)
 			_ = oldest.Close()
 		}
 		m.workers.Go(func() { m.serve(socket) })
@@ -56,7 +57,7 @@ func (m *Mesh) serve(socket net.Conn) {
 	var handlers sync.WaitGroup
 	defer handlers.Wait()
 	defer cancel()
-	defer m.lobby.leave(socket)
+	defer m.pending.remove(socket)
 	context.AfterFunc(ctx, func() { _ = socket.Close() })
 	_ = socket.SetDeadline(time.Now().Add(helloTimeout)) // a closed socket fails the read too
 	in, err := m.options.Security.accept(ctx, socket.(*net.TCPConn), m.options.Self.Node, m.peersBind())
@@ -66,11 +67,11 @@ func (m *Mesh) serve(socket net.Conn) {
 		}
 		return
 	}
-	caller, err := m.welcome(in)
+	caller, err := m.answerHello(in)
 	if err != nil || caller.Lane == greeting {
 		return
 	}
-	m.lobby.leave(socket)
+	m.pending.remove(socket)
 	if caller.Lane == stream {
 		if s := m.session(caller.Member); s != nil { // a caller that has lost power never hangs up
 			defer context.AfterFunc(s.ctx, cancel)()
@@ -98,7 +99,8 @@ func (m *Mesh) serveCalls(ctx context.Context, l *link, caller Hello, handlers *
 			room.Release(f.weight())
 			_ = l.send(f.id, kind, answer, vfs.Range{}) // a failure ends the loop below
 			l.calls.Add(-1)
-			if more = waiting.Add(1) <= maxIdleHandlers; more {
+			more = waiting.Add(1) <= maxIdleHandlers
+			if more {
 				f, more = <-idle
 			}
 		}
@@ -141,10 +143,11 @@ func (m *Mesh) warnOfCaller(socket net.Conn, err error) {
 	if errors.Is(err, errNotPeer) {
 		message = "closing a connection to the peer port; Kafka clients use --listen"
 	}
-	m.noisy.Warn().Err(err).Stringer("from", socket.RemoteAddr()).Msg(message)
+	m.sampled.Warn().Err(err).Stringer("from", socket.RemoteAddr()).Msg(message)
 }
 
-func (m *Mesh) welcome(in incoming) (caller Hello, err error) {
+// answerHello reads a caller's hello, and answers it with this node's own or with a refusal.
+func (m *Mesh) answerHello(in incoming) (caller Hello, err error) {
 	l := in.link
 	if caller, err = l.receiveHello(); err != nil {
 		if errors.Is(err, errAltered) || errors.Is(err, errNotPeer) {
@@ -153,10 +156,10 @@ func (m *Mesh) welcome(in incoming) (caller Hello, err error) {
 		return caller, err
 	}
 	own := m.hello(caller.Lane, caller.Member.Node)
-	own.Refusal = cmp.Or(m.vet(caller), in.checkCallBack(own.Modes, caller.Modes))
+	own.Refusal = cmp.Or(m.checkCaller(caller), in.checkCallBack(own.Modes, caller.Modes))
 	if own.Refusal == nil {
 		// It hangs up, since a refusal would tell the caller that the fault is its own.
-		if err := m.face(caller); err != nil {
+		if err := m.checkNotStale(caller); err != nil {
 			return caller, err
 		}
 	}
@@ -164,15 +167,15 @@ func (m *Mesh) welcome(in incoming) (caller Hello, err error) {
 	case own.Refusal == nil && caller.Lane == announcements:
 		m.Meet(caller)
 	case own.Refusal == nil:
-	case own.Refusal.Reason == Unfounded:
+	case own.Refusal.Reason == NoCluster:
 		if caller.Cluster != "" {
 			trySend(m.called, caller)
 		}
 	case caller.Process != m.process:
-		if own.Refusal.Reason == Stranger && m.callsMember(caller) {
+		if own.Refusal.Reason == OtherCluster && m.callsMember(caller) {
 			trySend(m.contested, caller)
 		}
-		m.noisy.Warn().Err(own.Refusal).Stringer("from", l.socket.RemoteAddr()).Msg("refusing a node")
+		m.sampled.Warn().Err(own.Refusal).Stringer("from", l.socket.RemoteAddr()).Msg("refusing a node")
 	}
 	if err := l.sendHello(own); err != nil {
 		return caller, err

@@ -18,7 +18,7 @@ import (
 const ProbeFile = ".probe"
 
 // Monitor watches a data directory for a disk that is hung or very slow. Only its probes touch the disk, and nothing
-// but Close waits for them. A nil Monitor reports a sound disk.
+// but Close waits for them. A nil Monitor reports a healthy disk.
 type Monitor struct {
 	dir     string
 	logger  zerolog.Logger
@@ -31,7 +31,7 @@ type Monitor struct {
 	workers sync.WaitGroup
 }
 
-// NewMonitor starts one. A call that lasts for the timeout makes the disk hung.
+// NewMonitor starts a Monitor. A call that lasts for the timeout makes the disk hung.
 func NewMonitor(dir string, timeout time.Duration, logger zerolog.Logger) *Monitor {
 	m := &Monitor{
 		dir: dir, logger: logger.With().Str("dataDir", dir).Logger(), changed: make(chan struct{}, 1), stop: make(chan struct{}),
@@ -48,7 +48,7 @@ func NewMonitor(dir string, timeout time.Duration, logger zerolog.Logger) *Monit
 // Dir is the data directory.
 func (m *Monitor) Dir() string { return m.dir }
 
-// State is the latest verdict.
+// State is the disk's latest state.
 func (m *Monitor) State() stall.State {
 	if m == nil {
 		return stall.State{}
@@ -90,7 +90,7 @@ func (m *Monitor) run(calls *vfs.Calls, interval time.Duration) {
 			continue
 		case <-ticker.C:
 		}
-		// A timer's goroutine runs ahead of the queue in which those wait whose calls have returned.
+		// Let the goroutines whose calls have returned run first. Go runs one that a timer wakes ahead of them.
 		runtime.Gosched()
 		seen := stall.Observation{
 			Probing: m.probing.Load(), PeerStalled: m.peerStalled.Swap(false), PeerWithdrawn: m.peerWithdrawn.Load(),
@@ -141,7 +141,7 @@ func (m *Monitor) report(state stall.State) {
 		"; its replicas give way wherever other nodes can take over; check the disk")
 }
 
-// Describe words the state of a stalled disk.
+// Describe puts the state of a stalled disk into words.
 func Describe(state stall.State) string {
 	switch {
 	case state.Hung:

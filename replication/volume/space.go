@@ -24,7 +24,7 @@ const checkEveryBytes = 4 << 20
 // Space keeps a floor of free space, so that all but producing still works on a disk that has filled.
 type Space struct {
 	dir             string
-	floor           int64 // negative suits it to the disk
+	floor           int64 // negative stands for floorFor the disk
 	logger          zerolog.Logger
 	bytesUntilCheck atomic.Int64 // bytes that may be written before the next check
 	low             atomic.Bool
@@ -37,7 +37,7 @@ type Space struct {
 	mu              sync.Mutex // one check at a time
 }
 
-// NewSpace suits the floor to the disk if it is negative. changed is called when Low has.
+// NewSpace chooses a floor by the disk's size if it is given a negative one. It calls changed whenever Low changes.
 func NewSpace(dir string, floor int64, logger zerolog.Logger, changed func()) *Space {
 	return &Space{dir: dir, floor: floor, logger: logger, changed: changed}
 }
@@ -67,7 +67,7 @@ func (s *Space) Admit(size int64) error {
 	return s.Check(size)
 }
 
-// AdmitCopy lets a follower use most of the floor, for what its leader stored before it heard.
+// AdmitCopy is Admit for a write that may use most of the floor, such as a follower's copy of what its leader has stored.
 // Past that it may borrow a little: a group serves nothing until most of it has the leader's tail.
 func (s *Space) AdmitCopy(size int64) error {
 	err := s.Admit(size)

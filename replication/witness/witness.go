@@ -40,7 +40,7 @@ func (s State) Append(from membership.Member, request wire.AppendRequest, announ
 	return s, wire.AppendReply{Result: wire.Accepted, Synced: true}
 }
 
-// Vote gives one vote a term, to a log that holds Last or a later entry. A refusal promises nothing, so it leaves the
+// Vote gives one vote in each term, to a log that holds Last or a later entry. A refusal promises nothing, so it leaves the
 // term as it is.
 func (s State) Vote(from membership.Member, request wire.Call) (State, wire.Answer) {
 	free := request.Term > s.Term || request.Term == s.Term && s.VoteFor == from

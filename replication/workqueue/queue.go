@@ -58,7 +58,7 @@ func (q *Queue[Job]) Backlog() int {
 	return len(q.mu.first)
 }
 
-// Wait follows the end of the context, and returns once no job runs.
+// Wait drops the waiting jobs, and returns once none runs. Call it after the context has ended.
 func (q *Queue[Job]) Wait() {
 	q.mu.Lock()
 	q.mu.first, q.mu.retries = nil, nil
@@ -90,7 +90,7 @@ func (q *Queue[Job]) freeSlot() {
 	q.fillSlotLocked()
 }
 
-// next frees the caller's slot if there is no job.
+// next takes a job, or frees the caller's slot if there is none.
 func (q *Queue[Job]) next() (job Job, found bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -10,9 +10,9 @@ import (
 	"github.com/rs/zerolog"
 )
 
-// These tests run the bare library, and fail if it drops a habit on which the package depends.
+// These tests run hashicorp/raft alone, and fail if it changes a behaviour on which the package depends.
 
-// bare is the library for member 1 of three, whose peers grant every vote.
+// bare is hashicorp/raft for member 1 of three, whose peers grant every vote.
 type bare struct {
 	transport
 	t     *testing.T
@@ -63,7 +63,7 @@ func (b *bare) append(request raft.AppendEntriesRequest) {
 	}
 }
 
-func TestLibraryShowsEachRoleBeforeItStoresAnything(t *testing.T) {
+func TestRaftShowsEachRoleBeforeItStoresAnything(t *testing.T) {
 	b := newBare(t)
 	type sight struct {
 		state      raft.RaftState
@@ -87,7 +87,7 @@ func TestLibraryShowsEachRoleBeforeItStoresAnything(t *testing.T) {
 	}
 }
 
-func TestLibraryVotesForAnUnnamedStrangerAndStoresTheTermOfTheVoteFirst(t *testing.T) {
+func TestRaftVotesForAnUnnamedStrangerAndStoresTheTermOfTheVoteFirst(t *testing.T) {
 	b := newBare(t)
 	<-b.keys // every start stores the term
 	b.append(raft.AppendEntriesRequest{Term: 1, Leader: []byte(member(2).String())})
@@ -104,18 +104,19 @@ func TestLibraryVotesForAnUnnamedStrangerAndStoresTheTermOfTheVoteFirst(t *testi
 	}
 }
 
-func TestLibraryCommitsPastWhatMatchedAndKeepsExtensions(t *testing.T) {
+func TestRaftCommitsPastWhatMatchedAndKeepsExtensions(t *testing.T) {
 	b := newBare(t)
 	stale := []*raft.Log{{Index: 2, Term: 1, Extensions: []byte{}}, {Index: 3, Term: 1}}
 	b.append(raft.AppendEntriesRequest{Term: 1, PrevLogEntry: 1, PrevLogTerm: 1, Entries: stale})
 	b.append(raft.AppendEntriesRequest{Term: 2, PrevLogEntry: 2, PrevLogTerm: 1, LeaderCommitIndex: 3})
 	var entry raft.Log
-	if must(t, b.store.GetLog(2, &entry)); entry.Extensions == nil || b.in.raft.CommitIndex() != 3 {
+	must(t, b.store.GetLog(2, &entry))
+	if entry.Extensions == nil || b.in.raft.CommitIndex() != 3 {
 		t.Fatalf("it stored %+v and committed %d", entry, b.in.raft.CommitIndex())
 	}
 }
 
-func TestLibraryStoresTheVoteOfACandidateAfterItsTerm(t *testing.T) {
+func TestRaftStoresTheVoteOfACandidateAfterItsTerm(t *testing.T) {
 	b := newBare(t)
 	<-b.keys // every start stores the term
 	b.in.Campaign()

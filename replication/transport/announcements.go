@@ -27,44 +27,44 @@ const (
 
 // Claim says that a node leads a group. Its slice is shared, and never written.
 type Claim struct {
-	Term    uint64   `json:"t,omitempty"` // zero withdraws it
+	Term    uint64   `json:"t,omitempty"` // zero retracts the announcement
 	Serving bool     `json:"s,omitempty"` // the term's first entry is committed
 	InSync  []NodeID `json:"i,omitempty"`
 }
 
 // status answers a poll.
 type status struct {
-	Version uint64           `json:"version"`
-	Flags   Flags            `json:"flags"`
-	Whole   bool             `json:"whole,omitempty"` // Claims replaces all that came before
-	Claims  map[string]Claim `json:"claims,omitempty"`
-	Reached Milestone        `json:"reached,omitzero"`
+	Version       uint64           `json:"version"`
+	Flags         Flags            `json:"flags"`
+	Whole         bool             `json:"whole,omitempty"` // the announcements replace all that came before
+	Announcements map[string]Claim `json:"claims,omitempty"`
+	Position      RunPosition      `json:"reached,omitzero"`
 }
 
-type posted struct {
+type versioned struct {
 	Claim
 	version uint64
 }
 
-// board is this node's claims and flags, kept so that a peer can ask what has changed.
-type board struct {
+// ownStatus is this node's announcements and flags, kept so that a peer can ask what has changed.
+type ownStatus struct {
 	sync.RWMutex
 	flags     Flags
-	claims    map[string]posted
+	announced map[string]versioned
 	version   uint64
-	withdrawn int      // since the last sweep
-	swept     uint64   // a peer that has seen no more than this has missed withdrawals
+	retracted int      // since the last sweep
+	swept     uint64   // a peer that has seen no more than this has missed retractions
 	recent    []string // the group that each of the last versions changed, or nothing for a flag
 	changed   chan struct{}
 }
 
-// recentVersions spares a peer that keeps up a search through all claims.
+// recentVersions is how many changes are remembered in order. For a peer that keeps up, no search of all groups is needed.
 const recentVersions = 4096
 
-// sweepAfter is how many withdrawals are remembered at least. A sweep has every peer sent all claims again.
+// sweepAfter is how many retractions are remembered at least. After a sweep every peer is sent all announcements again.
 const sweepAfter = 4096
 
-func (b *board) bumpLocked(group string) {
+func (b *ownStatus) bumpLocked(group string) {
 	b.version++
 	if len(b.recent) == 2*recentVersions {
 		b.recent = slices.Delete(b.recent, 0, recentVersions)
@@ -76,7 +76,7 @@ func (b *board) bumpLocked(group string) {
 	}
 }
 
-func (b *board) currentFlags() Flags {
+func (b *ownStatus) currentFlags() Flags {
 	b.RLock()
 	defer b.RUnlock()
 	return b.flags
@@ -93,36 +93,36 @@ func (m *Mesh) SetFlag(flag Flags, raised bool) {
 	}
 }
 
-// Claim tells every node who leads a group.
-func (m *Mesh) Claim(group string, claim Claim) {
+// Announce tells every node that this one leads a group, or no longer does.
+func (m *Mesh) Announce(group string, a Claim) {
 	b := &m.own
 	b.Lock()
 	defer b.Unlock()
-	if old := b.claims[group]; old.Term == claim.Term && old.Serving == claim.Serving && slices.Equal(old.InSync, claim.InSync) {
+	if old := b.announced[group]; old.Term == a.Term && old.Serving == a.Serving && slices.Equal(old.InSync, a.InSync) {
 		return
 	}
 	b.bumpLocked(group)
-	b.claims[group] = posted{claim, b.version}
-	if claim.Term != 0 {
+	b.announced[group] = versioned{a, b.version}
+	if a.Term != 0 {
 		return
 	}
-	b.withdrawn++
-	if b.withdrawn > max(sweepAfter, len(b.claims)/2) {
-		maps.DeleteFunc(b.claims, func(_ string, p posted) bool { return p.Term == 0 })
-		b.withdrawn, b.swept = 0, b.version
+	b.retracted++
+	if b.retracted > max(sweepAfter, len(b.announced)/2) {
+		maps.DeleteFunc(b.announced, func(_ string, p versioned) bool { return p.Term == 0 })
+		b.retracted, b.swept = 0, b.version
 	}
 }
 
-// Leader is the live node with the latest claim to a group, or NoNode.
+// Leader is the live node that announces the latest term of a group, or NoNode.
 func (m *Mesh) Leader(group string) (leader NodeID, latest Claim) {
 	m.own.RLock()
-	leader, latest = m.options.Self.Node, m.own.claims[group].Claim
+	leader, latest = m.options.Self.Node, m.own.announced[group].Claim
 	m.own.RUnlock()
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	for node, p := range m.mu.peers {
-		if claim := p.claims[group]; claim.Term > latest.Term {
-			leader, latest = node, claim
+		if a := p.announced[group]; a.Term > latest.Term {
+			leader, latest = node, a
 		}
 	}
 	if latest.Term == 0 {
@@ -146,15 +146,15 @@ func (m *Mesh) serveStatus(ctx context.Context, request []byte) ([]byte, error) 
 		}
 		news, _ = m.own.since(seen)
 	}
-	if m.options.Memory != nil {
-		news.Reached = m.options.Memory.Reached()
+	if m.options.History != nil {
+		news.Position = m.options.History.Position()
 	}
 	return json.Marshal(news)
 }
 
-// since also returns a channel to wait on if there is no news. Versions on the wire are one higher,
-// so that zero can mean a peer that has seen nothing.
-func (b *board) since(seen uint64) (status, <-chan struct{}) {
+// since returns what has changed after a version, and a channel to wait on if nothing has. Versions on the wire are one
+// higher, so that zero can mean a peer that has seen nothing.
+func (b *ownStatus) since(seen uint64) (status, <-chan struct{}) {
 	b.Lock()
 	defer b.Unlock()
 	news := status{Version: b.version + 1, Flags: b.flags, Whole: seen <= b.swept}
@@ -164,18 +164,18 @@ func (b *board) since(seen uint64) (status, <-chan struct{}) {
 		}
 		return news, b.changed
 	}
-	news.Claims = map[string]Claim{}
+	news.Announcements = map[string]Claim{}
 	if missed := news.Version - seen; !news.Whole && missed <= uint64(len(b.recent)) {
 		for _, group := range b.recent[len(b.recent)-int(missed):] {
-			if p, found := b.claims[group]; found {
-				news.Claims[group] = p.Claim
+			if p, found := b.announced[group]; found {
+				news.Announcements[group] = p.Claim
 			}
 		}
 		return news, nil
 	}
-	for group, p := range b.claims {
+	for group, p := range b.announced {
 		if p.version >= seen || news.Whole {
-			news.Claims[group] = p.Claim
+			news.Announcements[group] = p.Claim
 		}
 	}
 	return news, nil
