@@ -12,7 +12,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"go.etcd.io/bbolt"
 
@@ -20,12 +19,6 @@ import (
 )
 
 var replicasBucket = []byte("replicas")
-
-// A transaction has a large fixed cost. After one with many keys, the next waits a moment for more.
-const (
-	crowdedKeys  = 32
-	crowdedPause = 5 * time.Millisecond
-)
 
 // DB is the node's file of small durable records. Writes that arrive while one transaction is
 // being synced share the next, so ten thousand elections cost a handful of syncs.
@@ -194,10 +187,8 @@ func (s *DB) queue(values map[string][]byte, counts bool) *Commit {
 
 func (s *DB) run() {
 	defer close(s.done)
-	var notBefore time.Time
 	var unwritten map[string][]byte // the values of a failed write go with the next, since a later record may depend on them
 	for range s.wake {
-		time.Sleep(time.Until(notBefore))
 		s.mu.Lock()
 		c := s.mu.next
 		s.mu.next = nil
@@ -211,9 +202,6 @@ func (s *DB) run() {
 			unwritten, c.err = c.values, fmt.Errorf("write %s: %w", s.db.Path(), c.err)
 		} else if c.counts {
 			s.reached.Store(c.id)
-		}
-		if len(c.values) >= crowdedKeys {
-			notBefore = time.Now().Add(crowdedPause)
 		}
 		close(c.done)
 	}

@@ -76,8 +76,6 @@ func (c *client) take(id uint64) chan reply {
 }
 
 func (c *client) call(cancel <-chan struct{}, kind Kind, head []byte, body vfs.Range) ([]byte, error) {
-	c.calls.Add(1)
-	defer c.calls.Add(-1)
 	waiter := make(chan reply, 1)
 	c.mu.Lock()
 	c.mu.lastID++

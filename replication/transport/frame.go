@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"runtime"
 	"sync"
-	"sync/atomic"
 
 	"millrace/internal/pool"
 	"millrace/internal/vfs"
@@ -34,8 +32,6 @@ const (
 	maxFrameBytes = 1<<31 + 1<<20
 	// copyBelowBytes is the size under which a body is cheaper copied than sent by sendfile.
 	copyBelowBytes = 32 << 10
-	// crowdedCalls are so many under way that a write saves more by waiting for their frames than it loses.
-	crowdedCalls = 32
 )
 
 // frame is a request or a reply. Its head and body lie in a pooled buffer.
@@ -52,8 +48,6 @@ type link struct {
 	reader *bufio.Reader
 	// These sign the two hellos. They are nil without a secret, or with a node of an older release.
 	sendKey, receiveKey []byte
-
-	calls atomic.Int32 // that are under way on the connection
 
 	writeMu sync.Mutex
 	mu      struct {
@@ -119,13 +113,6 @@ func (l *link) combine(data []byte) (err error) {
 		return nil
 	}
 	l.mu.flushing = true
-	if l.calls.Load() > crowdedCalls {
-		l.mu.queued = append(l.mu.queued, data...)
-		l.mu.Unlock()
-		runtime.Gosched() // so that the other calls add their frames
-		l.mu.Lock()
-		data, l.mu.queued = l.mu.queued, nil
-	}
 	for ; len(data) > 0 && err == nil; data, l.mu.queued = l.mu.queued, nil {
 		l.mu.Unlock()
 		err = l.write(data, vfs.Range{})

@@ -98,7 +98,6 @@ func (m *Mesh) serveCalls(ctx context.Context, l *link, caller Hello, handlers *
 			f.buf.Release()
 			room.Release(f.weight())
 			_ = l.send(f.id, kind, answer, vfs.Range{}) // a failure ends the loop below
-			l.calls.Add(-1)
 			more = waiting.Add(1) <= maxIdleHandlers
 			if more {
 				f, more = <-idle
@@ -113,7 +112,6 @@ func (m *Mesh) serveCalls(ctx context.Context, l *link, caller Hello, handlers *
 		if m.outdated(caller) || room.Acquire(ctx, f.weight()) != nil {
 			return
 		}
-		l.calls.Add(1)
 		select {
 		case idle <- f:
 		default:
