@@ -8,4 +8,4 @@ type Versions struct {
 }
 
 // Supported is what this release speaks.
-var Supported = Versions{Oldest: 1, Newest: 3}
+var Supported = Versions{Oldest: 2, Newest: 3}
