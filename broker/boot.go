@@ -18,6 +18,7 @@ import (
 	"millrace/broker/topicadmin"
 	"millrace/broker/txncoord"
 	"millrace/replication"
+	"millrace/replication/controller"
 )
 
 // waitReminder is how often a node that cannot start yet says what it is waiting for.
@@ -104,16 +105,16 @@ func (b *Broker) openCluster(origin replication.Origin) error {
 	node, dirs := b.storage.Node, b.storage.Dirs
 	ctx, cancel := context.WithTimeout(b.ctx, time.Minute)
 	defer cancel()
-	controller, err := replication.OpenController[*metadata.State, metadata.Command](ctx, node, origin, new(metadata.State))
+	ctl, err := controller.Open[*metadata.State, metadata.Command](ctx, node, origin, new(metadata.State))
 	if err != nil {
 		return err
 	}
 	b.cluster = cluster.New(cluster.Options{
-		Context: b.ctx, Config: &b.config, Self: b.self, Dirs: dirs, Node: node, Controller: controller,
+		Context: b.ctx, Config: &b.config, Self: b.self, Dirs: dirs, Node: node, Controller: ctl,
 		Logger: b.logger, SampledLogger: b.sampled,
 	}, b.access, b.peers)
-	state := controller.State()
-	if b.peerListener == nil && (len(state.Nodes) > 1 || !controller.Replica().Alone()) {
+	state := ctl.State()
+	if b.peerListener == nil && (len(state.Nodes) > 1 || !ctl.Replica().Alone()) {
 		return fmt.Errorf("data directory %s belongs to a cluster of several nodes; give --peers or --peer-listen", dirs.Path)
 	}
 	origin.Cluster = cmp.Or(state.ClusterID, origin.Cluster)

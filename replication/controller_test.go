@@ -1,4 +1,4 @@
-package replication
+package replication_test
 
 import (
 	"errors"
@@ -6,7 +6,14 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"time"
+
+	"millrace/replication"
+	"millrace/replication/controller"
+)
+
+var (
+	must, wantError, eventually = replication.Must, replication.WantError, replication.Eventually
+	bounded, numbered           = replication.Bounded, replication.Numbered
 )
 
 // journal is metadata that lists its commands.
@@ -21,18 +28,15 @@ func (j journal) Apply(command string) (journal, error) {
 	return append(slices.Clip(j), command), nil
 }
 
-type controllers map[NodeID]*Controller[journal, string]
+type controllers map[replication.NodeID]*controller.Controller[journal, string]
 
-func withControllers(t *testing.T) (*cluster, controllers) {
-	c, all := planCluster(t, 3), controllers{}
-	c.groups = nil
-	c.opened = func(n *Node) {
+func withControllers(t *testing.T) (*replication.Cluster, controllers) {
+	all := controllers{}
+	return replication.StartControllers(t, func(id replication.NodeID, n *replication.Node, origin replication.Origin) {
 		var err error
-		all[n.self.Node], err = OpenController[journal, string](bounded(t), n, Origin{Cluster: "test", Founders: c.initial}, nil)
+		all[id], err = controller.Open[journal, string](bounded(t), n, origin, nil)
 		must(t, err)
-	}
-	c.start(c.ids...)
-	return c, all
+	}), all
 }
 
 func TestForwardedCommandsApplyExactlyOnceAcrossFailover(t *testing.T) {
@@ -40,35 +44,35 @@ func TestForwardedCommandsApplyExactlyOnceAcrossFailover(t *testing.T) {
 	wantError(t, all[3].Propose(bounded(t), ""), errEmptyCommand)
 	var want []string
 	for failover := range 4 {
-		var leader NodeID
+		var leader replication.NodeID
 		eventually(t, "all follow one leader", func() bool {
-			r := c.leaderOf(ControllerGroup)
+			r := c.LeaderOf(replication.ControllerGroup)
 			if r != nil {
-				leader = r.node.self.Node
+				leader = r.Report().Member.Node
 			}
 			return r != nil && r.InSync() == 3
 		})
 		var proposers sync.WaitGroup
-		for _, id := range c.others(leader) {
-			controller, commands := all[id], numbered(fmt.Sprint(failover, "-", id, "-"), 20)
+		for _, id := range c.Others(leader) {
+			ctl, commands := all[id], numbered(fmt.Sprint(failover, "-", id, "-"), 20)
 			want = append(want, commands...)
 			proposers.Go(func() {
 				for _, command := range commands {
-					if err := controller.Propose(bounded(t), command); err != nil || !slices.Contains(controller.State(), command) {
+					if err := ctl.Propose(bounded(t), command); err != nil || !slices.Contains(ctl.State(), command) {
 						t.Errorf("%s: %v", command, err)
 					}
 				}
 			})
 		}
 		eventually(t, "some are through", func() bool { return len(all[leader].State()) > len(want)-35 })
-		c.cutPower(leader)
+		c.CutPower(leader)
 		proposers.Wait()
-		c.start(leader)
+		c.Start(leader)
 	}
 	slices.Sort(want)
-	for _, controller := range all {
-		eventually(t, "all are applied", func() bool { return len(controller.State()) >= len(want) })
-		if got := slices.Sorted(slices.Values(controller.State())); !slices.Equal(got, want) {
+	for _, ctl := range all {
+		eventually(t, "all are applied", func() bool { return len(ctl.State()) >= len(want) })
+		if got := slices.Sorted(slices.Values(ctl.State())); !slices.Equal(got, want) {
 			t.Fatalf("got %q", got)
 		}
 	}
@@ -79,8 +83,8 @@ func TestDurableStateSurvivesARestartAlone(t *testing.T) {
 	must(t, all[2].Propose(bounded(t), "a"))
 	_, err := all[2].Settled()
 	must(t, err)
-	c.cutPower(c.ids...)
-	c.start(2)
+	c.CutPower(1, 2, 3)
+	c.Start(2)
 	if got := all[2].State(); !slices.Equal(got, journal{"a"}) {
 		t.Fatalf("got %q", got)
 	}
@@ -89,14 +93,14 @@ func TestDurableStateSurvivesARestartAlone(t *testing.T) {
 func TestControllerSyncsWhatACrashLeftUnsynced(t *testing.T) {
 	c, all := withControllers(t)
 	must(t, all[2].Propose(bounded(t), "a"))
-	c.crash(1, 3)
+	c.Crash(1, 3)
 	r := all[2].Replica()
 	report := r.Report()
-	must(t, r.store.Log().Append(stamped(report.End, report.LastTerm, "{}"), time.Now().UnixMilli()))
-	c.crash(2)
-	c.start(2)
-	c.cutPower(2)
-	c.start(2)
+	must(t, replication.AppendUnsynced(r, "{}"))
+	c.Crash(2)
+	c.Start(2)
+	c.CutPower(2)
+	c.Start(2)
 	if end := all[2].Replica().Status().End; end != report.End+1 {
 		t.Fatalf("the log ends at %d", end)
 	}

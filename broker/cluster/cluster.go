@@ -17,6 +17,7 @@ import (
 	"millrace/broker/partition"
 	"millrace/broker/peer"
 	"millrace/replication"
+	"millrace/replication/controller"
 )
 
 const (
@@ -34,7 +35,7 @@ const (
 var ErrNoController = errors.New("the controller has no leader; 'millrace cluster status' says why")
 
 // Controller is the Raft group that holds the metadata.
-type Controller = replication.Controller[*metadata.State, metadata.Command]
+type Controller = controller.Controller[*metadata.State, metadata.Command]
 
 // Access puts the security settings of the metadata into force.
 type Access interface {

@@ -33,12 +33,12 @@ func (c *Cluster) CanTakeReplica(node metadata.NodeID) bool {
 // That is one whose disk has stalled, so that its metadata falls behind the others', and which leads nothing.
 func (c *Cluster) isFenced(node metadata.NodeID) bool {
 	mesh := c.Node.Mesh()
-	flags, controller := mesh.Peer(node).Flags, c.Leader(replication.ControllerGroup)
+	flags, leader := mesh.Peer(node).Flags, c.Leader(replication.ControllerGroup)
 	if flags&transport.Withdrawn == 0 {
 		return false
 	}
-	hungBesideSlow := flags&transport.Answering == 0 && mesh.Peer(controller).Flags&transport.Answering != 0
-	if !c.IsHealthy(controller) && !hungBesideSlow {
+	hungBesideSlow := flags&transport.Answering == 0 && mesh.Peer(leader).Flags&transport.Answering != 0
+	if !c.IsHealthy(leader) && !hungBesideSlow {
 		return false
 	}
 	return !c.anyPartition(func(group string) bool { return c.Leader(group) == node })

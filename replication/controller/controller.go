@@ -1,4 +1,8 @@
-package replication
+// Package controller keeps the cluster's metadata as a replicated state machine, without knowing what the metadata is.
+// Any node proposes a command, the leader of the controller's Raft group appends it, and every node applies it.
+//
+// Each command is one record, and the checkpoint holds the whole state. All methods may run concurrently.
+package controller
 
 import (
 	"context"
@@ -9,6 +13,7 @@ import (
 	"time"
 
 	"millrace/protocol/batch"
+	"millrace/replication"
 	"millrace/replication/internal/base"
 	"millrace/replication/statedb"
 )
@@ -25,7 +30,7 @@ type Metadata[State, Command any] interface {
 
 // Controller is this node's copy of the metadata.
 type Controller[State Metadata[State, Command], Command any] struct {
-	log     *ControllerLog
+	log     *replication.ControllerLog
 	changed chan struct{}
 	failed  chan error
 	mu      struct {
@@ -41,15 +46,15 @@ type envelope[Command any] struct {
 	Command Command `json:"command"`
 }
 
-// OpenController starts the node's controller, and returns once it has applied all that the node
+// Open starts the node's controller, and returns once it has applied all that the node
 // has ever acted on. The node's Close stops it.
-func OpenController[State Metadata[State, Command], Command any](
-	ctx context.Context, n *Node, origin Origin, empty State,
+func Open[State Metadata[State, Command], Command any](
+	ctx context.Context, n *replication.Node, origin replication.Origin, empty State,
 ) (*Controller[State, Command], error) {
 	c := &Controller[State, Command]{changed: make(chan struct{}, 1), failed: make(chan error, 1)}
 	c.mu.state, c.mu.waiters = empty, map[string]chan error{}
 	var err error
-	c.log, err = n.OpenControllerLog(origin, controllerMachine[State, Command]{c})
+	c.log, err = n.OpenControllerLog(origin, machine[State, Command]{c})
 	if err == nil {
 		err = c.log.Start(ctx)
 	}
@@ -60,7 +65,7 @@ func OpenController[State Metadata[State, Command], Command any](
 }
 
 // Replica is this node's part in the controller's Raft group.
-func (c *Controller[State, Command]) Replica() *Replica { return c.log.Replica }
+func (c *Controller[State, Command]) Replica() *replication.Replica { return c.log.Replica }
 
 // Stalled reports whether this node's copy of the metadata stands still because of its disk.
 func (c *Controller[State, Command]) Stalled() bool {
@@ -91,10 +96,10 @@ func (c *Controller[State, Command]) Failed() <-chan error { return c.failed }
 // ErrStorage the command may still take effect.
 func (c *Controller[State, Command]) Propose(ctx context.Context, command Command) error {
 	if ctx.Err() != nil {
-		return ErrTimeout
+		return replication.ErrTimeout
 	}
 	if c.Stalled() {
-		return ErrStalled
+		return replication.ErrStalled
 	}
 	nonce, result := rand.Text(), make(chan error, 1)
 	value, err := json.Marshal(envelope[Command]{nonce, command})
@@ -110,7 +115,7 @@ func (c *Controller[State, Command]) Propose(ctx context.Context, command Comman
 		delete(c.mu.waiters, nonce)
 	}()
 	wake := make(chan struct{}, 1)
-	c.Replica().Watch(wake, Status{})
+	c.Replica().Watch(wake, replication.Status{})
 	defer c.Replica().Unwatch(wake)
 	for pending := uint64(0); ; { // the term in which the command may have been appended
 		// Once a later term is applied, a command that has not been never will be.
@@ -126,23 +131,23 @@ func (c *Controller[State, Command]) Propose(ctx context.Context, command Comman
 		case <-wake:
 		case <-time.After(forwardInterval):
 		case <-ctx.Done():
-			return ErrTimeout
+			return replication.ErrTimeout
 		}
 	}
 }
 
-// controllerMachine is the StateMachine of the replica, and so runs under its lock.
-type controllerMachine[State Metadata[State, Command], Command any] struct {
+// machine is the StateMachine of the replica, and so runs under its lock.
+type machine[State Metadata[State, Command], Command any] struct {
 	*Controller[State, Command]
 }
 
-func (controllerMachine[State, Command]) Admit(h batch.Header, _ []batch.Header) (batch.Header, bool, error) {
+func (machine[State, Command]) Admit(h batch.Header, _ []batch.Header) (batch.Header, bool, error) {
 	return h, false, nil
 }
 
-func (controllerMachine[State, Command]) Expire(int64) bool { return false }
+func (machine[State, Command]) Expire(int64) bool { return false }
 
-func (c controllerMachine[State, Command]) Apply(h batch.Header, _ int64) error {
+func (c machine[State, Command]) Apply(h batch.Header, _ int64) error {
 	var e envelope[Command]
 	err := c.log.EachRecord(h.BaseOffset, func(r batch.Record) error { return json.Unmarshal(r.Value, &e) })
 	if err != nil {
@@ -167,7 +172,7 @@ func (c controllerMachine[State, Command]) Apply(h batch.Header, _ int64) error 
 	return nil
 }
 
-func (c controllerMachine[State, Command]) Snapshot() func() json.RawMessage {
+func (c machine[State, Command]) Snapshot() func() json.RawMessage {
 	state := c.State()
 	return func() json.RawMessage {
 		data, err := json.Marshal(state)
@@ -178,7 +183,7 @@ func (c controllerMachine[State, Command]) Snapshot() func() json.RawMessage {
 	}
 }
 
-func (c controllerMachine[State, Command]) Restore(data json.RawMessage) error {
+func (c machine[State, Command]) Restore(data json.RawMessage) error {
 	if len(data) == 0 {
 		return nil
 	}
@@ -191,7 +196,7 @@ func (c controllerMachine[State, Command]) Restore(data json.RawMessage) error {
 	c.mu.state = state
 	base.Signal(c.changed)
 	for nonce, result := range c.mu.waiters { // their commands may lie inside the new state
-		result <- ErrTimeout
+		result <- replication.ErrTimeout
 		delete(c.mu.waiters, nonce)
 	}
 	return nil
