@@ -35,8 +35,8 @@ type writeError struct{ error }
 type copier struct {
 	*run
 	topicPartition
-	leader replication.Holdings // the leader's offsets at the start of this attempt
-	target replication.Holdings // and at the consistent point
+	leader replication.PartitionOffsets // the leader's offsets at the start of this attempt
+	target replication.PartitionOffsets // and at the consistent point
 }
 
 // copyWithRetries tries until the partition is copied, or its topic has gone.
@@ -69,7 +69,7 @@ func (c *copier) copyWithRetries(ctx context.Context, old partition) (p partitio
 	return p, false, ctx.Err()
 }
 
-func (c *copier) findLeader() (replication.Holdings, error) {
+func (c *copier) findLeader() (replication.PartitionOffsets, error) {
 	leaders, err := c.fetchLeaders(c.topicPartition)
 	return leaders[c.group()], err
 }

@@ -15,8 +15,8 @@ import (
 // and not in another, and no group's offset lies past its records.
 type point struct {
 	state   *metadata.State
-	raw     json.RawMessage                 // state, as the broker sent it
-	leaders map[string]replication.Holdings // each leader's offsets, by Raft group
+	raw     json.RawMessage                         // state, as the broker sent it
+	leaders map[string]replication.PartitionOffsets // each leader's offsets, by Raft group
 }
 
 // topicPartition names a partition to copy.
@@ -47,7 +47,7 @@ func partitionsToCopy(state *metadata.State) []topicPartition {
 	return append(offsets, others...)
 }
 
-func checkLeaders(partitions []topicPartition, leaders map[string]replication.Holdings) error {
+func checkLeaders(partitions []topicPartition, leaders map[string]replication.PartitionOffsets) error {
 	for _, p := range partitions {
 		if leaders[p.group()].Term == 0 {
 			return p.failed(errNoLeader)
@@ -96,7 +96,7 @@ func (r *run) takePoint() (point, error) {
 }
 
 // fetchLeaders returns the offsets of the partitions' leaders. A partition without a leader has no entry.
-func (r *run) fetchLeaders(partitions ...topicPartition) (map[string]replication.Holdings, error) {
+func (r *run) fetchLeaders(partitions ...topicPartition) (map[string]replication.PartitionOffsets, error) {
 	if len(partitions) == 0 {
 		return nil, nil
 	}

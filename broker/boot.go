@@ -67,7 +67,7 @@ func (b *Broker) boot() error {
 		}
 		select {
 		case <-time.After(pause):
-		case reporter := <-mesh.Rewound():
+		case reporter := <-mesh.StaleDirectory():
 			return b.disownDirectory(reporter)
 		case caller := <-mesh.Contested():
 			if err := b.contest(caller); err != nil {

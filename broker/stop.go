@@ -74,7 +74,7 @@ func (b *Broker) shutDown() error {
 func (b *Broker) transferLeaderships() {
 	ctx, cancel := context.WithTimeout(b.ctx, transferTimeout)
 	defer cancel()
-	if count := b.storage.Node.Retire(ctx); count > 0 {
+	if count := b.storage.Node.TransferAll(ctx); count > 0 {
 		b.logger.Info().Int("groups", count).Msg("handed leadership over")
 		time.Sleep(redirectGrace)
 	}

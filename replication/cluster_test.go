@@ -123,7 +123,7 @@ func (c *cluster) start(ids ...NodeID) {
 			replica := testOptions()
 			replica.Group = group
 			if slices.Contains(c.initial, n.self) {
-				replica.Founders.Voters, replica.FirstLeads = c.initial, c.firstLeads
+				replica.InitialMembers.Voters, replica.FirstLeads = c.initial, c.firstLeads
 			}
 			_, err := n.OpenReplica(replica)
 			must(c.t, err)
@@ -229,14 +229,14 @@ func (c *cluster) elect(id NodeID) *Replica {
 	eventually(c.t, fmt.Sprint("node ", id, " leads"), func() bool {
 		r := c.leader()
 		report := r.Report()
-		if slices.ContainsFunc(report.Followers, func(f Copy) bool { return !f.InSync && c.node(f.Member.Node) != nil }) {
+		if slices.ContainsFunc(report.Followers, func(f FollowerReport) bool { return !f.InSync && c.node(f.Member.Node) != nil }) {
 			return false
 		}
 		if r.node.self.Node != id {
-			_ = r.HandOverTo(bounded(c.t), member(id))
+			_ = r.TransferLeadership(bounded(c.t), member(id))
 			return false
 		}
-		return report.Leads && !slices.ContainsFunc(report.Followers, func(f Copy) bool {
+		return report.Leads && !slices.ContainsFunc(report.Followers, func(f FollowerReport) bool {
 			n := c.node(f.Member.Node)
 			return n != nil && !n.replicas.get(testGroup).CaughtUp()
 		})
@@ -274,7 +274,7 @@ func (c *cluster) awaits(id, absent NodeID) {
 func (c *cluster) moveToVoters(version uint64, voters ...NodeID) {
 	c.t.Helper()
 	for _, n := range c.running() {
-		n.replicas.get(testGroup).Aim(Membership{Voters: members(voters...), Version: version})
+		n.replicas.get(testGroup).SetTarget(Membership{Voters: members(voters...), Version: version})
 	}
 	eventually(c.t, "the target is reached", func() bool { return c.leader().Reached(version) })
 }

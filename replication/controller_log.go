@@ -29,12 +29,12 @@ type ControllerLog struct {
 
 // OpenControllerLog restores a machine from the last checkpoint. Call Start next. The node's Close stops the replica.
 func (n *Node) OpenControllerLog(origin Origin, machine StateMachine) (*ControllerLog, error) {
-	voters := max(membership.ControllerVoters(len(origin.Founders)), 0)
+	voters := max(membership.ControllerVoters(len(origin.InitialNodes)), 0)
 	r, err := openReplica(n, ReplicaOptions{
-		Group: ControllerGroup, Founders: Membership{Voters: origin.Founders[:voters], Learners: origin.Founders[voters:]},
+		Group: ControllerGroup, InitialMembers: Membership{Voters: origin.InitialNodes[:voters], Learners: origin.InitialNodes[voters:]},
 		Limits:    log.Limits{SegmentBytes: 1 << 20, SegmentMillis: math.MaxInt64, IndexBytes: 1 << 20, IndexIntervalBytes: 4 << 10},
 		Retention: log.Retention{Millis: -1, Bytes: 4 << 20}, // the checkpoint holds the whole state
-		Machine:   machine, Essential: true, Logger: n.logger.With().Str("group", ControllerGroup).Logger(),
+		Machine:   machine, Internal: true, Logger: n.logger.With().Str("group", ControllerGroup).Logger(),
 	})
 	if err != nil {
 		return nil, err
@@ -134,7 +134,7 @@ func (c *ControllerLog) Forward(ctx context.Context, command []byte) (term uint6
 
 // appendCommand answers remote.KindPropose. It appends in the term that the proposer names, or not at all.
 func (r *Replica) appendCommand(request wire.Call) (wire.Answer, error) {
-	if r.StandsAside() {
+	if r.HasWithdrawn() {
 		return wire.Answer{}, nil
 	}
 	r.base.BeginProposal()

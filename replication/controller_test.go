@@ -81,7 +81,7 @@ func TestForwardedCommandsApplyExactlyOnceAcrossFailover(t *testing.T) {
 func TestDurableStateSurvivesARestartAlone(t *testing.T) {
 	c, all := withControllers(t)
 	must(t, all[2].Propose(bounded(t), "a"))
-	_, err := all[2].Settled()
+	_, err := all[2].DurableState()
 	must(t, err)
 	c.CutPower(1, 2, 3)
 	c.Start(2)

@@ -172,7 +172,7 @@ func (l *lone) trim() error {
 }
 
 func (l *lone) compact() error {
-	l.r.CompactBy(&compact.Policy{MaxLag: math.MaxInt64, SegmentBytes: 1000})
+	l.r.SetCompaction(&compact.Policy{MaxLag: math.MaxInt64, SegmentBytes: 1000})
 	if err := compactNow(l.r); err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ var (
 func StartControllers(t *testing.T, open func(NodeID, *Node, Origin)) *Cluster {
 	c := planCluster(t, 3)
 	c.groups = nil
-	c.opened = func(n *Node) { open(n.self.Node, n, Origin{Cluster: "test", Founders: c.initial}) }
+	c.opened = func(n *Node) { open(n.self.Node, n, Origin{Cluster: "test", InitialNodes: c.initial}) }
 	c.start(c.ids...)
 	return c
 }

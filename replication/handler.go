@@ -93,7 +93,7 @@ func answer(r *Replica, request transport.Request, c wire.Call) (wire.Answer, er
 
 // refuses reports whether a replica turns a request away because it would wait for a stalled disk.
 func refuses(r *Replica, kind transport.Kind) bool {
-	if !r.StandsAside() {
+	if !r.HasWithdrawn() {
 		return false
 	}
 	r.base.Mu.Lock()

@@ -147,7 +147,7 @@ func openNode(t *testing.T, dir string, self Member, changes ...func(*NodeOption
 
 func testOptions(initial ...Member) ReplicaOptions {
 	return ReplicaOptions{
-		Group: testGroup, Founders: Membership{Voters: initial}, Machine: new(counter), Logger: zerolog.Nop(),
+		Group: testGroup, InitialMembers: Membership{Voters: initial}, Machine: new(counter), Logger: zerolog.Nop(),
 		Limits:    log.Limits{SegmentBytes: 300, SegmentMillis: 1 << 40, IndexBytes: 1 << 20, IndexIntervalBytes: 100},
 		Retention: log.Retention{Millis: -1, Bytes: -1},
 	}

@@ -61,7 +61,7 @@ func TestLeadershipTransfer(t *testing.T) {
 		epoch := r.Status().Epoch
 		receipt, err := r.Append(newBatch(value))
 		must(t, err)
-		must(t, r.HandOverTo(bounded(t), member(transferee)))
+		must(t, r.TransferLeadership(bounded(t), member(transferee)))
 		must(t, receipt.Wait(bounded(t)))
 		if status := c.replica(transferee).Status(); status.Err != nil || status.Epoch <= epoch {
 			t.Fatalf("after epoch %d the new leader has %+v", epoch, status)
@@ -70,13 +70,13 @@ func TestLeadershipTransfer(t *testing.T) {
 	c.converge(values)
 	c.crash(3)
 	eventually(t, "node 3 is out of sync", func() bool { return c.replica(1).InSync() == 2 })
-	wantError(t, c.replica(1).HandOverTo(bounded(t), member(3)), leader.ErrNoTransferee)
+	wantError(t, c.replica(1).TransferLeadership(bounded(t), member(3)), leader.ErrNoTransferee)
 }
 
 func TestTransferAllAndBalance(t *testing.T) {
 	c := newCluster(t, 3)
 	c.moveToVoters(1, 1, 2, 3)
-	if given := c.node(1).Retire(bounded(t)); given != 1 || c.leader() != c.replica(2) {
+	if given := c.node(1).TransferAll(bounded(t)); given != 1 || c.leader() != c.replica(2) {
 		t.Fatalf("it gave away %d", given)
 	}
 	must(t, c.take(1).Close())
@@ -188,7 +188,7 @@ func TestWipedNodeIsANewMember(t *testing.T) {
 	if report := c.replica(3).Report(); report.LastIndex != 0 || report.Term != 0 {
 		t.Fatalf("it took its predecessor's place: %+v", report)
 	}
-	c.replica(1).Aim(Membership{Voters: append(members(1, 2), wiped), Version: 1})
+	c.replica(1).SetTarget(Membership{Voters: append(members(1, 2), wiped), Version: 1})
 	eventually(t, "it has replaced the old one", func() bool { return c.replica(1).Reached(1) })
 	c.crash(1)
 	write(t, c.leader(), "c")
@@ -199,7 +199,7 @@ func TestStaleTargetCannotUndoANewerMembership(t *testing.T) {
 	c := newCluster(t, 4)
 	c.moveToVoters(2, 1, 2, 4)
 	r := c.replica(2)
-	r.Aim(Membership{Voters: members(1, 2, 3), Version: 1})
+	r.SetTarget(Membership{Voters: members(1, 2, 3), Version: 1})
 	write(t, c.elect(2), "a")
 	if got := r.Report().Members; locked(r, r.role.CheckLocked) != nil || got.Version != 2 || !slices.Equal(got.All(), members(1, 2, 4)) {
 		t.Fatalf("got %+v", got)
@@ -210,8 +210,8 @@ func TestChangeDecidedUnderAnOlderMembershipIsDropped(t *testing.T) {
 	c := newCluster(t, 4)
 	r := c.replica(1)
 	late := locked(r, func() func() {
-		defer func() { r.role.goal.Whole = Membership{} }()
-		r.role.goal.Whole = Membership{Voters: members(1, 2), Version: 1}
+		defer func() { r.role.goal.Final = Membership{} }()
+		r.role.goal.Final = Membership{Voters: members(1, 2), Version: 1}
 		return r.role.checkLeaderLocked()
 	})
 	c.moveToVoters(2, 1, 3)

@@ -7,8 +7,8 @@ import (
 	"millrace/protocol/batch"
 )
 
-// Holdings is what a leader tells a backup, which copies its partition with Fetch.
-type Holdings struct {
+// PartitionOffsets is what a leader tells a backup, which copies its partition with Fetch.
+type PartitionOffsets struct {
 	Node   NodeID       `json:"node"`
 	Term   int32        `json:"term"`
 	Start  batch.Offset `json:"start"`
@@ -31,12 +31,12 @@ type Compacted struct {
 	Last   log.Pass     `json:"last"`
 }
 
-// Holdings describes those of the groups that this node leads.
-func (n *Node) Holdings(groups []string) map[string]Holdings {
-	all := map[string]Holdings{}
+// Offsets describes those of the groups that this node leads.
+func (n *Node) Offsets(groups []string) map[string]PartitionOffsets {
+	all := map[string]PartitionOffsets{}
 	for _, group := range groups {
 		if r := n.replicas.get(group); r != nil {
-			if h, leads := r.holdings(); leads {
+			if h, leads := r.offsets(); leads {
 				all[group] = h
 			}
 		}
@@ -44,11 +44,11 @@ func (n *Node) Holdings(groups []string) map[string]Holdings {
 	return all
 }
 
-func (r *Replica) holdings() (h Holdings, leads bool) {
+func (r *Replica) offsets() (h PartitionOffsets, leads bool) {
 	r.base.Mu.Lock()
 	defer r.base.Mu.Unlock()
 	applied, c := r.store.Applied, r.store.Log().Compaction()
-	h = Holdings{
+	h = PartitionOffsets{
 		Node: r.node.self.Node, Term: int32(r.store.Term), Start: applied.Start, Stable: r.store.StableLocked(), End: applied.End.Offset,
 		Epochs: applied.Epochs, Voters: r.store.MembersLocked().Voters,
 		Compacts: r.compactor.Policy != nil || c.Sparse > 0, Compacted: Compacted{Sparse: c.Sparse}, Purged: r.compactor.Purged,
@@ -86,7 +86,7 @@ func (n *Node) Terms(groups []string) Terms {
 
 // Confirmed reports that a majority knew of no later term, and so that no other leader had committed anything when
 // the first of them was asked. A leader may not know that it has been deposed.
-func (h Holdings) Confirmed(group string, by []Terms) bool {
+func (h PartitionOffsets) Confirmed(group string, by []Terms) bool {
 	return Membership{Voters: h.Voters}.Quorum(func(voter Member) bool {
 		return slices.ContainsFunc(by, func(t Terms) bool {
 			term, known := t.Groups[group]

@@ -13,7 +13,7 @@ func TestOnlyTheLatestLeadersOffsetsAreConfirmed(t *testing.T) {
 	first := c.leader(1, 2, 3)
 	write(t, first, "a")
 	deposed, others := first.node.self.Node, c.others(first.node.self.Node)
-	stale := first.node.Holdings(groups)[testGroup]
+	stale := first.node.Offsets(groups)[testGroup]
 	if !stale.Confirmed(testGroup, termsOf(deposed, others[0])) {
 		t.Fatal("a majority does not confirm its leader")
 	}
@@ -28,7 +28,7 @@ func TestOnlyTheLatestLeadersOffsetsAreConfirmed(t *testing.T) {
 	if stale.Confirmed(testGroup, termsOf(1, 2, 3)) {
 		t.Fatal("an end is confirmed that a later leader has passed")
 	}
-	if h := second.node.Holdings(groups)[testGroup]; h.End != 2 || !h.Confirmed(testGroup, termsOf(others...)) {
+	if h := second.node.Offsets(groups)[testGroup]; h.End != 2 || !h.Confirmed(testGroup, termsOf(others...)) {
 		t.Fatalf("the new leader's %+v is not confirmed", h)
 	}
 }

@@ -61,7 +61,7 @@ func TestRandomFaultsLoseNothing(t *testing.T) {
 
 func (h *history) tellTargets(n *Node) {
 	for group, target := range h.targets {
-		n.replicas.get(group).Aim(target)
+		n.replicas.get(group).SetTarget(target)
 	}
 }
 
@@ -138,7 +138,7 @@ func (h *history) disturb() {
 		if r := h.leaderOf(group); r != nil {
 			ctx, cancel := context.WithTimeout(h.t.Context(), 200*time.Millisecond)
 			defer cancel()
-			_ = r.HandOverTo(ctx, member(id))
+			_ = r.TransferLeadership(ctx, member(id))
 		}
 	case 6, 7:
 		target := Membership{Version: h.targets[group].Version + 1}

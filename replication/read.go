@@ -6,16 +6,16 @@ import (
 )
 
 // Read returns batches for a consumer. Those that may have come from the disk have been checked. Damage starts a
-// repair from the other replicas, and is an ErrNoSoundCopy once there is no point in asking again soon.
+// repair from the other replicas, and is an ErrNoGoodCopy once there is no point in asking again soon.
 func (r *Replica) Read(from batch.Offset, bounds log.Bounds) (log.Span, error) {
 	return r.repairs.Read(from, bounds)
 }
 
-// Doubt has the records from an offset on checked, and repaired from another replica if they are damaged.
-func (r *Replica) Doubt(offset batch.Offset) { r.repairs.Verify(offset) }
+// Verify has the records from an offset on checked, and repaired from another replica if they are damaged.
+func (r *Replica) Verify(offset batch.Offset) { r.repairs.Verify(offset) }
 
-// DoubtFile does the same for the segment whose path a read's error carries.
-func (r *Replica) DoubtFile(err error) { r.repairs.VerifyFile(err) }
+// VerifyFile does the same for the segment whose path a read's error carries.
+func (r *Replica) VerifyFile(err error) { r.repairs.VerifyFile(err) }
 
 // Resident is about how many of the replica's record bytes are in the page cache.
 func (r *Replica) Resident() (int64, error) { return r.store.Log().Resident() }

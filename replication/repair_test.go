@@ -38,7 +38,7 @@ func (c *cluster) segment(id NodeID, base batch.Offset) string {
 func (c *cluster) check(ids ...NodeID) {
 	for _, id := range ids {
 		for _, s := range c.replica(id).store.Log().Segments() {
-			c.replica(id).Doubt(s.Start.Offset)
+			c.replica(id).Verify(s.Start.Offset)
 		}
 	}
 }
@@ -175,7 +175,7 @@ func compacted(t *testing.T, ids ...NodeID) *cluster {
 	}
 	for _, id := range ids {
 		r := c.replica(id)
-		r.CompactBy(&compact.Policy{SegmentBytes: 1000, MaxLag: 1 << 40})
+		r.SetCompaction(&compact.Policy{SegmentBytes: 1000, MaxLag: 1 << 40})
 		eventually(t, "it is compacted", func() bool { must(t, compactNow(r)); return r.store.Log().Compaction().Sparse == 8 })
 	}
 	return c
@@ -237,7 +237,7 @@ func TestLoneReplicaServesAroundDamage(t *testing.T) {
 	r := lead(t, n)
 	write(t, r, numbered("v", 10)...)
 	flip(t, log.SegmentPath(n.volumes.Own().ReplicaDir(testGroup), 4), batchBytes+68)
-	r.Doubt(4)
+	r.Verify(4)
 	eventually(t, "it is reported", func() bool { return slices.Equal(r.Report().Damaged, []batch.Offset{5}) })
 	must(t, n.Close())
 	r = lead(t, openNode(t, dir, loneMember))

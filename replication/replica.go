@@ -20,17 +20,17 @@ import (
 
 // ReplicaOptions configure OpenReplica.
 type ReplicaOptions struct {
-	Group    string     // names the group on every node, and the replica's directory
-	Founders Membership // of a new group; empty if this replica joins later, and ignored if it has stored state
+	Group          string     // names the group on every node, and the replica's directory
+	InitialMembers Membership // of a new group; empty if this replica joins later, and ignored if it has stored state
 	// FirstLeads has the first of those members lead term 1 with no election. It must be the same on all of them.
 	FirstLeads bool
 	Limits     log.Limits
 	Retention  log.Retention
 	Flush      Flush
 	Compaction *compact.Policy // nil unless the log is compacted
-	// Essential marks a partition of the brokers' own topics. It may use most of the floor of free space, its elections
+	// Internal marks a partition of the brokers' own topics. It may use most of the floor of free space, its elections
 	// wait for no slot, and its leader never resumes a term.
-	Essential bool
+	Internal bool
 	// Pace, if set, delays catching a follower up beyond the node's own limit.
 	Pace    func(ctx context.Context, follower NodeID, size int64) error
 	Machine StateMachine
@@ -54,13 +54,13 @@ type Replica struct {
 // openReplica recovers a replica, which takes no part in its group until Node.start.
 func openReplica(n *Node, o ReplicaOptions) (*Replica, error) {
 	r := &Replica{node: n, base: base.Replica{
-		Group: o.Group, Internal: o.Essential, Controller: o.Group == ControllerGroup, Remote: n.remote, Logger: o.Logger, Sampler: n.sampler,
+		Group: o.Group, Internal: o.Internal, Controller: o.Group == ControllerGroup, Remote: n.remote, Logger: o.Logger, Sampler: n.sampler,
 	}}
 	b, s := &r.base, &r.store
 	r.role = role{base: b, store: s, checks: &r.checks, repairs: &r.repairs, elector: &r.elector, checkpoints: &r.checkpoints}
 	r.role.leaders, r.role.pace = n.leaders, o.Pace
 	err := s.Open(b, &n.storage, &r.role, storage.Options{
-		InitialMembers: o.Founders, FirstLeads: o.FirstLeads, Limits: o.Limits, Flush: o.Flush, Machine: o.Machine,
+		InitialMembers: o.InitialMembers, FirstLeads: o.FirstLeads, Limits: o.Limits, Flush: o.Flush, Machine: o.Machine,
 	})
 	if err != nil {
 		return nil, err
@@ -77,13 +77,13 @@ func openReplica(n *Node, o ReplicaOptions) (*Replica, error) {
 	return r, nil
 }
 
-// Tune changes a running replica's settings.
-func (r *Replica) Tune(limits log.Limits, retention log.Retention, flush Flush) {
+// Configure changes a running replica's settings.
+func (r *Replica) Configure(limits log.Limits, retention log.Retention, flush Flush) {
 	r.checkpoints.Configure(limits, retention, flush)
 }
 
-// CompactBy changes a running replica's compaction policy. Nil ends compaction.
-func (r *Replica) CompactBy(policy *compact.Policy) {
+// SetCompaction changes a running replica's compaction policy. Nil ends compaction.
+func (r *Replica) SetCompaction(policy *compact.Policy) {
 	r.base.Mu.Lock()
 	defer r.base.Mu.Unlock()
 	r.compactor.Policy = policy
@@ -105,7 +105,7 @@ func (r *Replica) Expedite() {
 // AwaitSuccessor holds up a producer of a leader that has just stepped down for its disk, until the producer can be
 // told where to go. Some clients wait for seconds once they have heard that there is no leader.
 func (r *Replica) AwaitSuccessor(ctx context.Context) {
-	if !r.StandsAside() {
+	if !r.HasWithdrawn() {
 		return
 	}
 	ctx, cancel := context.WithDeadline(ctx, time.UnixMilli(r.node.stalls.steppedDownAt.Load()).Add(leader.TransferTimeout))

@@ -18,29 +18,29 @@ import (
 
 // Report describes a replica to an operator, or to another node.
 type Report struct {
-	Group         string         `json:"group"`
-	Member        Member         `json:"member"`
-	Term          uint64         `json:"term"`
-	LastTerm      uint64         `json:"lastTerm"`
-	LastIndex     uint64         `json:"lastIndex"` // zero if it has not been sent the log yet
-	Start         batch.Offset   `json:"start"`
-	HighWatermark batch.Offset   `json:"highWatermark"`
-	End           batch.Offset   `json:"end"`
-	Bytes         int64          `json:"bytes"`
-	Dir           string         `json:"dir"` // the data directory that holds its segments
-	Members       Membership     `json:"members"`
-	Suspect       bool           `json:"suspect,omitempty"`
-	KeptSynced    bool           `json:"keptSynced,omitempty"` // it is Suspect only of what it had not synced
-	DurableRule   bool           `json:"durableRule,omitempty"`
-	Damaged       []batch.Offset `json:"damaged,omitempty"` // where it waits to be repaired
-	Trouble       string         `json:"trouble,omitempty"`
-	Awaited       []NodeID       `json:"awaited,omitempty"` // the voters without whom it cannot be elected
-	Leads         bool           `json:"leads,omitempty"`
-	Followers     []Copy         `json:"followers,omitempty"`
+	Group         string           `json:"group"`
+	Member        Member           `json:"member"`
+	Term          uint64           `json:"term"`
+	LastTerm      uint64           `json:"lastTerm"`
+	LastIndex     uint64           `json:"lastIndex"` // zero if it has not been sent the log yet
+	Start         batch.Offset     `json:"start"`
+	HighWatermark batch.Offset     `json:"highWatermark"`
+	End           batch.Offset     `json:"end"`
+	Bytes         int64            `json:"bytes"`
+	Dir           string           `json:"dir"` // the data directory that holds its segments
+	Members       Membership       `json:"members"`
+	Suspect       bool             `json:"suspect,omitempty"`
+	KeptSynced    bool             `json:"keptSynced,omitempty"` // it is Suspect only of what it had not synced
+	DurableRule   bool             `json:"durableRule,omitempty"`
+	Damaged       []batch.Offset   `json:"damaged,omitempty"` // where it waits to be repaired
+	Failure       string           `json:"trouble,omitempty"`
+	Awaited       []NodeID         `json:"awaited,omitempty"` // the voters without whom it cannot be elected
+	Leads         bool             `json:"leads,omitempty"`
+	Followers     []FollowerReport `json:"followers,omitempty"`
 }
 
-// Copy is how far a leader has brought a follower.
-type Copy struct {
+// FollowerReport is how far a leader has brought a follower.
+type FollowerReport struct {
 	Member Member       `json:"member"`
 	End    batch.Offset `json:"end"`
 	InSync bool         `json:"inSync"`
@@ -89,13 +89,13 @@ func (r *Replica) Report() Report {
 	}
 	switch {
 	case r.store.Err != nil:
-		report.Trouble = r.store.Err.Error()
+		report.Failure = r.store.Err.Error()
 	case r.store.Quarantined != nil:
-		report.Trouble, report.Damaged = r.store.Quarantined.Error(), []batch.Offset{0}
+		report.Failure, report.Damaged = r.store.Quarantined.Error(), []batch.Offset{0}
 	}
 	if l := r.role.leader; l != nil {
 		for _, f := range l.Followers {
-			report.Followers = append(report.Followers, Copy{f.Member, f.End, f.InSync})
+			report.Followers = append(report.Followers, FollowerReport{f.Member, f.End, f.InSync})
 		}
 	}
 	return report

@@ -130,7 +130,7 @@ func TestDeposedLeaderCannotCommitWithAReplicaThatWasDeletedAndPlacedAgain(t *te
 	c.isolate(1)
 	eventually(t, "it steps down", func() bool { return old.Status().Err != nil })
 	for _, id := range c.others(1) {
-		c.replica(id).Aim(Membership{Voters: members(3, 4, 1), Version: 1})
+		c.replica(id).SetTarget(Membership{Voters: members(3, 4, 1), Version: 1})
 	}
 	eventually(t, "node 2 has left", func() bool { return c.leader(2, 3, 4).Reached(1) })
 	write(t, c.leader(3, 4), "b")

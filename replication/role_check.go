@@ -66,7 +66,7 @@ func (ro *role) checkLeaderLocked() (act func()) {
 		return func() { _, _ = l.AppendMeta(raftlog.MetaEntry{DurableRule: true}) } // a failure ends the leadership
 	case tracker.ChangeMembers: // its commit brings the next check
 		members, membersIndex := ro.store.ViewLocked().MembersAt()
-		version := max(ro.goal.Whole.Version, members.Version)
+		version := max(ro.goal.Final.Version, members.Version)
 		return func() { l.ChangeMembers(members, membersIndex, change, version) }
 	case tracker.None:
 	}

@@ -40,7 +40,7 @@ func TestElectionsOfPartitionsWithTrafficDoNotWaitForThoseOfIdleOnes(t *testing.
 	eventually(t, "node 1 leads both", func() bool {
 		idle := c.leaderOf("idle")
 		if idle != nil && idle.node.self != member(1) {
-			_ = idle.HandOverTo(bounded(t), member(1)) // tried again
+			_ = idle.TransferLeadership(bounded(t), member(1)) // tried again
 		}
 		return idle != nil && idle.node.self == member(1)
 	})
@@ -64,7 +64,7 @@ func TestElectionsOfPartitionsWithTrafficDoNotWaitForThoseOfIdleOnes(t *testing.
 func TestReplicasComeToRestAfterAChangeOfMembersAndAFailover(t *testing.T) {
 	c := newCluster(t, 4)
 	for _, n := range c.running() {
-		n.replicas.get(testGroup).Aim(Membership{Voters: members(1, 2, 3, 4), Version: 1})
+		n.replicas.get(testGroup).SetTarget(Membership{Voters: members(1, 2, 3, 4), Version: 1})
 	}
 	term := c.replica(1).Report().Term
 	eventually(t, "node 4 has a vote", func() bool { return c.replica(1).Reached(1) })

@@ -51,7 +51,7 @@ func TestDifferingCompactedIndexesNeedNoSnapshot(t *testing.T) {
 	write(t, c.replica(1), values[:14]...)
 	c.converge(values[:14])
 	r := c.replica(3)
-	r.Tune(testOptions().Limits, log.Retention{Millis: -1, Bytes: 0}, Flush{})
+	r.Configure(testOptions().Limits, log.Retention{Millis: -1, Bytes: 0}, Flush{})
 	syncAll(c.node(3))
 	if compactedAt := locked(r, func() raftlog.MetaEntry { return r.store.Meta[0] }); compactedAt.Before.Offset != 14 {
 		t.Fatalf("the compacted index is %+v", compactedAt)
@@ -82,7 +82,7 @@ func TestDamagedFilesAreRefused(t *testing.T) {
 			flip(t, path, position)
 			c.start(3)
 			eventually(t, "the leader has tried again", func() bool { return c.transfers(1, 3) > 1 })
-			if report := c.replica(3).Report(); report.End != 2 || report.Trouble != "" {
+			if report := c.replica(3).Report(); report.End != 2 || report.Failure != "" {
 				t.Fatalf("got %+v", report)
 			}
 			flip(t, path, position)
@@ -205,7 +205,7 @@ func TestFailedWriteTakesAReplicaOutUntilItCanRejoin(t *testing.T) {
 				wantError(t, err, ErrStorage)
 			}
 			write(t, c.leader(c.others(id)...), values[4])
-			eventually(t, "it is out", func() bool { return c.replica(id).Report().Trouble != "" })
+			eventually(t, "it is out", func() bool { return c.replica(id).Report().Failure != "" })
 			must(t, os.Remove(obstacle))
 			c.converge(values)
 			write(t, c.elect(id), "last")

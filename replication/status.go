@@ -128,8 +128,8 @@ func (r *Replica) Dir() string { return r.store.Dir.Path }
 // Disk is the state of the worse of that directory's disk and the one that holds the replica's term and vote.
 func (r *Replica) Disk() stall.State { return r.store.Stall() }
 
-// StandsAside reports whether the replica has left its group to the others, because its disk has stalled.
-func (r *Replica) StandsAside() bool {
+// HasWithdrawn reports whether the replica has left its group to the others, because its disk has stalled.
+func (r *Replica) HasWithdrawn() bool {
 	if !r.Disk().Withdrawn {
 		return false
 	}

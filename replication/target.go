@@ -8,12 +8,12 @@ import (
 	"millrace/replication/membership"
 )
 
-// Aim says who should belong to the group, and in which order the voters are preferred as leaders.
+// SetTarget says who should belong to the group, and in which order the voters are preferred as leaders.
 // Whoever leads gets there one member at a time, adding before it removes.
-func (r *Replica) Aim(target Membership) { r.Pursue(membership.Goal{Whole: target}) }
+func (r *Replica) SetTarget(target Membership) { r.SetGoal(membership.Goal{Final: target}) }
 
-// Pursue is Aim for a move that may have to wait for a node.
-func (r *Replica) Pursue(goal membership.Goal) {
+// SetGoal is SetTarget for a move that may have to wait for a node.
+func (r *Replica) SetGoal(goal membership.Goal) {
 	r.base.Mu.Lock()
 	defer r.base.Mu.Unlock()
 	if !r.role.goal.Equal(goal) {
@@ -28,7 +28,7 @@ func (r *Replica) Reached(version uint64) bool {
 	r.base.Mu.Lock()
 	defer r.base.Mu.Unlock()
 	return r.role.servingLocked() == nil && !r.store.ViewLocked().ChangingMembers() &&
-		r.role.goal.Whole.Version == version && r.role.goal.ReachedBy(r.store.Applied.Members)
+		r.role.goal.Final.Version == version && r.role.goal.ReachedBy(r.store.Applied.Members)
 }
 
 // Force makes this node's replica the only voter of its group, with the log that it has. Whatever only

@@ -10,8 +10,8 @@ func TestGroupFallsBackOnlyUntilItHasArrived(t *testing.T) {
 	c := newCluster(t, 3)
 	fallBack := func(version uint64, whole, previous []Member) *Replica {
 		for _, n := range c.running() {
-			n.replicas.get(testGroup).Pursue(membership.Goal{
-				Whole: Membership{Voters: whole, Version: version}, Fallback: &Membership{Voters: previous, Version: version},
+			n.replicas.get(testGroup).SetGoal(membership.Goal{
+				Final: Membership{Voters: whole, Version: version}, Fallback: &Membership{Voters: previous, Version: version},
 			})
 		}
 		return c.leader()

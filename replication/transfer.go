@@ -11,14 +11,14 @@ import (
 // parallelTransfers lets many elections share each sync.
 const parallelTransfers = 256
 
-// HandOverTo makes a follower the leader, and returns once it serves.
-func (r *Replica) HandOverTo(ctx context.Context, transferee Member) error {
+// TransferLeadership makes a follower the leader, and returns once it serves.
+func (r *Replica) TransferLeadership(ctx context.Context, transferee Member) error {
 	return r.role.transferLeadership(ctx, []Member{transferee})
 }
 
-// Retire precedes a stop. It gives away every leadership that another node can take, and returns how many those were.
+// TransferAll precedes a stop. It gives away every leadership that another node can take, and returns how many those were.
 // The node campaigns for none from then on.
-func (n *Node) Retire(ctx context.Context) int {
+func (n *Node) TransferAll(ctx context.Context) int {
 	n.mesh.SetFlag(transport.Stopping, true)
 	var given atomic.Int64
 	for range 2 { // the second time takes those that were being won during the first
@@ -41,7 +41,7 @@ func (n *Node) Balance(ctx context.Context) {
 		if r.base.Controller || preferred == n.self || flags&(transport.Ready|transport.Backlogged) != transport.Ready {
 			return nil
 		}
-		return r.HandOverTo(ctx, preferred)
+		return r.TransferLeadership(ctx, preferred)
 	}
 	busy, idle := n.replicas.leaders()
 	_ = each(busy, parallelTransfers/8, transfer) // so that few producers wait at once

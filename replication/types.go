@@ -59,6 +59,6 @@ var (
 	ErrHung = volume.ErrHung
 	// ErrStalled refuses a request that this node's disk would hold up. Another node may take it.
 	ErrStalled = errors.New("this node's disk is hung or very slow")
-	// ErrNoSoundCopy reports damaged records that no other replica has been able to replace.
-	ErrNoSoundCopy = repair.ErrNoSoundCopy
+	// ErrNoGoodCopy reports damaged records that no other replica has been able to replace.
+	ErrNoGoodCopy = repair.ErrNoGoodCopy
 )

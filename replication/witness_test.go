@@ -22,7 +22,7 @@ func newWitnessCluster(t *testing.T) *witnessCluster {
 	c.target.Store(&Membership{})
 	c.opened = func(n *Node) {
 		must(t, n.OpenWitness(testGroup))
-		n.replicas.get(testGroup).Aim(*c.target.Load())
+		n.replicas.get(testGroup).SetTarget(*c.target.Load())
 	}
 	c.bootstrap()
 	c.moveTo(member(1), member(2), member(3).AsWitness())
@@ -34,7 +34,7 @@ func (c *witnessCluster) moveTo(voters ...Member) {
 	target := Membership{Voters: voters, Version: c.target.Load().Version + 1}
 	c.target.Store(&target)
 	for _, n := range c.running() {
-		n.replicas.get(testGroup).Aim(target)
+		n.replicas.get(testGroup).SetTarget(target)
 	}
 	c.awaitTarget()
 }
@@ -46,7 +46,7 @@ func (c *witnessCluster) awaitTarget() {
 	eventually(c.t, "the target is reached", func() bool {
 		leader := c.leader()
 		return leader.Reached(target.Version) &&
-			!slices.ContainsFunc(leader.Report().Followers, func(f Copy) bool { return !f.InSync }) &&
+			!slices.ContainsFunc(leader.Report().Followers, func(f FollowerReport) bool { return !f.InSync }) &&
 			!slices.ContainsFunc(target.Replicas(), func(m Member) bool { return !c.replica(m.Node).CaughtUp() })
 	})
 }
@@ -206,8 +206,10 @@ func TestWitnessAndReplicaReplaceEachOther(t *testing.T) {
 func TestWitnessConfirmsOffsets(t *testing.T) {
 	c := newWitnessCluster(t)
 	groups := []string{testGroup}
-	confirms := func(h Holdings, own Terms) bool { return h.Confirmed(testGroup, []Terms{own, c.node(3).Terms(groups)}) }
-	h, own := c.node(1).Holdings(groups)[testGroup], c.node(1).Terms(groups)
+	confirms := func(h PartitionOffsets, own Terms) bool {
+		return h.Confirmed(testGroup, []Terms{own, c.node(3).Terms(groups)})
+	}
+	h, own := c.node(1).Offsets(groups)[testGroup], c.node(1).Terms(groups)
 	if !confirms(h, own) {
 		t.Error("the leader and the witness do not confirm")
 	}
@@ -251,7 +253,7 @@ func TestLearnerBesideAWitnessDoesNotHoldUpReadiness(t *testing.T) {
 	target := *c.target.Load()
 	target.Learners = members(3)
 	for _, n := range c.running() {
-		n.replicas.get(testGroup).Aim(target) // at the same version
+		n.replicas.get(testGroup).SetTarget(target) // at the same version
 	}
 	eventually(t, "the learner has caught up", func() bool { return c.replica(3).Status().Following && c.replica(3).CaughtUp() })
 }

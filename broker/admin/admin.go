@@ -55,8 +55,8 @@ type Reply struct {
 	Witnesses int    `json:"witnesses,omitempty"` // that a draining node still runs
 	Obstacle  string `json:"obstacle,omitempty"`  // why one of those cannot leave
 
-	Metadata json.RawMessage                 `json:"metadata,omitempty"`
-	Holdings map[string]replication.Holdings `json:"holdings,omitempty"` // of the groups that have leaders
+	Metadata json.RawMessage                         `json:"metadata,omitempty"`
+	Holdings map[string]replication.PartitionOffsets `json:"holdings,omitempty"` // of the groups that have leaders
 }
 
 // Move is a partition's change of replicas.

@@ -35,10 +35,10 @@ func (e Evidence) Diagnose() (d Diagnosis) {
 	var failures []string
 	for _, r := range e.Reports {
 		d.Term = max(d.Term, r.Term)
-		if r.Trouble == "" {
+		if r.Failure == "" {
 			running = append(running, r)
 		} else {
-			failures = append(failures, fmt.Sprintf("the replica on node %d has failed: %s", r.Member.Node, r.Trouble))
+			failures = append(failures, fmt.Sprintf("the replica on node %d has failed: %s", r.Member.Node, r.Failure))
 		}
 	}
 	unopened := func(m replication.Member) bool { return e.Up(m) && !reported(e.Reports, m) }

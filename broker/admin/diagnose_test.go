@@ -19,7 +19,7 @@ func TestDiagnose(t *testing.T) {
 	suspect := func(r replication.Report) replication.Report { r.Suspect = true; return r }
 	durable := func(r replication.Report) replication.Report { r.DurableRule, r.KeptSynced = true, r.Suspect; return r }
 	blank := func(id NodeID) replication.Report { return replication.Report{Member: member(id)} }
-	failed := func(id NodeID) replication.Report { return replication.Report{Member: member(id), Trouble: "damaged"} }
+	failed := func(id NodeID) replication.Report { return replication.Report{Member: member(id), Failure: "damaged"} }
 	for name, tc := range map[string]struct {
 		hosts   int
 		up      []NodeID

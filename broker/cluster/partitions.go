@@ -70,7 +70,7 @@ func (c *Cluster) PartitionLeader(t *partition.Topic, number int32) metadata.Nod
 }
 
 // InSyncNodes are the replicas that a leader has announced as in sync, and that this node sees up.
-func (c *Cluster) InSyncNodes(p metadata.Partition, announced transport.Claim) []metadata.NodeID {
+func (c *Cluster) InSyncNodes(p metadata.Partition, announced transport.Announcement) []metadata.NodeID {
 	absent := func(m metadata.Member) bool { return !slices.Contains(announced.InSync, m.Node) || !c.IsPresent(m) }
 	return metadata.NodesOf(slices.DeleteFunc(p.Hosts(), absent))
 }

@@ -26,9 +26,9 @@ func (c *Cluster) Reconcile(ctx context.Context) {
 		for id, n := range state.Nodes {
 			addresses[id] = n.Peer
 		}
-		c.Node.Mesh().List(addresses)
-		c.Controller.Replica().Aim(state.Controllers())
-		durable, err := c.Controller.Settled()
+		c.Node.Mesh().SetAddresses(addresses)
+		c.Controller.Replica().SetTarget(state.Controllers())
+		durable, err := c.Controller.DurableState()
 		if err == nil && durable.Version >= metadata.DurableVersion {
 			c.Node.Mesh().RequireVersion(min(durable.Version, membership.Supported.Newest))
 			c.Node.UseDurableRule()

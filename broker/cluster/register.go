@@ -90,12 +90,12 @@ func (c *Cluster) answerRegistration(ctx context.Context, request registerReques
 
 // register runs on any node, for itself or for another. On one of a new cluster's first voters it also names the cluster.
 func (c *Cluster) register(ctx context.Context, n metadata.Node) error {
-	if origin := c.Node.Mesh().Origin(); c.State().ClusterID == "" && len(origin.Founders) > 0 {
+	if origin := c.Node.Mesh().Origin(); c.State().ClusterID == "" && len(origin.InitialNodes) > 0 {
 		found := metadata.Found{ClusterID: origin.Cluster}
-		for _, m := range origin.Founders {
+		for _, m := range origin.InitialNodes {
 			found.Nodes = append(found.Nodes, metadata.Node{Member: m, Peer: c.Config.Peers[int32(m.Node)]})
 		}
-		if i := slices.Index(origin.Founders, n.Member); i >= 0 {
+		if i := slices.Index(origin.InitialNodes, n.Member); i >= 0 {
 			found.Nodes[i] = n
 		}
 		if err := c.Controller.Propose(ctx, metadata.Command{Found: &found}); err != nil {

@@ -102,7 +102,7 @@ func (r *Runtime[M]) Do(partition int32, arrived time.Time, operation func(M, To
 // earlier DoAlone has added is in the log when it runs, and nothing is being stored.
 func (r *Runtime[M]) DoAlone(partition int32, arrived time.Time, operation func(M, Token, *Outbox)) *Pending {
 	s := r.shard(partition)
-	if s == nil || s.replica.StandsAside() { // a store may be waiting for a hung disk
+	if s == nil || s.replica.HasWithdrawn() { // a store may be waiting for a hung disk
 		return r.Do(partition, arrived, operation)
 	}
 	s.storeMu.Lock()

@@ -64,7 +64,7 @@ func (s *shard[M]) do(p *Pending, arrived time.Time, operation func(M, Token, *O
 		s.awaitLoadLocked(arrived.Add(loadPatience))
 	}
 	t := s.mu.tenure
-	if t == nil || s.replica.StandsAside() { // the shard's goroutine cannot drop a machine while it waits for a hung disk
+	if t == nil || s.replica.HasWithdrawn() { // the shard's goroutine cannot drop a machine while it waits for a hung disk
 		return nil, s.refusalLocked()
 	}
 	operation(t.machine, t.out.admit(p), &t.out)
@@ -144,7 +144,7 @@ func (s *shard[M]) lead(status replication.Status) error {
 	t := &tenure[M]{epoch: status.Epoch, machine: s.runtime.options.NewMachine(int32(s.partition), status.Epoch)}
 	if err := load(s.ctx, s.replica.Log(), status.Start, status.HighWatermark, t.machine); err != nil {
 		for _, segment := range s.replica.Log().Segments() {
-			s.replica.Doubt(segment.Start.Offset)
+			s.replica.Verify(segment.Start.Offset)
 		}
 		s.install(nil, true)
 		return err

@@ -62,7 +62,7 @@ func (in *Inspector) ownReports(groups []string) []replication.Report {
 		wanted[group] = true
 	}
 	reports := slices.DeleteFunc(in.cluster.Node.Reports(), func(r replication.Report) bool {
-		return !wanted[r.Group] && !r.Suspect && r.Trouble == "" && len(r.Damaged) == 0 && !witnessIsUseless(r)
+		return !wanted[r.Group] && !r.Suspect && r.Failure == "" && len(r.Damaged) == 0 && !witnessIsUseless(r)
 	})
 	for _, r := range in.cluster.Node.WitnessReports() {
 		if wanted[r.Group] {
@@ -72,7 +72,7 @@ func (in *Inspector) ownReports(groups []string) []replication.Report {
 	for t := range in.cluster.View().Topics() {
 		for _, p := range t.Local {
 			if p.Err != nil {
-				reports = append(reports, replication.Report{Group: p.Group, Member: in.cluster.Self.Member, Trouble: p.Err.Error()})
+				reports = append(reports, replication.Report{Group: p.Group, Member: in.cluster.Self.Member, Failure: p.Err.Error()})
 			}
 		}
 	}

@@ -138,7 +138,7 @@ func (in *Inspector) whyBehind(m metadata.Member, reports []replication.Report) 
 	if !in.cluster.IsPresent(m) {
 		return "is down", true
 	}
-	if failure := reportOf(reports, m.Node).Trouble; failure != "" {
+	if failure := reportOf(reports, m.Node).Failure; failure != "" {
 		return "has a failed replica: " + failure, true
 	}
 	if in.cluster.Node.Mesh().Peer(m.Node).Flags&transport.Full != 0 {

@@ -11,7 +11,7 @@ import (
 
 // WitnessVotes reports whether a leader has a witness that has its vote, and answers.
 func WitnessVotes(leader replication.Report) bool {
-	return slices.ContainsFunc(leader.Followers, func(f replication.Copy) bool {
+	return slices.ContainsFunc(leader.Followers, func(f replication.FollowerReport) bool {
 		return f.Member.Witness && f.InSync && leader.Members.IsVoter(f.Member)
 	})
 }

@@ -27,7 +27,7 @@ func (p Partition) Awaited(up func(Member) bool) []Member {
 // Nodes may disagree on who is up, and so on whether to fall back. That is safe, because the members of both keep their
 // replicas until an Arrival, and a group that may already have reached the whole goal does not fall back.
 func (p Partition) Goal(up func(Member) bool) membership.Goal {
-	goal := membership.Goal{Whole: p.group(p.Replicas, p.Witness)}
+	goal := membership.Goal{Final: p.group(p.Replicas, p.Witness)}
 	awaited := p.Awaited(up)
 	if len(awaited) > 0 {
 		goal.Fallback = new(p.group(p.Previous, p.previousWitness(up)))

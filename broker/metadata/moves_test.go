@@ -42,7 +42,7 @@ func brief(members []Member) string {
 func wantTarget(t *testing.T, s *State, want string, down ...NodeID) {
 	t.Helper()
 	goal := sole(s).Goal(func(m Member) bool { return !slices.Contains(down, m.Node) })
-	got := brief(goal.Whole.Voters)
+	got := brief(goal.Final.Voters)
 	if goal.Fallback != nil {
 		got = fmt.Sprintf("%s for now, copying to [%s]", brief(goal.Fallback.Voters), brief(goal.Fallback.Learners))
 	}

@@ -23,7 +23,7 @@ func (s *Set) Present(m metadata.Member) bool {
 // setGoal gives a replica its goal, and reports whether that waits for no node.
 func (s *Set) setGoal(r *replication.Replica, p metadata.Partition) (complete bool) {
 	goal := p.Goal(s.Present)
-	r.Pursue(goal)
+	r.SetGoal(goal)
 	return goal.Fallback == nil
 }
 

@@ -163,14 +163,14 @@ func isTransient(err error) bool {
 
 func applySettings(r *replication.Replica, topic string, settings config.Topic) error {
 	return r.UnlessHung(func() {
-		r.CompactBy(compaction(settings))
-		r.Tune(storageSettings(topic, settings))
+		r.SetCompaction(compaction(settings))
+		r.Configure(storageSettings(topic, settings))
 	})
 }
 
 func (s *Set) replicaOptions(t *Topic, number int, logger zerolog.Logger) replication.ReplicaOptions {
 	options := replication.ReplicaOptions{
-		Group: t.Local[number].Group, Founders: t.Partitions[number].Genesis(s.self), Essential: metadata.IsInternal(t.Name), Logger: logger,
+		Group: t.Local[number].Group, InitialMembers: t.Partitions[number].Genesis(s.self), Internal: metadata.IsInternal(t.Name), Logger: logger,
 		Machine: machine{s.producers.NewTable(s.config.ProducerIDExpiration.Milliseconds())},
 	}
 	options.FirstLeads = t.Partitions[number].FirstLeads

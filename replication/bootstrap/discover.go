@@ -111,7 +111,7 @@ func (f *Finder) createAlone(ctx context.Context, signOfOthers string, waiting f
 	if signOfOthers != "" {
 		return transport.Origin{}, errors.New(signOfOthers)
 	}
-	return transport.Origin{Cluster: NewClusterID(), Founders: []membership.Member{f.Self}, Alone: true}, nil
+	return transport.Origin{Cluster: NewClusterID(), InitialNodes: []membership.Member{f.Self}, Alone: true}, nil
 }
 
 // preferCaller keeps initial nodes that have all been emptied from creating a new cluster while a node that joined
@@ -119,7 +119,7 @@ func (f *Finder) createAlone(ctx context.Context, signOfOthers string, waiting f
 func (f *Finder) preferCaller(origin transport.Origin) transport.Origin {
 	select {
 	case caller := <-f.mesh.Called():
-		if len(origin.Founders) > 0 && caller.Cluster != origin.Cluster && caller.Listed == f.Address {
+		if len(origin.InitialNodes) > 0 && caller.Cluster != origin.Cluster && caller.Listed == f.Address {
 			return transport.Origin{Cluster: caller.Cluster}
 		}
 	default:
@@ -197,7 +197,7 @@ func (f *Finder) decide(greetings []greeting) (transport.Origin, error) {
 			strings.Join(slices.Sorted(maps.Keys(found)), " and "))
 	}
 	for cluster, origins := range found {
-		if i := slices.IndexFunc(origins, func(o transport.Origin) bool { return slices.Contains(o.Founders, f.Self) }); i >= 0 {
+		if i := slices.IndexFunc(origins, func(o transport.Origin) bool { return slices.Contains(o.InitialNodes, f.Self) }); i >= 0 {
 			return origins[i], nil
 		}
 		return transport.Origin{Cluster: cluster}, nil
@@ -211,7 +211,7 @@ func (f *Finder) decide(greetings []greeting) (transport.Origin, error) {
 		return transport.Origin{}, fmt.Errorf("waiting to found a cluster: two of the bootstrap servers %v are one node, or have one node id",
 			seeds)
 	}
-	return transport.Origin{Cluster: clusterID(fmt.Sprint(initial)), Founders: initial}, nil
+	return transport.Origin{Cluster: clusterID(fmt.Sprint(initial)), InitialNodes: initial}, nil
 }
 
 // refusals tells a lasting refusal from a brief one. A node that restarts before its peers have seen it go is refused

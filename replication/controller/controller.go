@@ -69,12 +69,12 @@ func (c *Controller[State, Command]) Replica() *replication.Replica { return c.l
 
 // Stalled reports whether this node's copy of the metadata stands still because of its disk.
 func (c *Controller[State, Command]) Stalled() bool {
-	return c.Replica().Disk().Hung || c.Replica().StandsAside()
+	return c.Replica().Disk().Hung || c.Replica().HasWithdrawn()
 }
 
-// Settled is State, once no restart will go back behind it. Act only on this: older metadata might bring back a
+// DurableState is State, once no restart will go back behind it. Act only on this: older metadata might bring back a
 // replica that has been deleted.
-func (c *Controller[State, Command]) Settled() (state State, err error) {
+func (c *Controller[State, Command]) DurableState() (state State, err error) {
 	err = c.log.MakeDurable(func() { state = c.State() })
 	return state, err
 }

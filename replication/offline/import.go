@@ -91,7 +91,7 @@ func (im *Importer) put(group string, synced log.Extent, saved raftlog.Checkpoin
 
 // Controller stores the cluster's metadata.
 func (im *Importer) Controller(cluster string, state json.RawMessage) error {
-	origin := transport.Origin{Cluster: cluster, Founders: []membership.Member{im.self}}
+	origin := transport.Origin{Cluster: cluster, InitialNodes: []membership.Member{im.self}}
 	im.store.Put(map[string][]byte{statedb.OriginKey: sealed.Encode(origin)}) // the put below waits for it
 	return im.put(volume.ControllerGroup, log.Extent{}, raftlog.Checkpoint{Applied: raftlog.Applied{Term: 1}, Machine: state})
 }

@@ -288,7 +288,7 @@ func (l *leadership) changeMembers(change membership.Change) {
 		if change.Kind == membership.Demote {
 			r.world.counts[Demotions]++
 		}
-		members.Version = max(r.goal.Whole.Version, members.Version)
+		members.Version = max(r.goal.Final.Version, members.Version)
 		r.world.counts[MembershipChanges]++
 		l.appendMeta(raftlog.MetaEntry{Members: &members})
 	})

@@ -80,7 +80,7 @@ var plantedBugs = []plantedBug{
 
 	// Moves.
 	{"a group falls back after it has arrived", FalseArrival, "membership/goal.go", " || g.mayHaveReached(members)", ""},
-	{"a demotion undoes an arrival", FalseArrival, "membership/goal.go", " || g.Whole.HasWitness()", ""},
+	{"a demotion undoes an arrival", FalseArrival, "membership/goal.go", " || g.Final.HasWitness()", ""},
 
 	// Replication.
 	{"an append need not continue the log", LogMatching, "follower/follower.go", " || l.Meta.ID(prev.Index) != prev", ""},

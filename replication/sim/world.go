@@ -185,7 +185,7 @@ func (w *world) produce() {
 
 // goal is what a broker gives its replica.
 func (w *world) goal() membership.Goal {
-	goal, m := membership.Goal{Whole: w.target}, w.lastMove
+	goal, m := membership.Goal{Final: w.target}, w.lastMove
 	if m.waiting && m.version == w.target.Version {
 		adding := slices.DeleteFunc(w.target.Replicas(), func(member membership.Member) bool { return slices.Contains(m.previous, member) })
 		goal.Fallback = &membership.Membership{Voters: m.previous, Learners: adding[min(1, len(adding)):], Version: m.version}

@@ -25,8 +25,8 @@ const (
 	Answering                         // its stalled disks are slow, and none is hung
 )
 
-// Claim says that a node leads a group. Its slice is shared, and never written.
-type Claim struct {
+// Announcement says that a node leads a group. Its slice is shared, and never written.
+type Announcement struct {
 	Term    uint64   `json:"t,omitempty"` // zero retracts the announcement
 	Serving bool     `json:"s,omitempty"` // the term's first entry is committed
 	InSync  []NodeID `json:"i,omitempty"`
@@ -34,15 +34,15 @@ type Claim struct {
 
 // status answers a poll.
 type status struct {
-	Version       uint64           `json:"version"`
-	Flags         Flags            `json:"flags"`
-	Whole         bool             `json:"whole,omitempty"` // the announcements replace all that came before
-	Announcements map[string]Claim `json:"claims,omitempty"`
-	Position      RunPosition      `json:"reached,omitzero"`
+	Version       uint64                  `json:"version"`
+	Flags         Flags                   `json:"flags"`
+	Whole         bool                    `json:"whole,omitempty"` // the announcements replace all that came before
+	Announcements map[string]Announcement `json:"claims,omitempty"`
+	Position      RunPosition             `json:"reached,omitzero"`
 }
 
 type versioned struct {
-	Claim
+	Announcement
 	version uint64
 }
 
@@ -94,7 +94,7 @@ func (m *Mesh) SetFlag(flag Flags, raised bool) {
 }
 
 // Announce tells every node that this one leads a group, or no longer does.
-func (m *Mesh) Announce(group string, a Claim) {
+func (m *Mesh) Announce(group string, a Announcement) {
 	b := &m.own
 	b.Lock()
 	defer b.Unlock()
@@ -114,9 +114,9 @@ func (m *Mesh) Announce(group string, a Claim) {
 }
 
 // Leader is the live node that announces the latest term of a group, or NoNode.
-func (m *Mesh) Leader(group string) (leader NodeID, latest Claim) {
+func (m *Mesh) Leader(group string) (leader NodeID, latest Announcement) {
 	m.own.RLock()
-	leader, latest = m.options.Self.Node, m.own.announced[group].Claim
+	leader, latest = m.options.Self.Node, m.own.announced[group].Announcement
 	m.own.RUnlock()
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -126,7 +126,7 @@ func (m *Mesh) Leader(group string) (leader NodeID, latest Claim) {
 		}
 	}
 	if latest.Term == 0 {
-		return NoNode, Claim{}
+		return NoNode, Announcement{}
 	}
 	return leader, latest
 }
@@ -164,18 +164,18 @@ func (b *ownStatus) since(seen uint64) (status, <-chan struct{}) {
 		}
 		return news, b.changed
 	}
-	news.Announcements = map[string]Claim{}
+	news.Announcements = map[string]Announcement{}
 	if missed := news.Version - seen; !news.Whole && missed <= uint64(len(b.recent)) {
 		for _, group := range b.recent[len(b.recent)-int(missed):] {
 			if p, found := b.announced[group]; found {
-				news.Announcements[group] = p.Claim
+				news.Announcements[group] = p.Announcement
 			}
 		}
 		return news, nil
 	}
 	for group, p := range b.announced {
 		if p.version >= seen || news.Whole {
-			news.Announcements[group] = p.Claim
+			news.Announcements[group] = p.Announcement
 		}
 	}
 	return news, nil

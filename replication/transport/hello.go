@@ -16,8 +16,8 @@ import (
 
 // Origin is the cluster to which a node belongs.
 type Origin struct {
-	Cluster  string   `json:"cluster"`            // empty until the node has created or joined one
-	Founders []Member `json:"founders,omitempty"` // the nodes that created it; known only to themselves
+	Cluster      string   `json:"cluster"`            // empty until the node has created or joined one
+	InitialNodes []Member `json:"founders,omitempty"` // the nodes that created it; known only to themselves
 	// Alone is set if one empty node created the cluster. It may have been a member of another, and lost its disk.
 	Alone bool `json:"alone,omitempty"`
 }

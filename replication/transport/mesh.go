@@ -127,8 +127,8 @@ func (m *Mesh) peerLocked(node NodeID) *peer {
 	return p
 }
 
-// List names the cluster's nodes and their addresses. Any other is forgotten once it is down.
-func (m *Mesh) List(addresses map[NodeID]string) {
+// SetAddresses names the cluster's nodes and their addresses. Any other is forgotten once it is down.
+func (m *Mesh) SetAddresses(addresses map[NodeID]string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for node := range addresses {

@@ -148,7 +148,7 @@ func (n *node) sees(t *testing.T, other *node, up bool) {
 // pair tells only the first node of the second.
 func pair(t *testing.T, changes ...func(*Options)) (a, b *node) {
 	a, b = open(t, 1, "c", changes...), open(t, 2, "c", changes...)
-	a.List(map[NodeID]string{2: b.options.Address})
+	a.SetAddresses(map[NodeID]string{2: b.options.Address})
 	a.sees(t, b, true)
 	b.sees(t, a, true)
 	return a, b
@@ -225,7 +225,7 @@ func keepAnnouncing(n *node) (stop func()) {
 			case <-done:
 				return
 			case <-time.After(20 * time.Millisecond):
-				n.Announce("other", Claim{Term: term})
+				n.Announce("other", Announcement{Term: term})
 			}
 		}
 	})
@@ -242,7 +242,7 @@ func TestSilentPeerIsDownAndItsStreamsEnd(t *testing.T) {
 		}
 	})
 	defer keepAnnouncing(a)()
-	a.Announce("g", Claim{Term: 1})
+	a.Announce("g", Announcement{Term: 1})
 	eventually(t, "the claim is seen", func() bool { leader, _ := b.Leader("g"); return leader == 1 })
 	l, _, err := a.dial(t.Context(), b.options.Address, stream, 2)
 	must(t, err)
@@ -256,7 +256,7 @@ func TestSilentPeerIsDownAndItsStreamsEnd(t *testing.T) {
 	if leader != NoNode {
 		t.Fatal("a node that is down leads")
 	}
-	b.List(map[NodeID]string{1: a.options.Address})
+	b.SetAddresses(map[NodeID]string{1: a.options.Address})
 	eventually(t, "the claim is back", func() bool { leader, _ := b.Leader("g"); return leader == 1 })
 }
 
@@ -330,11 +330,11 @@ func TestAnnouncementsAndFlagsReachPeers(t *testing.T) {
 			eventually(t, fmt.Sprint(want, " leads"), func() bool { leader, a := n.Leader("g"); return leader == want && a.Term == term })
 		}
 	}
-	a.Announce("g", Claim{Term: 1})
+	a.Announce("g", Announcement{Term: 1})
 	leads(1, 1)
-	b.Announce("g", Claim{Term: 2})
+	b.Announce("g", Announcement{Term: 2})
 	leads(2, 2)
-	b.Announce("g", Claim{})
+	b.Announce("g", Announcement{})
 	leads(1, 1)
 	a.SetFlag(Full, true)
 	eventually(t, "the flag is seen", func() bool { return b.Peer(1).Flags == Full })
@@ -355,20 +355,20 @@ func TestPeerThatMissedASweepIsToldEverything(t *testing.T) {
 		seen = news.Version
 		return news
 	}
-	a.Announce("kept", Claim{Term: 1})
-	a.Announce("retracted", Claim{Term: 1})
+	a.Announce("kept", Announcement{Term: 1})
+	a.Announce("retracted", Announcement{Term: 1})
 	poll()
-	a.Announce("retracted", Claim{})
+	a.Announce("retracted", Announcement{})
 	for i := range sweepAfter {
-		a.Announce(fmt.Sprint(i), Claim{Term: 1})
-		a.Announce(fmt.Sprint(i), Claim{})
+		a.Announce(fmt.Sprint(i), Announcement{Term: 1})
+		a.Announce(fmt.Sprint(i), Announcement{})
 	}
 	b.changes.Clear()
 	poll()
 	if _, told := b.changes.Load("retracted"); !told || len(p.announced) != 1 || len(a.own.announced) != 1 {
 		t.Fatalf("the peer has %v, and %d are remembered", p.announced, len(a.own.announced))
 	}
-	a.Announce("new", Claim{Term: 1})
+	a.Announce("new", Announcement{Term: 1})
 	if news := poll(); news.Whole || len(news.Announcements) != 1 || len(p.announced) != 2 {
 		t.Fatalf("got %+v", news)
 	}

@@ -22,7 +22,7 @@ type peer struct {
 	binds      bool          // its last proof of the secret was bound to the connection
 	state      PeerState
 	session    *session
-	announced  map[string]Claim
+	announced  map[string]Announcement
 }
 
 // session is the lanes to one run of a peer. They end together, when the peer falls silent or the poll fails.
@@ -172,10 +172,10 @@ func (m *Mesh) follow(p *peer, address string) error {
 func (m *Mesh) update(p *peer, s *session, state PeerState, news status) PeerState {
 	m.mu.Lock()
 	before := p.state
-	var replaced map[string]Claim
+	var replaced map[string]Announcement
 	p.session, p.state = s, state
 	if news.Whole {
-		replaced, p.announced = p.announced, make(map[string]Claim, len(news.Announcements))
+		replaced, p.announced = p.announced, make(map[string]Announcement, len(news.Announcements))
 	}
 	for group, a := range news.Announcements {
 		p.announced[group] = a
@@ -190,7 +190,7 @@ func (m *Mesh) update(p *peer, s *session, state PeerState, news status) PeerSta
 	if before.Up != state.Up || before.Flags != state.Flags {
 		m.options.PeerChanged(p.node, before, state)
 	}
-	for _, announced := range []map[string]Claim{replaced, news.Announcements} {
+	for _, announced := range []map[string]Announcement{replaced, news.Announcements} {
 		for group := range announced {
 			m.options.AnnouncementChanged(group)
 		}

@@ -133,9 +133,9 @@ func greetUnbound(t *testing.T, to *node) error {
 func TestAnUnboundProofIsRefusedOnceEveryPeerBinds(t *testing.T) {
 	t.Parallel()
 	a, b := pair(t, knowing("a"))
-	a.List(map[NodeID]string{2: b.options.Address, 3: b.options.Address}) // node 3 has yet to be seen
+	a.SetAddresses(map[NodeID]string{2: b.options.Address, 3: b.options.Address}) // node 3 has yet to be seen
 	must(t, greetUnbound(t, a))
-	a.List(map[NodeID]string{2: b.options.Address})
+	a.SetAddresses(map[NodeID]string{2: b.options.Address})
 	if refusal, _ := errors.AsType[*Refusal](greetUnbound(t, a)); refusal == nil || refusal.Reason != Unauthenticated {
 		t.Errorf("the older proof got %v", refusal)
 	}

@@ -23,9 +23,9 @@ type RunHistory interface {
 
 var errStaleDirectory = errors.New("this node's data directory is older than its peers remember it")
 
-// Rewound delivers the Hello of a peer that has seen this node at a position that its data directory lacks. The node
+// StaleDirectory delivers the Hello of a peer that has seen this node at a position that its data directory lacks. The node
 // has then forgotten votes or records, and the mesh makes no more connections.
-func (m *Mesh) Rewound() <-chan Hello { return m.staleReport }
+func (m *Mesh) StaleDirectory() <-chan Hello { return m.staleReport }
 
 // checkNotStale fails if this node's data directory is an old copy. It precedes any request on a connection, in either direction.
 func (m *Mesh) checkNotStale(remote Hello) error {

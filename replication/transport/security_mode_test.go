@@ -85,7 +85,7 @@ func TestANodeKnowsWhatItsPeersStillLetIn(t *testing.T) {
 	t.Parallel()
 	certificate := newAnyCertificate(t)
 	a, b := open(t, 1, "c", steps{2, 3}.with(certificate, "a")), open(t, 2, "c", steps{3, 3}.with(certificate, "a"))
-	a.List(map[NodeID]string{2: b.options.Address})
+	a.SetAddresses(map[NodeID]string{2: b.options.Address})
 	a.sees(t, b, true)
 	b.sees(t, a, true)
 	for _, n := range []*node{a, b} {

@@ -253,9 +253,9 @@ func (h *Handler) readFailure(r *replication.Replica, err error) error {
 		return err
 	}
 	h.Cluster.SampledLogger.Error().Err(err).Msg("cannot read a partition")
-	if errors.Is(err, replication.ErrNoSoundCopy) {
+	if errors.Is(err, replication.ErrNoGoodCopy) {
 		return kerr.CorruptMessage // clients show this to their users, whereas they retry a storage error in silence
 	}
-	r.DoubtFile(err)
+	r.VerifyFile(err)
 	return kerr.KafkaStorageError
 }

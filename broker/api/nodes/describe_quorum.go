@@ -49,14 +49,14 @@ func (h *Handler) DescribeQuorum(c *server.Conn, request *kmsg.DescribeQuorumReq
 
 // replicaStates gives the present time as an in-sync replica's last fetch, and none for others, since followers do not fetch.
 func replicaStates(leader replication.Report, members []metadata.Member) (states []kmsg.DescribeQuorumResponseTopicPartitionReplicaState) {
-	copies := append(slices.Clip(leader.Followers), replication.Copy{Member: leader.Member, End: leader.End, InSync: true})
+	copies := append(slices.Clip(leader.Followers), replication.FollowerReport{Member: leader.Member, End: leader.End, InSync: true})
 	now := time.Now().UnixMilli()
 	for _, m := range members {
 		state := kmsg.NewDescribeQuorumResponseTopicPartitionReplicaState()
 		state.ReplicaID, state.LogEndOffset = int32(m.Node), -1
 		directory, _ := hex.DecodeString(m.Directory) // as a data directory writes it
 		copy(state.ReplicaDirectoryID[:], directory)
-		if i := slices.IndexFunc(copies, func(c replication.Copy) bool { return c.Member == m }); i >= 0 {
+		if i := slices.IndexFunc(copies, func(c replication.FollowerReport) bool { return c.Member == m }); i >= 0 {
 			state.LogEndOffset = int64(copies[i].End)
 			if copies[i].InSync {
 				state.LastFetchTimestamp, state.LastCaughtUpTimestamp = now, now

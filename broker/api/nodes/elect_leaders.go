@@ -167,5 +167,5 @@ func (h *Handler) transferToPreferred(ctx context.Context, id partitionID) error
 	if err != nil {
 		return err
 	}
-	return r.HandOverTo(ctx, t.Partitions[id.Number].Replicas[0])
+	return r.TransferLeadership(ctx, t.Partitions[id.Number].Replicas[0])
 }

@@ -18,14 +18,14 @@ type offsetsRequest struct {
 }
 
 type offsetsReply struct {
-	Offsets map[string]replication.Holdings `json:"holdings,omitempty"` // of the groups that the node leads
-	Terms   *replication.Terms              `json:"terms,omitempty"`
+	Offsets map[string]replication.PartitionOffsets `json:"holdings,omitempty"` // of the groups that the node leads
+	Terms   *replication.Terms                      `json:"terms,omitempty"`
 }
 
 const offsetsMethod peer.Method[offsetsRequest, offsetsReply] = "holdings"
 
 func (h *Handler) answerOffsets(_ context.Context, request offsetsRequest) (offsetsReply, error) {
-	reply := offsetsReply{Offsets: h.Cluster.Node.Holdings(request.Groups)}
+	reply := offsetsReply{Offsets: h.Cluster.Node.Offsets(request.Groups)}
 	if request.Terms {
 		reply.Terms = new(h.Cluster.Node.Terms(request.Groups))
 	}
@@ -45,14 +45,14 @@ func (h *Handler) exportMetadata(ctx context.Context) (json.RawMessage, error) {
 }
 
 // leaderOffsets asks the groups' leaders what they hold. It leaves out those that do not answer.
-func (h *Handler) leaderOffsets(ctx context.Context, groups []string) map[string]replication.Holdings {
+func (h *Handler) leaderOffsets(ctx context.Context, groups []string) map[string]replication.PartitionOffsets {
 	byNode := map[metadata.NodeID][]string{}
 	for _, group := range groups {
 		if node := h.Cluster.Leader(group); node != replication.NoNode {
 			byNode[node] = append(byNode[node], group)
 		}
 	}
-	all := map[string]replication.Holdings{}
+	all := map[string]replication.PartitionOffsets{}
 	for _, reply := range h.askOffsets(ctx, byNode, false) {
 		maps.Copy(all, reply.Offsets)
 	}
@@ -60,7 +60,7 @@ func (h *Handler) leaderOffsets(ctx context.Context, groups []string) map[string
 }
 
 // confirmedOffsets is leaderOffsets, but also leaves out each leader that a majority does not confirm by its terms.
-func (h *Handler) confirmedOffsets(ctx context.Context, groups []string) map[string]replication.Holdings {
+func (h *Handler) confirmedOffsets(ctx context.Context, groups []string) map[string]replication.PartitionOffsets {
 	byNode := map[metadata.NodeID][]string{}
 	for node := range h.Cluster.State().Nodes {
 		byNode[node] = groups
@@ -72,7 +72,7 @@ func (h *Handler) confirmedOffsets(ctx context.Context, groups []string) map[str
 			terms = append(terms, *reply.Terms)
 		}
 	}
-	all := map[string]replication.Holdings{}
+	all := map[string]replication.PartitionOffsets{}
 	for _, reply := range replies {
 		for group, offsets := range reply.Offsets {
 			if offsets.Term > all[group].Term && offsets.Confirmed(group, terms) {

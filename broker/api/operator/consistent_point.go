@@ -43,7 +43,7 @@ func (h *Handler) exportState(ctx context.Context) (state *metadata.State, raw j
 
 // readEnds reads the ends of __consumer_offsets first, so that no committed offset points past its records.
 func (h *Handler) readEnds(ctx context.Context) (reply admin.Reply, err error) {
-	reply.Holdings = map[string]replication.Holdings{}
+	reply.Holdings = map[string]replication.PartitionOffsets{}
 	if offsets := h.Cluster.State().Topics[metadata.OffsetsTopic]; offsets != nil {
 		reply.Holdings = h.confirmedOffsets(ctx, groupsOf(offsets))
 	}

@@ -89,7 +89,9 @@ func (r *Replica) SetActiveLocked(active bool) {
 }
 
 // Leader is the node that announces the latest term of the group, or NoNode.
-func (r *Replica) Leader() (membership.NodeID, transport.Claim) { return r.Remote.Mesh.Leader(r.Group) }
+func (r *Replica) Leader() (membership.NodeID, transport.Announcement) {
+	return r.Remote.Mesh.Leader(r.Group)
+}
 
 // Call sends another member of the group any request but an append, and waits until it answers or cancel is closed.
 func (r *Replica) Call(cancel <-chan struct{}, to membership.Member, kind transport.Kind, c wire.Call) (a wire.Answer, err error) {

@@ -103,11 +103,11 @@ func (l *Leader) StopLocked() {
 	if l.grace != nil {
 		l.grace.Stop()
 	}
-	l.Base.Remote.Mesh.Announce(l.Group, transport.Claim{})
+	l.Base.Remote.Mesh.Announce(l.Group, transport.Announcement{})
 }
 
 func (l *Leader) announceLocked() {
-	l.Base.Remote.Mesh.Announce(l.Group, transport.Claim{Term: l.Term, Serving: l.Serving(), InSync: l.InSyncNodes()})
+	l.Base.Remote.Mesh.Announce(l.Group, transport.Announcement{Term: l.Term, Serving: l.Serving(), InSync: l.InSyncNodes()})
 }
 
 // UpdateSendersLocked gives each other member of the latest membership a sender, and stops the rest.

@@ -33,8 +33,8 @@ const (
 	copyBytes = 1 << 20
 )
 
-// ErrNoSoundCopy reports damaged records that no other replica has been able to replace.
-var ErrNoSoundCopy = errors.New("no other replica has a sound copy")
+// ErrNoGoodCopy reports damaged records that no other replica has been able to replace.
+var ErrNoGoodCopy = errors.New("no other replica has a sound copy")
 
 // Health is what is wrong with a replica's stored batches.
 type Health struct {
@@ -143,7 +143,7 @@ func (r *Repairer) Read(from batch.Offset, bounds log.Bounds) (log.Span, error) 
 		r.VerifyLocked(refused.From)
 	}
 	if stopped && !r.NeedsSnapshot || r.store.OnlyVoterLocked() {
-		err = fmt.Errorf("%w; %w", err, ErrNoSoundCopy)
+		err = fmt.Errorf("%w; %w", err, ErrNoGoodCopy)
 	}
 	return span, err
 }
@@ -255,7 +255,7 @@ func (r *Repairer) repairFromPeers(ctx context.Context, l *log.Log, damage *log.
 	request, _ := json.Marshal(wire.Call{Group: r.base.Group, Offset: damage.Offset()}) // numbers and strings cannot fail
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	failures := ErrNoSoundCopy
+	failures := ErrNoGoodCopy
 	for _, member := range members {
 		reply, err := r.base.Remote.Call(ctx.Done(), member, transport.Bulk, remote.KindRead, request, vfs.Range{})
 		if err != nil || len(reply) == 0 {
