@@ -311,7 +311,8 @@ func BenchmarkACLs(b *testing.B) {
 		for _, count := range []int{0, 10_000} {
 			b.Run(fmt.Sprint(key.Name(), "/", count), func(b *testing.B) {
 				options := guardedOptions(b)
-				if options.Config.Topic.SegmentBytes = 1 << 30; count == 0 {
+				options.Config.Topic.SegmentBytes = 1 << 30
+				if count == 0 {
 					options.Config.Access.Authorizer = ""
 				}
 				g := startGuarded(b, options)

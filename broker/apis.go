@@ -43,7 +43,10 @@ func (b *Broker) newHandlers(inspector *inspect.Inspector) handlers {
 		txns:     &txns.Handler{Cluster: c, Groups: b.groups, Transactions: b.transactions},
 		security: &security.Handler{Cluster: c, Access: b.access, Inspector: inspector},
 		nodes:    &nodes.Handler{Cluster: c, Topics: b.topics, Inspector: inspector},
-		operator: &operator.Handler{Cluster: c, Topics: b.topics, Inspector: inspector, Transactions: b.transactions, Limits: b.server.Limits},
+		operator: &operator.Handler{
+			Cluster: c, Topics: b.topics, Inspector: inspector, Transactions: b.transactions,
+			Limits: b.server.Limits,
+		},
 	}
 	h.nodes.AnswerPeers(b.peers)
 	h.operator.AnswerPeers(b.peers)

@@ -72,7 +72,8 @@ func faultyRequests(valueBytes int) (requests [][]kmsg.ProduceRequestTopicPartit
 			case roll == 2:
 				data[len(data)-1]++
 			default:
-				if next[p]++; p == 0 {
+				next[p]++
+				if p == 0 {
 					kept = append(kept, value)
 				}
 			}
@@ -190,7 +191,8 @@ func TestRecompressedBatchesAreStoredInOrderAndOneAtATime(t *testing.T) {
 		})
 	}
 	b.exchange(t, r.dialRaw(), 0)
-	if r.expect("t", values...); writes.Load() < 5 { // the first two may share one
+	r.expect("t", values...)
+	if writes.Load() < 5 { // the first two may share one
 		t.Fatalf("got %d writes, so copies were kept for one", writes.Load())
 	}
 }

@@ -103,7 +103,8 @@ func (b *Broker) describeSelf() metadata.Node {
 	listeners := b.server.Listeners
 	main := max(0, slices.IndexFunc(listeners, func(l *server.Listener) bool { return l.Name == metadata.DefaultListener }))
 	n := metadata.Node{
-		Member: b.storage.Self, Peer: b.peerAddress(), Client: advertised(listeners[main]), Rack: b.config.Rack, Versions: membership.Supported,
+		Member: b.storage.Self, Peer: b.peerAddress(), Client: advertised(listeners[main]), Rack: b.config.Rack,
+		Versions: membership.Supported,
 	}
 	if !listeners.OnlyDefault() {
 		n.Listeners = listeners.Format(advertised)

@@ -256,7 +256,8 @@ func TestNothingIsServedBeforeALogin(t *testing.T) {
 	s := runSecured(t, rig.SecurityOptions{Protocol: "SASL_PLAINTEXT"}, "sasl.server.max.receive.size=1024")
 	for _, a := range apis() {
 		if request := a.Key.Request(); request != nil && a.Key != kmsg.ApiVersions && a.Key != kmsg.SASLHandshake {
-			if request.SetVersion(a.Oldest); s.dial().ask(request) != nil {
+			request.SetVersion(a.Oldest)
+			if s.dial().ask(request) != nil {
 				t.Errorf("%s was answered", a.Name)
 			}
 		}
@@ -312,7 +313,8 @@ func TestALoginExpiresUnlessItIsRepeated(t *testing.T) {
 		t.Error("a connection changed its user")
 	}
 	s = runSecured(t, rig.SecurityOptions{Protocol: "SASL_PLAINTEXT"}, "connections.max.reauth.ms=1")
-	if w = s.dial(); w.logIn(rig.Admin).ErrorCode != 0 {
+	w = s.dial()
+	if w.logIn(rig.Admin).ErrorCode != 0 {
 		t.Fatal("the login failed")
 	}
 	for w.served() { // until it expires, or the connection's deadline fails the test
@@ -402,12 +404,14 @@ func TestTheHTTPPortAsksWhatTheListenerAsks(t *testing.T) {
 			t.Helper()
 			request, err := http.NewRequestWithContext(s.ctx, http.MethodGet, scheme+"://"+s.HTTPAddr()+path, nil)
 			must(t, err)
-			if request.Header.Set("Authorization", authorization); !strings.HasPrefix(authorization, "Bearer") && authorization != "" {
+			request.Header.Set("Authorization", authorization)
+			if !strings.HasPrefix(authorization, "Bearer") && authorization != "" {
 				request.SetBasicAuth(rig.Admin, authorization)
 			}
 			reply, err := (&http.Transport{TLSClientConfig: config, DisableKeepAlives: true}).RoundTrip(request)
 			must(t, err)
-			if reply.Body.Close(); reply.StatusCode != status {
+			reply.Body.Close()
+			if reply.StatusCode != status {
 				t.Errorf("%s: %s %s gives %d, want %d", how.Protocol, scheme, path, reply.StatusCode, status)
 			}
 		}

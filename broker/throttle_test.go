@@ -97,7 +97,8 @@ func TestAProducerOverItsQuotaIsAnsweredAndThenMuted(t *testing.T) {
 				}
 			}
 			g.until("the first request", func() bool { return g.server.Throttled[quota.Produce].Requests.Load() > 0 })
-			if askGuarded[kmsg.Response](g.another(), fetchFrom(12, 0)); g.stored() != 1 {
+			askGuarded[kmsg.Response](g.another(), fetchFrom(12, 0))
+			if g.stored() != 1 {
 				t.Fatalf("%d records are stored during the mute", g.stored())
 			}
 			g.limit(quota.Produce, 0)

@@ -188,7 +188,8 @@ func TestOutputIsJSONLines(t *testing.T) {
 			ready = append(ready, event.Broker)
 		}
 	}
-	if slices.Sort(ready); !slices.Equal(ready, []int{1, 2, 3}) {
+	slices.Sort(ready)
+	if !slices.Equal(ready, []int{1, 2, 3}) {
 		t.Errorf("nodes %v said that they are ready, in:\n%s", ready, &output)
 	}
 }
@@ -267,7 +268,8 @@ func TestCloseWritesTheLastCountsOfDenials(t *testing.T) {
 			API   string
 			Count int
 		}
-		if must(t, json.Unmarshal(text, &line)); line.API == "DescribeLogDirs" {
+		must(t, json.Unmarshal(text, &line))
+		if line.API == "DescribeLogDirs" {
 			counted += line.Count
 		}
 	}

@@ -20,14 +20,15 @@ func metric(name, help string, labels ...string) *prometheus.Desc {
 var (
 	unsyncedBytes = metric("unsynced_bytes", "Record bytes that are not yet known to be on disk.", "dir")
 	unsyncedAge   = metric("unsynced_age_seconds", "How long the oldest of those bytes has waited.", "dir")
-	commits       = metric("commits_total", "Batches that this node has committed as leader: in every replica's memory, or after a sync to disk.", "rule")
-	diskFree      = metric("disk_free_bytes", "Space left on a data directory's file system.", "dir")
-	diskSize      = metric("disk_size_bytes", "Size of a data directory's file system.", "dir")
-	diskLost      = metric("disk_lost", "1 if a data directory has failed.", "dir")
-	diskStalled   = metric("disk_stalled", "1 if a data directory's disk is hung or very slow.", "dir")
-	diskFull      = metric("disk_full", "1 if a disk is down to disk.min.free.bytes, so that produces are refused.")
-	logBytes      = metric("log_bytes", "Record bytes in this node's replicas.")
-	openSegments  = metric("open_segments", "Segment files that are open.")
+	commits       = metric("commits_total",
+		"Batches that this node has committed as leader: in every replica's memory, or after a sync to disk.", "rule")
+	diskFree     = metric("disk_free_bytes", "Space left on a data directory's file system.", "dir")
+	diskSize     = metric("disk_size_bytes", "Size of a data directory's file system.", "dir")
+	diskLost     = metric("disk_lost", "1 if a data directory has failed.", "dir")
+	diskStalled  = metric("disk_stalled", "1 if a data directory's disk is hung or very slow.", "dir")
+	diskFull     = metric("disk_full", "1 if a disk is down to disk.min.free.bytes, so that produces are refused.")
+	logBytes     = metric("log_bytes", "Record bytes in this node's replicas.")
+	openSegments = metric("open_segments", "Segment files that are open.")
 
 	readyGauge       = metric("ready", "1 if /readyz succeeds.")
 	nodeCount        = metric("nodes", "Nodes of the cluster, as this one sees them.", "state")
@@ -41,8 +42,9 @@ var (
 	underReplicated  = metric("under_replicated_partitions", "Partitions that this node leads, with a replica down or behind.")
 	underMinInSync   = metric("under_min_isr_partitions", "Partitions that this node leads, with fewer in sync than min.insync.replicas.")
 	unwitnessed      = metric("unwitnessed_partitions", "Partitions of two replicas that this node leads, with no witness that votes.")
-	blockedMoves     = metric("blocked_reassignments", "Reassignments of partitions that this node leads, which wait for a node that is down.")
-	electionsTotal   = metric("elections_total", "Elections that this node's replicas have been through since the first scrape.", "of")
+	blockedMoves     = metric("blocked_reassignments",
+		"Reassignments of partitions that this node leads, which wait for a node that is down.")
+	electionsTotal = metric("elections_total", "Elections that this node's replicas have been through since the first scrape.", "of")
 )
 
 // samples takes a scrape's metrics.

@@ -12,8 +12,9 @@ import (
 var (
 	requestsTotal   = metric("requests_total", "Requests that have been served.", "api")
 	requestBytes    = metric("request_bytes_total", "Bytes of requests that have been read.", "api")
-	requestDuration = metric("request_duration_seconds", "Time from reading a request to replying, with any wait for commits or records.", "api")
-	fetchBytes      = metric("fetch_bytes_total", "Record bytes sent to consumers, by sendfile or by copy.", "path")
+	requestDuration = metric("request_duration_seconds",
+		"Time from reading a request to replying, with any wait for commits or records.", "api")
+	fetchBytes = metric("fetch_bytes_total", "Record bytes sent to consumers, by sendfile or by copy.", "path")
 
 	throttledRequests = metric("throttled_requests_total", "Requests that left their client over a quota, or found it so.", "api")
 	throttledSeconds  = metric("throttled_seconds_total", "Throttle time that those requests were given.", "api")

@@ -99,7 +99,8 @@ type Marker struct {
 // Abort is a marker that ends this very transaction, and is refused once that is no longer open.
 func Abort(open producer.Transaction) Marker {
 	return Marker{
-		Marker: batch.Marker{CoordinatorEpoch: open.CoordinatorEpoch}, ProducerID: open.ProducerID, ProducerEpoch: open.ProducerEpoch, only: &open,
+		Marker: batch.Marker{CoordinatorEpoch: open.CoordinatorEpoch}, ProducerID: open.ProducerID, ProducerEpoch: open.ProducerEpoch,
+		only: &open,
 	}
 }
 

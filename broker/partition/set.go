@@ -40,7 +40,10 @@ type Set struct {
 
 // NewSet starts with no topics.
 func NewSet(node *replication.Node, self replication.Member, settings config.Broker, logger zerolog.Logger) *Set {
-	s := &Set{node: node, self: self, config: settings, logger: logger, sampled: logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}
+	s := &Set{
+		node: node, self: self, config: settings, logger: logger,
+		sampled: logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
+	}
 	s.producers = producer.NewBudget(settings.MaxProducers)
 	s.replicaRemovals = newRemovals(self, node.RemoveReplicas)
 	s.witnessRemovals = newRemovals(self.AsWitness(), node.RemoveWitnesses)
@@ -75,7 +78,10 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 	}
 	s.replicaRemovals.follow(state)
 	s.witnessRemovals.follow(state)
-	next := &View{State: state, byName: make(map[string]*Topic, len(state.Topics)), byID: make(map[metadata.TopicID]*Topic, len(state.Topics))}
+	next := &View{
+		State: state, byName: make(map[string]*Topic, len(state.Topics)),
+		byID: make(map[metadata.TopicID]*Topic, len(state.Topics)),
+	}
 	next.Config = s.config.WithDynamic(state.Settings[metadata.AllNodes], state.Settings[s.self.Node])
 	opening := newWorkers(4 * runtime.GOMAXPROCS(0))
 	var opened []*Partition
@@ -140,7 +146,8 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, 
 		opened = append(opened, p)
 		opening.do(func() {
 			logger := s.logger.Hook(partitionFields{t.Name, i})
-			if p.Err = settingsErr; p.Err == nil {
+			p.Err = settingsErr
+			if p.Err == nil {
 				p.Replica, p.Err = s.node.OpenReplica(s.replicaOptions(t, i, logger))
 			}
 			switch {

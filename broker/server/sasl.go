@@ -93,7 +93,8 @@ func (s saslExchange) step() (done bool, _ error) {
 	case <-server.ctx.Done():
 	}
 	return false, errors.Join(rejected, answer(kmsg.SASLAuthenticateResponse{
-		ErrorCode: kerr.SaslAuthenticationFailed.Code, ErrorMessage: new("Authentication failed: " + authn.Public(err)), SASLAuthBytes: []byte{},
+		ErrorCode: kerr.SaslAuthenticationFailed.Code, ErrorMessage: new("Authentication failed: " + authn.Public(err)),
+		SASLAuthBytes: []byte{},
 	}))
 }
 
@@ -103,7 +104,8 @@ func (s saslExchange) readAuthenticate() (string, saslAnswer, error) {
 	case err != nil:
 		return "", nil, err
 	case h.Key != kmsg.SASLAuthenticate || h.Version < 0 || h.Version > NewestAuthenticate:
-		return "", nil, s.login.reject("authentication failed", fmt.Errorf("%s v%d came in place of SaslAuthenticate", h.Key.Name(), h.Version))
+		return "", nil, s.login.reject("authentication failed",
+			fmt.Errorf("%s v%d came in place of SaslAuthenticate", h.Key.Name(), h.Version))
 	case h.Size > s.login.listener.SASL.MaxBytes:
 		return "", nil, s.login.reject("authentication failed", s.login.frameTooLarge(h.Size))
 	}

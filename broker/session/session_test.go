@@ -184,7 +184,8 @@ func TestConsumersShareACache(t *testing.T) {
 			var id int32
 			for epoch := range int32(50) {
 				f, refusal := c.Begin(request(id, epoch, epoch), alice, start)
-				if id = f.ID; refusal != nil || len(f.Partitions) != int(epoch)+1 {
+				id = f.ID
+				if refusal != nil || len(f.Partitions) != int(epoch)+1 {
 					t.Errorf("epoch %d has %d partitions and refusal %v", epoch, len(f.Partitions), refusal)
 					return
 				}

@@ -71,12 +71,14 @@ func (a *Admin) placeTopic(state *metadata.State, asked kmsg.CreateTopicsRequest
 	count, factor := asked.NumPartitions, asked.ReplicationFactor
 	if len(asked.ReplicaAssignment) > 0 {
 		if count != -1 || factor != -1 {
-			return nil, protocol.Errorf(kerr.InvalidRequest, "with a replica assignment, the number of partitions and the replication factor must be -1")
+			return nil, protocol.Errorf(kerr.InvalidRequest,
+				"with a replica assignment, the number of partitions and the replication factor must be -1")
 		}
 		nodes := make([][]int32, len(asked.ReplicaAssignment))
 		for _, assigned := range asked.ReplicaAssignment {
 			if assigned.Partition < 0 || int(assigned.Partition) >= len(nodes) || nodes[assigned.Partition] != nil {
-				return nil, protocol.Errorf(kerr.InvalidReplicaAssignment, "the assignment must name each partition from 0 to %d once", len(nodes)-1)
+				return nil, protocol.Errorf(kerr.InvalidReplicaAssignment, "the assignment must name each partition from 0 to %d once",
+					len(nodes)-1)
 			}
 			nodes[assigned.Partition] = append([]int32{}, assigned.Replicas...)
 		}

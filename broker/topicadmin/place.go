@@ -42,7 +42,8 @@ func (a *Admin) assign(state *metadata.State, nodes [][]int32, factor int) (part
 			return nil, err
 		}
 		if len(chosen) != factor {
-			return nil, protocol.Errorf(kerr.InvalidReplicaAssignment, "every partition must have %d replicas, and one is assigned %d", factor, len(chosen))
+			return nil, protocol.Errorf(kerr.InvalidReplicaAssignment, "every partition must have %d replicas, and one is assigned %d",
+				factor, len(chosen))
 		}
 	}
 	return skipFirstElections(state, partitions), state.CheckRoom(len(nodes), a.limit.forAdding(state, len(nodes), time.Now()))

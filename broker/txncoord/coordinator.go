@@ -113,7 +113,9 @@ func (c *Coordinator) Serve(request kmsg.Request) kmsg.Response {
 			response = txn.Refuse(parts[i].Request, c.topics(), refusal.Code)
 		}
 		if r, ok := response.(*kmsg.InitProducerIDResponse); ok && r.ErrorCode == kerr.PolicyViolation.Code {
-			c.cluster.SampledLogger.Warn().Msgf("refusing a new transactional id; max.transactional.ids is %d", c.cluster.Config.Limits.MaxTransactionalIDs)
+			c.cluster.SampledLogger.Warn().
+				Msgf("refusing a new transactional id; max.transactional.ids is %d",
+					c.cluster.Config.Limits.MaxTransactionalIDs)
 		}
 		responses[i] = response
 	}

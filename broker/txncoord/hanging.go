@@ -95,7 +95,8 @@ func (c *Coordinator) abortUnexpected(old []openTxn) {
 		abort := partition.Abort(o.Open)
 		abort.OnDisk = c.durable()
 		if c.writeMarker(ctx, view.Topic(o.Partition.Topic), o.Partition.Number, abort)() == nil {
-			c.cluster.Logger.Warn().Str("topic", o.Partition.Topic).Int32("partition", o.Partition.Number).Int64("producerId", o.Open.ProducerID).
+			c.cluster.Logger.Warn().Str("topic", o.Partition.Topic).Int32("partition", o.Partition.Number).Int64("producerId",
+				o.Open.ProducerID).
 				Int64("firstOffset", int64(o.Open.First)).Msg("aborted a transaction that no coordinator knows of")
 		}
 	}

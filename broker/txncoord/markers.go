@@ -87,7 +87,10 @@ func (c *Coordinator) WriteMarkers(ctx context.Context, request *kmsg.WriteTxnMa
 		code *int16
 	}
 	view, pending := c.cluster.View(), make([]awaitedMarker, 0, len(request.Markers))
-	response := &kmsg.WriteTxnMarkersResponse{Version: request.Version, Markers: make([]kmsg.WriteTxnMarkersResponseMarker, len(request.Markers))}
+	response := &kmsg.WriteTxnMarkersResponse{
+		Version: request.Version,
+		Markers: make([]kmsg.WriteTxnMarkersResponseMarker, len(request.Markers)),
+	}
 	onDisk := c.durable()
 	request.UnknownTags.Each(func(tag uint32, _ []byte) { onDisk = onDisk || tag == onDiskTag })
 	for i, m := range request.Markers {

@@ -62,7 +62,9 @@ func (h *Handler) AlterConfigs(c *server.Conn, request *kmsg.AlterConfigsRequest
 }
 
 // IncrementalAlterConfigs changes the settings that it names.
-func (h *Handler) IncrementalAlterConfigs(c *server.Conn, request *kmsg.IncrementalAlterConfigsRequest, response *kmsg.IncrementalAlterConfigsResponse) {
+func (h *Handler) IncrementalAlterConfigs(c *server.Conn, request *kmsg.IncrementalAlterConfigsRequest,
+	response *kmsg.IncrementalAlterConfigsResponse,
+) {
 	all := make([]alteration, len(request.Resources))
 	for i, asked := range request.Resources {
 		all[i] = alteration{resource: resource{asked.ResourceType, asked.ResourceName}, named: map[string]bool{}}
@@ -80,7 +82,7 @@ func (h *Handler) IncrementalAlterConfigs(c *server.Conn, request *kmsg.Incremen
 
 // alterAll sets each alteration's error, and returns once the rest are in force on this node.
 func (h *Handler) alterAll(c *server.Conn, all []alteration, validateOnly bool) {
-	ctx, cancel := c.WithTimeout(0)
+	ctx, cancel := context.WithTimeout(c.Context(), server.DefaultTimeout)
 	defer cancel()
 	h.Cluster.CatchUp(ctx)
 	counts := map[resource]int{}

@@ -35,7 +35,8 @@ type resource struct {
 }
 
 func (r resource) known() bool {
-	return r.kind == kmsg.ConfigResourceTypeTopic || r.kind == kmsg.ConfigResourceTypeBroker || r.kind == kmsg.ConfigResourceTypeBrokerLogger ||
+	return r.kind == kmsg.ConfigResourceTypeTopic || r.kind == kmsg.ConfigResourceTypeBroker ||
+		r.kind == kmsg.ConfigResourceTypeBrokerLogger ||
 		r.kind == kmsg.ConfigResourceTypeClientMetrics || r.kind == kmsg.ConfigResourceTypeGroupConfig
 }
 
@@ -60,7 +61,8 @@ func authorize(c *server.Conn, r resource, operation acl.Operation) error {
 }
 
 func (r resource) unsupported() error {
-	return protocol.Errorf(kerr.InvalidRequest, "only topics and brokers have settings in Millrace, and this resource is of type %d (%s)", r.kind, r.kind)
+	return protocol.Errorf(kerr.InvalidRequest,
+		"only topics and brokers have settings in Millrace, and this resource is of type %d (%s)", r.kind, r.kind)
 }
 
 // parseBrokerName reads a broker resource's name. As in Kafka, each broker answers only for itself and the cluster.
@@ -153,7 +155,8 @@ func (h *Handler) describeResource(state *metadata.State, settings config.Broker
 
 func wireSetting(request *kmsg.DescribeConfigsRequest, d config.Description) kmsg.DescribeConfigsResponseResourceConfig {
 	reply := kmsg.DescribeConfigsResponseResourceConfig{
-		Name: d.Name, ReadOnly: d.ReadOnly, Source: kmsg.ConfigSource(d.Source), IsSensitive: d.Sensitive(), ConfigType: kmsg.ConfigType(d.Type),
+		Name: d.Name, ReadOnly: d.ReadOnly, Source: kmsg.ConfigSource(d.Source), IsSensitive: d.Sensitive(),
+		ConfigType: kmsg.ConfigType(d.Type),
 	}
 	if !d.Unset {
 		reply.Value = new(d.Value)
@@ -182,7 +185,8 @@ func (h *Handler) ListConfigResources(c *server.Conn, request *kmsg.ListConfigRe
 	}
 	add := func(kind kmsg.ConfigResourceType, name string) {
 		if request.Version > 0 && (len(request.ResourceTypes) == 0 || slices.Contains(request.ResourceTypes, int8(kind))) {
-			response.ConfigResources = append(response.ConfigResources, kmsg.ListConfigResourcesResponseConfigResource{Name: name, Type: int8(kind)})
+			response.ConfigResources = append(response.ConfigResources,
+				kmsg.ListConfigResourcesResponseConfigResource{Name: name, Type: int8(kind)})
 		}
 	}
 	state := h.Cluster.View().State

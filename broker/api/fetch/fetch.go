@@ -240,7 +240,8 @@ func (h *Handler) inRack(t *partition.Topic, number int32, rack string) *int32 {
 	_, announced := h.Cluster.Node.Mesh().Leader(t.Local[number].Group)
 	nodes := h.Cluster.View().State.Nodes
 	for _, m := range t.Partitions[number].Replicas {
-		if nodes[m.Node].Rack == rack && m != h.Cluster.Self.Member && slices.Contains(announced.InSync, m.Node) && h.Cluster.IsReady(m.Node) {
+		if nodes[m.Node].Rack == rack && m != h.Cluster.Self.Member && slices.Contains(announced.InSync, m.Node) &&
+			h.Cluster.IsReady(m.Node) {
 			return new(int32(m.Node))
 		}
 	}

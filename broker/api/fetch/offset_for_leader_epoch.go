@@ -10,7 +10,9 @@ import (
 )
 
 // OffsetForLeaderEpoch says where an epoch ends, from which a consumer learns that the log was truncated.
-func (h *Handler) OffsetForLeaderEpoch(c *server.Conn, request *kmsg.OffsetForLeaderEpochRequest, response *kmsg.OffsetForLeaderEpochResponse) {
+func (h *Handler) OffsetForLeaderEpoch(c *server.Conn, request *kmsg.OffsetForLeaderEpochRequest,
+	response *kmsg.OffsetForLeaderEpochResponse,
+) {
 	view := h.Cluster.View()
 	var denied []kmsg.OffsetForLeaderEpochResponseTopic // they come last, as in Kafka
 	for _, asked := range request.Topics {

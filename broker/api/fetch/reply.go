@@ -49,7 +49,9 @@ func inReplyOrder(results []fetched) iter.Seq2[int, *fetched] {
 }
 
 // describeFetched fills in the response, and returns the records of each partition in it.
-func (h *Handler) describeFetched(c *server.Conn, request *kmsg.FetchRequest, f *session.Fetch, results []fetched, response *kmsg.FetchResponse) []vfs.Range {
+func (h *Handler) describeFetched(c *server.Conn, request *kmsg.FetchRequest, f *session.Fetch, results []fetched,
+	response *kmsg.FetchResponse,
+) []vfs.Range {
 	var records []vfs.Range
 	for i, r := range inReplyOrder(results) {
 		w := f.Partitions[i]

@@ -89,7 +89,8 @@ func (h *Handler) coordinatorTopic(ctx context.Context, c *server.Conn, request 
 	case kind == transactionKey:
 		return h.Topics.InternalTopic(ctx, metadata.TransactionsTopic)
 	case kind == shareKey && request.Version >= 6:
-		h.Cluster.SampledLogger.Warn().Str("clientId", c.Frame.ClientID()).Msg("a client asked for a coordinator: " + errNoShareGroups.Error())
+		h.Cluster.SampledLogger.Warn().Str("clientId", c.Frame.ClientID()).
+			Msg("a client asked for a coordinator: " + errNoShareGroups.Error())
 		return nil, errNoShareGroups
 	default:
 		return nil, protocol.Errorf(kerr.InvalidRequest, "version %d has no key type %d", request.Version, kind)

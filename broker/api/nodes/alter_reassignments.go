@@ -19,7 +19,9 @@ import (
 )
 
 // AlterPartitionReassignments begins or cancels moves, and does not wait for them.
-func (h *Handler) AlterPartitionReassignments(c *server.Conn, request *kmsg.AlterPartitionAssignmentsRequest, response *kmsg.AlterPartitionAssignmentsResponse) {
+func (h *Handler) AlterPartitionReassignments(c *server.Conn, request *kmsg.AlterPartitionAssignmentsRequest,
+	response *kmsg.AlterPartitionAssignmentsResponse,
+) {
 	if err := c.Require(authz.ClusterAlter, acl.ClusterName); err != nil {
 		refuseReassignments(request, response, err)
 		return
@@ -63,7 +65,10 @@ func refuseReassignments(request *kmsg.AlterPartitionAssignmentsRequest, respons
 		topic := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			topic.Partitions = append(topic.Partitions,
-				kmsg.AlterPartitionAssignmentsResponseTopicPartition{Partition: p.Partition, ErrorCode: response.ErrorCode, ErrorMessage: response.ErrorMessage})
+				kmsg.AlterPartitionAssignmentsResponseTopicPartition{
+					Partition: p.Partition, ErrorCode: response.ErrorCode,
+					ErrorMessage: response.ErrorMessage,
+				})
 		}
 		response.Topics = append(response.Topics, topic)
 	}
@@ -81,7 +86,8 @@ func (h *Handler) checkReassignment(topic string, asked kmsg.AlterPartitionAssig
 		return move, err
 	}
 	if !mayResize && len(replicas) != len(p.Replicas) {
-		return move, protocol.Errorf(kerr.InvalidReplicationFactor, "the replication factor would change from %d to %d", len(p.Replicas), len(replicas))
+		return move, protocol.Errorf(kerr.InvalidReplicationFactor, "the replication factor would change from %d to %d",
+			len(p.Replicas), len(replicas))
 	}
 	for _, m := range replicas {
 		if state.Nodes[m.Node].Draining && !slices.Contains(p.Replicas, m) {

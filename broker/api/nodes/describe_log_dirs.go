@@ -42,7 +42,8 @@ func replicasIn(dir string, view *partition.View, asked selection, all bool) (to
 		t := kmsg.DescribeLogDirsResponseDirTopic{Topic: name}
 		for i, p := range view.Topic(name).Local {
 			if p.Replica != nil && p.Replica.Dir() == dir && (all || asked[name][int32(i)]) {
-				t.Partitions = append(t.Partitions, kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: int32(i), Size: p.Replica.Log().Size()})
+				t.Partitions = append(t.Partitions,
+					kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: int32(i), Size: p.Replica.Log().Size()})
 			}
 		}
 		if len(t.Partitions) > 0 {

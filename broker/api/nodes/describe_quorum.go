@@ -32,13 +32,16 @@ func (h *Handler) DescribeQuorum(c *server.Conn, request *kmsg.DescribeQuorumReq
 		for _, asked := range t.Partitions {
 			reply := kmsg.DescribeQuorumResponseTopicPartition{Partition: asked.Partition, ErrorMessage: new("")}
 			if len(request.Topics) > 1 || len(t.Partitions) > 1 || t.Topic != cluster.MetadataTopic || asked.Partition != 0 {
-				reply.ErrorCode, reply.ErrorMessage = errcode.Describe(protocol.Errorf(kerr.UnknownTopicOrPartition, "ask for %s-0 alone", cluster.MetadataTopic))
+				reply.ErrorCode, reply.ErrorMessage = errcode.Describe(protocol.Errorf(kerr.UnknownTopicOrPartition,
+					"ask for %s-0 alone", cluster.MetadataTopic))
 			} else if report, err := h.Inspector.ControllerReport(c.Context()); err != nil {
 				reply.LeaderID = -1
 				reply.ErrorCode, reply.ErrorMessage = errcode.Describe(protocol.Errorf(kerr.NotLeaderForPartition, "%v", err))
 			} else {
-				reply.LeaderID, reply.LeaderEpoch, reply.HighWatermark = int32(report.Member.Node), int32(report.Term), int64(report.HighWatermark)
-				reply.CurrentVoters, reply.Observers = replicaStates(report, report.Members.Voters), replicaStates(report, report.Members.Learners)
+				reply.LeaderID, reply.LeaderEpoch = int32(report.Member.Node), int32(report.Term)
+				reply.HighWatermark = int64(report.HighWatermark)
+				reply.CurrentVoters = replicaStates(report, report.Members.Voters)
+				reply.Observers = replicaStates(report, report.Members.Learners)
 				response.Nodes = quorumNodes(h.Cluster.State(), report.Members.Voters)
 			}
 			topic.Partitions = append(topic.Partitions, reply)

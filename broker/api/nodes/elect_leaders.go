@@ -98,7 +98,8 @@ func refuseElections(request *kmsg.ElectLeadersRequest, response *kmsg.ElectLead
 	for _, t := range request.Topics {
 		topic := kmsg.ElectLeadersResponseTopic{Topic: t.Topic}
 		for _, number := range t.Partitions {
-			topic.Partitions = append(topic.Partitions, kmsg.ElectLeadersResponseTopicPartition{Partition: number, ErrorCode: code, ErrorMessage: message})
+			topic.Partitions = append(topic.Partitions,
+				kmsg.ElectLeadersResponseTopicPartition{Partition: number, ErrorCode: code, ErrorMessage: message})
 		}
 		response.Topics = append(response.Topics, topic)
 	}
@@ -148,7 +149,8 @@ func (h *Handler) elect(ctx context.Context, elections []election) {
 	for i, e := range elections {
 		// This node's next Metadata reply must show it. A failure may only mean that the balancer was first.
 		elected := func() bool { return h.Cluster.Leader(e.Group()) == e.Replicas[0].Node }
-		for !elected() && (failures[i] == nil || h.Cluster.Leader(e.Group()) == replication.NoNode) && cluster.SleepBeforeRetry(ctx, deadline) {
+		mayYetBe := func() bool { return failures[i] == nil || !h.Cluster.HasLeader(e.Group()) }
+		for !elected() && mayYetBe() && cluster.SleepBeforeRetry(ctx, deadline) {
 		}
 		switch {
 		case failures[i] == nil || elected():

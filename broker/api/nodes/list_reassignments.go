@@ -11,7 +11,9 @@ import (
 )
 
 // ListPartitionReassignments lists the moves in progress. It skips unknown partitions, as Kafka does.
-func (h *Handler) ListPartitionReassignments(c *server.Conn, request *kmsg.ListPartitionReassignmentsRequest, response *kmsg.ListPartitionReassignmentsResponse) {
+func (h *Handler) ListPartitionReassignments(c *server.Conn, request *kmsg.ListPartitionReassignmentsRequest,
+	response *kmsg.ListPartitionReassignmentsResponse,
+) {
 	if err := c.Require(authz.ClusterDescribe, acl.ClusterName); err != nil {
 		response.ErrorCode, response.ErrorMessage = errcode.Describe(err)
 		response.Topics = echoReassignments(request.Topics)
@@ -32,7 +34,8 @@ func (h *Handler) ListPartitionReassignments(c *server.Conn, request *kmsg.ListP
 		}
 		t := &response.Topics[len(response.Topics)-1]
 		t.Partitions = append(t.Partitions, kmsg.ListPartitionReassignmentsResponseTopicPartition{
-			Partition: p.Number, Replicas: cluster.WireNodes(p.Assigned()), AddingReplicas: cluster.WireNodes(p.Adding()), RemovingReplicas: cluster.WireNodes(p.Leaving),
+			Partition: p.Number, Replicas: cluster.WireNodes(p.Assigned()), AddingReplicas: cluster.WireNodes(p.Adding()),
+			RemovingReplicas: cluster.WireNodes(p.Leaving),
 		})
 	}
 }

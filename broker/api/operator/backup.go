@@ -91,7 +91,8 @@ func (h *Handler) askOffsets(ctx context.Context, byNode map[metadata.NodeID][]s
 	var asking sync.WaitGroup
 	for node, groups := range byNode {
 		asking.Go(func() {
-			if reply, err := offsetsMethod.Call(ctx, h.Cluster.Node, node, offsetsRequest{groups, terms}); err == nil { // or the caller asks again
+			reply, err := offsetsMethod.Call(ctx, h.Cluster.Node, node, offsetsRequest{groups, terms})
+			if err == nil { // otherwise the operator's command asks again
 				mu.Lock()
 				defer mu.Unlock()
 				replies = append(replies, reply)

@@ -49,7 +49,8 @@ func (h *Handler) checkMoves(state *metadata.State, moves []metadata.Move) (desc
 			return nil, fmt.Errorf("partition %s-%d cannot move: %w", t.Name, move.Partition, err)
 		}
 		described = append(described, admin.Move{
-			Topic: t.Name, Partition: move.Partition, From: metadata.NodesOf(t.Partitions[move.Partition].Replicas), To: metadata.NodesOf(replicas),
+			Topic: t.Name, Partition: move.Partition, From: metadata.NodesOf(t.Partitions[move.Partition].Replicas),
+			To: metadata.NodesOf(replicas),
 		})
 	}
 	return described, nil
@@ -220,7 +221,8 @@ func (h *Handler) checkRemoval(state *metadata.State, node metadata.NodeID) erro
 	down := slices.DeleteFunc(next.Controllers().Voters, h.Cluster.IsPresent)
 	for _, m := range down {
 		if !slices.Contains(voters, m) || len(next.Voters)-len(down) <= len(next.Voters)/2 {
-			return fmt.Errorf("without node %d the controller would need node %d, which is down; start that one, or remove it first", node, m.Node)
+			return fmt.Errorf("without node %d the controller would need node %d, which is down; start that one, or remove it first",
+				node, m.Node)
 		}
 	}
 	return nil

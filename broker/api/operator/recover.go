@@ -49,7 +49,8 @@ func (h *Handler) findStuck(ctx context.Context) (stuck []admin.Recovery, terms 
 	terms = map[string]uint64{}
 	for _, r := range candidates {
 		if d := h.Inspector.Diagnose(hosts[r.Group], found.Reports[r.Group]); d.Best != nil {
-			r.Node, r.End, r.Empty, r.Suspect, r.Missing = d.Best.Member.Node, int64(d.Best.End), d.Best.LastIndex == 0, d.Best.Suspect, d.Awaited
+			r.Node, r.End, r.Missing = d.Best.Member.Node, int64(d.Best.End), d.Awaited
+			r.Empty, r.Suspect = d.Best.LastIndex == 0, d.Best.Suspect
 			stuck, terms[r.Group] = append(stuck, r), d.Term
 		}
 	}

@@ -32,7 +32,7 @@ func (h *Handler) Serve(c *server.Conn) error {
 	if err := json.Unmarshal(c.Frame.Body(), &request); err != nil {
 		return fmt.Errorf("%w: MillraceAdmin: %w", protocol.ErrMalformed, err)
 	}
-	ctx, cancel := c.WithTimeout(0)
+	ctx, cancel := context.WithTimeout(c.Context(), server.DefaultTimeout)
 	defer cancel()
 	reply, err := h.authorizeAndRun(ctx, c, request)
 	if err != nil && c.Context().Err() != nil {

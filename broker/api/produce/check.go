@@ -83,8 +83,9 @@ func checkRequest(asked *kmsg.ProduceRequest, b *pendingBatch) error {
 // checkRecords validates a batch against its topic's settings.
 func (h *Handler) checkRecords(c *server.Conn, asked *kmsg.ProduceRequest, t *partition.Topic, data batch.Batch, now int64) (batch.Header, error) {
 	header, err := data.Accept(batch.Rules{
-		MaxBytes: t.Config.MaxMessageBytes, MaxDecompressedBytes: h.Cluster.Config.DecompressedMaxBytes, LogAppendTime: t.Config.LogAppendTime,
-		NeedKeys: t.Config.Compact, MaxMillisBefore: t.Config.TimestampBeforeMaxMillis, MaxMillisAfter: t.Config.TimestampAfterMaxMillis,
+		MaxBytes: t.Config.MaxMessageBytes, MaxDecompressedBytes: h.Cluster.Config.DecompressedMaxBytes,
+		LogAppendTime: t.Config.LogAppendTime, NeedKeys: t.Config.Compact,
+		MaxMillisBefore: t.Config.TimestampBeforeMaxMillis, MaxMillisAfter: t.Config.TimestampAfterMaxMillis,
 		MaxCompressedRecordBytes: t.Config.MaxDecompressedRecordBytes,
 	}, now)
 	switch {

@@ -43,14 +43,16 @@ func (h *Handler) verifyAndAppend(c *server.Conn, r *request, batches []pendingB
 	for i, b := range batches {
 		partitions[i] = txncoord.OpeningOf(txn.Partition{Topic: b.topic.Name, Number: b.reply.Partition}, b.verified)
 	}
-	answer := h.Transactions.Verify(txn.Check(kmsg.Produce, r.Version, *r.TransactionID, first.ProducerID, first.ProducerEpoch, partitions...))
+	check := txn.Check(kmsg.Produce, r.Version, *r.TransactionID, first.ProducerID, first.ProducerEpoch, partitions...)
+	answer := h.Transactions.Verify(check)
 	for i := range batches {
 		b := &batches[i]
 		if b.Header.ProducerID != first.ProducerID || b.Header.ProducerEpoch != first.ProducerEpoch {
 			b.Err = errTwoProducers
 		} else if code := txn.Verdict(kmsg.Produce, r.Version, answer, partitions[i].Partition); code != 0 {
 			b.reply.LogStartOffset = -1 // Kafka refuses before it looks at the log
-			b.Err = protocol.Errorf(kerr.TypedErrorForCode(code), "the transaction's coordinator has not confirmed that it includes this partition")
+			b.Err = protocol.Errorf(kerr.TypedErrorForCode(code),
+				"the transaction's coordinator has not confirmed that it includes this partition")
 		}
 		h.append(c, r, b)
 	}

@@ -84,7 +84,8 @@ func (h *Handler) checkNodesTakeACLs(ctx context.Context) error {
 	health := h.Inspector.All(ctx, nil).Health
 	for _, node := range slices.Sorted(maps.Keys(health)) {
 		if health[node].RefusesACLs {
-			return protocol.Errorf(kerr.SecurityDisabled, "node %d would enforce no ACL; restart it with authorizer.class.name=standard", node)
+			return protocol.Errorf(kerr.SecurityDisabled,
+				"node %d would enforce no ACL; restart it with authorizer.class.name=standard", node)
 		}
 	}
 	return nil
@@ -92,7 +93,7 @@ func (h *Handler) checkNodesTakeACLs(ctx context.Context) error {
 
 // CreateACLs answers once the entries are in force on this node.
 func (h *Handler) CreateACLs(c *server.Conn, request *kmsg.CreateACLsRequest, response *kmsg.CreateACLsResponse) {
-	ctx, cancel := c.WithTimeout(0)
+	ctx, cancel := context.WithTimeout(c.Context(), server.DefaultTimeout)
 	defer cancel()
 	refusal := checkACLRequest(c, authz.ClusterAlter, len(request.Creations))
 	if refusal == nil && h.Cluster.State().ACLs.Len() == 0 {
@@ -122,7 +123,7 @@ func (h *Handler) CreateACLs(c *server.Conn, request *kmsg.CreateACLsRequest, re
 
 // DeleteACLs matches every filter before it deletes anything.
 func (h *Handler) DeleteACLs(c *server.Conn, request *kmsg.DeleteACLsRequest, response *kmsg.DeleteACLsResponse) {
-	ctx, cancel := c.WithTimeout(0)
+	ctx, cancel := context.WithTimeout(c.Context(), server.DefaultTimeout)
 	defer cancel()
 	var state *metadata.State
 	refusal := checkACLRequest(c, authz.ClusterAlter, len(request.Filters))
@@ -197,7 +198,8 @@ func (h *Handler) changeACLs(ctx context.Context, c *server.Conn, entries []acl.
 			entries = entries[len(some):]
 		}
 		for _, e := range some {
-			detail := fmt.Sprintf("%s ACL: %s %s, pattern %s, for %q from %q", verb, e.Permission, e.Operation, e.Pattern, e.Principal, e.Host)
+			detail := fmt.Sprintf("%s ACL: %s %s, pattern %s, for %q from %q",
+				verb, e.Permission, e.Operation, e.Pattern, e.Principal, e.Host)
 			c.AuditChange(e.Kind, e.Name, detail, err)
 		}
 	}

@@ -80,7 +80,7 @@ func quotaChanges(request *kmsg.AlterClientQuotasRequest, refusal error) (all []
 
 // AlterQuotas serves AlterClientQuotas. It answers once the quotas are in force on this node.
 func (h *Handler) AlterQuotas(c *server.Conn, request *kmsg.AlterClientQuotasRequest, response *kmsg.AlterClientQuotasResponse) {
-	ctx, cancel := c.WithTimeout(0)
+	ctx, cancel := context.WithTimeout(c.Context(), server.DefaultTimeout)
 	defer cancel()
 	refusal := c.Require(authz.ClusterAlterConfigs, acl.ClusterName)
 	if refusal == nil { // a node of an older release would pass over the command, so it must never reach the log

@@ -2,6 +2,7 @@ package security
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,7 +21,9 @@ import (
 )
 
 // DescribeUsers serves DescribeUserScramCredentials.
-func (h *Handler) DescribeUsers(c *server.Conn, request *kmsg.DescribeUserSCRAMCredentialsRequest, response *kmsg.DescribeUserSCRAMCredentialsResponse) {
+func (h *Handler) DescribeUsers(c *server.Conn, request *kmsg.DescribeUserSCRAMCredentialsRequest,
+	response *kmsg.DescribeUserSCRAMCredentialsResponse,
+) {
 	if err := c.Require(authz.ClusterDescribe, acl.ClusterName); err != nil {
 		response.ErrorCode, response.ErrorMessage = errcode.Describe(err)
 		for range request.Users { // Kafka names none of them
@@ -42,14 +45,19 @@ func (h *Handler) DescribeUsers(c *server.Conn, request *kmsg.DescribeUserSCRAMC
 		result := kmsg.DescribeUserSCRAMCredentialsResponseResult{User: name, ErrorMessage: new("")}
 		switch {
 		case repeated:
-			result.ErrorCode, result.ErrorMessage = errcode.Describe(protocol.Errorf(kerr.DuplicateResource, "user %.100q is named twice", name))
+			result.ErrorCode, result.ErrorMessage = errcode.Describe(protocol.Errorf(kerr.DuplicateResource,
+				"user %.100q is named twice", name))
 		case users[name] == nil:
-			result.ErrorCode, result.ErrorMessage = errcode.Describe(protocol.Errorf(kerr.ResourceNotFound, "user %.100q does not exist", name))
+			result.ErrorCode, result.ErrorMessage = errcode.Describe(protocol.Errorf(kerr.ResourceNotFound,
+				"user %.100q does not exist", name))
 		}
 		for i, mechanism := range authn.ScramMechanisms {
 			if credential, has := users[name][mechanism]; has && !repeated {
 				result.CredentialInfos = append(result.CredentialInfos,
-					kmsg.DescribeUserSCRAMCredentialsResponseResultCredentialInfo{Mechanism: int8(i + 1), Iterations: int32(credential.Iterations)})
+					kmsg.DescribeUserSCRAMCredentialsResponseResultCredentialInfo{
+						Mechanism:  int8(i + 1),
+						Iterations: int32(credential.Iterations),
+					})
 			}
 		}
 		response.Results = append(response.Results, result)
@@ -107,8 +115,10 @@ func userChanges(request *kmsg.AlterUserSCRAMCredentialsRequest) (all []*userCha
 }
 
 // AlterUsers serves AlterUserScramCredentials. It answers once revoked logins on this node have been closed.
-func (h *Handler) AlterUsers(c *server.Conn, request *kmsg.AlterUserSCRAMCredentialsRequest, response *kmsg.AlterUserSCRAMCredentialsResponse) {
-	ctx, cancel := c.WithTimeout(0)
+func (h *Handler) AlterUsers(c *server.Conn, request *kmsg.AlterUserSCRAMCredentialsRequest,
+	response *kmsg.AlterUserSCRAMCredentialsResponse,
+) {
+	ctx, cancel := context.WithTimeout(c.Context(), server.DefaultTimeout)
 	defer cancel()
 	refusal := cmp.Or(c.Require(authz.ClusterAlter, acl.ClusterName), h.Cluster.State().Needs(metadata.SecurityVersion, "users"))
 	if refusal == nil {

@@ -39,7 +39,10 @@ func (h *Handler) DeleteRecords(c *server.Conn, request *kmsg.DeleteRecordsReque
 					detail := fmt.Sprintf("delete the records of partition %d before offset %d", p.Partition, max(p.Offset, int64(start)))
 					c.AuditChange(acl.Topic, asked.Topic, detail, err)
 				}
-				replies[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: int64(start), ErrorCode: errcode.Of(err)}
+				replies[i] = kmsg.DeleteRecordsResponseTopicPartition{
+					Partition: p.Partition, LowWatermark: int64(start),
+					ErrorCode: errcode.Of(err),
+				}
 				return nil
 			})
 		}

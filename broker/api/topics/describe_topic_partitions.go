@@ -20,7 +20,9 @@ import (
 const partitionsPerPage = 2000
 
 // DescribeTopicPartitions is Metadata in pages.
-func (h *Handler) DescribeTopicPartitions(c *server.Conn, request *kmsg.DescribeTopicPartitionsRequest, response *kmsg.DescribeTopicPartitionsResponse) {
+func (h *Handler) DescribeTopicPartitions(c *server.Conn, request *kmsg.DescribeTopicPartitionsRequest,
+	response *kmsg.DescribeTopicPartitionsResponse,
+) {
 	view := h.Cluster.View()
 	var names []string
 	for _, asked := range request.Topics {
@@ -36,7 +38,8 @@ func (h *Handler) DescribeTopicPartitions(c *server.Conn, request *kmsg.Describe
 		return
 	}
 	if names == nil {
-		names = slices.DeleteFunc(slices.Collect(maps.Keys(view.State.Topics)), func(name string) bool { return !c.Has(authz.TopicDescribe, name) })
+		names = slices.DeleteFunc(slices.Collect(maps.Keys(view.State.Topics)),
+			func(name string) bool { return !c.Has(authz.TopicDescribe, name) })
 	}
 	slices.Sort(names)
 	var denied []kmsg.DescribeTopicPartitionsResponseTopic
