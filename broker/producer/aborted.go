@@ -31,11 +31,12 @@ type Aborted struct {
 type block struct {
 	ranges []Range
 	first  batch.Offset // the lowest of its ranges
-	back   []int32      // back[k] leads to the lowest first among the 2^k blocks that end with this one
+	back   []int32      // back[k] is how far back, among the last 2^k blocks up to this one, the lowest first is
 }
 
 func (a *Aborted) add(r Range) {
-	if a.tail = append(a.tail, r); len(a.tail) < blockSize {
+	a.tail = append(a.tail, r)
+	if len(a.tail) < blockSize {
 		return
 	}
 	n := len(a.blocks)
@@ -85,7 +86,9 @@ func (a Aborted) Overlapping(from, to batch.Offset) iter.Seq[Range] {
 			}
 			return true
 		}
-		_ = from < to && a.visit(a.reaching(reach), len(a.blocks), to, scan) && scan(a.tail)
+		if from < to && a.visit(a.reaching(reach), len(a.blocks), to, scan) {
+			scan(a.tail)
+		}
 	}
 }
 

@@ -2,10 +2,10 @@ package producer
 
 import "sync/atomic"
 
-// DefaultBudget is a number of producers that takes 65 to 115 MB.
-const DefaultBudget = 500_000
+// defaultBudget is a number of producers that takes 65 to 115 MB.
+const defaultBudget = 500_000
 
-// minShare keeps repeats recognizable on a node with very many partitions.
+// minShare keeps duplicates recognizable on a node with very many partitions.
 const minShare = 16
 
 // Budget limits the producers that a set of tables remember. It is safe for concurrent use.
@@ -24,13 +24,10 @@ func (b *Budget) NewTable(expiryMillis int64) *Table {
 	return &Table{expiryMillis: expiryMillis, budget: b}
 }
 
-// Used is how many producers the tables remember.
-func (b *Budget) Used() int { return int(b.producers.Load()) }
-
 // AnyOpen reports whether any of the tables has an open transaction.
 func (b *Budget) AnyOpen() bool { return b.open.Load() > 0 }
 
-// noteOpen is told whether a table had an open transaction before a change, and whether it has one now.
+// noteOpen keeps count of the tables with an open transaction, as one of them changes.
 func (b *Budget) noteOpen(before, after bool) {
 	switch {
 	case after && !before:
@@ -40,7 +37,7 @@ func (b *Budget) noteOpen(before, after bool) {
 	}
 }
 
-// exceeded reports whether a table would have to give way if it grew by some producers.
+// exceeded reports whether a table would have to evict producers if it gained more.
 func (b *Budget) exceeded(held, more int) bool {
 	return b.producers.Load()+int64(more) > b.limit && int64(held+more) > max(b.limit/max(b.tables.Load(), 1), minShare)
 }

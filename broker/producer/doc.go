@@ -1,5 +1,5 @@
-// Package producer is what one partition knows of its producers: their sequence numbers, so that a
-// batch sent twice is stored once, and their transactions. It follows Apache Kafka 4.4.
+// Package producer is one partition's producer state: sequence numbers, so that a
+// batch sent twice is stored once, and transactions. It follows Apache Kafka 4.4.
 //
 // A Table has no I/O, clock or locks, and is not safe for concurrent use. Every replica keeps one
 // and applies committed batches to it. The leader also asks it before each append, passing the
@@ -21,14 +21,14 @@
 // Guard to [Table.AdmitGuarded]. It refuses the batch if a marker has come in the meantime, so a
 // late write neither opens a transaction that nobody will end nor joins the next. Append only in
 // the leader epoch of the Verify, and keep a connection's batches in order meanwhile. With
-// transaction.partition.verification.enable off, the older protocol takes the Guard without asking.
+// transaction.partition.verification.enable off, transaction version 1 takes the Guard without asking.
 //
 // The group coordinator's transactional batches take the same path with a base sequence of -1,
 // which skips the sequence rules. AdmitGuarded changes nothing, so it can be tried before the
 // group's state changes.
 //
 // A coordinator is fenced by applied markers only. That is enough: its successor starts no new
-// transaction before its own marker is committed, so what slips in is a repeat of that marker.
+// transaction before its own marker is committed, so an old coordinator can only repeat that marker.
 //
 // Before a commit is decided, the leader calls [Table.NoteSync] and syncs its log. A batch that comes
 // later needs a sync of its own, which [Table.AwaitsSync] tells after the append.
@@ -47,11 +47,11 @@
 // consumer that is told of a range skips that producer's batches until it meets the marker. A
 // snapshot that travels with segment files must be of the same state of compaction.
 //
-// # Lost transactions
+// # Hanging transactions
 //
 // A transaction that [Table.Open] lists may be unknown to its coordinator, as after an import. If no
 // coordinator expects it, and it is [Table.StillOpen] at the moment of the append, write an abort
-// marker with the epochs that Open gave, and bumps false.
+// marker with the epochs that Open gave, and isTxnV2 false.
 //
 // # Memory
 //

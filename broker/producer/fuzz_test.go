@@ -11,8 +11,6 @@ func FuzzRestore(f *testing.F) {
 	h, seed := batch.Header{ProducerID: 1, RecordCount: 1}, NewTable(1000)
 	seed.Apply(h, 0)
 	f.Add([]byte(seed.Snapshot()()))
-	f.Add([]byte(`{"producers":{"1":null}}`))
-	f.Add([]byte(`{"producers":{"1":{}}}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		table := NewTable(1000)
 		if table.Restore(data) != nil {

@@ -15,7 +15,7 @@ import (
 func TestRandomHistoriesMatchAPlainModel(t *testing.T) {
 	for seed := range uint64(4) {
 		random, table := rand.New(rand.NewPCG(seed, 0)), NewBudget(150).NewTable(400)
-		open, fates := map[int64]batch.Offset{}, map[int64][]batch.Header{}
+		open, batches := map[int64]batch.Offset{}, map[int64][]batch.Header{}
 		var aborted []Range
 		var floor batch.Offset
 		unchanged := func() {}
@@ -29,16 +29,19 @@ func TestRandomHistoriesMatchAPlainModel(t *testing.T) {
 			h.BaseOffset, h.MaxTimestamp = offset, random.Int64()-random.Int64()
 			if h.Control() {
 				table.ApplyMarker(h, batch.Marker{Commit: commit}, int64(offset))
-				if delete(open, id); !commit {
+				delete(open, id)
+				if !commit {
 					aborted = append(aborted, Range{id, first, offset})
 				}
-				if a := table.Aborted(); a.Contains(h) || slices.ContainsFunc(fates[id], func(data batch.Header) bool { return a.Contains(data) == commit }) {
-					t.Fatalf("seed %d: the transaction that ends at %d has the wrong fate", seed, offset)
+				if a := table.Aborted(); a.Contains(h) ||
+					slices.ContainsFunc(batches[id], func(data batch.Header) bool { return a.Contains(data) == commit }) {
+					t.Fatalf("seed %d: the transaction that ends at %d has the wrong outcome", seed, offset)
 				}
-				delete(fates, id)
+				delete(batches, id)
 			} else {
 				table.Apply(h, int64(offset))
-				if fates[id] = append(fates[id], h); !isOpen {
+				batches[id] = append(batches[id], h)
+				if !isOpen {
 					open[id] = offset
 				}
 			}
@@ -49,7 +52,8 @@ func TestRandomHistoriesMatchAPlainModel(t *testing.T) {
 			if offset%100 != 0 {
 				continue
 			}
-			if table.Expire(int64(offset)); random.IntN(20) == 0 {
+			table.Expire(int64(offset))
+			if random.IntN(20) == 0 {
 				floor += batch.Offset(random.Int64N(int64(offset-floor)/2 + 1))
 				table.ForgetAborted(floor)
 			}
@@ -64,7 +68,8 @@ func TestRandomHistoriesMatchAPlainModel(t *testing.T) {
 				equal(t, slices.Equal(slices.Collect(list.Overlapping(from, to)), want), true)
 				equal(t, string(encode()) == data, true)
 			}
-			if unchanged(); random.IntN(10) == 0 {
+			unchanged()
+			if random.IntN(10) == 0 {
 				restore(t, table, data)
 				equal(t, table.Describe()(), described)
 				equal(t, string(table.Snapshot()()) == data, true)
@@ -113,17 +118,17 @@ func TestAMillionProducersStayWithinTheBudget(t *testing.T) {
 			}
 		}
 		used, snapshot := heapBytes()-before, tables[0].Snapshot()()
-		t.Logf("%d partitions: %d bytes a producer, %d in a snapshot", partitions, used/budget.Used(), len(snapshot)/tables[0].producers.len())
-		equal(t, []bool{budget.Used() <= limit, used < 200*limit, len(snapshot) < 20*tables[0].producers.len()}, []bool{true, true, true})
+		t.Logf("%d partitions: %d bytes a producer, %d in a snapshot", partitions, used/int(budget.producers.Load()), len(snapshot)/tables[0].producers.len())
+		equal(t, []bool{int(budget.producers.Load()) <= limit, used < 200*limit, len(snapshot) < 20*tables[0].producers.len()}, []bool{true, true, true})
 		equal(t, []bool{knows(tables[0], busy), knows(tables[0], sent(0, 0, 0, 1)), len(tables[0].Open()) == 1}, []bool{true, false, true})
 		for _, table := range tables {
 			restore(t, table, "")
 		}
-		equal(t, budget.Used(), 0)
+		equal(t, int(budget.producers.Load()), 0)
 	}
 }
 
-func TestAnIdleTableGivesWayToANewOne(t *testing.T) {
+func TestAnIdleTableShrinksForANewOne(t *testing.T) {
 	budget := NewBudget(1000)
 	idle, late := budget.NewTable(0), budget.NewTable(0)
 	for _, table := range []*Table{idle, late} {

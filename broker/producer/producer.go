@@ -6,8 +6,8 @@ import (
 	"millrace/protocol/batch"
 )
 
-// remembered is the most requests that an idempotent producer may have in flight.
-const remembered = 5
+// maxCached is how many batches of each producer are kept: the most requests that it may have in flight.
+const maxCached = 5
 
 const (
 	notOpen       batch.Offset = -1
@@ -28,23 +28,24 @@ type Table struct {
 // entry is one producer.
 type entry struct {
 	id        int64
-	lastSeen  int64        // by the broker's clock, since records may bear any date
+	lastSeen  int64        // by the broker's clock, since records may have any timestamp
 	timestamp int64        // of its last batch or marker
 	first     batch.Offset // of its open transaction, or notOpen
-	newest    stored
-	older     *[remembered - 1]stored // oldest first; most short-lived producers need none
+	newest    cachedBatch
+	older     *[maxCached - 1]cachedBatch // oldest first; most short-lived producers need none
 	links
 
 	coordinatorEpoch int32
 	epoch            int16
-	count            uint8 // of the remembered batches, all from this epoch
+	count            uint8 // of the cached batches, all from this epoch
 }
 
-type stored struct {
-	Sequence  int32        `json:"sequence"`
-	Delta     int32        `json:"delta"`
-	Offset    batch.Offset `json:"offset"`
-	Timestamp int64        `json:"timestamp"`
+// cachedBatch is what is needed to recognize a duplicate of a batch, and to answer it.
+type cachedBatch struct {
+	Sequence  int32
+	Delta     int32
+	Offset    batch.Offset
+	Timestamp int64
 }
 
 func newEntry(id int64, epoch int16) entry {
@@ -53,19 +54,19 @@ func newEntry(id int64, epoch int16) entry {
 
 func (e *entry) open() bool { return e.first != notOpen }
 
-// batch counts from the oldest.
-func (e *entry) batch(i uint8) stored {
+// batch returns a cached batch; 0 is the oldest.
+func (e *entry) batch(i uint8) cachedBatch {
 	if i == e.count-1 {
 		return e.newest
 	}
 	return e.older[i]
 }
 
-func (e *entry) remember(b stored) {
+func (e *entry) cache(b cachedBatch) {
 	if e.count > 0 && e.older == nil {
-		e.older = new([remembered - 1]stored)
+		e.older = new([maxCached - 1]cachedBatch)
 	}
-	if e.count == remembered {
+	if e.count == maxCached {
 		copy(e.older[:], e.older[1:])
 		e.count--
 	}
@@ -76,8 +77,8 @@ func (e *entry) remember(b stored) {
 	e.count++
 }
 
-// follow moves the producer past one of its batches or markers.
-func (e *entry) follow(h batch.Header) {
+// apply updates the producer with one of its batches or markers.
+func (e *entry) apply(h batch.Header) {
 	if h.ProducerEpoch != e.epoch {
 		e.epoch, e.count = h.ProducerEpoch, 0
 	}
@@ -90,14 +91,14 @@ func (e *entry) follow(h batch.Header) {
 		e.first = h.BaseOffset
 	}
 	if h.BaseSequence >= 0 {
-		e.remember(stored{h.BaseSequence, h.LastOffsetDelta, h.BaseOffset, h.MaxTimestamp})
+		e.cache(cachedBatch{h.BaseSequence, h.LastOffsetDelta, h.BaseOffset, h.MaxTimestamp})
 	}
 }
 
-// NewTable forgets a producer after it has been silent for expiryMillis. It has a Budget of its own.
-func NewTable(expiryMillis int64) *Table { return NewBudget(DefaultBudget).NewTable(expiryMillis) }
+// NewTable returns a table with a Budget of its own, which forgets a producer that has been idle for expiryMillis.
+func NewTable(expiryMillis int64) *Table { return NewBudget(defaultBudget).NewTable(expiryMillis) }
 
-// Apply takes note of a committed batch of data.
+// Apply records a committed batch of data.
 func (t *Table) Apply(h batch.Header, now int64) {
 	if h.ProducerID < 0 || h.Control() {
 		return
@@ -105,7 +106,7 @@ func (t *Table) Apply(h batch.Header, now int64) {
 	t.update(h, now, func(*entry) {})
 }
 
-// ApplyMarker takes note of a committed marker.
+// ApplyMarker records a committed marker.
 func (t *Table) ApplyMarker(h batch.Header, m batch.Marker, now int64) {
 	if h.ProducerID < 0 {
 		return
@@ -124,25 +125,25 @@ func (t *Table) update(h batch.Header, now int64, before func(*entry)) {
 		delete(t.verifying, h.ProducerID)
 	}
 	s := &t.producers
-	place, known := s.places[h.ProducerID]
+	slot, known := s.slots[h.ProducerID]
 	if !known {
-		// Two out for one in, so that a table above its share shrinks to it.
-		for n := 0; n < 2 && s.idle.head != nowhere && t.budget.exceeded(s.len(), 1); n++ {
+		// Evict two for each new producer, so that a table above its share shrinks to it.
+		for n := 0; n < 2 && s.idle.head != noSlot && t.budget.exceeded(s.len(), 1); n++ {
 			t.dropOldest()
 		}
-		place = s.add(newEntry(h.ProducerID, h.ProducerEpoch))
+		slot = s.add(newEntry(h.ProducerID, h.ProducerEpoch))
 		t.budget.resize(s.len()-1, s.len())
 	}
-	e := s.edit(place)
+	e := s.edit(slot)
 	before(e)
 	from := s.listOf(e)
-	e.follow(h)
+	e.apply(h)
 	e.lastSeen = now
-	if to := s.listOf(e); to != from || !e.open() && to.tail != place {
-		hadOpen := s.open.head != nowhere
-		s.unlink(from, place)
-		s.link(to, place)
-		t.budget.noteOpen(hadOpen, s.open.head != nowhere)
+	if to := s.listOf(e); to != from || !e.open() && to.tail != slot {
+		hadOpen := s.open.head != noSlot
+		s.unlink(from, slot)
+		s.link(to, slot)
+		t.budget.noteOpen(hadOpen, s.open.head != noSlot)
 	}
 }
 
@@ -152,7 +153,7 @@ func (t *Table) dropOldest() {
 	t.budget.resize(s.len()+1, s.len())
 }
 
-// Expire forgets the producers that have been silent too long or are over the budget, and reports
+// Expire forgets the producers that have been idle too long or are over the budget, and reports
 // whether there were any.
 func (t *Table) Expire(now int64) bool {
 	maps.DeleteFunc(t.verifying, func(_ int64, v verification) bool { return now-v.lastSeen > verificationMillis })
@@ -162,7 +163,7 @@ func (t *Table) Expire(now int64) bool {
 	maps.DeleteFunc(t.syncing, func(_, noted int64) bool { return now-noted > t.expiryMillis }) // one that came after its marker
 	s := &t.producers
 	before := s.len()
-	for s.idle.head != nowhere && (now-s.at(s.idle.head).lastSeen > t.expiryMillis || t.budget.exceeded(s.len(), 0)) {
+	for s.idle.head != noSlot && (now-s.at(s.idle.head).lastSeen > t.expiryMillis || t.budget.exceeded(s.len(), 0)) {
 		t.dropOldest()
 	}
 	s.shrink()

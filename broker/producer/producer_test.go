@@ -99,12 +99,14 @@ func TestOnlySilentProducersExpire(t *testing.T) {
 	}
 }
 
-func TestSnapshotOfFormat1(t *testing.T) {
-	const snapshot = `{"producers":{"7":{"epoch":2,"lastSeen":5,"batches":[{"sequence":3,"delta":1,"offset":40,"timestamp":9}]}}}`
-	table := NewTable(0)
+func TestRestoreReplacesTheTable(t *testing.T) {
+	source, table, stored := NewTable(0), NewTable(0), sent(7, 2, 3, 2)
+	stored.BaseOffset, stored.MaxTimestamp = 40, 9
+	source.Apply(stored, 5)
+	snapshot := string(source.Snapshot()())
 	table.Apply(sent(1, 0, 0, 1), 0)
 	restore(t, table, snapshot)
-	if table.Restore([]byte(snapshot[:30])) == nil {
+	if table.Restore([]byte(snapshot[:len(snapshot)/2])) == nil {
 		t.Error("half a snapshot was restored")
 	}
 	restore(t, table, string(table.Snapshot()()))

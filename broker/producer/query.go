@@ -12,7 +12,7 @@ import (
 
 // LastStable is the offset below which every transaction has ended. Pass the end of what is applied.
 func (t *Table) LastStable(highWatermark batch.Offset) batch.Offset {
-	if s := &t.producers; s.open.head != nowhere {
+	if s := &t.producers; s.open.head != noSlot {
 		return min(s.at(s.open.head).first, highWatermark)
 	}
 	return highWatermark
@@ -40,8 +40,8 @@ func (e *entry) transaction() Transaction {
 
 // StillOpen reports whether a marker appended now would end that transaction and no later one.
 func (t *Table) StillOpen(open Transaction, uncommitted []batch.Header) bool {
-	var spare [remembered - 1]stored
-	e, _ := t.ahead(batch.Header{ProducerID: open.ProducerID}, uncommitted, &spare)
+	var spare [maxCached - 1]cachedBatch
+	e, _ := t.projected(batch.Header{ProducerID: open.ProducerID}, uncommitted, &spare)
 	return e.open() && e.transaction() == open
 }
 
@@ -71,4 +71,20 @@ func (t *Table) Describe() (list func() []Description) {
 		slices.SortFunc(all, func(a, b Description) int { return cmp.Compare(a.ProducerID, b.ProducerID) })
 		return all
 	}
+}
+
+// NoteSync records that a producer's transaction is being synced for its commit. Its next marker clears that.
+func (t *Table) NoteSync(producerID, now int64) {
+	if t.syncing == nil {
+		t.syncing = map[int64]int64{}
+	}
+	t.syncing[producerID] = now
+}
+
+// AwaitsSync returns the first offset of a producer's transaction, if that is open and has had no NoteSync.
+func (t *Table) AwaitsSync(producerID int64, uncommitted []batch.Header) (first batch.Offset, awaits bool) {
+	var spare [maxCached - 1]cachedBatch
+	e, _ := t.projected(batch.Header{ProducerID: producerID}, uncommitted, &spare)
+	_, noted := t.syncing[producerID]
+	return e.first, e.open() && !noted
 }

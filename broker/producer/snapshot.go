@@ -1,13 +1,10 @@
 package producer
 
 import (
-	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
-	"maps"
 	"math"
-	"slices"
 
 	"millrace/protocol/batch"
 )
@@ -17,12 +14,6 @@ import (
 type snapshot struct {
 	Entries []byte `json:"entries,omitempty"` // the idle ones, then the open ones, each in list order
 	Aborted []byte `json:"aborted,omitempty"`
-
-	Format1 map[int64]struct {
-		Epoch    int16    `json:"epoch"`
-		LastSeen int64    `json:"lastSeen"`
-		Batches  []stored `json:"batches"`
-	} `json:"producers,omitempty"`
 }
 
 var errSnapshot = errors.New("the snapshot of producer state is damaged")
@@ -49,29 +40,13 @@ func (t *Table) Restore(data json.RawMessage) error {
 	}
 	var producers store
 	var aborted Aborted
-	s.addFormat1(&producers)
 	if !unpackEntries(s.Entries, &producers) || !unpackAborted(s.Aborted, &aborted) {
 		return errSnapshot
 	}
 	t.budget.resize(t.producers.len(), producers.len())
-	t.budget.noteOpen(t.producers.open.head != nowhere, producers.open.head != nowhere)
+	t.budget.noteOpen(t.producers.open.head != noSlot, producers.open.head != noSlot)
 	t.producers, t.aborted, t.verifying, t.syncing = producers, aborted, nil, nil
 	return nil
-}
-
-func (s snapshot) addFormat1(producers *store) {
-	byAge := func(a, b int64) int {
-		return cmp.Or(cmp.Compare(s.Format1[a].LastSeen, s.Format1[b].LastSeen), cmp.Compare(a, b))
-	}
-	for _, id := range slices.SortedFunc(maps.Keys(s.Format1), byAge) {
-		p := s.Format1[id]
-		e := newEntry(id, p.Epoch)
-		for _, b := range p.Batches {
-			e.remember(b)
-		}
-		e.lastSeen, e.timestamp = p.LastSeen, e.newest.Timestamp
-		producers.add(e)
-	}
 }
 
 func pack(data []byte, values ...int64) []byte {
@@ -119,12 +94,12 @@ func unpackEntries(data []byte, s *store) bool {
 		}
 		count := u.next()
 		var sequence int32
-		for range min(count, remembered) {
-			b := stored{sequence + int32(u.next()), int32(u.next()), offset + batch.Offset(u.next()), e.timestamp + u.next()}
-			e.remember(b)
+		for range min(count, maxCached) {
+			b := cachedBatch{sequence + int32(u.next()), int32(u.next()), offset + batch.Offset(u.next()), e.timestamp + u.next()}
+			e.cache(b)
 			sequence, offset = b.Sequence+b.Delta, b.Offset
 		}
-		if u.failed || count != int64(e.count) || e.first < last.first || s.places[e.id] != nowhere {
+		if u.failed || count != int64(e.count) || e.first < last.first || s.slots[e.id] != noSlot {
 			return false
 		}
 		s.add(e)
@@ -146,7 +121,8 @@ func unpackAborted(data []byte, a *Aborted) bool {
 	var last Range
 	for u := (unpacker{data: data}); len(u.data) > 0; {
 		r := Range{ProducerID: last.ProducerID + u.next(), Marker: last.Marker + batch.Offset(u.next())}
-		if r.First = r.Marker - batch.Offset(u.next()); u.failed || r.Marker <= last.Marker || r.First >= r.Marker {
+		r.First = r.Marker - batch.Offset(u.next())
+		if u.failed || r.Marker <= last.Marker || r.First >= r.Marker {
 			return false
 		}
 		a.add(r)

@@ -6,26 +6,26 @@ import (
 	"slices"
 )
 
-// pageSize weighs the pages that a snapshot lists against the entries that the next write copies.
+// pageSize trades the number of pages that a snapshot lists against the entries that the next write copies.
 const pageSize = 128
 
-// place numbers the entries of a store from 1, without gaps.
-type place int32
+// slot numbers the entries of a store from 1, without gaps.
+type slot int32
 
-const nowhere place = 0
+const noSlot slot = 0
 
 type (
-	links struct{ previous, next place }
-	list  struct{ head, tail place }
+	links struct{ previous, next slot }
+	list  struct{ head, tail slot }
 )
 
 // store keeps entries in pages that are copied on write. Each entry is in one of two lists.
 type store struct {
-	pages  []page
-	idle   list // least recently used first
-	open   list // by the first offsets of their transactions
-	places map[int64]place
-	peak   int // the most that places has held
+	pages []page
+	idle  list // least recently used first
+	open  list // by the first offsets of their transactions
+	slots map[int64]slot
+	peak  int // the most that slots has held
 }
 
 type page struct {
@@ -33,7 +33,7 @@ type page struct {
 	shared  bool
 }
 
-func (s *store) len() int { return len(s.places) }
+func (s *store) len() int { return len(s.slots) }
 
 func (s *store) listOf(e *entry) *list {
 	if e.open() {
@@ -42,15 +42,15 @@ func (s *store) listOf(e *entry) *list {
 	return &s.idle
 }
 
-// at is for reading only.
-func (s *store) at(p place) *entry { return &s.pages[(p-1)/pageSize].entries[(p-1)%pageSize] }
+// at returns an entry for reading. To change one, use edit.
+func (s *store) at(p slot) *entry { return &s.pages[(p-1)/pageSize].entries[(p-1)%pageSize] }
 
-func (s *store) edit(p place) *entry {
-	s.pages[(p-1)/pageSize].own()
+func (s *store) edit(p slot) *entry {
+	s.pages[(p-1)/pageSize].unshare()
 	return s.at(p)
 }
 
-func (p *page) own() {
+func (p *page) unshare() {
 	if !p.shared {
 		return
 	}
@@ -62,7 +62,7 @@ func (p *page) own() {
 	}
 }
 
-// freeze returns a store that can only be walked.
+// freeze returns a read-only copy that shares its pages.
 func (s *store) freeze() *store {
 	for i := range s.pages {
 		s.pages[i].shared = true
@@ -73,7 +73,7 @@ func (s *store) freeze() *store {
 func (s *store) walk(lists ...list) iter.Seq[*entry] {
 	return func(yield func(*entry) bool) {
 		for _, l := range lists {
-			for p := l.head; p != nowhere; p = s.at(p).next {
+			for p := l.head; p != noSlot; p = s.at(p).next {
 				if !yield(s.at(p)) {
 					return
 				}
@@ -83,66 +83,67 @@ func (s *store) walk(lists ...list) iter.Seq[*entry] {
 }
 
 // add puts an entry at the end of its list.
-func (s *store) add(e entry) place {
-	if s.places == nil {
-		s.places = map[int64]place{}
+func (s *store) add(e entry) slot {
+	if s.slots == nil {
+		s.slots = map[int64]slot{}
 	}
 	if s.len() == len(s.pages)*pageSize {
 		s.pages = append(s.pages, page{})
 	}
 	last := &s.pages[len(s.pages)-1]
-	last.own()
+	last.unshare()
 	if n := len(last.entries); n == cap(last.entries) { // append would overshoot the page
 		last.entries = append(make([]entry, 0, min(2*n+1, pageSize)), last.entries...)
 	}
 	last.entries = append(last.entries, e)
-	p := place(s.len() + 1)
-	s.places[e.id], s.peak = p, max(s.peak, int(p))
+	p := slot(s.len() + 1)
+	s.slots[e.id], s.peak = p, max(s.peak, int(p))
 	s.link(s.listOf(&e), p)
 	return p
 }
 
 // remove fills the gap with the last entry, so that pages empty from the end.
-func (s *store) remove(p place) {
-	last := place(s.len())
+func (s *store) remove(p slot) {
+	last := slot(s.len())
 	s.unlink(s.listOf(s.at(p)), p)
-	delete(s.places, s.at(p).id)
+	delete(s.slots, s.at(p).id)
 	moved := *s.edit(last)
 	if p != last {
-		*s.edit(p), s.places[moved.id] = moved, p
+		*s.edit(p), s.slots[moved.id] = moved, p
 		s.join(s.listOf(&moved), moved.previous, p)
 		s.join(s.listOf(&moved), p, moved.next)
 	}
 	end := &s.pages[len(s.pages)-1]
-	if end.entries = slices.Delete(end.entries, len(end.entries)-1, len(end.entries)); len(end.entries) == 0 {
+	end.entries = slices.Delete(end.entries, len(end.entries)-1, len(end.entries))
+	if len(end.entries) == 0 {
 		s.pages = slices.Delete(s.pages, len(s.pages)-1, len(s.pages))
 	}
 }
 
-// shrink gives back the room that a map keeps after deletions.
+// shrink frees the memory that a map keeps after deletions.
 func (s *store) shrink() {
 	if s.len() < s.peak/4 {
-		s.places, s.peak = maps.Collect(maps.All(s.places)), s.len()
+		s.slots, s.peak = maps.Collect(maps.All(s.slots)), s.len()
 	}
 }
 
-func (s *store) link(l *list, p place) {
+func (s *store) link(l *list, p slot) {
 	s.join(l, l.tail, p)
-	s.join(l, p, nowhere)
+	s.join(l, p, noSlot)
 }
 
-func (s *store) unlink(l *list, p place) {
+func (s *store) unlink(l *list, p slot) {
 	e := s.at(p)
 	s.join(l, e.previous, e.next)
 }
 
-func (s *store) join(l *list, left, right place) {
-	if left == nowhere {
+func (s *store) join(l *list, left, right slot) {
+	if left == noSlot {
 		l.head = right
 	} else {
 		s.edit(left).next = right
 	}
-	if right == nowhere {
+	if right == noSlot {
 		l.tail = left
 	} else {
 		s.edit(right).previous = left

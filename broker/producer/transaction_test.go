@@ -58,7 +58,7 @@ func TestTransactionalWrites(t *testing.T) {
 	for name, c := range map[string]struct {
 		before, between headers
 		next            batch.Header
-		bumps, needed   bool
+		isTxnV2, needed bool
 		err             error
 	}{
 		"first, at any sequence":          {nil, nil, inTxn(1, 0, 9), false, true, nil},
@@ -90,7 +90,7 @@ func TestTransactionalWrites(t *testing.T) {
 				table := NewTable(0)
 				applyAll(table, log[:early])
 				restore(t, table, string(table.Snapshot()()))
-				guard, err := table.Verify(c.next, c.bumps, log[early:len(c.before)], 0)
+				guard, err := table.Verify(c.next, c.isTxnV2, log[early:len(c.before)], 0)
 				applyAll(table, log[early:late])
 				var repeat bool
 				if err == nil {
@@ -142,7 +142,7 @@ func TestAdmitMarker(t *testing.T) {
 	for name, c := range map[string]struct {
 		history headers
 		epoch   int16
-		bumps   bool
+		isTxnV2 bool
 		err     error
 	}{
 		"unknown producer":        {nil, 0, true, nil},
@@ -157,7 +157,7 @@ func TestAdmitMarker(t *testing.T) {
 		for applied := range len(log) + 1 {
 			table := NewTable(0)
 			applyAll(table, log[:applied])
-			if err := table.AdmitMarker(marker(1, c.epoch), batch.Marker{CoordinatorEpoch: 5}, c.bumps, log[applied:]); !errors.Is(err, c.err) {
+			if err := table.AdmitMarker(marker(1, c.epoch), batch.Marker{CoordinatorEpoch: 5}, c.isTxnV2, log[applied:]); !errors.Is(err, c.err) {
 				t.Errorf("%s, with %d applied: got %v", name, applied, err)
 			}
 		}
