@@ -103,6 +103,30 @@ linters:
           deny:
             - {pkg: millrace/broker/server, desc: only handlers see a connection}
             - {pkg: millrace/broker/monitor, desc: only package broker imports the HTTP port}
+        state-machines:
+          files: ["**/broker/{group,txn,producer,coordinator/machine}/**", "!$test"]
+          deny:
+            - {pkg: millrace/broker/coordinator$, desc: state machines do not see their runtime}
+            - {pkg: millrace/replication, desc: state machines do no I/O}
+            - {pkg: os, desc: state machines do no I/O}
+            - {pkg: net, desc: state machines do no I/O}
+            - {pkg: sync$, desc: state machines have no lock or goroutine}
+        group-parts:
+          files: ["**/broker/group/*/*.go"]
+          deny:
+            - {pkg: millrace/broker/group$, desc: package group routes to the protocols; they do not see it}
+        group-order:
+          files: ["**/broker/group/{assignor,base,classic,offsets,record}/*.go"]
+          deny:
+            - {pkg: millrace/broker/group/consumer, desc: consumer groups build on the other parts}
+        group-shared:
+          files: ["**/broker/group/{assignor,base,offsets,record}/*.go"]
+          deny:
+            - {pkg: millrace/broker/group/classic, desc: what the protocols share knows none of them}
+        transactions:
+          files: ["**/broker/{txn,producer,coordinator}/**"]
+          deny:
+            - {pkg: millrace/broker/group, desc: what coordinators share is in coordinator/machine}
         cores:
           files: ["**/replication/{election,follower,membership,raftlog,stall,tracker,wire,witness}/*.go", "!$test"]
           deny:
@@ -117,7 +141,7 @@ linters:
             - {pkg: math/rand, desc: the cores take randomness as an argument}
   exclusions:
     rules:
-      - {linters: [forbidigo], path-except: '(broker/(group|metadata|producer|quota|session|txn)|replication/(election|follower|membership|raftlog|sim|stall|tracker|wire|witness))/'}
+      - {linters: [forbidigo], path-except: '(broker/(coordinator/machine|group|metadata|producer|quota|session|txn)|replication/(election|follower|membership|raftlog|sim|stall|tracker|wire|witness))/'}
       - {linters: [errcheck], path: '_test\.go$', text: Close}
 formatters:
   enable: [gofumpt, goimports]

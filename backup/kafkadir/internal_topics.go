@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
+	"millrace/broker/coordinator/machine"
 	"millrace/broker/group/record"
 	"millrace/broker/metadata"
 	"millrace/broker/txn"
@@ -59,7 +60,7 @@ func (l *internalTopicFilter) keepLoadable(b batch.Batch, h batch.Header) (batch
 
 func (l *internalTopicFilter) apply(h batch.Header, r batch.Record) error {
 	if l.transactions != nil {
-		return l.transactions.Apply(txn.Record{Key: r.Key, Value: r.Value})
+		return l.transactions.Apply(machine.Record{Key: r.Key, Value: r.Value})
 	}
 	key, _, err := record.Decode(r.Key, r.Value)
 	switch {

@@ -5,12 +5,12 @@ import (
 	"strings"
 	"time"
 
-	"millrace/broker/group"
+	"millrace/broker/group/base"
 )
 
 // Groups holds the settings of consumer groups, and of the topic that stores them.
 type Groups struct {
-	group.Config
+	base.Config
 	InternalTopic
 	CommitTimeout time.Duration
 }

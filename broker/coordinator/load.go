@@ -14,7 +14,7 @@ import (
 // loadBytes is how much is read at a time. A node may load all of a topic's partitions at once.
 const loadBytes = 256 << 10
 
-// load passes a machine the records in a range of offsets, which compaction may have thinned.
+// load passes a machine the records in a range of offsets, in which compaction may have left gaps.
 func load(ctx context.Context, l replication.Reader, from, limit batch.Offset, m Machine) error {
 	var buffer []byte
 	for from < limit && ctx.Err() == nil {

@@ -7,14 +7,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/coordinator/machine"
 	"millrace/protocol/batch"
 )
-
-// fullBatchBytes is the size past which a batch takes no further units.
-const fullBatchBytes = 256 << 10
-
-// Token names a request until it is answered.
-type Token uint64
 
 // Pending is a request that will be answered or refused, exactly once.
 type Pending struct {
@@ -37,8 +32,8 @@ func (p *Pending) refuse(why *kerr.Error) {
 
 // Outbox takes a machine's records and replies. It may be used only in the call that is given it.
 type Outbox struct {
-	open      map[Token]*Pending
-	lastToken Token
+	open      map[machine.Token]*Pending
+	lastToken machine.Token
 	writes    []*write // not yet committed, in the log's order
 	taken     int      // how many of them have been handed to the log
 }
@@ -46,7 +41,7 @@ type Outbox struct {
 // write is one batch, with the replies that wait for it.
 type write struct {
 	records batch.Builder
-	data    batch.Batch // instead of records, for a batch that came whole
+	data    batch.Batch // instead of records, for a batch that came encoded
 	header  batch.Header
 	replies []*Pending
 	hooks   []func()
@@ -54,21 +49,34 @@ type write struct {
 	due     time.Time
 }
 
-// Unit returns the batch to which to add records, at least one, that must be stored all or none.
-func (o *Outbox) Unit() *batch.Builder {
-	if n := len(o.writes); n == o.taken || o.writes[n-1].data != nil || o.writes[n-1].records.Size() >= fullBatchBytes {
+// unit returns the batch to which to add records, at least one, that must be stored all or none.
+func (o *Outbox) unit() *batch.Builder {
+	if n := len(o.writes); n == o.taken || o.writes[n-1].data != nil || o.writes[n-1].records.Size() >= machine.FullBatchBytes {
 		o.writes = append(o.writes, new(write))
 	}
 	return &o.writes[len(o.writes)-1].records
 }
 
-// Batch adds a batch of a transaction, or a marker. It is stored unchecked, so add it in [Runtime.DoAlone].
+// Post adds a machine's records, as one unit, and then its replies.
+func (o *Outbox) Post(records []machine.Record, replies []machine.Reply) {
+	if len(records) > 0 {
+		unit := o.unit()
+		for _, r := range records {
+			unit.Add(r.Key, r.Value)
+		}
+	}
+	for _, reply := range replies {
+		o.Reply(reply.Token, reply.Response)
+	}
+}
+
+// Batch adds a batch of a transaction, or a marker. It is stored unchecked, so add it in [Runtime.DoExclusive].
 func (o *Outbox) Batch(data batch.Batch, h batch.Header) {
 	o.writes = append(o.writes, &write{data: data, header: h})
 }
 
 // After calls hook once all records so far are committed, or never if the machine is dropped first.
-// It runs in the machine's turn, so it must not block or use the Runtime.
+// It runs under the machine's lock, so it must not block or use the Runtime.
 func (o *Outbox) After(hook func()) {
 	if len(o.writes) == 0 {
 		hook()
@@ -79,10 +87,11 @@ func (o *Outbox) After(hook func()) {
 }
 
 // Reply answers a request once all records so far are committed.
-func (o *Outbox) Reply(token Token, response kmsg.Response) {
+func (o *Outbox) Reply(token machine.Token, response kmsg.Response) {
 	p := o.open[token]
 	delete(o.open, token)
-	if p.response = response; len(o.writes) == 0 {
+	p.response = response
+	if len(o.writes) == 0 {
 		close(p.done)
 		return
 	}
@@ -90,9 +99,9 @@ func (o *Outbox) Reply(token Token, response kmsg.Response) {
 	last.replies = append(last.replies, p)
 }
 
-func (o *Outbox) admit(p *Pending) Token {
+func (o *Outbox) register(p *Pending) machine.Token {
 	if o.open == nil {
-		o.open = map[Token]*Pending{}
+		o.open = map[machine.Token]*Pending{}
 	}
 	o.lastToken++
 	o.open[o.lastToken] = p
@@ -101,7 +110,7 @@ func (o *Outbox) admit(p *Pending) Token {
 
 func (o *Outbox) hasUntaken() bool { return o.taken < len(o.writes) }
 
-// take closes the oldest batch that the log has yet to get. It returns nil if there is none.
+// take closes the oldest batch that has yet to be handed to the log. It returns nil if there is none.
 func (o *Outbox) take() *write {
 	if !o.hasUntaken() {
 		return nil
@@ -124,7 +133,7 @@ func (o *Outbox) release(highWatermark batch.Offset) {
 	o.writes, o.taken = slices.Delete(o.writes, 0, n), o.taken-n
 }
 
-func (o *Outbox) abandon() {
+func (o *Outbox) refuseAll() {
 	for _, p := range o.open {
 		p.refuse(kerr.NotCoordinator)
 	}

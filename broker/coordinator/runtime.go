@@ -9,6 +9,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"millrace/broker/coordinator/machine"
 	"millrace/protocol/batch"
 	"millrace/replication"
 )
@@ -38,27 +39,27 @@ type Options[M Machine] struct {
 	Logger        zerolog.Logger
 }
 
-// Runtime is one node's share of one topic. It is safe for concurrent use.
+// Runtime runs the machines of one topic's partitions on one node. It is safe for concurrent use.
 type Runtime[M Machine] struct {
-	options Options[M]
-	noisy   zerolog.Logger
-	shards  atomic.Pointer[[]*shard[M]] // by partition; nil where this node has no replica
-	running sync.WaitGroup
-	mu      struct {
-		sync.Mutex // one Host at a time
+	options       Options[M]
+	sampledLogger zerolog.Logger
+	shards        atomic.Pointer[[]*shard[M]] // by partition; nil where this node has no replica
+	running       sync.WaitGroup
+	mu            struct {
+		sync.Mutex // one SetReplicas at a time
 		closed     bool
 	}
 }
 
 // New returns a Runtime with no partitions.
 func New[M Machine](options Options[M]) *Runtime[M] {
-	r := &Runtime[M]{options: options, noisy: options.Logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}
+	r := &Runtime[M]{options: options, sampledLogger: options.Logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}
 	r.shards.Store(new([]*shard[M]))
 	return r
 }
 
-// Host sets this node's replica of each of the topic's partitions, nil for those that it lacks.
-func (r *Runtime[M]) Host(replicas []*replication.Replica) {
+// SetReplicas sets this node's replica of each of the topic's partitions, nil for those that it lacks.
+func (r *Runtime[M]) SetReplicas(replicas []*replication.Replica) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.mu.closed {
@@ -83,12 +84,12 @@ func (r *Runtime[M]) Host(replicas []*replication.Replica) {
 	r.shards.Store(&shards)
 }
 
-// Partitions is the length of what Host was last given.
+// Partitions is the length of what SetReplicas was last given.
 func (r *Runtime[M]) Partitions() int32 { return int32(len(*r.shards.Load())) }
 
 // Do runs an operation on a partition's machine before it returns, unless the request is refused.
 // That operation or a later one must reply to the token.
-func (r *Runtime[M]) Do(partition int32, arrived time.Time, operation func(M, Token, *Outbox)) *Pending {
+func (r *Runtime[M]) Do(partition int32, arrived time.Time, operation func(M, machine.Token, *Outbox)) *Pending {
 	p := &Pending{done: make(chan struct{})}
 	if s := r.shard(partition); s == nil {
 		p.refuse(kerr.NotCoordinator)
@@ -98,9 +99,9 @@ func (r *Runtime[M]) Do(partition int32, arrived time.Time, operation func(M, To
 	return p
 }
 
-// DoAlone is Do for an operation that depends on what the replica knows of its producers. Whatever an
-// earlier DoAlone has added is in the log when it runs, and nothing is being stored.
-func (r *Runtime[M]) DoAlone(partition int32, arrived time.Time, operation func(M, Token, *Outbox)) *Pending {
+// DoExclusive is Do for an operation that depends on the replica's producer state. Whatever an
+// earlier DoExclusive has added is in the log when it runs, and nothing is being stored.
+func (r *Runtime[M]) DoExclusive(partition int32, arrived time.Time, operation func(M, machine.Token, *Outbox)) *Pending {
 	s := r.shard(partition)
 	if s == nil || s.replica.HasWithdrawn() { // a store may be waiting for a hung disk
 		return r.Do(partition, arrived, operation)
@@ -116,10 +117,10 @@ func (r *Runtime[M]) DoAlone(partition int32, arrived time.Time, operation func(
 	return p
 }
 
-// Tell runs an operation that answers nobody, if the partition has a machine.
-func (r *Runtime[M]) Tell(partition int32, operation func(M, *Outbox)) {
+// Update runs an operation that needs no reply, if the partition has a machine.
+func (r *Runtime[M]) Update(partition int32, operation func(M, *Outbox)) {
 	if s := r.shard(partition); s != nil {
-		s.tell(operation)
+		s.update(operation)
 	}
 }
 
@@ -130,7 +131,7 @@ func (r *Runtime[M]) shard(partition int32) *shard[M] {
 	return nil
 }
 
-// Wake has every machine asked for its deadline again.
+// Wake asks every machine for its deadline again.
 func (r *Runtime[M]) Wake() {
 	for _, s := range *r.shards.Load() {
 		if s != nil {

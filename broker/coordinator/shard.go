@@ -8,21 +8,22 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"millrace/broker/coordinator/machine"
 	"millrace/protocol/batch"
 	"millrace/replication"
 )
 
 const (
-	// loadPatience is how long a request waits for a load. Most take far less, and a client that is
-	// told to come back pauses for longer.
-	loadPatience = 250 * time.Millisecond
-	// failurePause keeps a failing disk from being read over and over.
-	failurePause = time.Second
+	// loadWait is how long a request waits for a load. Most take far less, and a client that is
+	// told to retry backs off for longer.
+	loadWait = 250 * time.Millisecond
+	// failureBackoff limits how often the log on a failing disk is loaded.
+	failureBackoff = time.Second
 	// timePerMiB is added to CommitTimeout, so that one group's large batch does not time out the whole partition.
 	timePerMiB = 250 * time.Millisecond
 )
 
-// shard follows one replica. Its goroutine alone loads, releases and drops.
+// shard runs the machine of one replica. Only its goroutine loads the machine, releases replies and drops the machine.
 type shard[M Machine] struct {
 	runtime   *Runtime[M]
 	partition int
@@ -34,18 +35,18 @@ type shard[M Machine] struct {
 	storeMu sync.Mutex // from taking a batch until it is stored; taken before mu
 	mu      struct {
 		sync.Mutex
-		tenure     *tenure[M]    // nil unless a machine is loaded
+		instance   *instance[M]  // nil unless a machine is loaded
 		loaded     chan struct{} // made by a request that waits, and closed when a load ends
 		unreadable bool          // the last load failed
 	}
 }
 
-// tenure is a machine's life. The shard's mu guards it.
-type tenure[M Machine] struct {
+// instance is a loaded machine with its unfinished writes. The shard's mu guards it.
+type instance[M Machine] struct {
 	epoch   int32
 	machine M
 	out     Outbox
-	alarm   time.Time // when the shard's goroutine will look again by itself
+	wakeAt  time.Time // when the shard's goroutine next wakes without a signal
 	failure error     // of a store; storeMu guards it
 	due     time.Time // of the last batch stored; storeMu guards it
 }
@@ -57,32 +58,32 @@ func (s *shard[M]) signal() {
 	}
 }
 
-func (s *shard[M]) do(p *Pending, arrived time.Time, operation func(M, Token, *Outbox)) (*tenure[M], *kerr.Error) {
+func (s *shard[M]) do(p *Pending, arrived time.Time, operation func(M, machine.Token, *Outbox)) (*instance[M], *kerr.Error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.mu.tenure == nil && s.refusalLocked() == kerr.CoordinatorLoadInProgress {
-		s.awaitLoadLocked(arrived.Add(loadPatience))
+	if s.mu.instance == nil && s.refusalLocked() == kerr.CoordinatorLoadInProgress {
+		s.awaitLoadLocked(arrived.Add(loadWait))
 	}
-	t := s.mu.tenure
+	t := s.mu.instance
 	if t == nil || s.replica.HasWithdrawn() { // the shard's goroutine cannot drop a machine while it waits for a hung disk
 		return nil, s.refusalLocked()
 	}
-	operation(t.machine, t.out.admit(p), &t.out)
-	s.alertLocked(t)
+	operation(t.machine, t.out.register(p), &t.out)
+	s.wakeIfNeededLocked(t)
 	return t, nil
 }
 
-func (s *shard[M]) tell(operation func(M, *Outbox)) {
+func (s *shard[M]) update(operation func(M, *Outbox)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if t := s.mu.tenure; t != nil {
+	if t := s.mu.instance; t != nil {
 		operation(t.machine, &t.out)
-		s.alertLocked(t)
+		s.wakeIfNeededLocked(t)
 	}
 }
 
-func (s *shard[M]) alertLocked(t *tenure[M]) {
-	if t.out.hasUntaken() || t.machine.NextDeadline().Before(t.alarm) {
+func (s *shard[M]) wakeIfNeededLocked(t *instance[M]) {
+	if t.out.hasUntaken() || t.machine.NextDeadline().Before(t.wakeAt) {
 		s.signal()
 	}
 }
@@ -97,7 +98,7 @@ func (s *shard[M]) refusalLocked() *kerr.Error {
 	return kerr.CoordinatorLoadInProgress
 }
 
-// awaitLoadLocked gives the lock up while it waits.
+// awaitLoadLocked releases the lock while it waits.
 func (s *shard[M]) awaitLoadLocked(until time.Time) {
 	if s.mu.loaded == nil {
 		s.mu.loaded = make(chan struct{})
@@ -122,26 +123,26 @@ func (s *shard[M]) run() {
 			continue
 		}
 		if err := s.lead(status); s.ctx.Err() == nil && !errors.Is(err, replication.ErrNotLeader) {
-			s.runtime.noisy.Error().Err(err).Int("partition", s.partition).Msg("a coordinator has stopped, and will load its log again")
+			s.runtime.sampledLogger.Error().Err(err).Int("partition", s.partition).Msg("a coordinator has stopped, and will load its log again")
 			select {
-			case <-time.After(failurePause):
+			case <-time.After(failureBackoff):
 			case <-s.ctx.Done():
 			}
 		}
 	}
 }
 
-func (s *shard[M]) sleep(alarm <-chan time.Time) {
+func (s *shard[M]) sleep(wakeAt <-chan time.Time) {
 	select {
 	case <-s.wake:
-	case <-alarm:
+	case <-wakeAt:
 	case <-s.ctx.Done():
 	}
 }
 
 // lead loads a machine and serves with it. It returns why that has ended.
 func (s *shard[M]) lead(status replication.Status) error {
-	t := &tenure[M]{epoch: status.Epoch, machine: s.runtime.options.NewMachine(int32(s.partition), status.Epoch)}
+	t := &instance[M]{epoch: status.Epoch, machine: s.runtime.options.NewMachine(int32(s.partition), status.Epoch)}
 	if err := load(s.ctx, s.replica.Log(), status.Start, status.HighWatermark, t.machine); err != nil {
 		for _, segment := range s.replica.Log().Segments() {
 			s.replica.Verify(segment.Start.Offset)
@@ -160,7 +161,7 @@ func (s *shard[M]) lead(status replication.Status) error {
 	defer timer.Stop()
 	for s.ctx.Err() == nil {
 		s.storeMu.Lock()
-		w, alarm, err := s.advance(t)
+		w, wakeAt, err := s.advance(t)
 		if w != nil {
 			s.store(t, w)
 		}
@@ -169,34 +170,34 @@ func (s *shard[M]) lead(status replication.Status) error {
 			return err
 		}
 		if w == nil {
-			timer.Reset(time.Until(alarm))
+			timer.Reset(time.Until(wakeAt))
 			s.sleep(timer.C)
 		}
 	}
 	return s.ctx.Err()
 }
 
-func (s *shard[M]) install(t *tenure[M], unreadable bool) {
+func (s *shard[M]) install(t *instance[M], unreadable bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if old := s.mu.tenure; old != nil {
-		old.out.abandon()
+	if old := s.mu.instance; old != nil {
+		old.out.refuseAll()
 	}
 	if s.mu.loaded != nil {
 		close(s.mu.loaded)
 	}
-	s.mu.tenure, s.mu.loaded, s.mu.unreadable = t, nil, unreadable
+	s.mu.instance, s.mu.loaded, s.mu.unreadable = t, nil, unreadable
 }
 
-// advance sends what is committed and runs the timers. It returns the next batch to store, or else
-// when to look again.
-func (s *shard[M]) advance(t *tenure[M]) (w *write, alarm time.Time, err error) {
+// advance sends the replies whose records are committed, and runs the timers. It returns the next batch
+// to store, or else when to wake.
+func (s *shard[M]) advance(t *instance[M]) (w *write, wakeAt time.Time, err error) {
 	status := s.replica.Status()
 	if status.Err != nil || status.Epoch != t.epoch {
-		return nil, alarm, replication.ErrNotLeader
+		return nil, wakeAt, replication.ErrNotLeader
 	}
 	if t.failure != nil {
-		return nil, alarm, t.failure
+		return nil, wakeAt, t.failure
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -205,18 +206,18 @@ func (s *shard[M]) advance(t *tenure[M]) (w *write, alarm time.Time, err error) 
 	if !t.machine.NextDeadline().After(now) {
 		t.machine.Tick(now, &t.out)
 	}
-	t.alarm = t.machine.NextDeadline()
+	t.wakeAt = t.machine.NextDeadline()
 	if t.out.taken > 0 {
 		if due := t.out.writes[0].due; !due.After(now) {
-			return nil, alarm, replication.ErrTimeout
-		} else if due.Before(t.alarm) {
-			t.alarm = due
+			return nil, wakeAt, replication.ErrTimeout
+		} else if due.Before(t.wakeAt) {
+			t.wakeAt = due
 		}
 	}
-	return t.out.take(), t.alarm, nil
+	return t.out.take(), t.wakeAt, nil
 }
 
-func (s *shard[M]) storeAll(t *tenure[M]) {
+func (s *shard[M]) storeAll(t *instance[M]) {
 	for t.failure == nil {
 		s.mu.Lock()
 		w := t.out.take()
@@ -229,13 +230,13 @@ func (s *shard[M]) storeAll(t *tenure[M]) {
 }
 
 // store runs outside mu, so that operations fill the next batch meanwhile.
-func (s *shard[M]) store(t *tenure[M], w *write) {
+func (s *shard[M]) store(t *instance[M], w *write) {
 	now := time.Now()
 	data, h := w.data, w.header
 	if data == nil {
 		data, h = w.records.Finish(now.UnixMilli())
 	}
-	receipt, err := s.replica.AppendIn(t.epoch, data, h, admitted)
+	receipt, err := s.replica.AppendIn(t.epoch, data, h, acceptAll)
 	t.due = dueAfter(t.due, now.Add(s.runtime.options.CommitTimeout), h.Size)
 	w.end, w.due, t.failure = receipt.Header.NextOffset(), t.due, err
 }
@@ -248,7 +249,7 @@ func dueAfter(ahead, timeout time.Time, bytes int64) time.Time {
 	return timeout.Add(time.Duration(bytes>>20) * timePerMiB)
 }
 
-// admitted lets every batch pass, since the machine has already acted on it.
-func admitted(_ replication.StateMachine, h batch.Header, _ []batch.Header) (batch.Header, bool, error) {
+// acceptAll accepts every batch, since the machine has already acted on it.
+func acceptAll(_ replication.StateMachine, h batch.Header, _ []batch.Header) (batch.Header, bool, error) {
 	return h, false, nil
 }

@@ -7,6 +7,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/coordinator/machine"
+	"millrace/broker/group/base"
+	"millrace/broker/group/classic"
 )
 
 const (
@@ -16,10 +20,10 @@ const (
 
 type joined = *kmsg.JoinGroupResponse
 
-// joinAs asks to join group "g". Without an instance id it uses a version that needs no invitation.
+// joinAs asks to join group "g". Without an instance id it uses a version that gets no MEMBER_ID_REQUIRED.
 func joinAs(id, instanceID string, owned ...int32) *kmsg.JoinGroupRequest {
 	r := &kmsg.JoinGroupRequest{
-		Version: 3, Group: "g", MemberID: id, InstanceID: nullable(instanceID), ProtocolType: consumerProtocol,
+		Version: 3, Group: "g", MemberID: id, InstanceID: base.Nullable(instanceID), ProtocolType: classic.ConsumerType,
 		SessionTimeoutMillis: int32(sessionTimeout.Milliseconds()), RebalanceTimeoutMillis: int32(rebalanceTimeout.Milliseconds()),
 		Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range", Metadata: subscription(owned, apples.Name)}},
 	}
@@ -29,7 +33,7 @@ func joinAs(id, instanceID string, owned ...int32) *kmsg.JoinGroupRequest {
 	return r
 }
 
-func (h *harness) sync(m joined, assignments map[string][]byte) Token {
+func (h *harness) sync(m joined, assignments map[string][]byte) machine.Token {
 	r := &kmsg.SyncGroupRequest{Group: "g", MemberID: m.MemberID, Generation: m.Generation}
 	for id, assignment := range assignments {
 		r.GroupAssignment = append(r.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{MemberID: id, MemberAssignment: assignment})
@@ -76,9 +80,9 @@ func (h *harness) stablePair(leaderInstance, followerInstance string) (leader, f
 	return leader, follower
 }
 
-func TestInitialDelayGrowsWithNewcomersUpToTheRebalanceTimeout(t *testing.T) {
+func TestInitialDelayGrowsWithNewMembersUpToTheRebalanceTimeout(t *testing.T) {
 	for arrivals, want := range map[int]time.Duration{1: 3 * time.Second, 2: 6 * time.Second, 100: rebalanceTimeout} {
-		h := newHarness(t, func(c *Config) { c.InitialRebalanceDelay = 3 * time.Second })
+		h := newHarness(t, func(c *base.Config) { c.InitialRebalanceDelay = 3 * time.Second })
 		start, first := h.clock, h.send(joinAs("", ""))
 		for n := 1; h.open[first]; n++ {
 			if n < arrivals {
@@ -132,28 +136,28 @@ func TestLeaderThatNeverSyncsIsRemoved(t *testing.T) {
 	expect(t, h.beat(follower), kerr.RebalanceInProgress)
 }
 
-func TestUnusedInvitationHoldsUpARebalanceForOneSession(t *testing.T) {
+func TestPendingMemberHoldsUpARebalanceForOneSession(t *testing.T) {
 	h := newHarness(t)
 	member := ask[joined](h, joinAs("", ""))
 	h.synced(member)
-	invitation := joinAs("", "")
-	invitation.Version = 4
-	invited := ask[joined](h, invitation)
-	expect(t, invited.ErrorCode, kerr.MemberIDRequired)
+	unnamed := joinAs("", "")
+	unnamed.Version = 4
+	pending := ask[joined](h, unnamed)
+	expect(t, pending.ErrorCode, kerr.MemberIDRequired)
 	waiting := h.send(joinAs(member.MemberID, ""))
 	equal(t, h.open[waiting], true)
 	h.pass(sessionTimeout)
 	equal(t, len(answer[joined](h, waiting).Members), 1)
-	expect(t, ask[joined](h, joinAs(invited.MemberID, "")).ErrorCode, kerr.UnknownMemberID)
+	expect(t, ask[joined](h, joinAs(pending.MemberID, "")).ErrorCode, kerr.UnknownMemberID)
 }
 
-func TestFreshMemberDoesNotWaitForEver(t *testing.T) {
+func TestNewMemberDoesNotWaitForEver(t *testing.T) {
 	h := newHarness(t)
 	slow := joinAs("", "")
 	slow.RebalanceTimeoutMillis = 3_600_000
 	member := ask[joined](h, slow)
 	waiting := h.send(joinAs("", ""))
-	h.passBeating(freshMemberTimeout, member)
+	h.passBeating(newMemberTimeout, member)
 	expect(t, answer[joined](h, waiting).ErrorCode, kerr.UnknownMemberID)
 }
 
@@ -194,7 +198,7 @@ func TestAbsentStaticMembersWithoutARebalanceTimeoutExpire(t *testing.T) {
 func TestOversizedGroupShrinksAfterALoad(t *testing.T) {
 	h := newHarness(t)
 	leader, follower := h.stablePair("", "")
-	h.config.MaxSize = 1
+	h.env.Config.MaxSize = 1
 	h.reload()
 	expect(t, h.beat(leader), kerr.RebalanceInProgress)
 	waiting := h.send(joinAs(leader.MemberID, ""))

@@ -1,18 +1,25 @@
 package group
 
 import (
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/coordinator/machine"
+	"millrace/broker/group/base"
+	"millrace/broker/group/consumer"
+	"millrace/broker/group/offsets"
+	"millrace/broker/group/record"
 )
 
-type claims = []kmsg.ConsumerGroupHeartbeatRequestTopic
+type ownedTopics = []kmsg.ConsumerGroupHeartbeatRequestTopic
 
 func consumerJoin(id string) *heartbeatRequest {
 	return &heartbeatRequest{
-		Version: 1, Group: "g", MemberID: id, RebalanceTimeoutMillis: 20_000, SubscribedTopicNames: []string{apples.Name}, Topics: claims{},
+		Version: 1, Group: "g", MemberID: id, RebalanceTimeoutMillis: 20_000, SubscribedTopicNames: []string{apples.Name}, Topics: ownedTopics{},
 	}
 }
 
@@ -21,12 +28,12 @@ type client struct {
 	h     *harness
 	id    string
 	epoch int32
-	owned claims
+	owned ownedTopics
 }
 
 func (h *harness) consume(join *heartbeatRequest) *client {
 	h.Helper()
-	c := &client{h: h, id: join.MemberID, owned: claims{}}
+	c := &client{h: h, id: join.MemberID, owned: ownedTopics{}}
 	expect(h, c.send(join), nil)
 	return c
 }
@@ -37,14 +44,15 @@ func (c *client) send(r *heartbeatRequest) int16 {
 		c.epoch = response.MemberEpoch
 	}
 	if response.Assignment != nil {
-		c.owned = each(response.Assignment.Topics, func(t kmsg.ConsumerGroupHeartbeatResponseAssignmentTopic) kmsg.ConsumerGroupHeartbeatRequestTopic {
-			return kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: t.TopicID, Partitions: t.Partitions}
-		})
+		c.owned = base.Map(response.Assignment.Topics,
+			func(t kmsg.ConsumerGroupHeartbeatResponseAssignmentTopic) kmsg.ConsumerGroupHeartbeatRequestTopic {
+				return kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: t.TopicID, Partitions: t.Partitions}
+			})
 	}
 	return response.ErrorCode
 }
 
-func (c *client) request(epoch int32, owned claims) *heartbeatRequest {
+func (c *client) request(epoch int32, owned ownedTopics) *heartbeatRequest {
 	return &heartbeatRequest{Version: 1, Group: "g", MemberID: c.id, MemberEpoch: epoch, RebalanceTimeoutMillis: -1, Topics: owned}
 }
 
@@ -60,7 +68,7 @@ func (c *client) count() (n int) {
 	return n
 }
 
-func TestPartitionMovesOnlyAfterItsOwnerLetsGo(t *testing.T) {
+func TestPartitionMovesOnlyAfterItsOwnerRevokesIt(t *testing.T) {
 	h := newHarness(t)
 	a, b := h.consume(consumerJoin("a")), h.consume(consumerJoin("b"))
 	equal(t, []int{a.count(), b.count()}, []int{2, 0})
@@ -70,12 +78,13 @@ func TestPartitionMovesOnlyAfterItsOwnerLetsGo(t *testing.T) {
 	equal(t, []int{a.count(), b.count(), len(h.log)}, []int{2, 2, written})
 }
 
-func TestConsumerIsFencedForSilenceOrForHoldingOn(t *testing.T) {
+func TestConsumerIsFencedForSilenceOrForNotRevoking(t *testing.T) {
 	for _, reload := range []bool{false, true} {
 		h := newHarness(t)
 		a, b := h.consume(consumerJoin("a")), h.consume(consumerJoin("b"))
 		everything := a.owned
-		if a.beat(); reload {
+		a.beat()
+		if reload {
 			h.reload()
 		}
 		h.pass(20*time.Second - time.Millisecond)
@@ -83,21 +92,21 @@ func TestConsumerIsFencedForSilenceOrForHoldingOn(t *testing.T) {
 		h.pass(time.Millisecond)
 		expect(t, a.beat(), kerr.UnknownMemberID)
 		equal(t, b.count(), 4)
-		h.pass(h.config.ConsumerSessionTimeout)
+		h.pass(h.env.Config.ConsumerSessionTimeout)
 		expect(t, b.beat(), kerr.UnknownMemberID)
 	}
 }
 
-func TestPausedStaticConsumerKeepsItsPlaceForOneSession(t *testing.T) {
+func TestStaticConsumerThatLeftKeepsItsAssignmentForOneSession(t *testing.T) {
 	h := newHarness(t)
 	static := func(id string) *client {
 		join := consumerJoin(id)
 		join.InstanceID = new("one")
 		c := h.consume(join)
 		equal(t, c.count(), 4)
-		pause := c.request(epochPause, nil)
-		pause.InstanceID = join.InstanceID
-		expect(t, c.send(pause), nil)
+		leave := c.request(consumer.EpochLeaveStatic, nil)
+		leave.InstanceID = join.InstanceID
+		expect(t, c.send(leave), nil)
 		return c
 	}
 	static("a")
@@ -112,7 +121,7 @@ func TestPausedStaticConsumerKeepsItsPlaceForOneSession(t *testing.T) {
 }
 
 func TestTargetIsComputedOncePerInterval(t *testing.T) {
-	h := newHarness(t, func(c *Config) { c.ConsumerAssignmentInterval = time.Second })
+	h := newHarness(t, func(c *base.Config) { c.ConsumerAssignmentInterval = time.Second })
 	a := h.consume(consumerJoin("a"))
 	h.consume(consumerJoin("b"))
 	equal(t, a.count(), 4)
@@ -126,9 +135,9 @@ func TestAssignmentFollowsTheTopics(t *testing.T) {
 	epoch := a.epoch
 	h.setTopics(topicList{apples})
 	equal(t, []int{a.count(), int(a.epoch)}, []int{4, int(epoch)})
-	h.setTopics(topicList{{apples.Name, apples.ID, 6}})
+	h.setTopics(topicList{newTopic(apples.Name, 1, 6)})
 	equal(t, a.count(), 6)
-	h.known = topicList{{apples.Name, [16]byte{7}, 1}}
+	h.known = topicList{newTopic(apples.Name, 7, 1)}
 	h.reload()
 	equal(t, []int{a.count(), a.count()}, []int{0, 1})
 	equal(t, a.owned[0].TopicID, [16]byte{7})
@@ -139,9 +148,9 @@ func TestRegexFindsNewTopics(t *testing.T) {
 	join.SubscribedTopicNames, join.SubscribedTopicRegex = nil, new("p|pe.*s")
 	a := h.consume(join)
 	equal(t, a.count(), 3)
-	h.setTopics(topicList{apples, pears, {"peas", [16]byte{3}, 2}, {"peasant", [16]byte{4}, 9}})
+	h.setTopics(topicList{apples, pears, newTopic("peas", 3, 2), newTopic("peasant", 4, 9)})
 	equal(t, []int{a.count(), a.count()}, []int{3, 3})
-	h.pass(minMatchInterval + time.Millisecond)
+	h.pass(minResolveInterval + time.Millisecond)
 	equal(t, []int{a.count(), a.count()}, []int{3, 5})
 	h.reload()
 	equal(t, a.count(), 5)
@@ -155,17 +164,19 @@ func TestNewRegexThatMatchesNothingEndsTheOldTarget(t *testing.T) {
 	change := a.request(a.epoch, nil)
 	change.SubscribedTopicRegex = new("nothing")
 	a.send(change)
-	equal(t, []int{a.count(), a.count(), len(h.groups["g"].consumer.members["a"].target)}, []int{0, 0, 0})
+	equal(t, []int{a.count(), a.count(), len(h.consumerGroup("g").Members()[0].Target)}, []int{0, 0, 0})
 }
 
 func TestRegexMatchesOnlyWhatTheClientMaySee(t *testing.T) {
 	h, join := newHarness(t), consumerJoin("a")
 	join.SubscribedTopicNames, join.SubscribedTopicRegex = nil, new(".*")
-	h.Handle(Call{Now: h.clock, MaySee: func(topic string) bool { return topic == pears.Name }}, join)
-	equal(t, h.groups["g"].consumer.matched(".*"), []string{pears.Name})
+	result := h.Handle(machine.Call{Now: h.clock, MaySee: func(topic string) bool { return topic == pears.Name }}, join)
+	h.take(machine.Result{Records: result.Records}, offsets.NoProducer)
+	resolved := lastValues(t, h.log)[record.Key{Kind: record.KindRegex, Group: "g", Name: ".*"}]
+	equal(t, resolved.(*record.Regex).Topics, []string{pears.Name})
 }
 
-func TestRollingMigrationThereAndBack(t *testing.T) {
+func TestRollingMigrationUpAndDown(t *testing.T) {
 	h := newHarness(t)
 	old := ask[joined](h, joinAs("", ""))
 	h.sync(old, map[string][]byte{old.MemberID: assignmentOf(0, 1, 2, 3)})
@@ -183,7 +194,7 @@ func TestRollingMigrationThereAndBack(t *testing.T) {
 	expect(t, h.beat(old), nil)
 	equal(t, modern.count(), 2)
 
-	h.passBeating(h.config.ConsumerSessionTimeout, old)
+	h.passBeating(h.env.Config.ConsumerSessionTimeout, old)
 	equal(t, h.described().State, "PreparingRebalance")
 	h.reload()
 	equal(t, ask[joined](h, joinAs(old.MemberID, "")).LeaderID, old.MemberID)
@@ -191,7 +202,7 @@ func TestRollingMigrationThereAndBack(t *testing.T) {
 
 func TestClassicMemberOfAConsumerGroupMustRejoinAndSyncInTime(t *testing.T) {
 	for _, syncs := range []bool{false, true} {
-		h := newHarness(t, func(c *Config) { c.ConsumerSessionTimeout = time.Hour })
+		h := newHarness(t, func(c *base.Config) { c.ConsumerSessionTimeout = time.Hour })
 		h.consume(consumerJoin("a"))
 		old := ask[joined](h, joinAs("", ""))
 		if syncs {
@@ -199,31 +210,31 @@ func TestClassicMemberOfAConsumerGroupMustRejoinAndSyncInTime(t *testing.T) {
 			h.consume(consumerJoin("b"))
 		}
 		h.passBeating(rebalanceTimeout-time.Second, old)
-		equal(t, h.groups["g"].consumer.members[old.MemberID] != nil, true)
+		equal(t, slices.ContainsFunc(h.consumerGroup("g").Members(), func(m *consumer.Member) bool { return m.ID == old.MemberID }), true)
 		h.pass(time.Second)
 		expect(t, h.beat(old), kerr.UnknownMemberID)
 	}
 }
 
 func TestMigrationPolicy(t *testing.T) {
-	for policy, want := range map[Migration]struct {
+	for policy, want := range map[base.Migration]struct {
 		upgrade, mix *kerr.Error
 		downgrade    bool
 	}{
-		MigrateBothWays: {nil, nil, true},
-		MigrateUp:       {nil, nil, false},
-		MigrateDown:     {kerr.GroupIDNotFound, nil, true},
-		MigrateNever:    {kerr.GroupIDNotFound, kerr.InconsistentGroupProtocol, false},
+		base.MigrateBothWays: {nil, nil, true},
+		base.MigrateUp:       {nil, nil, false},
+		base.MigrateDown:     {kerr.GroupIDNotFound, nil, true},
+		base.MigrateNever:    {kerr.GroupIDNotFound, kerr.InconsistentGroupProtocol, false},
 	} {
-		h := newHarness(t, func(c *Config) { c.ConsumerMigration = policy })
+		h := newHarness(t, func(c *base.Config) { c.ConsumerMigration = policy })
 		h.stablePair("", "")
 		expect(t, ask[*heartbeatResponse](h, consumerJoin("a")).ErrorCode, want.upgrade)
 
-		h = newHarness(t, func(c *Config) { c.ConsumerMigration = policy })
+		h = newHarness(t, func(c *base.Config) { c.ConsumerMigration = policy })
 		a := h.consume(consumerJoin("a"))
 		expect(t, ask[joined](h, joinAs("", "")).ErrorCode, want.mix)
-		a.send(a.request(epochLeave, nil))
-		equal(t, h.groups["g"].classic != nil, want.downgrade)
+		a.send(a.request(consumer.EpochLeave, nil))
+		equal(t, h.classicGroup("g") != nil, want.downgrade)
 	}
 }
 

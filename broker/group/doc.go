@@ -1,15 +1,18 @@
 // Package group is the group coordinator as a state machine: classic groups, the consumer groups of
 // KIP-848, migration between the two, and committed offsets. It follows Apache Kafka 4.4.
 //
-// A State stands for one partition of __consumer_offsets. It has no I/O, goroutines or clock, and
-// is not safe for concurrent use. It changes at once, ahead of the log, and has no undo. The rest
+// This package loads groups, routes each request to one, and changes a group's type. Each protocol is
+// a package of its own (classic, consumer), built on package base. Package offsets stores the offsets.
+//
+// A State is one partition of __consumer_offsets. It has no I/O, goroutines or clock, and is not
+// safe for concurrent use. It changes before its records are in the log, and has no undo. The rest
 // of this comment is the contract with the runtime that drives it.
 //
 // # Loading
 //
 // On becoming a partition's leader, call [New] with a fresh random seed. Read the log to its end,
 // past the last stable offset: pass each record to [State.Apply], with its batch's producer id if
-// the batch is transactional and [NoProducer] if not, and each transaction marker to
+// the batch is transactional and offsets.NoProducer if not, and each transaction marker to
 // [State.EndTransaction]. Then call [State.Loaded], after which Apply is never called. The log may
 // be compacted to any degree, and may have been written by Kafka. Records of share and streams
 // groups are skipped. An error from Apply means damage or a newer format: do not serve.
@@ -24,21 +27,20 @@
 //	LeaveGroup 0-5   TxnOffsetCommit 0-6
 //
 // It copies the byte slices that it keeps but not the strings, so never decode with UnsafeReadFrom.
-// [Split] finds the partitions for a request, [Merge] joins their responses, and [PartitionOf]
-// serves FindCoordinator. For a partition that is led elsewhere or still loading, use [Refuse] with
-// NOT_COORDINATOR or COORDINATOR_LOAD_IN_PROGRESS. Access control is the caller's: [Admit] holds back
-// the groups that it denies, and [Call] the topics. Replies report every operation as authorized.
+// [Split] finds the partitions for a request, and [Merge] joins their responses. For a partition
+// that is led elsewhere or still loading, use [Refuse]. Access control is the caller's: [Authorize]
+// filters the groups, and the Call the topics. Replies report every operation as authorized.
 //
 // # Results
 //
-// Append each of a [Result]'s Units within one batch, in the order of the calls. Send its replies only when
+// Append each of a Result's [Units] within one batch, in the order of the calls. Send its replies only when
 // all records so far are committed, even if this Result has none: a read may show what an earlier
 // call wrote. Replies share bytes with the State, which never alters them; neither may the caller.
 //
 // Each call's token gets exactly one reply. That of a JoinGroup or SyncGroup may come in the Result
 // of any later Handle or Tick, minutes later, so a closed connection just discards it.
 //
-// If an append fails or the lead is lost, drop the State, answer every open token with Refuse and
+// If an append fails or leadership is lost, drop the State, answer every open token with Refuse and
 // NOT_COORDINATOR, and load again. So a batch must not be refused for its size, or one client could
 // force reloads. Instead the State refuses, before it changes anything, a request that would make a
 // classic group, another group's member or a commit exceed Config.MaxBytes.
@@ -46,7 +48,7 @@
 // # Time
 //
 // After every call, arrange for [State.Tick] at [State.NextDeadline]. That may be now or past: a
-// join without an initial delay completes in a Tick, and one Tick does only so much. A heartbeat or
+// join without an initial delay completes in a Tick, and one Tick does bounded work. A heartbeat or
 // a timer costs O(log n) in the number of members, and idle groups hold no timers.
 //
 // # Topics
@@ -62,11 +64,11 @@
 // Before handling a TxnOffsetCommit, check the producer's epoch and that this partition is in its
 // transaction; on failure, use Refuse. That Result's records, and no others, go in a transactional
 // batch with the request's producer id and epoch. When appending a marker, call EndTransaction in
-// the same turn, so that the State sees the log's order.
+// the same operation, so that the State sees the log's order.
 //
 // # Departures from Kafka
 //
-//   - Lists that Kafka gives in the order of a hash table are sorted, or by seniority. When a
+//   - Lists that Kafka gives in the order of a hash table are sorted, or oldest first. When a
 //     classic group's leader goes, the oldest member leads.
 //   - The uniform assignor is as even and as sticky as Kafka's, but may pick other partitions,
 //     above all with several topics.

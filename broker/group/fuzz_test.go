@@ -3,6 +3,9 @@ package group
 import (
 	"testing"
 	"time"
+
+	"millrace/broker/coordinator/machine"
+	"millrace/broker/group/offsets"
 )
 
 // FuzzLoad puts any record into the log of a group that has been busy. It is refused, or the load ends.
@@ -24,16 +27,14 @@ func FuzzLoad(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, which uint8, key, value []byte) {
-		s := New(DefaultConfig(), topicList{apples, pears}, [32]byte{})
+		s := New(defaultConfig(), topicList{apples, pears}, [32]byte{})
 		for _, e := range logs[int(which)%len(logs)] {
 			if err := s.Apply(e.Record, e.ProducerID); err != nil {
 				t.Fatal(err)
 			}
 		}
-		if s.Apply(Record{Key: key, Value: value}, NoProducer) == nil {
+		if s.Apply(machine.Record{Key: key, Value: value}, offsets.NoProducer) == nil {
 			s.Loaded(time.UnixMilli(0))
 		}
-		subscribedTopics(value)
-		readSubscription(value)
 	})
 }

@@ -1,12 +1,16 @@
 package group
 
 import (
-	"maps"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/group/base"
+	"millrace/broker/group/classic"
+	"millrace/broker/group/consumer"
 )
 
 // generator makes requests for one group at any version. It looks into the State so that most are
@@ -41,7 +45,7 @@ func (g *generator) version(oldest, newest int) int16 {
 	return int16(pick(g, newest, oldest+g.IntN(newest-oldest+1)))
 }
 
-type persona struct {
+type identity struct {
 	id         string
 	instanceID *string
 	epoch      int32
@@ -49,30 +53,30 @@ type persona struct {
 }
 
 // someone is a member, by preference one that speaks the given protocol, or else a stranger.
-func (g *generator) someone(classic bool) persona {
-	var all []persona
-	if entry := g.h.groups[g.group]; entry != nil && entry.classic != nil {
-		for _, m := range entry.classic.bySeniority() {
-			if m.join == nil && m.sync == nil || g.IntN(8) == 0 {
-				all = append(all, persona{id: m.id, instanceID: m.instanceID, epoch: entry.classic.generation})
+func (g *generator) someone(isClassic bool) identity {
+	var all []identity
+	if c := g.h.classicGroup(g.group); c != nil {
+		for _, m := range c.Describe().Members {
+			if !c.Members[m.MemberID].Waiting() || g.IntN(8) == 0 {
+				all = append(all, identity{id: m.MemberID, instanceID: m.InstanceID, epoch: c.Generation})
 			}
 		}
-		for _, id := range slices.Sorted(maps.Keys(entry.classic.invited)) {
-			all = append(all, persona{id: id}, persona{id: id})
+		for _, id := range base.SortedSet(base.Map(unexported(c, "pending").MapKeys(), reflect.Value.String)) {
+			all = append(all, identity{id: id}, identity{id: id})
 		}
-	} else if entry != nil {
-		for _, m := range entry.consumer.sorted() {
-			p := persona{m.id, m.InstanceID, rarely(g, m.Epoch, m.PreviousEpoch), []kmsg.ConsumerGroupHeartbeatRequestTopic{}}
-			for _, run := range slices.Concat(m.Assigned.Runs(), pick(g, nil, nil, m.Revoking.Runs())) {
+	} else if c := g.h.consumerGroup(g.group); c != nil {
+		for _, m := range c.Members() {
+			p := identity{m.ID, m.InstanceID, rarely(g, m.Epoch, m.PreviousEpoch), []kmsg.ConsumerGroupHeartbeatRequestTopic{}}
+			for _, run := range slices.Concat(m.Assigned.ByTopic(), pick(g, nil, nil, m.Revoking.ByTopic())) {
 				p.owned = append(p.owned, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: run.TopicID, Partitions: run.Partitions})
 			}
-			if m.Classic == classic || g.IntN(8) == 0 {
+			if m.Classic == isClassic || g.IntN(8) == 0 {
 				all = append(all, p)
 			}
 		}
 	}
 	if len(all) == 0 {
-		return persona{epoch: -1}
+		return identity{epoch: -1}
 	}
 	p := pick(g, all...)
 	p.id, p.epoch = rarely(g, p.id, "stranger", ""), rarely(g, p.epoch, p.epoch+1, p.epoch-1, -1)
@@ -101,7 +105,7 @@ func (g *generator) topicNames() []string {
 func (g *generator) join() kmsg.Request {
 	p := g.someone(true)
 	if p.id == "" || g.IntN(6) == 0 {
-		p = persona{instanceID: pick(g, nil, nil, new("i1"), new("i2"))}
+		p = identity{instanceID: pick(g, nil, nil, new("i1"), new("i2"))}
 	}
 	var owned []int32
 	if len(p.owned) > 0 {
@@ -111,7 +115,7 @@ func (g *generator) join() kmsg.Request {
 	r := &kmsg.JoinGroupRequest{
 		Version: g.version(0, 9), Group: rarely(g, g.group, g.group, ""), MemberID: p.id, InstanceID: p.instanceID,
 		SessionTimeoutMillis: rarely[int32](g, 40_000, 5999, 1_800_001), RebalanceTimeoutMillis: 60_000,
-		ProtocolType: rarely(g, consumerProtocol, "connect", ""),
+		ProtocolType: rarely(g, classic.ConsumerType, "connect", ""),
 	}
 	for _, name := range rarely(g, pick(g, []string{"range"}, []string{"range", "sticky"}, []string{"sticky", "range"}), nil, []string{"odd"}) {
 		r.Protocols = append(r.Protocols, kmsg.JoinGroupRequestProtocol{Name: name, Metadata: metadata})
@@ -123,14 +127,14 @@ func (g *generator) sync() kmsg.Request {
 	p := g.someone(true)
 	r := &kmsg.SyncGroupRequest{
 		Version: g.version(0, 5), Group: rarely(g, g.group, ""), MemberID: p.id, InstanceID: p.instanceID, Generation: p.epoch,
-		ProtocolType: rarely(g, new(consumerProtocol), nil, new("connect")), Protocol: rarely(g, new("range"), new("sticky")),
+		ProtocolType: rarely(g, new(classic.ConsumerType), nil, new("connect")), Protocol: rarely(g, new("range"), new("sticky")),
 	}
-	if entry := g.h.groups[g.group]; entry != nil && entry.classic != nil {
-		r.Protocol = rarely(g, new(text(entry.classic.protocol)), r.Protocol)
-		for i, m := range entry.classic.bySeniority() {
+	if c := g.h.classicGroup(g.group); c != nil {
+		r.Protocol = rarely(g, new(base.Text(c.Protocol)), r.Protocol)
+		for i, m := range c.Describe().Members {
 			if i < int(apples.Partitions) {
 				r.GroupAssignment = append(r.GroupAssignment,
-					kmsg.SyncGroupRequestGroupAssignment{MemberID: m.id, MemberAssignment: rarely(g, assignmentOf(int32(i)), nil, []byte{9})})
+					kmsg.SyncGroupRequestGroupAssignment{MemberID: m.MemberID, MemberAssignment: rarely(g, assignmentOf(int32(i)), nil, []byte{9})})
 			}
 		}
 	}
@@ -139,7 +143,10 @@ func (g *generator) sync() kmsg.Request {
 
 func (g *generator) heartbeat() kmsg.Request {
 	p := g.someone(true)
-	return &kmsg.HeartbeatRequest{Version: g.version(0, 4), Group: rarely(g, g.group, ""), MemberID: p.id, InstanceID: p.instanceID, Generation: p.epoch}
+	return &kmsg.HeartbeatRequest{
+		Version: g.version(0, 4), Group: rarely(g, g.group, ""), MemberID: p.id,
+		InstanceID: p.instanceID, Generation: p.epoch,
+	}
 }
 
 func (g *generator) leave() kmsg.Request {
@@ -164,18 +171,37 @@ func (g *generator) consumerHeartbeat() kmsg.Request {
 			r.MemberID = pick(g, "i1", "i2")
 			r.InstanceID, r.MemberID = new(r.MemberID), r.MemberID+pick(g, "x", "y")
 		}
-		r.MemberEpoch, r.RebalanceTimeoutMillis = rarely[int32](g, epochJoin, 1, -1, -3), rarely[int32](g, 60_000, -1)
+		r.MemberEpoch, r.RebalanceTimeoutMillis = rarely[int32](g, consumer.EpochJoin, 1, -1, -3), rarely[int32](g, 60_000, -1)
 		r.Topics = rarely(g, []kmsg.ConsumerGroupHeartbeatRequestTopic{}, nil)
 		r.SubscribedTopicNames, r.RackID = rarely(g, g.topicNames(), nil), rarely(g, nil, new("east"), new(""))
 		r.ServerAssignor = rarely(g, g.assignor, new("odd"))
 	case n < 4:
-		r.MemberEpoch = pick[int32](g, epochLeave, epochPause)
+		r.MemberEpoch = pick[int32](g, consumer.EpochLeave, consumer.EpochLeaveStatic)
 	case n < 5:
 		r.SubscribedTopicNames, r.RebalanceTimeoutMillis = g.topicNames(), pick[int32](g, -1, 50_000)
 	case n < 6 && g.assignor != nil:
 		r.SubscribedTopicRegex = new(pick(g, "p.*", ".*(les|ars)", "apple", "", "(", "a**"))
 	}
 	return r
+}
+
+type (
+	commitTopic     = kmsg.OffsetCommitRequestTopic
+	commitPartition = kmsg.OffsetCommitRequestTopicPartition
+	txnTopic        = kmsg.TxnOffsetCommitRequestTopic
+	txnPartition    = kmsg.TxnOffsetCommitRequestTopicPartition
+)
+
+type offsetTopic struct {
+	name       string
+	id         [16]byte
+	partitions []offsetPartition
+}
+
+type offsetPartition struct {
+	index, leaderEpoch int32
+	offset             int64
+	metadata           string
 }
 
 func (g *generator) offsetTopics() (topics []offsetTopic) {
@@ -193,8 +219,8 @@ func (g *generator) offsetTopics() (topics []offsetTopic) {
 	return topics
 }
 
-func (g *generator) committer() persona {
-	return pick(g, g.someone(true), g.someone(false), persona{epoch: -1}, persona{id: "stranger", epoch: 1}, g.someone(!g.consumer))
+func (g *generator) committer() identity {
+	return pick(g, g.someone(true), g.someone(false), identity{epoch: -1}, identity{id: "stranger", epoch: 1}, g.someone(!g.consumer))
 }
 
 func (g *generator) commit() kmsg.Request {
@@ -202,9 +228,9 @@ func (g *generator) commit() kmsg.Request {
 	return &kmsg.OffsetCommitRequest{
 		Version: g.version(2, 10), Group: g.group, MemberID: p.id, InstanceID: p.instanceID, Generation: p.epoch,
 		RetentionTimeMillis: pick[int64](g, -1, 3_600_000),
-		Topics: each(g.offsetTopics(), func(t offsetTopic) kmsg.OffsetCommitRequestTopic {
-			return kmsg.OffsetCommitRequestTopic{Topic: t.name, TopicID: t.id, Partitions: each(t.partitions, func(p offsetPartition) kmsg.OffsetCommitRequestTopicPartition {
-				return kmsg.OffsetCommitRequestTopicPartition{Partition: p.index, Offset: p.offset, LeaderEpoch: p.leaderEpoch, Metadata: nullable(p.metadata)}
+		Topics: base.Map(g.offsetTopics(), func(t offsetTopic) commitTopic {
+			return commitTopic{Topic: t.name, TopicID: t.id, Partitions: base.Map(t.partitions, func(p offsetPartition) commitPartition {
+				return commitPartition{Partition: p.index, Offset: p.offset, LeaderEpoch: p.leaderEpoch, Metadata: base.Nullable(p.metadata)}
 			})}
 		}),
 	}
@@ -215,29 +241,32 @@ func (g *generator) txnCommit() kmsg.Request {
 	return &kmsg.TxnOffsetCommitRequest{
 		Version: g.version(0, 6), TransactionalID: g.group, ProducerID: g.producerID,
 		Group: g.group, MemberID: p.id, InstanceID: p.instanceID, Generation: p.epoch,
-		Topics: each(g.offsetTopics(), func(t offsetTopic) kmsg.TxnOffsetCommitRequestTopic {
-			return kmsg.TxnOffsetCommitRequestTopic{Topic: t.name, TopicID: t.id, Partitions: each(t.partitions, func(p offsetPartition) kmsg.TxnOffsetCommitRequestTopicPartition {
-				return kmsg.TxnOffsetCommitRequestTopicPartition{Partition: p.index, Offset: p.offset, LeaderEpoch: p.leaderEpoch, Metadata: nullable(p.metadata)}
+		Topics: base.Map(g.offsetTopics(), func(t offsetTopic) txnTopic {
+			return txnTopic{Topic: t.name, TopicID: t.id, Partitions: base.Map(t.partitions, func(p offsetPartition) txnPartition {
+				return txnPartition{Partition: p.index, Offset: p.offset, LeaderEpoch: p.leaderEpoch, Metadata: base.Nullable(p.metadata)}
 			})}
 		}),
 	}
 }
 
 func indexes(t offsetTopic) []int32 {
-	return each(t.partitions, func(p offsetPartition) int32 { return p.index })
+	return base.Map(t.partitions, func(p offsetPartition) int32 { return p.index })
 }
 
 func (g *generator) fetch() kmsg.Request {
-	p := pick(g, g.someone(false), persona{epoch: -1})
+	p := pick(g, g.someone(false), identity{epoch: -1})
 	r := &kmsg.OffsetFetchRequest{Version: g.version(1, 10), Group: g.group, RequireStable: g.IntN(2) == 0}
-	r.Groups = []fetchGroup{{Group: g.group, MemberID: rarely(g, &p.id, nil), MemberEpoch: p.epoch}, {Group: "absent", MemberEpoch: -1}}
+	r.Groups = []kmsg.OffsetFetchRequestGroup{
+		{Group: g.group, MemberID: rarely(g, &p.id, nil), MemberEpoch: p.epoch},
+		{Group: "absent", MemberEpoch: -1},
+	}
 	if p.id == "" {
 		r.Groups[0].MemberID = nil
 	}
 	if r.Version < 2 || g.IntN(2) == 0 {
 		for _, t := range g.offsetTopics() {
 			r.Topics = append(r.Topics, kmsg.OffsetFetchRequestTopic{Topic: t.name, Partitions: indexes(t)})
-			r.Groups[0].Topics = append(r.Groups[0].Topics, fetchTopic{Topic: t.name, TopicID: t.id, Partitions: indexes(t)})
+			r.Groups[0].Topics = append(r.Groups[0].Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: t.name, TopicID: t.id, Partitions: indexes(t)})
 		}
 	}
 	return r
@@ -249,17 +278,21 @@ func (g *generator) admin() kmsg.Request {
 	case 0, 1:
 		return &kmsg.DescribeGroupsRequest{Version: g.version(0, 6), Groups: groups, IncludeAuthorizedOperations: g.IntN(2) == 0}
 	case 2, 3, 4:
-		return &kmsg.ConsumerGroupDescribeRequest{Version: g.version(0, 1), Groups: rarely(g, groups, []string{""}), IncludeAuthorizedOperations: g.IntN(2) == 0}
+		return &kmsg.ConsumerGroupDescribeRequest{
+			Version: g.version(0, 1), Groups: rarely(g, groups, []string{""}),
+			IncludeAuthorizedOperations: g.IntN(2) == 0,
+		}
 	case 5:
 		return &kmsg.DeleteGroupsRequest{Version: g.version(0, 3), Groups: groups}
 	case 6:
 		return &kmsg.ListGroupsRequest{
-			Version: g.version(0, 5), StatesFilter: pick(g, nil, []string{" stable", "EMPTY"}), TypesFilter: pick(g, nil, []string{"Classic"}, []string{"odd"}),
+			Version: g.version(0, 5), StatesFilter: pick(g, nil, []string{" stable", "EMPTY"}), TypesFilter: pick(g, nil,
+				[]string{"Classic"}, []string{"odd"}),
 		}
 	}
 	t := g.offsetTopics()[0]
 	return &kmsg.OffsetDeleteRequest{Group: rarely(g, g.group, ""), Topics: []kmsg.OffsetDeleteRequestTopic{{
-		Topic: t.name, Partitions: each(indexes(t), func(p int32) kmsg.OffsetDeleteRequestTopicPartition {
+		Topic: t.name, Partitions: base.Map(indexes(t), func(p int32) kmsg.OffsetDeleteRequestTopicPartition {
 			return kmsg.OffsetDeleteRequestTopicPartition{Partition: p}
 		}),
 	}}}

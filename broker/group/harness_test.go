@@ -2,6 +2,8 @@ package group
 
 import (
 	"iter"
+	"math"
+	"reflect"
 	"slices"
 	"testing"
 	"time"
@@ -10,35 +12,81 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/coordinator/machine"
+	"millrace/broker/group/base"
+	"millrace/broker/group/classic"
+	"millrace/broker/group/consumer"
+	"millrace/broker/group/offsets"
 )
 
-type topicList []Topic
+type topicList []machine.Topic
 
-func (l topicList) All() iter.Seq[Topic] { return slices.Values(l) }
+func (l topicList) All() iter.Seq[machine.Topic] { return slices.Values(l) }
 
-func (l topicList) ByName(name string) (Topic, bool) {
-	return l.find(func(t Topic) bool { return t.Name == name })
+func (l topicList) ByName(name string) (machine.Topic, bool) {
+	return l.find(func(t machine.Topic) bool { return t.Name == name })
 }
 
-func (l topicList) ByID(id [16]byte) (Topic, bool) {
-	return l.find(func(t Topic) bool { return t.ID == id })
+func (l topicList) ByID(id [16]byte) (machine.Topic, bool) {
+	return l.find(func(t machine.Topic) bool { return t.ID == id })
 }
 
-func (l topicList) find(test func(Topic) bool) (Topic, bool) {
+func (l topicList) find(test func(machine.Topic) bool) (machine.Topic, bool) {
 	if i := slices.IndexFunc(l, test); i >= 0 {
 		return l[i], true
 	}
-	return Topic{}, false
+	return machine.Topic{}, false
+}
+
+func newTopic(name string, id byte, partitions int32) machine.Topic {
+	return machine.Topic{Name: name, ID: [16]byte{id}, Partitions: partitions}
+}
+
+type (
+	heartbeatRequest  = kmsg.ConsumerGroupHeartbeatRequest
+	heartbeatResponse = kmsg.ConsumerGroupHeartbeatResponse
+)
+
+// The limits that packages classic and consumer are expected to keep.
+const (
+	newMemberTimeout   = 5 * time.Minute
+	minPendingLimit    = 1000
+	minJoinRetry       = 100 * time.Millisecond
+	minResolveInterval = 10 * time.Second
+)
+
+// defaultConfig has Kafka's defaults.
+func defaultConfig() base.Config {
+	return base.Config{
+		MinSessionTimeout:     6 * time.Second,
+		MaxSessionTimeout:     30 * time.Minute,
+		InitialRebalanceDelay: 3 * time.Second,
+		MaxSize:               math.MaxInt32,
+		MaxBytes:              math.MaxInt32,
+
+		ConsumerSessionTimeout:     45 * time.Second,
+		ConsumerHeartbeatInterval:  5 * time.Second,
+		ConsumerAssignmentInterval: time.Second,
+		ConsumerRegexRefresh:       10 * time.Minute,
+		ConsumerMaxSize:            math.MaxInt32,
+		ConsumerAssignors:          []string{"uniform", "range"},
+		ConsumerMigration:          base.MigrateBothWays,
+
+		OffsetMetadataMaxBytes:        4096,
+		OffsetsRetention:              7 * 24 * time.Hour,
+		OffsetsRetentionCheckInterval: 10 * time.Minute,
+	}
 }
 
 var (
-	apples = Topic{"apples", [16]byte{1}, 4}
-	pears  = Topic{"pears", [16]byte{2}, 3}
+	apples = newTopic("apples", 1, 4)
+	pears  = newTopic("pears", 2, 3)
 )
 
 // entry is a record of the log, or a transaction marker if it has no key.
 type entry struct {
-	Record
+	machine.Record
 	ProducerID int64
 	Commit     bool
 }
@@ -50,24 +98,24 @@ type harness struct {
 	clock   time.Time
 	known   topicList
 	log     []entry
-	tokens  Token
-	open    map[Token]bool
-	replies map[Token]kmsg.Response
+	tokens  machine.Token
+	open    map[machine.Token]bool
+	replies map[machine.Token]kmsg.Response
 }
 
-func newHarness(tb testing.TB, adjust ...func(*Config)) *harness {
-	config := DefaultConfig()
+func newHarness(tb testing.TB, adjust ...func(*base.Config)) *harness {
+	config := defaultConfig()
 	config.InitialRebalanceDelay, config.ConsumerAssignmentInterval = 0, 0
 	for _, f := range adjust {
 		f(&config)
 	}
-	h := &harness{TB: tb, State: &State{config: config}, clock: time.UnixMilli(1_700_000_000_000), known: topicList{apples, pears}}
+	h := &harness{TB: tb, State: New(config, nil, [32]byte{}), clock: time.UnixMilli(1_700_000_000_000), known: topicList{apples, pears}}
 	h.reload()
 	return h
 }
 
 func (h *harness) load(log []entry) *State {
-	s := New(h.config, h.known, [32]byte{byte(h.tokens), byte(h.tokens >> 8)})
+	s := New(h.env.Config, h.known, [32]byte{byte(h.tokens), byte(h.tokens >> 8)})
 	for _, e := range log {
 		if e.Key == nil {
 			s.EndTransaction(e.ProducerID, e.Commit)
@@ -79,11 +127,28 @@ func (h *harness) load(log []entry) *State {
 	return s
 }
 
-func (h *harness) reload() {
-	h.State, h.open, h.replies = h.load(h.log), map[Token]bool{}, map[Token]kmsg.Response{}
+// classicGroup returns nil unless the id is that of a classic group.
+func (h *harness) classicGroup(id string) *classic.Group {
+	g, _ := h.groups[id].(*classic.Group)
+	return g
 }
 
-func (h *harness) take(result Result, producerID int64) {
+// consumerGroup returns nil unless the id is that of a consumer group.
+func (h *harness) consumerGroup(id string) *consumer.Group {
+	g, _ := h.groups[id].(*consumer.Group)
+	return g
+}
+
+// unexported reads a field of another package's struct, for bookkeeping that no response shows.
+func unexported[T any](of *T, name string) reflect.Value {
+	return reflect.ValueOf(of).Elem().FieldByName(name)
+}
+
+func (h *harness) reload() {
+	h.State, h.open, h.replies = h.load(h.log), map[machine.Token]bool{}, map[machine.Token]kmsg.Response{}
+}
+
+func (h *harness) take(result machine.Result, producerID int64) {
 	h.Helper()
 	for _, r := range result.Records {
 		h.log = append(h.log, entry{Record: r, ProducerID: producerID})
@@ -106,25 +171,25 @@ func (h *harness) decodeResponse(key, version int16, data []byte) kmsg.Response 
 	return response
 }
 
-func (h *harness) send(request kmsg.Request) Token {
+func (h *harness) send(request kmsg.Request) machine.Token {
 	h.Helper()
 	return h.sendFrame(request.Key(), request.GetVersion(), request.AppendTo(nil))
 }
 
-func (h *harness) sendFrame(key, version int16, frame []byte) Token {
+func (h *harness) sendFrame(key, version int16, frame []byte) machine.Token {
 	h.Helper()
 	request := kmsg.RequestForKey(key)
 	request.SetVersion(version)
 	if err := request.ReadFrom(frame); err != nil {
 		h.Fatal(err)
 	}
-	producerID := int64(NoProducer)
+	producerID := int64(offsets.NoProducer)
 	if r, ok := request.(*kmsg.TxnOffsetCommitRequest); ok {
 		producerID = r.ProducerID
 	}
 	h.tokens++
 	h.open[h.tokens] = true
-	result := h.Handle(Call{Token: h.tokens, Now: h.clock, ClientID: "client", ClientHost: "/127.0.0.1"}, request)
+	result := h.Handle(machine.Call{Token: h.tokens, Now: h.clock, ClientID: "client", ClientHost: "/127.0.0.1"}, request)
 	clear(frame) // the broker reuses its buffers
 	h.take(result, producerID)
 	h.pass(0)
@@ -139,7 +204,7 @@ func (h *harness) pass(d time.Duration) {
 		if h.NextDeadline().After(h.clock) {
 			h.clock = h.NextDeadline()
 		}
-		h.take(h.Tick(h.clock), NoProducer)
+		h.take(h.Tick(h.clock), offsets.NoProducer)
 	}
 	h.clock = end
 }
@@ -149,14 +214,14 @@ func (h *harness) marker(producerID int64, commit bool) {
 	h.EndTransaction(producerID, commit)
 }
 
-func (h *harness) setTopics(topics topicList, deleted ...Topic) {
+func (h *harness) setTopics(topics topicList, deleted ...machine.Topic) {
 	h.known = topics
 	for _, result := range h.TopicsChanged(topics, deleted) {
-		h.take(result, NoProducer)
+		h.take(result, offsets.NoProducer)
 	}
 }
 
-func answer[R kmsg.Response](h *harness, token Token) R {
+func answer[R kmsg.Response](h *harness, token machine.Token) R {
 	h.Helper()
 	if h.replies[token] == nil {
 		h.Fatalf("request %d is still waiting", token)

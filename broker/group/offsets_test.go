@@ -7,9 +7,13 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/coordinator/machine"
+	"millrace/broker/group/base"
+	"millrace/broker/group/consumer"
 )
 
-func commitOf(t Topic, at int64) *kmsg.OffsetCommitRequest {
+func commitOf(t machine.Topic, at int64) *kmsg.OffsetCommitRequest {
 	return &kmsg.OffsetCommitRequest{Version: 9, Group: "g", Generation: -1, RetentionTimeMillis: -1, Topics: []kmsg.OffsetCommitRequestTopic{
 		{Topic: t.Name, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: at}}},
 	}}
@@ -28,7 +32,7 @@ func (h *harness) commitIn(producerID, at int64) {
 	expect(h, response.Topics[0].Partitions[0].ErrorCode, nil)
 }
 
-func (h *harness) fetched(t Topic, requireStable bool) kmsg.OffsetFetchResponseTopicPartition {
+func (h *harness) fetched(t machine.Topic, requireStable bool) kmsg.OffsetFetchResponseTopicPartition {
 	return ask[*kmsg.OffsetFetchResponse](h, &kmsg.OffsetFetchRequest{
 		Version: 7, Group: "g", RequireStable: requireStable, Topics: []kmsg.OffsetFetchRequestTopic{{Topic: t.Name, Partitions: []int32{0}}},
 	}).Topics[0].Partitions[0]
@@ -38,7 +42,7 @@ func (h *harness) offsets() []int64 {
 	return []int64{h.fetched(apples, false).Offset, h.fetched(pears, false).Offset}
 }
 
-func shortRetention(c *Config) {
+func shortRetention(c *base.Config) {
 	c.OffsetsRetention, c.OffsetsRetentionCheckInterval = time.Minute, time.Second
 	c.ConsumerSessionTimeout = time.Hour
 }
@@ -128,13 +132,13 @@ func TestConsumerGroupKeepsSubscribedOffsets(t *testing.T) {
 	a := h.consume(consumerJoin("a"))
 	h.pass(time.Minute)
 	equal(t, h.offsets(), []int64{1, -1})
-	a.send(a.request(epochLeave, nil))
+	a.send(a.request(consumer.EpochLeave, nil))
 	h.pass(time.Second)
 	equal(t, len(lastValues(t, h.log)), 0)
 }
 
 func TestOnlyADeletionDropsATopicsOffsets(t *testing.T) {
-	h, reborn := newHarness(t), Topic{apples.Name, [16]byte{7}, 1}
+	h, reborn := newHarness(t), newTopic(apples.Name, 7, 1)
 	h.send(commitOf(apples, 1))
 	h.send(commitOf(pears, 2))
 	h.setTopics(topicList{apples})
@@ -150,13 +154,13 @@ func TestManyGroupsAreHandledInSmallSteps(t *testing.T) {
 	const groups = 100_000
 	h := newHarness(t)
 	for i := range groups {
-		commit := commitOf([]Topic{apples, pears}[i%2], 1)
+		commit := commitOf([]machine.Topic{apples, pears}[i%2], 1)
 		commit.Group = fmt.Sprint("group-", i)
-		h.Handle(Call{Now: h.clock}, commit)
+		h.Handle(machine.Call{Now: h.clock}, commit)
 	}
-	equal(t, len(h.timers), 1)
-	results := h.TopicsChanged(topicList{apples}, []Topic{pears})
-	for late := h.clock.Add(h.config.OffsetsRetention); !h.NextDeadline().After(late); {
+	equal(t, h.env.Timers.Len(), 1)
+	results := h.TopicsChanged(topicList{apples}, []machine.Topic{pears})
+	for late := h.clock.Add(h.env.Config.OffsetsRetention); !h.NextDeadline().After(late); {
 		results = append(results, h.Tick(late))
 	}
 	total := 0
@@ -172,13 +176,13 @@ func BenchmarkAmongManyGroups(b *testing.B) {
 	for i := range beats {
 		join := consumerJoin("a")
 		join.Group = fmt.Sprint("group-", i)
-		h.Handle(Call{Now: h.clock}, join)
+		h.Handle(machine.Call{Now: h.clock}, join)
 		beats[i] = &heartbeatRequest{Group: join.Group, MemberID: "a", MemberEpoch: 2, RebalanceTimeoutMillis: -1}
 	}
 	for name, requests := range map[string][]kmsg.Request{"heartbeat": beats, "commit": {commitOf(apples, 1)}} {
 		b.Run(name, func(b *testing.B) {
 			for i := 0; b.Loop(); i++ {
-				h.Handle(Call{Now: h.clock}, requests[i%len(requests)])
+				h.Handle(machine.Call{Now: h.clock}, requests[i%len(requests)])
 				h.Tick(h.clock)
 			}
 		})

@@ -25,6 +25,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/coordinator/machine"
+	"millrace/broker/group/base"
+	"millrace/broker/group/consumer"
 	"millrace/broker/group/record"
 	"millrace/protocol/batch"
 	"millrace/test/rig"
@@ -35,14 +38,14 @@ var histories = flag.Int("record", 0, "record this many histories from the real 
 // Kafka gives no sign that it has parked a request or finished work in the background, so the
 // recorder, unlike a test, has to allow it time.
 const (
-	settle   = 40 * time.Millisecond
-	patience = 2 * time.Second
+	backgroundDelay = 40 * time.Millisecond
+	replyTimeout    = 2 * time.Second
 )
 
 type recorder struct {
 	*harness
 	addr    string
-	waiting map[Token]<-chan []byte
+	waiting map[machine.Token]<-chan []byte
 	seen    map[string]bool // member ids
 }
 
@@ -65,7 +68,7 @@ func TestRecordKafka(t *testing.T) {
 	r := &recorder{harness: newHarness(t), addr: kafka.Addr, seen: map[string]bool{}}
 	recorded := transcript{Topics: r.prepare()}
 	for seed := range uint64(*histories) {
-		r.harness, r.waiting = newHarness(t, smallGroups), map[Token]<-chan []byte{}
+		r.harness, r.waiting = newHarness(t, smallGroups), map[machine.Token]<-chan []byte{}
 		r.setTopics(recorded.Topics)
 		story := r.history(newGenerator(r.harness, fmt.Sprint("g", seed), seed))
 		if story.Log != nil { // now, before Kafka ends the members' sessions
@@ -113,49 +116,52 @@ func await(body <-chan []byte, limit time.Duration) []byte {
 	}
 }
 
-func insist[R kmsg.Response](r *recorder, request kmsg.Request, done func(R) bool) R {
+func retry[R kmsg.Response](r *recorder, request kmsg.Request, done func(R) bool) R {
 	for range 1000 {
 		if response := r.decodeResponse(request.Key(), request.GetVersion(), await(r.post(request), time.Minute)).(R); done(response) {
 			return response
 		}
-		await(nil, settle)
+		await(nil, backgroundDelay)
 	}
 	panic(fmt.Sprintf("Kafka keeps refusing %+v", request))
 }
 
 func (r *recorder) prepare() (topics topicList) {
-	for _, t := range []Topic{apples, pears} {
+	for _, t := range []machine.Topic{apples, pears} {
 		create := &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: 30_000}
 		create.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: t.Name, NumPartitions: t.Partitions, ReplicationFactor: 1}}
-		t.ID = insist(r, create, func(c *kmsg.CreateTopicsResponse) bool { return c.Topics[0].ErrorCode == 0 }).Topics[0].TopicID
+		t.ID = retry(r, create, func(c *kmsg.CreateTopicsResponse) bool { return c.Topics[0].ErrorCode == 0 }).Topics[0].TopicID
 		topics = append(topics, t)
 	}
 	for kind := range int8(2) {
 		find := &kmsg.FindCoordinatorRequest{Version: 1, CoordinatorKey: "g", CoordinatorType: kind}
-		insist(r, find, func(f *kmsg.FindCoordinatorResponse) bool { return f.ErrorCode == 0 })
+		retry(r, find, func(f *kmsg.FindCoordinatorResponse) bool { return f.ErrorCode == 0 })
 	}
-	insist(r, &kmsg.OffsetFetchRequest{Version: 2, Group: "g"}, func(f *kmsg.OffsetFetchResponse) bool { return f.ErrorCode == 0 })
+	retry(r, &kmsg.OffsetFetchRequest{Version: 2, Group: "g"}, func(f *kmsg.OffsetFetchResponse) bool { return f.ErrorCode == 0 })
 	return topics
 }
 
 func (r *recorder) history(g *generator) history {
 	story := history{Group: g.group}
-	g.producerID = insist(r, &kmsg.InitProducerIDRequest{TransactionalID: &g.group, TransactionTimeoutMillis: 900_000},
+	g.producerID = retry(r, &kmsg.InitProducerIDRequest{TransactionalID: &g.group, TransactionTimeoutMillis: 900_000},
 		func(p *kmsg.InitProducerIDResponse) bool { return p.ErrorCode == 0 }).ProducerID
 	join := func() {
-		insist(r, &kmsg.AddOffsetsToTxnRequest{TransactionalID: g.group, ProducerID: g.producerID, Group: g.group},
+		retry(r, &kmsg.AddOffsetsToTxnRequest{TransactionalID: g.group, ProducerID: g.producerID, Group: g.group},
 			func(a *kmsg.AddOffsetsToTxnResponse) bool { return a.ErrorCode == 0 })
 	}
 	join()
 	for range 60 {
 		s := step{Marker: &entry{ProducerID: g.producerID, Commit: g.IntN(3) > 0}}
 		if g.IntN(30) == 0 {
-			insist(r, &kmsg.EndTxnRequest{TransactionalID: g.group, ProducerID: g.producerID, Commit: s.Marker.Commit},
+			retry(r, &kmsg.EndTxnRequest{TransactionalID: g.group, ProducerID: g.producerID, Commit: s.Marker.Commit},
 				func(e *kmsg.EndTxnResponse) bool { return e.ErrorCode == 0 })
 			join() // succeeds once the marker is written
 			r.play(s)
-		} else if s = r.step(g); s.Replies == nil {
-			return story
+		} else {
+			s = r.step(g)
+			if s.Replies == nil {
+				return story
+			}
 		}
 		story.Steps = append(story.Steps, s)
 	}
@@ -166,10 +172,10 @@ func (r *recorder) history(g *generator) history {
 // step has nil Replies if the two differ.
 func (r *recorder) step(g *generator) step {
 	request := g.request()
-	s := step{Key: request.Key(), Version: request.GetVersion(), Request: request.AppendTo(nil), Replies: map[Token][]byte{}}
-	body, limit := r.post(request), patience
+	s := step{Key: request.Key(), Version: request.GetVersion(), Request: request.AppendTo(nil), Replies: map[machine.Token][]byte{}}
+	body, limit := r.post(request), replyTimeout
 	if s.Key == int16(kmsg.JoinGroup) || s.Key == int16(kmsg.SyncGroup) {
-		limit = settle
+		limit = backgroundDelay
 	}
 	early := await(body, limit)
 	s.NewID = r.newID(g.group, request, early)
@@ -177,11 +183,12 @@ func (r *recorder) step(g *generator) step {
 	for token, ours := range r.play(s) {
 		data := early
 		if token != r.tokens && abandoned(ours) {
-			data = await(r.waiting[token], settle)
+			data = await(r.waiting[token], backgroundDelay)
 		} else if token != r.tokens || early == nil {
-			data = await(r.waiting[token], patience)
+			data = await(r.waiting[token], replyTimeout)
 		}
-		if delete(r.waiting, token); data == nil && token != r.tokens && abandoned(ours) {
+		delete(r.waiting, token)
+		if data == nil && token != r.tokens && abandoned(ours) {
 			continue
 		} else if data == nil {
 			r.Logf("%s: only we answer %+v after %+v", g.group, ours, request)
@@ -203,8 +210,8 @@ func (r *recorder) step(g *generator) step {
 			return step{}
 		}
 	}
-	if entry := r.groups[g.group]; entry != nil && entry.consumer != nil && len(entry.consumer.regexes) > 0 {
-		await(nil, settle)
+	if c := r.consumerGroup(g.group); c != nil && slices.ContainsFunc(c.Members(), func(m *consumer.Member) bool { return m.Regex != "" }) {
+		await(nil, backgroundDelay)
 	}
 	return s
 }
@@ -222,14 +229,14 @@ func abandoned(response kmsg.Response) bool {
 func (r *recorder) newID(groupID string, request kmsg.Request, reply []byte) []byte {
 	var ids []string
 	if reply == nil {
-		described := insist(r, &kmsg.DescribeGroupsRequest{Groups: []string{groupID}}, func(*kmsg.DescribeGroupsResponse) bool { return true })
-		ids = each(described.Groups[0].Members, func(m kmsg.DescribeGroupsResponseGroupMember) string { return m.MemberID })
+		described := retry(r, &kmsg.DescribeGroupsRequest{Groups: []string{groupID}}, func(*kmsg.DescribeGroupsResponse) bool { return true })
+		ids = base.Map(described.Groups[0].Members, func(m kmsg.DescribeGroupsResponseGroupMember) string { return m.MemberID })
 	} else {
 		switch response := r.decodeResponse(request.Key(), request.GetVersion(), reply).(type) {
 		case *kmsg.JoinGroupResponse:
 			ids = []string{response.MemberID}
 		case *heartbeatResponse:
-			ids = []string{text(response.MemberID)}
+			ids = []string{base.Text(response.MemberID)}
 		}
 	}
 	for _, id := range ids {
@@ -261,7 +268,7 @@ func (r *recorder) readLog(path string) map[string][]entry {
 				logs[groupOf[e.ProducerID]] = append(logs[groupOf[e.ProducerID]], e)
 				return nil
 			}
-			e.Record = Record{stored.Key, stored.Value}
+			e.Record = machine.Record{Key: stored.Key, Value: stored.Value}
 			key, _, err := record.Decode(e.Key, e.Value)
 			groupOf[e.ProducerID], logs[key.Group] = key.Group, append(logs[key.Group], e)
 			return err

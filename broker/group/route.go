@@ -7,46 +7,60 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/coordinator/machine"
+	"millrace/broker/group/base"
+	"millrace/broker/group/classic"
+	"millrace/broker/group/offsets"
 )
 
-// PartitionOf is the partition of __consumer_offsets that holds a group: the same as in Kafka.
-func PartitionOf(groupID string, partitions int32) int32 {
-	hash := int32(javaHash(groupID))
-	return max(hash, -hash, 0) % partitions
-}
-
-// Part is the share of a request that falls to one partition.
-type Part struct {
-	Partition int32
-	Request   kmsg.Request
-}
-
 // Split divides a request among the partitions that hold its groups. ListGroups goes to all.
-func Split(request kmsg.Request, partitions int32) []Part {
-	self := func(id string) string { return id }
-	switch r := request.(type) {
-	case *kmsg.ListGroupsRequest:
-		parts := make([]Part, partitions)
+func Split(request kmsg.Request, partitions int32) (parts []machine.Part) {
+	if _, list := request.(*kmsg.ListGroupsRequest); list {
 		for p := range partitions {
-			parts[p] = Part{p, r}
+			parts = append(parts, machine.Part{Partition: p, Request: request})
 		}
 		return parts
-	case *kmsg.DescribeGroupsRequest:
-		return divide(r.Groups, self, partitions, func(ids []string) kmsg.Request { part := *r; part.Groups = ids; return &part })
-	case *kmsg.ConsumerGroupDescribeRequest:
-		return divide(r.Groups, self, partitions, func(ids []string) kmsg.Request { part := *r; part.Groups = ids; return &part })
-	case *kmsg.DeleteGroupsRequest:
-		return divide(r.Groups, self, partitions, func(ids []string) kmsg.Request { part := *r; part.Groups = ids; return &part })
-	case *kmsg.OffsetFetchRequest:
-		if r.Version >= 8 {
-			return divide(r.Groups, func(g fetchGroup) string { return g.Group }, partitions,
-				func(groups []fetchGroup) kmsg.Request { part := *r; part.Groups = groups; return &part })
-		}
 	}
-	return []Part{{PartitionOf(IDOf(request), partitions), request}}
+	ids, subset := groupsOf(request)
+	if subset == nil {
+		return []machine.Part{{Partition: machine.PartitionOf(IDOf(request), partitions), Request: request}}
+	}
+	positions := map[int32][]int{}
+	for i, id := range ids {
+		p := machine.PartitionOf(id, partitions)
+		positions[p] = append(positions[p], i)
+	}
+	for _, p := range slices.Sorted(maps.Keys(positions)) {
+		parts = append(parts, machine.Part{Partition: p, Request: subset(positions[p])})
+	}
+	return parts
 }
 
-// IDOf is the group that a request is about, or empty for a request that can name several.
+// groupsOf returns the groups in a request that can name several, and a function that copies the request
+// with only the groups at some positions. For any other request the function is nil.
+func groupsOf(request kmsg.Request) (ids []string, subset func(positions []int) kmsg.Request) {
+	switch r := request.(type) {
+	case *kmsg.DescribeGroupsRequest:
+		return r.Groups, func(at []int) kmsg.Request { part := *r; part.Groups = elementsAt(r.Groups, at); return &part }
+	case *kmsg.ConsumerGroupDescribeRequest:
+		return r.Groups, func(at []int) kmsg.Request { part := *r; part.Groups = elementsAt(r.Groups, at); return &part }
+	case *kmsg.DeleteGroupsRequest:
+		return r.Groups, func(at []int) kmsg.Request { part := *r; part.Groups = elementsAt(r.Groups, at); return &part }
+	case *kmsg.OffsetFetchRequest:
+		if r.Version >= 8 {
+			ids = base.Map(r.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group })
+			return ids, func(at []int) kmsg.Request { part := *r; part.Groups = elementsAt(r.Groups, at); return &part }
+		}
+	}
+	return nil, nil
+}
+
+func elementsAt[T any](list []T, positions []int) []T {
+	return base.Map(positions, func(i int) T { return list[i] })
+}
+
+// IDOf returns the group that a request is about, or "" for a request that can name several.
 func IDOf(request kmsg.Request) string {
 	switch r := request.(type) {
 	case *kmsg.OffsetFetchRequest:
@@ -71,15 +85,6 @@ func IDOf(request kmsg.Request) string {
 	return ""
 }
 
-func divide[G any](groups []G, idOf func(G) string, partitions int32, build func([]G) kmsg.Request) []Part {
-	shares := map[int32][]G{}
-	for _, g := range groups {
-		p := PartitionOf(idOf(g), partitions)
-		shares[p] = append(shares[p], g)
-	}
-	return each(slices.Sorted(maps.Keys(shares)), func(p int32) Part { return Part{p, build(shares[p])} })
-}
-
 // Merge joins the responses to a request's parts.
 func Merge(request kmsg.Request, responses []kmsg.Response) kmsg.Response {
 	if _, list := request.(*kmsg.ListGroupsRequest); len(responses) == 1 && !list {
@@ -91,7 +96,7 @@ func Merge(request kmsg.Request, responses []kmsg.Response) kmsg.Response {
 		case *kmsg.ListGroupsResponse:
 			part := response.(*kmsg.ListGroupsResponse)
 			if part.ErrorCode != 0 && part.ErrorCode != kerr.NotCoordinator.Code {
-				return part // a list with groups missing must not pass for whole
+				return part // a list with groups missing must not look complete
 			}
 			m.Groups = append(m.Groups, part.Groups...)
 		case *kmsg.DescribeGroupsResponse:
@@ -106,30 +111,30 @@ func Merge(request kmsg.Request, responses []kmsg.Response) kmsg.Response {
 	}
 	// Kafka answers a fetch in the order of its request.
 	if m, fetch := merged.(*kmsg.OffsetFetchResponse); fetch {
-		places := map[string]int{}
+		positions := map[string]int{}
 		for i, g := range request.(*kmsg.OffsetFetchRequest).Groups {
-			places[g.Group] = i
+			positions[g.Group] = i
 		}
-		slices.SortStableFunc(m.Groups, func(a, b fetchedGroup) int { return places[a.Group] - places[b.Group] })
+		slices.SortStableFunc(m.Groups, func(a, b kmsg.OffsetFetchResponseGroup) int { return positions[a.Group] - positions[b.Group] })
 	}
 	return merged
 }
 
 // Refuse answers a request that no State can serve, such as with NOT_COORDINATOR, putting the code
 // where the request's version has room for it.
-func Refuse(request kmsg.Request, topics Topics, code int16) kmsg.Response {
+func Refuse(request kmsg.Request, topics machine.Topics, code int16) kmsg.Response {
 	response := refusalOf(request, topics, code)
 	response.SetVersion(request.GetVersion())
 	return response
 }
 
-func refusalOf(request kmsg.Request, topics Topics, code int16) kmsg.Response {
+func refusalOf(request kmsg.Request, topics machine.Topics, code int16) kmsg.Response {
 	loading := code == kerr.CoordinatorLoadInProgress.Code
 	switch r := request.(type) {
 	case *kmsg.JoinGroupRequest:
-		return joinError("", code)
+		return classic.JoinError("", code)
 	case *kmsg.SyncGroupRequest:
-		return syncError(code)
+		return classic.SyncError(code)
 	case *kmsg.HeartbeatRequest:
 		if loading { // sessions start afresh after the load, so the member need not know
 			code = 0
@@ -138,32 +143,30 @@ func refusalOf(request kmsg.Request, topics Topics, code int16) kmsg.Response {
 	case *kmsg.LeaveGroupRequest:
 		return &kmsg.LeaveGroupResponse{ErrorCode: code}
 	case *kmsg.ConsumerGroupHeartbeatRequest:
-		return &heartbeatResponse{ErrorCode: code}
+		return &kmsg.ConsumerGroupHeartbeatResponse{ErrorCode: code}
 	case *kmsg.OffsetCommitRequest:
-		return answerCommit(r, topics, func([]offsetTopic) int16 { return code })
+		return offsets.RefuseCommit(r, topics, code)
 	case *kmsg.TxnOffsetCommitRequest:
 		if loading && r.Version < 2 { // those clients would not retry
 			code = kerr.CoordinatorNotAvailable.Code
 		}
-		return answerTxnCommit(r, topics, func([]offsetTopic) int16 { return code })
+		return offsets.RefuseCommit(r, topics, code)
 	case *kmsg.OffsetFetchRequest:
-		return answerFetch(r, func(g fetchGroup) fetchedGroup { return fetchedGroup{Group: g.Group, ErrorCode: code} })
+		return offsets.RefuseFetch(r, code)
 	case *kmsg.OffsetDeleteRequest:
 		return &kmsg.OffsetDeleteResponse{ErrorCode: code}
 	case *kmsg.ListGroupsRequest:
 		return &kmsg.ListGroupsResponse{ErrorCode: code}
 	case *kmsg.DescribeGroupsRequest:
-		return &kmsg.DescribeGroupsResponse{Groups: each(r.Groups, func(id string) kmsg.DescribeGroupsResponseGroup {
+		return &kmsg.DescribeGroupsResponse{Groups: base.Map(r.Groups, func(id string) kmsg.DescribeGroupsResponseGroup {
 			return kmsg.DescribeGroupsResponseGroup{Group: id, ErrorCode: code, AuthorizedOperations: operationsOmitted}
 		})}
 	case *kmsg.ConsumerGroupDescribeRequest:
-		return &kmsg.ConsumerGroupDescribeResponse{Groups: each(r.Groups, func(id string) kmsg.ConsumerGroupDescribeResponseGroup {
+		return &kmsg.ConsumerGroupDescribeResponse{Groups: base.Map(r.Groups, func(id string) kmsg.ConsumerGroupDescribeResponseGroup {
 			return kmsg.ConsumerGroupDescribeResponseGroup{Group: id, ErrorCode: code, AuthorizedOperations: operationsOmitted}
 		})}
 	case *kmsg.DeleteGroupsRequest:
-		return &kmsg.DeleteGroupsResponse{Groups: each(sortedSet(r.Groups), func(id string) kmsg.DeleteGroupsResponseGroup {
-			return kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: code}
-		})}
+		return answerDelete(r, func(string) int16 { return code })
 	}
 	panic(fmt.Sprintf("group: cannot refuse a %T", request))
 }

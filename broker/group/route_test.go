@@ -7,12 +7,15 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/coordinator/machine"
+	"millrace/broker/group/base"
 )
 
 func TestPartitionOfIsKafkas(t *testing.T) {
 	// Java hashes these to 99162322, the least int32, -480600191 and 1772899.
 	ids := []string{"hello", "polygenelubricants", "payments-app", "😀"}
-	equal(t, each(ids, func(id string) int32 { return PartitionOf(id, 50) }), []int32{22, 0, 41, 49})
+	equal(t, base.Map(ids, func(id string) int32 { return machine.PartitionOf(id, 50) }), []int32{22, 0, 41, 49})
 }
 
 func TestSplitAndMergeKeepEveryGroup(t *testing.T) {
@@ -21,11 +24,14 @@ func TestSplitAndMergeKeepEveryGroup(t *testing.T) {
 		&kmsg.DescribeGroupsRequest{Version: 6, Groups: ids},
 		&kmsg.ConsumerGroupDescribeRequest{Groups: ids},
 		&kmsg.DeleteGroupsRequest{Groups: ids},
-		&kmsg.OffsetFetchRequest{Version: 8, Groups: each(ids, func(id string) fetchGroup { return fetchGroup{Group: id} })},
+		&kmsg.OffsetFetchRequest{
+			Version: 8,
+			Groups:  base.Map(ids, func(id string) kmsg.OffsetFetchRequestGroup { return kmsg.OffsetFetchRequestGroup{Group: id} }),
+		},
 	} {
 		parts := Split(request, 2)
-		equal(t, each(parts, func(p Part) int32 { return p.Partition }), []int32{0, 1})
-		merged := Merge(request, each(parts, func(p Part) kmsg.Response { return Refuse(p.Request, topicList{}, 16) }))
+		equal(t, base.Map(parts, func(p machine.Part) int32 { return p.Partition }), []int32{0, 1})
+		merged := Merge(request, base.Map(parts, func(p machine.Part) kmsg.Response { return Refuse(p.Request, topicList{}, 16) }))
 		got, want := merged.AppendTo(nil), Refuse(request, topicList{}, 16).AppendTo(nil)
 		if request.Key() != int16(kmsg.OffsetFetch) { // the others may come in any order
 			slices.Sort(got)
@@ -43,7 +49,7 @@ func TestRequestsGoToTheirGroupsPartition(t *testing.T) {
 		if !bytes.Contains(request.AppendTo(nil), []byte("hello")) {
 			continue
 		}
-		equal(t, slices.ContainsFunc(Split(request, 50), func(p Part) bool { return p.Partition == 22 }), true)
+		equal(t, slices.ContainsFunc(Split(request, 50), func(p machine.Part) bool { return p.Partition == 22 }), true)
 		refused := Refuse(request, h.known, kerr.NotCoordinator.Code)
 		equal(t, []int16{refused.Key(), refused.GetVersion()}, []int16{request.Key(), request.GetVersion()})
 	}
@@ -64,7 +70,7 @@ func TestLoadingCoordinatorNeverSaysNoOffset(t *testing.T) {
 	loading := kerr.CoordinatorLoadInProgress
 	fetch := func(version int16) *kmsg.OffsetFetchResponse {
 		return Refuse(&kmsg.OffsetFetchRequest{
-			Version: version, Groups: []fetchGroup{{}}, Topics: []kmsg.OffsetFetchRequestTopic{{Partitions: []int32{0}}},
+			Version: version, Groups: []kmsg.OffsetFetchRequestGroup{{}}, Topics: []kmsg.OffsetFetchRequestTopic{{Partitions: []int32{0}}},
 		}, nil, loading.Code).(*kmsg.OffsetFetchResponse)
 	}
 	expect(t, fetch(1).Topics[0].Partitions[0].ErrorCode, loading)
@@ -74,18 +80,19 @@ func TestLoadingCoordinatorNeverSaysNoOffset(t *testing.T) {
 }
 
 func TestConfigValidation(t *testing.T) {
-	equal(t, DefaultConfig().Validate(), nil)
-	for i, spoil := range []func(*Config){
-		func(c *Config) { c.ConsumerAssignors = nil },
-		func(c *Config) { c.ConsumerAssignors = []string{"sticky"} },
-		func(c *Config) { c.ConsumerMigration = "sideways" },
-		func(c *Config) { c.MaxSessionTimeout = 0 },
-		func(c *Config) { c.ConsumerSessionTimeout = c.ConsumerHeartbeatInterval },
-		func(c *Config) { c.MaxSize = 0 },
-		func(c *Config) { c.OffsetsRetentionCheckInterval = 0 },
+	equal(t, defaultConfig().Validate(), nil)
+	for i, spoil := range []func(*base.Config){
+		func(c *base.Config) { c.ConsumerAssignors = nil },
+		func(c *base.Config) { c.ConsumerAssignors = []string{"sticky"} },
+		func(c *base.Config) { c.ConsumerMigration = "sideways" },
+		func(c *base.Config) { c.MaxSessionTimeout = 0 },
+		func(c *base.Config) { c.ConsumerSessionTimeout = c.ConsumerHeartbeatInterval },
+		func(c *base.Config) { c.MaxSize = 0 },
+		func(c *base.Config) { c.OffsetsRetentionCheckInterval = 0 },
 	} {
-		config := DefaultConfig()
-		if spoil(&config); config.Validate() == nil {
+		config := defaultConfig()
+		spoil(&config)
+		if config.Validate() == nil {
 			t.Errorf("case %d passes", i)
 		}
 	}

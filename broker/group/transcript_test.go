@@ -15,6 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/coordinator/machine"
+	"millrace/broker/group/base"
 	"millrace/broker/group/record"
 )
 
@@ -36,20 +38,20 @@ type history struct {
 type step struct {
 	Key, Version int16
 	Request      []byte
-	NewID        []byte           // the random part of the member id that Kafka made up
-	Replies      map[Token][]byte // the request of the first step has token 1
-	Marker       *entry           // in place of a request
+	NewID        []byte                   // the random part of the member id that Kafka made up
+	Replies      map[machine.Token][]byte // the request of the first step has token 1
+	Marker       *entry                   // in place of a request
 }
 
-func smallGroups(c *Config) { c.MaxSize, c.ConsumerMaxSize = 4, 4 }
+func smallGroups(c *base.Config) { c.MaxSize, c.ConsumerMaxSize = 4, 4 }
 
 // play returns the replies that a step brings about.
-func (h *harness) play(s step) map[Token]kmsg.Response {
-	h.replies = map[Token]kmsg.Response{}
+func (h *harness) play(s step) map[machine.Token]kmsg.Response {
+	h.replies = map[machine.Token]kmsg.Response{}
 	if s.Marker != nil {
 		h.marker(s.Marker.ProducerID, s.Marker.Commit)
 	} else {
-		h.random = bytes.NewReader(s.NewID)
+		h.env.Random = bytes.NewReader(s.NewID)
 		h.sendFrame(s.Key, s.Version, bytes.Clone(s.Request))
 	}
 	return h.replies
@@ -72,9 +74,9 @@ var hashOrder = cmp.Options{
 	unordered(func(t kmsg.AssignmentTopicPartition) string { return t.Topic }),
 	unordered(func(t kmsg.ConsumerGroupHeartbeatResponseAssignmentTopic) string { return string(t.TopicID[:]) }),
 	unordered(func(t kmsg.OffsetFetchResponseTopic) string { return t.Topic }),
-	unordered(func(t fetchedTopic) string { return t.Topic + string(t.TopicID[:]) }),
+	unordered(func(t kmsg.OffsetFetchResponseGroupTopic) string { return t.Topic + string(t.TopicID[:]) }),
 	unordered(func(p kmsg.OffsetFetchResponseTopicPartition) string { return fmt.Sprint(p.Partition) }),
-	unordered(func(p fetchedPartition) string { return fmt.Sprint(p.Partition) }),
+	unordered(func(p kmsg.OffsetFetchResponseGroupTopicPartition) string { return fmt.Sprint(p.Partition) }),
 	cmp.Comparer(func(a, b [16]byte) bool { return a == b }),
 	cmp.FilterValues(func(a, b []byte) bool { return len(a) > 0 && len(b) > 0 }, cmp.Comparer(func(a, b []byte) bool {
 		var x, y kmsg.ConsumerMemberAssignment
@@ -98,7 +100,7 @@ func lastValues(tb testing.TB, log []entry) map[record.Key]record.Value {
 		case *kmsg.OffsetCommitValue:
 			v.CommitTimestamp, v.ExpireTimestamp = 0, max(0, v.ExpireTimestamp-v.CommitTimestamp)
 			if v.Version == record.ExpiringVersion {
-				v.TopicID = noTopicID // Kafka stores none
+				v.TopicID = [16]byte{} // Kafka stores none
 			}
 		case *kmsg.GroupMetadataValue:
 			v.CurrentStateTimestamp, v.Leader = 0, nil
@@ -187,9 +189,9 @@ func TestKafkasRecordsEncodeToTheSameBytes(t *testing.T) {
 func hasOneOrder(value record.Value) bool {
 	switch v := value.(type) {
 	case *record.Target:
-		return len(v.Runs()) < 2
+		return len(v.ByTopic()) < 2
 	case *record.Current:
-		return len(v.Assigned.Runs()) < 2 && len(v.Revoking.Runs()) < 2
+		return len(v.Assigned.ByTopic()) < 2 && len(v.Revoking.ByTopic()) < 2
 	}
 	return true
 }
@@ -198,7 +200,7 @@ func hasOneOrder(value record.Value) bool {
 func view(s *State, id string) []kmsg.Response {
 	everything := &kmsg.OffsetFetchRequest{Version: 7, Group: id}
 	stableOnly := &kmsg.OffsetFetchRequest{Version: 7, Group: id, RequireStable: true}
-	for t := range s.topics.All() {
+	for t := range s.env.Topics.All() {
 		stableOnly.Topics = append(stableOnly.Topics, kmsg.OffsetFetchRequestTopic{Topic: t.Name, Partitions: []int32{0, 1, 2, 3}})
 	}
 	return []kmsg.Response{

@@ -13,13 +13,14 @@ import (
 	"millrace/broker/authz"
 	"millrace/broker/cluster"
 	"millrace/broker/coordinator"
+	"millrace/broker/coordinator/machine"
 	"millrace/broker/group"
 	"millrace/broker/metadata"
 )
 
 // Coordinator runs the groups whose partitions of __consumer_offsets this node leads.
 type Coordinator struct {
-	runtime   *coordinator.Runtime[*machine]
+	runtime   *coordinator.Runtime[*stateMachine]
 	cluster   *cluster.Cluster
 	latest    atomic.Pointer[topicChange]
 	following sync.Mutex // one advance at a time
@@ -32,7 +33,7 @@ type Coordinator struct {
 // pace, so one that is still loading misses no deletion.
 type topicChange struct {
 	topics  Topics
-	deleted []group.Topic // since the previous element
+	deleted []machine.Topic // since the previous element
 	// confirms is the last confirmation that had been asked for when these topics were found to be current.
 	confirms uint64
 	next     atomic.Pointer[topicChange]
@@ -43,15 +44,15 @@ func New(c *cluster.Cluster) *Coordinator {
 	settings := c.Config.Groups
 	g := &Coordinator{cluster: c, confirmationAsked: make(chan struct{}, 1)}
 	g.latest.Store(&topicChange{topics: Topics{c.View()}})
-	g.runtime = coordinator.New(coordinator.Options[*machine]{
+	g.runtime = coordinator.New(coordinator.Options[*stateMachine]{
 		CommitTimeout: settings.CommitTimeout, Logger: c.Logger.With().Str("topic", metadata.OffsetsTopic).Logger(),
-		NewMachine: func(_, _ int32) *machine {
+		NewMachine: func(_, _ int32) *stateMachine {
 			var seed [32]byte
 			_, _ = rand.Read(seed[:]) // it never fails
 			seen := g.latest.Load()
 			own := settings.Config
 			own.MaxGroups = Topics{c.View()}.PerPartition(c.Config.Limits.MaxGroups, metadata.OffsetsTopic)
-			return &machine{State: group.New(own, seen.topics, seed), owner: g, seen: seen}
+			return &stateMachine{State: group.New(own, seen.topics, seed), owner: g, seen: seen}
 		},
 	})
 	c.Subscribe(func() { g.Follow() })
@@ -62,13 +63,13 @@ func New(c *cluster.Cluster) *Coordinator {
 func (g *Coordinator) Close() { g.runtime.Close() }
 
 // Submit splits a request among the partitions of its groups, and passes each part to its machine.
-func (g *Coordinator) Submit(call group.Call, request kmsg.Request) ([]group.Part, []*coordinator.Pending) {
+func (g *Coordinator) Submit(call machine.Call, request kmsg.Request) ([]machine.Part, []*coordinator.Pending) {
 	parts := group.Split(request, max(g.runtime.Partitions(), 1))
 	pending := make([]*coordinator.Pending, len(parts))
 	for i, part := range parts {
-		pending[i] = g.runtime.Do(part.Partition, call.Now, func(m *machine, token coordinator.Token, out *coordinator.Outbox) {
+		pending[i] = g.runtime.Do(part.Partition, call.Now, func(m *stateMachine, token machine.Token, out *coordinator.Outbox) {
 			call := call
-			call.Token, call.Now = group.Token(token), time.Now()
+			call.Token, call.Now = token, time.Now()
 			m.catchUp(out)
 			m.post(m.Handle(call, part.Request), out)
 		})
@@ -77,8 +78,8 @@ func (g *Coordinator) Submit(call group.Call, request kmsg.Request) ([]group.Par
 }
 
 // NewCall describes a request's sender to a machine. onTopic is what the request needs on each topic that it names.
-func NewCall(caller *authz.Caller, clientID string, onTopic authz.Action) group.Call {
-	call := group.Call{Now: time.Now(), ClientID: clientID, ClientHost: "/" + caller.Who.Host} // as Kafka shows a host
+func NewCall(caller *authz.Caller, clientID string, onTopic authz.Action) machine.Call {
+	call := machine.Call{Now: time.Now(), ClientID: clientID, ClientHost: "/" + caller.Who.Host} // as Kafka shows a host
 	if caller.Authorizer.Enabled() {
 		kept := *caller
 		call.MaySee = func(topic string) bool { return kept.Has(authz.TopicDescribe, topic) }
@@ -107,7 +108,7 @@ func (g *Coordinator) advance(confirms uint64) Topics {
 		}
 	}
 	last.next.Store(change)
-	g.runtime.Host(view.Topic(metadata.OffsetsTopic).Replicas())
+	g.runtime.SetReplicas(view.Topic(metadata.OffsetsTopic).Replicas())
 	g.latest.Store(change)
 	g.runtime.Wake()
 	return change.topics

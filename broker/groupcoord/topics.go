@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"millrace/broker/cluster"
-	"millrace/broker/group"
+	"millrace/broker/coordinator/machine"
 	"millrace/broker/partition"
 )
 
@@ -58,22 +58,22 @@ func (g *Coordinator) awaitCurrentTopics() error {
 // Topics shows a view to the state machines of groups and transactions.
 type Topics struct{ View *partition.View }
 
-func groupTopic(t *partition.Topic) (group.Topic, bool) {
+func groupTopic(t *partition.Topic) (machine.Topic, bool) {
 	if t == nil {
-		return group.Topic{}, false
+		return machine.Topic{}, false
 	}
-	return group.Topic{Name: t.Name, ID: t.ID, Partitions: int32(len(t.Partitions))}, true
+	return machine.Topic{Name: t.Name, ID: t.ID, Partitions: int32(len(t.Partitions))}, true
 }
 
 // ByName finds a topic.
-func (v Topics) ByName(name string) (group.Topic, bool) { return groupTopic(v.View.Topic(name)) }
+func (v Topics) ByName(name string) (machine.Topic, bool) { return groupTopic(v.View.Topic(name)) }
 
 // ByID finds a topic.
-func (v Topics) ByID(id [16]byte) (group.Topic, bool) { return groupTopic(v.View.TopicByID(id)) }
+func (v Topics) ByID(id [16]byte) (machine.Topic, bool) { return groupTopic(v.View.TopicByID(id)) }
 
 // All yields every topic.
-func (v Topics) All() iter.Seq[group.Topic] {
-	return func(yield func(group.Topic) bool) {
+func (v Topics) All() iter.Seq[machine.Topic] {
+	return func(yield func(machine.Topic) bool) {
 		for t := range v.View.Topics() {
 			if shown, _ := groupTopic(t); !yield(shown) {
 				return

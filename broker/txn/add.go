@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"millrace/broker/group"
+	"millrace/broker/coordinator/machine"
 )
 
 const offsetsTopic = "__consumer_offsets"
@@ -15,18 +15,21 @@ type (
 	addition   = kmsg.AddPartitionsToTxnRequestTransaction
 	addedTopic = kmsg.AddPartitionsToTxnResponseTransactionTopic
 	addedCode  = kmsg.AddPartitionsToTxnResponseTransactionTopicPartition
+
+	// decideFunc serves one transaction of a request, and returns a function that gives each partition's error code.
+	decideFunc func(addition, []Partition) func(Partition) int16
 )
 
-// current finds the transaction of a producer that will not be fenced once any markers are written.
-func (s *State) current(id string, producerID int64, epoch int16) (*transaction, int16) {
+// findOwn returns the transaction if the producer id and epoch will be its own once any markers are written.
+func (s *State) findOwn(id string, producerID int64, epoch int16) (*transaction, int16) {
 	t, code := s.find(id)
 	if t == nil {
 		return nil, code
 	}
-	switch now := t.settled(); {
-	case now.producerID != producerID:
+	switch final := t.afterMarkers(); {
+	case final.producerID != producerID:
 		return nil, kerr.InvalidProducerIDMapping.Code
-	case now.epoch != epoch:
+	case final.epoch != epoch:
 		return nil, kerr.ProducerFenced.Code
 	}
 	return t, 0
@@ -43,9 +46,9 @@ func (s *State) find(id string) (*transaction, int16) {
 	}
 }
 
-// add takes checked as changedEpochs does.
+// add adds partitions to a transaction, and starts it if need be. For checked, see changedEpochs.
 func (s *State) add(t *transaction, partitions []Partition, version int16, checked map[Partition]Epochs) int16 {
-	if t.step() != nil {
+	if t.inFlight() != nil {
 		return kerr.ConcurrentTransactions.Code
 	}
 	epochs := s.changedEpochs(t, partitions, checked)
@@ -53,9 +56,9 @@ func (s *State) add(t *transaction, partitions []Partition, version int16, check
 	if t.state == ongoing && !missing && len(epochs) == 0 {
 		return 0
 	}
-	next := t.moved(ongoing, s.now)
+	next := t.inState(ongoing, s.now)
 	next.partitions, next.version = sortedSet(slices.Concat(t.partitions, partitions)), version
-	next.leaders = t.leaders.with(epochs, s.topics)
+	next.leaderEpochs = t.leaderEpochs.with(epochs, s.topics)
 	if t.state != ongoing {
 		next.started, t.refusedCommit = s.now, false
 	}
@@ -63,8 +66,8 @@ func (s *State) add(t *transaction, partitions []Partition, version int16, check
 	return 0
 }
 
-// verify answers a Check of the older protocol. A write that meets syncs or markers is late. If it waited,
-// it could be let into the next transaction.
+// verify answers a Check of transaction version 1. A write that arrives during the syncs or markers is refused:
+// if it waited, it could end up in the next transaction.
 func (s *State) verify(t *transaction, partitions []Partition, checked map[Partition]Epochs) func(Partition) int16 {
 	refused := func(p Partition) bool { return t.state != ongoing || t.syncing != nil || !t.includes(p) }
 	if accepted := slices.DeleteFunc(slices.Clone(partitions), refused); len(accepted) > 0 {
@@ -79,7 +82,7 @@ func (s *State) verify(t *transaction, partitions []Partition, checked map[Parti
 }
 
 func (s *State) addOffsets(r *kmsg.AddOffsetsToTxnRequest) int16 {
-	t, code := s.current(r.TransactionalID, r.ProducerID, r.ProducerEpoch)
+	t, code := s.findOwn(r.TransactionalID, r.ProducerID, r.ProducerEpoch)
 	if t == nil {
 		return code
 	}
@@ -87,16 +90,16 @@ func (s *State) addOffsets(r *kmsg.AddOffsetsToTxnRequest) int16 {
 	if topic, ok := s.topics.ByName(offsetsTopic); ok {
 		count = topic.Partitions
 	}
-	return s.add(t, []Partition{{offsetsTopic, group.PartitionOf(r.Group, count)}}, olderProtocol, nil)
+	return s.add(t, []Partition{{offsetsTopic, machine.PartitionOf(r.Group, count)}}, txnV1, nil)
 }
 
 func (s *State) addPartitions(r *kmsg.AddPartitionsToTxnRequest) (response kmsg.Response, blocker *transaction) {
-	version := int16(olderProtocol)
+	version := int16(txnV1)
 	if r.Version >= 4 {
-		version = kip890
+		version = txnV2
 	}
 	response = answerAdd(r, s.topics, func(a addition, partitions []Partition) func(Partition) int16 {
-		t, code := s.current(a.TransactionalID, a.ProducerID, a.ProducerEpoch)
+		t, code := s.findOwn(a.TransactionalID, a.ProducerID, a.ProducerEpoch)
 		var checked map[Partition]Epochs
 		if r.Version >= 4 {
 			checked = checkedEpochs(a)
@@ -115,8 +118,8 @@ func (s *State) addPartitions(r *kmsg.AddPartitionsToTxnRequest) (response kmsg.
 	return response, blocker
 }
 
-// answerAdd gives both layouts of the request one form, and calls decide if all partitions are usable.
-func answerAdd(r *kmsg.AddPartitionsToTxnRequest, topics Topics, decide func(addition, []Partition) func(Partition) int16) kmsg.Response {
+// answerAdd handles both layouts of the request. It calls decide for each transaction whose partitions are all usable.
+func answerAdd(r *kmsg.AddPartitionsToTxnRequest, topics Topics, decide decideFunc) kmsg.Response {
 	response := new(kmsg.AddPartitionsToTxnResponse)
 	if r.Version >= 4 {
 		for _, a := range r.Transactions {
@@ -139,7 +142,7 @@ func answerAdd(r *kmsg.AddPartitionsToTxnRequest, topics Topics, decide func(add
 	return response
 }
 
-func answerAddition(a addition, client bool, topics Topics, decide func(addition, []Partition) func(Partition) int16) (answer []addedTopic) {
+func answerAddition(a addition, client bool, topics Topics, decide decideFunc) (answer []addedTopic) {
 	var partitions []Partition
 	for _, t := range a.Topics {
 		for _, number := range t.Partitions {

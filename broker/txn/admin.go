@@ -37,15 +37,17 @@ func (s *State) describe(id string) described {
 	if t.ending != nil {
 		partitions = slices.SortedFunc(maps.Keys(t.ending.pending), Partition.compare)
 	}
-	d := described{State: t.state.String(), TimeoutMillis: t.timeoutMillis, StartTimestamp: t.started, ProducerID: t.producerID, ProducerEpoch: t.epoch}
+	d := described{
+		State: t.state.String(), TimeoutMillis: t.timeoutMillis, StartTimestamp: t.started, ProducerID: t.producerID, ProducerEpoch: t.epoch,
+	}
 	for topic, numbers := range byTopic(partitions) {
 		d.Topics = append(d.Topics, kmsg.DescribeTransactionsResponseTransactionStateTopic{Topic: topic, Partitions: numbers})
 	}
 	return d
 }
 
-// emptyList is the part of the answer that depends on the request alone. The pattern may be nil.
-func emptyList(r *kmsg.ListTransactionsRequest) (response *kmsg.ListTransactionsResponse, pattern *regexp.Regexp) {
+// newListResponse is the part of the answer that depends on the request alone. The pattern may be nil.
+func newListResponse(r *kmsg.ListTransactionsRequest) (response *kmsg.ListTransactionsResponse, pattern *regexp.Regexp) {
 	response = new(kmsg.ListTransactionsResponse)
 	if source := text(r.TransactionalIDPattern); source != "" {
 		var err error
@@ -64,7 +66,7 @@ func emptyList(r *kmsg.ListTransactionsRequest) (response *kmsg.ListTransactions
 }
 
 func (s *State) list(r *kmsg.ListTransactionsRequest) kmsg.Response {
-	response, pattern := emptyList(r)
+	response, pattern := newListResponse(r)
 	if response.ErrorCode != 0 {
 		return response
 	}

@@ -5,23 +5,23 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Opening is a partition in which a write would open a transaction, with its leader's epochs.
-type Opening struct {
+// FirstWrite is a partition that a transaction is about to write to for the first time, with its leader's epochs.
+type FirstWrite struct {
 	Partition
 	Epochs
 }
 
-// Check is a leader's question to the coordinator, before a transaction's first write to partitions.
-// The write is a Produce or a TxnOffsetCommit: under KIP-890 they are added, and before it, verified.
+// Check builds the request that a leader sends to the coordinator before a Produce or a TxnOffsetCommit makes first
+// writes. Under transaction version 2 it adds the partitions to the transaction. Under version 1 it verifies them.
 func Check(write kmsg.Key, version int16, transactionalID string, producerID int64, epoch int16,
-	openings ...Opening,
+	firsts ...FirstWrite,
 ) *kmsg.AddPartitionsToTxnRequest {
-	a := addition{TransactionalID: transactionalID, ProducerID: producerID, ProducerEpoch: epoch, VerifyOnly: !Bumps(write, version)}
-	for len(openings) > 0 {
-		topic := kmsg.AddPartitionsToTxnRequestTransactionTopic{Topic: openings[0].Topic}
+	a := addition{TransactionalID: transactionalID, ProducerID: producerID, ProducerEpoch: epoch, VerifyOnly: !IsV2(write, version)}
+	for len(firsts) > 0 {
+		topic := kmsg.AddPartitionsToTxnRequestTransactionTopic{Topic: firsts[0].Topic}
 		var epochs []byte
-		for ; len(openings) > 0 && openings[0].Topic == topic.Topic; openings = openings[1:] {
-			topic.Partitions, epochs = append(topic.Partitions, openings[0].Number), openings[0].appendTo(epochs)
+		for ; len(firsts) > 0 && firsts[0].Topic == topic.Topic; firsts = firsts[1:] {
+			topic.Partitions, epochs = append(topic.Partitions, firsts[0].Number), firsts[0].appendTo(epochs)
 		}
 		topic.UnknownTags.Set(epochsTag, epochs)
 		a.Topics = append(a.Topics, topic)
@@ -29,8 +29,8 @@ func Check(write kmsg.Key, version int16, transactionalID string, producerID int
 	return &kmsg.AddPartitionsToTxnRequest{Version: 5, Transactions: []addition{a}}
 }
 
-// Bumps reports whether a Produce or a TxnOffsetCommit is of KIP-890's protocol.
-func Bumps(write kmsg.Key, version int16) bool {
+// IsV2 reports whether a Produce or a TxnOffsetCommit is of transaction version 2 (KIP-890).
+func IsV2(write kmsg.Key, version int16) bool {
 	return write == kmsg.Produce && version >= 12 || write == kmsg.TxnOffsetCommit && version >= 5
 }
 
@@ -47,9 +47,9 @@ func codeFor(response *kmsg.AddPartitionsToTxnResponse, p Partition) int16 {
 	return kerr.CoordinatorNotAvailable.Code
 }
 
-// Verdict turns the response to a Check into the error code of the write to one partition, which is 0
+// CheckCode turns the response to a Check into the error code of the write to one partition, which is 0
 // if it may go on. Pass nil if the coordinator could not be reached.
-func Verdict(write kmsg.Key, version int16, response *kmsg.AddPartitionsToTxnResponse, p Partition) int16 {
+func CheckCode(write kmsg.Key, version int16, response *kmsg.AddPartitionsToTxnResponse, p Partition) int16 {
 	code := codeFor(response, p)
 	produce := write == kmsg.Produce
 	switch code {
@@ -64,7 +64,7 @@ func Verdict(write kmsg.Key, version int16, response *kmsg.AddPartitionsToTxnRes
 			return kerr.CoordinatorNotAvailable.Code
 		}
 	case kerr.ConcurrentTransactions.Code:
-		if Bumps(write, version) {
+		if IsV2(write, version) {
 			break
 		}
 		fallthrough
@@ -78,7 +78,7 @@ func Verdict(write kmsg.Key, version int16, response *kmsg.AddPartitionsToTxnRes
 	return code
 }
 
-// Expects reports whether a marker is yet to come for the transaction that a producer has open, at
+// Expects reports whether a marker is still to be written for the transaction that a producer has open, at
 // that epoch, in a partition.
 func (s *State) Expects(producerID int64, epoch int16, p Partition) bool {
 	t := s.byProducer[producerID]
@@ -89,7 +89,7 @@ func (s *State) Expects(producerID int64, epoch int16, p Partition) bool {
 		return t.epoch == epoch && t.includes(p)
 	}
 	_, pending := t.ending.pending[p]
-	if t.version >= kip890 {
+	if t.version >= txnV2 {
 		return pending && epoch == t.previousEpoch
 	}
 	return pending && epoch <= t.epoch // a Kafka without KIP-890 bumps the epoch when it fences

@@ -1,9 +1,6 @@
 package txn
 
-import (
-	"errors"
-	"time"
-)
+import "time"
 
 // Config holds the coordinator's settings.
 type Config struct {
@@ -20,15 +17,4 @@ type Config struct {
 // DefaultConfig has Kafka's defaults.
 func DefaultConfig() Config {
 	return Config{MaxTimeout: 15 * time.Minute, IDExpiration: 7 * 24 * time.Hour, OffsetsPartitions: 50, MaxWait: time.Second}
-}
-
-// Validate refuses settings that a State cannot work with.
-func (c Config) Validate() error {
-	switch {
-	case c.MaxTimeout <= 0 || c.IDExpiration <= 0:
-		return errors.New("transaction.max.timeout.ms and transactional.id.expiration.ms must be positive")
-	case c.OffsetsPartitions < 1:
-		return errors.New("offsets.topic.num.partitions must be positive")
-	}
-	return nil
 }

@@ -1,9 +1,9 @@
-// Package txn is the transaction coordinator as a state machine, for both the older protocol and
-// KIP-890's. It follows Apache Kafka 4.4 at transaction.version 2.
+// Package txn is the transaction coordinator as a state machine, for transaction versions 1
+// and 2 (KIP-890). It follows Apache Kafka 4.4 at transaction.version 2.
 //
-// A State stands for one partition of __transaction_state. It has no I/O, goroutines or clock, and
-// is not safe for concurrent use. It changes at once, ahead of the log, and has no undo. It shares
-// its vocabulary with package group. The rest of this comment is the contract with its runtime.
+// A State is one partition of __transaction_state. It has no I/O, goroutines or clock, and is not
+// safe for concurrent use. It changes before its records are in the log, and has no undo. The rest
+// of this comment is the contract with its runtime.
 //
 // # Loading
 //
@@ -22,11 +22,10 @@
 //
 // An InitProducerID with a null transactional id needs no coordinator and is the caller's. A State
 // keeps strings and waiting requests, so never decode with UnsafeReadFrom or reuse a request.
-// [Split] finds the partitions for a request, [Merge] joins their responses, and [PartitionOf]
-// serves FindCoordinator. For a partition that is led elsewhere or still loading, use [Refuse] with
-// NOT_COORDINATOR or COORDINATOR_LOAD_IN_PROGRESS. Access control is the caller's, and only brokers
-// may send AddPartitionsToTxn from version 4. Clients use KIP-890 once ApiVersions reports
-// transaction.version 2 as finalized.
+// [Split] finds the partitions for a request, and [Merge] joins their responses. For a partition
+// that is led elsewhere or still loading, use [Refuse]. Access control is the caller's, and only
+// brokers may send AddPartitionsToTxn from version 4. Clients use transaction version 2 once
+// ApiVersions reports it as finalized.
 //
 // # Results
 //
@@ -34,43 +33,43 @@
 // markers only when all records so far are committed, even if this Result has none.
 //
 // Each call's token gets exactly one reply. A request that has to wait for syncs or markers gets it
-// in the Result of a later call, within [Config].MaxWait. If an append fails or the lead is lost, drop the
+// in the Result of a later call, within [Config].MaxWait. If an append fails or leadership is lost, drop the
 // State, answer every open token with Refuse and NOT_COORDINATOR, and load again.
 //
 // # Syncs
 //
-// A commit must not outlive its records. Call [State.UseSyncs] once every node can serve a [Sync].
-// From then on an EndTxn that commits first gives a Sync for each partition. Have its leader put its
+// A commit must not be on disk unless its records are. Call [State.UseSyncs] once every node can serve a [Sync].
+// From then on an EndTxn that commits first returns a Sync for each partition. Have its leader put its
 // log on a majority's disks, and acknowledge no later batch of that producer until that is there too.
-// Report each exactly once to [State.SyncDone] of the State that gave it, as for markers.
+// Report each exactly once to [State.SyncDone] of the State that returned it, as for markers.
 //
-// A power cut of all a partition's replicas can take batches of a transaction that is still open. So
+// A power cut of all a partition's replicas can lose batches of a transaction that is still open. So
 // its record says in which leader epoch it began to write to each partition. If a Sync finds a loss
 // in a later epoch, the transaction is aborted and the EndTxn refused. A failover is no such loss.
 //
 // # Markers
 //
 // Send each [Marker] to its partition's leader; those of __consumer_offsets go through the group
-// coordinator. Report each exactly once to [State.MarkerDone] of the State that gave it, with a
+// coordinator. Report each exactly once to [State.MarkerDone] of the State that returned it, with a
 // time limit on the attempt. The State retries, so the runtime need not. [OutcomeOf] reads a
 // partition's error code. Written means committed, and after UseSyncs on a majority's disks: the
 // producer's next transaction begins only then, so it can never be joined to one whose marker was lost.
 //
-// Deleted topics are the one case that the runtime judges. If a marker's or a sync's partition is not in this
+// Only the runtime can tell that a topic is deleted. If a marker's or a sync's partition is not in this
 // node's view, catch up with the controller, and report Gone if it is still absent. Without that
 // proof report Failed: a view may lag, and a dropped marker blocks the partition's readers for good.
 //
 // # Partitions
 //
 // Before a transaction's first write to a partition (package producer says when), its leader sends
-// the request that [Check] builds, here or to another node, and reads the response with [Verdict].
+// the request that [Check] builds, here or to another node, and reads the response with [CheckCode].
 // TxnOffsetCommit does the same for its partition of __consumer_offsets. Hold no lock of the
 // partition meanwhile: the answer may be waiting for a marker that is bound for it.
 //
-// A partition that doubts one of its open transactions knows only the producer id, so it asks
-// [State.Expects] of every partition of __transaction_state. An answer counts once the records so
-// far are committed, and the transaction is lost only if all have answered no. A deposed
-// coordinator may not know that it is, so a no that will be acted on must follow a [Barrier].
+// To find out whether an open transaction is hanging, a partition has only the producer id, so it
+// asks [State.Expects] of every partition of __transaction_state. An answer counts once the records
+// so far are committed, and the transaction is hanging only if all answer no. A coordinator may not
+// know yet that it has been replaced, so a no that will be acted on must follow a [Barrier].
 //
 // # Time
 //

@@ -10,15 +10,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"millrace/broker/group"
+	"millrace/broker/coordinator/machine"
 	"millrace/broker/producer"
 	"millrace/protocol/batch"
 )
 
 type topicList map[string]int32
 
-func (l topicList) ByName(name string) (group.Topic, bool) {
-	return group.Topic{Name: name, Partitions: l[name]}, l[name] > 0
+func (l topicList) ByName(name string) (machine.Topic, bool) {
+	return machine.Topic{Name: name, Partitions: l[name]}, l[name] > 0
 }
 
 var apples, pears = Partition{"apples", 0}, Partition{"pears", 1}
@@ -31,9 +31,9 @@ type harness struct {
 	view       topicList
 	nextID     int64
 	noIDs      bool
-	log        []Record
-	tokens     Token
-	replies    map[Token]kmsg.Response
+	log        []machine.Record
+	tokens     machine.Token
+	replies    map[machine.Token]kmsg.Response
 	held       []Marker // sent, and not yet delivered
 	syncs      []Sync   // likewise
 	slow       bool     // markers and syncs stay held until deliver
@@ -88,13 +88,13 @@ func newDurableHarness(t *testing.T) *harness {
 }
 
 func newHarness(t *testing.T) *harness {
-	h := &harness{T: t, clock: time.UnixMilli(1_700_000_000_000), replies: map[Token]kmsg.Response{}, partitions: map[Partition]*replica{}}
+	h := &harness{T: t, clock: time.UnixMilli(1_700_000_000_000), replies: map[machine.Token]kmsg.Response{}, partitions: map[Partition]*replica{}}
 	h.view = topicList{"apples": 2, "pears": 2, offsetsTopic: 3}
 	h.State = h.load(0, nil)
 	return h
 }
 
-func (h *harness) load(epoch int32, log []Record) *State {
+func (h *harness) load(epoch int32, log []machine.Record) *State {
 	s := New(DefaultConfig(), h.view, epoch, func() (int64, bool) {
 		if h.noIDs {
 			return 0, false
@@ -198,10 +198,10 @@ func codeOf(err error) int16 {
 // produce takes a batch down the path that the package comments describe.
 func (h *harness) produce(version int16, id string, p Partition, header batch.Header) (offset batch.Offset, code int16) {
 	r := h.replica(p)
-	guard, err := r.Verify(header, Bumps(kmsg.Produce, version), nil, 0)
+	guard, err := r.Verify(header, IsV2(kmsg.Produce, version), nil, 0)
 	if guard.Needed() {
-		response := h.ask(Check(kmsg.Produce, version, id, header.ProducerID, header.ProducerEpoch, Opening{p, r.epochs}))
-		if code := Verdict(kmsg.Produce, version, response.(*kmsg.AddPartitionsToTxnResponse), p); code != 0 {
+		response := h.ask(Check(kmsg.Produce, version, id, header.ProducerID, header.ProducerEpoch, FirstWrite{p, r.epochs}))
+		if code := CheckCode(kmsg.Produce, version, response.(*kmsg.AddPartitionsToTxnResponse), p); code != 0 {
 			return -1, code
 		}
 	}
@@ -217,10 +217,10 @@ func (h *harness) produce(version int16, id string, p Partition, header batch.He
 	return r.append(logged{Header: header}).BaseOffset, 0
 }
 
-func (h *harness) send(request kmsg.Request) Token {
+func (h *harness) send(request kmsg.Request) machine.Token {
 	h.tokens++
 	token := h.tokens
-	h.take(h.Handle(Call{Token: token, Now: h.clock}, request))
+	h.take(h.Handle(machine.Call{Token: token, Now: h.clock}, request))
 	return token
 }
 
@@ -239,7 +239,7 @@ func (h *harness) pass(d time.Duration) {
 	}
 }
 
-// client is a producer's idea of itself.
+// client is the id and epoch that a producer believes it has.
 type client struct {
 	id    string
 	pid   int64
@@ -247,7 +247,10 @@ type client struct {
 }
 
 func (c client) init() *kmsg.InitProducerIDRequest {
-	return &kmsg.InitProducerIDRequest{Version: 5, TransactionalID: &c.id, TransactionTimeoutMillis: 60_000, ProducerID: c.pid, ProducerEpoch: c.epoch}
+	return &kmsg.InitProducerIDRequest{
+		Version: 5, TransactionalID: &c.id, TransactionTimeoutMillis: 60_000, ProducerID: c.pid,
+		ProducerEpoch: c.epoch,
+	}
 }
 
 func (c client) add(partitions ...Partition) *kmsg.AddPartitionsToTxnRequest {
@@ -259,7 +262,7 @@ func (c client) add(partitions ...Partition) *kmsg.AddPartitionsToTxnRequest {
 }
 
 func (c client) check(produceVersion int16, p Partition) kmsg.Request {
-	return Check(kmsg.Produce, produceVersion, c.id, c.pid, c.epoch, Opening{Partition: p})
+	return Check(kmsg.Produce, produceVersion, c.id, c.pid, c.epoch, FirstWrite{Partition: p})
 }
 
 func (c client) end(version int16, commit bool) *kmsg.EndTxnRequest {
@@ -281,10 +284,10 @@ func (c client) after(response kmsg.Response) client {
 	return c
 }
 
-func stranger(id string) client { return client{id, none, none} }
+func newClient(id string) client { return client{id, none, none} }
 
 func (h *harness) start(id string) client {
-	return stranger(id).after(h.want(stranger(id).init(), nil))
+	return newClient(id).after(h.want(newClient(id).init(), nil))
 }
 
 func (h *harness) want(request kmsg.Request, kind *kerr.Error) kmsg.Response {
@@ -329,7 +332,7 @@ func (h *harness) stateOf(c client) string { return h.describe(c.id).State }
 
 func equal[T any](t testing.TB, got, want T) {
 	t.Helper()
-	unexported := cmp.AllowUnexported(client{}, status{}, leaders{})
+	unexported := cmp.AllowUnexported(client{}, status{}, leaderEpochs{})
 	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.IgnoreTypes(kmsg.Tags{}), unexported); diff != "" {
 		t.Fatalf("(-want +got)\n%s", diff)
 	}

@@ -22,18 +22,18 @@ func (s *State) initProducer(r *kmsg.InitProducerIDRequest) int16 {
 	if t == nil {
 		return s.create(id, r.TransactionTimeoutMillis)
 	}
-	if now := t.settled(); producerID != none && producerID != now.producerID && (producerID != now.previousID || epoch < lastEpoch) {
+	if final := t.afterMarkers(); producerID != none && producerID != final.producerID && (producerID != final.previousID || epoch < lastEpoch) {
 		return kerr.ProducerFenced.Code
 	}
 	if t.state == ongoing {
-		if code := s.end(t, prepareAbort, kip890); code != 0 {
+		if code := s.end(t, prepareAbort, txnV2); code != 0 {
 			return code
 		}
 	}
 	if t.prepared() {
 		return kerr.ConcurrentTransactions.Code
 	}
-	next := t.moved(empty, s.now)
+	next := t.inState(empty, s.now)
 	next.timeoutMillis, next.started = r.TransactionTimeoutMillis, none
 	switch {
 	case epoch != none && epoch != t.epoch:
@@ -41,11 +41,11 @@ func (s *State) initProducer(r *kmsg.InitProducerIDRequest) int16 {
 			return kerr.ProducerFenced.Code
 		}
 	case t.epoch >= lastEpoch:
-		fresh, ok := s.newID()
+		newID, ok := s.newID()
 		if !ok {
 			return kerr.CoordinatorLoadInProgress.Code
 		}
-		next.producerID, next.epoch, next.previousEpoch = fresh, 0, epoch
+		next.producerID, next.epoch, next.previousEpoch = newID, 0, epoch
 	default:
 		next.epoch, next.previousEpoch = t.epoch+1, epoch
 	}
@@ -58,12 +58,12 @@ func (s *State) create(id string, timeoutMillis int32) int16 {
 	if s.config.MaxIDs > 0 && len(s.byID) >= s.config.MaxIDs {
 		return kerr.PolicyViolation.Code
 	}
-	fresh, ok := s.newID()
+	producerID, ok := s.newID()
 	if !ok {
 		return kerr.CoordinatorLoadInProgress.Code
 	}
 	s.save(&transaction{id: id}, status{
-		producerID: fresh, previousID: fresh, nextID: none, started: none, updated: s.now,
+		producerID: producerID, previousID: producerID, nextID: none, started: none, updated: s.now,
 		timeoutMillis: timeoutMillis, previousEpoch: none, state: empty,
 	})
 	return 0

@@ -20,8 +20,8 @@ type Marker struct {
 	attempt uint64
 }
 
-// OutcomeOf reads a partition's answer to a marker. A fenced coordinator keeps failing until it
-// learns that it has lost the lead.
+// OutcomeOf converts a partition's error code for a marker. A fenced coordinator keeps failing until it
+// learns that it has lost leadership.
 func OutcomeOf(code int16) Outcome {
 	if code == 0 || code == kerr.InvalidProducerEpoch.Code {
 		return Written
@@ -29,7 +29,7 @@ func OutcomeOf(code int16) Outcome {
 	return Failed
 }
 
-// sendMarkers sends those that are neither written nor under way.
+// sendMarkers sends the markers that are neither written nor under way.
 func (s *State) sendMarkers(t *transaction) {
 	s.attempts++
 	for p := range t.ending.begin(t.partitions, s.attempts) {
@@ -60,9 +60,10 @@ func (s *State) MarkerDone(now time.Time, m Marker, outcome Outcome) Result {
 	return s.takeResult()
 }
 
-// complete writes nothing: the log already holds the outcome, and the next record usually follows soon.
+// complete finishes a transaction whose markers are written. It writes no record:
+// the log already holds the outcome, and the next record usually follows soon.
 func (s *State) complete(t *transaction) {
-	ending, next := t.ending, t.settled()
+	ending, next := t.ending, t.afterMarkers()
 	next.updated = s.now
 	s.set(t, next)
 	t.ending, t.unsaved = nil, true

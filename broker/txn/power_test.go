@@ -54,8 +54,8 @@ func (h *history) disturb() {
 	h.pass(20 * time.Millisecond)
 }
 
-// insist repeats a request until it has an answer that is final, and now and then loses that answer.
-func (h *history) insist(request kmsg.Request) kmsg.Response {
+// retry repeats a request until it has an answer that is final, and now and then loses that answer.
+func (h *history) retry(request kmsg.Request) kmsg.Response {
 	for {
 		token, epoch := h.send(request), h.epoch
 		for h.replies[token] == nil && h.epoch == epoch {
@@ -73,17 +73,17 @@ func (h *history) insist(request kmsg.Request) kmsg.Response {
 func (h *history) write(p Partition, number int64) bool {
 	c, r := h.client, h.replica(p)
 	if h.protocol.end < 5 {
-		h.says(h.insist(c.add(p)), nil)
+		h.says(h.retry(c.add(p)), nil)
 		h.disturb()
 	}
 	header := c.batch(h.sequences[p])
 	header.MaxTimestamp = number
 	for {
 		epochs := r.epochs
-		guard, err := r.Verify(header, Bumps(kmsg.Produce, h.protocol.produce), nil, 0)
+		guard, err := r.Verify(header, IsV2(kmsg.Produce, h.protocol.produce), nil, 0)
 		equal(h.T, err, nil)
 		if guard.Needed() {
-			h.says(h.insist(Check(kmsg.Produce, h.protocol.produce, c.id, c.pid, c.epoch, Opening{p, epochs})), nil)
+			h.says(h.retry(Check(kmsg.Produce, h.protocol.produce, c.id, c.pid, c.epoch, FirstWrite{p, epochs})), nil)
 		}
 		if r.epochs != epochs {
 			continue
@@ -105,10 +105,11 @@ func (h *history) transact(number int64) (visible int, failed bool) {
 		h.disturb()
 	}
 	commit, before := !failed && h.random.IntN(3) > 0, h.client
-	reply := h.insist(h.client.end(h.protocol.end, commit))
+	reply := h.retry(h.client.end(h.protocol.end, commit))
 	h.client = h.client.after(reply)
-	if failed = failed || firstCode(reply) != 0; failed {
-		h.client = h.client.after(h.insist(stranger(h.client.id).init()))
+	failed = failed || firstCode(reply) != 0
+	if failed {
+		h.client = h.client.after(h.retry(newClient(h.client.id).init()))
 	}
 	if h.client != before {
 		clear(h.sequences)
@@ -157,7 +158,7 @@ func TestNoPowerCutTearsATransaction(t *testing.T) {
 				commits++
 			}
 		}
-		h.insist(stranger("t").init())
+		h.retry(newClient("t").init())
 		for _, p := range participants {
 			h.replica(p).cutPower(0)
 		}

@@ -22,6 +22,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/coordinator/machine"
 	"millrace/protocol/batch"
 	"millrace/test/rig"
 )
@@ -56,11 +57,11 @@ func TestRecordKafka(t *testing.T) {
 	r.prepare()
 	var recorded transcript
 	for n := range *histories {
-		recorded.Steps = append(recorded.Steps, r.history(stranger(fmt.Sprint("t", n)), n%3)...)
+		recorded.Steps = append(recorded.Steps, r.history(newClient(fmt.Sprint("t", n)), n%3)...)
 	}
 	r.read(filepath.Join(kafka.DataDir, "__transaction_state-0"), func(b batch.Batch, h batch.Header) error {
 		return b.EachRecord(h, 0, func(stored batch.Record) error {
-			recorded.Log = append(recorded.Log, Record{Key: stored.Key, Value: stored.Value})
+			recorded.Log = append(recorded.Log, machine.Record{Key: stored.Key, Value: stored.Value})
 			return nil
 		})
 	})
@@ -90,8 +91,8 @@ func (r *recorder) read(dir string, visit func(batch.Batch, batch.Header) error)
 	}
 }
 
-// insist repeats a request to Kafka until its response will do.
-func insist[R kmsg.Response](r *recorder, request kmsg.Request, done func(R) bool) R {
+// retry repeats a request to Kafka until its response will do.
+func retry[R kmsg.Response](r *recorder, request kmsg.Request, done func(R) bool) R {
 	for range 10_000 {
 		header := make([]byte, 8, 9)
 		if request.IsFlexible() {
@@ -114,13 +115,13 @@ func (r *recorder) prepare() {
 	for _, name := range []string{"apples", "pears"} {
 		create := &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: 30_000}
 		create.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: name, NumPartitions: 2, ReplicationFactor: 1}}
-		insist(r, create, func(c *kmsg.CreateTopicsResponse) bool { return c.Topics[0].ErrorCode == 0 })
+		retry(r, create, func(c *kmsg.CreateTopicsResponse) bool { return c.Topics[0].ErrorCode == 0 })
 	}
 	for kind := range int8(2) {
 		find := &kmsg.FindCoordinatorRequest{Version: 1, CoordinatorKey: "g", CoordinatorType: kind}
-		insist(r, find, func(f *kmsg.FindCoordinatorResponse) bool { return f.ErrorCode == 0 })
+		retry(r, find, func(f *kmsg.FindCoordinatorResponse) bool { return f.ErrorCode == 0 })
 	}
-	insist(r, &kmsg.ListGroupsRequest{}, func(l *kmsg.ListGroupsResponse) bool { return l.ErrorCode == 0 })
+	retry(r, &kmsg.ListGroupsRequest{}, func(l *kmsg.ListGroupsResponse) bool { return l.ErrorCode == 0 })
 }
 
 // history mixes the two protocols if protocol is 2.
@@ -131,14 +132,14 @@ func (r *recorder) history(c client, protocol int) (steps []step) {
 		if r.IntN(5) == 0 {
 			sender = pick(r, past[max(0, len(past)-3):]...)
 		} else if r.IntN(20) == 0 {
-			sender = pick(r, client{c.id, c.pid + 900, c.epoch}, client{c.id, c.pid, none}, client{"", c.pid, c.epoch}, stranger(c.id))
+			sender = pick(r, client{c.id, c.pid + 900, c.epoch}, client{c.id, c.pid, none}, client{"", c.pid, c.epoch}, newClient(c.id))
 		}
 		request := r.request(sender, protocol == 1 || protocol == 2 && r.IntN(2) == 0)
-		theirs := insist(r, request, func(response kmsg.Response) bool {
+		theirs := retry(r, request, func(response kmsg.Response) bool {
 			init, ok := response.(*kmsg.InitProducerIDResponse)
 			return !ok || init.ErrorCode != kerr.ConcurrentTransactions.Code && !kerr.IsRetriable(kerr.ErrorForCode(init.ErrorCode))
 		})
-		insist(r, &kmsg.ListTransactionsRequest{StateFilters: []string{"PrepareCommit", "PrepareAbort"}},
+		retry(r, &kmsg.ListTransactionsRequest{StateFilters: []string{"PrepareCommit", "PrepareAbort"}},
 			func(l *kmsg.ListTransactionsResponse) bool { return len(l.TransactionStates) == 0 })
 		if fetch, ok := theirs.(*kmsg.FetchResponse); ok {
 			fetch.Topics[0].Partitions[0].RecordBatches = nil
@@ -153,31 +154,34 @@ func (r *recorder) history(c client, protocol int) (steps []step) {
 		r.pass(time.Millisecond)
 	}
 	// An open transaction would hold back every later fetch.
-	last := stranger(c.id).init()
-	theirs := insist(r, last, func(i *kmsg.InitProducerIDResponse) bool { return i.ErrorCode == 0 })
+	last := newClient(c.id).init()
+	theirs := retry(r, last, func(i *kmsg.InitProducerIDResponse) bool { return i.ErrorCode == 0 })
 	r.play(last)
 	return append(steps, step{last.Key(), last.Version, last.AppendTo(nil), theirs.AppendTo(nil)})
 }
 
 func pick[T any](r *recorder, choices ...T) T { return choices[r.IntN(len(choices))] }
 
-func (r *recorder) request(c client, bumps bool) kmsg.Request {
+func (r *recorder) request(c client, isV2 bool) kmsg.Request {
 	version := func(n int) int16 { return int16(r.IntN(n)) }
 	switch n := r.IntN(24); {
 	case n < 2 || c.pid == none:
-		init := pick(r, c, c, stranger(c.id)).init()
+		init := pick(r, c, c, newClient(c.id)).init()
 		init.Version, init.TransactionTimeoutMillis = version(6), pick[int32](r, 800_000, 900_000, 900_000, 900_000, 900_000, 900_001, 0)
 		return init
-	case n < 6 || n < 8 && !bumps:
-		return r.addition(c, bumps)
+	case n < 6 || n < 8 && !isV2:
+		return r.addition(c, isV2)
 	case n < 9:
-		return &kmsg.AddOffsetsToTxnRequest{Version: version(5), TransactionalID: c.id, ProducerID: c.pid, ProducerEpoch: c.epoch, Group: pick(r, "g", "h")}
-	case n < 13 && bumps:
+		return &kmsg.AddOffsetsToTxnRequest{
+			Version: version(5), TransactionalID: c.id, ProducerID: c.pid, ProducerEpoch: c.epoch,
+			Group: pick(r, "g", "h"),
+		}
+	case n < 13 && isV2:
 		return c.end(5, r.IntN(2) == 0)
 	case n < 13:
 		return c.end(version(5), r.IntN(2) == 0)
 	case n < 20 && c.id != "" && c.epoch != none:
-		return r.write(c, bumps)
+		return r.write(c, isV2)
 	case n == 20:
 		return &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{c.id, "nobody"}}
 	case n == 21 && r.IntN(3) == 0:
@@ -185,7 +189,10 @@ func (r *recorder) request(c client, bumps bool) kmsg.Request {
 	case n == 22 && r.replica(apples).LastStable(r.replica(apples).end) > 0:
 		from := max(0, int64(r.replica(apples).LastStable(r.replica(apples).end))-1-r.Int64N(10))
 		at := kmsg.FetchRequestTopicPartition{FetchOffset: from, PartitionMaxBytes: 1 << 20}
-		return &kmsg.FetchRequest{Version: 4, ReplicaID: -1, MaxBytes: 1 << 20, IsolationLevel: 1, Topics: []kmsg.FetchRequestTopic{{Topic: apples.Topic, Partitions: []kmsg.FetchRequestTopicPartition{at}}}}
+		return &kmsg.FetchRequest{
+			Version: 4, ReplicaID: -1, MaxBytes: 1 << 20, IsolationLevel: 1,
+			Topics: []kmsg.FetchRequestTopic{{Topic: apples.Topic, Partitions: []kmsg.FetchRequestTopicPartition{at}}},
+		}
 	}
 	return &kmsg.ListTransactionsRequest{
 		Version: 2, StateFilters: pick(r, nil, []string{"Ongoing", "Dead", "ongoing", "ongoing"}, []string{"CompleteAbort", "Empty"}, []string{"x"}),
@@ -194,11 +201,12 @@ func (r *recorder) request(c client, bumps bool) kmsg.Request {
 	}
 }
 
-func (r *recorder) addition(c client, bumps bool) kmsg.Request {
-	add := c.add(pick(r, []Partition{apples}, []Partition{apples}, []Partition{apples}, []Partition{apples, {"apples", 1}, pears}, []Partition{pears, pears},
+func (r *recorder) addition(c client, isV2 bool) kmsg.Request {
+	add := c.add(pick(r, []Partition{apples}, []Partition{apples}, []Partition{apples},
+		[]Partition{apples, {"apples", 1}, pears}, []Partition{pears, pears},
 		pick(r, nil, []Partition{apples, apples, {"pears", 2}}, []Partition{{"plums", 0}}, []Partition{{offsetsTopic, 0}, apples}))...)
 	add.Version = int16(r.IntN(4))
-	if verify := r.IntN(4) == 0; verify || bumps {
+	if verify := r.IntN(4) == 0; verify || isV2 {
 		a := addition{TransactionalID: c.id, ProducerID: c.pid, ProducerEpoch: c.epoch, VerifyOnly: verify}
 		for _, t := range add.Topics {
 			a.Topics = append(a.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic(t))
@@ -208,7 +216,7 @@ func (r *recorder) addition(c client, bumps bool) kmsg.Request {
 	return add
 }
 
-func (r *recorder) write(c client, bumps bool) kmsg.Request {
+func (r *recorder) write(c client, isV2 bool) kmsg.Request {
 	var sequence int32
 	for _, d := range r.replica(apples).Describe()() {
 		if d.ProducerID == c.pid && d.ProducerEpoch == int32(c.epoch) {
@@ -223,7 +231,7 @@ func (r *recorder) write(c client, bumps bool) kmsg.Request {
 	b.CRC = int32(batch.UpdateChecksum(0, b.AppendTo(nil)[batch.ChecksumStart:]))
 	produce := &kmsg.ProduceRequest{Version: pick[int16](r, 9, 11), TransactionID: &c.id, Acks: -1, TimeoutMillis: 30_000}
 	produce.Topics = []kmsg.ProduceRequestTopic{{Topic: apples.Topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: b.AppendTo(nil)}}}}
-	if bumps {
+	if isV2 {
 		produce.Version = 12
 	}
 	return produce

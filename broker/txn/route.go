@@ -8,19 +8,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"millrace/broker/group"
+	"millrace/broker/coordinator/machine"
 )
-
-// PartitionOf is the partition of __transaction_state that holds an id: the same as in Kafka.
-func PartitionOf(transactionalID string, partitions int32) int32 {
-	return group.PartitionOf(transactionalID, partitions)
-}
 
 // Split divides a request among the partitions that hold its ids. ListTransactions goes to all. Each
 // transaction of a broker's AddPartitionsToTxn is a part of its own, so that it can wait alone.
-func Split(request kmsg.Request, partitions int32) (parts []Part) {
+func Split(request kmsg.Request, partitions int32) (parts []machine.Part) {
 	add := func(id string, part kmsg.Request) {
-		parts = append(parts, Part{Partition: PartitionOf(id, partitions), Request: part})
+		parts = append(parts, machine.Part{Partition: machine.PartitionOf(id, partitions), Request: part})
 	}
 	switch r := request.(type) {
 	case *kmsg.InitProducerIDRequest:
@@ -37,17 +32,17 @@ func Split(request kmsg.Request, partitions int32) (parts []Part) {
 			add(a.TransactionalID, &kmsg.AddPartitionsToTxnRequest{Version: r.Version, Transactions: r.Transactions[i : i+1]})
 		}
 	case *kmsg.DescribeTransactionsRequest:
-		shares := map[int32][]string{}
+		byPartition := map[int32][]string{}
 		for _, id := range r.TransactionalIDs {
-			p := PartitionOf(id, partitions)
-			shares[p] = append(shares[p], id)
+			p := machine.PartitionOf(id, partitions)
+			byPartition[p] = append(byPartition[p], id)
 		}
-		for _, p := range slices.Sorted(maps.Keys(shares)) {
-			add(shares[p][0], &kmsg.DescribeTransactionsRequest{Version: r.Version, TransactionalIDs: shares[p]})
+		for _, p := range slices.Sorted(maps.Keys(byPartition)) {
+			add(byPartition[p][0], &kmsg.DescribeTransactionsRequest{Version: r.Version, TransactionalIDs: byPartition[p]})
 		}
 	case *kmsg.ListTransactionsRequest:
 		for p := range partitions {
-			parts = append(parts, Part{Partition: p, Request: r})
+			parts = append(parts, machine.Part{Partition: p, Request: r})
 		}
 	}
 	return parts
@@ -81,11 +76,11 @@ func Merge(request kmsg.Request, responses []kmsg.Response) (merged kmsg.Respons
 }
 
 func mergeLists(r *kmsg.ListTransactionsRequest, responses []kmsg.Response) kmsg.Response {
-	all, _ := emptyList(r)
+	all, _ := newListResponse(r)
 	for _, response := range responses {
 		part := response.(*kmsg.ListTransactionsResponse)
 		if part.ErrorCode != 0 && part.ErrorCode != kerr.NotCoordinator.Code {
-			return part // a list with ids missing must not pass for whole
+			return part // a list with ids missing must not look complete
 		}
 		all.TransactionStates = append(all.TransactionStates, part.TransactionStates...)
 	}

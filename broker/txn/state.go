@@ -9,26 +9,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"millrace/broker/group"
+	"millrace/broker/coordinator/machine"
 )
 
-// These are the group coordinator's, so that one runtime can drive both.
-type (
-	// Token names a request until it is answered.
-	Token = group.Token
-	// Call is the circumstances of a request, of which only Token and Now matter here.
-	Call = group.Call
-	// Record is a record of __transaction_state. A nil Value is a tombstone.
-	Record = group.Record
-	// Reply answers a request, in that request's version.
-	Reply = group.Reply
-	// Part is the share of a request that falls to one partition.
-	Part = group.Part
-)
-
-// Topics is an unchanging view of the cluster's topics. A group.Topics will do.
+// Topics is the part of machine.Topics that a State needs.
 type Topics interface {
-	ByName(name string) (group.Topic, bool)
+	ByName(name string) (machine.Topic, bool)
 }
 
 // ProducerIDs returns an id that was never used, without blocking. If it has none at hand, the
@@ -47,11 +33,10 @@ func (p Partition) compare(q Partition) int {
 
 // Result is what an operation asks its caller to do: append the records, then send the rest.
 type Result struct {
-	Records []Record
-	Replies []Reply
+	machine.Result
 	Markers []Marker
 	Syncs   []Sync // these need not wait for the records
-	Losses  []Sync // the syncs that have aborted their transactions, for the operator to hear of
+	Losses  []Sync // the syncs that have aborted their transactions, to be logged
 }
 
 // State is the transactional ids of one partition of __transaction_state.
@@ -59,49 +44,47 @@ type State struct {
 	config Config
 	topics Topics
 	newID  ProducerIDs
-	epoch  int32
+	epoch  int32 // the coordinator epoch
 
 	leaderEpoch LeaderEpoch // nil until UseSyncs
 
 	byID       map[string]*transaction
 	byProducer map[int64]*transaction
-	timers     timerQueue
-	attempts   uint64
+	timers     machine.Timers
+	attempts   uint64 // numbers the sendings of syncs and markers
 
 	// The operation in progress.
-	now         int64
-	result      Result
-	resultBytes int
+	now    int64
+	result Result
 }
 
 // transaction is what is kept under a transactional id.
 type transaction struct {
 	id string
 	status
-	syncing       *syncing  // set from a request to commit until the decision; no write is let in meanwhile
-	ending        *progress // set while markers are being written
-	unsaved       bool      // it is complete, and the log does not say so yet
-	refusedCommit bool      // a partition may have lost batches of the latest transaction
-	due           int64
-	place         int // one more than its position among the timers; zero if it has none
+	syncing       *syncing // set from a request to commit until the decision; no write is accepted meanwhile
+	ending        *fanout  // set while markers are being written
+	unsaved       bool     // it is complete, and the log does not say so yet
+	refusedCommit bool     // a partition may have lost batches of the latest transaction
+	timer         machine.Timer
 }
 
-// step is the syncs or the markers that are in progress, or nil.
-func (t *transaction) step() *progress {
+// inFlight returns the syncs or the markers that are in progress, or nil.
+func (t *transaction) inFlight() *fanout {
 	if t.syncing != nil {
-		return t.syncing.progress
+		return t.syncing.fanout
 	}
 	return t.ending
 }
 
 // waiter is a request that has yet to be answered.
 type waiter struct {
-	token    Token
+	token    machine.Token
 	request  kmsg.Request
 	deadline int64
 }
 
-// New returns a State that is ready to load. The config must be valid.
+// New returns a State that is ready to load.
 func New(config Config, topics Topics, coordinatorEpoch int32, ids ProducerIDs) *State {
 	return &State{
 		config: config, topics: topics, newID: ids, epoch: coordinatorEpoch,
@@ -113,21 +96,21 @@ func New(config Config, topics Topics, coordinatorEpoch int32, ids ProducerIDs) 
 func (s *State) TopicsChanged(topics Topics) { s.topics = topics }
 
 // Handle serves a request of a kind that the package comment lists, and panics on any other.
-func (s *State) Handle(call Call, request kmsg.Request) Result {
+func (s *State) Handle(call machine.Call, request kmsg.Request) Result {
 	s.now = call.Now.UnixMilli()
 	s.attempt(waiter{call.Token, request, call.Now.Add(s.config.MaxWait).UnixMilli()})
 	return s.takeResult()
 }
 
-// attempt answers a request, or leaves it with the transaction whose syncs or markers are in its way.
+// attempt answers a request, or has it wait for the syncs or markers of the transaction that blocks it.
 func (s *State) attempt(w waiter) {
 	response, blocker := s.serve(w.request)
 	if blocker == nil {
 		s.reply(w, response)
 		return
 	}
-	step := blocker.step()
-	step.waiters = append(step.waiters, w)
+	f := blocker.inFlight()
+	f.waiters = append(f.waiters, w)
 	s.schedule(blocker)
 }
 
@@ -161,7 +144,7 @@ func blocking(t *transaction, code int16) *transaction {
 	return t
 }
 
-// forVersion hides a code from clients that predate it.
+// forVersion replaces PRODUCER_FENCED for clients that are too old for it.
 func forVersion(code int16, old bool) int16 {
 	if old && code == kerr.ProducerFenced.Code {
 		return kerr.InvalidProducerEpoch.Code
@@ -170,8 +153,7 @@ func forVersion(code int16, old bool) int16 {
 }
 
 func (s *State) reply(w waiter, response kmsg.Response) {
-	response.SetVersion(w.request.GetVersion())
-	s.result.Replies = append(s.result.Replies, Reply{Token: w.token, Response: response})
+	s.result.Reply(w.token, w.request.GetVersion(), response)
 }
 
 // set changes a transaction in memory.
@@ -184,7 +166,8 @@ func (s *State) set(t *transaction, next status) {
 }
 
 func (s *State) unindex(t *transaction) {
-	if delete(s.byID, t.id); s.byProducer[t.producerID] == t {
+	delete(s.byID, t.id)
+	if s.byProducer[t.producerID] == t {
 		delete(s.byProducer, t.producerID)
 	}
 }
@@ -193,7 +176,7 @@ func (s *State) unindex(t *transaction) {
 func (s *State) save(t *transaction, next status) {
 	s.set(t, next)
 	t.unsaved = false
-	s.write(t.id, next.encode())
+	s.result.Write(keyOf(t.id), next.encode())
 	s.schedule(t)
 }
 
@@ -202,23 +185,17 @@ func keyOf(id string) []byte {
 }
 
 // Barrier is a record that changes nothing: a tombstone for the empty id. Its commit proves that the
-// State's coordinator has not been deposed.
-func Barrier() Record { return Record{Key: keyOf("")} }
-
-func (s *State) write(id string, value []byte) {
-	key := keyOf(id)
-	s.result.Records = append(s.result.Records, Record{Key: key, Value: value})
-	s.resultBytes += len(key) + len(value)
-}
+// State's node still leads the partition.
+func Barrier() machine.Record { return machine.Record{Key: keyOf("")} }
 
 func (s *State) takeResult() Result {
 	result := s.result
-	s.result, s.resultBytes = Result{}, 0
+	s.result = Result{}
 	return result
 }
 
 // Apply takes one record of the log, during the load.
-func (s *State) Apply(r Record) error {
+func (s *State) Apply(r machine.Record) error {
 	var key kmsg.TxnMetadataKey
 	if err := key.ReadFrom(r.Key); err != nil || key.Version != 0 {
 		return fmt.Errorf("a transaction's record has the unknown key %x", r.Key[:min(len(r.Key), 32)])
@@ -236,12 +213,12 @@ func (s *State) Apply(r Record) error {
 	return nil
 }
 
-// Loaded ends the load. What is overdue follows in Ticks.
+// Loaded ends the load. The next Ticks do what is overdue.
 func (s *State) Loaded(now time.Time) {
 	s.now = now.UnixMilli()
 	for _, t := range s.byID {
 		if t.prepared() {
-			t.ending = newProgress(t.partitions, s.now)
+			t.ending = newFanout(t.partitions, s.now)
 		}
 		s.schedule(t)
 	}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/broker/coordinator/machine"
 )
 
 // ending starts a transaction in two partitions and ends it, with its markers held back.
@@ -107,7 +109,7 @@ func TestOnlyASingleAdditionWaits(t *testing.T) {
 func TestANewProducerWaitsForTheAbortThatFencesTheOld(t *testing.T) {
 	h := newHarness(t)
 	old := h.ending(h.start("t"), 4, true)
-	add, init := h.send(old.add(apples)), h.send(stranger("t").init())
+	add, init := h.send(old.add(apples)), h.send(newClient("t").init())
 	h.deliver()
 	h.says(h.replies[add], nil)
 	equal(t, h.replies[init], nil)
@@ -196,11 +198,11 @@ func TestIdleIDsExpireInBoundedTicks(t *testing.T) {
 	kept := h.start("7")
 	h.clock = h.clock.Add(time.Millisecond)
 	result := h.Tick(h.clock)
-	equal(t, len(result.Records), maxTickTimers)
+	equal(t, len(result.Records), machine.MaxFired)
 	h.take(result)
 	h.pass(0)
 	for range 2 {
-		equal(t, []int{len(h.byID), len(h.byProducer), len(h.timers)}, []int{1, 1, 1})
+		equal(t, []int{len(h.byID), len(h.byProducer), h.timers.Len()}, []int{1, 1, 1})
 		h.want(client{"8", 8, 0}.add(apples), kerr.InvalidProducerIDMapping)
 		h.failover()
 	}
@@ -254,7 +256,7 @@ func TestATimeoutAtTheLastEpochWaitsForAnID(t *testing.T) {
 	h, c := exhausted(t)
 	h.want(c.add(apples), nil)
 	h.noIDs, h.slow = true, true
-	h.want(stranger("u").init(), kerr.CoordinatorLoadInProgress)
+	h.want(newClient("u").init(), kerr.CoordinatorLoadInProgress)
 	h.pass(time.Hour)
 	equal(t, h.stateOf(c), "Ongoing")
 	h.noIDs = false
@@ -267,9 +269,12 @@ func TestATimeoutAtTheLastEpochWaitsForAnID(t *testing.T) {
 func TestExpectsLastsUntilThePartitionsMarkerIsWritten(t *testing.T) {
 	for _, version := range []int16{4, 5} {
 		h := newHarness(t)
-		c := h.start("t").after(h.want(stranger("t").init(), nil))
+		c := h.start("t").after(h.want(newClient("t").init(), nil))
 		expected := func() []bool {
-			return []bool{h.Expects(c.pid, c.epoch, apples), h.Expects(c.pid, c.epoch, pears), h.Expects(c.pid, c.epoch+1, apples), h.Expects(9, c.epoch, apples)}
+			return []bool{
+				h.Expects(c.pid, c.epoch, apples), h.Expects(c.pid, c.epoch, pears), h.Expects(c.pid, c.epoch+1, apples),
+				h.Expects(9, c.epoch, apples),
+			}
 		}
 		equal(t, expected(), []bool{false, false, false, false})
 		h.want(c.add(apples), nil)
@@ -296,11 +301,13 @@ func TestListByDuration(t *testing.T) {
 
 func TestLoadingOddLogs(t *testing.T) {
 	h := newHarness(t)
-	h.want(stranger(strings.Repeat("x", math.MaxInt16+1)).init(), kerr.InvalidRequest)
+	h.want(newClient(strings.Repeat("x", math.MaxInt16+1)).init(), kerr.InvalidRequest)
 	c := h.start("t")
 	good := h.log[0]
-	value := func(v kmsg.TxnMetadataValue) Record { return Record{Key: good.Key, Value: v.AppendTo(nil)} }
-	for _, bad := range []Record{
+	value := func(v kmsg.TxnMetadataValue) machine.Record {
+		return machine.Record{Key: good.Key, Value: v.AppendTo(nil)}
+	}
+	for _, bad := range []machine.Record{
 		{},
 		{Key: []byte{0, 1, 0, 0}},
 		{Key: good.Key, Value: good.Value[:20]},
@@ -334,23 +341,33 @@ func TestSplitAndMerge(t *testing.T) {
 	ids, elsewhere := []string{"d", "b", "c", "a"}, kerr.NotCoordinator.Code // by Java's hash: 1, 2, 0, 1
 	batched := &kmsg.AddPartitionsToTxnRequest{Version: 4}
 	for _, id := range ids {
-		c := stranger(id).after(route(stranger(id).init(), kerr.NotCoordinator))
+		c := newClient(id).after(route(newClient(id).init(), kerr.NotCoordinator))
 		batched.Transactions = append(batched.Transactions, c.check(12, apples).(*kmsg.AddPartitionsToTxnRequest).Transactions...)
 	}
 	added := route(batched, kerr.NotCoordinator).(*kmsg.AddPartitionsToTxnResponse).Transactions
-	states := route(&kmsg.DescribeTransactionsRequest{TransactionalIDs: ids}, kerr.NotCoordinator).(*kmsg.DescribeTransactionsResponse).TransactionStates
+	states := route(&kmsg.DescribeTransactionsRequest{TransactionalIDs: ids},
+		kerr.NotCoordinator).(*kmsg.DescribeTransactionsResponse).TransactionStates
 	for i, code := range []int16{0, elsewhere, 0, 0} {
-		equal(t, []any{added[i].TransactionalID, added[i].Topics[0].Partitions[0].ErrorCode, states[i].TransactionalID, states[i].ErrorCode}, []any{ids[i], code, ids[i], code})
+		equal(t, []any{
+			added[i].TransactionalID, added[i].Topics[0].Partitions[0].ErrorCode, states[i].TransactionalID,
+			states[i].ErrorCode,
+		}, []any{ids[i], code, ids[i], code})
 	}
 	b := client{"b", 0, 0}
-	for _, request := range []kmsg.Request{b.init(), b.add(apples), b.end(5, true), &kmsg.AddOffsetsToTxnRequest{TransactionalID: "b"}, &kmsg.ListTransactionsRequest{}} {
+	for _, request := range []kmsg.Request{
+		b.init(), b.add(apples), b.end(5, true),
+		&kmsg.AddOffsetsToTxnRequest{TransactionalID: "b"}, &kmsg.ListTransactionsRequest{},
+	} {
 		equal(t, firstCode(route(request, kerr.CoordinatorLoadInProgress)), kerr.CoordinatorLoadInProgress.Code)
 	}
 	list := route(&kmsg.ListTransactionsRequest{StateFilters: []string{"Ongoing", "x"}}, kerr.NotCoordinator).(*kmsg.ListTransactionsResponse)
-	equal(t, []int{len(list.UnknownStateFilters), len(list.TransactionStates), slices.IndexFunc(list.TransactionStates, func(l listed) bool { return l.TransactionalID == "c" })}, []int{1, 3, 1})
+	equal(t, []int{
+		len(list.UnknownStateFilters), len(list.TransactionStates),
+		slices.IndexFunc(list.TransactionStates, func(l listed) bool { return l.TransactionalID == "c" }),
+	}, []int{1, 3, 1})
 }
 
-func TestVerdicts(t *testing.T) {
+func TestCheckCodes(t *testing.T) {
 	for _, c := range []struct {
 		write     kmsg.Key
 		version   int16
@@ -365,8 +382,8 @@ func TestVerdicts(t *testing.T) {
 		{kmsg.TxnOffsetCommit, 5, kerr.NotCoordinator, kerr.CoordinatorNotAvailable},
 		{kmsg.TxnOffsetCommit, 5, kerr.UnknownTopicOrPartition, kerr.CoordinatorNotAvailable},
 	} {
-		response := Refuse(Check(c.write, c.version, "t", 0, 0, Opening{Partition: apples}), topicList{"apples": 1}, c.got.Code)
-		equal(t, Verdict(c.write, c.version, response.(*kmsg.AddPartitionsToTxnResponse), apples), c.want.Code)
+		response := Refuse(Check(c.write, c.version, "t", 0, 0, FirstWrite{Partition: apples}), topicList{"apples": 1}, c.got.Code)
+		equal(t, CheckCode(c.write, c.version, response.(*kmsg.AddPartitionsToTxnResponse), apples), c.want.Code)
 	}
-	equal(t, Verdict(kmsg.Produce, 12, nil, apples), kerr.NotEnoughReplicas.Code)
+	equal(t, CheckCode(kmsg.Produce, 12, nil, apples), kerr.NotEnoughReplicas.Code)
 }

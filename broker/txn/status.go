@@ -24,20 +24,20 @@ const (
 	// lastEpoch is the highest that a producer is given. The one above is kept for its final marker.
 	lastEpoch = math.MaxInt16 - 1
 
-	// The transaction versions that a request can be of. Under KIP-890 every end bumps the epoch.
-	olderProtocol = 0
-	kip890        = 2
+	// The transaction versions, as records store them. Under version 2 (KIP-890) every end bumps the producer epoch.
+	txnV1 = 0
+	txnV2 = 2
 )
 
 // status is the content of a transactional id's record.
 type status struct {
 	producerID    int64
-	previousID    int64 // the producer id before the last change, which is mostly the same
+	previousID    int64 // the producer id before the last change of state; usually the same
 	nextID        int64 // the one that takes over once the markers are written
 	started       int64
 	updated       int64
-	partitions    []Partition // sorted, and never changed in place
-	leaders       leaders     // while it is ongoing
+	partitions    []Partition  // sorted, and never changed in place
+	leaderEpochs  leaderEpochs // while it is ongoing
 	timeoutMillis int32
 	epoch         int16
 	previousEpoch int16 // what a producer that missed the last bump has; not in the record
@@ -52,14 +52,14 @@ func (t status) includes(p Partition) bool {
 	return found
 }
 
-// moved starts a change.
-func (t status) moved(state kmsg.TransactionState, now int64) status {
+// inState returns a copy in another state.
+func (t status) inState(state kmsg.TransactionState, now int64) status {
 	t.state, t.previousID, t.updated = state, t.producerID, now
 	return t
 }
 
-// settled is the status once any markers are written.
-func (t status) settled() status {
+// afterMarkers returns the status once any markers are written.
+func (t status) afterMarkers() status {
 	if !t.prepared() {
 		return t
 	}
@@ -67,8 +67,8 @@ func (t status) settled() status {
 	if t.state == prepareCommit {
 		state = completeCommit
 	}
-	t = t.moved(state, t.updated)
-	if t.version >= kip890 && t.nextID != none {
+	t = t.inState(state, t.updated)
+	if t.version >= txnV2 && t.nextID != none {
 		t.producerID, t.epoch = t.nextID, 0
 	}
 	t.nextID, t.partitions = none, nil
@@ -80,7 +80,8 @@ func byTopic(partitions []Partition) iter.Seq2[string, []int32] {
 	return func(yield func(string, []int32) bool) {
 		var numbers []int32
 		for i, p := range partitions {
-			if numbers = append(numbers, p.Number); i+1 == len(partitions) || partitions[i+1].Topic != p.Topic {
+			numbers = append(numbers, p.Number)
+			if i+1 == len(partitions) || partitions[i+1].Topic != p.Topic {
 				if !yield(p.Topic, numbers) {
 					return
 				}
@@ -101,7 +102,7 @@ func (t status) encode() []byte {
 	}
 	for topic, numbers := range byTopic(t.partitions) {
 		stored := kmsg.TxnMetadataValueTopic{Topic: topic, Partitions: numbers}
-		t.leaders.encode(&stored)
+		t.leaderEpochs.encode(&stored)
 		v.Topics = append(v.Topics, stored)
 	}
 	return v.AppendTo(make([]byte, 0, 128))
@@ -126,10 +127,11 @@ func decode(data []byte) (status, error) {
 				t.partitions = append(t.partitions, Partition{topic.Topic, number})
 			}
 		}
-		t.partitions, t.leaders = sortedSet(t.partitions), decodeLeaders(v.Topics)
+		t.partitions, t.leaderEpochs = sortedSet(t.partitions), decodeLeaderEpochs(v.Topics)
 	}
-	if t.version >= kip890 && t.state > ongoing { // the end was a bump, or a change of id
-		if t.previousEpoch = t.epoch - 1; t.epoch == 0 {
+	if t.version >= txnV2 && t.state > ongoing { // the end was a bump, or a change of id
+		t.previousEpoch = t.epoch - 1
+		if t.epoch == 0 {
 			t.previousEpoch = lastEpoch
 		}
 	}

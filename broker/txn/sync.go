@@ -18,7 +18,7 @@ type Sync struct {
 // syncing is the progress of the syncs that come before a decision to commit. It is in no record: a new
 // coordinator begins again when the producer repeats its EndTxn.
 type syncing struct {
-	*progress
+	*fanout
 	version int16 // the transaction version of that EndTxn
 }
 
@@ -29,7 +29,7 @@ func (s *State) UseSyncs(leaderEpoch LeaderEpoch) { s.leaderEpoch = leaderEpoch 
 // since a producer that was told CONCURRENT_TRANSACTIONS may abort instead.
 func (s *State) commit(t *transaction, version int16) int16 {
 	if s.leaderEpoch != nil && t.syncing == nil {
-		t.syncing = &syncing{newProgress(t.partitions, never), version}
+		t.syncing = &syncing{newFanout(t.partitions, never), version}
 		s.sendSyncs(t)
 	}
 	if t.syncing != nil && len(t.syncing.pending) > 0 {
@@ -46,46 +46,46 @@ func (s *State) sendSyncs(t *transaction) {
 }
 
 // SyncDone takes the outcome of a sync from an earlier Result and, if it is Written, the epochs of the leader.
-func (s *State) SyncDone(now time.Time, sync Sync, outcome Outcome, said Epochs) Result {
+func (s *State) SyncDone(now time.Time, sync Sync, outcome Outcome, reported Epochs) Result {
 	s.now = now.UnixMilli()
 	t, p := s.byID[sync.TransactionalID], sync.Partition
 	if t == nil || t.syncing == nil || t.syncing.pending[p] != sync.attempt {
 		return Result{}
 	}
-	g, began := t.syncing.progress, t.leaders.epochOf(p, s.topics)
+	f, began := t.syncing.fanout, t.leaderEpochs.epochOf(p, s.topics)
 	switch {
-	case outcome == Written && said.Loss > began:
+	case outcome == Written && reported.Loss > began:
 		s.abortForLoss(t, sync)
-	case outcome == Failed, outcome == Written && said.Leader < began: // a deposed leader may not know it yet
-		g.fail(p, s.now)
+	case outcome == Failed, outcome == Written && reported.Leader < began: // a former leader that does not know yet
+		f.fail(p, s.now)
 	default:
-		delete(g.pending, p)
-		if len(g.pending) == 0 {
-			s.resume(g)
+		delete(f.pending, p)
+		if len(f.pending) == 0 {
+			s.resume(f)
 		}
 	}
 	s.schedule(t)
 	return s.takeResult()
 }
 
-// abortForLoss ends a transaction as its producer's own abort would, so that such an abort is then a repeat.
+// abortForLoss ends a transaction as its producer's own abort would, so that such an abort is then taken for a retry.
 func (s *State) abortForLoss(t *transaction, sync Sync) {
 	t.refusedCommit = true
-	if s.end(t, prepareAbort, t.syncing.version) != 0 { // for want of a producer id
+	if code := s.end(t, prepareAbort, t.syncing.version); code != 0 { // no new producer id is available yet
 		t.syncing.fail(sync.Partition, s.now)
 		return
 	}
 	s.result.Losses = append(s.result.Losses, sync)
 }
 
-// wrongEnd is the code for an EndTxn that contradicts how the transaction has ended. After a loss it is one on
+// conflictCode is the code for an EndTxn that contradicts how the transaction has ended. After a loss it is one on
 // which clients abort and go on. They must then start their sequences again, as the partition has forgotten
-// them. Under KIP-890 every abort does that. Before it, UNKNOWN_PRODUCER_ID makes a client bump its epoch.
-func (t *transaction) wrongEnd(version int16) int16 {
+// them. Under version 2 every abort does that. Under version 1, UNKNOWN_PRODUCER_ID makes a client bump its epoch.
+func (t *transaction) conflictCode(version int16) int16 {
 	switch {
 	case !t.refusedCommit:
 		return kerr.InvalidTxnState.Code
-	case version >= kip890:
+	case version >= txnV2:
 		return kerr.TransactionAbortable.Code
 	}
 	return kerr.UnknownProducerID.Code

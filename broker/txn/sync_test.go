@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"millrace/broker/group"
+	"millrace/broker/coordinator/machine"
 )
 
 // protocol is the versions that a client sends, and the error with which its commit is refused after a loss.
@@ -57,7 +57,7 @@ func TestACommitIsDecidedOnlyAfterEverySync(t *testing.T) {
 	})
 }
 
-func TestNoWriteIsLetInDuringTheSyncs(t *testing.T) {
+func TestNoWriteIsAcceptedDuringTheSyncs(t *testing.T) {
 	h := newDurableHarness(t)
 	c := h.start("t")
 	h.want(c.add(apples), nil)
@@ -71,7 +71,7 @@ func TestNoWriteIsLetInDuringTheSyncs(t *testing.T) {
 	equal(t, len(h.held), 1)
 }
 
-func TestACommitThatWasTurnedAwayTakesNoEffect(t *testing.T) {
+func TestACommitThatTimedOutTakesNoEffect(t *testing.T) {
 	for _, commit := range []bool{false, true} {
 		inBothProtocols(t, func(h *harness, v protocol, c client) {
 			h.write(v, c, 0, apples)
@@ -93,7 +93,7 @@ func TestACommitThatWasTurnedAwayTakesNoEffect(t *testing.T) {
 func TestAnAbortEndsTheWaitForSyncs(t *testing.T) {
 	for name, abort := range map[string]func(*harness, client){
 		"by the producer":  func(h *harness, c client) { h.want(c.end(5, false), nil) },
-		"by its successor": func(h *harness, c client) { h.send(stranger(c.id).init()) },
+		"by its successor": func(h *harness, c client) { h.send(newClient(c.id).init()) },
 		"at the timeout":   func(h *harness, _ client) { h.pass(2 * time.Millisecond) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -154,7 +154,7 @@ func TestNeitherFailoversNorEarlierLossesAbort(t *testing.T) {
 	}
 }
 
-func TestADeposedLeadersSyncDoesNotCount(t *testing.T) {
+func TestAFormerLeadersSyncDoesNotCount(t *testing.T) {
 	h := newDurableHarness(t)
 	c := h.start("t")
 	h.want(c.add(apples), nil)
@@ -165,14 +165,14 @@ func TestADeposedLeadersSyncDoesNotCount(t *testing.T) {
 	commit := h.send(c.end(4, true))
 	h.take(h.SyncDone(h.clock, h.syncs[0], Written, deposed))
 	equal(t, h.replies[commit], nil)
-	h.pass(maxPauseMillis * time.Millisecond)
+	h.pass(maxBackoffMillis * time.Millisecond)
 	h.deliver()
 	h.says(h.replies[commit], nil)
 }
 
 type recreated struct{ topicList }
 
-func (r recreated) ByName(name string) (group.Topic, bool) {
+func (r recreated) ByName(name string) (machine.Topic, bool) {
 	topic, ok := r.topicList.ByName(name)
 	topic.ID[0]++
 	return topic, ok
@@ -220,7 +220,7 @@ func TestALossAtTheLastEpochWaitsForAnID(t *testing.T) {
 	h.noIDs = true
 	commit := h.send(c.end(5, true))
 	h.noIDs = false
-	h.pass(maxPauseMillis * time.Millisecond)
+	h.pass(maxBackoffMillis * time.Millisecond)
 	h.says(h.replies[commit], kerr.TransactionAbortable)
 	equal(t, c.after(h.want(c.end(5, false), nil)), client{"t", 1, 0})
 }
@@ -232,7 +232,7 @@ func FuzzEpochsTag(f *testing.F) {
 		topic := kmsg.TxnMetadataValueTopic{Topic: "apples", Partitions: []int32{0, 1}}
 		topic.UnknownTags.Set(epochsTag, data)
 		again := kmsg.TxnMetadataValueTopic{Topic: topic.Topic, Partitions: topic.Partitions}
-		decodeLeaders([]kmsg.TxnMetadataValueTopic{topic}).encode(&again)
+		decodeLeaderEpochs([]kmsg.TxnMetadataValueTopic{topic}).encode(&again)
 		if len(data) == 24 || again.UnknownTags.Len() > 0 {
 			equal(t, tagged(&again.UnknownTags, epochsTag), data)
 		}

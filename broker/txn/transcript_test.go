@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/coordinator/machine"
 	"millrace/protocol/batch"
 )
 
@@ -21,7 +22,7 @@ const transcriptFile = "testdata/kafka-4.4.0.json.gz"
 
 type transcript struct {
 	Steps   []step
-	Log     []Record
+	Log     []machine.Record
 	Markers []batch.Batch // of the partition apples
 }
 
@@ -38,10 +39,16 @@ func (h *harness) play(request kmsg.Request) kmsg.Response {
 		header, _ := batch.ParseHeader(asked.Records)
 		offset, code := h.produce(r.Version, *r.TransactionID, Partition{r.Topics[0].Topic, asked.Partition}, header)
 		answer.BaseOffset, answer.ErrorCode = int64(offset), code
-		return &kmsg.ProduceResponse{Version: r.Version, Topics: []kmsg.ProduceResponseTopic{{Partitions: []kmsg.ProduceResponseTopicPartition{answer}}}}
+		return &kmsg.ProduceResponse{
+			Version: r.Version,
+			Topics:  []kmsg.ProduceResponseTopic{{Partitions: []kmsg.ProduceResponseTopicPartition{answer}}},
+		}
 	case *kmsg.DescribeProducersRequest:
 		answer := kmsg.DescribeProducersResponseTopicPartition{ActiveProducers: h.replica(apples).Describe()()}
-		return &kmsg.DescribeProducersResponse{Topics: []kmsg.DescribeProducersResponseTopic{{Topic: apples.Topic, Partitions: []kmsg.DescribeProducersResponseTopicPartition{answer}}}}
+		return &kmsg.DescribeProducersResponse{Topics: []kmsg.DescribeProducersResponseTopic{{
+			Topic:      apples.Topic,
+			Partitions: []kmsg.DescribeProducersResponseTopicPartition{answer},
+		}}}
 	case *kmsg.FetchRequest:
 		p := h.replica(apples)
 		answer := kmsg.FetchResponseTopicPartition{HighWatermark: int64(p.end), LastStableOffset: int64(p.LastStable(p.end))}
@@ -92,19 +99,20 @@ func readTranscript(t *testing.T) (recorded transcript) {
 }
 
 // timeless decodes a log, without the records and fields that only one side needs.
-func timeless(t *testing.T, log []Record) map[string][]status {
+func timeless(t *testing.T, log []machine.Record) map[string][]status {
 	all := map[string][]status{}
 	for _, r := range log {
 		s, err := decode(r.Value)
 		if err != nil {
 			t.Fatal(err)
 		}
-		s.leaders = leaders{}
+		s.leaderEpochs = leaderEpochs{}
 		earlier := all[string(r.Key)]
 		if n := len(earlier) - 1; n >= 0 && earlier[n].state == completeAbort && s.state == empty {
 			earlier = earlier[:n] // an InitProducerID may have passed through it
 		}
-		if s.started, s.updated = min(s.started, 0), 0; !s.prepared() || len(s.partitions) > 0 {
+		s.started, s.updated = min(s.started, 0), 0
+		if !s.prepared() || len(s.partitions) > 0 {
 			all[string(r.Key)] = append(earlier, s)
 		}
 	}

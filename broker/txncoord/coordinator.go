@@ -17,6 +17,7 @@ import (
 
 	"millrace/broker/cluster"
 	"millrace/broker/coordinator"
+	"millrace/broker/coordinator/machine"
 	"millrace/broker/groupcoord"
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
@@ -30,7 +31,7 @@ const commitTimeout = 5 * time.Second
 
 // Coordinator runs the transactional ids whose partitions of __transaction_state this node leads.
 type Coordinator struct {
-	runtime    *coordinator.Runtime[*machine]
+	runtime    *coordinator.Runtime[*stateMachine]
 	cluster    *cluster.Cluster
 	topicAdmin *topicadmin.Admin
 	groups     *groupcoord.Coordinator
@@ -51,12 +52,12 @@ func New(view *cluster.Cluster, topics *topicadmin.Admin, groups *groupcoord.Coo
 	settings := txn.DefaultConfig()
 	settings.MaxTimeout, settings.IDExpiration = c.cluster.Config.Transactions.MaxTimeout, c.cluster.Config.Transactions.IDExpiration
 	settings.OffsetsPartitions = int32(c.cluster.Config.Groups.Partitions)
-	c.runtime = coordinator.New(coordinator.Options[*machine]{
+	c.runtime = coordinator.New(coordinator.Options[*stateMachine]{
 		CommitTimeout: commitTimeout, Logger: c.cluster.Logger.With().Str("topic", metadata.TransactionsTopic).Logger(),
-		NewMachine: func(number, leaderEpoch int32) *machine {
+		NewMachine: func(number, leaderEpoch int32) *stateMachine {
 			settings := settings
 			settings.MaxIDs = c.topics().PerPartition(c.cluster.Config.Limits.MaxTransactionalIDs, metadata.TransactionsTopic)
-			return &machine{txn.New(settings, c.topics(), leaderEpoch, c.tryNewProducerID), c, number, rand.Uint64()}
+			return &stateMachine{txn.New(settings, c.topics(), leaderEpoch, c.tryNewProducerID), c, number, rand.Uint64()}
 		},
 	})
 	view.Subscribe(c.follow)
@@ -80,7 +81,7 @@ func (c *Coordinator) follow() {
 	c.following.Lock()
 	defer c.following.Unlock()
 	t := c.topics().View.Topic(metadata.TransactionsTopic)
-	c.runtime.Host(t.Replicas())
+	c.runtime.SetReplicas(t.Replicas())
 	c.hosted.Store(t)
 }
 
@@ -101,9 +102,9 @@ func (c *Coordinator) Serve(request kmsg.Request) kmsg.Response {
 	parts, arrived := txn.Split(request, max(c.runtime.Partitions(), 1)), time.Now()
 	pending := make([]*coordinator.Pending, len(parts))
 	for i, part := range parts {
-		pending[i] = c.runtime.Do(part.Partition, arrived, func(m *machine, token coordinator.Token, out *coordinator.Outbox) {
+		pending[i] = c.runtime.Do(part.Partition, arrived, func(m *stateMachine, token machine.Token, out *coordinator.Outbox) {
 			m.catchUp()
-			m.post(m.Handle(txn.Call{Token: txn.Token(token), Now: time.Now()}, part.Request), out)
+			m.post(m.Handle(machine.Call{Token: token, Now: time.Now()}, part.Request), out)
 		})
 	}
 	responses := make([]kmsg.Response, len(parts))

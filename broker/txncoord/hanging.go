@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"millrace/broker/coordinator"
-	"millrace/broker/groupcoord"
+	"millrace/broker/coordinator/machine"
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
 	"millrace/broker/peer"
@@ -136,12 +136,12 @@ func (c *Coordinator) answerExpects(_ context.Context, request expectsRequest) (
 	expected, arrived := make([]bool, len(asked.Transactions)), time.Now()
 	pending := make([]*coordinator.Pending, len(asked.Coordinators))
 	for i, number := range asked.Coordinators {
-		pending[i] = c.runtime.Do(number, arrived, func(m *machine, token coordinator.Token, out *coordinator.Outbox) {
+		pending[i] = c.runtime.Do(number, arrived, func(m *stateMachine, token machine.Token, out *coordinator.Outbox) {
 			for j, o := range asked.Transactions {
 				expected[j] = expected[j] || m.Expects(o.Open.ProducerID, o.Open.ProducerEpoch, o.Partition)
 			}
 			if asked.Prove {
-				groupcoord.Post([]txn.Record{txn.Barrier()}, nil, out)
+				out.Post([]machine.Record{txn.Barrier()}, nil)
 			}
 			out.Reply(token, nil)
 		})

@@ -5,36 +5,36 @@ import (
 	"time"
 
 	"millrace/broker/coordinator"
-	"millrace/broker/groupcoord"
+	"millrace/broker/coordinator/machine"
 	"millrace/broker/metadata"
 	"millrace/broker/txn"
 	"millrace/protocol/batch"
 )
 
-// machine fits a txn.State to the runtime.
-type machine struct {
+// stateMachine fits a txn.State to the runtime.
+type stateMachine struct {
 	*txn.State
 	owner     *Coordinator
 	partition int32
 	stamp     uint64 // changes whenever commit markers are sent
 }
 
-func (m *machine) Apply(_ batch.Header, r batch.Record) error {
-	return m.State.Apply(txn.Record{Key: r.Key, Value: r.Value})
+func (m *stateMachine) Apply(_ batch.Header, r batch.Record) error {
+	return m.State.Apply(machine.Record{Key: r.Key, Value: r.Value})
 }
 
-func (m *machine) Tick(now time.Time, out *coordinator.Outbox) { m.post(m.State.Tick(now), out) }
+func (m *stateMachine) Tick(now time.Time, out *coordinator.Outbox) { m.post(m.State.Tick(now), out) }
 
 // catchUp tells the machine what the cluster's metadata now says.
-func (m *machine) catchUp() {
+func (m *stateMachine) catchUp() {
 	m.TopicsChanged(m.owner.topics())
 	if m.owner.durable() {
 		m.UseSyncs(m.owner.leaderEpoch)
 	}
 }
 
-func (m *machine) post(result txn.Result, out *coordinator.Outbox) {
-	groupcoord.Post(result.Records, result.Replies, out)
+func (m *stateMachine) post(result txn.Result, out *coordinator.Outbox) {
+	out.Post(result.Records, result.Replies)
 	if slices.ContainsFunc(result.Markers, func(marker txn.Marker) bool { return marker.Commit }) {
 		m.stamp++
 	}
@@ -63,7 +63,7 @@ func byLeader[Task any](c *Coordinator, tasks []Task, partitionOf func(Task) txn
 }
 
 // sendMarkers asks all the leaders at once.
-func (m *machine) sendMarkers(markers []txn.Marker) {
+func (m *stateMachine) sendMarkers(markers []txn.Marker) {
 	for node, own := range byLeader(m.owner, markers, partitionOfMarker) {
 		m.owner.calls.Go(func() {
 			outcomes := m.owner.sendMarkers(node, own)
@@ -73,7 +73,7 @@ func (m *machine) sendMarkers(markers []txn.Marker) {
 }
 
 // sendSyncs asks all the leaders at once.
-func (m *machine) sendSyncs(syncs []txn.Sync) {
+func (m *stateMachine) sendSyncs(syncs []txn.Sync) {
 	for node, own := range byLeader(m.owner, syncs, partitionOfSync) {
 		m.owner.calls.Go(func() {
 			replies := m.owner.askToSync(node, own)
@@ -85,8 +85,8 @@ func (m *machine) sendSyncs(syncs []txn.Sync) {
 }
 
 // report passes outcomes to the machine, unless this node has lost its partition meanwhile.
-func (m *machine) report(count int, outcome func(i int) txn.Result) {
-	m.owner.runtime.Tell(m.partition, func(current *machine, out *coordinator.Outbox) {
+func (m *stateMachine) report(count int, outcome func(i int) txn.Result) {
+	m.owner.runtime.Update(m.partition, func(current *stateMachine, out *coordinator.Outbox) {
 		if current != m {
 			return
 		}

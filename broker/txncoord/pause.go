@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"millrace/broker/coordinator"
-	"millrace/broker/groupcoord"
+	"millrace/broker/coordinator/machine"
 	"millrace/broker/metadata"
 	"millrace/broker/peer"
 	"millrace/broker/txn"
@@ -131,13 +131,13 @@ func (c *Coordinator) setPause(next *pauseLease) {
 func (c *Coordinator) stamps(asked commitPause) (stamps []uint64, err error) {
 	var pending []*coordinator.Pending
 	for _, number := range asked.Coordinators {
-		pending = append(pending, c.runtime.Do(number, time.Now(), func(m *machine, token coordinator.Token, out *coordinator.Outbox) {
+		pending = append(pending, c.runtime.Do(number, time.Now(), func(m *stateMachine, token machine.Token, out *coordinator.Outbox) {
 			stamps = append(stamps, m.stamp)
 			if m.Committing() {
 				err = ErrCommitsGoOn
 			}
 			if asked.Resume { // the write proves that this is still the coordinator, and so knows of every commit
-				groupcoord.Post([]txn.Record{txn.Barrier()}, nil, out)
+				out.Post([]machine.Record{txn.Barrier()}, nil)
 			}
 			out.Reply(token, nil)
 		}))

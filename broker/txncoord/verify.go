@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/coordinator/machine"
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
 	"millrace/broker/peer"
@@ -13,12 +14,12 @@ import (
 
 // MustVerify reports whether a write opens a transaction in its partition, so that the coordinator must verify it.
 func (c *Coordinator) MustVerify(verified partition.Verification, write kmsg.Key, version int16) bool {
-	return verified.Needed() && (c.cluster.Config.Transactions.Verify || txn.Bumps(write, version))
+	return verified.Needed() && (c.cluster.Config.Transactions.Verify || txn.IsV2(write, version))
 }
 
-// OpeningOf describes such a write to the coordinator.
-func OpeningOf(p txn.Partition, verified partition.Verification) txn.Opening {
-	return txn.Opening{Partition: p, Epochs: txn.Epochs{Leader: verified.LeaderEpoch, Loss: verified.LossEpoch}}
+// FirstWriteOf describes such a write to the coordinator.
+func FirstWriteOf(p txn.Partition, verified partition.Verification) txn.FirstWrite {
+	return txn.FirstWrite{Partition: p, Epochs: txn.Epochs{Leader: verified.LeaderEpoch, Loss: verified.LossEpoch}}
 }
 
 // Verify sends a check to the transaction's coordinator, which answers in bounded time. It returns nil if that
@@ -29,7 +30,7 @@ func (c *Coordinator) Verify(check *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPar
 	if t == nil {
 		return nil
 	}
-	node := c.cluster.PartitionLeader(t, txn.PartitionOf(check.Transactions[0].TransactionalID, int32(len(t.Local))))
+	node := c.cluster.PartitionLeader(t, machine.PartitionOf(check.Transactions[0].TransactionalID, int32(len(t.Local))))
 	response, _ := c.callKafka(node, check).(*kmsg.AddPartitionsToTxnResponse)
 	return response
 }

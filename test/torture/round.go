@@ -18,7 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"millrace/broker/group"
+	"millrace/broker/coordinator/machine"
 	"millrace/test/torture/history"
 )
 
@@ -298,7 +298,7 @@ func (r *round) partitionsWithin(nodes []int) (within []history.Partition, err e
 		case slices.ContainsFunc(d.Replicas, func(node int32) bool { return !slices.Contains(nodes, int(node)) }):
 		case d.Topic != history.Offsets.Topic:
 			within = append(within, history.Partition{Topic: d.Topic, Number: d.Partition})
-		case d.Partition == group.PartitionOf(r.name, offsetsPartitions):
+		case d.Partition == machine.PartitionOf(r.name, offsetsPartitions):
 			within = append(within, history.Offsets)
 		}
 	})

@@ -33,7 +33,7 @@ func authorize(c *server.Conn, request kmsg.Request) (kmsg.Request, kmsg.Respons
 		return request, nil
 	}
 	onGroup, onTopic := actionsOf(c.Frame.Key)
-	allowed, denied := group.Admit(request, func(id string) bool { return c.Authorize(onGroup, id) })
+	allowed, denied := group.Authorize(request, func(id string) bool { return c.Authorize(onGroup, id) })
 	if r, ok := allowed.(*kmsg.ConsumerGroupHeartbeatRequest); ok &&
 		slices.ContainsFunc(r.SubscribedTopicNames, func(topic string) bool { return !c.Authorize(onTopic, topic) }) {
 		return nil, group.Deny(r, kerr.TopicAuthorizationFailed.Code)

@@ -11,8 +11,8 @@ import (
 	"millrace/broker/acl"
 	"millrace/broker/authz"
 	"millrace/broker/cluster"
+	"millrace/broker/coordinator/machine"
 	"millrace/broker/errcode"
-	"millrace/broker/group"
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
 	"millrace/broker/server"
@@ -50,7 +50,7 @@ func (h *Handler) FindCoordinator(c *server.Conn, request *kmsg.FindCoordinatorR
 			t, err = topic()
 		}
 		if err == nil {
-			e, err = h.awaitCoordinator(ctx, c, t, group.PartitionOf(key, int32(len(t.Partitions))))
+			e, err = h.awaitCoordinator(ctx, c, t, machine.PartitionOf(key, int32(len(t.Partitions))))
 		}
 		found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: e.Node, Host: e.Host, Port: e.Port}
 		found.ErrorCode, found.ErrorMessage = errcode.Describe(err)

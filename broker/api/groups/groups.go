@@ -5,6 +5,7 @@ import (
 
 	"millrace/broker/coordinator"
 	"millrace/broker/group"
+	"millrace/broker/group/offsets"
 	"millrace/broker/groupcoord"
 	"millrace/broker/metadata"
 	"millrace/broker/server"
@@ -24,7 +25,7 @@ func (h *Handler) Serve(c *server.Conn, request kmsg.Request) error {
 	h.Cluster.AwaitOpened(metadata.OffsetsTopic)
 	_, onTopic := actionsOf(c.Frame.Key)
 	call := groupcoord.NewCall(&c.Caller, c.Frame.ClientID(), onTopic)
-	topics := group.Limit(h.Groups.Follow(), call.MayUse)
+	topics := offsets.Limit(h.Groups.Follow(), call.MayUse)
 	parts, pending := h.Groups.Submit(call, allowed)
 	if c.Frame.Key == kmsg.JoinGroup || c.Frame.Key == kmsg.SyncGroup {
 		return h.awaitRebalance(c, request, pending[0])

@@ -57,7 +57,7 @@ func (h *Handler) check(c *server.Conn, asked *kmsg.ProduceRequest, b *pendingBa
 	}
 	b.replica = replica
 	if header.Transactional() {
-		if b.verified, err = partition.Verify(replica, header, txn.Bumps(kmsg.Produce, asked.Version), now); err != nil {
+		if b.verified, err = partition.Verify(replica, header, txn.IsV2(kmsg.Produce, asked.Version), now); err != nil {
 			b.reply.LogStartOffset = -1
 		}
 	}

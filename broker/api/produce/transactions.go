@@ -39,9 +39,9 @@ func (h *Handler) verifyAndAppend(c *server.Conn, r *request, batches []pendingB
 	}
 	_ = c.FlushReplies() // a failure has closed the connection
 	first := batches[0].Header
-	partitions := make([]txn.Opening, len(batches))
+	partitions := make([]txn.FirstWrite, len(batches))
 	for i, b := range batches {
-		partitions[i] = txncoord.OpeningOf(txn.Partition{Topic: b.topic.Name, Number: b.reply.Partition}, b.verified)
+		partitions[i] = txncoord.FirstWriteOf(txn.Partition{Topic: b.topic.Name, Number: b.reply.Partition}, b.verified)
 	}
 	check := txn.Check(kmsg.Produce, r.Version, *r.TransactionID, first.ProducerID, first.ProducerEpoch, partitions...)
 	answer := h.Transactions.Verify(check)
@@ -49,7 +49,7 @@ func (h *Handler) verifyAndAppend(c *server.Conn, r *request, batches []pendingB
 		b := &batches[i]
 		if b.Header.ProducerID != first.ProducerID || b.Header.ProducerEpoch != first.ProducerEpoch {
 			b.Err = errTwoProducers
-		} else if code := txn.Verdict(kmsg.Produce, r.Version, answer, partitions[i].Partition); code != 0 {
+		} else if code := txn.CheckCode(kmsg.Produce, r.Version, answer, partitions[i].Partition); code != 0 {
 			b.reply.LogStartOffset = -1 // Kafka refuses before it looks at the log
 			b.Err = protocol.Errorf(kerr.TypedErrorForCode(code),
 				"the transaction's coordinator has not confirmed that it includes this partition")

@@ -8,8 +8,8 @@ import (
 
 	"millrace/broker/acl"
 	"millrace/broker/authz"
+	"millrace/broker/coordinator/machine"
 	"millrace/broker/errcode"
-	"millrace/broker/group"
 	"millrace/broker/groupcoord"
 	"millrace/broker/server"
 	"millrace/broker/txn"
@@ -40,7 +40,7 @@ type withoutTopics struct {
 	missing map[string]bool
 }
 
-func (v withoutTopics) ByName(name string) (group.Topic, bool) {
+func (v withoutTopics) ByName(name string) (machine.Topic, bool) {
 	t, exists := v.Topics.ByName(name)
 	return t, exists && !v.missing[name]
 }

@@ -9,8 +9,10 @@ import (
 
 	"millrace/broker/acl"
 	"millrace/broker/authz"
+	"millrace/broker/coordinator/machine"
 	"millrace/broker/errcode"
 	"millrace/broker/group"
+	"millrace/broker/group/offsets"
 	"millrace/broker/groupcoord"
 	"millrace/broker/metadata"
 	"millrace/broker/partition"
@@ -41,8 +43,8 @@ func (h *Handler) TxnOffsetCommit(c *server.Conn, request *kmsg.TxnOffsetCommitR
 	}
 	h.Cluster.AwaitOpened(metadata.OffsetsTopic)
 	all, call := h.Groups.Follow(), groupcoord.NewCall(&c.Caller, c.Frame.ClientID(), authz.TopicRead)
-	topics := group.Limit(all, call.MayUse)
-	if !group.NamesPartition(request, topics) { // it must not open a transaction
+	topics := offsets.Limit(all, call.MayUse)
+	if !offsets.NamesPartition(request, topics) { // it must not open a transaction
 		return c.Reply(group.Refuse(request, topics, kerr.UnknownTopicOrPartition.Code))
 	}
 	response, code := h.commitInTransaction(call, request, all.View.Topic(metadata.OffsetsTopic))
@@ -56,25 +58,27 @@ func (h *Handler) TxnOffsetCommit(c *server.Conn, request *kmsg.TxnOffsetCommitR
 	return c.Reply(response)
 }
 
-func (h *Handler) commitInTransaction(call group.Call, request *kmsg.TxnOffsetCommitRequest, offsets *partition.Topic) (kmsg.Response, int16) {
-	if offsets == nil {
+func (h *Handler) commitInTransaction(
+	call machine.Call, request *kmsg.TxnOffsetCommitRequest, offsetsTopic *partition.Topic,
+) (kmsg.Response, int16) {
+	if offsetsTopic == nil {
 		return nil, kerr.NotCoordinator.Code
 	}
-	p := txn.Partition{Topic: offsets.Name, Number: group.PartitionOf(request.Group, int32(len(offsets.Local)))}
-	r, err := offsets.Replica(p.Number)
+	p := txn.Partition{Topic: offsetsTopic.Name, Number: machine.PartitionOf(request.Group, int32(len(offsetsTopic.Local)))}
+	r, err := offsetsTopic.Replica(p.Number)
 	if err != nil {
 		return nil, kerr.NotCoordinator.Code
 	}
 	header := batch.TransactionalHeader(request.ProducerID, request.ProducerEpoch)
-	verified, err := partition.Verify(r, header, txn.Bumps(kmsg.TxnOffsetCommit, request.Version), time.Now().UnixMilli())
+	verified, err := partition.Verify(r, header, txn.IsV2(kmsg.TxnOffsetCommit, request.Version), time.Now().UnixMilli())
 	if err != nil {
 		return nil, errcode.Of(err)
 	}
 	if h.Transactions.MustVerify(verified, kmsg.TxnOffsetCommit, request.Version) {
 		check := txn.Check(kmsg.TxnOffsetCommit, request.Version, request.TransactionalID, header.ProducerID, header.ProducerEpoch,
-			txncoord.OpeningOf(p, verified))
+			txncoord.FirstWriteOf(p, verified))
 		answer := h.Transactions.Verify(check)
-		if code := txn.Verdict(kmsg.TxnOffsetCommit, request.Version, answer, p); code != 0 {
+		if code := txn.CheckCode(kmsg.TxnOffsetCommit, request.Version, answer, p); code != 0 {
 			return nil, code
 		}
 	}

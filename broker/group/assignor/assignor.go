@@ -1,4 +1,4 @@
-// Package assignor shares out partitions among the members of a consumer group, as Kafka's
+// Package assignor distributes partitions among the members of a consumer group, as Kafka's
 // server-side assignors do. The same input always gives the same result.
 package assignor
 

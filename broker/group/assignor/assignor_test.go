@@ -23,7 +23,8 @@ func randomGroup(random *rand.Rand, size, topics int, mixed bool) ([]Member, map
 	for topic := range topics {
 		id, partitions := TopicID{byte(topic)}, 1+random.Int32N(int32(3*size))
 		for i := range members {
-			if members[i].ID = fmt.Sprint(i); !mixed || random.IntN(2) == 0 {
+			members[i].ID = fmt.Sprint(i)
+			if !mixed || random.IntN(2) == 0 {
 				members[i].Topics, sizes[id] = append(members[i].Topics, id), partitions
 			}
 		}

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// Range cuts each topic into consecutive runs, one for each subscriber, so that topics of equal
-// size are split alike. Static members come first, by instance id, and so keep their runs when
+// Range divides each topic into consecutive ranges, one for each subscriber, so that topics of equal
+// size are split alike. Static members come first, by instance id, and so keep their ranges when
 // they restart.
 func Range(members []Member, sizes map[TopicID]int32) [][]Partition {
 	order := make([]int, len(members))
@@ -21,9 +21,9 @@ func Range(members []Member, sizes map[TopicID]int32) [][]Partition {
 		}
 	}
 	targets := make([][]Partition, len(members))
-	for topic, takers := range subscribers {
-		share, extras := int(sizes[topic])/len(takers), int(sizes[topic])%len(takers)
-		for rank, i := range takers {
+	for topic, ranked := range subscribers {
+		share, extras := int(sizes[topic])/len(ranked), int(sizes[topic])%len(ranked)
+		for rank, i := range ranked {
 			start, end := rank*share+min(rank, extras), (rank+1)*share+min(rank+1, extras)
 			for p := start; p < end; p++ {
 				targets[i] = append(targets[i], Partition{topic, int32(p)})

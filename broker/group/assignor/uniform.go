@@ -14,7 +14,7 @@ func Uniform(members []Member, sizes map[TopicID]int32) [][]Partition {
 	}
 	targets, free := keepPrevious(members, sizes)
 	if slices.ContainsFunc(members, func(m Member) bool { return len(m.Topics) != len(sizes) }) {
-		return sortEach(level(members, targets, free))
+		return sortEach(balance(members, targets, free))
 	}
 	return sortEach(fillQuotas(targets, free))
 }
@@ -75,68 +75,68 @@ func fillQuotas(targets [][]Partition, free []Partition) [][]Partition {
 	return targets
 }
 
-// holding is one subscriber's part of one topic.
-type holding struct {
+// topicShare is one subscriber's part of one topic.
+type topicShare struct {
 	member     int
 	partitions []Partition
 }
 
-// level serves mixed subscriptions. It ends when no partition could go to a subscriber that has at
-// least two fewer than its holder; every move lowers the sum of the squared loads, so it does end.
-func level(members []Member, targets [][]Partition, free []Partition) [][]Partition {
+// balance serves mixed subscriptions. It ends when no partition could go to a subscriber that has at
+// least two fewer than its owner; every move lowers the sum of the squared loads, so it does end.
+func balance(members []Member, targets [][]Partition, free []Partition) [][]Partition {
 	loads := make([]int, len(members))
-	holdings := map[TopicID][]*holding{}
+	shares := map[TopicID][]*topicShare{}
 	sizes := map[TopicID]int32{}
 	for i, m := range members {
 		loads[i] = len(targets[i])
 		for _, topic := range m.Topics {
-			holdings[topic] = append(holdings[topic], &holding{member: i})
+			shares[topic] = append(shares[topic], &topicShare{member: i})
 		}
 		for _, p := range targets[i] {
-			h := holdings[p.Topic][len(holdings[p.Topic])-1]
+			h := shares[p.Topic][len(shares[p.Topic])-1]
 			h.partitions = append(h.partitions, p)
 			sizes[p.Topic]++
 		}
 	}
-	unheld := map[TopicID][]Partition{}
+	unassigned := map[TopicID][]Partition{}
 	for _, p := range free {
-		unheld[p.Topic] = append(unheld[p.Topic], p)
+		unassigned[p.Topic] = append(unassigned[p.Topic], p)
 		sizes[p.Topic]++
 	}
-	// Topics with the least choice go first, which leaves less to move afterwards.
+	// Topics with the fewest subscribers go first, which leaves less to move afterwards.
 	topics := sortedTopics(sizes)
-	slices.SortStableFunc(topics, func(a, b TopicID) int { return cmp.Compare(len(holdings[a]), len(holdings[b])) })
+	slices.SortStableFunc(topics, func(a, b TopicID) int { return cmp.Compare(len(shares[a]), len(shares[b])) })
 	for _, topic := range topics {
-		lightest := newRanking(holdings[topic], loads, 1)
-		for _, p := range unheld[topic] {
+		lightest := newLoadHeap(shares[topic], loads, 1)
+		for _, p := range unassigned[topic] {
 			lightest.give(p)
 		}
 	}
 	for moved := true; moved; {
 		moved = false
 		for _, topic := range topics {
-			moved = levelTopic(holdings[topic], loads) || moved
+			moved = balanceTopic(shares[topic], loads) || moved
 		}
 	}
 	clear(targets)
 	for _, topic := range topics {
-		for _, h := range holdings[topic] {
+		for _, h := range shares[topic] {
 			targets[h.member] = append(targets[h.member], h.partitions...)
 		}
 	}
 	return targets
 }
 
-func levelTopic(holdings []*holding, loads []int) (moved bool) {
-	lightest, heaviest := newRanking(holdings, loads, 1), newRanking(holdings, loads, -1)
+func balanceTopic(shares []*topicShare, loads []int) (moved bool) {
+	lightest, heaviest := newLoadHeap(shares, loads, 1), newLoadHeap(shares, loads, -1)
 	for heaviest.Len() > 0 {
-		from := heaviest.holdings[0]
+		from := heaviest.shares[0]
 		if len(from.partitions) == 0 {
 			heap.Pop(heaviest)
 			continue
 		}
-		// Each ranking misses the other's changes, which can only end this pass early.
-		if loads[from.member]-loads[lightest.holdings[0].member] < 2 {
+		// Each heap misses the other's changes, which can only end this pass early.
+		if loads[from.member]-loads[lightest.shares[0].member] < 2 {
 			break
 		}
 		last := len(from.partitions) - 1
@@ -149,37 +149,37 @@ func levelTopic(holdings []*holding, loads []int) (moved bool) {
 	return moved
 }
 
-// ranking is a heap of a topic's subscribers by load: lightest first if sign is 1, heaviest if -1.
-type ranking struct {
-	holdings []*holding
-	loads    []int
-	sign     int
+// loadHeap is a heap of a topic's subscribers by load: lightest first if sign is 1, heaviest if -1.
+type loadHeap struct {
+	shares []*topicShare
+	loads  []int
+	sign   int
 }
 
-func newRanking(holdings []*holding, loads []int, sign int) *ranking {
-	r := &ranking{slices.Clone(holdings), loads, sign}
+func newLoadHeap(shares []*topicShare, loads []int, sign int) *loadHeap {
+	r := &loadHeap{slices.Clone(shares), loads, sign}
 	heap.Init(r)
 	return r
 }
 
-func (r *ranking) give(p Partition) {
-	first := r.holdings[0]
+func (r *loadHeap) give(p Partition) {
+	first := r.shares[0]
 	first.partitions = append(first.partitions, p)
 	r.loads[first.member]++
 	heap.Fix(r, 0)
 }
 
-func (r *ranking) Len() int      { return len(r.holdings) }
-func (r *ranking) Swap(i, j int) { r.holdings[i], r.holdings[j] = r.holdings[j], r.holdings[i] }
-func (r *ranking) Push(h any)    { r.holdings = append(r.holdings, h.(*holding)) }
+func (r *loadHeap) Len() int      { return len(r.shares) }
+func (r *loadHeap) Swap(i, j int) { r.shares[i], r.shares[j] = r.shares[j], r.shares[i] }
+func (r *loadHeap) Push(h any)    { r.shares = append(r.shares, h.(*topicShare)) }
 
-func (r *ranking) Less(i, j int) bool {
-	a, b := r.holdings[i].member, r.holdings[j].member
+func (r *loadHeap) Less(i, j int) bool {
+	a, b := r.shares[i].member, r.shares[j].member
 	return r.sign*cmp.Or(r.loads[a]-r.loads[b], a-b) < 0
 }
 
-func (r *ranking) Pop() any {
-	last := r.holdings[len(r.holdings)-1]
-	r.holdings = r.holdings[:len(r.holdings)-1]
+func (r *loadHeap) Pop() any {
+	last := r.shares[len(r.shares)-1]
+	r.shares = r.shares[:len(r.shares)-1]
 	return last
 }

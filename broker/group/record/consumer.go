@@ -13,7 +13,7 @@ import (
 // Epoch is the epoch of a group or of its target assignment.
 type Epoch struct {
 	Epoch int32
-	Stamp int64 // for a group, the hash of its topics; for a target, when it was computed
+	Stamp int64 // for a group, the hash of its topics; for a target, when it was computed, in Unix milliseconds
 }
 
 // AppendTo encodes the value.
@@ -33,13 +33,13 @@ func (v *Epoch) ReadFrom(src []byte) error {
 	return r.Complete()
 }
 
-// Protocol is a classic member's offer of one way to assign.
+// Protocol is an assignment protocol that a classic member supports.
 type Protocol struct {
 	Name     string
 	Metadata []byte
 }
 
-// Equal reports whether two offers are the same.
+// Equal reports whether two protocols are the same.
 func (p Protocol) Equal(q Protocol) bool {
 	return p.Name == q.Name && bytes.Equal(p.Metadata, q.Metadata)
 }
@@ -100,7 +100,8 @@ func (v *Member) ReadFrom(src []byte) error {
 		RebalanceTimeoutMillis: r.Int32(), Assignor: r.optional(),
 	}
 	r.tags(func(field *reader) {
-		if v.Classic = field.Int8() > 0; !v.Classic {
+		v.Classic = field.Int8() > 0
+		if !v.Classic {
 			return
 		}
 		v.SessionTimeoutMillis = field.Int32()
@@ -133,36 +134,36 @@ func (v *Regex) ReadFrom(src []byte) error {
 	return r.Complete()
 }
 
-// Target is the sorted list of the partitions that a member should come to own.
+// Target is a member's target assignment, sorted.
 type Target []assignor.Partition
 
-// Run is the partitions of one topic.
-type Run struct {
+// TopicPartitions is some partitions of one topic.
+type TopicPartitions struct {
 	TopicID    [16]byte
 	Partitions []int32
 }
 
-// Runs groups the partitions by topic.
-func (v *Target) Runs() []Run {
-	var runs []Run
+// ByTopic groups the partitions by topic.
+func (v *Target) ByTopic() []TopicPartitions {
+	var topics []TopicPartitions
 	for _, p := range *v {
-		if len(runs) == 0 || runs[len(runs)-1].TopicID != p.Topic {
-			runs = append(runs, Run{TopicID: p.Topic})
+		if len(topics) == 0 || topics[len(topics)-1].TopicID != p.Topic {
+			topics = append(topics, TopicPartitions{TopicID: p.Topic})
 		}
-		last := &runs[len(runs)-1]
+		last := &topics[len(topics)-1]
 		last.Partitions = append(last.Partitions, p.Index)
 	}
-	return runs
+	return topics
 }
 
-func appendRun(dst []byte, run Run) []byte {
-	return appendList(kbin.AppendUuid(dst, run.TopicID), run.Partitions, kbin.AppendInt32)
+func appendTopic(dst []byte, t TopicPartitions) []byte {
+	return appendList(kbin.AppendUuid(dst, t.TopicID), t.Partitions, kbin.AppendInt32)
 }
 
 // AppendTo encodes the value.
 func (v *Target) AppendTo(dst []byte) []byte {
-	return appendTags(appendList(appendVersion(dst), v.Runs(), func(dst []byte, run Run) []byte {
-		return appendTags(appendRun(dst, run), nil)
+	return appendTags(appendList(appendVersion(dst), v.ByTopic(), func(dst []byte, t TopicPartitions) []byte {
+		return appendTags(appendTopic(dst, t), nil)
 	}), nil)
 }
 
@@ -180,18 +181,18 @@ type Owned map[assignor.Partition]int32
 // Sorted lists the partitions.
 func (o Owned) Sorted() Target { return slices.SortedFunc(maps.Keys(o), assignor.Partition.Compare) }
 
-// Runs groups the partitions by topic.
-func (o Owned) Runs() []Run { return new(o.Sorted()).Runs() }
+// ByTopic groups the partitions by topic.
+func (o Owned) ByTopic() []TopicPartitions { return new(o.Sorted()).ByTopic() }
 
 func appendOwned(dst []byte, owned Owned) []byte {
-	return appendList(dst, owned.Runs(), func(dst []byte, run Run) []byte {
-		return appendTags(appendRun(dst, run), appendList(nil, run.Partitions, func(dst []byte, p int32) []byte {
-			return kbin.AppendInt32(dst, owned[assignor.Partition{Topic: run.TopicID, Index: p}])
+	return appendList(dst, owned.ByTopic(), func(dst []byte, t TopicPartitions) []byte {
+		return appendTags(appendTopic(dst, t), appendList(nil, t.Partitions, func(dst []byte, p int32) []byte {
+			return kbin.AppendInt32(dst, owned[assignor.Partition{Topic: t.TopicID, Index: p}])
 		}))
 	})
 }
 
-// owned reads runs of partitions. Those that were written without epochs get the fallback.
+// owned reads a list of topics and partitions. Those that were written without epochs get the fallback.
 func (r *reader) owned(fallback int32) Owned {
 	owned := Owned{}
 	for n := r.CompactArrayLen(); n > 0 && r.Ok(); n-- {
@@ -208,42 +209,42 @@ func (r *reader) owned(fallback int32) Owned {
 	return owned
 }
 
-// Progress is how far a member has come towards its target.
-type Progress int8
+// MemberState is how far a member has come towards its target.
+type MemberState int8
 
-// The stages of Progress.
+// The states, under Kafka's names.
 const (
-	Settled  Progress = 0
-	Revoking Progress = 1 // it has yet to confirm that it gave partitions up
-	Waiting  Progress = 2 // others have yet to give up partitions of its target
+	Stable     MemberState = 0
+	Unrevoked  MemberState = 1 // it has yet to confirm that it gave partitions up
+	Unreleased MemberState = 2 // others have yet to give up partitions of its target
 )
 
-// Current is what a member owns now.
+// Current is a member's current assignment.
 type Current struct {
 	Epoch         int32
 	PreviousEpoch int32
-	Progress      Progress
+	State         MemberState
 	Assigned      Owned
 	Revoking      Owned
 }
 
 // Equal reports whether two values would be encoded alike.
 func (v *Current) Equal(w *Current) bool {
-	return v.Epoch == w.Epoch && v.PreviousEpoch == w.PreviousEpoch && v.Progress == w.Progress &&
+	return v.Epoch == w.Epoch && v.PreviousEpoch == w.PreviousEpoch && v.State == w.State &&
 		maps.Equal(v.Assigned, w.Assigned) && maps.Equal(v.Revoking, w.Revoking)
 }
 
 // AppendTo encodes the value.
 func (v *Current) AppendTo(dst []byte) []byte {
 	dst = kbin.AppendInt32(kbin.AppendInt32(appendVersion(dst), v.Epoch), v.PreviousEpoch)
-	dst = kbin.AppendInt8(dst, int8(v.Progress))
+	dst = kbin.AppendInt8(dst, int8(v.State))
 	return appendTags(appendOwned(appendOwned(dst, v.Assigned), v.Revoking), nil)
 }
 
 // ReadFrom decodes the value.
 func (v *Current) ReadFrom(src []byte) error {
 	r := afterVersion(src)
-	*v = Current{Epoch: r.Int32(), PreviousEpoch: r.Int32(), Progress: Progress(r.Int8())}
+	*v = Current{Epoch: r.Int32(), PreviousEpoch: r.Int32(), State: MemberState(r.Int8())}
 	v.Assigned, v.Revoking = r.owned(max(v.Epoch, 0)), r.owned(max(v.Epoch, 0))
 	r.tags(nil)
 	return r.Complete()

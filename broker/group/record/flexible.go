@@ -1,10 +1,8 @@
 package record
 
-import (
-	"github.com/twmb/franz-go/pkg/kbin"
-)
+import "github.com/twmb/franz-go/pkg/kbin"
 
-// No structure here has a tagged field but number 0, so these helpers know no other.
+// Helpers for Kafka's flexible encoding. They handle only tag 0, the only one that these records use.
 
 // appendTags ends a structure. A nil field is left out.
 func appendTags(dst, field []byte) []byte {

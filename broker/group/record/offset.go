@@ -6,7 +6,7 @@ import "github.com/twmb/franz-go/pkg/kmsg"
 const ExpiringVersion = 1
 
 // Offset writes an offset's value with its topic id in every version. ExpiringVersion has no field for the id, so
-// there it follows the last field, where readers that do not know of it pass over it.
+// there it follows the last field, where Kafka's readers ignore it.
 type Offset struct{ *kmsg.OffsetCommitValue }
 
 // AppendTo encodes the value. Decode gives it back as a kmsg.OffsetCommitValue.
@@ -18,7 +18,7 @@ func (o Offset) AppendTo(dst []byte) []byte {
 	return dst
 }
 
-// readTrailingID takes a decoded value, and the bytes from which it came.
+// readTrailingID sets the topic id of a decoded value, if that follows the last field in its bytes.
 func readTrailingID(v *kmsg.OffsetCommitValue, value []byte) {
 	if v.Version != ExpiringVersion {
 		return

@@ -69,7 +69,7 @@ var formats = map[Kind]format{
 	KindRegex:       {true, 0, func() Value { return new(Regex) }},
 }
 
-// Encode gives the key's bytes.
+// Encode returns the key's bytes.
 func (k Key) Encode() []byte {
 	dst := make([]byte, 0, 10+len(k.Group)+len(k.Name))
 	dst = kbin.AppendString(kbin.AppendInt16(dst, int16(k.Kind)), k.Group)
@@ -128,7 +128,7 @@ func decodeKey(key []byte) (Key, error) {
 		k.Partition = r.Int32()
 	}
 	if !r.Ok() {
-		return k, fmt.Errorf("the key %x is cut short", key)
+		return k, fmt.Errorf("the key %x is truncated", key)
 	}
 	return k, nil
 }

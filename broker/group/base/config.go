@@ -1,15 +1,14 @@
-package group
+package base
 
 import (
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"millrace/broker/group/assignor"
 )
 
-// Config holds the coordinator's settings. Each is named after Kafka's.
+// Config holds the group coordinator's settings.
 type Config struct {
 	MinSessionTimeout     time.Duration // group.min.session.timeout.ms
 	MaxSessionTimeout     time.Duration // group.max.session.timeout.ms
@@ -42,32 +41,10 @@ const (
 	MigrateNever    Migration = "disabled"
 )
 
-func (m Migration) allows(direction Migration) bool { return m == direction || m == MigrateBothWays }
+// Allows reports whether the policy permits MigrateUp or MigrateDown.
+func (m Migration) Allows(direction Migration) bool { return m == direction || m == MigrateBothWays }
 
-// DefaultConfig has Kafka's defaults.
-func DefaultConfig() Config {
-	return Config{
-		MinSessionTimeout:     6 * time.Second,
-		MaxSessionTimeout:     30 * time.Minute,
-		InitialRebalanceDelay: 3 * time.Second,
-		MaxSize:               math.MaxInt32,
-		MaxBytes:              math.MaxInt32,
-
-		ConsumerSessionTimeout:     45 * time.Second,
-		ConsumerHeartbeatInterval:  5 * time.Second,
-		ConsumerAssignmentInterval: time.Second,
-		ConsumerRegexRefresh:       10 * time.Minute,
-		ConsumerMaxSize:            math.MaxInt32,
-		ConsumerAssignors:          []string{"uniform", "range"},
-		ConsumerMigration:          MigrateBothWays,
-
-		OffsetMetadataMaxBytes:        4096,
-		OffsetsRetention:              7 * 24 * time.Hour,
-		OffsetsRetentionCheckInterval: 10 * time.Minute,
-	}
-}
-
-// Validate refuses settings that a State cannot work with.
+// Validate refuses settings that the coordinator cannot work with.
 func (c Config) Validate() error {
 	for _, name := range c.ConsumerAssignors {
 		if assignor.Named(name) == nil {
@@ -77,7 +54,7 @@ func (c Config) Validate() error {
 	switch m := c.ConsumerMigration; {
 	case len(c.ConsumerAssignors) == 0:
 		return errors.New("group.consumer.assignors is empty")
-	case !m.allows(MigrateUp) && !m.allows(MigrateDown) && m != MigrateNever:
+	case !m.Allows(MigrateUp) && !m.Allows(MigrateDown) && m != MigrateNever:
 		return fmt.Errorf("group.consumer.migration.policy: %q is not bidirectional, upgrade, downgrade or disabled", m)
 	case c.MinSessionTimeout > c.MaxSessionTimeout:
 		return errors.New("group.min.session.timeout.ms exceeds group.max.session.timeout.ms")

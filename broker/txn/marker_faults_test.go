@@ -18,7 +18,7 @@ type written struct {
 
 // Producers replace each other while markers fail, repeat and come late, and coordinators change.
 // Exactly the writes whose commits were acknowledged must be visible in the end.
-func TestTransactionsAreAtomicWhateverBefallsTheMarkers(t *testing.T) {
+func TestTransactionsAreAtomicDespiteMarkerFaults(t *testing.T) {
 	commits := 0
 	for seed := range uint64(200) {
 		h, random := newHarness(t), rand.New(rand.NewPCG(seed, 0))
@@ -35,7 +35,8 @@ func TestTransactionsAreAtomicWhateverBefallsTheMarkers(t *testing.T) {
 				h.mark(stale[random.IntN(len(stale))])
 			case len(h.held) > 0 && n < 30:
 				m, outcome := h.held[0], Failed
-				if h.held = h.held[1:]; n > 8 {
+				h.held = h.held[1:]
+				if n > 8 {
 					outcome = OutcomeOf(h.mark(m))
 				} else {
 					stale = append(stale, m)
@@ -44,7 +45,7 @@ func TestTransactionsAreAtomicWhateverBefallsTheMarkers(t *testing.T) {
 			}
 			h.pass(20 * time.Millisecond)
 		}
-		insist := func(request kmsg.Request) kmsg.Response {
+		retry := func(request kmsg.Request) kmsg.Response {
 			for {
 				token, epoch := h.send(request), h.epoch
 				for h.replies[token] == nil && h.epoch == epoch {
@@ -62,10 +63,11 @@ func TestTransactionsAreAtomicWhateverBefallsTheMarkers(t *testing.T) {
 			for _, p := range []Partition{apples, pears}[:random.IntN(3)] {
 				header := c.batch(0)
 				guard, _ := h.replica(p).Verify(header, true, nil, 0)
-				added := firstCode(insist(c.check(12, p))) == 0
+				added := firstCode(retry(c.check(12, p))) == 0
 				disturb()
 				_, _, err := h.replica(p).AdmitGuarded(header, guard, nil)
-				if whole = whole && added && err == nil; whole {
+				whole = whole && added && err == nil
+				if whole {
 					header.BaseOffset = h.replica(p).end
 					h.replica(p).end++
 					h.replica(p).Apply(header, 0)
@@ -74,17 +76,17 @@ func TestTransactionsAreAtomicWhateverBefallsTheMarkers(t *testing.T) {
 			}
 			next, commit := c, whole && random.IntN(3) > 0
 			if random.IntN(8) > 0 {
-				next = c.after(insist(c.end(5, commit)))
+				next = c.after(retry(c.end(5, commit)))
 			}
 			for _, w := range writes {
 				committed[w] = commit && next != c
 			}
 			if next == c {
-				next = c.after(insist(stranger(c.id).init()))
+				next = c.after(retry(newClient(c.id).init()))
 			}
 			c = next
 		}
-		insist(stranger(c.id).init())
+		retry(newClient(c.id).init())
 		for w, want := range committed {
 			if r := h.replica(w.Partition); r.LastStable(r.end) != r.end || r.Aborted().Contains(w.Header) == want {
 				t.Fatalf("seed %d: %+v should have committed: %t; open: %+v", seed, w, want, r.Open())

@@ -9,13 +9,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/coordinator/machine"
+	"millrace/broker/group/offsets"
 	"millrace/broker/group/record"
 )
 
-var newApples = Topic{Name: apples.Name, ID: [16]byte{7}, Partitions: 4}
+var newApples = machine.Topic{Name: apples.Name, ID: [16]byte{7}, Partitions: 4}
 
 // failOver loads the log on a node that sees these topics.
-func (h *harness) failOver(topics ...Topic) {
+func (h *harness) failOver(topics ...machine.Topic) {
 	h.known = topics
 	h.reload()
 }
@@ -24,7 +26,7 @@ func (h *harness) confirm() {
 	h.Helper()
 	equal(h, h.AwaitsConfirmation(), true)
 	for _, result := range h.ConfirmTopics() {
-		h.take(result, NoProducer)
+		h.take(result, offsets.NoProducer)
 	}
 }
 
@@ -88,7 +90,7 @@ func TestPendingOffsetOfADeletedTopicNeverCounts(t *testing.T) {
 	}
 }
 
-func TestDroppingOldOffsetsSparesTheNamesakesTransaction(t *testing.T) {
+func TestDroppingOldOffsetsSparesATransactionInTheRecreatedTopic(t *testing.T) {
 	for commit, want := range map[bool]int64{true: 9, false: -1} {
 		h := newHarness(t)
 		h.send(commitOf(apples, 1))
@@ -115,7 +117,7 @@ func TestOffsetsThatNameNoTopicIDAreGivenOne(t *testing.T) {
 		h := newHarness(t)
 		for _, topic := range []string{apples.Name, "deleted"} {
 			key := record.Key{Kind: record.KindOffset, Group: "g", Name: topic}
-			h.log = append(h.log, entry{Record: Record{key.Encode(), stored.AppendTo(nil)}, ProducerID: NoProducer})
+			h.log = append(h.log, entry{Record: machine.Record{Key: key.Encode(), Value: stored.AppendTo(nil)}, ProducerID: offsets.NoProducer})
 		}
 		h.reload()
 		equal(t, h.fetched(apples, false).Offset, 7)
@@ -124,7 +126,7 @@ func TestOffsetsThatNameNoTopicIDAreGivenOne(t *testing.T) {
 
 		var again kmsg.OffsetCommitValue // as a reader that knows only Kafka's formats sees it
 		equal(t, again.ReadFrom(h.log[len(h.log)-1].Value), nil)
-		again.Version, again.TopicID = stored.Version, noTopicID
+		again.Version, again.TopicID = stored.Version, [16]byte{}
 		equal(t, again.AppendTo(nil), stored.AppendTo(nil))
 
 		h.failOver(newApples)
@@ -136,7 +138,10 @@ func TestOffsetsThatNameNoTopicIDAreGivenOne(t *testing.T) {
 func TestGivingAnOffsetItsTopicIDOvertakesNoTransaction(t *testing.T) {
 	h := newHarness(t)
 	key := record.Key{Kind: record.KindOffset, Group: "g", Name: apples.Name}
-	h.log = []entry{{Record: Record{key.Encode(), (&kmsg.OffsetCommitValue{Version: 3, Offset: 7}).AppendTo(nil)}, ProducerID: NoProducer}}
+	h.log = []entry{{Record: machine.Record{
+		Key:   key.Encode(),
+		Value: (&kmsg.OffsetCommitValue{Version: 3, Offset: 7}).AppendTo(nil),
+	}, ProducerID: offsets.NoProducer}}
 	h.reload()
 	h.commitIn(5, 9)
 	h.confirm()
@@ -149,6 +154,6 @@ func TestDeletedOffsetsNeedNotShareABatch(t *testing.T) {
 	h := newHarness(t)
 	h.send(commitOf(apples, 1))
 	h.send(commitOf(pears, 2))
-	result := h.Handle(Call{Now: h.clock}, &kmsg.DeleteGroupsRequest{Groups: []string{"g"}})
-	equal(t, slices.Collect(result.Units()), [][]Record{result.Records[:1], result.Records[1:]})
+	result := h.Handle(machine.Call{Now: h.clock}, &kmsg.DeleteGroupsRequest{Groups: []string{"g"}})
+	equal(t, slices.Collect(Units(result.Records)), [][]machine.Record{result.Records[:1], result.Records[1:]})
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Epochs is what a partition's leader says of itself.
+// Epochs is a partition's leader epoch and loss epoch, as its leader reports them.
 type Epochs struct {
 	Leader int32 `json:"leader"`
 	Loss   int32 `json:"loss"` // the last leader epoch that may have begun without some committed records, or 0
@@ -26,27 +26,27 @@ const (
 	epochsTag = 10_000
 )
 
-// leaders says in which leader epoch an open transaction began to write to each partition. A loss in a later
+// leaderEpochs records in which leader epoch an open transaction began to write to each partition. A loss in a later
 // epoch may have taken its batches, and a leader of an earlier one does not have them. The maps are never
 // changed in place. A partition that is missing has epoch 0, so that any loss counts.
-type leaders struct {
+type leaderEpochs struct {
 	epochs   map[Partition]int32
 	topicIDs map[string][16]byte // a topic that is created again counts its epochs anew
 }
 
-// epochOf is the epoch against which to judge a partition's leader.
-func (l leaders) epochOf(p Partition, topics Topics) int32 {
+// epochOf is the leader epoch in which the transaction began to write to a partition, or 0.
+func (l leaderEpochs) epochOf(p Partition, topics Topics) int32 {
 	if topic, _ := topics.ByName(p.Topic); topic.ID != l.topicIDs[p.Topic] {
 		return 0
 	}
 	return max(l.epochs[p], 0)
 }
 
-func (l leaders) with(epochs map[Partition]int32, topics Topics) leaders {
+func (l leaderEpochs) with(epochs map[Partition]int32, topics Topics) leaderEpochs {
 	if len(epochs) == 0 {
 		return l
 	}
-	next := leaders{make(map[Partition]int32, len(l.epochs)+len(epochs)), map[string][16]byte{}}
+	next := leaderEpochs{make(map[Partition]int32, len(l.epochs)+len(epochs)), map[string][16]byte{}}
 	maps.Copy(next.epochs, l.epochs)
 	for p, epoch := range epochs {
 		topic, _ := topics.ByName(p.Topic)
@@ -57,7 +57,7 @@ func (l leaders) with(epochs map[Partition]int32, topics Topics) leaders {
 }
 
 // changedEpochs returns the epochs to store for partitions that a request names. For a Check, checked holds
-// what the leader has said. For a client's request it is nil, and this node's knowledge stands in, so that
+// the leader's epochs. For a client's request it is nil, and this node's view is used instead, so that
 // the Check which follows seldom costs a second record.
 func (s *State) changedEpochs(t *transaction, partitions []Partition, checked map[Partition]Epochs) map[Partition]int32 {
 	if s.leaderEpoch == nil {
@@ -65,7 +65,7 @@ func (s *State) changedEpochs(t *transaction, partitions []Partition, checked ma
 	}
 	changed := map[Partition]int32{}
 	for _, p := range partitions {
-		stored, said, included := t.leaders.epochs[p], checked[p], t.includes(p)
+		stored, reported, included := t.leaderEpochs.epochs[p], checked[p], t.includes(p)
 		switch {
 		case checked == nil && !included:
 			epoch, known := s.leaderEpoch(p)
@@ -75,16 +75,16 @@ func (s *State) changedEpochs(t *transaction, partitions []Partition, checked ma
 			changed[p] = epoch
 		case checked == nil:
 		case !included || stored == noLeader:
-			changed[p] = said.Leader
-		case said.Leader > stored && said.Loss <= stored: // after a loss the old epoch stays, and stops the commit
-			changed[p] = said.Leader
+			changed[p] = reported.Leader
+		case reported.Leader > stored && reported.Loss <= stored: // after a loss the old epoch stays, and stops the commit
+			changed[p] = reported.Leader
 		}
 	}
 	return changed
 }
 
 // encode adds a topic's id and its partitions' epochs to its part of a record.
-func (l leaders) encode(topic *kmsg.TxnMetadataValueTopic) {
+func (l leaderEpochs) encode(topic *kmsg.TxnMetadataValueTopic) {
 	id, known := l.topicIDs[topic.Topic]
 	if !known {
 		return
@@ -96,7 +96,7 @@ func (l leaders) encode(topic *kmsg.TxnMetadataValueTopic) {
 	topic.UnknownTags.Set(epochsTag, data)
 }
 
-func decodeLeaders(topics []kmsg.TxnMetadataValueTopic) (l leaders) {
+func decodeLeaderEpochs(topics []kmsg.TxnMetadataValueTopic) (l leaderEpochs) {
 	const idBytes = 16
 	for _, topic := range topics {
 		data := tagged(&topic.UnknownTags, epochsTag)
@@ -104,7 +104,7 @@ func decodeLeaders(topics []kmsg.TxnMetadataValueTopic) (l leaders) {
 			continue
 		}
 		if l.epochs == nil {
-			l = leaders{map[Partition]int32{}, map[string][16]byte{}}
+			l = leaderEpochs{map[Partition]int32{}, map[string][16]byte{}}
 		}
 		l.topicIDs[topic.Topic] = [idBytes]byte(data)
 		for i, number := range topic.Partitions {
@@ -118,7 +118,7 @@ func (e Epochs) appendTo(data []byte) []byte {
 	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(data, uint32(e.Leader)), uint32(e.Loss))
 }
 
-// checkedEpochs reads what a Check says of its partitions. A leader of an older release says nothing.
+// checkedEpochs reads the epochs in a Check. A leader of an older release sends none.
 func checkedEpochs(a addition) map[Partition]Epochs {
 	checked := map[Partition]Epochs{}
 	for _, topic := range a.Topics {
