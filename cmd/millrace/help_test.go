@@ -58,11 +58,7 @@ func parseOnly(args []string) error {
 	eachCommand(app.Commands, nil, func(_ []string, command *cli.Command) {
 		command.Action = func(*cli.Context) error { return nil }
 	})
-	args, err := cmdline.Arrange(app.Commands, args)
-	if err != nil {
-		return err
-	}
-	return app.Run(append([]string{app.Name}, args...))
+	return run(app, args)
 }
 
 func TestAWrongExampleIsNoticed(t *testing.T) {

@@ -23,16 +23,13 @@ import (
 )
 
 func main() {
-	err := run(os.Args[1:])
-	if err == nil {
-		return
+	if err := run(newApp(), os.Args[1:]); err != nil {
+		output.Notef("%v", err)
+		os.Exit(exit.Status(err))
 	}
-	output.Notef("%v", err)
-	os.Exit(exit.Status(err))
 }
 
-func run(args []string) error {
-	app := newApp()
+func run(app *cli.App, args []string) error {
 	args, err := cmdline.Arrange(app.Commands, args)
 	if err != nil {
 		return err
@@ -51,10 +48,11 @@ func newApp() *cli.App {
 			"millrace consume greetings",
 		),
 		Commands: []*cli.Command{
-			servecmd.ServeCommand(), topiccmd.Command(), groupcmd.Command(), txncmd.Command(), recordcmd.ProduceCommand(), recordcmd.ConsumeCommand(), clustercmd.Command(),
-			accesscmd.UserCommand(), servecmd.DevCommand(), logcmd.Command(), backupcmd.BackupCommand(), backupcmd.RestoreCommand(), backupcmd.ImportCommand(), servecmd.DoctorCommand(), servecmd.HealthCommand(), benchcmd.Command(), versionCommand(),
-			accesscmd.ACLCommand(), accesscmd.QuotaCommand(),
-			completion.Command(), completion.HiddenCommand(),
+			servecmd.ServeCommand(), topiccmd.Command(), groupcmd.Command(), txncmd.Command(),
+			recordcmd.ProduceCommand(), recordcmd.ConsumeCommand(), clustercmd.Command(), accesscmd.UserCommand(),
+			servecmd.DevCommand(), logcmd.Command(), backupcmd.BackupCommand(), backupcmd.RestoreCommand(), backupcmd.ImportCommand(),
+			servecmd.DoctorCommand(), servecmd.HealthCommand(), benchcmd.Command(), versionCommand(),
+			accesscmd.ACLCommand(), accesscmd.QuotaCommand(), completion.Command(), completion.HiddenCommand(),
 		},
 		HideHelpCommand:           true,
 		DisableSliceFlagSeparator: true, // settings and headers have commas in their values
@@ -69,9 +67,8 @@ func prepare(commands []*cli.Command) {
 	for _, command := range commands {
 		command.HideHelpCommand = true // or no topic could be called "help" or "h"
 		command.OnUsageError = cmdline.FlagError
-		command.Flags = client.WithSecurityFlags(command.Flags)
 		if cmdline.HasFlag(command, "brokers") {
-			client.ExplainFailures(command)
+			client.Prepare(command)
 		}
 		cmdline.RefuseURLs(command)
 		prepare(command.Subcommands)

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"os"
 	"runtime"
 	"runtime/debug"
 
@@ -19,11 +18,11 @@ func versionCommand() *cli.Command {
 		Name:        "version",
 		Usage:       "print the version",
 		Description: cmdline.Examples("millrace version", "millrace version --json"),
-		Flags:       []cli.Flag{cmdline.JSONFlag("print JSON")},
+		Flags:       []cli.Flag{cmdline.JSONFlag()},
 		Before:      cmdline.NoArguments,
 		Action: func(c *cli.Context) error {
 			if c.Bool("json") {
-				return output.WriteJSON(os.Stdout, map[string]string{"version": buildVersion(), "go": runtime.Version(), "os": runtime.GOOS, "arch": runtime.GOARCH})
+				return output.PrintJSON(map[string]string{"version": buildVersion(), "go": runtime.Version(), "os": runtime.GOOS, "arch": runtime.GOARCH})
 			}
 			return output.Linef("millrace %s (%s, %s/%s)", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		},

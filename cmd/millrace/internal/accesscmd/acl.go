@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -176,15 +175,16 @@ func printACLs(c *cli.Context, verb string, entries []acl.Entry) error {
 	summaries, rows := []aclSummary{}, output.Table{{"PRINCIPAL", "PERMISSION", "OPERATION", "RESOURCE", "NAME", "PATTERN", "HOST"}}
 	for _, e := range entries {
 		s := aclSummary{string(e.Principal), e.Permission.String(), e.Operation.String(), e.Kind.String(), e.Name, e.Pattern.String(), e.Host}
-		summaries, rows = append(summaries, s), append(rows, []any{s.Principal, s.Permission, s.Operation, s.Resource, s.Name, s.Pattern, s.Host})
+		summaries = append(summaries, s)
+		rows.Add(s.Principal, s.Permission, s.Operation, s.Resource, s.Name, s.Pattern, s.Host)
 	}
 	if c.Bool("json") {
-		return output.WriteJSON(os.Stdout, summaries)
+		return output.PrintJSON(summaries)
 	}
 	if verb != "" {
 		if err := output.Linef("%s %s.", verb, output.Plural(len(entries), "ACL")); err != nil {
 			return err
 		}
 	}
-	return rows.Write(os.Stdout)
+	return rows.Print()
 }

@@ -29,7 +29,7 @@ func aclFlags(more ...cli.Flag) []cli.Flag {
 		cmdline.SwitchFlag("cluster", "on the cluster"),
 		cmdline.SwitchFlag("prefixed", "take each name as a prefix"),
 		repeated("host", "from the IP `ADDRESS` or CIDR block"),
-	}, more, []cli.Flag{cmdline.JSONFlag("print JSON")})
+	}, more, []cli.Flag{cmdline.JSONFlag()})
 }
 
 func aclFilterFlags() []cli.Flag {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -67,7 +66,7 @@ func QuotaCommand() *cli.Command {
 				Name:        "list",
 				Usage:       "list the quotas, in order of precedence",
 				Description: cmdline.Examples("millrace quota list", "millrace quota list --user alice --json"),
-				Flags:       quotaFlags(cmdline.JSONFlag("print JSON")),
+				Flags:       quotaFlags(cmdline.JSONFlag()),
 				Before:      cmdline.NoArguments,
 				Action:      listQuotas,
 			},
@@ -203,12 +202,10 @@ func listQuotas(c *cli.Context) error {
 	summaries, rows := []quotaSummary{}, output.Table{{"USER", "CLIENT-ID", "PRODUCE", "FETCH"}}
 	for _, q := range all {
 		s := quotaSummary{q.User.Text, q.User.Default, q.Client.Text, q.Client.Default, q.Rates[quota.Keys[quota.Produce]], q.Rates[quota.Keys[quota.Fetch]]}
-		summaries, rows = append(summaries, s), append(rows, []any{quotaNameCell(q.User), quotaNameCell(q.Client), rateCell(s.Produce), rateCell(s.Fetch)})
+		summaries = append(summaries, s)
+		rows.Add(quotaNameCell(q.User), quotaNameCell(q.Client), rateCell(s.Produce), rateCell(s.Fetch))
 	}
-	if c.Bool("json") {
-		return output.WriteJSON(os.Stdout, summaries)
-	}
-	return rows.Write(os.Stdout)
+	return cmdline.Print(c, summaries, rows)
 }
 
 func quotaNameCell(n quota.Name) string {

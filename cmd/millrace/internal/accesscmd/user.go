@@ -51,9 +51,9 @@ func UserCommand() *cli.Command {
 				Name:        "list",
 				Usage:       "list the users",
 				Description: cmdline.Examples("millrace user list", "millrace user list --json"),
-				Flags:       []cli.Flag{client.BrokersFlag(), cmdline.JSONFlag("print JSON")},
+				Flags:       []cli.Flag{client.BrokersFlag(), cmdline.JSONFlag()},
 				Before:      cmdline.NoArguments,
-				Action:      listUsers,
+				Action:      client.Action(listUsers),
 			},
 			{
 				Name: "delete", ArgsUsage: "NAME",
@@ -74,12 +74,7 @@ func withUser(action func(*cli.Context, *client.Client, string) error) cli.Actio
 		if err := authn.CheckName(c.Args().First()); err != nil {
 			return exit.Usagef("%v", err)
 		}
-		cl, err := client.Connect(c)
-		if err != nil {
-			return err
-		}
-		defer cl.Close()
-		return action(c, cl, c.Args().First())
+		return client.With(c, func(cl *client.Client) error { return action(c, cl, c.Args().First()) })
 	}
 }
 
@@ -143,12 +138,7 @@ func deleteUser(c *cli.Context, cl *client.Client, name string) error {
 	return output.Linef("Deleted user %s.", name)
 }
 
-func listUsers(c *cli.Context) error {
-	cl, err := client.Connect(c)
-	if err != nil {
-		return err
-	}
-	defer cl.Close()
+func listUsers(c *cli.Context, cl *client.Client) error {
 	described, err := cl.Admin.DescribeUserSCRAMs(c.Context)
 	if err = cmp.Or(err, described.Error()); err != nil {
 		return fmt.Errorf("list the users: %w", err)
@@ -160,10 +150,8 @@ func listUsers(c *cli.Context) error {
 			user.Credentials = append(user.Credentials, userCredential{info.Mechanism.String(), info.Iterations})
 			mechanisms = append(mechanisms, info.Mechanism.String())
 		}
-		users, rows = append(users, user), append(rows, []any{d.User, strings.Join(mechanisms, ",")})
+		users = append(users, user)
+		rows.Add(d.User, strings.Join(mechanisms, ","))
 	}
-	if c.Bool("json") {
-		return output.WriteJSON(os.Stdout, users)
-	}
-	return rows.Write(os.Stdout)
+	return cmdline.Print(c, users, rows)
 }

@@ -2,6 +2,7 @@
 package backupcmd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -35,7 +36,7 @@ func BackupCommand() *cli.Command {
 		Flags: append([]cli.Flag{
 			client.BrokersFlag(),
 			cmdline.SwitchFlag("list", "only list the generations"),
-			cmdline.JSONFlag("with --list, print JSON"),
+			cmdline.SwitchFlag("json", "with --list, print JSON"),
 			cmdline.SwitchFlag("prune", "only drop the generations that the --keep flags do not keep"),
 		}, pruneFlags()...),
 		Action: runBackup,
@@ -44,10 +45,7 @@ func BackupCommand() *cli.Command {
 
 func runBackup(c *cli.Context) error {
 	dir, err := backupArgument(c)
-	if err != nil {
-		return err
-	}
-	if err := cmdline.Exclusive(c, "list", "prune"); err != nil {
+	if err := cmp.Or(err, cmdline.Exclusive(c, "list", "prune")); err != nil {
 		return err
 	}
 	for _, flag := range pruneFlags() {

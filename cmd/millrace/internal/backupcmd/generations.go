@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -84,12 +83,10 @@ func listGenerations(c *cli.Context, dir string) error {
 	var shown []generationDescription
 	rows := output.Table{{"GENERATION", "BEGAN", "TOPICS", "PARTITIONS", "SIZE", "NOTES"}}
 	for _, g := range all {
-		shown, rows = append(shown, describeGeneration(g, copies[g.Number])), append(rows, generationRow(g, copies[g.Number]))
+		shown = append(shown, describeGeneration(g, copies[g.Number]))
+		rows.Add(generationRow(g, copies[g.Number])...)
 	}
-	if c.Bool("json") {
-		return cmp.Or(output.WriteJSON(os.Stdout, shown), all.Damage())
-	}
-	return cmp.Or(rows.Write(os.Stdout), all.Damage())
+	return cmp.Or(cmdline.Print(c, shown, rows), all.Damage())
 }
 
 // noteLastCopies names what only older generations have, if they are at least as new as since.
@@ -166,12 +163,12 @@ func showDecisions(policy prune.Policy, decisions []prune.Decision) (dropped int
 			}
 		}
 		forgotten = append(forgotten, d.Forgotten...)
-		rows = append(rows, []any{d.Number, d.Began.Format(time.RFC3339), action, cmp.Or(strings.Join(why, ", "), "-")})
+		rows.Add(d.Number, d.Began.Format(time.RFC3339), action, cmp.Or(strings.Join(why, ", "), "-"))
 	}
 	for _, pattern := range policy.Forget {
 		if !slices.ContainsFunc(forgotten, func(c prune.LastCopy) bool { return c.Matches(pattern) }) {
 			output.Notef("note: --forget %s matches no topic that has been deleted or emptied", pattern)
 		}
 	}
-	return dropped, cmp.Or(output.Linef("Keeping %s.", policy), rows.Write(os.Stdout))
+	return dropped, cmp.Or(output.Linef("Keeping %s.", policy), rows.Print())
 }

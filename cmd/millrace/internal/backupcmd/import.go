@@ -1,6 +1,7 @@
 package backupcmd
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -33,12 +34,12 @@ func ImportCommand() *cli.Command {
 			),
 			Flags: []cli.Flag{
 				&cli.StringSliceFlag{Name: "from", Usage: "read the Kafka log directory `DIR`; may be repeated, for several disks or nodes"},
-				&cli.StringFlag{Name: "data-dir", Usage: "fill `DIR`, which must be new or empty"},
-				&cli.StringFlag{Name: "node-id", DefaultText: "1", Usage: "make it the directory of node `N`"},
+				targetFlag(), nodeFlag(),
 				&cli.StringSliceFlag{Name: "allow-missing", Usage: "go on without what is reported of these `KINDS`: " + joinLosses(kafkadir.Losses())},
 				keepExpiredFlag(),
 				cmdline.SwitchFlag("check", "only say what would be brought over, and what would be missed"),
 			},
+			Before: cmdline.NoArguments,
 			Action: importKafka,
 		}},
 	}
@@ -63,15 +64,9 @@ func allowedLosses(c *cli.Context) (allowed []kafkadir.Loss, err error) {
 }
 
 func importKafka(c *cli.Context) error {
-	if err := cmdline.NoArguments(c); err != nil {
-		return err
-	}
-	node, err := cmdline.Int[int32](c, "node-id", 0, math.MaxInt32, 1)
-	if err != nil {
-		return err
-	}
-	allowed, err := allowedLosses(c)
-	if err != nil {
+	node, nodeErr := cmdline.Int[int32](c, "node-id", 0, math.MaxInt32, 1)
+	allowed, allowedErr := allowedLosses(c)
+	if err := cmp.Or(nodeErr, allowedErr); err != nil {
 		return err
 	}
 	from, target := cmdline.List(c, "from"), c.String("data-dir")

@@ -1,6 +1,7 @@
 package backupcmd
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -28,8 +29,7 @@ func RestoreCommand() *cli.Command {
 			"millrace restore /mnt/backups/main --generation 41 --check",
 		),
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "data-dir", Usage: "fill `DIR`, which must be new or empty"},
-			&cli.StringFlag{Name: "node-id", DefaultText: "1", Usage: "make it the directory of node `N`"},
+			targetFlag(), nodeFlag(),
 			&cli.StringFlag{Name: "generation", DefaultText: "the newest", Usage: "use generation `N`, as 'backup --list' shows it"},
 			keepExpiredFlag(),
 			cmdline.SwitchFlag("check", "only check the backup"),
@@ -39,16 +39,10 @@ func RestoreCommand() *cli.Command {
 }
 
 func restore(c *cli.Context) error {
-	dir, err := backupArgument(c)
-	if err != nil {
-		return err
-	}
-	node, err := cmdline.Int[int32](c, "node-id", 0, math.MaxInt32, 1)
-	if err != nil {
-		return err
-	}
-	generation, err := cmdline.Int[int64](c, "generation", 1, math.MaxInt64, backup.Newest)
-	if err != nil {
+	dir, dirErr := backupArgument(c)
+	node, nodeErr := cmdline.Int[int32](c, "node-id", 0, math.MaxInt32, 1)
+	generation, generationErr := cmdline.Int[int64](c, "generation", 1, math.MaxInt64, backup.Newest)
+	if err := cmp.Or(dirErr, nodeErr, generationErr); err != nil {
 		return err
 	}
 	target := c.String("data-dir")
@@ -98,6 +92,14 @@ func restore(c *cli.Context) error {
 	return reportArrival("Restored "+what, state, target, node)
 }
 
+func targetFlag() cli.Flag {
+	return &cli.StringFlag{Name: "data-dir", Usage: "write the data directory `DIR`, which must be new or empty"}
+}
+
+func nodeFlag() cli.Flag {
+	return &cli.StringFlag{Name: "node-id", DefaultText: "1", Usage: "give the new broker the node id `N`"}
+}
+
 func keepExpiredFlag() cli.Flag {
 	return cmdline.SwitchFlag("keep-expired", "set retention.ms=-1 on every topic, so that old records stay after 'topic resume-cleanup' too")
 }
@@ -128,10 +130,5 @@ func verifyBackup(b *backup.Backup) error {
 }
 
 func reportArrival(what string, state *metadata.State, dir string, node int32) error {
-	for _, line := range append([]string{what + ", as a new cluster of one node."}, advice.NextSteps(state, dir, node)...) {
-		if err := output.Linef("%s", line); err != nil {
-			return err
-		}
-	}
-	return nil
+	return output.Lines(append([]string{what + ", as a new cluster of one node."}, advice.NextSteps(state, dir, node)...))
 }

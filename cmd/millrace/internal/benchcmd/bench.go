@@ -2,6 +2,7 @@
 package benchcmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,12 +12,12 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/schollz/progressbar/v3"
 	"github.com/urfave/cli/v2"
 
 	"millrace/cmd/millrace/internal/cmdline"
 	"millrace/cmd/millrace/internal/exit"
 	"millrace/cmd/millrace/internal/output"
+	"millrace/cmd/millrace/internal/progress"
 	"millrace/internal/iobench"
 )
 
@@ -39,7 +40,7 @@ func Command() *cli.Command {
 				&cli.StringFlag{Name: "files", Usage: "use `N` files in the cases with many", DefaultText: "2000"},
 				&cli.StringFlag{Name: "time", Usage: "cut a case short after `DURATION`", Value: "2s"},
 				&cli.StringFlag{Name: "keep-free", Usage: "refuse to run unless `SIZE` stays free on the disk", Value: "2GiB"},
-				cmdline.JSONFlag("print the results as JSON"),
+				cmdline.JSONFlag(),
 			},
 			Before: cmdline.NoArguments,
 			Action: benchIO,
@@ -55,10 +56,12 @@ func benchIO(c *cli.Context) error {
 	ctx, stop := exit.UntilSignal(c.Context, "exiting; the benchmark's files go with the process")
 	defer stop()
 
-	show, finish := benchProgress()
-	options.Progress = show
+	var display progress.Display
+	options.Progress = func(done, total int, name string) {
+		display.Show(fmt.Sprintf("%d/%d %s", done+1, total, name), int64(done), int64(total))
+	}
 	results, err := iobench.Run(ctx, options)
-	finish()
+	display.Clear()
 	if errors.Is(err, context.Canceled) {
 		return errors.New("interrupted; no files are left")
 	}
@@ -66,51 +69,27 @@ func benchIO(c *cli.Context) error {
 		return err
 	}
 	noteBenchCaveats()
-	if c.Bool("json") {
-		return output.WriteJSON(os.Stdout, results)
-	}
-	return benchTable(results).Write(os.Stdout)
+	return cmdline.Print(c, results, benchTable(results))
 }
 
-func benchOptions(c *cli.Context) (o iobench.Options, err error) {
-	if o.Dir = c.String("dir"); o.Dir == "" {
-		return o, exit.Usagef("--dir is empty; give a directory")
+func benchOptions(c *cli.Context) (iobench.Options, error) {
+	if c.String("dir") == "" {
+		return iobench.Options{}, exit.Usagef("--dir is empty; give a directory")
 	}
-	if o.Size, err = cmdline.Size(c, "size", iobench.Chunk, 16<<30); err != nil {
-		return o, err
+	size, sizeErr := cmdline.Size(c, "size", iobench.Chunk, 16<<30)
+	block, blockErr := cmdline.Size(c, "block", 4<<10, 16<<20)
+	keepFree, keepFreeErr := cmdline.Size(c, "keep-free", 0, 1<<60)
+	files, filesErr := cmdline.Int[int64](c, "files", 2, 100_000, 2000)
+	limit, timeErr := time.ParseDuration(c.String("time"))
+	if timeErr != nil || limit < time.Millisecond || limit > 10*time.Minute {
+		timeErr = exit.Usagef("--time is %q; give a duration from 1ms to 10m", c.String("time"))
 	}
-	if o.Block, err = cmdline.Size(c, "block", 4<<10, 16<<20); err != nil {
-		return o, err
+	err := cmp.Or(sizeErr, blockErr, keepFreeErr, filesErr, timeErr)
+	if least := files * block; err == nil && size < least {
+		err = exit.Usagef("a block for each of %d files takes %s; raise --size, or lower --files or --block",
+			files, humanize.IBytes(uint64(least)))
 	}
-	if o.KeepFree, err = cmdline.Size(c, "keep-free", 0, 1<<60); err != nil {
-		return o, err
-	}
-	files, err := cmdline.Int[int64](c, "files", 2, 100_000, 2000)
-	if err != nil {
-		return o, err
-	}
-	o.Files = int(files)
-	if o.Time, err = time.ParseDuration(c.String("time")); err != nil || o.Time < time.Millisecond || o.Time > 10*time.Minute {
-		return o, exit.Usagef("--time is %q; give a duration from 1ms to 10m", c.String("time"))
-	}
-	if least := files * o.Block; o.Size < least {
-		return o, exit.Usagef("a block for each of %d files takes %s; raise --size, or lower --files or --block", files, humanize.IBytes(uint64(least)))
-	}
-	return o, nil
-}
-
-// benchProgress draws a bar on a terminal, and prints a line for each case anywhere else.
-func benchProgress() (progress func(done, total int, name string), finish func()) {
-	if !output.IsTerminal(os.Stderr) {
-		return func(done, total int, name string) { output.Notef("%d/%d %s", done+1, total, name) }, func() {}
-	}
-	bar := progressbar.NewOptions(1, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetWidth(22),
-		progressbar.OptionSetPredictTime(false), progressbar.OptionShowDescriptionAtLineEnd())
-	return func(done, total int, name string) {
-		bar.ChangeMax(total)
-		_ = bar.Set(done) // a bar that cannot be drawn is no reason to stop
-		bar.Describe(name)
-	}, func() { _ = bar.Clear() }
+	return iobench.Options{Dir: c.String("dir"), Size: size, Block: block, KeepFree: keepFree, Files: int(files), Time: limit}, err
 }
 
 func noteBenchCaveats() {
@@ -130,10 +109,8 @@ func benchTable(results []iobench.Result) output.Table {
 		if !strings.HasPrefix(r.Name, "socket") {
 			onDisk = fmt.Sprintf("%.1f", float64(r.Bytes)/1e6/(r.Seconds+r.FlushSeconds))
 		}
-		rows = append(rows, []any{
-			r.Name, fmt.Sprintf("%.1f", r.BytesPerSecond/1e6), onDisk, fmt.Sprintf("%.2f", r.CPUSeconds/float64(r.Bytes)*1e9),
-			milliseconds(r.P50Seconds), milliseconds(r.P99Seconds), milliseconds(r.MaxSeconds),
-		})
+		rows.Add(r.Name, fmt.Sprintf("%.1f", r.BytesPerSecond/1e6), onDisk, fmt.Sprintf("%.2f", r.CPUSeconds/float64(r.Bytes)*1e9),
+			milliseconds(r.P50Seconds), milliseconds(r.P99Seconds), milliseconds(r.MaxSeconds))
 	}
 	return rows
 }

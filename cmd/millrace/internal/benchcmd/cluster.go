@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -43,12 +42,10 @@ func benchClusterCommands() []*cli.Command {
 			&cli.StringFlag{Name: "records", Aliases: []string{"n"}, Usage: "stop after `N` records", DefaultText: "1000000, unless --time is given"},
 			&cli.StringFlag{Name: "record-size", Usage: "give each record a value of `SIZE`", Value: "1KiB"},
 			&cli.StringFlag{Name: "rate", Usage: "send `N` records a second", DefaultText: rate},
-			&cli.StringFlag{Name: "compression", Aliases: []string{"z"}, Value: "none", Usage: "compress with `CODEC`: none, gzip, snappy, lz4 or zstd"},
-			&cli.StringFlag{Name: "acks", Value: "all", Usage: "wait for `WHOM`: all, 1 (the leader) or 0 (nobody, so failures go unseen)"},
-			&cli.StringFlag{Name: "batch-bytes", DefaultText: fmt.Sprint(delivery.DefaultBatchBytes), Usage: "put at most `N` bytes in a batch; a larger record travels alone"},
+			delivery.CompressionFlag(), delivery.AcksFlag(), delivery.BatchBytesFlag(),
 			&cli.StringFlag{Name: "partitions", Aliases: []string{"p"}, DefaultText: fmt.Sprint(scratchPartitions), Usage: "give the temporary topic `N` partitions"},
 			&cli.StringFlag{Name: "replicas", Aliases: []string{"r"}, DefaultText: "the broker's", Usage: "keep `N` copies of the temporary topic"},
-			cmdline.JSONFlag("print the result as JSON"),
+			cmdline.JSONFlag(),
 		}
 	}
 	return []*cli.Command{{
@@ -66,7 +63,7 @@ func benchClusterCommands() []*cli.Command {
 			"millrace bench consume load-test",
 			"millrace bench consume orders --time 30s --json",
 		),
-		Flags:  []cli.Flag{client.BrokersFlag(), timeFlag("stop after `DURATION`", "at the topic's end"), cmdline.JSONFlag("print the result as JSON")},
+		Flags:  []cli.Flag{client.BrokersFlag(), timeFlag("stop after `DURATION`", "at the topic's end"), cmdline.JSONFlag()},
 		Action: benchConsume,
 	}, {
 		Name: "latency", Usage: "measure the time from a producer to a consumer", ArgsUsage: "[TOPIC]",
@@ -99,7 +96,7 @@ func parseWriteRun(c *cli.Context, defaultRate int64) (*writeRun, error) {
 	records, recordsErr := cmdline.Int(c, "records", 1, math.MaxInt64, records)
 	rate, rateErr := cmdline.Int(c, "rate", 1, 100_000_000, defaultRate)
 	size, sizeErr := cmdline.Size(c, "record-size", stampBytes, delivery.MaxBatchBytes/2)
-	batchBytes, batchErr := cmdline.Int[int32](c, "batch-bytes", delivery.MinBatchBytes, delivery.MaxBatchBytes, delivery.DefaultBatchBytes)
+	batchBytes, batchErr := delivery.BatchBytes(c)
 	options, optionsErr := delivery.ParseOptions(c)
 	options = append(options, kgo.ProducerBatchMaxBytes(max(batchBytes, int32(size)+delivery.BatchOverhead)),
 		kgo.RecordPartitioner(kgo.UniformBytesPartitioner(int(batchBytes), false, false, nil)))
@@ -200,7 +197,7 @@ func measureCluster(ctx context.Context, c *cli.Context, topic kadm.TopicDetail,
 		return err
 	}
 	if c.Bool("json") {
-		return output.WriteJSON(os.Stdout, m.result())
+		return output.PrintJSON(m.result())
 	}
-	return m.result().write(os.Stdout)
+	return m.result().print()
 }

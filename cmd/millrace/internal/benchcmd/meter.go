@@ -3,7 +3,6 @@ package benchcmd
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"math"
 	"os"
 	"sync"
@@ -120,8 +119,9 @@ func (m *benchMeter) result() benchResult {
 	}
 }
 
-func (r benchResult) write(w io.Writer) error {
-	_, err := fmt.Fprintf(w, "%s in %.2f s: %.0f records/s, %.1f MB/s\n", output.Plural(r.Records, "record"), r.Seconds, r.RecordsPerSecond, r.BytesPerSecond/1e6)
+func (r benchResult) print() error {
+	err := output.Linef("%s in %.2f s: %.0f records/s, %.1f MB/s",
+		output.Plural(r.Records, "record"), r.Seconds, r.RecordsPerSecond, r.BytesPerSecond/1e6)
 	if err != nil || r.Acknowledgement == nil {
 		return err
 	}
@@ -136,7 +136,7 @@ func (r benchResult) write(w io.Writer) error {
 	if r.EndToEnd != nil {
 		rows = append(rows, row("end to end", r.EndToEnd))
 	}
-	return rows.Write(w)
+	return rows.Print()
 }
 
 // show reports each second's rates until finish: in place on a terminal, and as lines anywhere else.

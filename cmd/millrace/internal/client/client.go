@@ -149,20 +149,53 @@ func (cl *Client) Topic(ctx context.Context, name string) (kadm.TopicDetail, err
 	return topics[name], TopicError(name, topics[name].Err, "")
 }
 
-// WithTopic runs a command whose one argument is a topic that must exist.
-func WithTopic(c *cli.Context, action func(*Client, kadm.TopicDetail) error, options ...kgo.Opt) error {
-	name, err := cmdline.TopicArgument(c)
-	if err != nil {
-		return err
-	}
+// With connects, runs action and closes the connection.
+func With(c *cli.Context, action func(*Client) error, options ...kgo.Opt) error {
 	cl, err := Connect(c, options...)
 	if err != nil {
 		return err
 	}
 	defer cl.Close()
-	topic, err := cl.Topic(c.Context, name)
+	return action(cl)
+}
+
+// Action makes a command's action that runs with a connection.
+func Action(action func(*cli.Context, *Client) error) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		return With(c, func(cl *Client) error { return action(c, cl) })
+	}
+}
+
+// WithTopic is With for a command whose one argument is a topic, which must exist.
+func WithTopic(c *cli.Context, action func(*Client, kadm.TopicDetail) error, options ...kgo.Opt) error {
+	name, err := cmdline.TopicArgument(c)
 	if err != nil {
 		return err
 	}
-	return action(cl, topic)
+	return With(c, func(cl *Client) error {
+		topic, err := cl.Topic(c.Context, name)
+		if err != nil {
+			return err
+		}
+		return action(cl, topic)
+	}, options...)
+}
+
+// TopicSettings returns all of a topic's settings, including those at their defaults.
+func (cl *Client) TopicSettings(ctx context.Context, topic string) ([]kadm.Config, error) {
+	replies, err := cl.Admin.DescribeTopicConfigs(ctx, topic)
+	reply, missing := replies.On(topic, nil)
+	if err := cmp.Or(err, missing, reply.Err); err != nil {
+		return nil, TopicError(topic, err, reply.ErrMessage)
+	}
+	return reply.Configs, nil
+}
+
+// SettingValues maps the names of settings to their values.
+func SettingValues(settings []kadm.Config) map[string]string {
+	values := map[string]string{}
+	for _, s := range settings {
+		values[s.Key] = s.MaybeValue()
+	}
+	return values
 }

@@ -31,12 +31,8 @@ import (
 	"millrace/internal/textfile"
 )
 
-// WithSecurityFlags adds them to a command that has --brokers.
-func WithSecurityFlags(flags []cli.Flag) []cli.Flag {
-	if !slices.ContainsFunc(flags, func(f cli.Flag) bool { return f.Names()[0] == "brokers" }) {
-		return flags
-	}
-	return append(flags,
+func securityFlags() []cli.Flag {
+	return []cli.Flag{
 		&cli.StringFlag{Name: "command-config", DefaultText: "$" + config.CommandConfigVariable, Usage: "read TLS and SASL settings from a Kafka client's .properties `FILE`"},
 		cmdline.SwitchFlag("tls", "use TLS, and trust the system's authorities"),
 		&cli.StringFlag{Name: "tls-ca", Usage: "use TLS, and trust the authorities in the PEM `FILE`"},
@@ -46,7 +42,7 @@ func WithSecurityFlags(flags []cli.Flag) []cli.Flag {
 		&cli.StringFlag{Name: "sasl-password-file", Usage: "read the password from `FILE`, and not from $" + config.PasswordVariable + " or the terminal"},
 		&cli.StringFlag{Name: "sasl-mechanism", DefaultText: config.ScramSHA512, Usage: "log in by `NAME`: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"},
 		&cli.StringFlag{Name: "sasl-token-file", Usage: "log in by OAUTHBEARER, with the token in `FILE`"},
-	)
+	}
 }
 
 // A route is how a command reaches its cluster.

@@ -20,7 +20,7 @@ func TestAFileThatIsNotFollowedNeverMeansTheDefaults(t *testing.T) {
 			t.Fatal(err)
 		}
 		app := cli.App{
-			Flags:  WithSecurityFlags([]cli.Flag{&cli.StringFlag{Name: "brokers", Value: "localhost:9092"}}),
+			Flags:  append(securityFlags(), &cli.StringFlag{Name: "brokers", Value: "localhost:9092"}),
 			Action: func(c *cli.Context) error { _, err := findRoute(c); return err },
 		}
 		if err := app.Run([]string{"millrace", "--command-config", path}); err == nil || !strings.Contains(err.Error(), want) {

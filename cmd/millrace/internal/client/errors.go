@@ -109,9 +109,10 @@ func detailedStatus(err error) int {
 	return exit.Failure
 }
 
-// ExplainFailures gives a command that talks to a cluster the advice and the statuses that all such share.
-func ExplainFailures(command *cli.Command) {
+// Prepare gives a command that talks to a cluster the advice and the statuses that all such share.
+func Prepare(command *cli.Command) {
 	action := command.Action
+	command.Flags = append(command.Flags, securityFlags()...)
 	command.Flags = append(command.Flags,
 		cmdline.SwitchFlag(detailedExitFlag, "exit with 4 if a broker is out of reach, 5 if what is named does not exist and 6 if access is denied, not with 1"))
 	command.Action = func(c *cli.Context) error {

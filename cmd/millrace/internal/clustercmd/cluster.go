@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"slices"
 	"strconv"
 	"time"
@@ -45,7 +44,7 @@ func rebalanceCommand() *cli.Command {
 			&cli.StringFlag{Name: "replicas", Aliases: []string{"r"}, DefaultText: "as now", Usage: "keep `N` copies of each partition"},
 			&cli.StringFlag{Name: "topic", Aliases: []string{"t"}, DefaultText: "all", Usage: "move only the partitions of `TOPIC`"},
 			cmdline.SwitchFlag("dry-run", "show the moves, and make none"),
-			cmdline.JSONFlag("print the moves as JSON"),
+			cmdline.JSONFlag(),
 		},
 		Before: cmdline.NoArguments,
 		Action: rebalance,
@@ -71,7 +70,7 @@ func rebalance(c *cli.Context) error {
 	}
 	planned := append([]admin.Move{}, reply.Moves...) // never null
 	if asked.DryRun && c.Bool("json") {
-		return output.WriteJSON(os.Stdout, planned)
+		return output.PrintJSON(planned)
 	}
 	if asked.DryRun {
 		return showMoves(reply.Moves)
@@ -84,11 +83,11 @@ func rebalance(c *cli.Context) error {
 	if replicas == 2 {
 		client.WarnOfNoWitness(c, asked.Topic)
 	}
-	if err := preferLeaders(c, asked.Topic); err != nil {
+	if err := client.With(c, func(cl *client.Client) error { return preferLeaders(c, cl, asked.Topic) }); err != nil {
 		output.Notef("some partitions are not led by their first replicas yet: %v", err)
 	}
 	if c.Bool("json") {
-		return output.WriteJSON(os.Stdout, planned)
+		return output.PrintJSON(planned)
 	}
 	if len(moves.sizes) == 0 {
 		return output.Linef("Nothing needs to move.")
@@ -101,11 +100,10 @@ func topicMissing(c *cli.Context, name string) error {
 	if name == "" {
 		return nil
 	}
-	cl, err := client.Connect(c)
-	if err == nil {
-		defer cl.Close()
-		_, err = cl.Topic(c.Context, name)
-	}
+	err := client.With(c, func(cl *client.Client) error {
+		_, err := cl.Topic(c.Context, name)
+		return err
+	})
 	if errors.As(err, new(client.MissingTopicError)) {
 		return err
 	}
@@ -118,19 +116,14 @@ func showMoves(moves []admin.Move) error {
 	}
 	rows, copies := output.Table{{"TOPIC", "PARTITION", "FROM", "TO"}}, 0
 	for _, m := range moves {
-		rows = append(rows, []any{m.Topic, m.Partition, output.NodesCell(m.From...), output.NodesCell(m.To...)})
+		rows.Add(m.Topic, m.Partition, output.NodesCell(m.From...), output.NodesCell(m.To...))
 		copies += len(slices.DeleteFunc(m.To, func(id admin.NodeID) bool { return slices.Contains(m.From, id) }))
 	}
-	return cmp.Or(rows.Write(os.Stdout), output.Linef("Would move %s, copying %s.", output.Plural(len(moves), "partition"), output.Plural(copies, "replica")))
+	return cmp.Or(rows.Print(), output.Linef("Would move %s, copying %s.", output.Plural(len(moves), "partition"), output.Plural(copies, "replica")))
 }
 
 // preferLeaders does now what the nodes would do in their own time, if they are set to.
-func preferLeaders(c *cli.Context, topic string) error {
-	cl, err := client.Connect(c)
-	if err != nil {
-		return err
-	}
-	defer cl.Close()
+func preferLeaders(c *cli.Context, cl *client.Client, topic string) error {
 	var partitions kadm.TopicsSet // nil is all
 	if topic != "" {
 		detail, err := cl.Topic(c.Context, topic)

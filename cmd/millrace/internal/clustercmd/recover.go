@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/urfave/cli/v2"
@@ -72,9 +71,9 @@ func showRecoveries(recoveries []admin.Recovery) error {
 		case r.Suspect:
 			loss += "; this replica may itself have lost some"
 		}
-		rows = append(rows, []any{r.Name(), "node " + output.NodesCell(r.Missing...), "node " + output.NodesCell(r.Node), loss})
+		rows.Add(r.Name(), "node "+output.NodesCell(r.Missing...), "node "+output.NodesCell(r.Node), loss)
 	}
-	return cmp.Or(rows.Write(os.Stdout),
+	return cmp.Or(rows.Print(),
 		output.Linef("What only the missing nodes hold is lost for good, even if they return. Make sure that they are stopped, and not merely cut off."))
 }
 

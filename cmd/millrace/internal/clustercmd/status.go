@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -31,7 +30,7 @@ func statusCommand() *cli.Command {
 			"millrace cluster status --wait 5m",
 		),
 		Flags: []cli.Flag{
-			client.BrokersFlag(), cmdline.JSONFlag("print JSON"),
+			client.BrokersFlag(), cmdline.JSONFlag(),
 			cmdline.SwitchFlag("check", "exit with 3 unless the cluster is healthy"),
 			&cli.StringFlag{Name: "wait", Usage: "wait up to `DURATION` for the cluster to answer and be healthy, or exit with 3; few replicas count only with --check"},
 			cmdline.SwitchFlag("allow-few-replicas", "count as healthy a partition that has one replica, fewer than min.insync.replicas, or two and no third node"),
@@ -51,7 +50,7 @@ func clusterStatus(c *cli.Context) error {
 	case err != nil:
 		return err
 	case c.Bool("json"):
-		err = output.WriteJSON(os.Stdout, status)
+		err = output.PrintJSON(status)
 	default:
 		err = showStatus(status)
 	}
@@ -94,7 +93,7 @@ func showStatus(s *admin.Status) error {
 	if s.HeldTopics > 0 {
 		err = cmp.Or(err, output.Linef("Deletion is held for %s: %s.", output.Plural(s.HeldTopics, "topic"), hold.Advice))
 	}
-	err = cmp.Or(err, output.Linef(""), nodesTable(s).Write(os.Stdout), output.Linef(""))
+	err = cmp.Or(err, output.Linef(""), nodesTable(s).Print(), output.Linef(""))
 	for _, n := range s.Nodes {
 		if n.Problem != "" {
 			err = cmp.Or(err, output.Linef("Node %d is down: %s.", n.ID, n.Problem))
@@ -113,7 +112,7 @@ func showStatus(s *admin.Status) error {
 		}
 	}
 	return cmp.Or(err, output.Linef("Needing attention: %d of %s.", len(s.Partitions), output.Plural(s.PartitionCount, "partition")),
-		output.Linef(""), partitionsTable(s.Partitions).Write(os.Stdout))
+		output.Linef(""), partitionsTable(s.Partitions).Print())
 }
 
 // A label is a word that applies or not.
@@ -139,10 +138,8 @@ func nodesTable(s *admin.Status) output.Table {
 			label{"stopping", n.Stopping}, label{"draining", n.Draining}, label{"disk-full", n.DiskFull},
 			label{"disk-stalled", n.DiskStalled}, label{"faulty", len(n.Faults) > 0 && !n.DiskFull && !n.DiskStalled})
 		leads := n.ID == s.Controller.Leader
-		rows = append(rows, []any{
-			n.ID, state, labelsCell(label{"leader", leads}, label{"voter", n.Voter && !leads}), cmp.Or(n.Rack, "-"),
-			cmp.Or(n.Address, "-"), cmp.Or(n.PeerAddress, "-"), fmt.Sprintf("%d-%d", n.OldestVersion, n.NewestVersion), n.Leaders, n.Replicas,
-		})
+		rows.Add(n.ID, state, labelsCell(label{"leader", leads}, label{"voter", n.Voter && !leads}), cmp.Or(n.Rack, "-"),
+			cmp.Or(n.Address, "-"), cmp.Or(n.PeerAddress, "-"), fmt.Sprintf("%d-%d", n.OldestVersion, n.NewestVersion), n.Leaders, n.Replicas)
 	}
 	return rows
 }
@@ -154,7 +151,7 @@ func partitionsTable(partitions []admin.Partition) output.Table {
 			label{"suspect", len(p.Suspects) > 0}, label{"damaged", len(p.Damaged) > 0}, label{"moving", p.Moving != nil},
 			label{"under-min-isr", p.UnderMinInSync}, label{"few-replicas", p.Leader >= 0 && (p.OneReplica || p.ShortOfMinimum())},
 			label{"no-witness", p.NoWitness != nil})
-		rows = append(rows, []any{p.Topic, p.Partition, state, output.NodesCell(p.Leader), output.NodesCell(p.Replicas...), output.NodesCell(p.InSync...), whyCell(p)})
+		rows.Add(p.Topic, p.Partition, state, output.NodesCell(p.Leader), output.NodesCell(p.Replicas...), output.NodesCell(p.InSync...), whyCell(p))
 	}
 	return rows
 }

@@ -41,4 +41,17 @@ func checkDirectories(c *cli.Context, flag cli.Flag) error {
 	return nil
 }
 
-const DefaultDataDir = "./data"
+const defaultDataDir = "./data"
+
+// DataDirsFlag declares a --data-dir that may be repeated.
+func DataDirsFlag(usage string) cli.Flag {
+	return &cli.StringSliceFlag{Name: "data-dir", Usage: usage, DefaultText: defaultDataDir, KeepSpace: true}
+}
+
+// DataDirs reads a DataDirsFlag.
+func DataDirs(c *cli.Context) []string {
+	if c.IsSet("data-dir") {
+		return c.StringSlice("data-dir")
+	}
+	return []string{defaultDataDir}
+}

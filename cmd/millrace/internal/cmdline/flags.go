@@ -50,7 +50,8 @@ func SwitchFlag(name, usage string) cli.Flag {
 	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
 }
 
-func JSONFlag(usage string) cli.Flag { return SwitchFlag("json", usage) }
+// JSONFlag declares --json.
+func JSONFlag() cli.Flag { return SwitchFlag("json", "print JSON") }
 
 func Examples(lines ...string) string { return "Examples:\n  " + strings.Join(lines, "\n  ") }
 
@@ -74,15 +75,19 @@ func NoArguments(c *cli.Context) error {
 	return nil
 }
 
-func TopicArgument(c *cli.Context) (string, error) {
+// OneArgument returns a command's only argument. The noun and the example are for the error if there is none.
+func OneArgument(c *cli.Context, noun, example string) (string, error) {
 	switch {
 	case c.Args().First() == "":
-		return "", exit.Usagef("name a topic, as in '%s orders'", c.Command.HelpName)
+		return "", exit.Usagef("name a %s, as in '%s %s'", noun, c.Command.HelpName, example)
 	case c.NArg() > 1:
-		return "", exit.Usagef("unexpected argument %q after the topic; see '%s --help'", c.Args().Get(1), c.Command.HelpName)
+		return "", exit.Usagef("unexpected argument %q after the %s; see '%s --help'", c.Args().Get(1), noun, c.Command.HelpName)
 	}
 	return c.Args().First(), nil
 }
+
+// TopicArgument returns a command's only argument, which is a topic's name.
+func TopicArgument(c *cli.Context) (string, error) { return OneArgument(c, "topic", "orders") }
 
 // Int reads a flag that is declared as text, because the library's integers take 010 for
 // eight. A flag that the user left out has the value absent, which need not be within the bounds.
@@ -133,4 +138,12 @@ func Pairs(c *cli.Context, flag string) ([]Pair, error) {
 		pairs = append(pairs, Pair{name, value})
 	}
 	return pairs, nil
+}
+
+// Print prints a command's result: value as JSON if --json is given, and otherwise rows.
+func Print(c *cli.Context, value any, rows output.Table) error {
+	if c.Bool("json") {
+		return output.PrintJSON(value)
+	}
+	return rows.Print()
 }

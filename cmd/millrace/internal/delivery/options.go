@@ -1,12 +1,41 @@
 package delivery
 
 import (
+	"fmt"
+
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/urfave/cli/v2"
 
+	"millrace/cmd/millrace/internal/cmdline"
 	"millrace/cmd/millrace/internal/exit"
 )
 
+// CompressionFlag declares --compression.
+func CompressionFlag() cli.Flag {
+	return &cli.StringFlag{
+		Name: "compression", Aliases: []string{"z"}, Value: "none", Usage: "compress with `CODEC`: none, gzip, snappy, lz4 or zstd",
+	}
+}
+
+// AcksFlag declares --acks.
+func AcksFlag() cli.Flag {
+	return &cli.StringFlag{Name: "acks", Value: "all", Usage: "wait for `ACKS`: all, 1 (the leader) or 0 (none, so failures go unseen)"}
+}
+
+// BatchBytesFlag declares --batch-bytes.
+func BatchBytesFlag() cli.Flag {
+	return &cli.StringFlag{
+		Name: "batch-bytes", DefaultText: fmt.Sprint(defaultBatchBytes),
+		Usage: "put at most `N` bytes in a batch; a larger record gets a batch of its own",
+	}
+}
+
+// BatchBytes reads --batch-bytes.
+func BatchBytes(c *cli.Context) (int32, error) {
+	return cmdline.Int[int32](c, "batch-bytes", minBatchBytes, MaxBatchBytes, defaultBatchBytes)
+}
+
+// ParseOptions reads --compression and --acks.
 func ParseOptions(c *cli.Context) ([]kgo.Opt, error) {
 	codec, ok := map[string]kgo.CompressionCodec{
 		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
@@ -36,10 +65,10 @@ func ParseOptions(c *cli.Context) ([]kgo.Opt, error) {
 
 const (
 	// minBatchBytes is the library's limit. maxBatchBytes is the default limit on a request.
-	MinBatchBytes = 512
+	minBatchBytes = 512
 	MaxBatchBytes = 100 << 20
 	// defaultBatchBytes is just under a topic's default max.message.bytes.
-	DefaultBatchBytes = 1_000_000
+	defaultBatchBytes = 1_000_000
 
 	// These are at least the bytes that framing adds to a batch of one record, and to each header.
 	BatchOverhead  = 128

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -34,18 +33,11 @@ func Command() *cli.Command {
 
 // withGroup runs a command whose one argument is a group.
 func withGroup(c *cli.Context, action func(cl *client.Client, name string) error) error {
-	switch {
-	case c.Args().First() == "":
-		return exit.Usagef("name a group, as in '%s billing'", c.Command.HelpName)
-	case c.NArg() > 1:
-		return exit.Usagef("unexpected argument %q after the group; see '%s --help'", c.Args().Get(1), c.Command.HelpName)
-	}
-	cl, err := client.Connect(c)
+	name, err := cmdline.OneArgument(c, "group", "billing")
 	if err != nil {
 		return err
 	}
-	defer cl.Close()
-	return action(cl, c.Args().First())
+	return client.With(c, func(cl *client.Client) error { return action(cl, name) })
 }
 
 // groupRefusal words a broker's error about a group.
@@ -94,8 +86,8 @@ func groupResetCommand() *cli.Command {
 			&cli.StringFlag{Name: "to", Usage: "go on from `PLACE`: start, end, an offset, a time such as 2026-01-31T09:00:00Z or 1769850000000, or one as long ago as 2h"},
 			&cli.StringFlag{Name: "topic", Aliases: []string{"t"}, DefaultText: "all that it has offsets for", Usage: "reset only `TOPIC`"},
 			client.PartitionsFlag("reset only the partitions in `LIST`, such as 0 or 0,2"),
-			&cli.BoolFlag{Name: "dry-run", DisableDefaultText: true, Usage: "show the new offsets, and change nothing"},
-			cmdline.JSONFlag("print JSON"),
+			cmdline.SwitchFlag("dry-run", "show the new offsets, and change nothing"),
+			cmdline.JSONFlag(),
 		},
 		Action: resetGroup,
 	}
@@ -172,12 +164,10 @@ func resetGroup(c *cli.Context) error {
 		rows := output.Table{{"TOPIC", "PARTITION", "WAS", "OFFSET"}}
 		for _, o := range offsets.Sorted() {
 			r := offsetReset{o.Topic, o.Partition, offsetIn(committed, o.Topic, o.Partition), o.At}
-			resets, rows = append(resets, r), append(rows, []any{r.Topic, r.Partition, output.OffsetCell(r.Previous), r.Offset})
+			resets = append(resets, r)
+			rows.Add(r.Topic, r.Partition, output.OffsetCell(r.Previous), r.Offset)
 		}
-		if c.Bool("json") {
-			return output.WriteJSON(os.Stdout, resets)
-		}
-		return rows.Write(os.Stdout)
+		return cmdline.Print(c, resets, rows)
 	})
 }
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -55,18 +54,13 @@ func groupListCommand() *cli.Command {
 		Name:        "list",
 		Usage:       "list the groups",
 		Description: cmdline.Examples("millrace group list", "millrace group list --json | jq -r '.[].name'"),
-		Flags:       []cli.Flag{client.BrokersFlag(), cmdline.JSONFlag("print JSON")},
+		Flags:       []cli.Flag{client.BrokersFlag(), cmdline.JSONFlag()},
 		Before:      cmdline.NoArguments,
-		Action:      listGroups,
+		Action:      client.Action(listGroups),
 	}
 }
 
-func listGroups(c *cli.Context) error {
-	cl, err := client.Connect(c)
-	if err != nil {
-		return err
-	}
-	defer cl.Close()
+func listGroups(c *cli.Context, cl *client.Client) error {
 	groups, err := cl.Admin.ListGroups(c.Context)
 	if err != nil {
 		return fmt.Errorf("list the groups: %w", err)
@@ -75,12 +69,10 @@ func listGroups(c *cli.Context) error {
 	rows := output.Table{{"GROUP", "TYPE", "STATE", "COORDINATOR"}}
 	for _, g := range groups.Sorted() {
 		s := groupSummary{g.Group, cmp.Or(g.GroupType, "classic"), g.State, g.Coordinator}
-		summaries, rows = append(summaries, s), append(rows, []any{s.Name, s.Type, s.State, s.Coordinator})
+		summaries = append(summaries, s)
+		rows.Add(s.Name, s.Type, s.State, s.Coordinator)
 	}
-	if c.Bool("json") {
-		return output.WriteJSON(os.Stdout, summaries)
-	}
-	return rows.Write(os.Stdout)
+	return cmdline.Print(c, summaries, rows)
 }
 
 func groupDescribeCommand() *cli.Command {
@@ -89,7 +81,7 @@ func groupDescribeCommand() *cli.Command {
 		Usage:       "show a group's members, and its lag in each partition",
 		ArgsUsage:   "GROUP",
 		Description: cmdline.Examples("millrace group describe billing", "millrace group describe billing --json | jq .lag"),
-		Flags:       []cli.Flag{client.BrokersFlag(), cmdline.JSONFlag("print JSON")},
+		Flags:       []cli.Flag{client.BrokersFlag(), cmdline.JSONFlag()},
 		Action:      describeGroup,
 	}
 }
@@ -107,7 +99,7 @@ func describeGroup(c *cli.Context) error {
 		}
 		failure := measureLag(c.Context, cl, &d, committed)
 		if c.Bool("json") {
-			return cmp.Or(output.WriteJSON(os.Stdout, d), failure)
+			return cmp.Or(output.PrintJSON(d), failure)
 		}
 		return cmp.Or(d.print(), failure)
 	})
@@ -209,17 +201,17 @@ func (d groupDescription) print() error {
 	}
 	members := output.Table{{"MEMBER", "INSTANCE", "CLIENT", "HOST"}}
 	for _, m := range d.Members {
-		members = append(members, []any{m.ID, textCell(m.InstanceID), m.ClientID, m.Host})
+		members.Add(m.ID, textCell(m.InstanceID), m.ClientID, m.Host)
 	}
 	partitions := output.Table{{"TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"}}
 	for _, p := range d.Partitions {
-		partitions = append(partitions, []any{p.Topic, p.Partition, output.OffsetCell(p.Committed), output.OffsetCell(p.End), lagCell(p.Lag), textCell(p.Member)})
+		partitions.Add(p.Topic, p.Partition, output.OffsetCell(p.Committed), output.OffsetCell(p.End), lagCell(p.Lag), textCell(p.Member))
 	}
 	for _, rows := range []output.Table{members, partitions} {
 		if len(rows) == 1 {
 			continue
 		}
-		if err := cmp.Or(output.Linef(""), rows.Write(os.Stdout)); err != nil {
+		if err := cmp.Or(output.Linef(""), rows.Print()); err != nil {
 			return err
 		}
 	}

@@ -26,7 +26,7 @@ func dumpCommand() *cli.Command {
 		ArgsUsage: "[PARTITION...]",
 		Description: "It changes nothing, goes on past damage, and then exits with 1.\n\n" +
 			cmdline.Examples("millrace log dump --data-dir /var/lib/millrace orders-0", "millrace log dump controller --records"),
-		Flags:  []cli.Flag{dataDirsFlag(), cmdline.SwitchFlag("records", "print each record too"), cmdline.JSONFlag("print a line of JSON for each batch")},
+		Flags:  []cli.Flag{dataDirsFlag(), cmdline.SwitchFlag("records", "print each record too"), cmdline.SwitchFlag("json", "print a line of JSON for each batch")},
 		Action: withShelf(dumpLogs),
 	}
 }

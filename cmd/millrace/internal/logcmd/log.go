@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -35,7 +34,7 @@ func Command() *cli.Command {
 }
 
 func dataDirsFlag() cli.Flag {
-	return &cli.StringSliceFlag{Name: "data-dir", Usage: "the data directory `DIR`; repeat it for each of the node's", DefaultText: cmdline.DefaultDataDir, KeepSpace: true}
+	return cmdline.DataDirsFlag("the data directory `DIR`; repeat it for each of the node's")
 }
 
 // shelf is the chosen replicas of a stopped node.
@@ -49,10 +48,7 @@ type shelf struct {
 // withShelf keeps a broker from starting meanwhile.
 func withShelf(use func(*cli.Context, *shelf) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
-		paths := []string{cmdline.DefaultDataDir}
-		if c.IsSet("data-dir") {
-			paths = c.StringSlice("data-dir")
-		}
+		paths := cmdline.DataDirs(c)
 		if slices.Contains(paths, "") {
 			return exit.Usagef("--data-dir cannot be empty; give a directory")
 		}
@@ -135,7 +131,7 @@ func (s *shelf) examine() (damaged []finding, unread int, err error) {
 	for _, r := range s.replicas {
 		survey, failure := s.inspect(r)
 		if s.json {
-			err = cmp.Or(err, output.WriteJSON(os.Stdout, toVerdict(r, survey, failure)))
+			err = cmp.Or(err, output.PrintJSON(toVerdict(r, survey, failure)))
 		} else {
 			err = cmp.Or(err, reportSurvey(r, survey, failure))
 		}
@@ -207,7 +203,7 @@ func verifyCommand() *cli.Command {
 		ArgsUsage: "[PARTITION...]",
 		Description: "It changes nothing, and exits with 1 if it finds damage.\n\n" +
 			cmdline.Examples("millrace log verify --data-dir /var/lib/millrace", "millrace log verify orders-0 controller"),
-		Flags: []cli.Flag{dataDirsFlag(), cmdline.JSONFlag("print a line of JSON for each log")},
+		Flags: []cli.Flag{dataDirsFlag(), cmdline.SwitchFlag("json", "print a line of JSON for each log")},
 		Action: withShelf(func(_ *cli.Context, s *shelf) error {
 			damaged, unread, err := s.examine()
 			switch {

@@ -52,6 +52,16 @@ func Linef(format string, args ...any) error {
 	return err
 }
 
+// Lines prints lines of a command's result.
+func Lines(lines []string) error {
+	for _, line := range lines {
+		if err := Linef("%s", line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // WriteJSON writes value as one line.
 func WriteJSON(w io.Writer, value any) error {
 	var line bytes.Buffer
@@ -64,11 +74,18 @@ func WriteJSON(w io.Writer, value any) error {
 	return err
 }
 
+// PrintJSON writes value to standard output as one line.
+func PrintJSON(value any) error { return WriteJSON(os.Stdout, value) }
+
 // A Table is rows of cells, the headings first.
 type Table [][]any
 
-func (t Table) Write(w io.Writer) error {
-	aligned := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+// Add appends a row.
+func (t *Table) Add(cells ...any) { *t = append(*t, cells) }
+
+// Print writes the table to standard output, in aligned columns.
+func (t Table) Print() error {
+	aligned := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	for _, row := range t {
 		cells := make([]string, len(row))
 		for i, cell := range row {

@@ -62,7 +62,7 @@ func ConsumeCommand() *cli.Command {
 			&cli.StringFlag{Name: "count", Aliases: []string{"n"}, DefaultText: "no limit", Usage: "stop after `N` records"},
 			&cli.BoolFlag{Name: "follow", Aliases: []string{"f"}, DisableDefaultText: true, Usage: "wait for new records at the end"},
 			&cli.StringFlag{Name: "key-separator", Aliases: []string{"K"}, Usage: "print the key and `TEXT` before each value; \\t is a tab"},
-			cmdline.JSONFlag("print each record in full, as a line of JSON"),
+			cmdline.SwitchFlag("json", "print each record in full, as a line of JSON"),
 			&cli.StringFlag{Name: "format", Usage: "print each record by `FORMAT`, with no newline added"},
 			progressFlag(),
 		},

@@ -46,15 +46,13 @@ func ProduceCommand() *cli.Command {
 			&cli.StringFlag{Name: "key-separator", Aliases: []string{"K"}, Usage: "split each line into key and value at the first `TEXT`; \\t is a tab"},
 			&cli.StringSliceFlag{Name: "header", Aliases: []string{"H"}, KeepSpace: true, Usage: "give every record the header `NAME=VALUE`"},
 			&cli.StringFlag{Name: "partition", Aliases: []string{"p"}, DefaultText: "by key, as the Java client does", Usage: "write to partition `N`"},
-			cmdline.JSONFlag("read each line as a JSON object with value, and any of key, headers, partition and timestamp"),
+			cmdline.SwitchFlag("json", "read each line as a JSON object with value, and any of key, headers, partition and timestamp"),
 			&cli.StringSliceFlag{Name: "ignore", Usage: "with --json, disregard the `FIELDS` partition, timestamp or both"},
 			&cli.StringFlag{Name: "delimiter", Aliases: []string{"D"}, Usage: "end records at `TEXT`, such as \\0, and keep every other byte"},
 			cmdline.SwitchFlag("whole", "write all of the input as one record, byte for byte"),
 			&cli.BoolFlag{Name: "tombstones", Aliases: []string{"Z"}, DisableDefaultText: true, Usage: "write an empty value as null, which deletes its key from a compacted topic"},
 			progressFlag(),
-			&cli.StringFlag{Name: "compression", Aliases: []string{"z"}, Value: "none", Usage: "compress with `CODEC`: none, gzip, snappy, lz4 or zstd"},
-			&cli.StringFlag{Name: "acks", Value: "all", Usage: "wait for `WHOM`: all, 1 (the leader) or 0 (nobody, so failures go unseen)"},
-			&cli.StringFlag{Name: "batch-bytes", DefaultText: strconv.Itoa(delivery.DefaultBatchBytes), Usage: "put at most `N` bytes in a batch; a longer line travels alone"},
+			delivery.CompressionFlag(), delivery.AcksFlag(), delivery.BatchBytesFlag(),
 		},
 		Action: produce,
 	}
@@ -63,7 +61,7 @@ func ProduceCommand() *cli.Command {
 func produce(c *cli.Context) error {
 	template, templateErr := parseRecordTemplate(c)
 	options, optionsErr := delivery.ParseOptions(c)
-	batchBytes, batchErr := cmdline.Int[int32](c, "batch-bytes", delivery.MinBatchBytes, delivery.MaxBatchBytes, delivery.DefaultBatchBytes)
+	batchBytes, batchErr := delivery.BatchBytes(c)
 	split, splitErr := parseSplitter(c)
 	if err := cmp.Or(templateErr, optionsErr, batchErr, splitErr); err != nil {
 		return err
@@ -106,13 +104,8 @@ func produce(c *cli.Context) error {
 
 // warnOfExpiry says nothing if it may not read the topic's settings.
 func warnOfExpiry(ctx context.Context, cl *client.Client, topic string, oldest time.Time) {
-	described, _ := cl.Admin.DescribeTopicConfigs(ctx, topic)
-	settings := map[string]string{}
-	for _, resource := range described {
-		for _, setting := range resource.Configs {
-			settings[setting.Key] = setting.MaybeValue()
-		}
-	}
+	all, _ := cl.TopicSettings(ctx, topic)
+	settings := client.SettingValues(all)
 	retention, err := strconv.ParseInt(settings["retention.ms"], 10, 64)
 	if err == nil && retention >= 0 && time.Since(oldest).Milliseconds() > retention &&
 		strings.Contains(settings["cleanup.policy"], "delete") && settings["message.timestamp.type"] == "CreateTime" {

@@ -39,15 +39,12 @@ func DevCommand() *cli.Command {
 }
 
 func dev(c *cli.Context) (err error) {
-	stop := exit.WatchSignals("exiting without a clean shutdown, and leaving the data behind")
+	ctx, stop := exit.UntilSignal(c.Context, "exiting without a clean shutdown, and leaving the data behind")
+	defer stop()
 	signal.Ignore(syscall.SIGPIPE)
 	// A closed terminal must not leave the temporary directory behind.
-	ctx, cancel := signal.NotifyContext(c.Context, syscall.SIGHUP)
+	ctx, cancel := signal.NotifyContext(ctx, syscall.SIGHUP)
 	defer cancel()
-	go func() {
-		<-stop
-		cancel()
-	}()
 
 	options, err := devOptions(c)
 	if err != nil {

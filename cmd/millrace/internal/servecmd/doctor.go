@@ -2,7 +2,6 @@ package servecmd
 
 import (
 	"errors"
-	"os"
 	"slices"
 
 	"github.com/rs/zerolog"
@@ -24,9 +23,9 @@ func DoctorCommand() *cli.Command {
 			"millrace doctor --json",
 		),
 		Flags: []cli.Flag{
-			&cli.StringSliceFlag{Name: "data-dir", Usage: "check the file system that holds `DIR`", DefaultText: cmdline.DefaultDataDir, KeepSpace: true},
+			cmdline.DataDirsFlag("check the file system that holds `DIR`"),
 			&cli.StringFlag{Name: "root", Usage: "read the proc and sys under `DIR`", Value: "/"},
-			cmdline.JSONFlag("print the findings as JSON"),
+			cmdline.JSONFlag(),
 		},
 		Before: cmdline.NoArguments,
 		Action: doctor,
@@ -34,10 +33,7 @@ func DoctorCommand() *cli.Command {
 }
 
 func doctor(c *cli.Context) error {
-	dirs := []string{cmdline.DefaultDataDir}
-	if c.IsSet("data-dir") {
-		dirs = c.StringSlice("data-dir")
-	}
+	dirs := cmdline.DataDirs(c)
 	if c.String("root") == "" || slices.Contains(dirs, "") {
 		return exit.Usagef("--root and --data-dir cannot be empty; give a directory")
 	}
@@ -45,25 +41,15 @@ func doctor(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := printFindings(findings, c.Bool("json")); err != nil {
-		return err
+	if c.Bool("json") {
+		err = output.PrintJSON(findings)
+	} else {
+		err = output.Lines(findings.Lines())
 	}
-	if len(findings.With(host.Serious)) > 0 {
+	if err == nil && len(findings.With(host.Serious)) > 0 {
 		return errors.New("the host has serious findings; each has its fix above")
 	}
-	return nil
-}
-
-func printFindings(findings host.Report, asJSON bool) error {
-	if asJSON {
-		return output.WriteJSON(os.Stdout, findings)
-	}
-	for _, line := range findings.Lines() {
-		if err := output.Linef("%s", line); err != nil {
-			return err
-		}
-	}
-	return nil
+	return err
 }
 
 // warnAboutHost writes one line for all the serious findings, if there are any.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 
@@ -70,9 +69,9 @@ func resumeTopics(c *cli.Context, cl *client.Client, topics []string) error {
 	names, rows := slices.Sorted(maps.Keys(held)), output.Table{{"TOPIC", "CLEANUP.POLICY", "RETENTION.MS", "RETENTION.BYTES"}}
 	for _, name := range names {
 		s := held[name]
-		rows = append(rows, []any{name, cmp.Or(s["cleanup.policy"], "-"), s["retention.ms"], s["retention.bytes"]})
+		rows.Add(name, cmp.Or(s["cleanup.policy"], "-"), s["retention.ms"], s["retention.bytes"])
 	}
-	if err := rows.Write(os.Stdout); err != nil {
+	if err := rows.Print(); err != nil {
 		return err
 	}
 	if c.Bool("dry-run") {
@@ -105,10 +104,7 @@ func heldTopics(ctx context.Context, cl *client.Client, topics []string) (map[st
 			if reply.Err != nil {
 				return nil, client.TopicError(reply.Name, reply.Err, reply.ErrMessage)
 			}
-			settings := map[string]string{}
-			for _, s := range reply.Configs {
-				settings[s.Key] = s.MaybeValue()
-			}
+			settings := client.SettingValues(reply.Configs)
 			if on, _ := strconv.ParseBool(settings[config.CleanupHold]); on { // most topics lack it
 				held[reply.Name] = settings
 			}

@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -48,18 +47,13 @@ func listCommand() *cli.Command {
 		Name:        "list",
 		Usage:       "list the topics",
 		Description: cmdline.Examples("millrace topic list", "millrace topic list --json | jq -r '.[].name'"),
-		Flags:       []cli.Flag{client.BrokersFlag(), cmdline.JSONFlag("print JSON")},
+		Flags:       []cli.Flag{client.BrokersFlag(), cmdline.JSONFlag()},
 		Before:      cmdline.NoArguments,
-		Action:      listTopics,
+		Action:      client.Action(listTopics),
 	}
 }
 
-func listTopics(c *cli.Context) error {
-	cl, err := client.Connect(c)
-	if err != nil {
-		return err
-	}
-	defer cl.Close()
+func listTopics(c *cli.Context, cl *client.Client) error {
 	topics, err := cl.Admin.ListTopics(c.Context)
 	if err != nil {
 		return fmt.Errorf("list the topics: %w", err)
@@ -69,12 +63,9 @@ func listTopics(c *cli.Context) error {
 	for _, topic := range topics.Sorted() {
 		s := topicSummary{Name: topic.Topic, Partitions: len(topic.Partitions), Replicas: topic.Partitions.NumReplicas()}
 		summaries = append(summaries, s)
-		rows = append(rows, []any{s.Name, s.Partitions, s.Replicas})
+		rows.Add(s.Name, s.Partitions, s.Replicas)
 	}
-	if c.Bool("json") {
-		return output.WriteJSON(os.Stdout, summaries)
-	}
-	return rows.Write(os.Stdout)
+	return cmdline.Print(c, summaries, rows)
 }
 
 func describeCommand() *cli.Command {
@@ -83,7 +74,7 @@ func describeCommand() *cli.Command {
 		Usage:       "show a topic's partitions and their offsets",
 		ArgsUsage:   "TOPIC",
 		Description: cmdline.Examples("millrace topic describe orders", "millrace topic describe orders --json"),
-		Flags:       []cli.Flag{client.BrokersFlag(), cmdline.JSONFlag("print JSON")},
+		Flags:       []cli.Flag{client.BrokersFlag(), cmdline.JSONFlag()},
 		Action:      describeTopic,
 	}
 }
@@ -96,10 +87,7 @@ func describeTopic(c *cli.Context) error {
 		if slices.ContainsFunc(description.Partitions, func(p partitionDescription) bool { return len(p.Replicas) == 2 }) {
 			description.noteWitnesses(c)
 		}
-		if c.Bool("json") {
-			return cmp.Or(output.WriteJSON(os.Stdout, description), failure)
-		}
-		return cmp.Or(description.table().Write(os.Stdout), failure)
+		return cmp.Or(cmdline.Print(c, description, description.table()), failure)
 	})
 }
 
@@ -124,10 +112,8 @@ func describe(topic kadm.TopicDetail, extents []client.Extent) topicDescription 
 func (d topicDescription) table() output.Table {
 	rows := output.Table{{"PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN-SYNC", "START", "END"}}
 	for _, p := range d.Partitions {
-		rows = append(rows, []any{
-			p.Partition, output.NodesCell(p.Leader), p.LeaderEpoch, output.NodesCell(p.Replicas...), output.NodesCell(p.InSync...),
-			output.OffsetCell(p.StartOffset), output.OffsetCell(p.EndOffset),
-		})
+		rows.Add(p.Partition, output.NodesCell(p.Leader), p.LeaderEpoch, output.NodesCell(p.Replicas...), output.NodesCell(p.InSync...),
+			output.OffsetCell(p.StartOffset), output.OffsetCell(p.EndOffset))
 	}
 	return rows
 }

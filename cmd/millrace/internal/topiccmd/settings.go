@@ -3,7 +3,6 @@ package topiccmd
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -67,7 +66,7 @@ func alterTopic(c *cli.Context) error {
 // checkUnset catches a misspelt name, which a broker takes for one that is already unset.
 func checkUnset(c *cli.Context, cl *client.Client, topic string) error {
 	for _, name := range c.StringSlice("unset") {
-		settings, err := topicSettings(c, cl, topic)
+		settings, err := cl.TopicSettings(c.Context, topic)
 		if err != nil {
 			return err
 		}
@@ -76,15 +75,6 @@ func checkUnset(c *cli.Context, cl *client.Client, topic string) error {
 		}
 	}
 	return nil
-}
-
-func topicSettings(c *cli.Context, cl *client.Client, topic string) ([]kadm.Config, error) {
-	replies, err := cl.Admin.DescribeTopicConfigs(c.Context, topic)
-	reply, missing := replies.On(topic, nil)
-	if err := cmp.Or(err, missing, reply.Err); err != nil {
-		return nil, client.TopicError(topic, err, reply.ErrMessage)
-	}
-	return reply.Configs, nil
 }
 
 // Scripts rely on this JSON: add fields, and never rename or remove one.
@@ -108,8 +98,8 @@ func topicSettingsCommand() *cli.Command {
 		ArgsUsage:   "TOPIC",
 		Description: cmdline.Examples("millrace topic settings orders", "millrace topic settings orders --all --json"),
 		Flags: []cli.Flag{
-			client.BrokersFlag(), cmdline.JSONFlag("print JSON"),
-			&cli.BoolFlag{Name: "all", DisableDefaultText: true, Usage: "include those that are at their defaults"},
+			client.BrokersFlag(), cmdline.JSONFlag(),
+			cmdline.SwitchFlag("all", "include those that are at their defaults"),
 		},
 		Action: showTopicSettings,
 	}
@@ -117,7 +107,7 @@ func topicSettingsCommand() *cli.Command {
 
 func showTopicSettings(c *cli.Context) error {
 	return client.WithTopic(c, func(cl *client.Client, topic kadm.TopicDetail) error {
-		settings, err := topicSettings(c, cl, topic.Topic)
+		settings, err := cl.TopicSettings(c.Context, topic.Topic)
 		if err != nil {
 			return err
 		}
@@ -125,12 +115,10 @@ func showTopicSettings(c *cli.Context) error {
 		for _, s := range settings {
 			if source, changed := sourceNames[s.Source]; changed || c.Bool("all") {
 				d := settingDescription{s.Key, s.MaybeValue(), cmp.Or(source, "default")}
-				shown, rows = append(shown, d), append(rows, []any{d.Name, cmp.Or(d.Value, "-"), d.Source})
+				shown = append(shown, d)
+				rows.Add(d.Name, cmp.Or(d.Value, "-"), d.Source)
 			}
 		}
-		if c.Bool("json") {
-			return output.WriteJSON(os.Stdout, shown)
-		}
-		return rows.Write(os.Stdout)
+		return cmdline.Print(c, shown, rows)
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -45,7 +44,7 @@ func createCommand() *cli.Command {
 			&cli.StringFlag{Name: "partitions", Aliases: []string{"p"}, DefaultText: "the broker's", Usage: "create `N` partitions"},
 			&cli.StringFlag{Name: "replicas", Aliases: []string{"r"}, DefaultText: "the broker's", Usage: "keep `N` copies of each partition"},
 			&cli.StringSliceFlag{Name: "set", Usage: "give one topic setting, as `NAME=VALUE`"},
-			&cli.BoolFlag{Name: "if-not-exists", DisableDefaultText: true, Usage: "succeed, changing nothing, if the topic exists"},
+			cmdline.SwitchFlag("if-not-exists", "succeed, changing nothing, if the topic exists"),
 		},
 		Action: createTopic,
 	}
@@ -147,7 +146,7 @@ func trimCommand() *cli.Command {
 			client.BrokersFlag(),
 			&cli.StringFlag{Name: "before", Usage: "delete the records before `OFFSET`: a number, or end for all of them"},
 			client.PartitionsFlag("trim only the partitions in `LIST`, such as 0 or 0,2"),
-			cmdline.JSONFlag("print JSON"),
+			cmdline.JSONFlag(),
 		},
 		Action: trimTopic,
 	}
@@ -197,13 +196,14 @@ func reportTrim(replies kadm.DeleteRecordsResponses, failure error, asJSON bool)
 			failure = cmp.Or(failure, fmt.Errorf("trim partition %d: %w", reply.Partition, reply.Err))
 			continue
 		}
-		rows, starts = append(rows, []any{reply.Partition, reply.LowWatermark}), append(starts, trimmed{reply.Partition, reply.LowWatermark})
+		rows.Add(reply.Partition, reply.LowWatermark)
+		starts = append(starts, trimmed{reply.Partition, reply.LowWatermark})
 	}
 	switch {
 	case asJSON:
-		return cmp.Or(failure, output.WriteJSON(os.Stdout, starts))
+		return cmp.Or(failure, output.PrintJSON(starts))
 	case failure != nil && len(starts) == 0:
 		return failure
 	}
-	return cmp.Or(failure, rows.Write(os.Stdout))
+	return cmp.Or(failure, rows.Print())
 }

@@ -3,10 +3,8 @@ package txncmd
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -16,7 +14,6 @@ import (
 
 	"millrace/cmd/millrace/internal/client"
 	"millrace/cmd/millrace/internal/cmdline"
-	"millrace/cmd/millrace/internal/exit"
 	"millrace/cmd/millrace/internal/output"
 )
 
@@ -51,16 +48,16 @@ func Command() *cli.Command {
 				Name:        "list",
 				Usage:       "list the transactional ids",
 				Description: cmdline.Examples("millrace txn list", "millrace txn list --open --json"),
-				Flags:       []cli.Flag{client.BrokersFlag(), cmdline.SwitchFlag("open", "list only those whose transaction has not ended"), cmdline.JSONFlag("print JSON")},
+				Flags:       []cli.Flag{client.BrokersFlag(), cmdline.SwitchFlag("open", "list only those whose transaction has not ended"), cmdline.JSONFlag()},
 				Before:      cmdline.NoArguments,
-				Action:      listTransactions,
+				Action:      client.Action(listTransactions),
 			},
 			{
 				Name:        "describe",
 				Usage:       "show an id's producer, and its transaction's partitions",
 				ArgsUsage:   "ID",
 				Description: cmdline.Examples("millrace txn describe billing-1"),
-				Flags:       []cli.Flag{client.BrokersFlag(), cmdline.JSONFlag("print JSON")},
+				Flags:       []cli.Flag{client.BrokersFlag(), cmdline.JSONFlag()},
 				Action:      withTransaction(describeTransaction),
 			},
 			{
@@ -75,12 +72,7 @@ func Command() *cli.Command {
 	}
 }
 
-func listTransactions(c *cli.Context) error {
-	cl, err := client.Connect(c)
-	if err != nil {
-		return err
-	}
-	defer cl.Close()
+func listTransactions(c *cli.Context, cl *client.Client) error {
 	var states []string
 	if c.Bool("open") {
 		states = []string{"Ongoing", "PrepareCommit", "PrepareAbort"}
@@ -93,46 +85,30 @@ func listTransactions(c *cli.Context) error {
 	rows := output.Table{{"ID", "STATE", "PRODUCER", "COORDINATOR"}}
 	for _, t := range listed.Sorted() {
 		s := txnSummary{t.TxnID, t.State, t.ProducerID, t.Coordinator}
-		summaries, rows = append(summaries, s), append(rows, []any{s.ID, s.State, s.ProducerID, s.Coordinator})
+		summaries = append(summaries, s)
+		rows.Add(s.ID, s.State, s.ProducerID, s.Coordinator)
 	}
-	if c.Bool("json") {
-		return output.WriteJSON(os.Stdout, summaries)
-	}
-	return rows.Write(os.Stdout)
+	return cmdline.Print(c, summaries, rows)
 }
 
 // withTransaction makes a command whose one argument is a transactional id.
 func withTransaction(action func(*cli.Context, *client.Client, kadm.DescribedTransaction) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
-		switch {
-		case c.Args().First() == "":
-			return exit.Usagef("name a transactional id, as in '%s billing-1'", c.Command.HelpName)
-		case c.NArg() > 1:
-			return exit.Usagef("unexpected argument %q after the id; see '%s --help'", c.Args().Get(1), c.Command.HelpName)
-		}
-		cl, err := client.Connect(c)
+		id, err := cmdline.OneArgument(c, "transactional id", "billing-1")
 		if err != nil {
 			return err
 		}
-		defer cl.Close()
-		t, err := lookUpTransaction(c.Context, cl, c.Args().First())
-		if err != nil {
-			return err
-		}
-		return action(c, cl, t)
+		return client.With(c, func(cl *client.Client) error {
+			described, err := cl.Admin.DescribeTransactions(c.Context, id)
+			switch err := cmp.Or(err, described[id].Err); {
+			case errors.Is(err, kerr.TransactionalIDNotFound):
+				return client.NotFoundf("transactional id %q does not exist; 'millrace txn list' shows those that do", id)
+			case err != nil:
+				return fmt.Errorf("transactional id %q: %w", id, err)
+			}
+			return action(c, cl, described[id])
+		})
 	}
-}
-
-func lookUpTransaction(ctx context.Context, cl *client.Client, id string) (kadm.DescribedTransaction, error) {
-	described, err := cl.Admin.DescribeTransactions(ctx, id)
-	t := described[id]
-	switch err = cmp.Or(err, t.Err); {
-	case errors.Is(err, kerr.TransactionalIDNotFound):
-		return t, client.NotFoundf("transactional id %q does not exist; 'millrace txn list' shows those that do", id)
-	case err != nil:
-		return t, fmt.Errorf("transactional id %q: %w", id, err)
-	}
-	return t, nil
 }
 
 func describeTransaction(c *cli.Context, _ *client.Client, t kadm.DescribedTransaction) error {
@@ -145,18 +121,19 @@ func describeTransaction(c *cli.Context, _ *client.Client, t kadm.DescribedTrans
 	rows := output.Table{{"TOPIC", "PARTITION"}}
 	for _, topic := range t.Topics.Sorted() {
 		for _, number := range topic.Partitions {
-			d.Partitions, rows = append(d.Partitions, txnPartition{topic.Topic, number}), append(rows, []any{topic.Topic, number})
+			d.Partitions = append(d.Partitions, txnPartition{topic.Topic, number})
+			rows.Add(topic.Topic, number)
 		}
 	}
 	if c.Bool("json") {
-		return output.WriteJSON(os.Stdout, d)
+		return output.PrintJSON(d)
 	}
 	err := output.Linef("Transactional id %s is %s, with producer %d at epoch %d and a timeout of %v.%s",
 		d.ID, d.State, d.ProducerID, d.ProducerEpoch, time.Duration(d.TimeoutMillis)*time.Millisecond, began)
 	if err != nil || len(d.Partitions) == 0 {
 		return err
 	}
-	return rows.Write(os.Stdout)
+	return rows.Print()
 }
 
 // abortTransaction takes the id over, as a new producer would, so that all partitions agree on the outcome.
