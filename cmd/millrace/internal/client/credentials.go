@@ -188,6 +188,13 @@ func (r route) options() []kgo.Opt {
 	return options
 }
 
+// isTLSAlert recognises an alert by the operation that crypto/tls gives it, since its type is not exported.
+func isTLSAlert(err error) bool {
+	failed, ok := errors.AsType[*net.OpError](err)
+	return ok && (failed.Op == "remote error" || failed.Op == "local error")
+}
+
+// A tlsError is a failed TLS handshake.
 type tlsError struct{ error }
 
 func (e tlsError) Unwrap() error { return e.error }
@@ -208,7 +215,7 @@ func (r route) explain(err error) error {
 		return fmt.Errorf("%s takes no SASL; leave out the user and token", at)
 	case inTLS && hungUp(err):
 		return fmt.Errorf("%s hung up on TLS; if its listener has none, leave out the TLS options", at)
-	case inTLS, strings.Contains(err.Error(), "tls: "): // a refused certificate shows only at the first read
+	case inTLS, isTLSAlert(err): // in TLS 1.3, a refused client certificate shows only at the first read
 		return fmt.Errorf("TLS with %s failed (%w); check --tls-ca and --tls-cert", at, err)
 	}
 	return nil

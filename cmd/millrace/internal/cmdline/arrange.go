@@ -1,6 +1,8 @@
 package cmdline
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -9,13 +11,8 @@ import (
 	"millrace/cmd/millrace/internal/exit"
 )
 
+// FlagError turns an error from urfave/cli's parser into a usage error.
 func FlagError(c *cli.Context, err error, _ bool) error {
-	if name, ok := strings.CutPrefix(err.Error(), "flag provided but not defined: -"); ok {
-		return exit.Usagef("unknown flag %s; see '%s --help'", Dashed(name), c.Command.HelpName)
-	}
-	if name, ok := strings.CutPrefix(err.Error(), "flag needs an argument: -"); ok {
-		return exit.Usagef("%s needs a value; see '%s --help'", Dashed(name), c.Command.HelpName)
-	}
 	return exit.Usagef("%v; see '%s --help'", err, c.Command.HelpName)
 }
 
@@ -46,7 +43,11 @@ func Arrange(commands []*cli.Command, args []string) ([]string, error) {
 		command := commands[i]
 		path, args, commands = append(path, args[0]), args[1:], command.Subcommands
 		if len(commands) == 0 {
-			return append(path, FlagsFirst(command, args)...), nil
+			args, err := FlagsFirst(command, args)
+			if err != nil {
+				return nil, exit.Usagef("%v; see 'millrace %s --help'", err, strings.Join(path, " "))
+			}
+			return append(path, args...), nil
 		}
 	}
 	if len(args) == 0 || isHelp(args[0]) {
@@ -67,42 +68,47 @@ func unknownCommand(name string, commands []*cli.Command) error {
 
 func isHelp(arg string) bool { return arg == "-h" || arg == "--help" || arg == "-help" }
 
-func FlagsFirst(command *cli.Command, args []string) []string {
+// FlagsFirst moves the flags ahead of the arguments, and gives each its long name. The error is for the first
+// flag that is unknown or lacks its value; the reordered line comes with it, for shell completion.
+func FlagsFirst(command *cli.Command, args []string) (_ []string, err error) {
 	var flags, arguments []string
-	for i := 0; i < len(args); i++ {
-		switch arg := args[i]; {
+	for len(args) > 0 {
+		arg := args[0]
+		args = args[1:]
+		switch {
 		case arg == "--":
-			return slices.Concat(flags, []string{"--"}, arguments, args[i+1:])
+			arguments, args = append(arguments, args...), nil
 		case isHelp(arg):
-			return []string{"--help"}
+			return []string{"--help"}, nil
 		case len(arg) < 2 || arg[0] != '-':
 			arguments = append(arguments, arg)
 		default:
-			flag, valueFollows := LongForm(command, arg)
-			flags = append(flags, flag)
-			if !valueFollows {
-				continue
+			flag, valueFollows, unknown := LongForm(command, arg)
+			flags, err = append(flags, flag), cmp.Or(err, unknown)
+			if valueFollows && len(args) == 0 {
+				return flags, cmp.Or(err, fmt.Errorf("%s needs a value", flag))
 			}
-			if i++; i == len(args) {
-				return flags // the library reports the missing value
+			if valueFollows {
+				flags, args = append(flags, args[0]), args[1:]
 			}
-			flags = append(flags, args[i])
 		}
 	}
-	return slices.Concat(flags, []string{"--"}, arguments)
+	return slices.Concat(flags, []string{"--"}, arguments), err
 }
 
-// LongForm spells a flag out, since the library refuses -H and --header on one command line.
-func LongForm(command *cli.Command, arg string) (long string, valueFollows bool) {
+// LongForm gives a flag its long name, since urfave/cli refuses -H and --header on one command line.
+// It fails if the command has no such flag.
+func LongForm(command *cli.Command, arg string) (long string, valueFollows bool, err error) {
 	name, value, attached := strings.Cut(strings.TrimLeft(arg, "-"), "=")
-	i := slices.IndexFunc(command.Flags, func(flag cli.Flag) bool { return slices.Contains(flag.Names(), name) })
-	if i < 0 {
-		return arg, false
+	for _, flag := range slices.Concat(command.Flags, []cli.Flag{cli.HelpFlag}) {
+		if !slices.Contains(flag.Names(), name) {
+			continue
+		}
+		if attached {
+			return "--" + flag.Names()[0] + "=" + value, false, nil
+		}
+		_, isSwitch := flag.(*cli.BoolFlag)
+		return "--" + flag.Names()[0], !isSwitch, nil
 	}
-	long = "--" + command.Flags[i].Names()[0]
-	if attached {
-		return long + "=" + value, false
-	}
-	_, isSwitch := command.Flags[i].(*cli.BoolFlag)
-	return long, !isSwitch
+	return arg, false, fmt.Errorf("unknown flag %s", Dashed(name))
 }

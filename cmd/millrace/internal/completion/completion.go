@@ -118,7 +118,7 @@ func complete(c *cli.Context, before []string, word string) []string {
 func completeCall(c *cli.Context, command *cli.Command, before []string, word string) []string {
 	flagsEnded := slices.Contains(before, "--")
 	if n := len(before); n > 0 && !flagsEnded && strings.HasPrefix(before[n-1], "-") {
-		if long, valueFollows := cmdline.LongForm(command, before[n-1]); valueFollows {
+		if long, valueFollows, _ := cmdline.LongForm(command, before[n-1]); valueFollows {
 			return valueOffers(parseCall(c, command, before[:n-1]), long, "")
 		}
 	}
@@ -127,7 +127,7 @@ func completeCall(c *cli.Context, command *cli.Command, before []string, word st
 		if !attached {
 			return flagOffers(command)
 		}
-		long, _ := cmdline.LongForm(command, name)
+		long, _, _ := cmdline.LongForm(command, name)
 		return valueOffers(call, long, name+"=")
 	}
 	if call.NArg() > 0 || command.Name == "create" {
@@ -143,7 +143,8 @@ func parseCall(c *cli.Context, command *cli.Command, args []string) *cli.Context
 	for _, f := range command.Flags {
 		_ = f.Apply(set)
 	}
-	_ = set.Parse(cmdline.FlagsFirst(command, args))
+	args, _ = cmdline.FlagsFirst(command, args)
+	_ = set.Parse(args)
 	call := cli.NewContext(c.App, set, c)
 	call.Command = command
 	return call
