@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"strconv"
 	"time"
-	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"millrace/internal/units"
@@ -146,35 +146,16 @@ func parseJSONBytes(value json.RawMessage) ([]byte, error) {
 	return data, nil
 }
 
-// parseJSONString refuses half of a surrogate pair, which the library would replace in silence.
+// parseJSONString unquotes a string. It refuses half of a surrogate pair, which encoding/json would silently replace.
 func parseJSONString(value json.RawMessage) (string, error) {
-	var text string
-	if value[0] != '"' || json.Unmarshal(value, &text) != nil {
+	if value[0] != '"' {
 		return "", fmt.Errorf("%.40s is not a string", value)
 	}
-	const escapeBytes = len(`\u0000`)
-	for i := 0; i < len(value); i++ {
-		if value[i] != '\\' {
-			continue
-		}
-		if r := escapedRune(value[i:]); utf16.IsSurrogate(r) {
-			if utf16.DecodeRune(r, escapedRune(value[i+escapeBytes:])) == utf8.RuneError {
-				return "", fmt.Errorf(`%s is half of a character; write such bytes as {"base64":"..."}`, value[i:i+escapeBytes])
-			}
-			i += escapeBytes
-		}
-		i++
+	text, err := jsontext.AppendUnquote(nil, value)
+	if err != nil {
+		return "", fmt.Errorf(`%.40s holds half of a character; write such bytes as {"base64":"..."}`, value)
 	}
-	return text, nil
-}
-
-// escapedRune is 0 unless the rest of a valid JSON string begins with \u.
-func escapedRune(rest []byte) rune {
-	if !bytes.HasPrefix(rest, []byte(`\u`)) {
-		return 0
-	}
-	r, _ := strconv.ParseUint(string(rest[2:6]), 16, 16)
-	return rune(r)
+	return string(text), nil
 }
 
 // parseJSONHeaders takes the array that consume prints, or an object of names and values.
