@@ -12,8 +12,8 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
-// patience turns a hang into a failure. No test passes by waiting it out.
-const patience = time.Minute
+// waitLimit turns a hang into a failure. No test passes by waiting it out.
+const waitLimit = time.Minute
 
 // A process is a millrace that runs beside its script. The library's own background commands
 // cannot be fed, watched or sent SIGTERM.
@@ -46,7 +46,7 @@ func (p *process) output() string {
 }
 
 func processNamed(ts *testscript.TestScript, name string) *process {
-	p, ok := stageOf(ts).processes[name]
+	p, ok := stateOf(ts).processes[name]
 	if !ok {
 		ts.Fatalf("nothing was started as %s", name)
 	}
@@ -81,7 +81,7 @@ func cmdStart(ts *testscript.TestScript, args []string) {
 		_ = p.cmd.Process.Kill() // fails only if it has exited
 		<-p.exited
 	})
-	stageOf(ts).processes[name] = p
+	stateOf(ts).processes[name] = p
 }
 
 // type NAME LINE writes a line to the process, and leaves its input open.
@@ -92,7 +92,7 @@ func cmdType(ts *testscript.TestScript, args []string) {
 
 // await NAME PATTERN waits until the process has printed a match.
 func cmdAwait(ts *testscript.TestScript, args []string) {
-	p, deadline := processNamed(ts, args[0]), time.After(patience)
+	p, deadline := processNamed(ts, args[0]), time.After(waitLimit)
 	for !matches(ts, args[1], p.output()) {
 		select {
 		case <-p.printed:
@@ -121,7 +121,7 @@ func cmdExits(ts *testscript.TestScript, args []string) {
 	p := processNamed(ts, args[0])
 	select {
 	case <-p.exited:
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		ts.Fatalf("timed out; it has printed:\n%s", p.output())
 	}
 	_, err := io.WriteString(ts.Stdout(), hostWarning.ReplaceAllString(p.output(), ""))

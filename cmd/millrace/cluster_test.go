@@ -16,7 +16,7 @@ import (
 // cluster start N [NAME=VALUE]... founds a cluster, and cluster join adds a node. Node N is then at
 // $NODEN, and $MILLRACE_BROKERS is the first. cluster kill|launch|run|wipe|wait ID... acts on nodes.
 func cmdCluster(ts *testscript.TestScript, args []string) {
-	s := stageOf(ts)
+	s := stateOf(ts)
 	switch args[0] {
 	case "start":
 		nodes, err := strconv.Atoi(args[1])
@@ -67,7 +67,7 @@ func actOn(b *rig.Broker, action string) error {
 
 // until PATTERN ARG... runs millrace until it succeeds and its output has a match.
 func cmdUntil(ts *testscript.TestScript, args []string) {
-	for deadline := time.Now().Add(patience); ts.Exec("millrace", args[1:]...) != nil || !matches(ts, args[0], ts.ReadFile("stdout")); {
+	for deadline := time.Now().Add(waitLimit); ts.Exec("millrace", args[1:]...) != nil || !matches(ts, args[0], ts.ReadFile("stdout")); {
 		if time.Now().After(deadline) {
 			ts.Fatalf("gave up waiting for %s", args[0])
 		}

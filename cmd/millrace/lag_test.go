@@ -8,7 +8,7 @@ import (
 )
 
 func TestACommitPastTheEndIsAnUnknownLag(t *testing.T) {
-	d := newDesk(t)
+	d := newFixture(t)
 	d.millrace("one\n", "produce orders")
 	d.millrace("", "group reset billing --topic orders --to start")
 	var offsets kadm.Offsets

@@ -17,14 +17,14 @@ import (
 	"millrace/test/rig"
 )
 
-// A desk is a broker, with the binary and a client library to put beside each other.
-type desk struct {
+// A fixture is a broker, with the binary and a client library to put beside each other.
+type fixture struct {
 	*testing.T
 	ctx  context.Context
 	addr string
 }
 
-func newDesk(t *testing.T) desk {
+func newFixture(t *testing.T) fixture {
 	t.Parallel()
 	b, err := rig.Start(rig.Options{Kind: rig.Target(), Dir: t.TempDir(), Settings: map[string]string{
 		"transaction.state.log.num.partitions": "1", "offsets.topic.num.partitions": "1", "log.retention.ms": "-1",
@@ -34,32 +34,32 @@ func newDesk(t *testing.T) desk {
 		t.Fatal(err)
 	}
 	t.Cleanup(b.Kill)
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitLimit)
 	t.Cleanup(cancel)
-	return desk{t, ctx, b.Addr}
+	return fixture{t, ctx, b.Addr}
 }
 
-func (d desk) check(err error) {
+func (d fixture) check(err error) {
 	d.Helper()
 	if err != nil {
 		d.Fatal(err)
 	}
 }
 
-func (d desk) millrace(input, args string) (stdout, stderr string) {
+func (d fixture) millrace(input, args string) (stdout, stderr string) {
 	d.Helper()
 	binary, err := rig.Binary()
 	d.check(err)
-	var out, complaints bytes.Buffer
+	var out, errOut bytes.Buffer
 	cmd := exec.CommandContext(d.ctx, binary, append(strings.Fields(args), "--brokers", d.addr)...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), &out, &complaints
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), &out, &errOut
 	if err := cmd.Run(); err != nil {
-		d.Fatalf("millrace %s: %v\n%s", args, err, &complaints)
+		d.Fatalf("millrace %s: %v\n%s", args, err, &errOut)
 	}
-	return out.String(), complaints.String()
+	return out.String(), errOut.String()
 }
 
-func (d desk) client(options ...kgo.Opt) *kgo.Client {
+func (d fixture) client(options ...kgo.Opt) *kgo.Client {
 	cl, err := kgo.NewClient(append(options, kgo.SeedBrokers(d.addr))...)
 	d.check(err)
 	d.Cleanup(cl.Close)
@@ -67,7 +67,7 @@ func (d desk) client(options ...kgo.Opt) *kgo.Client {
 }
 
 func TestConsumeIntoProduceCopiesAnyRecords(t *testing.T) {
-	d := newDesk(t)
+	d := newFixture(t)
 	d.millrace("", "topic create original -p 3")
 	d.millrace("", "topic create copy -p 3")
 	var records []*kgo.Record
@@ -95,7 +95,7 @@ func TestConsumeIntoProduceCopiesAnyRecords(t *testing.T) {
 }
 
 func TestConsumeIsolation(t *testing.T) {
-	d := newDesk(t)
+	d := newFixture(t)
 	d.millrace("plain\n", "produce ledger")
 	begin := func(id string) *kgo.Client {
 		cl := d.client(kgo.TransactionalID(id))

@@ -63,17 +63,17 @@ func positive(command func(*testscript.TestScript, []string)) func(*testscript.T
 	}
 }
 
-// A stage is what one script has running.
-type stage struct {
+// A scriptState is what one script has running.
+type scriptState struct {
 	kind      rig.Kind
 	broker    *rig.Broker
 	cluster   *rig.Cluster
 	processes map[string]*process
 }
 
-type stageKey struct{}
+type stateKey struct{}
 
-func stageOf(ts *testscript.TestScript) *stage { return ts.Value(stageKey{}).(*stage) }
+func stateOf(ts *testscript.TestScript) *scriptState { return ts.Value(stateKey{}).(*scriptState) }
 
 func setUp(env *testscript.Env, binary string, kind rig.Kind) error {
 	addrs, err := rig.FreeAddrs(4)
@@ -86,7 +86,7 @@ func setUp(env *testscript.Env, binary string, kind rig.Kind) error {
 	// No script may reach the default port, where a developer's own broker could be.
 	env.Setenv("MILLRACE_BROKERS", addrs[0])
 	env.Setenv("PATH", env.WorkDir+string(os.PathListSeparator)+env.Getenv("PATH"))
-	env.Values[stageKey{}] = &stage{kind: kind, processes: make(map[string]*process)}
+	env.Values[stateKey{}] = &scriptState{kind: kind, processes: make(map[string]*process)}
 	return os.Symlink(binary, filepath.Join(env.WorkDir, "millrace"))
 }
 
@@ -108,7 +108,7 @@ func cmdFails(ts *testscript.TestScript, args []string) {
 // broker start [NAME=VALUE]... runs a broker and points $MILLRACE_BROKERS at it. broker kill ends
 // it, and broker again brings it back.
 func cmdBroker(ts *testscript.TestScript, args []string) {
-	s := stageOf(ts)
+	s := stateOf(ts)
 	switch args[0] {
 	case "start":
 		settings := make(map[string]string)
@@ -134,7 +134,7 @@ func cmdBroker(ts *testscript.TestScript, args []string) {
 
 // get URL prints the status of the reply, and then its body.
 func cmdGet(ts *testscript.TestScript, args []string) {
-	client := http.Client{Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	client := http.Client{Timeout: waitLimit, Transport: &http.Transport{DisableKeepAlives: true}}
 	reply, err := client.Get(args[0])
 	ts.Check(err)
 	defer reply.Body.Close()

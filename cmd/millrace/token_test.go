@@ -28,7 +28,8 @@ func TestCommandsExchangeClientCredentialsForOneToken(t *testing.T) {
 	defer b.Kill()
 	var asked atomic.Int32
 	issuer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch asked.Add(1); {
+		asked.Add(1)
+		switch {
 		case r.URL.Path == "/moved":
 			http.Redirect(w, r, "/token", http.StatusTemporaryRedirect)
 		case r.PostFormValue("scope") != "read write":
@@ -43,7 +44,7 @@ func TestCommandsExchangeClientCredentialsForOneToken(t *testing.T) {
 		java       = `sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required clientId=alice clientSecret="password-of-alice" scope="read write";`
 		librdkafka = "sasl.oauthbearer.method=oidc\nsasl.oauthbearer.scope=read write\nsasl.oauthbearer.client.id=alice\nsasl.oauthbearer.client.secret="
 	)
-	for _, c := range []struct{ path, login, complaint string }{
+	for _, c := range []struct{ path, login, wantErr string }{
 		{"/token", java, ""},
 		{"/token", librdkafka + rig.Password("alice"), ""},
 		{"/token", librdkafka + rig.Password("bob"), "the issuer gave no token (status 401)"},
@@ -57,8 +58,8 @@ func TestCommandsExchangeClientCredentialsForOneToken(t *testing.T) {
 		for _, command := range [][]string{{"topic", "list"}, {"cluster", "status"}} { // each logs in by its own means
 			asked.Store(0)
 			printed, err := exec.CommandContext(t.Context(), binary, append(command, "-b", b.Addr, "--command-config", file)...).CombinedOutput()
-			if (err == nil) != (c.complaint == "") || !strings.Contains(string(printed), c.complaint) || strings.Contains(string(printed), "password-of") {
-				t.Errorf("%v with %q ended with %v, want %q:\n%s", command, text, err, c.complaint, printed)
+			if (err == nil) != (c.wantErr == "") || !strings.Contains(string(printed), c.wantErr) || strings.Contains(string(printed), "password-of") {
+				t.Errorf("%v with %q ended with %v, want %q:\n%s", command, text, err, c.wantErr, printed)
 			}
 			if err == nil && asked.Load() != 1 {
 				t.Errorf("%v asked for %d tokens", command, asked.Load())

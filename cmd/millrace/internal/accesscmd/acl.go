@@ -29,6 +29,7 @@ type aclSummary struct {
 	Host       string `json:"host"`
 }
 
+// ACLCommand returns "millrace acl".
 func ACLCommand() *cli.Command {
 	const produce = "millrace acl add --principal User:shop --producer --topic orders"
 	return &cli.Command{
@@ -163,13 +164,13 @@ func removeACLs(c *cli.Context) error {
 	switch {
 	case err != nil:
 		return fmt.Errorf("remove the ACLs: %w", err)
-	case len(removed) == 0 && !c.Bool("all"): // a misspelt name must not pass for a revocation
+	case len(removed) == 0 && !c.Bool("all"): // a misspelt name must not look like a success
 		return errors.New("no ACL matches; 'millrace acl list' shows those that there are")
 	}
 	return printACLs(c, "Removed", removed)
 }
 
-// printACLs puts the verb, if there is one, in a line above the table.
+// printACLs prints entries, under a line such as "Added 2 ACLs." if there is a verb.
 func printACLs(c *cli.Context, verb string, entries []acl.Entry) error {
 	entries = slices.SortedStableFunc(new(acl.Set).With(entries).All(), func(a, b acl.Entry) int { return cmp.Compare(a.Principal, b.Principal) })
 	summaries, rows := []aclSummary{}, output.Table{{"PRINCIPAL", "PERMISSION", "OPERATION", "RESOURCE", "NAME", "PATTERN", "HOST"}}

@@ -39,7 +39,7 @@ func aclFilterFlags() []cli.Flag {
 		cmdline.SwitchFlag("deny", "select only denials"))
 }
 
-// resourcesFromFlags gives entries that have a kind, a pattern and a name.
+// resourcesFromFlags returns an entry for each resource named, with only its kind, pattern and name set.
 func resourcesFromFlags(c *cli.Context) (resources []acl.Entry) {
 	pattern := acl.Literal
 	if c.Bool("prefixed") {
@@ -67,13 +67,13 @@ func operationsFromFlags(c *cli.Context) (operations []acl.Operation, err error)
 	return operations, nil
 }
 
-// aclRoles are the same as those of kafka-acls.
+// aclRoles are the operations that --producer and --consumer allow, as in kafka-acls.
 var aclRoles = map[string]map[acl.Kind][]acl.Operation{
 	"producer": {acl.Topic: {acl.Write, acl.Describe, acl.Create}, acl.TransactionalID: {acl.Write, acl.Describe}},
 	"consumer": {acl.Topic: {acl.Read, acl.Describe}, acl.Group: {acl.Read}},
 }
 
-// checkAddition refuses what a broker would store, and no request would ever meet.
+// checkAddition rejects incomplete flags, and ACLs that a broker would store but no request could match.
 func checkAddition(c *cli.Context, resources []acl.Entry) error {
 	switch role := c.Bool("producer") || c.Bool("consumer"); {
 	case !c.IsSet("principal"):
@@ -103,7 +103,7 @@ func checkAddition(c *cli.Context, resources []acl.Entry) error {
 	return nil
 }
 
-// operationsOn is what the flags give on one kind of resource.
+// operationsOn returns the operations that the flags name for one kind of resource.
 func operationsOn(c *cli.Context, kind acl.Kind) ([]acl.Operation, error) {
 	operations, err := operationsFromFlags(c)
 	if err != nil {
@@ -135,7 +135,8 @@ func entriesFromFlags(c *cli.Context) (entries []acl.Entry, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if e.Permission = acl.Allow; c.Bool("deny") {
+		e.Permission = acl.Allow
+		if c.Bool("deny") {
 			e.Permission = acl.Deny
 		}
 		for _, e.Operation = range operations {
@@ -160,7 +161,7 @@ func orElse[T any](list []T, fallback T) []T {
 	return list
 }
 
-// filterTexts has a nil, which matches all, for a flag that is absent.
+// filterTexts returns a flag's values for an ACL filter, or one nil, which matches anything, if it is not given.
 func filterTexts(c *cli.Context, flag string) (texts []*string) {
 	for _, text := range c.StringSlice(flag) {
 		texts = append(texts, &text)
@@ -168,7 +169,7 @@ func filterTexts(c *cli.Context, flag string) (texts []*string) {
 	return orElse(texts, nil)
 }
 
-// filtersFromFlags gives at least one.
+// filtersFromFlags returns a filter for each combination of the flags' values, and always at least one.
 func filtersFromFlags(c *cli.Context) (filters []kmsg.DeleteACLsRequestFilter, err error) {
 	operations, err := operationsFromFlags(c)
 	if err != nil {
@@ -193,7 +194,8 @@ func filtersFromFlags(c *cli.Context) (filters []kmsg.DeleteACLsRequestFilter, e
 		if c.Bool("match") {
 			r.Pattern = acl.Match
 		}
-		if f.ResourceType, f.ResourcePatternType = kmsg.ACLResourceType(r.Kind), kmsg.ACLResourcePatternType(r.Pattern); len(resources) > 0 {
+		f.ResourceType, f.ResourcePatternType = kmsg.ACLResourceType(r.Kind), kmsg.ACLResourcePatternType(r.Pattern)
+		if len(resources) > 0 {
 			f.ResourceName = &r.Name
 		}
 		for _, operation := range orElse(operations, acl.AnyOperation) {

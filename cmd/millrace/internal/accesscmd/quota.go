@@ -41,6 +41,7 @@ func quotaFlags(more ...cli.Flag) []cli.Flag {
 	}, more...)
 }
 
+// QuotaCommand returns "millrace quota".
 func QuotaCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "quota",
@@ -82,7 +83,7 @@ func QuotaCommand() *cli.Command {
 	}
 }
 
-// entityFromFlags returns the zero entity if there are no such flags and that is allowed.
+// entityFromFlags returns the user and client id that the flags name, or the zero entity if none is given or required.
 func entityFromFlags(c *cli.Context, required bool) (quota.Entity, error) {
 	var parts []quota.Part
 	for _, kind := range []string{quota.UserType, quota.ClientType} { // the flags have these names

@@ -30,6 +30,7 @@ type (
 	}
 )
 
+// UserCommand returns "millrace user".
 func UserCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "user",
@@ -68,7 +69,7 @@ func UserCommand() *cli.Command {
 
 func withUser(action func(*cli.Context, *client.Client, string) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
-		if c.NArg() != 1 { // a second argument is not repeated, since it may be a password
+		if c.NArg() != 1 { // the error does not quote a second argument, which may be a password
 			return exit.Usagef("name one user, and no password; see '%s --help'", c.Command.HelpName)
 		}
 		if err := authn.CheckName(c.Args().First()); err != nil {
@@ -128,7 +129,8 @@ func deleteUser(c *cli.Context, cl *client.Client, name string) error {
 	found := false
 	for _, mechanism := range scramMechanisms {
 		err := alterUser(c, cl, name, []kadm.DeleteSCRAM{{User: name, Mechanism: mechanism}})
-		if found = found || err == nil; err != nil && !errors.Is(err, kerr.ResourceNotFound) {
+		found = found || err == nil
+		if err != nil && !errors.Is(err, kerr.ResourceNotFound) {
 			return err
 		}
 	}

@@ -23,6 +23,7 @@ import (
 	"millrace/internal/localpath"
 )
 
+// BackupCommand returns "millrace backup".
 func BackupCommand() *cli.Command {
 	return &cli.Command{
 		Name: "backup", ArgsUsage: "DIR",
@@ -74,22 +75,22 @@ func backupArgument(c *cli.Context) (string, error) {
 	return filepath.Abs(c.Args().First())
 }
 
-// source is a cluster as a backup sees it.
-type source struct {
+// A clusterSource is the running cluster that a backup reads from.
+type clusterSource struct {
 	client   *client.Client
 	mu       sync.Mutex
 	operator *client.Operator
 }
 
-func (s *source) Ask(request admin.Request) (admin.Reply, error) {
+func (s *clusterSource) Ask(request admin.Request) (admin.Reply, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.operator.Ask(request)
 }
 
-func (s *source) Fetch(ctx context.Context, node admin.NodeID, request *kmsg.FetchRequest) (*kmsg.FetchResponse, error) {
+func (s *clusterSource) Fetch(ctx context.Context, node admin.NodeID, request *kmsg.FetchRequest) (*kmsg.FetchResponse, error) {
 	for {
-		// Over a quota the reply is empty. The library waits for the throttle time before it asks again.
+		// Over a quota the reply is empty. franz-go waits for the throttle time before it asks again.
 		reply, err := request.RequestWith(ctx, s.client.Broker(int(node)))
 		if err != nil || reply.ThrottleMillis == 0 || len(reply.Topics) > 0 {
 			return reply, err
@@ -97,7 +98,7 @@ func (s *source) Fetch(ctx context.Context, node admin.NodeID, request *kmsg.Fet
 	}
 }
 
-// maxFetchBytes is the most that the library allows, since one batch may be as large as a broker takes.
+// maxFetchBytes is the most that franz-go allows, since one batch may be as large as a broker takes.
 const maxFetchBytes = 1 << 30
 
 func takeBackup(c *cli.Context, dir string) error {
@@ -110,9 +111,10 @@ func takeBackup(c *cli.Context, dir string) error {
 		return err
 	}
 	defer cl.Close()
-	counts, finish := meter("copied")
-	all, err := backup.Take(c.Context, dir, &source{client: cl, operator: o}, counts)
-	if finish(); err != nil {
+	counts, finish := watchProgress("copied")
+	all, err := backup.Take(c.Context, dir, &clusterSource{client: cl, operator: o}, counts)
+	finish()
+	if err != nil {
 		return err
 	}
 	g := all[len(all)-1]
@@ -131,8 +133,8 @@ func describeBackup(partitions int, bytes int64) string {
 	return fmt.Sprintf("%s (%s)", output.Plural(partitions, "partition"), humanize.IBytes(uint64(bytes)))
 }
 
-// meter shows counts on standard error until finish is called. Quick work shows nothing in a file.
-func meter(verb string) (counts *backup.Progress, finish func()) {
+// watchProgress shows counts until finish is called.
+func watchProgress(verb string) (counts *backup.Progress, finish func()) {
 	counts = new(backup.Progress)
 	return counts, progress.Watch(func() (string, int64, int64) {
 		done := counts.Done.Load()

@@ -89,7 +89,7 @@ func listGenerations(c *cli.Context, dir string) error {
 	return cmp.Or(cmdline.Print(c, shown, rows), all.Damage())
 }
 
-// noteLastCopies names what only older generations have, if they are at least as new as since.
+// noteLastCopies names the deleted or emptied topics whose last copy is in a generation numbered since or higher.
 func noteLastCopies(all backup.Generations, since int64) {
 	const most = 10
 	copies := slices.DeleteFunc(all.LastCopies(), func(c prune.LastCopy) bool { return c.Generation < since })

@@ -17,6 +17,7 @@ import (
 	"millrace/cmd/millrace/internal/output"
 )
 
+// ImportCommand returns "millrace import".
 func ImportCommand() *cli.Command {
 	usual := "millrace import kafka --from /var/lib/kafka --data-dir /var/lib/millrace"
 	return &cli.Command{
@@ -78,35 +79,37 @@ func importKafka(c *cli.Context) error {
 		return err
 	}
 	if c.Bool("check") {
-		what, err := surveyKafka(kafka, allowed)
+		what, err := checkKafka(kafka, allowed)
 		if err != nil {
 			return err
 		}
 		return output.Linef("An import would bring over %s.", what)
 	}
 	if c.Bool("keep-expired") {
-		keepForEver(kafka.State)
+		disableRetention(kafka.State)
 	}
 	var what string
 	err = kafka.Fill(target, node, func(d *datadir.Dir) (cluster string, err error) {
-		if what, err = surveyKafka(kafka, allowed); err != nil {
+		if what, err = checkKafka(kafka, allowed); err != nil {
 			return "", err
 		}
-		counts, finish := meter("imported")
+		counts, finish := watchProgress("imported")
 		defer finish()
 		return kafka.Import(d, counts)
 	})
 	if err != nil {
 		return err
 	}
-	return reportArrival("Imported "+what, kafka.State, target, node)
+	return reportNextSteps("Imported "+what, kafka.State, target, node)
 }
 
-// surveyKafka prints every finding, and fails if something would be missed without leave.
-func surveyKafka(kafka *kafkadir.Source, allowed []kafkadir.Loss) (what string, err error) {
-	counts, finish := meter("checked")
+// checkKafka checks the source and prints every finding. It fails if the import would lose something that is not
+// allowed, and otherwise returns a summary of what it would bring over.
+func checkKafka(kafka *kafkadir.Source, allowed []kafkadir.Loss) (what string, err error) {
+	counts, finish := watchProgress("checked")
 	sum, err := kafka.Survey(counts)
-	if finish(); err != nil {
+	finish()
+	if err != nil {
 		return "", err
 	}
 	var missing []kafkadir.Loss

@@ -19,6 +19,7 @@ import (
 	"millrace/cmd/millrace/internal/output"
 )
 
+// RestoreCommand returns "millrace restore".
 func RestoreCommand() *cli.Command {
 	return &cli.Command{
 		Name: "restore", ArgsUsage: "DIR",
@@ -70,13 +71,13 @@ func restore(c *cli.Context) error {
 		return output.Linef("The backup is sound: %s.", what)
 	}
 	if c.Bool("keep-expired") {
-		keepForEver(state)
+		disableRetention(state)
 	}
 	err = datadir.Fill(target, node, func(d *datadir.Dir) (string, error) {
 		if err := verifyBackup(b); err != nil {
 			return "", err
 		}
-		counts, finish := meter("restored")
+		counts, finish := watchProgress("restored")
 		defer finish()
 		return b.Restore(d, state, counts)
 	})
@@ -89,7 +90,7 @@ func restore(c *cli.Context) error {
 	if generation == backup.Newest {
 		noteLastCopies(b.All, 1)
 	}
-	return reportArrival("Restored "+what, state, target, node)
+	return reportNextSteps("Restored "+what, state, target, node)
 }
 
 func targetFlag() cli.Flag {
@@ -104,7 +105,7 @@ func keepExpiredFlag() cli.Flag {
 	return cmdline.SwitchFlag("keep-expired", "set retention.ms=-1 on every topic, so that old records stay after 'topic resume-cleanup' too")
 }
 
-func keepForEver(state *metadata.State) {
+func disableRetention(state *metadata.State) {
 	for name, t := range state.Topics {
 		if !metadata.IsInternal(name) {
 			settings := map[string]string{}
@@ -115,9 +116,10 @@ func keepForEver(state *metadata.State) {
 }
 
 func verifyBackup(b *backup.Backup) error {
-	counts, finish := meter("checked")
+	counts, finish := watchProgress("checked")
 	faults := b.Verify(counts)
-	if finish(); len(faults) == 0 {
+	finish()
+	if len(faults) == 0 {
 		return nil
 	}
 	for _, fault := range faults[1:] {
@@ -129,6 +131,6 @@ func verifyBackup(b *backup.Backup) error {
 	return fmt.Errorf("%w; if the cluster still runs, delete what is damaged and run 'millrace backup' again", faults[0])
 }
 
-func reportArrival(what string, state *metadata.State, dir string, node int32) error {
+func reportNextSteps(what string, state *metadata.State, dir string, node int32) error {
 	return output.Lines(append([]string{what + ", as a new cluster of one node."}, advice.NextSteps(state, dir, node)...))
 }

@@ -21,6 +21,7 @@ import (
 	"millrace/internal/iobench"
 )
 
+// Command returns "millrace bench".
 func Command() *cli.Command {
 	return &cli.Command{
 		Name:        "bench",

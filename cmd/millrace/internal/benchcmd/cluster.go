@@ -26,10 +26,10 @@ import (
 const (
 	defaultBenchTime    = 10 * time.Second
 	defaultBenchRecords = 1_000_000
-	scratchPartitions   = 6
+	temporaryPartitions = 6
 )
 
-const scratchNote = "Without a TOPIC it makes one and deletes it afterwards. A TOPIC that you name must exist, and keeps the records."
+const temporaryTopicNote = "Without a TOPIC it makes one and deletes it afterwards. A TOPIC that you name must exist, and keeps the records."
 
 func benchClusterCommands() []*cli.Command {
 	timeFlag := func(usage, absent string) cli.Flag {
@@ -43,14 +43,14 @@ func benchClusterCommands() []*cli.Command {
 			&cli.StringFlag{Name: "record-size", Usage: "give each record a value of `SIZE`", Value: "1KiB"},
 			&cli.StringFlag{Name: "rate", Usage: "send `N` records a second", DefaultText: rate},
 			delivery.CompressionFlag(), delivery.AcksFlag(), delivery.BatchBytesFlag(),
-			&cli.StringFlag{Name: "partitions", Aliases: []string{"p"}, DefaultText: fmt.Sprint(scratchPartitions), Usage: "give the temporary topic `N` partitions"},
+			&cli.StringFlag{Name: "partitions", Aliases: []string{"p"}, DefaultText: fmt.Sprint(temporaryPartitions), Usage: "give the temporary topic `N` partitions"},
 			&cli.StringFlag{Name: "replicas", Aliases: []string{"r"}, DefaultText: "the broker's", Usage: "keep `N` copies of the temporary topic"},
 			cmdline.JSONFlag(),
 		}
 	}
 	return []*cli.Command{{
 		Name: "produce", Usage: "measure how fast a cluster takes records", ArgsUsage: "[TOPIC]",
-		Description: scratchNote + "\n\n" + cmdline.Examples(
+		Description: temporaryTopicNote + "\n\n" + cmdline.Examples(
 			"millrace bench produce",
 			"millrace bench produce --brokers kafka1:9092 --replicas 3 --record-size 100 --time 30s --json",
 			"millrace bench produce load-test --records 5000000 --compression lz4",
@@ -67,7 +67,7 @@ func benchClusterCommands() []*cli.Command {
 		Action: benchConsume,
 	}, {
 		Name: "latency", Usage: "measure the time from a producer to a consumer", ArgsUsage: "[TOPIC]",
-		Description: "Records are sent at a fixed rate, and each is timed from when it was due, so a stall counts in full.\n" + scratchNote + "\n\n" + cmdline.Examples(
+		Description: "Records are sent at a fixed rate, and each is timed from when it was due, so a stall counts in full.\n" + temporaryTopicNote + "\n\n" + cmdline.Examples(
 			"millrace bench latency",
 			"millrace bench latency --rate 20000 --replicas 3 --time 1m --json",
 		),
@@ -95,7 +95,7 @@ func parseWriteRun(c *cli.Context, defaultRate int64) (*writeRun, error) {
 	duration, timeErr := benchTime(c, duration)
 	records, recordsErr := cmdline.Int(c, "records", 1, math.MaxInt64, records)
 	rate, rateErr := cmdline.Int(c, "rate", 1, 100_000_000, defaultRate)
-	size, sizeErr := cmdline.Size(c, "record-size", stampBytes, delivery.MaxBatchBytes/2)
+	size, sizeErr := cmdline.Size(c, "record-size", prefixBytes, delivery.MaxBatchBytes/2)
 	batchBytes, batchErr := delivery.BatchBytes(c)
 	options, optionsErr := delivery.ParseOptions(c)
 	options = append(options, kgo.ProducerBatchMaxBytes(max(batchBytes, int32(size)+delivery.BatchOverhead)),
@@ -111,7 +111,7 @@ func parseWriteRun(c *cli.Context, defaultRate int64) (*writeRun, error) {
 	return r, cmp.Or(timeErr, recordsErr, rateErr, sizeErr, batchErr, optionsErr)
 }
 
-func benchWrite(c *cli.Context, defaultRate int64, run func(*writeRun, context.Context, *benchMeter) error) error {
+func benchWrite(c *cli.Context, defaultRate int64, run func(*writeRun, context.Context, *meter) error) error {
 	r, err := parseWriteRun(c, defaultRate)
 	if err != nil {
 		return err
@@ -120,10 +120,10 @@ func benchWrite(c *cli.Context, defaultRate int64, run func(*writeRun, context.C
 	defer stop()
 	measure := func(cl *client.Client, topic kadm.TopicDetail) error {
 		r.admin, r.topic = cl.Admin, topic.Topic
-		return measureCluster(ctx, c, topic, func(m *benchMeter) error { return run(r, ctx, m) })
+		return measureCluster(ctx, c, topic, func(m *meter) error { return run(r, ctx, m) })
 	}
 	if c.NArg() == 0 {
-		return withScratchTopic(c, measure)
+		return withTemporaryTopic(c, measure)
 	}
 	if c.IsSet("partitions") || c.IsSet("replicas") {
 		return exit.Usagef("--partitions and --replicas shape the temporary topic; leave out either them or the TOPIC")
@@ -131,9 +131,9 @@ func benchWrite(c *cli.Context, defaultRate int64, run func(*writeRun, context.C
 	return client.WithTopic(c, measure)
 }
 
-func withScratchTopic(c *cli.Context, action func(*client.Client, kadm.TopicDetail) error) error {
+func withTemporaryTopic(c *cli.Context, action func(*client.Client, kadm.TopicDetail) error) error {
 	const brokersDefault = -1
-	partitions, partitionsErr := cmdline.Int[int32](c, "partitions", 1, math.MaxInt32, scratchPartitions)
+	partitions, partitionsErr := cmdline.Int[int32](c, "partitions", 1, math.MaxInt32, temporaryPartitions)
 	replicas, replicasErr := cmdline.Int[int16](c, "replicas", 1, math.MaxInt16, brokersDefault)
 	if err := cmp.Or(partitionsErr, replicasErr); err != nil {
 		return err
@@ -179,14 +179,14 @@ func benchConsume(c *cli.Context) error {
 	ctx, stop := exit.UntilSignal(c.Context, "exiting")
 	defer stop()
 	return client.WithTopic(c, func(cl *client.Client, topic kadm.TopicDetail) error {
-		return measureCluster(ctx, c, topic, func(m *benchMeter) error { return replay(ctx, cl, topic.Topic, duration, m) })
+		return measureCluster(ctx, c, topic, func(m *meter) error { return replay(ctx, cl, topic.Topic, duration, m) })
 	}, kgo.KeepControlRecords(), kgo.FetchMaxWait(time.Second))
 }
 
-func measureCluster(ctx context.Context, c *cli.Context, topic kadm.TopicDetail, run func(*benchMeter) error) error {
+func measureCluster(ctx context.Context, c *cli.Context, topic kadm.TopicDetail, run func(*meter) error) error {
 	output.Notef("measuring topic %q, which has %s of %s", topic.Topic,
 		output.Plural(len(topic.Partitions), "partition"), output.Plural(topic.Partitions.NumReplicas(), "replica"))
-	m := &benchMeter{}
+	m := &meter{}
 	finish := m.show()
 	err := run(m)
 	finish()

@@ -26,10 +26,10 @@ import (
 
 const (
 	// A latency run begins each value with the run's id and the time at which the record was due.
-	runIDBytes = 8
-	stampBytes = runIDBytes + 8
-	// valueSpread is how much text the values are cut from: more than a batch holds, so that a codec finds no repeats.
-	valueSpread = 4 << 20
+	runIDBytes  = 8
+	prefixBytes = runIDBytes + 8
+	// valuePoolBytes is how much text the values are taken from: more than a batch, so that compression finds no repeats.
+	valuePoolBytes = 4 << 20
 )
 
 // A writeRun sends records to a topic until it has sent enough or its time is up.
@@ -45,7 +45,7 @@ type writeRun struct {
 	delivery    delivery.Watch
 }
 
-func (r *writeRun) produce(ctx context.Context, m *benchMeter) error {
+func (r *writeRun) produce(ctx context.Context, m *meter) error {
 	cl, err := r.open()
 	if err != nil {
 		return err
@@ -56,7 +56,7 @@ func (r *writeRun) produce(ctx context.Context, m *benchMeter) error {
 }
 
 // send returns once every record is acknowledged, or at the first that fails.
-func (r *writeRun) send(ctx context.Context, cl *client.Client, m *benchMeter) (sent int64, err error) {
+func (r *writeRun) send(ctx context.Context, cl *client.Client, m *meter) (sent int64, err error) {
 	var acknowledged atomic.Int64
 	ctx, stopWatching := r.delivery.Start(ctx, cl, r.topic, func() (int64, bool) {
 		return acknowledged.Load(), cl.BufferedProduceRecords() > 0
@@ -64,7 +64,7 @@ func (r *writeRun) send(ctx context.Context, cl *client.Client, m *benchMeter) (
 	defer stopWatching()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	noise := make([]byte, (valueSpread+r.recordBytes+1)/2)
+	noise := make([]byte, (valuePoolBytes+r.recordBytes+1)/2)
 	_, _ = rand.Read(noise) // never fails
 	text := hex.AppendEncode(nil, noise)
 	// Getting a producer id is no part of any record's latency. A failure shows at the first record.
@@ -81,7 +81,7 @@ func (r *writeRun) send(ctx context.Context, cl *client.Client, m *benchMeter) (
 		if r.rate > 0 {
 			sleepUntil(ctx, start.Add(due))
 		}
-		value := text[sent*int64(r.recordBytes)%valueSpread:][:r.recordBytes]
+		value := text[sent*int64(r.recordBytes)%valuePoolBytes:][:r.recordBytes]
 		if r.id != nil {
 			value = bytes.Clone(value)
 			binary.BigEndian.PutUint64(value[copy(value, r.id):], uint64(due))
@@ -125,8 +125,8 @@ func sleepUntil(ctx context.Context, due time.Time) {
 	}
 }
 
-// latency also reads its records back, and fails unless all of them arrive. Other writers' are skipped.
-func (r *writeRun) latency(ctx context.Context, m *benchMeter) error {
+// latency produces and also reads its records back, skipping those of other producers. It fails unless all arrive.
+func (r *writeRun) latency(ctx context.Context, m *meter) error {
 	ends, err := listedOffsets(r.admin.ListEndOffsets(ctx, r.topic))
 	if err != nil {
 		return client.TopicError(r.topic, err, "")
@@ -148,7 +148,7 @@ func (r *writeRun) latency(ctx context.Context, m *benchMeter) error {
 				stop(err)
 			}
 			for record := range fetches.RecordsAll() {
-				if len(record.Value) >= stampBytes && bytes.HasPrefix(record.Value, r.id) {
+				if len(record.Value) >= prefixBytes && bytes.HasPrefix(record.Value, r.id) {
 					m.delivered(time.Duration(binary.BigEndian.Uint64(record.Value[runIDBytes:])))
 				}
 			}
@@ -174,7 +174,7 @@ func fetchFailure(fetches kgo.Fetches) error {
 }
 
 // replay reads what the topic held when it began, or as much of that as the duration allows.
-func replay(ctx context.Context, cl *client.Client, topic string, duration time.Duration, m *benchMeter) error {
+func replay(ctx context.Context, cl *client.Client, topic string, duration time.Duration, m *meter) error {
 	starts, startsErr := listedOffsets(cl.Admin.ListStartOffsets(ctx, topic))
 	ends, endsErr := listedOffsets(cl.Admin.ListEndOffsets(ctx, topic))
 	if err := errors.Join(startsErr, endsErr); err != nil {

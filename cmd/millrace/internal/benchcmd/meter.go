@@ -50,8 +50,8 @@ func (h *histogram) summary() *latencies {
 	return &latencies{h.seconds(500), h.seconds(990), h.seconds(999), h.longest.Seconds()}
 }
 
-// A benchMeter adds up one run against a cluster. It is safe for concurrent use.
-type benchMeter struct {
+// A meter adds up the records and latencies of one run against a cluster. It is safe for concurrent use.
+type meter struct {
 	mu struct {
 		sync.Mutex
 		start          time.Time
@@ -62,43 +62,43 @@ type benchMeter struct {
 }
 
 // begin starts the clock, from which due times are counted too.
-func (m *benchMeter) begin() time.Time {
+func (m *meter) begin() time.Time {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.mu.start = time.Now()
 	return m.mu.start
 }
 
-func (m *benchMeter) read(records, bytes int64) {
+func (m *meter) read(records, bytes int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.countLocked(records, bytes)
 }
 
-func (m *benchMeter) countLocked(records, bytes int64) {
+func (m *meter) countLocked(records, bytes int64) {
 	m.mu.records, m.mu.bytes, m.mu.elapsed = m.mu.records+records, m.mu.bytes+bytes, time.Since(m.mu.start)
 }
 
-func (m *benchMeter) acknowledged(bytes int, due time.Duration) {
+func (m *meter) acknowledged(bytes int, due time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.countLocked(1, int64(bytes))
 	m.mu.acks.add(m.mu.elapsed - due)
 }
 
-func (m *benchMeter) delivered(due time.Duration) {
+func (m *meter) delivered(due time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.mu.arrivals.add(time.Since(m.mu.start) - due)
 }
 
-func (m *benchMeter) deliveries() int64 {
+func (m *meter) deliveries() int64 {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.mu.arrivals.count
 }
 
-type benchResult struct {
+type result struct {
 	Records          int64      `json:"records"`
 	Bytes            int64      `json:"bytes"`
 	Seconds          float64    `json:"seconds"`
@@ -108,18 +108,18 @@ type benchResult struct {
 	EndToEnd         *latencies `json:"end_to_end,omitempty"`
 }
 
-func (m *benchMeter) result() benchResult {
+func (m *meter) result() result {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	seconds := max(m.mu.elapsed, 1).Seconds()
-	return benchResult{
+	return result{
 		Records: m.mu.records, Bytes: m.mu.bytes, Seconds: seconds,
 		RecordsPerSecond: float64(m.mu.records) / seconds, BytesPerSecond: float64(m.mu.bytes) / seconds,
 		Acknowledgement: m.mu.acks.summary(), EndToEnd: m.mu.arrivals.summary(),
 	}
 }
 
-func (r benchResult) print() error {
+func (r result) print() error {
 	err := output.Linef("%s in %.2f s: %.0f records/s, %.1f MB/s",
 		output.Plural(r.Records, "record"), r.Seconds, r.RecordsPerSecond, r.BytesPerSecond/1e6)
 	if err != nil || r.Acknowledgement == nil {
@@ -140,14 +140,14 @@ func (r benchResult) print() error {
 }
 
 // show reports each second's rates until finish: in place on a terminal, and as lines anywhere else.
-func (m *benchMeter) show() (finish func()) {
+func (m *meter) show() (finish func()) {
 	const eraseLine = "\r\x1b[K"
 	inPlace, done := output.IsTerminal(os.Stderr), make(chan struct{})
 	var reporter sync.WaitGroup
 	reporter.Go(func() {
 		ticker := time.NewTicker(time.Second)
 		defer ticker.Stop()
-		var before benchResult
+		var before result
 		for start, last := time.Now(), time.Now(); ; last = time.Now() {
 			select {
 			case <-done:
@@ -160,7 +160,8 @@ func (m *benchMeter) show() (finish func()) {
 			if l := cmp.Or(now.EndToEnd, now.Acknowledgement); l != nil {
 				line += fmt.Sprintf(", p99 so far %.2f ms", l.P99*1e3)
 			}
-			if before = now; inPlace {
+			before = now
+			if inPlace {
 				fmt.Fprint(os.Stderr, eraseLine, line)
 			} else {
 				output.Notef("%s", line)
@@ -169,7 +170,8 @@ func (m *benchMeter) show() (finish func()) {
 	})
 	return func() {
 		close(done)
-		if reporter.Wait(); inPlace {
+		reporter.Wait()
+		if inPlace {
 			fmt.Fprint(os.Stderr, eraseLine)
 		}
 	}

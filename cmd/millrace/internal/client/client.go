@@ -26,14 +26,15 @@ import (
 )
 
 const (
-	// greetingTimeout bounds the first exchange with each address, so that a wrong one fails soon.
+	// DialTimeout bounds the first exchange with each address, so that a wrong one fails soon.
 	DialTimeout = 3 * time.Second
 	// retryTimeout outlasts a change of leader or a quick restart.
 	retryTimeout = 5 * time.Second
-	// adminTimeout leaves time to create thousands of partitions on a slow disk.
+	// AdminTimeout leaves time to create thousands of partitions on a slow disk.
 	AdminTimeout = time.Minute
 )
 
+// BrokersFlag declares --brokers. A command that has it also gets the flags that Prepare adds.
 func BrokersFlag() cli.Flag {
 	return &cli.StringFlag{
 		Name: "brokers", Aliases: []string{"b"}, Value: "localhost:9092",
@@ -42,13 +43,14 @@ func BrokersFlag() cli.Flag {
 	}
 }
 
-// A Client is a connection to a cluster that is known to have answered.
+// A Client is a Kafka client for a cluster that has answered at least once.
 type Client struct {
 	*kgo.Client
 	Admin *kadm.Client
 }
 
-// Connect fails within seconds where the library would keep retrying, and says which address is at fault.
+// Connect opens a client for the cluster that the flags name. Where franz-go would keep retrying, it fails within
+// seconds and says which address is at fault.
 func Connect(c *cli.Context, options ...kgo.Opt) (*Client, error) {
 	r, err := routeOf(c)
 	if err != nil {
@@ -65,7 +67,7 @@ func Connect(c *cli.Context, options ...kgo.Opt) (*Client, error) {
 	}
 	cl := &Client{Client: inner, Admin: kadm.NewClient(inner)}
 	cl.Admin.SetTimeoutMillis(int32(AdminTimeout.Milliseconds()))
-	if err := cl.greet(c.Context, r); err != nil {
+	if err := cl.checkReachable(c.Context, r); err != nil {
 		cl.Close()
 		return nil, err
 	}
@@ -90,8 +92,8 @@ func parseSeeds(list string) ([]string, error) {
 	return seeds, nil
 }
 
-// greet checks that a seed answers, and that at least one of the addresses it hands out does too.
-func (cl *Client) greet(ctx context.Context, r route) error {
+// checkReachable checks that a seed broker answers, and then that at least one advertised address does.
+func (cl *Client) checkReachable(ctx context.Context, r route) error {
 	cluster, err := askAny(ctx, cl.SeedBrokers())
 	if err != nil {
 		return cmp.Or(r.explain(err), Unreachablef("no Kafka broker answers at %s (%w); start one with 'millrace serve', or name another with --brokers%s",
@@ -133,14 +135,14 @@ func askAny(ctx context.Context, brokers []*kgo.Broker) (*kmsg.MetadataResponse,
 		if a.err == nil {
 			return a.cluster, nil
 		}
-		if err == nil || !unreachable(a.err) { // a broker that refuses says more than one that is down
+		if err == nil || !isUnreachable(a.err) { // a refusal explains more than a broker that is down
 			err = a.err
 		}
 	}
 	return nil, err
 }
 
-// Topic looks a topic up, which creates it only if the client has kgo.AllowAutoTopicCreation.
+// Topic fetches a topic's metadata. That creates the topic only if the client has kgo.AllowAutoTopicCreation.
 func (cl *Client) Topic(ctx context.Context, name string) (kadm.TopicDetail, error) {
 	topics, err := cl.Admin.ListTopics(ctx, name)
 	if err != nil {

@@ -12,8 +12,8 @@ import (
 	"millrace/cmd/millrace/internal/exit"
 )
 
-// oncePerCommand keeps what read gave. A command may connect several times, and a file such as
-// <(vault read ...) is empty the second time, which would send the command to another cluster.
+// oncePerCommand caches the result of read. A command may connect several times, and a pipe such as <(vault read ...)
+// is empty when it is read again, which would send the command to the default cluster.
 func oncePerCommand[T any](c *cli.Context, name string, read func(*cli.Context) (T, error)) (T, error) {
 	if kept, ok := c.App.Metadata[name].(T); ok {
 		return kept, nil
@@ -25,15 +25,15 @@ func oncePerCommand[T any](c *cli.Context, name string, read func(*cli.Context) 
 	return value, err
 }
 
-func routeOf(c *cli.Context) (route, error) { return oncePerCommand(c, "route", findRoute) }
+func routeOf(c *cli.Context) (route, error) { return oncePerCommand(c, "route", resolveRoute) }
 
-// Settings are what the file, the environment and --sasl-user say together.
+// Settings combine the --command-config file, the environment and --sasl-user.
 type Settings struct {
 	clientfile.Settings
-	userGiven bool // apart from the file, which asks for a login whatever its security.protocol
+	userGiven bool // by a flag or variable, which turns SASL on whatever security.protocol says
 }
 
-// CommandConfig gives the settings that the other flags then overrule.
+// CommandConfig returns the Settings, which the other connection flags then override.
 func CommandConfig(c *cli.Context) (Settings, error) {
 	return oncePerCommand(c, "command-config", func(c *cli.Context) (Settings, error) {
 		path, named := c.String("command-config"), c.IsSet("command-config")
@@ -61,8 +61,9 @@ type clientSources struct {
 	brokers, user, password string // the variables
 }
 
-// merge lets a file that is named on the command line beat the variables, which may be left over from
-// work on another cluster. Where a variable names the file, neither is the later word, so they must agree.
+// merge combines the sources. A file that is named on the command line overrides the variables, which may be left over
+// from work on another cluster. A file that is named by a variable has no precedence, so it must agree with the other
+// variables.
 func (s clientSources) merge() (Settings, error) {
 	merged := Settings{Settings: s.file}
 	switch {
@@ -78,7 +79,7 @@ func (s clientSources) merge() (Settings, error) {
 	switch {
 	case user == "" || user == s.file.User:
 		merged.Password, merged.userGiven = cmp.Or(s.file.Password, s.password), user != ""
-	case s.userFlag == "" && s.fileNamed && fileDecides: // so the password in the environment is another user's
+	case s.userFlag == "" && s.fileNamed && fileDecides: // the variables belong to another user
 	case s.userFlag == "" && s.file.User != "":
 		return merged, exit.Usagef("$%s is %q, but the file in $%s has %q; choose with --sasl-user or --command-config",
 			config.UserVariable, s.user, config.CommandConfigVariable, s.file.User)
@@ -88,7 +89,7 @@ func (s clientSources) merge() (Settings, error) {
 	return merged, nil
 }
 
-// shareSeed reports whether two lists of brokers are known to be of one cluster.
+// shareSeed reports whether two lists of brokers have an address in common, and so name one cluster.
 func shareSeed(a, b string) bool {
 	first, _ := parseSeeds(a)
 	second, _ := parseSeeds(b)

@@ -45,15 +45,15 @@ func securityFlags() []cli.Flag {
 	}
 }
 
-// A route is how a command reaches its cluster.
+// A route is how a command reaches its cluster: the seed brokers, TLS and SASL.
 type route struct {
 	seeds        []string
 	certificates *authn.Certificates // nil without TLS
 	mechanism    sasl.Mechanism      // nil without SASL
 }
 
-// findRoute lets flags beat the file. Nothing turns off a protection that another source asks for.
-func findRoute(c *cli.Context) (r route, err error) {
+// resolveRoute applies the flags on top of the Settings. TLS or SASL is used if any source asks for it.
+func resolveRoute(c *cli.Context) (r route, err error) {
 	settings, err := CommandConfig(c)
 	if err != nil {
 		return r, err
@@ -65,7 +65,8 @@ func findRoute(c *cli.Context) (r route, err error) {
 	if r.seeds, err = parseSeeds(brokers); err != nil {
 		return r, err
 	}
-	if settings.UnreadBrokers != "" && settings.Brokers == "" && !c.IsSet("brokers") { // or the default would be another cluster
+	if settings.UnreadBrokers != "" && settings.Brokers == "" && !c.IsSet("brokers") {
+		// Falling back to the default address could reach another cluster.
 		return r, exit.Usagef("--command-config: the file has %.100q and no bootstrap.servers; add that, or give --brokers", settings.UnreadBrokers)
 	}
 	t := &settings.TLS
@@ -78,7 +79,8 @@ func findRoute(c *cli.Context) (r route, err error) {
 	} else if key != "" {
 		return r, exit.Usagef("--tls-key needs --tls-cert")
 	}
-	logsIn := settings.Protocol.HasSASL() || settings.userGiven || cmp.Or(c.String("sasl-token-file"), c.String("sasl-mechanism"), c.String("sasl-password-file")) != ""
+	logsIn := settings.Protocol.HasSASL() || settings.userGiven ||
+		cmp.Or(c.String("sasl-token-file"), c.String("sasl-mechanism"), c.String("sasl-password-file")) != ""
 	switch {
 	case !encrypt && cmp.Or(t.TrustFile, t.Trust, t.ChainFile, t.Chain) != "" && settings.Protocol == "",
 		!logsIn && cmp.Or(settings.User, settings.TokenURL) != "" && settings.Protocol == "":
@@ -116,7 +118,7 @@ func mechanismFor(c *cli.Context, s clientfile.Settings) (_ sasl.Mechanism, err 
 	if path := c.String("sasl-password-file"); path != "" {
 		s.Password, err = readSecretFile(path)
 	} else if s.Password == "" {
-		s.Password, err = ownPassword()
+		s.Password, err = askPassword()
 	}
 	switch name {
 	case config.Plain:
@@ -128,14 +130,15 @@ func mechanismFor(c *cli.Context, s clientfile.Settings) (_ sasl.Mechanism, err 
 	}
 }
 
-// ownPassword asks once, though a command may connect twice.
-var ownPassword = sync.OnceValues(func() (string, error) {
+// askPassword prompts only once, though a command may connect several times.
+var askPassword = sync.OnceValues(func() (string, error) {
 	if !output.IsTerminal(os.Stdin) || !output.IsTerminal(os.Stderr) { // as in a script, or a shell's completion
 		return "", exit.Usagef("there is no password to log in with; give --sasl-password-file, or set %s", config.PasswordVariable)
 	}
 	return PromptPassword("Your password: ")
 })
 
+// PromptPassword reads a line from the terminal without showing it.
 func PromptPassword(question string) (string, error) {
 	fmt.Fprint(os.Stderr, question)
 	defer fmt.Fprintln(os.Stderr)
@@ -152,7 +155,8 @@ func readSecretFile(path string) (string, error) {
 	return ReadSecret(f, path)
 }
 
-// ReadSecret drops only what an editor adds, since a password may begin or end with a space.
+// ReadSecret reads a password or token of one line. It drops only what an editor adds (a byte order mark and the line
+// ending), since a password may begin or end with a space. The name is for the error.
 func ReadSecret(source io.Reader, name string) (string, error) {
 	const maxBytes = 64 << 10
 	content, err := io.ReadAll(io.LimitReader(source, maxBytes))
@@ -163,7 +167,7 @@ func ReadSecret(source io.Reader, name string) (string, error) {
 	return line, err
 }
 
-// dial does all but log in.
+// dial opens a connection and completes the TLS handshake, but does not log in.
 func (r route) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, DialTimeout)
 	defer cancel()
@@ -199,7 +203,7 @@ type tlsError struct{ error }
 
 func (e tlsError) Unwrap() error { return e.error }
 
-// explain words a failure that lies with TLS or SASL. It returns nil for any other.
+// explain describes a TLS or SASL failure, and what to do about it. It returns nil for any other error.
 func (r route) explain(err error) error {
 	at := strings.Join(r.seeds, ",")
 	_, inTLS := errors.AsType[tlsError](err)
@@ -221,7 +225,7 @@ func (r route) explain(err error) error {
 	return nil
 }
 
-// hint completes the message about a broker that hung up without a word.
+// hint is the advice for a broker that closed the connection without a reply, as one that needs TLS or SASL does.
 func (r route) hint(err error) string {
 	if !hungUp(err) || r.certificates != nil && r.mechanism != nil {
 		return ""

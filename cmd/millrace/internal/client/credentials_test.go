@@ -21,7 +21,7 @@ func TestAFileThatIsNotFollowedNeverMeansTheDefaults(t *testing.T) {
 		}
 		app := cli.App{
 			Flags:  append(securityFlags(), &cli.StringFlag{Name: "brokers", Value: "localhost:9092"}),
-			Action: func(c *cli.Context) error { _, err := findRoute(c); return err },
+			Action: func(c *cli.Context) error { _, err := resolveRoute(c); return err },
 		}
 		if err := app.Run([]string{"millrace", "--command-config", path}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", content, err, want)

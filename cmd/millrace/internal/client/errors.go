@@ -14,23 +14,24 @@ import (
 	"millrace/cmd/millrace/internal/exit"
 )
 
+// CodeError returns the error for a response's code and message, or nil for code 0.
 func CodeError(code int16, message *string) error {
 	err := kerr.TypedErrorForCode(code)
 	switch {
 	case code == 0:
 		return nil
 	case message != nil && *message != "":
-		return wordedError{fmt.Sprintf("%s (%s)", *message, err.Message), err}
+		return rewordedError{fmt.Sprintf("%s (%s)", *message, err.Message), err}
 	}
 	return err
 }
 
-func unreachable(err error) bool {
+func isUnreachable(err error) bool {
 	failed, ok := errors.AsType[*net.OpError](err)
 	return ok && failed.Op == "dial" || errors.Is(err, context.DeadlineExceeded)
 }
 
-// Cause drops the layers of a network error that repeat the address.
+// Cause strips a network error of the layers that repeat the address.
 func Cause(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return errors.New("timed out")
@@ -48,7 +49,8 @@ func (e MissingTopicError) Error() string {
 	return fmt.Sprintf("topic %q does not exist; 'millrace topic list' shows those that do, and 'millrace topic create' makes one", string(e))
 }
 
-// TopicError words a broker's error about a topic. The broker's own message, if any, says the most.
+// TopicError explains a broker's error about a topic, with the broker's own message if it sent one. Other errors, and
+// nil, are returned unchanged.
 func TopicError(topic string, err error, message string) error {
 	code, ok := errors.AsType[*kerr.Error](err)
 	switch {
@@ -57,7 +59,7 @@ func TopicError(topic string, err error, message string) error {
 	case code == kerr.UnknownTopicOrPartition || code == kerr.UnknownTopicID:
 		return MissingTopicError(topic)
 	case message != "" && message != code.Error():
-		return wordedError{fmt.Sprintf("%s (%s)", message, code.Message), code}
+		return rewordedError{fmt.Sprintf("%s (%s)", message, code.Message), code}
 	case code == kerr.InvalidTopicException:
 		return fmt.Errorf("%q is not a legal topic name; use up to 249 letters, digits, dots, underscores and hyphens (%s)", topic, code.Message)
 	}
@@ -66,29 +68,30 @@ func TopicError(topic string, err error, message string) error {
 
 const detailedExitFlag = "detailed-exit-code"
 
-// An UnreachableError says that no broker could be reached, and has named the cure.
+// An UnreachableError means that a broker could not be reached. Its text already says what to check.
 type UnreachableError struct{ error }
 
 func (e UnreachableError) Unwrap() error { return e.error }
 
+// Unreachablef formats an UnreachableError.
 func Unreachablef(format string, args ...any) error {
 	return UnreachableError{fmt.Errorf(format, args...)}
 }
 
-// A notFoundError names a group, a partition or a transactional id that the cluster does not have.
 type notFoundError struct{ error }
 
+// NotFoundf formats an error about a group, partition, user, quota or transactional id that does not exist.
 func NotFoundf(format string, args ...any) error { return notFoundError{fmt.Errorf(format, args...)} }
 
-// A wordedError replaces the text of a broker's error, whose code still decides the status.
-type wordedError struct {
+// A rewordedError replaces the text of a broker's error, whose code still decides the exit status.
+type rewordedError struct {
 	text string
 	code error
 }
 
-func (e wordedError) Error() string { return e.text }
+func (e rewordedError) Error() string { return e.text }
 
-func (e wordedError) Unwrap() error { return e.code }
+func (e rewordedError) Unwrap() error { return e.code }
 
 var denials = []error{
 	kerr.SaslAuthenticationFailed, kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed,
@@ -109,7 +112,8 @@ func detailedStatus(err error) int {
 	return exit.Failure
 }
 
-// Prepare gives a command that talks to a cluster the advice and the statuses that all such share.
+// Prepare gives a command that connects to a cluster the TLS and SASL flags, --detailed-exit-code, and advice for when
+// an advertised address does not answer.
 func Prepare(command *cli.Command) {
 	action := command.Action
 	command.Flags = append(command.Flags, securityFlags()...)
@@ -128,4 +132,5 @@ func Prepare(command *cli.Command) {
 	}
 }
 
+// AdvertiseHint is the advice for a node whose advertised address does not answer.
 const AdvertiseHint = "check that the node is running, and that its --advertise is an address that this machine can reach"

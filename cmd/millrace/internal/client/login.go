@@ -22,7 +22,7 @@ func hungUp(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, admin.ErrNotServed)
 }
 
-// logIn is for the connections that the Kafka client does not make.
+// logIn does the SASL exchange on an Operator's connection. franz-go does it for a Client.
 func (r route) logIn(ctx context.Context, conn net.Conn) error {
 	if r.mechanism == nil {
 		return nil
@@ -47,7 +47,7 @@ func (r route) logIn(ctx context.Context, conn net.Conn) error {
 	return err
 }
 
-// roundTrip takes only versions that are not flexible.
+// roundTrip sends one request and reads its response. The version must not be a flexible one.
 func roundTrip(conn net.Conn, request kmsg.Request, response kmsg.Response) error {
 	if _, err := conn.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID("millrace")).AppendRequest(nil, request, 0)); err != nil {
 		return err

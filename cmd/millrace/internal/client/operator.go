@@ -21,8 +21,8 @@ import (
 // statusTimeout outlasts the broker's own waits for its peers.
 const statusTimeout = 10 * time.Second
 
-// An Operator sends the cluster commands' requests to whichever node answers. The one that it began
-// with may be the one that is being removed.
+// An Operator sends Millrace's admin requests to whichever node answers, since the first one may be the node that is
+// being removed. It is not safe for concurrent use.
 type Operator struct {
 	ctx       context.Context
 	route     route
@@ -30,7 +30,7 @@ type Operator struct {
 	answered  bool
 }
 
-// ConnectOperator also returns the cluster's status, from which it learns the other nodes.
+// ConnectOperator returns an Operator and the cluster's status, from which it has learned the other nodes.
 func ConnectOperator(c *cli.Context) (*Operator, *admin.Status, error) {
 	r, err := routeOf(c)
 	if err != nil {
@@ -50,6 +50,7 @@ func ConnectOperator(c *cli.Context) (*Operator, *admin.Status, error) {
 	return o, status, err
 }
 
+// Status fetches the cluster's status, and remembers the addresses of the nodes that are up.
 func (o *Operator) Status() (*admin.Status, error) {
 	reply, err := o.Ask(admin.Request{Status: true, FewReplicas: true})
 	if err != nil {
@@ -66,7 +67,7 @@ func (o *Operator) Status() (*admin.Status, error) {
 	return reply.Status, nil
 }
 
-// Avoid turns to the other nodes first. One that has been removed no longer hears from the controller.
+// Avoid makes the Operator prefer the other nodes, because a removed node no longer hears from the controller.
 func (o *Operator) Avoid(status *admin.Status, node admin.NodeID) {
 	if status.SeenBy != node {
 		return
@@ -80,21 +81,22 @@ func (o *Operator) Avoid(status *admin.Status, node admin.NodeID) {
 	o.addresses = slices.Concat(others, slices.DeleteFunc(o.addresses, func(address string) bool { return slices.Contains(others, address) }))
 }
 
-// Ask waits for a restart only once the cluster has answered, so that a wrong address fails soon.
+// Ask sends a request to each known address until one answers. If none does, it retries for a few seconds, but only if
+// the cluster has answered before, so that a wrong address fails at once.
 func (o *Operator) Ask(request admin.Request) (admin.Reply, error) {
 	for began := time.Now(); ; time.Sleep(progress.PollInterval) {
 		var failure error
 		for i, address := range o.addresses {
 			reply, err := o.call(address, request)
 			if err != nil {
-				if failure == nil || !unreachable(err) {
+				if failure == nil || !isUnreachable(err) {
 					failure = err
 				}
 				continue
 			}
 			o.addresses[0], o.addresses[i], o.answered = address, o.addresses[0], true
 			if reply.Error != "" {
-				err = wordedError{reply.Error, kerr.ErrorForCode(reply.Code)}
+				err = rewordedError{reply.Error, kerr.ErrorForCode(reply.Code)}
 			}
 			return reply, err
 		}

@@ -17,6 +17,7 @@ import (
 	"millrace/cmd/millrace/internal/output"
 )
 
+// PartitionsFlag declares a --partition that takes a list.
 func PartitionsFlag(usage string) cli.Flag {
 	return &cli.StringSliceFlag{Name: "partition", Aliases: []string{"p"}, Usage: usage}
 }
@@ -37,7 +38,7 @@ func ParsePartitions(c *cli.Context) ([]int32, error) {
 	return slices.Compact(partitions), nil
 }
 
-// ChoosePartitions checks the wanted partitions against the topic. Wanting none means all.
+// ChoosePartitions checks that the topic has the wanted partitions. If none is wanted, it returns all.
 func ChoosePartitions(topic kadm.TopicDetail, wanted []int32) ([]int32, error) {
 	if len(wanted) == 0 {
 		return slices.Sorted(slices.Values(topic.Partitions.Numbers())), nil
@@ -54,11 +55,13 @@ func ChoosePartitions(topic kadm.TopicDetail, wanted []int32) ([]int32, error) {
 // A Position is a place in a partition: an offset, or one of the two ends.
 type Position int64
 
+// The ends of a partition.
 const (
 	AtStart Position = -2
 	AtEnd   Position = -1
 )
 
+// ParsePosition reads "start", "end" or an offset.
 func ParsePosition(text string) (Position, bool) {
 	switch text {
 	case "start":
@@ -70,14 +73,15 @@ func ParsePosition(text string) (Position, bool) {
 	return Position(offset), err == nil
 }
 
-// An Extent is the half-open range of offsets that a partition holds.
-type Extent struct {
+// A Range is the offsets that a partition holds, from Start up to but not including End.
+type Range struct {
 	Partition  int32
 	Start, End int64
 	Err        error // why the range is not known
 }
 
-func (e Extent) Resolve(at Position) int64 {
+// Resolve returns the offset of a position.
+func (e Range) Resolve(at Position) int64 {
 	switch at {
 	case AtStart:
 		return e.Start
@@ -88,46 +92,48 @@ func (e Extent) Resolve(at Position) int64 {
 	}
 }
 
-func (e Extent) OutOfRange(offset int64) error {
+// OutOfRange returns the error for an offset outside the range.
+func (e Range) OutOfRange(offset int64) error {
 	return fmt.Errorf("offset %d is out of range: partition %d starts at %d and ends at %d; choose an offset between them",
 		offset, e.Partition, e.Start, e.End)
 }
 
-var ErrLeftOut = errors.New("the broker left it out of its reply")
+// ErrNotInReply is the error for a partition that a broker's response does not mention.
+var ErrNotInReply = errors.New("the broker left it out of its reply")
 
-// Extents has one result for each partition, since some may be out of reach while others serve.
-func (cl *Client) Extents(ctx context.Context, topic string, partitions []int32) []Extent {
+// Ranges lists the partitions' offsets. Each result has its own error, since some leaders may be down.
+func (cl *Client) Ranges(ctx context.Context, topic string, partitions []int32) []Range {
 	starts, startErr := cl.Admin.ListStartOffsets(ctx, topic)
 	ends, endErr := cl.Admin.ListEndOffsets(ctx, topic)
-	extents := make([]Extent, len(partitions))
+	ranges := make([]Range, len(partitions))
 	for i, p := range partitions {
 		start, hasStart := starts.Lookup(topic, p)
 		end, hasEnd := ends.Lookup(topic, p)
 		err := cmp.Or(start.Err, end.Err)
 		if !hasStart || !hasEnd {
-			err = cmp.Or(startErr, endErr, ErrLeftOut)
+			err = cmp.Or(startErr, endErr, ErrNotInReply)
 		}
 		if err != nil {
 			err = fmt.Errorf("list the offsets of partition %d: %w", p, err)
 		}
-		extents[i] = Extent{Partition: p, Start: start.Offset, End: end.Offset, Err: err}
+		ranges[i] = Range{Partition: p, Start: start.Offset, End: end.Offset, Err: err}
 	}
-	return extents
+	return ranges
 }
 
-// KnownExtents fails unless the range of every wanted partition is known. Those that are
-// known come with the error.
-func (cl *Client) KnownExtents(ctx context.Context, topic kadm.TopicDetail, wanted []int32) ([]Extent, error) {
+// CheckedRanges is Ranges for the partitions of ChoosePartitions. It returns the first failure too.
+func (cl *Client) CheckedRanges(ctx context.Context, topic kadm.TopicDetail, wanted []int32) ([]Range, error) {
 	partitions, err := ChoosePartitions(topic, wanted)
 	if err != nil {
 		return nil, err
 	}
-	extents := cl.Extents(ctx, topic.Topic, partitions)
-	return extents, FirstFailure(extents)
+	ranges := cl.Ranges(ctx, topic.Topic, partitions)
+	return ranges, FirstFailure(ranges)
 }
 
-func FirstFailure(extents []Extent) error {
-	for _, e := range extents {
+// FirstFailure returns the first error among ranges.
+func FirstFailure(ranges []Range) error {
+	for _, e := range ranges {
 		if e.Err != nil {
 			return e.Err
 		}
@@ -135,7 +141,7 @@ func FirstFailure(extents []Extent) error {
 	return nil
 }
 
-// OffsetsAt finds each partition's first record that is not older than a time, or else its end. No time gives no offsets.
+// OffsetsAt finds each partition's first record at or after a time, or else its end. A nil time gives no offsets.
 func (cl *Client) OffsetsAt(ctx context.Context, topic string, when *time.Time) (kadm.ListedOffsets, error) {
 	if when == nil {
 		return nil, nil

@@ -24,8 +24,8 @@ type tokenSource struct {
 	}
 }
 
-// token reads a file afresh, since tokens are renewed there. One from an issuer serves for half of
-// its life, since issuers ration them.
+// token returns an OAUTHBEARER token. A file is read each time, since tokens are renewed there. A token from an issuer
+// is reused for half of its lifetime, since issuers limit how often they may be asked.
 func (s *tokenSource) token(ctx context.Context) (string, error) {
 	if path, isFile := strings.CutPrefix(s.settings.TokenURL, "file:"); isFile {
 		return readSecretFile(strings.TrimPrefix(path, "//"))
@@ -42,7 +42,8 @@ func (s *tokenSource) token(ctx context.Context) (string, error) {
 	return s.mu.token, nil
 }
 
-// requestToken uses OAuth's client credentials grant. The life is 0 if the issuer does not state it.
+// requestToken uses OAuth's client credentials grant. The lifetime is 0 if the issuer does not state it. The id and
+// secret are sent as they are; golang.org/x/oauth2 would URL-encode them, which not every issuer undoes.
 func requestToken(ctx context.Context, s clientfile.Settings) (token string, life time.Duration, _ error) {
 	form := url.Values{"grant_type": {"client_credentials"}}
 	if s.Scope != "" {
@@ -56,7 +57,7 @@ func requestToken(ctx context.Context, s clientfile.Settings) (token string, lif
 	request.SetBasicAuth(s.ClientID, s.ClientSecret)
 	issuer := http.Client{
 		Timeout:       retryTimeout,
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }, // one could take the secret off TLS
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }, // a redirect could lead off TLS
 	}
 	reply, err := issuer.Do(request)
 	if err != nil {

@@ -9,10 +9,10 @@ import (
 	"millrace/cmd/millrace/internal/output"
 )
 
-// LackingWitnesses lists the partitions of a topic, or of all, that have two replicas and survive no failure.
-// Before the cluster version that has witnesses, that is all of them, and an older node lists none. It then gives
-// one reason for all instead.
-func LackingWitnesses(c *cli.Context, topic string) (partitions []admin.Partition, all *admin.NoWitness, err error) {
+// PartitionsWithoutWitness lists the partitions that have two replicas and no witness, and so survive no failure. An
+// empty topic means all topics. Until the cluster is upgraded to a version with witnesses, that is true of every
+// partition with two replicas, and all gives the reason in place of a list.
+func PartitionsWithoutWitness(c *cli.Context, topic string) (partitions []admin.Partition, all *admin.NoWitness, err error) {
 	_, status, err := ConnectOperator(c)
 	if err != nil {
 		return nil, nil, err
@@ -28,9 +28,9 @@ func LackingWitnesses(c *cli.Context, topic string) (partitions []admin.Partitio
 	return partitions, nil, nil
 }
 
-// WarnOfNoWitness follows a command that has made partitions of two replicas. It leaves out a witness that is on its way.
+// WarnOfNoWitness warns if a command has left partitions with two replicas that will not get a witness.
 func WarnOfNoWitness(c *cli.Context, topic string) {
-	partitions, all, _ := LackingWitnesses(c, topic) // the command has worked, and its user may have no right to the status
+	partitions, all, _ := PartitionsWithoutWitness(c, topic) // the user may not be allowed to see the status
 	if all != nil {
 		partitions = []admin.Partition{{NoWitness: all}}
 	}

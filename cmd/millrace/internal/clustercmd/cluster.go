@@ -25,6 +25,7 @@ import (
 
 const resumable = "Interrupting the command does not stop the moves. Run it again to go on.\n\n"
 
+// Command returns "millrace cluster".
 func Command() *cli.Command {
 	return &cli.Command{
 		Name:        "cluster",
@@ -66,7 +67,7 @@ func rebalance(c *cli.Context) error {
 	}
 	reply, err := o.Ask(admin.Request{Rebalance: &asked})
 	if err != nil {
-		return cmp.Or(topicMissing(c, asked.Topic), err)
+		return cmp.Or(checkTopicExists(c, asked.Topic), err)
 	}
 	planned := append([]admin.Move{}, reply.Moves...) // never null
 	if asked.DryRun && c.Bool("json") {
@@ -83,7 +84,7 @@ func rebalance(c *cli.Context) error {
 	if replicas == 2 {
 		client.WarnOfNoWitness(c, asked.Topic)
 	}
-	if err := client.With(c, func(cl *client.Client) error { return preferLeaders(c, cl, asked.Topic) }); err != nil {
+	if err := client.With(c, func(cl *client.Client) error { return electPreferredLeaders(c, cl, asked.Topic) }); err != nil {
 		output.Notef("some partitions are not led by their first replicas yet: %v", err)
 	}
 	if c.Bool("json") {
@@ -95,8 +96,8 @@ func rebalance(c *cli.Context) error {
 	return output.Linef("Moved %s.", output.Plural(len(moves.sizes), "partition"))
 }
 
-// topicMissing returns an error only if a topic is named, and is known not to exist.
-func topicMissing(c *cli.Context, name string) error {
+// checkTopicExists fails only if a topic is named and is known not to exist.
+func checkTopicExists(c *cli.Context, name string) error {
 	if name == "" {
 		return nil
 	}
@@ -122,8 +123,8 @@ func showMoves(moves []admin.Move) error {
 	return cmp.Or(rows.Print(), output.Linef("Would move %s, copying %s.", output.Plural(len(moves), "partition"), output.Plural(copies, "replica")))
 }
 
-// preferLeaders does now what the nodes would do in their own time, if they are set to.
-func preferLeaders(c *cli.Context, cl *client.Client, topic string) error {
+// electPreferredLeaders runs a preferred leader election now, without waiting for the automatic one.
+func electPreferredLeaders(c *cli.Context, cl *client.Client, topic string) error {
 	var partitions kadm.TopicsSet // nil is all
 	if topic != "" {
 		detail, err := cl.Topic(c.Context, topic)
@@ -154,7 +155,7 @@ func drainCommand() *cli.Command {
 			if c.Bool("cancel") {
 				return cancelDrain(o, node)
 			}
-			if err := empty(o, node, admin.Request{Drain: &node}); err != nil {
+			if err := drain(o, node, admin.Request{Drain: &node}); err != nil {
 				return err
 			}
 			return output.Linef("Node %d is drained.", node)
@@ -181,7 +182,7 @@ func removeCommand() *cli.Command {
 		Description: "The node's process then exits, and its data directory cannot join again.\n" + resumable + cmdline.Examples("millrace cluster remove 4"),
 		Flags:       []cli.Flag{client.BrokersFlag()},
 		Action: withNode(func(_ *cli.Context, o *client.Operator, node admin.NodeID) error {
-			if err := empty(o, node, admin.Request{Remove: &node}); err != nil {
+			if err := drain(o, node, admin.Request{Remove: &node}); err != nil {
 				return err
 			}
 			return output.Linef("Node %d is removed.", node)
@@ -205,9 +206,9 @@ func withNode(action func(*cli.Context, *client.Operator, admin.NodeID) error) c
 	}
 }
 
-// empty repeats a drain or a removal until it is done. That also catches a topic that was being created, and
-// redirects the moves that have long waited for a node.
-func empty(o *client.Operator, node admin.NodeID, request admin.Request) error {
+// drain repeats a drain or remove request until it is done. Repeating it also catches a topic that was being created,
+// and finds a new target for reassignments that have long waited for a node.
+func drain(o *client.Operator, node admin.NodeID, request admin.Request) error {
 	var moves moveTracker
 	var last admin.Reply
 	var stalled error

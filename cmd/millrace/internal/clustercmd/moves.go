@@ -26,7 +26,7 @@ type moveTracker struct {
 	display progress.Display
 }
 
-// expect counts moves that may be over before the first look.
+// expect counts planned moves, which may be over before the first status shows them.
 func (g *moveTracker) expect(moves []admin.Move) {
 	if g.sizes == nil {
 		g.sizes = map[partitionName]int64{}
@@ -36,7 +36,7 @@ func (g *moveTracker) expect(moves []admin.Move) {
 	}
 }
 
-// stalledError says that moves have long been blocked.
+// A stalledError means that every remaining move has been blocked for stallTimeout.
 type stalledError struct {
 	moves    int
 	obstacle string
@@ -46,8 +46,8 @@ func (e stalledError) Error() string {
 	return fmt.Sprintf("%s cannot go on (%s); they resume by themselves once that is put right", output.Plural(e.moves, "move"), e.obstacle)
 }
 
-// follow waits until no moving partition matters. It gives up once all that do have long been blocked.
-func (g *moveTracker) follow(o *client.Operator, matters func(admin.Partition) bool) error {
+// follow waits until none of the wanted partitions is moving, or fails with a stalledError.
+func (g *moveTracker) follow(o *client.Operator, wanted func(admin.Partition) bool) error {
 	defer g.display.Clear()
 	for advanced := time.Now(); ; {
 		asked := time.Now()
@@ -59,7 +59,7 @@ func (g *moveTracker) follow(o *client.Operator, matters func(admin.Partition) b
 		var bytesLeft int64
 		var obstacle string
 		for _, p := range status.Partitions {
-			if p.Moving == nil || !matters(p) {
+			if p.Moving == nil || !wanted(p) {
 				continue
 			}
 			name := partitionName{p.Topic, p.Partition}
@@ -75,13 +75,14 @@ func (g *moveTracker) follow(o *client.Operator, matters func(admin.Partition) b
 		if blocked < moving || obstacle == "" {
 			advanced, obstacle = time.Now(), ""
 		}
-		if g.show(moving, bytesLeft, obstacle); moving == 0 {
+		g.show(moving, bytesLeft, obstacle)
+		if moving == 0 {
 			return nil
 		}
 		if time.Since(advanced) > stallTimeout {
 			return stalledError{moving, obstacle}
 		}
-		time.Sleep(max(progress.PollInterval, 4*time.Since(asked))) // a large status must not take the cluster's time
+		time.Sleep(max(progress.PollInterval, 4*time.Since(asked))) // poll less often if a status is costly
 	}
 }
 

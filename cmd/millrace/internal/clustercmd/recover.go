@@ -29,33 +29,34 @@ func recoverCommand() *cli.Command {
 	}
 }
 
-// recoverCluster looks again after each round, since a recovered controller may know of more partitions.
+// recoverCluster plans again after each recovery, since a recovered controller may know of more partitions.
 func recoverCluster(c *cli.Context) error {
 	o, _, err := client.ConnectOperator(c)
 	if err != nil {
 		return err
 	}
 	for total := 0; ; {
-		survey, err := o.Ask(admin.Request{Survey: true})
+		plan, err := o.Ask(admin.Request{Survey: true})
 		if err != nil {
 			return err
 		}
-		if len(survey.Recoveries) == 0 {
-			return concludeRecovery(o, total)
+		if len(plan.Recoveries) == 0 {
+			return reportRecovery(o, total)
 		}
-		if err := showRecoveries(survey.Recoveries); err != nil {
+		if err := showRecoveries(plan.Recoveries); err != nil {
 			return err
 		}
 		if err := cmdline.Confirm(c); err != nil {
 			return err
 		}
-		recovered, err := force(o, survey.Recoveries)
+		recovered, err := forceRecovery(o, plan.Recoveries)
 		if err != nil {
 			return err
 		}
-		if total += recovered; recovered == 0 {
+		if recovered == 0 {
 			return errors.New("the cluster has changed since that was shown, so nothing was done; run this again")
 		}
+		total += recovered
 	}
 }
 
@@ -77,8 +78,8 @@ func showRecoveries(recoveries []admin.Recovery) error {
 		output.Linef("What only the missing nodes hold is lost for good, even if they return. Make sure that they are stopped, and not merely cut off."))
 }
 
-// force sends the controller ahead by itself.
-func force(o *client.Operator, recoveries []admin.Recovery) (recovered int, err error) {
+// forceRecovery requests the recoveries. The controller's, which has no topic, goes first and alone.
+func forceRecovery(o *client.Operator, recoveries []admin.Recovery) (recovered int, err error) {
 	for len(recoveries) > 0 {
 		count := min(len(recoveries), recoveriesPerRequest)
 		if recoveries[0].Topic == "" {
@@ -93,8 +94,8 @@ func force(o *client.Operator, recoveries []admin.Recovery) (recovered int, err 
 	return recovered, nil
 }
 
-// concludeRecovery fails if a partition is left that has no replica to go on with.
-func concludeRecovery(o *client.Operator, recovered int) error {
+// reportRecovery prints the outcome, and fails if a partition is left with no replica to recover from.
+func reportRecovery(o *client.Operator, recovered int) error {
 	status, err := o.Status()
 	if err == nil && recovered > 0 {
 		err = output.Linef("Recovered %s.", output.Plural(recovered, "group"))

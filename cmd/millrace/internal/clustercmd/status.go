@@ -45,7 +45,7 @@ func clusterStatus(c *cli.Context) error {
 	if err != nil || c.IsSet("wait") && wait <= 0 {
 		return exit.Usagef("--wait is %q; give a length of time, such as 30s or 5m", c.String("wait"))
 	}
-	status, err := awaitHealth(c, wait)
+	status, err := waitUntilHealthy(c, wait)
 	switch {
 	case err != nil:
 		return err
@@ -60,14 +60,14 @@ func clusterStatus(c *cli.Context) error {
 	return err
 }
 
-// awaitHealth returns the first healthy status, or else the outcome of its last try.
-func awaitHealth(c *cli.Context, wait time.Duration) (*admin.Status, error) {
+// waitUntilHealthy returns the first healthy status, or else the outcome of its last try.
+func waitUntilHealthy(c *cli.Context, wait time.Duration) (*admin.Status, error) {
 	for began, shown := time.Now(), time.Now(); ; {
 		asked := time.Now()
 		_, status, err := client.ConnectOperator(c)
 		fault := "no node answers"
 		if err == nil {
-			// No wait adds replicas, and --wait is what precedes the rebalance that does.
+			// Plain --wait ignores too few replicas: only a rebalance adds them, and scripts wait before they rebalance.
 			status.Health = status.Assess(c.Bool("allow-few-replicas") || wait > 0 && !c.Bool("check"))
 			fault = strings.Join(status.Problems, "; ")
 		}
@@ -78,7 +78,8 @@ func awaitHealth(c *cli.Context, wait time.Duration) (*admin.Status, error) {
 			output.Notef("waiting: %s", fault)
 			shown = time.Now()
 		}
-		time.Sleep(min(max(progress.PollInterval, 4*time.Since(asked)), wait-time.Since(began))) // a large status must not take the cluster's time
+		// Poll less often if a status is costly.
+		time.Sleep(min(max(progress.PollInterval, 4*time.Since(asked)), wait-time.Since(began)))
 	}
 }
 
@@ -115,7 +116,7 @@ func showStatus(s *admin.Status) error {
 		output.Linef(""), partitionsTable(s.Partitions).Print())
 }
 
-// A label is a word that applies or not.
+// A label is a word that a table's cell shows if it applies.
 type label struct {
 	word    string
 	applies bool

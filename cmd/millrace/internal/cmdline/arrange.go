@@ -16,6 +16,7 @@ func FlagError(c *cli.Context, err error, _ bool) error {
 	return exit.Usagef("%v; see '%s --help'", err, c.Command.HelpName)
 }
 
+// Dashed returns a flag's name as it is typed: -n or --name.
 func Dashed(name string) string {
 	if len(name) == 1 {
 		return "-" + name
@@ -23,8 +24,8 @@ func Dashed(name string) string {
 	return "--" + name
 }
 
-// Arrange rewrites a command line as people type it into the form that the library parses, which
-// has every flag ahead of the first argument.
+// Arrange rewrites a command line as people type it into the form that urfave/cli parses, which has every flag ahead of
+// the first argument.
 func Arrange(commands []*cli.Command, args []string) ([]string, error) {
 	switch {
 	case len(args) == 0:

@@ -9,7 +9,8 @@ import (
 	"millrace/internal/localpath"
 )
 
-// RefuseURLs has a command check each flag whose help calls its value DIR, so that no such flag is missed.
+// RefuseURLs makes a command reject a URL, such as s3://bucket, where it expects a local directory. It checks every
+// flag whose help calls its value DIR, so that a new flag cannot be missed.
 func RefuseURLs(command *cli.Command) {
 	before := command.Before
 	command.Before = func(c *cli.Context) error {

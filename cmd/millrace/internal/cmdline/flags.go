@@ -20,6 +20,7 @@ import (
 	"millrace/internal/units"
 )
 
+// Confirm asks the user to accept a loss of data, unless --yes is given.
 func Confirm(c *cli.Context) error {
 	if c.Bool("yes") {
 		return nil
@@ -34,6 +35,7 @@ func Confirm(c *cli.Context) error {
 	return nil
 }
 
+// FlagUsage returns a flag's help text.
 func FlagUsage(f cli.Flag) string {
 	if documented, ok := f.(cli.DocGenerationFlag); ok {
 		return documented.GetUsage()
@@ -41,11 +43,12 @@ func FlagUsage(f cli.Flag) string {
 	return ""
 }
 
-// List gives the items of a flag that may be repeated, and may have commas as log.dirs has.
+// List reads a flag that may be repeated, and whose values may be lists with commas.
 func List(c *cli.Context, name string) []string {
 	return strings.FieldsFunc(strings.Join(c.StringSlice(name), ","), func(r rune) bool { return r == ',' })
 }
 
+// SwitchFlag declares a flag that takes no value.
 func SwitchFlag(name, usage string) cli.Flag {
 	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
 }
@@ -53,13 +56,15 @@ func SwitchFlag(name, usage string) cli.Flag {
 // JSONFlag declares --json.
 func JSONFlag() cli.Flag { return SwitchFlag("json", "print JSON") }
 
+// Examples formats the examples that end a command's description. A test parses each of them.
 func Examples(lines ...string) string { return "Examples:\n  " + strings.Join(lines, "\n  ") }
 
+// HasFlag reports whether a command declares a flag with this long name.
 func HasFlag(command *cli.Command, name string) bool {
 	return slices.ContainsFunc(command.Flags, func(flag cli.Flag) bool { return flag.Names()[0] == name })
 }
 
-// Exclusive refuses a call that has more than one of the flags.
+// Exclusive fails if more than one of the flags is given.
 func Exclusive(c *cli.Context, flags ...string) error {
 	given := slices.DeleteFunc(slices.Clone(flags), func(name string) bool { return !c.IsSet(name) })
 	if len(given) > 1 {
@@ -68,6 +73,7 @@ func Exclusive(c *cli.Context, flags ...string) error {
 	return nil
 }
 
+// NoArguments is the Before function of a command that takes only flags.
 func NoArguments(c *cli.Context) error {
 	if c.NArg() > 0 {
 		return exit.Usagef("unexpected argument %q; see '%s --help'", c.Args().First(), c.Command.HelpName)
@@ -89,8 +95,8 @@ func OneArgument(c *cli.Context, noun, example string) (string, error) {
 // TopicArgument returns a command's only argument, which is a topic's name.
 func TopicArgument(c *cli.Context) (string, error) { return OneArgument(c, "topic", "orders") }
 
-// Int reads a flag that is declared as text, because the library's integers take 010 for
-// eight. A flag that the user left out has the value absent, which need not be within the bounds.
+// Int reads a decimal integer from least to most. The flag is declared as a string, because urfave/cli reads 010 as
+// octal. If it is not given, Int returns absent, which need not be within the bounds.
 func Int[T int16 | int32 | int64](c *cli.Context, name string, least, most, absent T) (T, error) {
 	if !c.IsSet(name) {
 		return absent, nil
@@ -102,6 +108,7 @@ func Int[T int16 | int32 | int64](c *cli.Context, name string, least, most, abse
 	return T(n), nil
 }
 
+// Size reads a number of bytes from least to most, such as 10MiB.
 func Size(c *cli.Context, name string, least, most uint64) (int64, error) {
 	n, err := units.ParseSize(c.String(name))
 	if err == nil && (n < least || n > most) {
@@ -113,7 +120,7 @@ func Size(c *cli.Context, name string, least, most uint64) (int64, error) {
 	return int64(n), nil
 }
 
-// Time is nil if the user left the flag out.
+// Time reads a time, or a duration before now. It returns nil if the flag is not given.
 func Time(c *cli.Context, name string, now time.Time) (*time.Time, error) {
 	if !c.IsSet(name) {
 		return nil, nil
@@ -128,6 +135,7 @@ func Time(c *cli.Context, name string, now time.Time) (*time.Time, error) {
 // A Pair is one NAME=VALUE of a repeated flag.
 type Pair struct{ Name, Value string }
 
+// Pairs reads a repeated flag whose values are NAME=VALUE.
 func Pairs(c *cli.Context, flag string) ([]Pair, error) {
 	var pairs []Pair
 	for _, text := range c.StringSlice(flag) {

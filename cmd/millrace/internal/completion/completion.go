@@ -46,6 +46,7 @@ var flagChoices = map[string][]string{
 	"to":          {"start", "end"},
 }
 
+// Command returns "millrace completion".
 func Command() *cli.Command {
 	return &cli.Command{
 		Name:      "completion",
@@ -69,8 +70,8 @@ func Command() *cli.Command {
 	}
 }
 
-// HiddenCommand is what the scripts call, with the words up to the cursor. It prints a line for
-// each way to finish the last, with a tab before any explanation.
+// HiddenCommand returns the command that the scripts call, with the words up to the cursor. It prints a line for each
+// way to finish the last word, with a tab before any explanation.
 func HiddenCommand() *cli.Command {
 	return &cli.Command{
 		Name:   "__complete",
@@ -96,47 +97,48 @@ func complete(c *cli.Context, before []string, word string) []string {
 	}
 	command := &cli.Command{Subcommands: c.App.Commands}
 	for ; len(command.Subcommands) > 0 && len(before) > 0; before = before[1:] {
-		if command = command.Command(before[0]); command == nil {
+		command = command.Command(before[0])
+		if command == nil {
 			return nil
 		}
 	}
-	var offers []string
+	var candidates []string
 	switch {
 	case len(command.Subcommands) == 0:
-		offers = completeCall(c, command, before, word)
+		candidates = completeCall(c, command, before, word)
 	case strings.HasPrefix(word, "-"):
-		offers = flagOffers(command)
+		candidates = flagCandidates(command)
 	default:
 		for _, sub := range command.VisibleCommands() {
-			offers = append(offers, sub.Name+"\t"+sub.Usage)
+			candidates = append(candidates, sub.Name+"\t"+sub.Usage)
 		}
 	}
-	return slices.DeleteFunc(offers, func(offer string) bool { return offer != completeFiles && !strings.HasPrefix(offer, word) })
+	return slices.DeleteFunc(candidates, func(candidate string) bool { return candidate != completeFiles && !strings.HasPrefix(candidate, word) })
 }
 
-// completeCall offers a flag, a flag's value or an argument.
+// completeCall completes a flag, a flag's value or an argument of a command.
 func completeCall(c *cli.Context, command *cli.Command, before []string, word string) []string {
 	flagsEnded := slices.Contains(before, "--")
 	if n := len(before); n > 0 && !flagsEnded && strings.HasPrefix(before[n-1], "-") {
 		if long, valueFollows, _ := cmdline.LongForm(command, before[n-1]); valueFollows {
-			return valueOffers(parseCall(c, command, before[:n-1]), long, "")
+			return valueCandidates(parseCall(c, command, before[:n-1]), long, "")
 		}
 	}
 	call := parseCall(c, command, before)
 	if name, _, attached := strings.Cut(word, "="); !flagsEnded && strings.HasPrefix(word, "-") {
 		if !attached {
-			return flagOffers(command)
+			return flagCandidates(command)
 		}
 		long, _, _ := cmdline.LongForm(command, name)
-		return valueOffers(call, long, name+"=")
+		return valueCandidates(call, long, name+"=")
 	}
 	if call.NArg() > 0 || command.Name == "create" {
 		return nil
 	}
-	return offersFor(call, strings.Trim(command.ArgsUsage, "[]"))
+	return candidatesFor(call, strings.Trim(command.ArgsUsage, "[]"))
 }
 
-// parseCall reads as much of an unfinished command line as it can, which tells what broker to ask.
+// parseCall parses as much of an unfinished command line as it can, to learn which broker to ask for names.
 func parseCall(c *cli.Context, command *cli.Command, args []string) *cli.Context {
 	set := flag.NewFlagSet(command.Name, flag.ContinueOnError)
 	set.SetOutput(io.Discard)
@@ -150,39 +152,39 @@ func parseCall(c *cli.Context, command *cli.Command, args []string) *cli.Context
 	return call
 }
 
-func flagOffers(command *cli.Command) []string {
-	var offers []string
+func flagCandidates(command *cli.Command) []string {
+	var candidates []string
 	for _, f := range command.VisibleFlags() {
 		if name := f.Names()[0]; name != "help" {
-			offers = append(offers, cmdline.Dashed(name)+"\t"+strings.ReplaceAll(cmdline.FlagUsage(f), "`", ""))
+			candidates = append(candidates, cmdline.Dashed(name)+"\t"+strings.ReplaceAll(cmdline.FlagUsage(f), "`", ""))
 		}
 	}
-	return append(offers, "--help\tshow help")
+	return append(candidates, "--help\tshow help")
 }
 
-func valueOffers(call *cli.Context, long, prefix string) []string {
+func valueCandidates(call *cli.Context, long, prefix string) []string {
 	name := strings.TrimPrefix(long, "--")
 	i := slices.IndexFunc(call.Command.Flags, func(f cli.Flag) bool { return f.Names()[0] == name })
 	if i < 0 {
 		return nil
 	}
-	var offers []string
+	var candidates []string
 	if quoted := strings.Split(cmdline.FlagUsage(call.Command.Flags[i]), "`"); len(quoted) > 1 {
-		offers = offersFor(call, quoted[1])
+		candidates = candidatesFor(call, quoted[1])
 	}
-	if offers == nil {
-		offers = slices.Clone(flagChoices[name])
+	if candidates == nil {
+		candidates = slices.Clone(flagChoices[name])
 	}
-	for i, offer := range offers {
-		if offer != completeFiles {
-			offers[i] = prefix + offer
+	for i, candidate := range candidates {
+		if candidate != completeFiles {
+			candidates[i] = prefix + candidate
 		}
 	}
-	return offers
+	return candidates
 }
 
-// offersFor goes by the word that stands for a value in the help text.
-func offersFor(call *cli.Context, placeholder string) []string {
+// candidatesFor returns the values for a placeholder in the help text, such as TOPIC.
+func candidatesFor(call *cli.Context, placeholder string) []string {
 	switch placeholder {
 	case "DIR", "FILE":
 		return []string{completeFiles}
@@ -195,7 +197,7 @@ func offersFor(call *cli.Context, placeholder string) []string {
 	return nil
 }
 
-// namesInCluster ignores failures, since a shell has nowhere to show them.
+// namesInCluster asks the cluster for names. It ignores failures, since a shell has nowhere to show them.
 func namesInCluster(call *cli.Context, kind string) []string {
 	ctx, cancel := context.WithTimeout(call.Context, completionTimeout)
 	defer cancel()

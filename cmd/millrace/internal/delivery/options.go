@@ -64,13 +64,14 @@ func ParseOptions(c *cli.Context) ([]kgo.Opt, error) {
 }
 
 const (
-	// minBatchBytes is the library's limit. maxBatchBytes is the default limit on a request.
-	minBatchBytes = 512
+	minBatchBytes = 512 // franz-go's minimum
+	// MaxBatchBytes is a broker's default limit on a request.
 	MaxBatchBytes = 100 << 20
 	// defaultBatchBytes is just under a topic's default max.message.bytes.
 	defaultBatchBytes = 1_000_000
 
-	// These are at least the bytes that framing adds to a batch of one record, and to each header.
-	BatchOverhead  = 128
+	// BatchOverhead is at least the bytes that framing adds to a batch of one record.
+	BatchOverhead = 128
+	// HeaderOverhead is at least the bytes that framing adds to a header.
 	HeaderOverhead = 10
 )

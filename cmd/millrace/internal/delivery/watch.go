@@ -21,29 +21,29 @@ import (
 )
 
 const (
-	// deliveryTimeout is how long a producer may get nowhere: enough for a failover or a restart.
+	// Timeout is how long a producer may make no progress: enough for a failover or a restart.
 	Timeout = 15 * time.Second
-	// deliveryCheckInterval is how often a deliveryWatch looks.
+	// checkInterval is how often a Watch polls the producer.
 	checkInterval = 250 * time.Millisecond
 )
 
-// A stallTimer measures how long a producer has been waiting at one point, not counting throttle time.
+// A stallTimer measures how long a producer has waited without progress, not counting throttle time.
 type stallTimer struct {
-	point int64
-	since time.Time
+	position int64
+	since    time.Time
 }
 
-// observe returns that time. A point is any number that changes as the producer advances.
-func (s *stallTimer) observe(now time.Time, point int64, waiting bool, throttledUntil time.Time) time.Duration {
-	if !waiting || point != s.point || s.since.IsZero() || now.Before(throttledUntil) {
-		s.point, s.since = point, now
+// observe returns the length of the stall so far. The position is any number that changes as the producer advances.
+func (s *stallTimer) observe(now time.Time, position int64, waiting bool, throttledUntil time.Time) time.Duration {
+	if !waiting || position != s.position || s.since.IsZero() || now.Before(throttledUntil) {
+		s.position, s.since = position, now
 	}
 	return now.Sub(s.since)
 }
 
-// A Watch decides when a producer gives up, since the library retries in silence. The library's
-// own timeout would not do: it counts from a record's timestamp, and includes the wait behind other
-// records and for a quota. Give the watch to kgo.WithHooks.
+// A Watch decides when a producer gives up, since franz-go retries silently. franz-go's own timeout does not fit: it
+// counts from a record's timestamp, and includes the time spent behind other records or throttled by a quota. Pass the
+// Watch to kgo.WithHooks.
 type Watch struct {
 	mu struct {
 		sync.Mutex
@@ -71,6 +71,7 @@ func (w *Watch) nodeLocked(id int32) *watchedNode {
 	return w.mu.nodes[id]
 }
 
+// OnBrokerConnect records the result of a dial.
 func (w *Watch) OnBrokerConnect(b kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
 	if b.NodeID < 0 || errors.Is(err, context.Canceled) { // seeds have negative ids
 		return
@@ -82,20 +83,22 @@ func (w *Watch) OnBrokerConnect(b kgo.BrokerMetadata, _ time.Duration, _ net.Con
 	n.answered = n.answered || err == nil
 }
 
+// OnProduceRecordPartitioned records that a leader has records queued for it.
 func (w *Watch) OnProduceRecordPartitioned(_ *kgo.Record, leader int32) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.nodeLocked(leader).hasRecords = true
 }
 
+// OnBrokerThrottle records a broker's throttle time.
 func (w *Watch) OnBrokerThrottle(b kgo.BrokerMetadata, wait time.Duration, _ bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.nodeLocked(b.NodeID).throttledUntil = time.Now().Add(wait)
 }
 
-// OnProduceBatchWritten follows the OnBrokerThrottle of its reply. A refused batch is throttled too, each time
-// that it is sent again, so a producer that excused its throttle time would never give up.
+// OnProduceBatchWritten excuses the throttle time of the response that acknowledged a batch. A rejected batch is
+// throttled too, at every retry, so excusing that time would mean never giving up.
 func (w *Watch) OnProduceBatchWritten(b kgo.BrokerMetadata, _ string, _ int32, _ kgo.ProduceBatchMetrics) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -104,20 +107,20 @@ func (w *Watch) OnProduceBatchWritten(b kgo.BrokerMetadata, _ string, _ int32, _
 	}
 }
 
-// Start gives the context for the records. If it gives up, it cancels that with the reason as the cause.
-// position tells the producer's point, and whether any record awaits an acknowledgement.
-func (w *Watch) Start(parent context.Context, cl *client.Client, topic string, position func() (int64, bool),
+// Start returns the context to produce with. When the Watch gives up, it cancels the context with the reason as its
+// cause. poll returns the producer's position, and whether any record awaits an acknowledgement.
+func (w *Watch) Start(parent context.Context, cl *client.Client, topic string, poll func() (int64, bool),
 ) (ctx context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(parent)
 	var watching sync.WaitGroup
-	watching.Go(func() { cancel(w.run(ctx, cl, topic, position)) })
+	watching.Go(func() { cancel(w.run(ctx, cl, topic, poll)) })
 	return ctx, func() {
 		cancel(nil)
 		watching.Wait()
 	}
 }
 
-func (w *Watch) run(ctx context.Context, cl *client.Client, topic string, position func() (int64, bool)) error {
+func (w *Watch) run(ctx context.Context, cl *client.Client, topic string, poll func() (int64, bool)) error {
 	var timer stallTimer
 	for ticks := time.Tick(checkInterval); ; {
 		select {
@@ -125,9 +128,9 @@ func (w *Watch) run(ctx context.Context, cl *client.Client, topic string, positi
 		case <-ctx.Done():
 			return nil
 		}
-		point, waiting := position()
+		position, waiting := poll()
 		w.mu.Lock()
-		stalled := timer.observe(time.Now(), point, waiting, w.mu.throttledUntil)
+		stalled := timer.observe(time.Now(), position, waiting, w.mu.throttledUntil)
 		w.mu.Unlock()
 		if stalled >= Timeout {
 			return w.timedOut()
@@ -141,8 +144,8 @@ func (w *Watch) run(ctx context.Context, cl *client.Client, topic string, positi
 	}
 }
 
-// checkLeaders fails if records wait for a node that has never answered, though the cluster says that
-// it leads. A node that is down would have lost the lead by now, so waiting longer would not help.
+// checkLeaders fails if records wait for a leader that has never answered. A node that is down would have lost its
+// leadership by now, so its advertised address must be wrong, and waiting would not help.
 func (w *Watch) checkLeaders(ctx context.Context, cl *client.Client, name string) error {
 	neverAnswered := func(n *watchedNode) bool { return n.hasRecords && !n.answered }
 	if len(w.dialFailures(neverAnswered)) == 0 {
@@ -174,7 +177,7 @@ func (w *Watch) dialFailures(chosen func(*watchedNode) bool) map[int32]string {
 	return failures
 }
 
-// UnreachableNodes is nil if every node that was tried has answered.
+// UnreachableNodes returns an error that names the nodes whose latest dial failed, or nil if there are none.
 func (w *Watch) UnreachableNodes() error {
 	failures := slices.Sorted(maps.Values(w.dialFailures(func(*watchedNode) bool { return true })))
 	if len(failures) == 0 {
@@ -184,7 +187,7 @@ func (w *Watch) UnreachableNodes() error {
 		strings.Join(failures, ", "), client.AdvertiseHint)
 }
 
-// timedOut cannot name the refusal, if any, that the library was retrying, since the library does not say.
+// timedOut is the error for a stall. It cannot name the error code that franz-go was retrying, which franz-go hides.
 func (w *Watch) timedOut() error {
 	return cmp.Or(w.UnreachableNodes(), fmt.Errorf("no acknowledgement in %v, so it may or may not be stored; "+
 		"check that the broker is running, and that the topic has its min.insync.replicas", Timeout))

@@ -22,13 +22,13 @@ func TestOnlyAnAcknowledgedBatchExcusesThrottleTime(t *testing.T) {
 	}
 }
 
-func TestStallTimerCountsOnlyWaitingThatGetsNowhere(t *testing.T) {
+func TestStallTimerCountsOnlyWaitingWithoutProgress(t *testing.T) {
 	at := func(second int) time.Time { return time.Unix(int64(second), 0) }
 	var timer stallTimer
 	for _, step := range []struct {
 		why            string
 		second         int
-		point          int64
+		position       int64
 		waiting        bool
 		throttledUntil int
 		wantSeconds    int
@@ -41,7 +41,7 @@ func TestStallTimerCountsOnlyWaitingThatGetsNowhere(t *testing.T) {
 		{"the broker throttles", 299, 2, true, 300, 0},
 		{"and then stays silent", 314, 2, true, 300, 15},
 	} {
-		got := timer.observe(at(step.second), step.point, step.waiting, at(step.throttledUntil))
+		got := timer.observe(at(step.second), step.position, step.waiting, at(step.throttledUntil))
 		if got != time.Duration(step.wantSeconds)*time.Second {
 			t.Errorf("%s: got %v, want %d s", step.why, got, step.wantSeconds)
 		}

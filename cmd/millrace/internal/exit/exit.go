@@ -6,13 +6,13 @@ import (
 	"fmt"
 )
 
-// Scripts rely on these: add statuses, and never change what one means.
+// The exit statuses. Scripts rely on them: add new ones, and never change what one means.
 const (
 	Failure   = 1
 	Usage     = 2
 	Unhealthy = 3
 
-	// These refine exitFailure, for a caller that gives detailedExitFlag.
+	// These replace Failure if --detailed-exit-code is given.
 	Unreachable = 4
 	NotFound    = 5
 	Denied      = 6
@@ -21,7 +21,6 @@ const (
 // WithStatus returns err with the status that the process is to exit with.
 func WithStatus(err error, status int) error { return statusError{err, status} }
 
-// A statusError chooses the exit status.
 type statusError struct {
 	error
 	status int
@@ -29,6 +28,7 @@ type statusError struct {
 
 func (e statusError) Unwrap() error { return e.error }
 
+// Status returns the exit status for an error that is not nil.
 func Status(err error) int {
 	if chosen, ok := errors.AsType[statusError](err); ok {
 		return chosen.status
@@ -39,7 +39,8 @@ func Status(err error) int {
 	return Failure
 }
 
-// A UsageError is a fault in how the command was called, which trying again cannot cure.
+// A UsageError is a mistake in how the command was called, so a retry would fail too.
 type UsageError struct{ error }
 
+// Usagef formats a UsageError.
 func Usagef(format string, args ...any) error { return UsageError{fmt.Errorf(format, args...)} }

@@ -22,6 +22,7 @@ import (
 	"millrace/internal/units"
 )
 
+// Command returns "millrace group".
 func Command() *cli.Command {
 	return &cli.Command{
 		Name:        "group",
@@ -40,8 +41,8 @@ func withGroup(c *cli.Context, action func(cl *client.Client, name string) error
 	return client.With(c, func(cl *client.Client) error { return action(cl, name) })
 }
 
-// groupRefusal words a broker's error about a group.
-func groupRefusal(name string, err error) error {
+// groupError explains a broker's error about a group.
+func groupError(name string, err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -63,7 +64,7 @@ func groupDeleteCommand() *cli.Command {
 		Action: func(c *cli.Context) error {
 			return withGroup(c, func(cl *client.Client, name string) error {
 				if deleted, err := cl.Admin.DeleteGroup(c.Context, name); cmp.Or(err, deleted.Err) != nil {
-					return groupRefusal(name, cmp.Or(err, deleted.Err))
+					return groupError(name, cmp.Or(err, deleted.Err))
 				}
 				return output.Linef("Deleted group %s.", name)
 			})
@@ -101,40 +102,40 @@ type offsetReset struct {
 	Offset    int64  `json:"offset"`
 }
 
-// A resetGoal is where a reset goes: to a time if one is set, and otherwise to a position.
-type resetGoal struct {
+// A resetTarget is where a reset goes: to a time if one is set, and otherwise to a position.
+type resetTarget struct {
 	at         client.Position
 	time       *time.Time
 	millis     int64 // the time, if it was given as a number, which could be an offset too
 	partitions []int32
 }
 
-func parseResetGoal(c *cli.Context) (goal resetGoal, err error) {
+func parseResetTarget(c *cli.Context) (target resetTarget, err error) {
 	text, onlyOffset := strings.CutPrefix(c.String("to"), "offset:")
 	at, isPosition := client.ParsePosition(text)
 	when, isMillis := units.ParseMillis(text)
 	switch {
 	case text == "" || onlyOffset && !isPosition:
-		return goal, exit.Usagef("say where to go with --to start, --to end, --to OFFSET, or a time as in --to 2026-01-31T09:00:00Z or --to 2h")
+		return target, exit.Usagef("say where to go with --to start, --to end, --to OFFSET, or a time as in --to 2026-01-31T09:00:00Z or --to 2h")
 	case isMillis && !onlyOffset:
-		goal = resetGoal{at: client.AtEnd, time: &when, millis: when.UnixMilli()}
+		target = resetTarget{at: client.AtEnd, time: &when, millis: when.UnixMilli()}
 	case isPosition:
-		goal.at = at
+		target.at = at
 	default:
 		when, err = units.ParseTime(text, time.Now())
 		if err != nil {
-			return goal, exit.Usagef("--to is %q; say where to go with start, end or an offset, or %w", text, err)
+			return target, exit.Usagef("--to is %q; say where to go with start, end or an offset, or %w", text, err)
 		}
-		goal = resetGoal{at: client.AtEnd, time: &when}
+		target = resetTarget{at: client.AtEnd, time: &when}
 	}
-	if goal.partitions, err = client.ParsePartitions(c); err == nil && !c.IsSet("topic") && (goal.at >= 0 || len(goal.partitions) > 0) {
+	if target.partitions, err = client.ParsePartitions(c); err == nil && !c.IsSet("topic") && (target.at >= 0 || len(target.partitions) > 0) {
 		err = exit.Usagef("partition numbers and offsets belong to one topic; name it with --topic")
 	}
-	return goal, err
+	return target, err
 }
 
 func resetGroup(c *cli.Context) error {
-	goal, err := parseResetGoal(c)
+	target, err := parseResetTarget(c)
 	if err != nil {
 		return err
 	}
@@ -151,13 +152,13 @@ func resetGroup(c *cli.Context) error {
 		}
 		var offsets kadm.Offsets
 		for _, topic := range topics {
-			if err := planReset(c.Context, cl, topic, goal, &offsets); err != nil {
+			if err := planReset(c.Context, cl, topic, target, &offsets); err != nil {
 				return err
 			}
 		}
 		if !c.Bool("dry-run") {
 			if replies, err := cl.Admin.CommitOffsets(c.Context, name, offsets); cmp.Or(err, replies.Error()) != nil {
-				return groupRefusal(name, cmp.Or(err, replies.Error()))
+				return groupError(name, cmp.Or(err, replies.Error()))
 			}
 		}
 		var resets []offsetReset
@@ -172,26 +173,26 @@ func resetGroup(c *cli.Context) error {
 }
 
 // planReset adds one topic's new offsets.
-func planReset(ctx context.Context, cl *client.Client, name string, goal resetGoal, offsets *kadm.Offsets) error {
+func planReset(ctx context.Context, cl *client.Client, name string, target resetTarget, offsets *kadm.Offsets) error {
 	topic, err := cl.Topic(ctx, name)
 	if err != nil {
 		return err
 	}
-	extents, err := cl.KnownExtents(ctx, topic, goal.partitions)
+	ranges, err := cl.CheckedRanges(ctx, topic, target.partitions)
 	if err != nil {
 		return err
 	}
-	dated, err := cl.OffsetsAt(ctx, name, goal.time)
-	if err := cmp.Or(err, dated.Error()); err != nil {
+	atTime, err := cl.OffsetsAt(ctx, name, target.time)
+	if err := cmp.Or(err, atTime.Error()); err != nil {
 		return client.TopicError(name, err, "")
 	}
-	for _, e := range extents {
-		if goal.millis > 0 && goal.millis <= e.End {
+	for _, e := range ranges {
+		if target.millis > 0 && target.millis <= e.End {
 			return exit.Usagef("--to %d may be a time or an offset of partition %d; write --to %s or --to offset:%[1]d",
-				goal.millis, e.Partition, goal.time.UTC().Format(time.RFC3339Nano))
+				target.millis, e.Partition, target.time.UTC().Format(time.RFC3339Nano))
 		}
-		offset := e.Resolve(goal.at)
-		if found, ok := dated.Lookup(name, e.Partition); ok && found.Offset >= 0 {
+		offset := e.Resolve(target.at)
+		if found, ok := atTime.Lookup(name, e.Partition); ok && found.Offset >= 0 {
 			offset = found.Offset
 		} else if offset < e.Start || offset > e.End {
 			return e.OutOfRange(offset)
@@ -201,13 +202,13 @@ func planReset(ctx context.Context, cl *client.Client, name string, goal resetGo
 	return nil
 }
 
-// committed is empty for a group that does not exist.
+// committedOffsets returns a group's offsets, which are empty if the group does not exist.
 func committedOffsets(ctx context.Context, cl *client.Client, name string) (kadm.OffsetResponses, error) {
 	offsets, err := cl.Admin.FetchOffsets(ctx, name)
 	if errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, nil
 	}
-	return offsets, groupRefusal(name, cmp.Or(err, offsets.Error()))
+	return offsets, groupError(name, cmp.Or(err, offsets.Error()))
 }
 
 func offsetIn(offsets kadm.OffsetResponses, topic string, partition int32) *int64 {

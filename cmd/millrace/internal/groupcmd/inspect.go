@@ -86,12 +86,12 @@ func groupDescribeCommand() *cli.Command {
 	}
 }
 
-// describeGroup prints what it can learn of the partitions, and then fails if that was not everything.
+// describeGroup prints the group, and then fails if the offsets of any partition could not be listed.
 func describeGroup(c *cli.Context) error {
 	return withGroup(c, func(cl *client.Client, name string) error {
 		d, err := membership(c.Context, cl, name)
 		if err != nil {
-			return groupRefusal(name, err)
+			return groupError(name, err)
 		}
 		committed, err := committedOffsets(c.Context, cl, name)
 		if err != nil {
@@ -105,7 +105,8 @@ func describeGroup(c *cli.Context) error {
 	})
 }
 
-// membership asks in both protocols, since each knows only its own groups.
+// membership describes a group by the classic protocol, and failing that by the consumer protocol, since each API knows
+// only its own groups.
 func membership(ctx context.Context, cl *client.Client, name string) (groupDescription, error) {
 	d := groupDescription{Members: []groupMember{}, Partitions: []groupPartition{}}
 	classics, err := cl.Admin.DescribeGroups(ctx, name)
@@ -144,7 +145,7 @@ func measureLag(ctx context.Context, cl *client.Client, d *groupDescription, com
 	logs := map[string][]lag.Log{}
 	for _, topic := range g.Topics() {
 		var err error
-		logs[topic], err = logsOf(ctx, cl, topic)
+		logs[topic], err = offsetRanges(ctx, cl, topic)
 		failure = cmp.Or(failure, err)
 	}
 	rows := g.Measure(logs)
@@ -162,15 +163,15 @@ func measureLag(ctx context.Context, cl *client.Client, d *groupDescription, com
 	return failure
 }
 
-// logsOf gives the partitions that it could learn of along with any error.
-func logsOf(ctx context.Context, cl *client.Client, name string) ([]lag.Log, error) {
+// offsetRanges returns the start and end of each partition of a topic. Those that are known come with any error.
+func offsetRanges(ctx context.Context, cl *client.Client, name string) ([]lag.Log, error) {
 	topic, err := cl.Topic(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	extents, err := cl.KnownExtents(ctx, topic, nil)
-	logs := make([]lag.Log, len(extents))
-	for i, e := range extents {
+	ranges, err := cl.CheckedRanges(ctx, topic, nil)
+	logs := make([]lag.Log, len(ranges))
+	for i, e := range ranges {
 		logs[i] = lag.Log{Start: e.Start, End: e.End}
 		if e.Err != nil {
 			logs[i] = lag.Log{Start: lag.Unknown, End: lag.Unknown}

@@ -27,18 +27,18 @@ func dumpCommand() *cli.Command {
 		Description: "It changes nothing, goes on past damage, and then exits with 1.\n\n" +
 			cmdline.Examples("millrace log dump --data-dir /var/lib/millrace orders-0", "millrace log dump controller --records"),
 		Flags:  []cli.Flag{dataDirsFlag(), cmdline.SwitchFlag("records", "print each record too"), cmdline.SwitchFlag("json", "print a line of JSON for each batch")},
-		Action: withShelf(dumpLogs),
+		Action: withStoredLogs(dumpLogs),
 	}
 }
 
-func dumpLogs(c *cli.Context, s *shelf) error {
+func dumpLogs(c *cli.Context, s *storedLogs) error {
 	out, failed := bufio.NewWriter(os.Stdout), 0
 	dump := dumpBatch
 	if s.json {
 		dump = dumpBatchJSON
 	}
 	for _, r := range s.replicas {
-		survey, err := r.Inspect(func(f log.Found) error { return dump(out, nameOf(r), f, c.Bool("records")) })
+		result, err := r.Inspect(func(f log.Found) error { return dump(out, nameOf(r), f, c.Bool("records")) })
 		if err := out.Flush(); err != nil {
 			return err
 		}
@@ -47,10 +47,10 @@ func dumpLogs(c *cli.Context, s *shelf) error {
 			failed++
 			continue
 		}
-		for _, f := range survey.Faults {
+		for _, f := range result.Faults {
 			output.Notef("%s", describeFault(r, f))
 		}
-		failed += min(len(survey.Faults), 1)
+		failed += min(len(result.Faults), 1)
 	}
 	if failed > 0 {
 		return fmt.Errorf("could not print all of %s", output.Plural(failed, "log"))

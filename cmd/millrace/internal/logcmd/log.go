@@ -24,10 +24,11 @@ import (
 	"millrace/replication/volume"
 )
 
+// Command returns "millrace log".
 func Command() *cli.Command {
 	return &cli.Command{
 		Name:        "log",
-		Usage:       "examine and repair the files of a stopped broker",
+		Usage:       "verify and repair the files of a stopped broker",
 		Description: cmdline.Examples("millrace log verify --data-dir /var/lib/millrace", "millrace log dump orders-0 --records"),
 		Subcommands: []*cli.Command{dumpCommand(), verifyCommand(), repairCommand()},
 	}
@@ -37,16 +38,16 @@ func dataDirsFlag() cli.Flag {
 	return cmdline.DataDirsFlag("the data directory `DIR`; repeat it for each of the node's")
 }
 
-// shelf is the chosen replicas of a stopped node.
-type shelf struct {
+// storedLogs are the replicas of a stopped node that a command works on.
+type storedLogs struct {
 	replicas    []*offline.Stored
 	read, total int64
 	progress    progress.Display
 	json        bool // print findings as lines of JSON, and no prose
 }
 
-// withShelf keeps a broker from starting meanwhile.
-func withShelf(use func(*cli.Context, *shelf) error) cli.ActionFunc {
+// withStoredLogs makes an action that runs with the data directories locked, so that no broker starts meanwhile.
+func withStoredLogs(use func(*cli.Context, *storedLogs) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
 		paths := cmdline.DataDirs(c)
 		if slices.Contains(paths, "") {
@@ -65,7 +66,7 @@ func withShelf(use func(*cli.Context, *shelf) error) cli.ActionFunc {
 		if err != nil {
 			return err
 		}
-		s := &shelf{progress: progress.Display{Shown: time.Now()}, json: c.Bool("json")}
+		s := &storedLogs{progress: progress.Display{Shown: time.Now()}, json: c.Bool("json")}
 		if s.replicas, err = choose(all, c.Args().Slice()); err != nil {
 			return err
 		}
@@ -93,8 +94,8 @@ func choose(all []*offline.Stored, names []string) ([]*offline.Stored, error) {
 	return slices.DeleteFunc(all, func(r *offline.Stored) bool { return len(names) > 0 && !slices.Contains(names, nameOf(r)) }), nil
 }
 
-// inspect shows its progress on standard error: as a bar on a terminal, and as lines anywhere else.
-func (s *shelf) inspect(r *offline.Stored) (*log.Survey, error) {
+// inspect reads one replica, showing its progress.
+func (s *storedLogs) inspect(r *offline.Stored) (*log.Survey, error) {
 	defer s.progress.Clear()
 	return r.Inspect(func(f log.Found) error {
 		s.read += f.Size
@@ -120,47 +121,47 @@ func describeFault(r *offline.Stored, f log.Fault) string {
 	return fmt.Sprintf("%s: %v (%s, %s)", nameOf(r), &f.CorruptError, output.Plural(f.Length, "byte"), offsetsOf(f))
 }
 
-// finding is a replica with faults.
-type finding struct {
+// A damagedLog is a replica with faults.
+type damagedLog struct {
 	*offline.Stored
-	survey *log.Survey
+	result *log.Survey
 }
 
-// examine prints what is wrong, and counts the replicas that it could not read.
-func (s *shelf) examine() (damaged []finding, unread int, err error) {
+// verify reads every replica and prints its faults. It also counts those that could not be read.
+func (s *storedLogs) verify() (damaged []damagedLog, unreadable int, err error) {
 	for _, r := range s.replicas {
-		survey, failure := s.inspect(r)
+		result, failure := s.inspect(r)
 		if s.json {
-			err = cmp.Or(err, output.PrintJSON(toVerdict(r, survey, failure)))
+			err = cmp.Or(err, output.PrintJSON(toReport(r, result, failure)))
 		} else {
-			err = cmp.Or(err, reportSurvey(r, survey, failure))
+			err = cmp.Or(err, reportFaults(r, result, failure))
 		}
 		if failure != nil {
-			unread++
-		} else if len(survey.Faults) > 0 {
-			damaged = append(damaged, finding{r, survey})
+			unreadable++
+		} else if len(result.Faults) > 0 {
+			damaged = append(damaged, damagedLog{r, result})
 		}
 	}
-	return damaged, unread, err
+	return damaged, unreadable, err
 }
 
-func reportSurvey(r *offline.Stored, survey *log.Survey, failure error) (err error) {
+func reportFaults(r *offline.Stored, result *log.Survey, failure error) (err error) {
 	if failure != nil {
 		return output.Linef("%s: %v", nameOf(r), failure)
 	}
-	for _, f := range survey.Faults {
+	for _, f := range result.Faults {
 		err = cmp.Or(err, output.Linef("%s", describeFault(r, f)))
 	}
-	if t := survey.Torn; t != nil {
+	if t := result.Torn; t != nil {
 		err = cmp.Or(err, output.Linef("%s: from offset %d on (%s, byte %d) is a tail that was never synced whole; the next start cuts it off",
-			nameOf(r), survey.End.Offset, t.Path, t.Position))
+			nameOf(r), result.End.Offset, t.Path, t.Position))
 	}
 	return err
 }
 
 // Scripts rely on the JSON of these types: add fields, and never rename or remove one.
 type (
-	logVerdict struct {
+	logReport struct {
 		Log      string     `json:"log"`
 		Error    string     `json:"error,omitempty"` // why it could not be read
 		TornTail bool       `json:"torn_tail"`
@@ -176,20 +177,20 @@ type (
 	}
 )
 
-func toVerdict(r *offline.Stored, survey *log.Survey, failure error) logVerdict {
-	v := logVerdict{Log: nameOf(r), Faults: []logFault{}}
+func toReport(r *offline.Stored, result *log.Survey, failure error) logReport {
+	v := logReport{Log: nameOf(r), Faults: []logFault{}}
 	if failure != nil {
 		v.Error = failure.Error()
 		return v
 	}
-	v.TornTail = survey.Torn != nil
-	for _, f := range survey.Faults {
+	v.TornTail = result.Torn != nil
+	for _, f := range result.Faults {
 		v.Faults = append(v.Faults, logFault{f.Path, f.Position, f.Length, int64(f.From), int64(f.To), f.Err.Error()})
 	}
 	return v
 }
 
-func (s *shelf) reportSound() error {
+func (s *storedLogs) reportNoDamage() error {
 	if s.json {
 		return nil
 	}
@@ -204,20 +205,20 @@ func verifyCommand() *cli.Command {
 		Description: "It changes nothing, and exits with 1 if it finds damage.\n\n" +
 			cmdline.Examples("millrace log verify --data-dir /var/lib/millrace", "millrace log verify orders-0 controller"),
 		Flags: []cli.Flag{dataDirsFlag(), cmdline.SwitchFlag("json", "print a line of JSON for each log")},
-		Action: withShelf(func(_ *cli.Context, s *shelf) error {
-			damaged, unread, err := s.examine()
+		Action: withStoredLogs(func(_ *cli.Context, s *storedLogs) error {
+			damaged, unreadable, err := s.verify()
 			switch {
 			case err != nil:
 				return err
 			case len(damaged) > 0:
 				return fmt.Errorf("found damage in %d of %s; see 'millrace log repair'", len(damaged), output.Plural(len(s.replicas), "log"))
 			}
-			if unread > 0 {
-				return errUnread
+			if unreadable > 0 {
+				return errUnreadable
 			}
-			return s.reportSound()
+			return s.reportNoDamage()
 		}),
 	}
 }
 
-var errUnread = errors.New("not every log could be read; the reasons are above")
+var errUnreadable = errors.New("not every log could be read; the reasons are above")

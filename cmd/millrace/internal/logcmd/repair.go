@@ -33,33 +33,33 @@ func repairCommand() *cli.Command {
 			}
 			return nil
 		},
-		Action: withShelf(repairLogs),
+		Action: withStoredLogs(repairLogs),
 	}
 }
 
 var errReplicated = errors.New("damaged logs that have other replicas were left as they are: start the broker, which mends them from those and loses nothing; " +
 	"only if no replica has the records, stop all their nodes and repair the best one with --overrule-replicas")
 
-func repairLogs(c *cli.Context, s *shelf) error {
-	damaged, unread, err := s.examine()
+func repairLogs(c *cli.Context, s *storedLogs) error {
+	damaged, unreadable, err := s.verify()
 	var left error
-	if unread > 0 {
-		left = errUnread
+	if unreadable > 0 {
+		left = errUnreadable
 	} else if len(damaged) == 0 {
-		return cmp.Or(err, s.reportSound())
+		return cmp.Or(err, s.reportNoDamage())
 	}
-	var chosen []finding
+	var chosen []damagedLog
 	for _, f := range damaged {
 		others := f.Others()
 		switch {
 		case len(others) > 0 && !c.Bool("overrule-replicas"):
-			left, err = errReplicated, cmp.Or(err, output.Linef("%s has a replica on node %s.", nameOf(f.Stored), output.NodesCell(others...)), f.NoteDamage(f.survey))
+			left, err = errReplicated, cmp.Or(err, output.Linef("%s has a replica on node %s.", nameOf(f.Stored), output.NodesCell(others...)), f.NoteDamage(f.result))
 			continue
 		case len(others) > 0:
 			err = cmp.Or(err, output.Linef("%s on node %s will be replaced by this copy, which ends before offset %d. Whatever only they hold is lost too.",
-				nameOf(f.Stored), output.NodesCell(others...), f.survey.End.Offset))
+				nameOf(f.Stored), output.NodesCell(others...), f.result.End.Offset))
 		}
-		if f.Group == replication.ControllerGroup && slices.ContainsFunc(f.survey.Faults, func(fault log.Fault) bool { return fault.To > f.Checkpoint() }) {
+		if f.Group == replication.ControllerGroup && slices.ContainsFunc(f.result.Faults, func(fault log.Fault) bool { return fault.To > f.Checkpoint() }) {
 			err = cmp.Or(err, output.Linef("The controller will lose changes to topics, nodes or settings."))
 		}
 		chosen = append(chosen, f)
@@ -73,13 +73,13 @@ func repairLogs(c *cli.Context, s *shelf) error {
 	return cmp.Or(err, left)
 }
 
-func repairLog(f finding) error {
-	aside, err := f.Repair(f.survey)
+func repairLog(f damagedLog) error {
+	aside, err := f.Repair(f.result)
 	if err != nil {
 		return fmt.Errorf("cannot repair %s: %w", nameOf(f.Stored), err)
 	}
 	err = output.Linef("Repaired %s. The damaged bytes are in %s.", nameOf(f.Stored), aside)
-	for _, fault := range f.survey.Faults {
+	for _, fault := range f.result.Faults {
 		if fault.To > fault.From {
 			err = cmp.Or(err, output.Linef("Gone from %s: %s.", nameOf(f.Stored), offsetsOf(fault)))
 		}

@@ -18,11 +18,12 @@ import (
 	"github.com/mattn/go-isatty"
 )
 
+// IsTerminal reports whether f is a terminal.
 func IsTerminal(f *os.File) bool { return isatty.IsTerminal(f.Fd()) }
 
-// Escape spells out whatever a terminal would obey and not show, so that text from a client, a
-// broker or a file cannot move the cursor, forge a line or reverse one. One line of JSON keeps its
-// meaning, since it has such characters only inside strings, where these escapes are legal.
+// Escape replaces control characters by escape sequences, so that text from a client, a broker or a file cannot move
+// the cursor, forge a line or reverse one. A line of JSON keeps its meaning: it has such characters only inside
+// strings, where these escapes are legal.
 func Escape(text string) string {
 	var out strings.Builder
 	for len(text) > 0 {
@@ -98,6 +99,7 @@ func (t Table) Print() error {
 	return aligned.Flush()
 }
 
+// Plural returns a count with its noun, as in "1 topic" or "3 topics".
 func Plural[T int | int16 | int32 | int64](n T, noun string) string {
 	if n != 1 {
 		noun += "s"
@@ -105,11 +107,12 @@ func Plural[T int | int16 | int32 | int64](n T, noun string) string {
 	return strconv.FormatInt(int64(n), 10) + " " + noun
 }
 
-// Notef prints one line for the user, apart from a command's results.
+// Notef prints one line on standard error, for what is not part of a command's result.
 func Notef(format string, args ...any) {
 	fmt.Fprintln(os.Stderr, "millrace:", Escape(fmt.Sprintf(format, args...)))
 }
 
+// NodesCell lists node ids for a table, or returns "-" if there are none. A negative id means no node.
 func NodesCell[ID ~int32](nodes ...ID) string {
 	var ids []string
 	for _, node := range nodes {
@@ -120,6 +123,7 @@ func NodesCell[ID ~int32](nodes ...ID) string {
 	return cmp.Or(strings.Join(ids, ","), "-")
 }
 
+// OffsetCell formats an offset for a table, or returns "-" for nil.
 func OffsetCell(offset *int64) string {
 	if offset == nil {
 		return "-"

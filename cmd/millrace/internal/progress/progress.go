@@ -13,8 +13,9 @@ import (
 )
 
 const (
+	// PollInterval is how often a command looks again while it waits, and how often a bar is redrawn.
 	PollInterval = 100 * time.Millisecond
-	// lineInterval keeps a long move from filling a file with lines.
+	// LineInterval is the time between lines of progress, so that long work does not flood a file.
 	LineInterval = 2 * time.Second
 )
 
@@ -62,10 +63,10 @@ func (d *Display) Clear() {
 	}
 }
 
-// A Gauge tells how far work has come, in words and in any unit. A total of 0 is unknown.
+// A Gauge reports how far work has come, as text and as numbers in any unit. A total of 0 means unknown.
 type Gauge func() (line string, done, total int64)
 
-// Watch shows a gauge on standard error until finish is called. Quick work shows nothing.
+// Watch shows a gauge until finish is called. Work that ends before the first update shows nothing.
 func Watch(read Gauge) (finish func()) {
 	stop := make(chan struct{})
 	var showing sync.WaitGroup

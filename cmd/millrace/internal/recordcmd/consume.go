@@ -24,14 +24,14 @@ import (
 	"millrace/cmd/millrace/internal/recordio"
 )
 
-// quietPeriod is how long consume waits for records before it checks that the topic and its
-// brokers are still there. The library retries in silence when they are not. It is also how often
-// --follow looks for new partitions.
-const quietPeriod = time.Second
+// checkInterval is how long consume waits for records before it checks that the topic and its brokers are still there,
+// since franz-go retries silently. It is also how often --follow looks for new partitions.
+const checkInterval = time.Second
 
-// fetchBackoff follows a fetch that brought only errors, such as those of a change of leader.
+// fetchBackoff is the pause after a fetch that returned only errors, as during a change of leader.
 const fetchBackoff = 100 * time.Millisecond
 
+// ConsumeCommand returns "millrace consume".
 func ConsumeCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "consume",
@@ -90,8 +90,8 @@ func consume(c *cli.Context) error {
 	defer r.finish()
 	options := []kgo.Opt{
 		kgo.KeepControlRecords(),                    // a partition's last offset may be a transaction's marker
-		kgo.ConsumeResetOffset(kgo.NoResetOffset()), // never skip records in silence
-		kgo.KeepRetryableFetchErrors(),              // or the library would ask for damaged records for ever
+		kgo.ConsumeResetOffset(kgo.NoResetOffset()), // never skip records silently
+		kgo.KeepRetryableFetchErrors(),              // or franz-go would ask for damaged records for ever
 	}
 	if r.committed {
 		options = append(options, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
@@ -122,20 +122,21 @@ type consumer struct {
 	selection
 
 	readsAll   bool            // no partitions were named
-	partitions int             // that the topic had at the last look
+	partitions int             // the count at the last checkTopic
 	began      map[int32]int64 // where a member first began in each partition; only resume uses it
 
-	reading   context.Context // ends with finish
-	finish    context.CancelFunc
-	remaining int64 // records still to print
-	cutOff    bool  // the user has been told that the brokers are out of reach
+	reading      context.Context // cancelled by finish
+	finish       context.CancelFunc
+	remaining    int64 // records still to print
+	disconnected bool  // the user has been told that the brokers are out of reach
 
 	mu struct {
 		sync.Mutex                // a group's assignments arrive on another goroutine
 		left       map[int32]span // for each partition that is not at its end yet
 	}
 	// For the gauge, which must not wait for a slow reader of the output.
-	printed, passed, planned atomic.Int64 // records, offsets and offsets
+	printed         atomic.Int64 // records
+	passed, planned atomic.Int64 // offsets consumed, and to consume in all
 }
 
 func (r *consumer) gauge() (string, int64, int64) {
@@ -143,16 +144,16 @@ func (r *consumer) gauge() (string, int64, int64) {
 }
 
 func (r *consumer) assign(ctx context.Context, wanted []int32) error {
-	extents, err := r.client.KnownExtents(ctx, r.topic, wanted)
+	ranges, err := r.client.CheckedRanges(ctx, r.topic, wanted)
 	if err != nil {
 		return err
 	}
-	spans, err := r.spans(ctx, extents)
+	spans, err := r.spans(ctx, ranges)
 	if err != nil {
 		return err
 	}
 	offsets := make(map[int32]kgo.Offset)
-	for _, e := range extents {
+	for _, e := range ranges {
 		s := spans[e.Partition]
 		if s.next < e.Start || s.next > e.End {
 			return e.OutOfRange(s.next)
@@ -166,26 +167,29 @@ func (r *consumer) assign(ctx context.Context, wanted []int32) error {
 	return nil
 }
 
-// plan replaces what is left to read.
+// plan replaces the spans that are left to read, and finishes if there are none.
 func (r *consumer) plan(spans map[int32]span) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	maps.DeleteFunc(spans, func(_ int32, s span) bool { return s.next >= s.end })
-	if r.mu.left = spans; r.follow {
+	r.mu.left = spans
+	if r.follow {
 		return
 	}
 	planned := r.passed.Load()
 	for _, s := range spans {
 		planned += s.end - s.next
 	}
-	if r.planned.Store(planned); len(spans) == 0 {
+	r.planned.Store(planned)
+	if len(spans) == 0 {
 		r.finish()
 	}
 }
 
 func (r *consumer) finishLocked(partition int32) {
 	r.client.PauseFetchPartitions(map[string][]int32{r.topic.Topic: {partition}})
-	if delete(r.mu.left, partition); len(r.mu.left) == 0 {
+	delete(r.mu.left, partition)
+	if len(r.mu.left) == 0 {
 		r.finish()
 	}
 }
@@ -193,7 +197,7 @@ func (r *consumer) finishLocked(partition int32) {
 func (r *consumer) run(ctx context.Context) error {
 	checked := time.Now()
 	for r.remaining > 0 && r.reading.Err() == nil {
-		pollCtx, cancel := context.WithTimeout(r.reading, quietPeriod)
+		pollCtx, cancel := context.WithTimeout(r.reading, checkInterval)
 		fetches := r.client.PollFetches(pollCtx)
 		cancel()
 		last, err := r.print(fetches)
@@ -206,11 +210,11 @@ func (r *consumer) run(ctx context.Context) error {
 		if len(last) == 0 && kerr.IsRetriable(fetches.Err()) {
 			time.Sleep(fetchBackoff)
 		}
-		// A follower looks even while records come, or a busy topic's new partitions would go unseen.
+		// With --follow the check runs even while records arrive, or a busy topic's new partitions would go unseen.
 		if len(last) > 0 && !r.follow {
 			checked = time.Now()
 		}
-		if time.Since(checked) >= quietPeriod && r.remaining > 0 && r.reading.Err() == nil {
+		if time.Since(checked) >= checkInterval && r.remaining > 0 && r.reading.Err() == nil {
 			if err := r.checkTopic(ctx); err != nil {
 				return err
 			}
@@ -220,7 +224,7 @@ func (r *consumer) run(ctx context.Context) error {
 	return nil
 }
 
-// print returns the last record that it has dealt with in each partition.
+// print prints the wanted records, and returns the last one that it consumed from each partition.
 func (r *consumer) print(fetches kgo.Fetches) (map[int32]*kgo.Record, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -264,7 +268,7 @@ func (r *consumer) failure(fetches kgo.Fetches) error {
 				return fmt.Errorf("partition %d has damaged records at offset %d, and no replica has a sound copy; "+
 					"the broker's output names the file, and 'millrace log repair' gives them up", failed.Partition, next)
 			}
-		case kerr.IsRetriable(failed.Err): // the library asks again, and checkTopic notices a deleted topic
+		case kerr.IsRetriable(failed.Err): // franz-go asks again, and checkTopic notices a deleted topic
 		default:
 			return fmt.Errorf("read partition %d: %w", failed.Partition, client.TopicError(failed.Topic, failed.Err, ""))
 		}
@@ -272,7 +276,7 @@ func (r *consumer) failure(fetches kgo.Fetches) error {
 	return nil
 }
 
-// nextOffset is where a partition goes on, if more of it is wanted.
+// nextOffset returns the next offset to read in a partition, and whether any more of it is wanted.
 func (r *consumer) nextOffset(partition int32) (offset int64, wanted bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -280,7 +284,7 @@ func (r *consumer) nextOffset(partition int32) (offset int64, wanted bool) {
 	return s.next, reading && r.remaining > 0
 }
 
-// checkTopic fails if waiting is pointless. Following waits out a broker's absence.
+// checkTopic fails if the topic was deleted, or if the brokers are unreachable and --follow is not given.
 func (r *consumer) checkTopic(ctx context.Context) error {
 	topic, err := r.client.Topic(ctx, r.topic.Topic)
 	_, missing := errors.AsType[client.MissingTopicError](err)
@@ -289,24 +293,24 @@ func (r *consumer) checkTopic(ctx context.Context) error {
 		return fmt.Errorf("topic %q was deleted while it was being read", r.topic.Topic)
 	case err != nil && !r.follow:
 		return client.Unreachablef("lost the broker (%w); check that it is running", client.Cause(err))
-	case err != nil && !r.cutOff:
+	case err != nil && !r.disconnected:
 		output.Notef("lost the broker (%v); waiting for it to return", client.Cause(err))
 	case err == nil && !r.follow:
-		r.skipHidden(ctx, topic)
+		r.finishSkipped(ctx, topic)
 	case err == nil && r.readsAll && len(topic.Partitions) > r.partitions:
 		r.addPartitions(len(topic.Partitions))
 	}
-	r.cutOff = err != nil
+	r.disconnected = err != nil
 	return nil
 }
 
-// addPartitions follows the partitions that the topic has gained. All their records are new, so it
-// reads them from the first, wherever it began in the others.
+// addPartitions starts reading the partitions that the topic has gained. All their records are new, so it reads them
+// from the start, whatever --offset says.
 func (r *consumer) addPartitions(total int) {
 	first := r.partitions
 	r.partitions = total
 	if r.group != "" {
-		// The group's leader rebalances once it sees them, and the library looks only every five minutes.
+		// The group's leader rebalances once it sees them, and franz-go looks only every five minutes.
 		r.client.ForceMetadataRefresh()
 		return
 	}

@@ -14,7 +14,7 @@ import (
 	"millrace/cmd/millrace/internal/output"
 )
 
-// sessionTimeout is how long the group waits for a consume that was killed, or lost its pipe.
+// sessionTimeout is how long the group waits for a member that ended without leaving.
 const sessionTimeout = 10 * time.Second
 
 // groupOptions make the consumer a member that commits only what it has printed.
@@ -22,7 +22,7 @@ func (r *consumer) groupOptions() []kgo.Opt {
 	return []kgo.Opt{
 		kgo.ConsumerGroup(r.group), kgo.SessionTimeout(sessionTimeout), kgo.HeartbeatInterval(time.Second),
 		kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(), kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
-		// Under these an assignment is whole, so an empty one means that there is nothing to read.
+		// These assignors are eager, not incremental, so an empty assignment means that there is nothing to read.
 		kgo.Balancers(kgo.RangeBalancer(), kgo.RoundRobinBalancer()),
 		kgo.OnPartitionsAssigned(func(_ context.Context, _ *kgo.Client, assigned map[string][]int32) {
 			if len(assigned[r.topic.Topic]) == 0 {
@@ -49,15 +49,15 @@ func (r *consumer) join(ctx context.Context) error {
 func (r *consumer) resume(ctx context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 	starts := offsets[r.topic.Topic]
 	partitions := slices.Sorted(maps.Keys(starts))
-	extents := r.client.Extents(ctx, r.topic.Topic, partitions)
-	if err := client.FirstFailure(extents); err != nil {
+	ranges := r.client.Ranges(ctx, r.topic.Topic, partitions)
+	if err := client.FirstFailure(ranges); err != nil {
 		return nil, err
 	}
-	spans, err := r.spans(ctx, extents)
+	spans, err := r.spans(ctx, ranges)
 	if err != nil {
 		return nil, err
 	}
-	for _, e := range extents {
+	for _, e := range ranges {
 		first, s := starts[e.Partition].EpochOffset().Offset, spans[e.Partition]
 		if first >= e.Start && first <= e.End {
 			spans[e.Partition] = span{first, s.end}
@@ -80,7 +80,7 @@ func (r *consumer) resume(ctx context.Context, offsets map[string]map[int32]kgo.
 	return offsets, nil
 }
 
-// commit stores the place after the last record printed from each partition.
+// commit commits the offset after the last record consumed from each partition.
 func (r *consumer) commit(ctx context.Context, last map[int32]*kgo.Record) error {
 	defer r.client.AllowRebalance()
 	if len(last) == 0 {

@@ -49,7 +49,8 @@ func parseSelection(c *cli.Context) (selection, error) {
 		cmdline.Exclusive(c, "offset", "last", "since"), cmdline.Exclusive(c, "until", "follow"))
 }
 
-// readsCommitted lets --isolation beat the file. Without either, aborted records are left out.
+// readsCommitted reads the isolation level from --isolation, or else from --command-config. The default is
+// read_committed.
 func readsCommitted(c *cli.Context) (bool, error) {
 	source, level := "--isolation", c.String("isolation")
 	if !c.IsSet("isolation") {
@@ -71,8 +72,8 @@ func readsCommitted(c *cli.Context) (bool, error) {
 // A span is the half-open range of offsets that is left to read in a partition.
 type span struct{ next, end int64 }
 
-// spans applies the selection to each extent.
-func (r *consumer) spans(ctx context.Context, extents []client.Extent) (map[int32]span, error) {
+// spans works out which offsets of each partition the selection covers.
+func (r *consumer) spans(ctx context.Context, ranges []client.Range) (map[int32]span, error) {
 	topic := r.topic.Topic
 	since, sinceErr := r.client.OffsetsAt(ctx, topic, r.since)
 	until, untilErr := r.client.OffsetsAt(ctx, topic, r.until)
@@ -82,13 +83,13 @@ func (r *consumer) spans(ctx context.Context, extents []client.Extent) (map[int3
 		stable, stableErr = r.client.Admin.ListCommittedOffsets(ctx, topic)
 	}
 	spans, heldBack := make(map[int32]span), 0
-	for _, e := range extents {
+	for _, e := range ranges {
 		var failure error
 		// bound lowers an offset to the one listed. Only the partitions that are read need to have answered.
 		bound := func(offset int64, asked bool, listed kadm.ListedOffsets, listErr error) int64 {
 			switch found, ok := listed.Lookup(topic, e.Partition); {
 			case asked && (!ok || found.Err != nil):
-				failure = cmp.Or(found.Err, listErr, client.ErrLeftOut)
+				failure = cmp.Or(found.Err, listErr, client.ErrNotInReply)
 			case asked && found.Offset >= 0:
 				return max(min(offset, found.Offset), e.Start)
 			}
@@ -120,26 +121,27 @@ func (r *consumer) spans(ctx context.Context, extents []client.Extent) (map[int3
 	return spans, nil
 }
 
-// skipHidden finishes the partitions in which all that is left is aborted or compacted away. The
-// library steps over such records without a word, so their end would be awaited for ever.
-func (r *consumer) skipHidden(ctx context.Context, topic kadm.TopicDetail) {
+// finishSkipped finishes the partitions whose remaining records are all aborted or compacted away. franz-go skips those
+// silently, so consume would otherwise wait for ever for the partition's end.
+func (r *consumer) finishSkipped(ctx context.Context, topic kadm.TopicDetail) {
 	r.mu.Lock()
 	left := maps.Clone(r.mu.left)
 	r.mu.Unlock()
 	for partition, s := range left {
-		if !r.onlyHidden(ctx, topic, partition, s) {
+		if !r.allSkipped(ctx, topic, partition, s) {
 			continue
 		}
 		r.mu.Lock()
-		if r.mu.left[partition] == s { // or the group has assigned it anew
+		if r.mu.left[partition] == s { // unless a rebalance has changed it meanwhile
 			r.finishLocked(partition)
 		}
 		r.mu.Unlock()
 	}
 }
 
-// onlyHidden answers no if it cannot tell. The library's own fetches report what is wrong.
-func (r *consumer) onlyHidden(ctx context.Context, topic kadm.TopicDetail, partition int32, s span) bool {
+// allSkipped fetches a span to see whether it holds no visible record. On any error it returns false, and leaves the
+// reporting to franz-go's own fetches.
+func (r *consumer) allSkipped(ctx context.Context, topic kadm.TopicDetail, partition int32, s span) bool {
 	options := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, IsolationLevel: kgo.ReadUncommitted(), Offset: s.next}
 	request, asked := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
 	if r.committed {

@@ -16,7 +16,8 @@ func progressFlag() cli.Flag {
 	return cmdline.SwitchFlag("progress", "show progress on standard error, and the totals at the end")
 }
 
-// watchTransfer shows progress unasked only on a terminal, and for a file: the other end of a pipe may be using the screen.
+// watchTransfer shows progress if --progress is given. Without the flag it does so only on a terminal and when the
+// records come from or go to a file, since the other end of a pipe may be using the screen.
 func watchTransfer(c *cli.Context, isFile bool, read progress.Gauge) (finish func()) {
 	switch {
 	case c.Bool("progress"):

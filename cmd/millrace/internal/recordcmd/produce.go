@@ -26,6 +26,7 @@ import (
 	"millrace/cmd/millrace/internal/recordio"
 )
 
+// ProduceCommand returns "millrace produce".
 func ProduceCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "produce",
@@ -66,7 +67,7 @@ func produce(c *cli.Context) error {
 	if err := cmp.Or(templateErr, optionsErr, batchErr, splitErr); err != nil {
 		return err
 	}
-	options = append(options, kgo.RecordPartitioner(namedPartitioner{}))
+	options = append(options, kgo.RecordPartitioner(explicitPartitioner{}))
 	var err error
 	template.partitions, err = countPartitions(c, template.Partition)
 	if err != nil {
@@ -88,10 +89,11 @@ func produce(c *cli.Context) error {
 		return fmt.Sprintf("%s written, %s read", output.Plural(p.written(), "record"), humanize.IBytes(uint64(read))), read, size
 	})
 	err = p.run(c.Context, recordio.ReadLines(input, split, delivery.MaxBatchBytes), template, stop)
-	if finish(); template.partitions == 0 && p.written() > 0 {
+	finish()
+	if template.partitions == 0 && p.written() > 0 {
 		output.Notef("created topic %q", template.Topic)
 	}
-	// Nothing tells an editor's leftovers from empty values, and an empty value may be meant.
+	// Trailing blank lines may be an editor's leftovers or real empty values, so they are written, with a note.
 	if err == nil && p.blankAtEnd > 0 && !split.Whole && len(split.Delimiter) == 0 {
 		output.Notef("the input ends in %s, and each was written as a record; if that is not meant, filter it with: grep '[^[:space:]]'",
 			output.Plural(p.blankAtEnd, "blank line"))
@@ -102,7 +104,8 @@ func produce(c *cli.Context) error {
 	return err
 }
 
-// warnOfExpiry says nothing if it may not read the topic's settings.
+// warnOfExpiry warns if records were written with timestamps that are already past the topic's retention. It says
+// nothing if the user may not read the topic's settings.
 func warnOfExpiry(ctx context.Context, cl *client.Client, topic string, oldest time.Time) {
 	all, _ := cl.TopicSettings(ctx, topic)
 	settings := client.SettingValues(all)
@@ -114,8 +117,8 @@ func warnOfExpiry(ctx context.Context, cl *client.Client, topic string, oldest t
 	}
 }
 
-// countPartitions returns 0 if the first record will have to create the topic. It uses a client
-// of its own, because one that may create topics does so whenever it looks one up.
+// countPartitions returns the topic's partition count, or 0 if the first record will have to create the topic. It uses
+// a client of its own, because one that may create topics does so whenever it looks one up.
 func countPartitions(c *cli.Context, wanted int32) (count int, err error) {
 	err = client.WithTopic(c, func(_ *client.Client, topic kadm.TopicDetail) error {
 		count = len(topic.Partitions)

@@ -53,7 +53,7 @@ func parseRecordTemplate(c *cli.Context) (recordTemplate, error) {
 	}
 	for _, list := range c.StringSlice("ignore") {
 		for field := range strings.SplitSeq(list, ",") {
-			switch field = strings.TrimSpace(field); {
+			switch field := strings.TrimSpace(field); {
 			case !t.json:
 				return recordTemplate{}, exit.Usagef("--ignore is for the fields of --json; add that, or leave it out")
 			case field == "partition":
@@ -68,7 +68,7 @@ func parseRecordTemplate(c *cli.Context) (recordTemplate, error) {
 	return t, nil
 }
 
-// fill returns nil for a line that holds no record.
+// fill makes the record for a line. It returns nil for a blank line that holds none.
 func (t *recordTemplate) fill(line []byte) (*kgo.Record, error) {
 	if t.json {
 		return t.fillFromJSON(line)
@@ -91,7 +91,7 @@ func (t *recordTemplate) fill(line []byte) (*kgo.Record, error) {
 	return &record, nil
 }
 
-// fillFromJSON lets the flags overrule the line, and puts their headers after the line's.
+// fillFromJSON makes the record for a line of JSON. Flags override its fields, and add headers after its own.
 func (t *recordTemplate) fillFromJSON(line []byte) (*kgo.Record, error) {
 	line = bytes.TrimSpace(line)
 	if len(line) == 0 {
@@ -120,19 +120,19 @@ func (t *recordTemplate) fillFromJSON(line []byte) (*kgo.Record, error) {
 	return record, nil
 }
 
-// A namedPartitioner sends a record to the partition that it names, and places the rest as the Java client does.
-type namedPartitioner struct{ kgo.TopicBackupPartitioner }
+// An explicitPartitioner sends a record to the partition that it names, and places the rest as the Java client does.
+type explicitPartitioner struct{ kgo.TopicBackupPartitioner }
 
-func (namedPartitioner) ForTopic(topic string) kgo.TopicPartitioner {
-	const stickyBytes = 64 << 10 // the library's default
-	return namedPartitioner{kgo.UniformBytesPartitioner(stickyBytes, true, true, nil).ForTopic(topic).(kgo.TopicBackupPartitioner)}
+func (explicitPartitioner) ForTopic(topic string) kgo.TopicPartitioner {
+	const stickyBytes = 64 << 10 // franz-go's default
+	return explicitPartitioner{kgo.UniformBytesPartitioner(stickyBytes, true, true, nil).ForTopic(topic).(kgo.TopicBackupPartitioner)}
 }
 
-func (p namedPartitioner) RequiresConsistency(r *kgo.Record) bool {
+func (p explicitPartitioner) RequiresConsistency(r *kgo.Record) bool {
 	return r.Partition != recordio.AnyPartition || p.TopicBackupPartitioner.RequiresConsistency(r)
 }
 
-func (p namedPartitioner) PartitionByBackup(r *kgo.Record, n int, backlog kgo.TopicBackupIter) int {
+func (p explicitPartitioner) PartitionByBackup(r *kgo.Record, n int, backlog kgo.TopicBackupIter) int {
 	if r.Partition != recordio.AnyPartition {
 		return int(r.Partition)
 	}

@@ -23,13 +23,13 @@ import (
 
 // A producer sends lines in order until the first one fails.
 //
-// The library has one limit for both a batch and a record. Raising it would build batches that
+// franz-go has one limit for both a batch and a record. Raising it would build batches that
 // most topics refuse, so a record over the limit goes through a second client, and the broker alone
 // decides whether it is too large.
 type producer struct {
 	batchBytes int
 	batched    *client.Client
-	alone      *client.Client
+	oversized  *client.Client
 
 	delivery   delivery.Watch
 	oldest     time.Time // of the timestamps that the input gave; zero if none
@@ -51,7 +51,7 @@ func newProducer(batchBytes int32, open func(...kgo.Opt) (*client.Client, error)
 	if p.batched, err = open(kgo.ProducerBatchMaxBytes(batchBytes), kgo.WithHooks(&p.delivery)); err != nil {
 		return nil, err
 	}
-	if p.alone, err = open(kgo.ProducerBatchMaxBytes(delivery.MaxBatchBytes), kgo.WithHooks(&p.delivery)); err != nil {
+	if p.oversized, err = open(kgo.ProducerBatchMaxBytes(delivery.MaxBatchBytes), kgo.WithHooks(&p.delivery)); err != nil {
 		p.batched.Close()
 		return nil, err
 	}
@@ -64,8 +64,8 @@ func (p *producer) written() int64 {
 	return p.mu.written
 }
 
-// earliestPending is the producer's point for a deliveryWatch. That line is the next of its partition,
-// so it waits behind no other, and a stuck partition shows even while the rest advance.
+// earliestPending is the producer's position for a delivery.Watch: the earliest unacknowledged line. That line waits
+// behind no other, so a stuck partition is noticed even while the others advance.
 func (p *producer) earliestPending() (line int64, waiting bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -78,7 +78,7 @@ func (p *producer) earliestPending() (line int64, waiting bool) {
 
 func (p *producer) close() {
 	p.batched.Close()
-	p.alone.Close()
+	p.oversized.Close()
 }
 
 // run sends lines until they end, one fails or a signal comes. It then waits for the outcome of
@@ -109,14 +109,14 @@ func (p *producer) feed(ctx context.Context, lines <-chan recordio.Line, templat
 				return nil
 			}
 			if err := p.send(ctx, number, line, template); err != nil {
-				p.settle(number, err)
+				p.recordResult(number, err)
 			}
 		}
 	}
 	return nil
 }
 
-// send returns an error only for a line that never reached the library.
+// send produces one line. It returns an error only if the line never reached franz-go.
 func (p *producer) send(ctx context.Context, number int64, line recordio.Line, template recordTemplate) error {
 	if line.Err != nil {
 		return line.Err
@@ -137,14 +137,14 @@ func (p *producer) send(ctx context.Context, number int64, line recordio.Line, t
 	p.mu.pending[number] = struct{}{}
 	p.mu.Unlock()
 	if recordBytes(record) <= p.batchBytes {
-		p.batched.Produce(ctx, record, func(_ *kgo.Record, err error) { p.settle(number, err) })
+		p.batched.Produce(ctx, record, func(_ *kgo.Record, err error) { p.recordResult(number, err) })
 		return nil
 	}
 	// Earlier lines go first, or this one would overtake them.
 	if err := p.batched.Flush(ctx); err != nil || p.hasFailed() {
 		return err
 	}
-	p.settle(number, p.alone.ProduceSync(ctx, record).FirstErr())
+	p.recordResult(number, p.oversized.ProduceSync(ctx, record).FirstErr())
 	return nil
 }
 
@@ -156,8 +156,8 @@ func recordBytes(record *kgo.Record) int {
 	return size
 }
 
-// settle notes the outcome of one line.
-func (p *producer) settle(line int64, err error) {
+// recordResult records that a line was written, or why it was not.
+func (p *producer) recordResult(line int64, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.mu.pending, line)

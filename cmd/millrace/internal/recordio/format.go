@@ -29,6 +29,7 @@ func LineFormat(separator []byte) Format {
 	return Format{{verb: 'k'}, {string(separator), 'v'}, {text: "\n"}}
 }
 
+// ParseFormat reads the value of --format.
 func ParseFormat(format string) (Format, error) {
 	rest, err := Unescape(format)
 	if err != nil {
@@ -56,7 +57,8 @@ func Unescape(text string) (string, error) {
 	var out []byte
 	for {
 		before, after, found := strings.Cut(text, `\`)
-		if out = append(out, before...); !found {
+		out = append(out, before...)
+		if !found {
 			return string(out), nil
 		}
 		if i := strings.IndexAny(`nrt0\`, after[:min(1, len(after))]); i >= 0 {

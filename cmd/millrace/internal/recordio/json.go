@@ -22,8 +22,8 @@ type member struct {
 	value json.RawMessage
 }
 
-// ParseJSON reads what consume --json prints. It refuses whatever it would have to guess at or
-// drop. The record's partition is anyPartition, and its timestamp zero, unless the line gives them.
+// ParseJSON reads a record as "consume --json" prints it. It rejects anything that it would have to guess at or drop.
+// The partition is AnyPartition, and the timestamp zero, unless the line gives them.
 func ParseJSON(line []byte) (*kgo.Record, error) {
 	if !utf8.Valid(line) {
 		return nil, errors.New(`it is not UTF-8; convert the file with iconv, or write bytes as {"base64":"..."}`)
@@ -49,7 +49,7 @@ func ParseJSON(line []byte) (*kgo.Record, error) {
 	if !seen["value"] {
 		return nil, errors.New(`it has no "value"; for a tombstone write "value":null`)
 	}
-	// What consume prints has an offset, and is exact.
+	// A line with an offset comes from consume, so its timestamp is right.
 	if !seen["offset"] {
 		if err := checkMillis(record.Timestamp.UnixMilli()); err != nil {
 			return nil, err
@@ -58,8 +58,8 @@ func ParseJSON(line []byte) (*kgo.Record, error) {
 	return record, nil
 }
 
-// checkMillis refuses a number that is likelier to be another form of a recent time. Its record would
-// be dated in the 1970s, and deleted at once.
+// checkMillis rejects a timestamp that looks like seconds or like a date such as 20260131. Taken as milliseconds, it
+// would date the record in the 1970s, and retention would delete it at once.
 func checkMillis(n int64) error {
 	if n >= 1e9 && n < 1e10 {
 		return fmt.Errorf("its timestamp %d looks like seconds; give milliseconds since 1970", n)
@@ -97,7 +97,7 @@ func setField(record *kgo.Record, f member) (err error) {
 
 func isNull(value json.RawMessage) bool { return string(value) == "null" }
 
-// members keeps the order and the repeats that a map would lose. The value must be valid JSON.
+// members lists an object's members, keeping the order and repeats that a map would lose. The value must be valid JSON.
 func members(value json.RawMessage) ([]member, error) {
 	decoder := json.NewDecoder(bytes.NewReader(value))
 	if first, err := decoder.Token(); err != nil || first != json.Delim('{') {
@@ -122,7 +122,7 @@ func members(value json.RawMessage) ([]member, error) {
 	return all, nil
 }
 
-// parseJSONBytes undoes toJSONBytes. Any other JSON, such as a number or a document, stands for its own text.
+// parseJSONBytes undoes ToJSONBytes. Any other JSON, such as a number or an object, stands for its own text.
 func parseJSONBytes(value json.RawMessage) ([]byte, error) {
 	if isNull(value) {
 		return nil, nil
@@ -211,5 +211,5 @@ func parseJSONTime(value json.RawMessage) (time.Time, error) {
 	return time.UnixMilli(millis), nil
 }
 
-// AnyPartition leaves a record's partition to its key.
+// AnyPartition is the partition of a record that is to be placed by its key.
 const AnyPartition = -1

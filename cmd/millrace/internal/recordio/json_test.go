@@ -79,7 +79,8 @@ func FuzzJSONRecord(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if record.Partition = max(record.Partition, 0); record.Timestamp.IsZero() {
+		record.Partition = max(record.Partition, 0)
+		if record.Timestamp.IsZero() {
 			record.Timestamp = time.UnixMilli(0)
 		}
 		checkJSONKeeps(t, record)

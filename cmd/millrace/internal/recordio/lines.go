@@ -13,23 +13,21 @@ import (
 // linesAhead lets reading overlap sending. It is small because a line may be very long.
 const linesAhead = 16
 
-// An Line is text that the receiver may keep, or the error that ended the input.
+// A Line is the text of one record, which the receiver may keep, or the error that ended the input.
 type Line struct {
 	Text []byte
 	Err  error
 }
 
-// A Splitter says where records end. The zero value takes lines of text, to which it makes no
-// difference how the file was saved (a byte order mark, CRLF, no final newline). The others keep every byte.
+// A Splitter says where records end. The zero value splits text into lines, ignoring how the file was saved (a byte
+// order mark, CRLF, no final newline). With a Delimiter, or Whole for one record, every other byte is kept.
 type Splitter struct {
 	Delimiter []byte
 	Whole     bool
 }
 
-// ReadLines delivers the pieces of input, and then closes the channel.
-//
-// A read of standard input cannot be interrupted, so a receiver that gives up early leaves the
-// goroutine to end with the process.
+// ReadLines splits input into records of up to maxBytes, and then closes the channel. A read of standard input cannot
+// be interrupted, so if the receiver stops early, the goroutine ends with the process.
 func ReadLines(input io.Reader, split Splitter, maxBytes int) <-chan Line {
 	lines := make(chan Line, linesAhead)
 	go func() {
@@ -53,7 +51,7 @@ func ReadLines(input io.Reader, split Splitter, maxBytes int) <-chan Line {
 func scanLines(input io.Reader, maxBytes int, lines chan<- Line) error {
 	reader := bufio.NewReaderSize(input, 64<<10)
 	for first := true; ; first = false {
-		text, err := readPiece(reader, []byte("\n"), maxBytes)
+		text, err := readUpTo(reader, []byte("\n"), maxBytes)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
@@ -61,11 +59,11 @@ func scanLines(input io.Reader, maxBytes int, lines chan<- Line) error {
 		if bytes.HasPrefix(text, []byte("\xff\xfe")) || bytes.HasPrefix(text, []byte("\xfe\xff")) {
 			return errors.New("the input is UTF-16; convert it with 'iconv -f UTF-16 -t UTF-8'")
 		}
-		text = withoutMarks(text)
+		text = trimBOMs(text)
 		// Input that has no LF and ends in CR has the line endings of classic Mac OS. Any other CR is data.
 		if first && bytes.HasSuffix(text, []byte("\r")) {
 			for line := range bytes.SplitSeq(text[:len(text)-1], []byte("\r")) {
-				lines <- Line{Text: withoutMarks(line)}
+				lines <- Line{Text: trimBOMs(line)}
 			}
 			return nil
 		}
@@ -78,8 +76,8 @@ func scanLines(input io.Reader, maxBytes int, lines chan<- Line) error {
 	}
 }
 
-// withoutMarks drops leading byte order marks. bytes.TrimLeft would make an empty line nil, which is a tombstone.
-func withoutMarks(line []byte) []byte {
+// trimBOMs drops leading byte order marks. bytes.TrimLeft would make an empty line nil, which is a tombstone.
+func trimBOMs(line []byte) []byte {
 	for bytes.HasPrefix(line, []byte(textfile.ByteOrderMark)) {
 		line = line[len(textfile.ByteOrderMark):]
 	}
@@ -89,7 +87,7 @@ func withoutMarks(line []byte) []byte {
 func scanDelimited(input io.Reader, delimiter []byte, maxBytes int, lines chan<- Line) error {
 	reader := bufio.NewReaderSize(input, 64<<10)
 	for {
-		text, err := readPiece(reader, delimiter, maxBytes)
+		text, err := readUpTo(reader, delimiter, maxBytes)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
@@ -113,8 +111,8 @@ func readWhole(input io.Reader, maxBytes int, lines chan<- Line) error {
 	return err
 }
 
-// readPiece is ReadBytes with a bound, so that input with no line breaks cannot use up the memory.
-func readPiece(reader *bufio.Reader, delimiter []byte, maxBytes int) ([]byte, error) {
+// readUpTo is bufio's ReadBytes with a limit, so that input without a delimiter cannot use up the memory.
+func readUpTo(reader *bufio.Reader, delimiter []byte, maxBytes int) ([]byte, error) {
 	var text []byte
 	for {
 		part, err := reader.ReadSlice(delimiter[len(delimiter)-1])

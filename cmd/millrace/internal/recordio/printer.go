@@ -15,7 +15,7 @@ import (
 // A Printer writes each record as a line of JSON, or by a format.
 type Printer struct {
 	out      *bufio.Writer
-	terminal bool   // anything else gets a record's exact bytes
+	terminal bool   // only a terminal gets escaped text; a pipe or file gets the exact bytes
 	format   Format // nil for JSON
 }
 
@@ -24,6 +24,7 @@ func NewPrinter(out *os.File, format Format) *Printer {
 	return &Printer{out: bufio.NewWriterSize(out, 64<<10), terminal: output.IsTerminal(out), format: format}
 }
 
+// Print writes one record to the buffer.
 func (p *Printer) Print(record *kgo.Record) error {
 	if p.format == nil {
 		return output.WriteJSON(p.out, toJSON(record))
@@ -43,6 +44,7 @@ func (p *Printer) appendField(line, field []byte) []byte {
 	return append(line, field...)
 }
 
+// Flush writes out the buffer.
 func (p *Printer) Flush() error { return p.out.Flush() }
 
 // Scripts rely on the JSON of these types: add fields, and never rename or remove one.
@@ -60,7 +62,7 @@ type (
 		Key   JSONBytes `json:"key"`
 		Value JSONBytes `json:"value"`
 	}
-	// jsonBytes is nil, a string, or a jsonBinary for bytes that a JSON string would corrupt.
+	// JSONBytes is nil, a string, or a jsonBinary for bytes that a JSON string would corrupt.
 	JSONBytes  any
 	jsonBinary struct {
 		Base64 []byte `json:"base64"`
@@ -78,6 +80,7 @@ func toJSON(record *kgo.Record) jsonRecord {
 	}
 }
 
+// ToJSONBytes returns the JSON form of a key or value.
 func ToJSONBytes(field []byte) JSONBytes {
 	switch {
 	case field == nil:

@@ -17,6 +17,7 @@ type Content struct {
 	Headers    []kgo.RecordHeader
 }
 
+// ContentOf returns the content of r.
 func ContentOf(r *kgo.Record) Content {
 	return Content{r.Partition, r.Timestamp.UnixMilli(), r.Key, r.Value, append([]kgo.RecordHeader{}, r.Headers...)}
 }
@@ -30,6 +31,7 @@ var (
 			"\n", "\r\n", "\x00", "\ufeff", "\ufffd", "\u2028", "\u202e", "\x7f", "\xff", "\xed\xa0\x80", "😀", " ", `\`, `"`, `\ud800`, "null", `{"base64":"QQ=="}`,
 		}), 1, 4), func(parts []string) []byte { return []byte(strings.Join(parts, "")) }),
 	)
+	// AnyRecord generates records whose fields are null, empty, binary or hard to quote.
 	AnyRecord = rapid.Custom(func(t *rapid.T) *kgo.Record {
 		r := &kgo.Record{
 			Partition: rapid.Int32Range(0, 2).Draw(t, "partition"), Timestamp: time.UnixMilli(rapid.Int64Range(0, 1.7e12).Draw(t, "millis")),

@@ -9,8 +9,8 @@ import (
 	"millrace/broker/datadir"
 )
 
-// checkNoDataLeftBehind keeps a node from starting empty beside its data, as it would once a settings file with
-// another log.dirs is mounted into a container whose volume is in use.
+// checkNoDataLeftBehind stops a node from starting empty while its data lies in the default directory. That happens
+// when a settings file with another log.dirs is mounted into a container whose volume is already in use.
 func checkNoDataLeftBehind(cfg config.Broker) error {
 	used := slices.IndexFunc(cfg.FallbackDirs, datadir.InUse)
 	if used < 0 || slices.ContainsFunc(cfg.DataDirs(), datadir.InUse) {

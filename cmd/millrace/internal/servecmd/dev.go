@@ -21,6 +21,7 @@ import (
 	"millrace/cmd/millrace/internal/output"
 )
 
+// DevCommand returns "millrace dev".
 func DevCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "dev",
@@ -52,7 +53,7 @@ func dev(c *cli.Context) (err error) {
 	}
 	cluster, err := local.Start(ctx, options)
 	if err != nil {
-		return devFailure(ctx, err)
+		return addDevHint(ctx, err)
 	}
 	defer func() { err = cmp.Or(err, cluster.Close()) }()
 	output.Notef("running %s with the data in %s; Ctrl-C stops. Clients connect to:", output.Plural(options.Nodes, "node"), cluster.Dir())
@@ -67,7 +68,7 @@ func dev(c *cli.Context) (err error) {
 	}
 }
 
-// devOptions reads no variables, which are meant for one broker.
+// devOptions reads the flags. It ignores settings in the environment, which are meant for a single broker.
 func devOptions(c *cli.Context) (local.Options, error) {
 	count, countErr := cmdline.Int[int32](c, "nodes", 1, local.MaxNodes, 3)
 	port, portErr := cmdline.Int(c, "port", 1, math.MaxUint16+1-2*count, 9092)
@@ -78,7 +79,7 @@ func devOptions(c *cli.Context) (local.Options, error) {
 	if err != nil {
 		return local.Options{}, exit.Usagef("%v", err)
 	}
-	if strings.Contains(shared.Listen, "://") { // it would be replaced, and its protection with it
+	if strings.Contains(shared.Listen, "://") { // dev would replace it with a plaintext listener
 		return local.Options{}, exit.Usagef("--set: dev chooses each node's one listener; secure it with listener.security.protocol.map=PLAINTEXT:PROTOCOL")
 	}
 	level, err := zerolog.ParseLevel(shared.LogLevel)
@@ -88,8 +89,8 @@ func devOptions(c *cli.Context) (local.Options, error) {
 	}, err
 }
 
-// devFailure adds the cure. A signal during the start is no failure.
-func devFailure(ctx context.Context, err error) error {
+// addDevHint adds the likely fix to an error from the start. It returns nil if a signal caused the error.
+func addDevHint(ctx context.Context, err error) error {
 	if size, ok := errors.AsType[*local.SizeError](err); ok {
 		return fmt.Errorf("%w; give --nodes %d, or choose another --data-dir", err, size.Nodes)
 	}

@@ -13,6 +13,7 @@ import (
 	"millrace/internal/host"
 )
 
+// DoctorCommand returns "millrace doctor".
 func DoctorCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "doctor",

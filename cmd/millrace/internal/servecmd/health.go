@@ -21,6 +21,7 @@ import (
 // maxReason bounds what is shown of an answer, which may come from some other program.
 const maxReason = 512
 
+// HealthCommand returns "millrace health".
 func HealthCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "health",

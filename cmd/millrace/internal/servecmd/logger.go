@@ -25,7 +25,7 @@ func newLogger(out io.Writer, terminal bool, level zerolog.Level) zerolog.Logger
 	return zerolog.New(out).Level(level).With().Timestamp().Logger()
 }
 
-// escapeMessage is needed because the console writer quotes fields but prints the message as it is.
+// escapeMessage escapes an event's message, which the console writer would print as it is.
 func escapeMessage(event map[string]any) error {
 	if message, ok := event[zerolog.MessageFieldName].(string); ok {
 		event[zerolog.MessageFieldName] = output.Escape(message)

@@ -7,16 +7,16 @@ import (
 	"millrace/internal/vfs"
 )
 
-// limitHeap makes the collector work harder before the kernel would end the process. The last quarter
-// is for sockets, the page cache and one large frame.
+// limitHeap sets Go's memory limit to three quarters of the memory available, so that the garbage collector works
+// harder before the kernel would kill the process. The rest is for sockets, the page cache and one large request.
 func limitHeap() {
 	if os.Getenv("GOMEMLIMIT") == "" && vfs.MemoryIsKnown {
 		debug.SetMemoryLimit(vfs.Memory() / 4 * 3)
 	}
 }
 
-// Garbage may reach half of what is in use, where Go's default would double the memory of thousands of
-// partitions. The ballast is never touched, so it takes no memory, and it keeps a small heap from being collected all the time.
+// The heap may grow by half between collections; Go's default would double the memory of thousands of partitions.
+// The ballast stops a small heap from being collected all the time. It is never touched, so it takes no memory.
 const (
 	garbagePercent = 50
 	ballastBytes   = 8 << 20
@@ -24,7 +24,7 @@ const (
 
 var ballast []byte
 
-func paceCollector() {
+func tuneGC() {
 	if os.Getenv("GOGC") == "" && ballast == nil {
 		ballast = make([]byte, ballastBytes)
 		debug.SetGCPercent(garbagePercent)

@@ -14,14 +14,15 @@ const (
 	// outputTimeout is how long a line may wait for the server's output before the server goes on without it.
 	outputTimeout = time.Second
 	queuedLines   = 4096
-	// stopTimeouts is how many of those a server that is stopping gives an output that takes nothing.
+	// stopTimeouts is how many outputTimeouts a stopping server waits for a hung output.
 	stopTimeouts  = 5
 	drainInterval = 50 * time.Millisecond
 )
 
-// outputQueue keeps a server going whose output lies on a hung disk: lines are written under the locks that it needs
-// to give its leaderships up. While the output answers, Write returns only once its line is out. While it does not,
-// lines are queued, and dropped once the queue is full. Audit lines wait for room instead.
+// An outputQueue keeps a server running when its output is on a hung disk. The server logs while holding locks that it
+// needs in order to give up its leaderships, so a write must not block for long. While the output works, Write returns
+// once its line is written. While it hangs, lines are queued, and dropped once the queue is full. Audit lines wait for
+// room instead.
 type outputQueue struct {
 	lines   chan queuedLine
 	timeout time.Duration
@@ -39,9 +40,9 @@ type queuedLine struct {
 	written chan struct{}
 }
 
-// newOutputQueue lasts as long as the process. It calls lost, on a goroutine of its own, once the output has
-// caught up after lines were dropped.
-func newOutputQueue(out io.Writer, timeout time.Duration, lost func(lines int64)) *outputQueue {
+// newOutputQueue starts a queue that lasts as long as the process. When the output has caught up after lines were
+// dropped, it calls onDropped on a goroutine of its own.
+func newOutputQueue(out io.Writer, timeout time.Duration, onDropped func(lines int64)) *outputQueue {
 	q := &outputQueue{lines: make(chan queuedLine, queuedLines), timeout: timeout, abandoned: make(chan struct{})}
 	q.abandon = sync.OnceFunc(func() { close(q.abandoned) })
 	go func() {
@@ -50,7 +51,7 @@ func newOutputQueue(out io.Writer, timeout time.Duration, lost func(lines int64)
 			q.written.Add(1)
 			if len(q.lines) == 0 {
 				q.behind.Store(false)
-				q.reportDropped(lost)
+				q.reportDropped(onDropped)
 			}
 			q.unwritten.Add(-1)
 			close(line.written)
@@ -59,12 +60,12 @@ func newOutputQueue(out io.Writer, timeout time.Duration, lost func(lines int64)
 	return q
 }
 
-func (q *outputQueue) reportDropped(lost func(lines int64)) {
+func (q *outputQueue) reportDropped(onDropped func(lines int64)) {
 	if dropped := q.dropped.Swap(0); dropped > 0 {
 		q.unwritten.Add(1) // so that drain waits for the report
 		go func() {
 			defer q.unwritten.Add(-1)
-			lost(dropped)
+			onDropped(dropped)
 		}()
 	}
 }
@@ -93,7 +94,7 @@ func (q *outputQueue) await(line queuedLine) {
 	}
 }
 
-// auditOutput is the queue for lines that are written under no lock, and must not be dropped.
+// auditOutput writes to the queue without dropping lines. It may block, so it must not be used under a lock.
 type auditOutput struct{ queue *outputQueue }
 
 func (o auditOutput) Write(text []byte) (int, error) {
@@ -107,7 +108,8 @@ func (o auditOutput) Write(text []byte) (int, error) {
 	return len(text), nil
 }
 
-// beginStop keeps an output that has stopped taking lines from holding up the server's stop, until ctx ends.
+// beginStop watches the output until ctx ends, and abandons it if it takes no line for stopTimeouts timeouts, so that
+// it cannot hold up the server's stop.
 func (q *outputQueue) beginStop(ctx context.Context) {
 	go func() {
 		for ctx.Err() == nil {

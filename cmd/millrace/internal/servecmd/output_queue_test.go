@@ -36,8 +36,8 @@ func (o *gatedOutput) String() string {
 
 func TestAHungOutputHoldsTheServerUpOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		out, lost := &gatedOutput{gate: make(chan struct{})}, make(chan int64, 1)
-		q := newOutputQueue(out, time.Second, func(lines int64) { lost <- lines })
+		out, onDropped := &gatedOutput{gate: make(chan struct{})}, make(chan int64, 1)
+		q := newOutputQueue(out, time.Second, func(lines int64) { onDropped <- lines })
 		defer close(q.lines)
 		began := time.Now()
 		var want strings.Builder
@@ -51,7 +51,7 @@ func TestAHungOutputHoldsTheServerUpOnce(t *testing.T) {
 			t.Errorf("the lines waited for %v", waited)
 		}
 		close(out.gate)
-		if lines := <-lost; lines != 5 {
+		if lines := <-onDropped; lines != 5 {
 			t.Errorf("%d lines are said to be lost", lines)
 		}
 		_, _ = fmt.Fprintln(q, "last")

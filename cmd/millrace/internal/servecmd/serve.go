@@ -44,6 +44,7 @@ var settingFlags = []struct {
 
 func noDefault(config.Broker) string { return "" }
 
+// ServeCommand returns "millrace serve".
 func ServeCommand() *cli.Command {
 	var flags []cli.Flag
 	defaults := config.Default()
@@ -99,7 +100,7 @@ func serve(c *cli.Context) error {
 	logger = newLogger(queue, output.IsTerminal(os.Stderr), level)
 	reportIgnored(logger, ignored)
 	limitHeap()
-	paceCollector()
+	tuneGC()
 
 	auditLogger := newLogger(auditOutput{queue}, output.IsTerminal(os.Stderr), level)
 	signalled, cancel := context.WithCancel(context.Background())
@@ -112,7 +113,7 @@ func serve(c *cli.Context) error {
 
 	for {
 		err := runBroker(signalled, broker.Options{Config: cfg, Logger: logger, AuditLogger: &auditLogger}, queue)
-		rewound, again := errors.AsType[*broker.StaleDirectoryError](err)
+		stale, again := errors.AsType[*broker.StaleDirectoryError](err)
 		if !again {
 			err = cmp.Or(err, queue.drain())
 			if err != nil { // the last line is printed directly, and may wait for a hung disk
@@ -120,9 +121,9 @@ func serve(c *cli.Context) error {
 			}
 			return err
 		}
-		logger.Warn().Msg(rewound.Error())
-		if len(cfg.Peers) <= 1 && len(cfg.Join) == 0 { // or it might found a cluster of its own
-			cfg.PeerListen, cfg.Peers, cfg.Join = cmp.Or(cfg.PeerListen, cfg.Peers[cfg.NodeID]), nil, []string{rewound.Reporter}
+		logger.Warn().Msg(stale.Error())
+		if len(cfg.Peers) <= 1 && len(cfg.Join) == 0 { // join, or it might start a new cluster of its own
+			cfg.PeerListen, cfg.Peers, cfg.Join = cmp.Or(cfg.PeerListen, cfg.Peers[cfg.NodeID]), nil, []string{stale.Reporter}
 		}
 	}
 }
@@ -180,6 +181,7 @@ const startStopLimit = 20 * time.Second
 var errStartAbandoned = errors.New(
 	"stopping before the start has finished; if it made no progress, check the disks; the next start recovers as after a crash")
 
+// awaitStart runs start, and gives up on it startStopLimit after a signal.
 func awaitStart(signalled context.Context, start func() (*broker.Broker, error)) (*broker.Broker, error) {
 	var b *broker.Broker
 	ended := make(chan error, 1)
@@ -201,7 +203,7 @@ func awaitStart(signalled context.Context, start func() (*broker.Broker, error))
 	}
 }
 
-// start collects garbage less often, since most of what it allocates stays.
+// start starts a broker with the garbage collector slowed down, since most of what a start allocates stays in use.
 func start(options broker.Options) (*broker.Broker, error) {
 	if os.Getenv("GOGC") == "" {
 		defer debug.SetGCPercent(debug.SetGCPercent(400))

@@ -18,8 +18,8 @@ func waitFlag() cli.Flag {
 	return &cli.BoolFlag{Name: "wait-for-config", Usage: "wait until the --config file exists and ends with a newline"}
 }
 
-// awaitConfig is for a container that learns its published port only once it runs. The file is made
-// empty and then written, hence the newline. It reports false if a signal came first.
+// awaitConfig implements --wait-for-config, for a container that learns its published port only once it runs. It waits
+// for a final newline because the file is created empty and then written. It returns false on a signal.
 func awaitConfig(c *cli.Context, stop <-chan os.Signal) (bool, error) {
 	if !c.Bool("wait-for-config") {
 		return true, nil
@@ -30,7 +30,7 @@ func awaitConfig(c *cli.Context, stop <-chan os.Signal) (bool, error) {
 	}
 	for first := true; ; first = false {
 		content, err := os.ReadFile(path)
-		// Any other error is left to the reader of settings, which words it. NUL ends a line of UTF-16.
+		// config.Load reports any other error. In UTF-16LE, a NUL byte follows the newline.
 		if err != nil && !errors.Is(err, os.ErrNotExist) || bytes.HasSuffix(bytes.TrimSuffix(content, []byte{0}), []byte("\n")) {
 			return true, nil
 		}

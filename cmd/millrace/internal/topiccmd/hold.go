@@ -113,7 +113,7 @@ func heldTopics(ctx context.Context, cl *client.Client, topics []string) (map[st
 	return held, nil
 }
 
-// noteHold tells someone who has changed a topic's settings that those of its cleanup have no effect yet.
+// noteHold reminds someone who has changed a topic's settings if retention and compaction are still on hold.
 func noteHold(ctx context.Context, cl *client.Client, topic string) {
 	held, _ := heldTopics(ctx, cl, []string{topic}) // a user may alter what they may not describe
 	if len(held) > 0 {

@@ -79,11 +79,11 @@ func describeCommand() *cli.Command {
 	}
 }
 
-// describeTopic prints what it can learn, and then fails if that was not everything.
+// describeTopic prints the partitions, and then fails if the offsets of any could not be listed.
 func describeTopic(c *cli.Context) error {
 	return client.WithTopic(c, func(cl *client.Client, topic kadm.TopicDetail) error {
-		extents, failure := cl.KnownExtents(c.Context, topic, nil)
-		description := describe(topic, extents)
+		ranges, failure := cl.CheckedRanges(c.Context, topic, nil)
+		description := describe(topic, ranges)
 		if slices.ContainsFunc(description.Partitions, func(p partitionDescription) bool { return len(p.Replicas) == 2 }) {
 			description.noteWitnesses(c)
 		}
@@ -91,10 +91,10 @@ func describeTopic(c *cli.Context) error {
 	})
 }
 
-func describe(topic kadm.TopicDetail, extents []client.Extent) topicDescription {
+func describe(topic kadm.TopicDetail, ranges []client.Range) topicDescription {
 	// Kafka's tools print an id in this alphabet.
 	description := topicDescription{Name: topic.Topic, ID: base64.RawURLEncoding.EncodeToString(topic.ID[:])}
-	for _, e := range extents {
+	for _, e := range ranges {
 		p := topic.Partitions[e.Partition]
 		described := partitionDescription{
 			Partition: p.Partition, Leader: p.Leader, LeaderEpoch: p.LeaderEpoch,
@@ -118,9 +118,10 @@ func (d topicDescription) table() output.Table {
 	return rows
 }
 
-// noteWitnesses marks the partitions that survive no failure, and says how many there are for each reason.
+// noteWitnesses marks the partitions that have two replicas and no witness, and warns of how many there are for each
+// reason.
 func (d topicDescription) noteWitnesses(c *cli.Context) {
-	partitions, all, err := client.LackingWitnesses(c, d.Name)
+	partitions, all, err := client.PartitionsWithoutWitness(c, d.Name)
 	if err != nil {
 		output.Notef("cannot tell whether its partitions of two replicas have witnesses: %v", err)
 	}

@@ -63,7 +63,7 @@ func alterTopic(c *cli.Context) error {
 	})
 }
 
-// checkUnset catches a misspelt name, which a broker takes for one that is already unset.
+// checkUnset rejects a misspelt name in --unset, which a broker would take for a setting that is already unset.
 func checkUnset(c *cli.Context, cl *client.Client, topic string) error {
 	for _, name := range c.StringSlice("unset") {
 		settings, err := cl.TopicSettings(c.Context, topic)

@@ -18,6 +18,7 @@ import (
 	"millrace/cmd/millrace/internal/output"
 )
 
+// Command returns "millrace topic".
 func Command() *cli.Command {
 	return &cli.Command{
 		Name:        "topic",
@@ -166,12 +167,12 @@ func trimTopic(c *cli.Context) error {
 		if before != client.AtEnd && len(wanted) == 0 && len(topic.Partitions) > 1 {
 			return exit.Usagef("topic %q has %d partitions; say with --partition which to trim", topic.Topic, len(topic.Partitions))
 		}
-		extents, err := cl.KnownExtents(c.Context, topic, wanted)
+		ranges, err := cl.CheckedRanges(c.Context, topic, wanted)
 		if err != nil {
 			return err
 		}
 		var offsets kadm.Offsets
-		for _, e := range extents {
+		for _, e := range ranges {
 			if e.Resolve(before) > e.End {
 				return e.OutOfRange(e.Resolve(before))
 			}

@@ -38,6 +38,7 @@ type (
 	}
 )
 
+// Command returns "millrace txn".
 func Command() *cli.Command {
 	return &cli.Command{
 		Name:        "txn",
