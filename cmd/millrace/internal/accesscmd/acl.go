@@ -34,7 +34,7 @@ func ACLCommand() *cli.Command {
 	const produce = "millrace acl add --principal User:shop --producer --topic orders"
 	return &cli.Command{
 		Name:        "acl",
-		Usage:       "say who may do what",
+		Usage:       "add, list and remove ACLs",
 		Description: cmdline.Examples(produce, "millrace acl list"),
 		Subcommands: []*cli.Command{
 			{
@@ -45,9 +45,9 @@ func ACLCommand() *cli.Command {
 					"millrace acl add --principal User:web --operation all --topic web. --prefixed",
 					"millrace acl add --principal 'User:*' --deny --operation write --topic '*' --host 192.0.2.0/24"),
 				Flags: aclFlags(
-					cmdline.SwitchFlag("producer", "give what a producer needs of the topics and transactional ids"),
-					cmdline.SwitchFlag("consumer", "give what a consumer needs of the topics and groups"),
-					cmdline.SwitchFlag("deny", "deny instead of allow; a denial beats every permission")),
+					cmdline.SwitchFlag("producer", "allow what a producer needs on the topics and transactional ids"),
+					cmdline.SwitchFlag("consumer", "allow what a consumer needs on the topics and groups"),
+					cmdline.SwitchFlag("deny", "deny instead of allow; a deny ACL overrides every allow ACL")),
 				Before: cmdline.NoArguments,
 				Action: addACLs,
 			},

@@ -21,22 +21,22 @@ func aclFlags(more ...cli.Flag) []cli.Flag {
 	}
 	return slices.Concat([]cli.Flag{
 		client.BrokersFlag(),
-		repeated("principal", "for `User:NAME`, or User:* for everyone"),
+		repeated("principal", "for the principal `User:NAME`, or User:* for everyone"),
 		repeated("operation", "the `OPERATION`, such as read, write, describe or all"),
 		repeated("topic", "on the topic `NAME`, or * for all"),
 		repeated("group", "on the group `NAME`, or * for all"),
 		repeated("transactional-id", "on the transactional `ID`, or * for all"),
 		cmdline.SwitchFlag("cluster", "on the cluster"),
-		cmdline.SwitchFlag("prefixed", "take each name as a prefix"),
+		cmdline.SwitchFlag("prefixed", "match resource names by prefix"),
 		repeated("host", "from the IP `ADDRESS` or CIDR block"),
 	}, more, []cli.Flag{cmdline.JSONFlag()})
 }
 
 func aclFilterFlags() []cli.Flag {
 	return aclFlags(
-		cmdline.SwitchFlag("match", "also select the prefixes and wildcards that cover each name"),
-		cmdline.SwitchFlag("allow", "select only permissions"),
-		cmdline.SwitchFlag("deny", "select only denials"))
+		cmdline.SwitchFlag("match", "also select prefixed and wildcard ACLs that apply to each name"),
+		cmdline.SwitchFlag("allow", "select only allow ACLs"),
+		cmdline.SwitchFlag("deny", "select only deny ACLs"))
 }
 
 // resourcesFromFlags returns an entry for each resource named, with only its kind, pattern and name set.

@@ -35,9 +35,9 @@ func quotaFlags(more ...cli.Flag) []cli.Flag {
 	return append([]cli.Flag{
 		client.BrokersFlag(),
 		&cli.StringFlag{Name: "user", Usage: "the quota of `USER`, named without User:"},
-		cmdline.SwitchFlag("default-user", "the quota that each user has unless it has its own"),
+		cmdline.SwitchFlag("default-user", "the default quota for users"),
 		&cli.StringFlag{Name: "client-id", Usage: "the quota of the client id `CLIENT`"},
-		cmdline.SwitchFlag("default-client-id", "the quota that each client id has unless it has its own"),
+		cmdline.SwitchFlag("default-client-id", "the default quota for client ids"),
 	}, more...)
 }
 
@@ -51,14 +51,14 @@ func QuotaCommand() *cli.Command {
 			{
 				Name:  "set",
 				Usage: "set a quota for a user, a client id or both",
-				Description: "A rate holds on each node. One that is not given stays as it is.\n\n" + cmdline.Examples(
+				Description: "A quota applies to each broker separately. A rate that you do not give stays as it is.\n\n" + cmdline.Examples(
 					"millrace quota set --user alice --produce 10MiB --fetch 20MiB",
 					"millrace quota set --default-user --produce 1MiB",
 					"millrace quota set --user etl --client-id backfill --fetch 500kB",
 				),
 				Flags: quotaFlags(
-					&cli.StringFlag{Name: "produce", Usage: "allow produces of `SIZE` a second"},
-					&cli.StringFlag{Name: "fetch", Usage: "allow fetches of `SIZE` a second"},
+					&cli.StringFlag{Name: "produce", Usage: "limit producing to `SIZE` per second"},
+					&cli.StringFlag{Name: "fetch", Usage: "limit fetching to `SIZE` per second"},
 				),
 				Before: cmdline.NoArguments,
 				Action: setQuota,
@@ -75,7 +75,7 @@ func QuotaCommand() *cli.Command {
 				Name:        "delete",
 				Usage:       "delete a quota",
 				Description: cmdline.Examples("millrace quota delete --user alice", "millrace quota delete --default-user --produce"),
-				Flags:       quotaFlags(cmdline.SwitchFlag("produce", "only its rate for produces"), cmdline.SwitchFlag("fetch", "only its rate for fetches")),
+				Flags:       quotaFlags(cmdline.SwitchFlag("produce", "delete only the produce rate"), cmdline.SwitchFlag("fetch", "delete only the fetch rate")),
 				Before:      cmdline.NoArguments,
 				Action:      deleteQuota,
 			},

@@ -40,11 +40,11 @@ func UserCommand() *cli.Command {
 			{
 				Name: "set", ArgsUsage: "NAME",
 				Usage: "add a user, or change its password",
-				Description: "The password is asked for on a terminal, and otherwise read from standard input. It serves\n" +
+				Description: "The password is asked for on a terminal, and otherwise read from standard input. It is used for\n" +
 					"PLAIN, both SCRAM mechanisms and the HTTP port.\n\n" + cmdline.Examples("millrace user set alice", "millrace user set billing < billing.password"),
 				Flags: []cli.Flag{
 					client.BrokersFlag(),
-					&cli.StringFlag{Name: "iterations", DefaultText: fmt.Sprint(authn.MinIterations), Usage: "hash the password `N` times"},
+					&cli.StringFlag{Name: "iterations", DefaultText: fmt.Sprint(authn.MinIterations), Usage: "use `N` SCRAM iterations"},
 				},
 				Action: withUser(setUser),
 			},

@@ -28,7 +28,7 @@ func BackupCommand() *cli.Command {
 	return &cli.Command{
 		Name: "backup", ArgsUsage: "DIR",
 		Usage: "copy a running cluster into a directory, or list or prune the copies there",
-		Description: "Each run adds a dated generation, and copies only what the last one lacks. Only --prune drops\n" +
+		Description: "Each run adds a generation (a point-in-time copy), and copies only new data. Only --prune drops\n" +
 			"generations, and it keeps the last copy of a deleted or emptied topic until --forget names it.\n\n" + cmdline.Examples(
 			"millrace backup /mnt/backups/main",
 			"millrace backup /mnt/backups/main --list",
@@ -36,9 +36,9 @@ func BackupCommand() *cli.Command {
 		),
 		Flags: append([]cli.Flag{
 			client.BrokersFlag(),
-			cmdline.SwitchFlag("list", "only list the generations"),
+			cmdline.SwitchFlag("list", "list the generations, and take no backup"),
 			cmdline.SwitchFlag("json", "with --list, print JSON"),
-			cmdline.SwitchFlag("prune", "only drop the generations that the --keep flags do not keep"),
+			cmdline.SwitchFlag("prune", "drop the generations that the --keep flags do not keep, and take no backup"),
 		}, pruneFlags()...),
 		Action: runBackup,
 	}

@@ -110,7 +110,7 @@ func pruneFlags() []cli.Flag {
 		count("keep-last", defaults.Last, "the last `N` generations"),
 		count("keep-daily", defaults.Daily, "the last generation of each of `N` days"),
 		count("keep-weekly", defaults.Weekly, "the last generation of each of `N` weeks"),
-		&cli.StringSliceFlag{Name: "forget", Usage: "with --prune, keep no last copy of topics that match `PATTERN`"},
+		&cli.StringSliceFlag{Name: "forget", Usage: "with --prune, also drop the last copy of deleted or emptied topics that match `PATTERN`"},
 		cmdline.SwitchFlag("dry-run", "with --prune, only show what would be dropped"),
 	}
 }

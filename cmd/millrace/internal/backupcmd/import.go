@@ -21,14 +21,14 @@ import (
 func ImportCommand() *cli.Command {
 	usual := "millrace import kafka --from /var/lib/kafka --data-dir /var/lib/millrace"
 	return &cli.Command{
-		Name: "import", Usage: "bring over another broker's data", Description: cmdline.Examples(usual),
+		Name: "import", Usage: "import data from Kafka", Description: cmdline.Examples(usual),
 		Subcommands: []*cli.Command{{
 			Name:  "kafka",
-			Usage: "make a lone broker's data directory from a stopped Kafka's log directories",
-			Description: "It brings over topics, settings, users, ACLs, quotas, records at their offsets, transactions and group offsets.\n" +
-				"It checks every record before it copies any, and stops if anything would be missed. It never\n" +
-				"changes the source. If it is interrupted, run it again. Nothing that it brings is deleted\n" +
-				"before 'millrace topic resume-cleanup'.\n\n" + cmdline.Examples(
+			Usage: "create a single broker's data directory from a stopped Kafka's log directories",
+			Description: "It imports topics, settings, users, ACLs, quotas, records with their offsets, transactions and group offsets.\n" +
+				"It checks every record before it copies any, and stops if anything would be lost. It never\n" +
+				"changes the source. If it is interrupted, run it again. Retention and compaction are on hold\n" +
+				"until you run 'millrace topic resume-cleanup'.\n\n" + cmdline.Examples(
 				usual,
 				"millrace import kafka --from /disk1/kafka --from /disk2/kafka --check",
 				usual+" --allow-missing access",
@@ -36,9 +36,9 @@ func ImportCommand() *cli.Command {
 			Flags: []cli.Flag{
 				&cli.StringSliceFlag{Name: "from", Usage: "read the Kafka log directory `DIR`; may be repeated, for several disks or nodes"},
 				targetFlag(), nodeFlag(),
-				&cli.StringSliceFlag{Name: "allow-missing", Usage: "go on without what is reported of these `KINDS`: " + joinLosses(kafkadir.Losses())},
+				&cli.StringSliceFlag{Name: "allow-missing", Usage: "import even though data of these `KINDS` would be lost: " + joinLosses(kafkadir.Losses())},
 				keepExpiredFlag(),
-				cmdline.SwitchFlag("check", "only say what would be brought over, and what would be missed"),
+				cmdline.SwitchFlag("check", "only report what would be imported, and what would be lost"),
 			},
 			Before: cmdline.NoArguments,
 			Action: importKafka,

@@ -23,9 +23,9 @@ import (
 func RestoreCommand() *cli.Command {
 	return &cli.Command{
 		Name: "restore", ArgsUsage: "DIR",
-		Usage: "make a lone broker's data directory from a backup",
-		Description: "It needs no broker, and checks the whole generation before it writes anything. Nothing that it\n" +
-			"restores is deleted before 'millrace topic resume-cleanup'.\n\n" + cmdline.Examples(
+		Usage: "create a single broker's data directory from a backup",
+		Description: "It needs no broker, and checks the whole generation before it writes anything. Retention and\n" +
+			"compaction are on hold until you run 'millrace topic resume-cleanup'.\n\n" + cmdline.Examples(
 			"millrace restore /mnt/backups/main --data-dir /var/lib/millrace",
 			"millrace restore /mnt/backups/main --generation 41 --check",
 		),

@@ -29,7 +29,7 @@ const (
 	temporaryPartitions = 6
 )
 
-const temporaryTopicNote = "Without a TOPIC it makes one and deletes it afterwards. A TOPIC that you name must exist, and keeps the records."
+const temporaryTopicNote = "Without a TOPIC it uses a temporary one. A TOPIC that you name must exist, and keeps the records."
 
 func benchClusterCommands() []*cli.Command {
 	timeFlag := func(usage, absent string) cli.Flag {
@@ -44,21 +44,21 @@ func benchClusterCommands() []*cli.Command {
 			&cli.StringFlag{Name: "rate", Usage: "send `N` records a second", DefaultText: rate},
 			delivery.CompressionFlag(), delivery.AcksFlag(), delivery.BatchBytesFlag(),
 			&cli.StringFlag{Name: "partitions", Aliases: []string{"p"}, DefaultText: fmt.Sprint(temporaryPartitions), Usage: "give the temporary topic `N` partitions"},
-			&cli.StringFlag{Name: "replicas", Aliases: []string{"r"}, DefaultText: "the broker's", Usage: "keep `N` copies of the temporary topic"},
+			&cli.StringFlag{Name: "replicas", Aliases: []string{"r"}, DefaultText: "the broker's", Usage: "give the temporary topic a replication factor of `N`"},
 			cmdline.JSONFlag(),
 		}
 	}
 	return []*cli.Command{{
-		Name: "produce", Usage: "measure how fast a cluster takes records", ArgsUsage: "[TOPIC]",
+		Name: "produce", Usage: "measure produce throughput", ArgsUsage: "[TOPIC]",
 		Description: temporaryTopicNote + "\n\n" + cmdline.Examples(
 			"millrace bench produce",
 			"millrace bench produce --brokers kafka1:9092 --replicas 3 --record-size 100 --time 30s --json",
 			"millrace bench produce load-test --records 5000000 --compression lz4",
 		),
-		Flags:  writing("as many as are acknowledged"),
+		Flags:  writing("as fast as possible"),
 		Action: func(c *cli.Context) error { return benchWrite(c, 0, (*writeRun).produce) },
 	}, {
-		Name: "consume", Usage: "measure how fast a cluster serves a topic", ArgsUsage: "TOPIC",
+		Name: "consume", Usage: "measure consume throughput", ArgsUsage: "TOPIC",
 		Description: "It reads what the topic holds, from the start. It joins no group and changes nothing.\n\n" + cmdline.Examples(
 			"millrace bench consume load-test",
 			"millrace bench consume orders --time 30s --json",
@@ -66,7 +66,7 @@ func benchClusterCommands() []*cli.Command {
 		Flags:  []cli.Flag{client.BrokersFlag(), timeFlag("stop after `DURATION`", "at the topic's end"), cmdline.JSONFlag()},
 		Action: benchConsume,
 	}, {
-		Name: "latency", Usage: "measure the time from a producer to a consumer", ArgsUsage: "[TOPIC]",
+		Name: "latency", Usage: "measure end-to-end latency, from a producer to a consumer", ArgsUsage: "[TOPIC]",
 		Description: "Records are sent at a fixed rate, and each is timed from when it was due, so a stall counts in full.\n" + temporaryTopicNote + "\n\n" + cmdline.Examples(
 			"millrace bench latency",
 			"millrace bench latency --rate 20000 --replicas 3 --time 1m --json",

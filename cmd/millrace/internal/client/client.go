@@ -39,7 +39,7 @@ func BrokersFlag() cli.Flag {
 	return &cli.StringFlag{
 		Name: "brokers", Aliases: []string{"b"}, Value: "localhost:9092",
 		DefaultText: "those in --command-config, $" + config.BrokersVariable + ", or localhost:9092",
-		Usage:       "connect to `HOST:PORT`, or to any of several with commas between",
+		Usage:       "connect to `HOST:PORT`, or to any in a comma-separated list",
 	}
 }
 

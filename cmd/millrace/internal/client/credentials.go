@@ -34,14 +34,14 @@ import (
 func securityFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Name: "command-config", DefaultText: "$" + config.CommandConfigVariable, Usage: "read TLS and SASL settings from a Kafka client's .properties `FILE`"},
-		cmdline.SwitchFlag("tls", "use TLS, and trust the system's authorities"),
-		&cli.StringFlag{Name: "tls-ca", Usage: "use TLS, and trust the authorities in the PEM `FILE`"},
-		&cli.StringFlag{Name: "tls-cert", Usage: "use TLS, and show the certificate in the PEM `FILE`"},
-		&cli.StringFlag{Name: "tls-key", Usage: "read its key from the PEM `FILE`, if that is another"},
+		cmdline.SwitchFlag("tls", "use TLS, and trust the system's certificate authorities"),
+		&cli.StringFlag{Name: "tls-ca", Usage: "use TLS, and trust the CA certificates in the PEM `FILE`"},
+		&cli.StringFlag{Name: "tls-cert", Usage: "use TLS, and present the client certificate in the PEM `FILE`"},
+		&cli.StringFlag{Name: "tls-key", Usage: "read the client key from the PEM `FILE`, if it is not in --tls-cert"},
 		&cli.StringFlag{Name: "sasl-user", DefaultText: "the file's, or $" + config.UserVariable, Usage: "log in as `NAME`"},
 		&cli.StringFlag{Name: "sasl-password-file", Usage: "read the password from `FILE`, and not from $" + config.PasswordVariable + " or the terminal"},
-		&cli.StringFlag{Name: "sasl-mechanism", DefaultText: config.ScramSHA512, Usage: "log in by `NAME`: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"},
-		&cli.StringFlag{Name: "sasl-token-file", Usage: "log in by OAUTHBEARER, with the token in `FILE`"},
+		&cli.StringFlag{Name: "sasl-mechanism", DefaultText: config.ScramSHA512, Usage: "use the SASL mechanism `NAME`: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"},
+		&cli.StringFlag{Name: "sasl-token-file", Usage: "log in with OAUTHBEARER, using the token in `FILE`"},
 	}
 }
 

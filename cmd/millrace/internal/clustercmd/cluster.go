@@ -23,7 +23,7 @@ import (
 	"millrace/cmd/millrace/internal/progress"
 )
 
-const resumable = "Interrupting the command does not stop the moves. Run it again to go on.\n\n"
+const resumable = "Interrupting the command does not stop the reassignments. Run it again to keep following them.\n\n"
 
 // Command returns "millrace cluster".
 func Command() *cli.Command {
@@ -42,9 +42,9 @@ func rebalanceCommand() *cli.Command {
 		Description: resumable + cmdline.Examples("millrace cluster rebalance --dry-run", "millrace cluster rebalance --replicas 3 --topic orders"),
 		Flags: []cli.Flag{
 			client.BrokersFlag(),
-			&cli.StringFlag{Name: "replicas", Aliases: []string{"r"}, DefaultText: "as now", Usage: "keep `N` copies of each partition"},
+			&cli.StringFlag{Name: "replicas", Aliases: []string{"r"}, DefaultText: "unchanged", Usage: "change the replication factor to `N`"},
 			&cli.StringFlag{Name: "topic", Aliases: []string{"t"}, DefaultText: "all", Usage: "move only the partitions of `TOPIC`"},
-			cmdline.SwitchFlag("dry-run", "show the moves, and make none"),
+			cmdline.SwitchFlag("dry-run", "show the reassignments, and start none"),
 			cmdline.JSONFlag(),
 		},
 		Before: cmdline.NoArguments,
@@ -150,7 +150,7 @@ func drainCommand() *cli.Command {
 		Usage:       "move every replica and witness off a node, and give it no new ones",
 		ArgsUsage:   "NODE",
 		Description: resumable + cmdline.Examples("millrace cluster drain 4", "millrace cluster drain 4 --cancel"),
-		Flags:       []cli.Flag{client.BrokersFlag(), cmdline.SwitchFlag("cancel", "let the node keep what it still has, and be given replicas again")},
+		Flags:       []cli.Flag{client.BrokersFlag(), cmdline.SwitchFlag("cancel", "stop draining: the node keeps its remaining replicas, and may get new ones")},
 		Action: withNode(func(c *cli.Context, o *client.Operator, node admin.NodeID) error {
 			if c.Bool("cancel") {
 				return cancelDrain(o, node)

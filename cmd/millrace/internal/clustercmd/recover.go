@@ -20,10 +20,10 @@ const recoveriesPerRequest = 1000
 func recoverCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "recover",
-		Usage: "go on without lost nodes, giving up what only they held",
-		Description: "Each group that cannot elect a leader goes on with the best replica in reach. Bringing the missing\n" +
-			"nodes back loses nothing, so try that first.\n\n" + cmdline.Examples("millrace cluster recover"),
-		Flags:  []cli.Flag{client.BrokersFlag(), cmdline.SwitchFlag("yes", "do not ask")},
+		Usage: "force elections without lost nodes, losing the records that only they held",
+		Description: "Like an unclean leader election: each partition (or the controller) that cannot elect a leader\n" +
+			"continues from its best reachable replica. Bringing the missing nodes back loses nothing, so try that first.\n\n" + cmdline.Examples("millrace cluster recover"),
+		Flags:  []cli.Flag{client.BrokersFlag(), cmdline.SwitchFlag("yes", "do not ask for confirmation")},
 		Before: cmdline.NoArguments,
 		Action: recoverCluster,
 	}

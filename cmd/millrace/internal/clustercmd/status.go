@@ -32,7 +32,7 @@ func statusCommand() *cli.Command {
 		Flags: []cli.Flag{
 			client.BrokersFlag(), cmdline.JSONFlag(),
 			cmdline.SwitchFlag("check", "exit with 3 unless the cluster is healthy"),
-			&cli.StringFlag{Name: "wait", Usage: "wait up to `DURATION` for the cluster to answer and be healthy, or exit with 3; few replicas count only with --check"},
+			&cli.StringFlag{Name: "wait", Usage: "wait up to `DURATION` for a healthy cluster, or exit with 3; implies --allow-few-replicas unless --check is given"},
 			cmdline.SwitchFlag("allow-few-replicas", "count as healthy a partition that has one replica, fewer than min.insync.replicas, or two and no third node"),
 		},
 		Before: cmdline.NoArguments,

@@ -84,8 +84,8 @@ func groupResetCommand() *cli.Command {
 		),
 		Flags: []cli.Flag{
 			client.BrokersFlag(),
-			&cli.StringFlag{Name: "to", Usage: "go on from `PLACE`: start, end, an offset, a time such as 2026-01-31T09:00:00Z or 1769850000000, or one as long ago as 2h"},
-			&cli.StringFlag{Name: "topic", Aliases: []string{"t"}, DefaultText: "all that it has offsets for", Usage: "reset only `TOPIC`"},
+			&cli.StringFlag{Name: "to", Usage: "reset to `POSITION`: start, end, an offset, a time (2026-01-31T09:00:00Z or 1769850000000), or 2h for two hours ago"},
+			&cli.StringFlag{Name: "topic", Aliases: []string{"t"}, DefaultText: "all with committed offsets", Usage: "reset only `TOPIC`"},
 			client.PartitionsFlag("reset only the partitions in `LIST`, such as 0 or 0,2"),
 			cmdline.SwitchFlag("dry-run", "show the new offsets, and change nothing"),
 			cmdline.JSONFlag(),

@@ -22,9 +22,9 @@ import (
 func dumpCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "dump",
-		Usage:     "print each batch, and where it lies",
+		Usage:     "print each batch, with its file and position",
 		ArgsUsage: "[PARTITION...]",
-		Description: "It changes nothing, goes on past damage, and then exits with 1.\n\n" +
+		Description: "It changes nothing. If a log is damaged, it prints the rest and exits with 1.\n\n" +
 			cmdline.Examples("millrace log dump --data-dir /var/lib/millrace orders-0", "millrace log dump controller --records"),
 		Flags:  []cli.Flag{dataDirsFlag(), cmdline.SwitchFlag("records", "print each record too"), cmdline.SwitchFlag("json", "print a line of JSON for each batch")},
 		Action: withStoredLogs(dumpLogs),

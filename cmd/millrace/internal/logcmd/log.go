@@ -35,7 +35,7 @@ func Command() *cli.Command {
 }
 
 func dataDirsFlag() cli.Flag {
-	return cmdline.DataDirsFlag("the data directory `DIR`; repeat it for each of the node's")
+	return cmdline.DataDirsFlag("the data directory `DIR`; repeat it if the node has several")
 }
 
 // storedLogs are the replicas of a stopped node that a command works on.

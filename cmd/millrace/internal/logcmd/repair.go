@@ -18,14 +18,14 @@ import (
 func repairCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "repair",
-		Usage:     "set damaged bytes aside, giving up the records that they held",
+		Usage:     "remove damaged batches from the logs, losing their records",
 		ArgsUsage: "[PARTITION...]",
 		Description: "All other records keep their offsets. A partition that has other replicas is left alone, since a\n" +
-			"running broker mends it from them and loses nothing.\n\n" +
+			"running broker repairs it from them and loses nothing.\n\n" +
 			cmdline.Examples("millrace log repair --data-dir /var/lib/millrace", "millrace log repair orders-0 --overrule-replicas"),
 		Flags: []cli.Flag{
-			dataDirsFlag(), cmdline.SwitchFlag("yes", "do not ask"),
-			cmdline.SwitchFlag("overrule-replicas", "repair the named partitions though they have other replicas, and replace those with this one"),
+			dataDirsFlag(), cmdline.SwitchFlag("yes", "do not ask for confirmation"),
+			cmdline.SwitchFlag("overrule-replicas", "repair the named partitions even if they have other replicas, which this copy then replaces"),
 		},
 		Before: func(c *cli.Context) error {
 			if c.Bool("overrule-replicas") && c.NArg() == 0 {

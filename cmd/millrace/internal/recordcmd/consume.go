@@ -35,10 +35,10 @@ const fetchBackoff = 100 * time.Millisecond
 func ConsumeCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "consume",
-		Usage:     "print a topic's records, one a line",
+		Usage:     "print a topic's records, one per line",
 		ArgsUsage: "TOPIC",
-		Description: "It stops where each partition ended when it began, unless told to follow. It leaves out aborted records,\n" +
-			"and stops before an open transaction, unless told to read uncommitted.\n\n" +
+		Description: "Without --follow it stops at the end offsets that it found at the start. By default it reads as\n" +
+			"read_committed: it skips aborted records, and stops before an open transaction.\n\n" +
 			"A TIME is like 2026-01-31T09:00:00Z, or milliseconds since 1970, or how long ago, as in 90m or 2d.\n" +
 			"A FORMAT has %t topic, %p partition, %o offset, %k key, %v value, %h headers, %d time, %T time in\n" +
 			"milliseconds, %K and %V sizes (-1 for null), %%, and the escapes \\n, \\r, \\t, \\0, \\xHH and \\\\.\n\n" + cmdline.Examples(
@@ -53,12 +53,12 @@ func ConsumeCommand() *cli.Command {
 		Flags: []cli.Flag{
 			client.BrokersFlag(),
 			client.PartitionsFlag("read only the partitions in `LIST`, such as 0 or 0,2"),
-			&cli.StringFlag{Name: "group", Aliases: []string{"g"}, Usage: "join `GROUP`: share its partitions, begin at its offsets, and commit what is printed"},
+			&cli.StringFlag{Name: "group", Aliases: []string{"g"}, Usage: "consume as a member of `GROUP`, from its committed offsets, and commit what is printed"},
 			&cli.StringFlag{Name: "offset", Aliases: []string{"o"}, Value: "start", Usage: "begin at `OFFSET`: start, end or a number"},
 			&cli.StringFlag{Name: "last", Usage: "begin `N` offsets before each partition's end"},
 			&cli.StringFlag{Name: "since", Usage: "begin at each partition's first record from `TIME` on"},
 			&cli.StringFlag{Name: "until", Usage: "stop before each partition's first record from `TIME` on"},
-			&cli.StringFlag{Name: "isolation", Value: "committed", DefaultText: "isolation.level in --command-config, or committed", Usage: "read at `LEVEL`: committed leaves out aborted and open transactions, and uncommitted does not"},
+			&cli.StringFlag{Name: "isolation", Value: "committed", DefaultText: "isolation.level in --command-config, or committed", Usage: "use the isolation `LEVEL` committed or uncommitted"},
 			&cli.StringFlag{Name: "count", Aliases: []string{"n"}, DefaultText: "no limit", Usage: "stop after `N` records"},
 			&cli.BoolFlag{Name: "follow", Aliases: []string{"f"}, DisableDefaultText: true, Usage: "wait for new records at the end"},
 			&cli.StringFlag{Name: "key-separator", Aliases: []string{"K"}, Usage: "print the key and `TEXT` before each value; \\t is a tab"},

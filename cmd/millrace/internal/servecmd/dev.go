@@ -26,7 +26,7 @@ func DevCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "dev",
 		Usage: "run a local cluster in one process",
-		Description: "The nodes serve clients on consecutive loopback ports, and each other on as many ports after those.\n\n" +
+		Description: "The nodes serve clients on consecutive loopback ports, and use the ports after those to reach each other.\n\n" +
 			cmdline.Examples("millrace dev", "millrace dev --nodes 5 --port 19092 --data-dir ./cluster"),
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "nodes", Aliases: []string{"n"}, DefaultText: "3", Usage: "run `N` nodes"},

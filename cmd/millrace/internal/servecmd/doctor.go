@@ -18,14 +18,14 @@ func DoctorCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "doctor",
 		Usage: "check this host's settings, and give the fix for each finding",
-		Description: "It changes nothing, and exits with 1 if a finding is serious. The limits that it checks are\n" +
-			"its own, so run it as the broker is run.\n\n" + cmdline.Examples(
+		Description: "It changes nothing, and exits with 1 if a finding is serious. It checks the resource limits of\n" +
+			"its own process, so run it as the same user, and in the same container, as the broker.\n\n" + cmdline.Examples(
 			"millrace doctor --data-dir /var/lib/millrace",
 			"millrace doctor --json",
 		),
 		Flags: []cli.Flag{
 			cmdline.DataDirsFlag("check the file system that holds `DIR`"),
-			&cli.StringFlag{Name: "root", Usage: "read the proc and sys under `DIR`", Value: "/"},
+			&cli.StringFlag{Name: "root", Usage: "read /proc and /sys under `DIR`", Value: "/"},
 			cmdline.JSONFlag(),
 		},
 		Before: cmdline.NoArguments,

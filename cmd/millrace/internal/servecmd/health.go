@@ -26,7 +26,7 @@ func HealthCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "health",
 		Usage: "exit with 0 if a broker is ready, and otherwise say why not",
-		Description: "It asks /readyz, and is the health check of an image that has no shell or curl.\n\n" + cmdline.Examples(
+		Description: "It requests /readyz. Use it as the health check of an image that has no shell or curl.\n\n" + cmdline.Examples(
 			"millrace health",
 			"millrace health --http broker1.example.com:9644",
 		),

@@ -30,13 +30,13 @@ var settingFlags = []struct {
 	flag, setting, usage string
 	field                func(config.Broker) string
 }{
-	{"data-dir", "log.dirs", "keep the data in `DIR`, or in several with commas between them", func(b config.Broker) string { return b.DataDir }},
+	{"data-dir", "log.dirs", "keep the data in `DIR`, or in a comma-separated list of them", func(b config.Broker) string { return b.DataDir }},
 	{"listen", "listeners", "serve Kafka clients on `HOST:PORT`, or on several NAME://HOST:PORT; an empty host means all addresses", func(b config.Broker) string { return b.Listen }},
 	{"advertise", "advertised.listeners", "tell clients to connect to `HOST:PORT`, where that differs from --listen", func(b config.Broker) string { return b.Advertise }},
 	{"http", "http.listener", "serve /healthz and /readyz on `HOST:PORT`; empty for none", func(b config.Broker) string { return b.HTTPListen }},
-	{"node-id", "node.id", "be node `N` of the cluster", func(b config.Broker) string { return fmt.Sprint(b.NodeID) }},
-	{"peers", "cluster.peers", "found a cluster of the nodes `ID@HOST:PORT,...`, this one among them", noDefault},
-	{"join", "cluster.join", "join the cluster that has a peer port at `HOST:PORT,...`", noDefault},
+	{"node-id", "node.id", "use the node id `N`", func(b config.Broker) string { return fmt.Sprint(b.NodeID) }},
+	{"peers", "cluster.peers", "start a new cluster of the nodes `ID@HOST:PORT,...`, including this one", noDefault},
+	{"join", "cluster.join", "join an existing cluster through the peer listeners at `HOST:PORT,...`", noDefault},
 	{"peer-listen", "peer.listener", "serve other nodes on `HOST:PORT`, where that differs from this node's entry in --peers", noDefault},
 	{"peer-advertise", "peer.advertised.listener", "tell other nodes to connect to `HOST:PORT`, where that differs from --peer-listen", noDefault},
 	{"rack", "broker.rack", "place this node in rack `NAME`", noDefault},
@@ -54,7 +54,7 @@ func ServeCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "serve",
 		Usage: "run a broker",
-		Description: "Settings have Kafka's names. From weakest to strongest, they come from MILLRACE_FALLBACK_...\n" +
+		Description: "Settings have Kafka's names. From lowest to highest precedence, they come from MILLRACE_FALLBACK_...\n" +
 			"variables, --config, KAFKA_... variables, MILLRACE_... variables, --set and the other flags.\n\n" + cmdline.Examples(
 			"millrace serve",
 			"millrace serve --data-dir /var/lib/millrace --listen :9092 --advertise broker1.example.com:9092",

@@ -20,16 +20,16 @@ import (
 func resumeCleanupCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "resume-cleanup",
-		Usage:     "let retention and compaction delete from topics that were restored or imported",
+		Usage:     "resume retention and compaction of restored or imported topics",
 		ArgsUsage: "[TOPIC]",
 		Description: "Records that are past their retention are then deleted within seconds, and so, later, are the\n" +
-			"offsets of groups that have been away for offsets.retention.minutes.\n\n" + cmdline.Examples(
+			"offsets of groups that have been inactive for offsets.retention.minutes.\n\n" + cmdline.Examples(
 			"millrace topic resume-cleanup --all --dry-run",
 			"millrace topic resume-cleanup orders",
 		),
 		Flags: []cli.Flag{
 			client.BrokersFlag(),
-			cmdline.SwitchFlag("all", "do so for every topic whose deletion is held"),
+			cmdline.SwitchFlag("all", "resume it for every topic that is on hold"),
 			cmdline.SwitchFlag("dry-run", "only show the settings that would apply"),
 		},
 		Action: resumeCleanup,

@@ -28,7 +28,7 @@ func alterCommand() *cli.Command {
 		Flags: []cli.Flag{
 			client.BrokersFlag(),
 			&cli.StringSliceFlag{Name: "set", Usage: "give one topic setting, as `NAME=VALUE`"},
-			&cli.StringSliceFlag{Name: "unset", Usage: "let the setting `NAME` follow the broker again"},
+			&cli.StringSliceFlag{Name: "unset", Usage: "remove the topic's setting `NAME`, so that the broker's default applies"},
 		},
 		Action: alterTopic,
 	}
@@ -99,7 +99,7 @@ func topicSettingsCommand() *cli.Command {
 		Description: cmdline.Examples("millrace topic settings orders", "millrace topic settings orders --all --json"),
 		Flags: []cli.Flag{
 			client.BrokersFlag(), cmdline.JSONFlag(),
-			cmdline.SwitchFlag("all", "include those that are at their defaults"),
+			cmdline.SwitchFlag("all", "include settings that are at their defaults"),
 		},
 		Action: showTopicSettings,
 	}

@@ -43,7 +43,7 @@ func createCommand() *cli.Command {
 		Flags: []cli.Flag{
 			client.BrokersFlag(),
 			&cli.StringFlag{Name: "partitions", Aliases: []string{"p"}, DefaultText: "the broker's", Usage: "create `N` partitions"},
-			&cli.StringFlag{Name: "replicas", Aliases: []string{"r"}, DefaultText: "the broker's", Usage: "keep `N` copies of each partition"},
+			&cli.StringFlag{Name: "replicas", Aliases: []string{"r"}, DefaultText: "the broker's", Usage: "use a replication factor of `N`"},
 			&cli.StringSliceFlag{Name: "set", Usage: "give one topic setting, as `NAME=VALUE`"},
 			cmdline.SwitchFlag("if-not-exists", "succeed, changing nothing, if the topic exists"),
 		},
