@@ -42,36 +42,3 @@ func Evict(path string, length int64) error {
 	}
 	return errors.Join(os.NewSyscallError("fadvise", unix.Fadvise(int(f.Fd()), 0, length, unix.FADV_DONTNEED)), f.Close())
 }
-
-// Timer sleeps to within microseconds. An idle Go program rounds time.Sleep up to a millisecond,
-// which is longer than the latencies that an open loop sets out to measure.
-type Timer struct {
-	fd   int
-	file *os.File // reading it parks the goroutine in the network poller
-}
-
-// NewTimer returns a timer for one goroutine.
-func NewTimer() (*Timer, error) {
-	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
-	if err != nil {
-		return nil, os.NewSyscallError("timerfd_create", err)
-	}
-	return &Timer{fd: fd, file: os.NewFile(uintptr(fd), "timer")}, nil
-}
-
-// SleepUntil returns at once if due has passed.
-func (t *Timer) SleepUntil(due time.Time) error {
-	wait := time.Until(due)
-	if wait <= 0 {
-		return nil
-	}
-	if err := unix.TimerfdSettime(t.fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(wait))}, nil); err != nil {
-		return os.NewSyscallError("timerfd_settime", err)
-	}
-	var expirations [8]byte
-	_, err := t.file.Read(expirations[:])
-	return err
-}
-
-// Close releases the timer.
-func (t *Timer) Close() error { return t.file.Close() }

@@ -19,20 +19,5 @@ func Flush(string) error { return errNeedsLinux }
 // Evict fails: there is no portable way to drop pages.
 func Evict(string, int64) error { return errNeedsLinux }
 
-// Timer sleeps as precisely as the Go runtime does.
-type Timer struct{}
-
-// NewTimer returns a timer for one goroutine.
-func NewTimer() (*Timer, error) { return &Timer{}, nil }
-
-// SleepUntil returns at once if due has passed.
-func (*Timer) SleepUntil(due time.Time) error {
-	time.Sleep(time.Until(due))
-	return nil
-}
-
-// Close releases the timer.
-func (*Timer) Close() error { return nil }
-
 // ChildAttributes are the defaults: only Linux can end a child along with its parent.
 func ChildAttributes() *syscall.SysProcAttr { return nil }

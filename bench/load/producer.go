@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
-	"millrace/bench/host"
+	"millrace/internal/latency"
 )
 
 // MaxInFlight is the number of unanswered requests allowed on a connection: the most that an
@@ -164,11 +164,11 @@ func (p *producer) flood(s schedule) (latencies []time.Duration, err error) {
 }
 
 func (p *producer) send(ctx context.Context, s schedule, window chan<- struct{}, flights chan<- flight) error {
-	timer, err := host.NewTimer()
+	timer, err := latency.NewTimer()
 	if err != nil {
 		return err
 	}
-	defer func() { _ = timer.Close() }()
+	defer timer.Close()
 	for i := range s.requests {
 		select {
 		case window <- struct{}{}:
@@ -177,7 +177,7 @@ func (p *producer) send(ctx context.Context, s schedule, window chan<- struct{},
 		}
 		// A stalled broker delays the send but not the clock, so every request that the stall
 		// held up is charged for it.
-		if err := timer.SleepUntil(s.due(i)); err != nil {
+		if err := timer.SleepUntil(ctx, s.due(i)); err != nil {
 			return err
 		}
 		r, err := p.next()

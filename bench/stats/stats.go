@@ -4,6 +4,8 @@ package stats
 import (
 	"slices"
 	"time"
+
+	"millrace/internal/latency"
 )
 
 // Summary is the middle and the extremes of one figure over several rounds.
@@ -23,11 +25,11 @@ type Percentiles struct {
 	P50, P99, P999 time.Duration
 }
 
-// PercentilesOf reduces samples, of which there must be at least one. It takes the nearest rank,
-// so each percentile is a latency that was observed.
+// PercentilesOf reduces samples, of which there must be at least one.
 func PercentilesOf(samples []time.Duration) Percentiles {
-	sorted := slices.Sorted(slices.Values(samples))
-	// Integer arithmetic, because 0.999 has no exact binary form and could miss the rank by one.
-	at := func(perMille int) time.Duration { return sorted[(len(sorted)*perMille+999)/1000-1] }
-	return Percentiles{P50: at(500), P99: at(990), P999: at(999)}
+	h := new(latency.Histogram)
+	for _, sample := range samples {
+		h.Add(sample)
+	}
+	return Percentiles{P50: h.Quantile(500), P99: h.Quantile(990), P999: h.Quantile(999)}
 }

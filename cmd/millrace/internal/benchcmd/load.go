@@ -17,11 +17,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"golang.org/x/sys/unix"
 
 	"millrace/cmd/millrace/internal/client"
 	"millrace/cmd/millrace/internal/delivery"
 	"millrace/cmd/millrace/internal/output"
+	"millrace/internal/latency"
 )
 
 const (
@@ -57,6 +57,11 @@ func (r *writeRun) produce(ctx context.Context, m *meter) error {
 
 // send returns once every record is acknowledged, or at the first that fails.
 func (r *writeRun) send(ctx context.Context, cl *client.Client, m *meter) (sent int64, err error) {
+	timer, err := latency.NewTimer()
+	if err != nil {
+		return 0, err
+	}
+	defer timer.Close()
 	var acknowledged atomic.Int64
 	ctx, stopWatching := r.delivery.Start(ctx, cl, r.topic, func() (int64, bool) {
 		return acknowledged.Load(), cl.BufferedProduceRecords() > 0
@@ -79,7 +84,9 @@ func (r *writeRun) send(ctx context.Context, cl *client.Client, m *meter) (sent 
 			break
 		}
 		if r.rate > 0 {
-			sleepUntil(ctx, start.Add(due))
+			if err := timer.SleepUntil(ctx, start.Add(due)); err != nil {
+				fail(err)
+			}
 		}
 		value := text[sent*int64(r.recordBytes)%valuePoolBytes:][:r.recordBytes]
 		if r.id != nil {
@@ -107,22 +114,6 @@ func (r *writeRun) explain(err error) error {
 		return client.Unreachablef("a record got no acknowledgement (%w); check that the brokers are running, and that the topic has its min.insync.replicas", client.Cause(err))
 	}
 	return client.TopicError(r.topic, err, "")
-}
-
-// sleepUntil leaves the last stretch to the kernel, since Go's timers may be a millisecond late and
-// that would count as the cluster's latency.
-func sleepUntil(ctx context.Context, due time.Time) {
-	const stretch = 2 * time.Millisecond
-	if wait := time.Until(due); wait > stretch {
-		select {
-		case <-time.After(wait - stretch):
-		case <-ctx.Done():
-		}
-	}
-	for wait := time.Until(due); wait > 0 && ctx.Err() == nil; wait = time.Until(due) {
-		timeout := unix.NsecToTimeval(int64(wait))
-		_, _ = unix.Select(0, nil, nil, nil, &timeout) // the loop makes up for an interruption
-	}
 }
 
 // latency produces and also reads its records back, skipping those of other producers. It fails unless all arrive.

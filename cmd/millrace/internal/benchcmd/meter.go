@@ -1,40 +1,14 @@
 package benchcmd
 
 import (
-	"cmp"
 	"fmt"
-	"math"
 	"os"
 	"sync"
 	"time"
 
 	"millrace/cmd/millrace/internal/output"
+	"millrace/internal/latency"
 )
-
-// bucketRatio is how much longer the latencies in one bucket are than those in the one before.
-const bucketRatio = 1.01
-
-// A histogram counts latencies, up to days, in fixed memory.
-type histogram struct {
-	buckets [3500]int64
-	count   int64
-	longest time.Duration
-}
-
-func (h *histogram) add(latency time.Duration) {
-	bucket := int(math.Ceil(math.Log(float64(max(latency, 1))) / math.Log(bucketRatio)))
-	h.buckets[min(bucket, len(h.buckets)-1)]++
-	h.count, h.longest = h.count+1, max(h.longest, latency)
-}
-
-// seconds is the latency at the nearest rank, or up to 1% more.
-func (h *histogram) seconds(perMille int64) float64 {
-	bucket := 0
-	for rank := (h.count*perMille + 999) / 1000; rank > h.buckets[bucket]; bucket++ {
-		rank -= h.buckets[bucket]
-	}
-	return min(math.Pow(bucketRatio, float64(bucket))/1e9, h.longest.Seconds())
-}
 
 type latencies struct {
 	P50  float64 `json:"p50_seconds"`
@@ -43,11 +17,11 @@ type latencies struct {
 	Max  float64 `json:"max_seconds"`
 }
 
-func (h *histogram) summary() *latencies {
-	if h.count == 0 {
+func summarize(h *latency.Histogram) *latencies {
+	if h.Count == 0 {
 		return nil
 	}
-	return &latencies{h.seconds(500), h.seconds(990), h.seconds(999), h.longest.Seconds()}
+	return &latencies{h.Quantile(500).Seconds(), h.Quantile(990).Seconds(), h.Quantile(999).Seconds(), h.Max.Seconds()}
 }
 
 // A meter adds up the records and latencies of one run against a cluster. It is safe for concurrent use.
@@ -57,7 +31,7 @@ type meter struct {
 		start          time.Time
 		elapsed        time.Duration // at the last record counted
 		records, bytes int64
-		acks, arrivals histogram
+		acks, arrivals latency.Histogram
 	}
 }
 
@@ -83,19 +57,19 @@ func (m *meter) acknowledged(bytes int, due time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.countLocked(1, int64(bytes))
-	m.mu.acks.add(m.mu.elapsed - due)
+	m.mu.acks.Add(m.mu.elapsed - due)
 }
 
 func (m *meter) delivered(due time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.mu.arrivals.add(time.Since(m.mu.start) - due)
+	m.mu.arrivals.Add(time.Since(m.mu.start) - due)
 }
 
 func (m *meter) deliveries() int64 {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.mu.arrivals.count
+	return m.mu.arrivals.Count
 }
 
 type result struct {
@@ -108,6 +82,18 @@ type result struct {
 	EndToEnd         *latencies `json:"end_to_end,omitempty"`
 }
 
+// sample is the totals so far and the 99th percentile, which is 0 if there are no latencies. It does less
+// than result, since acknowledgements wait for the lock meanwhile.
+func (m *meter) sample() (records, bytes int64, p99 time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	h := &m.mu.acks
+	if m.mu.arrivals.Count > 0 {
+		h = &m.mu.arrivals
+	}
+	return m.mu.records, m.mu.bytes, h.Quantile(990)
+}
+
 func (m *meter) result() result {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -115,7 +101,7 @@ func (m *meter) result() result {
 	return result{
 		Records: m.mu.records, Bytes: m.mu.bytes, Seconds: seconds,
 		RecordsPerSecond: float64(m.mu.records) / seconds, BytesPerSecond: float64(m.mu.bytes) / seconds,
-		Acknowledgement: m.mu.acks.summary(), EndToEnd: m.mu.arrivals.summary(),
+		Acknowledgement: summarize(&m.mu.acks), EndToEnd: summarize(&m.mu.arrivals),
 	}
 }
 
@@ -147,20 +133,21 @@ func (m *meter) show() (finish func()) {
 	reporter.Go(func() {
 		ticker := time.NewTicker(time.Second)
 		defer ticker.Stop()
-		var before result
+		var recordsBefore, bytesBefore int64
 		for start, last := time.Now(), time.Now(); ; last = time.Now() {
 			select {
 			case <-done:
 				return
 			case <-ticker.C:
 			}
-			now, seconds := m.result(), time.Since(last).Seconds()
-			line := fmt.Sprintf("%.0fs: %s, now %.0f/s and %.1f MB/s", time.Since(start).Seconds(), output.Plural(now.Records, "record"),
-				float64(now.Records-before.Records)/seconds, float64(now.Bytes-before.Bytes)/1e6/seconds)
-			if l := cmp.Or(now.EndToEnd, now.Acknowledgement); l != nil {
-				line += fmt.Sprintf(", p99 so far %.2f ms", l.P99*1e3)
+			records, bytes, p99 := m.sample()
+			seconds := time.Since(last).Seconds()
+			line := fmt.Sprintf("%.0fs: %s, now %.0f/s and %.1f MB/s", time.Since(start).Seconds(), output.Plural(records, "record"),
+				float64(records-recordsBefore)/seconds, float64(bytes-bytesBefore)/1e6/seconds)
+			if p99 > 0 {
+				line += fmt.Sprintf(", p99 so far %.2f ms", p99.Seconds()*1e3)
 			}
-			before = now
+			recordsBefore, bytesBefore = records, bytes
 			if inPlace {
 				fmt.Fprint(os.Stderr, eraseLine, line)
 			} else {
