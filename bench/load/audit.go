@@ -8,11 +8,11 @@ import (
 
 type producerID int64
 
-// tally counts one partition's records by producer. Sequences start at 0, so a producer's count is
+// counts is the number of records that each producer has in one partition. Sequences start at 0, so a producer's count is
 // also its next sequence number.
-type tally map[producerID]int32
+type counts map[producerID]int32
 
-func (t tally) records() (sum int64) {
+func (t counts) records() (sum int64) {
 	for _, n := range t {
 		sum += int64(n)
 	}
@@ -21,24 +21,24 @@ func (t tally) records() (sum int64) {
 
 // audit checks that one partition, read from its start or from a mark, holds exactly what was written to it.
 type audit struct {
-	written    tally
+	written    counts
 	end        int64 // the offset after the last record written
 	verifyCRCs bool
 	// arrived, if set, is told of each batch of a log that is still growing towards end.
 	arrived func(id producerID, sequence int32)
 	trimmed bool // retention has taken the head, so a producer's first sequence may be any
 
-	read  tally
+	read  counts
 	next  int64 // the offset to fetch
 	bytes int64 // of whole batches
 }
 
-func newAudit(written tally, verifyCRCs bool) *audit {
-	return &audit{written: written, end: written.records(), verifyCRCs: verifyCRCs, read: tally{}}
+func newAudit(written counts, verifyCRCs bool) *audit {
+	return &audit{written: written, end: written.records(), verifyCRCs: verifyCRCs, read: counts{}}
 }
 
 // skip leaves out records that were checked before.
-func (a *audit) skip(checked tally) *audit {
+func (a *audit) skip(checked counts) *audit {
 	maps.Copy(a.read, checked)
 	a.next = checked.records()
 	return a
@@ -47,12 +47,12 @@ func (a *audit) skip(checked tally) *audit {
 // trim moves on to the log's first offset, if retention has deleted what comes next.
 func (a *audit) trim(start int64) {
 	if start > a.next {
-		a.next, a.read, a.trimmed = start, tally{}, true
+		a.next, a.read, a.trimmed = start, counts{}, true
 	}
 }
 
-// done needs no more than the offset: no producer may exceed its count, so if the sum is right,
-// every count is.
+// done reports whether everything has been read. The offset is enough to tell: no producer may exceed its count, so if
+// the sum is right, every count is.
 func (a *audit) done() bool { return a.next == a.end }
 
 // accept checks the partition's share of a fetch reply. A broker may cut the last batch short;

@@ -16,7 +16,7 @@ func stored(offset int64, id producerID, sequence int32) []byte {
 }
 
 // written is two batches from producer 1 and one from producer 2.
-var written = tally{1: 4, 2: 2}
+var written = counts{1: 4, 2: 2}
 
 func TestAuditCountsOnlyWholeBatches(t *testing.T) {
 	first, second, third := stored(0, 1, 0), stored(2, 2, 0), stored(4, 1, 2)

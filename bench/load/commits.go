@@ -22,18 +22,18 @@ const (
 func (t *Topic) Commit(ctx context.Context, groups int, duration time.Duration) (perSecond float64, err error) {
 	name := func(i int) string { return fmt.Sprint(t.Name, "-committer-", i) }
 	for i := range groups {
-		if err := t.whenReady(ctx, t.Addr, func(c *conn) error { return t.greetCoordinator(c, name(i)) }); err != nil {
+		if err := t.whenReady(ctx, t.Addr, func(c *conn) error { return t.awaitCoordinator(c, name(i)) }); err != nil {
 			return 0, fmt.Errorf("find a coordinator: %w", err)
 		}
 	}
-	counts, start := make([]int64, groups), time.Now()
+	commits, start := make([]int64, groups), time.Now()
 	var all errgroup.Group
 	for i := range groups {
 		all.Go(func() error {
 			return t.once(ctx, t.Addr, func(c *conn) (err error) {
 				for err == nil && time.Since(start) < duration {
-					counts[i]++
-					err = t.commit(c, name(i), counts[i])
+					commits[i]++
+					err = t.commit(c, name(i), commits[i])
 				}
 				return err
 			})
@@ -42,13 +42,13 @@ func (t *Topic) Commit(ctx context.Context, groups int, duration time.Duration) 
 	err = all.Wait()
 	elapsed := time.Since(start)
 	for i := 0; err == nil && i < groups; i++ {
-		perSecond += float64(counts[i]) / elapsed.Seconds()
-		err = t.once(ctx, t.Addr, func(c *conn) error { return t.checkCommitted(c, name(i), counts[i]) })
+		perSecond += float64(commits[i]) / elapsed.Seconds()
+		err = t.once(ctx, t.Addr, func(c *conn) error { return t.checkCommitted(c, name(i), commits[i]) })
 	}
 	return perSecond, err
 }
 
-func (t *Topic) greetCoordinator(c *conn, group string) error {
+func (t *Topic) awaitCoordinator(c *conn, group string) error {
 	reply, err := call[*kmsg.FindCoordinatorResponse](c, &kmsg.FindCoordinatorRequest{Version: findCoordinatorVersion, CoordinatorKey: group})
 	if err = errors.Join(err, kerr.ErrorForCode(reply.ErrorCode)); err != nil {
 		return err
@@ -61,7 +61,10 @@ func (t *Topic) commit(c *conn, group string, offset int64) error {
 	for i := range topic.Partitions {
 		topic.Partitions[i] = kmsg.OffsetCommitRequestTopicPartition{Partition: int32(i), Offset: offset, LeaderEpoch: -1}
 	}
-	request := &kmsg.OffsetCommitRequest{Version: offsetCommitVersion, Group: group, Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{topic}}
+	request := &kmsg.OffsetCommitRequest{
+		Version: offsetCommitVersion, Group: group, Generation: -1,
+		Topics: []kmsg.OffsetCommitRequestTopic{topic},
+	}
 	reply, err := call[*kmsg.OffsetCommitResponse](c, request)
 	for _, topic := range reply.Topics {
 		for _, p := range topic.Partitions {

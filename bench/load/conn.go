@@ -1,8 +1,9 @@
-// Package load drives Kafka-compatible brokers as cheaply as it can, since it may share their
-// cores. It speaks the protocol over bare connections, builds each request once, and looks only at
-// the batch headers of what it fetches. Nothing is retried once a run has begun: any error code
-// fails it. The exceptions are real clients: Steady, since it has to outlive a leader, and Keyed,
-// whose writes are not timed.
+// Package load generates the benchmark's load, as cheaply as it can, since it may share the brokers' cores.
+// It speaks Kafka's protocol over bare connections, builds each request once, and reads only the batch headers
+// of what it fetches. Nothing is retried once a run has begun: any error code fails it.
+//
+// Steady, Keyed and Transactors use franz-go instead, and Trickle retries: they need to outlive a leader, or
+// a real client's behaviour.
 package load
 
 import (
@@ -31,10 +32,10 @@ const (
 )
 
 const (
-	// patience bounds the wait for a reply.
-	patience = 2 * time.Minute
-	// startPatience outlasts Kafka's recovery of thousands of partitions.
-	startPatience = 5 * time.Minute
+	// replyTimeout bounds the wait for a reply.
+	replyTimeout = 2 * time.Minute
+	// startTimeout outlasts Kafka's recovery of thousands of partitions.
+	startTimeout = 5 * time.Minute
 
 	maxReplyBytes = 2 * fetchMaxBytes
 
@@ -81,7 +82,7 @@ func (c *conn) send(frame []byte) error {
 
 // receive decodes the next reply. Its byte fields are valid until the following call.
 func (c *conn) receive(into kmsg.Response) error {
-	if err := c.socket.SetDeadline(time.Now().Add(patience)); err != nil {
+	if err := c.socket.SetDeadline(time.Now().Add(replyTimeout)); err != nil {
 		return err
 	}
 	var prefix [4]byte

@@ -64,7 +64,7 @@ func (k Keyed) Fill(ctx context.Context) error {
 	for offset := k.lastStale(); err == nil && offset < 2*k.Keys; offset++ {
 		err = client.ProduceSync(ctx, keyedRecord(k.Keys-1, offset)).FirstErr()
 	}
-	if err = cmp.Or(err, k.Configure(ctx, "segment.ms=1")); err != nil {
+	if err := cmp.Or(err, k.Configure(ctx, "segment.ms=1")); err != nil {
 		return err
 	}
 	time.Sleep(time.Second) // Kafka puts a setting into force after its reply, and gives no sign
@@ -120,7 +120,7 @@ func (k Keyed) Verify(ctx context.Context) error {
 	}
 	defer client.Close()
 	for key := int64(0); key <= k.Keys; {
-		polling, cancel := context.WithTimeout(ctx, patience)
+		polling, cancel := context.WithTimeout(ctx, replyTimeout)
 		fetches := client.PollFetches(polling)
 		cancel()
 		if err := fetches.Err(); err != nil {
@@ -131,7 +131,8 @@ func (k Keyed) Verify(ctx context.Context) error {
 			if key >= k.Keys-1 {
 				offset++
 			}
-			if want := keyedRecord(key, offset); r.Offset != offset || string(r.Key) != string(want.Key) || string(r.Value) != string(want.Value) {
+			want := keyedRecord(key, offset)
+			if r.Offset != offset || string(r.Key) != string(want.Key) || string(r.Value) != string(want.Value) {
 				return fmt.Errorf("after compaction, offset %d has key %x, where key %d at offset %d was due", r.Offset, r.Key, key, offset)
 			}
 			key++

@@ -37,8 +37,8 @@ type request struct {
 	batches    [][]byte // parts of frame
 }
 
-// flight is a request that awaits its reply.
-type flight struct {
+// pendingRequest is a request that awaits its reply.
+type pendingRequest struct {
 	due     time.Time
 	batches int
 }
@@ -89,7 +89,7 @@ func newRequest(topicName string, partitions []int32, t *template) request {
 	}
 	message := kmsg.NewPtrProduceRequest()
 	message.Version, message.Topics = produceVersion, []kmsg.ProduceRequestTopic{topic}
-	message.Acks, message.TimeoutMillis = -1, int32(patience.Milliseconds())
+	message.Acks, message.TimeoutMillis = -1, int32(replyTimeout.Milliseconds())
 
 	r := request{frame: formatter.AppendRequest(nil, message, 0), partitions: partitions}
 	rest := r.frame
@@ -112,14 +112,14 @@ func (p *producer) run(ctx context.Context, s schedule) ([]time.Duration, error)
 	// Closing the connection is what frees one half when the other has failed.
 	keepOpen := context.AfterFunc(ctx, p.conn.close)
 	window := make(chan struct{}, MaxInFlight)
-	flights := make(chan flight, MaxInFlight)
+	pending := make(chan pendingRequest, MaxInFlight)
 	latencies := make([]time.Duration, 0, s.requests)
-	group.Go(func() error { return p.send(ctx, s, window, flights) })
+	group.Go(func() error { return p.send(ctx, s, window, pending) })
 	group.Go(func() error {
 		for range s.requests {
-			var f flight
+			var f pendingRequest
 			select {
-			case f = <-flights:
+			case f = <-pending:
 			case <-ctx.Done():
 				return ctx.Err()
 			}
@@ -138,7 +138,7 @@ func (p *producer) run(ctx context.Context, s schedule) ([]time.Duration, error)
 
 // flood keeps the window full from one goroutine, which spares the generator a hand-off per request.
 func (p *producer) flood(s schedule) (latencies []time.Duration, err error) {
-	var window [MaxInFlight]flight
+	var window [MaxInFlight]pendingRequest
 	for sent, now := 0, time.Now(); ; {
 		for sent < s.requests && sent-len(latencies) < MaxInFlight && (sent == 0 || s.until.IsZero() || now.Before(s.until)) {
 			r, err := p.next()
@@ -148,7 +148,7 @@ func (p *producer) flood(s schedule) (latencies []time.Duration, err error) {
 			if err != nil {
 				return nil, err
 			}
-			window[sent%MaxInFlight] = flight{due: now, batches: len(r.batches)}
+			window[sent%MaxInFlight] = pendingRequest{due: now, batches: len(r.batches)}
 			sent++
 		}
 		if sent == len(latencies) {
@@ -163,7 +163,7 @@ func (p *producer) flood(s schedule) (latencies []time.Duration, err error) {
 	}
 }
 
-func (p *producer) send(ctx context.Context, s schedule, window chan<- struct{}, flights chan<- flight) error {
+func (p *producer) send(ctx context.Context, s schedule, window chan<- struct{}, pending chan<- pendingRequest) error {
 	timer, err := latency.NewTimer()
 	if err != nil {
 		return err
@@ -184,7 +184,7 @@ func (p *producer) send(ctx context.Context, s schedule, window chan<- struct{},
 		if err != nil {
 			return err
 		}
-		flights <- flight{due: s.due(i), batches: len(r.batches)}
+		pending <- pendingRequest{due: s.due(i), batches: len(r.batches)}
 		if err := p.conn.send(r.frame); err != nil {
 			return err
 		}
@@ -192,7 +192,7 @@ func (p *producer) send(ctx context.Context, s schedule, window chan<- struct{},
 	return nil
 }
 
-// next numbers the batches of the request whose turn it is.
+// next numbers the batches of the next request in the rotation.
 func (p *producer) next() (request, error) {
 	r := p.requests[p.sent%len(p.requests)]
 	p.sent++
@@ -207,7 +207,7 @@ func (p *producer) next() (request, error) {
 	return r, nil
 }
 
-func (p *producer) awaitAck(f flight) error {
+func (p *producer) awaitAck(f pendingRequest) error {
 	reply := kmsg.ProduceResponse{Version: produceVersion}
 	if err := p.conn.receive(&reply); err != nil {
 		return err

@@ -22,8 +22,8 @@ const (
 // is not safe for concurrent use.
 type Reader struct {
 	topic          *Topic
-	written        []tally
-	skipped        []tally
+	written        []counts
+	skipped        []counts
 	starts         map[int32]int64 // of partitions that retention trims
 	expansion      float64         // of a batch, when it is decompressed
 	partitionBytes int32
@@ -79,7 +79,7 @@ func (r *Reader) VerifyRetained(ctx context.Context) (err error) {
 		if r.starts, err = r.topic.Starts(ctx); err != nil {
 			return err
 		}
-		if err = r.Verify(ctx); !errors.Is(err, kerr.OffsetOutOfRange) || time.Since(start) > patience {
+		if err = r.Verify(ctx); !errors.Is(err, kerr.OffsetOutOfRange) || time.Since(start) > replyTimeout {
 			return err
 		}
 	}
@@ -161,7 +161,7 @@ func (r *Reader) drain(c *conn, audits map[int32]*audit, result *Result) error {
 		}
 		if progress {
 			advanced = start
-		} else if !growing || time.Since(advanced) > patience {
+		} else if !growing || time.Since(advanced) > replyTimeout {
 			return errors.New("a fetch returned no whole batch, although records are missing")
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Spread is a large number of partitions in topics of equal size, each with a replica on every node.
+// A Spread is many partitions in topics of equal size, each with a replica on every node.
 type Spread struct {
 	Prefix             string // of the topics' names
 	Topics, Partitions int    // the latter in each topic
@@ -41,7 +41,7 @@ func (s Spread) Sample(n int) (sample []Partition) {
 // Create sends one CreateTopics request. The partitions may not serve yet when it returns.
 func (s Spread) Create(ctx context.Context, node int32) error {
 	request := kmsg.NewPtrCreateTopicsRequest()
-	request.Version, request.TimeoutMillis = createTopicsVersion, int32(patience.Milliseconds()/2)
+	request.Version, request.TimeoutMillis = createTopicsVersion, int32(replyTimeout.Milliseconds()/2)
 	for i := range s.Topics {
 		request.Topics = append(request.Topics,
 			kmsg.CreateTopicsRequestTopic{Topic: s.name(i), NumPartitions: int32(s.Partitions), ReplicationFactor: int16(len(s.Addrs))})

@@ -40,7 +40,7 @@ type Gaps struct {
 // Across produces before, during and after fault. It fails unless every record sent is then read
 // back, once and in order.
 func (s Steady) Across(ctx context.Context, fault func() error) (Gaps, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
 	defer cancel()
 	client, err := s.connect(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0),
 		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.MaxBufferedRecords(math.MaxInt32))
@@ -169,7 +169,8 @@ func (s Steady) readBack(ctx context.Context, sent int64) error {
 			for _, r := range p.Records {
 				want := next[p.Partition]
 				if r.Offset != want || !bytes.HasPrefix(r.Value, binary.BigEndian.AppendUint64(nil, uint64(want))) {
-					err = cmp.Or(err, fmt.Errorf("partition %d has %.8x at offset %d in place of record %d", p.Partition, r.Value, r.Offset, want))
+					err = cmp.Or(err, fmt.Errorf("partition %d has %.8x at offset %d in place of record %d",
+						p.Partition, r.Value, r.Offset, want))
 				}
 				next[p.Partition]++
 			}

@@ -10,28 +10,28 @@ import (
 // tailLead lets the consumers' first fetches reach the broker before the first batch does.
 const tailLead = 5 * time.Millisecond
 
-// timetable says when one producer's batches for one partition are due.
-type timetable struct {
+// batchSchedule says when one producer's batches for one partition are due.
+type batchSchedule struct {
 	schedule
 	sequence, records int32 // of the first batch
 	request, stride   int   // the request that carries it, and the distance to the next
 }
 
-func (t timetable) dueOf(sequence int32) time.Time {
+func (t batchSchedule) dueOf(sequence int32) time.Time {
 	return t.due(t.request + int((sequence-t.sequence)/t.records)*t.stride)
 }
 
 // plan works out what each partition will hold after a paced run, and when each batch is due.
-func (w *Writer) plan(scheduleOf func(producer int) schedule) ([]tally, []map[producerID]timetable) {
-	written, tables := w.written(), make([]map[producerID]timetable, w.topic.Partitions)
+func (w *Writer) plan(scheduleOf func(producer int) schedule) ([]counts, []map[producerID]batchSchedule) {
+	written, tables := w.written(), make([]map[producerID]batchSchedule, w.topic.Partitions)
 	for i := range tables {
-		tables[i] = map[producerID]timetable{}
+		tables[i] = map[producerID]batchSchedule{}
 	}
 	for i, p := range w.producers {
 		s, stride := scheduleOf(i), len(p.requests)
 		for n := range min(stride, s.requests) {
 			for _, partition := range p.requests[(p.sent+n)%stride].partitions {
-				tables[partition][p.id] = timetable{s, p.sequences[partition], p.template.records, n, stride}
+				tables[partition][p.id] = batchSchedule{s, p.sequences[partition], p.template.records, n, stride}
 				written[partition][p.id] += int32((s.requests-n+stride-1)/stride) * p.template.records
 			}
 		}
@@ -71,7 +71,7 @@ func (w *Writer) Tail(ctx context.Context, requestsPerSecond int, duration time.
 }
 
 // follow reads from the end that the log had when r was opened, until it holds what is given.
-func (r *Reader) follow(ctx context.Context, written []tally, tables []map[producerID]timetable) (Result, error) {
+func (r *Reader) follow(ctx context.Context, written []counts, tables []map[producerID]batchSchedule) (Result, error) {
 	return r.each(ctx, func(c *conn, share []int32, result *Result) error {
 		audits := map[int32]*audit{}
 		for _, p := range share {

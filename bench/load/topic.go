@@ -74,17 +74,22 @@ func (t *Topic) AwaitServing(ctx context.Context) error {
 	return nil
 }
 
+// metadata fails unless the reply has all of the topic's partitions.
+func (t *Topic) metadata(c *conn) (*kmsg.MetadataResponse, error) {
+	request := &kmsg.MetadataRequest{Version: metadataVersion, Topics: []kmsg.MetadataRequestTopic{{Topic: &t.Name}}}
+	reply, err := call[*kmsg.MetadataResponse](c, request)
+	if err == nil && (len(reply.Topics) != 1 || len(reply.Topics[0].Partitions) != t.Partitions) {
+		err = kerr.UnknownTopicOrPartition
+	}
+	return reply, err
+}
+
 // findLeaders insists on full replica sets under their preferred leaders, so that the load is even
 // and no leader is about to move.
 func (t *Topic) findLeaders(c *conn) error {
-	request := kmsg.NewPtrMetadataRequest()
-	request.Version, request.Topics = metadataVersion, []kmsg.MetadataRequestTopic{{Topic: &t.Name}}
-	reply, err := call[*kmsg.MetadataResponse](c, request)
+	reply, err := t.metadata(c)
 	if err != nil {
 		return err
-	}
-	if len(reply.Topics) != 1 || len(reply.Topics[0].Partitions) != t.Partitions {
-		return kerr.UnknownTopicOrPartition
 	}
 	addrs, led := map[int32]string{}, map[int32][]int32{}
 	for _, b := range reply.Brokers {
@@ -158,16 +163,11 @@ func (t *Topic) Starts(ctx context.Context) (map[int32]int64, error) {
 // Leaders asks the broker at addr which partitions each broker leads now. Under -1 are those with no
 // leader. The count is of partitions that lack an in-sync replica.
 func (t *Topic) Leaders(ctx context.Context, addr string) (led map[int][]int32, short int, err error) {
-	request := kmsg.NewPtrMetadataRequest()
-	request.Version, request.Topics = metadataVersion, []kmsg.MetadataRequestTopic{{Topic: &t.Name}}
 	led = map[int][]int32{}
 	err = t.once(ctx, addr, func(c *conn) error {
-		reply, err := call[*kmsg.MetadataResponse](c, request)
+		reply, err := t.metadata(c)
 		if err != nil {
 			return err
-		}
-		if len(reply.Topics) != 1 || len(reply.Topics[0].Partitions) != t.Partitions {
-			return kerr.UnknownTopicOrPartition
 		}
 		for _, p := range reply.Topics[0].Partitions {
 			led[int(p.Leader)] = append(led[int(p.Leader)], p.Partition)
@@ -219,7 +219,7 @@ func (t *Topic) whenReady(ctx context.Context, addr string, step func(*conn) err
 		err := t.once(ctx, addr, step)
 		starting := kerr.IsRetriable(err) || errors.Is(err, syscall.ECONNREFUSED) ||
 			errors.Is(err, kerr.InvalidReplicationFactor) // Kafka's broker has not yet joined its controller
-		if !starting || time.Since(start) > startPatience || ctx.Err() != nil {
+		if !starting || time.Since(start) > startTimeout || ctx.Err() != nil {
 			return err
 		}
 		// Pausing for a hundredth of the time so far adds at most 1% to a measured start-up, and

@@ -37,7 +37,7 @@ type transactor struct {
 // NewTransactors has each producer abort one transaction and commit to every partition, so that a
 // run finds them connected and a reader has something to leave out.
 func NewTransactors(ctx context.Context, topic *Topic, producers, recordBytes int) (*Transactors, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
 	defer cancel()
 	w := &Transactors{topic: topic}
 	for i := range producers {
@@ -49,7 +49,10 @@ func NewTransactors(ctx context.Context, topic *Topic, producers, recordBytes in
 			w.Close()
 			return nil, err
 		}
-		w.producers = append(w.producers, &transactor{client: client, index: uint32(i), value: make([]byte, recordBytes), width: uint32(topic.Partitions)})
+		w.producers = append(w.producers, &transactor{
+			client: client, index: uint32(i), value: make([]byte, recordBytes),
+			width: uint32(topic.Partitions),
+		})
 	}
 	err := w.each(ctx, func(ctx context.Context, p *transactor) error {
 		err := p.transact(ctx, kgo.TryAbort)
@@ -75,7 +78,7 @@ func (w *Transactors) Close() {
 // Run has each producer commit one transaction after another, and at least one. The result has a
 // latency for each.
 func (w *Transactors) Run(ctx context.Context, duration time.Duration) (Result, error) {
-	ctx, cancel := context.WithTimeout(ctx, duration+patience)
+	ctx, cancel := context.WithTimeout(ctx, duration+replyTimeout)
 	defer cancel()
 	latencies, end := make([][]time.Duration, len(w.producers)), time.Now().Add(duration)
 	err := w.each(ctx, func(ctx context.Context, p *transactor) error {
@@ -123,7 +126,7 @@ func (p *transactor) transact(ctx context.Context, end kgo.TransactionEndTry) er
 // Verify fails unless a read_committed consumer gets each committed record once and in order. An
 // aborted record would show as a repeat of the one that took its number.
 func (w *Transactors) Verify(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
 	defer cancel()
 	client, err := kgo.NewClient(kgo.SeedBrokers(w.topic.Addr), kgo.ConsumeTopics(w.topic.Name),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(100*time.Millisecond), kgo.DisableClientMetrics())
@@ -144,7 +147,8 @@ func (w *Transactors) Verify(ctx context.Context) error {
 			producer, n, partition := binary.BigEndian.Uint32(r.Key), binary.BigEndian.Uint32(r.Key[4:]), uint32(r.Partition)
 			at := [2]uint32{producer, partition}
 			if want := seen[at]*uint32(w.topic.Partitions) + partition; n != want {
-				return fmt.Errorf("%s-%d has record %d of producer %d at offset %d, want record %d", w.topic.Name, partition, n, producer, r.Offset, want)
+				return fmt.Errorf("%s-%d has record %d of producer %d at offset %d, want record %d",
+					w.topic.Name, partition, n, producer, r.Offset, want)
 			}
 			seen[at]++
 			missing--

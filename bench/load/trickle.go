@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// A trickle's pause after an acknowledgement, and after a refusal.
+// A trickle's pause after an acknowledgement, and after an error.
 const (
 	TrickleInterval = 200 * time.Millisecond
 	TrickleBackoff  = 50 * time.Millisecond
@@ -43,7 +43,7 @@ func StartTrickle(ctx context.Context, addrs map[int32]string, partitions []Part
 		t.writers.Go(func() error { return t.write(ctx, slices.Collect(maps.Values(addrs)), p, i) })
 	}
 	for start := time.Now(); !t.WroteSince(start); time.Sleep(TrickleBackoff) {
-		if ctx.Err() != nil || time.Since(start) > patience {
+		if ctx.Err() != nil || time.Since(start) > replyTimeout {
 			_, err := t.Stop()
 			return nil, errors.Join(errors.New("a partition did not take its first record"), err)
 		}
@@ -59,7 +59,7 @@ func (t *Trickle) write(ctx context.Context, addrs []string, p Partition, slot i
 		_ = new(Topic).once(ctx, addrs[try%len(addrs)], func(c *conn) error {
 			for {
 				offset, err := produceOne(c, p)
-				if refusal, ok := errors.AsType[*kerr.Error](err); ok && !refusal.Retriable {
+				if code, ok := errors.AsType[*kerr.Error](err); ok && !code.Retriable {
 					fatal = err
 				}
 				if err != nil {

@@ -37,12 +37,12 @@ type Writer struct {
 	shape     Shape
 	producers []*producer
 	retired   []*producer // their records are still in the topic
-	marked    []tally     // what readers skip, by partition
+	marked    []counts    // what readers skip, by partition
 }
 
 // NewWriter connects and builds every request, so that a run has only to send.
 func NewWriter(ctx context.Context, topic *Topic, shape Shape) (*Writer, error) {
-	w := &Writer{topic: topic, marked: make([]tally, topic.Partitions)}
+	w := &Writer{topic: topic, marked: make([]counts, topic.Partitions)}
 	if err := w.Renew(ctx, shape); err != nil {
 		return nil, err
 	}
@@ -67,7 +67,7 @@ func (w *Writer) Renew(ctx context.Context, shape Shape) error {
 	return nil
 }
 
-// Rotation is how many requests it takes to give each partition of a lone broker a batch.
+// Rotation is how many requests it takes to give each partition of a single broker a batch.
 func (w *Writer) Rotation() int { return len(w.producers[0].requests) }
 
 // Cover gives every partition one batch from each connection.
@@ -160,14 +160,14 @@ func (w *Writer) PayloadBytes() (sum int64) {
 }
 
 // written is what each partition must hold.
-func (w *Writer) written() []tally {
-	tallies := make([]tally, w.topic.Partitions)
-	all := slices.Concat(w.retired, w.producers)
-	for i := range tallies {
-		tallies[i] = tally{}
-		for _, p := range all {
-			tallies[i][p.id] = p.sequences[i]
+func (w *Writer) written() []counts {
+	all := make([]counts, w.topic.Partitions)
+	producers := slices.Concat(w.retired, w.producers)
+	for i := range all {
+		all[i] = counts{}
+		for _, p := range producers {
+			all[i][p.id] = p.sequences[i]
 		}
 	}
-	return tallies
+	return all
 }
