@@ -63,7 +63,8 @@ func parseOnly(args []string) error {
 
 func TestAWrongExampleIsNoticed(t *testing.T) {
 	for _, line := range []string{
-		"millrace topic lst", "echo 'a|b' | A=1 millrace produce t --kee k", "source <(millrace topic list extra)", "millrace consume t --count > out",
+		"millrace topic lst", "echo 'a|b' | A=1 millrace produce t --kee k", "source <(millrace topic list extra)",
+		"millrace consume t --count > out",
 	} {
 		if calls := callsIn(line); len(calls) != 1 || parseOnly(calls[0]) == nil {
 			t.Errorf("%s: the calls %q pass", line, calls)
@@ -94,7 +95,8 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 
 func TestWhateverListsOrDescribesHasJSON(t *testing.T) {
 	eachCommand(newApp().Commands, nil, func(path []string, command *cli.Command) {
-		if slices.Contains([]string{"list", "describe", "status", "settings", "dump", "verify"}, command.Name) && !cmdline.HasFlag(command, "json") {
+		if slices.Contains([]string{"list", "describe", "status", "settings", "dump", "verify"}, command.Name) &&
+			!cmdline.HasFlag(command, "json") {
 			t.Errorf("%q has no --json", path)
 		}
 	})

@@ -76,7 +76,8 @@ func TestConsumeIntoProduceCopiesAnyRecords(t *testing.T) {
 		records = append(records, recordtest.AnyRecord.Example(seed))
 		want = append(want, recordtest.ContentOf(records[seed]))
 	}
-	d.check(d.client(kgo.DefaultProduceTopic("original"), kgo.RecordPartitioner(kgo.ManualPartitioner())).ProduceSync(d.ctx, records...).FirstErr())
+	d.check(d.client(kgo.DefaultProduceTopic("original"), kgo.RecordPartitioner(kgo.ManualPartitioner())).ProduceSync(d.ctx,
+		records...).FirstErr())
 
 	lines, _ := d.millrace("", "consume original --json")
 	d.millrace(lines, "produce copy --json")

@@ -51,14 +51,16 @@ func TestCommandsExchangeClientCredentialsForOneToken(t *testing.T) {
 		{"/moved", java, "the issuer gave no token (status 307)"},
 	} {
 		file := filepath.Join(t.TempDir(), "client.properties")
-		text := "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=" + issuer.URL + c.path + "\n" + c.login
+		text := "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=" + issuer.URL + c.path +
+			"\n" + c.login
 		if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		for _, command := range [][]string{{"topic", "list"}, {"cluster", "status"}} { // each logs in by its own means
 			asked.Store(0)
 			printed, err := exec.CommandContext(t.Context(), binary, append(command, "-b", b.Addr, "--command-config", file)...).CombinedOutput()
-			if (err == nil) != (c.wantErr == "") || !strings.Contains(string(printed), c.wantErr) || strings.Contains(string(printed), "password-of") {
+			if (err == nil) != (c.wantErr == "") || !strings.Contains(string(printed), c.wantErr) ||
+				strings.Contains(string(printed), "password-of") {
 				t.Errorf("%v with %q ended with %v, want %q:\n%s", command, text, err, c.wantErr, printed)
 			}
 			if err == nil && asked.Load() != 1 {

@@ -22,7 +22,10 @@ func versionCommand() *cli.Command {
 		Before:      cmdline.NoArguments,
 		Action: func(c *cli.Context) error {
 			if c.Bool("json") {
-				return output.PrintJSON(map[string]string{"version": buildVersion(), "go": runtime.Version(), "os": runtime.GOOS, "arch": runtime.GOARCH})
+				return output.PrintJSON(map[string]string{
+					"version": buildVersion(), "go": runtime.Version(), "os": runtime.GOOS,
+					"arch": runtime.GOARCH,
+				})
 			}
 			return output.Linef("millrace %s (%s, %s/%s)", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		},

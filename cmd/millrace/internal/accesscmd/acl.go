@@ -52,20 +52,22 @@ func ACLCommand() *cli.Command {
 				Action: addACLs,
 			},
 			{
-				Name:        "list",
-				Usage:       "list the ACLs, or those that the flags select",
-				Description: cmdline.Examples("millrace acl list --json", "millrace acl list --principal User:shop", "millrace acl list --topic orders --match"),
-				Flags:       aclFilterFlags(),
-				Before:      cmdline.NoArguments,
-				Action:      listACLs,
+				Name:  "list",
+				Usage: "list the ACLs, or those that the flags select",
+				Description: cmdline.Examples("millrace acl list --json", "millrace acl list --principal User:shop",
+					"millrace acl list --topic orders --match"),
+				Flags:  aclFilterFlags(),
+				Before: cmdline.NoArguments,
+				Action: listACLs,
 			},
 			{
-				Name:        "remove",
-				Usage:       "remove the ACLs that 'list' shows with the same flags",
-				Description: cmdline.Examples("millrace acl remove --principal User:shop", "millrace acl remove --topic web. --prefixed --operation all"),
-				Flags:       append(aclFilterFlags(), cmdline.SwitchFlag("all", "remove every ACL")),
-				Before:      cmdline.NoArguments,
-				Action:      removeACLs,
+				Name:  "remove",
+				Usage: "remove the ACLs that 'list' shows with the same flags",
+				Description: cmdline.Examples("millrace acl remove --principal User:shop",
+					"millrace acl remove --topic web. --prefixed --operation all"),
+				Flags:  append(aclFilterFlags(), cmdline.SwitchFlag("all", "remove every ACL")),
+				Before: cmdline.NoArguments,
+				Action: removeACLs,
 			},
 		},
 	}
@@ -85,7 +87,8 @@ func addACLs(c *cli.Context) error {
 	for _, e := range entries {
 		request.Creations = append(request.Creations, kmsg.CreateACLsRequestCreation{
 			ResourceType: kmsg.ACLResourceType(e.Kind), ResourceName: e.Name, ResourcePatternType: kmsg.ACLResourcePatternType(e.Pattern),
-			Principal: string(e.Principal), Host: e.Host, Operation: kmsg.ACLOperation(e.Operation), PermissionType: kmsg.ACLPermissionType(e.Permission),
+			Principal: string(e.Principal), Host: e.Host, Operation: kmsg.ACLOperation(e.Operation),
+			PermissionType: kmsg.ACLPermissionType(e.Permission),
 		})
 	}
 	reply, err := request.RequestWith(c.Context, cl)
@@ -125,7 +128,8 @@ func listACLs(c *cli.Context) error {
 			for _, a := range r.ACLs {
 				entries = append(entries, acl.Entry{
 					Kind: acl.Kind(r.ResourceType), Pattern: acl.Pattern(r.ResourcePatternType), Name: r.ResourceName,
-					Principal: auth.Principal(a.Principal), Host: a.Host, Operation: acl.Operation(a.Operation), Permission: acl.Permission(a.PermissionType),
+					Principal: auth.Principal(a.Principal), Host: a.Host, Operation: acl.Operation(a.Operation),
+					Permission: acl.Permission(a.PermissionType),
 				})
 			}
 		}
@@ -157,7 +161,8 @@ func removeACLs(c *cli.Context) error {
 			err = cmp.Or(err, client.CodeError(a.ErrorCode, a.ErrorMessage))
 			removed = append(removed, acl.Entry{
 				Kind: acl.Kind(a.ResourceType), Pattern: acl.Pattern(a.ResourcePatternType), Name: a.ResourceName,
-				Principal: auth.Principal(a.Principal), Host: a.Host, Operation: acl.Operation(a.Operation), Permission: acl.Permission(a.PermissionType),
+				Principal: auth.Principal(a.Principal), Host: a.Host, Operation: acl.Operation(a.Operation),
+				Permission: acl.Permission(a.PermissionType),
 			})
 		}
 	}
@@ -172,20 +177,16 @@ func removeACLs(c *cli.Context) error {
 
 // printACLs prints entries, under a line such as "Added 2 ACLs." if there is a verb.
 func printACLs(c *cli.Context, verb string, entries []acl.Entry) error {
-	entries = slices.SortedStableFunc(new(acl.Set).With(entries).All(), func(a, b acl.Entry) int { return cmp.Compare(a.Principal, b.Principal) })
+	byPrincipal := func(a, b acl.Entry) int { return cmp.Compare(a.Principal, b.Principal) }
+	entries = slices.SortedStableFunc(new(acl.Set).With(entries).All(), byPrincipal)
 	summaries, rows := []aclSummary{}, output.Table{{"PRINCIPAL", "PERMISSION", "OPERATION", "RESOURCE", "NAME", "PATTERN", "HOST"}}
 	for _, e := range entries {
 		s := aclSummary{string(e.Principal), e.Permission.String(), e.Operation.String(), e.Kind.String(), e.Name, e.Pattern.String(), e.Host}
 		summaries = append(summaries, s)
 		rows.Add(s.Principal, s.Permission, s.Operation, s.Resource, s.Name, s.Pattern, s.Host)
 	}
-	if c.Bool("json") {
-		return output.PrintJSON(summaries)
+	if verb != "" && !c.Bool("json") {
+		return cmp.Or(output.Linef("%s %s.", verb, output.Plural(len(entries), "ACL")), rows.Print())
 	}
-	if verb != "" {
-		if err := output.Linef("%s %s.", verb, output.Plural(len(entries), "ACL")); err != nil {
-			return err
-		}
-	}
-	return rows.Print()
+	return cmdline.Print(c, summaries, rows)
 }

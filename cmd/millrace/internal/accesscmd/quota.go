@@ -34,9 +34,9 @@ var rateFlags = [...]string{quota.Produce: "produce", quota.Fetch: "fetch"}
 func quotaFlags(more ...cli.Flag) []cli.Flag {
 	return append([]cli.Flag{
 		client.BrokersFlag(),
-		&cli.StringFlag{Name: "user", Usage: "the quota of `USER`, named without User:"},
+		cmdline.StringFlag("user", "the quota of `USER`, named without User:"),
 		cmdline.SwitchFlag("default-user", "the default quota for users"),
-		&cli.StringFlag{Name: "client-id", Usage: "the quota of the client id `CLIENT`"},
+		cmdline.StringFlag("client-id", "the quota of the client id `CLIENT`"),
 		cmdline.SwitchFlag("default-client-id", "the default quota for client ids"),
 	}, more...)
 }
@@ -57,8 +57,8 @@ func QuotaCommand() *cli.Command {
 					"millrace quota set --user etl --client-id backfill --fetch 500kB",
 				),
 				Flags: quotaFlags(
-					&cli.StringFlag{Name: "produce", Usage: "limit producing to `SIZE` per second"},
-					&cli.StringFlag{Name: "fetch", Usage: "limit fetching to `SIZE` per second"},
+					cmdline.StringFlag("produce", "limit producing to `SIZE` per second"),
+					cmdline.StringFlag("fetch", "limit fetching to `SIZE` per second"),
 				),
 				Before: cmdline.NoArguments,
 				Action: setQuota,
@@ -75,9 +75,10 @@ func QuotaCommand() *cli.Command {
 				Name:        "delete",
 				Usage:       "delete a quota",
 				Description: cmdline.Examples("millrace quota delete --user alice", "millrace quota delete --default-user --produce"),
-				Flags:       quotaFlags(cmdline.SwitchFlag("produce", "delete only the produce rate"), cmdline.SwitchFlag("fetch", "delete only the fetch rate")),
-				Before:      cmdline.NoArguments,
-				Action:      deleteQuota,
+				Flags: quotaFlags(cmdline.SwitchFlag("produce", "delete only the produce rate"),
+					cmdline.SwitchFlag("fetch", "delete only the fetch rate")),
+				Before: cmdline.NoArguments,
+				Action: deleteQuota,
 			},
 		},
 	}
@@ -170,7 +171,8 @@ func deleteQuota(c *cli.Context) error {
 	var ops []kmsg.AlterClientQuotasRequestEntryOp
 	both := !c.Bool("produce") && !c.Bool("fetch")
 	for kind, key := range quota.Keys {
-		if (both || c.Bool(rateFlags[kind])) && slices.ContainsFunc(all, func(q quota.Change) bool { return q.Entity == entity && q.Rates[key] > 0 }) {
+		isSet := slices.ContainsFunc(all, func(q quota.Change) bool { return q.Entity == entity && q.Rates[key] > 0 })
+		if isSet && (both || c.Bool(rateFlags[kind])) {
 			ops = append(ops, kmsg.AlterClientQuotasRequestEntryOp{Key: key, Remove: true})
 		}
 	}
@@ -202,7 +204,8 @@ func listQuotas(c *cli.Context) error {
 	}
 	summaries, rows := []quotaSummary{}, output.Table{{"USER", "CLIENT-ID", "PRODUCE", "FETCH"}}
 	for _, q := range all {
-		s := quotaSummary{q.User.Text, q.User.Default, q.Client.Text, q.Client.Default, q.Rates[quota.Keys[quota.Produce]], q.Rates[quota.Keys[quota.Fetch]]}
+		produce, fetch := q.Rates[quota.Keys[quota.Produce]], q.Rates[quota.Keys[quota.Fetch]]
+		s := quotaSummary{q.User.Text, q.User.Default, q.Client.Text, q.Client.Default, produce, fetch}
 		summaries = append(summaries, s)
 		rows.Add(quotaNameCell(q.User), quotaNameCell(q.Client), rateCell(s.Produce), rateCell(s.Fetch))
 	}

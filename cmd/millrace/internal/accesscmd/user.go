@@ -41,10 +41,11 @@ func UserCommand() *cli.Command {
 				Name: "set", ArgsUsage: "NAME",
 				Usage: "add a user, or change its password",
 				Description: "The password is asked for on a terminal, and otherwise read from standard input. It is used for\n" +
-					"PLAIN, both SCRAM mechanisms and the HTTP port.\n\n" + cmdline.Examples("millrace user set alice", "millrace user set billing < billing.password"),
+					"PLAIN, both SCRAM mechanisms and the HTTP port.\n\n" +
+					cmdline.Examples("millrace user set alice", "millrace user set billing < billing.password"),
 				Flags: []cli.Flag{
 					client.BrokersFlag(),
-					&cli.StringFlag{Name: "iterations", DefaultText: fmt.Sprint(authn.MinIterations), Usage: "use `N` SCRAM iterations"},
+					cmdline.DefaultFlag("iterations", "use `N` SCRAM iterations", fmt.Sprint(authn.MinIterations)),
 				},
 				Action: withUser(setUser),
 			},
@@ -115,7 +116,8 @@ func setUser(c *cli.Context, cl *client.Client, name string) error {
 		return err
 	}
 	for i, mechanism := range scramMechanisms {
-		if err := alterUser(c, cl, name, nil, kadm.UpsertSCRAM{User: name, Mechanism: mechanism, Iterations: iterations, Password: password}); err != nil {
+		credential := kadm.UpsertSCRAM{User: name, Mechanism: mechanism, Iterations: iterations, Password: password}
+		if err := alterUser(c, cl, name, nil, credential); err != nil {
 			if i > 0 {
 				err = fmt.Errorf("%w; only %s has the new password, so set it again", err, scramMechanisms[0])
 			}

@@ -123,7 +123,7 @@ func takeBackup(c *cli.Context, dir string) error {
 		return fmt.Errorf("%w; it is kept, but run the backup again", err)
 	}
 	if err := all.Damage(); err != nil {
-		output.Notef("warning: %v; no space is freed until that file is put right or deleted", err)
+		output.Notef("warning: %v; no space is freed until that file is repaired or deleted", err)
 	}
 	return output.Linef("Backed up %s to %s, copying %s. This is generation %d.",
 		describeBackup(g.Partitions, g.Bytes), dir, humanize.IBytes(uint64(counts.Bytes.Load())), g.Number)
@@ -139,6 +139,7 @@ func watchProgress(verb string) (counts *backup.Progress, finish func()) {
 	return counts, progress.Watch(func() (string, int64, int64) {
 		done := counts.Done.Load()
 		total := max(done, counts.Partitions.Load())
-		return fmt.Sprintf("%d of %s, %s %s", done, output.Plural(total, "partition"), humanize.IBytes(uint64(counts.Bytes.Load())), verb), done, total
+		size := humanize.IBytes(uint64(counts.Bytes.Load()))
+		return fmt.Sprintf("%d of %s, %s %s", done, output.Plural(total, "partition"), size, verb), done, total
 	})
 }

@@ -104,7 +104,7 @@ func noteLastCopies(all backup.Generations, since int64) {
 func pruneFlags() []cli.Flag {
 	defaults := prune.DefaultPolicy()
 	count := func(name string, initial int, usage string) cli.Flag {
-		return &cli.StringFlag{Name: name, DefaultText: fmt.Sprint(initial), Usage: "with --prune, keep " + usage}
+		return cmdline.DefaultFlag(name, "with --prune, keep "+usage, fmt.Sprint(initial))
 	}
 	return []cli.Flag{
 		count("keep-last", defaults.Last, "the last `N` generations"),

@@ -33,13 +33,14 @@ func ImportCommand() *cli.Command {
 				"millrace import kafka --from /disk1/kafka --from /disk2/kafka --check",
 				usual+" --allow-missing access",
 			),
-			Flags: []cli.Flag{
+			Flags: targetFlags(
 				&cli.StringSliceFlag{Name: "from", Usage: "read the Kafka log directory `DIR`; may be repeated, for several disks or nodes"},
-				targetFlag(), nodeFlag(),
-				&cli.StringSliceFlag{Name: "allow-missing", Usage: "import even though data of these `KINDS` would be lost: " + joinLosses(kafkadir.Losses())},
-				keepExpiredFlag(),
+				&cli.StringSliceFlag{
+					Name:  "allow-missing",
+					Usage: "import even though data of these `KINDS` would be lost: " + joinLosses(kafkadir.Losses()),
+				},
 				cmdline.SwitchFlag("check", "only report what would be imported, and what would be lost"),
-			},
+			),
 			Before: cmdline.NoArguments,
 			Action: importKafka,
 		}},
@@ -124,7 +125,8 @@ func checkKafka(kafka *kafkadir.Source, allowed []kafkadir.Loss) (what string, e
 	slices.Sort(missing)
 	missing = slices.Compact(missing)
 	if slices.ContainsFunc(missing, func(loss kafkadir.Loss) bool { return !slices.Contains(allowed, loss) }) {
-		return "", fmt.Errorf("nothing is imported, since the above would be missed; put it right, or go on without it by --allow-missing %s", joinLosses(missing))
+		return "", fmt.Errorf("nothing is imported, since the above would be missed; put it right, or go on without it by --allow-missing %s",
+			joinLosses(missing))
 	}
 	return fmt.Sprintf("%s with %s (%s), and the offsets of %s", output.Plural(sum.Topics, "topic"), output.Plural(sum.Partitions, "partition"),
 		humanize.IBytes(uint64(sum.Bytes)), output.Plural(sum.Groups, "group")), nil

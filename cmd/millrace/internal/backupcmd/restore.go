@@ -29,12 +29,10 @@ func RestoreCommand() *cli.Command {
 			"millrace restore /mnt/backups/main --data-dir /var/lib/millrace",
 			"millrace restore /mnt/backups/main --generation 41 --check",
 		),
-		Flags: []cli.Flag{
-			targetFlag(), nodeFlag(),
-			&cli.StringFlag{Name: "generation", DefaultText: "the newest", Usage: "use generation `N`, as 'backup --list' shows it"},
-			keepExpiredFlag(),
+		Flags: targetFlags(
+			cmdline.DefaultFlag("generation", "use generation `N`, as 'backup --list' shows it", "the newest"),
 			cmdline.SwitchFlag("check", "only check the backup"),
-		},
+		),
 		Action: restore,
 	}
 }
@@ -93,16 +91,13 @@ func restore(c *cli.Context) error {
 	return reportNextSteps("Restored "+what, state, target, node)
 }
 
-func targetFlag() cli.Flag {
-	return &cli.StringFlag{Name: "data-dir", Usage: "write the data directory `DIR`, which must be new or empty"}
-}
-
-func nodeFlag() cli.Flag {
-	return &cli.StringFlag{Name: "node-id", DefaultText: "1", Usage: "give the new broker the node id `N`"}
-}
-
-func keepExpiredFlag() cli.Flag {
-	return cmdline.SwitchFlag("keep-expired", "set retention.ms=-1 on every topic, so that old records stay after 'topic resume-cleanup' too")
+// targetFlags are the flags that restore and import share.
+func targetFlags(more ...cli.Flag) []cli.Flag {
+	return append([]cli.Flag{
+		cmdline.StringFlag("data-dir", "write the data directory `DIR`, which must be new or empty"),
+		cmdline.DefaultFlag("node-id", "give the new broker the node id `N`", "1"),
+		cmdline.SwitchFlag("keep-expired", "set retention.ms=-1 on every topic, so that old records stay after 'topic resume-cleanup' too"),
+	}, more...)
 }
 
 func disableRetention(state *metadata.State) {

@@ -24,9 +24,10 @@ import (
 // Command returns "millrace bench".
 func Command() *cli.Command {
 	return &cli.Command{
-		Name:        "bench",
-		Usage:       "benchmark a cluster, or this host",
-		Description: cmdline.Examples("millrace bench produce --brokers kafka1:9092", "millrace bench latency", "millrace bench io --dir /var/lib/millrace"),
+		Name:  "bench",
+		Usage: "benchmark a cluster, or this host",
+		Description: cmdline.Examples("millrace bench produce --brokers kafka1:9092", "millrace bench latency",
+			"millrace bench io --dir /var/lib/millrace"),
 		Subcommands: append(benchClusterCommands(), &cli.Command{
 			Name:  "io",
 			Usage: "measure how fast this host writes files and sends them to a socket",
@@ -38,7 +39,7 @@ func Command() *cli.Command {
 				&cli.StringFlag{Name: "dir", Usage: "measure the disk that holds `DIR`", Value: "."},
 				&cli.StringFlag{Name: "size", Usage: "write up to `SIZE` in each case", Value: "256MiB"},
 				&cli.StringFlag{Name: "block", Usage: "write `SIZE` in each call", Value: "16KiB"},
-				&cli.StringFlag{Name: "files", Usage: "use `N` files in the cases that write many files", DefaultText: "2000"},
+				cmdline.DefaultFlag("files", "use `N` files in the cases that write many files", "2000"),
 				&cli.StringFlag{Name: "time", Usage: "stop each case after `DURATION`", Value: "2s"},
 				&cli.StringFlag{Name: "keep-free", Usage: "refuse to run unless `SIZE` stays free on the disk", Value: "2GiB"},
 				cmdline.JSONFlag(),

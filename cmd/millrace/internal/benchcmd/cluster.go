@@ -32,19 +32,16 @@ const (
 const temporaryTopicNote = "Without a TOPIC it uses a temporary one. A TOPIC that you name must exist, and keeps the records."
 
 func benchClusterCommands() []*cli.Command {
-	timeFlag := func(usage, absent string) cli.Flag {
-		return &cli.StringFlag{Name: "time", Usage: usage, DefaultText: absent}
-	}
 	writing := func(rate string) []cli.Flag {
 		return []cli.Flag{
 			client.BrokersFlag(),
-			timeFlag("stop sending after `DURATION`", "10s, unless --records is given"),
-			&cli.StringFlag{Name: "records", Aliases: []string{"n"}, Usage: "stop after `N` records", DefaultText: "1000000, unless --time is given"},
+			cmdline.DefaultFlag("time", "stop sending after `DURATION`", "10s, unless --records is given"),
+			cmdline.DefaultFlag("records,n", "stop after `N` records", "1000000, unless --time is given"),
 			&cli.StringFlag{Name: "record-size", Usage: "give each record a value of `SIZE`", Value: "1KiB"},
-			&cli.StringFlag{Name: "rate", Usage: "send `N` records a second", DefaultText: rate},
+			cmdline.DefaultFlag("rate", "send `N` records a second", rate),
 			delivery.CompressionFlag(), delivery.AcksFlag(), delivery.BatchBytesFlag(),
-			&cli.StringFlag{Name: "partitions", Aliases: []string{"p"}, DefaultText: fmt.Sprint(temporaryPartitions), Usage: "give the temporary topic `N` partitions"},
-			&cli.StringFlag{Name: "replicas", Aliases: []string{"r"}, DefaultText: "the broker's", Usage: "give the temporary topic a replication factor of `N`"},
+			cmdline.DefaultFlag("partitions,p", "give the temporary topic `N` partitions", fmt.Sprint(temporaryPartitions)),
+			cmdline.DefaultFlag("replicas,r", "give the temporary topic a replication factor of `N`", "the broker's"),
 			cmdline.JSONFlag(),
 		}
 	}
@@ -63,11 +60,12 @@ func benchClusterCommands() []*cli.Command {
 			"millrace bench consume load-test",
 			"millrace bench consume orders --time 30s --json",
 		),
-		Flags:  []cli.Flag{client.BrokersFlag(), timeFlag("stop after `DURATION`", "at the topic's end"), cmdline.JSONFlag()},
+		Flags:  []cli.Flag{client.BrokersFlag(), cmdline.DefaultFlag("time", "stop after `DURATION`", "at the topic's end"), cmdline.JSONFlag()},
 		Action: benchConsume,
 	}, {
 		Name: "latency", Usage: "measure end-to-end latency, from a producer to a consumer", ArgsUsage: "[TOPIC]",
-		Description: "Records are sent at a fixed rate, and each is timed from when it was due, so a stall counts in full.\n" + temporaryTopicNote + "\n\n" + cmdline.Examples(
+		Description: "Records are sent at a fixed rate, and each is timed from when it was due, so a stall counts in full.\n" +
+			temporaryTopicNote + "\n\n" + cmdline.Examples(
 			"millrace bench latency",
 			"millrace bench latency --rate 20000 --replicas 3 --time 1m --json",
 		),

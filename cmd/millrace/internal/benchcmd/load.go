@@ -109,9 +109,11 @@ func (r *writeRun) send(ctx context.Context, cl *client.Client, m *meter) (sent 
 func (r *writeRun) explain(err error) error {
 	switch {
 	case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.RecordListTooLarge):
-		return errors.New("a batch is too large for the topic; lower --record-size or --batch-bytes, or name a topic with a larger max.message.bytes")
+		return errors.New("a batch is too large for the topic; " +
+			"lower --record-size or --batch-bytes, or name a topic with a larger max.message.bytes")
 	case errors.As(err, new(*net.OpError)):
-		return client.Unreachablef("a record got no acknowledgement (%w); check that the brokers are running, and that the topic has its min.insync.replicas", client.Cause(err))
+		return client.Unreachablef("a record got no acknowledgement (%w); "+
+			"check that the brokers are running, and that the topic has its min.insync.replicas", client.Cause(err))
 	}
 	return client.TopicError(r.topic, err, "")
 }
@@ -190,7 +192,8 @@ func replay(ctx context.Context, cl *client.Client, topic string, duration time.
 			return err
 		}
 		if fetches.Empty() && errors.Is(polling.Err(), context.DeadlineExceeded) || ctx.Err() != nil {
-			return client.Unreachablef("no record came for %v, with %s unfinished; check that the broker is running", delivery.Timeout, output.Plural(len(unread), "partition"))
+			return client.Unreachablef("no record came for %v, with %s unfinished; check that the broker is running",
+				delivery.Timeout, output.Plural(len(unread), "partition"))
 		}
 		var records, size int64
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {

@@ -96,7 +96,8 @@ func parseSeeds(list string) ([]string, error) {
 func (cl *Client) checkReachable(ctx context.Context, r route) error {
 	cluster, err := askAny(ctx, cl.SeedBrokers())
 	if err != nil {
-		return cmp.Or(r.explain(err), Unreachablef("no Kafka broker answers at %s (%w); start one with 'millrace serve', or name another with --brokers%s",
+		return cmp.Or(r.explain(err), Unreachablef("no Kafka broker answers at %s (%w); "+
+			"start one with 'millrace serve', or name another with --brokers%s",
 			strings.Join(r.seeds, ","), Cause(err), r.hint(err)))
 	}
 	var brokers []*kgo.Broker

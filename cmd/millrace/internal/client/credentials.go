@@ -33,15 +33,16 @@ import (
 
 func securityFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringFlag{Name: "command-config", DefaultText: "$" + config.CommandConfigVariable, Usage: "read TLS and SASL settings from a Kafka client's .properties `FILE`"},
+		cmdline.DefaultFlag("command-config", "read TLS and SASL settings from a Kafka client's .properties `FILE`",
+			"$"+config.CommandConfigVariable),
 		cmdline.SwitchFlag("tls", "use TLS, and trust the system's certificate authorities"),
-		&cli.StringFlag{Name: "tls-ca", Usage: "use TLS, and trust the CA certificates in the PEM `FILE`"},
-		&cli.StringFlag{Name: "tls-cert", Usage: "use TLS, and present the client certificate in the PEM `FILE`"},
-		&cli.StringFlag{Name: "tls-key", Usage: "read the client key from the PEM `FILE`, if it is not in --tls-cert"},
-		&cli.StringFlag{Name: "sasl-user", DefaultText: "the file's, or $" + config.UserVariable, Usage: "log in as `NAME`"},
-		&cli.StringFlag{Name: "sasl-password-file", Usage: "read the password from `FILE`, and not from $" + config.PasswordVariable + " or the terminal"},
-		&cli.StringFlag{Name: "sasl-mechanism", DefaultText: config.ScramSHA512, Usage: "use the SASL mechanism `NAME`: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"},
-		&cli.StringFlag{Name: "sasl-token-file", Usage: "log in with OAUTHBEARER, using the token in `FILE`"},
+		cmdline.StringFlag("tls-ca", "use TLS, and trust the CA certificates in the PEM `FILE`"),
+		cmdline.StringFlag("tls-cert", "use TLS, and present the client certificate in the PEM `FILE`"),
+		cmdline.StringFlag("tls-key", "read the client key from the PEM `FILE`, if it is not in --tls-cert"),
+		cmdline.DefaultFlag("sasl-user", "log in as `NAME`", "the file's, or $"+config.UserVariable),
+		cmdline.StringFlag("sasl-password-file", "read the password from `FILE`, and not from $"+config.PasswordVariable+" or the terminal"),
+		cmdline.DefaultFlag("sasl-mechanism", "use the SASL mechanism `NAME`: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512", config.ScramSHA512),
+		cmdline.StringFlag("sasl-token-file", "log in with OAUTHBEARER, using the token in `FILE`"),
 	}
 }
 
@@ -67,7 +68,8 @@ func resolveRoute(c *cli.Context) (r route, err error) {
 	}
 	if settings.UnreadBrokers != "" && settings.Brokers == "" && !c.IsSet("brokers") {
 		// Falling back to the default address could reach another cluster.
-		return r, exit.Usagef("--command-config: the file has %.100q and no bootstrap.servers; add that, or give --brokers", settings.UnreadBrokers)
+		return r, exit.Usagef("--command-config: the file has %.100q and no bootstrap.servers; add that, or give --brokers",
+			settings.UnreadBrokers)
 	}
 	t := &settings.TLS
 	encrypt := settings.Protocol.HasTLS() || c.Bool("tls") || strings.Contains(strings.ToUpper(brokers), "SSL://")
@@ -84,7 +86,8 @@ func resolveRoute(c *cli.Context) (r route, err error) {
 	switch {
 	case !encrypt && cmp.Or(t.TrustFile, t.Trust, t.ChainFile, t.Chain) != "" && settings.Protocol == "",
 		!logsIn && cmp.Or(settings.User, settings.TokenURL) != "" && settings.Protocol == "":
-		return r, exit.Usagef("--command-config: the file has certificates or credentials, and no security.protocol; add SSL, SASL_PLAINTEXT or SASL_SSL")
+		return r, exit.Usagef("--command-config: the file has certificates or credentials, and no security.protocol; " +
+			"add SSL, SASL_PLAINTEXT or SASL_SSL")
 	case encrypt:
 		if r.certificates, err = authn.OpenCertificates(*t, zerolog.Nop()); err != nil {
 			return r, exit.Usagef("%v", err)

@@ -118,7 +118,8 @@ func Prepare(command *cli.Command) {
 	action := command.Action
 	command.Flags = append(command.Flags, securityFlags()...)
 	command.Flags = append(command.Flags,
-		cmdline.SwitchFlag(detailedExitFlag, "instead of 1, exit with 4 if a broker is unreachable, 5 if something does not exist, 6 if access is denied"))
+		cmdline.SwitchFlag(detailedExitFlag, "instead of 1, exit with 4 if a broker is unreachable, 5 if something does not exist, "+
+			"6 if access is denied"))
 	command.Action = func(c *cli.Context) error {
 		err := action(c)
 		// The first broker has answered by now, so this is an address that the cluster handed out.

@@ -19,7 +19,8 @@ import (
 const maxLoginBytes = 1 << 20
 
 func hungUp(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, admin.ErrNotServed)
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) ||
+		errors.Is(err, admin.ErrNotServed)
 }
 
 // logIn does the SASL exchange on an Operator's connection. franz-go does it for a Client.

@@ -102,7 +102,8 @@ func (o *Operator) Ask(request admin.Request) (admin.Reply, error) {
 		}
 		if !o.answered || time.Since(began) > retryTimeout {
 			return admin.Reply{}, cmp.Or(o.route.explain(failure),
-				Unreachablef("no Millrace node answers at %s (%w); name another with --brokers, since a node takes no clients until it has joined%s",
+				Unreachablef("no Millrace node answers at %s (%w); "+
+					"name another with --brokers, since a node takes no clients until it has joined%s",
 					strings.Join(o.addresses, ","), Cause(failure), o.route.hint(failure)))
 		}
 	}

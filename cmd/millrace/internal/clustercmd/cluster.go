@@ -37,13 +37,14 @@ func Command() *cli.Command {
 
 func rebalanceCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "rebalance",
-		Usage:       "spread replicas and leaders evenly over the nodes",
-		Description: resumable + cmdline.Examples("millrace cluster rebalance --dry-run", "millrace cluster rebalance --replicas 3 --topic orders"),
+		Name:  "rebalance",
+		Usage: "spread replicas and leaders evenly over the nodes",
+		Description: resumable + cmdline.Examples("millrace cluster rebalance --dry-run",
+			"millrace cluster rebalance --replicas 3 --topic orders"),
 		Flags: []cli.Flag{
 			client.BrokersFlag(),
-			&cli.StringFlag{Name: "replicas", Aliases: []string{"r"}, DefaultText: "unchanged", Usage: "change the replication factor to `N`"},
-			&cli.StringFlag{Name: "topic", Aliases: []string{"t"}, DefaultText: "all", Usage: "move only the partitions of `TOPIC`"},
+			cmdline.DefaultFlag("replicas,r", "change the replication factor to `N`", "unchanged"),
+			cmdline.DefaultFlag("topic,t", "move only the partitions of `TOPIC`", "all"),
 			cmdline.SwitchFlag("dry-run", "show the reassignments, and start none"),
 			cmdline.JSONFlag(),
 		},
@@ -120,7 +121,8 @@ func showMoves(moves []admin.Move) error {
 		rows.Add(m.Topic, m.Partition, output.NodesCell(m.From...), output.NodesCell(m.To...))
 		copies += len(slices.DeleteFunc(m.To, func(id admin.NodeID) bool { return slices.Contains(m.From, id) }))
 	}
-	return cmp.Or(rows.Print(), output.Linef("Would move %s, copying %s.", output.Plural(len(moves), "partition"), output.Plural(copies, "replica")))
+	return cmp.Or(rows.Print(), output.Linef("Would move %s, copying %s.",
+		output.Plural(len(moves), "partition"), output.Plural(copies, "replica")))
 }
 
 // electPreferredLeaders runs a preferred leader election now, without waiting for the automatic one.
@@ -150,7 +152,10 @@ func drainCommand() *cli.Command {
 		Usage:       "move every replica and witness off a node, and give it no new ones",
 		ArgsUsage:   "NODE",
 		Description: resumable + cmdline.Examples("millrace cluster drain 4", "millrace cluster drain 4 --cancel"),
-		Flags:       []cli.Flag{client.BrokersFlag(), cmdline.SwitchFlag("cancel", "stop draining: the node keeps its remaining replicas, and may get new ones")},
+		Flags: []cli.Flag{
+			client.BrokersFlag(),
+			cmdline.SwitchFlag("cancel", "stop draining: the node keeps its remaining replicas, and may get new ones"),
+		},
 		Action: withNode(func(c *cli.Context, o *client.Operator, node admin.NodeID) error {
 			if c.Bool("cancel") {
 				return cancelDrain(o, node)
@@ -176,11 +181,12 @@ func cancelDrain(o *client.Operator, node admin.NodeID) error {
 
 func removeCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "remove",
-		Usage:       "drain a node, live or dead, and take it out of the cluster for good",
-		ArgsUsage:   "NODE",
-		Description: "The node's process then exits, and its data directory cannot join again.\n" + resumable + cmdline.Examples("millrace cluster remove 4"),
-		Flags:       []cli.Flag{client.BrokersFlag()},
+		Name:      "remove",
+		Usage:     "drain a node, live or dead, and take it out of the cluster for good",
+		ArgsUsage: "NODE",
+		Description: "The node's process then exits, and its data directory cannot join again.\n" + resumable +
+			cmdline.Examples("millrace cluster remove 4"),
+		Flags: []cli.Flag{client.BrokersFlag()},
 		Action: withNode(func(_ *cli.Context, o *client.Operator, node admin.NodeID) error {
 			if err := drain(o, node, admin.Request{Remove: &node}); err != nil {
 				return err
@@ -235,8 +241,8 @@ func drain(o *client.Operator, node admin.NodeID, request admin.Request) error {
 		last = reply
 	}
 	if last.Obstacle != "" {
-		return fmt.Errorf("node %d is still the witness of %s, since %s; put that right, and run this again",
+		return fmt.Errorf("node %d is still the witness of %s, since %s; fix that, and run this again",
 			node, output.Plural(last.Witnesses, "partition"), last.Obstacle)
 	}
-	return fmt.Errorf("the cluster has not let go of node %d yet; see 'millrace cluster status', and run this again", node)
+	return fmt.Errorf("node %d is not drained or removed yet; see 'millrace cluster status', and run this again", node)
 }

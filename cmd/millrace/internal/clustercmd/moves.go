@@ -43,7 +43,7 @@ type stalledError struct {
 }
 
 func (e stalledError) Error() string {
-	return fmt.Sprintf("%s cannot go on (%s); they resume by themselves once that is put right", output.Plural(e.moves, "move"), e.obstacle)
+	return fmt.Sprintf("%s cannot go on (%s); they resume by themselves once that is fixed", output.Plural(e.moves, "move"), e.obstacle)
 }
 
 // follow waits until none of the wanted partitions is moving, or fails with a stalledError.
@@ -95,7 +95,8 @@ func (g *moveTracker) show(moving int, bytesLeft int64, obstacle string) {
 		total += size
 	}
 	done, copied := len(g.sizes)-moving, total-bytesLeft
-	line := fmt.Sprintf("%d of %s moved, %s of %s copied", done, output.Plural(len(g.sizes), "partition"), humanize.IBytes(uint64(copied)), humanize.IBytes(uint64(total)))
+	line := fmt.Sprintf("%d of %s moved, %s of %s copied",
+		done, output.Plural(len(g.sizes), "partition"), humanize.IBytes(uint64(copied)), humanize.IBytes(uint64(total)))
 	if obstacle != "" {
 		line += "; " + obstacle
 	}

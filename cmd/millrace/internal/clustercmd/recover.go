@@ -22,7 +22,8 @@ func recoverCommand() *cli.Command {
 		Name:  "recover",
 		Usage: "force elections without lost nodes, losing the records that only they held",
 		Description: "Like an unclean leader election: each partition (or the controller) that cannot elect a leader\n" +
-			"continues from its best reachable replica. Bringing the missing nodes back loses nothing, so try that first.\n\n" + cmdline.Examples("millrace cluster recover"),
+			"continues from its best reachable replica. Bringing the missing nodes back loses nothing, so try that first.\n\n" +
+			cmdline.Examples("millrace cluster recover"),
 		Flags:  []cli.Flag{client.BrokersFlag(), cmdline.SwitchFlag("yes", "do not ask for confirmation")},
 		Before: cmdline.NoArguments,
 		Action: recoverCluster,
@@ -75,7 +76,8 @@ func showRecoveries(recoveries []admin.Recovery) error {
 		rows.Add(r.Name(), "node "+output.NodesCell(r.Missing...), "node "+output.NodesCell(r.Node), loss)
 	}
 	return cmp.Or(rows.Print(),
-		output.Linef("What only the missing nodes hold is lost for good, even if they return. Make sure that they are stopped, and not merely cut off."))
+		output.Linef("What only the missing nodes hold is lost for good, even if they return. "+
+			"Make sure that they are stopped, and not merely cut off."))
 }
 
 // forceRecovery requests the recoveries. The controller's, which has no topic, goes first and alone.
@@ -105,7 +107,8 @@ func reportRecovery(o *client.Operator, recovered int) error {
 	}
 	left := slices.DeleteFunc(status.Partitions, func(p admin.Partition) bool { return p.Leader >= 0 || p.Why == admin.Electing })
 	if len(left) > 0 {
-		return fmt.Errorf("this cannot help %s, such as %s-%d (%s); bring the node back, if need be with an empty data directory, or delete the topic",
+		return fmt.Errorf("this cannot help %s, such as %s-%d (%s); "+
+			"bring the node back, if need be with an empty data directory, or delete the topic",
 			output.Plural(len(left), "partition"), left[0].Topic, left[0].Partition, left[0].Why)
 	}
 	if recovered == 0 {

@@ -24,7 +24,8 @@ func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "status",
 		Usage: "show the nodes, and the partitions that need attention",
-		Description: "A cluster is healthy if the controller has a leader, every node is ready and has no fault, and nothing needs attention.\n\n" + cmdline.Examples(
+		Description: "A cluster is healthy if the controller has a leader, every node is ready and has no fault, " +
+			"and nothing needs attention.\n\n" + cmdline.Examples(
 			"millrace cluster status",
 			"millrace cluster status --json | jq '.partitions | length'",
 			"millrace cluster status --wait 5m",
@@ -32,8 +33,10 @@ func statusCommand() *cli.Command {
 		Flags: []cli.Flag{
 			client.BrokersFlag(), cmdline.JSONFlag(),
 			cmdline.SwitchFlag("check", "exit with 3 unless the cluster is healthy"),
-			&cli.StringFlag{Name: "wait", Usage: "wait up to `DURATION` for a healthy cluster, or exit with 3; implies --allow-few-replicas unless --check is given"},
-			cmdline.SwitchFlag("allow-few-replicas", "count as healthy a partition that has one replica, fewer than min.insync.replicas, or two and no third node"),
+			cmdline.StringFlag("wait", "wait up to `DURATION` for a healthy cluster, or exit with 3; "+
+				"implies --allow-few-replicas unless --check is given"),
+			cmdline.SwitchFlag("allow-few-replicas",
+				"count as healthy a partition that has one replica, fewer than min.insync.replicas, or two and no third node"),
 		},
 		Before: cmdline.NoArguments,
 		Action: clusterStatus,
@@ -135,7 +138,8 @@ func labelsCell(labels ...label) string {
 func nodesTable(s *admin.Status) output.Table {
 	rows := output.Table{{"NODE", "STATE", "CONTROLLER", "RACK", "ADDRESS", "PEER-ADDRESS", "VERSIONS", "LEADERS", "REPLICAS"}}
 	for _, n := range s.Nodes {
-		state := labelsCell(label{"down", !n.Up}, label{"ready", n.Ready}, label{"catching-up", n.Up && !n.Ready && !n.Stopping && !n.DiskStalled},
+		state := labelsCell(label{"down", !n.Up}, label{"ready", n.Ready},
+			label{"catching-up", n.Up && !n.Ready && !n.Stopping && !n.DiskStalled},
 			label{"stopping", n.Stopping}, label{"draining", n.Draining}, label{"disk-full", n.DiskFull},
 			label{"disk-stalled", n.DiskStalled}, label{"faulty", len(n.Faults) > 0 && !n.DiskFull && !n.DiskStalled})
 		leads := n.ID == s.Controller.Leader
@@ -152,7 +156,8 @@ func partitionsTable(partitions []admin.Partition) output.Table {
 			label{"suspect", len(p.Suspects) > 0}, label{"damaged", len(p.Damaged) > 0}, label{"moving", p.Moving != nil},
 			label{"under-min-isr", p.UnderMinInSync}, label{"few-replicas", p.Leader >= 0 && (p.OneReplica || p.ShortOfMinimum())},
 			label{"no-witness", p.NoWitness != nil})
-		rows.Add(p.Topic, p.Partition, state, output.NodesCell(p.Leader), output.NodesCell(p.Replicas...), output.NodesCell(p.InSync...), whyCell(p))
+		rows.Add(p.Topic, p.Partition, state, output.NodesCell(p.Leader), output.NodesCell(p.Replicas...), output.NodesCell(p.InSync...),
+			whyCell(p))
 	}
 	return rows
 }
@@ -166,7 +171,8 @@ func whyCell(p admin.Partition) string {
 	case p.UnderMinInSync:
 		reasons = append(reasons, fmt.Sprintf("min.insync.replicas is %d, so writes with acks=all fail", p.MinInSync))
 	case p.ShortOfMinimum():
-		reasons = append(reasons, fmt.Sprintf("min.insync.replicas is %d, and it has %s", p.MinInSync, output.Plural(len(p.Replicas), "replica")))
+		reasons = append(reasons, fmt.Sprintf("min.insync.replicas is %d, and it has %s",
+			p.MinInSync, output.Plural(len(p.Replicas), "replica")))
 	case p.OneReplica && p.Leader >= 0:
 		reasons = append(reasons, "it has one replica, so it stops whenever that node does")
 	}
@@ -177,7 +183,8 @@ func whyCell(p admin.Partition) string {
 		reasons = append(reasons, "node "+output.NodesCell(p.Suspects...)+" may have lost unsynced records")
 	}
 	if len(p.Damaged) > 0 {
-		reasons = append(reasons, "node "+output.NodesCell(p.Damaged...)+" has damaged records; if no replica mends them, see millrace log repair")
+		reasons = append(reasons, "node "+output.NodesCell(p.Damaged...)+" has damaged records; "+
+			"if no replica can repair them, see millrace log repair")
 	}
 	if m := p.Moving; m != nil && len(m.Adding) > 0 {
 		reasons = append(reasons, fmt.Sprintf("adding node %s, %s of %s copied",

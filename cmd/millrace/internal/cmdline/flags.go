@@ -48,9 +48,19 @@ func List(c *cli.Context, name string) []string {
 	return strings.FieldsFunc(strings.Join(c.StringSlice(name), ","), func(r rune) bool { return r == ',' })
 }
 
-// SwitchFlag declares a flag that takes no value.
+// SwitchFlag declares a flag that takes no value. Here and below, a short name may follow a comma, as in "follow,f".
 func SwitchFlag(name, usage string) cli.Flag {
-	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
+	names := strings.Split(name, ",")
+	return &cli.BoolFlag{Name: names[0], Aliases: names[1:], Usage: usage, DisableDefaultText: true}
+}
+
+// StringFlag declares a flag that takes a value. The word in backquotes in usage stands for the value in the help.
+func StringFlag(name, usage string) cli.Flag { return DefaultFlag(name, usage, "") }
+
+// DefaultFlag is a StringFlag whose help describes a default. The command applies that default itself.
+func DefaultFlag(name, usage, defaultText string) cli.Flag {
+	names := strings.Split(name, ",")
+	return &cli.StringFlag{Name: names[0], Aliases: names[1:], Usage: usage, DefaultText: defaultText}
 }
 
 // JSONFlag declares --json.

@@ -81,12 +81,12 @@ func HiddenCommand() *cli.Command {
 			if len(words) == 0 {
 				words = []string{""}
 			}
-			var lines strings.Builder
 			for _, line := range complete(c, words[:len(words)-1], words[len(words)-1]) {
-				fmt.Fprintln(&lines, line)
+				if _, err := fmt.Println(line); err != nil {
+					return err
+				}
 			}
-			_, err := io.WriteString(os.Stdout, lines.String())
-			return err
+			return nil
 		},
 	}
 }
@@ -113,7 +113,7 @@ func complete(c *cli.Context, before []string, word string) []string {
 			candidates = append(candidates, sub.Name+"\t"+sub.Usage)
 		}
 	}
-	return slices.DeleteFunc(candidates, func(candidate string) bool { return candidate != completeFiles && !strings.HasPrefix(candidate, word) })
+	return slices.DeleteFunc(candidates, func(s string) bool { return s != completeFiles && !strings.HasPrefix(s, word) })
 }
 
 // completeCall completes a flag, a flag's value or an argument of a command.
@@ -192,7 +192,8 @@ func candidatesFor(call *cli.Context, placeholder string) []string {
 		return slices.Clone(shells)
 	case "TOPIC", "GROUP", "ID", "USER", "CLIENT":
 		// A name with a control character could forge a line, and a shell would obey it.
-		return slices.DeleteFunc(namesInCluster(call, placeholder), func(name string) bool { return output.Escape(name) != name || name == completeFiles })
+		unsafe := func(name string) bool { return output.Escape(name) != name || name == completeFiles }
+		return slices.DeleteFunc(namesInCluster(call, placeholder), unsafe)
 	}
 	return nil
 }

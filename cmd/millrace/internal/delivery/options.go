@@ -24,10 +24,7 @@ func AcksFlag() cli.Flag {
 
 // BatchBytesFlag declares --batch-bytes.
 func BatchBytesFlag() cli.Flag {
-	return &cli.StringFlag{
-		Name: "batch-bytes", DefaultText: fmt.Sprint(defaultBatchBytes),
-		Usage: "put at most `N` bytes in a batch; a larger record gets a batch of its own",
-	}
+	return cmdline.DefaultFlag("batch-bytes", "put at most `N` bytes in a batch; a larger record is sent alone", fmt.Sprint(defaultBatchBytes))
 }
 
 // BatchBytes reads --batch-bytes.

@@ -84,8 +84,9 @@ func groupResetCommand() *cli.Command {
 		),
 		Flags: []cli.Flag{
 			client.BrokersFlag(),
-			&cli.StringFlag{Name: "to", Usage: "reset to `POSITION`: start, end, an offset, a time (2026-01-31T09:00:00Z or 1769850000000), or 2h for two hours ago"},
-			&cli.StringFlag{Name: "topic", Aliases: []string{"t"}, DefaultText: "all with committed offsets", Usage: "reset only `TOPIC`"},
+			cmdline.StringFlag("to", "reset to `POSITION`: start, end, an offset, a time (2026-01-31T09:00:00Z or 1769850000000), "+
+				"or 2h for two hours ago"),
+			cmdline.DefaultFlag("topic,t", "reset only `TOPIC`", "all with committed offsets"),
 			client.PartitionsFlag("reset only the partitions in `LIST`, such as 0 or 0,2"),
 			cmdline.SwitchFlag("dry-run", "show the new offsets, and change nothing"),
 			cmdline.JSONFlag(),
@@ -116,7 +117,8 @@ func parseResetTarget(c *cli.Context) (target resetTarget, err error) {
 	when, isMillis := units.ParseMillis(text)
 	switch {
 	case text == "" || onlyOffset && !isPosition:
-		return target, exit.Usagef("say where to go with --to start, --to end, --to OFFSET, or a time as in --to 2026-01-31T09:00:00Z or --to 2h")
+		return target, exit.Usagef("say where to go with --to start, --to end, --to OFFSET, " +
+			"or a time as in --to 2026-01-31T09:00:00Z or --to 2h")
 	case isMillis && !onlyOffset:
 		target = resetTarget{at: client.AtEnd, time: &when, millis: when.UnixMilli()}
 	case isPosition:

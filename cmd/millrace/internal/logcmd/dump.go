@@ -26,7 +26,10 @@ func dumpCommand() *cli.Command {
 		ArgsUsage: "[PARTITION...]",
 		Description: "It changes nothing. If a log is damaged, it prints the rest and exits with 1.\n\n" +
 			cmdline.Examples("millrace log dump --data-dir /var/lib/millrace orders-0", "millrace log dump controller --records"),
-		Flags:  []cli.Flag{dataDirsFlag(), cmdline.SwitchFlag("records", "print each record too"), cmdline.SwitchFlag("json", "print a line of JSON for each batch")},
+		Flags: []cli.Flag{
+			dataDirsFlag(), cmdline.SwitchFlag("records", "print each record too"),
+			cmdline.SwitchFlag("json", "print a line of JSON for each batch"),
+		},
 		Action: withStoredLogs(dumpLogs),
 	}
 }
@@ -59,9 +62,10 @@ func dumpLogs(c *cli.Context, s *storedLogs) error {
 }
 
 func dumpBatch(out io.Writer, name string, f log.Found, records bool) error {
-	_, err := fmt.Fprintf(out, "%s offsets=%d-%d records=%d epoch=%d timestamp=%d codec=%s producer=%d/%d/%d kind=%s file=%s position=%d bytes=%d\n",
-		output.Escape(name), f.BaseOffset, f.NextOffset()-1, f.RecordCount, f.LeaderEpoch, f.MaxTimestamp, f.Codec(), f.ProducerID, f.ProducerEpoch, f.BaseSequence,
-		kindOf(f.Header), filepath.Base(f.Path), f.Position, f.Size)
+	_, err := fmt.Fprintf(out, "%s offsets=%d-%d records=%d epoch=%d timestamp=%d codec=%s producer=%d/%d/%d kind=%s "+
+		"file=%s position=%d bytes=%d\n",
+		output.Escape(name), f.BaseOffset, f.NextOffset()-1, f.RecordCount, f.LeaderEpoch, f.MaxTimestamp, f.Codec(),
+		f.ProducerID, f.ProducerEpoch, f.BaseSequence, kindOf(f.Header), filepath.Base(f.Path), f.Position, f.Size)
 	if err != nil || !records {
 		return err
 	}
@@ -102,8 +106,8 @@ type (
 func dumpBatchJSON(out io.Writer, name string, f log.Found, records bool) error {
 	b := dumpedBatch{
 		Log: name, From: int64(f.BaseOffset), End: int64(f.NextOffset()), Count: int64(f.RecordCount), LeaderEpoch: int64(f.LeaderEpoch),
-		Timestamp: f.MaxTimestamp, Codec: f.Codec().String(), ProducerID: f.ProducerID, ProducerEpoch: f.ProducerEpoch, Sequence: f.BaseSequence,
-		Kind: kindOf(f.Header), File: filepath.Base(f.Path), Position: f.Position, Bytes: f.Size,
+		Timestamp: f.MaxTimestamp, Codec: f.Codec().String(), ProducerID: f.ProducerID, ProducerEpoch: f.ProducerEpoch,
+		Sequence: f.BaseSequence, Kind: kindOf(f.Header), File: filepath.Base(f.Path), Position: f.Position, Bytes: f.Size,
 	}
 	if !records {
 		return output.WriteJSON(out, b)
@@ -113,7 +117,8 @@ func dumpBatchJSON(out io.Writer, name string, f log.Found, records bool) error 
 		return err
 	}
 	err = data.EachRecord(f.Header, math.MaxInt32, func(r batch.Record) error {
-		b.Records = append(b.Records, dumpedRecord{int64(r.Offset), r.Timestamp, recordio.ToJSONBytes(bytes.Clone(r.Key)), recordio.ToJSONBytes(bytes.Clone(r.Value))})
+		key, value := recordio.ToJSONBytes(bytes.Clone(r.Key)), recordio.ToJSONBytes(bytes.Clone(r.Value))
+		b.Records = append(b.Records, dumpedRecord{int64(r.Offset), r.Timestamp, key, value})
 		return nil
 	})
 	return cmp.Or(err, output.WriteJSON(out, b))

@@ -25,7 +25,8 @@ func repairCommand() *cli.Command {
 			cmdline.Examples("millrace log repair --data-dir /var/lib/millrace", "millrace log repair orders-0 --overrule-replicas"),
 		Flags: []cli.Flag{
 			dataDirsFlag(), cmdline.SwitchFlag("yes", "do not ask for confirmation"),
-			cmdline.SwitchFlag("overrule-replicas", "repair the named partitions even if they have other replicas, which this copy then replaces"),
+			cmdline.SwitchFlag("overrule-replicas",
+				"repair the named partitions even if they have other replicas, which this copy then replaces"),
 		},
 		Before: func(c *cli.Context) error {
 			if c.Bool("overrule-replicas") && c.NArg() == 0 {
@@ -37,7 +38,8 @@ func repairCommand() *cli.Command {
 	}
 }
 
-var errReplicated = errors.New("damaged logs that have other replicas were left as they are: start the broker, which mends them from those and loses nothing; " +
+var errReplicated = errors.New("damaged logs that have other replicas were left as they are: start the broker, " +
+	"which mends them from those and loses nothing; " +
 	"only if no replica has the records, stop all their nodes and repair the best one with --overrule-replicas")
 
 func repairLogs(c *cli.Context, s *storedLogs) error {
@@ -53,13 +55,17 @@ func repairLogs(c *cli.Context, s *storedLogs) error {
 		others := f.Others()
 		switch {
 		case len(others) > 0 && !c.Bool("overrule-replicas"):
-			left, err = errReplicated, cmp.Or(err, output.Linef("%s has a replica on node %s.", nameOf(f.Stored), output.NodesCell(others...)), f.NoteDamage(f.result))
+			err = cmp.Or(err, output.Linef("%s has a replica on node %s.", nameOf(f.Stored), output.NodesCell(others...)),
+				f.NoteDamage(f.result))
+			left = errReplicated
 			continue
 		case len(others) > 0:
-			err = cmp.Or(err, output.Linef("%s on node %s will be replaced by this copy, which ends before offset %d. Whatever only they hold is lost too.",
+			err = cmp.Or(err, output.Linef("%s on node %s will be replaced by this copy, which ends before offset %d. "+
+				"Whatever only they hold is lost too.",
 				nameOf(f.Stored), output.NodesCell(others...), f.result.End.Offset))
 		}
-		if f.Group == replication.ControllerGroup && slices.ContainsFunc(f.result.Faults, func(fault log.Fault) bool { return fault.To > f.Checkpoint() }) {
+		pastCheckpoint := func(fault log.Fault) bool { return fault.To > f.Checkpoint() }
+		if f.Group == replication.ControllerGroup && slices.ContainsFunc(f.result.Faults, pastCheckpoint) {
 			err = cmp.Or(err, output.Linef("The controller will lose changes to topics, nodes or settings."))
 		}
 		chosen = append(chosen, f)

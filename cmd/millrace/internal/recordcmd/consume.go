@@ -53,17 +53,20 @@ func ConsumeCommand() *cli.Command {
 		Flags: []cli.Flag{
 			client.BrokersFlag(),
 			client.PartitionsFlag("read only the partitions in `LIST`, such as 0 or 0,2"),
-			&cli.StringFlag{Name: "group", Aliases: []string{"g"}, Usage: "consume as a member of `GROUP`, from its committed offsets, and commit what is printed"},
+			cmdline.StringFlag("group,g", "consume as a member of `GROUP`, from its committed offsets, and commit what is printed"),
 			&cli.StringFlag{Name: "offset", Aliases: []string{"o"}, Value: "start", Usage: "begin at `OFFSET`: start, end or a number"},
-			&cli.StringFlag{Name: "last", Usage: "begin `N` offsets before each partition's end"},
-			&cli.StringFlag{Name: "since", Usage: "begin at each partition's first record from `TIME` on"},
-			&cli.StringFlag{Name: "until", Usage: "stop before each partition's first record from `TIME` on"},
-			&cli.StringFlag{Name: "isolation", Value: "committed", DefaultText: "isolation.level in --command-config, or committed", Usage: "use the isolation `LEVEL` committed or uncommitted"},
-			&cli.StringFlag{Name: "count", Aliases: []string{"n"}, DefaultText: "no limit", Usage: "stop after `N` records"},
-			&cli.BoolFlag{Name: "follow", Aliases: []string{"f"}, DisableDefaultText: true, Usage: "wait for new records at the end"},
-			&cli.StringFlag{Name: "key-separator", Aliases: []string{"K"}, Usage: "print the key and `TEXT` before each value; \\t is a tab"},
+			cmdline.StringFlag("last", "begin `N` offsets before each partition's end"),
+			cmdline.StringFlag("since", "begin at each partition's first record from `TIME` on"),
+			cmdline.StringFlag("until", "stop before each partition's first record from `TIME` on"),
+			&cli.StringFlag{
+				Name: "isolation", Value: "committed", DefaultText: "isolation.level in --command-config, or committed",
+				Usage: "use the isolation `LEVEL` committed or uncommitted",
+			},
+			cmdline.DefaultFlag("count,n", "stop after `N` records", "no limit"),
+			cmdline.SwitchFlag("follow,f", "wait for new records at the end"),
+			cmdline.StringFlag("key-separator,K", "print the key and `TEXT` before each value; \\t is a tab"),
 			cmdline.SwitchFlag("json", "print each record in full, as a line of JSON"),
-			&cli.StringFlag{Name: "format", Usage: "print each record by `FORMAT`, with no newline added"},
+			cmdline.StringFlag("format", "print each record by `FORMAT`, with no newline added"),
 			progressFlag(),
 		},
 		Action: consume,
@@ -262,7 +265,8 @@ func (r *consumer) failure(fetches kgo.Fetches) error {
 		case ofGroup:
 			return fmt.Errorf("join group %q: %w", r.group, session.Err)
 		case errors.Is(failed.Err, kerr.OffsetOutOfRange):
-			return fmt.Errorf("the next records of partition %d were deleted before they were read; run again to read what remains", failed.Partition)
+			return fmt.Errorf("the next records of partition %d were deleted before they were read; run again to read what remains",
+				failed.Partition)
 		case errors.Is(failed.Err, kerr.CorruptMessage):
 			if next, wanted := r.nextOffset(failed.Partition); wanted {
 				return fmt.Errorf("partition %d has damaged records at offset %d, and no replica has a sound copy; "+
@@ -335,7 +339,8 @@ func newRecordPrinter(c *cli.Context) (*recordio.Printer, error) {
 		if err != nil {
 			return nil, exit.Usagef("--format: %w", err)
 		}
-		return recordio.NewPrinter(os.Stdout, format), cmp.Or(cmdline.Exclusive(c, "format", "json"), cmdline.Exclusive(c, "format", "key-separator"))
+		err = cmp.Or(cmdline.Exclusive(c, "format", "json"), cmdline.Exclusive(c, "format", "key-separator"))
+		return recordio.NewPrinter(os.Stdout, format), err
 	case c.Bool("json"):
 		return recordio.NewPrinter(os.Stdout, nil), nil
 	}

@@ -116,7 +116,8 @@ func (r *consumer) spans(ctx context.Context, ranges []client.Range) (map[int32]
 		spans[e.Partition] = s
 	}
 	if heldBack > 0 {
-		output.Notef("an open transaction holds back the last records of %s; 'millrace txn list --open' names it", output.Plural(heldBack, "partition"))
+		output.Notef("an open transaction holds back the last records of %s; 'millrace txn list --open' names it",
+			output.Plural(heldBack, "partition"))
 	}
 	return spans, nil
 }

@@ -43,15 +43,15 @@ func ProduceCommand() *cli.Command {
 		),
 		Flags: []cli.Flag{
 			client.BrokersFlag(),
-			&cli.StringFlag{Name: "key", Aliases: []string{"k"}, Usage: "give every record this `KEY`"},
-			&cli.StringFlag{Name: "key-separator", Aliases: []string{"K"}, Usage: "split each line into key and value at the first `TEXT`; \\t is a tab"},
+			cmdline.StringFlag("key,k", "give every record this `KEY`"),
+			cmdline.StringFlag("key-separator,K", "split each line into key and value at the first `TEXT`; \\t is a tab"),
 			&cli.StringSliceFlag{Name: "header", Aliases: []string{"H"}, KeepSpace: true, Usage: "give every record the header `NAME=VALUE`"},
-			&cli.StringFlag{Name: "partition", Aliases: []string{"p"}, DefaultText: "by key, as the Java client does", Usage: "write to partition `N`"},
+			cmdline.DefaultFlag("partition,p", "write to partition `N`", "by key, as the Java client does"),
 			cmdline.SwitchFlag("json", "read each line as a JSON object with value, and any of key, headers, partition and timestamp"),
 			&cli.StringSliceFlag{Name: "ignore", Usage: "with --json, disregard the `FIELDS` partition, timestamp or both"},
-			&cli.StringFlag{Name: "delimiter", Aliases: []string{"D"}, Usage: "end records at `TEXT`, such as \\0, and keep every other byte"},
+			cmdline.StringFlag("delimiter,D", "end records at `TEXT`, such as \\0, and keep every other byte"),
 			cmdline.SwitchFlag("whole", "write all of the input as one record, byte for byte"),
-			&cli.BoolFlag{Name: "tombstones", Aliases: []string{"Z"}, DisableDefaultText: true, Usage: "write an empty value as null, which deletes its key from a compacted topic"},
+			cmdline.SwitchFlag("tombstones,Z", "write an empty value as null, which deletes its key from a compacted topic"),
 			progressFlag(),
 			delivery.CompressionFlag(), delivery.AcksFlag(), delivery.BatchBytesFlag(),
 		},
@@ -112,7 +112,8 @@ func warnOfExpiry(ctx context.Context, cl *client.Client, topic string, oldest t
 	retention, err := strconv.ParseInt(settings["retention.ms"], 10, 64)
 	if err == nil && retention >= 0 && time.Since(oldest).Milliseconds() > retention &&
 		strings.Contains(settings["cleanup.policy"], "delete") && settings["message.timestamp.type"] == "CreateTime" {
-		output.Notef("warning: records dated from %s are past the topic's retention.ms, and may be deleted at once; raise it, or write them with --ignore timestamp",
+		output.Notef("warning: records dated from %s are past the topic's retention.ms, and may be deleted at once; "+
+			"raise it, or write them with --ignore timestamp",
 			oldest.UTC().Format(time.RFC3339))
 	}
 }

@@ -112,7 +112,8 @@ func (t *recordTemplate) fillFromJSON(line []byte) (*kgo.Record, error) {
 	case t.ignorePartition || t.Partition != recordio.AnyPartition:
 		record.Partition = t.Partition
 	case record.Partition > 0 && t.partitions == 0:
-		return nil, fmt.Errorf("it is for partition %d; create the topic with enough partitions first, or add --ignore partition", record.Partition)
+		return nil, fmt.Errorf("it is for partition %d; create the topic with enough partitions first, or add --ignore partition",
+			record.Partition)
 	case record.Partition > 0 && int(record.Partition) >= t.partitions:
 		return nil, fmt.Errorf("it is for partition %d, and the topic has %s; add --ignore partition to place records by their keys",
 			record.Partition, output.Plural(t.partitions, "partition"))

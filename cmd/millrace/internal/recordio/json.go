@@ -206,7 +206,8 @@ func parseJSONTime(value json.RawMessage) (time.Time, error) {
 		}
 	}
 	if err != nil || millis < noTimestamp || millis > units.LastMilli {
-		return time.Time{}, fmt.Errorf(`%.40s is not a time from 1970 to 2262; give milliseconds since 1970, or one such as "2026-01-31T09:00:00Z"`, value)
+		return time.Time{}, fmt.Errorf(`%.40s is not a time from 1970 to 2262; `+
+			`give milliseconds since 1970, or one such as "2026-01-31T09:00:00Z"`, value)
 	}
 	return time.UnixMilli(millis), nil
 }

@@ -28,7 +28,8 @@ var (
 		rapid.SliceOfN(rapid.Byte(), 1, 40),
 		rapid.Map(rapid.String(), func(s string) []byte { return []byte(s) }),
 		rapid.Map(rapid.SliceOfN(rapid.SampledFrom([]string{
-			"\n", "\r\n", "\x00", "\ufeff", "\ufffd", "\u2028", "\u202e", "\x7f", "\xff", "\xed\xa0\x80", "😀", " ", `\`, `"`, `\ud800`, "null", `{"base64":"QQ=="}`,
+			"\n", "\r\n", "\x00", "\ufeff", "\ufffd", "\u2028", "\u202e", "\x7f", "\xff", "\xed\xa0\x80", "😀", " ", `\`, `"`, `\ud800`, "null",
+			`{"base64":"QQ=="}`,
 		}), 1, 4), func(parts []string) []byte { return []byte(strings.Join(parts, "")) }),
 	)
 	// AnyRecord generates records whose fields are null, empty, binary or hard to quote.

@@ -29,9 +29,9 @@ func DevCommand() *cli.Command {
 		Description: "The nodes serve clients on consecutive loopback ports, and use the ports after those to reach each other.\n\n" +
 			cmdline.Examples("millrace dev", "millrace dev --nodes 5 --port 19092 --data-dir ./cluster"),
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "nodes", Aliases: []string{"n"}, DefaultText: "3", Usage: "run `N` nodes"},
-			&cli.StringFlag{Name: "port", DefaultText: "9092", Usage: "give the first node `PORT`"},
-			&cli.StringFlag{Name: "data-dir", DefaultText: "a temporary one, removed on exit", Usage: "keep the data in `DIR`"},
+			cmdline.DefaultFlag("nodes,n", "run `N` nodes", "3"),
+			cmdline.DefaultFlag("port", "give the first node `PORT`", "9092"),
+			cmdline.DefaultFlag("data-dir", "keep the data in `DIR`", "a temporary one, removed on exit"),
 			&cli.StringSliceFlag{Name: "set", Usage: "give every node one setting, as `NAME=VALUE`"},
 		},
 		Before: cmdline.NoArguments,
@@ -80,7 +80,8 @@ func devOptions(c *cli.Context) (local.Options, error) {
 		return local.Options{}, exit.Usagef("%v", err)
 	}
 	if strings.Contains(shared.Listen, "://") { // dev would replace it with a plaintext listener
-		return local.Options{}, exit.Usagef("--set: dev chooses each node's one listener; secure it with listener.security.protocol.map=PLAINTEXT:PROTOCOL")
+		return local.Options{}, exit.Usagef("--set: dev chooses each node's one listener; " +
+			"secure it with listener.security.protocol.map=PLAINTEXT:PROTOCOL")
 	}
 	level, err := zerolog.ParseLevel(shared.LogLevel)
 	return local.Options{

@@ -7,11 +7,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"runtime/debug"
-	"strings"
 	"syscall"
 	"time"
 
@@ -25,31 +23,11 @@ import (
 	"millrace/cmd/millrace/internal/output"
 )
 
-// settingFlags are the flags of serve that stand for one setting each.
-var settingFlags = []struct {
-	flag, setting, usage string
-	field                func(config.Broker) string
-}{
-	{"data-dir", "log.dirs", "keep the data in `DIR`, or in a comma-separated list of them", func(b config.Broker) string { return b.DataDir }},
-	{"listen", "listeners", "serve Kafka clients on `HOST:PORT`, or on several NAME://HOST:PORT; an empty host means all addresses", func(b config.Broker) string { return b.Listen }},
-	{"advertise", "advertised.listeners", "tell clients to connect to `HOST:PORT`, where that differs from --listen", func(b config.Broker) string { return b.Advertise }},
-	{"http", "http.listener", "serve /healthz and /readyz on `HOST:PORT`; empty for none", func(b config.Broker) string { return b.HTTPListen }},
-	{"node-id", "node.id", "use the node id `N`", func(b config.Broker) string { return fmt.Sprint(b.NodeID) }},
-	{"peers", "cluster.peers", "start a new cluster of the nodes `ID@HOST:PORT,...`, including this one", noDefault},
-	{"join", "cluster.join", "join an existing cluster through the peer listeners at `HOST:PORT,...`", noDefault},
-	{"peer-listen", "peer.listener", "serve other nodes on `HOST:PORT`, where that differs from this node's entry in --peers", noDefault},
-	{"peer-advertise", "peer.advertised.listener", "tell other nodes to connect to `HOST:PORT`, where that differs from --peer-listen", noDefault},
-	{"rack", "broker.rack", "place this node in rack `NAME`", noDefault},
-}
-
-func noDefault(config.Broker) string { return "" }
-
 // ServeCommand returns "millrace serve".
 func ServeCommand() *cli.Command {
 	var flags []cli.Flag
-	defaults := config.Default()
 	for _, f := range settingFlags {
-		flags = append(flags, &cli.StringFlag{Name: f.flag, Usage: f.usage, DefaultText: f.field(defaults)})
+		flags = append(flags, &cli.StringFlag{Name: f.flag, Usage: f.usage, DefaultText: f.defaultText})
 	}
 	return &cli.Command{
 		Name:  "serve",
@@ -64,9 +42,9 @@ func ServeCommand() *cli.Command {
 			"MILLRACE_LOG_RETENTION_HOURS=24 millrace serve",
 		),
 		Flags: append(flags,
-			&cli.StringFlag{Name: "config", Usage: "read settings from the .properties `FILE`"},
+			cmdline.StringFlag("config", "read settings from the .properties `FILE`"),
 			&cli.StringSliceFlag{Name: "set", Usage: "give one setting, as `NAME=VALUE`"},
-			waitFlag(),
+			cmdline.SwitchFlag("wait-for-config", "wait until the --config file exists and ends with a newline"),
 		),
 		Before: cmdline.NoArguments,
 		Action: serve,
@@ -128,28 +106,6 @@ func serve(c *cli.Context) error {
 	}
 }
 
-func reportIgnored(logger zerolog.Logger, names []string) {
-	if len(names) == 0 {
-		return
-	}
-	var settings, variables []string
-	for _, name := range names {
-		if strings.HasPrefix(name, "KAFKA_") {
-			variables = append(variables, name)
-		} else {
-			settings = append(settings, name)
-		}
-	}
-	line := logger.Warn()
-	if settings != nil {
-		line = line.Str("settings", strings.Join(settings, " "))
-	}
-	if variables != nil {
-		line = line.Str("variables", strings.Join(variables, " "))
-	}
-	line.Msg("ignoring what does not apply to Millrace")
-}
-
 func runBroker(signalled context.Context, options broker.Options, queue *outputQueue) error {
 	b, err := awaitStart(signalled, func() (*broker.Broker, error) {
 		b, err := start(options)
@@ -209,14 +165,4 @@ func start(options broker.Options) (*broker.Broker, error) {
 		defer debug.SetGCPercent(debug.SetGCPercent(400))
 	}
 	return broker.Start(options)
-}
-
-func settingInputs(c *cli.Context) config.Inputs {
-	inputs := config.Inputs{File: c.String("config"), Environment: os.Environ(), Set: c.StringSlice("set")}
-	for _, f := range settingFlags {
-		if c.IsSet(f.flag) {
-			inputs.Flags = append(inputs.Flags, config.Assignment{Name: f.setting, Value: c.String(f.flag), Origin: "--" + f.flag})
-		}
-	}
-	return inputs
 }

@@ -42,8 +42,8 @@ func createCommand() *cli.Command {
 		),
 		Flags: []cli.Flag{
 			client.BrokersFlag(),
-			&cli.StringFlag{Name: "partitions", Aliases: []string{"p"}, DefaultText: "the broker's", Usage: "create `N` partitions"},
-			&cli.StringFlag{Name: "replicas", Aliases: []string{"r"}, DefaultText: "the broker's", Usage: "use a replication factor of `N`"},
+			cmdline.DefaultFlag("partitions,p", "create `N` partitions", "the broker's"),
+			cmdline.DefaultFlag("replicas,r", "use a replication factor of `N`", "the broker's"),
 			&cli.StringSliceFlag{Name: "set", Usage: "give one topic setting, as `NAME=VALUE`"},
 			cmdline.SwitchFlag("if-not-exists", "succeed, changing nothing, if the topic exists"),
 		},
@@ -111,7 +111,7 @@ func addPartitionsCommand() *cli.Command {
 			cmdline.Examples("millrace topic add-partitions orders --count 2"),
 		Flags: []cli.Flag{
 			client.BrokersFlag(),
-			&cli.StringFlag{Name: "count", Aliases: []string{"n"}, DefaultText: "1", Usage: "add `N` partitions"},
+			cmdline.DefaultFlag("count,n", "add `N` partitions", "1"),
 		},
 		Action: addPartitions,
 	}
@@ -145,7 +145,7 @@ func trimCommand() *cli.Command {
 		),
 		Flags: []cli.Flag{
 			client.BrokersFlag(),
-			&cli.StringFlag{Name: "before", Usage: "delete the records before `OFFSET`: a number, or end for all of them"},
+			cmdline.StringFlag("before", "delete the records before `OFFSET`: a number, or end for all of them"),
 			client.PartitionsFlag("trim only the partitions in `LIST`, such as 0 or 0,2"),
 			cmdline.JSONFlag(),
 		},

@@ -49,9 +49,12 @@ func Command() *cli.Command {
 				Name:        "list",
 				Usage:       "list the transactional ids",
 				Description: cmdline.Examples("millrace txn list", "millrace txn list --open --json"),
-				Flags:       []cli.Flag{client.BrokersFlag(), cmdline.SwitchFlag("open", "list only ids with an open transaction"), cmdline.JSONFlag()},
-				Before:      cmdline.NoArguments,
-				Action:      client.Action(listTransactions),
+				Flags: []cli.Flag{
+					client.BrokersFlag(), cmdline.SwitchFlag("open", "list only ids with an open transaction"),
+					cmdline.JSONFlag(),
+				},
+				Before: cmdline.NoArguments,
+				Action: client.Action(listTransactions),
 			},
 			{
 				Name:        "describe",
