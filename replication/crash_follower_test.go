@@ -107,7 +107,8 @@ func (f *scriptedLeaders) elect(term uint64, lacks int) error {
 func (f *scriptedLeaders) append(commit uint64, values ...string) error {
 	prev := f.held.last()
 	f.propose(len(f.held), prev.Term, values...)
-	return f.send(wire.AppendRequest{Term: prev.Term, Prev: prev, Commit: commit}, stamped(batch.Offset(len(f.held.values())), prev.Term, values...))
+	return f.send(wire.AppendRequest{Term: prev.Term, Prev: prev, Commit: commit},
+		stamped(batch.Offset(len(f.held.values())), prev.Term, values...))
 }
 
 func (f *scriptedLeaders) sync() error {
@@ -135,10 +136,13 @@ func (f *scriptedLeaders) install() error {
 	f.tell()
 	end := len(f.sent.values())
 	first := log.Point{Offset: batch.Offset(end - 4), Ordinal: log.Ordinal(end - 4)}
-	o := wire.SnapshotHeader{Group: testGroup, Term: term, Replaces: f.held.last(), First: first, Checkpoint: raftlog.Checkpoint{Applied: raftlog.Applied{
-		Index: f.sent.last().Index, Term: term, End: log.Point{Offset: batch.Offset(end)}, Start: first.Offset,
-		Epochs: raftlog.Epochs{{Epoch: int32(term), Start: first.Offset - 1}}, Members: Membership{Voters: members(1, 2, 3)}, MembersIndex: 1,
-	}, Machine: strconv.AppendInt(nil, int64(end), 10)}}
+	o := wire.SnapshotHeader{
+		Group: testGroup, Term: term, Replaces: f.held.last(), First: first,
+		Checkpoint: raftlog.Checkpoint{Applied: raftlog.Applied{
+			Index: f.sent.last().Index, Term: term, End: log.Point{Offset: batch.Offset(end)}, Start: first.Offset,
+			Epochs: raftlog.Epochs{{Epoch: int32(term), Start: first.Offset - 1}}, Members: Membership{Voters: members(1, 2, 3)}, MembersIndex: 1,
+		}, Machine: strconv.AppendInt(nil, int64(end), 10)},
+	}
 	var stream []byte
 	for _, i := range []batch.Offset{0, 2} {
 		data := stamped(first.Offset+i, term, values[i:i+2]...)
@@ -168,7 +172,8 @@ func (f *scriptedLeaders) check() (raftLog, error) {
 	case r.store.Quarantined != nil:
 		return nil, r.store.Quarantined
 	case last < least || r.store.Term < f.term || applied != int(r.store.Applied.End.Offset):
-		return nil, fmt.Errorf("it ends at index %d in term %d, with %d batches applied up to %+v, after %+v", last, r.store.Term, applied, r.store.Applied.End, f.followerPromise)
+		return nil, fmt.Errorf("it ends at index %d in term %d, with %d batches applied up to %+v, after %+v", last, r.store.Term,
+			applied, r.store.Applied.End, f.followerPromise)
 	case r.store.IntegrityLocked() != raftlog.Intact && (f.flushing || f.cacheEpoch == ""):
 		return nil, fmt.Errorf("it is suspect for no reason, after %+v", f.followerPromise)
 	case last < f.cached && r.store.IntegrityLocked() == raftlog.Intact:
@@ -242,9 +247,10 @@ func appends(commit uint64, values ...string) func(*scriptedLeaders) error {
 }
 
 var followerSubjects = map[string]vfstest.Subject[followerPromise]{
-	"conflict": followerSubject(false, appends(3, "a", "b", "c"), (*scriptedLeaders).sync, elects(2, 0), appends(3, "d"), elects(3, 4), appends(5, "e")),
-	"flushed":  followerSubject(true, appends(0, "a"), appends(3, "b", "c")),
-	"install":  followerSubject(false, appends(3, "a"), (*scriptedLeaders).install, (*scriptedLeaders).install),
+	"conflict": followerSubject(false, appends(3, "a", "b", "c"), (*scriptedLeaders).sync, elects(2, 0), appends(3, "d"),
+		elects(3, 4), appends(5, "e")),
+	"flushed": followerSubject(true, appends(0, "a"), appends(3, "b", "c")),
+	"install": followerSubject(false, appends(3, "a"), (*scriptedLeaders).install, (*scriptedLeaders).install),
 }
 
 func TestFollowerCrashesAtEveryChange(t *testing.T) {

@@ -196,7 +196,10 @@ func (l *lone) remove() error {
 func workAlone(run *vfstest.Run[lonePromise]) error {
 	l := &lone{run: run}
 	defer func() { l.kill() }()
-	for _, step := range []func() error{l.open, func() error { return l.write(7) }, l.trim, l.sync, l.compact, func() error { return l.write(1) }, l.remove} {
+	for _, step := range []func() error{
+		l.open, func() error { return l.write(7) }, l.trim, l.sync, l.compact,
+		func() error { return l.write(1) }, l.remove,
+	} {
 		if err := step(); err != nil {
 			return unlessInjected(run, err)
 		}

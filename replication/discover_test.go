@@ -32,6 +32,6 @@ func TestANodeThatIsStillOpeningItsDataCreatesNoCluster(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	if origin, err := nodes[1].Finder().Discover(ctx, "", func(error) { cancel() }); err == nil {
-		t.Errorf("node 1 founded %+v with a node that has not said that it is empty", origin)
+		t.Errorf("node 1 created %+v with a node that has not said that it is empty", origin)
 	}
 }

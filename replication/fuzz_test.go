@@ -31,7 +31,8 @@ func FuzzAppend(f *testing.F) {
 			if again, err := wire.DecodeAppendReply(reply.Encode()); err != nil || !reflect.DeepEqual(again, reply) {
 				t.Fatalf("%+v comes back as %+v, %v", reply, again, err)
 			}
-			if shared, found := (raftlog.MetaEntries{{Index: 1}, {Index: 2, Term: 1}, {Index: 5, Term: 2}}).Shared(9, reply.TermEnds); found && shared > 9 {
+			if shared, found := (raftlog.MetaEntries{{Index: 1}, {Index: 2, Term: 1}, {Index: 5, Term: 2}}).Shared(9,
+				reply.TermEnds); found && shared > 9 {
 				t.Fatalf("%+v shares index %d", reply, shared)
 			}
 		}
@@ -68,7 +69,10 @@ func (replay) Write(p []byte) (int, error)  { return len(p), nil }
 // FuzzTransfer downloads any stream. A log that is accepted ends where its header said.
 func FuzzTransfer(f *testing.F) {
 	batches := stamped(0, 1, "a", "b")
-	o := wire.SnapshotHeader{Checkpoint: raftlog.Checkpoint{Applied: raftlog.Applied{Index: 4, Term: 1, End: log.Point{Offset: 2, Ordinal: 2}, Epochs: raftlog.Epochs{{Epoch: 1}}}}}
+	o := wire.SnapshotHeader{Checkpoint: raftlog.Checkpoint{Applied: raftlog.Applied{
+		Index: 4, Term: 1,
+		End: log.Point{Offset: 2, Ordinal: 2}, Epochs: raftlog.Epochs{{Epoch: 1}},
+	}}}
 	for _, sparse := range []log.Compaction{{}, {Sparse: 2}} {
 		o.Compaction = sparse
 		f.Add(slices.Concat(wire.Frame(o), wire.Frame(wire.Chunk{Length: int64(len(batches))}), batches, wire.Frame(wire.Chunk{})))

@@ -81,7 +81,7 @@ func TestAHungDirectoryHoldsUpOnlyItsOwnReplicas(t *testing.T) {
 	}
 	_ = n.RemoveReplicas([]string{testGroup}) // it may have to be tried again
 	if _, err := os.Stat(n.volumes.Own().ReplicaDir(testGroup)); !errors.Is(err, os.ErrNotExist) {
-		t.Errorf("a deleted replica's files on the sound disk give %v", err)
+		t.Errorf("a deleted replica's files on the healthy disk give %v", err)
 	}
 
 	release()

@@ -229,10 +229,12 @@ func TestLeaderVotesByTheBatchesThatItWroteItself(t *testing.T) {
 	r := c.replica(1)
 	before := locked(r, func() raftlog.EntryID { return r.store.ViewLocked().Last() })
 	write(t, r, "a")
-	if a, err := r.elector.AnswerVote(member(3), wire.Call{Term: before.Term, Last: before}); err != nil || a.Granted || r.Status().Err != nil {
+	if a, err := r.elector.AnswerVote(member(3), wire.Call{Term: before.Term, Last: before}); err != nil || a.Granted ||
+		r.Status().Err != nil {
 		t.Fatalf("a late request got %+v, %v, and left %+v", a, err, r.Status())
 	}
-	if a, err := r.elector.AnswerVote(member(3), wire.Call{Term: before.Term + 1, Last: before}); err != nil || a.Granted || a.Term != before.Term+1 {
+	if a, err := r.elector.AnswerVote(member(3), wire.Call{Term: before.Term + 1, Last: before}); err != nil || a.Granted ||
+		a.Term != before.Term+1 {
 		t.Fatalf("a candidate that lacks a batch got %+v, %v", a, err)
 	}
 	c.converge([]string{"a"})

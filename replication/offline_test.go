@@ -55,7 +55,10 @@ func TestRepairKeepsTheRestAtItsOffsets(t *testing.T) {
 		do       func(*testing.T, string)
 		from, to int
 	}{
-		"a record": {0, flipping(batchBytes + 68), 1, 2}, "a length": {4, flipping(11), 4, 5}, "an offset": {4, flipping(batchBytes + 7), 5, 6},
+		"a record": {0, flipping(batchBytes + 68), 1, 2}, "a length": {4, flipping(11), 4, 5}, "an offset": {
+			4,
+			flipping(batchBytes + 7), 5, 6,
+		},
 		"the last epoch": {8, flipping(batchBytes + 14), 9, 10}, "the oldest file": {0, removing, 0, 4}, "a file": {4, removing, 4, 8},
 		"the newest file": {8, removing, 8, 10}, "cut short": {4, func(t *testing.T, path string) { must(t, os.Truncate(path, 100)) }, 5, 8},
 	} {
@@ -74,7 +77,8 @@ func TestRepairKeepsTheRestAtItsOffsets(t *testing.T) {
 			crash(t, n)
 			harm.do(t, log.SegmentPath(n.volumes.Own().ReplicaDir(testGroup), harm.base))
 			stored, survey := inspectStored(t, dir, loneMember)
-			if f := survey.Faults; len(f) != 1 || int(f[0].From) != harm.from || int(f[0].To) != harm.to || f[0].Path != log.SegmentPath(n.volumes.Own().ReplicaDir(testGroup), harm.base) {
+			if f := survey.Faults; len(f) != 1 || int(f[0].From) != harm.from || int(f[0].To) != harm.to ||
+				f[0].Path != log.SegmentPath(n.volumes.Own().ReplicaDir(testGroup), harm.base) {
 				t.Fatalf("found %+v", f)
 			}
 			_, err := stored.Repair(survey)

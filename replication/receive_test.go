@@ -102,7 +102,8 @@ func TestDamagedAppendIsRefused(t *testing.T) {
 		"offset":    stamped(1, 1, "a"),
 		"a gap":     append(stamped(0, 1, "a"), stamped(2, 1, "b")...),
 	} {
-		if reply, report := c.replica(2).role.receive(member(1), request, data), c.replica(2).Report(); reply.Result != wire.Corrupted || report.End != 0 {
+		if reply, report := c.replica(2).role.receive(member(1), request,
+			data), c.replica(2).Report(); reply.Result != wire.Corrupted || report.End != 0 {
 			t.Fatalf("%s: got %+v and %+v", name, reply, report)
 		}
 	}

@@ -55,7 +55,7 @@ func undamaged(r *Replica) bool {
 
 func (c *cluster) awaitRepaired() {
 	c.t.Helper()
-	eventually(c.t, "every replica is sound", func() bool {
+	eventually(c.t, "no replica is damaged", func() bool {
 		return !slices.ContainsFunc(c.ids, func(id NodeID) bool { return !undamaged(c.replica(id)) })
 	})
 }
@@ -101,7 +101,10 @@ func TestLostFilesAreReplaced(t *testing.T) {
 	for name, harm := range map[string]struct {
 		base batch.Offset
 		do   func(string) error
-	}{"oldest removed": {0, os.Remove}, "middle removed": {4, os.Remove}, "active removed": {8, os.Remove}, "old cut": {4, cut}, "active cut": {8, cut}} {
+	}{"oldest removed": {0, os.Remove}, "middle removed": {4, os.Remove}, "active removed": {8, os.Remove}, "old cut": {
+		4,
+		cut,
+	}, "active cut": {8, cut}} {
 		for when, stopped := range map[string]bool{"stopped": true, "running": false} {
 			t.Run(name+" "+when, func(t *testing.T) {
 				c, values := scrubbed(t)

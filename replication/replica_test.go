@@ -177,7 +177,10 @@ func TestLostFilesAreNeverSilent(t *testing.T) {
 		}, "when it was synced"},
 		"the last segment": {func(_ string, files map[batch.Offset]string) error { return os.Remove(files[8]) }, "when it was synced"},
 		"a middle segment": {func(_ string, files map[batch.Offset]string) error { return os.Remove(files[4]) }, "next segment starts at 8"},
-		"the state":        {func(dir string, _ map[batch.Offset]string) error { return os.Remove(filepath.Join(dir, statedb.File)) }, "knows nothing"},
+		"the state": {
+			func(dir string, _ map[batch.Offset]string) error { return os.Remove(filepath.Join(dir, statedb.File)) },
+			"knows nothing",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := openNode(t, t.TempDir(), loneMember)

@@ -146,7 +146,10 @@ func TestDeposedLeaderCannotCommitWithAReplicaThatWasDeletedAndPlacedAgain(t *te
 		t.Fatal("it serves a term that has been followed by another")
 	}
 	// Nor would a leader that had only been paused get it to take a snapshot.
-	header := wire.SnapshotHeader{Group: testGroup, Term: term, Checkpoint: raftlog.Checkpoint{Applied: locked(old, func() raftlog.Applied { return old.store.Applied })}}
+	header := wire.SnapshotHeader{
+		Group: testGroup, Term: term,
+		Checkpoint: raftlog.Checkpoint{Applied: locked(old, func() raftlog.Applied { return old.store.Applied })},
+	}
 	wantError(t, again.role.expectSnapshot(header), errStaleSnapshot)
 }
 

@@ -147,7 +147,10 @@ func TestCrashDuringAnInstall(t *testing.T) {
 			<-sent
 			want := values[:2]
 			if saved := o.Checkpoint; decided {
-				stored := raftlog.Record{Term: o.Term, Synced: synced, Incoming: true, Meta: raftlog.MetaEntries{{Index: saved.Index, Term: saved.Term, Before: saved.End}}}
+				stored := raftlog.Record{
+					Term: o.Term, Synced: synced, Incoming: true,
+					Meta: raftlog.MetaEntries{{Index: saved.Index, Term: saved.Term, Before: saved.End}},
+				}
 				must(t, r.node.storage.DB.PutReplica(testGroup, stored, saved).Wait())
 				want = values
 			}

@@ -29,7 +29,8 @@ func TestLostTailWaitsForTheLastCopy(t *testing.T) {
 	r := c.replica(3)
 	r.elector.Campaign(r.Report().Term)
 	eventually(t, "it gives up", func() bool { return locked(r, func() bool { return !r.elector.Candidacy.IsCandidate() }) })
-	if report := c.replica(2).Report(); !report.Suspect || report.End != 0 || report.LastTerm != r.Report().LastTerm || c.leaderOf(testGroup) != nil {
+	if report := c.replica(2).Report(); !report.Suspect || report.End != 0 || report.LastTerm != r.Report().LastTerm ||
+		c.leaderOf(testGroup) != nil {
 		t.Fatalf("got %+v", report)
 	}
 	c.start(1)

@@ -21,11 +21,11 @@ func TestAStalledReplicaLeavesElectionsToAHealthyMajority(t *testing.T) {
 		answering    membership.NodeID // one of those, or zero
 		soon, later  bool              // it votes and campaigns
 	}{
-		"hung":              {hung, 1, 0, false, false},
-		"slow":              {slow, 1, 0, false, true},
-		"no sound majority": {unresponsive, 2, 0, true, true},
-		"hung beside slow":  {unresponsive, 2, 2, false, false},
-		"slow beside slow":  {slow, 2, 2, true, true},
+		"hung":                {hung, 1, 0, false, false},
+		"slow":                {slow, 1, 0, false, true},
+		"no healthy majority": {unresponsive, 2, 0, true, true},
+		"hung beside slow":    {unresponsive, 2, 2, false, false},
+		"slow beside slow":    {slow, 2, 2, true, true},
 	} {
 		f := Facts{Self: voters[0], Term: 1, Log: raftlog.View{Meta: record.Meta, Applied: &checkpoint.Applied}, Disk: c.disk}
 		f.Peers = func(m membership.Member) membership.PeerState {

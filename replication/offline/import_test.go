@@ -34,18 +34,21 @@ func must(t *testing.T, err error) {
 
 func TestImportTakesGapsAndUnknownEpochs(t *testing.T) {
 	dir, machine := t.TempDir(), new(offsetList)
-	im, err := OpenImporter(dir, membership.Member{Node: 1, Directory: "d"}, "era")
+	im, err := OpenImporter(dir, membership.Member{Node: 1, Directory: "d"}, "epoch")
 	must(t, err)
 	defer im.Close()
-	must(t, im.Partition(Import{Group: "t.0", Start: 3, End: 20, SegmentBytes: 150, Machine: machine, Batches: func(yield func(batch.Batch, error) bool) {
-		for _, at := range []raftlog.Epoch{{Epoch: -1, Start: 1}, {Epoch: -1, Start: 5}, {Epoch: 4, Start: 6}, {Epoch: 9, Start: 12}} {
-			b, _ := batch.Single([]byte("v"), 1)
-			b.Stamp(at.Start, at.Epoch)
-			if !yield(b, nil) {
-				return
+	must(t, im.Partition(Import{
+		Group: "t.0", Start: 3, End: 20, SegmentBytes: 150, Machine: machine,
+		Batches: func(yield func(batch.Batch, error) bool) {
+			for _, at := range []raftlog.Epoch{{Epoch: -1, Start: 1}, {Epoch: -1, Start: 5}, {Epoch: 4, Start: 6}, {Epoch: 9, Start: 12}} {
+				b, _ := batch.Single([]byte("v"), 1)
+				b.Stamp(at.Start, at.Epoch)
+				if !yield(b, nil) {
+					return
+				}
 			}
-		}
-	}}))
+		},
+	}))
 	record, _ := im.store.Get(statedb.RecordKey("t.0"))
 	checkpoint, _ := im.store.Get(statedb.CheckpointKey("t.0"))
 	stored, saved, err := statedb.DecodeReplica(record, checkpoint)

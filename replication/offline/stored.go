@@ -99,7 +99,7 @@ func (s *Stored) Others() (nodes []membership.NodeID) {
 // pending are the meta entries after the checkpoint.
 func (s *Stored) pending() raftlog.MetaEntries { return s.record.Meta.After(s.saved.Index) }
 
-// Inspect reads every byte of the replica's segments, and passes visit each sound batch.
+// Inspect reads every byte of the replica's segments, and passes visit each undamaged batch.
 func (s *Stored) Inspect(visit func(log.Found) error) (*log.Survey, error) {
 	if s.Err != nil {
 		return nil, s.Err
@@ -109,7 +109,8 @@ func (s *Stored) Inspect(visit func(log.Found) error) (*log.Survey, error) {
 		boundaries = append(boundaries, entry.Before.Offset)
 	}
 	return log.Inspect(log.SurveyOptions{
-		Dir: s.dir(), Synced: s.record.Synced, Start: s.saved.Start, EpochAt: s.saved.Latest(s.record.Meta).Epochs.At, Marks: boundaries, Visit: visit,
+		Dir: s.dir(), Synced: s.record.Synced, Start: s.saved.Start,
+		EpochAt: s.saved.Latest(s.record.Meta).Epochs.At, Marks: boundaries, Visit: visit,
 	})
 }
 

@@ -44,7 +44,8 @@ func newBare(t *testing.T) *bare {
 	e := newInstance(member(1), nil)
 	b := &bare{transport{e}, t, raft.NewInmemStore(), make(chan string, 64)}
 	config, kept := raftConfig(member(1), zerolog.Nop()), raft.NewInmemSnapshotStore()
-	must(t, raft.BootstrapCluster(config, b.store, b.store, kept, b, configurationOf(membership.Membership{Voters: []membership.Member{member(1), member(2), member(3)}})))
+	must(t, raft.BootstrapCluster(config, b.store, b.store, kept, b,
+		configurationOf(membership.Membership{Voters: []membership.Member{member(1), member(2), member(3)}})))
 	var err error
 	e.raft, err = raft.NewRaft(config, &raft.MockFSM{}, b.store, keyRecorder{b.store, b.keys}, kept, b)
 	must(t, err)

@@ -133,8 +133,8 @@ func (w *world) watchArrival(l *leadership) {
 	if m.arrivedAt == 0 && w.goal().ReachedBy(members) {
 		m.arrivedAt = index
 	}
-	stranger := func(member membership.Member) bool { return !w.target.Has(member) }
-	if m.arrivedAt > 0 && index > m.arrivedAt && members.Version == m.version && slices.ContainsFunc(members.All(), stranger) {
+	former := func(member membership.Member) bool { return !w.target.Has(member) }
+	if m.arrivedAt > 0 && index > m.arrivedAt && members.Version == m.version && slices.ContainsFunc(members.All(), former) {
 		w.failf(FalseArrival, "the members are %v, after they were %v", members, w.target)
 	}
 }

@@ -69,7 +69,10 @@ var plantedBugs = []plantedBug{
 	{"a witness votes twice", TwoLeaders, "witness/witness.go", " && s.VoteFor == from", ""},
 	{"a witness obeys a deposed leader", LostCommit, "witness/witness.go", "case request.Term < s.Term:", "case false:"},
 	{"a late request takes a witness back", LostCommit, "witness/witness.go", "if s.Last.Before(request.Prev) {", "if true {"},
-	{"a witness is the intact voter", LostCommit, "wire/call.go", "Vote(granted, term, raftlog.Suspect)", "Vote(granted, term, raftlog.Intact)"},
+	{
+		"a witness is the intact voter", LostCommit, "wire/call.go", "Vote(granted, term, raftlog.Suspect)",
+		"Vote(granted, term, raftlog.Intact)",
+	},
 	{"a witness stands in for a replica's vote", LostCommit, "election/tally.go", "if !a.Witness {", "if true {"},
 	{"one replica is elected without the witness", TwoLeaders, "election/tally.go", " && t.granted > t.voters/2", ""},
 	{"a witness hears of an entry that is not stored", NoProgress, "tracker/witness.go", " || entry > l.synced", ""},

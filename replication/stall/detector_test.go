@@ -74,13 +74,16 @@ func TestTranscripts(t *testing.T) {
 		"syncs hang":                    {[]phase{well(10), hung(90), well(100)}, "32 stalled, 42 withdrawn, 121 recovered"},
 		"an idle disk hangs":            {[]phase{{ticks: 100, probeTakes: never}}, "70 stalled, 80 withdrawn"},
 		"one write hangs":               {[]phase{{ticks: 100, write: true}}, "20 stalled, 30 withdrawn"},
-		"a long sync on a sound disk":   {[]phase{{ticks: 299, sync: true, probeTakes: 4}, well(100)}, ""},
+		"a long sync on a healthy disk": {[]phase{{ticks: 299, sync: true, probeTakes: 4}, well(100)}, ""},
 		"a busy disk":                   {[]phase{{ticks: 299, sync: true, probeTakes: 9}}, ""},
 		"one sync never returns":        {[]phase{{ticks: 400, sync: true}}, "300 stalled, 310 withdrawn"},
 		"a hiccup":                      {[]phase{well(10), hung(20), well(100)}, ""},
 		"a stall that ends at once":     {[]phase{well(10), hung(23), well(100)}, "32 stalled, 54 recovered"},
-		"very slow, and then only busy": {[]phase{{ticks: 100, sync: true, probeTakes: 12}, {ticks: 500, probeTakes: 7}}, "57 stalled, 67 withdrawn"},
-		"no better than a peer":         {[]phase{well(10), {ticks: 300, probeTakes: 7, peerStalls: true, peerIsOut: true}}, "17 stalled"},
+		"very slow, and then only busy": {
+			[]phase{{ticks: 100, sync: true, probeTakes: 12}, {ticks: 500, probeTakes: 7}},
+			"57 stalled, 67 withdrawn",
+		},
+		"no better than a peer": {[]phase{well(10), {ticks: 300, probeTakes: 7, peerStalls: true, peerIsOut: true}}, "17 stalled"},
 		"a busy disk after a peer's stall": {
 			[]phase{well(10), {ticks: 90, probeTakes: 7, peerStalls: true, peerIsOut: true}, {ticks: 300, probeTakes: 7}},
 			"17 stalled, 120 recovered",
@@ -158,9 +161,12 @@ func TestAnyHistoryEndsAsTheDiskDoes(t *testing.T) {
 			}
 		}
 		if stalledFor > 0 {
-			t.Fatalf("seed %d: a sound disk has not recovered", seed)
+			t.Fatalf("seed %d: a healthy disk has not recovered", seed)
 		}
-		states, _ = run(append(phases, phase{ticks: closeInterval + suspiciousCall + TicksPerTimeout + withdrawAfter, probeTakes: never, sync: true})...)
+		states, _ = run(append(phases, phase{
+			ticks:      closeInterval + suspiciousCall + TicksPerTimeout + withdrawAfter,
+			probeTakes: never, sync: true,
+		})...)
 		if last := states[len(states)-1]; !last.Unresponsive || !last.Hung {
 			t.Fatalf("seed %d: a hung disk has the state %+v", seed, last)
 		}

@@ -27,7 +27,10 @@ func members(names string) (list []membership.Member) {
 // sync, and have only the no-op.
 func serving(voters, learners string, durableRule bool) (*Leader, raftlog.View) {
 	view := raftlog.View{Meta: raftlog.MetaEntries{{Index: 1}}, Applied: &raftlog.Applied{
-		Index: 1, MembersIndex: 1, DurableRule: durableRule, Members: membership.Membership{Voters: members(voters), Learners: members(learners)},
+		Index: 1, MembersIndex: 1, DurableRule: durableRule, Members: membership.Membership{
+			Voters:   members(voters),
+			Learners: members(learners),
+		},
 	}}
 	l := New(Options{Self: members("A")[0], Term: 1}, view)
 	view.Meta, view.End = append(view.Meta, raftlog.MetaEntry{Index: 2, Term: 1}), log.Point{Offset: 7, Ordinal: 7}
@@ -201,7 +204,10 @@ func TestReplicaIsDemotedWhenItHoldsUpAnEntry(t *testing.T) {
 func TestReturningReplicaIsListedOnceItCouldTakeOver(t *testing.T) {
 	l, view := serving("Ac", "B", true)
 	b := l.Follower(members("B")[0])
-	view.Meta = append(view.Meta, raftlog.MetaEntry{Index: 10, Term: 1, Before: view.End, Members: &membership.Membership{Voters: members("AcB")}})
+	view.Meta = append(view.Meta, raftlog.MetaEntry{
+		Index: 10, Term: 1, Before: view.End,
+		Members: &membership.Membership{Voters: members("AcB")},
+	})
 	l.SetMembers(view)
 	for i, reached := range []uint64{9, 10} {
 		l.HandleReply(b, view, Task{Request: &wire.AppendRequest{}}, reached, wire.AppendReply{})

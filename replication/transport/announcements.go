@@ -36,7 +36,7 @@ type Announcement struct {
 type status struct {
 	Version       uint64                  `json:"version"`
 	Flags         Flags                   `json:"flags"`
-	Whole         bool                    `json:"whole,omitempty"` // the announcements replace all that came before
+	Complete      bool                    `json:"whole,omitempty"` // the announcements replace all that came before
 	Announcements map[string]Announcement `json:"claims,omitempty"`
 	Position      RunPosition             `json:"reached,omitzero"`
 }
@@ -157,7 +157,7 @@ func (m *Mesh) serveStatus(ctx context.Context, request []byte) ([]byte, error) 
 func (b *ownStatus) since(seen uint64) (status, <-chan struct{}) {
 	b.Lock()
 	defer b.Unlock()
-	news := status{Version: b.version + 1, Flags: b.flags, Whole: seen <= b.swept}
+	news := status{Version: b.version + 1, Flags: b.flags, Complete: seen <= b.swept}
 	if seen == news.Version {
 		if b.changed == nil {
 			b.changed = make(chan struct{})
@@ -165,7 +165,7 @@ func (b *ownStatus) since(seen uint64) (status, <-chan struct{}) {
 		return news, b.changed
 	}
 	news.Announcements = map[string]Announcement{}
-	if missed := news.Version - seen; !news.Whole && missed <= uint64(len(b.recent)) {
+	if missed := news.Version - seen; !news.Complete && missed <= uint64(len(b.recent)) {
 		for _, group := range b.recent[len(b.recent)-int(missed):] {
 			if p, found := b.announced[group]; found {
 				news.Announcements[group] = p.Announcement
@@ -174,7 +174,7 @@ func (b *ownStatus) since(seen uint64) (status, <-chan struct{}) {
 		return news, nil
 	}
 	for group, p := range b.announced {
-		if p.version >= seen || news.Whole {
+		if p.version >= seen || news.Complete {
 			news.Announcements[group] = p.Announcement
 		}
 	}

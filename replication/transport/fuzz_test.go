@@ -16,7 +16,10 @@ func FuzzFrames(f *testing.F) {
 		data := binary.BigEndian.AppendUint32(append(make([]byte, 8), byte(kind)), uint32(len(head)))
 		return append(append(binary.BigEndian.AppendUint32(data, uint32(len(body))), head...), body...)
 	}
-	hello, _ := json.Marshal(Hello{Versions: membership.Supported, Member: Member{Node: 1, Directory: "a"}, Refusal: &Refusal{Reason: OtherCluster}})
+	hello, _ := json.Marshal(Hello{
+		Versions: membership.Supported, Member: Member{Node: 1, Directory: "a"},
+		Refusal: &Refusal{Reason: OtherCluster},
+	})
 	f.Add(append(framed(kindHello, hello, nil), framed(FirstKind, []byte("head"), []byte("body"))...))
 	f.Add([]byte("GET / HTTP/1.1\r\nHost: here\r\n\r\n"))
 	f.Fuzz(func(t *testing.T, stream []byte) {

@@ -97,7 +97,7 @@ type node struct {
 	gate    *gate
 	held    chan string   // the heads of held requests, and "stream" for a stream
 	ended   chan struct{} // a stream has
-	changes sync.Map      // the groups whose claims have changed
+	changes sync.Map      // the groups whose announcements have changed
 }
 
 func (n *node) Serve(ctx context.Context, request Request) ([]byte, error) {
@@ -123,9 +123,13 @@ func open(t *testing.T, id NodeID, cluster string, changes ...func(*Options)) *n
 }
 
 func openAt(t *testing.T, g *gate, id NodeID, cluster string, changes ...func(*Options)) *node {
-	n := &node{gate: &gate{Listener: g.Listener, sockets: g.sockets, closed: make(chan struct{})}, held: make(chan string, 16), ended: make(chan struct{}, 16)}
+	n := &node{
+		gate: &gate{Listener: g.Listener, sockets: g.sockets, closed: make(chan struct{})}, held: make(chan string, 16),
+		ended: make(chan struct{}, 16),
+	}
 	options := Options{
-		Self: Member{Node: id, Directory: "a"}, Versions: membership.Supported, Listener: n.gate, Address: g.Addr().String(), Timeout: testTimeout, Handler: n,
+		Self: Member{Node: id, Directory: "a"}, Versions: membership.Supported, Listener: n.gate, Address: g.Addr().String(),
+		Timeout: testTimeout, Handler: n,
 		PeerChanged: func(NodeID, PeerState, PeerState) {}, AnnouncementChanged: func(group string) { n.changes.Store(group, true) },
 	}
 	for _, change := range changes {
@@ -243,7 +247,7 @@ func TestSilentPeerIsDownAndItsStreamsEnd(t *testing.T) {
 	})
 	defer keepAnnouncing(a)()
 	a.Announce("g", Announcement{Term: 1})
-	eventually(t, "the claim is seen", func() bool { leader, _ := b.Leader("g"); return leader == 1 })
+	eventually(t, "the announcement is seen", func() bool { leader, _ := b.Leader("g"); return leader == 1 })
 	l, _, err := a.dial(t.Context(), b.options.Address, stream, 2)
 	must(t, err)
 	defer l.socket.Close()
@@ -257,7 +261,7 @@ func TestSilentPeerIsDownAndItsStreamsEnd(t *testing.T) {
 		t.Fatal("a node that is down leads")
 	}
 	b.SetAddresses(map[NodeID]string{1: a.options.Address})
-	eventually(t, "the claim is back", func() bool { leader, _ := b.Leader("g"); return leader == 1 })
+	eventually(t, "the announcement is back", func() bool { leader, _ := b.Leader("g"); return leader == 1 })
 }
 
 func TestStalledLaneIsClosed(t *testing.T) {
@@ -283,7 +287,10 @@ func TestRefusals(t *testing.T) {
 		want     Reason
 	}{
 		"another cluster": {open(t, 3, "d"), b, 2, OtherCluster},
-		"a later release": {open(t, 3, "c", func(o *Options) { o.Versions = membership.Versions{Oldest: 98, Newest: 99} }), b, 2, Incompatible},
+		"a later release": {
+			open(t, 3, "c", func(o *Options) { o.Versions = membership.Versions{Oldest: 98, Newest: 99} }), b, 2,
+			Incompatible,
+		},
 		"its id":          {open(t, 2, "c"), b, NoNode, Duplicate},
 		"its peer's id":   {open(t, 1, "c"), b, 2, Duplicate},
 		"another node":    {open(t, 3, "c"), b, 4, Misdirected},
@@ -307,7 +314,11 @@ func TestRefusals(t *testing.T) {
 func TestGarbageOnThePortEndsOnlyItsConnection(t *testing.T) {
 	a, b := pair(t)
 	hello := append(make([]byte, 8), byte(kindHello), 0, 0, 0, 1, 0, 0, 0, 0)
-	for _, garbage := range [][]byte{[]byte("GET / HTTP/1.1\r\nHost: x\r\n\r\n"), bytes.Repeat([]byte{0xff}, 99), make([]byte, 99), append(hello, '{'), hello, {1}} {
+	for _, garbage := range [][]byte{
+		[]byte("GET / HTTP/1.1\r\nHost: x\r\n\r\n"), bytes.Repeat([]byte{0xff}, 99), make([]byte, 99),
+		append(hello, '{'), hello,
+		{1},
+	} {
 		socket, err := net.Dial("tcp", b.options.Address)
 		must(t, err)
 		_, err = socket.Write(garbage)
@@ -340,7 +351,7 @@ func TestAnnouncementsAndFlagsReachPeers(t *testing.T) {
 	eventually(t, "the flag is seen", func() bool { return b.Peer(1).Flags == Full })
 	b.changes.Clear()
 	a.Close()
-	eventually(t, "the claim's end is told", func() bool { _, told := b.changes.Load("g"); return told })
+	eventually(t, "the announcement's end is told", func() bool { _, told := b.changes.Load("g"); return told })
 	if leader, _ := b.Leader("g"); leader != NoNode || b.Peer(1).Flags != 0 {
 		t.Fatalf("node %d leads, and the peer is %+v", leader, b.Peer(1))
 	}
@@ -369,7 +380,7 @@ func TestPeerThatMissedASweepIsToldEverything(t *testing.T) {
 		t.Fatalf("the peer has %v, and %d are remembered", p.announced, len(a.own.announced))
 	}
 	a.Announce("new", Announcement{Term: 1})
-	if news := poll(); news.Whole || len(news.Announcements) != 1 || len(p.announced) != 2 {
+	if news := poll(); news.Complete || len(news.Announcements) != 1 || len(p.announced) != 2 {
 		t.Fatalf("got %+v", news)
 	}
 }

@@ -96,7 +96,7 @@ func (m *Mesh) watch(p *peer) {
 			return
 		}
 		err := m.follow(p, address)
-		if m.update(p, nil, PeerState{Address: address, Problem: err}, status{Whole: true}).Up {
+		if m.update(p, nil, PeerState{Address: address, Problem: err}, status{Complete: true}).Up {
 			pause = firstPause
 		}
 		select {
@@ -174,7 +174,7 @@ func (m *Mesh) update(p *peer, s *session, state PeerState, news status) PeerSta
 	before := p.state
 	var replaced map[string]Announcement
 	p.session, p.state = s, state
-	if news.Whole {
+	if news.Complete {
 		replaced, p.announced = p.announced, make(map[string]Announcement, len(news.Announcements))
 	}
 	for group, a := range news.Announcements {

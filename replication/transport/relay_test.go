@@ -27,7 +27,10 @@ func newAnyCertificate(t *testing.T) anyCertificate {
 	must(t, err)
 	der, err := x509.CreateCertificate(rand.Reader, new(x509.Certificate), new(x509.Certificate), public, key)
 	must(t, err)
-	return anyCertificate{&tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}, InsecureSkipVerify: true}}
+	return anyCertificate{&tls.Config{
+		Certificates:       []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}},
+		InsecureSkipVerify: true,
+	}}
 }
 
 func (a anyCertificate) Accept(ctx context.Context, socket *net.TCPConn) (TLSConn, error) {

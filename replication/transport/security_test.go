@@ -32,7 +32,8 @@ func TestOnlyNodesThatShareASecretLearnOfEachOther(t *testing.T) {
 		caller, callee := open(t, 1, "c", knowing(c.caller...)), open(t, 2, "c", knowing(c.callee...))
 		hello, err := caller.Greet(t.Context(), callee.options.Address, NoNode)
 		refusal, _ := errors.AsType[*Refusal](err)
-		if c.admitted != (hello.Cluster == "c") || c.admitted != (err == nil) || err != nil && (refusal == nil || refusal.Reason != Unauthenticated) {
+		if c.admitted != (hello.Cluster == "c") || c.admitted != (err == nil) || err != nil &&
+			(refusal == nil || refusal.Reason != Unauthenticated) {
 			t.Errorf("%+v: %+v, %v", c, hello, err)
 		}
 	}
