@@ -82,6 +82,10 @@ linters:
           deny:
             - {pkg: millrace/broker, desc: flags and output know nothing of a cluster}
             - {pkg: millrace/cmd/millrace/internal/client, desc: flags and output know nothing of a cluster}
+        config-leaves:
+          files: ["**/broker/config/{kafkaconf,properties}/*.go"]
+          deny:
+            - {pkg: millrace/broker, desc: the file syntax and Kafka's catalogue know nothing of Millrace's settings}
         replication:
           files: ["**/replication/**"]
           deny:

@@ -248,13 +248,6 @@ func TestTheLargestRequestOfACLsIsStoredAndAudited(t *testing.T) {
 	}
 }
 
-func TestACLsWaitForEveryNodeToBeUpgraded(t *testing.T) {
-	old := &metadata.State{Version: metadata.SecurityVersion - 1}
-	if _, err := old.Apply(metadata.Command{ChangeACLs: &metadata.ChangeACLs{Add: []acl.Entry{allow(authz.TopicRead, "t")}}}); !errors.Is(err, kerr.UnsupportedVersion) {
-		t.Fatal(err)
-	}
-}
-
 func startGuardedCluster(t *testing.T, stallTimeout time.Duration) ([]Options, []guarded) {
 	peers, options, nodes := map[int32]string{}, make([]Options, 3), make([]guarded, 3)
 	var held []net.Listener
@@ -270,7 +263,7 @@ func startGuardedCluster(t *testing.T, stallTimeout time.Duration) ([]Options, [
 		nodes[i] = startGuarded(t, options[i])
 	}
 	for _, g := range nodes {
-		g.until("the cluster", func() bool { return g.Ready() == nil && g.cluster.State().Version >= metadata.SecurityVersion })
+		g.until("the cluster", func() bool { return g.Ready() == nil && g.cluster.State().Version > 0 })
 	}
 	return options, nodes
 }

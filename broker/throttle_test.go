@@ -2,7 +2,6 @@ package broker
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -173,12 +172,5 @@ func TestQuotasAreCheckedStoredAndAudited(t *testing.T) {
 	described := askGuarded[*kmsg.DescribeClientQuotasResponse](g, &kmsg.DescribeClientQuotasRequest{}).Entries
 	if changes := g.audited("changed"); len(described) != count || len(changes) != count || !strings.HasPrefix(changes[0].Detail, `quota of user "0`) {
 		t.Fatalf("%d quotas are stored, and %d audited", len(described), len(changes))
-	}
-}
-
-func TestQuotasWaitForEveryNodeToBeUpgraded(t *testing.T) {
-	old := &metadata.State{Version: metadata.SecurityVersion - 1}
-	if _, err := old.Apply(metadata.Command{ChangeQuotas: []quota.Change{{}}}); !errors.Is(err, kerr.UnsupportedVersion) {
-		t.Fatal(err)
 	}
 }

@@ -2,6 +2,7 @@ package access
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -87,8 +88,11 @@ func (r *Rules) SetRegistered() { r.registered.Store(true) }
 // StoreFirstUsers puts those of sasl.first.users.file in the metadata, unless the cluster has ever had users.
 func (r *Rules) StoreFirstUsers(ctx context.Context) error {
 	c := r.cluster.Load()
-	if state := c.State(); r.firstUsers == nil || state.Users != nil || state.Version < metadata.SecurityVersion {
+	switch state := c.State(); {
+	case r.firstUsers == nil || state.Users != nil:
 		return nil
+	case state.Version == 0: // so that retries do not fill the log with refused commands
+		return metadata.ErrForming
 	}
 	return c.Controller.Propose(ctx, metadata.Command{FirstUsers: r.firstUsers})
 }
@@ -99,7 +103,7 @@ func (r *Rules) StoreMissing() {
 	c := r.cluster.Load()
 	ctx, cancel := context.WithTimeout(c.Context, cluster.RegisterTimeout)
 	defer cancel()
-	if err := r.StoreFirstUsers(ctx); err != nil && ctx.Err() == nil {
+	if err := r.StoreFirstUsers(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, metadata.ErrForming) {
 		c.SampledLogger.Warn().Err(err).Msg("cannot store the first users yet")
 	}
 	takesSASL := slices.ContainsFunc(r.gates, func(g *authn.Gate) bool { return g.Protocol.HasSASL() })

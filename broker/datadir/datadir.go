@@ -121,7 +121,7 @@ func (d *Dir) identify(node int32, home string) error {
 	case d.Format > Format:
 		return fmt.Errorf("data directory %s has format %d, and this release reads only up to %d; run the newer Millrace that wrote it",
 			d.Path, d.Format, Format)
-	case err != nil || d.Format < 1 || d.Directory == "":
+	case err != nil || d.Format < formatWithoutJournal || d.Directory == "":
 		return fmt.Errorf("%s is damaged; restore it from a backup", path)
 	case d.Node != node:
 		return fmt.Errorf("data directory %s belongs to node %d, not node %d; set node.id=%d, or choose another directory with --data-dir",

@@ -73,11 +73,11 @@ func TestRefusedDirectoryIsLeftUntouchedAndUnlocked(t *testing.T) {
 		"identity lost":             {statusFile, "", "no " + identityFile},
 		"newer format":              {identityFile, `{"format":4,"node":1,"directory":"d"}`, "has format 4"},
 		"newer format, other types": {identityFile, `{"node":"one","format":4}`, "has format 4"},
-		"another node's":            {identityFile, `{"format":1,"node":7,"directory":"d"}`, "set node.id=7"},
+		"another node's":            {identityFile, `{"format":2,"node":7,"directory":"d"}`, "set node.id=7"},
 		"empty identity":            {identityFile, "", "damaged"},
-		"cut identity":              {identityFile, `{"format":1,"node":1,"dir`, "damaged"},
+		"cut identity":              {identityFile, `{"format":2,"node":1,"dir`, "damaged"},
 		"no format":                 {identityFile, `{"node":1,"directory":"d"}`, "damaged"},
-		"no directory id":           {identityFile, `{"format":1,"node":1}`, "damaged"},
+		"no directory id":           {identityFile, `{"format":2,"node":1}`, "damaged"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := t.TempDir()

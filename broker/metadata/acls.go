@@ -17,9 +17,6 @@ type ChangeACLs struct {
 }
 
 func (c *ChangeACLs) apply(s *State) error {
-	if err := s.Needs(SecurityVersion, "ACLs"); err != nil {
-		return err
-	}
 	for _, e := range c.Add {
 		if err := e.Check(); err != nil {
 			return err

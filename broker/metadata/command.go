@@ -4,7 +4,10 @@ import (
 	"errors"
 	"maps"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"millrace/broker/quota"
+	"millrace/protocol"
 	"millrace/replication/membership"
 )
 
@@ -38,11 +41,17 @@ type Command struct {
 // ErrStale refuses a command that was built from an earlier state. The proposer should build it again.
 var ErrStale = errors.New("the metadata changed meanwhile")
 
+// ErrForming refuses a change of users, ACLs or quotas while State.Version is 0. The previous release refuses those too,
+// and every node must apply the log alike.
+var ErrForming = protocol.Errorf(kerr.UnsupportedVersion, "users, ACLs and quotas cannot change until every initial node has registered")
+
 // Apply returns the state after a command, or why it is refused.
 func (s *State) Apply(c Command) (*State, error) {
 	next := *s
 	var err error
 	switch {
+	case s.Version == 0 && (c.ChangeACLs != nil || c.AlterUser != nil || c.FirstUsers != nil || c.ChangeQuotas != nil):
+		err = ErrForming
 	case c.Found != nil:
 		c.Found.apply(&next)
 	case c.CreateTopic != nil:
@@ -62,9 +71,9 @@ func (s *State) Apply(c Command) (*State, error) {
 	case c.AlterUser != nil:
 		err = c.AlterUser.apply(&next)
 	case c.FirstUsers != nil:
-		err = next.setFirstUsers(c.FirstUsers)
+		next.setFirstUsers(c.FirstUsers)
 	case c.ChangeQuotas != nil:
-		err = next.changeQuotas(c.ChangeQuotas)
+		next.Quotas, err = s.Quotas.With(c.ChangeQuotas)
 	case c.Removed != nil:
 		c.Removed.apply(&next)
 	case c.ReserveProducerIDs != nil:

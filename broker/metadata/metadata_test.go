@@ -11,6 +11,8 @@ import (
 
 var one = Member{Node: 1, Directory: "a"}
 
+func loneNode() *State { return &State{Nodes: map[NodeID]Node{1: {Member: one}}} }
+
 func encoded(t *testing.T, s *State) string {
 	t.Helper()
 	data, err := json.Marshal(s)
@@ -53,7 +55,7 @@ func create(name string, id byte, count int) Command {
 }
 
 func TestCommandsThatRaceHaveOneWinner(t *testing.T) {
-	s := step(t, new(State), create("a.b", 1, 2), nil)
+	s := step(t, loneNode(), create("a.b", 1, 2), nil)
 	step(t, s, create("a.b", 2, 1), kerr.TopicAlreadyExists)
 	step(t, s, create("a_b", 2, 1), kerr.InvalidTopicException)
 	step(t, s, create("c", 2, 4), kerr.PolicyViolation)
@@ -71,7 +73,7 @@ func TestCommandsThatRaceHaveOneWinner(t *testing.T) {
 }
 
 func TestDeletionOrdersStandUntilCarriedOut(t *testing.T) {
-	s := step(t, new(State), create("t", 1, 2), nil)
+	s := step(t, loneNode(), create("t", 1, 2), nil)
 	old := s.Topics["t"]
 	remove := Command{DeleteTopic: &DeleteTopic{TopicID{1}}}
 	s = step(t, step(t, s, remove, nil), create("t", 2, 1), nil)

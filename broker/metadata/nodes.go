@@ -39,18 +39,12 @@ func (n Node) Address(listener string) string {
 	return ""
 }
 
-// forgetsListeners reports whether some node's release would drop them, so that all must.
-func (s *State) forgetsListeners() bool { return s.Version > 0 && s.Version < SecurityVersion }
-
 // ErrUnwelcome means that a node may not register, and that retrying will not help.
 var ErrUnwelcome = errors.New("the cluster refuses this node")
 
 // Has reports whether the node is registered exactly as n describes it.
 func (s *State) Has(n Node) bool {
 	n.Draining = s.Nodes[n.Member.Node].Draining
-	if s.forgetsListeners() {
-		n.Listeners = ""
-	}
 	return s.Nodes[n.Member.Node] == n
 }
 
@@ -59,10 +53,10 @@ func (s *State) NodeIDs() []NodeID { return slices.Sorted(maps.Keys(s.Nodes)) }
 
 func (s *State) knows(m Member) bool { return s.Nodes[m.Node].Member == m }
 
-// knowsAll also passes metadata from before nodes were registered.
+// knowsAll reports whether every replica is on a current member.
 func (s *State) knowsAll(partitions []Partition) bool {
 	unknown := func(m Member) bool { return !s.knows(m) }
-	return len(s.Nodes) == 0 || !slices.ContainsFunc(partitions, func(p Partition) bool { return slices.ContainsFunc(p.Replicas, unknown) })
+	return !slices.ContainsFunc(partitions, func(p Partition) bool { return slices.ContainsFunc(p.Replicas, unknown) })
 }
 
 // Welcomes returns an error if the node may not register.
@@ -105,12 +99,6 @@ func (s *State) raiseVersion() {
 	}
 	if len(s.Nodes) > 0 {
 		s.Version = max(s.Version, common)
-	}
-	if s.forgetsListeners() {
-		for id, n := range s.Nodes {
-			n.Listeners = ""
-			s.Nodes[id] = n
-		}
 	}
 }
 

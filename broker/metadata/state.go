@@ -87,9 +87,6 @@ func (s *State) PartitionCount() (n int) {
 	return n
 }
 
-// SecurityVersion is the cluster version that brings users, ACLs, quotas and named listeners.
-const SecurityVersion = 2
-
 // DurableVersion is the cluster version that brings the durable commit rule, syncs on request, witnesses and
 // deferred replicas.
 const DurableVersion = 3

@@ -30,9 +30,6 @@ type AlterUser struct {
 }
 
 func (c *AlterUser) apply(s *State) error {
-	if err := s.Needs(SecurityVersion, "users"); err != nil {
-		return err
-	}
 	if s.Users[c.Name] == nil && len(c.Set) > 0 && len(s.Users) >= maxUsers {
 		return protocol.Errorf(kerr.PolicyViolation, "a cluster has at most %d users", maxUsers)
 	}
@@ -53,9 +50,8 @@ func (c *AlterUser) apply(s *State) error {
 }
 
 // setFirstUsers does nothing to a cluster that has ever had a user.
-func (s *State) setFirstUsers(users map[string]User) error {
+func (s *State) setFirstUsers(users map[string]User) {
 	if s.Users == nil {
 		s.Users = users
 	}
-	return s.Needs(SecurityVersion, "users")
 }

@@ -5,12 +5,13 @@ import (
 	"errors"
 	"testing"
 
-	"millrace/replication/membership"
-
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"millrace/broker/quota"
+	"millrace/replication/membership"
 )
 
-func TestUsersAndListenersWaitForEveryNodesRelease(t *testing.T) {
+func TestUsersACLsAndQuotasWaitForEveryInitialNode(t *testing.T) {
 	state := new(State)
 	apply := func(c Command) {
 		t.Helper()
@@ -25,23 +26,21 @@ func TestUsersAndListenersWaitForEveryNodesRelease(t *testing.T) {
 		}
 	}
 	current := Node{Member: Member{Node: 1, Directory: "a"}, Client: "a:1", Listeners: "PLAINTEXT://a:1,SSL://a:2", Versions: membership.Supported}
-	old := Node{Member: Member{Node: 2, Directory: "b"}, Client: "b:1", Versions: membership.Versions{Oldest: 1, Newest: 1}}
+	late := Node{Member: Member{Node: 2, Directory: "b"}}
 	first := Command{FirstUsers: map[string]User{"admin": {"M": {Iterations: 1}}}}
-	apply(Command{Found: &Found{ClusterID: "c", Nodes: []Node{current, old}}})
-	for _, c := range []Command{first, {AlterUser: &AlterUser{Name: "a", Set: User{"M": {}}}}} {
+	apply(Command{Found: &Found{ClusterID: "c", Nodes: []Node{current, late}}})
+	for _, c := range []Command{
+		first, {AlterUser: &AlterUser{Name: "a", Set: User{"M": {}}}}, {ChangeACLs: new(ChangeACLs)}, {ChangeQuotas: []quota.Change{{}}},
+	} {
 		if _, err := state.Apply(c); !errors.Is(err, kerr.UnsupportedVersion) {
-			t.Errorf("a mixed cluster gives %v", err)
+			t.Errorf("a cluster that is still forming gives %v", err)
 		}
 	}
-	if !state.Has(current) || state.Nodes[1].Listeners != "" || state.Nodes[1].Address(DefaultListener) != "a:1" {
-		t.Errorf("a mixed cluster has %+v", state.Nodes[1])
+	if !state.Has(current) || state.Nodes[1].Address(DefaultListener) != "a:1" {
+		t.Errorf("a cluster that is still forming has %+v", state.Nodes[1])
 	}
-	old.Versions = membership.Supported
-	apply(Command{Register: &old})
-	if state.Has(current) {
-		t.Error("the node is not asked for its listeners")
-	}
-	apply(Command{Register: &current})
+	late.Client, late.Versions = "b:1", membership.Supported
+	apply(Command{Register: &late})
 	if state.Nodes[1].Address("SSL") != "a:2" || state.Nodes[2].Address("SSL") != "" {
 		t.Errorf("the nodes are %+v", state.Nodes)
 	}

@@ -103,7 +103,7 @@ func TestWitnessesNeedAThirdNodeAndTheVersion(t *testing.T) {
 	s, _ := converge(t, withPairs(t, cluster("", ""), 6), among(always))
 	wantWitnesses(t, "with two nodes", s, "map[]")
 	join(s, "")
-	s.Version = metadata.SecurityVersion
+	s.Version = metadata.DurableVersion - 1
 	s, _ = converge(t, s, among(always))
 	wantWitnesses(t, "before the upgrade", s, "map[]")
 	s.Version = metadata.DurableVersion

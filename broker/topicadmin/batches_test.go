@@ -16,7 +16,7 @@ func TestRefusedBatchIsTriedTopicByTopic(t *testing.T) {
 	}{
 		{metadata.DurableVersion, false, nil, 2},
 		{metadata.DurableVersion, true, []int{1, 2}, 2},
-		{metadata.SecurityVersion, false, []int{1, 2}, 0},
+		{metadata.DurableVersion - 1, false, []int{1, 2}, 0},
 	} {
 		var alone []int
 		shared := 0

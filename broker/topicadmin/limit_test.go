@@ -29,7 +29,7 @@ func TestDefaultPartitionLimitIsThatOfTheSmallestNode(t *testing.T) {
 		{"it is back with more memory", func() { limits[2] = 40_000 }, 40_000},
 		{"it has a very low setting", func() { limits[2] = 5 }, 10_000},
 		{"it has been removed", func() { delete(state.Nodes, 2) }, 50_000},
-		{"a node runs an older release", func() { state.Version = metadata.SecurityVersion }, 10_000},
+		{"a node runs an older release", func() { state.Version = metadata.DurableVersion - 1 }, 10_000},
 		{"the limit is set", func() { l.isSet = true }, 100_000},
 	} {
 		step.change()

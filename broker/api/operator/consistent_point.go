@@ -12,12 +12,9 @@ import (
 )
 
 // consistentPoint gives the metadata, and an end offset for every partition such that no commit falls between them: a
-// transaction has its commit marker below all of them, or below none. The reply is empty until every node has registered.
+// transaction has its commit marker below all of them, or below none.
 func (h *Handler) consistentPoint(ctx context.Context) (reply admin.Reply, _ error) {
 	h.Cluster.AwaitOpened(metadata.TransactionsTopic)
-	if h.Cluster.State().Version < metadata.SecurityVersion {
-		return reply, nil
-	}
 	paused, err := h.Transactions.WithCommitsPaused(ctx, func() (err error) {
 		reply, err = h.readEnds(ctx)
 		return err

@@ -186,8 +186,7 @@ func (h *Handler) changeACLs(ctx context.Context, c *server.Conn, entries []acl.
 		verb = "remove"
 		slices.Reverse(entries)
 	}
-	// A node of an older release would pass over the command, so it must never reach the log.
-	failures, err := map[acl.Entry]error{}, h.Cluster.FreshState(ctx).Needs(metadata.SecurityVersion, "ACLs")
+	var err error
 	for len(entries) > 0 && err == nil {
 		some := entries[:EntriesPerCommand(entries)]
 		command := metadata.ChangeACLs{Add: some}
@@ -203,6 +202,7 @@ func (h *Handler) changeACLs(ctx context.Context, c *server.Conn, entries []acl.
 			c.AuditChange(e.Kind, e.Name, detail, err)
 		}
 	}
+	failures := map[acl.Entry]error{}
 	for _, e := range entries {
 		failures[e] = err
 	}

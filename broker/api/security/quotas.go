@@ -82,11 +82,7 @@ func quotaChanges(request *kmsg.AlterClientQuotasRequest, refusal error) (all []
 func (h *Handler) AlterQuotas(c *server.Conn, request *kmsg.AlterClientQuotasRequest, response *kmsg.AlterClientQuotasResponse) {
 	ctx, cancel := context.WithTimeout(c.Context(), server.DefaultTimeout)
 	defer cancel()
-	refusal := c.Require(authz.ClusterAlterConfigs, acl.ClusterName)
-	if refusal == nil { // a node of an older release would pass over the command, so it must never reach the log
-		refusal = h.Cluster.FreshState(ctx).Needs(metadata.SecurityVersion, "quotas")
-	}
-	all := quotaChanges(request, refusal)
+	all := quotaChanges(request, c.Require(authz.ClusterAlterConfigs, acl.ClusterName))
 	var valid []*quotaChange
 	for _, q := range all {
 		if q.err == nil && len(q.Rates) > 0 && !request.ValidateOnly {

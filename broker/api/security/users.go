@@ -120,7 +120,7 @@ func (h *Handler) AlterUsers(c *server.Conn, request *kmsg.AlterUserSCRAMCredent
 ) {
 	ctx, cancel := context.WithTimeout(c.Context(), server.DefaultTimeout)
 	defer cancel()
-	refusal := cmp.Or(c.Require(authz.ClusterAlter, acl.ClusterName), h.Cluster.State().Needs(metadata.SecurityVersion, "users"))
+	refusal := c.Require(authz.ClusterAlter, acl.ClusterName)
 	if refusal == nil {
 		refusal = h.Access.StoreFirstUsers(ctx) // or they would be lost to this change
 	}
