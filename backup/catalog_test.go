@@ -53,7 +53,7 @@ func expectPieces(t *testing.T, dir, want string) {
 		names = append(names, strings.TrimSuffix(entry.Name(), chunkSuffix))
 	}
 	if got := strings.Join(names, ""); got != want {
-		t.Errorf("the pieces are %q, want %q", got, want)
+		t.Errorf("the chunks are %q, want %q", got, want)
 	}
 }
 
@@ -129,7 +129,7 @@ func TestInterruptedChangeOfFormatLosesAndRepeatsNothing(t *testing.T) {
 	root, err := readManifest(filepath.Join(dir, formatFile))
 	must(t, err)
 	if root.Format != 2 {
-		t.Errorf("with format %d, an older release would delete pieces", root.Format)
+		t.Errorf("with format %d, an older release would delete chunks", root.Format)
 	}
 }
 

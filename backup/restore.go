@@ -86,7 +86,7 @@ func (b *Backup) Verify(progress *Progress) (faults []error) {
 	return slices.Concat(found...)
 }
 
-// Restore fills a directory that datadir.Fill has claimed, and returns the new cluster's id. The state
+// Restore fills a directory that datadir.Fill has locked, and returns the new cluster's id. The state
 // is the backup's own, with whatever settings the caller has changed.
 func (b *Backup) Restore(d *datadir.Dir, state *metadata.State, progress *Progress) (cluster string, err error) {
 	return Build(d, state, progress, func(t *metadata.Topic, number int32) (offline.Import, error) {
@@ -106,10 +106,10 @@ type Records func(t *metadata.Topic, number int32) (offline.Import, error)
 // Build is Restore for metadata and records from any source. It sets cleanup.hold on every topic.
 func Build(d *datadir.Dir, state *metadata.State, progress *Progress, records Records) (cluster string, err error) {
 	self, cluster := replication.Member{Node: replication.NodeID(d.Node), Directory: d.Directory}, bootstrap.NewClusterID()
-	if state, err = hold.Place(state).Transplant(cluster, self); err != nil {
+	if state, err = hold.Place(state).AsNewCluster(cluster, self); err != nil {
 		return "", err
 	}
-	im, err := offline.OpenImporter(d.Path, self, d.Era)
+	im, err := offline.OpenImporter(d.Path, self, d.CacheEpoch)
 	if err != nil {
 		return "", err
 	}

@@ -11,7 +11,7 @@ import (
 
 // whyNotBootstrap says why an empty node that names no peers must not start a new cluster, or is empty.
 func (b *Broker) whyNotBootstrap() (string, error) {
-	earlier, err := b.storage.Dirs.EarlierData()
+	earlier, err := b.storage.Dirs.SetAsideData()
 	switch {
 	case err != nil:
 		return "", err

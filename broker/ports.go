@@ -22,14 +22,14 @@ func (b *Broker) openPorts() error {
 		return err
 	}
 	for _, l := range ports.Clients {
-		gate, err := authn.OpenGate(b.ctx, l, b.access.Users, b.logger)
+		authenticator, err := authn.OpenAuthenticator(b.ctx, l, b.access.Users, b.logger)
 		if err != nil {
 			return err
 		}
-		if err := b.server.AddListener(gate); err != nil {
+		if err := b.server.AddListener(authenticator); err != nil {
 			return err
 		}
-		b.access.AddGate(gate)
+		b.access.AddAuthenticator(authenticator)
 	}
 	b.monitor = monitor.New(monitor.Options{
 		Context: b.ctx, Config: &b.config, Logger: b.logger, SampledLogger: b.sampled, Began: b.began,

@@ -21,7 +21,7 @@ func (b *Broker) disownDirectory(reporter transport.Hello) error {
 	b.stopping.Store(true) // so that it transfers no leadership, which it may not rightly hold
 	cause := fmt.Sprintf("data directory %s is an old copy: node %d has seen it further on, so it has forgotten votes or records",
 		b.storage.Dirs.Path, reporter.Member.Node)
-	aside, err := b.storage.Dirs.Disown()
+	aside, err := b.storage.Dirs.ScheduleSetAside()
 	if err != nil {
 		return fmt.Errorf("%s; start the node with an empty directory, since this one cannot be written: %w", cause, err)
 	}

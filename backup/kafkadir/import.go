@@ -29,7 +29,7 @@ func (s *Source) Fill(path string, node int32, fill func(*datadir.Dir) (cluster 
 		}
 	}
 	marker := filepath.Join(path, datadir.ImportMarker)
-	if err := datadir.Unfill(path); err != nil {
+	if err := datadir.ClearUnfinishedImport(path); err != nil {
 		return err
 	}
 	err = datadir.Fill(path, node, func(d *datadir.Dir) (string, error) {
@@ -63,7 +63,7 @@ func within(path, dir string) bool {
 	return err == nil && filepath.IsLocal(relative)
 }
 
-// Import copies what Survey found into a directory that Fill has claimed, and returns the new cluster's id.
+// Import copies what Preflight found into a directory that Fill has locked, and returns the new cluster's id.
 func (s *Source) Import(d *datadir.Dir, progress *backup.Progress) (cluster string, err error) {
 	var needed int64
 	for _, p := range s.partitions {

@@ -25,8 +25,8 @@ type Summary struct {
 	Findings           []Finding
 }
 
-// Survey reads and checks every record. Damage is a finding, and a file that cannot be read an error.
-func (s *Source) Survey(progress *backup.Progress) (Summary, error) {
+// Preflight reads and checks every record. Damage is a finding, and a file that cannot be read an error.
+func (s *Source) Preflight(progress *backup.Progress) (Summary, error) {
 	progress.Partitions.Store(int64(len(s.partitions)))
 	var all errgroup.Group
 	all.SetLimit(parallelPartitions)

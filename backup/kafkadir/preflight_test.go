@@ -25,7 +25,7 @@ func preflight(nodes ...node) (*Source, Summary, error) {
 	if err != nil {
 		return nil, Summary{}, err
 	}
-	sum, err := s.Survey(new(backup.Progress))
+	sum, err := s.Preflight(new(backup.Progress))
 	return s, sum, err
 }
 

@@ -16,23 +16,23 @@ import (
 // loginCheckInterval is how soon a node notices an expiry, or a change to a trust store or a file of keys.
 const loginCheckInterval = time.Second
 
-// AddGate has CheckLogins watch a port's keys. It must come before that.
-func (r *Rules) AddGate(gate *authn.Gate) {
-	if gate.Protocol != config.Plaintext {
-		r.gates = append(r.gates, gate)
+// AddAuthenticator has CheckLogins watch a port's keys. It must come before that.
+func (r *Rules) AddAuthenticator(authenticator *authn.Authenticator) {
+	if authenticator.Protocol != config.Plaintext {
+		r.authenticators = append(r.authenticators, authenticator)
 	}
 }
 
 // CheckLogins closes the connections whose token or certificate is no longer accepted. It returns when ctx ends, or at
 // once if no port has logins.
 func (r *Rules) CheckLogins(ctx context.Context) {
-	if len(r.gates) == 0 {
+	if len(r.authenticators) == 0 {
 		return
 	}
 	var loops sync.WaitGroup
 	loops.Go(func() { repeat(ctx, loginCheckInterval, func() { r.Logins.EndRevoked(time.Now()) }) })
-	for _, gate := range r.gates { // each has a loop of its own, since an issuer may be slow to answer
-		loops.Go(func() { repeat(ctx, loginCheckInterval, func() { gate.Refresh(ctx) }) })
+	for _, authenticator := range r.authenticators { // each has a loop of its own, since an issuer may be slow to answer
+		loops.Go(func() { repeat(ctx, loginCheckInterval, func() { authenticator.Refresh(ctx) }) })
 	}
 	loops.Wait()
 }
@@ -106,7 +106,7 @@ func (r *Rules) StoreMissing() {
 	if err := r.StoreFirstUsers(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, metadata.ErrForming) {
 		c.SampledLogger.Warn().Err(err).Msg("cannot store the first users yet")
 	}
-	takesSASL := slices.ContainsFunc(r.gates, func(g *authn.Gate) bool { return g.Protocol.HasSASL() })
+	takesSASL := slices.ContainsFunc(r.authenticators, func(g *authn.Authenticator) bool { return g.Protocol.HasSASL() })
 	if c.State().SaltKey() == "" && takesSASL {
 		_ = c.Controller.Propose(ctx, metadata.StoreSaltKey(r.Users.SaltKey())) // another node may store its key first
 	}

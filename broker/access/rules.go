@@ -29,12 +29,12 @@ type Rules struct {
 	Logins     authn.Logins
 	Quotas     *quota.Limiter
 
-	firstUsers map[string]metadata.User
-	gates      []*authn.Gate // of the ports on which clients can log in
-	cluster    atomic.Pointer[cluster.Cluster]
-	registered atomic.Bool                 // the node has had the current metadata since it started
-	remote     atomic.Pointer[remoteRules] // nil while the node's own metadata is in force
-	mu         struct {
+	firstUsers     map[string]metadata.User
+	authenticators []*authn.Authenticator // of the ports on which clients can log in
+	cluster        atomic.Pointer[cluster.Cluster]
+	registered     atomic.Bool                 // the node has had the current metadata since it started
+	remote         atomic.Pointer[remoteRules] // nil while the node's own metadata is in force
+	mu             struct {
 		sync.Mutex
 		checked map[string]metadata.User // against which the logins were last checked
 	}

@@ -10,8 +10,8 @@ import (
 
 // Policy holds the authorizer's settings.
 type Policy struct {
-	SuperUsers []auth.Principal // may do everything, whatever denies it
-	OpenUnless bool             // everyone may use a resource that no entry covers
+	SuperUsers   []auth.Principal // may do everything, whatever denies it
+	AllowIfNoACL bool             // everyone may use a resource that no entry covers
 }
 
 // Index authorizes requests without allocating. The work is a hash look-up, a binary search of the prefixes, and
@@ -75,7 +75,7 @@ func decisionOf(e *Entry) decision {
 
 // NewIndex builds the index of a set, in linear time.
 func NewIndex(set *Set, policy Policy) *Index {
-	x := &Index{supers: map[auth.Principal]bool{}, allowIfNoACL: policy.OpenUnless, writers: map[auth.Principal][]*Entry{}}
+	x := &Index{supers: map[auth.Principal]bool{}, allowIfNoACL: policy.AllowIfNoACL, writers: map[auth.Principal][]*Entry{}}
 	for _, p := range policy.SuperUsers {
 		x.supers[p] = true
 	}

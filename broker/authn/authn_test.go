@@ -37,22 +37,22 @@ func newAuthority(t testing.TB, name string) *rig.Authority {
 	return authority
 }
 
-// newGate knows the user alice, whose password is "right".
-func newGate(t testing.TB, keysURL string) *Gate {
+// newAuthenticator knows the user alice, whose password is "right".
+func newAuthenticator(t testing.TB, keysURL string) *Authenticator {
 	credential, err := derive(config.ScramSHA256, "right", NewSalt(), MinIterations)
 	must(t, err)
 	users := map[string]metadata.User{"alice": {config.ScramSHA256: credential}}
 	l := config.Listener{Protocol: config.SASLPlaintext, Auth: config.Default().Security.Auth}
 	l.SASL.Mechanisms, l.SASL.KeysURL, l.SASL.Issuer, l.SASL.Audiences = rig.Mechanisms, keysURL, rig.TokenIssuer, []string{"other", rig.TokenAudience}
 	l.SASL.KeysPause = 0
-	g, err := OpenGate(t.Context(), l, NewUsers(func() Directory { return Directory{Users: users} }, FirstUsers{}), zerolog.Nop())
+	a, err := OpenAuthenticator(t.Context(), l, NewUsers(func() Directory { return Directory{Users: users} }, FirstUsers{}), zerolog.Nop())
 	must(t, err)
-	return g
+	return a
 }
 
 func TestOnlyAGoodTokenLogsIn(t *testing.T) {
 	authority := newAuthority(t, "a")
-	g := newGate(t, "file:"+authority.KeysFile)
+	a := newAuthenticator(t, "file:"+authority.KeysFile)
 	token := func(signer *rig.Authority, change func(*jwt.Claims)) string {
 		claims := rig.Claims("alice")
 		change(&claims)
@@ -61,7 +61,7 @@ func TestOnlyAGoodTokenLogsIn(t *testing.T) {
 		return text
 	}
 	logIn := func(header, token string) (*Login, error) {
-		_, login, err := g.Begin(config.OAuthBearer)(t.Context(), header+"\x01host=h\x01auth=Bearer "+token+"\x01\x01")
+		_, login, err := a.Begin(config.OAuthBearer)(t.Context(), header+"\x01host=h\x01auth=Bearer "+token+"\x01\x01")
 		return login, err
 	}
 	good := token(authority, func(*jwt.Claims) {})
@@ -102,11 +102,11 @@ func TestKeysAreFetchedForANewKeyAndOutlastAnOutage(t *testing.T) {
 		http.ServeFile(w, r, published.Load().KeysFile)
 	}))
 	defer issuer.Close()
-	g := newGate(t, issuer.URL)
+	a := newAuthenticator(t, issuer.URL)
 	admits := func(signer *rig.Authority) bool {
 		token, err := signer.Token(rig.Claims("alice"))
 		must(t, err)
-		_, err = g.tokens.check(t.Context(), token)
+		_, err = a.tokens.check(t.Context(), token)
 		return err == nil
 	}
 	if !admits(first) || fetches.Load() != 1 {
@@ -123,7 +123,7 @@ func TestKeysAreFetchedForANewKeyAndOutlastAnOutage(t *testing.T) {
 }
 
 func TestARightPasswordIsHashedOnce(t *testing.T) {
-	users := newGate(t, "file:"+newAuthority(t, "a").KeysFile).users
+	users := newAuthenticator(t, "file:"+newAuthority(t, "a").KeysFile).users
 	check := func(ctx context.Context, name, password string) error {
 		_, err := users.check(ctx, attempt{name, password})
 		return err
@@ -139,13 +139,13 @@ func TestARightPasswordIsHashedOnce(t *testing.T) {
 }
 
 func TestAHandlerLearnsWhoCalls(t *testing.T) {
-	h := &HTTP{gate: newGate(t, "file:"+newAuthority(t, "a").KeysFile), options: HTTPOptions{Logins: new(Logins), Ready: func() error { return errors.New("node 2 is down") }}}
+	h := &HTTP{authenticator: newAuthenticator(t, "file:"+newAuthority(t, "a").KeysFile), options: HTTPOptions{Logins: new(Logins), Ready: func() error { return errors.New("node 2 is down") }}}
 	var seen []auth.Identity
 	server := &http.Server{Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		who, _ := auth.From(r.Context())
 		seen = append(seen, who)
 	})}
-	h.Guard(server, nil)
+	h.Wrap(server, nil)
 	request, probe := httptest.NewRequest(http.MethodGet, "/", nil), httptest.NewRecorder()
 	for _, password := range []string{"wrong", "right"} {
 		request.SetBasicAuth("alice", password)
@@ -161,12 +161,12 @@ func TestAHandlerLearnsWhoCalls(t *testing.T) {
 }
 
 func TestScramTakesTheRepeatedNonceOfOldLibrdkafka(t *testing.T) {
-	g := newGate(t, "file:"+newAuthority(t, "a").KeysFile)
+	a := newAuthenticator(t, "file:"+newAuthority(t, "a").KeysFile)
 	for password, right := range map[string]bool{"right": true, "wrong": false} {
-		exchange, hash := g.Begin(config.ScramSHA256), hashOf(config.ScramSHA256)
+		exchange, hash := a.Begin(config.ScramSHA256), hashOf(config.ScramSHA256)
 		challenge, _, err := exchange(t.Context(), "n,,n=alice,r=own")
 		must(t, err)
-		salted, err := SaltPassword(config.ScramSHA256, password, g.users.directory().Users["alice"][config.ScramSHA256].Salt, MinIterations)
+		salted, err := SaltPassword(config.ScramSHA256, password, a.users.directory().Users["alice"][config.ScramSHA256].Salt, MinIterations)
 		must(t, err)
 		final, proof := "c=biws,r=own"+strings.Split(challenge, ",")[0][2:], sign(hash, salted, "Client Key")
 		subtle.XORBytes(proof, proof, sign(hash, digest(hash, proof), "n=alice,r=own,"+challenge+","+final))
@@ -174,7 +174,7 @@ func TestScramTakesTheRepeatedNonceOfOldLibrdkafka(t *testing.T) {
 		if _, login, err := exchange(t.Context(), final); (login != nil) != right {
 			t.Errorf("%s: %v", password, err)
 		}
-		replay := g.Begin(config.ScramSHA256)
+		replay := a.Begin(config.ScramSHA256)
 		_, _, err = replay(t.Context(), "n,,n=alice,r=own")
 		if _, login, _ := replay(t.Context(), final); err != nil || login != nil {
 			t.Errorf("a replay gives %v, %v", login, err)
@@ -216,10 +216,10 @@ func FuzzMessages(f *testing.F) {
 	f.Add("n,,n=alice,r=a", "c=biws,r=a,p=AAAA")
 	f.Add("\x00alice\x00wrong", "RULE:(a)/$1/L,DEFAULT")
 	f.Add("n,,\x01auth=Bearer e30.e30.AA\x01\x01", "-----BEGIN A-----AAAA-----END A-----")
-	g := newGate(f, "file:"+newAuthority(f, "a").KeysFile)
+	a := newAuthenticator(f, "file:"+newAuthority(f, "a").KeysFile)
 	f.Fuzz(func(t *testing.T, first, second string) {
 		for _, mechanism := range rig.Mechanisms {
-			exchange := g.Begin(mechanism)
+			exchange := a.Begin(mechanism)
 			_, login, err := exchange(t.Context(), first)
 			if err == nil && login == nil {
 				_, login, _ = exchange(t.Context(), second)

@@ -31,7 +31,7 @@ func connectedPair(t *testing.T) (near, far *net.TCPConn) {
 // handshake gives the suite that was agreed, or else why either end refused.
 func handshake(t *testing.T, server, client config.TLS, host string) string {
 	t.Helper()
-	gate, err := OpenGate(t.Context(), config.Listener{Protocol: config.SSL, Auth: config.Auth{TLS: server}}, nil, zerolog.Nop())
+	authenticator, err := OpenAuthenticator(t.Context(), config.Listener{Protocol: config.SSL, Auth: config.Auth{TLS: server}}, nil, zerolog.Nop())
 	if err != nil {
 		return err.Error()
 	}
@@ -41,7 +41,7 @@ func handshake(t *testing.T, server, client config.TLS, host string) string {
 
 	var accepting sync.WaitGroup
 	var refusal error
-	accepting.Go(func() { _, _, refusal = gate.Certificates.Accept(t.Context(), far) })
+	accepting.Go(func() { _, _, refusal = authenticator.Certificates.Accept(t.Context(), far) })
 	conn, _, err := caller.Call(t.Context(), near, host)
 	accepting.Wait()
 	switch {

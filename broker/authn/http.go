@@ -24,52 +24,52 @@ import (
 // On a secured port it answers /healthz and /readyz itself, to anyone and with a status alone, even
 // without TLS: probes seldom have credentials or an authority's certificate.
 type HTTP struct {
-	gate     *Gate
-	required bool // clients must present a certificate
-	options  HTTPOptions
+	authenticator *Authenticator
+	required      bool // clients must present a certificate
+	options       HTTPOptions
 }
 
 // HTTPOptions configure OpenHTTP.
 type HTTPOptions struct {
-	Users        *Users
-	Logins       *Logins // tracks those of the requests in progress
-	Ready        func() error
-	Timeout      time.Duration // of a TLS handshake
-	FailureDelay time.Duration
-	Logger       zerolog.Logger
-	Noisy        zerolog.Logger // rate-limited, for events that clients can cause at will
+	Users         *Users
+	Logins        *Logins // tracks those of the requests in progress
+	Ready         func() error
+	Timeout       time.Duration // of a TLS handshake
+	FailureDelay  time.Duration
+	Logger        zerolog.Logger
+	SampledLogger zerolog.Logger // rate-limited, for events that clients can cause at will
 }
 
-// OpenHTTP is OpenGate for the HTTP port.
+// OpenHTTP is OpenAuthenticator for the HTTP port.
 func OpenHTTP(ctx context.Context, l config.Listener, options HTTPOptions) (h *HTTP, err error) {
 	h = &HTTP{options: options, required: l.Protocol.HasTLS() && l.TLS.ClientAuth == config.ClientAuthRequired}
 	if h.required {
 		l.TLS.ClientAuth = config.ClientAuthRequested // probes have no certificate, so checkTLS enforces it per request
 	}
-	h.gate, err = OpenGate(ctx, l, options.Users, options.Logger)
+	h.authenticator, err = OpenAuthenticator(ctx, l, options.Users, options.Logger)
 	return h, err
 }
 
-// Gate returns the port's Gate.
-func (h *HTTP) Gate() *Gate { return h.gate }
+// Authenticator returns the port's Authenticator.
+func (h *HTTP) Authenticator() *Authenticator { return h.authenticator }
 
 type connKey struct{}
 
-// Guard wraps the server's handler, and returns the listener to serve.
-func (h *HTTP) Guard(server *http.Server, listener net.Listener) net.Listener {
+// Wrap wraps the server's handler, and returns the listener to serve.
+func (h *HTTP) Wrap(server *http.Server, listener net.Listener) net.Listener {
 	next := server.Handler
 	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { h.serve(w, r, next) })
 	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
 		return context.WithValue(ctx, connKey{}, conn)
 	}
-	if h.gate.Certificates == nil {
+	if h.authenticator.Certificates == nil {
 		return listener
 	}
 	return optionalTLSListener{listener, h}
 }
 
 func (h *HTTP) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	if h.gate.Protocol != config.Plaintext && (r.URL.Path == "/healthz" || r.URL.Path == "/readyz") {
+	if h.authenticator.Protocol != config.Plaintext && (r.URL.Path == "/healthz" || r.URL.Path == "/readyz") {
 		h.probe(w, r)
 		return
 	}
@@ -86,7 +86,7 @@ func (h *HTTP) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 			logins = append(logins, conn.login)
 		}
 	}
-	if h.gate.Protocol.HasSASL() {
+	if h.authenticator.Protocol.HasSASL() {
 		login, err := h.login(r)
 		if err != nil {
 			h.refuse(w, r, err)
@@ -99,7 +99,7 @@ func (h *HTTP) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 	for _, login := range logins {
 		who.Principal = login.Principal
 		release := h.options.Logins.Track(login, func(why error) {
-			h.options.Noisy.Info().Err(why).Str("client", r.RemoteAddr).
+			h.options.SampledLogger.Info().Err(why).Str("client", r.RemoteAddr).
 				Str("principal", string(login.Principal)).Msg("closing a connection")
 			_ = socket.Close() // first, since a cancelled handler may still write what it has
 			cancel()
@@ -139,15 +139,15 @@ func (h *HTTP) probe(w http.ResponseWriter, r *http.Request) {
 var errNoCredentials = errors.New("this port needs credentials")
 
 func (h *HTTP) takesPasswords() bool {
-	return h.gate.offers(config.Plain, config.ScramSHA256, config.ScramSHA512)
+	return h.authenticator.offers(config.Plain, config.ScramSHA256, config.ScramSHA512)
 }
 
 func (h *HTTP) login(r *http.Request) (*Login, error) {
 	if name, password, ok := r.BasicAuth(); ok && h.takesPasswords() {
-		return h.gate.users.check(r.Context(), basicAttempts(name, password)...)
+		return h.authenticator.users.check(r.Context(), basicAttempts(name, password)...)
 	}
-	if token := bearerToken(r.Header.Get("Authorization")); token != "" && h.gate.tokens != nil {
-		return h.gate.tokens.check(context.WithoutCancel(r.Context()), token) // others wait for the same fetch of keys
+	if token := bearerToken(r.Header.Get("Authorization")); token != "" && h.authenticator.tokens != nil {
+		return h.authenticator.tokens.check(context.WithoutCancel(r.Context()), token) // others wait for the same fetch of keys
 	}
 	return nil, errNoCredentials
 }
@@ -172,7 +172,7 @@ func basicAttempts(name, password string) []attempt {
 
 func (h *HTTP) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	if !errors.Is(err, errNoCredentials) { // a browser always tries without them first
-		h.options.Noisy.Warn().Err(err).Str("client", r.RemoteAddr).Str("listener", h.gate.Name).Msg("authentication failed")
+		h.options.SampledLogger.Warn().Err(err).Str("client", r.RemoteAddr).Str("listener", h.authenticator.Name).Msg("authentication failed")
 		select {
 		case <-time.After(h.options.FailureDelay):
 		case <-r.Context().Done():
@@ -181,7 +181,7 @@ func (h *HTTP) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	if h.takesPasswords() {
 		w.Header().Add("WWW-Authenticate", `Basic realm="Millrace", charset="UTF-8"`)
 	}
-	if h.gate.tokens != nil {
+	if h.authenticator.tokens != nil {
 		w.Header().Add("WWW-Authenticate", `Bearer realm="Millrace"`)
 	}
 	http.Error(w, Public(err), http.StatusUnauthorized)
@@ -220,12 +220,12 @@ func (c *optionalTLSConn) choose(h *HTTP) (net.Conn, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), h.options.Timeout)
 	defer cancel()
-	conn, who, err := h.gate.Certificates.Accept(ctx, socket)
+	conn, who, err := h.authenticator.Certificates.Accept(ctx, socket)
 	if err != nil {
-		h.options.Noisy.Warn().Err(err).Stringer("client", socket.RemoteAddr()).Str("listener", h.gate.Name).Msg("TLS failed")
+		h.options.SampledLogger.Warn().Err(err).Stringer("client", socket.RemoteAddr()).Str("listener", h.authenticator.Name).Msg("TLS failed")
 		return nil, err
 	}
-	c.login, c.state = h.gate.Certificates.Login(conn, who), new(conn.ConnectionState())
+	c.login, c.state = h.authenticator.Certificates.Login(conn, who), new(conn.ConnectionState())
 	c.encrypted.Store(conn)
 	return conn, nil
 }

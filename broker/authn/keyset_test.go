@@ -34,7 +34,7 @@ func TestKeySetsAsIssuersPublishThem(t *testing.T) {
 		"UTF-16":          utf16Of(t, plain, unicode.UseBOM),
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := newGate(t, "file:"+fileOf(t, text)).tokens.check(t.Context(), token)
+			_, err := newAuthenticator(t, "file:"+fileOf(t, text)).tokens.check(t.Context(), token)
 			must(t, err)
 		})
 	}
@@ -49,11 +49,11 @@ func TestADamagedKeySetKeepsItsKeysAndAnEmptiedOneDoesNot(t *testing.T) {
 		"\n": false, "{}": false, `{"keys":null}`: false, `{"keys":[{"kty":"oct","k":"AAAA"}]}`: false,
 	} {
 		authority := newAuthority(t, "a")
-		g := newGate(t, "file:"+authority.KeysFile)
+		a := newAuthenticator(t, "file:"+authority.KeysFile)
 		token, err := authority.Token(rig.Claims("alice"))
 		must(t, err)
 		must(t, os.WriteFile(authority.KeysFile, []byte(text), 0o600))
-		if _, err := g.tokens.check(t.Context(), token); (err == nil) != keeps {
+		if _, err := a.tokens.check(t.Context(), token); (err == nil) != keeps {
 			t.Errorf("after %q the token gives %v", text, err)
 		}
 	}

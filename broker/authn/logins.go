@@ -68,7 +68,7 @@ func (s *Logins) remove(t *trackedLogin) (wasTracked bool) {
 }
 
 // EndRevoked ends the logins that have expired, or whose password, token or certificate would no longer be
-// accepted. It goes by the keys and authorities as of the last Gate.Refresh.
+// accepted. It goes by the keys and authorities as of the last Authenticator.Refresh.
 func (s *Logins) EndRevoked(now time.Time) {
 	s.checking.Lock()
 	defer s.checking.Unlock()

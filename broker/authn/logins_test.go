@@ -29,17 +29,17 @@ func endedBy(l *Login) func(now time.Time) error {
 
 func TestALoginOutlastsAFileThatIsRewrittenAndNotItsToken(t *testing.T) {
 	authority := newAuthority(t, "a")
-	g := newGate(t, "file:"+authority.KeysFile)
+	a := newAuthenticator(t, "file:"+authority.KeysFile)
 	token, err := authority.Token(rig.Claims("alice"))
 	must(t, err)
-	login, err := g.tokens.check(t.Context(), token)
+	login, err := a.tokens.check(t.Context(), token)
 	must(t, err)
 	keys, err := os.ReadFile(authority.KeysFile)
 	must(t, err)
 	ended, now := endedBy(login), time.Now()
 	for _, content := range [][]byte{nil, keys, nil, keys} {
 		must(t, os.WriteFile(authority.KeysFile, content, 0o600))
-		g.Refresh(t.Context())
+		a.Refresh(t.Context())
 		now = now.Add(rewriteGrace)
 		must(t, ended(now))
 	}

@@ -16,40 +16,40 @@ import (
 	"millrace/broker/config"
 )
 
-// Gate authenticates the clients of one listener.
-type Gate struct {
+// Authenticator authenticates the clients of one listener.
+type Authenticator struct {
 	config.Listener
 	Certificates *Certificates // nil without TLS
 	users        *Users
 	tokens       *tokens // nil without OAUTHBEARER
 }
 
-// OpenGate reads the port's files, and fetches the keys for its tokens.
-func OpenGate(ctx context.Context, l config.Listener, users *Users, logger zerolog.Logger) (g *Gate, err error) {
-	g = &Gate{Listener: l, users: users}
+// OpenAuthenticator reads the port's files, and fetches the keys for its tokens.
+func OpenAuthenticator(ctx context.Context, l config.Listener, users *Users, logger zerolog.Logger) (a *Authenticator, err error) {
+	a = &Authenticator{Listener: l, users: users}
 	if l.Protocol.HasTLS() {
-		g.Certificates, err = openServer(l.TLS, logger)
+		a.Certificates, err = openServer(l.TLS, logger)
 	}
-	if err == nil && g.offers(config.OAuthBearer) {
-		g.tokens, err = openTokens(ctx, l.SASL, logger)
+	if err == nil && a.offers(config.OAuthBearer) {
+		a.tokens, err = openTokens(ctx, l.SASL, logger)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("listener %s: %w", l.Name, err)
 	}
-	return g, nil
+	return a, nil
 }
 
-func (g *Gate) offers(mechanisms ...string) bool {
-	return g.Protocol.HasSASL() && slices.ContainsFunc(mechanisms, func(m string) bool { return slices.Contains(g.SASL.Mechanisms, m) })
+func (a *Authenticator) offers(mechanisms ...string) bool {
+	return a.Protocol.HasSASL() && slices.ContainsFunc(mechanisms, func(m string) bool { return slices.Contains(a.SASL.Mechanisms, m) })
 }
 
 // Refresh reads the port's authorities and keys again, so that Logins.EndRevoked learns of changes while nobody logs in.
-func (g *Gate) Refresh(ctx context.Context) {
-	if g.Certificates != nil && g.TLS.ClientAuth != config.ClientAuthNone {
-		g.Certificates.trusted.current()
+func (a *Authenticator) Refresh(ctx context.Context) {
+	if a.Certificates != nil && a.TLS.ClientAuth != config.ClientAuthNone {
+		a.Certificates.trusted.current()
 	}
-	if g.tokens != nil {
-		g.tokens.keys(ctx, "")
+	if a.tokens != nil {
+		a.tokens.keys(ctx, "")
 	}
 }
 
@@ -57,23 +57,23 @@ func (g *Gate) Refresh(ctx context.Context) {
 type Exchange func(ctx context.Context, message string) (reply string, _ *Login, _ error)
 
 // Begin starts a SASL exchange. It returns nil for a mechanism that the listener does not offer.
-func (g *Gate) Begin(mechanism string) Exchange {
+func (a *Authenticator) Begin(mechanism string) Exchange {
 	switch {
-	case !g.offers(mechanism):
+	case !a.offers(mechanism):
 		return nil
 	case mechanism == config.Plain:
-		return g.plain
+		return a.plain
 	case mechanism == config.OAuthBearer:
-		return g.bearer
+		return a.bearer
 	default:
-		return (&scramExchange{users: g.users, account: account{mechanism: mechanism}}).step
+		return (&scramExchange{users: a.users, account: account{mechanism: mechanism}}).step
 	}
 }
 
 var errImpersonation = errors.New("a client may not ask to act as another user")
 
 // plain follows RFC 4616.
-func (g *Gate) plain(ctx context.Context, message string) (string, *Login, error) {
+func (a *Authenticator) plain(ctx context.Context, message string) (string, *Login, error) {
 	fields := strings.SplitN(message, "\x00", 4)
 	switch {
 	case len(fields) != 3:
@@ -81,14 +81,14 @@ func (g *Gate) plain(ctx context.Context, message string) (string, *Login, error
 	case fields[0] != "" && fields[0] != fields[1]:
 		return "", nil, errImpersonation
 	}
-	login, err := g.users.check(ctx, attempt{fields[1], fields[2]})
+	login, err := a.users.check(ctx, attempt{fields[1], fields[2]})
 	return "", login, err
 }
 
 var saslName = strings.NewReplacer("=2C", ",", "=3D", "=")
 
 // bearer follows RFC 7628, but refuses at once: Kafka's reply has a place for the reason.
-func (g *Gate) bearer(ctx context.Context, message string) (string, *Login, error) {
+func (a *Authenticator) bearer(ctx context.Context, message string) (string, *Login, error) {
 	header, pairs, _ := strings.Cut(message, "\x01")
 	var token string
 	for pair := range strings.SplitSeq(pairs, "\x01") {
@@ -100,7 +100,7 @@ func (g *Gate) bearer(ctx context.Context, message string) (string, *Login, erro
 	if !ok || token == "" {
 		return "", nil, errors.New("a malformed OAUTHBEARER message")
 	}
-	login, err := g.tokens.check(ctx, token)
+	login, err := a.tokens.check(ctx, token)
 	actAs = saslName.Replace(strings.TrimPrefix(actAs, "a="))
 	if err == nil && actAs != "" && principal(actAs) != login.Principal {
 		return "", nil, errImpersonation

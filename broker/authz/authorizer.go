@@ -41,7 +41,7 @@ func New(ctx context.Context, settings config.Access, auditLog *audit.Log) *Auth
 		a.policy.SuperUsers = append(a.policy.SuperUsers, auth.Principal(user))
 	}
 	a.index.Store(acl.NewIndex(nil, a.policy)) // before OpenUnless is set, which would let everyone in
-	a.policy.OpenUnless = settings.AllowIfNoACL
+	a.policy.AllowIfNoACL = settings.AllowIfNoACL
 	return a
 }
 

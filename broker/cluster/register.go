@@ -40,7 +40,7 @@ func (c *Cluster) TryRegister(state *metadata.State, waiting func(why error)) (t
 	if c.Self.Peer == "" {
 		return 0, c.register(c.Context, c.Self)
 	}
-	if err := state.Welcomes(c.Self); err != nil {
+	if err := state.CheckRegistration(c.Self); err != nil {
 		if slices.Contains(state.Retired, c.Self.Member) && c.voteStillNeeded() {
 			return RegisterPause, nil
 		}
@@ -82,7 +82,7 @@ func (c *Cluster) answerRegistration(ctx context.Context, request registerReques
 	ctx, cancel := context.WithTimeout(ctx, RegisterTimeout)
 	defer cancel()
 	err := c.register(ctx, request.Node)
-	if errors.Is(err, metadata.ErrUnwelcome) {
+	if errors.Is(err, metadata.ErrNodeRefused) {
 		return registerReply{Refusal: err.Error()}, nil
 	}
 	return registerReply{}, err
@@ -91,14 +91,14 @@ func (c *Cluster) answerRegistration(ctx context.Context, request registerReques
 // register runs on any node, for itself or for another. On one of a new cluster's first voters it also names the cluster.
 func (c *Cluster) register(ctx context.Context, n metadata.Node) error {
 	if origin := c.Node.Mesh().Origin(); c.State().ClusterID == "" && len(origin.InitialNodes) > 0 {
-		found := metadata.Found{ClusterID: origin.Cluster}
+		found := metadata.Bootstrap{ClusterID: origin.Cluster}
 		for _, m := range origin.InitialNodes {
 			found.Nodes = append(found.Nodes, metadata.Node{Member: m, Peer: c.Config.Peers[int32(m.Node)]})
 		}
 		if i := slices.Index(origin.InitialNodes, n.Member); i >= 0 {
 			found.Nodes[i] = n
 		}
-		if err := c.Controller.Propose(ctx, metadata.Command{Found: &found}); err != nil {
+		if err := c.Controller.Propose(ctx, metadata.Command{Bootstrap: &found}); err != nil {
 			return err
 		}
 	}
@@ -106,7 +106,7 @@ func (c *Cluster) register(ctx context.Context, n metadata.Node) error {
 	if seen := c.Node.Mesh().Peer(n.Member.Node); state.ClusterID == "" || seen.Up && seen.Member != n.Member {
 		return metadata.ErrStale
 	}
-	if err := state.Welcomes(n); err != nil || state.Has(n) {
+	if err := state.CheckRegistration(n); err != nil || state.Has(n) {
 		return err
 	}
 	if err := c.Controller.Propose(ctx, metadata.Command{Register: &n}); err != nil {

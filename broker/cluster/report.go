@@ -78,8 +78,8 @@ func (c *Cluster) reports() (commands []metadata.Command) {
 			commands = append(commands, metadata.Command{Removed: &metadata.Removed{Member: removed.Member, Groups: groups}})
 		}
 	}
-	for arrivals := range slices.Chunk(c.Partitions.Arrivals(), reportsPerCommand) {
-		commands = append(commands, metadata.Command{Arrived: arrivals})
+	for completed := range slices.Chunk(c.Partitions.CompletedMoves(), reportsPerCommand) {
+		commands = append(commands, metadata.Command{CompleteMoves: completed})
 	}
 	if c.Controller.Replica().Status().Err != nil {
 		return commands

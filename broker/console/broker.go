@@ -35,12 +35,12 @@ type Broker interface {
 	Collect(chan<- prometheus.Metric)
 	// Status describes the cluster.
 	Status(ctx context.Context) *admin.Status
-	// Survey asks a node for the figures that Kafka's protocol does not carry.
-	Survey(ctx context.Context, node int32, request Survey) (Findings, error)
+	// NodeStats asks a node for the figures that Kafka's protocol does not carry.
+	NodeStats(ctx context.Context, node int32, request StatsQuery) (NodeStats, error)
 }
 
-// Survey says which figures to get from a node. It passes between nodes as JSON, as Findings does.
-type Survey struct {
+// StatsQuery says which figures to get from a node. It passes between nodes as JSON, as NodeStats does.
+type StatsQuery struct {
 	Topics []string `json:"topics,omitempty"`
 	// Partitions, if set, asks for each of these partitions of the only topic in Topics.
 	Partitions []int32 `json:"partitions,omitempty"`
@@ -49,8 +49,8 @@ type Survey struct {
 	Traffic    bool    `json:"traffic,omitempty"`
 }
 
-// Findings holds a node's answer to a Survey.
-type Findings struct {
+// NodeStats holds a node's answer to a StatsQuery.
+type NodeStats struct {
 	Topics   map[string]Usage  `json:"topics,omitempty"`
 	Replicas map[int32]Replica `json:"replicas,omitempty"` // by partition
 	Disks    []Disk            `json:"disks,omitempty"`

@@ -50,7 +50,7 @@ func (s *server) cluster(ctx context.Context, r *http.Request) (reply clusterRep
 			up = append(up, int32(n.ID))
 		}
 	}
-	found, warnings := s.statsOfNodes(ctx, up, Survey{Disks: true})
+	found, warnings := s.statsOfNodes(ctx, up, StatsQuery{Disks: true})
 	for _, n := range status.Nodes {
 		reply.Nodes = append(reply.Nodes, nodeRow{n, append([]Disk{}, found[int32(n.ID)].Disks...)})
 	}
@@ -85,7 +85,7 @@ func (s *server) traffic(ctx context.Context, _ *http.Request) (reply trafficRep
 	if err != nil {
 		return reply, err
 	}
-	found, _ := s.statsOfNodes(ctx, nodes, Survey{Traffic: true}) // the page of nodes reports a silent one
+	found, _ := s.statsOfNodes(ctx, nodes, StatsQuery{Traffic: true}) // the page of nodes reports a silent one
 	reply.Nodes = map[int32]*Traffic{}
 	for node, f := range found {
 		if f.Traffic != nil {

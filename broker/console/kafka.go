@@ -91,8 +91,8 @@ func fromEach[Answer any](
 	return answers, warnings
 }
 
-func (s *server) statsOfNodes(ctx context.Context, nodes []int32, request Survey) (map[int32]Findings, []string) {
-	return fromEach(ctx, nodes, func(ctx context.Context, node int32) (Findings, error) { return s.Survey(ctx, node, request) })
+func (s *server) statsOfNodes(ctx context.Context, nodes []int32, request StatsQuery) (map[int32]NodeStats, []string) {
+	return fromEach(ctx, nodes, func(ctx context.Context, node int32) (NodeStats, error) { return s.NodeStats(ctx, node, request) })
 }
 
 // clusterMetadata is the nodes that are up, and some topics as the user may see them.

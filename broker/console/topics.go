@@ -85,7 +85,7 @@ func summarise(t kmsg.MetadataResponseTopic) topicRow {
 // measure fills in the rows' usage. Sizes need DESCRIBE on the cluster, as DescribeLogDirs does.
 func (s *server) measure(ctx context.Context, nodes []int32, rows []topicRow, cache bool) (warnings []string) {
 	sized := s.allowsOnCluster(ctx, acl.Describe)
-	request := Survey{Cache: cache && sized}
+	request := StatsQuery{Cache: cache && sized}
 	for _, row := range rows {
 		request.Topics = append(request.Topics, row.Name)
 	}
@@ -150,7 +150,7 @@ func (s *server) partitions(ctx context.Context, r *http.Request) (reply partiti
 		return reply, err
 	}
 	sized := s.allowsOnCluster(ctx, acl.Describe)
-	request := Survey{Topics: []string{topic}, Cache: sized}
+	request := StatsQuery{Topics: []string{topic}, Cache: sized}
 	for _, p := range shown.Rows {
 		request.Partitions = append(request.Partitions, p.Partition)
 	}

@@ -17,9 +17,9 @@ func isContent(name string) bool {
 	return name != "lost+found" && name != identityFile+vfs.TempSuffix && !strings.HasPrefix(name, ".") && !strings.HasPrefix(name, asidePrefix)
 }
 
-// Disown durably orders the next OpenSet to move each directory's content into a subdirectory, and so to start the node
+// ScheduleSetAside durably orders the next OpenSet to move each directory's content into a subdirectory, and so to start the node
 // as a new member. It returns the subdirectory's name.
-func (s *Set) Disown() (string, error) {
+func (s *Set) ScheduleSetAside() (string, error) {
 	s.Aside = asidePrefix + time.Now().UTC().Format("20060102T150405Z") + "-" + s.Directory
 	return s.Aside, s.writeIdentity()
 }
@@ -44,7 +44,7 @@ func (d *Dir) setAside(name string) error {
 	return errors.Join(os.Remove(filepath.Join(d.Path, identityFile)), vfs.SyncDir(d.Path))
 }
 
-// finishSetAside carries out the order of Disown, if there is one. The home directory holds the order, so it goes last.
+// finishSetAside carries out the order of ScheduleSetAside, if there is one. The home directory holds the order, so it goes last.
 func finishSetAside(home string, others []string, node int32) error {
 	id, err := readIdentity(home)
 	if err != nil || id.Aside == "" || id.Node != node || id.Format > Format {

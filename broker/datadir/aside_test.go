@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func TestDisownedSetIsKeptWholeAndBeginsAgain(t *testing.T) {
+func TestASetAsideSetIsKeptWholeAndBeginsAgain(t *testing.T) {
 	paths := []string{t.TempDir(), t.TempDir()}
 	reopen := func(paths ...string) *Set {
 		s, err := OpenSet(paths, 1)
@@ -18,7 +18,7 @@ func TestDisownedSetIsKeptWholeAndBeginsAgain(t *testing.T) {
 	}
 	old := reopen(paths...)
 	must(t, old.Join("cluster"))
-	name, err := old.Disown()
+	name, err := old.ScheduleSetAside()
 	must(t, err)
 	aside := []string{filepath.Join(paths[0], name), filepath.Join(paths[1], name)}
 	// An earlier start got this far.

@@ -36,8 +36,8 @@ func (d *Dir) Contested() error {
 		"to go on alone, stop that cluster's nodes and delete %s", strings.TrimSpace(string(why)), d.Path, path)
 }
 
-// EarlierData is the path of data that the node has set aside as a member of a cluster, or empty.
-func (d *Dir) EarlierData() (string, error) {
+// SetAsideData is the path of data that the node has set aside as a member of a cluster, or empty.
+func (d *Dir) SetAsideData() (string, error) {
 	entries, err := os.ReadDir(d.Path)
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Name(), asidePrefix) {

@@ -35,8 +35,8 @@ type Identity struct {
 type Dir struct {
 	Identity
 	Path string
-	// Era changes whenever unsynced writes may have been lost from the page cache.
-	Era string
+	// CacheEpoch changes whenever unsynced writes may have been lost from the page cache.
+	CacheEpoch string
 	// LastStop is how the previous broker in this directory ended.
 	LastStop Stop
 
@@ -188,14 +188,14 @@ func (d *Dir) Join(cluster string) error {
 		d.Path, d.Cluster, cluster)
 }
 
-// Distrust records that a sync has failed, so that the next start assumes that unsynced writes were lost.
-func (d *Dir) Distrust() error {
+// MarkSyncFailed records that a sync has failed, so that the next start assumes that unsynced writes were lost.
+func (d *Dir) MarkSyncFailed() error {
 	d.syncFailed.Store(true)
-	return d.writeStatus(status{Era: d.Era})
+	return d.writeStatus(status{CacheEpoch: d.CacheEpoch})
 }
 
-// Distrusted reports whether a sync has failed since the directory was opened.
-func (d *Dir) Distrusted() bool { return d.syncFailed.Load() }
+// SyncFailed reports whether a sync has failed since the directory was opened.
+func (d *Dir) SyncFailed() bool { return d.syncFailed.Load() }
 
 // SyncAll makes durable whatever is on the directory's file system.
 func (d *Dir) SyncAll() error { return vfs.SyncAll(d.lock) }
@@ -203,7 +203,7 @@ func (d *Dir) SyncAll() error { return vfs.SyncAll(d.lock) }
 // Close unlocks the directory. Pass synced only if everything written is on disk.
 func (d *Dir) Close(synced bool) (err error) {
 	if synced && !d.syncFailed.Load() {
-		err = errors.Join(d.writeStatus(status{Era: d.Era, Stopped: true}), d.lowerFormat())
+		err = errors.Join(d.writeStatus(status{CacheEpoch: d.CacheEpoch, Stopped: true}), d.lowerFormat())
 	} else {
 		_ = d.lowerFormat() // so that a start that has failed can be rolled back; the directory may be what failed
 	}

@@ -114,7 +114,7 @@ func TestIdentityIsUniqueAndLasts(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "not", "there")
 	first, other := open(t, path), open(t, t.TempDir())
 	defer other.Close(false)
-	if first.Directory == other.Directory || first.Era == other.Era || first.LastStop != Clean {
+	if first.Directory == other.Directory || first.CacheEpoch == other.CacheEpoch || first.LastStop != Clean {
 		t.Errorf("two new directories are %+v and %+v", first, other)
 	}
 	must(t, first.Join("ours"))

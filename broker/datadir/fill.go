@@ -26,9 +26,9 @@ func Fill(path string, node int32, fill func(*Dir) (cluster string, err error)) 
 	if len(names) > 0 {
 		return fmt.Errorf("data directory %s is not empty: it holds %q; choose an empty one with --data-dir", d.Path, names[0])
 	}
-	d.Identity, d.Era = Identity{Format: formatWithoutJournal, Node: node, Directory: randomID()}, randomID()
+	d.Identity, d.CacheEpoch = Identity{Format: formatWithoutJournal, Node: node, Directory: randomID()}, randomID()
 	if d.Cluster, err = fill(d); err == nil {
-		err = errors.Join(d.SyncAll(), d.writeStatus(status{Era: d.Era, Stopped: true}))
+		err = errors.Join(d.SyncAll(), d.writeStatus(status{CacheEpoch: d.CacheEpoch, Stopped: true}))
 	}
 	if err == nil {
 		err = d.writeIdentity()
@@ -53,9 +53,9 @@ func (d *Dir) content() (names []string, err error) {
 // ImportMarker is the file that an import begins with, and removes at its end.
 const ImportMarker = "unfinished-import"
 
-// Unfill empties a directory in which an import was interrupted: one that has ImportMarker and no identity file. Any
+// ClearUnfinishedImport empties a directory in which an import was interrupted: one that has ImportMarker and no identity file. Any
 // other directory is left as it is.
-func Unfill(path string) error {
+func ClearUnfinishedImport(path string) error {
 	if _, err := os.Stat(filepath.Join(path, ImportMarker)); err != nil {
 		return nil // Fill says what is wrong, if anything is
 	}

@@ -86,8 +86,8 @@ func (d *Dir) Probe() error {
 	return err
 }
 
-// InUse reports whether path is a data directory, whether or not a broker is running in it.
-func InUse(path string) bool {
+// Exists reports whether path is a data directory, whether or not a broker is running in it.
+func Exists(path string) bool {
 	_, err := os.Stat(filepath.Join(path, identityFile))
 	return err == nil
 }

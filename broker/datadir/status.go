@@ -28,9 +28,9 @@ const (
 )
 
 type status struct {
-	Era     string `json:"era"`
-	Stopped bool   `json:"stopped"`
-	Cache   string `json:"cache,omitempty"` // vfs.CacheID: equal at the next start only if the page cache survived
+	CacheEpoch string `json:"era"`
+	Stopped    bool   `json:"stopped"`
+	Cache      string `json:"cache,omitempty"` // vfs.CacheID: equal at the next start only if the page cache survived
 }
 
 // markRunning reads how the last broker stopped, and clears the record of a clean stop before anything else is written.
@@ -47,15 +47,15 @@ func (d *Dir) markRunning() error {
 	cache := vfs.CacheID(f.Name()) // of the file itself, which a copy of the directory does not share
 	switch {
 	case err == nil && last.Stopped:
-		d.LastStop, d.Era = Clean, last.Era
+		d.LastStop, d.CacheEpoch = Clean, last.CacheEpoch
 	case err == nil && cache != "" && cache == last.Cache:
-		d.LastStop, d.Era = Crashed, last.Era
+		d.LastStop, d.CacheEpoch = Crashed, last.CacheEpoch
 	case d.fresh || d.Cluster == "" && d.Home == "":
-		d.LastStop, d.Era = Clean, randomID()
+		d.LastStop, d.CacheEpoch = Clean, randomID()
 	default:
-		d.LastStop, d.Era = CacheLost, randomID()
+		d.LastStop, d.CacheEpoch = CacheLost, randomID()
 	}
-	return d.writeStatus(status{Era: d.Era, Cache: cache})
+	return d.writeStatus(status{CacheEpoch: d.CacheEpoch, Cache: cache})
 }
 
 func (d *Dir) writeStatus(s status) error {

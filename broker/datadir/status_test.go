@@ -8,7 +8,7 @@ import (
 	"millrace/internal/vfs"
 )
 
-func TestLastStopAndEra(t *testing.T) {
+func TestLastStopAndCacheEpoch(t *testing.T) {
 	crash := Crashed
 	if vfs.CacheID(t.TempDir()) == "" {
 		crash = CacheLost
@@ -24,10 +24,10 @@ func TestLastStopAndEra(t *testing.T) {
 			must(t, open(t, d.Path).Close(false))
 		}, crash},
 		"crash and reboot": {false, func(t *testing.T, d *Dir) {
-			must(t, d.writeStatus(status{Era: d.Era, Cache: "another boot"}))
+			must(t, d.writeStatus(status{CacheEpoch: d.CacheEpoch, Cache: "another boot"}))
 		}, CacheLost},
 		"crash with an unknown cache": {false, func(t *testing.T, d *Dir) {
-			must(t, d.writeStatus(status{Era: d.Era}))
+			must(t, d.writeStatus(status{CacheEpoch: d.CacheEpoch}))
 		}, CacheLost},
 		"copy of a running directory": {false, func(t *testing.T, d *Dir) {
 			copied := t.TempDir()
@@ -36,7 +36,7 @@ func TestLastStopAndEra(t *testing.T) {
 			must(t, os.CopyFS(d.Path, os.DirFS(copied)))
 		}, CacheLost},
 		"damaged status": {true, func(t *testing.T, d *Dir) {
-			write(t, d.Path, statusFile, `00000000 {"era":"`+d.Era+`","stopped":true}`)
+			write(t, d.Path, statusFile, `00000000 {"era":"`+d.CacheEpoch+`","stopped":true}`)
 		}, CacheLost},
 		"missing status": {true, func(t *testing.T, d *Dir) {
 			must(t, os.Remove(filepath.Join(d.Path, statusFile)))
@@ -49,8 +49,8 @@ func TestLastStopAndEra(t *testing.T) {
 			c.then(t, before)
 			d := open(t, before.Path)
 			defer d.Close(false)
-			if d.LastStop != c.want || (d.Era != before.Era) != (c.want == CacheLost) {
-				t.Errorf("stop %d, and era %s after %s; want stop %d", d.LastStop, d.Era, before.Era, c.want)
+			if d.LastStop != c.want || (d.CacheEpoch != before.CacheEpoch) != (c.want == CacheLost) {
+				t.Errorf("stop %d, and era %s after %s; want stop %d", d.LastStop, d.CacheEpoch, before.CacheEpoch, c.want)
 			}
 		})
 	}
@@ -70,11 +70,11 @@ func TestDirectoryWithoutAClusterHasNothingToLose(t *testing.T) {
 func TestFailedSyncCountsAsALostCache(t *testing.T) {
 	before := open(t, t.TempDir())
 	must(t, before.Join("cluster"))
-	must(t, before.Distrust())
+	must(t, before.MarkSyncFailed())
 	must(t, before.Close(true))
 	d := open(t, before.Path)
 	defer d.Close(false)
-	if d.LastStop != CacheLost || d.Era == before.Era {
-		t.Errorf("stop %d, and era %s after %s", d.LastStop, d.Era, before.Era)
+	if d.LastStop != CacheLost || d.CacheEpoch == before.CacheEpoch {
+		t.Errorf("stop %d, and era %s after %s", d.LastStop, d.CacheEpoch, before.CacheEpoch)
 	}
 }

@@ -37,7 +37,7 @@ func (in *Inspector) ownHealth() *NodeHealth {
 		fault("has less than disk.min.free.bytes free in %s", path)
 	}
 	for _, dir := range in.cluster.Dirs.All() {
-		if dir.Distrusted() {
+		if dir.SyncFailed() {
 			fault("has failed to write or sync in %s; check the disk, and restart the node", dir.Path)
 		}
 	}

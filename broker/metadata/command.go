@@ -14,7 +14,7 @@ import (
 // Command is one change, stored as JSON in the controller's log. Exactly one field is set, except that Witnesses may
 // accompany another.
 type Command struct {
-	Found              *Found              `json:"found,omitempty"`
+	Bootstrap          *Bootstrap          `json:"found,omitempty"`
 	CreateTopic        *CreateTopic        `json:"createTopic,omitempty"`
 	AddPartitions      *AddPartitions      `json:"addPartitions,omitempty"`
 	DeleteTopic        *DeleteTopic        `json:"deleteTopic,omitempty"`
@@ -31,7 +31,7 @@ type Command struct {
 	Drain              *Drain              `json:"drain,omitempty"`
 	RemoveNode         *RemoveNode         `json:"removeNode,omitempty"`
 	Reassign           []Move              `json:"reassign,omitempty"`
-	Arrived            []Arrival           `json:"arrived,omitempty"`
+	CompleteMoves      []CompletedMove     `json:"arrived,omitempty"`
 	// Witnesses may come with another change, so that no partition is without one in between.
 	Witnesses []WitnessChoice `json:"witnesses,omitempty"`
 	// Barrier changes nothing. Once it is applied, the proposer has seen all that came before.
@@ -52,8 +52,8 @@ func (s *State) Apply(c Command) (*State, error) {
 	switch {
 	case s.Version == 0 && (c.ChangeACLs != nil || c.AlterUser != nil || c.FirstUsers != nil || c.ChangeQuotas != nil):
 		err = ErrForming
-	case c.Found != nil:
-		c.Found.apply(&next)
+	case c.Bootstrap != nil:
+		c.Bootstrap.apply(&next)
 	case c.CreateTopic != nil:
 		err = c.CreateTopic.apply(&next)
 	case c.AddPartitions != nil:
@@ -86,8 +86,8 @@ func (s *State) Apply(c Command) (*State, error) {
 		err = c.RemoveNode.apply(&next)
 	case c.Reassign != nil:
 		err = next.reassign(c.Reassign)
-	case c.Arrived != nil:
-		next.completeMoves(c.Arrived)
+	case c.CompleteMoves != nil:
+		next.completeMoves(c.CompleteMoves)
 	case c.Witnesses != nil:
 	case c.Barrier:
 		return s, nil
@@ -111,13 +111,13 @@ func writable[K comparable, V any](shared map[K]V) map[K]V {
 	return maps.Clone(shared)
 }
 
-// Found sets the cluster's id and its initial nodes. It does nothing if the cluster already has an id.
-type Found struct {
+// Bootstrap sets the cluster's id and its initial nodes. It does nothing if the cluster already has an id.
+type Bootstrap struct {
 	ClusterID string `json:"clusterId"`
 	Nodes     []Node `json:"nodes,omitempty"`
 }
 
-func (c *Found) apply(s *State) {
+func (c *Bootstrap) apply(s *State) {
 	if s.ClusterID != "" {
 		return
 	}

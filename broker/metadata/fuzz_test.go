@@ -11,13 +11,13 @@ func FuzzCommands(f *testing.F) {
 	var seed bytes.Buffer
 	node := Node{Member: Member{Node: 1, Directory: "a"}}
 	for _, c := range []Command{
-		{Found: &Found{ClusterID: "c", Nodes: []Node{node}}},
+		{Bootstrap: &Bootstrap{ClusterID: "c", Nodes: []Node{node}}},
 		{Register: &node},
 		{CreateTopic: &CreateTopic{}},
 		{AddPartitions: &AddPartitions{}},
 		{Configure: &Configure{}},
 		{Reassign: []Move{{}}},
-		{Arrived: []Arrival{{}}},
+		{CompleteMoves: []CompletedMove{{}}},
 		{Witnesses: []WitnessChoice{{Partitions: []int32{0}}}},
 		{Drain: &Drain{}},
 		{RemoveNode: &RemoveNode{}},

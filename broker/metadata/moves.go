@@ -25,7 +25,7 @@ func (p Partition) Awaited(up func(Member) bool) []Member {
 // learners. The partition thus survives the same failures as before the move, and commits as fast.
 //
 // Nodes may disagree on who is up, and so on whether to fall back. That is safe, because the members of both keep their
-// replicas until an Arrival, and a group that may already have reached the whole goal does not fall back.
+// replicas until a CompletedMove, and a group that may already have reached the whole goal does not fall back.
 func (p Partition) Goal(up func(Member) bool) membership.Goal {
 	goal := membership.Goal{Final: p.group(p.Replicas, p.Witness)}
 	awaited := p.Awaited(up)
@@ -53,23 +53,23 @@ func (p Partition) previousWitness(up func(Member) bool) Member {
 	return candidates[max(slices.IndexFunc(candidates, up), 0)]
 }
 
-// Settled reports whether the partition has no move or change of witness in progress.
-func (p Partition) Settled() bool {
+// Converged reports whether the partition has no move or change of witness in progress.
+func (p Partition) Converged() bool {
 	return !p.Moving() && !p.WitnessJoining && len(p.FormerWitnesses) == 0
 }
 
-// Arrival is a leader's report that its Raft group has committed the membership of a placement's version.
-type Arrival struct {
+// CompletedMove is a leader's report that its Raft group has committed the membership of a placement's version.
+type CompletedMove struct {
 	Topic     TopicID `json:"topic"`
 	Partition int32   `json:"partition"`
 	Version   uint64  `json:"version"`
 }
 
 // completeMoves ends moves, and orders the deletion of the replicas and witnesses that they leave behind.
-func (s *State) completeMoves(arrivals []Arrival) {
+func (s *State) completeMoves(completed []CompletedMove) {
 	e := s.edit()
 	s.Removals = writable(s.Removals)
-	for _, a := range arrivals {
+	for _, a := range completed {
 		t, p := e.partition(a.Topic, a.Partition)
 		if p == nil || p.Version != a.Version {
 			continue
@@ -85,7 +85,7 @@ func (s *State) completeMoves(arrivals []Arrival) {
 // endMove ends a move, and returns the members that have left the group.
 func (p *Partition) endMove() (left []Member) {
 	for _, m := range p.Leaving {
-		if slices.Contains(p.Founders, m) && !slices.Contains(p.Departed, m) {
+		if slices.Contains(p.InitialReplicas, m) && !slices.Contains(p.Departed, m) {
 			p.Departed = append(slices.Clip(p.Departed), m)
 		}
 	}

@@ -73,7 +73,7 @@ func TestAReplicaIsDeferredUntilItsNodeHasDeletedTheEarlierOne(t *testing.T) {
 	admitted := step(t, s, removedBy(member(1)), nil)
 	wantTarget(t, admitted, "1 2 3")
 	same(t, "the version has risen", sole(admitted).Version > sole(s).Version, true)
-	same(t, "genesis", sole(admitted).Genesis(member(1)).Voters, nil)
+	same(t, "initial membership", sole(admitted).InitialMembership(member(1)).Voters, nil)
 
 	wantTarget(t, step(t, s, removedBy(member(1).AsWitness()), nil), "2 for now, copying to [3]")
 	wantTarget(t, step(t, s, Command{Register: durableNode(1, "second")}, nil), "1' 2 3")

@@ -39,8 +39,8 @@ func (n Node) Address(listener string) string {
 	return ""
 }
 
-// ErrUnwelcome means that a node may not register, and that retrying will not help.
-var ErrUnwelcome = errors.New("the cluster refuses this node")
+// ErrNodeRefused means that a node may not register, and that retrying will not help.
+var ErrNodeRefused = errors.New("the cluster refuses this node")
 
 // Has reports whether the node is registered exactly as n describes it.
 func (s *State) Has(n Node) bool {
@@ -59,15 +59,15 @@ func (s *State) knowsAll(partitions []Partition) bool {
 	return !slices.ContainsFunc(partitions, func(p Partition) bool { return slices.ContainsFunc(p.Replicas, unknown) })
 }
 
-// Welcomes returns an error if the node may not register.
-func (s *State) Welcomes(n Node) error {
+// CheckRegistration returns an error if the node may not register.
+func (s *State) CheckRegistration(n Node) error {
 	switch {
 	case slices.Contains(s.Retired, n.Member):
 		return fmt.Errorf("%w: node %d has been removed from it; to join again, start with an empty data directory",
-			ErrUnwelcome, n.Member.Node)
+			ErrNodeRefused, n.Member.Node)
 	case s.Version > 0 && (n.Versions.Newest < s.Version || n.Versions.Oldest > s.Version):
 		return fmt.Errorf("%w: it runs at version %d, and this release speaks %d to %d",
-			ErrUnwelcome, s.Version, n.Versions.Oldest, n.Versions.Newest)
+			ErrNodeRefused, s.Version, n.Versions.Oldest, n.Versions.Newest)
 	}
 	return nil
 }
@@ -75,7 +75,7 @@ func (s *State) Welcomes(n Node) error {
 // register adds or updates a node. If the node has a new data directory, the new member replaces the old in every
 // partition.
 func (s *State) register(n Node) error {
-	if err := s.Welcomes(n); err != nil {
+	if err := s.CheckRegistration(n); err != nil {
 		return err
 	}
 	old, known := s.Nodes[n.Member.Node]

@@ -64,7 +64,7 @@ func TestRemovalIsForGood(t *testing.T) {
 	refused(t, s, Command{RemoveNode: &RemoveNode{2}}, "only one")
 
 	returning := nodeIn(1, "")
-	step(t, s, Command{Register: returning}, ErrUnwelcome)
+	step(t, s, Command{Register: returning}, ErrNodeRefused)
 	returning.Member.Directory = "empty"
 	same(t, "nodes", step(t, s, Command{Register: returning}, nil).NodeIDs(), []NodeID{1, 2})
 }
@@ -86,6 +86,6 @@ func TestTheVersionRisesOnceEveryNodeHasIt(t *testing.T) {
 		s = step(t, s, Command{Register: upgraded}, nil)
 		same(t, "version", s.Version, int(id))
 	}
-	step(t, s, Command{Register: nodeIn(1, "")}, ErrUnwelcome)
-	step(t, s, Command{Register: &Node{Member: member(3), Versions: membership.Versions{Oldest: 3, Newest: 3}}}, ErrUnwelcome)
+	step(t, s, Command{Register: nodeIn(1, "")}, ErrNodeRefused)
+	step(t, s, Command{Register: &Node{Member: member(3), Versions: membership.Versions{Oldest: 3, Newest: 3}}}, ErrNodeRefused)
 }

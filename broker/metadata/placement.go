@@ -31,8 +31,8 @@ type Partition struct {
 	FormerWitnesses []Member `json:"formerWitnesses,omitempty"` // they may still be in the Raft group
 
 	// These are set from the first move on.
-	Founders []Member `json:"founders,omitempty"` // the replicas with which it was created
-	Departed []Member `json:"departed,omitempty"` // those of them that have since been ordered to delete their replica
+	InitialReplicas []Member `json:"founders,omitempty"` // the replicas with which it was created
+	Departed        []Member `json:"departed,omitempty"` // those of them that have since been ordered to delete their replica
 }
 
 // Moving reports whether a reassignment is in progress: the partition's Raft group has yet to reach Replicas.
@@ -65,18 +65,18 @@ func (p Partition) assignedTo(m Member) bool {
 	return slices.Contains(p.Replicas, m) || slices.Contains(p.Leaving, m)
 }
 
-// Genesis returns the Raft membership with which m creates its replica. It is empty, so that m waits to hear from a
+// InitialMembership returns the Raft membership with which m creates its replica. It is empty, so that m waits to hear from a
 // leader, unless m is an initial replica that has never left. Otherwise two members that had deleted their replicas
 // could elect a leader with an empty log.
-func (p Partition) Genesis(m Member) membership.Membership {
-	founders := p.Founders
-	if founders == nil {
-		founders = p.Replicas
+func (p Partition) InitialMembership(m Member) membership.Membership {
+	initial := p.InitialReplicas
+	if initial == nil {
+		initial = p.Replicas
 	}
-	if !slices.Contains(founders, m) || slices.Contains(p.Departed, m) {
+	if !slices.Contains(initial, m) || slices.Contains(p.Departed, m) {
 		return membership.Membership{}
 	}
-	return membership.Membership{Voters: founders}
+	return membership.Membership{Voters: initial}
 }
 
 func without(members []Member, others ...Member) []Member {
@@ -85,8 +85,8 @@ func without(members []Member, others ...Member) []Member {
 
 // retarget starts a move to the given replicas, or redirects the one in progress.
 func (p *Partition) retarget(replicas []Member) {
-	if p.Founders == nil {
-		p.Founders = p.Replicas
+	if p.InitialReplicas == nil {
+		p.InitialReplicas = p.Replicas
 	}
 	if p.Previous == nil {
 		p.Previous = p.Replicas

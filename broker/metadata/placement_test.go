@@ -23,7 +23,7 @@ func moveTo(nodes ...NodeID) Command { return Command{Reassign: []Move{{TopicID{
 
 func arrived(t *testing.T, s *State) *State {
 	t.Helper()
-	return step(t, s, Command{Arrived: []Arrival{{TopicID{1}, 0, sole(s).Version}}}, nil)
+	return step(t, s, Command{CompleteMoves: []CompletedMove{{TopicID{1}, 0, sole(s).Version}}}, nil)
 }
 
 func wantPlaced(t *testing.T, s *State, want string) {
@@ -39,7 +39,7 @@ func TestAMoveCanBeRedirectedAndCancelled(t *testing.T) {
 	wantPlaced(t, step(t, s, moveTo(1, 2), nil), "[1 2] from [] leaving [] deleting []")
 
 	s = step(t, s, moveTo(1, 3), nil)
-	late := Command{Arrived: []Arrival{{TopicID{1}, 0, sole(s).Version}, {TopicID{9}, 0, 1}}}
+	late := Command{CompleteMoves: []CompletedMove{{TopicID{1}, 0, sole(s).Version}, {TopicID{9}, 0, 1}}}
 	s = step(t, step(t, s, moveTo(1, 4), nil), late, nil)
 	wantPlaced(t, s, "[1 4] from [1 2] leaving [3 2] deleting []")
 
@@ -62,13 +62,13 @@ func TestOneBadMoveRefusesTheWholeCommand(t *testing.T) {
 func TestAnInitialReplicaThatReturnsBeginsWithNoMembership(t *testing.T) {
 	s := withTopic(t, withNodes(t, "", ""), 1)
 	s = step(t, s, moveTo(2), nil)
-	same(t, "the founder's genesis", sole(s).Genesis(member(1)).Voters, []Member{member(1)})
-	same(t, "the newcomer's", sole(s).Genesis(member(2)).Voters, nil)
+	same(t, "an initial replica's membership", sole(s).InitialMembership(member(1)).Voters, []Member{member(1)})
+	same(t, "the newcomer's", sole(s).InitialMembership(member(2)).Voters, nil)
 
 	s = arrived(t, s)
 	step(t, s, moveTo(1), kerr.InvalidReplicaAssignment) // cluster version 1 cannot defer it
 	s = step(t, s, Command{Removed: &Removed{member(1), []string{s.Topics["t"].Group(0)}}}, nil)
-	same(t, "the founder's, on its return", sole(step(t, s, moveTo(1), nil)).Genesis(member(1)).Voters, nil)
+	same(t, "its membership on its return", sole(step(t, s, moveTo(1), nil)).InitialMembership(member(1)).Voters, nil)
 }
 
 func TestAWipedNodeKeepsItsAssignments(t *testing.T) {
@@ -76,10 +76,10 @@ func TestAWipedNodeKeepsItsAssignments(t *testing.T) {
 	wiped.Member.Directory = "second"
 	s := withTopic(t, withNodes(t, "", "", ""), 1, 2)
 
-	settled := step(t, s, Command{Register: wiped}, nil)
-	same(t, "replicas", sole(settled).Replicas, []Member{member(1), wiped.Member})
-	same(t, "genesis", sole(settled).Genesis(wiped.Member).Voters, nil)
-	wantPlaced(t, settled, "[1 2] from [1 2] leaving [] deleting []")
+	replaced := step(t, s, Command{Register: wiped}, nil)
+	same(t, "replicas", sole(replaced).Replicas, []Member{member(1), wiped.Member})
+	same(t, "initial membership", sole(replaced).InitialMembership(wiped.Member).Voters, nil)
+	wantPlaced(t, replaced, "[1 2] from [1 2] leaving [] deleting []")
 
 	leaving := step(t, step(t, s, moveTo(1, 3), nil), Command{Register: wiped}, nil)
 	same(t, "what the old directory hosts", leaving.Hosted(member(2)), 0)

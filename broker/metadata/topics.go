@@ -63,8 +63,8 @@ func (s *State) CheckNewName(name string) error {
 	return nil
 }
 
-// CheckRoom returns an error if adding more partitions would exceed the limit.
-func (s *State) CheckRoom(more, limit int) error {
+// CheckPartitionLimit returns an error if adding more partitions would exceed the limit.
+func (s *State) CheckPartitionLimit(more, limit int) error {
 	if have := s.PartitionCount(); more > limit-have {
 		return protocol.Errorf(kerr.PolicyViolation, "%d more partitions beside the %d that exist would pass max.partitions, which is %d",
 			more, have, limit)
@@ -82,7 +82,7 @@ func (c *CreateTopic) apply(s *State) error {
 	if err := s.CheckNewName(c.Topic.Name); err != nil {
 		return err
 	}
-	if err := s.CheckRoom(len(c.Topic.Partitions), c.MaxPartitions); err != nil {
+	if err := s.CheckPartitionLimit(len(c.Topic.Partitions), c.MaxPartitions); err != nil {
 		return err
 	}
 	if !s.knowsAll(c.Topic.Partitions) {
@@ -115,7 +115,7 @@ func (c *AddPartitions) apply(s *State) error {
 	if len(t.Partitions) != c.From || !s.knowsAll(c.Partitions) {
 		return ErrStale
 	}
-	if err := s.CheckRoom(len(c.Partitions), c.MaxPartitions); err != nil {
+	if err := s.CheckPartitionLimit(len(c.Partitions), c.MaxPartitions); err != nil {
 		return err
 	}
 	grown := *t

@@ -28,7 +28,7 @@ func TestUsersACLsAndQuotasWaitForEveryInitialNode(t *testing.T) {
 	current := Node{Member: Member{Node: 1, Directory: "a"}, Client: "a:1", Listeners: "PLAINTEXT://a:1,SSL://a:2", Versions: membership.Supported}
 	late := Node{Member: Member{Node: 2, Directory: "b"}}
 	first := Command{FirstUsers: map[string]User{"admin": {"M": {Iterations: 1}}}}
-	apply(Command{Found: &Found{ClusterID: "c", Nodes: []Node{current, late}}})
+	apply(Command{Bootstrap: &Bootstrap{ClusterID: "c", Nodes: []Node{current, late}}})
 	for _, c := range []Command{
 		first, {AlterUser: &AlterUser{Name: "a", Set: User{"M": {}}}}, {ChangeACLs: new(ChangeACLs)}, {ChangeQuotas: []quota.Change{{}}},
 	} {

@@ -29,8 +29,8 @@ func TestAWitnessJoinsWithoutAReassignment(t *testing.T) {
 	s = step(t, s, witnessOn(3, Command{}), nil)
 	wantTarget(t, s, "1 2 w3")
 	wantPlaced(t, s, "[1 2] from [] leaving [] deleting []")
-	same(t, "founders", brief(sole(s).Genesis(member(1)).Voters), "1 2")
-	same(t, "settled before and after", [2]bool{sole(s).Settled(), sole(arrived(t, s)).Settled()}, [2]bool{false, true})
+	same(t, "initial voters", brief(sole(s).InitialMembership(member(1)).Voters), "1 2")
+	same(t, "converged before and after", [2]bool{sole(s).Converged(), sole(arrived(t, s)).Converged()}, [2]bool{false, true})
 }
 
 func TestAReplicaAndAWitnessChangePlaces(t *testing.T) {
@@ -69,9 +69,9 @@ func TestAWitnessFollowsItsNodeAndItsTopic(t *testing.T) {
 	wiped := step(t, s, Command{Register: durableNode(3, "second")}, nil)
 	wantTarget(t, wiped, "1 2 w3'")
 	wantPlaced(t, arrived(t, wiped), "[1 2] from [] leaving [] deleting []")
-	same(t, "settled", sole(wiped).Settled(), false)
+	same(t, "converged", sole(wiped).Converged(), false)
 
-	restored, err := s.Transplant("other", member(3))
+	restored, err := s.AsNewCluster("other", member(3))
 	if err != nil {
 		t.Fatal(err)
 	}

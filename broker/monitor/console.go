@@ -33,11 +33,11 @@ type relayReply struct {
 }
 
 type statsRequest struct {
-	Query console.Survey `json:"survey"`
+	Query console.StatsQuery `json:"survey"`
 }
 
 type statsReply struct {
-	Stats console.Findings `json:"findings,omitzero"`
+	Stats console.NodeStats `json:"findings,omitzero"`
 }
 
 const (
@@ -97,7 +97,7 @@ func (h consoleHost) Status(ctx context.Context) *admin.Status {
 	return h.inspector.Status(ctx, h.cluster.State())
 }
 
-func (h consoleHost) Survey(ctx context.Context, node int32, query console.Survey) (console.Findings, error) {
+func (h consoleHost) NodeStats(ctx context.Context, node int32, query console.StatsQuery) (console.NodeStats, error) {
 	if node == h.Self() {
 		return h.nodeStats(query), nil
 	}

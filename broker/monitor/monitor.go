@@ -55,7 +55,7 @@ func New(o Options) *Monitor { return &Monitor{Options: o} }
 func (m *Monitor) Listen(l config.Listener) error {
 	guard, err := authn.OpenHTTP(m.Context, l, authn.HTTPOptions{
 		Users: m.Access.Users, Logins: &m.Access.Logins, Ready: m.Ready,
-		Timeout: m.Config.Security.LoginTimeout, FailureDelay: m.Config.Security.FailureDelay, Logger: m.Logger, Noisy: m.SampledLogger,
+		Timeout: m.Config.Security.LoginTimeout, FailureDelay: m.Config.Security.FailureDelay, Logger: m.Logger, SampledLogger: m.SampledLogger,
 	})
 	if err != nil {
 		return err
@@ -69,9 +69,9 @@ func (m *Monitor) Listen(l config.Listener) error {
 	settings := access.Monitoring(m.Config)
 	m.http = console.NewServer(m.Console(), settings, m.Logger)
 	m.http.ConnState = m.Server.LimitHTTP()
-	guarded := guard.Guard(m.http, m.listener)
+	guarded := guard.Wrap(m.http, m.listener)
 	m.http.Handler = console.CheckHostFirst(m.Console(), settings, l.Protocol, m.http.Handler)
-	m.Access.AddGate(guard.Gate())
+	m.Access.AddAuthenticator(guard.Authenticator())
 	m.serving.Go(func() { _ = m.http.Serve(guarded) }) // it ends only when closed
 	return nil
 }

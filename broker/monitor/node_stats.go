@@ -13,8 +13,8 @@ import (
 const cacheBudget = 250 * time.Millisecond
 
 // nodeStats describes this node to a console, which has checked its user's rights.
-func (m *Monitor) nodeStats(asked console.Survey) console.Findings {
-	found := console.Findings{Topics: map[string]console.Usage{}, Replicas: map[int32]console.Replica{}}
+func (m *Monitor) nodeStats(asked console.StatsQuery) console.NodeStats {
+	found := console.NodeStats{Topics: map[string]console.Usage{}, Replicas: map[int32]console.Replica{}}
 	view, until := m.cluster.View(), time.Now().Add(cacheBudget)
 	statsOf := func(r *replication.Replica) console.Replica {
 		return replicaStats(r, asked.Cache && time.Now().Before(until))

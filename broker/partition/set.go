@@ -103,7 +103,7 @@ func (s *Set) Reconcile(ctx context.Context, latest func() (*metadata.State, err
 	}
 	for _, t := range next.byID {
 		for i, p := range t.Local {
-			if p.Replica != nil && !t.Partitions[i].Settled() {
+			if p.Replica != nil && !t.Partitions[i].Converged() {
 				next.changing = append(next.changing, localPartition{t, int32(i)})
 			}
 			next.needsRetry = next.needsRetry || p.WitnessErr != nil || p.staleSettings
@@ -177,7 +177,7 @@ func applySettings(r *replication.Replica, topic string, settings config.Topic) 
 
 func (s *Set) replicaOptions(t *Topic, number int, logger zerolog.Logger) replication.ReplicaOptions {
 	options := replication.ReplicaOptions{
-		Group: t.Local[number].Group, InitialMembers: t.Partitions[number].Genesis(s.self), Internal: metadata.IsInternal(t.Name), Logger: logger,
+		Group: t.Local[number].Group, InitialMembers: t.Partitions[number].InitialMembership(s.self), Internal: metadata.IsInternal(t.Name), Logger: logger,
 		Machine: machine{s.producers.NewTable(s.config.ProducerIDExpiration.Milliseconds())},
 	}
 	options.FirstLeads = t.Partitions[number].FirstLeads

@@ -61,15 +61,15 @@ func allBut(down NodeID) func(NodeID) bool { return func(id NodeID) bool { retur
 // arriveAll has every leader report, as far as it can.
 func arriveAll(t fataler, s *metadata.State) *metadata.State {
 	t.Helper()
-	arrivals := []metadata.Arrival{}
+	completed := []metadata.CompletedMove{}
 	for _, topic := range s.Topics {
 		for i, p := range topic.Partitions {
 			if p.Goal(func(metadata.Member) bool { return true }).Fallback == nil {
-				arrivals = append(arrivals, metadata.Arrival{Topic: topic.ID, Partition: int32(i), Version: p.Version})
+				completed = append(completed, metadata.CompletedMove{Topic: topic.ID, Partition: int32(i), Version: p.Version})
 			}
 		}
 	}
-	return commit(t, s, metadata.Command{Arrived: arrivals})
+	return commit(t, s, metadata.Command{CompleteMoves: completed})
 }
 
 func deleteAll(t fataler, s *metadata.State) *metadata.State {
@@ -181,7 +181,7 @@ func TestWitnessesThroughAnyHistory(t *testing.T) {
 			s, _ = converge(t, deleteAll(t, arriveAll(t, s)), among(always))
 		}
 		for _, p := range partitionsOf(arriveAll(t, s)) {
-			if !p.Settled() || p.HasWitness() != (len(p.Replicas) == 2) {
+			if !p.Converged() || p.HasWitness() != (len(p.Replicas) == 2) {
 				t.Fatalf("it ends as %+v", p)
 			}
 		}

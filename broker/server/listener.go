@@ -42,7 +42,7 @@ func BoundAddress(configured string, bound net.Addr, wildcardHost func() string)
 
 // Listener is an open port for Kafka clients.
 type Listener struct {
-	*authn.Gate
+	*authn.Authenticator
 	socket net.Listener
 }
 
@@ -70,10 +70,10 @@ func (all Listeners) Format(address func(*Listener) string) string {
 }
 
 // AddListener opens a port. Clients that connect wait until Accept.
-func (s *Server) AddListener(gate *authn.Gate) error {
-	socket, err := Listen(gate.Address, "--listen")
+func (s *Server) AddListener(authenticator *authn.Authenticator) error {
+	socket, err := Listen(authenticator.Address, "--listen")
 	if err == nil {
-		s.Listeners = append(s.Listeners, &Listener{gate, socket})
+		s.Listeners = append(s.Listeners, &Listener{authenticator, socket})
 	}
 	return err
 }

@@ -49,9 +49,9 @@ func (s *Storage) Open(o Options) (err error) {
 		monitor := volume.NewMonitor(d.Path, c.DiskStallTimeout, o.Logger)
 		s.monitors = append(s.monitors, monitor)
 		dirs = append(dirs, volume.Directory{
-			Path: d.Path, ID: d.Directory, CacheEpoch: d.Era, CacheLost: d.LastStop == datadir.CacheLost, Probe: d.Probe, Monitor: monitor,
+			Path: d.Path, ID: d.Directory, CacheEpoch: d.CacheEpoch, CacheLost: d.LastStop == datadir.CacheLost, Probe: d.Probe, Monitor: monitor,
 			SyncFailed: sync.OnceFunc(func() {
-				if err := d.Distrust(); err != nil {
+				if err := d.MarkSyncFailed(); err != nil {
 					o.Logger.Error().Err(err).Msg("cannot record that a sync failed; restart the machine before the broker")
 				}
 			}),
@@ -69,7 +69,7 @@ func (s *Storage) Open(o Options) (err error) {
 	}
 	s.Self = replication.Member{Node: replication.NodeID(c.NodeID), Directory: s.Dirs.Directory}
 	s.Node, err = replication.OpenNode(replication.NodeOptions{
-		Dir: s.Dirs.Path, CacheEpoch: s.Dirs.Era, CacheLost: dirs[0].CacheLost, SyncFailed: dirs[0].SyncFailed, Monitor: dirs[0].Monitor,
+		Dir: s.Dirs.Path, CacheEpoch: s.Dirs.CacheEpoch, CacheLost: dirs[0].CacheLost, SyncFailed: dirs[0].SyncFailed, Monitor: dirs[0].Monitor,
 		More: dirs[1:], Offline: errors.Join(s.Dirs.Offline...),
 		Self: s.Self, Used: s.Dirs.Cluster != "", Logger: o.Logger, Peering: o.Peering, Tuning: tuning(c, len(dirs), o.MaxOpenSegments),
 		CompactionInterval: max(c.CleanerBackoff, 10*time.Millisecond), CompactionBytes: c.CleanerBufferBytes,

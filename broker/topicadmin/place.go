@@ -19,7 +19,7 @@ func (a *Admin) place(state *metadata.State, existing []metadata.Partition, coun
 	if _, err := planner.Place(0, factor); err != nil {
 		return nil, err
 	}
-	if err := state.CheckRoom(count, a.limit.forAdding(state, count, time.Now())); err != nil {
+	if err := state.CheckPartitionLimit(count, a.limit.forAdding(state, count, time.Now())); err != nil {
 		return nil, err
 	}
 	partitions, err := planner.Place(count, factor)
@@ -46,7 +46,7 @@ func (a *Admin) assign(state *metadata.State, nodes [][]int32, factor int) (part
 				factor, len(chosen))
 		}
 	}
-	return skipFirstElections(state, partitions), state.CheckRoom(len(nodes), a.limit.forAdding(state, len(nodes), time.Now()))
+	return skipFirstElections(state, partitions), state.CheckPartitionLimit(len(nodes), a.limit.forAdding(state, len(nodes), time.Now()))
 }
 
 // proposePlacement commits a change of replicas together with the witnesses that it calls for.

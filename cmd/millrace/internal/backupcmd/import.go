@@ -108,7 +108,7 @@ func importKafka(c *cli.Context) error {
 // allowed, and otherwise returns a summary of what it would bring over.
 func checkKafka(kafka *kafkadir.Source, allowed []kafkadir.Loss) (what string, err error) {
 	counts, finish := watchProgress("checked")
-	sum, err := kafka.Survey(counts)
+	sum, err := kafka.Preflight(counts)
 	finish()
 	if err != nil {
 		return "", err

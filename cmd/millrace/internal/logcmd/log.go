@@ -53,7 +53,7 @@ func withStoredLogs(use func(*cli.Context, *storedLogs) error) cli.ActionFunc {
 		if slices.Contains(paths, "") {
 			return exit.Usagef("--data-dir cannot be empty; give a directory")
 		}
-		held, err := datadir.Hold(paths)
+		held, err := datadir.LockOffline(paths)
 		if err != nil {
 			return err
 		}

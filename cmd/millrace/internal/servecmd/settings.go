@@ -101,8 +101,8 @@ func awaitConfig(c *cli.Context, stop <-chan os.Signal) (bool, error) {
 // checkNoDataLeftBehind stops a node from starting empty while its data lies in the default directory. That happens
 // when a settings file with another log.dirs is mounted into a container whose volume is already in use.
 func checkNoDataLeftBehind(cfg config.Broker) error {
-	used := slices.IndexFunc(cfg.FallbackDirs, datadir.InUse)
-	if used < 0 || slices.ContainsFunc(cfg.DataDirs(), datadir.InUse) {
+	used := slices.IndexFunc(cfg.FallbackDirs, datadir.Exists)
+	if used < 0 || slices.ContainsFunc(cfg.DataDirs(), datadir.Exists) {
 		return nil
 	}
 	return fmt.Errorf("%s holds a node's data, and log.dirs names %s, which holds none; "+

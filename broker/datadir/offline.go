@@ -12,19 +12,19 @@ import (
 	"millrace/log"
 )
 
-// Hold locks a stopped node's directories until Release. It writes to them only to replay the journal of an unclean
+// LockOffline locks a stopped node's directories until Release. It writes to them only to replay the journal of an unclean
 // stop, without which the segments may lack acknowledged records.
-func Hold(paths []string) (*Set, error) {
+func LockOffline(paths []string) (*Set, error) {
 	home, err := findHome(paths)
 	if err != nil {
 		return nil, err
 	}
 	s := new(Set)
-	if s.Dir, err = hold(paths[home], ""); err != nil {
+	if s.Dir, err = lockOffline(paths[home], ""); err != nil {
 		return nil, err
 	}
 	for _, path := range slices.Delete(slices.Clone(paths), home, home+1) {
-		d, err := hold(path, s.Directory)
+		d, err := lockOffline(path, s.Directory)
 		if err != nil {
 			s.Release()
 			return nil, err
@@ -40,7 +40,7 @@ func Hold(paths []string) (*Set, error) {
 	return s, nil
 }
 
-func hold(path, home string) (*Dir, error) {
+func lockOffline(path, home string) (*Dir, error) {
 	d, file := &Dir{Path: path}, filepath.Join(path, identityFile)
 	data, err := os.ReadFile(file)
 	if err != nil {
@@ -61,7 +61,7 @@ func hold(path, home string) (*Dir, error) {
 	return d, err
 }
 
-// Release unlocks the directories that Hold has locked.
+// Release unlocks the directories that LockOffline has locked.
 func (s *Set) Release() {
 	for _, d := range s.All() {
 		_ = d.lock.Close() // nothing was written through it

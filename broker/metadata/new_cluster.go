@@ -9,9 +9,9 @@ import (
 // producerIDGap keeps new producers clear of the ids that were given out after a copy was taken.
 const producerIDGap = 1 << 32
 
-// Transplant returns the state of a new cluster whose only member, self, holds every partition. Topics, settings,
+// AsNewCluster returns the state of a new cluster whose only member, self, holds every partition. Topics, settings,
 // users, ACLs and quotas are kept.
-func (s *State) Transplant(cluster string, self Member) (*State, error) {
+func (s *State) AsNewCluster(cluster string, self Member) (*State, error) {
 	next := *s
 	next.ClusterID, next.Nodes, next.Voters, next.NodesVersion, next.Retired, next.Removals = "", nil, nil, 0, nil, nil
 	next.NextProducerID += producerIDGap
@@ -22,8 +22,8 @@ func (s *State) Transplant(cluster string, self Member) (*State, error) {
 		next.Topics[name] = &moved
 	}
 	node := Node{Member: self, Versions: membership.Supported}
-	if err := next.Welcomes(node); err != nil {
+	if err := next.CheckRegistration(node); err != nil {
 		return nil, err
 	}
-	return next.Apply(Command{Found: &Found{ClusterID: cluster, Nodes: []Node{node}}})
+	return next.Apply(Command{Bootstrap: &Bootstrap{ClusterID: cluster, Nodes: []Node{node}}})
 }

@@ -27,19 +27,19 @@ func (s *Set) setGoal(r *replication.Replica, p metadata.Partition) (complete bo
 	return goal.Fallback == nil
 }
 
-// Arrivals lists the groups that this node leads and whose members have become what the metadata says. It first
+// CompletedMoves lists the groups that this node leads and whose members have become what the metadata says. It first
 // recomputes the goals of those that are changing, since they depend on which nodes are up.
-func (s *Set) Arrivals() (arrivals []metadata.Arrival) {
+func (s *Set) CompletedMoves() (completed []metadata.CompletedMove) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, u := range s.View().changing {
 		p, r := u.topic.Partitions[u.number], u.topic.Local[u.number].Replica
 		complete := s.setGoal(r, p)
 		if complete && r.Reached(p.Version) {
-			arrivals = append(arrivals, metadata.Arrival{Topic: u.topic.ID, Partition: u.number, Version: p.Version})
+			completed = append(completed, metadata.CompletedMove{Topic: u.topic.ID, Partition: u.number, Version: p.Version})
 		}
 	}
-	return arrivals
+	return completed
 }
 
 // AwaitedNodes counts the moves that this node leads and that wait for a node which is down, by that node.
