@@ -3,11 +3,11 @@ package groups
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
-	"regexp"
-	"strconv"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -173,9 +173,9 @@ func awaitCompaction(ctx context.Context, s *harness.Subject, keyed load.Keyed) 
 		if err != nil || done && s.Kind == rig.Kafka {
 			return time.Since(start), err
 		}
-		if done && loggedPasses(s, keyed.Name) > 0 {
+		if done && loggedPasses(s.Nodes[0].Output(), keyed.Name) > 0 {
 			err := s.Quiesce(ctx) // the last pass is logged after its effect shows
-			return loggedPasses(s, keyed.Name), err
+			return loggedPasses(s.Nodes[0].Output(), keyed.Name), err
 		}
 		if err := rig.Sleep(ctx, max(20*time.Millisecond, time.Since(start)/100)); err != nil {
 			return 0, err
@@ -185,11 +185,15 @@ func awaitCompaction(ctx context.Context, s *harness.Subject, keyed load.Keyed) 
 
 // loggedPasses is the time that Millrace says it spent on a topic. Unlike the clock's, it leaves out
 // the wait for a checkpoint, which would flatter the ratio of a large compaction to a small one.
-func loggedPasses(s *harness.Subject, topic string) (sum time.Duration) {
-	pass := regexp.MustCompile(`"topic":"` + topic + `".*"durationMs":(\d+).*"compacted a partition"`)
-	for _, match := range pass.FindAllStringSubmatch(s.Nodes[0].Output(), -1) {
-		ms, _ := strconv.Atoi(match[1]) // it is digits
-		sum += time.Duration(max(ms, 1)) * time.Millisecond
+func loggedPasses(output, topic string) (sum time.Duration) {
+	for line := range strings.Lines(output) {
+		var entry struct {
+			Message, Topic string
+			DurationMs     float64
+		}
+		if json.Unmarshal([]byte(line), &entry) == nil && entry.Message == "compacted a partition" && entry.Topic == topic {
+			sum += time.Duration(max(entry.DurationMs, 1)) * time.Millisecond
+		}
 	}
 	return sum
 }
