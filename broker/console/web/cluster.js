@@ -22,7 +22,8 @@ export async function clusterPage(visit) {
     problems.warn([...(leader < 0 ? [`The controller has no leader: ${why}`] : cluster.problems), ...(cluster.warnings ?? [])]);
     update(health, healthBadge(cluster), h("span", { class: "faint mono" }, cluster.id));
     update(figures, summary(cluster));
-    update(nodes, h("h2", {}, "Nodes"), table("Nodes", nodeColumns(leader), cluster.nodes, (n) => String(n.id), "No node has registered yet."));
+    update(nodes, h("h2", {}, "Nodes"), table("Nodes", nodeColumns(leader), cluster.nodes, (n) => String(n.id),
+      "No node has registered yet."));
     const list = table("Partitions that need attention", attentionColumns, cluster.attention.rows, (p) => `${p.topic} ${p.partition}`);
     update(attention, h("h2", {}, "Partitions that need attention"), list, pager(visit, cluster.attention));
     [nodes.hidden, attention.hidden] = [false, cluster.attention.total === 0];
@@ -65,7 +66,8 @@ function nodeState(n) {
   }
   const unready = n.disk_stalled ? badge("Disk stalled", "bad") : badge("Catching up", "warn");
   const running = n.ready ? badge("Ready", "good") : unready;
-  return row(n.stopping ? badge("Stopping", "warn") : running, n.draining && badge("Draining", "warn"), n.disk_full && badge("Disk full", "bad"));
+  return row(n.stopping ? badge("Stopping", "warn") : running, n.draining && badge("Draining", "warn"),
+    n.disk_full && badge("Disk full", "bad"));
 }
 
 /** @param {Disk} d */

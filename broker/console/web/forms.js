@@ -26,7 +26,8 @@ function showForm(title, verb, fields, act) {
     }
   };
   const cancel = h("button", { type: "button", click: () => dialog.close() }, "Cancel");
-  const dialog = modal(title, h("form", { submit }, h("h2", {}, title), ...fields, problems.element, h("div", { class: "actions" }, cancel, confirm)));
+  const dialog = modal(title, h("form", { submit }, h("h2", {}, title), ...fields, problems.element,
+    h("div", { class: "actions" }, cancel, confirm)));
 }
 
 /**
@@ -63,8 +64,10 @@ export function createTopic() {
   const replicas = digitsBox({ name: "replicas", placeholder: "Broker's default" });
   const settings = h("textarea", { name: "settings", rows: 3, placeholder: "retention.ms=86400000", spellcheck: "false" });
   const counts = h("div", { class: "pair" }, labelled("Partitions", partitions), labelled("Replicas", replicas));
-  showForm("Create a topic", "Create", [labelled("Name", name), counts, labelled("Settings, one name=value on each line", settings)], async () => {
-    const request = { name: name.value.trim(), partitions: numberIn(partitions, maxInt32), replicas: numberIn(replicas, maxInt16), settings: Object.fromEntries(pairsIn(settings)) };
+  const fields = [labelled("Name", name), counts, labelled("Settings, one name=value on each line", settings)];
+  showForm("Create a topic", "Create", fields, async () => {
+    const request = { name: name.value.trim(), partitions: numberIn(partitions, maxInt32), replicas: numberIn(replicas, maxInt16),
+      settings: Object.fromEntries(pairsIn(settings)) };
     return link("topic", { name: (await post("topics", request)).name });
   });
 }
@@ -90,7 +93,8 @@ export function sendRecord(topic) {
   const headers = h("textarea", { name: "headers", rows: 2, spellcheck: "false" });
   form.addEventListener("change", () => (value.disabled = form.value === "null"));
   const options = h("div", { class: "pair" }, labelled("The value is", form), labelled("Partition", partition));
-  showForm("Send a record", "Send", [labelled("Key", key), labelled("Value", value), options, labelled("Headers, one name=value on each line", headers)], async () => {
+  const fields = [labelled("Key", key), labelled("Value", value), options, labelled("Headers, one name=value on each line", headers)];
+  showForm("Send a record", "Send", fields, async () => {
     const encode = form.value === "hex" ? encodeHex : encodeText;
     const stored = await post("records", {
       topic,

@@ -22,7 +22,8 @@ export async function groupsPage(visit) {
   const [problems, total, list] = [notices(), faint(""), h("section", { class: "card", hidden: true })];
   /** @returns {Column<Group>[]} */
   const columns = () => [
-    { title: "Group", cell: (g) => h("a", { href: link("group", { name: g.name }) }, visible(g.name) || "(no name)"), style: "wide", sort: sortable(visit, "") },
+    { title: "Group", cell: (g) => h("a", { href: link("group", { name: g.name }) }, visible(g.name) || "(no name)"), style: "wide",
+      sort: sortable(visit, "") },
     { title: "State", cell: state },
     { title: "Topics", cell: (g) => g.topics.join(", ") || faint("–"), style: "short" },
     { title: "Protocol", cell: (g) => g.type },
@@ -38,7 +39,8 @@ export async function groupsPage(visit) {
     update(list, table("Groups", columns(), groups.rows, (g) => g.name, whenEmpty), pager(visit, groups));
     list.hidden = false;
   }, problems.fail));
-  visit.main.append(heading("Groups", total, h("div", { class: "actions" }, searchBox(visit, "Search groups", load))), problems.element, list);
+  visit.main.append(heading("Groups", total, h("div", { class: "actions" }, searchBox(visit, "Search groups", load))),
+    problems.element, list);
   await load();
 }
 
@@ -58,7 +60,8 @@ export async function groupPage(visit) {
   /** @param {Progress} p */
   const nextToRead = (p) => link("topic", { name: p.topic, tab: "records", partition: p.partition, from: "offset", offset: p.committed });
   /** @param {Progress} p */
-  const committed = (p) => (p.committed < 0 ? faint("None") : h("a", { href: nextToRead(p), title: "Show the records from here on" }, count(p.committed)));
+  const committed = (p) => (p.committed < 0 ? faint("None") :
+    h("a", { href: nextToRead(p), title: "Show the records from here on" }, count(p.committed)));
   /** @type {Column<Progress>[]} */
   const columns = [
     { title: "Topic", cell: (p) => h("a", { href: link("topic", { name: p.topic }) }, p.topic), style: "short", sort: sortable(visit, "") },
@@ -73,12 +76,17 @@ export async function groupPage(visit) {
     const group = await get("group", { group: name, sort, page }, visit.signal);
     problems.warn(group.warnings);
     update(status, state(group));
-    update(figures, tiles([["Lag", lag(group.lag)], ["Members", count(group.members)], ["Protocol", group.type], ["Coordinator", `Node ${group.coordinator}`]]));
-    const progress = table("Offsets", columns, group.offsets.rows, (p) => `${p.topic} ${p.partition}`, "No commits or assignments are known.");
-    const unread = group.uncommitted > 0 && h("p", { class: "faint" }, `Partitions that count from their start, since they have no commit yet: ${count(group.uncommitted)}.`);
-    const pastEnd = group.pastEnd > 0 && h("p", { class: "faint" }, `Partitions whose lag is unknown, since their commit is past their end: ${count(group.pastEnd)}.`);
+    update(figures, tiles([["Lag", lag(group.lag)], ["Members", count(group.members)], ["Protocol", group.type],
+      ["Coordinator", `Node ${group.coordinator}`]]));
+    const progress = table("Offsets", columns, group.offsets.rows, (p) => `${p.topic} ${p.partition}`,
+      "No commits or assignments are known.");
+    const unread = group.uncommitted > 0 && h("p", { class: "faint" },
+      `Partitions that count from their start, since they have no commit yet: ${count(group.uncommitted)}.`);
+    const pastEnd = group.pastEnd > 0 && h("p", { class: "faint" },
+      `Partitions whose lag is unknown, since their commit is past their end: ${count(group.pastEnd)}.`);
     update(offsets, h("h2", {}, "Offsets"), unread, pastEnd, progress, pager(visit, group.offsets));
-    const truncated = group.members > group.memberRows.length && h("div", { class: "foot" }, `The first ${count(group.memberRows.length)} are shown.`);
+    const truncated = group.members > group.memberRows.length &&
+      h("div", { class: "foot" }, `The first ${count(group.memberRows.length)} are shown.`);
     const none = group.members < 0 ? "The members are unknown." : "The group has no members.";
     update(members, h("h2", {}, "Members"), table("Members", memberColumns, group.memberRows, (m) => m.id, none), truncated);
     offsets.hidden = members.hidden = false;

@@ -15,7 +15,8 @@ const longestSeconds = 300;
 
 /** @type {Plot[]} */
 const plots = [
-  { title: "Throughput", lines: [["produced", "In"], ["fetched", "Out"]], format: (n) => `${size(n)}/s`, least: 1024, steps: Array.from({ length: 48 }, (_, i) => 2 ** i) },
+  { title: "Throughput", lines: [["produced", "In"], ["fetched", "Out"]], format: (n) => `${size(n)}/s`, least: 1024,
+    steps: Array.from({ length: 48 }, (_, i) => 2 ** i) },
   { title: "Requests", lines: [["requests", "All"]], format: rate, least: 4 },
   { title: "Produce latency", lines: [["median", "Median"], ["tail", "99th percentile"]], format: duration, least: 1e-4 },
 ];
@@ -82,7 +83,8 @@ function colour(probe, name) {
  * @param {AbortSignal} signal
  */
 function draw(Chart, plot, parent, signal) {
-  const [legend, area, probe] = [h("p", { class: "legend" }), h("div", { class: "plot", role: "img", "aria-label": `Plot of ${plot.title}` }), h("span")];
+  const [legend, area, probe] = [h("p", { class: "legend" }),
+    h("div", { class: "plot", role: "img", "aria-label": `Plot of ${plot.title}` }), h("span")];
   parent.append(h("section", { class: "card" }, h("h2", {}, plot.title), legend, area, probe));
   /** @param {number | null | undefined} index */
   const describe = (index) => {
@@ -107,13 +109,15 @@ function draw(Chart, plot, parent, signal) {
     },
     axes: [
       { ...axis, size: 30, space: 80, grid: { show: false }, values: (_u, ticks) => ticks.map((t) => clock.format(1000 * t)) },
-      { ...axis, size: 76, space: 28, ...(plot.steps && { incrs: plot.steps }), grid: { stroke: () => colour(probe, "line"), width: 1 }, values: (_u, ticks) => ticks.map(plot.format) },
+      { ...axis, size: 76, space: 28, ...(plot.steps && { incrs: plot.steps }), grid: { stroke: () => colour(probe, "line"), width: 1 },
+        values: (_u, ticks) => ticks.map(plot.format) },
     ],
     series: [{}, ...plot.lines.map((_, i) => {
       const stroke = () => colour(probe, i === 0 ? "accent" : "second");
       // A reading between two gaps has no line, so it gets a dot.
       const alone = () => samples.flatMap((_s, j) => (chart.data[i + 1]?.[j - 1] ?? chart.data[i + 1]?.[j + 1] ?? null) === null ? [j] : []);
-      return { stroke, width: 1.75, fill: () => stroke().replace(")", ", 0.09)"), points: { show: false, size: 4, fill: stroke, filter: alone } };
+      return { stroke, width: 1.75, fill: () => stroke().replace(")", ", 0.09)"),
+        points: { show: false, size: 4, fill: stroke, filter: alone } };
     })],
   }, [[], ...plot.lines.map(() => [])], area);
   const resized = new ResizeObserver(() => chart.setSize(extent()));

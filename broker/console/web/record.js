@@ -33,7 +33,8 @@ function viewer(title, field) {
   });
   buttons[0]?.click();
   const extent = bytes.length < field.size ? `the first ${size(bytes.length)} of ${size(field.size)}` : size(field.size);
-  return h("section", { "aria-label": title }, h("div", { class: "heading" }, h("h3", {}, title), faint(extent), h("span", { class: "actions" }, ...buttons)), content);
+  return h("section", { "aria-label": title }, h("div", { class: "heading" }, h("h3", {}, title), faint(extent),
+    h("span", { class: "actions" }, ...buttons)), content);
 }
 
 /** @type {Column<Header>[]} */

@@ -25,7 +25,8 @@ function seekForm(visit, topic, changed) {
   const partition = digitsBox({ id: "partition", placeholder: "All", value: asked.partition });
   const from = choice({ newest: "Newest", oldest: "Oldest", offset: "Offset", time: "Time" }, "from", asked.from);
   const offset = digitsBox({ id: "offset", required: true, value: asked.offset });
-  const instant = h("input", { id: "time", type: "datetime-local", step: 1, required: true, value: time(Number(asked.time || Date.now())).slice(0, 19).replace(" ", "T") });
+  const instant = h("input", { id: "time", type: "datetime-local", step: 1, required: true,
+    value: time(Number(asked.time || Date.now())).slice(0, 19).replace(" ", "T") });
   const key = h("input", { id: "search", type: "search", "aria-keyshortcuts": "/", value: asked.key });
   const [offsetLabel, instantLabel] = [labelled("Offset", offset), labelled("Local time", instant)];
   const reveal = () => {
@@ -55,7 +56,8 @@ export async function recordsTab(visit, topic) {
   const columns = [
     { title: "Time", cell: (r) => time(r.timestamp), style: "faint" },
     { title: "Partition", cell: (r) => String(r.partition), style: "number" },
-    { title: "Offset", cell: (r) => h("button", { type: "button", class: "link", "aria-haspopup": "dialog" }, count(r.offset)), style: "number" },
+    { title: "Offset", cell: (r) => h("button", { type: "button", class: "link", "aria-haspopup": "dialog" }, count(r.offset)),
+      style: "number" },
     { title: "Key", cell: (r) => preview(r.key), style: "mono short" },
     { title: "Value", cell: (r) => preview(r.value), style: "mono wide" },
     { title: "Size", cell: (r) => size((r.key?.size ?? 0) + (r.value?.size ?? 0)), style: "number faint" },
@@ -66,7 +68,8 @@ export async function recordsTab(visit, topic) {
   const older = h("button", { id: "older", type: "button" }, "Older");
   const newer = h("button", { id: "newer", type: "button" }, "Newer");
   const tail = h("button", { id: "tail", type: "button", class: "actions", "aria-pressed": "false" }, "Tail live");
-  const list = h("section", { class: "card", hidden: true }, rows, h("div", { class: "foot" }, status, h("span", { class: "actions" }, older, newer)));
+  const list = h("section", { class: "card", hidden: true }, rows,
+    h("div", { class: "foot" }, status, h("span", { class: "actions" }, older, newer)));
 
   /** @type {Entries | undefined} */
   let shown;
@@ -80,10 +83,12 @@ export async function recordsTab(visit, topic) {
   const show = (entries, summary) => {
     const { key, from = "newest" } = visit.parameters;
     const live = tail.ariaPressed === "true";
-    const none = key ? `No key contains that here${entries.older || entries.newer ? "; Older and Newer search further" : ""}.` : "There are no records here.";
+    const none = key ? `No key contains that here${entries.older || entries.newer ? "; Older and Newer search further" : ""}.` :
+      "There are no records here.";
     shown = entries;
     problems.warn(entries.warnings);
-    update(rows, table("Records", columns, live || from === "newest" ? entries.records.toReversed() : entries.records, keyOf, live ? "Waiting for records." : none));
+    update(rows, table("Records", columns, live || from === "newest" ? entries.records.toReversed() : entries.records, keyOf,
+      live ? "Waiting for records." : none));
     update(status, summary);
     [older.ariaDisabled, newer.ariaDisabled] = [String(live || !entries.older), String(live || !entries.newer)];
     list.hidden = false;

@@ -5,7 +5,8 @@ import { h, update } from "./dom.js";
 import { count, size, visible } from "./format.js";
 import { createTopic, sendRecord } from "./forms.js";
 import { recordsTab } from "./records.js";
-import { badge, cacheShare, faint, heading, link, notices, pager, refreshMillis, restartable, row, searchBox, sortable, table } from "./widgets.js";
+import { badge, cacheShare, faint, heading, link, notices, pager, refreshMillis, restartable, row, searchBox, sortable,
+  table } from "./widgets.js";
 
 /** @import { Partition, Replica, Setting, Topic } from "./replies.js" */
 /** @import { Column, Visit } from "./widgets.js" */
@@ -29,7 +30,8 @@ export async function topicsPage(visit) {
     }, problems.fail);
   });
   const create = h("button", { id: "create", type: "button", class: "primary", click: createTopic }, "Create topic");
-  visit.main.append(heading("Topics", total, h("div", { class: "actions" }, searchBox(visit, "Search topics", load), create)), problems.element, list);
+  visit.main.append(heading("Topics", total, h("div", { class: "actions" }, searchBox(visit, "Search topics", load), create)),
+    problems.element, list);
   await load();
 }
 
@@ -47,7 +49,8 @@ function health(t) {
  * @returns {Column<Topic>[]}
  */
 const topicColumns = (visit) => [
-  { title: "Topic", cell: (t) => h("a", { href: link("topic", { name: t.name }), class: t.internal && "faint" }, t.name), style: "wide", sort: sortable(visit, "") },
+  { title: "Topic", cell: (t) => h("a", { href: link("topic", { name: t.name }), class: t.internal && "faint" }, t.name), style: "wide",
+    sort: sortable(visit, "") },
   { title: "Health", cell: health, sort: sortable(visit, "health") },
   { title: "Partitions", cell: (t) => count(t.partitions), style: "number", sort: sortable(visit, "partitions") },
   { title: "Replicas", cell: (t) => count(t.replicas), style: "number" },
@@ -68,7 +71,8 @@ export async function topicPage(visit) {
   const name = visit.parameters.name ?? "";
   const current = tabs.find(({ tab }) => tab === visit.parameters.tab) ?? tabs[0];
   const send = h("button", { id: "send", type: "button", class: "primary", click: () => sendRecord(name) }, "Send a record");
-  const links = tabs.map((t) => h("a", { id: `tab-${t.title}`, href: link("topic", { name, tab: t.tab }), "aria-current": t === current && "page" }, t.title));
+  const links = tabs.map((t) => h("a", { id: `tab-${t.title}`, href: link("topic", { name, tab: t.tab }),
+    "aria-current": t === current && "page" }, t.title));
   visit.main.append(heading(name, h("div", { class: "actions" }, send)), h("nav", { "aria-label": "Topic" }, ...links));
   await current?.open(visit, name);
 }
@@ -95,7 +99,8 @@ async function partitionsTab(visit, name) {
   const [problems, list] = [notices(), h("section", { class: "card", hidden: true })];
   /** @type {Column<Partition>[]} */
   const columns = [
-    { title: "Partition", cell: (p) => h("a", { href: link("topic", { name, tab: "records", partition: p.partition }) }, String(p.partition)) },
+    { title: "Partition", cell: (p) => h("a", { href: link("topic", { name, tab: "records", partition: p.partition }) },
+      String(p.partition)) },
     { title: "Leader", cell: (p) => (p.leader < 0 ? badge("None", "bad") : `Node ${p.leader}`) },
     { title: "Replicas", cell: (p) => row(...p.replicas.map((r) => replica(r, p.leader))) },
     { title: "Replica lag", cell: (p) => count(Math.max(...p.replicas.map((r) => r.lag))), style: "number" },

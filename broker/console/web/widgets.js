@@ -86,7 +86,8 @@ export function cacheShare({ bytes, cached }) {
 
 /** @param {[name: string, value: string, tone?: Tone][]} figures */
 export function tiles(figures) {
-  return h("dl", { class: "tiles" }, ...figures.map(([name, value, tone]) => h("div", { class: "card" }, h("dt", {}, name), h("dd", { class: tone }, value))));
+  return h("dl", { class: "tiles" }, ...figures.map(([name, value, tone]) =>
+    h("div", { class: "card" }, h("dt", {}, name), h("dd", { class: tone }, value))));
 }
 
 /**
@@ -102,7 +103,8 @@ export function table(name, columns, rows, key, whenEmpty) {
     return h("p", { class: "empty" }, whenEmpty);
   }
   const titles = columns.map(({ title, style, sort }) =>
-    h("th", { scope: "col", class: style, "aria-sort": sort?.order }, sort ? h("a", { id: `sort ${title}`.replaceAll(" ", "-"), href: sort.href }, title) : title),
+    h("th", { scope: "col", class: style, "aria-sort": sort?.order },
+      sort ? h("a", { id: `sort ${title}`.replaceAll(" ", "-"), href: sort.href }, title) : title),
   );
   const lines = rows.map((r) => h("tr", { "data-key": key(r) }, ...columns.map((c) => h("td", { class: c.style }, c.cell(r)))));
   return h("div", { class: "scroll" }, h("table", { "aria-label": name }, h("thead", {}, h("tr", {}, ...titles)), h("tbody", {}, ...lines)));
@@ -117,7 +119,8 @@ export function pager(visit, list) {
   const last = first + list.rows.length;
   /** @type {(text: string, page: number, open: boolean) => Child} */
   const step = (text, page, open) =>
-    h("a", { id: `page-${text}`, class: "button", href: relink(visit, { page: open ? page : list.page }), "aria-disabled": String(!open) }, text);
+    h("a", { id: `page-${text}`, class: "button", href: relink(visit, { page: open ? page : list.page }),
+      "aria-disabled": String(!open) }, text);
   const steps = h("span", { class: "actions" }, step("Previous", list.page - 1, first > 0), step("Next", list.page + 1, last < list.total));
   return list.total > list.size && h("div", { class: "foot" }, `${count(first + 1)}–${count(last)} of ${count(list.total)}`, steps);
 }
@@ -143,7 +146,8 @@ export function notices() {
  * @param {() => void} changed
  */
 export function searchBox(visit, name, changed) {
-  const box = h("input", { id: "search", type: "search", placeholder: name, "aria-label": name, "aria-keyshortcuts": "/", value: visit.parameters.q });
+  const box = h("input", { id: "search", type: "search", placeholder: name, "aria-label": name, "aria-keyshortcuts": "/",
+    value: visit.parameters.q });
   box.addEventListener("input", () => {
     Object.assign(visit.parameters, { q: box.value, page: "" });
     history.replaceState(null, "", relink(visit, {}));
@@ -176,7 +180,8 @@ export const labelled = (name, control) => h("label", {}, h("span", {}, name), c
  * A box for a whole number. One of type number would not do: it reads 1.000 as 1, and drops the comma of 1,5.
  * @param {import("./dom.js").Attributes} attributes
  */
-export const digitsBox = (attributes) => h("input", { inputmode: "numeric", pattern: "[0-9]+", title: "Digits only, with no separators", autocomplete: "off", ...attributes });
+export const digitsBox = (attributes) => h("input", { inputmode: "numeric", pattern: "[0-9]+", title: "Digits only, with no separators",
+  autocomplete: "off", ...attributes });
 
 /**
  * @param {Record<string, string>} options their texts, by value
@@ -184,7 +189,8 @@ export const digitsBox = (attributes) => h("input", { inputmode: "numeric", patt
  * @param {string} [chosen]
  */
 export function choice(options, name, chosen) {
-  return h("select", { id: name, name }, ...Object.entries(options).map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
+  return h("select", { id: name, name }, ...Object.entries(options).map(([value, text]) =>
+    h("option", { value, selected: value === chosen }, text)));
 }
 
 /**
