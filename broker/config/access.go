@@ -45,7 +45,7 @@ var accessSettings = []setting{
 	},
 	{
 		name:  "audit.log.file",
-		value: text(func(b *Broker) *string { return &b.Access.AuditFile }, "a file", func(raw string) (string, error) { return raw, nil }),
+		value: verbatim(func(b *Broker) *string { return &b.Access.AuditFile }, "a path"),
 		help: "The file to which denied requests and administrative changes are appended. If empty, they go to the broker's output while " +
 			"ACLs are on.",
 	},

@@ -107,22 +107,16 @@ func mkdirSynced(path string) error {
 }
 
 func (d *Dir) identify(node int32, home string) error {
-	path := filepath.Join(d.Path, identityFile)
-	data, err := os.ReadFile(path)
+	data, err := os.ReadFile(filepath.Join(d.Path, identityFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return d.create(node, home)
 	}
 	if err != nil {
 		return err
 	}
-	// A newer format may give the other fields other types, so the error waits.
-	err = json.Unmarshal(data, &d.Identity)
-	switch {
-	case d.Format > Format:
-		return fmt.Errorf("data directory %s has format %d, and this release reads only up to %d; run the newer Millrace that wrote it",
-			d.Path, d.Format, Format)
-	case err != nil || d.Format < formatWithoutJournal || d.Directory == "":
-		return fmt.Errorf("%s is damaged; restore it from a backup", path)
+	switch err := d.decodeIdentity(data); {
+	case err != nil:
+		return err
 	case d.Node != node:
 		return fmt.Errorf("data directory %s belongs to node %d, not node %d; set node.id=%d, or choose another directory with --data-dir",
 			d.Path, d.Node, node, d.Node)
@@ -132,6 +126,18 @@ func (d *Dir) identify(node int32, home string) error {
 		// Format 3 only adds the journal, so there is nothing to convert. The new number keeps the older release out.
 		d.rollback = true
 		return d.setFormat(Format)
+	}
+	return nil
+}
+
+// decodeIdentity refuses an identity file that is damaged, or has a format that this release cannot read.
+func (d *Dir) decodeIdentity(data []byte) error {
+	switch err := json.Unmarshal(data, &d.Identity); {
+	case d.Format > Format: // before err, since a newer format may give the other fields other types
+		return fmt.Errorf("data directory %s has format %d, and this release reads only up to %d; run the newer Millrace that wrote it",
+			d.Path, d.Format, Format)
+	case err != nil || d.Format < formatWithoutJournal || d.Directory == "":
+		return fmt.Errorf("%s is damaged; restore it from a backup", filepath.Join(d.Path, identityFile))
 	}
 	return nil
 }

@@ -1,7 +1,6 @@
 package datadir
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -41,18 +40,15 @@ func LockOffline(paths []string) (*Set, error) {
 }
 
 func lockOffline(path, home string) (*Dir, error) {
-	d, file := &Dir{Path: path}, filepath.Join(path, identityFile)
-	data, err := os.ReadFile(file)
+	d := &Dir{Path: path}
+	data, err := os.ReadFile(filepath.Join(path, identityFile))
 	if err != nil {
 		return nil, fmt.Errorf("%s is not a data directory: %w; give one with --data-dir", path, err)
 	}
-	err = json.Unmarshal(data, &d.Identity)
-	switch {
-	case d.Format > Format:
-		return nil, fmt.Errorf("data directory %s has format %d, and this release reads only up to %d", path, d.Format, Format)
-	case err != nil || d.Directory == "":
-		return nil, fmt.Errorf("%s is damaged; restore it from a backup", file)
-	case d.Home != home:
+	if err := d.decodeIdentity(data); err != nil {
+		return nil, err
+	}
+	if d.Home != home {
 		return nil, fmt.Errorf("data directory %s belongs with another set of directories", path)
 	}
 	if d.lock, err = vfs.LockDir(path); errors.Is(err, vfs.ErrLocked) {
