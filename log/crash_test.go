@@ -242,7 +242,7 @@ func (y layout) recover(run *vfstest.Run[promise], p promise) error {
 	return nil
 }
 
-// check reads from each offset, and backwards, so that the indexes are put to the test and no bookmark stands in.
+// check reads from each offset, so that the indexes are put to the test.
 func (o *owner) check(powerCut bool) error {
 	start, end, least := o.l.Start().Offset, o.l.End().Offset, o.cached
 	if powerCut {

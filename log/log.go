@@ -52,7 +52,6 @@ type Log struct {
 		synced      Extent
 		journaled   Extent // how far the journal has made the log durable
 		journaledAt time.Time
-		bookmarks   bookmarks
 		cuts        int   // how often it has been truncated
 		unwatched   bool  // an unsynced file has been closed, and no descriptor will hear if writing it fails
 		err         error // why nothing more may be written
@@ -114,7 +113,6 @@ type view struct {
 	file   *os.File
 	extent Extent
 	limits Limits
-	cuts   int
 }
 
 // pinLocked lets go of the lock while it opens a file.
@@ -147,7 +145,7 @@ func (l *Log) pinLocked(s *segment) (view, error) {
 	}
 	s.pins++
 	s.used, s.recent = true, true
-	return view{l, s, s.file, s.extent, l.mu.limits, l.mu.cuts}, nil
+	return view{l, s, s.file, s.extent, l.mu.limits}, nil
 }
 
 // pinFirst pins the first segment that ends after some point, if that point lies inside the log.

@@ -47,10 +47,7 @@ func (l *Log) span(from batch.Offset, bounds Bounds) (Span, error) {
 	if err != nil {
 		return Span{}, err
 	}
-	near, found := v.resume(func(p Point) bool { return p.Offset == from })
-	if !found {
-		near, err = v.seekOffset(from)
-	}
+	near, err := v.seekOffset(from)
 	var pacer vfs.Pacer
 	if bounds.CanWait {
 		pacer = &l.disk.cache.pacer
@@ -89,10 +86,7 @@ func (l *Log) SpanAt(from Ordinal, bounds Bounds) (Span, error) {
 	if err != nil {
 		return Span{}, err
 	}
-	near, found := v.resume(func(p Point) bool { return p.Ordinal == from })
-	if !found {
-		near, err = v.seekOrdinal(from)
-	}
+	near, err := v.seekOrdinal(from)
 	v.scout(near.Size, nil)
 	if err == nil && near.End.Ordinal != from {
 		near, err = v.walk(near, func(before Extent, _ batch.Header) bool { return before.End.Ordinal < from })
@@ -116,9 +110,6 @@ func (v view) span(start Extent, bounds Bounds, err error) (Span, error) {
 	if end.Size <= start.Size {
 		v.release()
 		return Span{}, err
-	}
-	if err == nil {
-		v.bookmark(end)
 	}
 	v.l.disk.cache.spans.Add(1)
 	bytes := vfs.Range{File: v.file, Position: start.Size, Length: end.Size - start.Size}

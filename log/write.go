@@ -196,7 +196,7 @@ func (l *Log) Truncate(from Ordinal, store func(synced Extent) error) error {
 	l.mu.segments, l.mu.synced, v.s.extent = l.mu.segments[:at:at], synced, keep
 	v.s.started, v.s.reserved = keep.Size, 0
 	v.s.hot.truncate(keep.Size)
-	l.mu.cuts, l.mu.bookmarks = l.mu.cuts+1, bookmarks{}
+	l.mu.cuts++
 	l.mu.Unlock()
 	var bases []batch.Offset
 	for _, s := range later {
