@@ -1,5 +1,5 @@
-// Package tlsconn is TLS for bulk transfer. crypto/tls makes a system call for each record of 16 KiB;
-// a Conn makes one for many, through pooled buffers that it holds only while bytes are on their way.
+// Package tlsconn is TLS for bulk transfer. crypto/tls makes a system call to write each record of 16 KiB.
+// A Conn writes many records with one call, from a pooled buffer that it holds only during the write.
 //
 // A Conn is never a syscall.Conn, so nothing can sendfile past the encryption.
 package tlsconn
@@ -7,9 +7,7 @@ package tlsconn
 import (
 	"crypto/tls"
 	"errors"
-	"io"
 	"net"
-	"os"
 	"sync"
 	"syscall"
 	"time"
@@ -96,9 +94,7 @@ func (c *Conn) Close() error {
 // wire is the socket as crypto/tls sees it.
 type wire struct {
 	*net.TCPConn
-	in     *pool.Buffer // crypto/tls lets one goroutine read at a time
-	unread []byte
-	mu     struct {
+	mu struct {
 		sync.Mutex
 		held *pool.Buffer
 	}
@@ -128,53 +124,4 @@ func (w *wire) Write(p []byte) (int, error) {
 	}
 	w.mu.held.Bytes = append(w.mu.held.Bytes, p...)
 	return len(p), nil
-}
-
-// Read reads ahead only on a connection that has carried large records, which shows in the room
-// that crypto/tls offers.
-func (w *wire) Read(p []byte) (int, error) {
-	if w.in == nil {
-		if len(p) < recordBytes/2 {
-			return w.TCPConn.Read(p)
-		}
-		if err := w.fill(); err != nil {
-			return 0, err
-		}
-	}
-	n := copy(p, w.unread)
-	if w.unread = w.unread[n:]; len(w.unread) == 0 {
-		w.in.Release()
-		w.in, w.unread = nil, nil
-	}
-	return n, nil
-}
-
-// fill holds no buffer while it waits.
-func (w *wire) fill() error {
-	raw, err := w.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var readErr error
-	err = raw.Read(func(fd uintptr) (done bool) {
-		buf, n := pool.Get(bufferBytes), 0
-		for readErr = syscall.EINTR; errors.Is(readErr, syscall.EINTR); {
-			n, readErr = syscall.Read(int(fd), buf.Bytes)
-		}
-		if n > 0 {
-			w.in, w.unread = buf, buf.Bytes[:n]
-		} else {
-			buf.Release()
-		}
-		return !errors.Is(readErr, syscall.EAGAIN)
-	})
-	switch {
-	case err != nil:
-		return err
-	case readErr != nil:
-		return os.NewSyscallError("read", readErr)
-	case w.in == nil:
-		return io.EOF
-	}
-	return nil
 }

@@ -68,7 +68,7 @@ func TestFilesOfEverySizeArriveWhole(t *testing.T) {
 			}
 		}
 	}
-	if client.wire.in != nil || server.wire.mu.held != nil {
+	if server.wire.mu.held != nil {
 		t.Error("an idle connection holds a buffer")
 	}
 }
