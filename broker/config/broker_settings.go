@@ -161,9 +161,9 @@ var pageCacheSettings = []setting{
 			"page faults off the produce path, and rarely needs changing.",
 	},
 	{
-		name: "log.index.lock.bytes", initial: "8388608",
+		name: "log.index.lock.bytes", initial: "0",
 		value: integer(func(b *Broker) *int64 { return &b.IndexLockBytes }, 0, math.MaxInt64),
-		help:  "How many bytes of those index pages may be locked in memory (mlock), so that the kernel cannot evict them. 0 locks none.",
+		help:  "How many bytes of those index pages may be locked in memory (mlock), so that the kernel cannot evict them. 0 locks none. Locking has shown no gain in the benchmarks.",
 	},
 	{
 		name: "log.write.behind.bytes", initial: "0",

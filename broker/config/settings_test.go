@@ -80,7 +80,7 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"log.sync.shared.above", "0", func(b *Broker) { b.SyncAllAbove = 0 }},
 		{"log.preallocate", "false", func(b *Broker) { b.Topic.Preallocate = false }},
 		{"log.index.warm", "false", func(b *Broker) { b.WarmIndexes = false }},
-		{"log.index.lock.bytes", "0", func(b *Broker) { b.IndexLockBytes = 0 }},
+		{"log.index.lock.bytes", "4096", func(b *Broker) { b.IndexLockBytes = 4096 }},
 		{"log.write.behind.bytes", "7", func(b *Broker) { b.WriteBehindBytes = 7 }},
 		{"log.write.backlog.bytes", "8", func(b *Broker) { b.MaxBacklogBytes = 8 }},
 		{"log.read.cold.bytes.per.second", "9", func(b *Broker) { b.ColdBytesPerSec = 9 }},

@@ -77,7 +77,7 @@ var Suite = harness.Suite{
 const (
 	noPreallocation rig.Kind = "log.preallocate=false"
 	noWarming       rig.Kind = "log.index.warm=false"
-	noLocking       rig.Kind = "log.index.lock.bytes=0"
+	locking         rig.Kind = "log.index.lock.bytes=8388608"
 	writeBehind     rig.Kind = "log.write.behind.bytes=4194304"
 	noSharedSync    rig.Kind = "log.sync.shared.above=0"
 	noReadAhead     rig.Kind = "log.read.ahead.bytes=0"
@@ -86,7 +86,7 @@ const (
 
 // phaseVariants lists the techniques that should matter in each phase.
 var phaseVariants = map[string][]rig.Kind{
-	phaseRolls:      {noPreallocation, noWarming, noLocking, writeBehind},
+	phaseRolls:      {noPreallocation, noWarming, locking, writeBehind},
 	phasePartitions: {noWarming, writeBehind, noSharedSync},
 	phaseCold:       {noReadAhead, noColdLimit},
 	phaseUnsynced:   {noSharedSync},
