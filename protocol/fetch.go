@@ -30,7 +30,8 @@ func WriteFetchResponse(conn io.Writer, correlationID int32, response *kmsg.Fetc
 	e := fetchEncoder{version: response.Version, flexible: response.IsFlexible(), room: room}
 	e.out = appendResponseHeader(buf.Bytes[:0], correlationID, response)
 	err := e.response(response, records)
-	if buf.Bytes = e.out; err != nil {
+	buf.Bytes = e.out
+	if err != nil {
 		return err
 	}
 	size := int64(len(e.out) - 4)
@@ -49,6 +50,35 @@ func WriteFetchResponse(conn io.Writer, correlationID int32, response *kmsg.Fetc
 		_, err = conn.Write(e.out[sent:])
 	}
 	return err
+}
+
+// isCopied reports whether a range is read into a reply that already holds taken bytes.
+func isCopied(r vfs.Range, taken, room int) bool { return r.Length < copyBelow && taken < room }
+
+// divide splits the record bytes into the copied and the rest. It ignores the reply's other fields, so near
+// the limit it may count a few small ranges as copied that are not.
+func divide(records []vfs.Range, room int) (copied, rest int64) {
+	for _, r := range records {
+		if isCopied(r, int(copied), room) {
+			copied += r.Length
+		} else {
+			rest += r.Length
+		}
+	}
+	return copied, rest
+}
+
+// FetchCopies is about how many bytes of the ranges WriteFetchResponse reads into memory, and how many it does not.
+func FetchCopies(records []vfs.Range) (copied, rest int64) { return divide(records, MaxCopiedBytes) }
+
+// FetchPaths divides the record bytes that WriteFetchResponse sends into those that go by sendfile
+// and those that are copied.
+func FetchPaths(conn io.Writer, records []vfs.Range, room int) (sendfile, copied int64) {
+	copied, sendfile = divide(records, room)
+	if !vfs.UsesSendfile(conn) {
+		return 0, copied + sendfile
+	}
+	return sendfile, copied
 }
 
 // hole is a place in the encoded reply where a file's bytes belong.

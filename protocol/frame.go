@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -19,7 +20,7 @@ var ErrMalformed = errors.New("malformed request")
 const (
 	// fixedHeaderSize covers the key, the version and the correlation id.
 	fixedHeaderSize = 8
-	// HeaderBytes precede a request's body, the length among them.
+	// HeaderBytes precede a request's body. They include its length.
 	HeaderBytes = 4 + fixedHeaderSize
 	// bufferBytes is small, because large frames bypass the buffer and every idle connection keeps one.
 	bufferBytes = 4 << 10
@@ -48,7 +49,7 @@ type Reader struct {
 	maxBytes int
 }
 
-// NewReader refuses frames of more than maxBytes.
+// NewReader returns a Reader that refuses frames of more than maxBytes.
 func NewReader(source io.Reader, maxBytes int) *Reader {
 	return &Reader{source: bufio.NewReaderSize(source, bufferBytes), maxBytes: maxBytes}
 }
@@ -118,12 +119,12 @@ func (r *Reader) ReadBody(h Header) (Request, error) {
 func (r Request) Release() { r.frame.Release() }
 
 // ClientID is the name that the client gave itself, or empty.
-func (r Request) ClientID() string {
+func (r Request) ClientID() string { return strings.Clone(r.BorrowClientID()) }
+
+// BorrowClientID is ClientID without a copy. The string points into the frame, and must not outlive it.
+func (r Request) BorrowClientID() string {
 	fields := kbin.Reader{Src: r.frame.Bytes}
-	if id := fields.NullableString(); id != nil {
-		return *id
-	}
-	return ""
+	return fields.UnsafeString() // empty for null
 }
 
 // body skips the rest of the header.

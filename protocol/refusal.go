@@ -149,9 +149,9 @@ type refusal struct {
 }
 
 // fill takes a reply with its request, or an entry of each.
-func (r refusal) fill(reply, asked reflect.Value) {
-	if asked.Kind() != reflect.Struct {
-		setIdentifier(reply, asked)
+func (r refusal) fill(reply, request reflect.Value) {
+	if request.Kind() != reflect.Struct {
+		setIdentifier(reply, request)
 	}
 	for declared, value := range reply.Fields() {
 		switch declared.Name {
@@ -160,26 +160,26 @@ func (r refusal) fill(reply, asked reflect.Value) {
 		case "ErrorMessage":
 			value.Set(reflect.ValueOf(r.message))
 		default:
-			if asked.Kind() != reflect.Struct {
+			if request.Kind() != reflect.Struct {
 				continue
 			}
-			r.repeat(value, asked.FieldByName(declared.Name))
+			r.repeat(value, request.FieldByName(declared.Name))
 			for _, name := range requestFields[declared.Name] {
-				r.repeat(value, asked.FieldByName(name))
+				r.repeat(value, request.FieldByName(name))
 			}
 		}
 	}
 }
 
 // repeat does nothing if the request has no such field.
-func (r refusal) repeat(reply, asked reflect.Value) {
+func (r refusal) repeat(reply, request reflect.Value) {
 	switch {
-	case !asked.IsValid():
-	case asked.Type() == reply.Type():
-		reply.Set(asked)
-	case asked.Kind() == reflect.Slice && reply.Kind() == reflect.Slice && reply.Type().Elem().Kind() == reflect.Struct:
-		for i := range asked.Len() {
-			r.fill(appendDefault(reply), asked.Index(i))
+	case !request.IsValid():
+	case request.Type() == reply.Type():
+		reply.Set(request)
+	case request.Kind() == reflect.Slice && reply.Kind() == reflect.Slice && reply.Type().Elem().Kind() == reflect.Struct:
+		for i := range request.Len() {
+			r.fill(appendDefault(reply), request.Index(i))
 		}
 	}
 }

@@ -84,7 +84,8 @@ func (e *RecordsError) Error() string { return e.cause.Error() }
 func (e *RecordsError) Unwrap() error { return e.cause }
 
 func (e *RecordsError) with(index int32, rules Rules, r Record, now int64) *RecordsError {
-	if e = cmp.Or(e, new(RecordsError)); len(e.Records) == maxRecordErrors {
+	e = cmp.Or(e, new(RecordsError))
+	if len(e.Records) == maxRecordErrors {
 		return e
 	}
 	err := fmt.Errorf("%w: record %d has no key, and the topic is compacted", ErrInvalid, index)

@@ -53,37 +53,37 @@ const zstdMaxWindow = 128 << 20
 
 var errOverLimit = errors.New("over the limit")
 
-func inflatesTooFar(maxBytes int) error {
+func decompressesTooFar(maxBytes int) error {
 	return fmt.Errorf("%w: its records decompress to more than %d bytes", ErrTooLarge, maxBytes)
 }
 
-// inflate replaces the content of dst with the decompressed form of src.
-func inflate(dst *pool.Buffer, codec Codec, src []byte, maxBytes int) error {
+// decode replaces the content of dst with the decompressed form of src.
+func decode(dst *pool.Buffer, codec Codec, src []byte, maxBytes int) error {
 	dst.Resize(0)
 
 	var err error
 	switch codec {
 	case Gzip:
-		err = inflateGzip(dst, src, maxBytes)
+		err = decodeGzip(dst, src, maxBytes)
 	case Snappy:
-		err = inflateSnappy(dst, src, maxBytes)
+		err = decodeSnappy(dst, src, maxBytes)
 	case LZ4:
-		err = inflateLZ4(dst, src, maxBytes)
+		err = decodeLZ4(dst, src, maxBytes)
 	case Zstd:
-		err = inflateZstd(dst, src, maxBytes)
+		err = decodeZstd(dst, src, maxBytes)
 	default:
 		return fmt.Errorf("%w: unknown compression %s", ErrInvalid, codec)
 	}
 	switch {
 	case errors.Is(err, errOverLimit):
-		return inflatesTooFar(maxBytes)
+		return decompressesTooFar(maxBytes)
 	case err != nil:
 		return fmt.Errorf("%w: its records are not valid %s: %w", ErrInvalid, codec, err)
 	}
 	return nil
 }
 
-func inflateGzip(dst *pool.Buffer, src []byte, maxBytes int) error {
+func decodeGzip(dst *pool.Buffer, src []byte, maxBytes int) error {
 	r := gzipReaders.Get().(*gzip.Reader)
 	defer gzipReaders.Put(r)
 	if err := r.Reset(bytes.NewReader(src)); err != nil {
@@ -92,7 +92,7 @@ func inflateGzip(dst *pool.Buffer, src []byte, maxBytes int) error {
 	return readAll(dst, r, maxBytes)
 }
 
-func inflateLZ4(dst *pool.Buffer, src []byte, maxBytes int) error {
+func decodeLZ4(dst *pool.Buffer, src []byte, maxBytes int) error {
 	if !isPlainLZ4Frame(src) {
 		return errors.New("want one whole frame of independent blocks")
 	}
@@ -136,7 +136,8 @@ func readAll(dst *pool.Buffer, r io.Reader, maxBytes int) error {
 			dst.Resize(min(max(2*filled, cap(dst.Bytes)), maxBytes+1))
 		}
 		n, err := r.Read(dst.Bytes[filled:])
-		switch filled += n; {
+		filled += n
+		switch {
 		case filled > maxBytes:
 			return errOverLimit
 		case err == io.EOF:
@@ -153,7 +154,7 @@ func readAll(dst *pool.Buffer, r io.Reader, maxBytes int) error {
 // the two apart. The 16 bytes let it use its faster copies, which overshoot.
 const zstdSlack = 128<<10 + 16
 
-func inflateZstd(dst *pool.Buffer, src []byte, maxBytes int) error {
+func decodeZstd(dst *pool.Buffer, src []byte, maxBytes int) error {
 	decoder, err := zstdDecoder()
 	if err != nil {
 		return err
@@ -191,7 +192,7 @@ var xerialMagic = []byte("\x82SNAPPY\x00")
 
 const xerialHeaderSize = 16
 
-func inflateSnappy(dst *pool.Buffer, src []byte, maxBytes int) error {
+func decodeSnappy(dst *pool.Buffer, src []byte, maxBytes int) error {
 	if !bytes.HasPrefix(src, xerialMagic) {
 		return appendSnappyBlock(dst, src, maxBytes)
 	}

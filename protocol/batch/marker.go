@@ -34,21 +34,9 @@ func (m Marker) Batch(producerID int64, producerEpoch int16, timestamp int64, lo
 	if logAppendTime {
 		attributes |= logAppendTimeFlag
 	}
-	// A small length n is the byte 2n. The key and the value each begin with a version of 0.
-	b := append(make(Batch, HeaderSize, MarkerSize), 2*16, 0, 0, 0, 2*4, 0, 0, 0, kind, 2*6, 0, 0)
-	b = append(be.AppendUint32(b, uint32(m.CoordinatorEpoch)), 0)
-	be.PutUint32(b[lengthAt:], MarkerSize-leaderEpochAt)
-	b[magicAt] = magic
-	be.PutUint16(b[attributesAt:], attributes)
-	be.PutUint64(b[baseTimestampAt:], uint64(timestamp))
-	be.PutUint64(b[maxTimestampAt:], uint64(timestamp))
-	be.PutUint64(b[producerIDAt:], uint64(producerID))
-	be.PutUint16(b[producerEpochAt:], uint16(producerEpoch))
-	be.PutUint32(b[baseSequenceAt:], 1<<32-1)
-	be.PutUint32(b[recordCountAt:], 1)
-	be.PutUint32(b[checksumAt:], b.checksum())
-	h, _ := ParseHeader(b) // it was just written
-	return b, h
+	var b Builder // the key and the value each begin with a version of 0
+	b.Add([]byte{0, 0, 0, kind}, be.AppendUint32(make([]byte, 2, 6), uint32(m.CoordinatorEpoch)))
+	return b.finish(attributes, producerID, producerEpoch, timestamp)
 }
 
 // Marker reads the marker of a verified batch. There is none in a data batch, in a control batch

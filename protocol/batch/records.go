@@ -28,7 +28,7 @@ func (b Batch) withRecords(h Header, maxBytes int, use func([]byte) error) error
 	return decompress(h.Codec(), b[HeaderSize:], maxBytes, use)
 }
 
-// walk runs for every record that a producer sends, so it keeps its place in registers and not in a cursor.
+// walk runs for every record that a producer sends, so it keeps its position in registers and not in a cursor.
 func walk(h Header, data []byte, visit func(Record) error) error {
 	appendTime := h.LogAppendTime()
 	for i := range h.RecordCount {
@@ -41,17 +41,19 @@ func walk(h Header, data []byte, visit func(Record) error) error {
 		key, at := fieldAt(body, at)
 		value, at := fieldAt(body, at)
 		headers, at := zigzagAt(body, at, binary.MaxVarintLen32)
-		for ; headers > 0 && at != broken; headers-- {
+		for ; headers > 0 && at != badPosition; headers-- {
 			var name []byte
-			if name, at = fieldAt(body, at); name == nil {
-				at = broken
+			name, at = fieldAt(body, at)
+			if name == nil {
+				at = badPosition
 			}
 			_, at = fieldAt(body, at)
 		}
 		if at != len(body) || headers < 0 {
 			return fmt.Errorf("%w: the lengths inside record %d do not add up", ErrInvalid, i)
 		}
-		if timestamp += h.BaseTimestamp; appendTime {
+		timestamp += h.BaseTimestamp
+		if appendTime {
 			timestamp = h.MaxTimestamp
 		}
 		if err := visit(Record{h.BaseOffset + Offset(offset), timestamp, key, value}); err != nil {
@@ -65,13 +67,13 @@ func walk(h Header, data []byte, visit func(Record) error) error {
 	return nil
 }
 
-// broken is the place after a read that did not fit. Every read from there fails too.
-const broken = math.MaxInt
+// badPosition is the position after a read that did not fit. Every read from there fails too.
+const badPosition = math.MaxInt
 
-// zigzagAt reads a number of 32 or 64 bits, as maxWidth says, and returns the place after it.
+// zigzagAt reads a number of 32 or 64 bits, as maxWidth says, and returns the position after it.
 func zigzagAt(data []byte, at, maxWidth int) (v int64, next int) {
 	if at >= len(data) {
-		return 0, broken
+		return 0, badPosition
 	}
 	if u := int64(data[at]); u < 0x80 {
 		return u>>1 ^ -(u & 1), at + 1
@@ -81,7 +83,7 @@ func zigzagAt(data []byte, at, maxWidth int) (v int64, next int) {
 	}
 	v, width := binary.Varint(data[at:])
 	if width <= 0 || width > maxWidth || maxWidth == binary.MaxVarintLen32 && v != int64(int32(v)) {
-		return 0, broken
+		return 0, badPosition
 	}
 	return v, at + width
 }
@@ -94,7 +96,7 @@ func fieldAt(data []byte, at int) (field []byte, next int) {
 	case n == -1:
 		return nil, at
 	case n < 0 || n > int64(len(data)-at):
-		return nil, broken
+		return nil, badPosition
 	}
 	return data[at:][:n], at + int(n)
 }

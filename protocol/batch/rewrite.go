@@ -22,7 +22,8 @@ func (b Batch) Filter(h Header, maxBytes int, keep func(Record) bool) (Batch, He
 		rest := cursor{data: data}
 		return walk(h, data, func(r Record) error {
 			from := rest.data
-			if rest.take(rest.varint()); keep(r) {
+			rest.take(rest.varint())
+			if keep(r) {
 				records, count, newest = append(records, from[:len(from)-len(rest.data)]...), count+1, max(newest, r.Timestamp)
 			}
 			return nil
@@ -31,7 +32,8 @@ func (b Batch) Filter(h Header, maxBytes int, keep func(Record) bool) (Batch, He
 	if err != nil || count == h.RecordCount {
 		return b, h, err
 	}
-	if h.RecordCount, h.MaxTimestamp = count, newest; count == 0 {
+	h.RecordCount, h.MaxTimestamp = count, newest
+	if count == 0 {
 		return b.rebuild(h, None, 0, nil)
 	}
 	return b.rebuild(h, h.Codec(), 0, records)
@@ -101,7 +103,8 @@ func compress(dst []byte, codec Codec, level int, records []byte) ([]byte, error
 		speed := zstd.EncoderLevelFromZstd(cmp.Or(level, 3))
 		e, _ := zstdEncoders[speed].Get().(*zstd.Encoder)
 		if e == nil {
-			e, _ = zstd.NewWriter(nil, zstd.WithEncoderLevel(speed), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20)) // the options are valid
+			// The options are valid.
+			e, _ = zstd.NewWriter(nil, zstd.WithEncoderLevel(speed), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20))
 		}
 		defer zstdEncoders[speed].Put(e)
 		return e.EncodeAll(records, dst), nil

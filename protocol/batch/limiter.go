@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// ordinaryBytes is the most that a batch inflates to without counting as large. With a decoder's slack it fits 8 MiB.
+	// ordinaryBytes is the most that a batch decompresses to without counting as large. With a decoder's slack it fits 8 MiB.
 	ordinaryBytes = 8<<20 - 2*zstdSlack
 	// ordinaryCost covers such a buffer, those that it outgrew and the decoder.
 	ordinaryCost = 16 << 20
@@ -23,65 +23,65 @@ const (
 	wholeBelow = 256 << 20
 )
 
-// inflation admits only so many decompressions at a time. Large ones queue apart, so ordinary ones
+// limiter admits only so many decompressions at a time. Large ones queue apart, so ordinary ones
 // never wait for them.
-type inflation struct {
+type limiter struct {
 	ordinary chan struct{}
-	large    chan weak.Pointer[pool.Buffer] // each turn's buffer, until the collector takes it
+	large    chan weak.Pointer[pool.Buffer] // each slot's buffer, until the collector takes it
 }
 
-var inflating atomic.Pointer[inflation]
+var currentLimiter atomic.Pointer[limiter]
 
 func init() { LimitInflation(math.MaxInt64) }
 
 // LimitInflation sets how much memory all decompressions in the process take together. It always admits
 // one ordinary and one large batch, and of each no more than there are processors.
 func LimitInflation(bytes int64) {
-	turns := func(cost int64) int64 { return max(1, min(bytes/cost, int64(runtime.GOMAXPROCS(0)))) }
-	in := &inflation{make(chan struct{}, turns(2*ordinaryCost)), make(chan weak.Pointer[pool.Buffer], turns(2*largeCost))}
-	for range cap(in.large) {
-		in.large <- weak.Pointer[pool.Buffer]{}
+	slots := func(cost int64) int64 { return max(1, min(bytes/cost, int64(runtime.GOMAXPROCS(0)))) }
+	l := &limiter{make(chan struct{}, slots(2*ordinaryCost)), make(chan weak.Pointer[pool.Buffer], slots(2*largeCost))}
+	for range cap(l.large) {
+		l.large <- weak.Pointer[pool.Buffer]{}
 	}
-	inflating.Store(in)
+	currentLimiter.Store(l)
 }
 
 // decompress passes the decompressed form of src to use.
 func decompress(codec Codec, src []byte, maxBytes int, use func([]byte) error) error {
-	in := inflating.Load()
+	l := currentLimiter.Load()
 	maxBytes = min(maxBytes, math.MaxInt32) // keeps sums from overflowing
 	if h := new(zstd.Header); codec == Zstd && h.Decode(src) == nil && h.HasFCS && h.FrameContentSize > uint64(maxBytes) {
-		return inflatesTooFar(maxBytes) // without waiting for a turn
+		return decompressesTooFar(maxBytes) // without waiting for a slot
 	}
 	if len(src) < ordinaryBytes {
-		if fits, err := in.tryOrdinary(codec, src, maxBytes, use); fits {
+		if fits, err := l.tryOrdinary(codec, src, maxBytes, use); fits {
 			return err
 		}
 	}
-	turn := <-in.large
-	defer func() { in.large <- turn }()
+	slot := <-l.large
+	defer func() { l.large <- slot }()
 	room := min(maxBytes, max(4*len(src), 4*ordinaryBytes))
 	if maxBytes <= wholeBelow {
 		room = maxBytes + zstdSlack
 	}
-	dst := turn.Value()
+	dst := slot.Value()
 	if dst == nil || cap(dst.Bytes) < room {
 		dst = &pool.Buffer{Bytes: make([]byte, room)}
-		turn = weak.Make(dst)
+		slot = weak.Make(dst)
 	}
 	defer runtime.KeepAlive(dst)
-	if err := inflate(dst, codec, src, maxBytes); err != nil {
+	if err := decode(dst, codec, src, maxBytes); err != nil {
 		return err
 	}
 	return use(dst.Bytes)
 }
 
-func (in *inflation) tryOrdinary(codec Codec, src []byte, maxBytes int, use func([]byte) error) (fits bool, _ error) {
-	in.ordinary <- struct{}{}
-	defer func() { <-in.ordinary }()
+func (l *limiter) tryOrdinary(codec Codec, src []byte, maxBytes int, use func([]byte) error) (fits bool, _ error) {
+	l.ordinary <- struct{}{}
+	defer func() { <-l.ordinary }()
 	room := min(maxBytes, ordinaryBytes)
 	dst := pool.Get(min(4*len(src), room))
 	defer dst.Release()
-	if err := inflate(dst, codec, src, room); err != nil {
+	if err := decode(dst, codec, src, room); err != nil {
 		return room == maxBytes || !errors.Is(err, ErrTooLarge), err
 	}
 	return true, use(dst.Bytes)
