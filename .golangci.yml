@@ -54,6 +54,10 @@ linters:
           files: ["!**/replication/raftlib/**"]
           deny:
             - {pkg: github.com/hashicorp/raft, desc: only replication/raftlib sees hashicorp/raft}
+        below-log:
+          files: ["**/log/{journal,pagecache}/**", "**/index/**", "**/protocol/**", "**/internal/vfs/**"]
+          deny:
+            - {pkg: millrace/log$, desc: these know files and bytes; the partition log builds on them}
         lower:
           files: ["**/log/**", "**/index/**", "**/protocol/**", "**/internal/**", "!**/cmd/**", "!**/replication/**"]
           deny:

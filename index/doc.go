@@ -11,6 +11,6 @@
 // has to be verified in advance, and nothing has to be synced: any prefix of an index is a correct
 // index, and the owner rebuilds the rest from the segment.
 //
-// The files come into being with the first stored entry, and no descriptor stays open. An Index is not
+// The first stored entry creates the files, and no descriptor stays open. An Index is not
 // safe for concurrent use. It returns values, never slices of a mapping.
 package index

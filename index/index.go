@@ -32,7 +32,7 @@ var Start = Entry{MaxTimestamp: -1}
 // Index is the pair of indexes of one segment.
 type Index struct {
 	offsets, times table
-	held           []Entry // those that follow the files' last
+	held           []Entry // the newest entries, which are not in the files yet
 }
 
 // Open maps the files whose names are prefix and the two suffixes, or starts an empty index if
@@ -40,16 +40,16 @@ type Index struct {
 func Open(prefix string, salt uint64) (*Index, error) {
 	x := new(Index)
 	x.offsets, x.times = tables(prefix, salt)
-	var strays bool
-	err := guard(func() error {
+	var afterGap bool
+	err := catchFault(func() error {
 		err := errors.Join(x.offsets.open(), x.times.open())
-		strays = x.offsets.hasStrays() || x.times.hasStrays()
+		afterGap = x.offsets.hasSlotsAfterGap() || x.times.hasSlotsAfterGap()
 		return err
 	})
 	switch {
 	case errors.Is(err, ErrDamaged):
 		err = x.Reset()
-	case err == nil && (strays || x.offsets.used != x.times.used):
+	case err == nil && (afterGap || x.offsets.used != x.times.used):
 		err = x.keep(min(x.offsets.used, x.times.used))
 	}
 	if err != nil {
@@ -76,13 +76,13 @@ func (x *Index) Append(e Entry) error {
 	return err
 }
 
-// An owner that opens the index without its held entries has to read so many batch headers, over so many bytes.
+// Held entries are lost in a crash. These limits bound the batch headers that the owner must then read again.
 const (
 	maxHeld      = 32
 	maxHeldBytes = 512 << 10
 )
 
-// Hold is Append, but keeps the entry in memory until a few have gathered. A store into a file costs
+// Hold is Append, but keeps the entry in memory until there are several. A store into a file costs
 // a page fault after each sync, and the first creates two files: among thousands of slow partitions
 // that is a third of the price of the records themselves.
 func (x *Index) Hold(e Entry) error {
@@ -93,8 +93,8 @@ func (x *Index) Hold(e Entry) error {
 	return nil
 }
 
-// Cramped reports that Hold is half way to a store for which it would have to create or grow the files.
-func (x *Index) Cramped() bool {
+// NeedsRoom reports whether Hold is halfway to a store that would have to create or grow the files.
+func (x *Index) NeedsRoom() bool {
 	n := len(x.held)
 	halfWay := n >= maxHeld/2 || n > 0 && x.held[n-1].Position-x.held[0].Position >= maxHeldBytes/2
 	return halfWay && (x.offsets.used+maxHeld)*SlotSize > min(len(x.offsets.data), len(x.times.data))
@@ -112,7 +112,7 @@ func (x *Index) store() error {
 	if err := x.reserve(len(x.held)); err != nil {
 		return err
 	}
-	return guard(func() error {
+	return catchFault(func() error {
 		for i, e := range x.held {
 			x.times.put(x.times.used+i, e.timeSlot())
 			x.offsets.put(x.offsets.used+i, e.offsetSlot())
@@ -153,7 +153,7 @@ func (x *Index) last(t *table, slotOf func(Entry) slot, below func(slot) bool) (
 		return x.held[n-1], nil
 	}
 	e := Start
-	err := guard(func() error {
+	err := catchFault(func() error {
 		n, err := t.count(below)
 		if err != nil || n == 0 {
 			return err
@@ -174,7 +174,7 @@ func (x *Index) last(t *table, slotOf func(Entry) slot, below func(slot) bool) (
 func (x *Index) Truncate(position int64) error {
 	x.held = slices.DeleteFunc(x.held, func(e Entry) bool { return int64(e.Position) >= position })
 	var n int
-	err := guard(func() (err error) {
+	err := catchFault(func() (err error) {
 		n, err = x.offsets.count(func(s slot) bool { return int64(s.position) < position })
 		return err
 	})
@@ -201,7 +201,7 @@ func (x *Index) Close() error {
 	return errors.Join(x.offsets.close(), x.times.close())
 }
 
-func guard(touch func() error) error {
+func catchFault(touch func() error) error {
 	err := vfs.CatchFault(touch)
 	if errors.Is(err, vfs.ErrFault) {
 		return fmt.Errorf("%w: %w", ErrDamaged, err)

@@ -24,13 +24,13 @@ type slot struct {
 }
 
 // table is one mapped file of slots: the used ones, then zeros. Callers of the methods that touch
-// data guard against faults.
+// data use catchFault.
 type table struct {
 	path     string
 	salt     uint64
 	data     []byte
 	used     int
-	lockedBy *Budget // nil unless data is locked in memory
+	lockedBy *LockBudget // nil unless data is locked in memory
 }
 
 func (t *table) open() error {
@@ -54,9 +54,9 @@ func (t *table) open() error {
 	return err
 }
 
-// hasStrays reports whether anything follows the first empty slot. A power cut can lose one page and
+// hasSlotsAfterGap reports whether anything follows the first empty slot. A power cut can lose one page and
 // keep the next, whose slots would pass for current ones once appends had filled the gap.
-func (t *table) hasStrays() bool {
+func (t *table) hasSlotsAfterGap() bool {
 	spare := t.data[t.used*SlotSize:]
 	return bytes.Count(spare, []byte{0}) != len(spare)
 }
@@ -135,7 +135,8 @@ func (t *table) remap(f *os.File, size int) (err error) {
 func (t *table) unmap() error {
 	t.unlock()
 	data := t.data
-	if t.data = nil; data == nil {
+	t.data = nil
+	if data == nil {
 		return nil
 	}
 	return vfs.Unmap(data)

@@ -10,8 +10,8 @@ import (
 	"millrace/internal/vfs"
 )
 
-// Budget bounds the memory that indexes lock. It is safe for concurrent use, and its zero value locks nothing.
-type Budget struct {
+// LockBudget bounds the memory that indexes mlock. It is safe for concurrent use, and its zero value locks nothing.
+type LockBudget struct {
 	// Refused is called once if the system will not lock what the budget allows. The budget then
 	// shrinks to what is locked.
 	Refused func(error)
@@ -21,22 +21,22 @@ type Budget struct {
 }
 
 // Add makes the budget larger.
-func (b *Budget) Add(bytes int64) { b.left.Add(bytes) }
+func (b *LockBudget) Add(bytes int64) { b.left.Add(bytes) }
 
 // Warm makes room for so many more entries, and maps the pages that they will go to, so that Append
 // neither allocates nor faults. It also locks the index in memory, if the budget allows.
-func (x *Index) Warm(entries int, budget *Budget) error {
+func (x *Index) Warm(entries int, budget *LockBudget) error {
 	entries += len(x.held)
 	return errors.Join(x.offsets.warm(entries, budget), x.times.warm(entries, budget))
 }
 
-// Cool unlocks the index.
-func (x *Index) Cool() {
+// UnlockPages gives back the memory that Warm has locked.
+func (x *Index) UnlockPages() {
 	x.offsets.unlock()
 	x.times.unlock()
 }
 
-func (t *table) warm(slots int, budget *Budget) error {
+func (t *table) warm(slots int, budget *LockBudget) error {
 	if err := t.reserve(slots); err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 
 func TestLockedMemoryStaysWithinTheBudgetAndComesBack(t *testing.T) {
 	const total = 4 * firstFileSize
-	budget := &Budget{Refused: func(err error) { t.Errorf("locking failed: %v", err) }}
+	budget := &LockBudget{Refused: func(err error) { t.Errorf("locking failed: %v", err) }}
 	budget.Add(total)
 	dir := t.TempDir()
 	first, second := open(t, filepath.Join(dir, "first"), testSalt), open(t, filepath.Join(dir, "second"), testSalt)
@@ -23,10 +23,11 @@ func TestLockedMemoryStaysWithinTheBudgetAndComesBack(t *testing.T) {
 		{func() { check(second.Warm(4*slotsPerPage, budget)) }, 2},
 		{func() { fill(first, sequence(slotsPerPage+1)) }, 0}, // it is mapped anew
 		{func() { check(first.Warm(1, budget)) }, 4},
-		{first.Cool, 0},
+		{first.UnlockPages, 0},
 		{func() { check(errors.Join(first.Warm(1, budget), first.Close())) }, 0},
 	} {
-		if step.do(); total-budget.left.Load() != step.pages*firstFileSize {
+		step.do()
+		if total-budget.left.Load() != step.pages*firstFileSize {
 			t.Fatalf("after step %d, %d bytes are locked and not %d pages", i, total-budget.left.Load(), step.pages)
 		}
 	}
@@ -45,7 +46,7 @@ func TestRefusedLockIsReportedOnce(t *testing.T) {
 	defer func() { check(unix.Setrlimit(unix.RLIMIT_MEMLOCK, &limit)) }()
 
 	var refusals []error
-	budget := &Budget{Refused: func(err error) { refusals = append(refusals, err) }}
+	budget := &LockBudget{Refused: func(err error) { refusals = append(refusals, err) }}
 	x := open(t, filepath.Join(t.TempDir(), "segment"), testSalt)
 	for _, e := range sequence(3) {
 		budget.Add(1 << 20)

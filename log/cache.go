@@ -2,53 +2,59 @@ package log
 
 import (
 	"container/list"
+	"errors"
+	"io/fs"
+	"os"
 	"sync"
 	"sync/atomic"
 
 	"github.com/rs/zerolog"
 
 	"millrace/index"
+	"millrace/internal/vfs"
+	"millrace/log/pagecache"
 )
 
 // Tuning says how logs use the page cache. Its zero value leaves everything to the kernel.
 type Tuning struct {
 	Preallocate        bool  // reserve blocks ahead of busy logs, and prepare their next segments
 	WarmIndexes        bool  // map a busy log's index pages before it needs them
-	HoldEntries        bool  // gather a few index entries in memory before they go to the files
+	HoldEntries        bool  // hold a few index entries in memory before they go to the files
 	LockBytes          int64 // how much of those indexes may be locked in memory
 	WriteBehindBytes   int64 // start write-back once a log has this much waiting
-	MaxBacklogBytes    int64 // with write-behind, hold writers while a disk has more than this waiting
-	SyncAllAbove       int   // with more syncs than this running on a disk, the rest share one of the whole file system
+	MaxBacklogBytes    int64 // with write-behind, throttle writers while a disk has more than this waiting
+	SyncAllAbove       int   // with more syncs than this running on a disk, the rest share one syncfs
 	ReadAheadBytes     int64 // for a reader whose data is not in the page cache; its pages are dropped behind it
-	ColdBytesPerSecond int64 // what such readers get in all, beyond what is being appended, while anything is
+	ColdBytesPerSecond int64 // what all such readers get during appends, beyond the rate of those
 	MaxOpenSegments    int
 }
 
 // Cache is what all logs of a process share: its descriptors, mappings and locked memory.
 type Cache struct {
-	tuning Tuning
-	budget index.Budget
-	pacer  coldPacer
-	count  atomic.Int64
-	spans  atomic.Int64 // not yet released
-	mu     struct {
+	tuning     Tuning
+	lockBudget index.LockBudget
+	pacer      pagecache.Pacer
+	count      atomic.Int64 // of open segments
+	spans      atomic.Int64 // not yet released
+	mu         struct {
 		sync.Mutex
-		open list.List // of openSegment; the front is looked at next
+		open list.List // of openSegment; trim tries the front first
 	}
 }
 
 type openSegment struct {
-	l *Log
-	s *segment
+	list *segmentList
+	s    *segment
 }
 
-// NewCache needs no closing.
+// NewCache returns a Cache, which needs no closing.
 func NewCache(tuning Tuning, logger zerolog.Logger) *Cache {
 	c := &Cache{tuning: tuning}
-	c.pacer.bytesPerSecond = tuning.ColdBytesPerSecond
-	c.budget.Add(tuning.LockBytes)
-	c.budget.Refused = func(err error) {
-		logger.Warn().Err(err).Msg("cannot lock more indexes in memory, and going on without; raise the memlock limit, or lower log.index.lock.bytes")
+	c.pacer.BytesPerSecond = tuning.ColdBytesPerSecond
+	c.lockBudget.Add(tuning.LockBytes)
+	c.lockBudget.Refused = func(err error) {
+		logger.Warn().Err(err).
+			Msg("cannot lock more indexes in memory, and going on without; raise the memlock limit, or lower log.index.lock.bytes")
 	}
 	return c
 }
@@ -56,20 +62,19 @@ func NewCache(tuning Tuning, logger zerolog.Logger) *Cache {
 // OpenSegments is the number of segment files that are open.
 func (c *Cache) OpenSegments() int64 { return c.count.Load() }
 
-// exhausted reports that readers keep trim from its work, as when one fetch pins a segment of every partition.
+// exhausted reports whether so many segments are pinned that trim cannot keep to the limit, as
+// when one fetch pins a segment of every partition.
 func (c *Cache) exhausted() bool {
 	limit := int64(c.tuning.MaxOpenSegments)
-	overdraft := max(limit/8, minOverdraft)
-	return limit > 0 && c.count.Load() >= limit+overdraft && c.spans.Load() >= overdraft
+	excess := max(limit/8, 16)
+	return limit > 0 && c.count.Load() >= limit+excess && c.spans.Load() >= excess
 }
 
-const minOverdraft = 16
-
-// opened needs the log's mu, as closed does.
-func (c *Cache) opened(l *Log, s *segment) {
+// opened needs the lock of the segment's list, as closed does.
+func (c *Cache) opened(sl *segmentList, s *segment) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s.place = c.mu.open.PushBack(openSegment{l, s})
+	s.place = c.mu.open.PushBack(openSegment{sl, s})
 	c.count.Add(1)
 }
 
@@ -84,11 +89,12 @@ func (c *Cache) closed(s *segment) {
 	c.count.Add(-1)
 }
 
-// trim closes segments until few enough are open. It goes round like a clock: first past those in
-// recent use, and those that are not synced, and then not.
+// trim closes segments until few enough are open. It is a CLOCK policy: its first steps spare segments that were used
+// recently or are not synced, and the later ones do not.
 func (c *Cache) trim() {
+	const sparingSteps = 32
 	limit := int64(c.tuning.MaxOpenSegments)
-	for step := 0; limit > 0 && c.count.Load() > limit && step < 2*politeSteps; step++ {
+	for step := 0; limit > 0 && c.count.Load() > limit && step < 2*sparingSteps; step++ {
 		c.mu.Lock()
 		front := c.mu.open.Front()
 		if front == nil {
@@ -98,10 +104,31 @@ func (c *Cache) trim() {
 		c.mu.open.MoveToBack(front)
 		c.mu.Unlock()
 		victim := front.Value.(openSegment)
-		if err := victim.l.evict(victim.s, step >= politeSteps); err != nil {
-			victim.l.logger.Warn().Err(err).Msg("cannot close a segment")
+		if err := victim.list.evict(victim.s, step >= sparingSteps); err != nil {
+			victim.list.logger.Warn().Err(err).Msg("cannot close a segment")
 		}
 	}
 }
 
-const politeSteps = 32
+// Resident estimates how many of the log's bytes are in the page cache. It opens the files for itself, so it changes
+// neither the page cache nor which segments are kept open.
+func (l *Log) Resident() (total int64, err error) {
+	for _, e := range l.Segments() {
+		if e.Size == 0 {
+			continue
+		}
+		f, err := os.Open(l.dir.segmentPath(e.Start.Offset))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // retention has just deleted it
+		}
+		if err != nil {
+			return 0, err
+		}
+		n, err := vfs.Resident(f, e.Size)
+		if err = errors.Join(err, f.Close()); err != nil {
+			return 0, err
+		}
+		total += n
+	}
+	return total, nil
+}

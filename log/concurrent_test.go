@@ -95,7 +95,7 @@ func TestTruncateDoesNotDisturbReadersBelowIt(t *testing.T) {
 	f.fill(20)
 
 	// A reader that pinned the segment first goes on believing in its old size.
-	v, err := f.pinOffset(0)
+	v, err := f.segments.pinOffset(0)
 	must(t, err)
 	must(t, f.Truncate(10, f.store))
 	stop, err := v.walk(Extent{}, func(_ Extent, h batch.Header) bool { return h.BaseOffset < 9 })

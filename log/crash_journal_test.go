@@ -71,8 +71,8 @@ func TestFlushSurvivesTheFailureOfEveryChange(t *testing.T) {
 
 func TestCrashPointsShowAMissingSyncOfTheJournal(t *testing.T) {
 	for function, name := range map[string]string{
-		"(*file).store": "roll", "(*Journal).create": "roll", "(*Log).renewMarker": "truncate",
-		"(*marker).Sync": "grow and overwrite", "(*Log).leaveJournal": "truncate",
+		"(*file).store": "roll", "(*Journal).create": "roll", "(*flusher).renewMarker": "truncate",
+		"(*marker).Sync": "grow and overwrite", "(*flusher).leaveJournal": "truncate",
 	} {
 		t.Run(function, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { flushables[name].MissesSync(t, function) })

@@ -114,7 +114,8 @@ func (o *owner) append(count int) error {
 	}
 	o.tell()
 	err := o.l.Append(slices.Concat(o.written[from:]...), 0)
-	if o.cached = o.l.End().Offset; !errors.Is(err, ErrFailed) {
+	o.cached = o.l.End().Offset
+	if !errors.Is(err, ErrFailed) {
 		o.written = o.written[:o.cached]
 	}
 	o.tell()
@@ -251,7 +252,7 @@ func (o *owner) check(powerCut bool) error {
 	if start > o.start || end < least || int(end) > len(o.written) || o.l.End().Ordinal != Ordinal(end) {
 		return fmt.Errorf("the log is from %d to %+v, want from %d to between %d and %d", start, o.l.End(), o.start, least, len(o.written))
 	}
-	var gone, doomed int
+	var gone, pending int
 	for offset := end - 1; offset >= start; offset-- {
 		span, err := o.l.Span(offset, Bounds{Limit: end, AtLeastOne: true})
 		if err != nil {
@@ -273,10 +274,10 @@ func (o *owner) check(powerCut bool) error {
 		case !kept && offset >= o.compacted:
 			gone++
 		case removable && offset >= o.compacted:
-			doomed++
+			pending++
 		}
 	}
-	if gone > 0 && doomed > 0 {
+	if gone > 0 && pending > 0 {
 		return errors.New("a rewrite has been carried out in part")
 	}
 	return nil
@@ -296,15 +297,15 @@ func deletes(below batch.Offset) func(*owner) error {
 	return func(o *owner) error { return o.deleteBefore(below) }
 }
 
-func prepares(o *owner) error { return o.l.makeSpare(0, 1) }
+func prepares(o *owner) error { return o.l.preparer.makeSpare(0, 1) }
 
 var crashables = map[string]vfstest.Subject[promise]{
-	"append and roll": short.crashable(appends(2), (*owner).sync, appends(1), prepares, appends(2), (*owner).sync, appends(2)),
-	"truncate":        short.crashable(appends(5), (*owner).sync, appends(2), truncates(5), appends(2), (*owner).sync, truncates(1), appends(1)),
-	"compact":         short.crashable(appends(10), (*owner).sync, (*owner).compact, (*owner).compact),
-	"delete":          short.crashable(appends(7), deletes(6), deletes(7), appends(1), (*owner).sync),
-	"hold and swap":   shortHeld.crashable(appends(3), prepares, appends(4), (*owner).sync, (*owner).compact),
-	"hold and cut":    longHeld.crashable(appends(37), (*owner).sync, truncates(2), appends(3), truncates(9), appends(6), (*owner).sync),
+	"append and roll":   short.crashable(appends(2), (*owner).sync, appends(1), prepares, appends(2), (*owner).sync, appends(2)),
+	"truncate":          short.crashable(appends(5), (*owner).sync, appends(2), truncates(5), appends(2), (*owner).sync, truncates(1), appends(1)),
+	"compact":           short.crashable(appends(10), (*owner).sync, (*owner).compact, (*owner).compact),
+	"delete":            short.crashable(appends(7), deletes(6), deletes(7), appends(1), (*owner).sync),
+	"hold and swap":     shortHeld.crashable(appends(3), prepares, appends(4), (*owner).sync, (*owner).compact),
+	"hold and truncate": longHeld.crashable(appends(37), (*owner).sync, truncates(2), appends(3), truncates(9), appends(6), (*owner).sync),
 }
 
 func TestCrashAtEveryChange(t *testing.T) {
@@ -321,7 +322,7 @@ func TestFailureOfEveryChange(t *testing.T) {
 
 func TestCrashPointsShowAMissingSync(t *testing.T) {
 	for function, name := range map[string]string{
-		"(*Log).syncSegment": "append and roll", "(*Log).syncDir": "append and roll", "(*Log).cut": "truncate",
+		"(*syncer).syncSegment": "append and roll", "(*syncer).syncDir": "append and roll", "directory.truncate": "truncate",
 		"(*Rewrite).Sync": "compact", "vfs.Replace": "compact",
 	} {
 		t.Run(function, func(t *testing.T) { crashables[name].MissesSync(t, function) })

@@ -27,7 +27,7 @@ func halfSynced(t *testing.T) *fixture {
 
 type damage func(*fixture)
 
-func cutTo(base batch.Offset, size int64) damage {
+func truncateTo(base batch.Offset, size int64) damage {
 	return func(f *fixture) { must(f.t, os.Truncate(f.path(base, logSuffix), size)) }
 }
 
@@ -62,17 +62,17 @@ func TestDamageBeforeTheSyncedPointIsRefusedUntouched(t *testing.T) {
 		base     batch.Offset
 		position int64
 	}{
-		"synced segment cut in a batch":      {cutTo(8, 199), 8, 199},
-		"synced segment cut between batches": {cutTo(8, 100), 8, 100},
+		"synced segment cut in a batch":      {truncateTo(8, 199), 8, 199},
+		"synced segment cut between batches": {truncateTo(8, 100), 8, 100},
 		"synced segment missing":             {lose(8, logSuffix), 8, 0},
-		"finished segment cut":               {cutTo(4, 300), 4, 300},
-		"finished segment emptied":           {cutTo(0, 0), 0, 0},
-		"finished segment grown":             {cutTo(4, 401), 4, 400},
+		"finished segment cut":               {truncateTo(4, 300), 4, 300},
+		"finished segment emptied":           {truncateTo(0, 0), 0, 0},
+		"finished segment grown":             {truncateTo(4, 401), 4, 400},
 		"middle segment missing":             {lose(4, logSuffix), 0, 400},
-		"cut, and no anchor":                 {both(cutTo(4, 300), lose(4, anchorSuffix)), 4, 300},
+		"cut, and no anchor":                 {both(truncateTo(4, 300), lose(4, anchorSuffix)), 4, 300},
 		"bad record, and no anchor":          {both(garble(4, logSuffix, 180, 0), lose(4, anchorSuffix)), 4, 100},
-		"cut, and another anchor missing":    {both(cutTo(0, 300), lose(4, anchorSuffix)), 0, 300},
-		"cut, and a torn tail":               {both(cutTo(0, 300), cutTo(12, 150)), 0, 300},
+		"cut, and another anchor missing":    {both(truncateTo(0, 300), lose(4, anchorSuffix)), 0, 300},
+		"cut, and a torn tail":               {both(truncateTo(0, 300), truncateTo(12, 150)), 0, 300},
 		"directory missing":                  {func(f *fixture) { must(f.t, os.RemoveAll(f.dir)) }, 8, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -88,18 +88,18 @@ func TestDamageBeforeTheSyncedPointIsRefusedUntouched(t *testing.T) {
 	}
 }
 
-func TestDamageAfterTheSyncedPointIsCutOff(t *testing.T) {
+func TestDamageAfterTheSyncedPointIsTruncated(t *testing.T) {
 	for name, c := range map[string]struct {
 		damage damage
 		end    batch.Offset
 	}{
-		"cut at the synced point":   {cutTo(8, 200), 10},
-		"cut in a header":           {cutTo(8, 330), 11},
-		"cut in the records":        {cutTo(12, 199), 13},
-		"cut between batches":       {cutTo(12, 200), 14},
-		"segment emptied":           {cutTo(12, 0), 12},
+		"cut at the synced point":   {truncateTo(8, 200), 10},
+		"cut in a header":           {truncateTo(8, 330), 11},
+		"cut in the records":        {truncateTo(12, 199), 13},
+		"cut between batches":       {truncateTo(12, 200), 14},
+		"segment emptied":           {truncateTo(12, 0), 12},
 		"segment missing":           {lose(12, logSuffix), 12},
-		"zeros after the end":       {cutTo(16, 4096), 18},
+		"zeros after the end":       {truncateTo(16, 4096), 18},
 		"zeros in place of a batch": {garble(12, logSuffix, 100, make([]byte, plainSize)...), 13},
 		"wrong base offset":         {garble(12, logSuffix, 107, 99), 13},
 		"huge length":               {garble(12, logSuffix, 108, 0x7f), 13},
@@ -153,7 +153,7 @@ func TestDerivedFilesAreRebuilt(t *testing.T) {
 			must(t, f.Close())
 			after := files(t, f.dir)
 			for _, base := range []batch.Offset{0, 4} {
-				anchor, err := f.readAnchor(base)
+				anchor, err := f.Log.dir.readAnchor(base)
 				must(t, err)
 				equal(t, "the anchor's start", anchor.Start, Point{base, Ordinal(base)})
 			}
@@ -216,7 +216,7 @@ func TestWrongLengthIsNotTakenForATornTail(t *testing.T) {
 		"too long after a power cut":     {garble(16, logSuffix, 9, 1), true, true},
 		"too short after a power cut":    {garble(16, logSuffix, 11, 80), true, true},
 		"negative after a power cut":     {garble(16, logSuffix, 8, 0x80), true, true},
-		"an unfinished write":            {cutTo(16, 199), false, false},
+		"an unfinished write":            {truncateTo(16, 199), false, false},
 		"zeros in a batch":               {garble(16, logSuffix, 70, 0, 0), false, true},
 		"zeros after a power cut":        {garble(16, logSuffix, 70, 0, 0), true, false},
 		"a lost epoch after a power cut": {garble(16, logSuffix, 15, 0), true, false},
@@ -224,25 +224,25 @@ func TestWrongLengthIsNotTakenForATornTail(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := halfSynced(t)
 			c.damage(f)
-			var said strings.Builder
-			f.options.Reread, f.options.Logger = c.cacheLost, zerolog.New(&said)
+			var logged strings.Builder
+			f.options.Reread, f.options.Logger = c.cacheLost, zerolog.New(&logged)
 			f.open()
-			equal(t, "whether damage was cut", f.damaged, c.damaged)
-			equal(t, "whether that is said", strings.Contains(said.String(), "cutting off a damaged tail"), c.damaged)
+			equal(t, "whether damage was truncated", f.damaged, c.damaged)
+			equal(t, "whether that is logged", strings.Contains(logged.String(), "cutting off a damaged tail"), c.damaged)
 		})
 	}
 }
 
-func TestStrayMarkOfACutTakesNothing(t *testing.T) {
+func TestLeftoverTruncatingFileRemovesNothing(t *testing.T) {
 	for _, end := range []batch.Offset{0, 4, 6} {
 		f := newFixture(t)
 		f.fill(min(end, 4))
 		f.sync()
 		f.fill(end)
 		must(t, os.MkdirAll(f.options.Dir, 0o700))
-		must(t, os.WriteFile(filepath.Join(f.options.Dir, cutMark), nil, 0o600))
+		must(t, os.WriteFile(filepath.Join(f.options.Dir, truncatingFile), nil, 0o600))
 		f.reopen()
-		_, left := files(t, f.options.Dir)[cutMark]
+		_, left := files(t, f.options.Dir)[truncatingFile]
 		equal(t, "the mark's being left", left, false)
 		equal(t, "the report of damage", f.damaged, false)
 		f.fill(9)

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"millrace/internal/vfs"
+	"millrace/log/pagecache"
 )
 
 // cacheState describes a range of the first segment in the page cache, in whole MiB.
@@ -110,7 +111,8 @@ func TestManyLogsShareASyncWithinFewDescriptors(t *testing.T) {
 	for i := range 10 * open {
 		f := d.log(fmt.Sprint(i), 4*plainSize)
 		f.fill(10)
-		if logs = append(logs, f); d.cache.OpenSegments() > open {
+		logs = append(logs, f)
+		if d.cache.OpenSegments() > open {
 			t.Fatalf("%d segments are open", d.cache.OpenSegments())
 		}
 	}
@@ -143,8 +145,8 @@ func TestFailedSharedSyncFailsOnlyLogsThatCannotCheckForThemselves(t *testing.T)
 	closed, open := d.log("closed", mib), d.log("open", mib)
 	closed.fill(1)
 	open.fill(1)
-	equal(t, "whether the first was closed", closed.mu.unwatched && !open.mu.unwatched, true)
-	d.syncAllErr.Store(new(error(unix.EIO)))
+	equal(t, "whether the first was closed", closed.segments.needsSyncfs && !open.segments.needsSyncfs, true)
+	d.syncfsErr.Store(new(error(unix.EIO)))
 	open.sync()
 	_, err := closed.Sync()
 	wantError(t, err, ErrFailed)
@@ -154,7 +156,7 @@ func TestColdReadersLeaveTheCacheAsTheyFoundIt(t *testing.T) {
 	const cold, window = 32 * mib, 4 * mib
 	const slack = 8 // MiB that the kernel may reclaim for reasons of its own
 	f := idleDisk(t, mountImage(t, 128*mib), Tuning{ReadAheadBytes: window}).log("partition", 1<<30)
-	for f.Size() < cold+hotBytes {
+	for f.Size() < cold+pagecache.KeptBytes {
 		f.write(mib / 4)
 	}
 	f.sync()
@@ -170,14 +172,14 @@ func TestColdReadersLeaveTheCacheAsTheyFoundIt(t *testing.T) {
 			span.Release()
 		}
 		cachedCold, _ = f.cacheState(0, cold)
-		cachedHot, _ = f.cacheState(cold, cold+hotBytes)
+		cachedHot, _ = f.cacheState(cold, cold+pagecache.KeptBytes)
 		return cachedCold, cachedHot
 	}
-	if cachedCold, cachedHot := replay(); cachedCold < cold/mib-slack || cachedHot < hotBytes/mib-slack {
+	if cachedCold, cachedHot := replay(); cachedCold < cold/mib-slack || cachedHot < pagecache.KeptBytes/mib-slack {
 		t.Fatalf("a reader of cached pages left %d MiB of the old part and %d of the end", cachedCold, cachedHot)
 	}
 	vfs.Drop(vfs.Range{File: file, Length: cold})
-	if cachedCold, cachedHot := replay(); cachedCold > 2*window/mib || cachedHot < hotBytes/mib-slack {
+	if cachedCold, cachedHot := replay(); cachedCold > 2*window/mib || cachedHot < pagecache.KeptBytes/mib-slack {
 		t.Fatalf("a cold reader left %d MiB of the old part and %d of the end", cachedCold, cachedHot)
 	}
 	f.reopen() // forgets the reader
@@ -195,7 +197,8 @@ func readPaced(t *testing.T, f *fixture, bounds Bounds, afterEach func()) (paced
 	for next := f.Start().Offset; next < f.End().Offset; {
 		span, err := f.Span(next, bounds)
 		must(t, err)
-		if next = span.End.Offset; span.Pacer != nil {
+		next = span.End.Offset
+		if span.Pacer != nil {
 			paced += span.Length
 		}
 		equal(t, "the span's length", int64(len(content(t, span))), span.Length)
@@ -216,7 +219,7 @@ func TestAReplayKeepsItsPaceInTheCacheForAsMuchAsItReadFromTheDisk(t *testing.T)
 	old.sync()
 	file, err := os.Open(old.path(0, logSuffix))
 	must(t, err)
-	vfs.Evict(file, 0)
+	vfs.Evict(file)
 	must(t, file.Close())
 	pacedBytes := func(f *fixture, reader *Replay) int64 {
 		return readPaced(t, f, Bounds{CanWait: true, Replay: reader}, func() {})
@@ -244,13 +247,13 @@ func TestOnlyReadersThatComeFromTheDiskAndCanWaitArePaced(t *testing.T) {
 		return readPaced(t, f, Bounds{MaxBytes: mib / 2, CanWait: canWait}, sync.OnceFunc(afterFirstRead))
 	}
 	equal(t, "what is paced from the cache", pacedBytes(true), 0)
-	vfs.Evict(file, 0)
+	vfs.Evict(file)
 	equal(t, "what is paced for a reader that cannot wait", pacedBytes(false), 0)
-	vfs.Evict(file, 0)
-	if rest := f.Size() - pacedBytes(true); rest == 0 || rest > tailBytes {
+	vfs.Evict(file)
+	if rest := f.Size() - pacedBytes(true); rest == 0 || rest > pagecache.TailBytes {
 		t.Fatalf("%d bytes from the disk were not paced, where only the tail should not be", rest)
 	}
-	vfs.Evict(file, 0)
+	vfs.Evict(file)
 	evicted := f.Size()
 	afterFirstRead = func() {
 		for f.Size() < 2*size {

@@ -17,8 +17,8 @@ type Point struct {
 	Ordinal Ordinal      `json:"ordinal"`
 }
 
-// Extent describes a segment from its start up to some batch. It serves as the anchor of a finished
-// segment, and as the synced point of a log. Times are Unix milliseconds.
+// Extent describes a segment from its start up to some batch. It is stored in a finished segment's
+// .anchor file, and by the caller as a log's synced point. Times are Unix milliseconds.
 type Extent struct {
 	Start        Point `json:"start"`
 	End          Point `json:"end"`
@@ -35,8 +35,8 @@ func (e Extent) successor() Extent {
 	return Extent{Start: e.End, End: e.End, MaxTimestamp: batch.NoTimestamp, LastEpoch: e.LastEpoch}
 }
 
-// admits checks the two fields that a batch's checksum leaves out.
-func (e Extent) admits(h batch.Header) error {
+// checkNext checks the next batch's offset and leader epoch, which its checksum does not cover.
+func (e Extent) checkNext(h batch.Header) error {
 	if h.BaseOffset < e.End.Offset || h.BaseOffset > e.End.Offset && !e.Sparse || h.NextOffset() <= h.BaseOffset {
 		return fmt.Errorf("a batch holds offsets %d to %d where %d should come next", h.BaseOffset, h.NextOffset()-1, e.End.Offset)
 	}
@@ -97,8 +97,13 @@ func (e *CorruptError) Error() string {
 
 func (e *CorruptError) Unwrap() error { return e.Err }
 
-// steadily reads again whenever compaction has replaced a segment under the reader.
-func steadily[T any](read func() (T, error)) (T, error) {
+func isCorrupt(err error) bool {
+	_, ok := errors.AsType[*CorruptError](err)
+	return ok
+}
+
+// retryIfReplaced reads again whenever compaction has replaced a segment under the reader.
+func retryIfReplaced[T any](read func() (T, error)) (T, error) {
 	for {
 		if result, err := read(); !errors.Is(err, errGone) {
 			return result, err

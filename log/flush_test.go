@@ -143,7 +143,8 @@ func TestLogsShareTheJournalsSyncs(t *testing.T) {
 		})
 	}
 	flushing.Wait()
-	if undo(); syncs.Load() >= logs*10 {
+	undo()
+	if syncs.Load() >= logs*10 {
 		t.Errorf("%d flushes have taken %d syncs", logs*10, syncs.Load())
 	}
 	restarted := openJournaled(t, d.afterPowerCut(names...), ample)

@@ -12,7 +12,7 @@ import (
 
 func anyEpoch(batch.Offset) int32 { return -1 }
 
-// FuzzRecovery opens any bytes as an unsynced segment. What is kept must be a sound prefix of them.
+// FuzzRecovery opens any bytes as an unsynced segment. What is kept must be an intact prefix of them.
 func FuzzRecovery(f *testing.F) {
 	f.Add(plain(0, 3), false)
 	f.Add(plain(0, 3)[:250], false)
@@ -33,7 +33,7 @@ func FuzzRecovery(f *testing.F) {
 	})
 }
 
-// FuzzSalvage puts any bytes in the place of a synced segment. The salvaged log must open, and be sound and as long.
+// FuzzSalvage puts any bytes in the place of a synced segment. The salvaged log must open, and be intact and as long.
 func FuzzSalvage(f *testing.F) {
 	f.Add(plain(0, 4), false)
 	f.Add(append(plain(0, 2)[:150], plain(2, 4)...), false)

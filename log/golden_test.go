@@ -11,11 +11,11 @@ import (
 	"millrace/protocol/batch"
 )
 
-// testdata/format1 was written by format 1 and is never written again: a later format gets a
-// directory of its own. It has segments at offsets 0, 8 and 16, the last of them half synced.
-func TestFormat1OpensAsItIs(t *testing.T) {
+// testdata/golden is never written again: a later format of these files gets a directory
+// of its own. It has segments at offsets 0, 8 and 16, the last of them half synced.
+func TestGoldenLogOpensAsItIs(t *testing.T) {
 	root := t.TempDir()
-	must(t, os.CopyFS(root, os.DirFS("testdata/format1")))
+	must(t, os.CopyFS(root, os.DirFS("testdata/golden")))
 	record, err := os.ReadFile(filepath.Join(root, "synced"))
 	must(t, err)
 	synced, err := sealed.Decode[Extent](record)

@@ -86,6 +86,7 @@ var everything = Bounds{Limit: math.MaxInt64, MaxBytes: math.MaxInt64}
 type fixture struct {
 	*Log
 	t       *testing.T
+	dir     string
 	options Options
 	damaged bool // the last Open has called OnDamage
 }
@@ -101,7 +102,7 @@ func newFixture(t *testing.T) *fixture {
 func openFixture(t *testing.T, options Options) *fixture {
 	t.Helper()
 	options.Logger = zerolog.Nop()
-	f := &fixture{t: t, options: options}
+	f := &fixture{t: t, dir: options.Dir, options: options}
 	f.open()
 	t.Cleanup(func() { must(t, f.Close()) })
 	return f
@@ -139,7 +140,9 @@ func (f *fixture) sync() {
 	f.options.Synced = synced
 }
 
-func (f *fixture) path(base batch.Offset, suffix string) string { return f.prefix(base) + suffix }
+func (f *fixture) path(base batch.Offset, suffix string) string {
+	return f.Log.dir.prefix(base) + suffix
+}
 
 // holds checks that the log is exactly the plain batches of a range, whichever one a read starts at.
 func (f *fixture) holds(from, to batch.Offset) {

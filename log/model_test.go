@@ -92,15 +92,15 @@ func drawTuning(t *rapid.T) Tuning {
 
 // prepare does what the disk would for a log that writes much more than the model's, or has stopped.
 func (m *model) prepare(t *rapid.T) {
-	m.l.tendAt(rapid.SampledFrom([]float64{4 << 20, 0}).Draw(t, "rate"))
+	m.l.prepareAt(rapid.SampledFrom([]float64{4 << 20, 0}).Draw(t, "rate"))
 }
 
-// tendAt has the preparer look once at a log that it takes to write so many bytes a second.
-func (l *Log) tendAt(rate float64) {
-	l.prepareMu.Lock()
-	l.outlook.rate, l.outlook.lookedAt, l.outlook.busyAt = rate, time.Now().Add(-time.Hour), time.Time{}
-	l.prepareMu.Unlock()
-	l.tend(math.MaxInt64)
+// prepareAt runs one pass of the preparer, as if the log wrote so many bytes a second.
+func (l *Log) prepareAt(rate float64) {
+	l.preparer.mu.Lock()
+	l.preparer.forecast = forecast{rate: rate, updatedAt: time.Now().Add(-time.Hour)}
+	l.preparer.mu.Unlock()
+	l.preparer.pass(math.MaxInt64)
 }
 
 func (m *model) open(t *rapid.T) {
@@ -209,7 +209,7 @@ func (m *model) crash(t *rapid.T) {
 	victim := unsynced[rapid.IntRange(0, len(unsynced)-1).Draw(t, "victim")]
 	at := rapid.IntRange(0, len(victim.data)-1).Draw(t, "byte")
 	segment := m.segmentOf(victim)
-	path := m.l.prefix(segment.Start.Offset) + logSuffix
+	path := m.l.dir.prefix(segment.Start.Offset) + logSuffix
 	position := int64(len(join(m.batches[segment.Start.Ordinal:victim.at.Ordinal])))
 	must(t, m.l.Close())
 	if rapid.Bool().Draw(t, "cut") {

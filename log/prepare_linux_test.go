@@ -24,17 +24,17 @@ import (
 
 var preparing = Tuning{Preallocate: true, WarmIndexes: true, LockBytes: mib}
 
-// testDisk is a Disk, and what it has said.
+// testDisk is a Disk, and what it has logged.
 type testDisk struct {
 	*Disk
-	t    *testing.T
-	said bytes.Buffer
+	t      *testing.T
+	logged bytes.Buffer
 }
 
 func openDisk(t *testing.T, dir string, tuning Tuning) *testDisk {
 	d := &testDisk{t: t}
 	var err error
-	d.Disk, err = OpenDisk(dir, NewCache(tuning, zerolog.Nop()), zerolog.New(zerolog.SyncWriter(&d.said)))
+	d.Disk, err = OpenDisk(dir, NewCache(tuning, zerolog.Nop()), zerolog.New(zerolog.SyncWriter(&d.logged)))
 	must(t, err)
 	t.Cleanup(func() { must(t, d.Close()) })
 	return d
@@ -85,7 +85,7 @@ func (f *fixture) reserved() (total int64) {
 }
 
 func (f *fixture) spareFiles() int {
-	paths, err := filepath.Glob(filepath.Join(f.dir, spareName+".*"))
+	paths, err := filepath.Glob(filepath.Join(f.dir, tempName+".*"))
 	must(f.t, err)
 	return len(paths)
 }
@@ -108,7 +108,7 @@ func TestReservationFollowsTheRate(t *testing.T) {
 		time.Sleep(2 * quietAfter)
 		synctest.Wait()
 		equal(t, "the reservation of idle logs", fast.reserved()+slow.reserved(), 0)
-		equal(t, "the number of busy logs", len(d.mu.busy), 0)
+		equal(t, "the number of busy logs", len(d.mu.preparing), 0)
 	})
 }
 
@@ -132,14 +132,15 @@ func TestASlowLogsIndexGetsRoomBeforeAnAppendNeedsIt(t *testing.T) {
 			byAppends, lingered := 0, 0
 			for range c.batches {
 				before := size()
-				f.prepareMu.Lock() // keeps the preparer out
-				if f.write(c.batchBytes); size() != before {
+				f.preparer.mu.Lock() // keeps the preparer out
+				f.write(c.batchBytes)
+				if size() != before {
 					byAppends++
 				}
-				f.prepareMu.Unlock()
+				f.preparer.mu.Unlock()
 				time.Sleep(time.Second)
 				synctest.Wait()
-				if f.outlook.tended != nil && f.Size() < busyBytes {
+				if f.preparer.prepared != nil && f.Size() < busyBytes {
 					lingered++
 				}
 			}
@@ -164,10 +165,10 @@ func TestAnIndexIsWarmedAgainOnlyWhenItMayBeCold(t *testing.T) {
 		{"a small batch and a sync", func() { f.write(1000); f.sync() }, true},
 		{"a roll", func() { f.Retire(f.End().Offset); f.write(1000) }, true},
 	} {
-		before := f.outlook.warmed
+		before := f.preparer.warmed
 		step.do()
-		f.tendAt(4 * mib)
-		equal(t, "whether it is warmed after "+step.after, f.outlook.warmed != before, step.again)
+		f.prepareAt(4 * mib)
+		equal(t, "whether it is warmed after "+step.after, f.preparer.warmed != before, step.again)
 	}
 }
 
@@ -176,20 +177,20 @@ func TestNothingLocksTheActiveSegmentWhileTheDiskSyncs(t *testing.T) {
 	f := d.log("partition", 1<<30)
 	f.fill(1)
 	d.syncing.Add(1)
-	f.tendAt(8 * mib)
+	f.prepareAt(8 * mib)
 	equal(t, "what is reserved during a sync", f.reserved(), 0)
 	d.syncing.Add(-1)
-	f.tendAt(8 * mib)
+	f.prepareAt(8 * mib)
 	equal(t, "whether anything is reserved after it", f.reserved() > 0, true)
 }
 
 func TestRollAdoptsTheSpare(t *testing.T) {
 	f := idleDisk(t, t.TempDir(), preparing).log("partition", 20*plainSize)
 	f.fill(20)
-	f.tendAt(4 * mib)
+	f.prepareAt(4 * mib)
 	prepared := map[string]fs.FileInfo{}
 	for _, suffix := range []string{logSuffix, index.OffsetSuffix, index.TimeSuffix} {
-		info, err := os.Stat(filepath.Join(f.dir, spareName+suffix))
+		info, err := os.Stat(filepath.Join(f.dir, tempName+suffix))
 		must(t, err)
 		prepared[suffix] = info
 	}
@@ -203,7 +204,7 @@ func TestRollAdoptsTheSpare(t *testing.T) {
 	equal(t, "the number of spare files", f.spareFiles(), 0)
 	f.sync()
 	f.reopen()
-	idx, err := index.Open(f.prefix(20), f.mu.segments[1].salt())
+	idx, err := index.Open(f.Log.dir.prefix(20), f.segments.all[1].salt())
 	must(t, err)
 	last, err := idx.ByOffset(9)
 	must(t, errors.Join(err, idx.Close()))
@@ -213,11 +214,11 @@ func TestRollAdoptsTheSpare(t *testing.T) {
 
 func TestReservedBlocksAreGivenBack(t *testing.T) {
 	for name, end := range map[string]func(*fixture){
-		"when idle": func(f *fixture) { f.tendAt(0) },
+		"when idle": func(f *fixture) { f.prepareAt(0) },
 		"at close":  func(f *fixture) { must(f.t, f.Close()) },
 		"after a crash": func(f *fixture) {
-			f.mu.spare.discard(filepath.Join(f.t.TempDir(), "elsewhere")) // its files stay
-			f.mu.spare, f.mu.adopted, f.outlook = nil, nil, outlook{}
+			f.preparer.spare.discard(filepath.Join(f.t.TempDir(), "elsewhere")) // its files stay
+			f.preparer.spare, f.preparer.adopted, f.preparer.prepared = nil, nil, nil
 			f.reopen()
 		},
 		"by a segment that came and went between two looks": func(f *fixture) {
@@ -225,17 +226,17 @@ func TestReservedBlocksAreGivenBack(t *testing.T) {
 				f.Retire(f.End().Offset)
 				f.write(1)
 			}
-			f.tendAt(0)
+			f.prepareAt(0)
 		},
 		"by a segment that began as the log fell idle": func(f *fixture) {
 			f.Retire(f.End().Offset)
-			f.tendAt(0)
+			f.prepareAt(0)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := idleDisk(t, t.TempDir(), preparing).log("partition", 4*mib)
 			f.fill(10)
-			f.tendAt(16 * mib)
+			f.prepareAt(16 * mib)
 			equal(t, "the reservation", f.reserved(), 7)
 			end(f)
 			equal(t, "the reservation", f.reserved(), 0)
@@ -253,10 +254,10 @@ func TestPreallocationThatCannotBeDone(t *testing.T) {
 			f := d.log("partition", 32*mib)
 			for range 3 {
 				f.fill(f.End().Offset + 20)
-				f.tendAt(64 * mib)
+				f.prepareAt(64 * mib)
 				equal(t, "the reservation", f.reserved(), 0)
 			}
-			equal(t, "the number of warnings", strings.Count(d.said.String(), warning), 1)
+			equal(t, "the number of warnings", strings.Count(d.logged.String(), warning), 1)
 			other := d.log("other", 32*mib)
 			other.write(4 * mib)
 			other.sync()
@@ -279,9 +280,9 @@ func TestPreparingRunsBesideEverything(t *testing.T) {
 		}
 		return err
 	}, func() error {
-		f.tendAt(4 * mib)
-		f.tendAt(4 * mib)
-		f.tendAt(0)
+		f.prepareAt(4 * mib)
+		f.prepareAt(4 * mib)
+		f.prepareAt(0)
 		return readPlain(f.Log, f.End().Offset)
 	}, func() error {
 		_, err := f.Sync()

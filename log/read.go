@@ -3,6 +3,7 @@ package log
 import (
 	"millrace/index"
 	"millrace/internal/vfs"
+	"millrace/log/pagecache"
 	"millrace/protocol/batch"
 )
 
@@ -11,13 +12,13 @@ type Span struct {
 	vfs.Range
 	Start, End Point
 	pinned     view
-	hot        bool // all of it lies in its segment's hotRange
+	hot        bool // all of it is, as package pagecache defines that
 }
 
 // Release unpins the segment. It does nothing on the zero Span.
 func (s *Span) Release() {
 	if s.pinned.s != nil {
-		s.pinned.l.disk.cache.spans.Add(-1)
+		s.pinned.list.disk.cache.spans.Add(-1)
 		s.pinned.release()
 	}
 	*s = Span{}
@@ -28,90 +29,85 @@ type Bounds struct {
 	Limit      batch.Offset // no batch reaches past this
 	MaxBytes   int64
 	AtLeastOne bool    // the first batch may exceed MaxBytes
-	CanWait    bool    // the reader holds no lock, so what comes from the disk may be read and sent at a pace that spares the others
-	Replay     *Replay // optional; carries that pace on into the cache
+	CanWait    bool    // the reader holds no lock, so it may be paced if its data comes from the disk
+	Replay     *Replay // optional
 }
 
+// Replay keeps a consumer that has read from the disk paced for a while.
+type Replay = pagecache.CatchUp
+
 // Span returns batches from the one that holds an offset on, or the next if compaction has removed
-// that. It may be empty, and it ends with its segment at the latest. While readers hold too many files
-// open, only one that asks for at least one batch gets another.
+// that. It may be empty, and it ends with its segment at the latest. While readers keep too many files
+// open, a span that would open another is empty, unless AtLeastOne is set.
 func (l *Log) Span(from batch.Offset, bounds Bounds) (Span, error) {
-	if !bounds.AtLeastOne && l.disk.cache.exhausted() && l.isClosedAt(from) {
+	if !bounds.AtLeastOne && l.disk.cache.exhausted() && l.segments.isClosedAt(from) {
 		return Span{}, nil
 	}
-	return steadily(func() (Span, error) { return l.span(from, bounds) })
+	return retryIfReplaced(func() (Span, error) { return l.span(from, bounds) })
 }
 
 func (l *Log) span(from batch.Offset, bounds Bounds) (Span, error) {
-	v, err := l.pinOffset(from)
+	v, err := l.segments.pinOffset(from)
 	if err != nil {
 		return Span{}, err
 	}
 	near, err := v.seekOffset(from)
+	cache, pages := l.disk.cache, v.pages()
 	var pacer vfs.Pacer
 	if bounds.CanWait {
-		pacer = &l.disk.cache.pacer
+		pacer = &cache.pacer
 	}
 	// The headers that are read to find the span lie within an index interval of it.
 	probed := near.Size + min(bounds.MaxBytes, v.extent.Size) + v.limits.IndexIntervalBytes + headerWindow
-	v.probeHot(near.Size, probed)
-	where := v.scout(near.Size, pacer)
+	pages.NoteEvictions(near.Size, probed)
+	source := pages.ReadAhead(near.Size, cache.tuning.ReadAheadBytes, pacer)
 	if err == nil && near.End.Offset != from {
 		near, err = v.walk(near, func(_ Extent, h batch.Header) bool { return h.NextOffset() <= from })
 	}
 	s, err := v.span(near, bounds, err)
 	if end := s.Position + s.Length; end > probed {
-		v.probeHot(probed, end+headerWindow)
+		pages.NoteEvictions(probed, end+headerWindow)
 	}
-	s.hot = v.isHot(s.Position, s.Position+s.Length)
-	if s.Length > 0 && bounds.CanWait && bounds.Replay.paces(where, s.Length) {
-		s.Pacer = pacer
-		if where == fromCache {
-			s.Pacer = cachedPacer{&l.disk.cache.pacer}
-		}
+	s.hot = pages.IsHot(s.Position, s.Position+s.Length)
+	if s.Length > 0 && bounds.CanWait {
+		s.Pacer = cache.pacer.ForSend(bounds.Replay, source, s.Length)
 	}
 	return s, err
 }
 
-func (l *Log) isClosedAt(offset batch.Offset) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	s := l.mu.segments[l.countBelowLocked(offset)]
+func (sl *segmentList) isClosedAt(offset batch.Offset) bool {
+	sl.Lock()
+	defer sl.Unlock()
+	s := sl.holdingLocked(offset)
 	return s.file == nil && s.extent.Start.Offset <= offset && offset < s.extent.End.Offset
 }
 
 // SpanAt is Span from the batch that has an ordinal.
 func (l *Log) SpanAt(from Ordinal, bounds Bounds) (Span, error) {
-	v, err := l.pinOrdinal(from)
+	v, err := l.segments.pinOrdinal(from)
 	if err != nil {
 		return Span{}, err
 	}
 	near, err := v.seekOrdinal(from)
-	v.scout(near.Size, nil)
+	v.pages().ReadAhead(near.Size, l.disk.cache.tuning.ReadAheadBytes, nil)
 	if err == nil && near.End.Ordinal != from {
 		near, err = v.walk(near, func(before Extent, _ batch.Header) bool { return before.End.Ordinal < from })
 	}
 	return v.span(near, bounds, err)
 }
 
-// SegmentPath names the file of the segment that begins at an offset. Files of whole batches that
-// are put there before Open become part of the log, once it has checked them.
-func SegmentPath(dir string, base batch.Offset) string {
-	return segmentPrefix(dir, base) + logSuffix
-}
-
-// span turns the pin into a Span that starts after start, or gives it up.
+// span hands the pin over to a Span that follows start. If there are no batches to return, it releases the pin.
 func (v view) span(start Extent, bounds Bounds, err error) (Span, error) {
 	end := start
 	if err == nil {
 		end, err = v.spanEnd(start, bounds)
 	}
-	// Damage is reported by the read that starts at it, so all that precedes it can be had.
+	// Damage is reported by the read that starts at it, so all that precedes it can be read.
 	if end.Size <= start.Size {
 		v.release()
 		return Span{}, err
 	}
-	v.l.disk.cache.spans.Add(1)
+	v.list.disk.cache.spans.Add(1)
 	bytes := vfs.Range{File: v.file, Position: start.Size, Length: end.Size - start.Size}
 	return Span{Range: bytes, Start: start.End, End: end.End, pinned: v}, nil
 }
@@ -138,27 +134,4 @@ func (v view) spanEnd(start Extent, bounds Bounds) (Extent, error) {
 		return h.NextOffset() <= bounds.Limit &&
 			(before.Size+h.Size <= start.Size+room || bounds.AtLeastOne && before.Size == start.Size)
 	})
-}
-
-// EachHeader passes visit the header of every batch from an ordinal on, until it returns false.
-func (l *Log) EachHeader(from Ordinal, visit func(batch.Header) bool) error {
-	for more := true; more && from < l.End().Ordinal; {
-		v, err := l.pinOrdinal(from)
-		if err != nil {
-			return err
-		}
-		near, err := v.seekOrdinal(from)
-		if err == nil {
-			_, err = v.walk(near, func(before Extent, h batch.Header) bool {
-				more = before.End.Ordinal < from || visit(h)
-				return more
-			})
-		}
-		v.release()
-		if err != nil {
-			return err
-		}
-		from = v.extent.End.Ordinal
-	}
-	return nil
 }

@@ -16,10 +16,10 @@ type Retention struct {
 // Expired returns the offset below which whole segments are past their retention. It is at most
 // limit, unless the log starts later.
 func (l *Log) Expired(keep Retention, now int64, limit batch.Offset) batch.Offset {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	start, size := l.mu.segments[0].extent.Start.Offset, l.sizeLocked()
-	for _, s := range l.mu.segments {
+	l.segments.Lock()
+	defer l.segments.Unlock()
+	start, size := l.segments.all[0].extent.Start.Offset, l.segments.sizeLocked()
+	for _, s := range l.segments.all {
 		size -= s.extent.Size
 		tooOld := keep.Millis >= 0 && now-s.extent.Date() > keep.Millis
 		tooMuch := keep.Bytes >= 0 && size >= keep.Bytes
@@ -31,7 +31,7 @@ func (l *Log) Expired(keep Retention, now int64, limit batch.Offset) batch.Offse
 	return start
 }
 
-// Date is the time from which a segment ages. A record dated years ahead does not keep it alive.
+// Date is the time from which a segment ages: its largest timestamp, but no later than its last append.
 func (e Extent) Date() int64 {
 	if e.MaxTimestamp < 0 {
 		return e.LastAppend
@@ -51,7 +51,7 @@ func (l *Log) Retire(start batch.Offset) {
 	}
 }
 
-// RollOlder ends the active segment if its first batch was appended so long ago.
+// RollOlder ends the active segment if its first batch was appended at least millis ago.
 func (l *Log) RollOlder(millis, now int64) {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
@@ -62,17 +62,9 @@ func (l *Log) RollOlder(millis, now int64) {
 
 // Boundary is the start of the segment that holds an offset, or the nearer end of the log.
 func (l *Log) Boundary(offset batch.Offset) Point {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.mu.segments[l.countBelowLocked(offset)].extent.Start
-}
-
-// countBelowLocked counts the finished segments that lie wholly below an offset.
-func (l *Log) countBelowLocked(offset batch.Offset) (n int) {
-	for n < len(l.mu.segments)-1 && l.mu.segments[n].extent.End.Offset <= offset {
-		n++
-	}
-	return n
+	l.segments.Lock()
+	defer l.segments.Unlock()
+	return l.segments.holdingLocked(offset).extent.Start
 }
 
 // DeleteBefore unlinks the segments that lie wholly below an offset. The offset must not be past the
@@ -80,17 +72,17 @@ func (l *Log) countBelowLocked(offset batch.Offset) (n int) {
 func (l *Log) DeleteBefore(offset batch.Offset) (err error) {
 	l.removeMu.Lock()
 	defer l.removeMu.Unlock()
-	l.mu.Lock()
-	n := l.countBelowLocked(min(offset, l.mu.synced.Start.Offset))
-	if l.mu.closed || n == 0 {
-		l.mu.Unlock()
+	l.segments.Lock()
+	n := l.segments.countBelowLocked(min(offset, l.segments.synced.Start.Offset))
+	if l.segments.closed || n == 0 {
+		l.segments.Unlock()
 		return nil
 	}
-	doomed := l.mu.segments[:n]
-	l.mu.segments = slices.Clone(l.mu.segments[n:])
-	l.mu.Unlock()
-	for _, s := range doomed {
-		err = errors.Join(err, l.drop(s), removeFiles(s.prefix()))
+	deleted := l.segments.all[:n]
+	l.segments.all = slices.Clone(l.segments.all[n:])
+	l.segments.Unlock()
+	for _, s := range deleted {
+		err = errors.Join(err, l.segments.drop(s), removeFiles(s.prefix()))
 	}
 	return err
 }

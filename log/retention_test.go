@@ -85,7 +85,7 @@ func TestReleaseIdleClosesOnlyWhatIsSyncedAndUnused(t *testing.T) {
 	defer span.Release()
 	for _, want := range [][3]bool{{true, true, true}, {false, true, true}} {
 		must(t, f.ReleaseIdle())
-		for i, s := range f.mu.segments {
+		for i, s := range f.segments.all {
 			equal(t, s.path()+" being open and mapped", [2]bool{s.file != nil, s.mu.idx != nil}, [2]bool{want[i], want[i]})
 		}
 	}

@@ -14,11 +14,12 @@ import (
 	"millrace/protocol/batch"
 )
 
-// emptyBatch carries a consumer over offsets that are gone, as compaction's do.
+// emptyBatch makes a batch with no records for lost offsets. Consumers skip it, as they do after compaction.
 func emptyBatch(from, to batch.Offset, leaderEpoch int32) ([]byte, batch.Header) {
 	data := (&kmsg.RecordBatch{
-		FirstOffset: int64(from), Length: batch.HeaderSize - 12, PartitionLeaderEpoch: leaderEpoch, Magic: 2, LastOffsetDelta: int32(to - from - 1),
-		FirstTimestamp: batch.NoTimestamp, MaxTimestamp: batch.NoTimestamp, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1,
+		FirstOffset: int64(from), Length: batch.HeaderSize - 12, PartitionLeaderEpoch: leaderEpoch, Magic: 2,
+		LastOffsetDelta: int32(to - from - 1),
+		FirstTimestamp:  batch.NoTimestamp, MaxTimestamp: batch.NoTimestamp, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1,
 	}).AppendTo(nil)
 	binary.BigEndian.PutUint32(data[batch.ChecksumStart-4:], batch.UpdateChecksum(0, data[batch.ChecksumStart:]))
 	h, _ := batch.ParseHeader(data) // it was just written
@@ -29,12 +30,12 @@ func emptyBatch(from, to batch.Offset, leaderEpoch int32) ([]byte, batch.Header)
 // batches for the offsets that are gone, and copies the damaged bytes to another. The old files stay
 // as they are. It returns the new synced point. Ordinals count from 0 again.
 func (s *Survey) Salvage(into, aside string) (synced Extent, err error) {
-	l, c := &Log{dir: into}, s.compaction
+	c := s.compaction
 	for i, segment := range s.segments {
 		synced = segment.extent
 		err := segment.salvage(SegmentPath(into, synced.Start.Offset), aside)
 		if err == nil && i < len(s.segments)-1 {
-			err = l.writeAnchor(synced)
+			err = directory(into).writeAnchor(synced)
 		}
 		if err != nil {
 			return synced, err
@@ -43,13 +44,14 @@ func (s *Survey) Salvage(into, aside string) (synced Extent, err error) {
 			c.Sparse = synced.End.Offset
 		}
 	}
-	if c.Swap = nil; c.Sparse > 0 {
+	c.Swap = nil
+	if c.Sparse > 0 {
 		err = c.Store(into)
 	}
 	return synced, errors.Join(err, vfs.SyncDir(into), vfs.SyncDir(aside))
 }
 
-func (s surveyed) salvage(path, aside string) error {
+func (s segmentPlan) salvage(path, aside string) error {
 	size, _ := sizeOf(s.path) // a missing file has nothing to copy
 	if len(s.patches) == 0 && size == s.extent.Size && os.Link(s.path, path) == nil {
 		return writeSynced(path, func(*os.File) error { return nil })

@@ -1,6 +1,8 @@
 package log
 
 import (
+	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -8,13 +10,17 @@ import (
 
 	"millrace/internal/pool"
 	"millrace/internal/vfs"
+	"millrace/log/pagecache"
 	"millrace/protocol/batch"
 )
 
 // headerWindow is how much a walk reads at once among small batches: two default index intervals.
 const headerWindow = 8 << 10
 
-var errCutShort = errors.New("the file ends inside a batch")
+// chunkBytes is the buffer for reading a whole file.
+const chunkBytes = 1 << 20
+
+var errPartialBatch = errors.New("the file ends inside a batch")
 
 // walk passes visit each batch header after from, with the extent that precedes it, until visit
 // returns false. It returns the extent that precedes the batch at which it stopped.
@@ -25,7 +31,7 @@ func (v view) walk(from Extent, visit func(before Extent, h batch.Header) bool) 
 	for want := int64(batch.HeaderSize); from.Size < v.extent.Size; {
 		if len(window) < batch.HeaderSize {
 			window = buf.Bytes[:min(want, v.extent.Size-from.Size)]
-			// A short read is no error yet: Truncate may have taken batches that this walk never reaches.
+			// A short read is no error yet: Truncate may have removed batches that this walk never reaches.
 			n, err := v.file.ReadAt(window, from.Size)
 			if err != nil && !errors.Is(err, io.EOF) {
 				return from, err
@@ -42,7 +48,8 @@ func (v view) walk(from Extent, visit func(before Extent, h batch.Header) bool) 
 		from.add(h, v.extent.LastAppend)
 		window = window[min(h.Size, int64(len(window))):]
 		// Among large batches read only the headers, so that records stay out of the process.
-		if want = headerWindow; h.Size >= headerWindow/2 {
+		want = headerWindow
+		if h.Size >= headerWindow/2 {
 			want = batch.HeaderSize
 		}
 	}
@@ -55,38 +62,20 @@ func checkHeader(data []byte, before Extent, fileSize int64) (batch.Header, erro
 	case err != nil:
 		return h, err
 	case h.Size > fileSize-before.Size:
-		return h, errCutShort
+		return h, errPartialBatch
 	}
-	return h, before.admits(h)
+	return h, before.checkNext(h)
 }
 
 func readAt(f *os.File, p []byte, position int64) error {
 	_, err := f.ReadAt(p, position)
 	if errors.Is(err, io.EOF) {
-		return &CorruptError{f.Name(), position, errCutShort}
+		return &CorruptError{f.Name(), position, errPartialBatch}
 	}
 	return err
 }
 
-// verify extends from over the rest of a file, checking every byte. On a CorruptError the result
-// covers the sound batches that precede the damage.
-func (l *Log) verify(path string, from Extent) (Extent, error) {
-	from.Sparse = from.Sparse || from.Start.Offset < l.Compaction().Sparse
-	f, err := os.Open(path)
-	if err != nil {
-		return from, err
-	}
-	defer func() { _ = f.Close() }()
-	info, err := f.Stat()
-	if err != nil {
-		return from, err
-	}
-	buf := pool.Get(1 << 20)
-	defer buf.Release()
-	r := chunkReader{file: f, size: info.Size(), buf: buf.Bytes}
-	return r.verify(path, from, info.ModTime().UnixMilli(), func(batch.Header) error { return nil })
-}
-
+// verify extends from over the rest of the file. After an error the result covers the batches that passed.
 func (r *chunkReader) verify(path string, from Extent, appended int64, check func(batch.Header) error) (Extent, error) {
 	for from.Size < r.size {
 		h, err := r.next(path, from, check)
@@ -122,8 +111,8 @@ type chunkReader struct {
 	file       *os.File
 	size       int64
 	buf        []byte
-	start, end int64 // the part of the file that buf holds
-	cold       bool
+	start, end int64             // the part of the file that buf holds
+	cold       bool              // the last chunk came from the disk
 	pace       func(int64) error // if it is set, pages that were not in the cache are dropped again
 }
 
@@ -138,25 +127,27 @@ func (r *chunkReader) at(position, want int64) ([]byte, error) {
 	return r.buf[position-r.start : r.end-r.start], nil
 }
 
-// fill settles for less than a whole chunk, so that a file's sound part can be told from the rest.
+// fill reads a chunk. A read that fails past the needed position is no error, so that what precedes damage can be used.
 func (r *chunkReader) fill(needed int64) error {
 	if r.pace != nil {
 		if err := r.pace(r.end - r.start); err != nil {
 			return err
 		}
 		// The kernel's own read-ahead makes later chunks look cached.
-		if r.cold = r.cold || !vfs.Cached(r.file, r.start); r.cold {
+		r.cold = r.cold || !vfs.Cached(r.file, r.start)
+		if r.cold {
 			from := max(0, r.start-r.start%vfs.LargestFolio-vfs.LargestFolio)
 			defer vfs.Drop(vfs.Range{File: r.file, Position: from, Length: r.end - from})
-			r.cold = r.size-r.end > hotBytes
+			r.cold = r.size-r.end > pagecache.KeptBytes
 		}
 	}
 	n, err := r.file.ReadAt(r.buf[:r.end-r.start], r.start)
-	switch r.end = r.start + int64(n); {
+	r.end = r.start + int64(n)
+	switch {
 	case r.end >= needed:
 		return nil
 	case errors.Is(err, io.EOF):
-		return &CorruptError{r.file.Name(), r.end, errCutShort}
+		return &CorruptError{r.file.Name(), r.end, errPartialBatch}
 	}
 	return err
 }
@@ -172,4 +163,45 @@ func (r *chunkReader) checksum(from, to int64) (sum uint32, err error) {
 		from += int64(len(data))
 	}
 	return sum, nil
+}
+
+// hasWrongLength reports whether a batch passes its checksum with another length than it claims, which
+// no checksum covers. It tries the end of the file, and each place where the next offset is written.
+func hasWrongLength(path string, position, size int64) bool {
+	const lengthAt, lengthEnd = 8, 12
+	f, err := os.Open(path)
+	if err != nil {
+		return false // the truncation reports it
+	}
+	defer func() { _ = f.Close() }()
+	buf := pool.Get(chunkBytes)
+	defer buf.Release()
+	r := chunkReader{file: f, size: size, buf: buf.Bytes}
+	head, err := r.at(position, batch.HeaderSize)
+	if err != nil {
+		return false
+	}
+	claimed := position + lengthEnd + int64(binary.BigEndian.Uint32(head[lengthAt:]))
+	binary.BigEndian.PutUint32(head[lengthAt:], batch.HeaderSize-lengthEnd)
+	h, err := batch.ParseHeader(head)
+	if err != nil {
+		return false
+	}
+	next := binary.BigEndian.AppendUint64(nil, uint64(h.NextOffset()))
+	sum := batch.UpdateChecksum(0, head[batch.ChecksumStart:batch.HeaderSize])
+	for at := position + batch.HeaderSize; at < size; {
+		data, err := r.at(at, int64(len(next)))
+		if err != nil {
+			return false
+		}
+		if sum == h.Checksum && bytes.HasPrefix(data, next) {
+			return at != claimed
+		}
+		n := bytes.Index(data[1:], next) + 1
+		if n == 0 {
+			n = max(1, len(data)-len(next)+1) // the next chunk may complete it
+		}
+		sum, at = batch.UpdateChecksum(sum, data[:n]), at+int64(n)
+	}
+	return sum == h.Checksum && size != claimed
 }

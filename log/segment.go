@@ -3,81 +3,46 @@ package log
 import (
 	"container/list"
 	"errors"
-	"fmt"
 	"hash/fnv"
 	"os"
 	"path/filepath"
 	"sync"
 
 	"millrace/index"
-	"millrace/internal/vfs"
+	"millrace/log/pagecache"
 	"millrace/protocol/batch"
-)
-
-const (
-	logSuffix    = ".log"
-	anchorSuffix = ".anchor"
 )
 
 // segment is one .log file and its indexes.
 type segment struct {
-	dir  string // shared with the log
+	dir  directory
 	base batch.Offset
 
-	// Guarded by the log's mu.
-	extent   Extent
-	file     *os.File
-	pins     int
-	used     bool // since the last ReleaseIdle
-	recent   bool // since the cache last looked
-	dropped  bool
-	orphaned bool          // dropped while pinned, so its last reader closes it
-	place    *list.Element // in the cache, while file is open
-	started  int64         // write-back has been started up to here
-	reserved int64         // blocks may be allocated up to here
-	streams  []stream
-	hot      hotRange
+	// Guarded by the lock of the segmentList.
+	extent      Extent
+	file        *os.File
+	pins        int
+	used        bool          // since the last ReleaseIdle
+	recent      bool          // used since the Cache last tried to evict it
+	dropped     bool          // it has left the log
+	orphaned    bool          // dropped while pinned, so its last reader closes it
+	place       *list.Element // in the Cache, while file is open
+	writtenBack int64         // write-back has been started up to this position
+	reserved    int64         // blocks may be allocated up to this position
+	pages       pagecache.Tracker
 
 	mu struct {
 		sync.Mutex
 		idx       *index.Index
 		lastEntry int64 // the position of the index's last entry
-		covered   int64 // how many bytes the index has been told of
-		gone      bool
+		covered   int64 // how many of the segment's bytes have been indexed
+		gone      bool  // the index must not be opened again
 	}
 }
 
-func (l *Log) newSegment(extent Extent) *segment {
-	return &segment{dir: l.dir, base: extent.Start.Offset, extent: extent, started: extent.Size, hot: noneHot(extent.Size)}
-}
+func (s *segment) prefix() string { return s.dir.prefix(s.base) }
 
-// segmentPrefix is the path of a segment's files, without a suffix.
-func segmentPrefix(dir string, base batch.Offset) string {
-	return filepath.Join(dir, fmt.Sprintf("%020d", base))
-}
-
-func (l *Log) prefix(base batch.Offset) string { return segmentPrefix(l.dir, base) }
-
-func (s *segment) prefix() string { return segmentPrefix(s.dir, s.base) }
-
-func (s *segment) path() string { return s.prefix() + logSuffix }
-
-// removeFiles unlinks a segment. The .log goes first, since Open clears away what is left without one.
-func removeFiles(prefix string) error {
-	if err := vfs.Remove(prefix + logSuffix); err != nil {
-		return err
-	}
-	return removeDerived(prefix)
-}
-
-func removeDerived(prefix string) error {
-	for _, suffix := range []string{anchorSuffix, index.OffsetSuffix, index.TimeSuffix} {
-		if err := vfs.Remove(prefix + suffix); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+func (s *segment) path() string { return s.dir.segmentPath(s.base) }
 
 // salt ties an index to its partition and segment, wherever the data directory is moved.
 func (s *segment) salt() uint64 {
@@ -95,6 +60,32 @@ func (s *segment) closeIndex(forGood bool) error {
 		return nil
 	}
 	return idx.Close()
+}
+
+// view is a pinned segment, as far as it reached when it was pinned.
+type view struct {
+	list       *segmentList
+	s          *segment
+	file       *os.File
+	extent     Extent
+	limits     Limits
+	laterBytes int64 // as in pagecache.File; set only by pinFirst
+}
+
+func (v view) release() {
+	v.list.Lock()
+	v.s.pins--
+	last := v.s.pins == 0 && v.s.orphaned
+	v.list.Unlock()
+	if last {
+		// Outside the lock, because closing an unlinked file frees its blocks. Its content no longer matters.
+		_ = v.file.Close()
+	}
+	v.list.disk.cache.trim()
+}
+
+func (v view) pages() pagecache.File {
+	return pagecache.File{Tracker: &v.s.pages, File: v.file, Size: v.extent.Size, LaterBytes: v.laterBytes}
 }
 
 // withIndex runs use on the segment's index, which it maps, completes or rebuilds as needed.
@@ -116,7 +107,7 @@ func (v view) withIndex(use func(*index.Index) error) error {
 		err = use(s.mu.idx)
 	}
 	if errors.Is(err, index.ErrDamaged) {
-		v.l.logger.Warn().Str("segment", s.path()).Msg("rebuilding a damaged index")
+		v.list.logger.Warn().Str("segment", s.path()).Msg("rebuilding a damaged index")
 		if err = s.mu.idx.Reset(); err == nil {
 			err = v.completeIndexLocked()
 		}
@@ -136,9 +127,9 @@ func (v view) completeIndexLocked() (err error) {
 			err, s.mu.idx = errors.Join(err, s.mu.idx.Close()), nil
 		}
 	}()
-	v.l.mu.Lock()
+	v.list.Lock()
 	v.extent = s.extent
-	v.l.mu.Unlock()
+	v.list.Unlock()
 	if err := s.mu.idx.Truncate(v.extent.Size); err != nil {
 		return err
 	}
@@ -148,19 +139,19 @@ func (v view) completeIndexLocked() (err error) {
 	}
 	s.mu.lastEntry, s.mu.covered = int64(last.Position), int64(last.Position)
 	_, err = v.walk(v.extent.upTo(last), func(before Extent, h batch.Header) bool {
-		v.noteLocked(before, h)
+		v.indexBatchLocked(before, h)
 		return true
 	})
-	if _, damaged := errors.AsType[*CorruptError](err); damaged {
+	if isCorrupt(err) {
 		return nil // what precedes the damage can still be read, and a read that meets it reports it
 	}
 	return err
 }
 
-// noteLocked tells the index of the batch that follows before.
-func (v view) noteLocked(before Extent, h batch.Header) {
+// indexBatchLocked gives the index an entry for the batch that follows before, if one is due.
+func (v view) indexBatchLocked(before Extent, h batch.Header) {
 	s, add := v.s, (*index.Index).Append
-	if v.l.disk.cache.tuning.HoldEntries {
+	if v.list.disk.cache.tuning.HoldEntries {
 		add = (*index.Index).Hold
 	}
 	if s.mu.idx == nil || s.mu.covered != before.Size {

@@ -3,52 +3,69 @@ package log
 import (
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
+	"sync"
 
 	"millrace/internal/vfs"
 )
 
 // Sync makes every batch appended so far durable, without holding up appends, and returns the new
-// synced point. It costs nothing on a log that has not changed. If the disk reports an error the
-// log has failed for good: the kernel may have dropped the pages, and a second try would succeed.
-func (l *Log) Sync() (Extent, error) { return l.sync(0) }
+// synced point. It costs nothing on a log that has not changed. If the disk reports an error, the log
+// has failed for good: the kernel may have dropped the pages, and a second try would falsely succeed.
+func (l *Log) Sync() (Extent, error) { return l.syncer.sync(0) }
 
-// sync shares a sync of the file system only if more are running than both shareAbove and the Tuning's SyncAllAbove.
-func (l *Log) sync(shareAbove int) (Extent, error) {
-	l.syncMu.Lock()
-	defer l.syncMu.Unlock()
-	done := l.disk.beginSync(l)
-	l.mu.Lock()
-	synced, segments, err := l.mu.synced, l.mu.segments, l.mu.err
-	tail := l.activeLocked().extent
+// Synced is the last result of Sync.
+func (l *Log) Synced() Extent {
+	l.segments.Lock()
+	defer l.segments.Unlock()
+	return l.segments.synced
+}
+
+// syncer makes a log's segments durable in place, and advances its synced point.
+type syncer struct {
+	mu       sync.Mutex // held during a sync
+	segments *segmentList
+	activity *activity
+}
+
+// sync uses syncfs, and shares it with other logs, if more syncs are running than both shareAbove and Tuning.SyncAllAbove.
+func (y *syncer) sync(shareAbove int) (Extent, error) {
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	sl := y.segments
+	done := sl.disk.beginSync(y.activity)
+	sl.Lock()
+	synced, segments, err := sl.synced, sl.all, sl.err
+	tail := sl.activeLocked().extent
 	first := len(segments) - 1
 	for first > 0 && segments[first].extent.Start.Offset > synced.Start.Offset {
 		first--
 	}
-	l.mu.Unlock()
+	sl.Unlock()
 	if err == nil && tail != synced {
-		err = l.syncSegments(segments[first:], synced, tail, shareAbove)
+		err = y.syncSegments(segments[first:], synced, tail, shareAbove)
 	}
 	if err != nil {
 		return synced, err
 	}
 	done()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.mu.synced = tail
+	sl.Lock()
+	defer sl.Unlock()
+	sl.synced = tail
 	for _, s := range segments[first : len(segments)-1] {
-		s.started = s.extent.Size // or write-behind would open it again
+		s.writtenBack = s.extent.Size // or write-behind would open it again
 	}
-	l.mu.unwatched = l.mu.unwatched && l.activeLocked().extent != tail
+	sl.needsSyncfs = sl.needsSyncfs && sl.activeLocked().extent != tail
 	return tail, nil
 }
 
-// syncSegments writes the anchors of the finished ones first, so that they share the sync.
-func (l *Log) syncSegments(segments []*segment, synced, tail Extent, shareAbove int) error {
-	d := l.disk
+func (y *syncer) syncSegments(segments []*segment, synced, tail Extent, shareAbove int) error {
+	sl, d := y.segments, y.segments.disk
+	// The anchors are written first, so that a syncfs covers them too.
 	for _, s := range segments[:len(segments)-1] {
-		d.anchorSlots <- struct{}{}    // thousands of logs may have rolled
-		err := l.writeAnchor(s.extent) // only Truncate would change it
+		d.anchorSlots <- struct{}{}         // thousands of logs may have rolled
+		err := sl.dir.writeAnchor(s.extent) // only Truncate could change the extent, and it needs y.mu
 		<-d.anchorSlots
 		if err != nil {
 			return err
@@ -56,60 +73,63 @@ func (l *Log) syncSegments(segments []*segment, synced, tail Extent, shareAbove 
 	}
 	running, above := int(d.syncing.Add(1)), d.cache.tuning.SyncAllAbove
 	defer d.syncing.Add(-1)
-	if above > 0 && running > max(above, shareAbove) && l.canSyncAll() {
-		if d.syncAll() == nil {
-			return nil
-		} // the failure may be another file's
+	// A failed syncfs may be another file's failure, so the log then syncs its own files.
+	if above > 0 && running > max(above, shareAbove) && sl.canSyncfs() && d.syncfs() == nil {
+		return nil
 	}
 	d.syncSlots <- struct{}{}
 	defer func() { <-d.syncSlots }()
 	for _, s := range segments {
-		if err := l.syncSegment(s, synced); err != nil {
+		if err := y.syncSegment(s, synced); err != nil {
 			return err
 		}
 	}
-	l.mu.Lock()
-	unwatched := l.mu.unwatched
-	l.mu.Unlock()
-	if unwatched {
-		if err := d.syncAll(); err != nil {
-			return l.fail(err)
+	sl.Lock()
+	needsSyncfs := sl.needsSyncfs
+	sl.Unlock()
+	if needsSyncfs {
+		if err := d.syncfs(); err != nil {
+			return sl.fail(err)
 		}
 	}
 	var err error
 	if synced.Size == 0 || tail.Start != synced.Start {
-		err = l.syncDir(l.dir)
+		err = y.syncDir(string(sl.dir))
 	}
 	if err == nil && synced.End == (Point{}) {
-		err = l.syncDir(filepath.Dir(l.dir))
+		err = y.syncDir(filepath.Dir(string(sl.dir)))
 	}
 	return err
 }
 
-func (l *Log) syncSegment(s *segment, synced Extent) error {
-	l.mu.Lock()
+func (y *syncer) syncSegment(s *segment, synced Extent) error {
+	y.segments.Lock()
 	if s.extent.Size == 0 || s.extent.End == synced.End {
-		l.mu.Unlock()
+		y.segments.Unlock()
 		return nil
 	}
-	v, err := l.pinLocked(s)
-	l.mu.Unlock()
+	v, err := y.segments.pinLocked(s)
+	y.segments.Unlock()
 	if err != nil {
 		return err
 	}
 	defer v.release()
-	if err := vfs.Datasync(v.file); err != nil {
-		return l.fail(err)
+	return y.syncFile(v.file)
+}
+
+// syncFile fails the log on any error, which may be the only report that earlier appends were dropped.
+func (y *syncer) syncFile(f *os.File) error {
+	if err := vfs.Datasync(f); err != nil {
+		return y.segments.fail(err)
 	}
 	return nil
 }
 
-// syncDir tells a directory that could not be opened, which is worth another try, from one that
-// could not be synced.
-func (l *Log) syncDir(dir string) error {
+// syncDir fails the log if the sync fails. If the directory cannot be opened, a later try may succeed.
+func (y *syncer) syncDir(dir string) error {
 	err := vfs.SyncDir(dir)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok && pathErr.Op != "open" {
-		return l.fail(err)
+		return y.segments.fail(err)
 	}
 	return err
 }

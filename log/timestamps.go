@@ -20,7 +20,7 @@ var NoMatch = Match{-1, batch.NoTimestamp}
 
 // FindTime returns the first record in [from, limit) whose timestamp is at least the given one.
 func (l *Log) FindTime(timestamp int64, from, limit batch.Offset) (Match, error) {
-	return steadily(func() (Match, error) { return l.findTime(timestamp, from, limit) })
+	return retryIfReplaced(func() (Match, error) { return l.findTime(timestamp, from, limit) })
 }
 
 func (l *Log) findTime(timestamp int64, from, limit batch.Offset) (Match, error) {
@@ -44,7 +44,7 @@ func (l *Log) findTime(timestamp int64, from, limit batch.Offset) (Match, error)
 
 // Newest returns the first of the records in [from, limit) that have the greatest timestamp.
 func (l *Log) Newest(from, limit batch.Offset) (Match, error) {
-	return steadily(func() (Match, error) { return l.newest(from, limit) })
+	return retryIfReplaced(func() (Match, error) { return l.newest(from, limit) })
 }
 
 func (l *Log) newest(from, limit batch.Offset) (Match, error) {
@@ -97,15 +97,15 @@ func (v view) newest(from, limit batch.Offset) (int64, error) {
 }
 
 // eachSegment visits, in order, the segments that overlap [from, limit) and that want picks. Those
-// that retention takes meanwhile are passed over.
+// that retention deletes meanwhile are skipped.
 func (l *Log) eachSegment(from, limit batch.Offset, want func(Extent) bool, visit func(view) error) error {
 	for _, e := range l.Segments() {
 		if e.Size == 0 || e.End.Offset <= from || e.Start.Offset >= limit || !want(e) {
 			continue
 		}
-		v, err := l.pinOffset(e.Start.Offset)
+		v, err := l.segments.pinOffset(e.Start.Offset)
 		if err == nil {
-			v.probeHot(0, v.extent.Size)
+			v.pages().NoteEvictions(0, v.extent.Size)
 			err = visit(v)
 			v.release()
 		}
@@ -121,8 +121,8 @@ func (v view) firstSince(near Extent, timestamp int64, from, limit batch.Offset)
 	match := NoMatch
 	var readErr error
 	_, err := v.walk(near, func(before Extent, h batch.Header) bool {
-		// Only the checksum can show that an older timestamp is true, and that the batch may be passed over.
-		if h.NextOffset() > from && (h.MaxTimestamp >= timestamp || !v.isHot(before.Size, before.Size+h.Size)) {
+		// Only the checksum can show that an older timestamp is true, and that the batch may be skipped.
+		if h.NextOffset() > from && (h.MaxTimestamp >= timestamp || !v.s.pages.IsHot(before.Size, before.Size+h.Size)) {
 			readErr = v.readBatch(before.Size, h, func(r batch.Record) error {
 				if match == NoMatch && r.Offset >= from && r.Offset < limit && r.Timestamp >= timestamp {
 					match = Match{r.Offset, r.Timestamp}

@@ -30,7 +30,7 @@ func (l *Log) Append(data []byte, now int64) error {
 		if n == 0 {
 			l.roll()
 		} else {
-			l.disk.wrote(l, n)
+			l.disk.appended(l, n)
 		}
 		data = data[n:]
 	}
@@ -39,22 +39,19 @@ func (l *Log) Append(data []byte, now int64) error {
 
 // makeDir needs writeMu. The log's first sync makes the directory durable.
 func (l *Log) makeDir() error {
-	l.mu.Lock()
-	err := l.mu.err
-	l.mu.Unlock()
-	if err != nil { // a closed log may have been deleted
+	if err := l.segments.writable(); err != nil { // a closed log may have been deleted
 		return err
 	}
-	if err := vfs.Mkdir(l.dir); err != nil {
+	if err := vfs.Mkdir(string(l.dir)); err != nil {
 		return err
 	}
-	l.needsDir, l.onDisk = false, l.disk.holds(l.dir)
+	l.needsDir, l.segments.onDisk = false, l.disk.holds(l.dir)
 	return nil
 }
 
 // appendSome writes as many batches as the active segment takes, and returns their size.
 func (l *Log) appendSome(data []byte, now int64) (int64, error) {
-	v, err := l.pinActive()
+	v, err := l.segments.pinActive()
 	if err != nil {
 		return 0, err
 	}
@@ -86,101 +83,85 @@ func (l *Log) appendSome(data []byte, now int64) (int64, error) {
 		return 0, nil
 	}
 	if err := vfs.Write(v.file, data[:written]); err != nil {
-		if undoErr := l.cut(v.extent, nil); undoErr != nil { // durably, or a power cut could bring its first batches back
-			return 0, l.fail(errors.Join(err, undoErr))
+		if undoErr := l.dir.truncate(v.extent, nil); undoErr != nil { // durably, or a power cut could bring its first batches back
+			return 0, l.segments.fail(errors.Join(err, undoErr))
 		}
 		return 0, err
 	}
-	l.mu.Lock()
+	l.segments.Lock()
 	v.s.extent = after
-	l.mu.Unlock()
-	if cramped := v.note(headers, now); cramped && l.disk.cache.tuning.WarmIndexes {
-		l.disk.attend(l)
+	l.segments.Unlock()
+	needsRoom := v.indexBatches(headers, now)
+	if needsRoom && l.disk.cache.tuning.WarmIndexes {
+		l.disk.schedule(&l.preparer)
 	}
 	return written, nil
 }
 
-// note tells the index of the batches that follow the view's, and returns whether it will soon need room.
-func (v view) note(headers []batch.Header, now int64) (cramped bool) {
+// indexBatches indexes the batches that follow the view's, and reports whether the index will soon need room.
+func (v view) indexBatches(headers []batch.Header, now int64) (needsRoom bool) {
 	v.s.mu.Lock()
 	defer v.s.mu.Unlock()
 	for _, h := range headers {
-		v.noteLocked(v.extent, h)
+		v.indexBatchLocked(v.extent, h)
 		v.extent.add(h, now)
 	}
-	return v.s.mu.idx != nil && v.s.mu.idx.Cramped()
+	return v.s.mu.idx != nil && v.s.mu.idx.NeedsRoom()
 }
 
-func (l *Log) pinActive() (view, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.mu.err != nil {
-		return view{}, l.mu.err
-	}
-	return l.pinLocked(l.activeLocked())
-}
-
-// fit also keeps positions and relative offsets within the 32 bits that the index has for each.
+// fit reports whether a segment may take another batch. Positions and relative offsets must fit the index's 32 bits.
 func (limits Limits) fit(e Extent, h batch.Header, now int64) bool {
 	return e.Size+h.Size <= min(limits.SegmentBytes, math.MaxInt32) &&
 		h.NextOffset()-e.Start.Offset <= math.MaxInt32 &&
 		now-e.FirstAppend <= limits.SegmentMillis
 }
 
-// roll starts a segment. Unless its files were prepared, they come into being with its first batch.
+// roll starts a segment. Unless its files were prepared, its first batch creates them.
 func (l *Log) roll() {
-	l.mu.Lock()
-	s, files := l.newSegment(l.activeLocked().extent.successor()), l.mu.spare
-	l.mu.Unlock()
+	l.segments.Lock()
+	s, files := l.segments.newSegment(l.segments.activeLocked().extent.successor()), l.preparer.spare
+	l.segments.Unlock()
 	if files != nil {
-		l.adopt(s, files)
+		files.giveTo(s)
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.mu.segments = append(l.mu.segments, s); files != nil {
-		l.mu.spare, l.mu.adopted = nil, append(l.mu.adopted, s)
+	l.segments.Lock()
+	defer l.segments.Unlock()
+	l.segments.all = append(l.segments.all, s)
+	if files != nil {
+		l.preparer.spare, l.preparer.adopted = nil, append(l.preparer.adopted, s)
 	}
 }
 
-func (l *Log) fail(cause error) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.mu.err == nil {
-		l.mu.err = fmt.Errorf("%w: %w", ErrFailed, cause)
-	}
-	return l.mu.err
-}
-
-// Truncate durably removes the batches from an ordinal on. Where that takes back synced batches, it
+// Truncate durably removes the batches from an ordinal on. If that removes synced batches, it
 // first calls store with the lower synced point, which must be durable when store returns.
 func (l *Log) Truncate(from Ordinal, store func(synced Extent) error) error {
-	l.flushMu.Lock()
-	defer l.flushMu.Unlock()
+	l.flusher.mu.Lock()
+	defer l.flusher.mu.Unlock()
 	if from == l.End().Ordinal {
 		return nil
 	}
-	if err := l.leaveJournal(); err != nil {
+	if err := l.flusher.leaveJournal(); err != nil {
 		return err
 	}
-	l.syncMu.Lock()
-	defer l.syncMu.Unlock()
+	l.syncer.mu.Lock()
+	defer l.syncer.mu.Unlock()
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	v, err := l.pinOrdinal(from)
+	v, err := l.segments.pinOrdinal(from)
 	if err != nil {
 		return err
 	}
 	defer v.release()
-	keep, err := v.prefix(from)
+	keep, err := v.before(from)
 	if err != nil {
 		return err
 	}
-	l.mu.Lock()
-	synced, err := l.mu.synced, l.mu.err
-	if i := slices.Index(l.mu.segments, v.s); keep.Size == 0 && i > 0 {
-		keep = l.mu.segments[i-1].extent.successor() // which knows the last epoch
+	l.segments.Lock()
+	synced, err := l.segments.synced, l.segments.err
+	if i := slices.Index(l.segments.all, v.s); keep.Size == 0 && i > 0 {
+		keep = l.segments.all[i-1].extent.successor() // which knows the last epoch
 	}
-	l.mu.Unlock()
+	l.segments.Unlock()
 	if err != nil {
 		return err
 	}
@@ -190,35 +171,36 @@ func (l *Log) Truncate(from Ordinal, store func(synced Extent) error) error {
 		}
 		synced = keep
 	}
-	l.mu.Lock()
-	at := slices.Index(l.mu.segments, v.s) + 1
-	later := l.mu.segments[at:]
-	l.mu.segments, l.mu.synced, v.s.extent = l.mu.segments[:at:at], synced, keep
-	v.s.started, v.s.reserved = keep.Size, 0
-	v.s.hot.truncate(keep.Size)
-	l.mu.cuts++
-	l.mu.Unlock()
+	l.segments.Lock()
+	at := slices.Index(l.segments.all, v.s) + 1
+	later := l.segments.all[at:]
+	l.segments.all, l.segments.synced, v.s.extent = l.segments.all[:at:at], synced, keep
+	v.s.writtenBack, v.s.reserved = keep.Size, 0
+	v.s.pages.TruncateLocked(keep.Size)
+	l.segments.truncations++
+	l.segments.Unlock()
 	var bases []batch.Offset
 	for _, s := range later {
 		bases = append(bases, s.extent.Start.Offset)
-		err = errors.Join(err, l.drop(s))
+		err = errors.Join(err, l.segments.drop(s))
 	}
-	// The index is cut to size when it is next loaded, which is before the next append.
-	if err := errors.Join(err, v.s.closeIndex(false), l.cut(keep, bases)); err != nil {
-		return l.fail(err)
+	// The index is truncated when it is next loaded, which is before the next append.
+	if err := errors.Join(err, v.s.closeIndex(false), l.dir.truncate(keep, bases)); err != nil {
+		return l.segments.fail(err)
 	}
 	return nil
 }
 
-// prefix is the part of the segment that precedes a batch.
-func (v view) prefix(ordinal Ordinal) (Extent, error) {
+// before is the part of the segment that precedes a batch.
+func (v view) before(ordinal Ordinal) (Extent, error) {
 	// Starting at least one batch earlier yields the last epoch too.
 	from, err := v.seekOrdinal(ordinal - 1)
 	if err != nil {
 		return from, err
 	}
 	keep, err := v.walk(from, func(before Extent, _ batch.Header) bool { return before.End.Ordinal < ordinal })
-	if keep.FirstAppend = v.extent.FirstAppend; keep.End.Ordinal == ordinal {
+	keep.FirstAppend = v.extent.FirstAppend
+	if keep.End.Ordinal == ordinal {
 		return keep, nil // the batch itself may be damaged
 	}
 	return keep, err

@@ -103,7 +103,7 @@ func TestClosedLogRefusesUse(t *testing.T) {
 func TestFailedSyncIsFinal(t *testing.T) {
 	f := newFixture(t)
 	f.fill(2)
-	s := f.mu.segments[0]
+	s := f.segments.all[0]
 	good := s.file
 	r, w, err := os.Pipe() // which cannot be synced
 	must(t, err)

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// Backlog bounds memory that is in use by the time that its size is known, so that waiting would save
-// none. Past its size it evicts the oldest holders.
+// Backlog bounds memory that is already allocated when its size becomes known, so that waiting would save none.
+// Over its limit it evicts the oldest holders.
 type Backlog struct {
 	size  int64
 	grace time.Duration
@@ -24,7 +24,7 @@ type holder struct {
 	evict func()
 }
 
-// NewBacklog never evicts a holder that is younger than grace.
+// NewBacklog returns a Backlog that never evicts a holder that is younger than grace.
 func NewBacklog(bytes int64, grace time.Duration) *Backlog {
 	return &Backlog{size: bytes, grace: grace}
 }
@@ -33,7 +33,8 @@ func NewBacklog(bytes int64, grace time.Duration) *Backlog {
 func (b *Backlog) Add(bytes int64, now time.Time, evict func()) (remove func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for b.mu.used += bytes; b.mu.used > b.size && b.mu.holders.Len() > 0; {
+	b.mu.used += bytes
+	for b.mu.used > b.size && b.mu.holders.Len() > 0 {
 		oldest := b.mu.holders.Front()
 		h := oldest.Value.(*holder)
 		if now.Sub(h.since) < b.grace {

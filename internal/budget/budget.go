@@ -37,13 +37,13 @@ type class struct {
 	mu      struct {
 		sync.Mutex
 		queue      list.List // of *waiter, oldest first
-		byStanding bool      // whose turn it is
+		byPriority bool      // the next grant goes by priority, not by age
 	}
 }
 
 type waiter struct {
 	lease    Lease
-	standing uint64
+	priority uint64
 	granted  chan struct{}
 }
 
@@ -63,7 +63,7 @@ func (p *Pool) leaseOf(bytes int64) Lease {
 	return Lease{c, min(bytes, c.size)}
 }
 
-func (l Lease) claim() bool {
+func (l Lease) tryAcquire() bool {
 	for {
 		used := l.class.used.Load()
 		if used+l.bytes > l.class.size {
@@ -75,25 +75,24 @@ func (l Lease) claim() bool {
 	}
 }
 
-// Try neither waits, locks nor allocates.
+// Try takes a lease if there is room now. It neither waits, locks nor allocates.
 func (p *Pool) Try(bytes int64) (Lease, bool) {
 	if bytes <= Free {
 		return Lease{}, true
 	}
-	if l := p.leaseOf(bytes); l.class.waiting.Load() == 0 && l.claim() {
+	if l := p.leaseOf(bytes); l.class.waiting.Load() == 0 && l.tryAcquire() {
 		return l, true
 	}
 	return Lease{}, false
 }
 
-// Take waits for room. The oldest waiter and the one of the highest standing are served in turn: none waits
-// for ever, and a client that has been served before does not wait out a crowd that stalls and comes again.
-// Among equals the newest goes first.
-func (p *Pool) Take(ctx context.Context, bytes int64, standing uint64) (Lease, error) {
+// Take waits for room. Grants alternate between the oldest waiter, so that none starves, and the one of the highest
+// priority, so that an established client does not queue behind many that stall. Among equal priorities the newest wins.
+func (p *Pool) Take(ctx context.Context, bytes int64, priority uint64) (Lease, error) {
 	if l, ok := p.Try(bytes); ok {
 		return l, nil
 	}
-	w := &waiter{p.leaseOf(bytes), standing, make(chan struct{})}
+	w := &waiter{p.leaseOf(bytes), priority, make(chan struct{})}
 	c := w.lease.class
 	c.mu.Lock()
 	place := c.mu.queue.PushBack(w)
@@ -119,15 +118,15 @@ func (p *Pool) Take(ctx context.Context, bytes int64, standing uint64) (Lease, e
 }
 
 func (c *class) grantLocked() {
-	for q := &c.mu.queue; q.Len() > 0; c.mu.byStanding = !c.mu.byStanding {
+	for q := &c.mu.queue; q.Len() > 0; c.mu.byPriority = !c.mu.byPriority {
 		next := q.Front()
-		for e := next; c.mu.byStanding && e != nil; e = e.Next() {
-			if e.Value.(*waiter).standing >= next.Value.(*waiter).standing {
+		for e := next; c.mu.byPriority && e != nil; e = e.Next() {
+			if e.Value.(*waiter).priority >= next.Value.(*waiter).priority {
 				next = e
 			}
 		}
 		w := next.Value.(*waiter)
-		if !w.lease.claim() {
+		if !w.lease.tryAcquire() {
 			return
 		}
 		q.Remove(next)
@@ -156,7 +155,8 @@ func (l Lease) Release() {
 	if c == nil {
 		return
 	}
-	if c.used.Add(-l.bytes); c.waiting.Load() > 0 {
+	c.used.Add(-l.bytes)
+	if c.waiting.Load() > 0 {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.grantLocked()
@@ -177,7 +177,7 @@ func (s *Slot) Put(l Lease) {
 	}
 }
 
-// Peek is for other goroutines, which must not release what they see.
+// Peek returns the lease to another goroutine, which must not release it.
 func (s *Slot) Peek() Lease {
 	if c := s.class.Load(); c != nil {
 		return Lease{c, s.bytes.Load()}

@@ -58,7 +58,8 @@ func TestStuckTurnsAreTakenBackOnce(t *testing.T) {
 			t.Fatalf("after two checks the turn is held, or only %d are served", served.Load())
 		}
 		next := turns.Take()
-		if stuck.End(); !next.Held() || len(turns.free) != 0 {
+		stuck.End()
+		if !next.Held() || len(turns.free) != 0 {
 			t.Fatal("the overdue holder has ended another's turn")
 		}
 	})
@@ -75,7 +76,8 @@ func TestACrowdThatGetsStuckPassesInAFewChecks(t *testing.T) {
 			t.Fatalf("a brief stall has left only %d waiting", waiting)
 		}
 		began := time.Now()
-		if turns.Take(); time.Since(began) > 10*time.Second {
+		turns.Take()
+		if time.Since(began) > 10*time.Second {
 			t.Fatalf("the last in the queue waited for %v", time.Since(began))
 		}
 	})

@@ -92,7 +92,8 @@ func TestCancellingStopsAnyCase(t *testing.T) {
 		defer cancel()
 		o, last := small(t), 0
 		o.Progress = func(done, _ int, _ string) {
-			if last = done; done == at {
+			last = done
+			if done == at {
 				cancel()
 			}
 		}

@@ -7,7 +7,7 @@ import (
 	"regexp"
 )
 
-// remote also matches scp's HOST:/PATH, and a URL that filepath.Clean has left one slash.
+// remote also matches scp's HOST:/PATH, and a URL that filepath.Clean has left with one slash.
 var remote = regexp.MustCompile(`^\s*[A-Za-z][A-Za-z0-9+._@:-]*:/`)
 
 // Check refuses a URL. A local path that looks like one can be written with ./ in front.

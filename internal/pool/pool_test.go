@@ -63,7 +63,8 @@ func TestSmallStepsSeldomMoveAHugeBuffer(t *testing.T) {
 	b, moves := Get(largest), 0
 	for range 20 {
 		before := &b.Bytes[0]
-		if b.Resize(len(b.Bytes) + 32<<10); &b.Bytes[0] != before {
+		b.Resize(len(b.Bytes) + 32<<10)
+		if &b.Bytes[0] != before {
 			moves++
 		}
 	}

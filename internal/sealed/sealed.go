@@ -16,7 +16,7 @@ var ErrDamaged = errors.New("checksum mismatch")
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// Encode seals a record. It panics on a type that JSON cannot hold, which is a bug in the caller.
+// Encode adds the checksum. It panics on a type that JSON cannot hold, which is a bug in the caller.
 func Encode[T any](record T) []byte {
 	body, err := json.Marshal(record)
 	if err != nil {
@@ -26,7 +26,7 @@ func Encode[T any](record T) []byte {
 	return append(append(data, ' '), body...)
 }
 
-// Decode checks and opens a sealed record.
+// Decode verifies the checksum, and parses the JSON.
 func Decode[T any](data []byte) (record T, err error) {
 	sum, body, _ := bytes.Cut(data, []byte(" "))
 	if !bytes.Equal(sum, appendChecksum(nil, body)) {

@@ -20,8 +20,8 @@ const (
 	// batchBytes leaves room for the records' headers in a buffer of bufferBytes.
 	batchBytes  = 15 * recordBytes
 	bufferBytes = 16 * recordBytes
-	// farewell bounds Close's wait for a peer that does not read.
-	farewell = 50 * time.Millisecond
+	// closeTimeout bounds Close's wait for a peer that does not read.
+	closeTimeout = 50 * time.Millisecond
 )
 
 // Conn may be read, written and closed at the same time.
@@ -43,7 +43,7 @@ func Client(socket *net.TCPConn, config *tls.Config) *Conn {
 	return &Conn{Conn: tls.Client(w, config), wire: w}
 }
 
-// Begins waits for a caller's first byte, and reports whether that begins a TLS handshake. It leaves the byte unread.
+// Begins waits for a client's first byte, and reports whether that begins a TLS handshake. It leaves the byte unread.
 func Begins(socket *net.TCPConn) (bool, error) {
 	const handshakeRecord = 0x16
 	raw, err := socket.SyscallConn()
@@ -84,14 +84,14 @@ func (c *Conn) Write(p []byte) (sent int, err error) {
 	return sent, nil
 }
 
-// Close tells the other end, unless that would have to wait.
+// Close sends close_notify, unless the peer keeps it waiting.
 func (c *Conn) Close() error {
-	force := time.AfterFunc(farewell, func() { _ = c.wire.Close() })
+	force := time.AfterFunc(closeTimeout, func() { _ = c.wire.Close() })
 	defer force.Stop()
 	return c.Conn.Close()
 }
 
-// wire is the socket as crypto/tls sees it.
+// wire is the socket as crypto/tls sees it. Between hold and flush it collects the writes.
 type wire struct {
 	*net.TCPConn
 	mu struct {

@@ -63,7 +63,8 @@ func TestFilesOfEverySizeArriveWhole(t *testing.T) {
 			}()
 			got := make([]byte, head+length)
 			_, err := io.ReadFull(client, got)
-			if must(t, errors.Join(err, <-sent)); !bytes.Equal(got[:head], content[:head]) || !bytes.Equal(got[head:], content[7:7+length]) {
+			must(t, errors.Join(err, <-sent))
+			if !bytes.Equal(got[:head], content[:head]) || !bytes.Equal(got[head:], content[7:7+length]) {
 				t.Fatalf("a head of %d bytes and a range of %d were changed", head, length)
 			}
 		}

@@ -16,8 +16,9 @@ import (
 // Reserve allocates blocks past a file's end, and leaves its size alone. Truncating it to its size
 // gives them back. The error is errors.ErrUnsupported on a file system that cannot.
 func Reserve(f *os.File, position, length int64) error {
-	return through(OpAllocate, f).make(func() error {
-		return pathError("fallocate", f.Name(), retry(func() error { return unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, position, length) }))
+	return fileChange(OpAllocate, f).run(func() error {
+		err := retry(func() error { return unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, position, length) })
+		return pathError("fallocate", f.Name(), err)
 	})
 }
 
@@ -29,7 +30,7 @@ func StartWriteBack(r Range) {
 
 // ReadAhead starts to bring a range into the page cache.
 func ReadAhead(r Range) {
-	size := int64(512 << 10) // the kernel cuts each request to what the device takes at once
+	size := int64(512 << 10) // the kernel shortens each request to what the device takes at once
 	if r.Pacer != nil {
 		size = StepBytes
 	}
@@ -44,6 +45,9 @@ func Drop(r Range) {
 		_ = unix.Fadvise(int(r.File.Fd()), step.Position, step.Length, unix.FADV_DONTNEED) // it is only advice
 	}
 }
+
+// Evict drops all of a file's clean pages from the page cache.
+func Evict(f *os.File) { _ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED) }
 
 // YieldCPU lets the threads that wait for this one's processor run first.
 func YieldCPU() { _, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
@@ -112,4 +116,26 @@ func BypassCache(f *os.File) {
 		return
 	}
 	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETFL, unix.O_DIRECT) // a refusal leaves them going through the page cache
+}
+
+// Resident looks at no more than sampleRuns evenly spread runs of a file, which bounds its cost.
+const (
+	sampleRuns  = 64
+	sampleBytes = 256 << 10
+)
+
+// Resident is how many of a file's first bytes are in the page cache. It neither reads nor maps them.
+// Above 16 MiB it is an estimate. Before Linux 6.5 the error is errors.ErrUnsupported.
+func Resident(f *os.File, size int64) (int64, error) {
+	pageSize := int64(os.Getpagesize())
+	var looked, found int64
+	for at := int64(0); at < size; at += max(1, size/sampleRuns/sampleBytes) * sampleBytes {
+		length := min(sampleBytes, size-at)
+		var stat unix.Cachestat_t
+		if err := unix.Cachestat(uint(f.Fd()), &unix.CachestatRange{Off: uint64(at), Len: uint64(length)}, &stat, 0); err != nil {
+			return 0, pathError("cachestat", f.Name(), err)
+		}
+		looked, found = looked+length, found+min(length, int64(stat.Cache)*pageSize)
+	}
+	return size * found / max(looked, 1), nil
 }

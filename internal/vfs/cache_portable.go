@@ -21,6 +21,9 @@ func ReadAhead(Range) {}
 // Drop does nothing here.
 func Drop(Range) {}
 
+// Evict does nothing here.
+func Evict(*os.File) {}
+
 // YieldCPU does nothing here.
 func YieldCPU() {}
 
@@ -41,3 +44,6 @@ const MemoryIsKnown = false
 
 // BypassCache does nothing here.
 func BypassCache(*os.File) {}
+
+// Resident cannot be known here.
+func Resident(*os.File, int64) (int64, error) { return 0, errors.ErrUnsupported }

@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -8,15 +9,15 @@ import (
 	"sync/atomic"
 )
 
-// Calls follows the calls that are in progress under one directory. It reads no clock: a call costs two atomic
-// additions, and its age is the number of samples that it has outlasted. So a pause of the process ages none.
+// Calls tracks the system calls in progress under one directory, to detect a disk that hangs. It reads no clock: a call's
+// age is the number of samples that it has outlasted, so a paused process does not look like a hung disk.
 type Calls struct {
 	dir     string
 	current atomic.Pointer[generation]
 	earlier []*generation // those that may have calls in progress, oldest first; only Sample uses them
 }
 
-// generation counts the calls in progress of those that began between two samples.
+// generation counts the unfinished calls that began between two samples.
 type generation struct {
 	appends, others atomic.Int32
 	age             int
@@ -27,7 +28,7 @@ var watched struct {
 	all        atomic.Pointer[[]*Calls] // longest path first, since one directory may lie inside another
 }
 
-// Watch follows the calls whose paths begin with dir, until Close.
+// Watch tracks the calls whose paths begin with dir, until Close.
 func Watch(dir string) *Calls {
 	c := &Calls{dir: filepath.Clean(dir)}
 	c.current.Store(new(generation))
@@ -75,7 +76,7 @@ func (c *Calls) Sample() (oldestAppend, oldest int) {
 	return oldestAppend, max(oldest, oldestAppend)
 }
 
-// call is one in progress. Its zero value is one outside every watched directory.
+// call is a call in progress. The zero value is one outside every watched directory.
 type call struct{ count *atomic.Int32 }
 
 func begin(path string, isAppend bool) call {
@@ -99,4 +100,22 @@ func (c call) end() {
 	if c.count != nil {
 		c.count.Add(-1)
 	}
+}
+
+// Stat is [os.Stat], tracked by [Calls].
+func Stat(path string) (os.FileInfo, error) {
+	defer begin(path, false).end()
+	return os.Stat(path)
+}
+
+// Lstat is [os.Lstat], tracked by [Calls].
+func Lstat(path string) (os.FileInfo, error) {
+	defer begin(path, false).end()
+	return os.Lstat(path)
+}
+
+// ReadDir is [os.ReadDir], tracked by [Calls].
+func ReadDir(path string) ([]os.DirEntry, error) {
+	defer begin(path, false).end()
+	return os.ReadDir(path)
 }

@@ -30,12 +30,12 @@ type Change struct {
 	Verb Verb
 	Path string
 	To   string   // of a rename
-	File *os.File // if it is made through one, which may have been renamed since it was opened
+	File *os.File // if the change uses an open file, which may have been renamed since
 	Size int64    // that a truncation leaves
 	Data []byte   // of a Write
 }
 
-// Interposer stands between storage and the disk. It calls do, or not, and gives the result.
+// Interposer lets a test intercept a change. It returns the result, and calls do to make the change.
 type Interposer func(c Change, do func() error) error
 
 var interposer atomic.Pointer[Interposer]
@@ -46,7 +46,7 @@ func Interpose(i Interposer) (undo func()) {
 	return func() { interposer.Store(before) }
 }
 
-func (c Change) make(do func() error) error {
+func (c Change) run(do func() error) error {
 	defer begin(c.Path, c.Verb == OpCreate || c.Verb == OpMkdir).end()
 	return c.interpose(do)
 }
@@ -58,9 +58,9 @@ func (c Change) interpose(do func() error) error {
 	return do()
 }
 
-func through(verb Verb, f *os.File) Change { return Change{Verb: verb, Path: f.Name(), File: f} }
+func fileChange(verb Verb, f *os.File) Change { return Change{Verb: verb, Path: f.Name(), File: f} }
 
-// Write is [os.File.Write]. Alone among the changes it is on the path of each produce, and so makes no closure.
+// Write is [os.File.Write]. It is on the path of every produce, so it allocates no closure outside tests.
 func Write(f *os.File, data []byte) error {
 	defer begin(f.Name(), true).end()
 	if interposer.Load() == nil {
@@ -86,7 +86,7 @@ func (w Writer) Write(data []byte) (int, error) {
 
 // WriteAt is [os.File.WriteAt].
 func WriteAt(f *os.File, data []byte, position int64) error {
-	return through(OpWrite, f).make(func() error {
+	return fileChange(OpWrite, f).run(func() error {
 		_, err := f.WriteAt(data, position)
 		return err
 	})
@@ -94,7 +94,7 @@ func WriteAt(f *os.File, data []byte, position int64) error {
 
 // WriteFrom is [io.CopyN], which may splice. [Calls] leaves it out, since it also waits for the source.
 func WriteFrom(f *os.File, source io.Reader, length int64) error {
-	return through(OpWrite, f).interpose(func() error {
+	return fileChange(OpWrite, f).interpose(func() error {
 		_, err := io.CopyN(f, source, length)
 		return err
 	})
@@ -119,36 +119,47 @@ func OpenFile(path string, flag int) (f *os.File, err error) {
 	if flag&os.O_TRUNC != 0 {
 		c.Size = 0
 	}
-	err = c.make(func() (err error) {
+	err = c.run(func() (err error) {
 		f, err = os.OpenFile(path, flag, FileMode)
 		return err
 	})
 	return f, err
 }
 
+// Mkdir makes a directory unless it exists. It makes no parent, since a missing one may be a disk that has gone.
+func Mkdir(path string) error {
+	return Change{Verb: OpMkdir, Path: path}.run(func() error {
+		err := os.Mkdir(path, DirMode)
+		if errors.Is(err, os.ErrExist) {
+			return nil
+		}
+		return err
+	})
+}
+
 // MkdirAll is [os.MkdirAll].
 func MkdirAll(path string) error {
-	return Change{Verb: OpMkdir, Path: path}.make(func() error { return os.MkdirAll(path, DirMode) })
+	return Change{Verb: OpMkdir, Path: path}.run(func() error { return os.MkdirAll(path, DirMode) })
 }
 
 // Truncate is [os.File.Truncate].
 func Truncate(f *os.File, size int64) error {
-	return Change{Verb: OpTruncate, Path: f.Name(), File: f, Size: size}.make(func() error { return f.Truncate(size) })
+	return Change{Verb: OpTruncate, Path: f.Name(), File: f, Size: size}.run(func() error { return f.Truncate(size) })
 }
 
 // TruncatePath is [os.Truncate].
 func TruncatePath(path string, size int64) error {
-	return Change{Verb: OpTruncate, Path: path, Size: size}.make(func() error { return os.Truncate(path, size) })
+	return Change{Verb: OpTruncate, Path: path, Size: size}.run(func() error { return os.Truncate(path, size) })
 }
 
 // Rename is [os.Rename].
 func Rename(from, to string) error {
-	return Change{Verb: OpRename, Path: from, To: to}.make(func() error { return os.Rename(from, to) })
+	return Change{Verb: OpRename, Path: from, To: to}.run(func() error { return os.Rename(from, to) })
 }
 
 // Remove unlinks a file that may already be gone.
 func Remove(path string) error {
-	err := Change{Verb: OpRemove, Path: path}.make(func() error { return os.Remove(path) })
+	err := Change{Verb: OpRemove, Path: path}.run(func() error { return os.Remove(path) })
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
@@ -172,20 +183,22 @@ func removeTree(path string, remove func(path string) error) error {
 }
 
 // Sync is [os.File.Sync].
-func Sync(f *os.File) error { return through(OpSync, f).make(f.Sync) }
+func Sync(f *os.File) error { return fileChange(OpSync, f).run(f.Sync) }
 
 // Datasync makes a file's content and size durable.
-func Datasync(f *os.File) error { return through(OpSync, f).make(func() error { return datasync(f) }) }
+func Datasync(f *os.File) error {
+	return fileChange(OpSync, f).run(func() error { return datasync(f) })
+}
 
 // Syncfs makes everything on the file system that holds f durable, if [SyncfsWorks].
-func Syncfs(f *os.File) error { return through(OpSyncAll, f).make(func() error { return syncfs(f) }) }
+func Syncfs(f *os.File) error { return fileChange(OpSyncAll, f).run(func() error { return syncfs(f) }) }
 
 // Grow extends a file of size from to size to, with zeros whose blocks are allocated.
 func Grow(f *os.File, from, to int64) error {
-	return through(OpAllocate, f).make(func() error { return grow(f, from, to) })
+	return fileChange(OpAllocate, f).run(func() error { return grow(f, from, to) })
 }
 
 // Transact runs a library's change of one file, which it makes atomic and durable by itself.
 func Transact(path string, do func() error) error {
-	return Change{Verb: OpTransact, Path: path}.make(do)
+	return Change{Verb: OpTransact, Path: path}.run(do)
 }

@@ -54,14 +54,19 @@ func SameFileSystem(f *os.File, path string) bool {
 	return unix.Fstat(int(f.Fd()), &first) == nil && unix.Stat(path, &second) == nil && first.Dev == second.Dev
 }
 
+// NotReplacedError is a failure of Replace that has certainly left the old content in place, as a full disk does.
+type NotReplacedError struct{ error }
+
+func (e NotReplacedError) Unwrap() error { return e.error }
+
 // Replace durably sets a file's content. After a crash it holds the old content or the new.
 func Replace(path string, content []byte) error {
 	f, err := OpenFile(path+TempSuffix, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
-		return err
+		return NotReplacedError{err}
 	}
 	if err := errors.Join(Write(f, content), Sync(f), f.Close()); err != nil {
-		return errors.Join(err, Remove(f.Name()))
+		return NotReplacedError{errors.Join(err, Remove(f.Name()))}
 	}
 	if err := Rename(f.Name(), path); err != nil {
 		return err
@@ -97,7 +102,7 @@ func Space(path string) (free, total int64, err error) {
 	return int64(stat.Bavail) * block, int64(stat.Blocks) * block, nil
 }
 
-// IsScarce reports whether err means that something has run out which may come back.
+// IsScarce reports whether err means that space, descriptors or memory have run out, which may pass.
 func IsScarce(err error) bool {
 	return IsFull(err) || errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM)
 }

@@ -41,7 +41,8 @@ func TestReplace(t *testing.T) {
 		t.Errorf("the file holds %q", got)
 	}
 	old := make([]byte, 3)
-	if must(reader.Read(old)); string(old) != "old" {
+	must(reader.Read(old))
+	if string(old) != "old" {
 		t.Errorf("it was written in place: an earlier reader sees %q", old)
 	}
 	if files := must(os.ReadDir(dir)); len(files) != 1 {

@@ -17,13 +17,13 @@ func SyncfsWorks(*os.File) bool { return false }
 
 func syncfs(f *os.File) error { return pathError("syncfs", f.Name(), errors.ErrUnsupported) }
 
-// Evict does nothing here.
-func Evict(*os.File, int64) {}
-
 func grow(f *os.File, from, to int64) error { return writeZeros(f, from, to) }
 
 // CacheID is empty: here it cannot be known whether the page cache has survived.
 func CacheID(string) string { return "" }
+
+// UsesSendfile is false here.
+func UsesSendfile(io.Writer) bool { return false }
 
 func send(conn io.Writer, head []byte, r Range) error { return sendByCopy(conn, head, r) }
 

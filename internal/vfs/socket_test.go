@@ -176,7 +176,8 @@ func TestPeerClosedWithNoSocketToAsk(t *testing.T) {
 	if PeerClosed(struct{ net.Conn }{ours}) {
 		t.Error("true for a connection that hides its socket")
 	}
-	if check(ours.Close()); !PeerClosed(ours) {
+	check(ours.Close())
+	if !PeerClosed(ours) {
 		t.Error("false for a connection closed at our end")
 	}
 }

@@ -14,12 +14,13 @@ type Pacer interface {
 // StepBytes take under a tenth of a millisecond to read ahead, or to send.
 const StepBytes = 128 << 10
 
-// Steps divides a range at the multiples of a size, and tells its pacer, if it has one, of each part.
+// Steps divides a range at the multiples of a size. It calls the pacer, if there is one, after each part.
 func (r Range) Steps(size int64) iter.Seq[Range] {
 	return func(yield func(Range) bool) {
 		for at, end := r.Position, r.Position+r.Length; at < end; {
 			step := Range{File: r.File, Position: at, Length: min(size-at%size, end-at)}
-			if at += step.Length; !yield(step) {
+			at += step.Length
+			if !yield(step) {
 				return
 			}
 			if r.Pacer != nil {
@@ -44,5 +45,5 @@ func Send(conn io.Writer, head []byte, r Range) error {
 	return nil
 }
 
-// LargestFolio is the most that the kernel caches as one piece. It drops none that a range cuts through.
+// LargestFolio is the most that the kernel caches as one piece. It drops none that a range covers only in part.
 const LargestFolio = 2 << 20

@@ -4,8 +4,8 @@ package vfs
 
 import "net"
 
-// Transferred shows no progress here.
+// Transferred is always 0 here.
 func Transferred(*net.TCPConn) (received, sent uint64) { return 0, 0 }
 
-// Unread knows of no bytes here.
+// Unread is always 0 here.
 func Unread(*net.TCPConn) int { return 0 }

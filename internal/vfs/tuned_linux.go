@@ -17,11 +17,6 @@ func datasync(f *os.File) error {
 	return pathError("fdatasync", f.Name(), retry(func() error { return unix.Fdatasync(int(f.Fd())) }))
 }
 
-// Evict drops a file's clean pages from the page cache, from a position on.
-func Evict(f *os.File, position int64) {
-	_ = unix.Fadvise(int(f.Fd()), position, 0, unix.FADV_DONTNEED) // it is only advice
-}
-
 func grow(f *os.File, from, to int64) error {
 	if from == to {
 		return nil // fallocate refuses a length of zero
@@ -46,6 +41,12 @@ func CacheID(path string) string {
 		return ""
 	}
 	return fmt.Sprintf("%s/%d/%d/%d.%d", bytes.TrimSpace(boot), stat.Mnt_id, stat.Ino, stat.Btime.Sec, stat.Btime.Nsec)
+}
+
+// UsesSendfile reports whether Send gives conn its ranges by sendfile.
+func UsesSendfile(conn io.Writer) bool {
+	_, ok := conn.(syscall.Conn)
+	return ok
 }
 
 func send(conn io.Writer, head []byte, r Range) error {

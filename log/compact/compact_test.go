@@ -182,7 +182,8 @@ func (s *subject) crashingSwap(random *rand.Rand, left *map[string][]byte) func(
 			return commit()
 		}
 		files := snapshot(s.t, s.options.Dir)
-		if *left = files; random.IntN(4) == 0 {
+		*left = files
+		if random.IntN(4) == 0 {
 			return errCrash
 		}
 		must(s.t, commit())
@@ -193,7 +194,8 @@ func (s *subject) crashingSwap(random *rand.Rand, left *map[string][]byte) func(
 			if files[cleaned] == nil {
 				continue
 			}
-			if intent.Swap = &segment; random.IntN(2) == 0 {
+			intent.Swap = &segment
+			if random.IntN(2) == 0 {
 				files[name] = files[cleaned]
 				delete(files, cleaned)
 			}
@@ -219,7 +221,8 @@ func (s *subject) compactAndMaybeCrash(random *rand.Rand) (crashed bool) {
 	options, steps := plain(int64(1)<<random.IntN(16)), random.IntN(400)
 	options.Swap = s.crashingSwap(random, &left)
 	options.Proceed = func() error {
-		if steps--; steps == 0 {
+		steps--
+		if steps == 0 {
 			left = snapshot(s.t, s.options.Dir)
 			return errCrash
 		}
@@ -249,13 +252,15 @@ func TestEachKeyKeepsItsLastValueThroughCrashes(t *testing.T) {
 				for range 1 + random.IntN(20) {
 					entries := make([]entry, 1+random.IntN(6))
 					for i := range entries {
-						if entries[i].key = fmt.Sprint("k", random.IntN(keyCount)); random.IntN(5) > 0 {
+						entries[i].key = fmt.Sprint("k", random.IntN(keyCount))
+						if random.IntN(5) > 0 {
 							entries[i].value = fmt.Sprint(round, "-", random.Uint32())
 						}
 					}
 					s.append(batch.Codec(random.IntN(5)), 0, -1, entries...)
 				}
-				if s.now += int64(random.IntN(80)); s.compactAndMaybeCrash(random) {
+				s.now += int64(random.IntN(80))
+				if s.compactAndMaybeCrash(random) {
 					crashes++
 				}
 				s.check()
@@ -365,7 +370,8 @@ func TestAbortedRecordsSupersedeNothingAndMarkersOutliveTheirRecords(t *testing.
 		for _, r := range records {
 			got = append(got, r.value)
 		}
-		if s.now += 1000; strings.Join(got, " ") != want {
+		s.now += 1000
+		if strings.Join(got, " ") != want {
 			t.Fatalf("got %q, want %q", got, want)
 		}
 	}
@@ -400,8 +406,8 @@ func TestKeysSpillAndTheBitmapMovesToAFile(t *testing.T) {
 	}
 	must(t, k.finish(func() error { return nil }))
 	for n := range int64(records) {
-		if k.dead.has(n) != (n < records-distinct) || k.dead.file == nil {
-			t.Fatalf("record %d: dead is %v", n, k.dead.has(n))
+		if k.superseded.has(n) != (n < records-distinct) || k.superseded.file == nil {
+			t.Fatalf("record %d: dead is %v", n, k.superseded.has(n))
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"millrace/internal/vfs"
 )
 
-// digest stands for a key. Its seeds are secret and new for each pass, so two keys share one only by
+// digest is a hash that stands for a key. Its seeds are secret and new for each pass, so two keys share one only by
 // a chance of 1 in 2^128.
 type digest [2]uint64
 
@@ -24,20 +24,20 @@ const (
 
 // keys finds the records that a later one supersedes. Records are numbered from 0, as they are added.
 type keys struct {
-	seeds    [2]maphash.Seed
-	memory   int64
-	expected int64 // about how many records there are
-	latest   map[digest]int64
-	scratch  func() (*os.File, error)
-	dead     bitmap
+	seeds      [2]maphash.Seed
+	memory     int64
+	expected   int64 // about how many records there are
+	latest     map[digest]int64
+	scratch    func() (*os.File, error)
+	superseded bitmap
 
-	file   *os.File // nil until the keys outgrow the memory
-	size   int64
-	shares []share
+	file    *os.File // nil until the keys outgrow the memory
+	size    int64
+	buckets []bucket
 }
 
-// share is the entries of some of the digests, in the order of their records.
-type share struct {
+// bucket is the entries of some of the digests, in the order of their records.
+type bucket struct {
 	chunks []int64 // positions of full buffers in the file
 	buffer []byte
 }
@@ -45,7 +45,7 @@ type share struct {
 func newKeys(memory, expected int64, scratch func() (*os.File, error)) *keys {
 	return &keys{
 		seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, memory: memory, expected: expected,
-		latest: map[digest]int64{}, scratch: scratch, dead: bitmap{memory: memory / 4, scratch: scratch},
+		latest: map[digest]int64{}, scratch: scratch, superseded: bitmap{memory: memory / 4, scratch: scratch},
 	}
 }
 
@@ -64,7 +64,7 @@ func (k *keys) add(key []byte, number int64) error {
 
 func (k *keys) note(d digest, number int64) (err error) {
 	if earlier, seen := k.latest[d]; seen {
-		err = k.dead.set(earlier)
+		err = k.superseded.set(earlier)
 	}
 	k.latest[d] = number
 	return err
@@ -74,10 +74,10 @@ func (k *keys) beginSpilling() (err error) {
 	if k.file, err = k.scratch(); err != nil {
 		return err
 	}
-	k.shares = make([]share, k.expected/k.capacity()+1)
-	size := min(max(k.memory/4/int64(len(k.shares)), minBufferBytes), 256<<10) / entryBytes * entryBytes
-	for i := range k.shares {
-		k.shares[i].buffer = make([]byte, 0, size)
+	k.buckets = make([]bucket, k.expected/k.capacity()+1)
+	size := min(max(k.memory/4/int64(len(k.buckets)), minBufferBytes), 256<<10) / entryBytes * entryBytes
+	for i := range k.buckets {
+		k.buckets[i].buffer = make([]byte, 0, size)
 	}
 	for d, number := range k.latest {
 		if err := k.spill(d, number); err != nil {
@@ -88,8 +88,8 @@ func (k *keys) beginSpilling() (err error) {
 }
 
 func (k *keys) spill(d digest, number int64) error {
-	i, _ := bits.Mul64(d[0], uint64(len(k.shares)))
-	s := &k.shares[i]
+	i, _ := bits.Mul64(d[0], uint64(len(k.buckets)))
+	s := &k.buckets[i]
 	for _, word := range [...]uint64{d[0], d[1], uint64(number)} {
 		s.buffer = binary.LittleEndian.AppendUint64(s.buffer, word)
 	}
@@ -101,9 +101,9 @@ func (k *keys) spill(d digest, number int64) error {
 	return err
 }
 
-// finish takes the spilled entries, one share at a time.
+// finish takes the spilled entries, one bucket at a time.
 func (k *keys) finish(proceed func() error) error {
-	for _, s := range k.shares {
+	for _, s := range k.buckets {
 		clear(k.latest)
 		chunk := make([]byte, cap(s.buffer))
 		for _, position := range s.chunks {
@@ -136,15 +136,15 @@ func (k *keys) dropEntries() {
 	if k.file != nil {
 		_ = k.file.Close() // it is scratch
 	}
-	k.file, k.shares, k.latest = nil, nil, nil
+	k.file, k.buckets, k.latest = nil, nil, nil
 }
 
 func (k *keys) close() {
 	k.dropEntries()
-	k.dead.close()
+	k.superseded.close()
 }
 
-// bitmap has a bit for each record. Past its memory it lies in a mapped scratch file, which the
+// bitmap has a bit for each record. Once it outgrows its memory it lies in a mapped scratch file, which the
 // kernel can page out. Use it under vfs.CatchFault.
 type bitmap struct {
 	bits    []byte
@@ -188,7 +188,8 @@ func (b *bitmap) grow(size int64) (err error) {
 	case err != nil:
 		return err
 	}
-	if b.bits, b.file = data, file; mapped {
+	b.bits, b.file = data, file
+	if mapped {
 		return vfs.Unmap(old)
 	}
 	copy(data, old)

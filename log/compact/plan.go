@@ -24,7 +24,7 @@ type Job struct {
 	segments []log.Extent
 	before   log.Compaction
 	clean    batch.Offset // where the last pass ended
-	expired  batch.Offset // tombstones below this go
+	expired  batch.Offset // tombstones below this are removed
 }
 
 // Plan finds the pass that is due on the finished segments below a limit, or returns nil.
@@ -32,7 +32,8 @@ func Plan(l *log.Log, policy Policy, limit batch.Offset, now int64) *Job {
 	j := &Job{l: l, policy: policy, now: now, before: l.Compaction()}
 	due := false
 	for _, pass := range j.before.Passes {
-		if j.clean = pass.End; now-pass.At >= policy.DeleteRetention {
+		j.clean = pass.End
+		if now-pass.At >= policy.DeleteRetention {
 			j.expired, due = pass.End, due || pass.Tombstones
 		}
 	}
@@ -43,7 +44,8 @@ func Plan(l *log.Log, policy Policy, limit batch.Offset, now int64) *Job {
 		if s.End.Offset > limit || isDirty && policy.MinLag > 0 && now-s.Date() < policy.MinLag {
 			break
 		}
-		if j.segments, total = append(j.segments, s), total+s.Size; isDirty {
+		j.segments, total = append(j.segments, s), total+s.Size
+		if isDirty {
 			dirty, due = dirty+s.Size, due || now-s.FirstAppend >= policy.MaxLag
 		}
 	}
@@ -69,11 +71,11 @@ func (j *Job) Expired() batch.Offset { return j.expired }
 // maxPasses bounds the record of passes. Forgetting one only keeps its tombstones longer.
 const maxPasses = 32
 
-// passes is the record after this one.
+// passes is the list to store once this pass has finished.
 func (j *Job) passes(freshTombstones bool) []log.Pass {
 	passes := slices.DeleteFunc(slices.Clone(j.before.Passes), func(p log.Pass) bool { return p.End <= j.expired || !p.Tombstones })
 	if len(passes) >= maxPasses {
-		// The one that is closest to its successor, so that the oldest still come due.
+		// Drop the one that is closest to its successor, so that the oldest still come due.
 		closest := 0
 		for i := range len(passes) - 1 {
 			if passes[i+1].At-passes[i].At < passes[closest+1].At-passes[closest].At {

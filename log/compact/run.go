@@ -11,9 +11,9 @@ import (
 // Options configure Run.
 type Options struct {
 	MemoryBytes int64
-	// Aborted says whether a transactional batch belongs to a transaction that was. Nil means none was.
+	// Aborted reports whether a batch belongs to an aborted transaction. Nil means that none was aborted.
 	Aborted func(batch.Header) bool
-	// Proceed is asked often. Its error ends the pass.
+	// Proceed is called often. Its error ends the pass.
 	Proceed func() error
 	// Swap calls commit, unless it returns an error.
 	Swap func(commit func() error) error
@@ -27,21 +27,21 @@ type pass struct {
 	*Job
 	Options
 	Result
-	keys    *keys
-	surveys []survey
-	// The producers whose transaction in progress has records that are kept, so that its marker must be.
+	keys      *keys
+	summaries []summary
+	// open has the producers whose current transaction has surviving records, so that its marker must survive too.
 	open            map[int64]bool
 	freshTombstones bool
 	out             *log.Rewrite
 }
 
-// survey is what the first reading learns of a segment.
-type survey struct {
+// summary is what the first reading learns of a segment.
+type summary struct {
 	first, end int64 // the numbers of its records
-	delicate   bool  // it has tombstones or transactions
+	mayExpire  bool  // it has tombstones or transactions
 }
 
-// Run carries the pass out. After an error the log is sound, and may be compacted in part.
+// Run carries the pass out. After an error the log is consistent, and may be compacted in part.
 func (j *Job) Run(options Options) (Result, error) {
 	expected := j.before.Records + int64(j.End().Offset-max(j.clean, j.segments[0].Start.Offset))
 	p := &pass{Job: j, Options: options, keys: newKeys(options.MemoryBytes, expected, j.l.Scratch), open: map[int64]bool{}}
@@ -70,19 +70,21 @@ func (p *pass) aborted(h batch.Header) bool {
 
 func (p *pass) findSuperseded() error {
 	for _, segment := range p.segments {
-		s := survey{first: p.Records}
+		s := summary{first: p.Records}
 		err := p.l.EachBatch(segment, func(b batch.Batch, h batch.Header) error {
 			if err := p.Proceed(); err != nil {
 				return err
 			}
-			if s.delicate = s.delicate || h.Transactional(); h.Control() || p.aborted(h) {
+			s.mayExpire = s.mayExpire || h.Transactional()
+			if h.Control() || p.aborted(h) {
 				p.Records += int64(h.RecordCount)
 				return nil
 			}
 			return b.EachRecord(h, anySize, func(r batch.Record) error {
 				p.Records++
-				if s.delicate = s.delicate || r.Value == nil; r.Key == nil {
-					return p.keys.dead.set(p.Records - 1) // from before the topic was compacted; Kafka drops it too
+				s.mayExpire = s.mayExpire || r.Value == nil
+				if r.Key == nil {
+					return p.keys.superseded.set(p.Records - 1) // from before the topic was compacted; Kafka drops it too
 				}
 				return p.keys.add(r.Key, p.Records-1)
 			})
@@ -91,24 +93,24 @@ func (p *pass) findSuperseded() error {
 			return err
 		}
 		s.end = p.Records
-		p.surveys = append(p.surveys, s)
+		p.summaries = append(p.summaries, s)
 	}
 	return p.keys.finish(p.Proceed)
 }
 
 // rewrite merges neighbours while they fit a segment, and leaves alone a large one that would not change.
 func (p *pass) rewrite() error {
-	var last log.Extent // the last segment that out stands for
+	var last log.Extent // the last segment that out replaces
 	var end trailer
 	for i, segment := range p.segments {
-		s := p.surveys[i]
-		untouched := segment.Size >= p.policy.SegmentBytes/2 && !s.delicate && !p.anyDead(s)
-		if p.out != nil && (untouched || !p.fits(segment)) {
+		s := p.summaries[i]
+		unchanged := segment.Size >= p.policy.SegmentBytes/2 && !s.mayExpire && !p.anySuperseded(s)
+		if p.out != nil && (unchanged || !p.fits(segment)) {
 			if err := p.commit(last, end); err != nil {
 				return err
 			}
 		}
-		if untouched {
+		if unchanged {
 			p.Kept += s.end - s.first
 			continue
 		}
@@ -129,9 +131,9 @@ func (p *pass) rewrite() error {
 	return p.commit(last, end)
 }
 
-func (p *pass) anyDead(s survey) bool {
+func (p *pass) anySuperseded(s summary) bool {
 	for n := s.first; n < s.end; n++ {
-		if p.keys.dead.has(n) {
+		if p.keys.superseded.has(n) {
 			return true
 		}
 	}
@@ -144,7 +146,7 @@ func (p *pass) fits(next log.Extent) bool {
 }
 
 // trailer is a segment's last batch, if nothing is left of it. It is written, empty, only at the end
-// of a new segment, where it carries a consumer over the gap.
+// of a new segment, so that a consumer can step over the gap.
 type trailer struct {
 	data   batch.Batch
 	header batch.Header
@@ -158,14 +160,15 @@ func (p *pass) copySurvivors(segment log.Extent, number int64) (end trailer, err
 		aborted := p.aborted(h)
 		b, kept, err := b.Filter(h, anySize, func(r batch.Record) bool {
 			number++
-			return !aborted && !p.keys.dead.has(number-1) && p.stillNeeded(h, r)
+			return !aborted && !p.keys.superseded.has(number-1) && p.stillNeeded(h, r)
 		})
 		if h.Control() {
 			delete(p.open, h.ProducerID)
 		} else if h.Transactional() && kept.RecordCount > 0 {
 			p.open[h.ProducerID] = true
 		}
-		switch p.Kept += int64(kept.RecordCount); {
+		p.Kept += int64(kept.RecordCount)
+		switch {
 		case err != nil:
 			return err
 		case kept.RecordCount > 0:
@@ -178,7 +181,7 @@ func (p *pass) copySurvivors(segment log.Extent, number int64) (end trailer, err
 	return end, err
 }
 
-// stillNeeded judges a record that nothing supersedes. A marker ages like a tombstone, once nothing of
+// stillNeeded decides on a record that nothing supersedes. A marker expires like a tombstone, once nothing of
 // its transaction is left.
 func (p *pass) stillNeeded(h batch.Header, r batch.Record) bool {
 	switch {
@@ -187,12 +190,12 @@ func (p *pass) stillNeeded(h batch.Header, r batch.Record) bool {
 	case r.Offset < p.expired:
 		return false
 	}
-	p.freshTombstones = p.freshTombstones || !p.awaited(r.Offset)
+	p.freshTombstones = p.freshTombstones || !p.expiryScheduled(r.Offset)
 	return true
 }
 
-// awaited reports whether a pass that will come due covers an offset.
-func (p *pass) awaited(offset batch.Offset) bool {
+// expiryScheduled reports whether an earlier pass already has the tombstone at an offset down to expire.
+func (p *pass) expiryScheduled(offset batch.Offset) bool {
 	for _, earlier := range p.before.Passes {
 		if earlier.Tombstones && earlier.End > offset {
 			return true
@@ -204,7 +207,8 @@ func (p *pass) awaited(offset batch.Offset) bool {
 func (p *pass) commit(last log.Extent, end trailer) error {
 	out := p.out
 	defer out.Close()
-	if p.out = nil; end.data != nil {
+	p.out = nil
+	if end.data != nil {
 		if err := out.Write(end.data, end.header, last); err != nil {
 			return err
 		}

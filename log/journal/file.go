@@ -18,17 +18,17 @@ import (
 
 const filePrefix = "journal."
 
-// file is one of the journal's two. One goroutine at a time uses it.
+// file is one of the journal's two files. One goroutine at a time uses it.
 type file struct {
 	*os.File
 	id       fileID
 	size     int                 // all of which has been written and synced
-	used     int                 // since it was last begun
+	used     int                 // bytes written since it was last recycled
 	begun    time.Time           // when the first of those bytes was written
 	unsynced map[Source]struct{} // the sources that may still need its records
 }
 
-// createFile leaves the directory to be synced.
+// createFile makes a file of zeros. The caller syncs the directory.
 func createFile(dir string, size int) (*file, error) {
 	var random [8]byte
 	_, _ = rand.Read(random[:]) // it never fails
@@ -129,8 +129,8 @@ func parseName(name string) (id fileID, ok bool) {
 	return fileID(number), found && len(digits) == 16 && err == nil
 }
 
-// Read returns the records in one of the Files, in no particular order.
-func Read(path string) ([]Record, error) {
+// read returns the records in one of the Files, in no particular order.
+func read(path string) ([]Record, error) {
 	content, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err

@@ -32,7 +32,7 @@ type Record struct {
 	Data     []byte
 }
 
-// frame is one that is being built.
+// frame is a frame that is being built.
 type frame struct {
 	buf  []byte // whole blocks
 	used int
@@ -69,12 +69,12 @@ func (f *frame) seal(id fileID) []byte {
 
 func wholeBlocks(size int) int { return (size + blockBytes - 1) / blockBytes * blockBytes }
 
-// parseFile returns the records of every sound frame. It looks past a bad block, which is as likely to be the rest of
+// parseFile returns the records of every intact frame. It looks past a bad block, which is as likely to be the rest of
 // an overwritten frame as a torn write.
 func parseFile(content []byte, id fileID) (records []Record) {
 	for at := 0; at < len(content); {
-		body, sound := parseFrame(content[at:], id)
-		if sound {
+		body, intact := parseFrame(content[at:], id)
+		if intact {
 			records = appendRecords(records, body)
 		}
 		at += wholeBlocks(frameHeaderBytes + len(body))
@@ -82,7 +82,7 @@ func parseFile(content []byte, id fileID) (records []Record) {
 	return records
 }
 
-func parseFrame(data []byte, id fileID) (body []byte, sound bool) {
+func parseFrame(data []byte, id fileID) (body []byte, intact bool) {
 	if len(data) < frameHeaderBytes || fileID(binary.BigEndian.Uint64(data)) != id {
 		return nil, false
 	}

@@ -61,11 +61,11 @@ type Journal struct {
 	// The rest belongs to the writer's goroutine.
 	active    *file
 	other     *file
-	recycling chan recycled // has the result for other, unless it is nil
+	recycling chan recycled // nil unless other is being recycled
 	buf       []byte
 	retryAt   time.Time
-	broken    bool // a write or sync has failed, so no later one can be believed
-	stuck     bool // a source cannot be synced, and that has been said
+	broken    bool // a write or sync has failed, so no later one can be trusted
+	stuck     bool // a source cannot be synced, and that has been logged
 }
 
 type request struct {
@@ -229,7 +229,8 @@ func (j *Journal) otherIsFree() bool {
 	case r.syncErr != nil:
 		if !j.stuck {
 			j.logger.Error().Err(r.syncErr).
-				Msg("the journal is full, and keeps the records of a partition that cannot be synced; the others are synced one by one, which is slower")
+				Msg("the journal is full, and keeps the records of a partition that cannot be synced; " +
+					"the others are synced one by one, which is slower")
 		}
 		j.recycle()
 	}
@@ -242,11 +243,12 @@ func (j *Journal) giveUp(cause error) {
 	j.logger.Error().Err(cause).Msg("cannot write the journal; until a restart each partition is synced by itself, which is slower")
 }
 
-// Close syncs the sources and removes the files. It keeps a file whose records are still needed, and says so.
+// Close syncs the sources and removes the files. It keeps a file whose records are still needed, and returns an error for it.
 func (j *Journal) Close() (err error) {
 	j.mu.Lock()
 	again := j.mu.closed
-	if j.mu.closed = true; !again {
+	j.mu.closed = true
+	if !again {
 		close(j.wake)
 	}
 	j.mu.Unlock()

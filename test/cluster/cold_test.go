@@ -42,7 +42,7 @@ func TestAFetchOfManyColdPartitionsAnswersWithTheFirstOfThem(t *testing.T) {
 	for p := range partitions {
 		file, err := os.Open(history.glob(1, p, "*.log")[0])
 		must(t, err)
-		vfs.Evict(file, 0)
+		vfs.Evict(file)
 		cached := vfs.Cached(file, 0)
 		must(t, file.Close())
 		if cached {

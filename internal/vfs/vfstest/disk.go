@@ -20,7 +20,7 @@ import (
 type disk struct {
 	dir      string
 	hollow   string                        // a file whose blocks are never allocated
-	watch    func(s *state, before string) // if it is set, is given the state before each change
+	watch    func(s *state, before string) // if set, gets the state before each change
 	failAt   int                           // the number of the change that fails, from 1
 	failure  syscall.Errno
 	skipSync string // syncs under a function whose name ends so do nothing
@@ -28,7 +28,7 @@ type disk struct {
 	mu      sync.Mutex
 	state   *state
 	changes int
-	failed  string // the change that did
+	failed  string // describes the change that failed
 	skipped bool
 	err     error // of the harness itself
 }
@@ -71,7 +71,7 @@ func (d *disk) unmount() error {
 	return errors.Join(d.err, os.RemoveAll(d.dir))
 }
 
-// audit finds a file that was made or removed behind the layer's back.
+// audit finds a file that was made or removed without package vfs.
 func (d *disk) audit() error {
 	paths := d.state.paths()
 	err := filepath.WalkDir(d.dir, func(path string, _ fs.DirEntry, err error) error {
@@ -154,9 +154,10 @@ func (d *disk) change(c vfs.Change, do func() error) error {
 	what := fmt.Sprint(c.Verb, " ", path)
 	d.point(what)
 	if exists := i != absent; exists && (c.Verb == vfs.OpTruncate || c.Verb == vfs.OpCreate || c.Verb == vfs.OpRemove) {
-		d.read(path, i) // what it held may yet be what the disk has
+		d.read(path, i) // a power cut may bring its old content back
 	}
-	if d.changes++; d.changes == d.failAt {
+	d.changes++
+	if d.changes == d.failAt {
 		d.failed = what
 		return d.fail(c, path, i, do)
 	}

@@ -13,9 +13,9 @@ import (
 	"millrace/internal/vfs"
 )
 
-var depth = flag.Int("crash.depth", 1, "how many random power cuts to try at each crash point; above 1, every change of every recovery is one")
+var depth = flag.Int("crash.depth", 1, "random power cuts at each crash point; above 1, every step of recovery is a crash point too")
 
-// Run is one life of a process. P is what it promises of its files.
+// Run is a process, from its start to its crash. P is what it promises about its files.
 type Run[P any] struct {
 	Dir      string
 	PowerCut bool // the page cache has been lost since the promise was made
@@ -54,7 +54,7 @@ type Subject[P any] struct {
 type point[P any] struct {
 	state   *state
 	promise *P
-	story   string
+	history string
 }
 
 type outcome[P any] struct {
@@ -79,45 +79,47 @@ func (s Subject[P]) explorer(t *testing.T) *explorer[P] {
 	return &explorer[P]{Subject: s, parent: parent, seed: 1, tried: map[outcome[P]]bool{}}
 }
 
-// live returns the point at which the process ends, after every other if all are asked for.
-func (e *explorer[P]) live(d *disk, from point[P], r *Run[P], all bool, process func(*Run[P]) error) (points []point[P], err error) {
+// execute runs a process and returns the point at which it ends. With all, every earlier point comes first.
+func (e *explorer[P]) execute(d *disk, from point[P], r *Run[P], all bool, process func(*Run[P]) error) (points []point[P], err error) {
 	d.hollow, r.disk, r.promise = e.Hollow, d, from.promise
 	add := func(s *state, before string) {
 		if d.skipSync == "" || d.skipped {
-			points = append(points, point[P]{s, r.promise, fmt.Sprintf("%sbefore %s (change %d): ", from.story, before, d.changes+1)})
+			points = append(points, point[P]{s, r.promise, fmt.Sprintf("%sbefore %s (change %d): ", from.history, before, d.changes+1)})
 		}
 	}
 	if err := d.mount(e.parent, from.state); err != nil {
 		return nil, err
 	}
-	if r.Dir = d.dir; all {
+	r.Dir = d.dir
+	if all {
 		d.watch = add
 	}
 	if err = process(r); err == nil && !r.Last {
 		if d.failed != "" {
-			from.story += fmt.Sprintf("%s gave %q; ", d.failed, d.failure)
+			from.history += fmt.Sprintf("%s gave %q; ", d.failed, d.failure)
 		}
 		err = d.audit()
 		add(d.snapshot(), "the end")
 	}
 	if err = errors.Join(err, d.unmount()); err != nil {
-		return nil, fmt.Errorf("%s%s %w\nthe process started on:%v", from.story, d.failed, err, from.state)
+		return nil, fmt.Errorf("%s%s %w\nthe process started on:%v", from.history, d.failed, err, from.state)
 	}
 	return points, nil
 }
 
 func (e *explorer[P]) work(d *disk, all bool) ([]point[P], error) {
-	return e.live(d, point[P]{state: emptyState(), promise: new(P)}, new(Run[P]), all, e.Work)
+	return e.execute(d, point[P]{state: emptyState(), promise: new(P)}, new(Run[P]), all, e.Work)
 }
 
-// recover starts a process at a point. Unless it is the last, the power is then cut at its own.
+// recover starts a process at a point. Unless it is the last, the power is then cut at that process's own points.
 func (e *explorer[P]) recover(p point[P], powerCut, last bool) error {
 	key := outcome[P]{p.state.fingerprint(), p.promise, powerCut, last}
 	if e.tried[key] {
 		return nil
 	}
 	e.tried[key] = true
-	points, err := e.live(new(disk), p, &Run[P]{PowerCut: powerCut, Last: last}, !last, func(r *Run[P]) error { return e.Recover(r, *p.promise) })
+	process := func(r *Run[P]) error { return e.Recover(r, *p.promise) }
+	points, err := e.execute(new(disk), p, &Run[P]{PowerCut: powerCut, Last: last}, !last, process)
 	for i := 0; i < len(points)**depth && err == nil; i++ {
 		// Recoveries are much alike, so they share the work of covering their changes.
 		if seed := e.nextSeed(); *depth > 1 || i == len(points)-1 || rand.New(rand.NewPCG(seed, 1)).IntN(len(points)) == 0 {
@@ -133,7 +135,7 @@ func (e *explorer[P]) nextSeed() uint64 {
 }
 
 func (e *explorer[P]) cutPower(p point[P], seed uint64, last bool) error {
-	return e.recover(point[P]{p.state.cutPower(seed), p.promise, fmt.Sprintf("%spower cut %d; ", p.story, seed)}, true, last)
+	return e.recover(point[P]{p.state.cutPower(seed), p.promise, fmt.Sprintf("%spower cut %d; ", p.history, seed)}, true, last)
 }
 
 // crash tries each way of ending at a point.
@@ -148,7 +150,8 @@ func (e *explorer[P]) crash(p point[P], again bool) error {
 			return err
 		}
 	}
-	if p.story += "killed; "; err == nil {
+	p.history += "killed; "
+	if err == nil {
 		err = e.recover(p, false, !again && *depth == 1)
 	}
 	return err

@@ -52,7 +52,8 @@ func (s *state) clone() *state {
 
 func (l link) apply(names map[name]inode) {
 	for n, to := range l {
-		if names[n] = to; to == absent {
+		names[n] = to
+		if to == absent {
 			delete(names, n)
 		}
 	}
@@ -96,7 +97,7 @@ func (s *state) see(i inode, content string) {
 
 func (s *state) sync(i inode) {
 	if f := &s.files[i]; f.versions == nil {
-		s.settle(func(l link) bool {
+		s.persist(func(l link) bool {
 			return slices.ContainsFunc(slices.Collect(maps.Keys(l)), func(n name) bool { return n.dir == i })
 		})
 	} else if !f.dropped {
@@ -104,8 +105,8 @@ func (s *state) sync(i inode) {
 	}
 }
 
-// settle makes the chosen links durable, and with them the earlier ones of the same names.
-func (s *state) settle(chosen func(link) bool) {
+// persist makes the chosen links durable, and with them the earlier ones of the same names.
+func (s *state) persist(chosen func(link) bool) {
 	var taken, left []link
 	needed := map[name]inode{}
 	for _, l := range slices.Backward(s.pending) {
@@ -131,7 +132,7 @@ func (s *state) settle(chosen func(link) bool) {
 // cutPower leaves nothing unsynced with seed 0, the names without the data with 1, and a random part with any other.
 func (s *state) cutPower(seed uint64) *state {
 	s, random := s.clone(), rand.New(rand.NewPCG(seed, 0))
-	s.settle(func(link) bool { return seed == 1 || seed > 1 && random.IntN(2) == 0 })
+	s.persist(func(link) bool { return seed == 1 || seed > 1 && random.IntN(2) == 0 })
 	s.live, s.pending = maps.Clone(s.durable), nil
 	for i, f := range s.files {
 		if len(f.versions) > 1 && seed > 1 {
@@ -168,7 +169,8 @@ func (s *state) paths() map[string]inode {
 		for n, i := range s.live {
 			if n.dir == dir {
 				child := filepath.Join(path, n.base)
-				if found[child] = i; s.files[i].versions == nil {
+				found[child] = i
+				if s.files[i].versions == nil {
 					walk(child, i)
 				}
 			}

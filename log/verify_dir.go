@@ -19,13 +19,13 @@ type SurveyOptions struct {
 	Start  batch.Offset
 	// EpochAt is as in an Inspection.
 	EpochAt func(batch.Offset) int32
-	// Marks are boundaries between batches, in order. A salvage keeps them, and the survey numbers them.
+	// Marks are boundaries between batches, in order. Salvage keeps them, and the result has their ordinals.
 	Marks []batch.Offset
-	// Visit, if set, is passed each sound batch.
+	// Visit, if set, is passed each intact batch.
 	Visit func(Found) error
 }
 
-// Found is a sound batch, and where it lies.
+// Found is an intact batch, and where it lies.
 type Found struct {
 	batch.Header
 	Path     string
@@ -33,7 +33,7 @@ type Found struct {
 	file     *os.File
 }
 
-// Read works only during the visit.
+// Read returns the batch. It works only during the visit.
 func (f Found) Read() (batch.Batch, error) {
 	data := make([]byte, f.Size)
 	return data, readAt(f.file, data, f.Position)
@@ -43,25 +43,25 @@ func (f Found) Read() (batch.Batch, error) {
 type Fault struct {
 	CorruptError
 	Length   int64        // of the bytes that are there
-	From, To batch.Offset // what they held: none if these are equal
+	From, To batch.Offset // the offsets that they held: none if these are equal
 }
 
-// Survey is the result of reading every byte of a log.
+// Survey is the result of Inspect.
 type Survey struct {
 	Faults []Fault
-	// Torn is where Open would cut off a tail that was never synced, which is not damage.
+	// Torn is where Open would truncate a tail that was never synced, which is not damage.
 	Torn *CorruptError
-	// Ordinals are those of the marks and of the end after a salvage.
+	// Ordinals are those that the Marks and the end will have after Salvage.
 	Ordinals map[batch.Offset]Ordinal
 	End      Point
 
 	options    SurveyOptions
 	compaction Compaction
-	segments   []surveyed
+	segments   []segmentPlan
 }
 
-// surveyed is a segment as a salvage would leave it.
-type surveyed struct {
+// segmentPlan is a segment as Salvage would leave it.
+type segmentPlan struct {
 	path    string
 	extent  Extent
 	patches []patch
@@ -73,9 +73,9 @@ type patch struct {
 	filler           []byte
 }
 
-// Inspect goes on past damage, and changes nothing.
+// Inspect reads every byte of a log that is not open. It goes on past damage, and changes nothing.
 func Inspect(options SurveyOptions) (*Survey, error) {
-	buf := pool.Get(1 << 20)
+	buf := pool.Get(chunkBytes)
 	defer buf.Release()
 	s := &Survey{options: options, Ordinals: map[batch.Offset]Ordinal{}}
 	if options.Synced.Size == 0 {
@@ -86,20 +86,21 @@ func Inspect(options SurveyOptions) (*Survey, error) {
 		return nil, err
 	}
 	last, synced := Extent{End: Point{Offset: bases[0]}}, s.options.Synced
-	s.mark(last.End)
+	s.noteOrdinal(last.End)
 	for i := 0; i < len(bases) && s.Torn == nil; i++ {
-		w := surveyor{Survey: s, surveyed: surveyed{path: s.pathOf(bases[i]), extent: last.successor()}, due: synced.End.Offset, limit: math.MaxInt64}
+		plan := segmentPlan{path: s.pathOf(bases[i]), extent: last.successor()}
+		w := segmentVerifier{Survey: s, segmentPlan: plan, minEnd: synced.End.Offset, maxEnd: math.MaxInt64}
 		if bases[i] != last.End.Offset {
 			s.Torn = &CorruptError{w.path, 0, fmt.Errorf("the segment before it ends at offset %d", last.End.Offset)}
 			break
 		}
 		if bases[i] < synced.Start.Offset {
-			w.due, w.limit = bases[i+1], bases[i+1]
+			w.minEnd, w.maxEnd = bases[i+1], bases[i+1]
 		}
 		if err := w.run(buf.Bytes); err != nil {
 			return nil, err
 		}
-		s.segments, last = append(s.segments, w.surveyed), w.extent
+		s.segments, last = append(s.segments, w.segmentPlan), w.extent
 	}
 	s.End, s.Ordinals[last.End.Offset] = last.End, last.End.Ordinal
 	return s, nil
@@ -107,14 +108,14 @@ func Inspect(options SurveyOptions) (*Survey, error) {
 
 // list returns the segments that there should be, as Open would find them.
 func (s *Survey) list() (bases []batch.Offset, err error) {
-	o, l := s.options, &Log{dir: s.options.Dir}
-	s.compaction, err = readCompaction(o.Dir)
+	o, dir := s.options, directory(s.options.Dir)
+	s.compaction, err = dir.readCompaction()
 	if corrupt, ok := errors.AsType[*CorruptError](err); ok {
 		s.Faults, s.compaction.Sparse = append(s.Faults, Fault{CorruptError: *corrupt}), o.Synced.Start.Offset
 	} else if err != nil {
 		return nil, err
 	}
-	if bases, _, err = listSegments(o.Dir); err != nil {
+	if bases, _, err = dir.list(); err != nil {
 		return nil, err
 	}
 	if swap := s.compaction.Swap; swap != nil {
@@ -129,8 +130,9 @@ func (s *Survey) list() (bases []batch.Offset, err error) {
 	if bases[0] > o.Start {
 		bases = slices.Insert(bases, 0, o.Start)
 	}
+	// An anchor that ends before the next file begins shows a missing segment.
 	for i := 0; bases[i] < o.Synced.Start.Offset && s.compaction.Swap == nil; i++ {
-		if anchor, err := l.readAnchor(bases[i]); err == nil && anchor.End.Offset > bases[i] && anchor.End.Offset < bases[i+1] {
+		if anchor, err := dir.readAnchor(bases[i]); err == nil && anchor.End.Offset > bases[i] && anchor.End.Offset < bases[i+1] {
 			if size, _ := sizeOf(s.pathOf(bases[i])); size <= anchor.Size {
 				bases = slices.Insert(bases, i+1, anchor.End.Offset)
 			}
@@ -148,7 +150,7 @@ func sizeOf(path string) (int64, error) {
 }
 
 func (s *Survey) pathOf(base batch.Offset) string {
-	prefix := (&Log{dir: s.options.Dir}).prefix(base)
+	prefix := directory(s.options.Dir).prefix(base)
 	if swap := s.compaction.Swap; swap != nil && swap.Start.Offset == base {
 		if _, err := os.Stat(prefix + cleanedSuffix); err == nil {
 			return prefix + cleanedSuffix
@@ -157,31 +159,31 @@ func (s *Survey) pathOf(base batch.Offset) string {
 	return prefix + logSuffix
 }
 
-func (s *Survey) mark(p Point) {
+func (s *Survey) noteOrdinal(p Point) {
 	if _, found := slices.BinarySearch(s.options.Marks, p.Offset); found {
 		s.Ordinals[p.Offset] = p.Ordinal
 	}
 }
 
-// surveyor reads one segment.
-type surveyor struct {
+// segmentVerifier reads one segment.
+type segmentVerifier struct {
 	*Survey
-	surveyed
-	r          chunkReader
-	position   int64
-	due, limit batch.Offset // where its batches must end at the earliest, and at the latest
+	segmentPlan
+	r              chunkReader
+	position       int64
+	minEnd, maxEnd batch.Offset // bounds on the end of its last batch
 }
 
-func (w *surveyor) run(buf []byte) error {
+func (w *segmentVerifier) run(buf []byte) error {
 	base := w.extent.Start.Offset
-	known, _ := (&Log{dir: w.options.Dir}).readAnchor(base) // it only adds detail
+	known, _ := directory(w.options.Dir).readAnchor(base) // it only adds detail
 	if base == w.options.Synced.Start.Offset {
 		known = w.options.Synced
 	}
 	w.extent.Sparse = known.Sparse || base < w.compaction.Sparse
 	f, err := os.Open(w.path)
 	if errors.Is(err, fs.ErrNotExist) {
-		w.lose(errors.New("the file is missing"), 0, w.due)
+		w.addFault(errors.New("the file is missing"), 0, w.minEnd)
 		w.extent.FirstAppend, w.extent.LastAppend = known.FirstAppend, known.LastAppend
 		return nil
 	} else if err != nil {
@@ -198,15 +200,16 @@ func (w *surveyor) run(buf []byte) error {
 			return err
 		}
 	}
-	w.lose(errors.New("the file ends too soon"), w.position, w.due)
-	if w.extent.FirstAppend, w.extent.LastAppend = known.FirstAppend, known.LastAppend; known.End.Offset != w.extent.End.Offset {
+	w.addFault(errors.New("the file ends too soon"), w.position, w.minEnd)
+	w.extent.FirstAppend, w.extent.LastAppend = known.FirstAppend, known.LastAppend
+	if known.End.Offset != w.extent.End.Offset {
 		w.extent.FirstAppend, w.extent.LastAppend = info.ModTime().UnixMilli(), info.ModTime().UnixMilli()
 	}
 	return nil
 }
 
-// step takes a batch, or a run of damage.
-func (w *surveyor) step() error {
+// step reads one batch, or a run of damage.
+func (w *segmentVerifier) step() error {
 	h, err := w.batchAt(w.position, w.extent.Sparse)
 	corrupt, damaged := errors.AsType[*CorruptError](err)
 	switch {
@@ -216,28 +219,28 @@ func (w *surveyor) step() error {
 		}
 		w.position += h.Size
 		w.extent.add(h, 0)
-		w.mark(w.extent.End)
+		w.noteOrdinal(w.extent.End)
 		return err
 	case !damaged:
 		return err
 	case errors.Is(err, errEpoch): // no power cut does that
-		w.due = max(w.due, h.NextOffset())
-	case w.extent.End.Offset >= w.due && w.limit == math.MaxInt64:
+		w.minEnd = max(w.minEnd, h.NextOffset())
+	case w.extent.End.Offset >= w.minEnd && w.maxEnd == math.MaxInt64:
 		w.Torn = corrupt
 		return nil
 	}
-	position, offset, err := w.resume(h.Size)
+	position, offset, err := w.nextIntact(h.Size)
 	if err == nil {
-		w.lose(corrupt.Err, position, offset)
+		w.addFault(corrupt.Err, position, offset)
 	}
 	return err
 }
 
-func (w *surveyor) batchAt(position int64, afterGap bool) (batch.Header, error) {
+func (w *segmentVerifier) batchAt(position int64, afterGap bool) (batch.Header, error) {
 	before := w.extent
 	before.Size, before.Sparse, before.LastEpoch = position, afterGap, 0
 	h, err := w.r.next(w.path, before, func(h batch.Header) error {
-		if h.NextOffset() > w.limit || h.BaseOffset-before.Start.Offset > math.MaxUint32 {
+		if h.NextOffset() > w.maxEnd || h.BaseOffset-before.Start.Offset > math.MaxUint32 {
 			return errPastSegment
 		}
 		return nil
@@ -247,7 +250,7 @@ func (w *surveyor) batchAt(position int64, afterGap bool) (batch.Header, error) 
 	}
 	if err = (Inspection{EpochAt: w.options.EpochAt}).check(h); err == nil {
 		before.LastEpoch = w.extent.LastEpoch
-		err = before.admits(h)
+		err = before.checkNext(h)
 	}
 	// After a gap, only the next batch can show that an offset has been raised.
 	if err == nil && h.BaseOffset > before.End.Offset && position+h.Size < w.r.size {
@@ -260,9 +263,9 @@ func (w *surveyor) batchAt(position int64, afterGap bool) (batch.Header, error) 
 	return h, nil
 }
 
-// resume finds the next sound batch. It looks first where the damaged one claims to end, since a
+// nextIntact finds the next intact batch. It looks first where the damaged one claims to end, since a
 // record may itself hold a batch.
-func (w *surveyor) resume(claimed int64) (position int64, offset batch.Offset, err error) {
+func (w *segmentVerifier) nextIntact(claimed int64) (position int64, offset batch.Offset, err error) {
 	if end := w.position + claimed; claimed > 0 && end < w.r.size && !w.extent.Sparse {
 		head, _ := w.r.at(w.position, batch.HeaderSize) // it has just been read
 		damaged, _ := batch.ParseHeader(head)
@@ -280,17 +283,18 @@ func (w *surveyor) resume(claimed int64) (position int64, offset batch.Offset, e
 			continue
 		}
 		h, err := w.batchAt(position, true)
-		if _, damaged := errors.AsType[*CorruptError](err); !damaged {
+		if !isCorrupt(err) {
 			return position, h.BaseOffset, err
 		}
 	}
-	return w.r.size, w.due, nil
+	return w.r.size, w.minEnd, nil
 }
 
-// lose gives up the bytes before a position and the offsets before another, if there are any.
-func (w *surveyor) lose(cause error, position int64, to batch.Offset) {
+// addFault records as lost the bytes up to a position and the offsets up to another, if there are any.
+func (w *segmentVerifier) addFault(cause error, position int64, to batch.Offset) {
 	from := w.extent.End.Offset
-	if to = max(from, to); from == to && position == w.position {
+	to = max(from, to)
+	if from == to && position == w.position {
 		return
 	}
 	p := patch{position: w.position, length: position - w.position}
@@ -302,7 +306,7 @@ func (w *surveyor) lose(cause error, position int64, to batch.Offset) {
 		data, h := emptyBatch(at, end, max(w.options.EpochAt(at), w.extent.LastEpoch))
 		p.filler = append(p.filler, data...)
 		w.extent.add(h, 0)
-		w.mark(w.extent.End)
+		w.noteOrdinal(w.extent.End)
 	}
 	w.Faults = append(w.Faults, Fault{CorruptError{w.path, w.position, cause}, p.length, from, to})
 	w.patches, w.position = append(w.patches, p), position

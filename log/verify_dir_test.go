@@ -14,11 +14,11 @@ func TestAnyFlippedByteCostsOnlyItsBatch(t *testing.T) {
 	l.fill(7)
 	l.sync()
 	options := SurveyOptions{Dir: l.dir, Synced: l.options.Synced, EpochAt: func(batch.Offset) int32 { return plainEpoch }}
-	for at, sound := range plain(0, 7) {
+	for at, intact := range plain(0, 7) {
 		offset := batch.Offset(at / plainSize)
 		path, position := l.path(offset/4*4, logSuffix), int64(at%(4*plainSize))
 		for _, bit := range []byte{1, 0x80} {
-			overwrite(t, path, position, sound^bit)
+			overwrite(t, path, position, intact^bit)
 			survey, err := Inspect(options)
 			must(t, err)
 			f := survey.Faults
@@ -26,7 +26,7 @@ func TestAnyFlippedByteCostsOnlyItsBatch(t *testing.T) {
 				t.Fatalf("byte %d gives %+v", at, f)
 			}
 		}
-		overwrite(t, path, position, sound)
+		overwrite(t, path, position, intact)
 	}
 }
 
@@ -63,7 +63,7 @@ func TestTruncateRemovesADamagedBatch(t *testing.T) {
 	l.holds(0, 2)
 }
 
-func TestDamageIsNotCutUntilTheCallerHasNotedIt(t *testing.T) {
+func TestDamageIsNotTruncatedUntilTheCallerHasNotedIt(t *testing.T) {
 	l := newFixture(t)
 	l.fill(4)
 	overwrite(t, l.path(0, logSuffix), plainSize+80, 0)

@@ -63,7 +63,7 @@ func (l *Log) verifyOne(offset batch.Offset, in Inspection) error {
 	}
 	defer s.Release()
 	if s.Length == 0 {
-		return &CorruptError{SegmentPath(l.dir, l.Boundary(offset).Offset), 0, &DamagedBatchError{offset, errEndsEarly}}
+		return &CorruptError{l.dir.segmentPath(l.Boundary(offset).Offset), 0, &DamagedBatchError{offset, errEndsEarly}}
 	}
 	return s.verify(in)
 }
@@ -81,28 +81,28 @@ func (s *Span) skips(offset batch.Offset) bool {
 	return err == nil && h.BaseOffset > offset
 }
 
-// verify shortens the span to its sound batches. It fails if there are none.
+// verify shortens the span to its intact batches. It fails if there are none.
 func (s *Span) verify(in Inspection) error {
 	buf := pool.Get(vfs.StepBytes) // small enough to stay in the processor's cache between the read and the checksum
 	defer buf.Release()
 	v, end := s.pinned, s.Position+s.Length
 	r := chunkReader{file: s.File, size: end, buf: buf.Bytes}
-	sound, path := v.extent, v.s.path()
-	sound.End, sound.Size, sound.LastEpoch = s.Start, s.Position, 0
+	intact, path := v.extent, v.s.path()
+	intact.End, intact.Size, intact.LastEpoch = s.Start, s.Position, 0
 	var err error
-	for yielded := sound.Size; sound.Size < end; {
+	for yielded := intact.Size; intact.Size < end; {
 		var h batch.Header
-		h, err = r.next(path, sound, func(h batch.Header) error { return errors.Join(in.check(h), v.checkOffsets(sound, h)) })
+		h, err = r.next(path, intact, func(h batch.Header) error { return errors.Join(in.check(h), v.checkOffsets(intact, h)) })
 		if err != nil {
 			break
 		}
-		sound.add(h, 0)
-		if s.Pacer != nil && sound.Size-yielded >= vfs.StepBytes {
+		intact.add(h, 0)
+		if s.Pacer != nil && intact.Size-yielded >= vfs.StepBytes {
 			s.Pacer.Stepped(0) // the bytes are charged when they are sent, but others get the processor now
-			yielded = sound.Size
+			yielded = intact.Size
 		}
 	}
-	s.End, s.Length = sound.End, sound.Size-s.Position
+	s.End, s.Length = intact.End, intact.Size-s.Position
 	if s.Length > 0 {
 		return nil
 	}

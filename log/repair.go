@@ -18,15 +18,15 @@ import (
 // Damage is the first bad batch that Check has found.
 type Damage struct {
 	CorruptError
-	before Extent // the sound part of its segment
-	cuts   int    // of the log, before the check
+	before      Extent // the intact part of its segment
+	truncations int    // of the log, before the check
 }
 
-// Offset is the first that cannot be read.
+// Offset is the first offset that cannot be read.
 func (d *Damage) Offset() batch.Offset { return d.before.End.Offset }
 
 var (
-	// ErrUnlike reports damage that a sound copy cannot be written over, so that the whole log must be replaced.
+	// ErrUnlike reports that no copy can be written over the damage, so the whole log must be replaced.
 	ErrUnlike   = errors.New("the copy does not stand for the same bytes")
 	errUnlinked = errors.New("the file has been removed")
 	errEpoch    = errors.New("wrong leader epoch")
@@ -36,7 +36,7 @@ var (
 type Inspection struct {
 	// EpochAt is the leader epoch that a batch must have, which no checksum covers, or -1 if any will do.
 	EpochAt func(batch.Offset) int32
-	// Pace is called before each read. Its error ends the check.
+	// Pace, if set, is called before each read. Its error ends the check.
 	Pace func(bytes int64) error
 }
 
@@ -47,32 +47,35 @@ func (in Inspection) check(h batch.Header) error {
 	return nil
 }
 
-// Check reads every byte from the batch that holds an offset to the end of its segment, which it
-// returns. It leaves in the page cache only what it found there.
+// Check reads every byte from the batch that holds an offset to the end of its segment, and returns
+// that end. With a Pace it drops the pages that it had to read from the disk.
 func (l *Log) Check(from batch.Offset, in Inspection) (next batch.Offset, damage *Damage, err error) {
-	l.mu.Lock()
-	cuts, segment := l.mu.cuts, l.mu.segments[l.countBelowLocked(from)].extent
-	l.mu.Unlock()
-	v, err := l.pinOffset(from)
+	l.segments.Lock()
+	truncations, extent := l.segments.truncations, l.segments.holdingLocked(from).extent
+	l.segments.Unlock()
+	v, err := l.segments.pinOffset(from)
 	if errors.Is(err, fs.ErrNotExist) {
-		return segment.End.Offset, &Damage{CorruptError{SegmentPath(l.dir, segment.Start.Offset), 0, err}, segment.upTo(index.Start), cuts}, nil
+		missing := CorruptError{l.dir.segmentPath(extent.Start.Offset), 0, err}
+		return extent.End.Offset, &Damage{missing, extent.upTo(index.Start), truncations}, nil
 	}
 	if err != nil {
 		return from, nil, err
 	}
 	defer v.release()
-	sound, err := v.check(from, in)
+	intact, err := v.verify(from, in)
 	if errors.Is(err, unix.EIO) {
-		err = &CorruptError{v.s.path(), sound.Size, err}
+		err = &CorruptError{v.s.path(), intact.Size, err}
 	}
 	if corrupt, ok := errors.AsType[*CorruptError](err); ok {
-		v.clearHot()
-		return v.extent.End.Offset, &Damage{CorruptError{v.s.path(), sound.Size, corrupt.Err}, sound, cuts}, nil
+		l.segments.Lock()
+		v.s.pages.ResetLocked(v.s.extent.Size)
+		l.segments.Unlock()
+		return v.extent.End.Offset, &Damage{CorruptError{v.s.path(), intact.Size, corrupt.Err}, intact, truncations}, nil
 	}
 	return v.extent.End.Offset, nil, err
 }
 
-func (v view) check(from batch.Offset, in Inspection) (sound Extent, err error) {
+func (v view) verify(from batch.Offset, in Inspection) (intact Extent, err error) {
 	start := v.extent.upTo(index.Start)
 	if v.unlinked() {
 		return start, &CorruptError{Err: errUnlinked}
@@ -86,29 +89,29 @@ func (v view) check(from batch.Offset, in Inspection) (sound Extent, err error) 
 			start = near // the fault may lie in an earlier batch than the one at which it showed
 		}
 	}
-	buf := pool.Get(1 << 20)
+	buf := pool.Get(chunkBytes)
 	defer buf.Release()
 	r := chunkReader{file: v.file, size: v.extent.Size, buf: buf.Bytes, pace: in.Pace}
-	sound, err = r.verify(v.s.path(), start, 0, func(h batch.Header) error {
+	intact, err = r.verify(v.s.path(), start, 0, func(h batch.Header) error {
 		if h.NextOffset() > v.extent.End.Offset {
 			return errPastSegment
 		}
 		return in.check(h)
 	})
-	if err == nil && sound.End.Offset != v.extent.End.Offset {
+	if err == nil && intact.End.Offset != v.extent.End.Offset {
 		return start, &CorruptError{Err: errors.New("its batches end at the wrong offset")}
 	}
-	return sound, err
+	return intact, err
 }
 
 var errPastSegment = errors.New("a batch reaches past its segment")
 
-// unlinked is true of a file that can still be read, and that the next start will not find.
+// unlinked reports whether somebody has deleted the open file, which the next start will then not find.
 func (v view) unlinked() bool {
 	var stat unix.Stat_t
 	gone := unix.Fstat(int(v.file.Fd()), &stat) == nil && stat.Nlink == 0
-	v.l.mu.Lock()
-	defer v.l.mu.Unlock()
+	v.list.Lock()
+	defer v.list.Unlock()
 	return gone && !v.s.dropped
 }
 
@@ -118,34 +121,35 @@ type Copy struct {
 	Compacted bool // they may not be as they were first written
 }
 
-// Mend writes a copy over the damage, as far as the copy is sound, and returns where that ends. It is
+// Mend writes a copy over the damage, as far as the copy is intact, and returns where that ends. It is
 // the only write that is not an append. A crash during it leaves no more damage than there was.
 func (l *Log) Mend(d *Damage, c Copy, in Inspection) (batch.Offset, error) {
 	l.removeMu.Lock()
 	defer l.removeMu.Unlock()
-	if err := l.leaveJournalBelow(d.Offset() + 1); err != nil { // it may have copied the damage
+	if err := l.flusher.leaveJournalBelow(d.Offset() + 1); err != nil { // the journal may have copied the damage
 		return d.Offset(), err
 	}
-	l.syncMu.Lock()
-	defer l.syncMu.Unlock()
-	l.mu.Lock()
-	s, err := l.mu.segments[l.countBelowLocked(d.Offset())], l.mu.err
-	extent, cuts := s.extent, l.mu.cuts
-	l.mu.Unlock()
+	l.syncer.mu.Lock()
+	defer l.syncer.mu.Unlock()
+	l.segments.Lock()
+	s, err := l.segments.holdingLocked(d.Offset()), l.segments.err
+	extent, truncations := s.extent, l.segments.truncations
+	l.segments.Unlock()
 	switch {
 	case err != nil:
 		return d.Offset(), err
-	case cuts != d.cuts || extent.Start != d.before.Start || extent.Sparse != d.before.Sparse:
+	case truncations != d.truncations || extent.Start != d.before.Start || extent.Sparse != d.before.Sparse:
 		return d.Offset(), errGone
 	case errors.Is(d.Err, errUnlinked):
 		return d.Offset(), ErrUnlike
 	}
 	if c.Compacted || extent.Sparse {
-		if c.Batches = twin(s.path(), d.before.Size, c.Batches); c.Batches == nil {
+		c.Batches = findOriginal(s.path(), d.before.Size, c.Batches)
+		if c.Batches == nil {
 			return d.Offset(), ErrUnlike
 		}
 	}
-	after := soundPart(c.Batches, d.before, extent, in)
+	after := intactPart(c.Batches, d.before, extent, in)
 	if after.Size == d.before.Size {
 		return d.Offset(), errors.New("the copy does not fit, or is damaged too")
 	}
@@ -157,19 +161,11 @@ func (l *Log) Mend(d *Damage, c Copy, in Inspection) (batch.Offset, error) {
 		err = vfs.WriteAt(f, c.Batches[:after.Size-d.before.Size], d.before.Size)
 	}
 	// The index stopped at the damage, and is completed when it is next loaded.
-	return after.End.Offset, errors.Join(err, l.syncMended(f), f.Close(), vfs.SyncDir(l.dir), s.closeIndex(false))
+	return after.End.Offset, errors.Join(err, l.syncer.syncFile(f), f.Close(), l.dir.sync(), s.closeIndex(false))
 }
 
-// syncMended may be the one to hear that earlier appends were dropped.
-func (l *Log) syncMended(f *os.File) error {
-	if err := vfs.Datasync(f); err != nil {
-		return l.fail(err)
-	}
-	return nil
-}
-
-// soundPart extends before over the batches that are sound, and belong in the segment.
-func soundPart(batches batch.Batch, before, segment Extent, in Inspection) Extent {
+// intactPart extends before over the batches that are intact, and belong in the segment.
+func intactPart(batches batch.Batch, before, segment Extent, in Inspection) Extent {
 	for len(batches) > 0 {
 		h, err := checkHeader(batches, before, min(segment.Size, before.Size+int64(len(batches))))
 		if err == nil {
@@ -184,9 +180,9 @@ func soundPart(batches batch.Batch, before, segment Extent, in Inspection) Exten
 	return before
 }
 
-// twin finds, among batches that compaction may have thinned otherwise, the one that a damaged batch
-// was: it has the same offset, and the same checksum or the same bytes under it.
-func twin(path string, position int64, batches []byte) []byte {
+// findOriginal looks for a damaged batch among those of a replica that may have been compacted differently.
+// A match has the same offset, and either the same checksum or the same bytes under the checksum.
+func findOriginal(path string, position int64, batches []byte) []byte {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil
@@ -200,7 +196,8 @@ func twin(path string, position int64, batches []byte) []byte {
 			break
 		}
 		theirs := batches[:h.Size]
-		if batches = batches[h.Size:]; !bytes.HasPrefix(theirs, base) {
+		batches = batches[h.Size:]
+		if !bytes.HasPrefix(theirs, base) {
 			continue
 		}
 		ours := make([]byte, h.Size)
@@ -212,7 +209,7 @@ func twin(path string, position int64, batches []byte) []byte {
 	return nil
 }
 
-// restoreSize undoes a change of size from outside, so that appends land where they belong.
+// restoreSize undoes another program's change of the file's size, so that appends land where they belong.
 func (l *Log) restoreSize(s *segment, f *os.File) error {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
@@ -221,11 +218,4 @@ func (l *Log) restoreSize(s *segment, f *os.File) error {
 		return err
 	}
 	return vfs.Truncate(f, s.extent.Size)
-}
-
-// Closed is an empty log that has no files, and takes no appends.
-func Closed() *Log {
-	l := &Log{disk: newDisk(new(Cache))}
-	l.mu.segments, l.mu.closed, l.mu.err = []*segment{l.newSegment(Extent{})}, true, ErrClosed
-	return l
 }

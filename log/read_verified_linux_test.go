@@ -34,10 +34,10 @@ func BenchmarkReplay(b *testing.B) {
 	}
 	_, err = l.Sync()
 	must(b, err)
-	v, err := l.pinOffset(0)
+	v, err := l.segments.pinOffset(0)
 	must(b, err)
 	defer v.release()
-	v.clearHot()
+	v.s.pages.ResetLocked(l.Size())
 
 	for _, source := range []string{"cache", "disk"} {
 		b.Run(source, func(b *testing.B) {
@@ -48,7 +48,7 @@ func BenchmarkReplay(b *testing.B) {
 			for b.Loop() {
 				for _, checked := range []bool{false, true} { // in turn, since a machine's speed drifts
 					if source == "disk" {
-						vfs.Evict(v.file, 0)
+						vfs.Evict(v.file)
 					}
 					began, cpuBefore := time.Now(), threadCPU(b)
 					replay(b, l, socket, checked)
@@ -116,17 +116,20 @@ func TestAnEvictionCostsOnlyTheCheckOfWhatWasEvicted(t *testing.T) {
 		f.write(64 << 10)
 	}
 	f.sync()
-	v, err := f.pinOffset(0)
+	v, err := f.segments.pinOffset(0)
 	must(t, err)
 	defer v.release()
+	cached := func(from, to int64) bool {
+		return vfs.AllCached(vfs.Range{File: v.file, Position: from, Length: to - from})
+	}
 	vfs.Drop(vfs.Range{File: v.file, Position: 2 * mib, Length: 2 * mib})
-	if v.cached(2*mib, 4*mib) {
+	if cached(2*mib, 4*mib) {
 		t.Skip("this file system keeps its pages, or does not say")
 	}
-	v.probeHot(2*mib, 2*mib+1)
-	equal(t, "whether what read-ahead may bring back is hot", v.isHot(3*mib, 4*mib), false)
+	v.pages().NoteEvictions(2*mib, 2*mib+1)
+	equal(t, "whether what read-ahead may bring back is hot", v.s.pages.IsHot(3*mib, 4*mib), false)
 	// The kernel may reclaim more for reasons of its own.
 	for _, from := range []int64{0, 5 * mib} {
-		equal(t, "whether cached records have stopped being hot", v.cached(from, from+mib) && !v.isHot(from, from+mib), false)
+		equal(t, "whether cached records have stopped being hot", cached(from, from+mib) && !v.s.pages.IsHot(from, from+mib), false)
 	}
 }

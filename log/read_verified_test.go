@@ -46,12 +46,12 @@ func TestNoChangedByteReachesAConsumer(t *testing.T) {
 	f.fill(6)
 	f.sync()
 	f.reopen()
-	for position, sound := range plain(0, 4) {
+	for position, intact := range plain(0, 4) {
 		for _, bit := range []byte{0x01, 0x40} {
-			overwrite(t, f.path(0, logSuffix), int64(position), sound^bit)
+			overwrite(t, f.path(0, logSuffix), int64(position), intact^bit)
 			f.expectDamageAt(batch.Offset(position / plainSize))
 		}
-		overwrite(t, f.path(0, logSuffix), int64(position), sound)
+		overwrite(t, f.path(0, logSuffix), int64(position), intact)
 	}
 }
 
@@ -76,7 +76,7 @@ func TestRecordsStayHotOnlyWhileNothingSuggestsTheDisk(t *testing.T) {
 		file, err := os.Open(f.path(0, logSuffix))
 		must(f.t, err)
 		defer file.Close()
-		vfs.Evict(file, 0)
+		vfs.Evict(file)
 		if vfs.AllCached(vfs.Range{File: file, Length: 1}) {
 			f.t.Skip("this file system keeps its pages, or does not say")
 		}
@@ -151,7 +151,7 @@ func TestARaisedOffsetInACompactedSegmentDoesNotSkipRecords(t *testing.T) {
 	f.fill(5)
 	f.sync()
 	f.reopen()
-	f.mu.segments[0].extent.Sparse = true
+	f.segments.all[0].extent.Sparse = true
 	const baseOffsetEnd = 7
 	for _, raised := range []byte{2, 3, 200} {
 		overwrite(t, f.path(0, logSuffix), plainSize+baseOffsetEnd, raised)
@@ -169,7 +169,7 @@ func TestAReaderInsideABatchThatSeemsShorterIsNeitherStuckNorMovedOn(t *testing.
 				must(t, f.Append(slices.Concat(three(0), three(1), three(2)), 0))
 				f.sync()
 				f.reopen()
-				f.mu.segments[0].extent.Sparse = sparse
+				f.segments.all[0].extent.Sparse = sparse
 				const lastOffsetDeltaEnd = 26
 				overwrite(t, f.path(0, logSuffix), int64(damaged*len(three(0))+lastOffsetDeltaEnd), 0)
 				data, err := f.consume(batch.Offset(3*damaged + 2))

@@ -1,4 +1,4 @@
-package log
+package pagecache
 
 import (
 	"testing"
@@ -22,15 +22,15 @@ func TestColdReadersArePacedOnlyBesideAppends(t *testing.T) {
 		"the limit is tiny":        {1, 1, steps * maxPause},
 	} {
 		synctest.Test(t, func(t *testing.T) { // whose clock is not real
-			p, began := coldPacer{bytesPerSecond: c.bytesPerSecond}, time.Now()
+			p, began := Pacer{BytesPerSecond: c.bytesPerSecond}, time.Now()
 			for range steps {
-				p.appended.Add(c.appendedPerStep)
+				p.Appended(c.appendedPerStep)
 				p.Stepped(vfs.StepBytes)
 			}
 			if took := time.Since(began); (took - c.want).Abs() > 2*oversleep {
 				t.Errorf("%s: the steps took %v, want %v", name, took, c.want)
 			}
-			time.Sleep(calmAfter)
+			time.Sleep(idleAfter)
 			if _, busy := p.charge(vfs.StepBytes, time.Now()); busy {
 				t.Errorf("%s: the pace outlasts the appends", name)
 			}
@@ -39,12 +39,14 @@ func TestColdReadersArePacedOnlyBesideAppends(t *testing.T) {
 }
 
 func TestABurstOfAppendsPaysForTheStepsAfterIt(t *testing.T) {
-	for burst, want := range map[int64]int64{mib: mib, 100 * maxCredit: maxCredit} {
-		p, now, free := coldPacer{bytesPerSecond: 1}, time.Now(), int64(0)
-		p.appended.Add(burst)
+	for burst, want := range map[int64]int64{1 << 20: 1 << 20, 100 * maxFreeBytes: maxFreeBytes} {
+		p, now, free := Pacer{BytesPerSecond: 1}, time.Now(), int64(0)
+		p.Appended(burst)
 		for pause, _ := p.charge(vfs.StepBytes, now); pause <= 0; pause, _ = p.charge(vfs.StepBytes, now) {
 			free += vfs.StepBytes / 2
 		}
-		equal(t, "what is read without a pause", free, want)
+		if free != want {
+			t.Errorf("%d bytes are read without a pause, want %d", free, want)
+		}
 	}
 }

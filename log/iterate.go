@@ -35,7 +35,8 @@ func (l *Log) EachBatch(segment Extent, visit func(batch.Batch, batch.Header) er
 			return err
 		}
 		if span.Length == 0 {
-			return &CorruptError{SegmentPath(l.dir, segment.Start.Offset), 0, fmt.Errorf("the batch at offset %d reaches past the segment", at)}
+			cause := fmt.Errorf("the batch at offset %d reaches past the segment", at)
+			return &CorruptError{l.dir.segmentPath(segment.Start.Offset), 0, cause}
 		}
 		buf.Resize(int(span.Length))
 		position := span.Position
@@ -45,7 +46,7 @@ func (l *Log) EachBatch(segment Extent, visit func(batch.Batch, batch.Header) er
 			h, _ := batch.ParseHeader(data) // Verify fails if this does
 			size := min(h.Size, int64(len(data)))
 			if _, err := data[:size].Verify(); err != nil {
-				return &CorruptError{SegmentPath(l.dir, segment.Start.Offset), position, err}
+				return &CorruptError{l.dir.segmentPath(segment.Start.Offset), position, err}
 			}
 			err = visit(data[:size], h)
 			data, position = data[size:], position+size
@@ -53,6 +54,29 @@ func (l *Log) EachBatch(segment Extent, visit func(batch.Batch, batch.Header) er
 		if err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// EachHeader passes visit the header of every batch from an ordinal on, until it returns false.
+func (l *Log) EachHeader(from Ordinal, visit func(batch.Header) bool) error {
+	for more := true; more && from < l.End().Ordinal; {
+		v, err := l.segments.pinOrdinal(from)
+		if err != nil {
+			return err
+		}
+		near, err := v.seekOrdinal(from)
+		if err == nil {
+			_, err = v.walk(near, func(before Extent, h batch.Header) bool {
+				more = before.End.Ordinal < from || visit(h)
+				return more
+			})
+		}
+		v.release()
+		if err != nil {
+			return err
+		}
+		from = v.extent.End.Ordinal
 	}
 	return nil
 }

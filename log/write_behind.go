@@ -1,0 +1,113 @@
+package log
+
+import (
+	"context"
+	"time"
+
+	"millrace/internal/vfs"
+)
+
+// Write-behind starts the write-back of appended bytes early, in long runs, and throttles writers that outrun the disk.
+// The kernel would otherwise let gigabytes of dirty pages pile up, and then stall every writer for long.
+// It makes nothing durable, and is off unless Tuning.WriteBehindBytes is set.
+
+const (
+	// maxQueueWait keeps what a sync finds left to write small, however slow the disk is.
+	maxQueueWait = time.Second
+	// runAlignment leaves the pages that the next append will touch out of a run.
+	runAlignment = 64 << 10
+)
+
+// Pace waits while write-behind is too far behind. Call it before an append, with no lock held.
+func (d *Disk) Pace(cancel <-chan struct{}) {
+	if !d.throttled.Load() {
+		return
+	}
+	d.mu.Lock()
+	unthrottled := d.mu.unthrottled
+	d.mu.Unlock()
+	select {
+	case <-unthrottled:
+	case <-cancel:
+	}
+}
+
+// queueWriteBehindLocked queues a log that has a full run waiting. Among thousands of logs none may ever have one, so
+// once the backlog is large, those with more than the average are queued too.
+func (d *Disk) queueWriteBehindLocked(l *Log) {
+	a, tuning := &l.activity, &d.cache.tuning
+	aboveAverage := d.mu.backlog > tuning.MaxBacklogBytes/2 && a.backlog >= d.mu.backlog/int64(len(d.mu.dirty))
+	if a.queuedAt.IsZero() && (a.backlog >= tuning.WriteBehindBytes || aboveAverage) {
+		a.queuedAt, d.mu.queue = time.Now(), append(d.mu.queue, l)
+		wake(d.wakeWriter)
+	}
+	d.updateThrottleLocked()
+}
+
+func (d *Disk) reduceBacklogLocked(a *activity, size int64) {
+	size = min(max(size, 0), a.backlog)
+	a.backlog -= size
+	d.mu.backlog -= size
+	d.updateThrottleLocked()
+}
+
+func (d *Disk) updateThrottleLocked() {
+	throttle := len(d.mu.queue) > 0 &&
+		(d.mu.backlog > d.cache.tuning.MaxBacklogBytes || time.Since(d.mu.queue[0].activity.queuedAt) > maxQueueWait)
+	switch was := d.throttled.Swap(throttle); {
+	case throttle && !was:
+		d.mu.unthrottled = make(chan struct{})
+	case was && !throttle:
+		close(d.mu.unthrottled)
+	}
+}
+
+// writeBehind serves one log at a time, so that the disk sees sequential writes.
+func (d *Disk) writeBehind(ctx context.Context) {
+	for {
+		d.mu.Lock()
+		for len(d.mu.queue) > 0 {
+			l := d.mu.queue[0]
+			size := l.activity.backlog
+			d.mu.Unlock()
+			l.segments.startWriteBack()
+			d.mu.Lock()
+			l.activity.queuedAt, d.mu.queue[0], d.mu.queue = time.Time{}, nil, d.mu.queue[1:]
+			d.reduceBacklogLocked(&l.activity, size)
+		}
+		d.mu.Unlock()
+		select {
+		case <-d.wakeWriter:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (sl *segmentList) startWriteBack() {
+	sl.Lock()
+	segments := sl.all
+	first := len(segments) - 1
+	for first > 0 && segments[first-1].writtenBack < segments[first-1].extent.Size {
+		first--
+	}
+	sl.Unlock()
+	for i, s := range segments[first:] {
+		sl.Lock()
+		from, to := s.writtenBack, s.extent.Size
+		if first+i == len(segments)-1 {
+			to -= to % runAlignment
+		}
+		if to <= from {
+			sl.Unlock()
+			continue
+		}
+		s.writtenBack = to
+		v, err := sl.pinLocked(s)
+		sl.Unlock()
+		if err == nil { // otherwise the next sync writes the bytes
+			vfs.StartWriteBack(vfs.Range{File: v.file, Position: from, Length: to - from})
+			v.release()
+		}
+	}
+}
