@@ -14,7 +14,6 @@ import (
 
 	"millrace/broker/auth"
 	"millrace/broker/authn"
-	"millrace/internal/vfs"
 	"millrace/protocol"
 )
 
@@ -38,7 +37,7 @@ type login struct {
 // secureAndServe does the TLS handshake if the listener has TLS, and then serves requests.
 func (c *Conn) secureAndServe() {
 	if certificates := c.listener.Certificates; certificates == nil {
-		c.socket = vfs.Prompt(c.tcp)
+		c.socket = c.tcp
 	} else {
 		ctx, cancel := context.WithTimeout(c.server.ctx, c.server.config.Security.LoginTimeout)
 		encrypted, principal, err := certificates.Accept(ctx, c.tcp)

@@ -58,7 +58,6 @@ type link struct {
 }
 
 func newLink(socket net.Conn) *link {
-	socket = vfs.Prompt(socket)
 	return &link{socket: socket, reader: bufio.NewReaderSize(socket, copyBelowBytes)}
 }
 
