@@ -69,7 +69,7 @@ func TestReadersAppendsSyncsAndRetentionRunTogether(t *testing.T) {
 	read := func() error { return readPlain(f.Log, f.End().Offset) }
 	retain := func() error {
 		start := f.Expired(Retention{Millis: -1, Bytes: 100 * plainSize}, 0, f.End().Offset)
-		f.Retire(start)
+		f.RollBelow(start)
 		synced, err := f.Sync()
 		return errors.Join(err, f.store(synced), f.DeleteBefore(start))
 	}

@@ -49,7 +49,8 @@ type layout struct {
 var (
 	short = layout{segmentBytes: 3*plainSize + 10, intervalBytes: 2 * plainSize}
 	// Only in a long segment do held entries gather until they are stored.
-	shortHeld, longHeld = layout{segmentBytes: short.segmentBytes, intervalBytes: short.intervalBytes, hold: true}, layout{segmentBytes: 1 << 20, intervalBytes: 1, hold: true}
+	shortHeld = layout{segmentBytes: short.segmentBytes, intervalBytes: short.intervalBytes, hold: true}
+	longHeld  = layout{segmentBytes: 1 << 20, intervalBytes: 1, hold: true}
 )
 
 func (y layout) open(run *vfstest.Run[promise], p promise) (o *owner, err error) {
@@ -151,7 +152,7 @@ func (o *owner) truncate(count batch.Offset) error {
 }
 
 func (o *owner) deleteBefore(offset batch.Offset) error {
-	o.l.Retire(offset)
+	o.l.RollBelow(offset)
 	if err := o.sync(); err != nil {
 		return err
 	}
@@ -300,8 +301,9 @@ func deletes(below batch.Offset) func(*owner) error {
 func prepares(o *owner) error { return o.l.preparer.makeSpare(0, 1) }
 
 var crashables = map[string]vfstest.Subject[promise]{
-	"append and roll":   short.crashable(appends(2), (*owner).sync, appends(1), prepares, appends(2), (*owner).sync, appends(2)),
-	"truncate":          short.crashable(appends(5), (*owner).sync, appends(2), truncates(5), appends(2), (*owner).sync, truncates(1), appends(1)),
+	"append and roll": short.crashable(appends(2), (*owner).sync, appends(1), prepares, appends(2), (*owner).sync, appends(2)),
+	"truncate": short.crashable(appends(5), (*owner).sync, appends(2), truncates(5),
+		appends(2), (*owner).sync, truncates(1), appends(1)),
 	"compact":           short.crashable(appends(10), (*owner).sync, (*owner).compact, (*owner).compact),
 	"delete":            short.crashable(appends(7), deletes(6), deletes(7), appends(1), (*owner).sync),
 	"hold and swap":     shortHeld.crashable(appends(3), prepares, appends(4), (*owner).sync, (*owner).compact),

@@ -65,11 +65,11 @@ func TestWritersWaitForADiskThatIsBehind(t *testing.T) {
 				d := idleDisk(t, t.TempDir(), Tuning{WriteBehindBytes: 1000, MaxBacklogBytes: 10_000})
 				f := d.log("partition", 1<<30)
 				f.write(2000)
-				d.Pace(nil)
+				d.Throttle(nil)
 				fallBehind(f)
 				passed, cancel := make(chan struct{}, 2), make(chan struct{})
 				for _, cancel := range []chan struct{}{nil, cancel} {
-					go func() { d.Pace(cancel); passed <- struct{}{} }()
+					go func() { d.Throttle(cancel); passed <- struct{}{} }()
 				}
 				for want, release := range []func(){func() {}, func() { close(cancel) }, d.drain} {
 					release()
@@ -208,7 +208,7 @@ func readPaced(t *testing.T, f *fixture, bounds Bounds, afterEach func()) (paced
 	return paced
 }
 
-func TestAReplayKeepsItsPaceInTheCacheForAsMuchAsItReadFromTheDisk(t *testing.T) {
+func TestACatchUpKeepsItsPaceInTheCacheForAsMuchAsItReadFromTheDisk(t *testing.T) {
 	d := idleDisk(t, mountImage(t, 64*mib), Tuning{ReadAheadBytes: 2 * mib})
 	old, recent := d.log("old", 1<<30), d.log("recent", 1<<30)
 	for f, size := range map[*fixture]int64{old: 5 * mib, recent: 12 * mib} {
@@ -221,15 +221,15 @@ func TestAReplayKeepsItsPaceInTheCacheForAsMuchAsItReadFromTheDisk(t *testing.T)
 	must(t, err)
 	vfs.Evict(file)
 	must(t, file.Close())
-	pacedBytes := func(f *fixture, reader *Replay) int64 {
-		return readPaced(t, f, Bounds{CanWait: true, Replay: reader}, func() {})
+	pacedBytes := func(f *fixture, reader *CatchUp) int64 {
+		return readPaced(t, f, Bounds{CanWait: true, CatchUp: reader}, func() {})
 	}
-	var replay, other Replay
-	cold := pacedBytes(old, &replay)
+	var catchUp, other CatchUp
+	cold := pacedBytes(old, &catchUp)
 	equal(t, "whether the old log came from the disk", cold > 3*mib, true)
 	equal(t, "what is paced for another reader", pacedBytes(recent, &other), 0)
-	equal(t, "what is paced from the cache", pacedBytes(recent, &replay), cold)
-	equal(t, "what is paced after that", pacedBytes(recent, &replay), 0)
+	equal(t, "what is paced from the cache", pacedBytes(recent, &catchUp), cold)
+	equal(t, "what is paced after that", pacedBytes(recent, &catchUp), 0)
 }
 
 func TestOnlyReadersThatComeFromTheDiskAndCanWaitArePaced(t *testing.T) {

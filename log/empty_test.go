@@ -22,9 +22,9 @@ func TestEmptyLogHasNoDirectoryUntilItsFirstBatch(t *testing.T) {
 		must(t, f.ReleaseIdle())
 		f.reopen()
 	}
-	survey, err := Inspect(SurveyOptions{Dir: f.dir, Synced: f.options.Synced, EpochAt: anyEpoch})
+	report, err := VerifyDir(DirOptions{Dir: f.dir, Synced: f.options.Synced, EpochAt: anyEpoch})
 	must(t, err)
-	equal(t, "the number of faults", len(survey.Faults), 0)
+	equal(t, "the number of faults", len(report.Faults), 0)
 	_, err = os.Stat(f.dir)
 	wantError(t, err, fs.ErrNotExist)
 

@@ -27,7 +27,7 @@ func FuzzRecovery(f *testing.F) {
 		if kept := readFrom(t, l.Log, 0); !bytes.HasPrefix(data, kept) || int64(len(kept)) != l.Size() {
 			t.Fatalf("it serves %d bytes of %d, up to %+v", len(kept), l.Size(), l.End())
 		}
-		if _, damage, err := l.Check(0, Inspection{EpochAt: anyEpoch}); l.Size() > 0 && (damage != nil || err != nil) {
+		if _, damage, err := l.Verify(0, VerifyOptions{EpochAt: anyEpoch}); l.Size() > 0 && (damage != nil || err != nil) {
 			t.Fatalf("it has kept damage: %v, %v", damage, err)
 		}
 	})
@@ -44,13 +44,13 @@ func FuzzSalvage(f *testing.F) {
 		if sparse {
 			must(t, os.WriteFile(dir+"/"+compactionFile, sealed.Encode(Compaction{Sparse: 4}), 0o600))
 		}
-		survey, err := Inspect(SurveyOptions{Dir: dir, Synced: Extent{End: Point{4, 4}}, EpochAt: anyEpoch})
+		report, err := VerifyDir(DirOptions{Dir: dir, Synced: Extent{End: Point{4, 4}}, EpochAt: anyEpoch})
 		must(t, err)
-		synced, err := survey.Salvage(into, t.TempDir())
+		synced, err := report.Salvage(into, t.TempDir())
 		must(t, err)
 		l := openFixture(t, Options{Dir: into, Synced: synced})
 		equal(t, "the end", l.End().Offset, 4)
-		if _, damage, err := l.Check(0, Inspection{EpochAt: anyEpoch}); damage != nil || err != nil {
+		if _, damage, err := l.Verify(0, VerifyOptions{EpochAt: anyEpoch}); damage != nil || err != nil {
 			t.Fatalf("it has kept damage: %v, %v", damage, err)
 		}
 	})
@@ -71,19 +71,20 @@ func FuzzDerivedFiles(f *testing.F) {
 	})
 }
 
-// FuzzMend offers any bytes as the copy of a damaged segment, which must end up no worse.
-func FuzzMend(f *testing.F) {
+// FuzzRepair offers any bytes as the copy of a damaged segment, which must end up no worse.
+func FuzzRepair(f *testing.F) {
 	f.Add(plain(1, 4), false)
 	f.Add(plain(0, 9), true)
 	f.Fuzz(func(t *testing.T, copied []byte, compacted bool) {
-		l, in := newFixture(t), Inspection{EpochAt: func(batch.Offset) int32 { return plainEpoch }}
+		l, options := newFixture(t), VerifyOptions{EpochAt: func(batch.Offset) int32 { return plainEpoch }}
 		l.fill(4)
 		overwrite(t, l.path(0, logSuffix), plainSize+80, 0)
-		_, damage, err := l.Check(0, in)
+		_, damage, err := l.Verify(0, options)
 		must(t, err)
-		next, _ := l.Mend(damage, Copy{copied, compacted}, in)
-		if _, left, _ := l.Check(0, in); left != nil && left.Offset() < next || len(files(t, l.dir)[l.path(0, logSuffix)[len(l.dir)+1:]]) != 4*plainSize {
-			t.Fatalf("it was mended up to offset %d, and has %v", next, left)
+		next, _ := l.Repair(damage, Copy{copied, compacted}, options)
+		_, left, _ := l.Verify(0, options)
+		if left != nil && left.Offset() < next || len(files(t, l.dir)[l.path(0, logSuffix)[len(l.dir)+1:]]) != 4*plainSize {
+			t.Fatalf("it was repaired up to offset %d, and has %v", next, left)
 		}
 	})
 }

@@ -98,7 +98,7 @@ func (m *model) findTime(t *rapid.T) {
 		got, err := m.l.FindTime(timestamp, from, limit)
 		must(t, err)
 		equal(t, "the first match", got, first)
-		got, err = m.l.Newest(from, limit)
+		got, err = m.l.FindMaxTimestamp(from, limit)
 		must(t, err)
 		equal(t, "the newest record", got, newest)
 	}

@@ -187,10 +187,10 @@ func (m *model) retain(t *rapid.T) {
 	}
 	start := m.l.Expired(keep, m.now, limit)
 	equal(t, "the expired offset", start, m.point(want).Offset)
-	m.l.Retire(start)
+	m.l.RollBelow(start)
 	synced, err := m.l.Sync()
 	must(t, err)
-	equal(t, "the boundary", m.l.Boundary(start), m.point(want))
+	equal(t, "the boundary", m.l.SegmentStart(start), m.point(want))
 	m.options.Synced, m.options.Start, m.start = synced, start, want
 	if rapid.Bool().Draw(t, "die before deleting") {
 		must(t, m.l.Close())

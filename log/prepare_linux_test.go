@@ -163,7 +163,7 @@ func TestAnIndexIsWarmedAgainOnlyWhenItMayBeCold(t *testing.T) {
 		{"a small batch", func() { f.write(1000) }, false},
 		{"most of what was expected", func() { f.write(3 * mib) }, true},
 		{"a small batch and a sync", func() { f.write(1000); f.sync() }, true},
-		{"a roll", func() { f.Retire(f.End().Offset); f.write(1000) }, true},
+		{"a roll", func() { f.RollBelow(f.End().Offset); f.write(1000) }, true},
 	} {
 		before := f.preparer.warmed
 		step.do()
@@ -223,13 +223,13 @@ func TestReservedBlocksAreGivenBack(t *testing.T) {
 		},
 		"by a segment that came and went between two looks": func(f *fixture) {
 			for range 2 {
-				f.Retire(f.End().Offset)
+				f.RollBelow(f.End().Offset)
 				f.write(1)
 			}
 			f.prepareAt(0)
 		},
 		"by a segment that began as the log fell idle": func(f *fixture) {
-			f.Retire(f.End().Offset)
+			f.RollBelow(f.End().Offset)
 			f.prepareAt(0)
 		},
 	} {
@@ -275,7 +275,7 @@ func TestPreparingRunsBesideEverything(t *testing.T) {
 	f := d.log("partition", 10*plainSize)
 	must(t, alongside(func() (err error) {
 		for next := f.End().Offset; next < 300 && err == nil; next += 3 {
-			d.Pace(nil)
+			d.Throttle(nil)
 			err = f.Append(plain(next, next+3), 0)
 		}
 		return err

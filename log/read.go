@@ -28,13 +28,13 @@ func (s *Span) Release() {
 type Bounds struct {
 	Limit      batch.Offset // no batch reaches past this
 	MaxBytes   int64
-	AtLeastOne bool    // the first batch may exceed MaxBytes
-	CanWait    bool    // the reader holds no lock, so it may be paced if its data comes from the disk
-	Replay     *Replay // optional
+	AtLeastOne bool     // the first batch may exceed MaxBytes
+	CanWait    bool     // the reader holds no lock, so it may be paced if its data comes from the disk
+	CatchUp    *CatchUp // optional
 }
 
-// Replay keeps a consumer that has read from the disk paced for a while.
-type Replay = pagecache.CatchUp
+// CatchUp keeps a consumer that has read from the disk paced for a while.
+type CatchUp = pagecache.CatchUp
 
 // Span returns batches from the one that holds an offset on, or the next if compaction has removed
 // that. It may be empty, and it ends with its segment at the latest. While readers keep too many files
@@ -70,7 +70,7 @@ func (l *Log) span(from batch.Offset, bounds Bounds) (Span, error) {
 	}
 	s.hot = pages.IsHot(s.Position, s.Position+s.Length)
 	if s.Length > 0 && bounds.CanWait {
-		s.Pacer = cache.pacer.ForSend(bounds.Replay, source, s.Length)
+		s.Pacer = cache.pacer.ForSend(bounds.CatchUp, source, s.Length)
 	}
 	return s, err
 }

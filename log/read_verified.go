@@ -33,20 +33,20 @@ var (
 // with that, the error is a CorruptError.
 //
 // epochs gives the leader epochs that the batches must have. It is called only if there is something to check.
-func (l *Log) VerifiedSpan(from batch.Offset, bounds Bounds, epochs func() Inspection) (Span, error) {
+func (l *Log) VerifiedSpan(from batch.Offset, bounds Bounds, epochs func() VerifyOptions) (Span, error) {
 	s, err := l.Span(from, bounds)
 	switch {
 	case err == nil && s.Length == 0 && bounds.AtLeastOne:
 		// A damaged header can make a batch seem to lie past the limit, for ever.
 		err = l.verifyOne(from, epochs())
 	case err == nil && s.Length > 0 && !s.hot:
-		in := epochs()
+		options := epochs()
 		if s.skips(from) {
 			// The offset lies in a gap that compaction has left, or in a batch whose damaged header shows too few records.
-			err = l.verifyOne(s.Start.Offset-1, in)
+			err = l.verifyOne(s.Start.Offset-1, options)
 		}
 		if err == nil {
-			err = s.verify(in)
+			err = s.verify(options)
 		}
 	}
 	if err != nil {
@@ -56,16 +56,16 @@ func (l *Log) VerifiedSpan(from batch.Offset, bounds Bounds, epochs func() Inspe
 }
 
 // verifyOne checks the batch that holds an offset.
-func (l *Log) verifyOne(offset batch.Offset, in Inspection) error {
+func (l *Log) verifyOne(offset batch.Offset, options VerifyOptions) error {
 	s, err := l.Span(offset, oneBatch)
 	if err != nil {
 		return err
 	}
 	defer s.Release()
 	if s.Length == 0 {
-		return &CorruptError{l.dir.segmentPath(l.Boundary(offset).Offset), 0, &DamagedBatchError{offset, errEndsEarly}}
+		return &CorruptError{l.dir.segmentPath(l.SegmentStart(offset).Offset), 0, &DamagedBatchError{offset, errEndsEarly}}
 	}
-	return s.verify(in)
+	return s.verify(options)
 }
 
 // skips reports whether an offset lies after the end of the segment's previous batch, and before the span's first.
@@ -82,7 +82,7 @@ func (s *Span) skips(offset batch.Offset) bool {
 }
 
 // verify shortens the span to its intact batches. It fails if there are none.
-func (s *Span) verify(in Inspection) error {
+func (s *Span) verify(options VerifyOptions) error {
 	buf := pool.Get(vfs.StepBytes) // small enough to stay in the processor's cache between the read and the checksum
 	defer buf.Release()
 	v, end := s.pinned, s.Position+s.Length
@@ -92,7 +92,7 @@ func (s *Span) verify(in Inspection) error {
 	var err error
 	for yielded := intact.Size; intact.Size < end; {
 		var h batch.Header
-		h, err = r.next(path, intact, func(h batch.Header) error { return errors.Join(in.check(h), v.checkOffsets(intact, h)) })
+		h, err = r.next(path, intact, func(h batch.Header) error { return errors.Join(options.check(h), v.checkOffsets(intact, h)) })
 		if err != nil {
 			break
 		}

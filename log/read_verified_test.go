@@ -13,8 +13,8 @@ import (
 	"millrace/protocol/batch"
 )
 
-func plainEpochs() Inspection {
-	return Inspection{EpochAt: func(batch.Offset) int32 { return plainEpoch }}
+func plainEpochs() VerifyOptions {
+	return VerifyOptions{EpochAt: func(batch.Offset) int32 { return plainEpoch }}
 }
 
 // consume reads as a consumer does, up to the end of the log or the first error.
@@ -99,7 +99,7 @@ func TestRecordsStayHotOnlyWhileNothingSuggestsTheDisk(t *testing.T) {
 			must(f.t, err)
 		},
 		"the scrub": func(f *fixture) {
-			_, _, err := f.Check(0, plainEpochs())
+			_, _, err := f.Verify(0, plainEpochs())
 			must(f.t, err)
 		},
 	} {

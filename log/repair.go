@@ -15,7 +15,7 @@ import (
 	"millrace/protocol/batch"
 )
 
-// Damage is the first bad batch that Check has found.
+// Damage is the first bad batch that Verify has found.
 type Damage struct {
 	CorruptError
 	before      Extent // the intact part of its segment
@@ -26,30 +26,30 @@ type Damage struct {
 func (d *Damage) Offset() batch.Offset { return d.before.End.Offset }
 
 var (
-	// ErrUnlike reports that no copy can be written over the damage, so the whole log must be replaced.
-	ErrUnlike   = errors.New("the copy does not stand for the same bytes")
-	errUnlinked = errors.New("the file has been removed")
-	errEpoch    = errors.New("wrong leader epoch")
+	// ErrCopyDiffers reports that no copy can be written over the damage, so the whole log must be replaced.
+	ErrCopyDiffers = errors.New("the copy does not stand for the same bytes")
+	errUnlinked    = errors.New("the file has been removed")
+	errEpoch       = errors.New("wrong leader epoch")
 )
 
-// Inspection configures Check and Mend.
-type Inspection struct {
+// VerifyOptions configures Verify and Repair.
+type VerifyOptions struct {
 	// EpochAt is the leader epoch that a batch must have, which no checksum covers, or -1 if any will do.
 	EpochAt func(batch.Offset) int32
 	// Pace, if set, is called before each read. Its error ends the check.
 	Pace func(bytes int64) error
 }
 
-func (in Inspection) check(h batch.Header) error {
-	if want := in.EpochAt(h.BaseOffset); want >= 0 && h.LeaderEpoch != want {
+func (options VerifyOptions) check(h batch.Header) error {
+	if want := options.EpochAt(h.BaseOffset); want >= 0 && h.LeaderEpoch != want {
 		return fmt.Errorf("%w: the batch at offset %d has %d, and was written in %d", errEpoch, h.BaseOffset, h.LeaderEpoch, want)
 	}
 	return nil
 }
 
-// Check reads every byte from the batch that holds an offset to the end of its segment, and returns
+// Verify reads every byte from the batch that holds an offset to the end of its segment, and returns
 // that end. With a Pace it drops the pages that it had to read from the disk.
-func (l *Log) Check(from batch.Offset, in Inspection) (next batch.Offset, damage *Damage, err error) {
+func (l *Log) Verify(from batch.Offset, options VerifyOptions) (next batch.Offset, damage *Damage, err error) {
 	l.segments.Lock()
 	truncations, extent := l.segments.truncations, l.segments.holdingLocked(from).extent
 	l.segments.Unlock()
@@ -62,7 +62,7 @@ func (l *Log) Check(from batch.Offset, in Inspection) (next batch.Offset, damage
 		return from, nil, err
 	}
 	defer v.release()
-	intact, err := v.verify(from, in)
+	intact, err := v.verify(from, options)
 	if errors.Is(err, unix.EIO) {
 		err = &CorruptError{v.s.path(), intact.Size, err}
 	}
@@ -75,7 +75,7 @@ func (l *Log) Check(from batch.Offset, in Inspection) (next batch.Offset, damage
 	return v.extent.End.Offset, nil, err
 }
 
-func (v view) verify(from batch.Offset, in Inspection) (intact Extent, err error) {
+func (v view) verify(from batch.Offset, options VerifyOptions) (intact Extent, err error) {
 	start := v.extent.upTo(index.Start)
 	if v.unlinked() {
 		return start, &CorruptError{Err: errUnlinked}
@@ -91,12 +91,12 @@ func (v view) verify(from batch.Offset, in Inspection) (intact Extent, err error
 	}
 	buf := pool.Get(chunkBytes)
 	defer buf.Release()
-	r := chunkReader{file: v.file, size: v.extent.Size, buf: buf.Bytes, pace: in.Pace}
+	r := chunkReader{file: v.file, size: v.extent.Size, buf: buf.Bytes, pace: options.Pace}
 	intact, err = r.verify(v.s.path(), start, 0, func(h batch.Header) error {
 		if h.NextOffset() > v.extent.End.Offset {
 			return errPastSegment
 		}
-		return in.check(h)
+		return options.check(h)
 	})
 	if err == nil && intact.End.Offset != v.extent.End.Offset {
 		return start, &CorruptError{Err: errors.New("its batches end at the wrong offset")}
@@ -121,9 +121,9 @@ type Copy struct {
 	Compacted bool // they may not be as they were first written
 }
 
-// Mend writes a copy over the damage, as far as the copy is intact, and returns where that ends. It is
+// Repair writes a copy over the damage, as far as the copy is intact, and returns where that ends. It is
 // the only write that is not an append. A crash during it leaves no more damage than there was.
-func (l *Log) Mend(d *Damage, c Copy, in Inspection) (batch.Offset, error) {
+func (l *Log) Repair(d *Damage, c Copy, options VerifyOptions) (batch.Offset, error) {
 	l.removeMu.Lock()
 	defer l.removeMu.Unlock()
 	if err := l.flusher.leaveJournalBelow(d.Offset() + 1); err != nil { // the journal may have copied the damage
@@ -141,15 +141,15 @@ func (l *Log) Mend(d *Damage, c Copy, in Inspection) (batch.Offset, error) {
 	case truncations != d.truncations || extent.Start != d.before.Start || extent.Sparse != d.before.Sparse:
 		return d.Offset(), errGone
 	case errors.Is(d.Err, errUnlinked):
-		return d.Offset(), ErrUnlike
+		return d.Offset(), ErrCopyDiffers
 	}
 	if c.Compacted || extent.Sparse {
 		c.Batches = findOriginal(s.path(), d.before.Size, c.Batches)
 		if c.Batches == nil {
-			return d.Offset(), ErrUnlike
+			return d.Offset(), ErrCopyDiffers
 		}
 	}
-	after := intactPart(c.Batches, d.before, extent, in)
+	after := intactPart(c.Batches, d.before, extent, options)
 	if after.Size == d.before.Size {
 		return d.Offset(), errors.New("the copy does not fit, or is damaged too")
 	}
@@ -165,13 +165,13 @@ func (l *Log) Mend(d *Damage, c Copy, in Inspection) (batch.Offset, error) {
 }
 
 // intactPart extends before over the batches that are intact, and belong in the segment.
-func intactPart(batches batch.Batch, before, segment Extent, in Inspection) Extent {
+func intactPart(batches batch.Batch, before, segment Extent, options VerifyOptions) Extent {
 	for len(batches) > 0 {
 		h, err := checkHeader(batches, before, min(segment.Size, before.Size+int64(len(batches))))
 		if err == nil {
 			_, err = batches[:h.Size].Verify()
 		}
-		if err != nil || in.check(h) != nil || h.NextOffset() > segment.End.Offset {
+		if err != nil || options.check(h) != nil || h.NextOffset() > segment.End.Offset {
 			break
 		}
 		before.add(h, 0)

@@ -39,8 +39,8 @@ func (e Extent) Date() int64 {
 	return min(e.MaxTimestamp, e.LastAppend)
 }
 
-// Retire ends the active segment if all its records lie below start, so that it can be deleted.
-func (l *Log) Retire(start batch.Offset) {
+// RollBelow ends the active segment if all its records lie below start, so that it can be deleted.
+func (l *Log) RollBelow(start batch.Offset) {
 	if tail := l.Tail(); tail.Size == 0 || tail.End.Offset > start {
 		return
 	}
@@ -60,8 +60,8 @@ func (l *Log) RollOlder(millis, now int64) {
 	}
 }
 
-// Boundary is the start of the segment that holds an offset, or the nearer end of the log.
-func (l *Log) Boundary(offset batch.Offset) Point {
+// SegmentStart is the start of the segment that holds an offset, or the nearer end of the log.
+func (l *Log) SegmentStart(offset batch.Offset) Point {
 	l.segments.Lock()
 	defer l.segments.Unlock()
 	return l.segments.holdingLocked(offset).extent.Start

@@ -35,13 +35,13 @@ func TestYoungSegmentShieldsLaterOnes(t *testing.T) {
 	equal(t, "the start", f.Expired(Retention{Millis: 100, Bytes: -1}, 1000, 9), 0)
 }
 
-func TestRetireSparesLiveRecords(t *testing.T) {
+func TestRollBelowSparesLiveRecords(t *testing.T) {
 	f := newFixture(t)
 	f.fill(2)
-	f.Retire(1)
+	f.RollBelow(1)
 	f.wantBases(0)
-	f.Retire(2)
-	f.Retire(2)
+	f.RollBelow(2)
+	f.RollBelow(2)
 	f.wantBases(0, 2)
 }
 

@@ -133,8 +133,8 @@ func (w *Rewrite) Sync() error {
 	return errors.Join(vfs.Datasync(w.file), w.l.dir.sync())
 }
 
-// ErrOvertaken reports that a rewrite's segments have been deleted meanwhile.
-var ErrOvertaken = errors.New("the segments have been deleted")
+// ErrSegmentsDeleted reports that a rewrite's segments have been deleted meanwhile.
+var ErrSegmentsDeleted = errors.New("the segments have been deleted")
 
 // Commit replaces the segments up to last, with whose last batch the rewrite must end. They must lie
 // before the synced point that the caller has stored. A crash leaves the old segments or the new one.
@@ -148,7 +148,7 @@ func (w *Rewrite) Commit(last Extent) error {
 	l.removeMu.Lock()
 	defer l.removeMu.Unlock()
 	if l.Start().Offset > w.extent.Start.Offset {
-		return ErrOvertaken
+		return ErrSegmentsDeleted
 	}
 	if err := l.flusher.leaveJournalBelow(last.End.Offset); err != nil {
 		return err

@@ -29,7 +29,7 @@ func emptyBatch(from, to batch.Offset, leaderEpoch int32) ([]byte, batch.Header)
 // Salvage durably builds the log again in an empty directory on the same file system, with empty
 // batches for the offsets that are gone, and copies the damaged bytes to another. The old files stay
 // as they are. It returns the new synced point. Ordinals count from 0 again.
-func (s *Survey) Salvage(into, aside string) (synced Extent, err error) {
+func (s *DirReport) Salvage(into, aside string) (synced Extent, err error) {
 	c := s.compaction
 	for i, segment := range s.segments {
 		synced = segment.extent

@@ -42,12 +42,12 @@ func (l *Log) findTime(timestamp int64, from, limit batch.Offset) (Match, error)
 	return match, err
 }
 
-// Newest returns the first of the records in [from, limit) that have the greatest timestamp.
-func (l *Log) Newest(from, limit batch.Offset) (Match, error) {
-	return retryIfReplaced(func() (Match, error) { return l.newest(from, limit) })
+// FindMaxTimestamp returns the first of the records in [from, limit) that have the greatest timestamp.
+func (l *Log) FindMaxTimestamp(from, limit batch.Offset) (Match, error) {
+	return retryIfReplaced(func() (Match, error) { return l.findMaxTimestamp(from, limit) })
 }
 
-func (l *Log) newest(from, limit batch.Offset) (Match, error) {
+func (l *Log) findMaxTimestamp(from, limit batch.Offset) (Match, error) {
 	newest := batch.NoTimestamp
 	err := l.eachSegment(from, limit, func(e Extent) bool {
 		if e.Start.Offset >= from && e.End.Offset <= limit {
@@ -55,7 +55,7 @@ func (l *Log) newest(from, limit batch.Offset) (Match, error) {
 		}
 		return e.MaxTimestamp > newest
 	}, func(v view) error {
-		found, err := v.newest(from, limit)
+		found, err := v.maxTimestamp(from, limit)
 		newest = max(newest, found)
 		return err
 	})
@@ -65,8 +65,8 @@ func (l *Log) newest(from, limit batch.Offset) (Match, error) {
 	return l.FindTime(newest, from, limit)
 }
 
-// newest is the greatest timestamp in [from, limit), which covers only a part of the segment.
-func (v view) newest(from, limit batch.Offset) (int64, error) {
+// maxTimestamp is the greatest timestamp in [from, limit), which covers only a part of the segment.
+func (v view) maxTimestamp(from, limit batch.Offset) (int64, error) {
 	newest, seekTo := batch.NoTimestamp, from
 	if from <= v.extent.Start.Offset {
 		seekTo = limit // the index knows the greatest timestamp of any prefix

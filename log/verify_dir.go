@@ -12,21 +12,21 @@ import (
 	"millrace/protocol/batch"
 )
 
-// SurveyOptions say what a log that is not open should hold.
-type SurveyOptions struct {
+// DirOptions say what a log that is not open should hold.
+type DirOptions struct {
 	Dir    string
 	Synced Extent
 	Start  batch.Offset
-	// EpochAt is as in an Inspection.
+	// EpochAt is as in VerifyOptions.
 	EpochAt func(batch.Offset) int32
-	// Marks are boundaries between batches, in order. Salvage keeps them, and the result has their ordinals.
-	Marks []batch.Offset
+	// Boundaries are offsets between batches, in order. Salvage keeps them, and the result has their ordinals.
+	Boundaries []batch.Offset
 	// Visit, if set, is passed each intact batch.
-	Visit func(Found) error
+	Visit func(StoredBatch) error
 }
 
-// Found is an intact batch, and where it lies.
-type Found struct {
+// StoredBatch is an intact batch, and where it lies.
+type StoredBatch struct {
 	batch.Header
 	Path     string
 	Position int64
@@ -34,7 +34,7 @@ type Found struct {
 }
 
 // Read returns the batch. It works only during the visit.
-func (f Found) Read() (batch.Batch, error) {
+func (f StoredBatch) Read() (batch.Batch, error) {
 	data := make([]byte, f.Size)
 	return data, readAt(f.file, data, f.Position)
 }
@@ -46,16 +46,16 @@ type Fault struct {
 	From, To batch.Offset // the offsets that they held: none if these are equal
 }
 
-// Survey is the result of Inspect.
-type Survey struct {
+// DirReport is the result of VerifyDir.
+type DirReport struct {
 	Faults []Fault
 	// Torn is where Open would truncate a tail that was never synced, which is not damage.
 	Torn *CorruptError
-	// Ordinals are those that the Marks and the end will have after Salvage.
+	// Ordinals are those that the Boundaries and the end will have after Salvage.
 	Ordinals map[batch.Offset]Ordinal
 	End      Point
 
-	options    SurveyOptions
+	options    DirOptions
 	compaction Compaction
 	segments   []segmentPlan
 }
@@ -73,11 +73,11 @@ type patch struct {
 	filler           []byte
 }
 
-// Inspect reads every byte of a log that is not open. It goes on past damage, and changes nothing.
-func Inspect(options SurveyOptions) (*Survey, error) {
+// VerifyDir reads every byte of a log that is not open. It goes on past damage, and changes nothing.
+func VerifyDir(options DirOptions) (*DirReport, error) {
 	buf := pool.Get(chunkBytes)
 	defer buf.Release()
-	s := &Survey{options: options, Ordinals: map[batch.Offset]Ordinal{}}
+	s := &DirReport{options: options, Ordinals: map[batch.Offset]Ordinal{}}
 	if options.Synced.Size == 0 {
 		s.options.Synced = options.Synced.successor()
 	}
@@ -89,7 +89,7 @@ func Inspect(options SurveyOptions) (*Survey, error) {
 	s.noteOrdinal(last.End)
 	for i := 0; i < len(bases) && s.Torn == nil; i++ {
 		plan := segmentPlan{path: s.pathOf(bases[i]), extent: last.successor()}
-		w := segmentVerifier{Survey: s, segmentPlan: plan, minEnd: synced.End.Offset, maxEnd: math.MaxInt64}
+		w := segmentVerifier{DirReport: s, segmentPlan: plan, minEnd: synced.End.Offset, maxEnd: math.MaxInt64}
 		if bases[i] != last.End.Offset {
 			s.Torn = &CorruptError{w.path, 0, fmt.Errorf("the segment before it ends at offset %d", last.End.Offset)}
 			break
@@ -107,7 +107,7 @@ func Inspect(options SurveyOptions) (*Survey, error) {
 }
 
 // list returns the segments that there should be, as Open would find them.
-func (s *Survey) list() (bases []batch.Offset, err error) {
+func (s *DirReport) list() (bases []batch.Offset, err error) {
 	o, dir := s.options, directory(s.options.Dir)
 	s.compaction, err = dir.readCompaction()
 	if corrupt, ok := errors.AsType[*CorruptError](err); ok {
@@ -149,7 +149,7 @@ func sizeOf(path string) (int64, error) {
 	return info.Size(), nil
 }
 
-func (s *Survey) pathOf(base batch.Offset) string {
+func (s *DirReport) pathOf(base batch.Offset) string {
 	prefix := directory(s.options.Dir).prefix(base)
 	if swap := s.compaction.Swap; swap != nil && swap.Start.Offset == base {
 		if _, err := os.Stat(prefix + cleanedSuffix); err == nil {
@@ -159,15 +159,15 @@ func (s *Survey) pathOf(base batch.Offset) string {
 	return prefix + logSuffix
 }
 
-func (s *Survey) noteOrdinal(p Point) {
-	if _, found := slices.BinarySearch(s.options.Marks, p.Offset); found {
+func (s *DirReport) noteOrdinal(p Point) {
+	if _, found := slices.BinarySearch(s.options.Boundaries, p.Offset); found {
 		s.Ordinals[p.Offset] = p.Ordinal
 	}
 }
 
 // segmentVerifier reads one segment.
 type segmentVerifier struct {
-	*Survey
+	*DirReport
 	segmentPlan
 	r              chunkReader
 	position       int64
@@ -215,7 +215,7 @@ func (w *segmentVerifier) step() error {
 	switch {
 	case err == nil:
 		if visit := w.options.Visit; visit != nil {
-			err = visit(Found{h, w.path, w.position, w.r.file})
+			err = visit(StoredBatch{h, w.path, w.position, w.r.file})
 		}
 		w.position += h.Size
 		w.extent.add(h, 0)
@@ -248,7 +248,7 @@ func (w *segmentVerifier) batchAt(position int64, afterGap bool) (batch.Header, 
 	if err != nil {
 		return h, err
 	}
-	if err = (Inspection{EpochAt: w.options.EpochAt}).check(h); err == nil {
+	if err = (VerifyOptions{EpochAt: w.options.EpochAt}).check(h); err == nil {
 		before.LastEpoch = w.extent.LastEpoch
 		err = before.checkNext(h)
 	}
@@ -300,8 +300,8 @@ func (w *segmentVerifier) addFault(cause error, position int64, to batch.Offset)
 	p := patch{position: w.position, length: position - w.position}
 	for at := from; at < to; at = w.extent.End.Offset {
 		end := min(to, at+math.MaxInt32)
-		if i, _ := slices.BinarySearch(w.options.Marks, at+1); i < len(w.options.Marks) {
-			end = min(end, w.options.Marks[i])
+		if i, _ := slices.BinarySearch(w.options.Boundaries, at+1); i < len(w.options.Boundaries) {
+			end = min(end, w.options.Boundaries[i])
 		}
 		data, h := emptyBatch(at, end, max(w.options.EpochAt(at), w.extent.LastEpoch))
 		p.filler = append(p.filler, data...)

@@ -18,8 +18,8 @@ const (
 	runAlignment = 64 << 10
 )
 
-// Pace waits while write-behind is too far behind. Call it before an append, with no lock held.
-func (d *Disk) Pace(cancel <-chan struct{}) {
+// Throttle waits while write-behind is too far behind. Call it before an append, with no lock held.
+func (d *Disk) Throttle(cancel <-chan struct{}) {
 	if !d.throttled.Load() {
 		return
 	}

@@ -64,7 +64,7 @@ func (r *Replica) awaitDisk(size int64, mayUseReserve bool) error {
 	}
 	err := dir.Space.Admit(size)
 	if err == nil {
-		dir.Disk.Pace(r.base.Ctx.Done())
+		dir.Disk.Throttle(r.base.Ctx.Done())
 	}
 	return err
 }

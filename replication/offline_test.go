@@ -12,13 +12,13 @@ import (
 	"millrace/replication/volume"
 )
 
-func inspectStored(t *testing.T, dir string, self Member) (*offline.Stored, *log.Survey) {
+func inspectStored(t *testing.T, dir string, self Member) (*offline.Stored, *log.DirReport) {
 	t.Helper()
 	all, err := offline.ReadStored(self, []volume.Directory{{Path: dir}})
 	must(t, err)
-	survey, err := all[0].Inspect(nil)
+	report, err := all[0].Inspect(nil)
 	must(t, err)
-	return all[0], survey
+	return all[0], report
 }
 
 // records reads OFFSET=VALUE, as a consumer would.
@@ -76,12 +76,12 @@ func TestRepairKeepsTheRestAtItsOffsets(t *testing.T) {
 			}
 			crash(t, n)
 			harm.do(t, log.SegmentPath(n.volumes.Own().ReplicaDir(testGroup), harm.base))
-			stored, survey := inspectStored(t, dir, loneMember)
-			if f := survey.Faults; len(f) != 1 || int(f[0].From) != harm.from || int(f[0].To) != harm.to ||
+			stored, report := inspectStored(t, dir, loneMember)
+			if f := report.Faults; len(f) != 1 || int(f[0].From) != harm.from || int(f[0].To) != harm.to ||
 				f[0].Path != log.SegmentPath(n.volumes.Own().ReplicaDir(testGroup), harm.base) {
 				t.Fatalf("found %+v", f)
 			}
-			_, err := stored.Repair(survey)
+			_, err := stored.Repair(report)
 			must(t, err)
 			// As if it had crashed just after the decision.
 			must(t, os.Rename(n.volumes.Own().ReplicaDir(testGroup), n.volumes.Own().IncomingPath(testGroup)))
@@ -105,8 +105,8 @@ func TestRepairOfASharedPartitionReplacesTheOthers(t *testing.T) {
 			c.crash(c.ids...)
 			for _, id := range repaired {
 				flip(t, c.segment(id, 4), int(id-2)*batchBytes+68)
-				stored, survey := inspectStored(t, c.options[id].Dir, member(id))
-				_, err := stored.Repair(survey)
+				stored, report := inspectStored(t, c.options[id].Dir, member(id))
+				_, err := stored.Repair(report)
 				must(t, err)
 			}
 			c.start(c.ids...)

@@ -25,7 +25,7 @@ func (r *Replica) Resident() (int64, error) { return r.store.Log().Resident() }
 type Reader interface {
 	Span(from batch.Offset, bounds log.Bounds) (log.Span, error)
 	FindTime(timestamp int64, from, limit batch.Offset) (log.Match, error)
-	Newest(from, limit batch.Offset) (log.Match, error)
+	FindMaxTimestamp(from, limit batch.Offset) (log.Match, error)
 	Size() int64
 	Segments() []log.Extent
 }

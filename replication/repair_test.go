@@ -46,7 +46,7 @@ func (c *cluster) check(ids ...NodeID) {
 func undamaged(r *Replica) bool {
 	l, in := r.store.Log(), r.repairs.Inspection(nil)
 	for _, s := range l.Segments() {
-		if _, damage, err := l.Check(s.Start.Offset, in); s.Size > 0 && (damage != nil || err != nil) {
+		if _, damage, err := l.Verify(s.Start.Offset, in); s.Size > 0 && (damage != nil || err != nil) {
 			return false
 		}
 	}

@@ -15,7 +15,7 @@ import (
 func (ro *role) receive(from Member, request wire.AppendRequest, batches []byte) wire.AppendReply {
 	b, s := ro.base, ro.store
 	if len(batches) > 0 && !b.Internal {
-		s.Dir.Disk.Pace(b.Ctx.Done())
+		s.Dir.Disk.Throttle(b.Ctx.Done())
 	}
 	b.DecideMu.Lock()
 	defer b.DecideMu.Unlock()

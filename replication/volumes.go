@@ -76,7 +76,7 @@ func (n *Node) checkNotLost(v *volume.Volume) {
 		return
 	}
 	err := v.Probe()
-	if err == nil || vfs.IsScarce(err) {
+	if err == nil || vfs.IsExhausted(err) {
 		return
 	}
 	n.logger.Error().Err(err).Str("dataDir", v.Path).Msg("a data directory is lost; its replicas are offline until the broker restarts")

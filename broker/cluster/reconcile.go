@@ -63,7 +63,7 @@ func (c *Cluster) FollowMetadata(fail func(error)) {
 		case <-c.Partitions.Purged():
 		case <-retry.C:
 			c.Partitions.Retry()
-			if err := c.Dirs.Probe(); err != nil && !vfs.IsScarce(err) {
+			if err := c.Dirs.Probe(); err != nil && !vfs.IsExhausted(err) {
 				fail(fmt.Errorf("the data directory that holds the metadata is lost: %w; check its disk", err))
 			}
 		case <-c.Context.Done():

@@ -165,7 +165,7 @@ func (s *Set) update(old *Topic, wanted *metadata.Topic, defaults config.Topic, 
 
 // isTransient reports whether a replica that could not be opened is worth another try.
 func isTransient(err error) bool {
-	return vfs.IsScarce(err) || errors.Is(err, replication.ErrHung) || errors.Is(err, errRemoving)
+	return vfs.IsExhausted(err) || errors.Is(err, replication.ErrHung) || errors.Is(err, errRemoving)
 }
 
 func applySettings(r *replication.Replica, topic string, settings config.Topic) error {

@@ -29,7 +29,7 @@ type Conn struct {
 	authz.Caller
 	Frame protocol.Request
 	// Permit lets the connection read and store a large Produce. The handler should end it before it waits for anything.
-	Permit budget.Turn
+	Permit budget.Permit
 
 	server   *Server
 	id       uint64 // 0 for a relayed request

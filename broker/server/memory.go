@@ -40,7 +40,7 @@ type Memory struct {
 	Polls   *budget.Pool // fetches that wait for records
 	Records *budget.Pool // copies on their way to consumers, and the partitions of Metadata replies
 	Replies *budget.Backlog
-	permits *budget.Turns
+	permits *budget.Permits
 }
 
 func newMemory(size int64) Memory {
@@ -48,11 +48,11 @@ func newMemory(size int64) Memory {
 		size = vfs.Memory() / 4
 	}
 	part := size / 16
-	batch.LimitInflation(4 * part)
+	batch.LimitDecompression(4 * part)
 	return Memory{
 		Size: size, Frames: budget.NewPool(5 * part), Work: budget.NewPool(2 * part), Polls: budget.NewPool(2 * part),
 		Records: budget.NewPool(2 * part), Replies: budget.NewBacklog(part, replyGrace),
-		permits: budget.NewTurns(permitsPerCore*runtime.GOMAXPROCS(0), permitTimeout),
+		permits: budget.NewPermits(permitsPerCore*runtime.GOMAXPROCS(0), permitTimeout),
 	}
 }
 

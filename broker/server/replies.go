@@ -173,7 +173,7 @@ func (w *replyWriter) flush() error {
 	w.mu.buf = nil
 	defer buf.Release()
 	var memory int64
-	if len(buf.Bytes) > budget.Free {
+	if len(buf.Bytes) > budget.UncountedBytes {
 		memory = int64(cap(buf.Bytes))
 	}
 	err := w.write(memory, func() error {
@@ -192,7 +192,7 @@ func (w *replyWriter) write(memory int64, write func() error) error {
 	if err := w.socket.SetWriteDeadline(w.idleDeadline(now)); err != nil {
 		return err
 	}
-	if memory > budget.Free {
+	if memory > budget.UncountedBytes {
 		remove := w.backlog.Add(memory, now, w.evict)
 		defer remove()
 	}

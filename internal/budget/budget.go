@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// Free is the most that needs no lease. It counts as part of what a connection costs.
-	Free = 8 << 10
+	// UncountedBytes is the most that needs no lease. It counts as part of what a connection costs.
+	UncountedBytes = 8 << 10
 
 	smallBytes  = 128 << 10
 	mediumBytes = 2 << 20
@@ -77,7 +77,7 @@ func (l Lease) tryAcquire() bool {
 
 // Try takes a lease if there is room now. It neither waits, locks nor allocates.
 func (p *Pool) Try(bytes int64) (Lease, bool) {
-	if bytes <= Free {
+	if bytes <= UncountedBytes {
 		return Lease{}, true
 	}
 	if l := p.leaseOf(bytes); l.class.waiting.Load() == 0 && l.tryAcquire() {

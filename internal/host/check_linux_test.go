@@ -62,7 +62,8 @@ func TestScriptAndPackageGiveTheSameFindings(t *testing.T) {
 			files{mountinfo: "1 0 0:9 / /srv rw - tmpfs  rw\n2 0 0:8 / /other rw - nfs4 nas:/a rw\n"},
 			[]string{
 				"serious file-system of /srv/my data/log: tmpfs, want ext4 or xfs", "serious file-system of /other: nfs4, want ext4 or xfs",
-				"advice access-times of /other: strictatime, want noatime", "unknown read-ahead of /other: cannot be read, want at least 1024 KiB",
+				"advice access-times of /other: strictatime, want noatime",
+				"unknown read-ahead of /other: cannot be read, want at least 1024 KiB",
 			},
 		},
 		"container and no barriers": {

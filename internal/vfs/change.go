@@ -166,7 +166,7 @@ func Remove(path string) error {
 	return err
 }
 
-// RemoveAll is [os.RemoveAll]. To [Calls] each file is a call, since a sound disk may take minutes over them all.
+// RemoveAll is [os.RemoveAll]. To [Calls] each file is a call, since a healthy disk may take minutes over them all.
 func RemoveAll(path string) error {
 	return Change{Verb: OpRemove, Path: path}.interpose(func() error { return removeTree(path, os.RemoveAll) })
 }

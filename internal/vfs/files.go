@@ -102,8 +102,8 @@ func Space(path string) (free, total int64, err error) {
 	return int64(stat.Bavail) * block, int64(stat.Blocks) * block, nil
 }
 
-// IsScarce reports whether err means that space, descriptors or memory have run out, which may pass.
-func IsScarce(err error) bool {
+// IsExhausted reports whether err means that space, descriptors or memory have run out, which may pass.
+func IsExhausted(err error) bool {
 	return IsFull(err) || errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM)
 }
 

@@ -83,7 +83,8 @@ func TestSendersShareAFile(t *testing.T) {
 	for position := int64(0); position < length; position += 200_001 {
 		ours, theirs := connected(t)
 		group.Go(func() {
-			if got, err := deliver(ours, theirs, nil, Range{File: f, Position: position, Length: length}); err != nil || !bytes.Equal(got, content[position:][:length]) {
+			got, err := deliver(ours, theirs, nil, Range{File: f, Position: position, Length: length})
+			if err != nil || !bytes.Equal(got, content[position:][:length]) {
 				t.Errorf("from %d: the wrong bytes arrived: %v", position, err)
 			}
 		})
@@ -103,7 +104,8 @@ func TestSendBlamesTheFile(t *testing.T) {
 		for fault, f := range map[string]*os.File{"short": short, "closed": closed, "a directory": directory} {
 			w, from := connect(t)
 			// A bare io.EOF would read as a peer that has hung up.
-			if _, err := deliver(w, from, []byte("head"), Range{File: f, Position: 50, Length: 100}); !errors.Is(err, ErrSource) || errors.Is(err, io.EOF) {
+			_, err := deliver(w, from, []byte("head"), Range{File: f, Position: 50, Length: 100})
+			if !errors.Is(err, ErrSource) || errors.Is(err, io.EOF) {
 				t.Errorf("%s, the file is %s: got %v", name, fault, err)
 			}
 		}

@@ -32,11 +32,11 @@ type limiter struct {
 
 var currentLimiter atomic.Pointer[limiter]
 
-func init() { LimitInflation(math.MaxInt64) }
+func init() { LimitDecompression(math.MaxInt64) }
 
-// LimitInflation sets how much memory all decompressions in the process take together. It always admits
+// LimitDecompression sets how much memory all decompressions in the process take together. It always admits
 // one ordinary and one large batch, and of each no more than there are processors.
-func LimitInflation(bytes int64) {
+func LimitDecompression(bytes int64) {
 	slots := func(cost int64) int64 { return max(1, min(bytes/cost, int64(runtime.GOMAXPROCS(0)))) }
 	l := &limiter{make(chan struct{}, slots(2*ordinaryCost)), make(chan weak.Pointer[pool.Buffer], slots(2*largeCost))}
 	for range cap(l.large) {

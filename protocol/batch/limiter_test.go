@@ -7,8 +7,8 @@ import (
 )
 
 func TestLargeBatchHoldsUpNoOrdinaryOne(t *testing.T) {
-	LimitInflation(1)
-	defer LimitInflation(math.MaxInt64)
+	LimitDecompression(1)
+	defer LimitDecompression(math.MaxInt64)
 	const size = ordinaryBytes + 1
 	for _, codec := range []Codec{Gzip, Snappy, LZ4, Zstd} {
 		large, err := compress(nil, codec, 1, make([]byte, size))

@@ -100,7 +100,7 @@ func (s *Stored) Others() (nodes []membership.NodeID) {
 func (s *Stored) pending() raftlog.MetaEntries { return s.record.Meta.After(s.saved.Index) }
 
 // Inspect reads every byte of the replica's segments, and passes visit each undamaged batch.
-func (s *Stored) Inspect(visit func(log.Found) error) (*log.Survey, error) {
+func (s *Stored) Inspect(visit func(log.StoredBatch) error) (*log.DirReport, error) {
 	if s.Err != nil {
 		return nil, s.Err
 	}
@@ -108,9 +108,9 @@ func (s *Stored) Inspect(visit func(log.Found) error) (*log.Survey, error) {
 	for _, entry := range s.pending() {
 		boundaries = append(boundaries, entry.Before.Offset)
 	}
-	return log.Inspect(log.SurveyOptions{
+	return log.VerifyDir(log.DirOptions{
 		Dir: s.dir(), Synced: s.record.Synced, Start: s.saved.Start,
-		EpochAt: s.saved.Latest(s.record.Meta).Epochs.At, Marks: boundaries, Visit: visit,
+		EpochAt: s.saved.Latest(s.record.Meta).Epochs.At, Boundaries: boundaries, Visit: visit,
 	})
 }
 
@@ -127,10 +127,10 @@ func (s *Stored) put(stored raftlog.Record, saved raftlog.Checkpoint) error {
 }
 
 // NoteDamage has the next start repair what Inspect has found, without waiting for the scrub.
-func (s *Stored) NoteDamage(survey *log.Survey) error {
+func (s *Stored) NoteDamage(report *log.DirReport) error {
 	stored := s.record
 	stored.Damaged = nil
-	for _, f := range survey.Faults[:min(len(survey.Faults), raftlog.MaxDamaged)] {
+	for _, f := range report.Faults[:min(len(report.Faults), raftlog.MaxDamaged)] {
 		stored.Damaged = append(stored.Damaged, f.From)
 	}
 	return s.put(stored, s.saved)
@@ -139,8 +139,8 @@ func (s *Stored) NoteDamage(survey *log.Survey) error {
 // Repair drops the records that Inspect has found damaged, and returns the directory to which their bytes go.
 // If there are Others, this becomes the only voter, and their logs will be replaced by its. Like an
 // install, it is decided by one write of the state file.
-func (s *Stored) Repair(survey *log.Survey) (aside string, err error) {
-	stored, saved, err := s.renumbered(survey)
+func (s *Stored) Repair(report *log.DirReport) (aside string, err error) {
+	stored, saved, err := s.renumbered(report)
 	if err != nil {
 		return "", err
 	}
@@ -156,7 +156,7 @@ func (s *Stored) Repair(survey *log.Survey) (aside string, err error) {
 	aside = filepath.Join(v.Path, damagedDir, s.Group, time.Now().UTC().Format("20060102T150405.000Z"))
 	err = errors.Join(os.RemoveAll(into), os.MkdirAll(into, vfs.DirMode), os.MkdirAll(aside, vfs.DirMode))
 	if err == nil {
-		stored.Synced, err = survey.Salvage(into, aside)
+		stored.Synced, err = report.Salvage(into, aside)
 	}
 	for _, dir := range []string{filepath.Dir(into), filepath.Dir(aside), filepath.Join(v.Path, damagedDir), v.Path} {
 		err = errors.Join(err, vfs.SyncDir(dir))
@@ -171,11 +171,11 @@ func (s *Stored) Repair(survey *log.Survey) (aside string, err error) {
 }
 
 // renumbered is the state that goes with a salvaged log, which has fewer batches. Its compacted index is the checkpoint.
-func (s *Stored) renumbered(survey *log.Survey) (stored raftlog.Record, saved raftlog.Checkpoint, err error) {
+func (s *Stored) renumbered(report *log.DirReport) (stored raftlog.Record, saved raftlog.Checkpoint, err error) {
 	stored, saved = s.record, s.saved
 	locate := func(p *log.Point) {
 		var found bool
-		p.Ordinal, found = survey.Ordinals[p.Offset]
+		p.Ordinal, found = report.Ordinals[p.Offset]
 		if !found {
 			err = fmt.Errorf("%s expects a batch to end at offset %d, and none does; %s", s.state, p.Offset, statedb.DamageHint)
 		}
@@ -200,7 +200,7 @@ func (s *Stored) renumbered(survey *log.Survey) (stored raftlog.Record, saved ra
 	if shared {
 		stored.Term += raftlog.ForceTerms + 100*rank
 		alone := membership.Membership{Voters: []membership.Member{s.self}, Version: members.Version}
-		extend(raftlog.MetaEntry{Term: stored.Term, Before: survey.End, Members: &alone})
+		extend(raftlog.MetaEntry{Term: stored.Term, Before: report.End, Members: &alone})
 	}
 	stored.MarkDamaged() // so that the next term says that records may be lost
 	stored.Damaged, stored.Committed, stored.Incoming = nil, 0, true

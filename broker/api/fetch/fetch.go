@@ -31,7 +31,7 @@ const (
 // connState is what Fetch keeps for a connection.
 type connState struct {
 	wake     chan struct{} // for the partitions that a fetch waits on
-	replay   log.Replay
+	catchUp  log.CatchUp
 	sessions *session.Cache
 	id       uint64
 }
@@ -141,7 +141,7 @@ func (h *Handler) collect(c *server.Conn, request *kmsg.FetchRequest, wanted []s
 		if err == nil {
 			// The first batch is sent whatever its size, or a consumer with small limits would be stuck.
 			room := max(0, min(int64(w.MaxBytes), maxBytes-total))
-			r.err = h.read(request, w, log.Bounds{MaxBytes: room, AtLeastOne: total == 0, CanWait: true, Replay: &state.replay}, r)
+			r.err = h.read(request, w, log.Bounds{MaxBytes: room, AtLeastOne: total == 0, CanWait: true, CatchUp: &state.catchUp}, r)
 		}
 		total += r.span.Length
 		// Where a limit or a segment's end held records back, waiting would bring no more.
@@ -149,7 +149,7 @@ func (h *Handler) collect(c *server.Conn, request *kmsg.FetchRequest, wanted []s
 		enough = enough || r.err != nil || r.diverging != nil || r.preferred != nil
 	}
 	if !behind {
-		state.replay = log.Replay{}
+		state.catchUp = log.CatchUp{}
 	}
 	return enough || behind || len(wanted) == 0 || total >= min(int64(request.MinBytes), int64(h.Cluster.Config.FetchMaxBytes))
 }

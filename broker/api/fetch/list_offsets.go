@@ -93,7 +93,7 @@ func (h *Handler) findOffset(t *partition.Topic, isolation int8, asked kmsg.List
 	case askEarliest, askEarliestLocal:
 		match = log.Match{Offset: status.Start, Timestamp: batch.NoTimestamp}
 	case askMaxTimestamp:
-		match, err = r.Log().Newest(status.Start, status.HighWatermark)
+		match, err = r.Log().FindMaxTimestamp(status.Start, status.HighWatermark)
 		if match.Offset >= end { // as in Kafka, the newest of the stable records does not stand in
 			match = log.NoMatch
 		}

@@ -80,7 +80,7 @@ func (co *coalescer) begin(asked *kmsg.ProduceRequest) (more bool, err error) {
 	}
 	var lease budget.Lease
 	if c.Permit.Held() { // otherwise all of it fits the connection's buffer
-		lease, more = co.handler.Frames.Try(2*MaxCoalesced*budget.Free + replication.MaxJoinedBytes)
+		lease, more = co.handler.Frames.Try(2*MaxCoalesced*budget.UncountedBytes + replication.MaxJoinedBytes)
 		if !more {
 			return false, nil
 		}

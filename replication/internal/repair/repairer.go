@@ -67,9 +67,9 @@ func (r *Repairer) Verify(offset batch.Offset) {
 // VerifyLocked is Verify under the lock.
 func (r *Repairer) VerifyLocked(offset batch.Offset) {
 	l := r.store.Log()
-	segment := l.Boundary(offset)
+	segment := l.SegmentStart(offset)
 	for i, other := range r.toVerify {
-		if l.Boundary(other) == segment {
+		if l.SegmentStart(other) == segment {
 			r.toVerify[i] = min(other, offset)
 			return
 		}
@@ -113,11 +113,11 @@ func (r *Repairer) start() batch.Offset {
 }
 
 // Inspection tells the log which leader epoch each batch must have. pace may be nil.
-func (r *Repairer) Inspection(pace func(int64) error) log.Inspection {
+func (r *Repairer) Inspection(pace func(int64) error) log.VerifyOptions {
 	r.base.Mu.Lock()
 	defer r.base.Mu.Unlock()
 	known, end := r.store.Applied.Latest(r.store.Meta).Epochs, r.store.EndLocked().Offset
-	return log.Inspection{Pace: pace, EpochAt: func(offset batch.Offset) int32 {
+	return log.VerifyOptions{Pace: pace, EpochAt: func(offset batch.Offset) int32 {
 		if offset >= end {
 			return -1
 		}
@@ -128,7 +128,7 @@ func (r *Repairer) Inspection(pace func(int64) error) log.Inspection {
 // Read is a consumer's read, which starts a repair if it meets damage. See replication.Replica.Read.
 func (r *Repairer) Read(from batch.Offset, bounds log.Bounds) (log.Span, error) {
 	l := r.store.Log()
-	span, err := l.VerifiedSpan(from, bounds, func() log.Inspection { return r.Inspection(nil) })
+	span, err := l.VerifiedSpan(from, bounds, func() log.VerifyOptions { return r.Inspection(nil) })
 	refused, damaged := errors.AsType[*log.DamagedBatchError](err)
 	if !damaged {
 		return span, err
@@ -137,7 +137,7 @@ func (r *Repairer) Read(from batch.Offset, bounds log.Bounds) (log.Span, error) 
 	defer r.base.Mu.Unlock()
 	// A repair stops at the first damage in a segment that it cannot repair, and keeps trying that.
 	stopped := r.Damage != nil && slices.ContainsFunc(r.store.Damaged, func(at batch.Offset) bool {
-		return at <= from && l.Boundary(at) == l.Boundary(from)
+		return at <= from && l.SegmentStart(at) == l.SegmentStart(from)
 	})
 	if !stopped {
 		r.VerifyLocked(refused.From)
@@ -152,7 +152,7 @@ func (r *Repairer) Read(from batch.Offset, bounds log.Bounds) (log.Span, error) 
 func (r *Repairer) Scrub(ctx context.Context, pace func(size int64) error) {
 	l := r.store.Log()
 	for at, end := r.start(), l.End().Offset; at < end && ctx.Err() == nil; {
-		next, damage, err := l.Check(at, r.Inspection(pace))
+		next, damage, err := l.Verify(at, r.Inspection(pace))
 		if damage != nil {
 			r.Verify(damage.Offset())
 		}
@@ -185,7 +185,7 @@ func (r *Repairer) Repair(ctx context.Context) (done bool) {
 			if found.Damage == nil || damage.Offset() > found.Damage.Offset() {
 				found.Damage = damage
 			}
-			found.NeedsSnapshot = found.NeedsSnapshot || errors.Is(err, log.ErrUnlike)
+			found.NeedsSnapshot = found.NeedsSnapshot || errors.Is(err, log.ErrCopyDiffers)
 		case err != nil && !storage.IsTransient(err): // nothing has been learnt
 			found.toVerify = append(found.toVerify, offset)
 			if slices.Contains(r.recorded(), offset) {
@@ -231,7 +231,7 @@ func (r *Repairer) repairSegment(ctx context.Context, l *log.Log, from batch.Off
 	in := r.Inspection(func(int64) error { return errors.Join(r.base.Ctx.Err(), ctx.Err()) })
 	from = max(from, r.start())
 	for repaired := batch.Offset(-1); ; repaired = from {
-		end, damage, err := l.Check(from, in)
+		end, damage, err := l.Verify(from, in)
 		if damage == nil {
 			return nil, err
 		}
@@ -248,7 +248,7 @@ func (r *Repairer) repairSegment(ctx context.Context, l *log.Log, from batch.Off
 }
 
 // repairFromPeers returns the offset up to which it has repaired.
-func (r *Repairer) repairFromPeers(ctx context.Context, l *log.Log, damage *log.Damage, in log.Inspection) (batch.Offset, error) {
+func (r *Repairer) repairFromPeers(ctx context.Context, l *log.Log, damage *log.Damage, in log.VerifyOptions) (batch.Offset, error) {
 	r.base.Mu.Lock()
 	members := r.store.MembersLocked().All()
 	r.base.Mu.Unlock()
@@ -261,7 +261,7 @@ func (r *Repairer) repairFromPeers(ctx context.Context, l *log.Log, damage *log.
 		if err != nil || len(reply) == 0 {
 			continue
 		}
-		next, err := l.Mend(damage, log.Copy{Compacted: reply[0] != 0, Batches: reply[1:]}, in)
+		next, err := l.Repair(damage, log.Copy{Compacted: reply[0] != 0, Batches: reply[1:]}, in)
 		if err == nil {
 			return next, nil
 		}

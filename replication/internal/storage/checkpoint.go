@@ -85,7 +85,7 @@ func (c *Checkpointer) expireLocked(now int64) bool {
 	s, l := c.store, c.store.Log()
 	s.Machine.Expire(now) // this needs no checkpoint, since a restart would expire the same again
 	start := max(s.Applied.Start, l.Expired(c.retention, now, s.Applied.End.Offset), c.leaderStartLocked())
-	return start > s.Checkpointed.Start || l.Boundary(start) != l.Start()
+	return start > s.Checkpointed.Start || l.SegmentStart(start) != l.Start()
 }
 
 // Maintain is Checkpoint for a background pass, in which a failed sync is tried again if it can be.
@@ -159,7 +159,7 @@ func (c *Checkpointer) begin(p Pass) (finish func() error, err error) {
 	if encode != nil {
 		newer = seal(raftlog.Checkpoint{Applied: saved, Machine: encode()})
 	}
-	s.Log().Retire(saved.Start)
+	s.Log().RollBelow(saved.Start)
 
 	s.base.SyncMu.Lock()
 	defer s.base.SyncMu.Unlock()
@@ -167,7 +167,7 @@ func (c *Checkpointer) begin(p Pass) (finish func() error, err error) {
 	if err != nil {
 		return nil, err
 	}
-	boundary := s.Log().Boundary(min(saved.Start, synced.Start.Offset))
+	boundary := s.Log().SegmentStart(min(saved.Start, synced.Start.Offset))
 	s.base.Mu.Lock()
 	defer s.base.Mu.Unlock()
 	history := MaxMetaEntries

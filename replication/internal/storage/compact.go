@@ -15,7 +15,7 @@ var errBeingSent = errors.New("the log is being sent to a follower")
 // IsTransient reports whether background work has failed only because the log was busy, closed or changed under it.
 func IsTransient(err error) bool {
 	return errors.Is(err, errBeingSent) || errors.Is(err, log.ErrClosed) ||
-		errors.Is(err, log.ErrOvertaken) || errors.Is(err, log.ErrOutOfRange)
+		errors.Is(err, log.ErrSegmentsDeleted) || errors.Is(err, log.ErrOutOfRange)
 }
 
 // Compactor compacts one replica's log by key. Its fields are guarded by the replica's Mu.

@@ -213,9 +213,9 @@ func (s *Storage) recover(stored raftlog.Record, saved raftlog.Checkpoint, rerea
 
 // checkUnapplied verifies the batches after the checkpoint, since the controller's state machine reads their records.
 func checkUnapplied(l *log.Log, stored raftlog.Record, saved raftlog.Applied) error {
-	in := log.Inspection{EpochAt: saved.Latest(stored.Meta).Epochs.At}
+	in := log.VerifyOptions{EpochAt: saved.Latest(stored.Meta).Epochs.At}
 	for at := saved.End.Offset; at < l.End().Offset; {
-		next, damage, err := l.Check(at, in)
+		next, damage, err := l.Verify(at, in)
 		if damage != nil {
 			return &damage.CorruptError
 		}

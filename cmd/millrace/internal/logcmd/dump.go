@@ -41,7 +41,7 @@ func dumpLogs(c *cli.Context, s *storedLogs) error {
 		dump = dumpBatchJSON
 	}
 	for _, r := range s.replicas {
-		result, err := r.Inspect(func(f log.Found) error { return dump(out, nameOf(r), f, c.Bool("records")) })
+		result, err := r.Inspect(func(f log.StoredBatch) error { return dump(out, nameOf(r), f, c.Bool("records")) })
 		if err := out.Flush(); err != nil {
 			return err
 		}
@@ -61,7 +61,7 @@ func dumpLogs(c *cli.Context, s *storedLogs) error {
 	return nil
 }
 
-func dumpBatch(out io.Writer, name string, f log.Found, records bool) error {
+func dumpBatch(out io.Writer, name string, f log.StoredBatch, records bool) error {
 	_, err := fmt.Fprintf(out, "%s offsets=%d-%d records=%d epoch=%d timestamp=%d codec=%s producer=%d/%d/%d kind=%s "+
 		"file=%s position=%d bytes=%d\n",
 		output.Escape(name), f.BaseOffset, f.NextOffset()-1, f.RecordCount, f.LeaderEpoch, f.MaxTimestamp, f.Codec(),
@@ -103,7 +103,7 @@ type (
 	}
 )
 
-func dumpBatchJSON(out io.Writer, name string, f log.Found, records bool) error {
+func dumpBatchJSON(out io.Writer, name string, f log.StoredBatch, records bool) error {
 	b := dumpedBatch{
 		Log: name, From: int64(f.BaseOffset), End: int64(f.NextOffset()), Count: int64(f.RecordCount), LeaderEpoch: int64(f.LeaderEpoch),
 		Timestamp: f.MaxTimestamp, Codec: f.Codec().String(), ProducerID: f.ProducerID, ProducerEpoch: f.ProducerEpoch,

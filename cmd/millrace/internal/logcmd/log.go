@@ -95,9 +95,9 @@ func choose(all []*offline.Stored, names []string) ([]*offline.Stored, error) {
 }
 
 // inspect reads one replica, showing its progress.
-func (s *storedLogs) inspect(r *offline.Stored) (*log.Survey, error) {
+func (s *storedLogs) inspect(r *offline.Stored) (*log.DirReport, error) {
 	defer s.progress.Clear()
-	return r.Inspect(func(f log.Found) error {
+	return r.Inspect(func(f log.StoredBatch) error {
 		s.read += f.Size
 		if s.progress.Due() {
 			line := fmt.Sprintf("%s of %s read, now at %s", humanize.IBytes(uint64(s.read)), humanize.IBytes(uint64(s.total)), nameOf(r))
@@ -124,7 +124,7 @@ func describeFault(r *offline.Stored, f log.Fault) string {
 // A damagedLog is a replica with faults.
 type damagedLog struct {
 	*offline.Stored
-	result *log.Survey
+	result *log.DirReport
 }
 
 // verify reads every replica and prints its faults. It also counts those that could not be read.
@@ -145,7 +145,7 @@ func (s *storedLogs) verify() (damaged []damagedLog, unreadable int, err error) 
 	return damaged, unreadable, err
 }
 
-func reportFaults(r *offline.Stored, result *log.Survey, failure error) (err error) {
+func reportFaults(r *offline.Stored, result *log.DirReport, failure error) (err error) {
 	if failure != nil {
 		return output.Linef("%s: %v", nameOf(r), failure)
 	}
@@ -177,7 +177,7 @@ type (
 	}
 )
 
-func toReport(r *offline.Stored, result *log.Survey, failure error) logReport {
+func toReport(r *offline.Stored, result *log.DirReport, failure error) logReport {
 	v := logReport{Log: nameOf(r), Faults: []logFault{}}
 	if failure != nil {
 		v.Error = failure.Error()

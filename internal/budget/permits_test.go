@@ -7,17 +7,17 @@ import (
 	"time"
 )
 
-func TestTurnsAdmitAFewAtATimeInOrder(t *testing.T) {
+func TestPermitsAdmitAFewAtATimeInOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		turns := NewTurns(2, time.Hour)
-		held := []Turn{turns.Take(), turns.Take()}
+		permits := NewPermits(2, time.Hour)
+		held := []Permit{permits.Take(), permits.Take()}
 		admitted := make(chan int, 3)
 		for i := range 3 {
 			go func() {
-				turn := turns.Take()
+				permit := permits.Take()
 				admitted <- i
 				time.Sleep(time.Second)
-				turn.End()
+				permit.End()
 			}()
 			synctest.Wait()
 		}
@@ -31,52 +31,52 @@ func TestTurnsAdmitAFewAtATimeInOrder(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		if held[0].Held() || !held[1].Held() {
-			t.Fatalf("got turns %+v, want only the second held", held)
+			t.Fatalf("got permits %+v, want only the second held", held)
 		}
 	})
 }
 
-func TestStuckTurnsAreTakenBackOnce(t *testing.T) {
+func TestStuckPermitsAreRevokedOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const patience = time.Second
-		turns := NewTurns(1, patience)
-		stuck := turns.Take()
+		const timeout = time.Second
+		permits := NewPermits(1, timeout)
+		stuck := permits.Take()
 		var served atomic.Int32
 		for range 10 {
 			go func() {
-				turn := turns.Take()
+				permit := permits.Take()
 				served.Add(1)
-				turn.End()
+				permit.End()
 			}()
 		}
-		time.Sleep(patience + 1)
+		time.Sleep(timeout + 1)
 		if !stuck.Held() || served.Load() != 1 {
-			t.Fatalf("after one check the turn is gone, or %d have passed it", served.Load())
+			t.Fatalf("after one check the permit is gone, or %d have passed it", served.Load())
 		}
-		time.Sleep(patience)
+		time.Sleep(timeout)
 		if stuck.Held() || served.Load() != 10 {
-			t.Fatalf("after two checks the turn is held, or only %d are served", served.Load())
+			t.Fatalf("after two checks the permit is held, or only %d are served", served.Load())
 		}
-		next := turns.Take()
+		next := permits.Take()
 		stuck.End()
-		if !next.Held() || len(turns.free) != 0 {
-			t.Fatal("the overdue holder has ended another's turn")
+		if !next.Held() || len(permits.free) != 0 {
+			t.Fatal("the overdue holder has ended another's permit")
 		}
 	})
 }
 
 func TestACrowdThatGetsStuckPassesInAFewChecks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		turns := NewTurns(4, time.Second)
+		permits := NewPermits(4, time.Second)
 		for range 2000 {
-			go turns.Take()
+			go permits.Take()
 		}
 		time.Sleep(2*time.Second + 1)
-		if waiting := turns.Waiting(); waiting < 1950 {
+		if waiting := permits.Waiting(); waiting < 1950 {
 			t.Fatalf("a brief stall has left only %d waiting", waiting)
 		}
 		began := time.Now()
-		turns.Take()
+		permits.Take()
 		if time.Since(began) > 10*time.Second {
 			t.Fatalf("the last in the queue waited for %v", time.Since(began))
 		}
