@@ -84,11 +84,11 @@ func (r *run) awaitPoint(ctx context.Context) (at point, _ error) {
 }
 
 func (r *run) takePoint() (point, error) {
-	reply, err := r.cluster.Ask(admin.Request{Cut: true})
+	reply, err := r.cluster.Ask(admin.Request{ConsistentPoint: true})
 	if err != nil {
 		return point{}, err
 	}
-	at := point{raw: reply.Metadata, leaders: reply.Holdings}
+	at := point{raw: reply.Metadata, leaders: reply.Offsets}
 	if err := json.Unmarshal(at.raw, &at.state); err != nil {
 		return point{}, fmt.Errorf("the broker gave no consistent point: %w", err)
 	}
@@ -102,8 +102,8 @@ func (r *run) fetchLeaders(partitions ...topicPartition) (map[string]replication
 	}
 	var request admin.Request
 	for _, p := range partitions {
-		request.Holdings = append(request.Holdings, p.group())
+		request.Offsets = append(request.Offsets, p.group())
 	}
 	reply, err := r.cluster.Ask(request)
-	return reply.Holdings, err
+	return reply.Offsets, err
 }

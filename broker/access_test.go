@@ -129,7 +129,7 @@ func TestWhatAnAPIDeclaresIsEnough(t *testing.T) {
 func TestEveryExportOfTheMetadataIsAudited(t *testing.T) {
 	g := startGuarded(t, guardedOptions(t))
 	g.only(allow(authz.ClusterAction, ""))
-	for _, request := range []admin.Request{{Metadata: true}, {Cut: true}} {
+	for _, request := range []admin.Request{{Metadata: true}, {ConsistentPoint: true}} {
 		reply, err := admin.Call(t.Context(), g.socket, request)
 		must(t, err)
 		if lines := g.audited("changed"); reply.Error != "" || len(lines) != 1 {
@@ -158,7 +158,7 @@ func TestEveryPrivateOperationIsGuarded(t *testing.T) {
 		}
 	}
 	g.only(allow(authz.ClusterDescribe, ""))
-	if reply, err := admin.Call(t.Context(), g.socket, admin.Request{Survey: true, Drain: new(admin.NodeID(1))}); err != nil || reply.Error != operator.ErrUnknown.Error() {
+	if reply, err := admin.Call(t.Context(), g.socket, admin.Request{FindStuck: true, Drain: new(admin.NodeID(1))}); err != nil || reply.Error != operator.ErrUnknown.Error() {
 		t.Errorf("two operations in one request gave %+v, %v", reply, err)
 	}
 }

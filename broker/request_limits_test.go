@@ -97,7 +97,7 @@ func TestEveryAPIRefusesTooManyEntriesWithACode(t *testing.T) {
 	}
 	l.warns("request.max.entries is 1")
 
-	reply, err := admin.Call(l.ctx, socket, admin.Request{Holdings: []string{"a", "b"}})
+	reply, err := admin.Call(l.ctx, socket, admin.Request{Offsets: []string{"a", "b"}})
 	if err != nil || reply.Code != kerr.InvalidRequest.Code || !strings.Contains(reply.Error, "request.max.entries is 1") {
 		t.Errorf("the private API gives %+v and %v", reply, err)
 	}
@@ -164,7 +164,7 @@ func TestPrivateAPITakesEveryPartitionOfALargeCluster(t *testing.T) {
 	for i := range 20_000 {
 		groups = append(groups, fmt.Sprintf("%0150d", i))
 	}
-	if reply, err := admin.Call(l.ctx, l.open(l.Addr(), nil), admin.Request{Holdings: groups}); err != nil || reply.Error != "" {
+	if reply, err := admin.Call(l.ctx, l.open(l.Addr(), nil), admin.Request{Offsets: groups}); err != nil || reply.Error != "" {
 		t.Errorf("got %q and %v", reply.Error, err)
 	}
 }

@@ -25,11 +25,13 @@ type Request struct {
 	Drain     *NodeID    `json:"drain,omitempty"`
 	Undrain   *NodeID    `json:"undrain,omitempty"`
 	Remove    *NodeID    `json:"remove,omitempty"`
-	Survey    bool       `json:"survey,omitempty"`   // which groups cannot elect a leader
-	Recover   []Recovery `json:"recover,omitempty"`  // those from a survey that the operator has accepted
+	FindStuck bool       `json:"survey,omitempty"`   // list the Raft groups that cannot elect a leader
+	Recover   []Recovery `json:"recover,omitempty"`  // those from FindStuck that the operator has accepted
 	Metadata  bool       `json:"metadata,omitempty"` // all that the controller holds
-	Holdings  []string   `json:"holdings,omitempty"` // what the leaders of these groups have
-	Cut       bool       `json:"cut,omitempty"`      // both, for every partition, at a moment that tears no transaction
+	Offsets   []string   `json:"holdings,omitempty"` // ask the leaders of these Raft groups for their offsets
+
+	// ConsistentPoint asks for Metadata and the Offsets of every partition, such that no transaction is half committed.
+	ConsistentPoint bool `json:"cut,omitempty"`
 
 	// FewReplicas has a Status list the partitions that only have too few replicas, or no node for a witness.
 	// It must be asked for, since older commands wait until no partition is listed, and no wait cures those.
@@ -56,7 +58,7 @@ type Reply struct {
 	Obstacle  string `json:"obstacle,omitempty"`  // why one of those cannot leave
 
 	Metadata json.RawMessage                         `json:"metadata,omitempty"`
-	Holdings map[string]replication.PartitionOffsets `json:"holdings,omitempty"` // of the groups that have leaders
+	Offsets  map[string]replication.PartitionOffsets `json:"holdings,omitempty"` // of the groups that have leaders
 }
 
 // Move is a partition's change of replicas.

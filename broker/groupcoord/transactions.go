@@ -19,7 +19,7 @@ func (g *Coordinator) CommitInTransaction(call machine.Call, request *kmsg.TxnOf
 	var err error
 	header := batch.TransactionalHeader(request.ProducerID, request.ProducerEpoch)
 	response, refusal := g.runtime.DoExclusive(number, time.Now(), func(m *stateMachine, token machine.Token, out *coordinator.Outbox) {
-		if err = partition.Try(r, verified.LeaderEpoch, header, verified.Admit); err != nil {
+		if err = partition.CheckAppend(r, verified.LeaderEpoch, header, verified.Admit); err != nil {
 			out.Reply(token, nil)
 			return
 		}
@@ -51,7 +51,7 @@ func (g *Coordinator) WriteMarker(r *replication.Replica, number int32, marker p
 	var err error
 	pending := g.runtime.DoExclusive(number, time.Now(), func(m *stateMachine, token machine.Token, out *coordinator.Outbox) {
 		data, h := marker.Batch(marker.ProducerID, marker.ProducerEpoch, time.Now().UnixMilli(), false)
-		if err = partition.Try(r, replication.AnyEpoch, h, marker.Admit); err == nil {
+		if err = partition.CheckAppend(r, replication.AnyEpoch, h, marker.Admit); err == nil {
 			m.EndTransaction(marker.ProducerID, marker.Commit)
 			out.Batch(data, h)
 		}

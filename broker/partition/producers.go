@@ -68,10 +68,10 @@ type Verification struct {
 	LossEpoch   int32 // as in [replication.Status]
 }
 
-// Verify starts the check of a transactional batch. Set bumps for a request of KIP-890's protocol.
-func Verify(r *replication.Replica, h batch.Header, bumps bool, now int64) (v Verification, err error) {
+// Verify starts the check of a transactional batch. Set isTxnV2 for a request of KIP-890's protocol.
+func Verify(r *replication.Replica, h batch.Header, isTxnV2 bool, now int64) (v Verification, err error) {
 	status := r.Inspect(func(m replication.StateMachine, uncommitted []batch.Header) {
-		v.Guard, err = tableOf(m).Verify(h, bumps, uncommitted, now)
+		v.Guard, err = tableOf(m).Verify(h, isTxnV2, uncommitted, now)
 	})
 	v.LeaderEpoch, v.LossEpoch = status.Epoch, status.LossEpoch
 	if status.Err != nil {
@@ -90,7 +90,7 @@ type Marker struct {
 	batch.Marker
 	ProducerID    int64
 	ProducerEpoch int16
-	Bumps         bool // its epoch is one above the transaction's
+	IsTxnV2       bool // of KIP-890's protocol, in which its epoch is one above the transaction's
 	OnDisk        bool // it counts as written only once a majority's disks have it
 
 	only *producer.Transaction
@@ -112,11 +112,11 @@ func (m Marker) Admit(machine replication.StateMachine, h batch.Header, uncommit
 	if m.only != nil && !table.StillOpen(*m.only, uncommitted) {
 		return h, false, errEnded
 	}
-	return h, false, table.AdmitMarker(h, m.Marker, m.Bumps, uncommitted)
+	return h, false, table.AdmitMarker(h, m.Marker, m.IsTxnV2, uncommitted)
 }
 
-// Try reports what would become of a batch if it were appended now, as by AppendIn.
-func Try(r *replication.Replica, leaderEpoch int32, h batch.Header, admit replication.Admission) (err error) {
+// CheckAppend reports what would become of a batch if it were appended now, as by AppendIn.
+func CheckAppend(r *replication.Replica, leaderEpoch int32, h batch.Header, admit replication.Admission) (err error) {
 	status := r.Inspect(func(m replication.StateMachine, uncommitted []batch.Header) { _, _, err = admit(m, h, uncommitted) })
 	if status.Err != nil || leaderEpoch != replication.AnyEpoch && leaderEpoch != status.Epoch {
 		return replication.ErrNotLeader

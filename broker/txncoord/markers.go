@@ -96,7 +96,7 @@ func (c *Coordinator) WriteMarkers(ctx context.Context, request *kmsg.WriteTxnMa
 	for i, m := range request.Markers {
 		marker := partition.Marker{
 			Marker:     batch.Marker{Commit: m.Committed, CoordinatorEpoch: m.CoordinatorEpoch},
-			ProducerID: m.ProducerID, ProducerEpoch: m.ProducerEpoch, Bumps: m.TransactionVersion >= transactionV2, OnDisk: onDisk,
+			ProducerID: m.ProducerID, ProducerEpoch: m.ProducerEpoch, IsTxnV2: m.TransactionVersion >= transactionV2, OnDisk: onDisk,
 		}
 		answer := &response.Markers[i]
 		answer.ProducerID = m.ProducerID

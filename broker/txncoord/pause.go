@@ -47,8 +47,8 @@ type pauseLease struct {
 	end  context.CancelFunc
 }
 
-// ErrCommitsGoOn says that a commit fell into a pause. The caller may try again.
-var ErrCommitsGoOn = errors.New("transactions were being committed while the partitions' ends were read")
+// ErrCommitDuringPause says that a transaction committed although commits were to be paused. The caller may try again.
+var ErrCommitDuringPause = errors.New("transactions were being committed while the partitions' ends were read")
 
 // WithCommitsPaused runs read while no commit markers are being written anywhere in the cluster. It reports whether
 // there were any coordinators to pause. The pause only makes success likely: the proof is that every coordinator's
@@ -62,7 +62,7 @@ func (c *Coordinator) WithCommitsPaused(ctx context.Context, read func() error) 
 	after, resumeErr := c.pauseCommits(ctx, led, true)
 	err = cmp.Or(err, resumeErr)
 	if err == nil && !maps.EqualFunc(before, after, slices.Equal) {
-		err = ErrCommitsGoOn
+		err = ErrCommitDuringPause
 	}
 	return len(led) > 0, err
 }
@@ -111,7 +111,7 @@ func (c *Coordinator) answerPause(ctx context.Context, request pauseRequest) (pa
 	defer cancel()
 	for {
 		stamps, err := c.stamps(asked)
-		if !errors.Is(err, ErrCommitsGoOn) || asked.Resume {
+		if !errors.Is(err, ErrCommitDuringPause) || asked.Resume {
 			return pauseReply{stamps}, err
 		}
 		select {
@@ -134,7 +134,7 @@ func (c *Coordinator) stamps(asked commitPause) (stamps []uint64, err error) {
 		pending = append(pending, c.runtime.Do(number, time.Now(), func(m *stateMachine, token machine.Token, out *coordinator.Outbox) {
 			stamps = append(stamps, m.stamp)
 			if m.Committing() {
-				err = ErrCommitsGoOn
+				err = ErrCommitDuringPause
 			}
 			if asked.Resume { // the write proves that this is still the coordinator, and so knows of every commit
 				out.Post([]machine.Record{txn.Barrier()}, nil)

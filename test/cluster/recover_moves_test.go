@@ -28,7 +28,7 @@ func TestAMovingPartitionIsRecoveredOnlyAfterTheController(t *testing.T) {
 	defer conn.Close()
 	var inspection admin.Reply
 	eventually(t, "the controller and the partition are stuck", func() error {
-		inspection, err = admin.Call(t.Context(), conn, admin.Request{Survey: true})
+		inspection, err = admin.Call(t.Context(), conn, admin.Request{FindStuck: true})
 		return unless(err == nil && len(inspection.Recoveries) == 2, "the inspection is %+v (%v)", inspection, err)
 	})
 	reply, err := admin.Call(t.Context(), conn, admin.Request{Recover: inspection.Recoveries[1:]})

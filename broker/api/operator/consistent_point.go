@@ -22,7 +22,7 @@ func (h *Handler) consistentPoint(ctx context.Context) (reply admin.Reply, _ err
 	if err == nil && !paused { // the cluster's first transaction may have come meanwhile
 		var state *metadata.State
 		if state, _, err = h.exportState(ctx); err == nil && state.Topics[metadata.TransactionsTopic] != nil {
-			err = txncoord.ErrCommitsGoOn
+			err = txncoord.ErrCommitDuringPause
 		}
 	}
 	if err != nil {
@@ -40,9 +40,9 @@ func (h *Handler) exportState(ctx context.Context) (state *metadata.State, raw j
 
 // readEnds reads the ends of __consumer_offsets first, so that no committed offset points past its records.
 func (h *Handler) readEnds(ctx context.Context) (reply admin.Reply, err error) {
-	reply.Holdings = map[string]replication.PartitionOffsets{}
+	reply.Offsets = map[string]replication.PartitionOffsets{}
 	if offsets := h.Cluster.State().Topics[metadata.OffsetsTopic]; offsets != nil {
-		reply.Holdings = h.confirmedOffsets(ctx, groupsOf(offsets))
+		reply.Offsets = h.confirmedOffsets(ctx, groupsOf(offsets))
 	}
 	state, raw, err := h.exportState(ctx)
 	if err != nil {
@@ -54,7 +54,7 @@ func (h *Handler) readEnds(ctx context.Context) (reply admin.Reply, err error) {
 			groups = append(groups, groupsOf(t)...)
 		}
 	}
-	maps.Copy(reply.Holdings, h.confirmedOffsets(ctx, groups))
+	maps.Copy(reply.Offsets, h.confirmedOffsets(ctx, groups))
 	reply.Metadata = raw
 	return reply, nil
 }

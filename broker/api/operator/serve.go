@@ -70,11 +70,11 @@ func operations(r admin.Request) []operation {
 		{r.Drain != nil, authz.ClusterAlter},
 		{r.Undrain != nil, authz.ClusterAlter},
 		{r.Remove != nil, authz.ClusterAlter},
-		{r.Survey, authz.ClusterDescribe},
+		{r.FindStuck, authz.ClusterDescribe},
 		{r.Recover != nil, authz.ClusterAlter},
 		{r.Metadata, authz.ClusterAction}, // it holds the users' credentials, as Kafka's metadata log does
-		{r.Holdings != nil, authz.ClusterAction},
-		{r.Cut, authz.ClusterAction},
+		{r.Offsets != nil, authz.ClusterAction},
+		{r.ConsistentPoint, authz.ClusterAction},
 	}
 }
 
@@ -91,7 +91,7 @@ func (h *Handler) authorizeAndRun(ctx context.Context, c *server.Conn, request a
 		return admin.Reply{}, fmt.Errorf("%s is not allowed: %w", c.Who.Principal, err)
 	}
 	reply, err := h.run(ctx, request)
-	if asked[0].action == authz.ClusterAlter && (request.Rebalance == nil || !request.Rebalance.DryRun) || request.Metadata || request.Cut {
+	if asked[0].action == authz.ClusterAlter && (request.Rebalance == nil || !request.Rebalance.DryRun) || request.Metadata || request.ConsistentPoint {
 		detail, _ := json.Marshal(request) // it has just been read from JSON
 		c.AuditChange(acl.Cluster, acl.ClusterName, string(detail), err)
 	}
@@ -113,15 +113,15 @@ func (h *Handler) run(ctx context.Context, request admin.Request) (reply admin.R
 		reply.Moves, err = h.undrain(ctx, *request.Undrain)
 	case request.Remove != nil:
 		reply, err = h.remove(ctx, *request.Remove)
-	case request.Survey:
+	case request.FindStuck:
 		reply.Recoveries, _, err = h.findStuck(ctx)
 	case request.Recover != nil:
 		reply.Recoveries, err = h.recoverGroups(ctx, request.Recover)
 	case request.Metadata:
 		reply.Metadata, err = h.exportMetadata(ctx)
-	case request.Holdings != nil:
-		reply.Holdings = h.leaderOffsets(ctx, request.Holdings)
-	case request.Cut:
+	case request.Offsets != nil:
+		reply.Offsets = h.leaderOffsets(ctx, request.Offsets)
+	case request.ConsistentPoint:
 		reply, err = h.consistentPoint(ctx)
 	default:
 		err = ErrUnknown

@@ -37,7 +37,7 @@ func recoverCluster(c *cli.Context) error {
 		return err
 	}
 	for total := 0; ; {
-		plan, err := o.Ask(admin.Request{Survey: true})
+		plan, err := o.Ask(admin.Request{FindStuck: true})
 		if err != nil {
 			return err
 		}
