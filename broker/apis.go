@@ -44,8 +44,7 @@ func (b *Broker) newHandlers(inspector *inspect.Inspector) handlers {
 		security: &security.Handler{Cluster: c, Access: b.access, Inspector: inspector},
 		nodes:    &nodes.Handler{Cluster: c, Topics: b.topics, Inspector: inspector},
 		operator: &operator.Handler{
-			Cluster: c, Topics: b.topics, Inspector: inspector, Transactions: b.transactions,
-			Limits: b.server.Limits,
+			Cluster: c, Topics: b.topics, Inspector: inspector, Transactions: b.transactions, Limits: b.server.Limits,
 		},
 	}
 	h.nodes.AnswerPeers(b.peers)

@@ -66,7 +66,8 @@ func (b *Broker) contest(caller transport.Hello) error {
 	if !origin.Alone || !alwaysAlone(b.cluster.State()) {
 		return nil
 	}
-	return b.storage.Dirs.Contest(fmt.Sprintf("this node founded cluster %s on an empty directory, but node %d at %.200q counts it as a member of cluster %.100q",
+	return b.storage.Dirs.Contest(fmt.Sprintf(
+		"this node founded cluster %s on an empty directory, but node %d at %.200q counts it as a member of cluster %.100q",
 		origin.Cluster, caller.Member.Node, caller.Address, caller.Cluster))
 }
 

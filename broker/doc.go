@@ -1,9 +1,9 @@
 // Package broker starts and stops a Millrace node, and wires its parts together. It decides nothing about a request.
 //
-// A request goes down through these packages, each of which imports only later ones:
+// A request passes through these packages, in this order:
 //
-//	api/*        a handler for each of Kafka's APIs, by family; apis.go here has the one table of them
-//	server       reads the request from its connection, checks the login and limits, and sends the reply
+//	server       reads the request from its connection, checks the login and limits, and later sends the reply
+//	api/*        has a handler for each of Kafka's APIs, by family; apis.go here gives server the one table of them
 //	partition    finds this node's replica of the partition
 //	replication  appends to the partition's Raft group, and decides when a batch is committed
 //	log          writes and reads the segment files

@@ -5,7 +5,6 @@ import (
 	"net"
 	"os"
 	"slices"
-	"strings"
 
 	"millrace/broker/authn"
 	"millrace/broker/metadata"
@@ -64,16 +63,6 @@ func (b *Broker) peering() replication.Peering {
 
 // Addr is the address of the broker's first listener for Kafka clients.
 func (b *Broker) Addr() string { return b.server.Listeners[0].Addr().String() }
-
-// ListenerAddr is the address of the listener with the given name, or empty if there is none.
-func (b *Broker) ListenerAddr(name string) string {
-	for _, l := range b.server.Listeners {
-		if strings.EqualFold(l.Name, name) {
-			return l.Addr().String()
-		}
-	}
-	return ""
-}
 
 // HTTPAddr is the address of the HTTP listener, or empty if there is none.
 func (b *Broker) HTTPAddr() string { return b.monitor.Addr() }

@@ -325,7 +325,7 @@ func TestALoginExpiresUnlessItIsRepeated(t *testing.T) {
 func TestEachListenerGivesItsOwnAddressAndNamesTheWrongProtocol(t *testing.T) {
 	s := runSecured(t, rig.SecurityOptions{Protocol: "SSL"}, "listeners=CLIENT://127.0.0.1:0,PLAINTEXT://127.0.0.1:0", "advertised.listeners=PLAINTEXT://localhost:1",
 		"offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1")
-	plain := kgo.SeedBrokers(s.ListenerAddr("plaintext"))
+	plain := kgo.SeedBrokers(s.server.Listeners[1].Addr().String())
 	for client, want := range map[*kgo.Client]string{s.as("", ""): "127.0.0.1", s.connect(plain): "localhost"} {
 		seed := client.SeedBrokers()[0]
 		cluster, err := kmsg.NewPtrMetadataRequest().RequestWith(s.ctx, seed)

@@ -25,9 +25,7 @@ func (b *Broker) disownDirectory(reporter transport.Hello) error {
 	if err != nil {
 		return fmt.Errorf("%s; start the node with an empty directory, since this one cannot be written: %w", cause, err)
 	}
-	return &StaleDirectoryError{
-		reporter.Address,
-		fmt.Sprintf("%s; as the node starts again its data is set aside in %s, and it rejoins empty",
-			cause, filepath.Join(b.storage.Dirs.Path, aside)),
-	}
+	message := fmt.Sprintf("%s; as the node starts again its data is set aside in %s, and it rejoins empty",
+		cause, filepath.Join(b.storage.Dirs.Path, aside))
+	return &StaleDirectoryError{reporter.Address, message}
 }

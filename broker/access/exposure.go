@@ -53,11 +53,12 @@ func UnprotectedPorts(settings *config.Broker) (warnings []string) {
 	p, _ := settings.Ports() // the broker has opened them
 	hasACLs := settings.Access.Authorizer != ""
 	if settings.Monitoring.Console == "auto" && consoleIsUnprotected(settings) {
-		warnings = append(warnings, "the console is off, since it would let anyone read and write records on an address where no Kafka listener is; "+
-			"set http.console.enable to true or false")
+		warnings = append(warnings, "the console is off, since it would let anyone read and write records on an address "+
+			"where no Kafka listener is; set http.console.enable to true or false")
 	}
 	if hasACLs && isExposed(p.Peer) && !settings.Security.RequiresPeerTLS() && !settings.Security.RequiresPeerSecret() {
-		warnings = append(warnings, "no ACL holds for whoever can reach the peer port; require peer.secret.file, or peer.security.protocol=SSL")
+		warnings = append(warnings,
+			"no ACL holds for whoever can reach the peer port; require peer.secret.file, or peer.security.protocol=SSL")
 	}
 	return warnings
 }

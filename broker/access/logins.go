@@ -61,7 +61,8 @@ func (r *Rules) applyUsers() {
 	}
 }
 
-// directory has the first users until the cluster has its own, so that a broker that is ready lets them in.
+// directory is the users who can log in. Those of sasl.first.users.file count until the metadata has its own, so that
+// they can log in as soon as the broker is ready.
 func (r *Rules) directory() authn.Directory {
 	c := r.cluster.Load()
 	if c == nil {

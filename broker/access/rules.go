@@ -22,7 +22,7 @@ import (
 	"millrace/broker/quota"
 )
 
-// Rules are what the Kafka and HTTP ports enforce. Until Attach they let in no user and no ACL.
+// Rules are what the Kafka and HTTP ports enforce. Until Attach there are no users, and no ACL allows anything.
 type Rules struct {
 	Authorizer *authz.Authorizer
 	Users      *authn.Users
@@ -59,7 +59,7 @@ func Open(ctx context.Context, settings *config.Broker, logger, auditLogger zero
 	return r, nil
 }
 
-// Attach gives the rules their source. It must come before any method that applies or stores them.
+// Attach has the rules follow a cluster's metadata. It must come before any method that applies or stores them.
 func (r *Rules) Attach(c *cluster.Cluster, peers *peer.Registry) {
 	r.cluster.Store(c)
 	rulesMethod.Handle(peers, r.answerRules)

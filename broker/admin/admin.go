@@ -33,8 +33,8 @@ type Request struct {
 	// ConsistentPoint asks for Metadata and the Offsets of every partition, such that no transaction is half committed.
 	ConsistentPoint bool `json:"cut,omitempty"`
 
-	// FewReplicas has a Status list the partitions that only have too few replicas, or no node for a witness.
-	// It must be asked for, since older commands wait until no partition is listed, and no wait cures those.
+	// FewReplicas has a Status also list the partitions whose only fault is too few replicas, or no node for a witness.
+	// It must be asked for, since older commands wait until no partition is listed, and waiting does not fix those.
 	FewReplicas bool `json:"few_replicas,omitempty"`
 }
 

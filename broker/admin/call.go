@@ -15,10 +15,11 @@ import (
 // maxReplyBytes has room for the status of a million partitions.
 const maxReplyBytes = 256 << 20
 
-// ErrNotServed is what Apache Kafka, or another program on the port, gives.
+// ErrNotServed says that the port gave no reply, as when it belongs to Apache Kafka or another program.
 var ErrNotServed = errors.New("it gave no answer; only Millrace serves this command")
 
-// Call sends one request and waits for its reply. Kafka clients will not send a key that is not advertised.
+// Call sends one request and waits for its reply. It frames the request itself, since Kafka's client libraries
+// refuse to send a key that is not advertised.
 func Call(ctx context.Context, conn net.Conn, request Request) (reply Reply, err error) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	body, err := json.Marshal(request)

@@ -12,7 +12,7 @@ import (
 // Evidence is what can be learnt of a group that has no leader.
 type Evidence struct {
 	Hosts   []replication.Member // who should run a replica, the preferred leader first
-	Reports []replication.Report // with Trouble, and no more, for a replica that could not be opened; witnesses' too
+	Reports []replication.Report // of replicas and witnesses; one that could not be opened has only its Failure
 	Up      func(replication.Member) bool
 }
 
@@ -20,8 +20,8 @@ type Evidence struct {
 type Diagnosis struct {
 	Why     string
 	Awaited []NodeID
-	// Best is the replica with which to go on. It is nil unless the group is stuck for want of
-	// replicas that are out of reach.
+	// Best is the replica with which to go on. It is nil unless the group is stuck because
+	// replicas that it needs are out of reach.
 	Best *replication.Report
 	Term uint64 // the highest known
 }

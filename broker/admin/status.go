@@ -20,7 +20,7 @@ type (
 		Leader  NodeID   `json:"leader"` // -1 if there is none
 		Why     string   `json:"why,omitempty"`
 		Awaited []NodeID `json:"awaited,omitempty"`
-		Damaged []NodeID `json:"damaged,omitempty"` // whose replicas wait for a sound copy
+		Damaged []NodeID `json:"damaged,omitempty"` // whose replicas wait for an undamaged copy
 	}
 
 	// Node is a member of the cluster.

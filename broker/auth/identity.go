@@ -1,4 +1,4 @@
-// Package auth says who a client is and what it may do.
+// Package auth says who a client is. Package authn establishes that, and package authz decides what the client may do.
 package auth
 
 import "context"

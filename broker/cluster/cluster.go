@@ -40,7 +40,7 @@ type Controller = controller.Controller[*metadata.State, metadata.Command]
 // Access puts the security settings of the metadata into force.
 type Access interface {
 	Apply()     // ACLs, users and quotas
-	ApplyACLs() // only those
+	ApplyACLs() // the ACLs alone
 }
 
 // Options configure New. A Cluster shows them as its own fields.
@@ -67,7 +67,7 @@ type Cluster struct {
 	reconciled      chan struct{}
 }
 
-// New opens no replica until Reconcile.
+// New returns a Cluster that takes other nodes' registrations. It opens no replica until Reconcile.
 func New(o Options, access Access, peers *peer.Registry) *Cluster {
 	c := &Cluster{
 		Options: o, Partitions: partition.NewSet(o.Node, o.Self.Member, *o.Config, o.Logger),

@@ -37,8 +37,9 @@ func (c *Cluster) isFenced(node metadata.NodeID) bool {
 	if flags&transport.Withdrawn == 0 {
 		return false
 	}
-	hungBesideSlow := flags&transport.Answering == 0 && mesh.Peer(leader).Flags&transport.Answering != 0
-	if !c.IsHealthy(leader) && !hungBesideSlow {
+	// Clients need a better node to go to: a controller leader that is healthy, or only slow while this node is hung.
+	hungWhileLeaderAnswers := flags&transport.Answering == 0 && mesh.Peer(leader).Flags&transport.Answering != 0
+	if !c.IsHealthy(leader) && !hungWhileLeaderAnswers {
 		return false
 	}
 	return !c.anyPartition(func(group string) bool { return c.Leader(group) == node })

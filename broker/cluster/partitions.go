@@ -38,7 +38,7 @@ func AllPartitions(state *metadata.State) []Partition {
 	return all
 }
 
-// FindPartition fails with UNKNOWN_TOPIC_OR_PARTITION.
+// FindPartition looks a partition up, or fails with UNKNOWN_TOPIC_OR_PARTITION.
 func FindPartition(state *metadata.State, topic string, number int32) (Partition, error) {
 	t := state.Topics[topic]
 	if t == nil {

@@ -10,7 +10,7 @@ import (
 	"millrace/replication/membership"
 )
 
-// Subscribe adds a function that each Reconcile calls once the View is up to date. It must come before the first.
+// Subscribe adds a function that each Reconcile calls once the View is up to date. It must come before the first Reconcile.
 func (c *Cluster) Subscribe(viewChanged func()) { c.subscribers = append(c.subscribers, viewChanged) }
 
 // Reconcile puts the latest metadata into force on this node: security settings, peers, replicas and coordinators.

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// reportDutyCycle spaces the passes out where they take long, since moves may wait for a node for days.
+	// reportDutyCycle is the pause after a pass, as a multiple of its duration. Moves may wait for a node for days.
 	reportDutyCycle = 20
 	// reportsPerCommand keeps a command below the size of the controller's segments.
 	reportsPerCommand = 4000

@@ -41,7 +41,7 @@ const method peer.Method[request, reply] = "inspect"
 // Inspector asks on behalf of this node, and answers for it.
 type Inspector struct{ cluster *cluster.Cluster }
 
-// New begins to answer other nodes.
+// New returns an Inspector that also answers other nodes.
 func New(c *cluster.Cluster, peers *peer.Registry) *Inspector {
 	in := &Inspector{c}
 	method.Handle(peers, func(_ context.Context, r request) (reply, error) {

@@ -93,7 +93,7 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	held.handOver()
+	held.allowListening()
 	if err = c.startNodes(nodes, options.Logger); err == nil {
 		err = c.await(ctx)
 	}

@@ -71,8 +71,8 @@ func (p *ports) bind(port int) (int, error) {
 	return bound.(*syscall.SockaddrInet4).Port, nil
 }
 
-// handOver lets the nodes listen, which on other systems they cannot while the ports are held.
-func (p *ports) handOver() {
+// allowListening releases the ports, except on Linux, where the nodes can listen while they are held.
+func (p *ports) allowListening() {
 	if runtime.GOOS != "linux" {
 		p.release()
 	}

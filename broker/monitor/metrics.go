@@ -117,7 +117,7 @@ func (m *Monitor) collectNodes(out samples, state *metadata.State) {
 	out.gauge(nodeCount, float64(up), "up")
 	out.gauge(nodeCount, float64(len(state.Nodes)-up), "down")
 	out.flag(readyGauge, m.Ready() == nil)
-	out.flag(controllerLeader, m.cluster.Leader(replication.ControllerGroup) != replication.NoNode)
+	out.flag(controllerLeader, m.cluster.HasLeader(replication.ControllerGroup))
 }
 
 func (m *Monitor) collectPartitions(out samples, view *partition.View) {

@@ -48,14 +48,15 @@ type Monitor struct {
 	requests sync.RWMutex
 }
 
-// New opens no port.
+// New returns a Monitor. It opens no port until Listen.
 func New(o Options) *Monitor { return &Monitor{Options: o} }
 
 // Listen serves the HTTP port. It must come before the first Kafka connection.
 func (m *Monitor) Listen(l config.Listener) error {
 	guard, err := authn.OpenHTTP(m.Context, l, authn.HTTPOptions{
 		Users: m.Access.Users, Logins: &m.Access.Logins, Ready: m.Ready,
-		Timeout: m.Config.Security.LoginTimeout, FailureDelay: m.Config.Security.FailureDelay, Logger: m.Logger, SampledLogger: m.SampledLogger,
+		Timeout: m.Config.Security.LoginTimeout, FailureDelay: m.Config.Security.FailureDelay,
+		Logger: m.Logger, SampledLogger: m.SampledLogger,
 	})
 	if err != nil {
 		return err

@@ -48,10 +48,8 @@ func (m *Monitor) nodeStats(asked console.StatsQuery) console.NodeStats {
 
 func replicaStats(r *replication.Replica, cache bool) console.Replica {
 	report := r.Report()
-	s := console.Replica{
-		Usage: console.Usage{Bytes: report.Bytes, Cached: console.Unknown}, Start: int64(report.Start),
-		End: int64(report.HighWatermark),
-	}
+	s := console.Replica{Start: int64(report.Start), End: int64(report.HighWatermark)}
+	s.Bytes, s.Cached = report.Bytes, console.Unknown
 	if report.Bytes == 0 {
 		s.Cached = 0
 	} else if cache && !r.Disk().Stalled {
@@ -94,8 +92,7 @@ func (m *Monitor) traffic() *console.Traffic {
 	produce := m.Server.Totals(kmsg.Produce)
 	sendfile, copied := requests.Fetched()
 	t := &console.Traffic{
-		Millis: time.Since(m.Began).Milliseconds(), Produced: produce.Bytes, Fetched: sendfile + copied,
-		Latency: produce.Buckets,
+		Millis: time.Since(m.Began).Milliseconds(), Produced: produce.Bytes, Fetched: sendfile + copied, Latency: produce.Buckets,
 	}
 	for _, a := range m.Server.APIs() {
 		t.Requests += m.Server.Totals(a.Key).Requests

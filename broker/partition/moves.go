@@ -14,7 +14,7 @@ type localPartition struct {
 // MembersChanging reports whether the members of one of this node's replicas' groups are changing.
 func (v *View) MembersChanging() bool { return len(v.changing) > 0 }
 
-// Present is false for a node that is down, or has come back with another data directory.
+// Present reports whether a member's node is up, and still has the same data directory.
 func (s *Set) Present(m metadata.Member) bool {
 	peer := s.node.Mesh().Peer(m.Node)
 	return peer.Up && peer.Member == m.Host()
@@ -32,11 +32,11 @@ func (s *Set) setGoal(r *replication.Replica, p metadata.Partition) (complete bo
 func (s *Set) CompletedMoves() (completed []metadata.CompletedMove) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, u := range s.View().changing {
-		p, r := u.topic.Partitions[u.number], u.topic.Local[u.number].Replica
+	for _, moving := range s.View().changing {
+		p, r := moving.topic.Partitions[moving.number], moving.topic.Local[moving.number].Replica
 		complete := s.setGoal(r, p)
 		if complete && r.Reached(p.Version) {
-			completed = append(completed, metadata.CompletedMove{Topic: u.topic.ID, Partition: u.number, Version: p.Version})
+			completed = append(completed, metadata.CompletedMove{Topic: moving.topic.ID, Partition: moving.number, Version: p.Version})
 		}
 	}
 	return completed
@@ -45,9 +45,9 @@ func (s *Set) CompletedMoves() (completed []metadata.CompletedMove) {
 // AwaitedNodes counts the moves that this node leads and that wait for a node which is down, by that node.
 func (s *Set) AwaitedNodes() map[metadata.NodeID]int {
 	moves := map[metadata.NodeID]int{}
-	for _, u := range s.View().changing {
-		for _, m := range u.topic.Partitions[u.number].Adding() {
-			if !s.Present(m) && u.topic.Local[u.number].Replica.Status().Err == nil {
+	for _, moving := range s.View().changing {
+		for _, m := range moving.topic.Partitions[moving.number].Adding() {
+			if !s.Present(m) && moving.topic.Local[moving.number].Replica.Status().Err == nil {
 				moves[m.Node]++
 			}
 		}

@@ -52,7 +52,7 @@ func (t *Topic) Producers(number int32) ([]producer.Description, error) {
 // HasOpenTransactions reports whether any replica has one, without a look at each.
 func (s *Set) HasOpenTransactions() bool { return s.producers.AnyOpen() }
 
-// OpenTransactions lists those of a replica that leads.
+// OpenTransactions lists a replica's open transactions, or none if it does not lead.
 func OpenTransactions(r *replication.Replica) (open []producer.Transaction) {
 	if r.Inspect(func(m replication.StateMachine, _ []batch.Header) { open = tableOf(m).Open() }).Err != nil {
 		return nil

@@ -14,11 +14,12 @@ import (
 // stallCheckInterval is how often AwaitPurge checks whether a disk has stalled.
 const stallCheckInterval = 100 * time.Millisecond
 
-// errRemoving keeps a group closed while an earlier order is carried out. That order may no longer stand: a node can
+// errRemoving keeps a replica closed while an earlier order to delete it is carried out. That order may be obsolete: a node can
 // restart after it has reported a removal, and begin it again before it hears that the report was taken.
 var errRemoving = errors.New("this node is still deleting what it had of the partition before")
 
-// removals carries out the controller's orders to one member: a node's replicas, or its witnesses. Set.mu guards it.
+// removals carries out the controller's orders (metadata.State.Removals) to delete this node's replicas, or its witnesses.
+// Set.mu guards it.
 type removals struct {
 	member  metadata.Member
 	remove  func(groups []string) error
@@ -46,7 +47,7 @@ func (r *removals) begin(state *metadata.State) (groups []string) {
 	return groups
 }
 
-// end follows the removal of what begin has returned.
+// end records the result for the groups that begin returned.
 func (r *removals) end(groups []string, removed bool) {
 	close(r.running[groups[0]])
 	for _, group := range groups {
@@ -57,8 +58,8 @@ func (r *removals) end(groups []string, removed bool) {
 	}
 }
 
-// Purge begins to delete the replicas and witnesses that the current view orders this node to, and waits for no disk.
-// It returns all such orders that have been carried out.
+// Purge begins the deletions of replicas and witnesses that the current view asks of this node. It waits for no disk.
+// It returns those that are done, for the node to report to the controller.
 func (s *Set) Purge() (reports []metadata.Removed) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

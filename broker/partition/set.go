@@ -177,10 +177,10 @@ func applySettings(r *replication.Replica, topic string, settings config.Topic) 
 
 func (s *Set) replicaOptions(t *Topic, number int, logger zerolog.Logger) replication.ReplicaOptions {
 	options := replication.ReplicaOptions{
-		Group: t.Local[number].Group, InitialMembers: t.Partitions[number].InitialMembership(s.self), Internal: metadata.IsInternal(t.Name), Logger: logger,
+		Group: t.Local[number].Group, InitialMembers: t.Partitions[number].InitialMembership(s.self),
+		FirstLeads: t.Partitions[number].FirstLeads, Internal: metadata.IsInternal(t.Name), Logger: logger,
 		Machine: machine{s.producers.NewTable(s.config.ProducerIDExpiration.Milliseconds())},
 	}
-	options.FirstLeads = t.Partitions[number].FirstLeads
 	options.Compaction, options.Pace = compaction(t.Config), s.pacer(t.ID, number)
 	options.Limits, options.Retention, options.Flush = storageSettings(t.Name, t.Config)
 	return options

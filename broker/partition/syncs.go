@@ -6,7 +6,7 @@ import (
 )
 
 // SyncTransaction begins to put a leader's log on a majority's disks, for a producer that asks to commit.
-// Each batch of that producer is either behind the receipt, or reported by MayMissSync.
+// Each batch of that producer is either covered by the receipt, or reported by MayMissSync.
 func SyncTransaction(r *replication.Replica, producerID, now int64) (replication.Receipt, error) {
 	status := r.Inspect(func(m replication.StateMachine, _ []batch.Header) { tableOf(m).NoteSync(producerID, now) })
 	if status.Err != nil {

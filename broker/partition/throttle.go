@@ -10,8 +10,8 @@ import (
 	"millrace/broker/metadata"
 )
 
-// throttles apply the limits that kafka-reassign-partitions sets. The leader applies both sides', since
-// it is the one that sends.
+// throttles apply the limits that kafka-reassign-partitions sets. The leader applies the followers' limits
+// as well as its own, since it is the one that sends.
 type throttles struct {
 	mu       sync.Mutex
 	limiters map[metadata.NodeID]*rate.Limiter // for each follower, and this node's own as a leader

@@ -18,10 +18,9 @@ var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$
 // APIVersions lists the APIs that Route was given.
 func APIVersions(c *Conn, request *kmsg.ApiVersionsRequest, response *kmsg.ApiVersionsResponse) {
 	addressed := request.Version >= 5 && request.ClusterID != nil
+	validSoftware := softwareName.MatchString(request.ClientSoftwareName) && softwareName.MatchString(request.ClientSoftwareVersion)
 	switch {
-	case request.Version >= 3 && (!softwareName.MatchString(request.ClientSoftwareName) ||
-		!softwareName.MatchString(request.ClientSoftwareVersion)),
-		request.Version >= 5 && addressed != (request.NodeID != -1):
+	case request.Version >= 3 && !validSoftware, request.Version >= 5 && addressed != (request.NodeID != -1):
 		response.ErrorCode = kerr.InvalidRequest.Code
 	case addressed && (*request.ClusterID != c.server.routes.ClusterID || request.NodeID != c.server.config.NodeID):
 		response.ErrorCode = kerr.RebootstrapRequired.Code
@@ -31,14 +30,12 @@ func APIVersions(c *Conn, request *kmsg.ApiVersionsRequest, response *kmsg.ApiVe
 				response.ApiKeys = append(response.ApiKeys, a.advertised())
 			}
 		}
-		response.SupportedFeatures = []kmsg.ApiVersionsResponseSupportedFeature{{
-			Name: transactionFeature, MinVersion: kip890,
-			MaxVersion: kip890,
-		}}
-		response.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{{
-			Name: transactionFeature, MinVersionLevel: kip890,
-			MaxVersionLevel: kip890,
-		}}
+		response.SupportedFeatures = []kmsg.ApiVersionsResponseSupportedFeature{
+			{Name: transactionFeature, MinVersion: kip890, MaxVersion: kip890},
+		}
+		response.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{
+			{Name: transactionFeature, MinVersionLevel: kip890, MaxVersionLevel: kip890},
+		}
 		response.FinalizedFeaturesEpoch = 0
 	}
 }

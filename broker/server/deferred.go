@@ -50,7 +50,7 @@ func (d *Detached) ReleaseFrame() {
 	d.w.queuedBytes.Add(d.workLease.Bytes())
 }
 
-// ReplyInOrder is as on a Conn.
+// ReplyInOrder is Conn.ReplyInOrder for the detached request.
 func (d *Detached) ReplyInOrder(mayBlock bool, send func() error) error {
 	d.w.queuedBytes.Add(-d.workLease.Bytes()) // enqueue adds it again
 	return d.w.enqueue(mayBlock, queuedReply{send, d.timing, d.workLease})

@@ -107,7 +107,7 @@ func (l *login) closeAfterTimeout(socket net.Conn) *time.Timer {
 	})
 }
 
-// check decides from its header alone whether a client may send a request yet, or still.
+// check refuses a request, by its header alone, if the client has not logged in, or its login has expired or been revoked.
 func (l *login) check(h protocol.Header) error {
 	var why error
 	switch beforeLogin := l.deadline != nil; {

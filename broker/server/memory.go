@@ -19,7 +19,8 @@ import (
 const (
 	// EntryBytes is the memory that an entry of a request, such as a partition, takes while it is served.
 	EntryBytes = 512
-	// hugeBytes is so much that a small heap has no room for it beside the garbage of the last such request.
+	// hugeBytes is the size from which a reservation that exceeds its pool first runs the garbage collector. A small heap
+	// has no room for it beside the garbage of the last such request.
 	hugeBytes = 32 << 20
 	// replyGrace is ample for the write of a reply that the kernel has room for.
 	replyGrace = 100 * time.Millisecond

@@ -43,8 +43,8 @@ type Partition struct {
 	LeaderEpoch      int32
 	LastFetchedEpoch int32
 
-	served bool
-	sent   Offsets
+	served bool    // the last reply had records for it
+	sent   Offsets // in the last reply
 }
 
 // Offsets are the offsets that a reply gives for a partition. All are -1 with an error.
@@ -60,7 +60,7 @@ type Owner struct {
 	connection uint64        // 0 for a client that has logged in, whose sessions outlast a connection
 }
 
-// OwnerOf takes a number that tells the client's connection from all others. Nothing else tells anonymous clients apart.
+// OwnerOf identifies a client. An anonymous one is identified by its connection's id, since nothing else tells them apart.
 func OwnerOf(who auth.Identity, connection uint64) Owner {
 	if who.Principal != auth.Anonymous {
 		connection = 0

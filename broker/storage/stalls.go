@@ -51,8 +51,8 @@ func (s *Storage) AwaitStop(stop func() error, hungLimit time.Duration) error {
 	}
 }
 
-// CheckDisks says why clients should go to other nodes. While no node is healthy, one that is only slow stays ready: a
-// load balancer would otherwise drop them all.
+// CheckDisks fails if a stalled disk should send clients to other nodes. While no node is healthy, one that is only slow
+// stays ready: a load balancer would otherwise drop them all.
 func (s *Storage) CheckDisks() error {
 	for _, dir := range s.Node.Directories() {
 		if dir.Stall.Hung || dir.Stall.Stalled && hasHealthyPeer(s.Node.Mesh()) {

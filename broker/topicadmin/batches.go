@@ -11,7 +11,7 @@ import (
 	"millrace/replication"
 )
 
-// topicsPerCommand share one commit of the controller, and one pass of each node over its partitions.
+// topicsPerCommand is how many topics share one commit of the controller, and one pass of each node over its partitions.
 const topicsPerCommand = 250
 
 // Creation is a topic to create, and what became of it.

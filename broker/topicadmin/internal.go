@@ -34,7 +34,7 @@ func (a *Admin) InternalTopic(ctx context.Context, name string) (*partition.Topi
 	return nil, ErrNoCoordinator
 }
 
-// createInternalTopic is exempt from max.partitions, or a full cluster could never have a group or a transaction.
+// createInternalTopic makes one try. It ignores max.partitions, or a full cluster could never have a group or a transaction.
 func (a *Admin) createInternalTopic(ctx context.Context, name string) (err error) {
 	state, settings := a.cluster.State(), a.cluster.InternalTopicConfig(name)
 	if err := state.CheckNewName(name); err != nil {

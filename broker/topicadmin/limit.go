@@ -29,7 +29,8 @@ type partitionLimit struct {
 	}
 }
 
-// forAdding is the limit under which so many more partitions are added to a state.
+// forAdding is the limit that applies when more partitions are added to a state. It asks the other nodes only if the
+// total would pass the lowest default that any could have.
 func (l *partitionLimit) forAdding(state *metadata.State, more int, now time.Time) int {
 	switch {
 	case l.isSet:

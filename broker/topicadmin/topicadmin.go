@@ -32,7 +32,7 @@ type limitReply struct {
 
 const limitMethod peer.Method[limitRequest, limitReply] = "partitionLimit"
 
-// New also answers other nodes' questions about max.partitions.
+// New returns an Admin that also answers other nodes' questions about max.partitions.
 func New(c *cluster.Cluster, peers *peer.Registry) *Admin {
 	a := &Admin{cluster: c}
 	a.limit = &partitionLimit{own: c.Config.PartitionLimit(vfs.Memory()), isSet: c.Config.MaxPartitions > 0, ask: a.MaxPartitionsOf}

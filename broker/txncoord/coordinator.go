@@ -2,7 +2,8 @@
 //
 // It runs package txn's state machine for each partition of __transaction_state that this node leads, and carries out
 // what those decide: syncs before a commit (syncs.go) and markers (markers.go). It also verifies the writes that open
-// a transaction (verify.go), aborts hanging transactions (hanging.go) and pauses commits for a backup (pause.go). It checks no ACL.
+// a transaction (verify.go), aborts hanging transactions (hanging.go) and pauses commits for a backup (pause.go).
+// It checks no ACL.
 package txncoord
 
 import (
@@ -47,11 +48,11 @@ type Coordinator struct {
 }
 
 // New returns a Coordinator that follows the cluster's view and answers other nodes.
-func New(view *cluster.Cluster, topics *topicadmin.Admin, groups *groupcoord.Coordinator, peers *peer.Registry) *Coordinator {
-	c := &Coordinator{cluster: view, topicAdmin: topics, groups: groups}
+func New(cl *cluster.Cluster, topics *topicadmin.Admin, groups *groupcoord.Coordinator, peers *peer.Registry) *Coordinator {
+	c := &Coordinator{cluster: cl, topicAdmin: topics, groups: groups}
 	settings := txn.DefaultConfig()
-	settings.MaxTimeout, settings.IDExpiration = c.cluster.Config.Transactions.MaxTimeout, c.cluster.Config.Transactions.IDExpiration
-	settings.OffsetsPartitions = int32(c.cluster.Config.Groups.Partitions)
+	settings.MaxTimeout, settings.IDExpiration = cl.Config.Transactions.MaxTimeout, cl.Config.Transactions.IDExpiration
+	settings.OffsetsPartitions = int32(cl.Config.Groups.Partitions)
 	c.runtime = coordinator.New(coordinator.Options[*stateMachine]{
 		CommitTimeout: commitTimeout, Logger: c.cluster.Logger.With().Str("topic", metadata.TransactionsTopic).Logger(),
 		NewMachine: func(number, leaderEpoch int32) *stateMachine {
@@ -60,7 +61,7 @@ func New(view *cluster.Cluster, topics *topicadmin.Admin, groups *groupcoord.Coo
 			return &stateMachine{txn.New(settings, c.topics(), leaderEpoch, c.tryNewProducerID), c, number, rand.Uint64()}
 		},
 	})
-	view.Subscribe(c.follow)
+	cl.Subscribe(c.follow)
 	peers.HandleKafka(kmsg.AddPartitionsToTxn, c.answerKafka)
 	peers.HandleKafka(kmsg.WriteTxnMarkers, c.answerKafka)
 	syncMethod.Handle(peers, func(ctx context.Context, r syncRequest) (syncReply, error) {
@@ -75,12 +76,12 @@ func (c *Coordinator) topics() groupcoord.Topics { return groupcoord.Topics{View
 
 // follow starts and stops machines to match the cluster's view.
 func (c *Coordinator) follow() {
-	if c.hosted.Load() == c.topics().View.Topic(metadata.TransactionsTopic) {
+	if c.hosted.Load() == c.cluster.View().Topic(metadata.TransactionsTopic) {
 		return
 	}
 	c.following.Lock()
 	defer c.following.Unlock()
-	t := c.topics().View.Topic(metadata.TransactionsTopic)
+	t := c.cluster.View().Topic(metadata.TransactionsTopic)
 	c.runtime.SetReplicas(t.Replicas())
 	c.hosted.Store(t)
 }
@@ -114,9 +115,8 @@ func (c *Coordinator) Serve(request kmsg.Request) kmsg.Response {
 			response = txn.Refuse(parts[i].Request, c.topics(), refusal.Code)
 		}
 		if r, ok := response.(*kmsg.InitProducerIDResponse); ok && r.ErrorCode == kerr.PolicyViolation.Code {
-			c.cluster.SampledLogger.Warn().
-				Msgf("refusing a new transactional id; max.transactional.ids is %d",
-					c.cluster.Config.Limits.MaxTransactionalIDs)
+			limit := c.cluster.Config.Limits.MaxTransactionalIDs
+			c.cluster.SampledLogger.Warn().Msgf("refusing a new transactional id; max.transactional.ids is %d", limit)
 		}
 		responses[i] = response
 	}

@@ -85,7 +85,7 @@ func (c *Coordinator) openTransactions() map[openTxn]bool {
 func (c *Coordinator) abortUnexpected(old []openTxn) {
 	ctx, cancel := context.WithTimeout(c.cluster.Context, 2*commitTimeout)
 	defer cancel()
-	old = c.unexpected(ctx, old, false)
+	old = c.unexpected(ctx, old, false) // first without the proof, which costs each coordinator a write
 	if len(old) == 0 {
 		return
 	}
@@ -95,9 +95,9 @@ func (c *Coordinator) abortUnexpected(old []openTxn) {
 		abort := partition.Abort(o.Open)
 		abort.OnDisk = c.durable()
 		if c.writeMarker(ctx, view.Topic(o.Partition.Topic), o.Partition.Number, abort)() == nil {
-			c.cluster.Logger.Warn().Str("topic", o.Partition.Topic).Int32("partition", o.Partition.Number).Int64("producerId",
-				o.Open.ProducerID).
-				Int64("firstOffset", int64(o.Open.First)).Msg("aborted a transaction that no coordinator knows of")
+			c.cluster.Logger.Warn().Str("topic", o.Partition.Topic).Int32("partition", o.Partition.Number).
+				Int64("producerId", o.Open.ProducerID).Int64("firstOffset", int64(o.Open.First)).
+				Msg("aborted a transaction that no coordinator knows of")
 		}
 	}
 }

@@ -16,7 +16,7 @@ type stateMachine struct {
 	*txn.State
 	owner     *Coordinator
 	partition int32
-	stamp     uint64 // changes whenever commit markers are sent
+	stamp     uint64 // starts at random, and changes whenever commit markers are sent; see WithCommitsPaused
 }
 
 func (m *stateMachine) Apply(_ batch.Header, r batch.Record) error {

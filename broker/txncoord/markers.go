@@ -32,10 +32,10 @@ func (c *Coordinator) sendMarkers(node metadata.NodeID, markers []txn.Marker) []
 	outcomes := make([]txn.Outcome, len(markers))
 	request := &kmsg.WriteTxnMarkersRequest{Version: 2, Markers: make([]kmsg.WriteTxnMarkersRequestMarker, len(markers))}
 	for i, m := range markers {
+		topic := kmsg.WriteTxnMarkersRequestMarkerTopic{Topic: m.Partition.Topic, Partitions: []int32{m.Partition.Number}}
 		request.Markers[i] = kmsg.WriteTxnMarkersRequestMarker{
 			ProducerID: m.ProducerID, ProducerEpoch: m.ProducerEpoch, Committed: m.Commit, CoordinatorEpoch: m.CoordinatorEpoch,
-			TransactionVersion: m.TransactionVersion,
-			Topics:             []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: m.Partition.Topic, Partitions: []int32{m.Partition.Number}}},
+			TransactionVersion: m.TransactionVersion, Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{topic},
 		}
 	}
 	if c.durable() {

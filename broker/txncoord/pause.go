@@ -67,7 +67,9 @@ func (c *Coordinator) WithCommitsPaused(ctx context.Context, read func() error) 
 	return len(led) > 0, err
 }
 
-func (c *Coordinator) pauseCommits(ctx context.Context, led map[metadata.NodeID][]int32, resume bool,
+// pauseCommits pauses or resumes all the coordinators at once, and returns their stamps by node.
+func (c *Coordinator) pauseCommits(
+	ctx context.Context, led map[metadata.NodeID][]int32, resume bool,
 ) (stamps map[metadata.NodeID][]uint64, failure error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*commitTimeout)
 	defer cancel()
@@ -128,6 +130,7 @@ func (c *Coordinator) setPause(next *pauseLease) {
 	}
 }
 
+// stamps reads the coordinators' stamps, and fails with ErrCommitDuringPause if one has commit markers to write.
 func (c *Coordinator) stamps(asked commitPause) (stamps []uint64, err error) {
 	var pending []*coordinator.Pending
 	for _, number := range asked.Coordinators {

@@ -30,7 +30,7 @@ const syncMethod peer.Method[syncRequest, syncReply] = "syncs"
 // durable reports whether every node is known to have the cluster version at which transactions are synced.
 // A coordinator's request for a sync says so too, and may arrive before the controller's command.
 func (c *Coordinator) durable() bool {
-	return c.askedToSync.Load() || c.topics().View.State.Version >= metadata.DurableVersion
+	return c.askedToSync.Load() || c.cluster.View().State.Version >= metadata.DurableVersion
 }
 
 // MustSync reports whether a transactional batch that has just been appended needs a sync of its own.
@@ -38,9 +38,9 @@ func (c *Coordinator) MustSync(r *replication.Replica, producerID int64) bool {
 	return c.durable() && partition.MayMissSync(r, producerID)
 }
 
-// leaderEpoch is a txn.LeaderEpoch.
+// leaderEpoch is that of a partition's leader, if this node knows of one.
 func (c *Coordinator) leaderEpoch(p txn.Partition) (epoch int32, known bool) {
-	t := c.topics().View.Topic(p.Topic)
+	t := c.cluster.View().Topic(p.Topic)
 	if t == nil || int(p.Number) >= len(t.Local) {
 		return 0, false
 	}
@@ -76,7 +76,7 @@ func (c *Coordinator) sync(ctx context.Context, syncs []txn.Sync) []syncResult {
 	c.askedToSync.Store(true)
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
-	view, now := c.topics().View, time.Now().UnixMilli()
+	view, now := c.cluster.View(), time.Now().UnixMilli()
 	replies, receipts := make([]syncResult, len(syncs)), map[int]replication.Receipt{}
 	for i, s := range syncs {
 		r, err := view.Topic(s.Partition.Topic).Replica(s.Partition.Number)

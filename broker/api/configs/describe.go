@@ -34,10 +34,11 @@ type resource struct {
 	name string
 }
 
+// known reports whether Kafka has this type of resource.
 func (r resource) known() bool {
 	return r.kind == kmsg.ConfigResourceTypeTopic || r.kind == kmsg.ConfigResourceTypeBroker ||
-		r.kind == kmsg.ConfigResourceTypeBrokerLogger ||
-		r.kind == kmsg.ConfigResourceTypeClientMetrics || r.kind == kmsg.ConfigResourceTypeGroupConfig
+		r.kind == kmsg.ConfigResourceTypeGroupConfig || r.kind == kmsg.ConfigResourceTypeBrokerLogger ||
+		r.kind == kmsg.ConfigResourceTypeClientMetrics
 }
 
 // inACLs is what ACLs know the resource as.

@@ -54,7 +54,8 @@ type fetched struct {
 	err       error
 }
 
-// Fetch sends whole batches only, whereas Kafka cuts the last one at the size limit.
+// Fetch answers with records, and waits for them if there are too few. It sends whole batches only, whereas
+// Kafka cuts the last one at the size limit.
 func (h *Handler) Fetch(c *server.Conn, request *kmsg.FetchRequest) error {
 	response := request.ResponseKind().(*kmsg.FetchResponse)
 	now, metered := time.Now(), c.UnderQuotas()
@@ -100,7 +101,7 @@ func limitToQuota(c *server.Conn, request *kmsg.FetchRequest, now time.Time) int
 	return throttleMillis
 }
 
-// findTopic authorizes a read. A client that poses as a follower needs what Kafka asks of a broker.
+// findTopic looks a topic up and authorizes the read. A client that gives a replica id needs ClusterAction, as in Kafka.
 func findTopic(c *server.Conn, view *partition.View, request *kmsg.FetchRequest, name string, id metadata.TopicID) (*partition.Topic, error) {
 	byID, replica := request.Version >= 13, request.ReplicaID
 	if request.Version >= 15 {
@@ -165,6 +166,7 @@ func readableEnd(status replication.Status, isolation int8) batch.Offset {
 func (h *Handler) read(request *kmsg.FetchRequest, w session.Partition, bounds log.Bounds, r *fetched) (err error) {
 	rack := request.Rack
 	r.replica, r.status, r.aborted, err = r.topic.Reader(w.Partition, w.LeaderEpoch)
+	// An in-sync follower serves a client that names a rack (KIP-392).
 	follows := rack != "" && errors.Is(err, replication.ErrNotLeader) && r.status.Following && h.inSync(r.topic, w.Partition)
 	if err != nil && !follows {
 		return err

@@ -24,7 +24,7 @@ const (
 	askEarliestUnsent = -6
 )
 
-// firstVersion is that of the request from which each may be used.
+// firstVersion is the oldest version of ListOffsets that knows each of those.
 var firstVersion = map[int64]int16{
 	askLatest: 0, askEarliest: 0, askMaxTimestamp: 7, askEarliestLocal: 8, askLatestTiered: 9, askEarliestUnsent: 11,
 }
@@ -94,7 +94,7 @@ func (h *Handler) findOffset(t *partition.Topic, isolation int8, asked kmsg.List
 		match = log.Match{Offset: status.Start, Timestamp: batch.NoTimestamp}
 	case askMaxTimestamp:
 		match, err = r.Log().FindMaxTimestamp(status.Start, status.HighWatermark)
-		if match.Offset >= end { // as in Kafka, the newest of the stable records does not stand in
+		if match.Offset >= end { // it is past the last stable offset; like Kafka, give no older record in its place
 			match = log.NoMatch
 		}
 	case askLatestTiered, askEarliestUnsent: // there is no remote storage

@@ -32,8 +32,8 @@ var (
 	noEndpoint       = cluster.Endpoint{Node: -1, Port: -1}
 )
 
-// FindCoordinator waits a little for a coordinator that is being created or elected, whereas Kafka
-// has the client ask again.
+// FindCoordinator names the coordinator of groups or transactions. It waits a little for one that is being created or
+// elected, whereas Kafka has the client ask again.
 func (h *Handler) FindCoordinator(c *server.Conn, request *kmsg.FindCoordinatorRequest, response *kmsg.FindCoordinatorResponse) {
 	ctx, cancel := c.WithTimeout(topicadmin.AutoCreateMillis)
 	defer cancel()

@@ -64,17 +64,17 @@ func refuseReassignments(request *kmsg.AlterPartitionAssignmentsRequest, respons
 	for _, t := range request.Topics {
 		topic := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
-			topic.Partitions = append(topic.Partitions,
-				kmsg.AlterPartitionAssignmentsResponseTopicPartition{
-					Partition: p.Partition, ErrorCode: response.ErrorCode,
-					ErrorMessage: response.ErrorMessage,
-				})
+			topic.Partitions = append(topic.Partitions, kmsg.AlterPartitionAssignmentsResponseTopicPartition{
+				Partition: p.Partition, ErrorCode: response.ErrorCode, ErrorMessage: response.ErrorMessage,
+			})
 		}
 		response.Topics = append(response.Topics, topic)
 	}
 }
 
-func (h *Handler) checkReassignment(topic string, asked kmsg.AlterPartitionAssignmentsRequestTopicPartition, mayResize bool) (metadata.Move, error) {
+func (h *Handler) checkReassignment(
+	topic string, asked kmsg.AlterPartitionAssignmentsRequestTopicPartition, mayResize bool,
+) (metadata.Move, error) {
 	state := h.Cluster.State()
 	p, err := cluster.FindPartition(state, topic, asked.Partition)
 	if err != nil {

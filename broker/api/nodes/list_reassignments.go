@@ -34,8 +34,8 @@ func (h *Handler) ListPartitionReassignments(c *server.Conn, request *kmsg.ListP
 		}
 		t := &response.Topics[len(response.Topics)-1]
 		t.Partitions = append(t.Partitions, kmsg.ListPartitionReassignmentsResponseTopicPartition{
-			Partition: p.Number, Replicas: cluster.WireNodes(p.Assigned()), AddingReplicas: cluster.WireNodes(p.Adding()),
-			RemovingReplicas: cluster.WireNodes(p.Leaving),
+			Partition: p.Number, Replicas: cluster.WireNodes(p.Assigned()),
+			AddingReplicas: cluster.WireNodes(p.Adding()), RemovingReplicas: cluster.WireNodes(p.Leaving),
 		})
 	}
 }

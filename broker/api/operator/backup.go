@@ -32,14 +32,18 @@ func (h *Handler) answerOffsets(_ context.Context, request offsetsRequest) (offs
 	return reply, nil
 }
 
-// exportMetadata needs the controller: a backup from stale metadata would drop the newer topics.
+// stateForBackup is the current metadata. It needs the controller, since a backup of stale metadata would lack the newer topics.
+func (h *Handler) stateForBackup(ctx context.Context) (*metadata.State, error) {
+	if state := h.Cluster.State(); len(state.Nodes) <= 1 {
+		return state, nil
+	}
+	return h.Cluster.CurrentState(ctx)
+}
+
 func (h *Handler) exportMetadata(ctx context.Context) (json.RawMessage, error) {
-	state := h.Cluster.State()
-	if len(state.Nodes) > 1 {
-		var err error
-		if state, err = h.Cluster.CurrentState(ctx); err != nil {
-			return nil, err
-		}
+	state, err := h.stateForBackup(ctx)
+	if err != nil {
+		return nil, err
 	}
 	return json.Marshal(state)
 }

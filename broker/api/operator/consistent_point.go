@@ -21,7 +21,7 @@ func (h *Handler) consistentPoint(ctx context.Context) (reply admin.Reply, _ err
 	})
 	if err == nil && !paused { // the cluster's first transaction may have come meanwhile
 		var state *metadata.State
-		if state, _, err = h.exportState(ctx); err == nil && state.Topics[metadata.TransactionsTopic] != nil {
+		if state, err = h.stateForBackup(ctx); err == nil && state.Topics[metadata.TransactionsTopic] != nil {
 			err = txncoord.ErrCommitDuringPause
 		}
 	}
@@ -31,20 +31,13 @@ func (h *Handler) consistentPoint(ctx context.Context) (reply admin.Reply, _ err
 	return reply, nil
 }
 
-func (h *Handler) exportState(ctx context.Context) (state *metadata.State, raw json.RawMessage, err error) {
-	if raw, err = h.exportMetadata(ctx); err == nil {
-		err = json.Unmarshal(raw, &state)
-	}
-	return state, raw, err
-}
-
 // readEnds reads the ends of __consumer_offsets first, so that no committed offset points past its records.
 func (h *Handler) readEnds(ctx context.Context) (reply admin.Reply, err error) {
 	reply.Offsets = map[string]replication.PartitionOffsets{}
 	if offsets := h.Cluster.State().Topics[metadata.OffsetsTopic]; offsets != nil {
 		reply.Offsets = h.confirmedOffsets(ctx, groupsOf(offsets))
 	}
-	state, raw, err := h.exportState(ctx)
+	state, err := h.stateForBackup(ctx)
 	if err != nil {
 		return reply, err
 	}
@@ -55,8 +48,8 @@ func (h *Handler) readEnds(ctx context.Context) (reply admin.Reply, err error) {
 		}
 	}
 	maps.Copy(reply.Offsets, h.confirmedOffsets(ctx, groups))
-	reply.Metadata = raw
-	return reply, nil
+	reply.Metadata, err = json.Marshal(state)
+	return reply, err
 }
 
 func groupsOf(t *metadata.Topic) (groups []string) {

@@ -15,7 +15,6 @@ import (
 	"millrace/broker/errcode"
 	"millrace/broker/metadata"
 	"millrace/broker/placement"
-	"millrace/replication"
 )
 
 // planner makes moves for a state.
@@ -42,15 +41,15 @@ func (h *Handler) checkMoves(state *metadata.State, moves []metadata.Move) (desc
 			t = state.TopicByID(move.Topic)
 		}
 		replicas, err := state.CheckMove(t, move)
-		if err == nil && move.Nodes != nil && h.Cluster.Leader(t.Group(move.Partition)) == replication.NoNode {
+		if err == nil && move.Nodes != nil && !h.Cluster.HasLeader(t.Group(move.Partition)) {
 			err = errors.New("it has no leader to copy from; bring its nodes back, see 'millrace cluster recover', or delete the topic")
 		}
 		if err != nil {
 			return nil, fmt.Errorf("partition %s-%d cannot move: %w", t.Name, move.Partition, err)
 		}
 		described = append(described, admin.Move{
-			Topic: t.Name, Partition: move.Partition, From: metadata.NodesOf(t.Partitions[move.Partition].Replicas),
-			To: metadata.NodesOf(replicas),
+			Topic: t.Name, Partition: move.Partition,
+			From: metadata.NodesOf(t.Partitions[move.Partition].Replicas), To: metadata.NodesOf(replicas),
 		})
 	}
 	return described, nil
@@ -113,13 +112,14 @@ func (h *Handler) checkRebalance(state *metadata.State, asked admin.Rebalance) e
 	})
 	for _, id := range state.NodeIDs() {
 		if n := state.Nodes[id]; !lowers && !n.Draining && !h.Cluster.IsPresent(n.Member) {
-			return fmt.Errorf("node %d is down, so it cannot take its share; start it, or take it out with 'millrace cluster remove %d'", id, id)
+			return fmt.Errorf("node %d is down, so it cannot take its share; start it, or take it out with 'millrace cluster remove %[1]d'", id)
 		}
 	}
 	return nil
 }
 
-// drain changes nothing unless every replica has somewhere to go.
+// drain marks a node as draining, and begins to move its replicas away. It changes nothing unless every replica has
+// somewhere to go.
 func (h *Handler) drain(ctx context.Context, node metadata.NodeID) (reply admin.Reply, err error) {
 	state, err := h.Cluster.CurrentState(ctx)
 	if err != nil {
@@ -238,7 +238,7 @@ func (h *Handler) whyWitnessStays(state *metadata.State, host metadata.Member) s
 		if len(down) > 0 {
 			return fmt.Sprintf("%s-%d waits for node %d, which is down", p.Topic.Name, p.Number, down[0].Node)
 		}
-		if h.Cluster.Leader(p.Group()) == replication.NoNode {
+		if !h.Cluster.HasLeader(p.Group()) {
 			return fmt.Sprintf("%s-%d has no leader", p.Topic.Name, p.Number)
 		}
 	}

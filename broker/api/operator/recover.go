@@ -34,7 +34,7 @@ func (h *Handler) findStuck(ctx context.Context) (stuck []admin.Recovery, terms 
 	var groups []string
 	hosts := map[string][]metadata.Member{}
 	consider := func(r admin.Recovery, members []metadata.Member) {
-		if h.Cluster.Leader(r.Group) == replication.NoNode {
+		if !h.Cluster.HasLeader(r.Group) {
 			candidates, groups, hosts[r.Group] = append(candidates, r), append(groups, r.Group), members
 		}
 	}
@@ -85,6 +85,7 @@ func (h *Handler) recoverGroups(ctx context.Context, accepted []admin.Recovery) 
 	return append(recovered, rest...), err
 }
 
+// forceGroups is one round of recoverGroups.
 func (h *Handler) forceGroups(ctx context.Context, accepted []admin.Recovery) ([]admin.Recovery, error) {
 	stuck, terms, err := h.findStuck(ctx)
 	if err != nil {
@@ -107,7 +108,7 @@ func (h *Handler) forceGroups(ctx context.Context, accepted []admin.Recovery) ([
 	})
 	deadline := time.Now().Add(server.DefaultTimeout)
 	for i, r := range stuck {
-		for h.Cluster.Leader(r.Group) == replication.NoNode {
+		for !h.Cluster.HasLeader(r.Group) {
 			if failures[i] != nil {
 				return nil, fmt.Errorf("node %d cannot go on with %s: %w", r.Node, r.Name(), failures[i])
 			}

@@ -81,7 +81,8 @@ func operations(r admin.Request) []operation {
 // ErrUnknown answers a request that asks for nothing known, or for several things.
 var ErrUnknown = errors.New("the broker does not know this request; use the millrace of its own release")
 
-// authorizeAndRun also audits. It runs nothing that operations lacks.
+// authorizeAndRun runs a request that asks for exactly one of the operations. It audits changes, and reads of the
+// metadata, which holds credentials.
 func (h *Handler) authorizeAndRun(ctx context.Context, c *server.Conn, request admin.Request) (admin.Reply, error) {
 	asked := slices.DeleteFunc(operations(request), func(o operation) bool { return !o.asked })
 	if len(asked) != 1 {
@@ -91,7 +92,8 @@ func (h *Handler) authorizeAndRun(ctx context.Context, c *server.Conn, request a
 		return admin.Reply{}, fmt.Errorf("%s is not allowed: %w", c.Who.Principal, err)
 	}
 	reply, err := h.run(ctx, request)
-	if asked[0].action == authz.ClusterAlter && (request.Rebalance == nil || !request.Rebalance.DryRun) || request.Metadata || request.ConsistentPoint {
+	changes := asked[0].action == authz.ClusterAlter && (request.Rebalance == nil || !request.Rebalance.DryRun)
+	if changes || request.Metadata || request.ConsistentPoint {
 		detail, _ := json.Marshal(request) // it has just been read from JSON
 		c.AuditChange(acl.Cluster, acl.ClusterName, string(detail), err)
 	}

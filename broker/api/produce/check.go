@@ -81,7 +81,9 @@ func checkRequest(asked *kmsg.ProduceRequest, b *pendingBatch) error {
 }
 
 // checkRecords validates a batch against its topic's settings.
-func (h *Handler) checkRecords(c *server.Conn, asked *kmsg.ProduceRequest, t *partition.Topic, data batch.Batch, now int64) (batch.Header, error) {
+func (h *Handler) checkRecords(
+	c *server.Conn, asked *kmsg.ProduceRequest, t *partition.Topic, data batch.Batch, now int64,
+) (batch.Header, error) {
 	header, err := data.Accept(batch.Rules{
 		MaxBytes: t.Config.MaxMessageBytes, MaxDecompressedBytes: h.Cluster.Config.DecompressedMaxBytes,
 		LogAppendTime: t.Config.LogAppendTime, NeedKeys: t.Config.Compact,

@@ -60,7 +60,7 @@ var requestGroups = sync.Pool{New: func() any { return new(requestGroup) }}
 // begin sets group if a request is to be held back, and reports whether another will follow it.
 func (co *coalescer) begin(asked *kmsg.ProduceRequest) (more bool, err error) {
 	c := co.conn
-	if asked.TransactionID != nil || asked.Acks == 0 { // the one may wait for a coordinator, and the other close the connection
+	if asked.TransactionID != nil || asked.Acks == 0 { // a transaction may wait for its coordinator; acks=0 may close the connection
 		return false, c.FinishDeferred()
 	}
 	if co.group == nil && co.backOff > 0 {

@@ -121,7 +121,7 @@ func (h *Handler) CreateACLs(c *server.Conn, request *kmsg.CreateACLsRequest, re
 	}
 }
 
-// DeleteACLs matches every filter before it deletes anything.
+// DeleteACLs deletes the ACLs that match any of the filters. It matches them all before it deletes anything.
 func (h *Handler) DeleteACLs(c *server.Conn, request *kmsg.DeleteACLsRequest, response *kmsg.DeleteACLsResponse) {
 	ctx, cancel := context.WithTimeout(c.Context(), server.DefaultTimeout)
 	defer cancel()
@@ -162,7 +162,8 @@ func (h *Handler) DeleteACLs(c *server.Conn, request *kmsg.DeleteACLsRequest, re
 	}
 }
 
-// stateForACLs needs the controller, since a deletion that found nothing in stale metadata would seem to have worked.
+// stateForACLs is the current metadata. It needs the controller, since a deletion that found nothing in stale metadata
+// would seem to have worked.
 func (h *Handler) stateForACLs(ctx context.Context) (*metadata.State, error) {
 	if h.Cluster.Controller.Replica().Alone() {
 		return h.Cluster.State(), nil

@@ -52,8 +52,8 @@ type quotaChange struct {
 	err    error
 }
 
-// quotaChanges refuses every mention of an entity that is named twice, where Kafka reports the same
-// error and yet applies the first.
+// quotaChanges parses a request. It refuses every mention of an entity that is named twice, whereas Kafka reports the
+// same error and yet applies the first.
 func quotaChanges(request *kmsg.AlterClientQuotasRequest, refusal error) (all []*quotaChange) {
 	seen := map[quota.Entity]*quotaChange{}
 	for _, asked := range request.Entries {

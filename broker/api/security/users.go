@@ -45,19 +45,17 @@ func (h *Handler) DescribeUsers(c *server.Conn, request *kmsg.DescribeUserSCRAMC
 		result := kmsg.DescribeUserSCRAMCredentialsResponseResult{User: name, ErrorMessage: new("")}
 		switch {
 		case repeated:
-			result.ErrorCode, result.ErrorMessage = errcode.Describe(protocol.Errorf(kerr.DuplicateResource,
-				"user %.100q is named twice", name))
+			err := protocol.Errorf(kerr.DuplicateResource, "user %.100q is named twice", name)
+			result.ErrorCode, result.ErrorMessage = errcode.Describe(err)
 		case users[name] == nil:
-			result.ErrorCode, result.ErrorMessage = errcode.Describe(protocol.Errorf(kerr.ResourceNotFound,
-				"user %.100q does not exist", name))
+			err := protocol.Errorf(kerr.ResourceNotFound, "user %.100q does not exist", name)
+			result.ErrorCode, result.ErrorMessage = errcode.Describe(err)
 		}
 		for i, mechanism := range authn.ScramMechanisms {
 			if credential, has := users[name][mechanism]; has && !repeated {
-				result.CredentialInfos = append(result.CredentialInfos,
-					kmsg.DescribeUserSCRAMCredentialsResponseResultCredentialInfo{
-						Mechanism:  int8(i + 1),
-						Iterations: int32(credential.Iterations),
-					})
+				result.CredentialInfos = append(result.CredentialInfos, kmsg.DescribeUserSCRAMCredentialsResponseResultCredentialInfo{
+					Mechanism: int8(i + 1), Iterations: int32(credential.Iterations),
+				})
 			}
 		}
 		response.Results = append(response.Results, result)
@@ -70,7 +68,7 @@ type userChange struct {
 	err error
 }
 
-// add takes a deletion if set is nil. Unlike Kafka, it takes both of a user's mechanisms in one request.
+// add adds a credential to set, or one to delete if set is nil. Unlike Kafka, it takes both mechanisms in one request.
 func (u *userChange) add(number int8, set *kmsg.AlterUserSCRAMCredentialsRequestUpsertion) error {
 	if err := authn.CheckName(u.Name); err != nil {
 		return protocol.Errorf(kerr.UnacceptableCredential, "%v", err)

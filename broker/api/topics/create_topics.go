@@ -42,28 +42,28 @@ func (h *Handler) CreateTopics(c *server.Conn, request *kmsg.CreateTopicsRequest
 	name := func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }
 	var creations, allowed []*topicadmin.Creation
 	api.EachDistinct(request.Topics, name, func(asked kmsg.CreateTopicsRequestTopic, repeated bool) {
-		o := &topicadmin.Creation{Asked: asked, Err: errRepeatedTopic}
+		creation := &topicadmin.Creation{Asked: asked, Err: errRepeatedTopic}
 		if asked.Topic == cluster.MetadataTopic { // it is refused to everyone
-			o.Err = h.Cluster.State().CheckNewName(asked.Topic)
+			creation.Err = h.Cluster.State().CheckNewName(asked.Topic)
 		} else if !repeated {
-			o.Err = c.RequireEither(authz.ClusterCreate, authz.TopicCreate, asked.Topic)
+			creation.Err = c.RequireEither(authz.ClusterCreate, authz.TopicCreate, asked.Topic)
 		}
-		creations = append(creations, o)
-		if o.Err == nil {
-			allowed = append(allowed, o)
+		creations = append(creations, creation)
+		if creation.Err == nil {
+			allowed = append(allowed, creation)
 		}
 	})
 	h.Topics.CreateAll(ctx, allowed, request.ValidateOnly)
-	for _, o := range allowed {
+	for _, creation := range allowed {
 		if !request.ValidateOnly {
-			detail := fmt.Sprintf("create with %d partitions and the settings %q", len(o.Topic.Partitions), o.Topic.Settings)
-			c.AuditChange(acl.Topic, o.Asked.Topic, detail, o.Err)
+			detail := fmt.Sprintf("create with %d partitions and the settings %q", len(creation.Topic.Partitions), creation.Topic.Settings)
+			c.AuditChange(acl.Topic, creation.Asked.Topic, detail, creation.Err)
 		}
 	}
 	h.Cluster.Reconcile(ctx)
-	for _, o := range creations {
-		t, err := o.Topic, o.Err
-		t.Name = o.Asked.Topic
+	for _, creation := range creations {
+		t, err := creation.Topic, creation.Err
+		t.Name = creation.Asked.Topic
 		if err == nil {
 			err = h.Topics.AwaitLeaders(ctx, t.ID, 0)
 		}

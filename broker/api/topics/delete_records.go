@@ -40,8 +40,7 @@ func (h *Handler) DeleteRecords(c *server.Conn, request *kmsg.DeleteRecordsReque
 					c.AuditChange(acl.Topic, asked.Topic, detail, err)
 				}
 				replies[i] = kmsg.DeleteRecordsResponseTopicPartition{
-					Partition: p.Partition, LowWatermark: int64(start),
-					ErrorCode: errcode.Of(err),
+					Partition: p.Partition, LowWatermark: int64(start), ErrorCode: errcode.Of(err),
 				}
 				return nil
 			})

@@ -56,8 +56,8 @@ func (h *Handler) DescribeTopicPartitions(c *server.Conn, request *kmsg.Describe
 	response.Topics = append(response.Topics, denied...)
 }
 
-func (h *Handler) describePage(c *server.Conn, view *partition.View, names []string, cursor *kmsg.DescribeTopicPartitionsRequestCursor, room int,
-	response *kmsg.DescribeTopicPartitionsResponse,
+func (h *Handler) describePage(c *server.Conn, view *partition.View, names []string, cursor *kmsg.DescribeTopicPartitionsRequestCursor,
+	room int, response *kmsg.DescribeTopicPartitionsResponse,
 ) {
 	var live []int32
 	for _, e := range h.Cluster.Endpoints(c, view.State) {

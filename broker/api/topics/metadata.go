@@ -81,8 +81,8 @@ func leaderlessReplicas(t *partition.Topic, described []kmsg.MetadataResponseTop
 
 // describeTopics fills in all of a reply but its partitions. It returns the topic behind each entry, or nil, and the
 // nodes that are up. A topic is described in the very reply that creates it, where Kafka has the client ask again.
-func (h *Handler) describeTopics(c *server.Conn, request *kmsg.MetadataRequest,
-	response *kmsg.MetadataResponse,
+func (h *Handler) describeTopics(
+	c *server.Conn, request *kmsg.MetadataRequest, response *kmsg.MetadataResponse,
 ) (topics []*partition.Topic, live []int32) {
 	ctx, cancel := c.WithTimeout(topicadmin.AutoCreateMillis)
 	defer cancel()
@@ -127,19 +127,19 @@ func (h *Handler) describeTopics(c *server.Conn, request *kmsg.MetadataRequest,
 		response.Brokers = nil
 		return topics, live
 	case byID:
-		api.EachDistinct(request.Topics, func(t kmsg.MetadataRequestTopic) [16]byte { return t.TopicID },
-			func(asked kmsg.MetadataRequestTopic, _ bool) {
-				if t, err := c.FindTopic(authz.TopicDescribe, view, "", asked.TopicID, true); hasID(asked) {
-					add(nil, asked.TopicID, t, err)
-				}
-			})
+		id := func(t kmsg.MetadataRequestTopic) [16]byte { return t.TopicID }
+		api.EachDistinct(request.Topics, id, func(asked kmsg.MetadataRequestTopic, _ bool) {
+			if t, err := c.FindTopic(authz.TopicDescribe, view, "", asked.TopicID, true); hasID(asked) {
+				add(nil, asked.TopicID, t, err)
+			}
+		})
 	default:
 		create := h.Cluster.Config.AutoCreateTopics && (request.AllowAutoTopicCreation || request.Version < 4)
-		api.EachDistinct(request.Topics, func(t kmsg.MetadataRequestTopic) string { return *t.Topic },
-			func(asked kmsg.MetadataRequestTopic, _ bool) {
-				t, err := h.findOrCreate(ctx, c, *asked.Topic, create)
-				add(asked.Topic, metadata.TopicID{}, t, err)
-			})
+		name := func(t kmsg.MetadataRequestTopic) string { return *t.Topic }
+		api.EachDistinct(request.Topics, name, func(asked kmsg.MetadataRequestTopic, _ bool) {
+			t, err := h.findOrCreate(ctx, c, *asked.Topic, create)
+			add(asked.Topic, metadata.TopicID{}, t, err)
+		})
 	}
 	response.ClusterID, response.ControllerID = &view.State.ClusterID, h.Cluster.AdminNode()
 	if request.IncludeClusterAuthorizedOperations {

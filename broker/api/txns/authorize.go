@@ -45,8 +45,8 @@ func (v withoutTopics) ByName(name string) (machine.Topic, bool) {
 	return t, exists && !v.missing[name]
 }
 
-// denyPartitions adds none if one is denied. A denied topic is answered as a missing one but for its
-// code, so that not even the reply's shape tells whether it exists.
+// denyPartitions is deny for AddPartitionsToTxn, which fails as a whole. A denied topic is answered as a missing one
+// but for its code, so that not even the reply's shape tells whether it exists.
 func (h *Handler) denyPartitions(c *server.Conn, request *kmsg.AddPartitionsToTxnRequest) kmsg.Response {
 	err, denied := c.Require(authz.TxnWrite, request.TransactionalID), map[string]bool{}
 	for _, t := range request.Topics {
@@ -90,7 +90,7 @@ func hideDenied(c *server.Conn, response kmsg.Response) {
 	}
 }
 
-// authorizeInit gives an idempotent producer its id if it may write to any topic at all.
+// authorizeInit checks an InitProducerId. A producer without a transactional id passes if it may write to any topic at all.
 func authorizeInit(c *server.Conn, transactionalID *string) error {
 	switch {
 	case transactionalID != nil:
