@@ -1,5 +1,6 @@
-// Package manual tests the documentation. It runs the shell commands in docs/ against real processes, checks that
-// links resolve, and checks that the messages which the troubleshooting page quotes are in the source.
+// Package manual tests the documentation. It runs the shell commands in docs/ against real processes, and checks that
+// links resolve. It also checks that the source has the messages which the troubleshooting page quotes, and the files
+// and functions which the pages for contributors name.
 //
 // A page's commands are run if it holds the line <!-- test/manual runs this page. -->. Every guide that has commands
 // must hold it. The page's blocks run in order, in one bash and an empty directory, with the built binary on the path:
