@@ -92,7 +92,7 @@ func TestTransferAllAndBalance(t *testing.T) {
 func TestTransfereeIgnoresTheAnnouncementThatItReplaces(t *testing.T) {
 	c := newCluster(t, 3)
 	r := c.replica(2)
-	r.elector.RoleChanged(nil, raftlib.Candidate)
+	r.elector.RoleChanged(raftlib.Candidate)
 	if locked(r, r.role.CheckLocked) != nil {
 		t.Fatal("it steps down")
 	}

@@ -17,9 +17,6 @@ func (r *Replica) Verify(offset batch.Offset) { r.repairs.Verify(offset) }
 // VerifyFile does the same for the segment whose path a read's error carries.
 func (r *Replica) VerifyFile(err error) { r.repairs.VerifyFile(err) }
 
-// Resident is about how many of the replica's record bytes are in the page cache.
-func (r *Replica) Resident() (int64, error) { return r.store.Log().Resident() }
-
 // Reader is the part of a log that reads. Only offsets below the high watermark are committed. Span does not check
 // the batches: see [Replica.Read].
 type Reader interface {
@@ -27,6 +24,7 @@ type Reader interface {
 	FindTime(timestamp int64, from, limit batch.Offset) (log.Match, error)
 	FindMaxTimestamp(from, limit batch.Offset) (log.Match, error)
 	Size() int64
+	Resident() (int64, error)
 	Segments() []log.Extent
 }
 

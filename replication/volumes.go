@@ -98,15 +98,5 @@ func (n *Node) spaceChanged() {
 // Directories describes the node's own directory, and then NodeOptions.More. It waits for no disk.
 func (n *Node) Directories() []DirectoryState { return n.volumes.States() }
 
-// FullDirectories are the paths of the data directories that are down to the floor of free space.
-func (n *Node) FullDirectories() (paths []string) {
-	for _, v := range n.volumes.All {
-		if v.Space.Low() {
-			paths = append(paths, v.Path)
-		}
-	}
-	return paths
-}
-
 // OpenSegments is the number of segment files that are open.
 func (n *Node) OpenSegments() int64 { return n.volumes.Cache.OpenSegments() }

@@ -32,9 +32,9 @@ func (in *Inspector) ownHealth() *NodeHealth {
 		if dir.Stall.Stalled {
 			fault("has a disk that is %s, under %s", volume.Describe(dir.Stall), dir.Path)
 		}
-	}
-	for _, path := range in.cluster.Node.FullDirectories() {
-		fault("has less than disk.min.free.bytes free in %s", path)
+		if dir.Full {
+			fault("has less than disk.min.free.bytes free in %s", dir.Path)
+		}
 	}
 	for _, dir := range in.cluster.Dirs.All() {
 		if dir.SyncFailed() {

@@ -53,7 +53,7 @@ func replicaStats(r *replication.Replica, cache bool) console.Replica {
 	if report.Bytes == 0 {
 		s.Cached = 0
 	} else if cache && !r.Disk().Stalled {
-		if cached, err := r.Resident(); err == nil {
+		if cached, err := r.Log().Resident(); err == nil {
 			s.Cached = min(cached, s.Bytes)
 		}
 	}

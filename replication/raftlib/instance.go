@@ -27,7 +27,7 @@ type Host interface {
 	Log
 	Votes
 	// RoleChanged is called before anything is stored in the new role, and before a candidate's term is.
-	RoleChanged(*Instance, Role)
+	RoleChanged(Role)
 	// RequestVote asks a voter, once the candidate's own vote is stored. The Instance counts every grant alike, so it
 	// must see none until the election is won.
 	RequestVote(in *Instance, voter membership.Member, term uint64, last raftlog.EntryID) (voterTerm uint64, granted bool)
@@ -87,7 +87,7 @@ func Start(self membership.Member, host Host, logger zerolog.Logger) (*Instance,
 	// A filter runs on the main loop, so the Host hears of a role before anything is stored in it. A channel would be late.
 	in.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
 		if state, ok := o.Data.(raft.RaftState); ok && state != raft.Shutdown {
-			host.RoleChanged(in, roleOf(state))
+			host.RoleChanged(roleOf(state))
 		}
 		return false
 	}))

@@ -61,7 +61,7 @@ func (*wonElection) RequestVote(_ *Instance, _ membership.Member, term uint64, _
 	return term, true
 }
 
-func (*wonElection) RoleChanged(*Instance, Role)   {}
+func (*wonElection) RoleChanged(Role)              {}
 func (*wonElection) TruncateFrom(uint64) error     { return nil }
 func (*wonElection) Term() uint64                  { return 0 }
 func (*wonElection) SetTerm(uint64)                {}

@@ -183,6 +183,7 @@ type State struct {
 	Path          string
 	Lost          error
 	Stall         stall.State
+	Full          bool   // it is down to the floor of free space
 	Usage         *Usage // at most a second old; nil if it is unknown
 	UnsyncedBytes int64
 	UnsyncedAge   time.Duration // of the oldest of them
@@ -192,7 +193,7 @@ type State struct {
 // States describes the directories, and waits for no disk.
 func (s *Set) States() (states []State) {
 	for _, v := range s.All {
-		state := State{Path: v.Path, Lost: v.Lost(), Stall: v.Monitor.State()}
+		state := State{Path: v.Path, Lost: v.Lost(), Stall: v.Monitor.State(), Full: v.Space.Low()}
 		if !state.Stall.Hung {
 			state.Usage = v.Space.Last()
 		}

@@ -79,7 +79,7 @@ func (e *Elector) stopRaftSoonLocked() {
 }
 
 // RoleChanged implements raftlib.Host, as does the rest of this file.
-func (e *Elector) RoleChanged(_ *raftlib.Instance, role raftlib.Role) {
+func (e *Elector) RoleChanged(role raftlib.Role) {
 	e.base.Mu.Lock()
 	defer e.base.Mu.Unlock()
 	e.role.StopLeadingLocked()
