@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"millrace/internal/vfs"
 	"millrace/log"
 	"millrace/log/compact"
 	"millrace/protocol/batch"
@@ -204,6 +205,20 @@ func TestCompactedSegmentsAreRepaired(t *testing.T) {
 			keyed(t, c.elect(2), "f")
 		})
 	}
+}
+
+// The file of a segment that has just been compacted is still open under the name with which it was written.
+func TestFailedReadOfAFreshlyCompactedSegmentStartsARepair(t *testing.T) {
+	c := compacted(t, 1, 2, 3)
+	r := c.replica(2)
+	span, err := r.Log().Span(0, log.Bounds{Limit: 8, MaxBytes: 1 << 20})
+	must(t, err)
+	must(t, os.Truncate(c.segment(2, 0), batchBytes-2))
+	err = span.Read(make([]byte, span.Length))
+	span.Release()
+	wantError(t, err, vfs.ErrSource)
+	r.VerifyFile(err)
+	c.awaitRepaired()
 }
 
 func TestDamagedLeaderKeepsItsFollowersUsable(t *testing.T) {

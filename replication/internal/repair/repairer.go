@@ -10,7 +10,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"millrace/internal/vfs"
@@ -82,20 +84,24 @@ func (r *Repairer) VerifyLocked(offset batch.Offset) {
 
 // VerifyFile is Verify for the segment whose path an error carries, unless that is already known to be damaged.
 func (r *Repairer) VerifyFile(err error) {
-	var paths []string
-	if corrupt, ok := errors.AsType[*log.CorruptError](err); ok {
-		paths = append(paths, corrupt.Path)
-	}
-	if failed, ok := errors.AsType[*fs.PathError](err); ok {
-		paths = append(paths, failed.Path)
-	}
 	dir, known := r.store.Dir.ReplicaDir(r.base.Group), r.recorded()
 	for _, s := range r.store.Log().Segments() {
 		inside := func(offset batch.Offset) bool { return s.Start.Offset <= offset && offset < s.End.Offset }
-		if !slices.ContainsFunc(known, inside) && slices.Contains(paths, log.SegmentPath(dir, s.Start.Offset)) {
+		if !slices.ContainsFunc(known, inside) && isAbout(err, log.SegmentPath(dir, s.Start.Offset)) {
 			r.Verify(s.Start.Offset)
 		}
 	}
+}
+
+// isAbout reports whether an error concerns the segment at a path. For a failed read the extension does not count: a
+// compacted segment stays open under the temporary name with which it was written.
+func isAbout(err error, segment string) bool {
+	stem := strings.TrimSuffix(segment, filepath.Ext(segment))
+	if corrupt, ok := errors.AsType[*log.CorruptError](err); ok && strings.HasPrefix(corrupt.Path, stem) {
+		return true
+	}
+	failed, ok := errors.AsType[*fs.PathError](err)
+	return ok && (failed.Path == segment || failed.Op == "read" && strings.HasPrefix(failed.Path, stem))
 }
 
 // recorded is where the replica's record says that damage waits for a repair.
