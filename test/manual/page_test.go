@@ -124,7 +124,8 @@ func shows(lines []string, output string) bool {
 	squeeze := func(line string) string { return strings.Join(strings.Fields(line), " ") }
 	var pattern, got strings.Builder
 	for _, line := range lines {
-		if line = squeeze(line); line == "..." {
+		line = squeeze(line)
+		if line == "..." {
 			pattern.WriteString(`(?:.*\n)*`)
 		} else {
 			pattern.WriteString(strings.ReplaceAll(regexp.QuoteMeta(line), `\.\.\.`, ".*") + `\n`)
