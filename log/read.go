@@ -19,6 +19,7 @@ type Span struct {
 func (s *Span) Release() {
 	if s.pinned.s != nil {
 		s.pinned.list.disk.cache.spans.Add(-1)
+		s.pinned.s.spans.Add(-1)
 		s.pinned.release()
 	}
 	*s = Span{}
@@ -38,9 +39,9 @@ type CatchUp = pagecache.CatchUp
 
 // Span returns batches from the one that holds an offset on, or the next if compaction has removed
 // that. It may be empty, and it ends with its segment at the latest. While readers keep too many files
-// open, a span that would open another is empty, unless AtLeastOne is set.
+// open, a span that would keep another open is empty, unless AtLeastOne is set.
 func (l *Log) Span(from batch.Offset, bounds Bounds) (Span, error) {
-	if !bounds.AtLeastOne && l.disk.cache.exhausted() && l.segments.isClosedAt(from) {
+	if !bounds.AtLeastOne && l.disk.cache.exhausted() && l.segments.spanCostsFile(from) {
 		return Span{}, nil
 	}
 	return retryIfReplaced(func() (Span, error) { return l.span(from, bounds) })
@@ -75,11 +76,14 @@ func (l *Log) span(from batch.Offset, bounds Bounds) (Span, error) {
 	return s, err
 }
 
-func (sl *segmentList) isClosedAt(offset batch.Offset) bool {
+// spanCostsFile reports whether a span at an offset would keep one more file open. Once spans alone may fill the cache,
+// that includes a file that is open for the moment: otherwise slow readers could collect every file that an append opens.
+func (sl *segmentList) spanCostsFile(offset batch.Offset) bool {
 	sl.Lock()
 	defer sl.Unlock()
-	s := sl.holdingLocked(offset)
-	return s.file == nil && s.extent.Start.Offset <= offset && offset < s.extent.End.Offset
+	s, cache := sl.holdingLocked(offset), sl.disk.cache
+	costs := s.file == nil || s.spans.Load() == 0 && cache.spans.Load() >= int64(cache.tuning.MaxOpenSegments)
+	return costs && s.extent.Start.Offset <= offset && offset < s.extent.End.Offset
 }
 
 // SpanAt is Span from the batch that has an ordinal.
@@ -108,6 +112,7 @@ func (v view) span(start Extent, bounds Bounds, err error) (Span, error) {
 		return Span{}, err
 	}
 	v.list.disk.cache.spans.Add(1)
+	v.s.spans.Add(1)
 	bytes := vfs.Range{File: v.file, Position: start.Size, Length: end.Size - start.Size}
 	return Span{Range: bytes, Start: start.End, End: end.End, pinned: v}, nil
 }

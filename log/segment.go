@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"millrace/index"
 	"millrace/log/pagecache"
@@ -15,8 +16,9 @@ import (
 
 // segment is one .log file and its indexes.
 type segment struct {
-	dir  directory
-	base batch.Offset
+	dir   directory
+	base  batch.Offset
+	spans atomic.Int32 // not yet released
 
 	// Guarded by the lock of the segmentList.
 	extent      Extent
