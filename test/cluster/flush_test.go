@@ -148,7 +148,9 @@ func TestMetricsShowWhatIsUnsynced(t *testing.T) {
 
 func TestFarMorePartitionsThanDescriptors(t *testing.T) {
 	t.Parallel()
-	const descriptors = 128
+	// The broker's bounds must fit when all are reached at once: 307 cached segments, 38 more that fetches hold, 76 that wait
+	// for the journal, 32 files of syncs, and about 25 sockets and other files. With 256 descriptors they would not.
+	const descriptors = 512
 	options := unsynced(1, nil)
 	options.Wrapper = []string{"sh", "-c", `ulimit -n "$0" && exec "$@"`, fmt.Sprint(descriptors)}
 	c := start(t, options)
