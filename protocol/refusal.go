@@ -132,7 +132,8 @@ func (s *shortener) appendLength(dst []byte, kind fieldKind, length int) []byte 
 	return kbin.AppendInt32(dst, int32(length))
 }
 
-// requestFields lists, for a field of a reply, the fields of a request that it repeats under another name.
+// requestFields lists, for a field of a reply, the fields of a request that it repeats under another name. Both must
+// be nested equally deep. An API whose request and reply nest differently needs a case in Refusal.
 var requestFields = map[string][]string{
 	"Coordinators":      {"CoordinatorKeys"},
 	"Dirs":              {"Topics"}, // the first versions of DescribeLogDirs have no other place for an error

@@ -25,7 +25,7 @@
 //	remote    requests to other nodes, and which of them are alive
 //	base      the replica's identity, locks and watchers
 //	schedule  when the replica's role is checked
-//	storage   the log, record and checkpoint, and the order of all disk writes
+//	storage   the log, raftlog.Record and checkpoint, and the order of all disk writes
 //	snapshot  copying a whole log to a follower
 //	repair    replacing damaged batches from other replicas
 //	leader    one term's appends, senders, commits and transfer
@@ -38,7 +38,7 @@
 //	stalled_disk.go                              what it does about a hung or slow disk
 //	replica.go                                   opening and closing a Replica
 //	role*.go                                     the steps between leader, candidate and follower
-//	append.go, read.go, status.go, report.go,
+//	append*.go, read.go, status.go, report.go,
 //	offsets.go, target.go, transfer.go           what the broker calls
 //	controller_log.go                            the replica under package controller
 //

@@ -74,7 +74,7 @@ func answer(r *Replica, request transport.Request, c wire.Call) (wire.Answer, er
 		return r.elector.AnswerPreVote(request.From, c)
 	case remote.KindVote:
 		return r.elector.AnswerVote(request.From, c)
-	case remote.KindSync:
+	case remote.KindSyncAhead:
 		return wire.Answer{}, r.store.SyncAhead()
 	case remote.KindFlush:
 		return r.role.flushForLeader(c)

@@ -18,7 +18,7 @@ import (
 
 type versionRange struct{ Oldest, Newest int16 }
 
-// served is what both brokers serve of the APIs under test.
+// served has every API that Millrace advertises, with the versions that both it and Apache Kafka serve.
 var served = map[kmsg.Key]versionRange{
 	kmsg.Produce:                      {3, 13},
 	kmsg.Fetch:                        {4, 18},

@@ -92,7 +92,8 @@ type Receipt struct {
 // Receipt is for the entry at an index. l may be nil, if the receipt goes with an error.
 func (l *Leader) Receipt(raftIndex uint64) Receipt { return Receipt{leader: l, index: raftIndex} }
 
-// Needing makes the receipt wait until so many replicas hold the entry, if that is more than a majority.
+// Needing makes the receipt wait, beyond the commit, until so many replicas have written the entry. That is
+// min.insync.replicas. If fewer have it and fewer are in sync, the outcome is ErrTooFewCopies.
 func (c Receipt) Needing(copies int) Receipt {
 	c.copies = copies
 	return c

@@ -112,6 +112,7 @@ func (l *Leader) startSyncsLocked() {
 	}
 }
 
+// syncOwnLog flushes the leader's log for as long as the tracker wants it synced.
 func (l *Leader) syncOwnLog() {
 	mu := &l.Base.Mu
 	mu.Lock()
@@ -138,6 +139,7 @@ func (l *Leader) syncOwnLog() {
 	l.syncErr, l.syncing = nil, false
 }
 
+// requestSyncs asks the follower to flush for as long as the tracker wants it synced. role.flushForLeader answers.
 func (s *sender) requestSyncs() {
 	l, mu := s.l, &s.l.Base.Mu
 	mu.Lock()

@@ -63,7 +63,7 @@ func (l *Leader) syncGroup(ctx context.Context) {
 	l.Base.Mu.Lock()
 	for _, f := range l.Followers {
 		if f.InSyncReplica() {
-			all.Go(func() { _, _ = l.Base.Call(ctx.Done(), f.Member, remote.KindSync, wire.Call{}) })
+			all.Go(func() { _, _ = l.Base.Call(ctx.Done(), f.Member, remote.KindSyncAhead, wire.Call{}) })
 		}
 	}
 	l.Base.Mu.Unlock()

@@ -17,13 +17,13 @@ const (
 	KindAppend = transport.FirstKind + iota
 	KindPreVote
 	KindVote
-	KindSync // sync the log ahead of an election
+	KindSyncAhead // sync the log ahead of a transfer of leadership; no commit depends on it
 	KindTransferLeadership
 	KindPropose     // append a command to the controller's log
 	KindAsk         // a request of the broker's, which replication only carries
 	KindRead        // send batches for a repair
 	KindIsUndamaged // are you a leader without damaged batches?
-	KindFlush       // put an entry on disk and confirm it; this and the rest exist from cluster version 3 on
+	KindFlush       // the commit rule's sync: put an entry on disk and confirm it; this and the rest exist from cluster version 3 on
 	KindWitnessAppend
 	KindWitnessPreVote
 	KindWitnessVote
