@@ -30,6 +30,9 @@ func (l *Leader) Synced(raftIndex uint64) {
 // FollowerSynced says that a follower has confirmed that the entry which SyncRequest named is on its disk.
 func (l *Leader) FollowerSynced(p *Progress, raftIndex uint64) {
 	p.synced = max(p.synced, min(raftIndex, p.Match))
+	if p.Absent { // this sync was stuck; only an append can put it back in sync, and an idle group would send none
+		p.probe, l.probeDue = true, true
+	}
 }
 
 // WantOnDisk asks for syncs until OnDisk has reached an index.
@@ -99,8 +102,8 @@ func (l *Leader) Advance(now time.Time, view raftlog.View) (a Advanced) {
 		a.Deadline = cmp.Or(a.Deadline, l.watchForStuck(now, members))
 	}
 	_, demote := l.demotion(view)
-	a.Witness = l.chooseForWitnesses(members, latest) || demote || a.Witness
-	a.InSync, l.inSyncChanged = l.inSyncChanged, false
+	a.Witness = l.chooseForWitnesses(members, latest) || demote || l.probeDue || a.Witness
+	a.InSync, l.inSyncChanged, l.probeDue = l.inSyncChanged, false, false
 	return a
 }
 

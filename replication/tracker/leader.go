@@ -36,7 +36,7 @@ type Options struct {
 	MayUseReserve bool
 	// Unthrottled says that catching a follower up is never slowed down.
 	Unthrottled bool
-	// SkipUnreplicatedSync lets a lone voter commit from memory.
+	// SkipUnreplicatedSync lets a single voter commit from memory.
 	SkipUnreplicatedSync bool
 }
 
@@ -61,7 +61,8 @@ type Leader struct {
 	forWitness uint64 // the entry that witnesses are to store, or zero
 
 	resumed       bool
-	inSyncChanged bool
+	inSyncChanged bool // since the last Advance
+	probeDue      bool // likewise
 }
 
 // New begins a term, whose no-op has yet to be stored.

@@ -60,8 +60,8 @@ func TestCommitRule(t *testing.T) {
 		{name: "without the leader's disk", voters: "ABCDE", followers: []copies{{9, 7}, {9, 8}, {9, 9}, {2, 2}}, committed: 7, onDisk: 7},
 		{name: "half of the disks", voters: "ABCD", leaderDisk: 9, followers: []copies{{9, 9}, {9, 2}, {2, 2}}, committed: 2, onDisk: 2},
 		{name: "a learner is not waited for", voters: "AB", learners: "C", followers: []copies{{9, 2}, {2, 2}}, committed: 9, onDisk: 2},
-		{name: "a lone voter", voters: "A", learners: "B", leaderDisk: 4, followers: []copies{{9, 9}}, committed: 4, onDisk: 4},
-		{name: "a lone voter that skips the sync", voters: "A", skipSync: true, committed: 9, onDisk: 9},
+		{name: "a single voter", voters: "A", learners: "B", leaderDisk: 4, followers: []copies{{9, 9}}, committed: 4, onDisk: 4},
+		{name: "a single voter that skips the sync", voters: "A", skipSync: true, committed: 9, onDisk: 9},
 		{name: "two replicas' memory", voters: "ABc", followers: []copies{{7, 2}, {2, 2}}, committed: 7, onDisk: 2},
 		{name: "one of two replicas' disks", voters: "ABc", leaderDisk: 9, followers: []copies{{2, 2}, {2, 2}}, committed: 2, onDisk: 2},
 		{name: "the last replica's disk", voters: "Ac", skipSync: true, leaderDisk: 4, followers: []copies{{2, 2}}, committed: 4, onDisk: 4},
@@ -214,5 +214,28 @@ func TestReturningReplicaIsListedOnceItCouldTakeOver(t *testing.T) {
 		if changed := l.Advance(start, view).InSync; len(l.InSyncNodes()) != 1+i || reached == 10 && !changed {
 			t.Errorf("with %d, the nodes in sync are %v, and changed is %v", reached, l.InSyncNodes(), changed)
 		}
+	}
+}
+
+func TestReplicaWhoseSyncWasStuckIsProbedOnceThatEnds(t *testing.T) {
+	l, view := serving("ABc", "", true)
+	b, later := l.Followers[0], start.Add(StuckAfter)
+	b.Match, b.next, b.toldCommit = 9, 10, 9
+	l.Synced(9)
+	l.WantOnDisk(9)
+	l.Advance(start, view)
+	l.Advance(later, view)
+	if !b.Absent || b.InSync {
+		t.Fatalf("a replica whose sync is stuck is %+v", b)
+	}
+	l.FollowerSynced(b, 9)
+	woken := l.Advance(later, view).Witness
+	task := l.Plan(later, b, view, func(membership.Member) membership.PeerState { return membership.PeerState{Up: true} })
+	if !woken || task.Request == nil {
+		t.Fatalf("after the sync, woken is %v and the task is %+v", woken, task)
+	}
+	l.HandleReply(b, view, task, 9, wire.AppendReply{Result: wire.Accepted})
+	if b.Absent || !b.InSync {
+		t.Errorf("after the probe it is %+v", b)
 	}
 }

@@ -89,7 +89,7 @@ func (l *Leader) demotion(view raftlog.View) (change membership.Change, needed b
 }
 
 // mayPromote reports whether a learner is ready for a vote. A witness gets one only when a second replica has its own or
-// is about to: a lone replica is better off without. Any further witness waits until the
+// is about to: a single replica is better off without. Any further witness waits until the
 // records have been copied, since one node may hold two of four votes until the old members have left.
 func (l *Leader) mayPromote(member membership.Member, members, target membership.Membership) bool {
 	ready := func(m membership.Member) bool { return target.IsVoter(m) && l.IsInSync(m) }
