@@ -42,7 +42,7 @@ func (n *Node) OpenControllerLog(origin Origin, machine StateMachine) (*Controll
 	return &ControllerLog{Replica: r, origin: origin}, nil
 }
 
-// Start applies all that the node has ever acted on, and joins the group. A lone voter returns once it leads.
+// Start applies all that the node has ever acted on, and joins the group. A single voter returns once it leads.
 func (c *ControllerLog) Start(ctx context.Context) error {
 	r, s, n := c.Replica, &c.Replica.store, c.Replica.node
 	r.base.Mu.Lock()
@@ -87,7 +87,7 @@ func (c *ControllerLog) MakeDurable(read func()) error {
 	r.base.Mu.Lock()
 	read()
 	applied := r.store.Applied.Index
-	safe := applied <= c.durable || r.store.OnlyVoterLocked() // a lone voter commits all that it has stored before the node acts again
+	safe := applied <= c.durable || r.store.OnlyVoterLocked() // a single voter commits all that it has stored before the node acts again
 	r.base.Mu.Unlock()
 	if safe {
 		return nil

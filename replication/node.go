@@ -39,7 +39,7 @@ type NodeOptions struct {
 	SyncFailed             func()          // is called when the disk has refused data that the page cache still shows
 	Monitor                *volume.Monitor // of Dir; may be nil
 	MinFreeBytes           int64           // produces are refused below this; negative chooses it by the disk's size
-	SkipUnreplicatedSync   bool            // a lone voter commits from memory
+	SkipUnreplicatedSync   bool            // a single voter commits from memory
 	SyncInterval           time.Duration
 	RetentionCheckInterval time.Duration
 	More                   []volume.Directory // further places for segments

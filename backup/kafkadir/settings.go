@@ -17,7 +17,7 @@ import (
 
 func (s *Source) takeSettings(m *image, node metadata.NodeID) {
 	s.State.Settings = map[metadata.NodeID]map[string]string{}
-	lone := !slices.ContainsFunc(s.dirs, func(d *logDir) bool { return d.node != s.dirs[0].node })
+	oneBroker := !slices.ContainsFunc(s.dirs, func(d *logDir) bool { return d.node != s.dirs[0].node })
 	order := func(a, b resource) int { return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.name, b.name)) }
 	for _, of := range slices.SortedFunc(maps.Keys(m.settings), order) {
 		values := m.settings[of]
@@ -28,7 +28,7 @@ func (s *Source) takeSettings(m *image, node metadata.NodeID) {
 			}
 		case of.kind == brokerResource && of.name == "":
 			s.takeBrokerSettings(metadata.AllNodes, "every broker", s.withoutDefaultMinISR(values))
-		case of.kind == brokerResource && lone && of.name == strconv.Itoa(int(s.dirs[0].node)):
+		case of.kind == brokerResource && oneBroker && of.name == strconv.Itoa(int(s.dirs[0].node)):
 			s.takeBrokerSettings(node, "broker "+of.name, values)
 		default:
 			kinds := map[int8]string{brokerResource: "broker", metricsResource: "the client metrics subscription", groupResource: "group"}

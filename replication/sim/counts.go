@@ -73,7 +73,7 @@ var counterNames = [counters]string{
 	CommitsInAllMemory:        "entries committed in every voter's memory",
 	CommitsOnDisk:             "entries committed on a majority's disks",
 	CommitsInMajorityMemory:   "entries committed in a majority's memory, before the durable rule",
-	CommitsUnreplicated:       "entries committed in a lone voter's memory",
+	CommitsUnreplicated:       "entries committed in a single voter's memory",
 	OnDiskReports:             "reports that an entry is on disk",
 	Syncs:                     "syncs",
 	SyncRequests:              "requests for a follower's sync",

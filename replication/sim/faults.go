@@ -181,7 +181,7 @@ func (f *injector) damageTail(n *node) {
 	}
 }
 
-// damageFiles leaves a log that cannot be opened. The replica keeps only its term and its vote. A lone voter would
+// damageFiles leaves a log that cannot be opened. The replica keeps only its term and its vote. A single voter would
 // not start at all.
 func (f *injector) damageFiles(n *node) {
 	f.halt(n, Damages)

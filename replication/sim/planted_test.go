@@ -25,7 +25,7 @@ var plantedBugs = []plantedBug{
 	// Commits.
 	{"a majority's memory commits", CommitRule, "tracker/commit.go", "inMemory = held.allMemory", "inMemory = held.majorityMemory"},
 	{"one disk commits", CommitRule, "tracker/commit.go", "memory[majority], disk[majority]", "memory[majority], disk[len(disk)-1]"},
-	{"a lone voter commits from memory", CommitRule, "tracker/commit.go", "case replicas == 1 && !skipSync, ", "case "},
+	{"a single voter commits from memory", CommitRule, "tracker/commit.go", "case replicas == 1 && !skipSync, ", "case "},
 	{"an earlier term commits", CommitRule, "tracker/commit.go", "committed >= l.First && committed >", "committed >"},
 	{"memory commits during a membership change", CommitRule, "tracker/commit.go", "held.allMemory >= membersIndex:", "membersIndex > 0:"},
 	{"the leader's copy counts before its sync", CommitRule, "tracker/commit.go", "if !mustSync {", "if true {"},

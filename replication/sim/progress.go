@@ -203,7 +203,7 @@ func (c progressCheck) checkCommit(onDisk bool) {
 	}
 }
 
-// checkHealthyCommit wants no sync, then or soon after, unless a setting or a lone voter needs one.
+// checkHealthyCommit wants no sync, then or soon after, unless a setting or a single voter needs one.
 func (c progressCheck) checkHealthyCommit() {
 	s, before := &c.w.scenario, c.w.counts[Syncs]
 	c.checkCommit(false)

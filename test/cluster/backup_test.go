@@ -28,7 +28,7 @@ func (c *cluster) cli(args ...string) string {
 	return output
 }
 
-// restored runs a lone broker from a backup.
+// restored runs a single broker from a backup.
 func restored(t *testing.T, dir string, s settings) (c *cluster, advice string) {
 	t.Helper()
 	c = prepare(t, rig.ClusterOptions{Nodes: 1, Options: rig.Options{Settings: s}})

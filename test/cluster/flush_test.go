@@ -40,7 +40,7 @@ func unsynced(nodes int, dirs map[int]string, more ...string) rig.ClusterOptions
 	return options
 }
 
-// skipUnreplicatedSync lets a lone broker acknowledge what it has not synced.
+// skipUnreplicatedSync lets a single broker acknowledge what it has not synced.
 const skipUnreplicatedSync = "log.sync.unreplicated=false"
 
 func (c *cluster) metric(node int, prefix string) float64 {

@@ -173,7 +173,7 @@ func TestAnotherClustersNodeAtARemovedNodesAddressDoesNotStopTheLastNode(t *test
 	c.configure(1, peers, "peer.timeout.ms=300")
 	c.run(1)
 
-	// A lone broker's directory does stop at such a refusal, and this one waits longer than node 1.
+	// A single broker's directory does stop at such a refusal, and this one waits longer than node 1.
 	lone, err := rig.Start(rig.Options{Dir: t.TempDir(), Settings: settings{"node.id": "3"}})
 	must(t, err)
 	must(t, lone.Stop())

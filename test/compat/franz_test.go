@@ -15,7 +15,7 @@ import (
 	"millrace/test/rig"
 )
 
-// franzTests are the tests of franz-go's package kgo that use a broker, but for one that needs a lone node.
+// franzTests are the tests of franz-go's package kgo that use a broker, but for one that needs a single node.
 var franzTests = strings.Fields(`
 	TestAddRemovePartitions TestClient_Produce TestClient_ProduceLargeMessages
 	TestConsumeMaxDecompressBatchBytes TestConsumeRegex TestConsumeTopicRetrieval TestConsumeTopicRetrieval_Many

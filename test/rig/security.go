@@ -34,7 +34,7 @@ type SecurityOptions struct {
 	PeerTLS   bool     // Millrace's nodes use mutual TLS, and not a secret
 	Users     []string // besides Admin
 
-	More []Listener // for a lone broker, besides SecureListener
+	More []Listener // for a single broker, besides SecureListener
 }
 
 // Listener is a further port for clients, with the same keys and users.

@@ -22,7 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const patience = time.Minute
+const timeout = time.Minute
 
 type driver struct {
 	addr      string
@@ -46,7 +46,7 @@ func main() {
 }
 
 func (d *driver) obey(words []string) (answer string, err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	n := make([]int, len(words)-1)
 	for i := range n {

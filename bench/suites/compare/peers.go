@@ -16,7 +16,7 @@ import (
 	"millrace/test/rig"
 )
 
-// requestBatches is how many batches the generator puts in a request to a lone broker.
+// requestBatches is how many batches the generator puts in a request to a single broker.
 func (w workload) requestBatches() int {
 	_, batchBytes := w.Sizes()
 	return min(w.partitions, max(1, w.RequestBytes/batchBytes))

@@ -100,7 +100,7 @@ func (c Receipt) Needing(copies int) Receipt {
 }
 
 // OnDisk makes the receipt wait until the entry is on a majority's disks, and asks for the syncs now. The followers
-// must know cluster version 3. A lone replica with SkipUnreplicatedSync does not sync.
+// must know cluster version 3. A single replica with SkipUnreplicatedSync does not sync.
 func (c Receipt) OnDisk() Receipt {
 	l := c.leader
 	l.Base.Mu.Lock()

@@ -75,7 +75,7 @@ type Leader struct {
 	ctx     context.Context // ends with the leadership
 	cancel  context.CancelFunc
 	senders []*sender
-	syncErr error       // why the last sync of its own log failed, while a lone leader tries again
+	syncErr error       // why the last sync of its own log failed, while a single leader tries again
 	grace   *time.Timer // calls AdvanceLocked at the tracker's deadline
 
 	stopped       bool

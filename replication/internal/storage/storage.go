@@ -39,7 +39,7 @@ type Node struct {
 
 	Used                 bool            // the node has been in service, so missing state is lost state
 	Offline              error           // why a directory that the node should have is not among the Volumes
-	SkipUnreplicatedSync bool            // a lone voter commits from memory
+	SkipUnreplicatedSync bool            // a single voter commits from memory
 	Running              context.Context // ends when the node begins to close
 }
 
@@ -80,7 +80,7 @@ type Storage struct {
 
 	Err         error // wraps volume.ErrStorage; while it is set, the replica takes no part in its group
 	failedAt    time.Time
-	writeErr    error // of a lone replica's last write, which was undone
+	writeErr    error // of a single replica's last write, which was undone
 	writeErrAt  time.Time
 	Quarantined error // why the files could not be opened; the replica is uninitialized until it gets a snapshot
 }
@@ -159,7 +159,7 @@ func (s *Storage) FailIfPermanent(err error) error {
 	return err
 }
 
-// WriteFailed is Fail for an append or a flush. A lone replica whose log is still usable goes on leading, since
+// WriteFailed is Fail for an append or a flush. A single replica whose log is still usable goes on leading, since
 // nobody else could serve the reads and the deletions that make room.
 func (s *Storage) WriteFailed(err error) error {
 	s.base.Mu.Lock()
@@ -173,7 +173,7 @@ func (s *Storage) WriteFailed(err error) error {
 	return s.writeErr
 }
 
-// WriteErrLocked is the last error of a lone replica's WriteFailed, if it is younger than maxAge.
+// WriteErrLocked is the last error of a single replica's WriteFailed, if it is younger than maxAge.
 func (s *Storage) WriteErrLocked(maxAge time.Duration) error {
 	if s.writeErr == nil || time.Since(s.writeErrAt) >= maxAge {
 		return nil
