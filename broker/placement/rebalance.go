@@ -50,7 +50,8 @@ func Evacuate(s *metadata.State, fit, up func(NodeID) bool) ([]metadata.Move, er
 		}
 		factor := len(p.nodes)
 		if metadata.IsInternal(p.topic.Name) {
-			factor = min(factor, len(l.nodes))
+			l.dropDead(p, FactorUpTo(s, factor), up)
+			factor = min(len(p.nodes), len(l.nodes))
 		} else if placed.Moving() { // replicas that were still to be added are given up if they have nowhere to go
 			factor = min(factor, max(len(l.nodes), len(placed.Previous)))
 		}
@@ -65,6 +66,22 @@ func Evacuate(s *metadata.State, fit, up func(NodeID) bool) ([]metadata.Move, er
 		}
 	}
 	return l.moves(), nil
+}
+
+// dropDead takes a partition off nodes that are down, the draining ones first, until it has the least replicas allowed.
+// Otherwise the removal of one dead node would wait for another. It does nothing if a running replica is to leave too,
+// since the partition is then better off waiting for the node that is down.
+func (l *layout) dropDead(p *plannedPartition, least int, up func(NodeID) bool) {
+	if slices.ContainsFunc(p.nodes, func(id NodeID) bool { return up(id) && l.draining(id) }) {
+		return
+	}
+	for _, draining := range []bool{true, false} {
+		for i := len(p.nodes) - 1; i >= 0 && len(p.nodes) > least; i-- {
+			if id := p.nodes[i]; !up(id) && l.draining(id) == draining {
+				l.change(p, func() { p.nodes = slices.Delete(p.nodes, i, i+1) })
+			}
+		}
+	}
 }
 
 type plannedPartition struct {
