@@ -45,7 +45,7 @@ func ACLCommand() *cli.Command {
 					"millrace acl add --principal User:web --operation all --topic web. --prefixed",
 					"millrace acl add --principal 'User:*' --deny --operation write --topic '*' --host 192.0.2.0/24"),
 				Flags: aclFlags(
-					cmdline.SwitchFlag("producer", "allow what a producer needs on the topics and transactional ids"),
+					cmdline.SwitchFlag("producer", "allow write, describe and create on the topics, and write and describe on the transactional ids"),
 					cmdline.SwitchFlag("consumer", "allow what a consumer needs on the topics and groups"),
 					cmdline.SwitchFlag("deny", "deny instead of allow; a deny ACL overrides every allow ACL")),
 				Before: cmdline.NoArguments,

@@ -182,7 +182,7 @@ func cancelDrain(o *client.Operator, node admin.NodeID) error {
 func removeCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "remove",
-		Usage:     "drain a node, live or dead, and take it out of the cluster for good",
+		Usage:     "decommission a node, live or dead: drain it, and take it out for good",
 		ArgsUsage: "NODE",
 		Description: "The node's process then exits, and its data directory cannot join again.\n" + resumable +
 			cmdline.Examples("millrace cluster remove 4"),
