@@ -250,6 +250,7 @@ func resistsOtherSites(s *cluster, p *page) {
 }
 
 func showsAFailure(s *cluster, p *page) {
+	s.create("unreplicated", 3, 1) // one partition on each node; those of the other topics outlive any one
 	p.open("")
 	must(s.t, s.nodes[2].Close())
 	p.see("main", "2 of 3", "Down", "Partly unavailable", "No leader", "waiting for node 3")
