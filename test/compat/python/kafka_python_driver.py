@@ -61,6 +61,9 @@ def join(address: str, membership: Membership) -> Iterator[tuple[int, int]]:
         heartbeat_interval_ms=300,
     )
     with closing(consumer):
+        # A member that joins before it has the topic's metadata joins again once that
+        # arrives. If a poll times out meanwhile, kafka-python never applies the result.
+        consumer.partitions_for_topic(membership.topic)
         while not membership.leave.is_set():
             for messages in consumer.poll(timeout_ms=100).values():
                 for m in messages:
