@@ -36,11 +36,8 @@ type connState struct {
 	id       uint64
 }
 
+// Close ends the fetch sessions that only this connection could use.
 func (s *connState) Close() { s.sessions.Disconnect(s.id) }
-
-func (h *Handler) stateOf(c *server.Conn) *connState {
-	return server.State(c, func() *connState { return &connState{wake: make(chan struct{}, 1), sessions: h.Sessions, id: c.ID()} })
-}
 
 // fetched is the answer for one partition.
 type fetched struct {
@@ -63,7 +60,7 @@ func (h *Handler) Fetch(c *server.Conn, request *kmsg.FetchRequest) error {
 		response.ThrottleMillis = limitToQuota(c, request, now)
 	}
 	request.MaxWaitMillis = c.LimitWait(request.MaxWaitMillis, now)
-	h.stateOf(c) // so that the connection's sessions end with it
+	state := server.State(c, func() *connState { return &connState{wake: make(chan struct{}, 1), sessions: h.Sessions, id: c.ID()} })
 	f, refusal := h.Sessions.Begin(request, session.OwnerOf(c.Who, c.ID()), now)
 	if refusal != nil {
 		response.ErrorCode = refusal.Code
@@ -75,8 +72,8 @@ func (h *Handler) Fetch(c *server.Conn, request *kmsg.FetchRequest) error {
 	}
 	results := make([]fetched, len(f.Partitions))
 	defer releaseAll(results)
-	if !h.collect(c, request, f.Partitions, results) && request.MaxWaitMillis > 0 {
-		h.longPoll(c, request, f.Partitions, results)
+	if !h.collect(c, state, request, f.Partitions, results) && request.MaxWaitMillis > 0 {
+		h.longPoll(c, state, request, f.Partitions, results)
 	}
 	records := h.describeFetched(c, request, &f, results, response)
 	h.Sessions.End(f)
@@ -123,9 +120,11 @@ func releaseAll(results []fetched) {
 }
 
 // collect reads every partition afresh, and reports whether there is no reason to wait.
-func (h *Handler) collect(c *server.Conn, request *kmsg.FetchRequest, wanted []session.Partition, results []fetched) (enough bool) {
+func (h *Handler) collect(c *server.Conn, state *connState, request *kmsg.FetchRequest, wanted []session.Partition,
+	results []fetched,
+) (enough bool) {
 	releaseAll(results)
-	view, state := h.Cluster.View(), h.stateOf(c)
+	view := h.Cluster.View()
 	maxBytes, total := int64(min(max(int(request.MaxBytes), 0), h.Cluster.Config.FetchMaxBytes)), int64(0)
 	var t *partition.Topic
 	var err error
@@ -199,16 +198,15 @@ func (h *Handler) read(request *kmsg.FetchRequest, w session.Partition, bounds l
 }
 
 // longPoll collects again whenever one of the partitions changes, until there is enough or time is up.
-func (h *Handler) longPoll(c *server.Conn, request *kmsg.FetchRequest, wanted []session.Partition, results []fetched) {
-	wake := h.stateOf(c).wake
+func (h *Handler) longPoll(c *server.Conn, state *connState, request *kmsg.FetchRequest, wanted []session.Partition, results []fetched) {
 	watched := make([]*replication.Replica, len(results))
 	for i, r := range results {
 		watched[i] = r.replica
-		r.replica.Watch(wake, r.status)
+		r.replica.Watch(state.wake, r.status)
 	}
 	defer func() {
 		for _, r := range watched {
-			r.Unwatch(wake)
+			r.Unwatch(state.wake)
 		}
 	}()
 	deadline := time.Now().Add(c.ReservePoll(len(wanted), time.Duration(request.MaxWaitMillis)*time.Millisecond))
@@ -216,8 +214,8 @@ func (h *Handler) longPoll(c *server.Conn, request *kmsg.FetchRequest, wanted []
 	defer timer.Stop()
 	for {
 		select {
-		case <-wake:
-			if h.collect(c, request, wanted, results) {
+		case <-state.wake:
+			if h.collect(c, state, request, wanted, results) {
 				return
 			}
 		case <-timer.C:
