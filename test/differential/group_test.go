@@ -96,11 +96,11 @@ func (g *group) fetchOffsets() {
 func (g *group) deleteOffsets() {
 	request := &kmsg.OffsetDeleteRequest{Version: g.version(kmsg.OffsetDelete), Group: rarely(g.sequence, g.id(), "")}
 	for _, t := range g.someTopics() {
-		doomed := kmsg.OffsetDeleteRequestTopic{Topic: t.name}
+		deleted := kmsg.OffsetDeleteRequestTopic{Topic: t.name}
 		for _, p := range g.partitions() {
-			doomed.Partitions = append(doomed.Partitions, kmsg.OffsetDeleteRequestTopicPartition{Partition: p})
+			deleted.Partitions = append(deleted.Partitions, kmsg.OffsetDeleteRequestTopicPartition{Partition: p})
 		}
-		request.Topics = append(request.Topics, doomed)
+		request.Topics = append(request.Topics, deleted)
 	}
 	g.do(request)
 }

@@ -193,11 +193,11 @@ func TestRequestsSpanPartitions(t *testing.T) {
 
 func TestDeletingATopicDropsItsOffsets(t *testing.T) {
 	c := begin(t).speaking(kmsg.OffsetFetch, 9) // by name
-	id, doomed, kept := c.newGroup(), c.newPartition(), c.newPartition()
-	c.commit(id, doomed, 1)
+	id, deleted, kept := c.newGroup(), c.newPartition(), c.newPartition()
+	c.commit(id, deleted, 1)
 	c.commit(id, kept, 2)
-	equal(t, "delete", c.deleteTopic(doomed.name), none)
-	eventually(t, "the offset is gone", func() bool { return c.committed(id, doomed) == -1 })
+	equal(t, "delete", c.deleteTopic(deleted.name), none)
+	eventually(t, "the offset is gone", func() bool { return c.committed(id, deleted) == -1 })
 	equal(t, "the other offset", c.committed(id, kept), 2)
 }
 

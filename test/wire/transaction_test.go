@@ -119,10 +119,10 @@ func TestTransactionsOutliveTheStartOfTheLog(t *testing.T) {
 
 func TestTransactionEndsThoughItsTopicIsDeleted(t *testing.T) {
 	x := begin(t).newTransactor(true)
-	p, doomed := x.newPartition(), x.newPartition()
-	x.put(p, doomed)
+	p, deleted := x.newPartition(), x.newPartition()
+	x.put(p, deleted)
 	call[*kmsg.DeleteTopicsResponse](x.conn, &kmsg.DeleteTopicsRequest{
-		Topics:        []kmsg.DeleteTopicsRequestTopic{{Topic: &doomed.name}},
+		Topics:        []kmsg.DeleteTopicsRequestTopic{{Topic: &deleted.name}},
 		TimeoutMillis: 30_000,
 	})
 	x.end(true)

@@ -43,8 +43,8 @@ const (
 	crashStart       report.Measure = "Ready after kill -9, ms"
 	crashStartCPU    report.Measure = "Ready after kill -9, broker CPU ms"
 	unsyncedAge      report.Measure = "Largest unsynced age, s"
-	loneRate         report.Measure = "One producer, acknowledgements/s"
-	loneFlushRate    report.Measure = "One producer, flush.messages=1, acknowledgements/s"
+	singleRate       report.Measure = "One producer, acknowledgements/s"
+	singleFlushRate  report.Measure = "One producer, flush.messages=1, acknowledgements/s"
 	manyRate         report.Measure = "Many producers, acknowledgements/s"
 	manyFlushRate    report.Measure = "Many producers, flush.messages=1, acknowledgements/s"
 )
@@ -59,7 +59,7 @@ var Suite = harness.Suite{
 			fewThroughput, manyThroughput, manyShare, newThroughput, newShare, fewCPU, manyCPU, smallThroughput,
 			loneTailP99, replayTailP99, replayPenalty, replayThroughput,
 			cleanStart, cleanStartCPU, crashStart, crashStartCPU, unsyncedAge,
-			loneRate, loneFlushRate, manyRate, manyFlushRate,
+			singleRate, singleFlushRate, manyRate, manyFlushRate,
 		},
 		Targets: []report.Target{
 			report.NewTarget("p99.9 with rolls within 1.5 times that without", report.Median(rollPenalty, report.AtMost(1.5))),

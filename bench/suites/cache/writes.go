@@ -104,7 +104,7 @@ func (s *suite) measureFlush(ctx context.Context, sub *harness.Subject) (report.
 		rate      report.Measure
 		producers int
 		settings  map[string]string
-	}{{loneRate, 1, nil}, {loneFlushRate, 1, flush}, {manyRate, s.producers, nil}, {manyFlushRate, s.producers, flush}} {
+	}{{singleRate, 1, nil}, {singleFlushRate, 1, flush}, {manyRate, s.producers, nil}, {manyFlushRate, s.producers, flush}} {
 		err := sub.WithWriter(ctx, 1, run.settings, s.SingleRecords(run.producers), func(w *load.Writer) error {
 			const requestsEach = 50
 			acknowledged, start := 0, time.Now()
