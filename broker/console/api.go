@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -109,6 +110,13 @@ func worstFirst(a, b int64) int {
 		return cmp.Compare(a, b)
 	}
 	return cmp.Compare(b, a)
+}
+
+// reverseIfAsked turns a sorted list round, as a second click on a column's title does.
+func reverseIfAsked[Row any](r *http.Request, rows []Row) {
+	if r.URL.Query().Get("reverse") != "" {
+		slices.Reverse(rows)
+	}
 }
 
 // searchFilter returns a test of names against the request's search text.

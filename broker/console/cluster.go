@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"millrace/broker/acl"
 	"millrace/broker/admin"
 	"millrace/broker/auth"
+	"millrace/broker/metadata"
 	"millrace/broker/meter"
 )
 
@@ -58,22 +60,33 @@ func (s *server) cluster(ctx context.Context, r *http.Request) (reply clusterRep
 			warnings = append(warnings, fmt.Sprintf("node %d %s", n.ID, warning))
 		}
 	}
-	var leaderless, others []admin.Partition
+	var shown []admin.Partition
 	for _, p := range status.Partitions {
-		list := &others
 		if p.Leader == noLeader {
-			list = &leaderless
 			reply.Leaderless++
 		} else if p.UnderReplicated {
 			reply.UnderReplicated++
 		}
 		if s.Allows(ctx, acl.Describe, acl.Topic, p.Topic) {
-			*list = append(*list, p)
+			shown = append(shown, p)
 		}
 	}
 	reply.Warnings, reply.Health = warnings, status.Health
-	reply.Attention, err = pageOf(r, slices.Concat(leaderless, others))
+	slices.SortStableFunc(shown, func(a, b admin.Partition) int { return cmp.Compare(attentionRank(a), attentionRank(b)) })
+	reply.Attention, err = pageOf(r, shown)
 	return reply, err
+}
+
+// attentionRank puts users' topics before the internal ones, which have enough partitions to fill a page.
+// Within each kind, partitions without a leader come first.
+func attentionRank(p admin.Partition) (rank int) {
+	if metadata.IsInternal(p.Topic) {
+		rank += 2
+	}
+	if p.Leader != noLeader {
+		rank++
+	}
+	return rank
 }
 
 type trafficReply struct {

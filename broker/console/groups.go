@@ -99,6 +99,7 @@ func (s *server) groups(ctx context.Context, r *http.Request) (reply groupsReply
 		warnings = append(warnings, s.addProgress(ctx, rows)...)
 		slices.SortStableFunc(rows, func(a, b groupRow) int { return worstFirst(a.Lag, b.Lag) })
 	}
+	reverseIfAsked(r, rows)
 	if reply.page, err = pageOf(r, rows); err != nil {
 		return reply, err
 	}
@@ -358,6 +359,7 @@ func (s *server) group(ctx context.Context, r *http.Request) (reply groupReply, 
 	if r.URL.Query().Get("sort") == "lag" {
 		slices.SortStableFunc(offsets, func(a, b offsetRow) int { return worstFirst(a.Lag, b.Lag) })
 	}
+	reverseIfAsked(r, offsets)
 	reply.Offsets, err = pageOf(r, offsets)
 	return reply, err
 }

@@ -64,6 +64,7 @@ func (s *server) topics(ctx context.Context, r *http.Request) (reply topicsReply
 		}
 	}
 	slices.SortFunc(rows, func(a, b topicRow) int { return cmp.Or(worstFirst(rank(a), rank(b)), cmp.Compare(a.Name, b.Name)) })
+	reverseIfAsked(r, rows)
 	if reply.page, err = pageOf(r, rows); err == nil {
 		reply.Warnings = s.measure(ctx, l.nodes, reply.Rows, r.URL.Query().Has("cache"))
 	}

@@ -38,7 +38,8 @@ func TestInChromium(t *testing.T) {
 	p := browse(t, s.visit(2).base)
 	for _, part := range []func(*cluster, *page){
 		showsTheCluster, listsTopics, browsesRecords, findsAKeyInTheIndex, showsASchedule, showsAnyBytesAsText, createsAndSends,
-		worksWithSchemas, showsGroups, showsAShareGroup, keepsItsTheme, resistsOtherSites, showsAFailure,
+		worksWithSchemas, showsGroups, showsAShareGroup, sortsBothWays, spellsOutFigures, fitsLongNamesAndPhones,
+		keepsItsTheme, resistsOtherSites, showsAFailure,
 	} {
 		t.Run(nameOf(part), func(t *testing.T) {
 			s.t, p.t = t, t
@@ -317,6 +318,7 @@ func showsAFailure(s *cluster, p *page) {
 	must(s.t, s.nodes[2].Close())
 	p.see("main", "2 of 3", "Down", "Partly unavailable", "No leader", "waiting for node 3")
 	p.shoot("failure")
+	p.seeInternalTopicsLast()
 	p.open("topic?name=orders")
 	p.see("tbody tr", "3: down")
 	must(s.t, s.nodes[1].Close())

@@ -5,7 +5,7 @@ import { h, update } from "./dom.js";
 import { count, size, visible } from "./format.js";
 import { startPlots } from "./plots.js";
 import { keepFresh } from "./refresh.js";
-import { badge, bar, faint, heading, link, notices, pager, row, table, tiles } from "./widgets.js";
+import { badge, bar, bytes, faint, heading, link, notices, pager, row, table, tiles } from "./widgets.js";
 
 /** @import { Attention, Cluster, ClusterNode, Disk } from "./replies.js" */
 /** @import { Column, Visit } from "./widgets.js" */
@@ -54,7 +54,7 @@ function summary({ nodes, partitions, leaderless, underReplicated }) {
     ["Partitions", count(partitions)],
     ["Without a leader", count(leaderless), leaderless > 0 ? "bad" : undefined],
     ["Under-replicated", count(underReplicated), underReplicated > 0 ? "warn" : undefined],
-    ["Not yet synced", size(unsynced)],
+    ["Not yet synced", bytes(unsynced)],
   ]);
 }
 
@@ -78,7 +78,8 @@ function disk(d) {
     return row(badge("Stalled", "bad"), visible(d.path));
   }
   const used = d.total > 0 ? 1 - d.free / d.total : 0;
-  return h("span", { class: "row", title: d.path }, bar(used, used > 0.9 ? "bad" : undefined), `${size(d.free)} free of ${size(d.total)}`);
+  return h("span", { class: "row", title: `${d.path}: ${count(d.free)} bytes free of ${count(d.total)}` },
+    bar(used, used > 0.9 ? "bad" : undefined), `${size(d.free)} free of ${size(d.total)}`);
 }
 
 /**
@@ -112,7 +113,7 @@ function problemBadges(p) {
 
 /** @type {Column<Attention>[]} */
 const attentionColumns = [
-  { title: "Topic", cell: (p) => h("a", { href: link("topic", { name: p.topic }) }, p.topic), style: "short" },
+  { title: "Topic", cell: (p) => h("a", { href: link("topic", { name: p.topic }) }, p.topic), style: "short whole" },
   { title: "Partition", cell: (p) => String(p.partition), style: "number" },
   { title: "State", cell: problemBadges },
   { title: "Why", cell: (p) => visible([p.why, p.no_witness?.why].filter(Boolean).join("; ")), style: "wide wrap" },

@@ -21,24 +21,62 @@ export function size(n) {
   return n < 0 ? unknown : `${rounded.format(n / 1024 ** power)} ${units[power]}`;
 }
 
+/** @type {[seconds: number, unit: string][]} */
+const timeUnits = [[86_400, "d"], [3600, "h"], [60, "min"], [1, "s"], [1e-3, "ms"], [1e-6, "µs"]];
+
 /** @param {number} seconds */
 export function duration(seconds) {
-  if (seconds > 0 && seconds < 1e-3) {
-    return `${rounded.format(seconds * 1e6)} µs`;
-  }
-  return seconds < 1 ? `${rounded.format(seconds * 1e3)} ms` : `${rounded.format(seconds)} s`;
+  const [length, unit] = timeUnits.find(([least]) => seconds >= least) ?? [1e-3, "ms"];
+  return `${rounded.format(seconds / length)} ${unit}`;
 }
 
 /**
- * A record's timestamp in the browser's time zone. Producers may put any number there.
+ * A setting's value as a duration or a size, if its name gives the unit. Otherwise, or if that is no clearer, it is empty.
+ * @param {string} name
+ * @param {string} value
+ */
+export function readableSetting(name, value) {
+  const [unit, n] = [/\.(ms|bytes)$/.exec(name)?.[1], Number(value)];
+  if (!unit || !/^-?\d+$/.test(value)) {
+    return "";
+  }
+  if (value === "9223372036854775807" || (n === -1 && name.includes("retention."))) {
+    return "no limit";
+  }
+  if (n < 1000) {
+    return "";
+  }
+  return unit === "ms" ? duration(n / 1000) : size(n);
+}
+
+/**
+ * The browser's offset from UTC at some time, such as UTC+05:30.
+ * @param {number} millis
+ */
+export function zone(millis) {
+  const minutes = -new Date(millis).getTimezoneOffset();
+  return minutes ? `UTC${minutes < 0 ? "-" : "+"}${new Date(Math.abs(minutes) * 60_000).toISOString().slice(11, 16)}` : "UTC";
+}
+
+/**
+ * A time on the browser's clock, with no zone. It is empty if the number is no time.
+ * @param {number} millis
+ */
+export function localTime(millis) {
+  const local = new Date(millis - new Date(millis).getTimezoneOffset() * 60_000);
+  return millis < 0 || Number.isNaN(local.getTime()) ? "" : local.toISOString().slice(0, -1).replace("T", " ");
+}
+
+/**
+ * A record's timestamp in the browser's time zone, which it names. Producers may put any number there.
  * @param {number} millis
  */
 export function time(millis) {
-  const local = new Date(millis - new Date(millis).getTimezoneOffset() * 60_000);
-  if (millis < 0 || Number.isNaN(local.getTime())) {
+  const local = localTime(millis);
+  if (!local) {
     return millis === -1 ? unknown : String(millis);
   }
-  return local.toISOString().slice(0, -1).replace("T", " ");
+  return `${local} ${zone(millis)}`;
 }
 
 /**

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { h, update } from "./dom.js";
 import { count, visible } from "./format.js";
 import { keepFresh } from "./refresh.js";
-import { badge, faint, heading, link, notices, pager, restartable, searchBox, sortable, table, tiles } from "./widgets.js";
+import { badge, faint, heading, link, notices, pager, restartable, searchBox, settingValue, sortable, table, tiles } from "./widgets.js";
 
 /** @import { Group, Member, Progress, Setting } from "./replies.js" */
 /** @import { Column, Visit } from "./widgets.js" */
@@ -16,6 +16,15 @@ function state(group) {
   }
   const tone = group.state === "Stable" ? "good" : "warn";
   return badge(group.state.replace(/(?<=.)[A-Z]/g, (c) => ` ${c.toLowerCase()}`), group.state === "Empty" ? "faint" : tone);
+}
+
+/** A group may read thousands of topics. Its own page has them all. */
+const topicsListed = 3;
+
+/** @param {Group} group */
+function topicsOf({ topics }) {
+  const more = topics.length > topicsListed ? ` and ${count(topics.length - topicsListed)} more` : "";
+  return topics.slice(0, topicsListed).join(", ") + more || faint("–");
 }
 
 /** @param {number} offsets */
@@ -35,18 +44,18 @@ export async function groupsPage(visit) {
    * @returns {Column<Group>[]}
    */
   const columns = (shared) => [
-    { title: "Group", cell: (g) => h("a", { href: link("group", { name: g.name }) }, visible(g.name) || "(no name)"), style: "wide",
+    { title: "Group", cell: (g) => h("a", { href: link("group", { name: g.name }) }, visible(g.name) || "(no name)"), style: "wide whole",
       sort: sortable(visit, "") },
     { title: "State", cell: state },
-    { title: "Topics", cell: (g) => g.topics.join(", ") || faint("–"), style: "short" },
+    { title: "Topics", cell: topicsOf, style: "short whole" },
     { title: "Protocol", cell: (g) => g.type },
     { title: "Members", cell: (g) => count(g.members), style: "number" },
     ...(shared ? countColumns : []),
     { title: "Lag", cell: (g) => h("b", {}, lag(g.lag)), style: "number", sort: sortable(visit, "lag") },
   ];
   const load = restartable(visit.signal, (signal) => keepFresh(signal, problems, async () => {
-    const { q, sort, page } = visit.parameters;
-    const groups = await get("groups", { q, sort, page }, signal);
+    const { q, sort, reverse, page } = visit.parameters;
+    const groups = await get("groups", { q, sort, reverse, page }, signal);
     problems.warn(groups.warnings);
     total.textContent = groups.partial ? `${count(groups.total)} known` : count(groups.total);
     const none = q ? "No group has that in its name." : "There are no groups that you may see.";
@@ -61,8 +70,8 @@ export async function groupsPage(visit) {
 
 /** @type {Column<Member>[]} */
 const memberColumns = [
-  { title: "Member", cell: (m) => visible(m.id), style: "mono wide" },
-  { title: "Client", cell: (m) => visible(m.client), style: "short" },
+  { title: "Member", cell: (m) => visible(m.id), style: "mono wide whole" },
+  { title: "Client", cell: (m) => visible(m.client), style: "short whole" },
   { title: "Host", cell: (m) => m.host.replace(/^\//, ""), style: "mono" },
   { title: "Partitions", cell: (m) => count(m.partitions), style: "number" },
 ];
@@ -71,7 +80,7 @@ const memberColumns = [
 const settingColumns = [
   { title: "Setting", cell: (s) => s.name, style: "mono" },
   { title: "Value", cell: (s) => (s.name === "errors.deadletterqueue.topic.name" && s.value ?
-    h("a", { href: link("topic", { name: s.value, tab: "records" }) }, s.value) : visible(s.value ?? "")), style: "mono wide" },
+    h("a", { href: link("topic", { name: s.value, tab: "records" }) }, s.value) : settingValue(s)), style: "mono wide whole" },
 ];
 
 /**
@@ -89,7 +98,7 @@ function figuresOf({ counts, ...group }) {
 
 /** @param {Visit} visit */
 export async function groupPage(visit) {
-  const { name = "", sort, page } = visit.parameters;
+  const { name = "", sort, reverse, page } = visit.parameters;
   const [problems, status, figures] = [notices(), h("span"), h("div")];
   const card = () => h("section", { class: "card", hidden: true });
   const [offsets, members, settings] = [card(), card(), card()];
@@ -100,9 +109,10 @@ export async function groupPage(visit) {
     h("a", { href: nextToRead(p), title: "Show the records from here on" }, count(p.committed)));
   /** @type {Column<Progress>[]} */
   const columns = [
-    { title: "Topic", cell: (p) => h("a", { href: link("topic", { name: p.topic }) }, p.topic), style: "short", sort: sortable(visit, "") },
+    { title: "Topic", cell: (p) => h("a", { href: link("topic", { name: p.topic }) }, p.topic), style: "short whole",
+      sort: sortable(visit, "") },
     { title: "Partition", cell: (p) => String(p.partition), style: "number" },
-    { title: "Member", cell: (p) => visible(p.member) || faint("–"), style: "mono wide" },
+    { title: "Member", cell: (p) => visible(p.member) || faint("–"), style: "mono wide whole" },
     { title: "Committed", cell: committed, style: "number" },
     { title: "End offset", cell: (p) => count(p.end), style: "number" },
     { title: "Lag", cell: (p) => h("b", {}, lag(p.lag)), style: "number", sort: sortable(visit, "lag") },
@@ -118,7 +128,7 @@ export async function groupPage(visit) {
   ];
   visit.main.append(heading(name, status), problems.element, figures, offsets, members, settings);
   await keepFresh(visit.signal, problems, async () => {
-    const group = await get("group", { group: name, sort, page }, visit.signal);
+    const group = await get("group", { group: name, sort, reverse, page }, visit.signal);
     const blocked = group.counts?.blocked ? [`The group is blocked: ${group.counts.blocked}`] : [];
     problems.warn([...blocked, ...(group.warnings ?? [])]);
     update(status, state(group));

@@ -2,7 +2,7 @@
 
 import { get, repeat } from "./api.js";
 import { h, update } from "./dom.js";
-import { duration, rate, size } from "./format.js";
+import { duration, rate, size, zone } from "./format.js";
 
 /** @import { Traffic } from "./replies.js" */
 /** @typedef {"produced" | "fetched" | "requests" | "median" | "tail"} Figure */
@@ -85,7 +85,8 @@ function colour(probe, name) {
 function draw(Chart, plot, parent, signal) {
   const [legend, area, probe] = [h("p", { class: "legend" }),
     h("div", { class: "plot", role: "img", "aria-label": `Plot of ${plot.title}` }), h("span")];
-  parent.append(h("section", { class: "card" }, h("h2", {}, plot.title), legend, area, probe));
+  const title = h("h2", {}, plot.title, h("span", { class: "zone faint" }, zone(Date.now())));
+  parent.append(h("section", { class: "card" }, title, legend, area, probe));
   /** @param {number | null | undefined} index */
   const describe = (index) => {
     const sample = samples[index ?? samples.length - 1];

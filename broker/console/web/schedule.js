@@ -21,7 +21,7 @@ function state(p) {
 /** @type {Column<SchedulePartition>[]} */
 const columns = [
   { title: "Partition", cell: (p) => String(p.partition) },
-  { title: "State", cell: state, style: "wide" },
+  { title: "State", cell: state, style: "wide wrap" },
   { title: "Pending", cell: (p) => count(p.counts?.pending ?? -1), style: "number" },
   { title: "Refused", cell: (p) => count(p.counts?.refused ?? -1), style: "number" },
   { title: "Next due", cell: (p) => time(p.counts?.next_due_ms ?? -1), style: "number" },

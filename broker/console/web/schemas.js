@@ -17,7 +17,7 @@ const language = (type) => languages[type] ?? visible(type);
 
 /** @type {Column<Subject>[]} */
 const subjectColumns = [
-  { title: "Subject", cell: (s) => h("a", { href: link("schema", { name: s.name }) }, visible(s.name)), style: "wide" },
+  { title: "Subject", cell: (s) => h("a", { href: link("schema", { name: s.name }) }, visible(s.name)), style: "wide whole" },
   { title: "Language", cell: (s) => language(s.type) },
   { title: "Compatibility", cell: (s) => visible(s.compatibility) },
   { title: "Versions", cell: (s) => count(s.versions.length), style: "number" },
@@ -45,7 +45,7 @@ export async function schemasPage(visit) {
 /** @type {Column<Reference>[]} */
 const referenceColumns = [
   { title: "Name", cell: (r) => visible(r.name), style: "mono" },
-  { title: "Subject", cell: (r) => visible(r.subject), style: "wide" },
+  { title: "Subject", cell: (r) => visible(r.subject), style: "wide whole" },
   { title: "Version", cell: (r) => String(r.version), style: "number" },
 ];
 

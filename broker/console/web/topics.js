@@ -2,12 +2,13 @@
 
 import { get } from "./api.js";
 import { h, update } from "./dom.js";
-import { count, size, visible } from "./format.js";
+import { count } from "./format.js";
 import { createTopic, sendRecord } from "./forms.js";
 import { recordsTab } from "./records.js";
 import { keepFresh, refreshMillis } from "./refresh.js";
 import { scheduleCard } from "./schedule.js";
-import { badge, cacheShare, faint, heading, link, notices, pager, restartable, row, searchBox, sortable, table } from "./widgets.js";
+import { badge, bytes, cacheShare, faint, heading, link, notices, pager, restartable, row, searchBox, settingValue, sortable,
+  table } from "./widgets.js";
 
 /** @import { Partition, Replica, Setting, Topic } from "./replies.js" */
 /** @import { Column, Visit } from "./widgets.js" */
@@ -18,8 +19,8 @@ export async function topicsPage(visit) {
   const load = restartable(visit.signal, (signal) => {
     let cache = ""; // the first request leaves out the page cache, which is slow to measure
     return keepFresh(signal, problems, async () => {
-      const { q, sort, page } = visit.parameters;
-      const topics = await get("topics", { q, sort, page, cache }, signal);
+      const { q, sort, reverse, page } = visit.parameters;
+      const topics = await get("topics", { q, sort, reverse, page, cache }, signal);
       problems.warn(topics.warnings);
       total.textContent = count(topics.total);
       const whenEmpty = q ? "No topic has that in its name." : "There are no topics that you may see.";
@@ -48,7 +49,7 @@ function withRemote(columns, rows) {
   if (!rows.some((r) => r.remote)) {
     return columns;
   }
-  return [...columns, { title: "In remote storage", cell: (r) => (r.remote ? size(r.remote.bytes) : ""), style: "number" }];
+  return [...columns, { title: "In remote storage", cell: (r) => (r.remote ? bytes(r.remote.bytes) : ""), style: "number" }];
 }
 
 /** @param {Topic} t */
@@ -65,14 +66,14 @@ function health(t) {
  * @returns {Column<Topic>[]}
  */
 const topicColumns = (visit) => [
-  { title: "Topic", cell: (t) => h("a", { href: link("topic", { name: t.name }), class: t.internal && "faint" }, t.name), style: "wide",
+  { title: "Topic", cell: (t) => h("a", { href: link("topic", { name: t.name }), class: t.internal && "faint" }, t.name), style: "wide whole",
     sort: sortable(visit, "") },
   { title: "Health", cell: health, sort: sortable(visit, "health") },
   { title: "Partitions", cell: (t) => count(t.partitions), style: "number", sort: sortable(visit, "partitions") },
   { title: "Replicas", cell: (t) => count(t.replicas), style: "number" },
   { title: "Replica lag", cell: (t) => count(t.lag), style: "number" },
   { title: "Records", cell: (t) => (t.records < 0 ? "Unknown" : count(t.records)), style: "number", sort: sortable(visit, "records") },
-  { title: "Size, all replicas", cell: (t) => size(t.bytes), style: "number", sort: sortable(visit, "size") },
+  { title: "Size, all replicas", cell: (t) => bytes(t.bytes), style: "number", sort: sortable(visit, "size") },
   { title: "In page cache", cell: cacheShare, style: "number" },
 ];
 
@@ -128,7 +129,7 @@ async function partitionsTab(visit, name) {
     { title: "Replica lag", cell: (p) => count(worstLag(p)), style: "number" },
     { title: "Start offset", cell: (p) => count(p.start), style: "number" },
     { title: "End offset", cell: (p) => count(p.end), style: "number" },
-    { title: "Size", cell: (p) => size(p.bytes), style: "number" },
+    { title: "Size", cell: (p) => bytes(p.bytes), style: "number" },
     { title: "In page cache", cell: cacheShare, style: "number" },
   ];
   const scheduled = scheduleCard();
@@ -152,7 +153,7 @@ async function settingsTab(visit, name) {
   /** @type {Column<Setting>[]} */
   const columns = [
     { title: "Setting", cell: (s) => s.name, style: "mono" },
-    { title: "Value", cell: (s) => visible(s.value ?? ""), style: "mono wide" },
+    { title: "Value", cell: settingValue, style: "mono wide whole" },
     { title: "Set on", cell: (s) => (s.own ? badge("This topic", "good") : faint("The broker")) },
   ];
   visit.main.append(problems.element, list);

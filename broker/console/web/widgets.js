@@ -2,11 +2,11 @@
 
 import { query } from "./api.js";
 import { h, update } from "./dom.js";
-import { count, size, time, visible } from "./format.js";
+import { count, readableSetting, size, time, visible } from "./format.js";
 
 /** @import { Parameters } from "./api.js" */
 /** @import { Child } from "./dom.js" */
-/** @import { Page } from "./replies.js" */
+/** @import { Page, Setting } from "./replies.js" */
 /** @typedef {"good" | "warn" | "bad" | "faint"} Tone */
 
 /**
@@ -34,12 +34,14 @@ export const relink = (visit, changes) => link(visit.path, { ...visit.parameters
 
 /**
  * Makes a column's title a link that sorts by it. The unnamed order is the usual, ascending one.
+ * The link of the current order reverses it.
  * @param {Visit} visit
  * @param {string} sort
  */
 export function sortable(visit, sort) {
-  const order = sort === "" ? "ascending" : "descending";
-  return { href: relink(visit, { sort, page: "" }), order: (visit.parameters.sort ?? "") === sort ? order : undefined };
+  const [current, reversed] = [(visit.parameters.sort ?? "") === sort, Boolean(visit.parameters.reverse)];
+  const order = (sort === "") === reversed ? "descending" : "ascending";
+  return { href: relink(visit, { sort, reverse: current && !reversed ? 1 : "", page: "" }), order: current ? order : undefined };
 }
 
 /**
@@ -64,6 +66,21 @@ export const row = (...children) => h("span", { class: "row" }, ...children);
 export const faint = (text) => h("span", { class: "faint" }, text);
 
 /**
+ * A size, with the exact number as its tooltip.
+ * @param {number} n
+ */
+export const bytes = (n) => h("span", { title: n >= 0 && `${count(n)} bytes` }, size(n));
+
+/**
+ * A setting's value as it is stored, and beside it what that comes to.
+ * @param {Setting} setting
+ */
+export function settingValue({ name, value }) {
+  const readable = readableSetting(name, value ?? "");
+  return h("span", {}, visible(value ?? ""), readable && faint(` (${readable})`));
+}
+
+/**
  * @param {number} share from 0 to 1
  * @param {Tone} [tone]
  */
@@ -74,14 +91,14 @@ export function bar(share, tone) {
 }
 
 /** @param {{ bytes: number, cached: number }} usage */
-export function cacheShare({ bytes, cached }) {
-  if (bytes <= 0 || cached < 0) {
+export function cacheShare({ bytes: stored, cached }) {
+  if (stored <= 0 || cached < 0) {
     return faint("–");
   }
-  return row(bar(cached / bytes), h("span", { class: "share", title: size(cached) }, `${Math.round((100 * cached) / bytes)}%`));
+  return row(bar(cached / stored), h("span", { class: "share", title: size(cached) }, `${Math.round((100 * cached) / stored)}%`));
 }
 
-/** @param {[name: string, value: string, tone?: Tone][]} figures */
+/** @param {[name: string, value: Child, tone?: Tone][]} figures */
 export function tiles(figures) {
   return h("dl", { class: "tiles" }, ...figures.map(([name, value, tone]) =>
     h("div", { class: "card" }, h("dt", {}, name), h("dd", { class: tone }, value))));
@@ -101,9 +118,10 @@ export function table(name, columns, rows, key, whenEmpty) {
   }
   const titles = columns.map(({ title, style, sort }) =>
     h("th", { scope: "col", class: style, "aria-sort": sort?.order },
-      sort ? h("a", { id: `sort ${title}`.replaceAll(" ", "-"), href: sort.href }, title) : title),
+      sort ? h("a", { id: `sort ${title}`.replaceAll(" ", "-"), href: sort.href, "data-same-list": true }, title) : title),
   );
-  const lines = rows.map((r) => h("tr", { "data-key": key(r) }, ...columns.map((c) => h("td", { class: c.style }, c.cell(r)))));
+  const lines = rows.map((r) => h("tr", { "data-key": key(r) },
+    ...columns.map((c) => h("td", { class: c.style, "data-title": c.title }, c.cell(r))))); // a narrow screen shows it in each cell
   return h("div", { class: "scroll" }, h("table", { "aria-label": name }, h("thead", {}, h("tr", {}, ...titles)), h("tbody", {}, ...lines)));
 }
 
@@ -117,7 +135,7 @@ export function pager(visit, list) {
   /** @type {(text: string, page: number, open: boolean) => Child} */
   const step = (text, page, open) =>
     h("a", { id: `page-${text}`, class: "button", href: relink(visit, { page: open ? page : list.page }),
-      "aria-disabled": String(!open) }, text);
+      "aria-disabled": String(!open), "data-same-list": true }, text);
   const steps = h("span", { class: "actions" }, step("Previous", list.page - 1, first > 0), step("Next", list.page + 1, last < list.total));
   return list.total > list.size && h("div", { class: "foot" }, `${count(first + 1)}–${count(last)} of ${count(list.total)}`, steps);
 }
@@ -145,7 +163,7 @@ export function notices() {
     fail: (error) => show("bad", [messageOf(error)]),
     /** @param {unknown} error why the last reply is still shown, which the style sheet then greys out */
     outdated: (error) => {
-      const age = repliedMillis === undefined ? [] : [`What is shown is old: it was read at ${time(repliedMillis).slice(0, 19)}.`];
+      const age = repliedMillis === undefined ? [] : [`What is shown is old: it was read at ${time(repliedMillis).replace(/\.\d+/, "")}.`];
       show("bad outdated", [messageOf(error), ...age]);
     },
   };
@@ -163,6 +181,11 @@ export function searchBox(visit, name, changed) {
   box.addEventListener("input", () => {
     Object.assign(visit.parameters, { q: box.value, page: "" });
     history.replaceState(null, "", relink(visit, {}));
+    // The links that sort and page may be followed before the reply has redrawn them.
+    for (const a of visit.main.querySelectorAll("a[data-same-list]")) {
+      const linked = new URLSearchParams(a.getAttribute("href")?.split("?")[1]);
+      a.setAttribute("href", link(visit.path, { ...Object.fromEntries(linked), q: box.value }));
+    }
     changed();
   });
   return box;
