@@ -86,6 +86,13 @@ groups:
         annotations:
           summary: "{{ $labels.dir }} on {{ $labels.instance }} will be full within six hours"
           description: "Shorten retention, or add disks or nodes."
+      - alert: MillraceTopicGrowingFast
+        expr: delta(millrace_topic_size_bytes[1h]) > on (job, instance) group_left () 0.25 * sum by (job, instance) (millrace_disk_free_bytes)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Topic {{ $labels.topic }} grew in an hour by over a quarter of the space left on {{ $labels.instance }}"
+          description: "Set its retention.bytes, or give its producers a quota. millrace_topic_bytes_in_total shows when they sped up."
       - alert: MillraceDiskFull
         expr: millrace_disk_full == 1
         labels: {severity: critical}

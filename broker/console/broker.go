@@ -61,6 +61,9 @@ type StatsQuery struct {
 	Cache      bool    `json:"cache,omitempty"` // look into the page cache, which takes longer
 	Disks      bool    `json:"disks,omitempty"`
 	Traffic    bool    `json:"traffic,omitempty"`
+	// TopicTraffic and ReplyErrors ask for the fields of NodeStats that have those names.
+	TopicTraffic bool `json:"topic_traffic,omitempty"`
+	ReplyErrors  bool `json:"reply_errors,omitempty"`
 }
 
 // NodeStats holds a node's answer to a StatsQuery.
@@ -70,6 +73,10 @@ type NodeStats struct {
 	Replicas map[int32]Replica `json:"replicas,omitempty"` // by partition
 	Disks    []Disk            `json:"disks,omitempty"`
 	Traffic  *Traffic          `json:"traffic,omitempty"` // nil if the node does not count requests
+	// TopicTraffic has the counters bytesIn, recordsIn and bytesOut of each topic.
+	TopicTraffic map[string]Reading `json:"topic_traffic,omitempty"`
+	// ReplyErrors has counters such as "Produce NOT_ENOUGH_REPLICAS". It is nil if the node does not count requests.
+	ReplyErrors *Reading `json:"reply_errors,omitempty"`
 }
 
 // Unknown stands for a figure that could not be had, or that the user may not see.

@@ -37,6 +37,7 @@ type clusterReply struct {
 	Leaderless      int                   `json:"leaderless"`
 	UnderReplicated int                   `json:"underReplicated"`
 	Attention       page[admin.Partition] `json:"attention"`
+	Errors          readings              `json:"errors"` // of the nodes that count requests
 	Warnings        []string              `json:"warnings"`
 	admin.Health
 }
@@ -53,7 +54,8 @@ func (s *server) cluster(ctx context.Context, r *http.Request) (reply clusterRep
 			up = append(up, int32(n.ID))
 		}
 	}
-	found, warnings := s.statsOfNodes(ctx, up, StatsQuery{Disks: true})
+	found, warnings := s.statsOfNodes(ctx, up, StatsQuery{Disks: true, ReplyErrors: true})
+	reply.Errors = replyErrors(found)
 	for _, n := range status.Nodes {
 		reply.Nodes = append(reply.Nodes, nodeRow{n, append([]Disk{}, found[int32(n.ID)].Disks...)})
 		for _, warning := range n.Warnings {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -14,12 +15,13 @@ import (
 
 type topicRow struct {
 	Usage
-	Name            string `json:"name"`
-	Internal        bool   `json:"internal"`
-	Partitions      int    `json:"partitions"`
-	Replicas        int    `json:"replicas"`
-	Leaderless      int    `json:"leaderless"`
-	UnderReplicated int    `json:"underReplicated"`
+	Name            string   `json:"name"`
+	Internal        bool     `json:"internal"`
+	Partitions      int      `json:"partitions"`
+	Replicas        int      `json:"replicas"`
+	Leaderless      int      `json:"leaderless"`
+	UnderReplicated int      `json:"underReplicated"`
+	Traffic         readings `json:"traffic"` // nil if unknown
 
 	placement []kmsg.MetadataResponseTopicPartition
 }
@@ -84,10 +86,10 @@ func summarise(t kmsg.MetadataResponseTopic) topicRow {
 	return row
 }
 
-// measure fills in the rows' usage. Sizes need DESCRIBE on the cluster, as DescribeLogDirs does.
+// measure fills in the rows' usage and traffic. Sizes and traffic need DESCRIBE on the cluster, as DescribeLogDirs and /metrics do.
 func (s *server) measure(ctx context.Context, nodes []int32, rows []topicRow, cache bool) (warnings []string) {
 	sized := s.allowsOnCluster(ctx, acl.Describe)
-	request := StatsQuery{Cache: cache && sized}
+	request := StatsQuery{Cache: cache && sized, TopicTraffic: sized}
 	for _, row := range rows {
 		request.Topics = append(request.Topics, row.Name)
 	}
@@ -104,6 +106,8 @@ func (s *server) measure(ctx context.Context, nodes []int32, rows []topicRow, ca
 		// The sum over some of the partitions would pass for the topic's.
 		if ledPartitions(found, rows[i].Name) != rows[i].Partitions {
 			sum.Records, sum.Lag = Unknown, Unknown
+		} else {
+			rows[i].Traffic = topicTraffic(found, rows[i])
 		}
 		for _, p := range rows[i].placement {
 			if !slices.ContainsFunc(p.Replicas, answered) {
@@ -141,6 +145,7 @@ type partitionRow struct {
 type partitionsReply struct {
 	page[partitionRow]
 	Warnings []string        `json:"warnings"`
+	Topic    topicRow        `json:"topic"`              // of all its partitions
 	Schedule *admin.Schedule `json:"schedule,omitempty"` // of the page's partitions
 }
 
@@ -159,8 +164,12 @@ func (s *server) partitions(ctx context.Context, r *http.Request) (reply partiti
 	for _, p := range shown.Rows {
 		request.Partitions = append(request.Partitions, p.Partition)
 	}
+	whole := []topicRow{summarise(t)}
+	var measuring sync.WaitGroup // at the same time, so that a silent node is waited for once
+	measuring.Go(func() { s.measure(ctx, nodes, whole, false) })
 	found, warnings := s.statsOfNodes(ctx, nodes, request)
-	reply = partitionsReply{page: page[partitionRow]{Page: shown.Page, Size: shown.Size, Total: shown.Total}, Warnings: warnings}
+	measuring.Wait()
+	reply = partitionsReply{page: page[partitionRow]{Page: shown.Page, Size: shown.Size, Total: shown.Total}, Warnings: warnings, Topic: whole[0]}
 	if reply.Schedule, err = s.Schedule(ctx, topic); err != nil { // describeTopic has checked the right to describe the topic
 		return reply, err
 	}

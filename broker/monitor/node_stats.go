@@ -57,7 +57,40 @@ func (m *Monitor) nodeStats(asked console.StatsQuery) console.NodeStats {
 	if asked.Traffic {
 		found.Traffic = m.traffic()
 	}
+	if asked.TopicTraffic {
+		found.TopicTraffic = m.topicTraffic(view, asked.Topics)
+	}
+	if asked.ReplyErrors {
+		found.ReplyErrors = m.errorCounts()
+	}
 	return found
+}
+
+func (m *Monitor) reading(counts map[string]uint64) console.Reading {
+	return console.Reading{Millis: time.Since(m.Began).Milliseconds(), Counts: counts}
+}
+
+func (m *Monitor) topicTraffic(view *partition.View, topics []string) map[string]console.Reading {
+	all := map[string]console.Reading{}
+	for _, name := range topics {
+		if t := view.Topic(name); t != nil {
+			all[name] = m.reading(map[string]uint64{
+				"bytesIn": t.Traffic.BytesIn.Load(), "recordsIn": t.Traffic.RecordsIn.Load(), "bytesOut": t.Traffic.BytesOut.Load(),
+			})
+		}
+	}
+	return all
+}
+
+func (m *Monitor) errorCounts() *console.Reading {
+	if m.Server.Meter == nil {
+		return nil
+	}
+	counts := map[string]uint64{}
+	for failure, count := range m.Server.Meter.Failures() {
+		counts[failure.API.Name()+" "+errorName(failure.Code)] = count
+	}
+	return new(m.reading(counts))
 }
 
 func (h consoleHost) TopicTotals() (all []console.TopicTotals) {

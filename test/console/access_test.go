@@ -94,6 +94,8 @@ func TestTheACLsOfTheKafkaPortHold(t *testing.T) {
 		v.as("nobody").expect("/api/topics", "", http.StatusOK, `"rows":[]`)
 		v.as("nobody").expect("/api/groups", "", http.StatusOK, `"rows":[]`)
 		v.as("reader").expect("/api/topics?cache=1", "", http.StatusOK, `{"records":4,"lag":-1,"bytes":-1,"cached":-1,"name":"open"`)
+		v.as("reader").expect("/api/topics", "", http.StatusOK, `"traffic":null`)
+		v.as("reader").expect("/api/partitions?topic=open", "", http.StatusOK, `"traffic":null`)
 		v.as("reader").expect("/api/partitions?topic=open", "", http.StatusOK, `"end":2,"bytes":-1,"cached":-1`)
 		v.as("reader").expect("/api/group?group=team", "", http.StatusOK, `"topics":["open"],"lag":2`)
 		if got := get[records](v.as("reader"), "/api/records?topic=open&from=oldest").numbers(); len(got) != 4 {

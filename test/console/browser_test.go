@@ -73,6 +73,7 @@ func showsTheCluster(s *cluster, p *page) {
 	p.until(`performance.getEntriesByType("resource").filter((r) => r.name.endsWith("/traffic")).length > 5`)
 	p.until(`performance.getEntriesByType("resource").every((r) => r.name.startsWith(location.origin))`)
 	p.shoot("cluster")
+	p.seeTraffic(s)
 	got := eval[string](p, `import("./assets/plots.js").then(({ sampleOf }) => {
 		const node = (millis, n, latency) => ({ millis, requests: n, produced: 10 * n, fetched: 0, latency });
 		const before = { nodes: { 1: node(1000, 5, [5, 0, 0]), 2: node(9000, 70, [70, 0, 0]) } };
@@ -106,6 +107,7 @@ func listsTopics(_ *cluster, p *page) {
 	p.see(".foot", "51–60 of 60")
 	p.open("topic?name=orders")
 	p.see("tbody tr", "Node", "100", "%")
+	p.see(".tiles", "Records\n300", "KiB", "Bytes in")
 	p.shoot("partitions")
 	p.open("topic?name=missing")
 	p.see("[role=alert]", `topic "missing" does not exist`)
@@ -319,6 +321,8 @@ func showsAFailure(s *cluster, p *page) {
 	p.see("main", "2 of 3", "Down", "Partly unavailable", "No leader", "waiting for node 3")
 	p.shoot("failure")
 	p.seeInternalTopicsLast()
+	p.see("#errors", "left out: the replies of node 3")
+	s.visit(2).await("/api/topics?q=unreplicated", `"traffic":null`)
 	p.open("topic?name=orders")
 	p.see("tbody tr", "3: down")
 	must(s.t, s.nodes[1].Close())

@@ -2,6 +2,7 @@
 
 import { get } from "./api.js";
 import { h, update } from "./dom.js";
+import { errorsCard } from "./errors.js";
 import { count, size, visible } from "./format.js";
 import { startPlots } from "./plots.js";
 import { keepFresh } from "./refresh.js";
@@ -16,7 +17,8 @@ export async function clusterPage(visit) {
   const plots = h("div", { class: "plots", hidden: true });
   const nodes = h("section", { class: "card", hidden: true });
   const attention = h("section", { class: "card", hidden: true });
-  visit.main.append(heading("Cluster", health), problems.element, figures, plots, nodes, attention);
+  const errors = errorsCard();
+  visit.main.append(heading("Cluster", health), problems.element, figures, plots, nodes, attention, errors.element);
   const refresh = async () => {
     const cluster = await get("cluster", { page: visit.parameters.page }, visit.signal);
     const { leader, why } = cluster.controller;
@@ -27,6 +29,7 @@ export async function clusterPage(visit) {
       "No node has registered yet."));
     const list = table("Partitions that need attention", attentionColumns, cluster.attention.rows, (p) => `${p.topic} ${p.partition}`);
     update(attention, h("h2", {}, "Partitions that need attention"), list, pager(visit, cluster.attention));
+    errors.show(cluster);
     [nodes.hidden, attention.hidden] = [false, cluster.attention.total === 0];
     if (plots.hidden) {
       plots.hidden = false;

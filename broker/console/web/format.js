@@ -9,7 +9,10 @@ const compact = new Intl.NumberFormat(undefined, { notation: "compact", maximumS
 export const count = (n) => (n < 0 ? unknown : whole.format(n));
 
 /** @param {number} n */
-export const rate = (n) => `${compact.format(n)}/s`;
+export const rate = (n) => (n < 0 ? unknown : `${compact.format(n)}/s`);
+
+/** @param {number} n bytes a second */
+export const throughput = (n) => (n < 0 ? unknown : `${size(n)}/s`);
 
 /** @param {number} n */
 export function size(n) {

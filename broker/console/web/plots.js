@@ -2,7 +2,7 @@
 
 import { get, repeat } from "./api.js";
 import { h, update } from "./dom.js";
-import { duration, rate, size, zone } from "./format.js";
+import { duration, rate, throughput, zone } from "./format.js";
 
 /** @import { Traffic } from "./replies.js" */
 /** @typedef {"produced" | "fetched" | "requests" | "median" | "tail"} Figure */
@@ -15,7 +15,7 @@ const longestSeconds = 300;
 
 /** @type {Plot[]} */
 const plots = [
-  { title: "Throughput", lines: [["produced", "In"], ["fetched", "Out"]], format: (n) => `${size(n)}/s`, least: 1024,
+  { title: "Throughput", lines: [["produced", "In"], ["fetched", "Out"]], format: throughput, least: 1024,
     steps: Array.from({ length: 48 }, (_, i) => 2 ** i) },
   { title: "Requests", lines: [["requests", "All"]], format: rate, least: 4 },
   { title: "Produce latency", lines: [["median", "Median"], ["tail", "99th percentile"]], format: duration, least: 1e-4 },

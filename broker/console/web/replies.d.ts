@@ -3,6 +3,9 @@
 export interface Page<Row> { rows: Row[]; page: number; size: number; total: number }
 interface Warned { warnings: string[] | null }
 
+/** Some counters, by node. */
+export type Readings = Record<string, { millis: number; counts: Record<string, number> }>;
+
 export interface Disk { path: string; lost: boolean; stalled: boolean; free: number; total: number; unsynced: number }
 export interface ClusterNode {
   id: number; up: boolean; ready: boolean; stopping: boolean; draining: boolean; disk_full: boolean; disk_stalled: boolean; problem?: string;
@@ -16,6 +19,7 @@ export interface Attention {
 export interface Cluster extends Warned {
   id: string; controller: { leader: number; why?: string }; nodes: ClusterNode[];
   partitions: number; leaderless: number; underReplicated: number; attention: Page<Attention>; healthy: boolean; problems: string[];
+  errors: Readings;
 }
 export interface Counters { millis: number; requests: number; produced: number; fetched: number; latency: number[] }
 export interface Traffic { nodes: Record<string, Counters>; bounds: number[] }
@@ -23,7 +27,7 @@ export interface Traffic { nodes: Record<string, Counters>; bounds: number[] }
 export interface RemoteUsage { bytes: number }
 export interface Topic {
   name: string; internal: boolean; partitions: number; replicas: number; leaderless: number; underReplicated: number;
-  records: number; lag: number; bytes: number; cached: number; remote?: RemoteUsage;
+  records: number; lag: number; bytes: number; cached: number; remote?: RemoteUsage; traffic: Readings | null;
 }
 export interface Replica { node: number; inSync: boolean; down: boolean; lag: number }
 export interface Partition {
@@ -69,7 +73,7 @@ export interface Reads {
   cluster: Cluster;
   traffic: Traffic;
   topics: Page<Topic> & Warned;
-  partitions: Page<Partition> & Warned & { schedule?: Schedule };
+  partitions: Page<Partition> & Warned & { topic: Topic; schedule?: Schedule };
   settings: Setting[];
   records: Entries;
   subjects: Page<Subject>;

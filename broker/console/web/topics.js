@@ -2,14 +2,16 @@
 
 import { get } from "./api.js";
 import { h, update } from "./dom.js";
-import { count } from "./format.js";
+import { count, rate, throughput } from "./format.js";
 import { createTopic, sendRecord } from "./forms.js";
+import { rateMeter } from "./rates.js";
 import { recordsTab } from "./records.js";
 import { keepFresh, refreshMillis } from "./refresh.js";
 import { scheduleCard } from "./schedule.js";
 import { badge, bytes, cacheShare, faint, heading, link, notices, pager, restartable, row, searchBox, settingValue, sortable,
-  table } from "./widgets.js";
+  table, tiles } from "./widgets.js";
 
+/** @import { Rates } from "./rates.js" */
 /** @import { Partition, Replica, Setting, Topic } from "./replies.js" */
 /** @import { Column, Visit } from "./widgets.js" */
 
@@ -17,6 +19,7 @@ import { badge, bytes, cacheShare, faint, heading, link, notices, pager, restart
 export async function topicsPage(visit) {
   const [problems, total, list] = [notices(), faint(""), h("section", { class: "card", hidden: true })];
   const load = restartable(visit.signal, (signal) => {
+    const measure = rateMeter();
     let cache = ""; // the first request leaves out the page cache, which is slow to measure
     return keepFresh(signal, problems, async () => {
       const { q, sort, reverse, page } = visit.parameters;
@@ -24,8 +27,8 @@ export async function topicsPage(visit) {
       problems.warn(topics.warnings);
       total.textContent = count(topics.total);
       const whenEmpty = q ? "No topic has that in its name." : "There are no topics that you may see.";
-      const columns = withRemote(topicColumns(visit), topics.rows);
-      update(list, table("Topics", columns, topics.rows, (t) => t.name, whenEmpty), pager(visit, topics));
+      const rows = topics.rows.map((t) => ({ ...t, rates: measure(t.name, t.traffic) }));
+      update(list, table("Topics", withRemote(topicColumns(visit), rows), rows, (t) => t.name, whenEmpty), pager(visit, topics));
       list.hidden = false;
       const pause = cache ? refreshMillis : 0;
       cache = "1";
@@ -54,16 +57,35 @@ function withRemote(columns, rows) {
 
 /** @param {Topic} t */
 function health(t) {
-  return row(
+  return h("span", { class: "stack" },
     t.leaderless > 0 && badge(`${count(t.leaderless)} without a leader`, "bad"),
     t.underReplicated > 0 && badge(`${count(t.underReplicated)} under-replicated`, "warn"),
     t.leaderless + t.underReplicated === 0 && badge("In sync", "good"),
   );
 }
 
+/** @type {[title: string, text: (rates: Rates) => string][]} */
+const trafficFigures = [
+  ["Records in", (rates) => rate(rates("recordsIn"))],
+  ["Bytes in", (rates) => throughput(rates("bytesIn"))],
+  ["Bytes out", (rates) => throughput(rates("bytesOut"))],
+];
+
+/** @param {Topic} t */
+const recordCount = (t) => (t.records < 0 ? "Unknown" : count(t.records));
+
+/**
+ * @param {Topic} t
+ * @param {Rates} rates
+ */
+function topicTiles(t, rates) {
+  const traffic = trafficFigures.map(([title, text]) => /** @type {[string, string]} */ ([title, text(rates)]));
+  return tiles([["Records", recordCount(t)], ["Size, all replicas", bytes(t.bytes)], ...traffic]);
+}
+
 /**
  * @param {Visit} visit
- * @returns {Column<Topic>[]}
+ * @returns {Column<Topic & { rates: Rates }>[]}
  */
 const topicColumns = (visit) => [
   { title: "Topic", cell: (t) => h("a", { href: link("topic", { name: t.name }), class: t.internal && "faint" }, t.name), style: "wide whole",
@@ -72,8 +94,9 @@ const topicColumns = (visit) => [
   { title: "Partitions", cell: (t) => count(t.partitions), style: "number", sort: sortable(visit, "partitions") },
   { title: "Replicas", cell: (t) => count(t.replicas), style: "number" },
   { title: "Replica lag", cell: (t) => count(t.lag), style: "number" },
-  { title: "Records", cell: (t) => (t.records < 0 ? "Unknown" : count(t.records)), style: "number", sort: sortable(visit, "records") },
+  { title: "Records", cell: recordCount, style: "number", sort: sortable(visit, "records") },
   { title: "Size, all replicas", cell: (t) => bytes(t.bytes), style: "number", sort: sortable(visit, "size") },
+  ...trafficFigures.map(([title, text]) => ({ title, cell: (/** @type {{ rates: Rates }} */ t) => text(t.rates), style: "number" })),
   { title: "In page cache", cell: cacheShare, style: "number" },
 ];
 
@@ -132,11 +155,12 @@ async function partitionsTab(visit, name) {
     { title: "Size", cell: (p) => bytes(p.bytes), style: "number" },
     { title: "In page cache", cell: cacheShare, style: "number" },
   ];
-  const scheduled = scheduleCard();
-  visit.main.append(problems.element, scheduled.element, list);
+  const [scheduled, figures, measure] = [scheduleCard(), h("div"), rateMeter()];
+  visit.main.append(problems.element, figures, scheduled.element, list);
   await keepFresh(visit.signal, problems, async () => {
     const partitions = await get("partitions", { topic: name, page: visit.parameters.page }, visit.signal);
     problems.warn(partitions.warnings);
+    update(figures, topicTiles(partitions.topic, measure(name, partitions.topic.traffic)));
     scheduled.show(partitions.schedule);
     const shown = withRemote(columns, partitions.rows);
     update(list, table("Partitions", shown, partitions.rows, (p) => String(p.partition)), pager(visit, partitions));
