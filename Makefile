@@ -187,7 +187,7 @@ schema-test:
 	$(GO_TEST) -tags schemas -v ./test/schemas ./broker/registry/schema/avro $(ARGS)
 	scripts/lint-schema-clients.sh
 
-# These two need Chromium.
+# These two need Chromium, and console-test also needs Firefox (firefox-esr).
 .PHONY: console-test bench-console
 console-test:
 	MILLRACE_TEST_SCREENSHOTS=$(CURDIR)/bin/screenshots $(GO_TEST) -tags browser ./test/console

@@ -295,11 +295,10 @@ func keepsItsTheme(s *cluster, p *page) {
 	if dark, light := background("D"), background("L"); dark != "rgb(14, 20, 24)" || light != "rgb(244, 246, 248)" {
 		s.t.Errorf("the backgrounds are %s and %s", dark, light)
 	}
-	run(p, chromedp.EmulateViewport(390, 800))
+	run(p, chromedp.EmulateViewport(narrowScreen, screenHeight))
 	p.open("")
 	p.until(`document.querySelector("canvas") && document.documentElement.scrollWidth <= innerWidth`)
-	p.shoot("narrow")
-	run(p, chromedp.EmulateViewport(1360, 860))
+	run(p, chromedp.EmulateViewport(wideScreen, screenHeight))
 }
 
 func resistsOtherSites(s *cluster, p *page) {

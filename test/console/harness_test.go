@@ -138,13 +138,14 @@ func (s *cluster) commit(group, topic string, at ...int64) {
 
 // visitor makes HTTP requests to one node, as the console's pages do unless change says otherwise.
 type visitor struct {
-	t      testing.TB
-	base   string
-	change func(*http.Request)
+	t         testing.TB
+	base      string
+	change    func(*http.Request)
+	transport http.RoundTripper // nil for the default
 }
 
 func (s *cluster) visit(node int) visitor {
-	return visitor{s.t, "http://" + s.nodes[node-1].HTTPAddr(), func(*http.Request) {}}
+	return visitor{t: s.t, base: "http://" + s.nodes[node-1].HTTPAddr(), change: func(*http.Request) {}}
 }
 
 func (v visitor) with(change func(*http.Request)) visitor {
@@ -164,7 +165,7 @@ func (v visitor) call(path, body string) (status int, text string) {
 	request.Header.Set("Millrace-Console", "1")
 	request.Close = true
 	v.change(request)
-	response, err := http.DefaultClient.Do(request)
+	response, err := (&http.Client{Transport: v.transport}).Do(request)
 	must(v.t, err)
 	defer response.Body.Close()
 	data, err := io.ReadAll(response.Body)

@@ -72,11 +72,11 @@ func fitsLongNamesAndPhones(s *cluster, p *page) {
 	long := strings.Repeat("payments.settlement.", 12) + "v2"
 	s.create(long, 1, 3)
 	s.commit("long", long, 0)
-	defer run(p, chromedp.EmulateViewport(1360, 860))
+	defer run(p, chromedp.EmulateViewport(wideScreen, screenHeight))
 	for _, route := range []string{"", "topics", "topic?name=" + long, "groups", "group?name=long"} {
 		p.open(route)
-		for _, width := range []int64{1360, 390} {
-			run(p, chromedp.EmulateViewport(width, 860))
+		for _, width := range []int64{wideScreen, narrowScreen} {
+			run(p, chromedp.EmulateViewport(width, screenHeight))
 			p.until(`document.querySelector("td") && document.documentElement.scrollWidth <= innerWidth &&
 				[...document.querySelectorAll("td")].every((c) => c.scrollWidth <= c.clientWidth && c.getBoundingClientRect().right <= innerWidth)`)
 		}

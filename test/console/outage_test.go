@@ -70,7 +70,7 @@ func (s processes) place(topic string, replicas ...[]int32) {
 }
 
 func (s processes) console() visitor {
-	return visitor{s.t, "http://" + s.rig.Node(1).HTTPAddr, func(*http.Request) {}}
+	return visitor{t: s.t, base: "http://" + s.rig.Node(1).HTTPAddr, change: func(*http.Request) {}}
 }
 
 func showsUnknownWithANodeDown(s processes, p *page) {

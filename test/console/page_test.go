@@ -16,11 +16,22 @@ import (
 	"github.com/chromedp/chromedp"
 )
 
-// page is a tab of Chromium. Its methods fail the test.
+// The sizes of a laptop's screen and a phone's.
+const (
+	wideScreen   = 1360
+	narrowScreen = 390
+	screenHeight = 860
+)
+
+// screenshots is the directory for pictures, if any are wanted.
+var screenshots = os.Getenv("MILLRACE_TEST_SCREENSHOTS")
+
+// page is a tab of a browser. Its methods fail the test.
 type page struct {
-	t    testing.TB
-	ctx  context.Context
-	base string
+	t       testing.TB
+	base    string
+	ctx     context.Context // of Chromium's tab
+	firefox *firefox        // or else this is set
 
 	mu         sync.Mutex
 	complaints []string
@@ -37,7 +48,7 @@ func browse(t testing.TB, base string) *page {
 	t.Cleanup(stop)
 	ctx, closeTab := chromedp.NewContext(ctx)
 	p := &page{t: t, ctx: ctx, base: base}
-	must(t, chromedp.Do(ctx, chromedp.EmulateViewport(1360, 860)))
+	must(t, chromedp.Do(ctx, chromedp.EmulateViewport(wideScreen, screenHeight)))
 	var listener sync.WaitGroup
 	messages := chromedp.Console(ctx)
 	listener.Go(func() {
@@ -83,8 +94,12 @@ func run[T any](p *page, action chromedp.Action[T]) T {
 	return result
 }
 
-func eval[T any](p *page, expression string) T {
+func eval[T any](p *page, expression string) (value T) {
 	p.t.Helper()
+	if p.firefox != nil {
+		must(p.t, json.Unmarshal(p.firefox.evaluate(expression), &value))
+		return value
+	}
 	return run(p, chromedp.Evaluate[T](expression, chromedp.EvalAwaitPromise))
 }
 
@@ -96,8 +111,13 @@ func quote(text string) string {
 // open loads the console afresh.
 func (p *page) open(route string) {
 	p.t.Helper()
-	run(p, chromedp.Navigate("about:blank"))
-	run(p, chromedp.Navigate(p.base+"/#/"+route))
+	for _, url := range []string{"about:blank", p.base + "/#/" + route} {
+		if p.firefox != nil {
+			p.firefox.navigate(url)
+		} else {
+			run(p, chromedp.Navigate(url))
+		}
+	}
 	p.until(`document.querySelector("main").ariaBusy === "false"`)
 }
 
@@ -121,7 +141,11 @@ func (p *page) see(selector string, texts ...string) {
 
 func (p *page) press(keys ...string) {
 	p.t.Helper()
-	run(p, chromedp.KeyEvent(strings.Join(keys, "")))
+	if p.firefox != nil {
+		p.firefox.press(strings.Join(keys, ""))
+	} else {
+		run(p, chromedp.KeyEvent(strings.Join(keys, "")))
+	}
 }
 
 // tabTo presses Tab until the focus is on what a selector finds, which fails if the keyboard cannot reach it.
@@ -144,17 +168,20 @@ func (p *page) activate(selector string) {
 	p.press(enter)
 }
 
-// shoot saves a picture in each theme, if MILLRACE_TEST_SCREENSHOTS names a directory.
+// shoot saves a narrow picture in the dark theme, and a wide one in the light theme.
 func (p *page) shoot(name string) {
 	p.t.Helper()
-	dir := os.Getenv("MILLRACE_TEST_SCREENSHOTS")
-	if dir == "" {
+	if screenshots == "" {
 		return
 	}
-	must(p.t, os.MkdirAll(dir, 0o750))
-	for _, theme := range []string{"dark", "light"} {
-		eval[bool](p, fmt.Sprintf(`(theme.value = %q, theme.dispatchEvent(new Event("change")))`, theme))
-		must(p.t, os.WriteFile(filepath.Join(dir, name+"-"+theme+".png"), run(p, chromedp.CaptureScreenshot()), 0o600))
+	must(p.t, os.MkdirAll(screenshots, 0o750))
+	for _, look := range []struct {
+		suffix, theme string
+		width         int64
+	}{{"-narrow.png", "dark", narrowScreen}, {"-wide.png", "light", wideScreen}} {
+		run(p, chromedp.EmulateViewport(look.width, screenHeight))
+		eval[bool](p, fmt.Sprintf(`(theme.value = %q, theme.dispatchEvent(new Event("change")))`, look.theme))
+		must(p.t, os.WriteFile(filepath.Join(screenshots, name+look.suffix), run(p, chromedp.FullScreenshot(100)), 0o600))
 	}
 }
 
