@@ -115,17 +115,21 @@ func (b *Backup) Verify(depth Depth, progress *Progress) (faults []error) {
 // Restore fills a directory that datadir.Fill has locked, and returns the new cluster's id. The state
 // is the backup's own, with whatever settings the caller has changed. It downloads no object in remote storage: the
 // new cluster inherits those.
-func (b *Backup) Restore(d *datadir.Dir, state *metadata.State, progress *Progress) (cluster string, err error) {
-	if state, err = asNewCluster(d, state); err != nil {
+func (b *Backup) Restore(d *datadir.Dir, old *metadata.State, progress *Progress) (cluster string, err error) {
+	state, err := asNewCluster(d, old)
+	if err != nil {
 		return "", err
 	}
 	if b.tiered != nil {
-		if err := b.tiered.adopt(state, b.Partitions); err != nil {
+		if err := b.tiered.adopt(state, old, b.Partitions); err != nil {
 			return "", err
 		}
 	}
 	return state.ClusterID, fill(d, state, progress, func(t *metadata.Topic, number int32) (offline.Import, error) {
 		p, err := b.ownRecords(t, number, 0, progress)
+		if p.Remote != nil {
+			p.RemoteHeaders = b.tiered.ProducerHeaders(b.tiered.ctx, p.Remote)
+		}
 		p.Closing, p.Remote = replicas.AbortMarkers, p.Remote.Inherit(state.RemoteDir(t.ID, number))
 		return p, err
 	})

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"slices"
+	"time"
 
 	"millrace/backup/advice"
 	"millrace/backup/repository"
@@ -54,16 +56,21 @@ func (r *run) findReferences(ctx context.Context, state *metadata.State, c *cata
 	return refs, err
 }
 
-func setPin(ctx context.Context, bucket *repository.Bucket, prefix string, p pin.Pin) (name string, err error) {
-	err = repository.Retry(ctx, func() error {
-		name, err = pin.Replace(ctx, bucket.Beside(prefix), p, bucket.Confirm)
-		return err
-	})
-	if err != nil {
-		err = fmt.Errorf("cannot change which objects in remote storage are kept for %s: %w", p.Holder, err)
-	}
-	return name, err
+func setPin(ctx context.Context, bucket *repository.Bucket, prefix string, p pin.Pin, confirm func() error) error {
+	return pinFailure(p.Holder, repository.Retry(ctx, func() error { return pin.Replace(ctx, bucket.Beside(prefix), p, confirm) }))
 }
+
+func pinFailure(holder string, err error) error {
+	if err != nil {
+		err = fmt.Errorf("cannot change which objects in remote storage are kept for %s: %w", holder, err)
+	}
+	return err
+}
+
+// pinAllLifetime is far above the time that finding a point may take.
+const pinAllLifetime = 10 * time.Minute
+
+var errPinLapsed = errors.New("the run made no progress for so long that the brokers have dropped its pin on their objects; run it again")
 
 // awaitPinnedPoint is awaitPoint, in the order that package pin asks for. The point has only manifests that are pinned.
 func (r *run) awaitPinnedPoint(ctx context.Context) (at point, err error) {
@@ -73,10 +80,14 @@ func (r *run) awaitPinnedPoint(ctx context.Context) (at point, err error) {
 		at.keepManifests(false)
 		return at, err
 	}
-	holder := refs.bucket.Path("")
-	name, err := setPin(ctx, refs.bucket, refs.prefix, pin.Pin{Holder: holder, All: refs.root + "/", Ranges: refs.ranges})
+	holder, store := refs.bucket.Path(""), refs.bucket.Beside(refs.prefix)
+	var all string
+	err = pinFailure(holder, repository.Retry(ctx, func() (err error) {
+		all, _, err = pin.Add(ctx, store, pin.Pin{Holder: holder, All: refs.root + "/", LifetimeMillis: pinAllLifetime.Milliseconds()})
+		return err
+	}))
 	if err == nil {
-		err = r.checkPinIsSeen(name)
+		err = r.checkPinIsSeen(all)
 	}
 	if err == nil {
 		at, err = r.awaitPoint(ctx)
@@ -87,10 +98,22 @@ func (r *run) awaitPinnedPoint(ctx context.Context) (at point, err error) {
 			refs.ranges.Add(leader.Remote)
 		}
 	}
-	// The pin is narrowed after a failure too, or the cluster would delete nothing until the next run.
+	// The pin is narrowed after a failure too, or the cluster would delete nothing for its lifetime.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), retryTimeout)
 	defer cancel()
-	_, pinErr := setPin(ctx, refs.bucket, refs.prefix, pin.Pin{Holder: holder, Ranges: refs.ranges})
+	checked := err != nil
+	pinErr := setPin(ctx, refs.bucket, refs.prefix, pin.Pin{Holder: holder, Ranges: refs.ranges}, func() error {
+		if !checked { // only once, since a try that then fails may have deleted it
+			_, getErr := objstore.GetBytes(ctx, store, all, 0, objstore.Whole)
+			if errors.Is(getErr, objstore.ErrNotFound) {
+				err = errPinLapsed
+			} else if getErr != nil {
+				return getErr
+			}
+			checked = true
+		}
+		return refs.bucket.Confirm()
+	})
 	return at, errors.Join(err, pinErr)
 }
 
@@ -134,7 +157,7 @@ func releasePins(ctx context.Context, before, after *catalog) error {
 		return nil //nolint:nilerr // the commands report the damage
 	}
 	for prefix := range before.pinned {
-		if _, err := setPin(ctx, bucket, prefix, pin.Pin{Holder: bucket.Path(""), Ranges: after.pinned[prefix]}); err != nil {
+		if err := setPin(ctx, bucket, prefix, pin.Pin{Holder: bucket.Path(""), Ranges: after.pinned[prefix]}, bucket.Confirm); err != nil {
 			return err
 		}
 	}
@@ -190,7 +213,8 @@ func (o *tieredObjects) batches(m *manifest.Manifest, from batch.Offset, progres
 
 // adopt gives a restored cluster a directory beside the old one's, and pins the objects that it inherits. A node with
 // another remote.storage.url then finds no marker, and says so.
-func (o *tieredObjects) adopt(state *metadata.State, partitions map[string]partition) error {
+func (o *tieredObjects) adopt(state, old *metadata.State, partitions map[string]partition) error {
+	state.RemoteInherited = append(slices.Clone(old.RemoteInherited), old.RemoteRoot)
 	state.RemoteRoot = metadata.RemoteRootOf(state.ClusterID, rand.Text())
 	ranges := pin.Ranges{}
 	for _, p := range partitions {
@@ -200,18 +224,18 @@ func (o *tieredObjects) adopt(state *metadata.State, partitions map[string]parti
 		return objstore.PutBytes(o.ctx, o.bucket.Beside(o.prefix), metadata.RemoteMarker(state.RemoteRoot), []byte(state.ClusterID+"\n"))
 	})
 	if err == nil {
-		_, err = setPin(o.ctx, o.bucket, o.prefix, pin.Pin{Holder: state.ClusterID, Ranges: ranges})
+		err = setPin(o.ctx, o.bucket, o.prefix, pin.Pin{Holder: state.ClusterID, Ranges: ranges}, o.bucket.Confirm)
 	}
 	return err
 }
 
-// Inherited describes the objects that a cluster needs once Restore has made it, or is nil if there are none.
-func (b *Backup) Inherited(cluster string) *advice.Inherited {
+// Inherited describes the objects that a cluster needs once Restore has made it from a state, or is nil if there are none.
+func (b *Backup) Inherited(old *metadata.State, cluster string) *advice.Inherited {
 	if b.tiered == nil {
 		return nil
 	}
 	url := objstore.Location{Bucket: b.tiered.bucket.Location().Bucket, Path: b.tiered.prefix}.URL()
-	return &advice.Inherited{URL: url, Pin: url + "/" + pin.Dir(cluster)}
+	return &advice.Inherited{URL: url, Pin: url + "/" + pin.Dir(cluster), Marker: url + "/" + metadata.RemoteMarker(old.RemoteRoot)}
 }
 
 func concat(parts ...iter.Seq2[batch.Batch, error]) iter.Seq2[batch.Batch, error] {

@@ -157,8 +157,9 @@ func (b *Broker) openCluster(origin replication.Origin) error {
 	inspector := inspect.New(b.cluster, shareinspect.New(b.cluster, b.shares, b.shareState, b.peers), b.tiering, b.peers)
 	inspector.WarnOf(b.scheduler.Warnings)
 	b.mirrors = mirror.New(b.cluster, b.topics, b.groups, b.shareState, b.scheduler, inspector, b.peers)
+	handlers := b.newHandlers(inspector)
 	b.server.Route(server.Routes{
-		ClusterID: dirs.Cluster, APIs: b.newHandlers(inspector).apis(),
+		ClusterID: dirs.Cluster, APIs: handlers.apis(),
 		HasShareGroups:   func() bool { return sharecoord.Enabled(b.cluster) == nil },
 		HasStreamsGroups: func() bool { return groupcoord.StreamsEnabled(b.cluster) == nil },
 		CheckSafe:        func() error { return access.CheckACLsEnforced(&b.config.Access, b.cluster.View().State) },
@@ -175,7 +176,7 @@ func (b *Broker) openCluster(origin replication.Origin) error {
 	b.cluster.Reconcile(b.ctx)
 	b.recovered.Store(true)
 	b.workers.Go(b.keys.Build)
-	b.workers.Go(b.tiering.Run)
+	b.workers.Go(func() { b.tiering.Run(handlers.operator.LeaderOffsets) })
 	b.workers.Go(b.access.Follow)
 	b.workers.Go(b.access.RemoveExpiredTokens)
 	b.workers.Go(func() { b.cluster.FollowMetadata(b.fail) })

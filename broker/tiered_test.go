@@ -22,6 +22,7 @@ import (
 	"millrace/broker/tiering"
 	"millrace/internal/objstore"
 	"millrace/log/keyindex"
+	"millrace/log/remote/pin"
 	"millrace/protocol/batch"
 	"millrace/replication"
 	"millrace/test/rig/s3server"
@@ -438,10 +439,14 @@ func TestNodeWithAnotherStoreOrNoneKeepsItsRecords(t *testing.T) {
 	tp.expectRecords(0, 7)
 }
 
-// The copy is taken while the original runs, so it knows every claim in the store, and only the original's answer can stop it.
+const copiedFault = "this cluster has been copied or moved"
+
+// The copy is taken while the original runs, so it knows every claim in the store. Neither has a location, as if they were
+// snapshots of a whole machine, so only the original's answer can stop it.
 func TestCopyOfAClusterDeletesNothingInRemoteStorage(t *testing.T) {
 	t.Parallel()
 	options := anyStoreOptions(t)
+	options.Config.Remote.BesideData = true
 	copied := tieredOptions(t, "")
 	copied.Config.Remote = options.Config.Remote
 	options.Config.Remote.TaskInterval = 700 * time.Millisecond
@@ -453,9 +458,8 @@ func TestCopyOfAClusterDeletesNothingInRemoteStorage(t *testing.T) {
 	})
 	other := startGuarded(t, copied)
 	askGuarded[*kmsg.DeleteTopicsResponse](other, &kmsg.DeleteTopicsRequest{Version: 1, TopicNames: []string{tp.name}, TimeoutMillis: 60_000})
-	const fault = "a copy of this cluster has used the same objects"
-	other.untilFault(fault)
-	tp.untilFault(fault)
+	other.untilFault(copiedFault)
+	tp.untilFault(copiedFault)
 	tp.fill(2)
 	tp.untilStarts(0, 5)
 	tp.expectRecords(0, 6)
@@ -470,7 +474,13 @@ func TestCopyOfAClusterDeletesNothingInRemoteStorage(t *testing.T) {
 
 	// The operator does as the fault says.
 	other.check(other.Close())
-	store, err := tiering.OpenStore(options.Config.Remote)
+	tp.deleteReportedClaims()
+	tp.untilNoLeak()
+	tp.expectRecords(3, 6)
+}
+
+func (tp tieredTopic) deleteReportedClaims() {
+	store, err := tiering.OpenStore(tp.config.Remote)
 	tp.check(err)
 	defer store.Close()
 	tp.until("the fault to end", func() bool {
@@ -481,6 +491,62 @@ func TestCopyOfAClusterDeletesNothingInRemoteStorage(t *testing.T) {
 		}
 		return len(faults) == 0
 	})
+}
+
+func TestCopyOfAStoppedClusterDeletesNothingInRemoteStorage(t *testing.T) {
+	t.Parallel()
+	options := anyStoreOptions(t)
+	copied := tieredOptions(t, "")
+	copied.Config.Remote = options.Config.Remote
+	tp := startGuarded(t, options).tiered("t")
+	tp.fill(4)
+	tp.untilStarts(0, 3)
+	dir := tp.cluster.State().RemoteTopicDir(tp.id)
+	objects := tp.objects(dir)
+	tp.check(tp.Close())
+	tp.check(errors.Join(os.RemoveAll(copied.Config.DataDir), os.CopyFS(copied.Config.DataDir, os.DirFS(options.Config.DataDir))))
+
+	tp.guarded = startGuarded(t, copied)
+	tp.untilFault(copiedFault)
+	tp.check(tp.Close())
+	tp.guarded = startGuarded(t, copied) // a restart in the same location must not end that
+	tp.untilFault(copiedFault)
+	tp.check(tp.alter(fmt.Sprint("retention.bytes=", 2*tieredBatchBytes)))
+	tp.untilStarts(2, 3)
+	time.Sleep(2500 * time.Millisecond) // any node holds deletion for 2 s after its start, and only the absence of one can be seen
+	tp.untilFault(copiedFault)
+	if left := tp.objects(dir); !slices.Equal(left, objects) {
+		t.Fatalf("of %q, the copy has left %q", objects, left)
+	}
+
+	// The operator says that it was a move.
+	tp.deleteReportedClaims()
 	tp.untilNoLeak()
-	tp.expectRecords(3, 6)
+	tp.expectRecords(2, 4)
+}
+
+func TestRemotePinOfAKilledBackupLapses(t *testing.T) {
+	t.Parallel()
+	tp := startGuarded(t, anyStoreOptions(t)).tiered("t")
+	tp.fill(4)
+	tp.untilStarts(0, 3)
+	store, err := tiering.OpenStore(tp.config.Remote)
+	tp.check(err)
+	defer store.Close()
+	root, earlier := tp.cluster.State().RemoteRoot+"/", pin.Ranges{"other/t/0/": {{To: 1}}}
+	var want []string
+	for _, p := range []pin.Pin{
+		{Holder: "s3://b/killed", Ranges: earlier}, {Holder: "s3://b/running", All: "other/", LifetimeMillis: 600_000},
+		{Holder: "s3://b/killed", All: root, LifetimeMillis: 300},
+	} {
+		name, _, err := pin.Add(tp.ctx, store, p)
+		tp.check(err)
+		want = append(want, name)
+	}
+	tp.check(tp.alter(fmt.Sprint("retention.bytes=", 2*tieredBatchBytes)))
+	tp.untilStarts(2, 3)
+	tp.untilNoLeak()
+	if left := tp.objects("pins/"); !slices.Equal(left, slices.Sorted(slices.Values(want[:2]))) {
+		t.Errorf("of the pins %q, %q are left", want, left)
+	}
 }

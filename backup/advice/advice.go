@@ -18,6 +18,8 @@ import (
 type Inherited struct {
 	URL string // its remote.storage.url
 	Pin string // the URL of the directory with the pin that keeps them
+	// Marker is the URL of the object whose deletion says that the old cluster is gone.
+	Marker string
 }
 
 // NextSteps returns lines of text, in which commands are indented. inherited is nil unless the data directory needs
@@ -30,7 +32,8 @@ func NextSteps(state *metadata.State, dir string, node int32, inherited *Inherit
 		p.remoteFlags = " --set remote.log.storage.system.enable=true --set " + shellQuote("remote.storage.url="+inherited.URL)
 		remote = []string{
 			"Its tiered topics read their older records from the old cluster's objects, so it needs the endpoint and credentials of that bucket.",
-			"Those objects are kept until you delete " + inherited.Pin + ", so do that if you discard this cluster.",
+			"If the old cluster is gone for good, delete " + inherited.Marker + ", and this one deletes its objects as they expire.",
+			"If you discard this cluster, delete " + inherited.Pin + ", which keeps the objects that it needs.",
 		}
 	}
 	return slices.Concat(p.start(serve), remote, holdSteps(state), p.grow(serve), rebalanceSteps(state, node))

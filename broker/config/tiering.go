@@ -30,6 +30,8 @@ type Remote struct {
 	FetchBytesPerSec             int64
 	FetchMaxWait                 time.Duration
 	ListOffsetsTimeout           time.Duration
+	// BesideData says that the URL follows from the data directory's path, so that a copy of the cluster has a store of its own.
+	BesideData bool
 }
 
 // Tiering holds a topic's settings of tiered storage.

@@ -154,7 +154,9 @@ func (c *Cluster) startNodes(nodes []config.Broker, logger zerolog.Logger) error
 	for i, n := range nodes {
 		all.Go(func() {
 			n.DataDir = filepath.Join(c.dir, fmt.Sprint(nodePrefix, n.NodeID))
-			n.Remote.URL = cmp.Or(n.Remote.URL, remoteURL(c.dir))
+			if n.Remote.URL == "" {
+				n.Remote.URL, n.Remote.BesideData = remoteURL(c.dir), true
+			}
 			b, err := broker.Start(broker.Options{Config: n, Logger: logger.With().Int32("broker", n.NodeID).Logger()})
 			if err != nil {
 				failures[i] = fmt.Errorf("node %d: %w", n.NodeID, err)

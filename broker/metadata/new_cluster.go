@@ -14,7 +14,8 @@ const producerIDGap = 1 << 32
 func (s *State) AsNewCluster(cluster string, self Member) (*State, error) {
 	next := *s
 	next.ClusterID, next.Nodes, next.Voters, next.NodesVersion, next.Retired, next.Removals = "", nil, nil, 0, nil, nil
-	next.RemoteRoot, next.RemoteRemovals, next.RemoteClaims = "", nil, nil // they are the old cluster's, which may still run
+	// These are the old cluster's, which may still run.
+	next.RemoteRoot, next.RemoteRemovals, next.RemoteClaims, next.RemoteInherited = "", nil, nil, nil
 	next.NextProducerID += producerIDGap
 	next.Topics = make(map[string]*Topic, len(s.Topics))
 	for name, t := range s.Topics {

@@ -18,7 +18,11 @@ func (t *Topic) WantsTiering() bool {
 // RemoteRootOf names a cluster's directory in remote storage, given at least 12 random characters.
 func RemoteRootOf(cluster, random string) string { return cluster + "-" + strings.ToLower(random[:12]) }
 
-// RemoteMarker is the object that shows a store to be the one in which a cluster has its directory.
+// ClusterOfRemoteRoot undoes RemoteRootOf.
+func ClusterOfRemoteRoot(root string) string { return root[:max(0, strings.LastIndexByte(root, '-'))] }
+
+// RemoteMarker is the object that shows a store to be the one in which a cluster has its directory. An operator deletes it
+// to say that the cluster is gone for good.
 func RemoteMarker(root string) string { return root + "/cluster" }
 
 // RemoteTopicDir begins the names of all of a topic's objects in remote storage.
@@ -38,6 +42,13 @@ type RemoteClaim struct {
 	Node           NodeID `json:"node"`
 	Made           int64  `json:"made"`       // in Unix milliseconds
 	IntervalMillis int64  `json:"intervalMs"` // between the node's looks at the store
+	// Location identifies the machine and the data directory that the node ran in. It is empty if that does not matter.
+	Location string `json:"location,omitempty"`
+	// Moved is when the node made a claim from another location, or 0. This claim may then be that of a stopped cluster, of
+	// which this one is a copy.
+	Moved int64 `json:"moved,omitempty"`
+	// ConfirmBy are the locations that the other nodes had then. A claim from one of them shows that this cluster is the original.
+	ConfirmBy []string `json:"confirmBy,omitempty"`
 }
 
 // RemoteClaim finds a claim by its name.
@@ -54,6 +65,8 @@ type ChangeRemote struct {
 	Root string `json:"root,omitempty"`
 	// Removed are the deleted topics that have no objects left.
 	Removed []TopicID `json:"removed,omitempty"`
+	// Disinherit leave State.RemoteInherited.
+	Disinherit []string `json:"disinherit,omitempty"`
 	// Claim is added to State.RemoteClaims, and those named in DropClaims leave it.
 	Claim      *RemoteClaim `json:"claim,omitempty"`
 	DropClaims []string     `json:"dropClaims,omitempty"`
@@ -64,9 +77,29 @@ func (c *ChangeRemote) apply(s *State) {
 		s.RemoteRoot = c.Root
 	}
 	s.RemoteRemovals = slices.DeleteFunc(slices.Clone(s.RemoteRemovals), func(id TopicID) bool { return slices.Contains(c.Removed, id) })
+	s.RemoteInherited = slices.DeleteFunc(slices.Clone(s.RemoteInherited), func(root string) bool { return slices.Contains(c.Disinherit, root) })
 	if c.Claim != nil {
 		s.RemoteClaims = append(slices.DeleteFunc(slices.Clone(s.RemoteClaims), func(old RemoteClaim) bool {
 			return old.Name == c.Claim.Name || slices.Contains(c.DropClaims, old.Name)
 		}), *c.Claim)
+		noteLocation(s.RemoteClaims, *c.Claim)
+	}
+}
+
+// noteLocation marks the claims that the new one's node has moved away from, and clears the marks that it confirms.
+func noteLocation(claims []RemoteClaim, made RemoteClaim) {
+	var others []string
+	for _, c := range claims {
+		if c.Node != made.Node && c.Moved == 0 && c.Location != "" && !slices.Contains(others, c.Location) {
+			others = append(others, c.Location)
+		}
+	}
+	for i := range claims {
+		switch c := &claims[i]; {
+		case slices.Contains(c.ConfirmBy, made.Location):
+			c.Location, c.Moved, c.ConfirmBy = "", 0, nil
+		case c.Node == made.Node && c.Moved == 0 && c.Location != "" && c.Location != made.Location:
+			c.Moved, c.ConfirmBy = made.Made, others
+		}
 	}
 }

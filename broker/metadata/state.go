@@ -38,6 +38,8 @@ type State struct {
 	RemoteRoot string `json:"remoteRoot,omitempty"`
 	// RemoteRemovals are the deleted topics whose objects are to be deleted.
 	RemoteRemovals []TopicID `json:"remoteRemovals,omitempty"`
+	// RemoteInherited are the directories of the clusters that this one was restored from, while it may have to delete there.
+	RemoteInherited []string `json:"remoteInherited,omitempty"`
 	// RemoteClaims are those that may be in remote storage.
 	RemoteClaims []RemoteClaim `json:"remoteClaims,omitempty"`
 

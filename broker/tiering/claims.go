@@ -3,8 +3,10 @@ package tiering
 import (
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -37,9 +39,13 @@ var errDeletionHeld = errors.New("deletion waits until no other cluster claims t
 // A node commits a claim with a random name in the metadata, and then writes it to the store, before its first upload. So a
 // claim in the store that the metadata lacks is of another history. A node that finds one answers with a new claim of
 // its own, which the other history must lack. A node deletes nothing until its first claim has had time for an answer.
+//
+// A stopped original gives no answer. So a claim also counts as foreign once its node runs in another location, until a node
+// that has not moved confirms that this cluster is the original.
 type claims struct {
 	objstore.Store
-	service *Service
+	service  *Service
+	location string
 
 	// These belong to maintain.
 	pending  *metadata.RemoteClaim // is perhaps committed, and perhaps written
@@ -50,7 +56,24 @@ type claims struct {
 		sync.Mutex
 		deleteFrom time.Time // zero until the node has a claim
 		foreign    []string
+		reported   []string // the foreign ones, but for those whose confirmation may still come
 	}
+}
+
+// locationOf differs between a data directory and a copy of it, unless that is a snapshot of its disk at the same path on a
+// machine with the same name and id.
+func locationOf(dataDir string) (string, error) {
+	file, fileErr := vfs.FileID(dataDir)
+	host, hostErr := os.Hostname()
+	machine, _ := os.ReadFile("/etc/machine-id") // many containers and systems have none
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", host, machine, dataDir, file))), errors.Join(fileErr, hostErr)
+}
+
+// owesConfirmation reports whether another node has moved, and waits for a claim of this one.
+func (c *claims) owesConfirmation() bool {
+	return slices.ContainsFunc(c.service.cluster.State().RemoteClaims, func(claim metadata.RemoteClaim) bool {
+		return slices.Contains(claim.ConfirmBy, c.location)
+	})
 }
 
 // maintain gives the node a claim, and looks for foreign ones. It fails if the node may not upload.
@@ -62,7 +85,7 @@ func (c *claims) maintain(ctx context.Context) error {
 	c.answered = c.answered && foreign
 	missing := !slices.Contains(listed, c.current.Name)
 	old := time.Since(time.UnixMilli(c.current.Made)) > max(renewRounds*c.service.settings.TaskInterval, minRenewAge)
-	if missing || old || foreign && !c.answered {
+	if missing || old || foreign && !c.answered || c.owesConfirmation() {
 		isNew := c.pending == nil // a copy may know an older one
 		err = c.renew(ctx, listed)
 		if err != nil && missing {
@@ -74,9 +97,12 @@ func (c *claims) maintain(ctx context.Context) error {
 		c.holdDeletion()
 	}
 	state := c.service.cluster.State()
+	if _, known := state.RemoteClaim(c.current.Name); !known { // so it may also lack that the node has moved
+		return nil
+	}
 	superseded := slices.DeleteFunc(listed, func(name string) bool {
 		claim, known := state.RemoteClaim(strings.TrimSuffix(name, vfs.TempSuffix))
-		return !known || !c.owns(state, claim) || claim == c.current || c.pending != nil
+		return !known || !c.owns(state, claim) || claim.Name == c.current.Name || claim.Moved != 0 || c.pending != nil
 	})
 	if len(superseded) > 0 {
 		for i := range superseded {
@@ -97,7 +123,7 @@ func (c *claims) renew(ctx context.Context, listed []string) error {
 	cluster, node := c.service.cluster, c.service.cluster.Self.Member.Node
 	if c.pending == nil {
 		c.pending = &metadata.RemoteClaim{
-			Name: fmt.Sprintf("node-%d-%s", node, strings.ToLower(rand.Text())), Node: node,
+			Name: fmt.Sprintf("node-%d-%s", node, strings.ToLower(rand.Text())), Node: node, Location: c.location,
 			Made: time.Now().UnixMilli(), IntervalMillis: c.service.settings.TaskInterval.Milliseconds(),
 		}
 	}
@@ -128,32 +154,39 @@ func (c *claims) list(ctx context.Context) (listed []string, anyForeign bool, er
 		}
 		listed = append(listed, strings.TrimPrefix(name, dir))
 	}
-	foreign := foreignClaims(state, listed)
+	foreign, reported := c.foreignAmong(state, listed)
 	if len(foreign) > 0 { // or this node's metadata is behind
 		if state, err = c.service.cluster.CurrentState(ctx); err != nil {
 			return nil, false, fmt.Errorf("check the claims on the cluster's objects: %w", err)
 		}
-		foreign = foreignClaims(state, listed)
+		foreign, reported = c.foreignAmong(state, listed)
 	}
 	if len(foreign) > 0 {
 		c.holdDeletion()
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(foreign) > 0 && len(c.mu.foreign) == 0 {
-		c.service.cluster.Logger.Error().Strs("claims", foreign).Msg("a copy of this cluster uses its remote storage; deleting nothing there")
+	if len(reported) > 0 && len(c.mu.reported) == 0 {
+		c.service.cluster.Logger.Error().Strs("claims", reported).
+			Msg("this cluster has been copied or moved, and another may need its objects in remote storage; deleting nothing there")
 	}
-	c.mu.foreign = foreign
+	c.mu.foreign, c.mu.reported = foreign, reported
 	return listed, len(foreign) > 0, nil
 }
 
-func foreignClaims(state *metadata.State, listed []string) (foreign []string) {
+func (c *claims) foreignAmong(state *metadata.State, listed []string) (foreign, reported []string) {
+	answerWithin := answerRounds*c.service.settings.TaskInterval + answerTime
 	for _, name := range listed {
-		if _, known := state.RemoteClaim(strings.TrimSuffix(name, vfs.TempSuffix)); !known {
-			foreign = append(foreign, state.RemoteRoot+claimsDir+name)
+		claim, known := state.RemoteClaim(strings.TrimSuffix(name, vfs.TempSuffix))
+		if known && claim.Moved == 0 {
+			continue
+		}
+		foreign = append(foreign, state.RemoteRoot+claimsDir+name)
+		if len(claim.ConfirmBy) == 0 || time.Since(time.UnixMilli(claim.Moved)) > answerWithin {
+			reported = append(reported, state.RemoteRoot+claimsDir+name)
 		}
 	}
-	return foreign
+	return foreign, reported
 }
 
 // holdDeletion allows for the longest interval among the claims, since a copy may be run with a shorter one than its original.
@@ -193,9 +226,9 @@ func (c *claims) Delete(ctx context.Context, names []string) error {
 func (c *claims) faults() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.mu.foreign) == 0 {
+	if len(c.mu.reported) == 0 {
 		return nil
 	}
-	return []string{"deletes nothing from remote storage, since a copy of this cluster has used the same objects: " +
-		"stop one of the two for good, and then delete " + strings.Join(c.mu.foreign, " and ")}
+	return []string{"deletes nothing from remote storage, since this cluster has been copied or moved, and another may need the same objects: " +
+		"see that only one will ever run again, and then delete " + strings.Join(c.mu.reported, " and ")}
 }

@@ -23,10 +23,13 @@ const (
 	upload
 	download
 	deletion
+	unpinning
 	operations
 )
 
-func (o operation) String() string { return [...]string{"probe", "upload", "download", "delete"}[o] }
+func (o operation) String() string {
+	return [...]string{"probe", "upload", "download", "delete", "unpin"}[o]
+}
 
 const (
 	// A failure counts against the node until the same operation works, or for faultRounds and at least minFaultAge.
@@ -155,13 +158,13 @@ func (s *Service) Stats() (stats Stats, used bool) {
 func (s *Service) Faults() (faults []string) {
 	stats, _ := s.Stats()
 	if inUse(s.cluster.View().State) {
-		faults = s.claims.faults()
+		faults = append(s.claims.faults(), s.pins.faults()...)
 	}
 	behind := ""
 	if stats.LagBytes > 0 {
 		behind = fmt.Sprintf("is %s and %s behind with uploads, and ", humanize.IBytes(uint64(stats.LagBytes)), stats.Lag.Round(time.Second))
 	}
-	attempts := [operations]string{"use", "upload to", "read from", "delete from"}
+	attempts := [operations]string{"use", "upload to", "read from", "delete from", "release pinned objects in"}
 	for i, o := range stats.Operations {
 		if o.Err != nil {
 			faults, behind = append(faults, fmt.Sprintf("%scannot %s remote storage: %v", behind, attempts[i], o.Err)), ""

@@ -50,6 +50,7 @@ type Service struct {
 	tasks    map[string]*task // by group, since a reopened replica may lead in the same term as the closed one
 	root     root
 	removals removals
+	pins     pinKeeper
 	watching single
 	running  sync.WaitGroup
 }
@@ -60,7 +61,8 @@ func New(c *cluster.Cluster) (_ *Service, err error) {
 		cluster: c, settings: c.Config.Remote, changed: make(chan struct{}, 1), slots: make(chan struct{}, c.Config.Remote.Copiers),
 		limit: remote.NewLimiter(c.Config.Remote.CopyBytesPerSec), tasks: map[string]*task{},
 	}
-	s.root.Service, s.removals.Service = s, s
+	s.root.Service, s.removals.Service, s.pins.Service, s.claims.service = s, s, s, s
+	s.pins.seen, s.pins.origins = map[string]time.Time{}, map[string]*origin{}
 	c.Subscribe(func() {
 		select {
 		case s.changed <- struct{}{}:
@@ -73,7 +75,12 @@ func New(c *cluster.Cluster) (_ *Service, err error) {
 	if s.store, err = OpenStore(s.settings); err != nil {
 		return nil, fmt.Errorf("cannot use remote.storage.url: %w", err)
 	}
-	s.claims.Store, s.claims.service = s.store, s
+	s.claims.Store = s.store
+	if !s.settings.BesideData {
+		if s.claims.location, err = locationOf(c.Dirs.Path); err != nil {
+			return nil, fmt.Errorf("cannot identify the data directory for remote storage: %w", err)
+		}
+	}
 	s.reader, err = remote.NewReader(c.Context, remote.Options{
 		Store: s.store, CacheDir: filepath.Join(c.Dirs.Path, cacheDir), CacheBytes: s.settings.CacheBytes,
 		BytesPerSec: s.settings.FetchBytesPerSec, Report: func(err error) { s.report(download, err) },
@@ -124,26 +131,38 @@ func (s *Service) Close() {
 }
 
 // Run does the rounds until the node stops. Call it once the replicas are open.
-func (s *Service) Run() {
+func (s *Service) Run(offsets LeaderOffsets) {
+	s.pins.offsets = offsets
 	defer s.running.Wait()
 	ctx := s.cluster.Context
 	for ctx.Err() == nil {
 		var next <-chan time.Time
-		changed := s.changed
 		if inUse(s.cluster.View().State) {
 			if s.reader != nil {
 				s.watching.start(&s.running, func() { s.watchSpace(ctx) })
 			}
 			s.round(ctx)
-			next, changed = time.After(s.settings.TaskInterval), nil
+			next = time.After(s.settings.TaskInterval)
 		} else {
 			maps.DeleteFunc(s.tasks, func(_ string, t *task) bool { return !t.busy.Load() })
 		}
+		s.awaitRound(ctx, next)
+	}
+}
+
+// awaitRound returns at any change of the metadata if next is nil. A confirmation does not wait for next either, or a rolling
+// move of all nodes might leave none to give it.
+func (s *Service) awaitRound(ctx context.Context, next <-chan time.Time) {
+	for {
 		select {
+		case <-s.changed:
+			if next != nil && !s.claims.owesConfirmation() {
+				continue
+			}
 		case <-next:
-		case <-changed:
 		case <-ctx.Done():
 		}
+		return
 	}
 }
 
@@ -174,7 +193,7 @@ func inUse(state *metadata.State) bool {
 			return true
 		}
 	}
-	return len(state.RemoteRemovals) > 0
+	return len(state.RemoteRemovals) > 0 || len(state.RemoteInherited) > 0
 }
 
 func (s *Service) round(ctx context.Context) {
@@ -182,6 +201,9 @@ func (s *Service) round(ctx context.Context) {
 	checked := s.root.check(ctx)
 	if s.cluster.Controller.Replica().Status().Err == nil {
 		s.removals.begin(ctx, checked)
+		s.pins.begin(ctx, checked)
+	} else {
+		s.pins.notes.Store(nil)
 	}
 	led := map[string]bool{}
 	for p := range s.led() {

@@ -32,3 +32,6 @@ func peerClosed(socket int) bool {
 	n, _, err := unix.Recvfrom(socket, make([]byte, 1), unix.MSG_PEEK|unix.MSG_DONTWAIT)
 	return err == nil && n == 0 || errors.Is(err, unix.ECONNRESET)
 }
+
+// FileID tells a file from its copies on one file system.
+func FileID(path string) (string, error) { return inodeOf(path) }

@@ -105,3 +105,13 @@ func peerClosed(socket int) bool {
 	n, err := unix.Poll([]unix.PollFd{{Fd: int32(socket), Events: unix.POLLRDHUP}}, 0)
 	return err == nil && n > 0
 }
+
+// FileID tells a file from its copies on one machine. It outlasts a reboot.
+func FileID(path string) (string, error) {
+	var stat unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_INO|unix.STATX_BTIME, &stat)
+	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) { // an old kernel, or an old container runtime's filter
+		return inodeOf(path)
+	}
+	return fmt.Sprintf("%d/%d.%d", stat.Ino, stat.Btime.Sec, stat.Btime.Nsec), pathError("statx", path, err)
+}

@@ -2,14 +2,11 @@ package remote
 
 import (
 	"bufio"
-	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
-	"maps"
 	"math"
-	"slices"
 	"sort"
 
 	"millrace/internal/objstore"
@@ -30,8 +27,8 @@ const (
 type Index struct {
 	Blocks  []Block   `json:"blocks"`
 	Aborted []Aborted `json:"aborted,omitempty"` // the transactions that overlap the segment, in the order of their markers
-	// Producers has each producer's last batch or marker in the segment, in order.
-	Producers []Producer `json:"producers,omitempty"`
+	// Producers has each producer's last batches and markers in the segment, in the order of their offsets.
+	Producers []ProducerBatch `json:"producers,omitempty"`
 	// KeyFilters says that the filters of keys.go follow the index.
 	KeyFilters bool `json:"keyFilters,omitempty"`
 }
@@ -52,15 +49,6 @@ type Aborted struct {
 	ProducerID int64        `json:"id"`
 	First      batch.Offset `json:"first"`
 	Marker     batch.Offset `json:"marker"`
-}
-
-// Producer is a producer's state after one of its batches.
-type Producer struct {
-	ID           int64        `json:"id"`
-	Epoch        int16        `json:"epoch"`
-	LastSequence int32        `json:"sequence"` // -1 after a marker
-	LastOffset   batch.Offset `json:"offset"`
-	Timestamp    int64        `json:"timestamp"`
 }
 
 func (x *Index) since(offset batch.Offset) []Block {
@@ -106,7 +94,7 @@ func buildIndex(s Segment, source io.Reader, keys *filterBuilder) (x Index, sum 
 			x.Blocks[n-1].FilterBytes = keys.endBlock()
 		}
 	}
-	producers, next := map[int64]Producer{}, s.From
+	producers, next := lastBatches{}, s.From
 	for position := int64(0); position < s.Bytes.Length; {
 		h, err := readBatch(buffered, buf, s.Bytes.Length-position)
 		if err == nil {
@@ -131,7 +119,7 @@ func buildIndex(s Segment, source io.Reader, keys *filterBuilder) (x Index, sum 
 			}
 		}
 		if h.ProducerID >= 0 {
-			producers[h.ProducerID] = producerAfter(h)
+			producers.add(h)
 		}
 		next, position = h.NextOffset(), position+h.Size
 	}
@@ -140,16 +128,8 @@ func buildIndex(s Segment, source io.Reader, keys *filterBuilder) (x Index, sum 
 	}
 	endBlock()
 	x.Aborted, x.KeyFilters = s.Aborted, keys != nil
-	x.Producers = slices.SortedFunc(maps.Values(producers), func(a, b Producer) int { return cmp.Compare(a.LastOffset, b.LastOffset) })
+	x.Producers = producers.inOrder()
 	return x, sum, nil
-}
-
-func producerAfter(h batch.Header) Producer {
-	p := Producer{h.ProducerID, h.ProducerEpoch, -1, h.NextOffset() - 1, h.MaxTimestamp}
-	if h.BaseSequence >= 0 {
-		p.LastSequence = h.LastSequence()
-	}
-	return p
 }
 
 // checkPlace checks the two fields that a batch's checksum does not cover. The first batch may begin before the segment.

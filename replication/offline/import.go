@@ -38,6 +38,8 @@ type Import struct {
 	Start, End batch.Offset
 	// Remote, unless it is nil, has the records that come before Start.
 	Remote *manifest.Manifest
+	// RemoteHeaders, unless it is nil, has what the Machine needs of those records, in order. Those from Start on are ignored.
+	RemoteHeaders iter.Seq2[batch.Header, error]
 	// Batches are verified, and in order. They may leave gaps. Each may be changed, and is not kept.
 	Batches iter.Seq2[batch.Batch, error]
 	// Epochs may name leader epochs of which no batch is left. Clients may have seen them.
@@ -64,6 +66,9 @@ func (im *Importer) Partition(p Import) error {
 	if err := os.MkdirAll(w.dir, vfs.DirMode); err != nil {
 		return err
 	}
+	if err := p.feedRemote(); err != nil {
+		return err
+	}
 	all, err := w.writeAll(p)
 	if err == nil && p.Closing != nil {
 		err = w.writeClosing(p, all.At(p.End))
@@ -83,6 +88,22 @@ func (im *Importer) Partition(p Import) error {
 	applied := raftlog.Applied{Term: uint64(term), Start: p.Start, Remote: p.Remote}
 	applied.Epochs = all.Since(applied.LogStart())
 	return im.put(p.Group, synced, raftlog.Checkpoint{Applied: applied, Machine: p.Machine.Snapshot()()})
+}
+
+func (p Import) feedRemote() error {
+	if p.RemoteHeaders == nil {
+		return nil
+	}
+	now := time.Now().UnixMilli()
+	for h, err := range p.RemoteHeaders {
+		if err == nil && h.NextOffset() <= p.Start {
+			err = p.Machine.Apply(h, now)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // put stores a group as if its only member had committed all that is synced.

@@ -20,9 +20,13 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"millrace/internal/objstore"
+	"millrace/internal/objstore/s3"
+	"millrace/log/remote/manifest"
+	"millrace/log/remote/pin"
 	"millrace/test/rig"
 	"millrace/test/rig/s3server"
 )
@@ -32,7 +36,7 @@ type bucket struct {
 	t      *testing.T
 	server *s3server.Server
 	proxy  *s3server.Proxy
-	store  objstore.Store // all of it
+	store  *s3.Store // all of it
 }
 
 const bucketURL = "s3://" + s3server.Bucket + "/"
@@ -300,10 +304,10 @@ func TestTieredRecordsDeletedDuringABackupAreKept(t *testing.T) {
 			listings.Add(1)
 		}
 	})
-	awaitTwoSweeps := func() { // the first has then ended
+	awaitTwoSweeps := func() { // the first has then ended; one listing may be the search for lapsed pins
 		t.Helper()
 		before := listings.Load()
-		eventually(t, "the broker has looked for objects to delete", func() error { return unless(listings.Load() >= before+2, "not yet") })
+		eventually(t, "the broker has looked for objects to delete", func() error { return unless(listings.Load() >= before+3, "not yet") })
 	}
 	ended := make(chan string, 1)
 	go func() {
@@ -382,4 +386,79 @@ func TestTieredRecordsAreCopiedToAnotherBucket(t *testing.T) {
 	other.expect("Restored", "restore", bucketURL+"old", "--data-dir", t.TempDir())
 	other.expectFailure("holds no complete backup", "restore", bucketURL+"nothing", "--check")
 	other.expectFailure("NoSuchBucket", "backup", "s3://missing/backup", "--list")
+}
+
+func TestTieredProducersAndInheritedObjectsAfterARestore(t *testing.T) {
+	t.Parallel()
+	b, to := startBucket(t), bucketURL+"backup"
+	old := b.prepareBroker()
+	must(t, old.Run())
+	tp := old.create("events", 1, tieredTopic)
+	for i := range int32(3) {
+		tp.store(sequenced(i, []byte("once")))
+	}
+	tp.fillAndUpload(12)
+
+	// A run whose pin has lapsed cannot know that the objects of its point are still there.
+	var puts atomic.Int32
+	lapsing := b.server.StartProxy()
+	defer lapsing.Close()
+	lapsing.Handle(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPut && strings.HasSuffix(r.URL.Path, ".pin") && puts.Add(1) == 2 {
+			pins, err := new(pin.Reader).Current(t.Context(), b.store.Under("tiered/"))
+			for name, p := range pins {
+				if p.LifetimeMillis > 0 {
+					err = b.store.Delete(t.Context(), []string{"tiered/" + name})
+				}
+			}
+			if err != nil {
+				t.Error(err)
+			}
+		}
+		lapsing.Forward(w, r)
+	})
+	(&bucket{t: t, server: &lapsing.Server}).expectFailure("have dropped its pin", "backup", to, "--brokers", old.Node(1).Addr)
+
+	b.backUp("and references to", old, to)
+	inherited := b.segments()
+	root := "tiered/" + strings.Split(inherited[0], "/")[1] + "/"
+	c, _ := b.restoreBroker(to)
+	restored := tp.on(c)
+	for i := range int32(3) {
+		if offset := restored.store(sequenced(i, []byte("once"))); offset != int64(i) {
+			t.Errorf("a repeat of the batch at offset %d was stored at %d", i, offset)
+		}
+	}
+	if _, err := restored.produce(1, sequenced(4, nil)); !errors.Is(err, kerr.OutOfOrderSequenceNumber) {
+		t.Errorf("a batch after a gap gave %v", err)
+	}
+
+	// The backup is deleted by hand. The old cluster runs, and deletes what both have given up.
+	must(t, b.store.Delete(t.Context(), b.list("tiered/"+pin.Dir(to))))
+	all := restored.contents(0)
+	awaitStart := func(offset int64) {
+		t.Helper()
+		restored.trim(0, offset)
+		want := slices.DeleteFunc(slices.Clone(inherited), func(name string) bool {
+			o, _ := manifest.ParseBase(path.Base(name))
+			return int64(o.To) <= offset
+		})
+		eventually(t, "only the objects that are needed are left", func() error {
+			left := b.list(path.Dir(inherited[0]) + "/")
+			return unless(slices.Equal(left, want), "the bucket has %q, want %q", left, want)
+		})
+		restored.expectContents(offset, all[offset:])
+	}
+	tp.trim(0, 9)
+	awaitStart(6)
+
+	// Once the old cluster is gone, the new one deletes in its place.
+	old.Close()
+	must(t, b.store.Delete(t.Context(), []string{root + "cluster"}))
+	awaitStart(10)
+	restored.delete()
+	eventually(t, "nothing is left of the old cluster", func() error {
+		left := slices.Concat(b.list(root), b.list("tiered/pins/"))
+		return unless(len(left) == 0, "the bucket has %q", left)
+	})
 }

@@ -60,8 +60,8 @@ func encodeForBackup(state *metadata.State) (json.RawMessage, error) {
 	return json.Marshal(&kept)
 }
 
-// leaderOffsets asks the groups' leaders what they hold. It leaves out those that do not answer.
-func (h *Handler) leaderOffsets(ctx context.Context, groups []string) map[string]replication.PartitionOffsets {
+// LeaderOffsets asks the groups' leaders what they hold. It leaves out those that do not answer.
+func (h *Handler) LeaderOffsets(ctx context.Context, groups []string) map[string]replication.PartitionOffsets {
 	byNode := map[metadata.NodeID][]string{}
 	for _, group := range groups {
 		if node := h.Cluster.Leader(group); node != replication.NoNode {
@@ -75,7 +75,7 @@ func (h *Handler) leaderOffsets(ctx context.Context, groups []string) map[string
 	return all
 }
 
-// confirmedOffsets is leaderOffsets, but also leaves out each leader that a majority does not confirm by its terms.
+// confirmedOffsets is LeaderOffsets, but also leaves out each leader that a majority does not confirm by its terms.
 func (h *Handler) confirmedOffsets(ctx context.Context, groups []string) map[string]replication.PartitionOffsets {
 	byNode := map[metadata.NodeID][]string{}
 	for node := range h.Cluster.State().Nodes {

@@ -163,7 +163,7 @@ func (h *Handler) run(ctx context.Context, request admin.Request) (reply admin.R
 	case request.Metadata:
 		reply.Metadata, err = h.exportMetadata(ctx)
 	case request.Offsets != nil:
-		reply.Offsets = h.leaderOffsets(ctx, request.Offsets)
+		reply.Offsets = h.LeaderOffsets(ctx, request.Offsets)
 	case request.ConsistentPoint:
 		reply, err = h.consistentPoint(ctx)
 	case request.RemoteStorage != nil:

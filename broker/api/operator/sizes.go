@@ -17,7 +17,7 @@ func (h *Handler) sizes(ctx context.Context, topic string) (sizes []admin.Partit
 		return nil, protocol.Errorf(kerr.UnknownTopicOrPartition, "there is no topic %q", topic)
 	}
 	groups := groupsOf(t)
-	leaders := h.leaderOffsets(ctx, groups)
+	leaders := h.LeaderOffsets(ctx, groups)
 	for i, group := range groups {
 		leader := leaders[group]
 		size := admin.PartitionSize{Partition: int32(i), LocalBytes: leader.LocalBytes}

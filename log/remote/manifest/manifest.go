@@ -32,7 +32,7 @@ type Manifest struct {
 	Refs  []Ref        `json:"refs"`  // in order, with no gap or overlap
 	// ExpiredBytes are those of the segments below Start that the first reference still counts.
 	ExpiredBytes int64 `json:"expiredBytes,omitempty"`
-	// Inherited has the directories of the clusters that this one was restored from, oldest first. It never deletes there.
+	// Inherited has the directories of the clusters that this one was restored from, oldest first. Its leader never deletes there.
 	Inherited []Inherited `json:"inherited,omitempty"`
 }
 

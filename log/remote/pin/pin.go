@@ -7,6 +7,9 @@
 //   - A backup pins all of a cluster's objects before it asks for the manifests, and only then narrows its pin to those.
 //
 // So if the listing lacks the pin, the commit came before the manifests, which then do not have the object.
+//
+// A killed backup would leave all objects pinned. So that pin has a lifetime, after which a broker deletes it, and the backup
+// checks that it is still there once the narrow one is. No clock decides whether an object is safe.
 package pin
 
 import (
@@ -23,8 +26,10 @@ type Pin struct {
 	// Holder is the URL of a backup, or the id of a cluster.
 	Holder string `json:"holder"`
 	// All, unless it is empty, pins every object whose name begins with it.
-	All    string `json:"all,omitempty"`
-	Ranges Ranges `json:"ranges"`
+	All string `json:"all,omitempty"`
+	// LifetimeMillis, with All, is how long a broker must have seen the pin before it deletes it.
+	LifetimeMillis int64  `json:"lifetimeMs,omitempty"`
+	Ranges         Ranges `json:"ranges"`
 }
 
 // Range is the offsets in [From, To).
@@ -68,8 +73,33 @@ func (r Ranges) add(dir string, more ...Range) {
 	r[dir] = merged
 }
 
+// Since returns the ranges without the offsets below each directory's start.
+func (r Ranges) Since(start func(dir string) batch.Offset) Ranges {
+	left := Ranges{}
+	for dir, ranges := range r {
+		from := start(dir)
+		for _, one := range ranges {
+			if one.To > from {
+				left.add(dir, Range{max(one.From, from), one.To})
+			}
+		}
+	}
+	return left
+}
+
 // Set is all the pins in a store, by the names of their objects.
 type Set map[string]*Pin
+
+// Of returns the ranges that a holder has pinned.
+func (s Set) Of(holder string) Ranges {
+	ranges := Ranges{}
+	for _, p := range s {
+		if p.Holder == holder {
+			ranges.Merge(p.Ranges)
+		}
+	}
+	return ranges
+}
 
 // Holder returns one holder that needs an object, or "".
 func (s Set) Holder(name string) string {

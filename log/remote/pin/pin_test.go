@@ -1,7 +1,9 @@
 package pin
 
 import (
+	"context"
 	"errors"
+	"iter"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -71,21 +73,44 @@ func TestEarlierPinStaysUntilItsReplacementIsConfirmed(t *testing.T) {
 	}
 	confirmed := func() error { return nil }
 	p := Pin{Holder: "s3://b/p", All: "r/"}
-	first, err := Replace(t.Context(), store, p, confirmed)
+	first, _, err := Add(t.Context(), store, p)
 	must(t, err)
-	second, err := Replace(t.Context(), store, p, func() error { return lost })
-	if !errors.Is(err, lost) || second <= first || first >= Dir("cluster") {
-		t.Fatalf("%s follows %s: %v", second, first, err)
+	err = Replace(t.Context(), store, p, func() error { return lost })
+	if names, _ := list(t.Context(), store, pinsDir); !errors.Is(err, lost) || names[0] != first || first >= Dir("cluster") {
+		t.Fatalf("after %s the pins are %q: %v", first, names, err)
 	}
 	expect(2)
-	_, err = Replace(t.Context(), store, Pin{Holder: "s3://b/other", All: "r/"}, confirmed)
-	must(t, err)
-	_, err = Replace(t.Context(), store, Pin{Holder: p.Holder}, confirmed)
-	must(t, err)
+	must(t, Replace(t.Context(), store, Pin{Holder: "s3://b/other", All: "r/"}, confirmed))
+	must(t, Replace(t.Context(), store, Pin{Holder: p.Holder}, confirmed))
 	expect(1)
 
 	must(t, objstore.PutBytes(t.Context(), store, first, []byte("rot")))
 	if _, err := reader.Current(t.Context(), store); err == nil || !strings.Contains(err.Error(), first+" is damaged") {
 		t.Errorf("with a damaged pin: %v", err)
+	}
+}
+
+// lateListing leaves the backups out of its first listing, as if that had passed them before their pins were written.
+type lateListing struct {
+	objstore.Dir
+	listed bool
+}
+
+func (s *lateListing) List(ctx context.Context, dir string) iter.Seq2[string, error] {
+	if !s.listed {
+		dir, s.listed = Dir("cluster"), true
+	}
+	return s.Dir.List(ctx, dir)
+}
+
+func TestObjectThatABackupTakesOverFromAClusterStaysPinned(t *testing.T) {
+	store := objstore.Dir(t.TempDir())
+	for holder, from := range map[string]batch.Offset{"s3://b/p": 0, "cluster": 5} {
+		_, _, err := Add(t.Context(), store, Pin{Holder: holder, Ranges: Ranges{"old/t/0/": {{from, 9}}}})
+		must(t, err)
+	}
+	set, err := new(Reader).Current(t.Context(), &lateListing{Dir: store})
+	if holder := set.Holder(nameOf("old/t/0/", 0, 1)); holder != "s3://b/p" {
+		t.Errorf("the object is held by %q: %v", holder, err)
 	}
 }

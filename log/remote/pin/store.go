@@ -15,8 +15,9 @@ import (
 
 const (
 	// pinsDir is shared by all the clusters that use a store, since one pin may cover objects of several.
-	pinsDir = "pins/"
-	suffix  = ".pin"
+	pinsDir     = "pins/"
+	clusterDirs = pinsDir + "cluster-"
+	suffix      = ".pin"
 	// readTries is how often a pin may be replaced between its listing and its reading.
 	readTries = 5
 )
@@ -27,7 +28,7 @@ func Dir(holder string) string {
 	if strings.Contains(holder, "://") {
 		return fmt.Sprintf("%sbackup-%.10x/", pinsDir, sha256.Sum256([]byte(holder)))
 	}
-	return pinsDir + "cluster-" + holder + "/"
+	return clusterDirs + holder + "/"
 }
 
 func list(ctx context.Context, store objstore.Store, dir string) (names []string, _ error) {
@@ -42,13 +43,11 @@ func list(ctx context.Context, store objstore.Store, dir string) (names []string
 	return names, nil
 }
 
-// Replace stores a pin, and deletes its holder's earlier ones if confirm says that no other process acts for the holder.
-// The new name sorts after theirs, so a listing that misses them shows it.
-func Replace(ctx context.Context, store objstore.Store, p Pin, confirm func() error) (name string, _ error) {
+// Add stores a pin beside its holder's others. The new name sorts after theirs, so a listing that misses them shows it.
+func Add(ctx context.Context, store objstore.Store, p Pin) (name string, earlier []string, err error) {
 	dir, last := Dir(p.Holder), uint64(0)
-	earlier, err := list(ctx, store, dir)
-	if err != nil {
-		return "", err
+	if earlier, err = list(ctx, store, dir); err != nil || p.All == "" && len(p.Ranges) == 0 {
+		return "", earlier, err
 	}
 	for _, name := range earlier {
 		var number uint64
@@ -56,26 +55,26 @@ func Replace(ctx context.Context, store objstore.Store, p Pin, confirm func() er
 			last = max(last, number)
 		}
 	}
-	if p.All != "" || len(p.Ranges) > 0 {
-		name = fmt.Sprintf("%s%012d-%.10s%s", dir, last+1, rand.Text(), suffix)
-		if err := objstore.PutBytes(ctx, store, name, sealed.Encode(p)); err != nil {
-			return "", err
-		}
+	name = fmt.Sprintf("%s%012d-%.10s%s", dir, last+1, rand.Text(), suffix)
+	return name, earlier, objstore.PutBytes(ctx, store, name, sealed.Encode(p))
+}
+
+// Replace is Add, and then deletes the holder's earlier pins if confirm says that no other process acts for the holder.
+func Replace(ctx context.Context, store objstore.Store, p Pin, confirm func() error) error {
+	_, earlier, err := Add(ctx, store, p)
+	if err == nil {
+		err = confirm()
 	}
-	if err := confirm(); err != nil || len(earlier) == 0 {
-		return name, err
+	if err != nil || len(earlier) == 0 {
+		return err
 	}
-	return name, store.Delete(ctx, earlier)
+	return store.Delete(ctx, earlier)
 }
 
 // Of returns the ranges that a holder has pinned.
 func Of(ctx context.Context, store objstore.Store, holder string) (Ranges, error) {
 	set, err := read(ctx, store, Dir(holder), nil)
-	ranges := Ranges{}
-	for _, p := range set {
-		ranges.Merge(p.Ranges)
-	}
-	return ranges, err
+	return set.Of(holder), err
 }
 
 // Reader remembers the pins that it has read, since they never change. It is safe for concurrent use.
@@ -88,7 +87,10 @@ func (r *Reader) Current(ctx context.Context, store objstore.Store) (set Set, er
 		known = *last
 	}
 	for range readTries {
-		if set, err = read(ctx, store, pinsDir, known); !errors.Is(err, objstore.ErrNotFound) {
+		set, err = read(ctx, store, pinsDir, known)
+		if err == nil && !sameClusters(set, known) {
+			known, err = set, errChanging
+		} else if !errors.Is(err, objstore.ErrNotFound) {
 			break
 		}
 	}
@@ -97,6 +99,22 @@ func (r *Reader) Current(ctx context.Context, store objstore.Store) (set Set, er
 	}
 	r.last.Store(&set)
 	return set, nil
+}
+
+var errChanging = errors.New("the pins of restored clusters keep changing")
+
+// sameClusters reports whether two listings have the same pins of clusters. If not, a cluster may have narrowed its pin
+// because a backup has taken the objects over, after the listing had passed that backup's directory.
+func sameClusters(a, b Set) bool {
+	covers := func(a, b Set) bool {
+		for name := range b {
+			if a[name] == nil && strings.HasPrefix(name, clusterDirs) {
+				return false
+			}
+		}
+		return true
+	}
+	return covers(a, b) && covers(b, a)
 }
 
 func read(ctx context.Context, store objstore.Store, dir string, known Set) (Set, error) {

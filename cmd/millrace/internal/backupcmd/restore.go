@@ -108,7 +108,7 @@ func restore(c *cli.Context) error {
 	if generation == backup.Newest {
 		noteLastCopies(b.All, 1)
 	}
-	return reportNextSteps("Restored "+what, state, to.dataDir, node, b.Inherited(cluster))
+	return reportNextSteps("Restored "+what, state, to.dataDir, node, b.Inherited(state, cluster))
 }
 
 func restoreIntoCluster(c *cli.Context, b *backup.Backup, state *metadata.State, options push.Options) error {
