@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/urfave/cli/v2"
@@ -17,17 +16,6 @@ import (
 	"millrace/cmd/millrace/internal/exit"
 	"millrace/cmd/millrace/internal/output"
 )
-
-// Scripts rely on the JSON of this type: add fields, and never rename or remove one.
-type aclSummary struct {
-	Principal  string `json:"principal"`
-	Permission string `json:"permission"`
-	Operation  string `json:"operation"`
-	Resource   string `json:"resource"`
-	Name       string `json:"name"`
-	Pattern    string `json:"pattern"`
-	Host       string `json:"host"`
-}
 
 // ACLCommand returns "millrace acl".
 func ACLCommand() *cli.Command {
@@ -83,15 +71,7 @@ func addACLs(c *cli.Context) error {
 		return err
 	}
 	defer cl.Close()
-	request := kmsg.NewPtrCreateACLsRequest()
-	for _, e := range entries {
-		request.Creations = append(request.Creations, kmsg.CreateACLsRequestCreation{
-			ResourceType: kmsg.ACLResourceType(e.Kind), ResourceName: e.Name, ResourcePatternType: kmsg.ACLResourcePatternType(e.Pattern),
-			Principal: string(e.Principal), Host: e.Host, Operation: kmsg.ACLOperation(e.Operation),
-			PermissionType: kmsg.ACLPermissionType(e.Permission),
-		})
-	}
-	reply, err := request.RequestWith(c.Context, cl)
+	reply, err := acl.CreateRequest(entries).RequestWith(c.Context, cl)
 	for i := 0; err == nil && i < len(reply.Results); i++ {
 		err = client.CodeError(reply.Results[i].ErrorCode, reply.Results[i].ErrorMessage)
 	}
@@ -124,15 +104,7 @@ func listACLs(c *cli.Context) error {
 		if err != nil {
 			return fmt.Errorf("list the ACLs: %w", err)
 		}
-		for _, r := range reply.Resources {
-			for _, a := range r.ACLs {
-				entries = append(entries, acl.Entry{
-					Kind: acl.Kind(r.ResourceType), Pattern: acl.Pattern(r.ResourcePatternType), Name: r.ResourceName,
-					Principal: auth.Principal(a.Principal), Host: a.Host, Operation: acl.Operation(a.Operation),
-					Permission: acl.Permission(a.PermissionType),
-				})
-			}
-		}
+		entries = append(entries, acl.Described(reply)...)
 	}
 	return printACLs(c, "", entries)
 }
@@ -177,16 +149,13 @@ func removeACLs(c *cli.Context) error {
 
 // printACLs prints entries, under a line such as "Added 2 ACLs." if there is a verb.
 func printACLs(c *cli.Context, verb string, entries []acl.Entry) error {
-	byPrincipal := func(a, b acl.Entry) int { return cmp.Compare(a.Principal, b.Principal) }
-	entries = slices.SortedStableFunc(new(acl.Set).With(entries).All(), byPrincipal)
-	summaries, rows := []aclSummary{}, output.Table{{"PRINCIPAL", "PERMISSION", "OPERATION", "RESOURCE", "NAME", "PATTERN", "HOST"}}
-	for _, e := range entries {
-		s := aclSummary{string(e.Principal), e.Permission.String(), e.Operation.String(), e.Kind.String(), e.Name, e.Pattern.String(), e.Host}
-		summaries = append(summaries, s)
+	summaries := acl.Summarize(entries)
+	rows := output.Table{{"PRINCIPAL", "PERMISSION", "OPERATION", "RESOURCE", "NAME", "PATTERN", "HOST"}}
+	for _, s := range summaries {
 		rows.Add(s.Principal, s.Permission, s.Operation, s.Resource, s.Name, s.Pattern, s.Host)
 	}
 	if verb != "" && !c.Bool("json") {
-		return cmp.Or(output.Linef("%s %s.", verb, output.Plural(len(entries), "ACL")), rows.Print())
+		return cmp.Or(output.Linef("%s %s.", verb, output.Plural(len(summaries), "ACL")), rows.Print())
 	}
 	return cmdline.Print(c, summaries, rows)
 }

@@ -1,9 +1,8 @@
 package accesscmd
 
 import (
-	"net/netip"
+	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/urfave/cli/v2"
@@ -87,7 +86,7 @@ var aclRoles = map[string]map[acl.Kind][]acl.Operation{
 	"consumer": {acl.Topic: {acl.Read, acl.Describe}, acl.Group: {acl.Read}},
 }
 
-// checkAddition rejects incomplete flags, and ACLs that a broker would store but no request could match.
+// checkAddition rejects incomplete flags.
 func checkAddition(c *cli.Context, resources []acl.Entry) error {
 	switch role := c.Bool("producer") || c.Bool("consumer"); {
 	case !c.IsSet("principal"):
@@ -99,25 +98,6 @@ func checkAddition(c *cli.Context, resources []acl.Entry) error {
 	case c.Bool("consumer") && !c.IsSet("group"):
 		return exit.Usagef("--consumer needs a --group; without one, use --operation read")
 	}
-	for _, principal := range c.StringSlice("principal") {
-		if !strings.HasPrefix(principal, "User:") {
-			return exit.Usagef("--principal is %q; write it as in User:alice", principal)
-		}
-	}
-	for _, host := range c.StringSlice("host") {
-		if _, err := netip.ParseAddr(host); err != nil && host != acl.Wildcard && !strings.Contains(host, "/") {
-			return exit.Usagef("--host is %q; give an IP address or a CIDR block, since names are not resolved", host)
-		}
-	}
-	for _, r := range resources {
-		if strings.HasSuffix(r.Name, acl.Wildcard) && (r.Pattern == acl.Prefixed || r.Name != acl.Wildcard) && r.Kind == acl.Topic {
-			return exit.Usagef("%q matches no topic; give * alone for all, or a prefix without it and --prefixed", r.Name)
-		}
-		everyone := r.Name == acl.Wildcard && r.Pattern == acl.Literal
-		if r.Kind == acl.User && !everyone && (!strings.HasPrefix(r.Name, "User:") || r.Name == string(acl.Everyone)) {
-			return exit.Usagef("--user-principal %q matches no user; write it as in User:bob, or give * alone for all", r.Name)
-		}
-	}
 	return nil
 }
 
@@ -126,11 +106,6 @@ func operationsOn(c *cli.Context, kind acl.Kind) ([]acl.Operation, error) {
 	operations, err := operationsFromFlags(c)
 	if err != nil {
 		return nil, err
-	}
-	for _, o := range operations {
-		if deletesTopics := o == acl.Delete && kind == acl.Cluster; o != acl.All && !kind.Operations().Has(o) && !deletesTopics {
-			return nil, exit.Usagef("a %s has no operation %s", kind, o)
-		}
 	}
 	for role, needs := range aclRoles {
 		if c.Bool(role) {
@@ -161,7 +136,7 @@ func entriesFromFlags(c *cli.Context) (entries []acl.Entry, err error) {
 			for _, principal := range c.StringSlice("principal") {
 				for _, e.Host = range orElse(c.StringSlice("host"), acl.Wildcard) {
 					e.Principal = auth.Principal(principal)
-					if err := e.Check(); err != nil {
+					if err := cmp.Or(e.CheckMatchable(), e.Check()); err != nil {
 						return nil, exit.Usagef("%v", err)
 					}
 					entries = append(entries, e)

@@ -129,11 +129,7 @@ func entityFromFlags(c *cli.Context, required bool) (quota.Entity, error) {
 }
 
 func alterQuota(ctx context.Context, cl *client.Client, entity quota.Entity, ops []kmsg.AlterClientQuotasRequestEntryOp) error {
-	entry := kmsg.AlterClientQuotasRequestEntry{Ops: ops}
-	for _, p := range entity.Parts() {
-		entry.Entity = append(entry.Entity, kmsg.AlterClientQuotasRequestEntryEntity{Type: p.Type, Name: p.Name})
-	}
-	reply, err := (&kmsg.AlterClientQuotasRequest{Entries: []kmsg.AlterClientQuotasRequestEntry{entry}}).RequestWith(ctx, cl)
+	reply, err := entity.AlterRequest(ops).RequestWith(ctx, cl)
 	for i := 0; err == nil && i < len(reply.Entries); i++ {
 		err = client.CodeError(reply.Entries[i].ErrorCode, reply.Entries[i].ErrorMessage)
 	}

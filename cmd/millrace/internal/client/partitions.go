@@ -15,6 +15,7 @@ import (
 
 	"millrace/cmd/millrace/internal/exit"
 	"millrace/cmd/millrace/internal/output"
+	"millrace/internal/position"
 )
 
 // PartitionsFlag declares a --partition that takes a list.
@@ -52,60 +53,14 @@ func ChoosePartitions(topic kadm.TopicDetail, wanted []int32) ([]int32, error) {
 	return wanted, nil
 }
 
-// A Position is a place in a partition: an offset, or one of the two ends.
-type Position int64
-
-// The ends of a partition.
-const (
-	AtStart Position = -2
-	AtEnd   Position = -1
-)
-
-// ParsePosition reads "start", "end" or an offset.
-func ParsePosition(text string) (Position, bool) {
-	switch text {
-	case "start", "earliest":
-		return AtStart, true
-	case "end", "latest":
-		return AtEnd, true
-	}
-	offset, err := strconv.ParseUint(text, 10, 63)
-	return Position(offset), err == nil
-}
-
-// A Range is the offsets that a partition holds, from Start up to but not including End.
-type Range struct {
-	Partition  int32
-	Start, End int64
-	Err        error // why the range is not known
-}
-
-// Resolve returns the offset of a position.
-func (e Range) Resolve(at Position) int64 {
-	switch at {
-	case AtStart:
-		return e.Start
-	case AtEnd:
-		return e.End
-	default:
-		return int64(at)
-	}
-}
-
-// OutOfRange returns the error for an offset outside the range.
-func (e Range) OutOfRange(offset int64) error {
-	return fmt.Errorf("offset %d is out of range: partition %d starts at %d and ends at %d; choose an offset between them",
-		offset, e.Partition, e.Start, e.End)
-}
-
 // ErrNotInReply is the error for a partition that a broker's response does not mention.
 var ErrNotInReply = errors.New("the broker left it out of its reply")
 
 // Ranges lists the partitions' offsets. Each result has its own error, since some leaders may be down.
-func (cl *Client) Ranges(ctx context.Context, topic string, partitions []int32) []Range {
+func (cl *Client) Ranges(ctx context.Context, topic string, partitions []int32) []position.Range {
 	starts, startErr := cl.Admin.ListStartOffsets(ctx, topic)
 	ends, endErr := cl.Admin.ListEndOffsets(ctx, topic)
-	ranges := make([]Range, len(partitions))
+	ranges := make([]position.Range, len(partitions))
 	for i, p := range partitions {
 		start, hasStart := starts.Lookup(topic, p)
 		end, hasEnd := ends.Lookup(topic, p)
@@ -116,13 +71,13 @@ func (cl *Client) Ranges(ctx context.Context, topic string, partitions []int32) 
 		if err != nil {
 			err = fmt.Errorf("list the offsets of partition %d: %w", p, err)
 		}
-		ranges[i] = Range{Partition: p, Start: start.Offset, End: end.Offset, Err: err}
+		ranges[i] = position.Range{Partition: p, Start: start.Offset, End: end.Offset, Err: err}
 	}
 	return ranges
 }
 
 // CheckedRanges is Ranges for the partitions of ChoosePartitions. It returns the first failure too.
-func (cl *Client) CheckedRanges(ctx context.Context, topic kadm.TopicDetail, wanted []int32) ([]Range, error) {
+func (cl *Client) CheckedRanges(ctx context.Context, topic kadm.TopicDetail, wanted []int32) ([]position.Range, error) {
 	partitions, err := ChoosePartitions(topic, wanted)
 	if err != nil {
 		return nil, err
@@ -132,7 +87,7 @@ func (cl *Client) CheckedRanges(ctx context.Context, topic kadm.TopicDetail, wan
 }
 
 // FirstFailure returns the first error among ranges.
-func FirstFailure(ranges []Range) error {
+func FirstFailure(ranges []position.Range) error {
 	for _, e := range ranges {
 		if e.Err != nil {
 			return e.Err

@@ -19,6 +19,7 @@ import (
 	"millrace/cmd/millrace/internal/cmdline"
 	"millrace/cmd/millrace/internal/exit"
 	"millrace/cmd/millrace/internal/output"
+	"millrace/internal/position"
 	"millrace/internal/units"
 )
 
@@ -109,7 +110,7 @@ type offsetReset struct {
 
 // A resetTarget is where a reset goes: to a time if one is set, and otherwise to a position.
 type resetTarget struct {
-	at         client.Position
+	at         position.Position
 	time       *time.Time
 	millis     int64 // the time, if it was given as a number, which could be an offset too
 	partitions []int32
@@ -117,14 +118,14 @@ type resetTarget struct {
 
 func parseResetTarget(c *cli.Context) (target resetTarget, err error) {
 	text, onlyOffset := strings.CutPrefix(c.String("to"), "offset:")
-	at, isPosition := client.ParsePosition(text)
+	at, isPosition := position.Parse(text)
 	when, isMillis := units.ParseMillis(text)
 	switch {
 	case text == "" || onlyOffset && !isPosition:
 		return target, exit.Usagef("say where to go with --to start, --to end, --to OFFSET, " +
 			"or a time as in --to 2026-01-31T09:00:00Z or --to 2h")
 	case isMillis && !onlyOffset:
-		target = resetTarget{at: client.AtEnd, time: &when, millis: when.UnixMilli()}
+		target = resetTarget{at: position.AtEnd, time: &when, millis: when.UnixMilli()}
 	case isPosition:
 		target.at = at
 	default:
@@ -132,7 +133,7 @@ func parseResetTarget(c *cli.Context) (target resetTarget, err error) {
 		if err != nil {
 			return target, exit.Usagef("--to is %q; say where to go with start, end or an offset, or %w", text, err)
 		}
-		target = resetTarget{at: client.AtEnd, time: &when}
+		target = resetTarget{at: position.AtEnd, time: &when}
 	}
 	if target.partitions, err = client.ParsePartitions(c); err == nil && !c.IsSet("topic") && (target.at >= 0 || len(target.partitions) > 0) {
 		err = exit.Usagef("partition numbers and offsets belong to one topic; name it with --topic")
@@ -205,11 +206,13 @@ func planReset(ctx context.Context, cl *client.Client, name string, target reset
 			return exit.Usagef("--to %d may be a time or an offset of partition %d; write --to %s or --to offset:%[1]d",
 				target.millis, e.Partition, target.time.UTC().Format(time.RFC3339Nano))
 		}
-		offset := e.Resolve(target.at)
-		if found, ok := atTime.Lookup(name, e.Partition); ok && found.Offset >= 0 {
-			offset = found.Offset
-		} else if offset < e.Start || offset > e.End {
-			return e.OutOfRange(offset)
+		found, ok := atTime.Lookup(name, e.Partition)
+		if !ok {
+			found.Offset = -1
+		}
+		offset, err := e.ResetTo(target.at, found.Offset)
+		if err != nil {
+			return err
 		}
 		offsets.AddOffset(name, e.Partition, offset, -1)
 	}

@@ -18,11 +18,12 @@ import (
 	"millrace/cmd/millrace/internal/cmdline"
 	"millrace/cmd/millrace/internal/exit"
 	"millrace/cmd/millrace/internal/output"
+	"millrace/internal/position"
 )
 
 // A selection is what the flags say about which records to read.
 type selection struct {
-	from         client.Position
+	from         position.Position
 	last         int64      // if above 0, begin this far before the end
 	since, until *time.Time // nil for no bound
 	committed    bool
@@ -34,13 +35,13 @@ func parseSelection(c *cli.Context) (selection, error) {
 	last, lastErr := cmdline.Int[int64](c, "last", 1, math.MaxInt64, 0)
 	since, sinceErr := cmdline.Time(c, "since", now)
 	until, untilErr := cmdline.Time(c, "until", now)
-	from, ok := client.ParsePosition(c.String("offset"))
+	from, ok := position.Parse(c.String("offset"))
 	committed, isolationErr := readsCommitted(c)
 	s := selection{from: from, last: last, since: since, until: until, committed: committed, follow: c.Bool("follow")}
 	switch {
 	case !ok:
 		return s, exit.Usagef("--offset is %q; use start, end or a number, or --last N to count from the end", c.String("offset"))
-	case from == client.AtEnd && !s.follow:
+	case from == position.AtEnd && !s.follow:
 		return s, exit.Usagef("there is nothing to read at --offset end; add --follow to wait for new records")
 	}
 	return s, cmp.Or(checkTimeRange(since, until), lastErr, sinceErr, untilErr, isolationErr,
@@ -78,7 +79,7 @@ func readsCommitted(c *cli.Context) (bool, error) {
 type span struct{ next, end int64 }
 
 // spans works out which offsets of each partition the selection covers.
-func (r *consumer) spans(ctx context.Context, ranges []client.Range) (map[int32]span, error) {
+func (r *consumer) spans(ctx context.Context, ranges []position.Range) (map[int32]span, error) {
 	topic := r.topic.Topic
 	since, sinceErr := r.client.OffsetsAt(ctx, topic, r.since)
 	until, untilErr := r.client.OffsetsAt(ctx, topic, r.until)
@@ -107,7 +108,7 @@ func (r *consumer) spans(ctx context.Context, ranges []client.Range) (map[int32]
 			s.next = bound(e.End, true, since, sinceErr)
 		case r.last > 0:
 			s.next = max(e.Start, s.end-r.last)
-		case r.from == client.AtEnd:
+		case r.from == position.AtEnd:
 			s.next = s.end
 		}
 		if failure != nil {

@@ -21,6 +21,7 @@ import (
 	"millrace/cmd/millrace/internal/exit"
 	"millrace/cmd/millrace/internal/output"
 	"millrace/cmd/millrace/internal/recordio"
+	"millrace/internal/position"
 )
 
 const (
@@ -103,7 +104,7 @@ func (s *shareConsumer) checkGroup(ctx context.Context) error {
 	}
 	settings, _ := s.client.GroupSettings(ctx, s.group) // a consumer need not be allowed to see them
 	ranges, _ := s.client.CheckedRanges(ctx, s.topic, nil)
-	hasRecords := slices.ContainsFunc(ranges, func(e client.Range) bool { return e.End > e.Start })
+	hasRecords := slices.ContainsFunc(ranges, func(e position.Range) bool { return e.End > e.Start })
 	if hasRecords && client.SettingValues(settings)["share.auto.offset.reset"] == "latest" {
 		output.Notef("group %s starts at the end of the topic; to read what is there, stop and run: "+
 			"millrace group reset %[1]s --topic %s --to start", s.group, s.topic.Topic)

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/cmd/millrace/internal/client"
+	"millrace/internal/position"
 )
 
 func (p place) String() string { return fmt.Sprintf("partition %d of topic %q", p.Partition, p.Topic) }
@@ -46,7 +47,7 @@ func newReader(cl *client.Client) *reader {
 	return &reader{client: cl, topics: map[string]kadm.TopicDetail{}}
 }
 
-func (r *reader) bounds(ctx context.Context, p place) client.Range {
+func (r *reader) bounds(ctx context.Context, p place) position.Range {
 	for began := time.Now(); ; time.Sleep(retryPause) {
 		e := r.client.Ranges(ctx, p.Topic, []int32{p.Partition})[0]
 		// A new topic is unknown to some nodes at first, and then has no leader.

@@ -22,6 +22,7 @@ import (
 	"millrace/broker/deadletter/letter"
 	"millrace/cmd/millrace/internal/client"
 	"millrace/cmd/millrace/internal/delivery"
+	"millrace/internal/position"
 )
 
 // Options say what to redrive.
@@ -144,7 +145,7 @@ type chunk struct {
 	next    int64
 }
 
-func (r *run) sendPartition(ctx context.Context, letters client.Range, at progress) error {
+func (r *run) sendPartition(ctx context.Context, letters position.Range, at progress) error {
 	arrived, err := r.findArrived(ctx, letters.Partition, at)
 	if err != nil {
 		return err

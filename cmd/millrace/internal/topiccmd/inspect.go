@@ -14,6 +14,7 @@ import (
 	"millrace/cmd/millrace/internal/client"
 	"millrace/cmd/millrace/internal/cmdline"
 	"millrace/cmd/millrace/internal/output"
+	"millrace/internal/position"
 )
 
 // Scripts rely on the JSON of these types: add fields, and never rename or remove one.
@@ -91,7 +92,7 @@ func describeTopic(c *cli.Context) error {
 	})
 }
 
-func describe(topic kadm.TopicDetail, ranges []client.Range) topicDescription {
+func describe(topic kadm.TopicDetail, ranges []position.Range) topicDescription {
 	// Kafka's tools print an id in this alphabet.
 	description := topicDescription{Name: topic.Topic, ID: base64.RawURLEncoding.EncodeToString(topic.ID[:])}
 	for _, e := range ranges {

@@ -16,6 +16,7 @@ import (
 	"millrace/cmd/millrace/internal/cmdline"
 	"millrace/cmd/millrace/internal/exit"
 	"millrace/cmd/millrace/internal/output"
+	"millrace/internal/position"
 )
 
 // Command returns "millrace topic".
@@ -154,8 +155,8 @@ func trimCommand() *cli.Command {
 }
 
 func trimTopic(c *cli.Context) error {
-	before, ok := client.ParsePosition(c.String("before"))
-	if !ok || before == client.AtStart {
+	before, ok := position.Parse(c.String("before"))
+	if !ok || before == position.AtStart {
 		return exit.Usagef("say what to delete with --before OFFSET, or with --before end for every record")
 	}
 	wanted, err := client.ParsePartitions(c)
@@ -164,7 +165,7 @@ func trimTopic(c *cli.Context) error {
 	}
 	return client.WithTopic(c, func(cl *client.Client, topic kadm.TopicDetail) error {
 		// An offset means something different in each partition, and a slip here cannot be undone.
-		if before != client.AtEnd && len(wanted) == 0 && len(topic.Partitions) > 1 {
+		if before != position.AtEnd && len(wanted) == 0 && len(topic.Partitions) > 1 {
 			return exit.Usagef("topic %q has %d partitions; say with --partition which to trim", topic.Topic, len(topic.Partitions))
 		}
 		ranges, err := cl.CheckedRanges(c.Context, topic, wanted)
