@@ -77,13 +77,30 @@ func Monitoring(settings *config.Broker) config.Monitoring {
 	if m.Console == "auto" && consoleIsUnprotected(settings) {
 		m.Console = "false"
 	}
+	if m.ConsoleMode == "auto" {
+		m.ConsoleMode = defaultConsoleMode(settings)
+	}
+	writable := m.Console
+	if m.ConsoleMode == config.ConsoleReadOnly {
+		writable = "false"
+	}
 	if m.Registry == "auto" {
-		m.Registry = m.Console
+		m.Registry = writable
 	}
 	if m.Records == "auto" {
-		m.Records = m.Console
+		m.Records = writable
 	}
 	return m
+}
+
+// defaultConsoleMode lets no stranger destroy anything. A port with further host names is probably behind a proxy, and so
+// reaches beyond this machine even on loopback.
+func defaultConsoleMode(settings *config.Broker) string {
+	p, _ := settings.Ports() // the broker has checked them
+	if p.HTTP.Authenticates() || !isExposed(p.HTTP) && settings.Monitoring.AllowedHosts == "" {
+		return config.ConsoleManage
+	}
+	return config.ConsoleWrite
 }
 
 func hostOf(l config.Listener) string {

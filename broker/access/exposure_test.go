@@ -40,6 +40,26 @@ func TestUnprotectedPortsAreNamed(t *testing.T) {
 	}
 }
 
+func TestOnlyALoginOrLoopbackLetsTheConsoleManageByDefault(t *testing.T) {
+	const open = "http.listener=:9644 listeners=0.0.0.0:9092 "
+	for settings, want := range map[string]string{
+		"":                                      "manage auto",
+		"http.allowed.hosts=proxy.test":         "write auto",
+		open:                                    "write auto",
+		open + "authorizer.class.name=standard": "write auto",
+		open + "http.console.mode=manage":       "manage auto",
+		"http.console.mode=read-only":           "read-only false",
+
+		"http.listener=:9644 listeners=SASL_PLAINTEXT://:9092 sasl.enabled.mechanisms=PLAIN": "manage auto",
+	} {
+		c, _, err := config.Load(config.Inputs{Set: strings.Fields(settings)})
+		must(t, err)
+		if m := Monitoring(&c); m.ConsoleMode+" "+m.Records != want || m.Registry != m.Records {
+			t.Errorf("%s: got %+v, want %s", settings, m, want)
+		}
+	}
+}
+
 func TestUsersMayComeBeforeTheirListener(t *testing.T) {
 	settings, users := config.Default(), map[string]metadata.User{"ada": {}}
 	must(t, CheckProtection(&settings, &metadata.State{Users: users}, false))

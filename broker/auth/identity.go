@@ -30,3 +30,6 @@ func From(ctx context.Context) (Identity, bool) {
 
 // ConsoleHeader marks an HTTP request as a call by the web console's script.
 const ConsoleHeader = "Millrace-Console"
+
+// SignOutPath is where the web console has a browser forget its password.
+const SignOutPath = "/api/sign-out"

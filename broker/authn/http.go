@@ -92,6 +92,10 @@ func (h *HTTP) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 		}
 	}
 	if h.authenticator.Protocol.HasSASL() {
+		if h.isSignOut(r) {
+			h.signOut(w, r)
+			return
+		}
 		login, err := h.login(r)
 		if err != nil {
 			h.refuse(w, r, err)
@@ -144,6 +148,9 @@ func (h *HTTP) probe(w http.ResponseWriter, r *http.Request) {
 var errNoCredentials = errors.New("this port needs credentials")
 
 func (h *HTTP) login(r *http.Request) (*Login, error) {
+	if hasSignedOut(r) {
+		return nil, errSignedOut
+	}
 	if name, password, ok := r.BasicAuth(); ok && h.authenticator.takesPasswords() {
 		return h.checkPassword(r.Context(), basicAttempts(name, password))
 	}
@@ -184,7 +191,7 @@ func basicAttempts(name, password string) []attempt {
 }
 
 func (h *HTTP) refuse(w http.ResponseWriter, r *http.Request, err error) {
-	if !errors.Is(err, errNoCredentials) { // a browser always tries without them first
+	if !errors.Is(err, errNoCredentials) && !errors.Is(err, errSignedOut) { // a browser always tries without them first
 		h.options.SampledLogger.Warn().Err(err).Str("client", r.RemoteAddr).Str("listener", h.authenticator.Name).Msg("authentication failed")
 		select {
 		case <-time.After(h.options.FailureDelay):

@@ -94,3 +94,11 @@ func (a *Authorizer) Update(latest func() *acl.Set, confirm bool) {
 		}
 	}
 }
+
+// WouldAllow returns all that a client could do to the cluster if set were in force.
+func (a *Authorizer) WouldAllow(set *acl.Set, who auth.Identity) acl.Operations {
+	if !a.enabled {
+		return -1
+	}
+	return acl.NewIndex(set, a.policy).Operations(who, acl.Cluster, acl.ClusterName)
+}

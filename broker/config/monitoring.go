@@ -10,6 +10,7 @@ import (
 // Monitoring holds the settings of the console and the metrics.
 type Monitoring struct {
 	Console        string // "auto", "true" or "false"
+	ConsoleMode    string // "auto", or one of the modes below
 	Registry       string // likewise
 	Records        string // likewise
 	RegistryListen string
@@ -19,6 +20,13 @@ type Monitoring struct {
 	GroupLagSeries int
 	MetricsTopics  int
 }
+
+// The values of http.console.mode. Each allows all that the one before it does.
+const (
+	ConsoleReadOnly = "read-only"
+	ConsoleWrite    = "write"
+	ConsoleManage   = "manage"
+)
 
 var monitoringSettings = []setting{
 	{
@@ -37,6 +45,14 @@ var monitoringSettings = []setting{
 		value: word(func(b *Broker) *string { return &b.Monitoring.Console }, "auto", "true", "false"),
 		help: "Whether the HTTP port serves the web console, which can read and write records. With `auto` it is off, with a warning, if " +
 			"it would give access without authentication on an address that has no Kafka listener.",
+	},
+	{
+		name: "http.console.mode", initial: "auto",
+		value: word(func(b *Broker) *string { return &b.Monitoring.ConsoleMode }, "auto", ConsoleReadOnly, ConsoleWrite, ConsoleManage),
+		help: "What the console may change, within its user's ACLs. `write` sends records, creates topics and registers schemas. `manage` " +
+			"also alters and deletes topics, resets offsets, and changes users, ACLs and quotas. `auto` is `manage` if the HTTP port has a " +
+			"login, or is on loopback with no `http.allowed.hosts`, and otherwise `write`. With `read-only`, `auto` means false for " +
+			"`http.records.enable` and `schema.registry.enable`.",
 	},
 	{
 		name: "http.records.enable", initial: "auto",

@@ -108,6 +108,7 @@ func TestEachSettingChangesItsOwnField(t *testing.T) {
 		{"schema.registry.listener", ":8081", func(b *Broker) { b.Monitoring.RegistryListen = ":8081" }},
 		{"http.records.enable", "false", func(b *Broker) { b.Monitoring.Records = "false" }},
 		{"metrics.topics.max", "7", func(b *Broker) { b.Monitoring.MetricsTopics = 7 }},
+		{"http.console.mode", "write", func(b *Broker) { b.Monitoring.ConsoleMode = "write" }},
 		{"http.console.enable", "false", func(b *Broker) { b.Monitoring.Console = "false" }},
 		{"http.allowed.hosts", "Kafka.test, *.b.test", func(b *Broker) { b.Monitoring.AllowedHosts = "kafka.test,*.b.test" }},
 		{"http.pprof.enable", "true", func(b *Broker) { b.Monitoring.Profiling = true }},
@@ -343,6 +344,7 @@ func TestNamesAreKafkasExceptMillracesOwn(t *testing.T) {
 		"http.listener", "logger.level", "max.partitions", "disk.min.free.bytes", "disk.stall.timeout.ms", "log.sync.interval.ms", "log.sync.unreplicated", "message.max.decompressed.bytes",
 		"audit.log.file", "super.users", "allow.everyone.if.no.acl.found", // Kafka's authorizer reads the last two, and its broker does not list them
 		"schema.registry.enable", "schema.registry.listener", "http.records.enable", "metrics.topics.max",
+		"http.console.mode",
 		"http.console.enable", "http.allowed.hosts", "http.pprof.enable", "metrics.requests.enable", "metrics.group.lag.max.series",
 		"cluster.peers", "cluster.join", "peer.listener", "peer.advertised.listener", "peer.timeout.ms", "replica.catchup.bytes.per.second",
 		"log.sync.shared.above", "log.index.warm", "log.index.lock.bytes", "log.write.behind.bytes", "log.write.backlog.bytes",

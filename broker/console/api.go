@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"millrace/broker/auth"
+	"millrace/broker/config"
 )
 
 const (
@@ -62,6 +63,19 @@ func endpoint[Reply any](s *server, serve func(context.Context, *http.Request) (
 		return nil
 	})
 }
+
+// change is endpoint for a call that changes something, and so needs at least the given http.console.mode.
+func change[Reply any](s *server, mode string, serve func(context.Context, *http.Request) (Reply, error)) http.Handler {
+	return endpoint(s, func(ctx context.Context, r *http.Request) (reply Reply, _ error) {
+		if has := s.settings.ConsoleMode; has != mode && has != config.ConsoleManage {
+			return reply, failf(http.StatusForbidden, "this node's console is in the mode %s; this needs http.console.mode=%s", has, mode)
+		}
+		return serve(ctx, r)
+	})
+}
+
+// done is the reply to a change that has nothing to tell.
+type done struct{}
 
 func body[Body any](r *http.Request) (b Body, err error) {
 	decoder := json.NewDecoder(r.Body)

@@ -28,6 +28,10 @@ type Broker interface {
 	Allows(ctx context.Context, operation acl.Operation, kind acl.Kind, name string) bool
 	// May is Allows for what a request names, so it audits a denial. It fails until the node knows its ACLs.
 	May(ctx context.Context, operation acl.Operation, kind acl.Kind, name string) (bool, error)
+	// WouldAllow returns all that the user could do to the cluster if these were its ACLs.
+	WouldAllow(ctx context.Context, set *acl.Set) acl.Operations
+	// AuditChange records a change whose Kafka request is not audited, unless err shows that it was refused.
+	AuditChange(ctx context.Context, kind acl.Kind, name, detail string, err error)
 	// Request has a node serve a Kafka request as its Kafka port would, ACLs included.
 	Request(ctx context.Context, node int32, request kmsg.Request) (kmsg.Response, error)
 	// Find does the same for a lookup by key.

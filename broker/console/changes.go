@@ -62,12 +62,16 @@ func (s *server) checkMinInSync(ctx context.Context, asked newTopic) error {
 	if asked.Replicas != nil {
 		replicas = max(replicas, *asked.Replicas)
 	}
-	switch {
-	case replicas == Unknown:
+	if replicas == Unknown {
 		return failf(http.StatusBadRequest, "give the number of replicas, so that min.insync.replicas can be checked against it")
-	case minimum > int(replicas):
+	}
+	return checkReachable(minimum, int(replicas))
+}
+
+func checkReachable(minInSync, replicas int) error {
+	if minInSync > replicas {
 		return failf(http.StatusBadRequest, "min.insync.replicas=%d is above the replication factor of %d, and would count as %[2]d",
-			minimum, replicas)
+			minInSync, replicas)
 	}
 	return nil
 }

@@ -15,13 +15,21 @@ import (
 )
 
 type sessionReply struct {
-	Principal auth.Principal `json:"principal"`
-	Node      int32          `json:"node"`
+	Principal   auth.Principal `json:"principal"`
+	Node        int32          `json:"node"`
+	Mode        string         `json:"mode"`
+	SeesCluster bool           `json:"seesCluster"` // and its users and ACLs
+	SeesQuotas  bool           `json:"seesQuotas"`
 }
 
 func (s *server) session(ctx context.Context, _ *http.Request) (sessionReply, error) {
+	if _, err := s.liveNodes(ctx); err != nil { // until the node knows its ACLs, everybody would seem to have no rights
+		return sessionReply{}, err
+	}
 	who, _ := auth.From(ctx)
-	return sessionReply{who.Principal, s.Self()}, nil
+	return sessionReply{
+		who.Principal, s.Self(), s.settings.ConsoleMode, s.allowsOnCluster(ctx, acl.Describe), s.allowsOnCluster(ctx, acl.DescribeConfigs),
+	}, nil
 }
 
 type nodeRow struct {

@@ -41,21 +41,39 @@ func NewServer(b Broker, settings config.Monitoring, more map[string]http.Handle
 		mux.Handle("GET /api/cluster", endpoint(s, s.cluster))
 		mux.Handle("GET /api/traffic", endpoint(s, s.traffic))
 		mux.Handle("GET /api/topics", endpoint(s, s.topics))
-		mux.Handle("POST /api/topics", endpoint(s, s.createTopic))
+		mux.Handle("POST /api/topics", change(s, config.ConsoleWrite, s.createTopic))
 		mux.Handle("GET /api/partitions", endpoint(s, s.partitions))
 		mux.Handle("GET /api/settings", endpoint(s, s.topicSettings))
 		mux.Handle("GET /api/records", endpoint(s, s.records))
-		mux.Handle("POST /api/producers", endpoint(s, s.newProducer))
-		mux.Handle("POST /api/records", endpoint(s, s.produce))
+		mux.Handle("POST /api/producers", change(s, config.ConsoleWrite, s.newProducer))
+		mux.Handle("POST /api/records", change(s, config.ConsoleWrite, s.produce))
 		mux.Handle("GET /api/subjects", endpoint(s, s.subjects))
 		mux.Handle("GET /api/subject", endpoint(s, s.subject))
 		mux.Handle("GET /api/comparison", endpoint(s, s.comparison))
 		mux.Handle("POST /api/schema-check", endpoint(s, s.checkSchema))
-		mux.Handle("POST /api/schemas", endpoint(s, s.registerSchema))
+		mux.Handle("POST /api/schemas", change(s, config.ConsoleWrite, s.registerSchema))
 		mux.Handle("GET /api/groups", endpoint(s, s.groups))
 		mux.Handle("GET /api/group", endpoint(s, s.group))
+		s.addManagement(mux)
 	}
 	return newHTTPServer(mux, logger)
+}
+
+func (s *server) addManagement(mux *http.ServeMux) {
+	mux.Handle("GET /api/topic", endpoint(s, s.identifyTopic))
+	mux.Handle("GET /api/users", endpoint(s, s.users))
+	mux.Handle("GET /api/acls", endpoint(s, s.acls))
+	mux.Handle("GET /api/quotas", endpoint(s, s.quotas))
+	mux.Handle("GET /api/reset-plan", endpoint(s, s.planReset))
+	mux.Handle("POST /api/reset", change(s, config.ConsoleManage, s.reset))
+	mux.Handle("POST /api/settings", change(s, config.ConsoleManage, s.alterTopic))
+	mux.Handle("POST /api/partitions", change(s, config.ConsoleManage, s.addPartitions))
+	mux.Handle("POST /api/topic-deletion", change(s, config.ConsoleManage, s.deleteTopic))
+	mux.Handle("POST /api/users", change(s, config.ConsoleManage, s.setUser))
+	mux.Handle("POST /api/user-deletion", change(s, config.ConsoleManage, s.deleteUser))
+	mux.Handle("POST /api/acls", change(s, config.ConsoleManage, s.addACLs))
+	mux.Handle("POST /api/acl-deletion", change(s, config.ConsoleManage, s.removeACL))
+	mux.Handle("POST /api/quotas", change(s, config.ConsoleManage, s.setQuota))
 }
 
 // ServerOf serves only the routes of other packages.

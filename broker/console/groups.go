@@ -304,28 +304,35 @@ type groupReply struct {
 	Warnings    []string        `json:"warnings"`
 }
 
-// group describes one group. It finds the coordinator with ListGroups, since FindCoordinator may create
-// __consumer_offsets.
+// findGroup finds the coordinator with ListGroups, since FindCoordinator may create __consumer_offsets.
+func (s *server) findGroup(ctx context.Context, name string) (g groupRow, err error) {
+	nodes, err := s.liveNodes(ctx)
+	if err != nil {
+		return g, err
+	}
+	rows, warnings := s.listAllGroups(ctx, nodes)
+	rows = slices.DeleteFunc(rows, func(g groupRow) bool { return g.Name != name })
+	if len(rows) == 0 && len(warnings) > 0 {
+		return g, failf(http.StatusServiceUnavailable, "cannot find group %q: %s", name, warnings[0])
+	}
+	if len(rows) == 0 {
+		return g, failf(http.StatusNotFound, "group %q does not exist", name)
+	}
+	return rows[0], nil
+}
+
 func (s *server) group(ctx context.Context, r *http.Request) (reply groupReply, err error) {
 	name := r.URL.Query().Get("group")
 	if allowed, err := s.May(ctx, acl.Describe, acl.Group, name); !allowed {
 		return reply, cmp.Or(err, kafkaError(kerr.GroupAuthorizationFailed.Code, nil, fmt.Sprintf("group %q", name)))
 	}
-	nodes, err := s.liveNodes(ctx)
+	g, err := s.findGroup(ctx, name)
 	if err != nil {
 		return reply, err
 	}
-	rows, warnings := s.listAllGroups(ctx, nodes)
-	rows = slices.DeleteFunc(rows, func(g groupRow) bool { return g.Name != name })
-	if len(rows) == 0 && len(warnings) > 0 {
-		return reply, failf(http.StatusServiceUnavailable, "cannot find group %q: %s", name, warnings[0])
-	}
-	if len(rows) == 0 {
-		return reply, failf(http.StatusNotFound, "group %q does not exist", name)
-	}
-	found := s.progressOf(ctx, rows)
+	found := s.progressOf(ctx, []groupRow{g})
 	members := found.members[name].members
-	reply = groupReply{groupRow: rows[0], Warnings: found.warnings}
+	reply = groupReply{groupRow: g, Warnings: found.warnings}
 	reply.MemberRows = append([]member{}, members[:min(len(members), maxMembers)]...)
 	reply.addUp(found)
 	reply.Settings = s.ownSettings(ctx, name)

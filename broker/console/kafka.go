@@ -18,6 +18,9 @@ var Versions = map[kmsg.Key]int16{
 	kmsg.Produce: 9, kmsg.Fetch: 12, kmsg.ListOffsets: 7, kmsg.Metadata: 12, kmsg.OffsetFetch: 8, kmsg.DescribeGroups: 5,
 	kmsg.ListGroups: 5, kmsg.CreateTopics: 7, kmsg.DescribeConfigs: 4, kmsg.ConsumerGroupDescribe: 0,
 	kmsg.ShareGroupDescribe: 1, kmsg.DescribeShareGroupOffsets: 1, kmsg.StreamsGroupDescribe: 0, kmsg.InitProducerID: 4,
+	kmsg.IncrementalAlterConfigs: 1, kmsg.CreatePartitions: 3, kmsg.DeleteTopics: 6, kmsg.OffsetCommit: 9, kmsg.AlterShareGroupOffsets: 0,
+	kmsg.DescribeUserSCRAMCredentials: 0, kmsg.AlterUserSCRAMCredentials: 0, kmsg.DescribeACLs: 3, kmsg.CreateACLs: 3, kmsg.DeleteACLs: 3,
+	kmsg.DescribeClientQuotas: 1, kmsg.AlterClientQuotas: 1,
 }
 
 const (
@@ -52,7 +55,7 @@ func kafkaError(code int16, message *string, subject string) error {
 	switch kind {
 	case kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed:
 		return failf(http.StatusForbidden, "%s: the ACLs do not allow this (%s)", subject, kind.Message)
-	case kerr.UnknownTopicOrPartition:
+	case kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.ResourceNotFound:
 		return failf(http.StatusNotFound, "%s does not exist", subject)
 	case kerr.UnknownServerError:
 		status = http.StatusInternalServerError

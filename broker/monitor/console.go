@@ -93,6 +93,14 @@ func (h consoleHost) May(ctx context.Context, operation acl.Operation, kind acl.
 	return caller.Authorize(authz.Action{Operation: operation, Kind: kind}, name), nil
 }
 
+func (h consoleHost) WouldAllow(ctx context.Context, set *acl.Set) acl.Operations {
+	return h.Access.Authorizer.WouldAllow(set, h.caller(ctx).Who)
+}
+
+func (h consoleHost) AuditChange(ctx context.Context, kind acl.Kind, name, detail string, err error) {
+	h.caller(ctx).AuditChange(kind, name, detail, err)
+}
+
 // Status does not catch up with the controller first, which would cost every open page a synced write.
 func (h consoleHost) Status(ctx context.Context) *admin.Status {
 	return h.inspector.Status(ctx, h.cluster.State())

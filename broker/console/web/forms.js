@@ -1,4 +1,4 @@
-// What the console can change.
+// How a form makes a change, and the forms that create a topic, a record or a schema.
 
 import { CallError, get, post } from "./api.js";
 import { languages, toBase64 } from "./bytes.js";
@@ -7,11 +7,13 @@ import { visible } from "./format.js";
 import { outcome } from "./outcomes.js";
 import { choice, digitsBox, labelled, link, messageOf, modal, notices } from "./widgets.js";
 
+/** @import { Attributes, Child } from "./dom.js" */
 /** @import { Draft, Encoding, NewRecord, Producer, Schema } from "./replies.js" */
 
 /**
  * A change that was made: what to say, the page that shows it, and whether to take a user who has waited there.
- * @typedef {{ text: string, href: string, go?: boolean }} Done
+ * leaveFor is where to take that user if the change has removed what the page shows.
+ * @typedef {{ text: string, href?: string, go?: boolean, leaveFor?: string }} Done
  */
 
 /**
@@ -19,26 +21,34 @@ import { choice, digitsBox, labelled, link, messageOf, modal, notices } from "./
  * that is under way, so the outcome is then reported wherever the user has gone.
  * @param {string} title
  * @param {string} verb
- * @param {HTMLElement[]} fields
+ * @param {Child[]} fields
  * @param {() => Promise<Done>} act
- * @param {{ style?: string, button?: HTMLElement }} [more]
+ * @param {{ style?: string, button?: HTMLElement, confirm?: HTMLButtonElement, destroys?: boolean }} [more]
  */
-function showForm(title, verb, fields, act, more = {}) {
-  const [problems, confirm, { report, withdraw }] = [notices(), h("button", { class: "primary" }, verb), outcome()];
+export function showForm(title, verb, fields, act, more = {}) {
+  const [problems, { report, withdraw }] = [notices(), outcome()];
+  const confirm = more.confirm ?? h("button", { class: more.destroys ? "primary destroys" : "primary" }, verb);
   const cancel = h("button", { type: "button", click: () => dialog.close() }, "Cancel");
   const busy = () => confirm.ariaDisabled === "true";
+  let inDoubt = false;
   /** @param {Done} done */
-  const succeeded = ({ text, href, go }) => {
-    if (dialog.open && go) {
+  const succeeded = ({ text, href, go, leaveFor }) => {
+    if (dialog.open && go && href) {
       location.hash = href;
     } else {
-      report("good", text, h("a", { href }, "Show it"));
+      report("good", text, ...(href ? [h("a", { href }, "Show it")] : []));
+    }
+    if (dialog.open && leaveFor) {
+      location.hash = leaveFor;
     }
     dialog.close();
   };
   /** @param {unknown} error */
   const failed = (error) => {
-    problems.fail(error);
+    // A second try may be refused just because the first one worked.
+    const earlier = inDoubt && !(error instanceof Doubt) ? " The earlier try may have taken effect." : "";
+    inDoubt ||= error instanceof Doubt;
+    problems.fail(messageOf(error).replace(/(?<!\.)$/, earlier && ".") + earlier);
     if (!dialog.open) {
       report("bad", `${title}: ${messageOf(error)}`, h("button", { type: "button", class: "link", click: reopen }, "Back to the form"));
     }
@@ -52,7 +62,7 @@ function showForm(title, verb, fields, act, more = {}) {
       act().finally(() => ([confirm.ariaDisabled, cancel.textContent] = ["false", "Cancel"])).then(succeeded, failed);
     }
   };
-  const form = h("form", { submit }, h("h2", {}, title), ...fields, problems.element,
+  const form = h("form", { submit }, h("h2", {}, visible(title)), ...fields, problems.element,
     h("div", { class: "actions" }, cancel, more.button, confirm));
   const dialog = modal(title, form, more.style);
   dialog.addEventListener("close", () => busy() && report("warn", `${title}: this is under way, and cannot be called back.`));
@@ -65,10 +75,93 @@ function showForm(title, verb, fields, act, more = {}) {
 }
 
 /**
+ * Shows a form whose change is made in two steps. preview checks the fields and changes nothing. What it returns is
+ * shown, and is all that can be applied; an edit discards it.
+ * @param {string} title
+ * @param {string} verb
+ * @param {Child[]} fields
+ * @param {() => Promise<{ shown: Child[], apply: () => Promise<Done> }>} preview
+ * @param {string} [style]
+ */
+export function showPreviewed(title, verb, fields, preview, style) {
+  const shown = h("div", { class: "preview", role: "status" });
+  const confirm = h("button", { class: "primary", disabled: true }, verb);
+  const button = h("button", { id: "preview" }, "Preview"); // it comes first, so Enter in a field never applies
+  /** @type {(() => Promise<Done>) | undefined} */
+  let apply;
+  let edits = 0;
+  const discard = () => {
+    [edits, apply, confirm.disabled] = [edits + 1, undefined, true];
+    update(shown);
+  };
+  const act = async () => apply?.() ?? Promise.reject(new Error("Preview the change first."));
+  const problems = showForm(title, verb, [...fields, shown], act, { style, button, confirm });
+  button.form?.addEventListener("input", discard);
+  button.addEventListener("click", (event) => {
+    event.preventDefault();
+    if (confirm.ariaDisabled === "true" || !button.form?.reportValidity()) {
+      return;
+    }
+    discard();
+    problems.warn(null);
+    const asked = edits;
+    preview().then((previewed) => {
+      if (asked === edits) {
+        [apply, confirm.disabled] = [previewed.apply, false];
+        update(shown, ...previewed.shown);
+      }
+    }, (error) => asked === edits && problems.fail(error));
+  });
+}
+
+/**
+ * A button that opens a form, and is shown only with http.console.mode=manage.
+ * @param {string} id
+ * @param {string} text
+ * @param {() => void | Promise<void>} open
+ * @param {string} [style]
+ */
+export function actionButton(id, text, open, style = "") {
+  const { report, withdraw } = outcome();
+  const click = async () => {
+    if (button.ariaDisabled !== "true") {
+      button.ariaDisabled = "true"; // while it reads what the form begins with
+      withdraw();
+      await Promise.resolve(open()).catch((error) => report("bad", `${text}: ${messageOf(error)}`));
+      button.ariaDisabled = null;
+    }
+  };
+  const button = h("button", { id, type: "button", class: `manages ${style}`, click }, text);
+  return button;
+}
+
+/** @param {string} text what a change will do */
+export const caution = (text) => h("p", { class: "notice warn" }, text);
+
+/**
+ * @param {string} name
+ * @param {Attributes} [attributes]
+ */
+export const textBox = (name, attributes) => h("input", { name, autocomplete: "off", spellcheck: "false", ...attributes });
+
+/**
  * Whether a change may have been made although its call failed. Only a status from 400 to 499 is a refusal.
  * @param {unknown} error
  */
 const leavesDoubt = (error) => !(error instanceof CallError && error.status >= 400 && error.status < 500);
+
+/** The failure of a change that may have been made. */
+class Doubt extends Error {}
+
+/**
+ * Waits for a change. If it fails and may have been made, the error says so.
+ * @template Reply
+ * @param {string} doubt
+ * @param {Promise<Reply>} call
+ */
+export const withDoubt = (doubt, call) => call.catch((error) => {
+  throw leavesDoubt(error) ? new Doubt(`${doubt} The cause: ${messageOf(error)}`) : error;
+});
 
 /**
  * Reads lines of name=value, and keeps their spaces.
@@ -89,20 +182,21 @@ function pairsIn(box) {
  * @param {HTMLTextAreaElement} box
  * @returns {[string, string][]}
  */
-const trimmedPairsIn = (box) => pairsIn(box).map(([name, value]) => [name.trim(), value.trim()]);
+export const trimmedPairsIn = (box) => pairsIn(box).map(([name, value]) => [name.trim(), value.trim()]);
 
 /**
  * @param {HTMLInputElement} box a digitsBox
  * @param {number} most
  */
-function numberIn(box, most) {
+export function numberIn(box, most) {
   if (Number(box.value) > most) {
     throw new Error(`${box.value} is too large for the ${box.name}.`);
   }
   return box.value === "" ? null : Number(box.value);
 }
 
-const [maxInt16, maxInt32] = [2 ** 15 - 1, 2 ** 31 - 1];
+const maxInt16 = 2 ** 15 - 1;
+export const maxInt32 = 2 ** 31 - 1;
 
 export function createTopic() {
   const name = h("input", { name: "name", required: true, maxlength: 249, autocomplete: "off", spellcheck: "false" });
@@ -114,9 +208,7 @@ export function createTopic() {
   showForm("Create a topic", "Create", fields, async () => {
     const request = { name: name.value.trim(), partitions: numberIn(partitions, maxInt32), replicas: numberIn(replicas, maxInt16),
       settings: Object.fromEntries(trimmedPairsIn(settings)) };
-    await post("topics", request).catch((error) => {
-      throw leavesDoubt(error) ? new Error(`The topic may have been created. The cause: ${messageOf(error)}`) : error;
-    });
+    await withDoubt("The topic may have been created.", post("topics", request));
     return { text: `Created topic ${request.name}.`, href: link("topic", { name: request.name }), go: true };
   });
 }

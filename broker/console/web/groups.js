@@ -4,6 +4,7 @@ import { get } from "./api.js";
 import { h, update } from "./dom.js";
 import { count, visible } from "./format.js";
 import { keepFresh } from "./refresh.js";
+import { resetButton } from "./reset.js";
 import { badge, faint, heading, link, notices, pager, restartable, searchBox, settingValue, sortable, table, tiles } from "./widgets.js";
 
 /** @import { Group, Member, Progress, Setting } from "./replies.js" */
@@ -126,7 +127,8 @@ export async function groupPage(visit) {
     { title: "Backlog", cell: (p) => h("b", {}, lag(p.lag)), style: "number", sort: sortable(visit, "lag") },
     { title: "State", cell: (p) => (p.counts?.blocked ? h("span", { title: visible(p.counts.blocked) }, badge("Blocked", "bad")) : "") },
   ];
-  visit.main.append(heading(name, status), problems.element, figures, offsets, members, settings);
+  visit.main.append(heading(name, status, h("div", { class: "actions" }, resetButton(name))),
+    problems.element, figures, offsets, members, settings);
   await keepFresh(visit.signal, problems, async () => {
     const group = await get("group", { group: name, sort, reverse, page }, visit.signal);
     const blocked = group.counts?.blocked ? [`The group is blocked: ${group.counts.blocked}`] : [];

@@ -1,19 +1,40 @@
 // Chooses the page from the address, and keeps the theme.
 
-import { get } from "./api.js";
 import { clusterPage } from "./cluster.js";
-import { find } from "./dom.js";
-import { visible } from "./format.js";
+import { find, h } from "./dom.js";
 import { groupPage, groupsPage } from "./groups.js";
+import { outcome } from "./outcomes.js";
 import { schemaPage, schemasPage } from "./schemas.js";
+import { securityPage } from "./security.js";
+import { forgetLogin, session, showSession } from "./session.js";
 import { topicPage, topicsPage } from "./topics.js";
-import { heading } from "./widgets.js";
+import { heading, link, messageOf } from "./widgets.js";
 
 /** @import { Visit } from "./widgets.js" */
 
 /** The pages by path. Each function resolves once its page shows data. */
-const pages = new Map([["", clusterPage], ["topics", topicsPage], ["topic", topicPage], ["groups", groupsPage], ["group", groupPage],
-  ["schemas", schemasPage], ["schema", schemaPage]]);
+const pages = new Map([["", firstPage], ["topics", topicsPage], ["topic", topicPage], ["groups", groupsPage], ["group", groupPage],
+  ["schemas", schemasPage], ["schema", schemaPage], ["security", securityPage]]);
+
+/**
+ * The cluster's page, or the topics for a user who may not see it.
+ * @param {Visit} visit
+ */
+async function firstPage(visit) {
+  const known = await Promise.race([session, new Promise((ended) => setTimeout(ended, sessionWaitMillis))]);
+  if (visit.signal.aborted) {
+    return;
+  }
+  if (known?.seesCluster === false) {
+    history.replaceState(null, "", link("topics"));
+    await open(false);
+  } else {
+    await clusterPage(visit);
+  }
+}
+
+/** After this, the cluster's page opens anyway, and says that the node is slow. */
+const sessionWaitMillis = 2000;
 
 /** @param {Visit} visit */
 async function missingPage(visit) {
@@ -48,6 +69,30 @@ async function open(moveFocus) {
   }
 }
 
+const follow = () => open(true);
+const signingOut = outcome();
+
+/** Leaves nothing on the page that the user was shown. */
+async function signOut() {
+  current.abort(); // a refresh could give the browser the old password back
+  try {
+    await forgetLogin();
+  } catch (error) {
+    signingOut.report("bad", messageOf(error));
+    await open(false);
+    return;
+  }
+  current.abort();
+  removeEventListener("hashchange", follow);
+  history.replaceState(null, "", "#/");
+  for (const selector of ["header nav", "#session", "#outcomes"]) {
+    find(selector, HTMLElement).replaceChildren();
+  }
+  const again = h("a", { id: "sign-in", href: location.origin + location.pathname }, "Sign in again");
+  main.replaceChildren(heading("You have signed out"), h("p", {}, again));
+  again.focus();
+}
+
 function keepTheme() {
   const theme = find("#theme", HTMLSelectElement);
   /** @param {(storage: Storage) => void} use */
@@ -68,7 +113,7 @@ function keepTheme() {
 
 keepTheme();
 find("#skip", HTMLButtonElement).addEventListener("click", () => main.focus());
-addEventListener("hashchange", () => open(true));
+addEventListener("hashchange", follow);
 addEventListener("keydown", (event) => {
   const typing = event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
   const search = document.getElementById("search");
@@ -78,7 +123,4 @@ addEventListener("keydown", (event) => {
   }
 });
 open(false);
-get("session", {}).then(
-  ({ principal, node }) => (find("#session", HTMLElement).textContent = `${visible(principal.replace(/^User:/, "").replace(/^ANONYMOUS$/, "anonymous"))} on node ${node}`),
-  () => {}, // the page itself says what is wrong
-);
+showSession(signOut);

@@ -68,8 +68,23 @@ export interface Verdict { compatible: boolean; why?: string }
 export interface Comparison { from: number; to: number; diff: string[]; backward: Verdict; forward: Verdict }
 export interface Encoding extends SchemaVersion { message: string }
 
+export interface TopicIdentity { topic: string; id: string }
+/** Its offsets are decimal strings. */
+export interface PartitionReset { partition: number; previous: string; offset: string; end: string }
+export interface ResetPlan { group: string; topics: (TopicIdentity & { partitions: PartitionReset[] })[] }
+export interface User { name: string; mechanisms: string[] }
+export interface ACL { principal: string; permission: string; operation: string; resource: string; name: string; pattern: string; host: string }
+export interface EntityName { name?: string; default?: boolean }
+export interface Entity { user?: EntityName; client?: EntityName; ip?: EntityName }
+export interface Quota extends Entity { rates: Record<string, number> }
+
 export interface Reads {
-  session: { principal: string; node: number };
+  session: { principal: string; node: number; mode: "read-only" | "write" | "manage"; seesCluster: boolean; seesQuotas: boolean };
+  topic: TopicIdentity & { partitions: number };
+  "reset-plan": ResetPlan;
+  users: Page<User>;
+  acls: Page<ACL> & { operations: Record<string, string[]> };
+  quotas: Page<Quota>;
   cluster: Cluster;
   traffic: Traffic;
   topics: Page<Topic> & Warned;
@@ -89,7 +104,18 @@ export interface NewRecord {
 }
 export interface Producer { producer: string; partition: number }
 
+interface Change<Request> { request: Request; reply: Record<string, never> }
+
 export interface Writes {
+  settings: Change<{ topic: string; settings: Record<string, string | null>; validateOnly: boolean }>;
+  partitions: Change<TopicIdentity & { partitions: number; validateOnly: boolean }>;
+  "topic-deletion": Change<TopicIdentity>;
+  reset: Change<ResetPlan>;
+  users: Change<{ name: string; password: string; exists: boolean }>;
+  "user-deletion": Change<{ name: string }>;
+  acls: Change<{ acls: ACL[]; validateOnly: boolean }>;
+  "acl-deletion": Change<ACL>;
+  quotas: { request: Entity & { rates: Record<string, string>; validateOnly: boolean }; reply: Quota };
   schemas: { request: Draft; reply: SchemaVersion };
   "schema-check": { request: Draft; reply: { subject: Omit<Subject, "versions"> & { versions: number[] | null }; problems?: string[] } };
   topics: {

@@ -8,6 +8,7 @@ import { rateMeter } from "./rates.js";
 import { recordsTab } from "./records.js";
 import { keepFresh, refreshMillis } from "./refresh.js";
 import { scheduleCard } from "./schedule.js";
+import { topicActions } from "./topic-actions.js";
 import { badge, bytes, cacheShare, faint, heading, link, notices, pager, restartable, row, searchBox, settingValue, sortable,
   table, tiles } from "./widgets.js";
 
@@ -113,7 +114,8 @@ export async function topicPage(visit) {
   const send = h("button", { id: "send", type: "button", class: "primary", click: () => sendRecord(name) }, "Send a record");
   const links = tabs.map((t) => h("a", { id: `tab-${t.title}`, href: link("topic", { name, tab: t.tab }),
     "aria-current": t === current && "page" }, t.title));
-  visit.main.append(heading(name, h("div", { class: "actions" }, send)), h("nav", { "aria-label": "Topic" }, ...links));
+  visit.main.append(heading(name, h("div", { class: "actions" }, ...topicActions(name), send)),
+    h("nav", { "aria-label": "Topic" }, ...links));
   await current?.open(visit, name);
 }
 
