@@ -11,15 +11,15 @@ type Reading struct {
 // readings are by node.
 type readings map[int32]Reading
 
-// topicTraffic returns nil unless every replica that is not down has been counted, since a part would pass for the whole.
+// topicTraffic returns nil unless every replica on the nodes that are up has been counted, since a part would pass for the whole.
 // A node of the previous release answers without a reading.
-func topicTraffic(found map[int32]NodeStats, topic topicRow) readings {
+func topicTraffic(found map[int32]NodeStats, up []int32, topic topicRow) readings {
 	all := readings{}
 	for _, p := range topic.placement {
 		for _, node := range p.Replicas {
 			if reading, counted := found[node].TopicTraffic[topic.Name]; counted {
 				all[node] = reading
-			} else if !slices.Contains(p.OfflineReplicas, node) {
+			} else if slices.Contains(up, node) {
 				return nil
 			}
 		}

@@ -98,6 +98,7 @@ func (s *server) measure(ctx context.Context, nodes []int32, rows []topicRow, ca
 		_, ok := found[node]
 		return ok
 	}
+	silent := func(node int32) bool { return slices.Contains(nodes, node) && !answered(node) }
 	for i := range rows {
 		var sum Usage
 		for _, f := range found {
@@ -107,10 +108,10 @@ func (s *server) measure(ctx context.Context, nodes []int32, rows []topicRow, ca
 		if ledPartitions(found, rows[i].Name) != rows[i].Partitions {
 			sum.Records, sum.Lag = Unknown, Unknown
 		} else {
-			rows[i].Traffic = topicTraffic(found, rows[i])
+			rows[i].Traffic = topicTraffic(found, nodes, rows[i])
 		}
 		for _, p := range rows[i].placement {
-			if !slices.ContainsFunc(p.Replicas, answered) {
+			if !slices.ContainsFunc(p.Replicas, answered) || slices.ContainsFunc(p.Replicas, silent) {
 				sum.Bytes, sum.Cached = Unknown, Unknown
 			}
 		}

@@ -60,6 +60,7 @@ func TestANetworkCutInChromium(t *testing.T) {
 	p.shoot("cut-minority-cluster")
 	p.open("topics")
 	p.see(`tr[data-key="orders"] [data-title=Records]`, "Unknown") // not the 40 that it last knew
+	p.see(`tr[data-key="orders"] [data-title^=Size]`, "–")         // not that of its own replica alone
 	p.see(`tr[data-key="archive"] [data-title="In remote storage"]`, "–")
 	if text := eval[string](p, `document.querySelector('tr[data-key="orders"]').innerText`); strings.Contains(text, "In sync") {
 		t.Errorf("a node that is cut off shows %q", text)

@@ -28,7 +28,8 @@ export function errorsCard() {
     rows.sort((a, b) => b.perSecond - a.perSecond || b.total - a.total);
     const missing = nodes.filter((n) => !errors[n.id]).map((n) => `node ${n.id}`);
     const note = missing.length > 0 && h("p", { class: "faint" }, `Unknown, and left out: the replies of ${missing.join(", ")}.`);
-    const whenEmpty = readings.length === 0 ? "The errors are unknown." : "The nodes that were counted have replied with no error.";
+    const whenEmpty = readings.length === 0 ? "The errors are unknown." :
+      `None on ${missing.length > 0 ? "the other" : "the"} nodes since they started.`;
     update(element, h("h2", {}, "Replies with errors"), note, table("Replies with errors", columns, rows, (r) => r.counter, whenEmpty));
     element.hidden = false;
   };

@@ -100,7 +100,7 @@ function draw(Chart, plot, parent, signal) {
   const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
   const chart = new Chart({
     ...extent(),
-    padding: [8, 12, 0, 0],
+    padding: [8, 26, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false, y: false }, points: { show: false } },
     hooks: { setCursor: [(u) => describe(u.cursor.idx)] },

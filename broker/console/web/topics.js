@@ -81,7 +81,9 @@ const recordCount = (t) => (t.records < 0 ? "Unknown" : count(t.records));
  */
 function topicTiles(t, rates) {
   const traffic = trafficFigures.map(([title, text]) => /** @type {[string, string]} */ ([title, text(rates)]));
-  return tiles([["Records", recordCount(t)], ["Size, all replicas", bytes(t.bytes)], ...traffic]);
+  /** @type {[string, HTMLElement][]} */
+  const remote = t.remote ? [["In remote storage", bytes(t.remote.bytes)]] : [];
+  return tiles([["Records", recordCount(t)], ["Size, all replicas", bytes(t.bytes)], ...remote, ...traffic]);
 }
 
 /**
