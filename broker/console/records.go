@@ -15,7 +15,7 @@ import (
 const (
 	// maxBrowsed is how many partitions are read together. A cursor has an offset for each.
 	maxBrowsed = 256
-	// searchTime is how long one call looks for a key. The page then offers to go on.
+	// searchTime is how long one call looks for a key. The page then shows how far it got, and calls again.
 	searchTime    = 1500 * time.Millisecond
 	parallelScans = 4
 	// maxJumps is how many partitions get a notice of their own.
@@ -26,8 +26,8 @@ const (
 type browse struct {
 	topic     string
 	partition int64  // Unknown for all
-	from      string // newest, oldest, offset, time, after or before
-	cursor    cursor // without offsets, unless from is after or before
+	from      string // newest, oldest, offset, time, after, before, or tail: the newest of the records after the cursor
+	cursor    cursor // without offsets, unless from is after, before or tail
 	key       []byte // a substring that a record's key must contain
 	exact     bool   // key is the whole key instead, and the topic's key index finds it
 	limit     int
@@ -35,21 +35,26 @@ type browse struct {
 	decoder   *recordDecoder
 }
 
-func (b browse) backward() bool { return b.from == "newest" || b.from == "before" }
+func (b browse) backward() bool { return b.from == "newest" || b.from == "before" || b.from == "tail" }
 
 // byTime reports whether a partition that has no offset in the cursor is placed by the time of the seek.
 func (b browse) byTime() bool {
 	unplaced := b.cursor.offsets == nil || slices.Contains(b.cursor.offsets, Unknown)
-	return unplaced && (b.cursor.seek.from == "time" || b.cursor.seek.from == "newest" && !b.backward())
+	return unplaced && (b.cursor.seek.from == "time" || b.cursor.seek.from == "newest" && (b.from == "after" || b.from == "tail"))
 }
 
 func parseBrowse(r *http.Request) (b browse, err error) {
 	query := r.URL.Query()
-	b = browse{topic: query.Get("topic"), from: query.Get("from"), key: []byte(query.Get("key")), limit: pageSize}
+	b = browse{topic: query.Get("topic"), from: query.Get("from"), key: []byte(query.Get("key"))}
 	b.whole = query.Has("whole")
 	if b.partition, err = number(r, "partition", Unknown, math.MaxInt32); err != nil {
 		return b, err
 	}
+	limit, err := number(r, "limit", pageSize, pageSize)
+	if err != nil {
+		return b, err
+	}
+	b.limit = max(int(limit), 1)
 	if b.whole {
 		b.limit = 1
 		if b.partition == Unknown {
@@ -64,29 +69,29 @@ func parseBrowse(r *http.Request) (b browse, err error) {
 		if err == nil && b.cursor.seek.at == Unknown {
 			err = failf(http.StatusBadRequest, "give the %s to start from", b.from)
 		}
-	case "after", "before":
+	case "after", "before", "tail":
 		b.cursor, err = parseCursor(query.Get("cursor"))
 	default:
-		err = failf(http.StatusBadRequest, "from is %q, and must be newest, oldest, offset, time, after or before", b.from)
+		err = failf(http.StatusBadRequest, "from is %q, and must be newest, oldest, offset, time, after, before or tail", b.from)
 	}
 	return b, err
 }
 
 // recordsReply covers a range of each partition, from Before up to After.
 type recordsReply struct {
-	Records    []record `json:"records"` // oldest first
-	Before     string   `json:"before"`
-	After      string   `json:"after"`
-	Older      bool     `json:"older"` // there are offsets below the range
-	Newer      bool     `json:"newer"`
-	Searched   int64    `json:"searched"` // the offsets in the range
-	Partitions int      `json:"partitions"`
-	Indexed    bool     `json:"indexed"` // the topic has a key index, so a search is for the whole key unless it has match=part
-	Foreign    bool     `json:"foreign"` // with schemas=any, more would be decoded
-	Warnings   []string `json:"warnings"`
-	Unread     int      `json:"unread"`    // partitions that could not be read
-	Recreated  bool     `json:"recreated"` // the cursor was of an earlier topic of this name
-	Jumps      []string `json:"jumps"`     // why the range does not begin where it was asked to
+	Records   []record `json:"records"` // oldest first
+	Before    string   `json:"before"`
+	After     string   `json:"after"`
+	Older     int64    `json:"older"`    // how many offsets lie below the range; for a tail, between the cursor and the range
+	Newer     int64    `json:"newer"`    // how many lie above it
+	Searched  int64    `json:"searched"` // the offsets in the range
+	Omitted   int      `json:"omitted"`  // partitions beyond maxBrowsed
+	Indexed   bool     `json:"indexed"`  // the topic has a key index, so a search is for the whole key unless it has match=part
+	Foreign   bool     `json:"foreign"`  // with schemas=any, more would be decoded
+	Warnings  []string `json:"warnings"`
+	Unread    int      `json:"unread"`    // partitions that could not be read
+	Recreated bool     `json:"recreated"` // the cursor was of an earlier topic of this name
+	Jumps     []string `json:"jumps"`     // why the range does not begin where it was asked to
 }
 
 func (s *server) records(ctx context.Context, r *http.Request) (reply recordsReply, err error) {
@@ -106,7 +111,11 @@ func (s *server) records(ctx context.Context, r *http.Request) (reply recordsRep
 	all.SetLimit(parallelScans)
 	for _, sc := range scans {
 		all.Go(func() error {
-			if sc.err == nil {
+			switch {
+			case sc.err != nil:
+			case b.from == "tail":
+				sc.err = sc.runTail(ctx, until)
+			default:
 				sc.err = sc.run(ctx, until)
 			}
 			return nil
@@ -135,7 +144,6 @@ func (s *server) records(ctx context.Context, r *http.Request) (reply recordsRep
 func (s *server) plan(ctx context.Context, b *browse, reply *recordsReply) (scans []*scan, err error) {
 	t, _, err := s.describeTopic(ctx, b.topic)
 	partitions := t.Partitions
-	reply.Partitions = len(partitions)
 	switch {
 	case err != nil:
 		return nil, err
@@ -144,9 +152,9 @@ func (s *server) plan(ctx context.Context, b *browse, reply *recordsReply) (scan
 	case b.partition != Unknown:
 		partitions = partitions[b.partition:][:1]
 	case len(partitions) > maxBrowsed:
-		partitions = partitions[:maxBrowsed]
+		partitions, reply.Omitted = partitions[:maxBrowsed], len(partitions)-maxBrowsed
 		reply.Warnings = []string{fmt.Sprintf("only the first %d of %d partitions are read together; choose one to see any other",
-			maxBrowsed, reply.Partitions)}
+			maxBrowsed, len(t.Partitions))}
 	}
 	id := hex.EncodeToString(t.TopicID[:])
 	if b.cursor.offsets != nil && b.cursor.topicID != id {
@@ -212,7 +220,7 @@ func (reply *recordsReply) fill(b browse, scans []*scan) {
 		lows[i], highs[i] = sc.covered()
 		reply.Searched += highs[i] - lows[i]
 		if sc.err == nil {
-			reply.Older, reply.Newer = reply.Older || lows[i] > sc.start, reply.Newer || highs[i] < sc.end
+			reply.Older, reply.Newer = reply.Older+lows[i]-sc.start, reply.Newer+sc.end-highs[i]
 		}
 	}
 	reply.Before = cursor{lows, b.cursor.seek, b.cursor.topicID}.String()

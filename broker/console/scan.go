@@ -24,7 +24,6 @@ const (
 	previewBytes = 512
 	wholeBytes   = 1 << 20
 	maxHeaders   = 200
-	headerBytes  = 4 << 10
 )
 
 // field is the start of a key or value. In JSON it is base64, so no bytes are lost or interpreted.
@@ -48,6 +47,20 @@ type header struct {
 	Value *field `json:"value"`
 }
 
+// clipHeaders lets the headers share wholeBytes. Once those are used up, each has only a preview.
+func clipHeaders(all []kgo.RecordHeader) (shown []header) {
+	left := wholeBytes
+	take := func(data []byte) *field {
+		f := clip(data, max(left, previewBytes))
+		left -= len(data)
+		return f
+	}
+	for _, h := range all[:min(len(all), maxHeaders)] {
+		shown = append(shown, header{take([]byte(h.Key)), take(h.Value)})
+	}
+	return shown
+}
+
 type record struct {
 	Partition   int32    `json:"partition"`
 	Offset      int64    `json:"offset"`
@@ -63,9 +76,7 @@ func (b browse) show(ctx context.Context, r *kgo.Record) record {
 	most := previewBytes
 	if b.whole {
 		most = wholeBytes
-		for _, h := range r.Headers[:min(len(r.Headers), maxHeaders)] {
-			shown.Headers = append(shown.Headers, header{clip([]byte(h.Key), headerBytes), clip(h.Value, headerBytes)})
-		}
+		shown.Headers = clipHeaders(r.Headers)
 	}
 	shown.Key, shown.Value = clip(r.Key, most), clip(r.Value, most)
 	r.Topic = b.topic
@@ -84,7 +95,7 @@ type scan struct {
 	browse     browse
 	place      topicPartition
 	leader     int32
-	start, end int64 // of the log
+	start, end int64 // of the log; a tail starts at its cursor instead
 	origin     int64 // where it begins
 	reached    int64 // every match between origin and this is in found
 	found      []record
@@ -134,6 +145,17 @@ func (sc *scan) covered() (low, high int64) {
 		return sc.origin, sc.found[0].Offset
 	}
 	return sc.origin, sc.reached
+}
+
+// runTail reads backward from the end of the log to the origin. After a failure it covers nothing,
+// or the tail's cursor would move past records that were neither listed nor counted.
+func (sc *scan) runTail(ctx context.Context, until time.Time) error {
+	sc.start, sc.origin, sc.reached = sc.origin, sc.end, sc.end
+	err := sc.run(ctx, until)
+	if err != nil {
+		sc.found, sc.origin, sc.reached = nil, sc.start, sc.start
+	}
+	return err
 }
 
 // run goes on until it has a page of matches. Only a search for a key gives up when time is short,

@@ -25,7 +25,7 @@ type records struct {
 		Headers           []struct{ Key, Value *field }
 	}
 	Before, After string
-	Older, Newer  bool
+	Older, Newer  int
 }
 
 // numbers are those in the keys that fill wrote.
@@ -57,14 +57,14 @@ func walkPages(v visitor, path string, backward bool, numbers func(records) []in
 	if backward {
 		for page := get[records](v, path+"&from=newest"); ; page = get[records](v, path+"&from=before&cursor="+page.Before) {
 			all = append(numbers(page), all...)
-			if !page.Older {
+			if page.Older == 0 {
 				return all
 			}
 		}
 	}
 	for page := get[records](v, path+"&from=oldest"); ; page = get[records](v, path+"&from=after&cursor="+page.After) {
 		all = append(all, numbers(page)...)
-		if !page.Newer {
+		if page.Newer == 0 {
 			return all
 		}
 	}
@@ -107,6 +107,11 @@ func TestPagesShowEachRecordOnceAndInOrder(t *testing.T) {
 	s.write(&kgo.Record{Topic: "orders", Partition: 3, Key: []byte("key-9000.")})
 	if got := get[records](v, "/api/records?topic=orders&from=after&cursor="+tail.After).numbers(); !slices.Equal(got, []int{9000}) {
 		t.Errorf("the tail got %v", got)
+	}
+	s.fill("orders", 1, 70) // with timestamps below those of the records before the cursor
+	burst := get[records](v, "/api/records?topic=orders&from=tail&cursor="+tail.After)
+	if got, want := burst.numbers(), append(span(21, 70, nil), 9000); !slices.Equal(got, want) || burst.Older != 21 {
+		t.Errorf("after a burst the tail got %v, and passed over %d", got, burst.Older)
 	}
 }
 
@@ -178,6 +183,7 @@ func TestBadInputIsRefusedWithItsCause(t *testing.T) {
 		{"/api/records?topic=missing&from=newest", "", 404, "does not exist"},
 		{"/api/records?topic=a&from=newest&partition=1", "", 404, "partition 1"},
 		{"/api/records?topic=a&from=sideways", "", 400, "sideways"},
+		{"/api/records?topic=a&from=oldest&limit=51", "", 400, "limit"},
 		{"/api/records?topic=a&from=offset", "", 400, "offset"},
 		{"/api/records?topic=a&from=after&cursor=1.x", "", 400, "cursor"},
 		{"/api/partitions?topic=missing", "", 404, "does not exist"},

@@ -6,7 +6,10 @@ import { visible } from "./format.js";
 /** @import { Field } from "./replies.js" */
 
 /** @param {Field} field */
-export const bytesOf = (field) => Uint8Array.from(atob(field.bytes), (c) => c.charCodeAt(0));
+export function bytesOf(field) {
+  const binary = atob(field.bytes);
+  return new Uint8Array(binary.length).map((_, i) => binary.charCodeAt(i));
+}
 
 /** @param {Uint8Array} bytes */
 export const toBase64 = (bytes) => btoa(Array.from(bytes, (b) => String.fromCharCode(b)).join(""));
@@ -38,10 +41,14 @@ export function isJSON(text) {
 /** @param {Uint8Array} bytes */
 const hex = (bytes) => Array.from(bytes, (b) => b.toString(16).padStart(2, "0")).join(" ");
 
-/** @param {Uint8Array} bytes */
-export function hexDump(bytes) {
+/**
+ * @param {Uint8Array} bytes
+ * @param {number} from
+ * @param {number} to
+ */
+export function hexDump(bytes, from, to) {
   const lines = [];
-  for (let at = 0; at < bytes.length; at += 16) {
+  for (let at = from; at < Math.min(to, bytes.length); at += 16) {
     const line = bytes.subarray(at, at + 16);
     const letters = Array.from(line, (b) => (b >= 32 && b < 127 ? String.fromCharCode(b) : "·")).join("");
     lines.push(`${at.toString(16).padStart(8, "0")}  ${hex(line).padEnd(47)}  ${letters}`);
@@ -86,6 +93,9 @@ export function prettyJSON(text) {
 /** @type {Record<string, string>} */
 export const languages = { AVRO: "Avro", PROTOBUF: "Protobuf", JSON: "JSON Schema" };
 
+/** How many bytes of a binary field its preview has. */
+export const previewBytes = 64;
+
 /**
  * A field in one line.
  * @param {Field | null} field
@@ -101,7 +111,8 @@ export function preview(field) {
   }
   const [text, bytes] = [textOf(field), bytesOf(field)];
   if (text === null) {
-    return h("span", {}, h("span", { class: "badge faint" }, "hex"), ` ${hex(bytes.subarray(0, 64))}${field.size > 64 ? "…" : ""}`);
+    return h("span", {}, h("span", { class: "badge faint" }, "hex"),
+      ` ${hex(bytes.subarray(0, previewBytes))}${field.size > previewBytes ? "…" : ""}`);
   }
   return h("bdi", {}, visible(text), bytes.length < field.size && "…");
 }

@@ -1,61 +1,38 @@
 // One record, whole.
 
 import { get } from "./api.js";
-import { bytesOf, hexDump, isJSON, prettyJSON, preview, textOf } from "./bytes.js";
+import { preview, previewBytes, textOf } from "./bytes.js";
 import { h } from "./dom.js";
-import { count, size, time, visible } from "./format.js";
-import { faint, link, modal, notices, table } from "./widgets.js";
+import { count, time } from "./format.js";
+import { viewer } from "./viewer.js";
+import { faint, modal, notices, table } from "./widgets.js";
 
 /** @import { Entry, Field, Header } from "./replies.js" */
 /** @import { Column } from "./widgets.js" */
 
+/** A header's name or value of up to this many bytes of text is shown as it is, without a viewer. */
+const shortBytes = 256;
+
 /**
- * Shows a key or value in the best form that it has, with buttons for the others.
  * @param {string} title
  * @param {Field | null} field
  */
-function viewer(title, field) {
-  if (field === null || (field.size === 0 && !field.schema)) {
-    return h("section", { "aria-label": title }, h("div", { class: "heading" }, h("h3", {}, title), preview(field)));
-  }
-  const [bytes, text, content] = [bytesOf(field), textOf(field), h("pre", { tabindex: 0 })];
-  /** @type {[string, () => Node | string][]} */
-  const forms = text !== null && isJSON(text) ? [["JSON", () => prettyJSON(text)]] : [];
-  forms.splice(text === null ? 0 : forms.length, 0, ["Text", () => visible(text ?? new TextDecoder().decode(bytes))]);
-  forms.splice(text === null ? 0 : forms.length, 0, ["Hex", () => hexDump(bytes)]);
-  const { schema } = field;
-  const decoded = schema?.json;
-  if (decoded) {
-    const json = textOf(decoded) ?? "";
-    forms.unshift(["Decoded", () => (bytesOf(decoded).length < decoded.size ? `${visible(json)}…` : prettyJSON(json))]);
-  }
-  const origin = decoded && h("a", { href: link("schema", { name: schema.subject, version: schema.version }) },
-    `${visible(schema.subject)}, version ${schema.version}`);
-  const misfit = schema?.why !== undefined && h("p", { class: "notice warn" }, `This is shown as it is stored: ${visible(schema.why)}.`);
-  const buttons = forms.map(([name, render]) => {
-    const button = h("button", { type: "button" }, name);
-    button.addEventListener("click", () => {
-      buttons.forEach((b) => (b.ariaPressed = String(b === button)));
-      content.replaceChildren(render());
-    });
-    return button;
-  });
-  buttons[0]?.click();
-  const extent = bytes.length < field.size ? `the first ${size(bytes.length)} of ${size(field.size)}` : size(field.size);
-  return h("section", { "aria-label": title }, h("div", { class: "heading" }, h("h3", {}, title), faint(extent), origin,
-    h("span", { class: "actions" }, ...buttons)), misfit, content);
+function headerCell(title, field) {
+  const short = field === null || field.size <= previewBytes || (field.size <= shortBytes && textOf(field) !== null);
+  return short ? preview(field) : viewer(title, field);
 }
 
 /** @type {Column<Header>[]} */
 const headerColumns = [
-  { title: "Name", cell: (header) => preview(header.key), style: "mono short" },
-  { title: "Value", cell: (header) => preview(header.value), style: "mono wide wrap" },
+  { title: "Name", cell: (header) => headerCell("Header name", header.key), style: "mono" },
+  { title: "Value", cell: (header) => headerCell("Header value", header.value), style: "mono" },
 ];
 
 /** @param {Entry} record */
 function headersOf({ headers = [], headerCount }) {
   const title = headers.length < headerCount ? `The first ${count(headers.length)} of ${count(headerCount)} headers` : "Headers";
-  return headers.length > 0 ? [h("section", {}, h("h3", {}, title), table("Headers", headerColumns, headers, () => ""))] : [];
+  return headers.length > 0 ?
+    [h("section", { class: "headers" }, h("h3", {}, title), table("Headers", headerColumns, headers, () => ""))] : [];
 }
 
 /**
@@ -64,7 +41,7 @@ function headersOf({ headers = [], headerCount }) {
  * @param {string} [schemas] "any" to decode with those of other subjects too
  */
 export function showRecord(topic, { partition, offset, timestamp }, schemas) {
-  const [title, problems] = [`Partition ${partition}, offset ${count(offset)}`, notices()];
+  const [title, problems] = [`Partition ${partition}, offset ${offset}`, notices()];
   const close = h("button", { type: "button", class: "actions", click: () => dialog.close() }, "Close");
   const content = h("div", {}, h("div", { class: "heading" }, h("h2", {}, title), faint(time(timestamp)), close), problems.element);
   const dialog = modal(title, content, "large");

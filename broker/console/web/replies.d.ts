@@ -45,7 +45,7 @@ export interface Entry {
   partition: number; offset: number; timestamp: number; key: Field | null; value: Field | null; headerCount: number; headers?: Header[];
 }
 export interface Entries extends Warned {
-  records: Entry[]; before: string; after: string; older: boolean; newer: boolean; searched: number; partitions: number;
+  records: Entry[]; before: string; after: string; older: number; newer: number; searched: number; omitted: number;
   indexed: boolean; foreign: boolean; unread: number; recreated: boolean; jumps: string[] | null;
 }
 
