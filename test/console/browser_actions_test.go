@@ -48,10 +48,9 @@ func (p *page) enterInto(name, text string) {
 func (p *page) shootBothWidths(name string) {
 	p.t.Helper()
 	p.shoot(name)
-	run(p, chromedp.EmulateViewport(390, 800))
+	run(p, chromedp.EmulateViewport(narrowScreen, screenHeight))
 	p.until(`[document.documentElement, ...document.querySelectorAll("dialog")].every((e) => e.scrollWidth <= e.clientWidth)`)
-	p.shoot(name + "-narrow")
-	run(p, chromedp.EmulateViewport(1360, 860))
+	run(p, chromedp.EmulateViewport(wideScreen, screenHeight))
 }
 
 func changesSettings(s *cluster, p *page) {

@@ -17,7 +17,10 @@ func TestInFirefox(t *testing.T) {
 	s.fill("orders", 2, 120)
 	s.commit("billing", "orders", 60, 18)
 	p := browseInFirefox(t, "https://"+s.nodes[0].HTTPAddr())
-	for _, part := range []func(*cluster, *page){signsInAndSeesTheCluster, findsAndBrowsesATopic, createsSendsAndTails, followsAGroup} {
+	for _, part := range []func(*cluster, *page){
+		signsInAndSeesTheCluster, findsAndBrowsesATopic, createsSendsAndTails, followsAGroup,
+		forgetsThePassword,
+	} {
 		t.Run(nameOf(part), func(t *testing.T) {
 			s.t, p.t = t, t
 			part(s, p)
@@ -83,4 +86,16 @@ func followsAGroup(_ *cluster, p *page) {
 	p.choose(`tr[data-key="billing"] a`, enter)
 	p.choose(`tr[data-key="orders 1"] a[title]`, enter)
 	p.see("tbody tr", "key-37.") // the next that the group would read
+}
+
+// forgetsThePassword depends on how the browser keeps Basic credentials, which no standard lays down.
+func forgetsThePassword(s *cluster, p *page) {
+	p.choose("#sign-out", enter)
+	p.see("h1", "You have signed out")
+	before := p.firefox.prompts
+	p.open("topics")
+	p.see("#session", rig.Admin)
+	if before != 1 || p.firefox.prompts != 2 {
+		s.t.Errorf("Firefox had asked for the password %d times on signing out, and %d on the next visit", before, p.firefox.prompts)
+	}
 }

@@ -86,6 +86,7 @@ func (p *page) shootEveryPage(prefix string) {
 	for name, route := range map[string]string{
 		"cluster": "", "topics": "topics", "partitions": "topic?name=archive", "records": "topic?name=spread&tab=records",
 		"settings": "topic?name=archive&tab=settings", "groups": "groups", "group": "group?name=billing", "schemas": "schemas",
+		"security": "security",
 	} {
 		p.open(route)
 		p.shoot(prefix + "-" + name)
