@@ -27,6 +27,7 @@ func TestActionsInChromium(t *testing.T) {
 	p := browse(t, "")
 	for _, part := range []func(*cluster, *page){
 		changesSettings, addsPartitionsAndDeletes, resetsWhatWasPreviewed, managesUsers, managesACLs, managesQuotas, landsAndSignsOut,
+		offersNothingWhenReadOnly,
 	} {
 		t.Run(nameOf(part), func(t *testing.T) {
 			s.t, p.t = t, t
@@ -36,21 +37,21 @@ func TestActionsInChromium(t *testing.T) {
 	}
 }
 
-// enterInto replaces what a field of the open form holds.
-func (p *page) enterInto(name, text string) {
+// enterInto replaces what a field of the open form holds, as pasting does, and then presses keys there.
+func (p *page) enterInto(name, text string, keys ...string) {
 	p.t.Helper()
-	p.tabTo(fmt.Sprintf("dialog [name=%s]", name))
-	eval[bool](p, `(document.activeElement.select?.(), true)`)
-	p.press(text)
+	p.until(fmt.Sprintf(`((e) => e && (e.focus(), e.select(), document.execCommand("insertText", false, %s)))(
+		document.querySelector("dialog [name=%s]"))`, quote(text), name))
+	p.press(keys...)
 }
 
-// shootBothWidths also fails if a phone would have to scroll sideways.
-func (p *page) shootBothWidths(name string) {
+// shootFitting also fails if a phone would have to scroll sideways.
+func (p *page) shootFitting(name string) {
 	p.t.Helper()
-	p.shoot(name)
 	run(p, chromedp.EmulateViewport(narrowScreen, screenHeight))
 	p.until(`[document.documentElement, ...document.querySelectorAll("dialog")].every((e) => e.scrollWidth <= e.clientWidth)`)
 	run(p, chromedp.EmulateViewport(wideScreen, screenHeight))
+	p.shoot(name)
 }
 
 func changesSettings(s *cluster, p *page) {
@@ -58,21 +59,21 @@ func changesSettings(s *cluster, p *page) {
 	must(s.t, err)
 	root := s.visit(1).as("root")
 	p.open("topic?name=tuned&tab=settings")
-	p.activate("#change-settings")
+	p.choose("#change-settings", enter)
 	p.enterInto("settings", "retention.ms=soon")
-	p.activate("#preview")
+	p.choose("#preview", enter)
 	p.see(formProblem, "retention.ms")
 	p.enterInto("settings", "retention.ms=8640000")
-	p.activate("#preview")
+	p.choose("#preview", enter)
 	p.see(previewShown, "8640000", "7654321", "The broker's", "deleted for good")
-	p.shootBothWidths("change-settings")
+	p.shootFitting("change-settings")
 	root.expect("/api/settings?topic=tuned", "", http.StatusOK, `"value":"7654321","own":true`)
 
 	p.enterInto("settings", "retention.ms=86400000")
 	p.until(`document.querySelector("dialog .primary").disabled && !document.querySelector("dialog table")`)
-	p.activate("#preview")
+	p.choose("#preview", enter)
 	p.see(previewShown, "86400000")
-	p.activate(submit)
+	p.choose(submit, enter)
 	p.see("#outcomes", "Changed the settings of tuned")
 	root.expect("/api/settings?topic=tuned", "", http.StatusOK, `"retention.ms","value":"86400000","own":true`)
 	root.expect("/api/settings?topic=tuned", "", http.StatusOK, `"segment.ms","value":"604800000","own":false`)
@@ -82,29 +83,29 @@ func addsPartitionsAndDeletes(s *cluster, p *page) {
 	s.create("doomed", 2, 1)
 	root := s.visit(1).as("root")
 	p.open("topic?name=doomed")
-	p.shootBothWidths("topic-actions")
-	p.activate("#add-partitions")
-	p.enterInto("partitions", "5"+enter)
+	p.shootFitting("topic-actions")
+	p.choose("#add-partitions", enter)
+	p.enterInto("partitions", "5", enter)
 	p.see(previewShown, "From 2 to 5 partitions")
 	root.expect("/api/topic?topic=doomed", "", http.StatusOK, `"partitions":2`)
-	p.activate(submit)
+	p.choose(submit, enter)
 	p.see("#outcomes", "now has 5 partitions")
 
-	p.activate("#delete-topic")
-	p.enterInto("name", "doom"+enter)
+	p.choose("#delete-topic", enter)
+	p.enterInto("name", "doom", enter)
 	p.see(formProblem, "Nothing was deleted")
-	p.shootBothWidths("delete-topic")
+	p.shootFitting("delete-topic")
 	root.expect("/api/topic?topic=doomed", "", http.StatusOK, `"partitions":5`)
 	p.afterNextPost("/topic-deletion", loseReply)
-	p.enterInto("name", "doomed"+enter)
+	p.enterInto("name", "doomed", enter)
 	p.see(formProblem, "may have been deleted")
 	p.press(enter)
 	p.see(formProblem, "does not exist. The earlier try may have taken effect")
 
 	s.create("doomed", 1, 1)
 	p.open("topic?name=doomed")
-	p.activate("#delete-topic")
-	p.enterInto("name", "doomed"+enter)
+	p.choose("#delete-topic", enter)
+	p.enterInto("name", "doomed", enter)
 	p.see("#outcomes", "Deleted topic doomed")
 	p.see("h1", "Topics")
 	root.expect("/api/topic?topic=doomed", "", http.StatusNotFound, "")
@@ -116,25 +117,25 @@ func resetsWhatWasPreviewed(s *cluster, p *page) {
 	s.commit("billing", "orders", 3, 10)
 	member := s.join("billing", "orders")
 	p.open("group?name=billing")
-	p.activate("#reset")
-	p.activate("#preview")
+	p.choose("#reset", enter)
+	p.choose("#preview", enter)
 	p.see(formProblem, "has members", "stop them first")
 	member.Close()
 	s.visit(1).as("root").await("/api/group?group=billing", `"state":"Empty"`)
 
-	p.enterInto("to", "A t")
-	p.enterInto("time", "2025-03-03T12:00:10Z"+enter)
+	p.choose("#to", "A t")
+	p.enterInto("time", "2025-03-03T12:00:10Z", enter)
 	p.see(previewShown, "Skips 2", "Reads 5 again")
-	p.shootBothWidths("reset")
-	p.enterInto("to", "The e")
-	p.activate("#preview")
+	p.shootFitting("reset")
+	p.choose("#to", "The e")
+	p.choose("#preview", enter)
 	p.see(previewShown, "Skips 7", "Stays")
 	s.expectOffsets("billing", "orders", 3, 10)
 	s.fill("orders", 2, 4) // which the group must not skip
 	p.afterNextPost("/reset", loseReply)
-	p.activate(submit)
+	p.choose(submit, enter)
 	p.see(formProblem, "may have been reset")
-	p.activate(submit)
+	p.choose(submit, enter)
 	p.see("#outcomes", "Reset the offsets of billing")
 	s.expectOffsets("billing", "orders", 10, 10)
 }
@@ -145,24 +146,28 @@ func managesUsers(s *cluster, p *page) {
 		s.visit(1).with(func(r *http.Request) { r.SetBasicAuth("<b>ada", password) }).expect("/api/session", "", status, "")
 	}
 	p.open("security?q=ada")
-	p.activate("#add-user")
-	p.enterInto("name", "<b>ada\thunter2\thunter3"+enter)
+	p.choose("#add-user", enter)
+	p.enterInto("name", "<b>ada")
+	p.enterInto("password", "hunter2")
+	p.enterInto("again", "hunter3", enter)
 	p.see(formProblem, "differ")
-	p.shootBothWidths("add-user")
-	p.enterInto("again", "hunter2"+enter)
+	p.shootFitting("add-user")
+	p.enterInto("again", "hunter2", enter)
 	p.see("#outcomes", "Added user <b>ada")
 	expectLogin("hunter2", http.StatusOK)
 	p.until(`![location.href, document.body.innerText, ...performance.getEntries().map((e) => e.name)].join().includes("hunter")`)
 
-	p.open("security")
-	p.shootBothWidths("users")
-	p.activate(`[aria-label="Set password: <b>ada"]`)
-	p.enterInto("password", "swordfish\tswordfish"+enter)
+	p.choose("#tab-Users", enter)
+	p.see("tbody", "<b>ada", "You")
+	p.shootFitting("users")
+	p.choose(`[aria-label="Set password: <b>ada"]`, enter)
+	p.enterInto("password", "swordfish")
+	p.enterInto("again", "swordfish", enter)
 	p.see("#outcomes", "Set the password")
 	expectLogin("hunter2", http.StatusUnauthorized)
 	expectLogin("swordfish", http.StatusOK)
-	p.activate(`[aria-label="Delete: <b>ada"]`)
-	p.activate(submit)
+	p.choose(`[aria-label="Delete: <b>ada"]`, enter)
+	p.choose(submit, enter)
 	p.see("#outcomes", "Deleted user")
 	expectLogin("swordfish", http.StatusUnauthorized)
 }
@@ -171,25 +176,24 @@ func managesACLs(s *cluster, p *page) {
 	s.create("web.visits", 1, 1)
 	nobody := s.visit(1).as("nobody")
 	p.open("security?tab=acls")
-	p.activate("#add-acls")
+	p.choose("#add-acls", enter)
 	p.enterInto("principal", "User:nobody")
-	p.enterInto("name", "web.\tA")
+	p.enterInto("name", "web.", "\tA")
 	for _, operation := range []string{"read", "describe-configs"} {
-		p.tabTo(fmt.Sprintf("[value=%s]", operation))
-		p.press(" ")
+		p.choose(fmt.Sprintf("[value=%s]", operation), " ")
 	}
-	p.activate("#preview")
+	p.choose("#preview", enter)
 	p.see(previewShown, "web. (prefix)", "describe-configs")
-	p.shootBothWidths("add-acls")
+	p.shootFitting("add-acls")
 	nobody.expect("/api/records?topic=web.visits&from=oldest", "", http.StatusForbidden, "")
-	p.activate(submit)
+	p.choose(submit, enter)
 	p.see("#outcomes", "Added the ACLs")
 	nobody.expect("/api/records?topic=web.visits&from=oldest", "", http.StatusOK, "")
 
 	p.open("security?tab=acls")
-	p.shootBothWidths("acls")
-	p.activate(`[aria-label="Remove: User:nobody read web."]`)
-	p.activate(submit)
+	p.shootFitting("acls")
+	p.choose(`[aria-label="Remove: User:nobody read web."]`, enter)
+	p.choose(submit, enter)
 	p.see("#outcomes", "Removed the ACL")
 	nobody.expect("/api/records?topic=web.visits&from=oldest", "", http.StatusForbidden, "")
 	nobody.expect("/api/settings?topic=web.visits", "", http.StatusOK, "")
@@ -198,22 +202,23 @@ func managesACLs(s *cluster, p *page) {
 func managesQuotas(s *cluster, p *page) {
 	root := s.visit(1).as("root")
 	p.open("security?tab=quotas")
-	p.activate("#set-quota")
+	p.choose("#set-quota", enter)
 	p.enterInto("user", "etl")
-	p.enterInto("producer_byte_rate", "10MiB\t1kB"+enter)
+	p.enterInto("producer_byte_rate", "10MiB")
+	p.enterInto("consumer_byte_rate", "1kB", enter)
 	p.see(previewShown, `user "etl"`, "Produce: 10 MiB/s")
-	p.shootBothWidths("set-quota")
+	p.shootFitting("set-quota")
 	root.expect("/api/quotas", "", http.StatusOK, `"total":0`)
-	p.activate(submit)
+	p.choose(submit, enter)
 	p.see("#outcomes", "Changed the quota")
 	root.expect("/api/quotas", "", http.StatusOK, `{"consumer_byte_rate":1000,"producer_byte_rate":10485760}`)
 
 	p.open("security?tab=quotas")
-	p.shootBothWidths("quotas")
-	p.activate("td button")
-	p.enterInto("producer_byte_rate", "\b"+enter)
+	p.shootFitting("quotas")
+	p.choose("td button", enter)
+	p.enterInto("producer_byte_rate", "", enter)
 	p.see(previewShown, "Produce: removed")
-	p.activate(submit)
+	p.choose(submit, enter)
 	p.see("#outcomes", "Changed the quota")
 	root.expect("/api/quotas", "", http.StatusOK, `"rates":{"consumer_byte_rate":1000}`)
 }
@@ -255,22 +260,36 @@ func landsAndSignsOut(s *cluster, p *page) {
 		p.see("#session", "reader")
 		p.until(`!document.querySelector(".bad") && !/Cluster|Security/.test(document.querySelector("header nav").innerText)`)
 		before := eval[string](p, sentName)
-		p.activate("#sign-out")
+		p.choose("#sign-out", enter)
 		p.see("h1", "You have signed out")
 		p.until(`!/mine|reader/.test(document.body.innerText)`)
 		if after := eval[string](p, sentName); before != "reader" || after == "reader" {
 			s.t.Errorf("the browser sent the password of %q before signing out, and of %q after", before, after)
 		}
 	}
-	p.shootBothWidths("signed-out")
+	p.shootFitting("signed-out")
 
 	loggingIn.Store(true)
-	p.activate("#sign-in")
+	p.choose("#sign-in", enter)
 	eventually(s.t, func() error { // the page is loading, so an evaluation may fail
 		_, err := chromedp.Run(p.ctx, chromedp.Evaluate[string](`document.querySelector("#sign-out").id`))
 		return err
 	})
-	p.activate("#sign-out")
+	p.choose("#sign-out", enter)
 	p.see("#outcomes", "still signed in")
 	p.see("h1", "Cluster")
+}
+
+func offersNothingWhenReadOnly(secured *cluster, p *page) {
+	s := start(secured.t, 1, []string{"http.console.mode=read-only"})
+	s.create("kept", 1, 1)
+	p.base = s.visit(1).base
+	p.open("topic?name=kept")
+	p.see("#session", "Read-only", "anonymous")
+	p.until(`[...document.querySelectorAll(".heading button, #sign-out")].every((button) => !button.checkVisibility())`)
+	p.shootFitting("read-only")
+	p.choose("#nav-security", enter)
+	p.choose("#tab-ACLs", enter)
+	p.see("main", "ACLs are off")
+	p.until(`!document.querySelector(".bad")`)
 }

@@ -19,7 +19,7 @@ func TestInFirefox(t *testing.T) {
 	p := browseInFirefox(t, "https://"+s.nodes[0].HTTPAddr())
 	for _, part := range []func(*cluster, *page){
 		signsInAndSeesTheCluster, findsAndBrowsesATopic, createsSendsAndTails, followsAGroup,
-		forgetsThePassword,
+		resetsAGroup, forgetsThePassword,
 	} {
 		t.Run(nameOf(part), func(t *testing.T) {
 			s.t, p.t = t, t
@@ -86,6 +86,16 @@ func followsAGroup(_ *cluster, p *page) {
 	p.choose(`tr[data-key="billing"] a`, enter)
 	p.choose(`tr[data-key="orders 1"] a[title]`, enter)
 	p.see("tbody tr", "key-37.") // the next that the group would read
+}
+
+func resetsAGroup(s *cluster, p *page) {
+	p.open("group?name=billing")
+	p.choose("#reset", enter)
+	p.choose("#preview", enter)
+	p.see(previewShown, "Reads 18 again")
+	p.choose(submit, enter)
+	p.see("#outcomes", "Reset the offsets")
+	s.expectOffsets("billing", "orders", 0, 0)
 }
 
 // forgetsThePassword depends on how the browser keeps Basic credentials, which no standard lays down.
