@@ -78,7 +78,7 @@ func fitsLongNamesAndPhones(s *cluster, p *page) {
 		for _, width := range []int64{wideScreen, narrowScreen} {
 			run(p, chromedp.EmulateViewport(width, screenHeight))
 			p.until(`document.querySelector("td") && document.documentElement.scrollWidth <= innerWidth &&
-				[...document.querySelectorAll("td")].every((c) => c.scrollWidth <= c.clientWidth && c.getBoundingClientRect().right <= innerWidth)`)
+				[...document.querySelectorAll("td, dd")].every((c) => c.scrollWidth <= c.clientWidth && c.getBoundingClientRect().right <= innerWidth)`)
 		}
 	}
 	_, err := s.admin.DeleteTopic(s.ctx, long)

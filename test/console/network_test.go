@@ -56,7 +56,7 @@ func TestANetworkCutInChromium(t *testing.T) {
 
 	p.base = minority
 	p.open("")
-	p.see("main", "The controller has no leader", "Partly unavailable", "1 of 3")
+	p.see("main", "The controller has no leader", "open the console of another", "1 of 3", "Not yet synced\n–")
 	p.shoot("cut-minority-cluster")
 	p.open("topics")
 	p.see(`tr[data-key="orders"] [data-title=Records]`, "Unknown") // not the 40 that it last knew

@@ -18,6 +18,7 @@ func (p *page) seeTraffic(s *cluster) {
 		must(p.t, err)
 	}
 	p.until(`/^UNKNOWN_TOPIC_OR_PARTITION\tDeleteTopics\t.+\t3$/.test(document.querySelector('#errors [data-key^="DeleteTopics"]')?.innerText)`)
+	p.shoot("errors")
 
 	rates := func(topic string) string {
 		return fmt.Sprintf(`["Records in", "Bytes in", "Bytes out"].map((title) =>
@@ -26,6 +27,7 @@ func (p *page) seeTraffic(s *cluster) {
 	p.open("topics")
 	p.until(rates("clicks") + `.every((text) => /[1-9].*\/s$/.test(text))`)
 	p.until(rates("orders") + `.join() === "0/s,0 B/s,0 B/s"`)
+	p.shoot("traffic")
 	var recordsIn uint64
 	type traffic map[string]struct{ Counts map[string]uint64 }
 	for _, node := range get[struct{ Topic struct{ Traffic traffic } }](s.visit(2), "/api/partitions?topic=orders").Topic.Traffic {

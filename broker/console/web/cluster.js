@@ -11,6 +11,8 @@ import { badge, bar, bytes, faint, heading, link, notices, pager, row, table, ti
 /** @import { Attention, Cluster, ClusterNode, Disk } from "./replies.js" */
 /** @import { Column, Visit } from "./widgets.js" */
 
+const mayBeCutOff = "This page shows only what this node can reach. If it is cut off, the others may be working: open the console of another.";
+
 /** @param {Visit} visit */
 export async function clusterPage(visit) {
   const [problems, health, figures] = [notices(), h("span", { class: "row" }), h("div")];
@@ -22,7 +24,7 @@ export async function clusterPage(visit) {
   const refresh = async () => {
     const cluster = await get("cluster", { page: visit.parameters.page }, visit.signal);
     const { leader, why } = cluster.controller;
-    problems.warn([...(leader < 0 ? [`The controller has no leader: ${why}`] : cluster.problems), ...(cluster.warnings ?? [])]);
+    problems.warn([...(leader < 0 ? [`The controller has no leader: ${why}`, mayBeCutOff] : cluster.problems), ...(cluster.warnings ?? [])]);
     update(health, healthBadge(cluster), h("span", { class: "faint mono" }, cluster.id));
     update(figures, summary(cluster));
     update(nodes, h("h2", {}, "Nodes"), table("Nodes", nodeColumns(leader), cluster.nodes, (n) => String(n.id),
@@ -48,9 +50,9 @@ function healthBadge(cluster) {
 }
 
 /** @param {Cluster} cluster */
-function summary({ nodes, partitions, leaderless, underReplicated }) {
+function summary({ nodes, controller, partitions, leaderless, underReplicated }) {
   const up = nodes.filter((n) => n.up).length;
-  const silent = nodes.some((n) => n.up && n.disks.length === 0);
+  const silent = controller.leader < 0 || nodes.some((n) => n.up && n.disks.length === 0);
   const unsynced = silent ? -1 : nodes.flatMap((n) => n.disks).reduce((sum, d) => sum + d.unsynced, 0);
   return tiles([
     ["Nodes up", `${up} of ${nodes.length}`, up < nodes.length ? "warn" : undefined],
