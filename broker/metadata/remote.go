@@ -77,7 +77,9 @@ func (c *ChangeRemote) apply(s *State) {
 		s.RemoteRoot = c.Root
 	}
 	s.RemoteRemovals = slices.DeleteFunc(slices.Clone(s.RemoteRemovals), func(id TopicID) bool { return slices.Contains(c.Removed, id) })
-	s.RemoteInherited = slices.DeleteFunc(slices.Clone(s.RemoteInherited), func(root string) bool { return slices.Contains(c.Disinherit, root) })
+	s.RemoteInherited = slices.DeleteFunc(slices.Clone(s.RemoteInherited), func(root string) bool {
+		return slices.Contains(c.Disinherit, root)
+	})
 	if c.Claim != nil {
 		s.RemoteClaims = append(slices.DeleteFunc(slices.Clone(s.RemoteClaims), func(old RemoteClaim) bool {
 			return old.Name == c.Claim.Name || slices.Contains(c.DropClaims, old.Name)

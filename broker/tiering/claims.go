@@ -229,6 +229,6 @@ func (c *claims) faults() []string {
 	if len(c.mu.reported) == 0 {
 		return nil
 	}
-	return []string{"deletes nothing from remote storage, since this cluster has been copied or moved, and another may need the same objects: " +
-		"see that only one will ever run again, and then delete " + strings.Join(c.mu.reported, " and ")}
+	return []string{"deletes nothing from remote storage, since this cluster has been copied or moved, " +
+		"and another may need the same objects: see that only one will ever run again, and then delete " + strings.Join(c.mu.reported, " and ")}
 }

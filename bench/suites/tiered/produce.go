@@ -2,10 +2,12 @@ package tiered
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"millrace/bench/harness"
 	"millrace/bench/load"
@@ -30,9 +32,34 @@ const (
 // produced is what the producers of one topic saw.
 type produced struct{ rate, cpu, p99, uploaded float64 }
 
+// producePlan is what is written to one topic: unmeasured bytes, then a steady rate, and then a flood.
+type producePlan struct {
+	partitions               int
+	segmentBytes, firstBytes int64
+	paceTime                 time.Duration
+	flood                    func(*load.Writer) (load.Result, error)
+}
+
+// syncTime lets the brokers sync the unmeasured bytes.
+const syncTime = 4 * time.Second
+
+// wholeSegments begins each measurement just before a roll, and gives it whole segments, so that it has its share of uploads.
+func wholeSegments(ctx context.Context, segmentBytes int64) producePlan {
+	return producePlan{
+		partitions: 1, segmentBytes: segmentBytes, firstBytes: segmentBytes / 16 * 15,
+		paceTime: time.Duration(float64(segmentBytes) / pacedBytesPerSec * float64(time.Second)),
+		flood:    func(w *load.Writer) (load.Result, error) { return w.Flood(ctx, 2*segmentBytes) },
+	}
+}
+
 func (s *suite) compareProducers(ctx context.Context, id string) error {
 	endpoint, title := s.server, "three replicas, with SeaweedFS on the same cores and disk"
-	if id == "produce-discard" {
+	plan := producePlan{
+		partitions: s.Partitions, segmentBytes: segmentBytes / 2, paceTime: s.paceTime,
+		flood: func(w *load.Writer) (load.Result, error) { return w.FloodFor(ctx, s.floodTime) },
+	}
+	warmUp := plan
+	if id != "produce" {
 		proxy := s.server.StartProxy()
 		defer proxy.Close()
 		proxy.Handle(func(w http.ResponseWriter, r *http.Request) {
@@ -44,8 +71,11 @@ func (s *suite) compareProducers(ctx context.Context, id string) error {
 		})
 		endpoint, title = &proxy.Server, "three replicas, with a server that discards the segments"
 	}
+	if id == "produce-large" {
+		plan, title = wholeSegments(ctx, int64(s.largeSegment)), fmt.Sprintf("one partition with segments of %v, on %s", s.largeSegment, title)
+	}
 	return s.withCluster(3, endpoint, nil, func(sub *harness.Subject) error {
-		if _, err := s.produce(ctx, sub, true); err != nil { // a warm-up
+		if _, err := s.produce(ctx, sub, warmUp, true); err != nil { // a warm-up
 			return err
 		}
 		tieredFirst := true
@@ -53,7 +83,7 @@ func (s *suite) compareProducers(ctx context.Context, id string) error {
 			runs := map[bool]produced{}
 			tieredFirst = !tieredFirst
 			for _, tiered := range []bool{tieredFirst, !tieredFirst} {
-				if runs[tiered], err = s.produce(ctx, sub, tiered); err != nil {
+				if runs[tiered], err = s.produce(ctx, sub, plan, tiered); err != nil {
 					return nil, err
 				}
 			}
@@ -73,10 +103,16 @@ func discard(body io.Reader) int64 {
 }
 
 // produce keeps all records locally, so that its two kinds of topic differ only by the uploads.
-func (s *suite) produce(ctx context.Context, sub *harness.Subject, tiered bool) (p produced, err error) {
-	settings := map[string]string{"remote.storage.enable": strconv.FormatBool(tiered), "segment.bytes": strconv.Itoa(segmentBytes / 2)}
-	err = sub.WithWriter(ctx, s.Partitions, settings, s.shape(1), func(w *load.Writer) error {
-		steady, err := w.Pace(ctx, int(pacedBytesPerSec)/batchBytes, s.paceTime)
+func (s *suite) produce(ctx context.Context, sub *harness.Subject, plan producePlan, tiered bool) (p produced, err error) {
+	settings := map[string]string{"remote.storage.enable": strconv.FormatBool(tiered), "segment.bytes": fmt.Sprint(plan.segmentBytes)}
+	err = sub.WithWriter(ctx, plan.partitions, settings, s.shape(1), func(w *load.Writer) error {
+		if plan.firstBytes > 0 {
+			if _, err := w.Flood(ctx, plan.firstBytes); err != nil {
+				return err
+			}
+			time.Sleep(syncTime)
+		}
+		steady, err := w.Pace(ctx, int(pacedBytesPerSec)/batchBytes, plan.paceTime)
 		if err != nil {
 			return err
 		}
@@ -86,7 +122,7 @@ func (s *suite) produce(ctx context.Context, sub *harness.Subject, tiered bool) 
 			if before, err = uploadedBytes(ctx, sub); err != nil {
 				return result, err
 			}
-			if result, err = w.FloodFor(ctx, s.floodTime); err != nil {
+			if result, err = plan.flood(w); err != nil {
 				return result, err
 			}
 			after, err = uploadedBytes(ctx, sub)

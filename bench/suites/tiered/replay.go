@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
+	"io"
+	"net"
 	"net/http"
 	"path"
 	"strconv"
@@ -22,6 +25,7 @@ import (
 
 const (
 	downloadRate report.Measure = "Plain download, MB/s"
+	relayShare   report.Measure = "Bare relay, as a share of the download"
 	replayRate   report.Measure = "Cold replay, MB/s"
 	replayShare  report.Measure = "Cold replay, as a share of the download"
 	replayCPU    report.Measure = "Cold replay, broker CPU s/GB"
@@ -75,12 +79,16 @@ func (s *suite) replay(ctx context.Context, sub *harness.Subject, w *load.Writer
 	if err != nil {
 		return nil, err
 	}
-	plain, err := sub.Meter(ctx, func() (load.Result, error) { return download(ctx, store, segments) })
+	plain, err := sub.Meter(ctx, func() (load.Result, error) { return download(ctx, store, segments, drop) })
 	if err != nil {
 		return nil, err
 	}
 	if plain.Bytes < w.Bytes() {
 		return nil, fmt.Errorf("downloaded %d bytes of %d", plain.Bytes, w.Bytes())
+	}
+	bare, err := sub.Meter(ctx, func() (load.Result, error) { return download(ctx, store, segments, relay) })
+	if err != nil {
+		return nil, err
 	}
 	r, err := s.coldReader(ctx, w)
 	if err != nil {
@@ -89,6 +97,7 @@ func (s *suite) replay(ctx context.Context, sub *harness.Subject, w *load.Writer
 	defer r.Close()
 	cold, err := sub.Meter(ctx, func() (load.Result, error) { return r.Replay(ctx, 1) })
 	f := report.Figures{downloadRate: float64(plain.Bytes) / 1e6 / plain.Elapsed.Seconds()}
+	f[relayShare] = plain.Elapsed.Seconds() / bare.Elapsed.Seconds()
 	cold.Record(f, replayRate, replayCPU, report.Unreported)
 	f[replayShare] = f[replayRate] / f[downloadRate]
 	return f, err
@@ -108,7 +117,8 @@ func segmentsByPartition(ctx context.Context, store objstore.Store) (map[string]
 }
 
 // download gets whole objects, over one connection for each partition as the consumers have.
-func download(ctx context.Context, store objstore.Store, segments map[string][]string) (load.Result, error) {
+func download(ctx context.Context, store objstore.Store, segments map[string][]string, take func(io.Reader) (int64, error),
+) (load.Result, error) {
 	var bytes atomic.Int64
 	var group errgroup.Group
 	for _, names := range segments {
@@ -118,12 +128,40 @@ func download(ctx context.Context, store objstore.Store, segments map[string][]s
 				if err != nil {
 					return err
 				}
-				bytes.Add(discard(body))
+				n, err := take(body)
 				_ = body.Close() // it has been read
+				if err != nil {
+					return err
+				}
+				bytes.Add(n)
 			}
 			return nil
 		})
 	}
 	err := group.Wait()
 	return load.Result{Bytes: bytes.Load()}, err
+}
+
+func drop(body io.Reader) (int64, error) { return discard(body), nil }
+
+// relay does the least that any broker must: it takes a checksum, and sends the bytes over a socket to a reader that drops them.
+func relay(body io.Reader) (int64, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = listener.Close() }()
+	sender, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		return 0, err
+	}
+	receiver, err := listener.Accept()
+	if err != nil {
+		return 0, errors.Join(err, sender.Close())
+	}
+	received := make(chan int64)
+	go func() { received <- discard(struct{ io.Reader }{receiver}) }()
+	_, err = io.CopyBuffer(io.MultiWriter(crc32.New(objstore.Castagnoli), sender), body, make([]byte, 256<<10))
+	err = errors.Join(err, sender.Close())
+	return <-received, errors.Join(err, receiver.Close())
 }

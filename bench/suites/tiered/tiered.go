@@ -19,13 +19,14 @@ import (
 
 // Suite is `bench tiered`.
 var Suite = harness.Suite{
-	Phases:      []string{"produce", "produce-discard", "replay", "replay-30ms", "replica", "memory"},
+	Phases:      []string{"produce", "produce-discard", "produce-large", "replay", "replay-30ms", "replica", "memory"},
 	FixedShapes: true, MillraceOnly: true, Configure: configure,
 	Layout: report.Layout{
 		Name: "tiered",
 		Rows: []report.Measure{
 			rateOff, rateOn, rateShare, uploadedShare, cpuOff, cpuOn, p99Off, p99On, p99Ratio,
-			downloadRate, replayRate, replayShare, replayCPU, remoteShare, copyOff, copyOn, copyRatio,
+			downloadRate, relayShare, replayRate, replayShare, replayCPU,
+			remoteShare, copyOff, copyOn, copyRatio,
 			fewObjects, manyObjects, heapFew, heapMany, heapRatio, heapAfterReplay,
 		},
 		Targets: []report.Target{
@@ -52,10 +53,11 @@ type suite struct {
 	prefix              string // of the case that is running
 	floodTime, paceTime time.Duration
 	objects             int
+	largeSegment        harness.Size
 }
 
 func configure(o *harness.Options, flags *flag.FlagSet) harness.Run {
-	s := &suite{Options: o, floodTime: 2 * time.Second, paceTime: 3 * time.Second, objects: 3000}
+	s := &suite{Options: o, floodTime: 2 * time.Second, paceTime: 3 * time.Second, objects: 3000, largeSegment: 1 << 30}
 	o.Brokers, o.Partitions = onlyMillrace, 3
 	maps.Copy(o.Settings[rig.Millrace], map[string]string{
 		"remote.log.manager.task.interval.ms": "250", "log.retention.check.interval.ms": "250",
@@ -64,6 +66,7 @@ func configure(o *harness.Options, flags *flag.FlagSet) harness.Run {
 	harness.DurationFlag(flags, &s.floodTime, time.Hour, "flood-time", "of a produce run at full speed")
 	harness.DurationFlag(flags, &s.paceTime, time.Hour, "pace-time", "of a produce run at a steady rate")
 	harness.CountFlag(flags, &s.objects, "objects", "of objects in the long history")
+	flags.Var(&s.largeSegment, "large-segment", "`size` of a segment in produce-large")
 	flags.Var(&o.RunBytes, "bytes", "`size` of the topic that is replayed, and of the one that gets a new replica")
 	return s.run
 }
@@ -71,7 +74,8 @@ func configure(o *harness.Options, flags *flag.FlagSet) harness.Run {
 func (s *suite) run(ctx context.Context, session *harness.Session) error {
 	s.session = session
 	cases := map[string]func(context.Context, string) error{
-		"produce": s.compareProducers, "produce-discard": s.compareProducers, "replay": s.compareReplay, "replay-30ms": s.compareReplay,
+		"produce": s.compareProducers, "produce-discard": s.compareProducers, "produce-large": s.compareProducers,
+		"replay": s.compareReplay, "replay-30ms": s.compareReplay,
 		"replica": s.compareNewReplicas, "memory": s.compareMemory,
 	}
 	dir, err := os.MkdirTemp(session.Dir, "seaweedfs-")
