@@ -24,6 +24,7 @@ type Reader interface {
 	Size() int64
 	Resident() (int64, error)
 	Segments() []log.Extent
+	Tail() log.Extent
 }
 
 // Log gives access to the replica's local records.

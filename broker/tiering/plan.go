@@ -1,6 +1,8 @@
 package tiering
 
 import (
+	"time"
+
 	"millrace/broker/config"
 	"millrace/log"
 	"millrace/protocol/batch"
@@ -48,4 +50,14 @@ func date(s log.Extent, settings config.Topic) int64 {
 		return s.LastAppend + settings.DeliveryDelayMillis
 	}
 	return s.Date()
+}
+
+// maxYieldTime bounds how long busy processors can slow a task's uploads down.
+const maxYieldTime = 10 * time.Second
+
+// whileAhead returns a function that says whether a task's uploads may give way to other work. That ends once the producers
+// have filled another segment, so it cannot make uploads fall further and further behind.
+func whileAhead(tail func() log.Extent, now func() time.Time) func() bool {
+	active, until := tail().Start, now().Add(maxYieldTime)
+	return func() bool { return now().Before(until) && tail().Start == active }
 }

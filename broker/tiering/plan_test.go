@@ -3,6 +3,7 @@ package tiering
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"millrace/broker/config"
 	"millrace/log"
@@ -51,5 +52,27 @@ func TestWhatIsDue(t *testing.T) {
 		if string(got) != c.want || err != nil {
 			t.Errorf("%+v gave %q, %v", c, got, err)
 		}
+	}
+}
+
+func TestUploadsYieldOnlyWhileTheyKeepUp(t *testing.T) {
+	var tail log.Extent
+	var now time.Time
+	begin := func() func() bool {
+		return whileAhead(func() log.Extent { return tail }, func() time.Time { return now })
+	}
+	mayYield := begin()
+	tail.End.Offset++
+	if !mayYield() {
+		t.Error("an append has ended the yielding")
+	}
+	tail.Start = tail.End
+	if mayYield() {
+		t.Error("it yields after a roll")
+	}
+	mayYield = begin()
+	now = now.Add(maxYieldTime)
+	if mayYield() {
+		t.Error("it yields for too long")
 	}
 }

@@ -72,6 +72,7 @@ func (t *task) run(ctx context.Context, r *replication.Replica, checked *rootChe
 	}
 	w := &remote.Writer{
 		Store: &t.claims, Reader: t.reader, Dir: t.cluster.State().RemoteDir(t.topic, t.number), Term: t.term, Limit: t.limit,
+		MayYield: whileAhead(r.Log().Tail, time.Now),
 	}
 	// A partition with a backlog gives its slot up after each commit, and stops for retention after an interval.
 	for began, more := time.Now(), true; more; {

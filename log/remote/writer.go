@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"io"
 	"math/rand/v2"
+	"runtime"
 	"strings"
 	"time"
 
@@ -30,6 +31,9 @@ type Writer struct {
 	Dir    string
 	Term   int32
 	Limit  *rate.Limiter // from NewLimiter
+	// MayYield, unless it is nil, reports whether an upload can afford to let other work run before each of its reads.
+	// It may be called on another goroutine.
+	MayYield func() bool
 }
 
 // Segment is a part of a log that is committed, and in which every transaction has ended.
@@ -45,7 +49,9 @@ type Segment struct {
 
 // Upload verifies a segment and then stores it. After an error the object may exist, and Collect deletes it.
 func (w *Writer) Upload(ctx context.Context, s Segment) (manifest.Ref, error) {
-	batches := func() io.Reader { return io.NewSectionReader(s.Bytes.File, s.Bytes.Position, s.Bytes.Length) }
+	batches := func() io.Reader {
+		return yieldingReader{io.NewSectionReader(s.Bytes.File, s.Bytes.Position, s.Bytes.Length), w.MayYield}
+	}
 	var keys *filterBuilder
 	if s.KeyFilters {
 		keys = new(filterBuilder)
@@ -71,6 +77,21 @@ func (w *Writer) Upload(ctx context.Context, s Segment) (manifest.Ref, error) {
 		Size:   ref.Bytes + int64(len(trailer)), Checksum: crc32.Update(sum, objstore.Castagnoli, trailer),
 	})
 	return ref, transfer.end(err)
+}
+
+// yieldingReader keeps a request from waiting for the rest of an upload's time slice, which is several milliseconds.
+// A thread of low priority would not do, since it would keep its share of the Go scheduler while it waits.
+type yieldingReader struct {
+	source   io.Reader
+	mayYield func() bool
+}
+
+func (r yieldingReader) Read(p []byte) (int, error) {
+	if r.mayYield != nil && r.mayYield() {
+		runtime.Gosched()
+		vfs.YieldCPU()
+	}
+	return r.source.Read(p)
 }
 
 // WritePage stores references as a page.
