@@ -5,6 +5,7 @@ package cluster
 import (
 	"fmt"
 	"maps"
+	"os"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -51,6 +52,8 @@ func TestTieredTopicThroughFailoversAndABackup(t *testing.T) {
 	// Kafka made uploads overlap (KAFKA-16511, KAFKA-16890).
 	first := tp.leader(0)
 	must(t, c.Node(first).Wipe())
+	// With another directory the node has moved, and no object is deleted until the others have confirmed that.
+	must(t, os.RemoveAll(c.Node(first).DataDir))
 	tp.leader(0, first)
 	fill(10)
 	c.run(first)
