@@ -118,6 +118,24 @@ linters:
           deny:
             - {pkg: millrace/broker/server, desc: only handlers see a connection}
             - {pkg: millrace/broker/monitor, desc: only package broker imports the HTTP port}
+        console-parts:
+          files: ["**/broker/console/*/*.go"]
+          list-mode: lax
+          allow: [millrace/broker/console/client, millrace/broker/console/stats, millrace/broker/console/webapi]
+          deny:
+            - {pkg: millrace/broker/console, desc: only package console imports a family of calls}
+            - {pkg: millrace/broker/cluster, desc: the console reaches the cluster only as its user}
+            - {pkg: millrace/broker/partition, desc: the console reaches the cluster only as its user}
+        console-leaves:
+          files: ["**/broker/console/{stats,webapi}/*.go"]
+          deny:
+            - {pkg: millrace/broker/console, desc: the other parts of the console build on these}
+        positions:
+          files: ["**/internal/position/*.go", "!$test"]
+          deny:
+            - {pkg: millrace, desc: a position is resolved from its arguments alone}
+            - {pkg: os, desc: a position is resolved from its arguments alone}
+            - {pkg: net, desc: a position is resolved from its arguments alone}
         state-machines:
           files: ["**/broker/{group,txn,producer,schedule,share,sharestate,coordinator/machine}/**", "**/log/remote/manifest/**", "!$test"]
           deny:
@@ -165,7 +183,7 @@ linters:
             - {pkg: math/rand, desc: the cores take randomness as an argument}
   exclusions:
     rules:
-      - {linters: [forbidigo], path-except: '(broker/(coordinator/machine|delegation|group|metadata|mirror/(cursor|plan)|producer|quota|session|share|txn)|replication/(election|follower|membership|raftlog|sim|stall|tracker|wire|witness))/'}
+      - {linters: [forbidigo], path-except: '(internal/position|broker/(coordinator/machine|delegation|group|metadata|mirror/(cursor|plan)|producer|quota|session|share|txn)|replication/(election|follower|membership|raftlog|sim|stall|tracker|wire|witness))/'}
       - {linters: [errcheck], path: '_test\.go$', text: Close}
 formatters:
   enable: [gofumpt, goimports]

@@ -1,7 +1,6 @@
 package console
 
 import (
-	"context"
 	"net"
 	"net/http"
 	"net/netip"
@@ -10,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"millrace/broker/acl"
 	"millrace/broker/auth"
 	"millrace/broker/config"
+	"millrace/broker/console/webapi"
 )
 
 // policy lets a page load only its own files. Trusted types make any way from a string to markup throw.
@@ -42,19 +41,19 @@ func withIdentity(next http.Handler) http.Handler {
 // With an error it returns the HTTP status.
 func Admit(b Broker, settings config.Monitoring, r *http.Request) (leave func(), status int, err error) {
 	if fromAnotherSite(r) {
-		return nil, http.StatusForbidden, failf(http.StatusForbidden, "the request comes from another site")
+		return nil, http.StatusForbidden, webapi.Failf(http.StatusForbidden, "the request comes from another site")
 	}
-	if leave, err = b.Enter(); err == nil && !(&server{b, settings}).knowsHost(r.Host) {
+	if leave, err = b.Enter(); err == nil && !serverFor(b, settings).knowsHost(r.Host) {
 		leave()
 		err = unknownHost(r)
 	}
-	return leave, statusOf(err), err
+	return leave, webapi.StatusOf(err), err
 }
 
 // protected runs next for a request that Admit lets in.
 func (s *server) protected(next func(http.ResponseWriter, *http.Request) error) http.Handler {
 	serve := func(w http.ResponseWriter, r *http.Request) error {
-		leave, _, err := Admit(s.Broker, s.settings, r)
+		leave, _, err := Admit(s.node, s.settings, r)
 		if err != nil {
 			return err
 		}
@@ -63,25 +62,25 @@ func (s *server) protected(next func(http.ResponseWriter, *http.Request) error) 
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := serve(w, r); err != nil {
-			http.Error(w, err.Error(), statusOf(err))
+			http.Error(w, err.Error(), webapi.StatusOf(err))
 		}
 	})
 }
 
 func unknownHost(r *http.Request) error {
-	return failf(http.StatusMisdirectedRequest,
+	return webapi.Failf(http.StatusMisdirectedRequest,
 		"this node does not answer to the name %q; add it to http.allowed.hosts, or use the node's IP address", hostOf(r.Host))
 }
 
 // CheckHostFirst refuses a name that the node does not know before next looks at any credentials. Otherwise a
 // stranger's page could try passwords through a visitor's browser, or have the browser ask the visitor for one.
 func CheckHostFirst(b Broker, settings config.Monitoring, protocol config.Protocol, next http.Handler) http.Handler {
-	s := &server{Broker: b, settings: settings}
+	s := serverFor(b, settings)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if needsKnownHost(r, protocol) {
 			if err := s.checkHost(r); err != nil {
 				w.Header().Set("Cache-Control", "no-store")
-				http.Error(w, err.Error(), statusOf(err))
+				http.Error(w, err.Error(), webapi.StatusOf(err))
 				return
 			}
 		}
@@ -109,7 +108,7 @@ func (s *server) checkHost(r *http.Request) error {
 	if s.knowsHostBySettings(hostOf(r.Host)) {
 		return nil
 	}
-	leave, err := s.Enter() // the node's addresses are not known until it has started
+	leave, err := s.node.Enter() // the node's addresses are not known until it has started
 	if err != nil {
 		return err
 	}
@@ -142,7 +141,7 @@ func hostOf(address string) string {
 func (s *server) knowsHost(address string) bool {
 	host := hostOf(address)
 	own := func(address string) bool { return hostOf(address) == host }
-	return s.knowsHostBySettings(host) || host != "" && slices.ContainsFunc(s.Addresses(), own)
+	return s.knowsHostBySettings(host) || host != "" && slices.ContainsFunc(s.node.Addresses(), own)
 }
 
 func (s *server) knowsHostBySettings(host string) bool {
@@ -155,16 +154,4 @@ func (s *server) knowsHostBySettings(host string) bool {
 		return pattern == host || wild && strings.HasSuffix(host, suffix)
 	}
 	return host != "" && (hostOf(machine) == host || slices.ContainsFunc(strings.Split(s.settings.AllowedHosts, ","), listed))
-}
-
-func (s *server) allowsOnCluster(ctx context.Context, operation acl.Operation) bool {
-	return s.Allows(ctx, operation, acl.Cluster, acl.ClusterName)
-}
-
-func (s *server) needOnCluster(ctx context.Context, operation acl.Operation) error {
-	if allowed, err := s.May(ctx, operation, acl.Cluster, acl.ClusterName); allowed || err != nil {
-		return err
-	}
-	who, _ := auth.From(ctx)
-	return failf(http.StatusForbidden, "%s lacks the right to %s on the cluster", who.Principal, operation)
 }

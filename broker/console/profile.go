@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"millrace/broker/acl"
+	"millrace/broker/console/webapi"
 )
 
 const maxProfileSeconds = 3600
@@ -20,10 +21,10 @@ const maxProfileSeconds = 3600
 func (s *server) profile(w http.ResponseWriter, r *http.Request) error {
 	// A profile is fetched without apiHeader, and over plain HTTP a browser hides who made it ask.
 	if strings.HasPrefix(r.UserAgent(), "Mozilla/") && r.Header.Get("Sec-Fetch-Site") == "" {
-		return failf(http.StatusForbidden, "a browser's request may come from another site; "+
+		return webapi.Failf(http.StatusForbidden, "a browser's request may come from another site; "+
 			"use go tool pprof or curl, or browse by https or localhost")
 	}
-	if err := s.needOnCluster(r.Context(), acl.Alter); err != nil {
+	if err := s.NeedOnCluster(r.Context(), acl.Alter); err != nil {
 		return err
 	}
 	switch name := r.PathValue("name"); name {
@@ -40,13 +41,13 @@ func (s *server) profile(w http.ResponseWriter, r *http.Request) error {
 	default:
 		p := pprof.Lookup(name)
 		if p == nil {
-			return failf(http.StatusNotFound, "there is no profile %q", name)
+			return webapi.Failf(http.StatusNotFound, "there is no profile %q", name)
 		}
 		if r.URL.Query().Has("seconds") {
-			return failf(http.StatusBadRequest, "only profile and trace take seconds; compare two of %q with go tool pprof -diff_base",
+			return webapi.Failf(http.StatusBadRequest, "only profile and trace take seconds; compare two of %q with go tool pprof -diff_base",
 				name)
 		}
-		debug, err := number(r, "debug", 0, 2)
+		debug, err := webapi.Number(r, "debug", 0, 2)
 		if err != nil {
 			return err
 		}
@@ -59,7 +60,7 @@ func (s *server) profile(w http.ResponseWriter, r *http.Request) error {
 }
 
 func recordProfile(w http.ResponseWriter, r *http.Request, usual int64, start func(io.Writer) error, stop func()) error {
-	seconds, err := number(r, "seconds", usual, maxProfileSeconds)
+	seconds, err := webapi.Number(r, "seconds", usual, maxProfileSeconds)
 	if err != nil {
 		return err
 	}
@@ -67,7 +68,7 @@ func recordProfile(w http.ResponseWriter, r *http.Request, usual int64, start fu
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(span + writeTimeout)) // a writer that cannot has no deadline
 	w.Header().Set("Content-Type", "application/octet-stream")
 	if err := start(w); err != nil {
-		return failf(http.StatusConflict, "%v", err)
+		return webapi.Failf(http.StatusConflict, "%v", err)
 	}
 	defer stop()
 	select {

@@ -1,19 +1,17 @@
 package console
 
-import "slices"
+import (
+	"slices"
 
-// Reading is the values of some counters on one node. The pages work out rates from one reading to the next.
-type Reading struct {
-	Millis int64             `json:"millis"` // since the node started
-	Counts map[string]uint64 `json:"counts"`
-}
+	"millrace/broker/console/stats"
+)
 
 // readings are by node.
-type readings map[int32]Reading
+type readings map[int32]stats.Reading
 
 // topicTraffic returns nil unless every replica on the nodes that are up has been counted, since a part would pass for the whole.
 // A node of the previous release answers without a reading.
-func topicTraffic(found map[int32]NodeStats, up []int32, topic topicRow) readings {
+func topicTraffic(found map[int32]stats.Node, up []int32, topic topicRow) readings {
 	all := readings{}
 	for _, p := range topic.placement {
 		for _, node := range p.Replicas {
@@ -27,7 +25,7 @@ func topicTraffic(found map[int32]NodeStats, up []int32, topic topicRow) reading
 	return all
 }
 
-func replyErrors(found map[int32]NodeStats) readings {
+func replyErrors(found map[int32]stats.Node) readings {
 	all := readings{}
 	for node, f := range found {
 		if f.ReplyErrors != nil {

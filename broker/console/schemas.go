@@ -3,44 +3,23 @@ package console
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 	"net/http"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
 	"millrace/broker/admin"
+	"millrace/broker/console/client"
+	"millrace/broker/console/webapi"
 	"millrace/broker/registry/readable"
 )
 
-// registry is Broker.Schemas, with HTTP's status on a refusal.
-func (s *server) registry() readable.Registry {
-	return func(ctx context.Context, request admin.SchemaRequest) (admin.SchemaReply, error) {
-		reply, err := s.Schemas(ctx, request)
-		return reply, registryError(err)
-	}
-}
-
-func registryError(err error) error {
-	switch {
-	case errors.Is(err, kerr.TopicAuthorizationFailed):
-		return failf(http.StatusForbidden, "%v", err)
-	case errors.Is(err, kerr.ResourceNotFound):
-		return failf(http.StatusNotFound, "%v", err)
-	case errors.Is(err, kerr.InvalidRequest):
-		return failf(http.StatusBadRequest, "%v", err)
-	}
-	return err
-}
-
-func (s *server) subjects(ctx context.Context, r *http.Request) (page[admin.Subject], error) {
-	reply, err := s.registry()(ctx, admin.SchemaRequest{List: true})
+func (s *server) subjects(ctx context.Context, r *http.Request) (webapi.List[admin.Subject], error) {
+	reply, err := s.Registry()(ctx, admin.SchemaRequest{List: true})
 	if err != nil {
-		return page[admin.Subject]{}, err
+		return webapi.List[admin.Subject]{}, err
 	}
-	matches := searchFilter(r)
-	return pageOf(r, slices.DeleteFunc(reply.Subjects, func(subject admin.Subject) bool { return !matches(subject.Name) }))
+	matches := webapi.SearchFilter(r)
+	return webapi.PageOf(r, slices.DeleteFunc(reply.Subjects, func(subject admin.Subject) bool { return !matches(subject.Name) }))
 }
 
 type subjectReply struct {
@@ -49,11 +28,11 @@ type subjectReply struct {
 }
 
 func (s *server) subject(ctx context.Context, r *http.Request) (subjectReply, error) {
-	version, err := number(r, "version", 0, math.MaxInt32)
+	version, err := webapi.Number(r, "version", 0, math.MaxInt32)
 	if err != nil {
 		return subjectReply{}, err
 	}
-	reply, err := s.registry().Get(ctx, r.URL.Query().Get("name"), int32(version))
+	reply, err := s.Registry().Get(ctx, r.URL.Query().Get("name"), int32(version))
 	if err != nil {
 		return subjectReply{}, err
 	}
@@ -62,32 +41,33 @@ func (s *server) subject(ctx context.Context, r *http.Request) (subjectReply, er
 }
 
 func (s *server) comparison(ctx context.Context, r *http.Request) (readable.Comparison, error) {
-	from, fromErr := number(r, "from", 0, math.MaxInt32)
-	to, toErr := number(r, "to", 0, math.MaxInt32)
+	from, fromErr := webapi.Number(r, "from", 0, math.MaxInt32)
+	to, toErr := webapi.Number(r, "to", 0, math.MaxInt32)
 	if err := cmp.Or(fromErr, toErr); err != nil {
 		return readable.Comparison{}, err
 	}
-	compared, err := s.registry().Compare(ctx, r.URL.Query().Get("name"), int32(from), int32(to))
-	return compared, registryError(err)
+	compared, err := s.Registry().Compare(ctx, r.URL.Query().Get("name"), int32(from), int32(to))
+	return compared, client.RegistryError(err)
 }
 
 func (s *server) checkSchema(ctx context.Context, r *http.Request) (admin.SchemaReply, error) {
-	draft, err := body[admin.SchemaDraft](r)
+	draft, err := webapi.Body[admin.SchemaDraft](r)
 	if err != nil {
 		return admin.SchemaReply{}, err
 	}
-	return s.registry()(ctx, admin.SchemaRequest{Check: &draft})
+	return s.Registry()(ctx, admin.SchemaRequest{Check: &draft})
 }
 
 func (s *server) registerSchema(ctx context.Context, r *http.Request) (admin.SchemaVersion, error) {
 	if s.settings.Registry == "false" {
-		return admin.SchemaVersion{}, failf(http.StatusForbidden, "this node has schema.registry.enable=false; use 'millrace schema register'")
+		return admin.SchemaVersion{}, webapi.Failf(http.StatusForbidden,
+			"this node has schema.registry.enable=false; use 'millrace schema register'")
 	}
-	draft, err := body[admin.SchemaDraft](r)
+	draft, err := webapi.Body[admin.SchemaDraft](r)
 	if err != nil {
 		return admin.SchemaVersion{}, err
 	}
-	reply, err := s.registry()(ctx, admin.SchemaRequest{Register: &draft})
+	reply, err := s.Registry()(ctx, admin.SchemaRequest{Register: &draft})
 	if err != nil {
 		return admin.SchemaVersion{}, err
 	}

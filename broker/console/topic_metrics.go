@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"millrace/broker/acl"
+	"millrace/broker/console/stats"
 )
 
 // TopicTotals are one topic's on one node. The counts are since the node's start.
@@ -31,7 +32,7 @@ var (
 
 // collectTopics keeps to the limit by leaving out the topics with the fewest bytes.
 func (s *server) collectTopics(ctx context.Context, out chan<- prometheus.Metric) (complete bool) {
-	all := slices.DeleteFunc(s.TopicTotals(), func(t TopicTotals) bool { return !s.Allows(ctx, acl.Describe, acl.Topic, t.Name) })
+	all := slices.DeleteFunc(s.node.TopicTotals(), func(t TopicTotals) bool { return !s.Allows(ctx, acl.Describe, acl.Topic, t.Name) })
 	weight := func(t TopicTotals) uint64 { return t.BytesIn + t.BytesOut + uint64(max(t.Size, 0)) }
 	slices.SortFunc(all, func(a, b TopicTotals) int {
 		return cmp.Or(cmp.Compare(weight(b), weight(a)), cmp.Compare(a.Name, b.Name))
@@ -40,7 +41,7 @@ func (s *server) collectTopics(ctx context.Context, out chan<- prometheus.Metric
 		out <- prometheus.MustNewConstMetric(topicBytesIn, prometheus.CounterValue, float64(t.BytesIn), t.Name)
 		out <- prometheus.MustNewConstMetric(topicRecordsIn, prometheus.CounterValue, float64(t.RecordsIn), t.Name)
 		out <- prometheus.MustNewConstMetric(topicBytesOut, prometheus.CounterValue, float64(t.BytesOut), t.Name)
-		if t.Size != Unknown {
+		if t.Size != stats.Unknown {
 			out <- prometheus.MustNewConstMetric(topicSize, prometheus.GaugeValue, float64(t.Size), t.Name)
 		}
 	}

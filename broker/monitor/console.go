@@ -15,6 +15,8 @@ import (
 	"millrace/broker/auth"
 	"millrace/broker/authz"
 	"millrace/broker/console"
+	"millrace/broker/console/client"
+	"millrace/broker/console/stats"
 	"millrace/broker/metadata"
 	"millrace/broker/peer"
 )
@@ -34,11 +36,11 @@ type relayReply struct {
 }
 
 type statsRequest struct {
-	Query console.StatsQuery `json:"survey"`
+	Query stats.Query `json:"survey"`
 }
 
 type statsReply struct {
-	Stats console.NodeStats `json:"findings,omitzero"`
+	Stats stats.Node `json:"findings,omitzero"`
 }
 
 const (
@@ -114,7 +116,7 @@ func (h consoleHost) Schedule(ctx context.Context, topic string) (*admin.Schedul
 	return h.Scheduler.Describe(ctx, topic)
 }
 
-func (h consoleHost) NodeStats(ctx context.Context, node int32, query console.StatsQuery) (console.NodeStats, error) {
+func (h consoleHost) NodeStats(ctx context.Context, node int32, query stats.Query) (stats.Node, error) {
 	if node == h.Self() {
 		return h.nodeStats(query), nil
 	}
@@ -183,7 +185,7 @@ func (m *Monitor) answerRelay(_ context.Context, request relayRequest) (relayRep
 	head := kbin.Reader{Src: r.Frame}
 	head.Int32() // the length
 	key := kmsg.Key(head.Int16())
-	if _, used := console.Versions[key]; !head.Ok() || !used && key != admin.Key || r.Who.Principal == "" {
+	if _, used := client.Versions[key]; !head.Ok() || !used && key != admin.Key || r.Who.Principal == "" {
 		return relayReply{}, peer.ErrUnknown
 	}
 	if !m.Recovered() {

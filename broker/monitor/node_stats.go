@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/console"
+	"millrace/broker/console/stats"
 	"millrace/broker/partition"
 	"millrace/replication"
 )
@@ -15,12 +16,12 @@ import (
 const cacheBudget = 250 * time.Millisecond
 
 // nodeStats describes this node to a console, which has checked its user's rights.
-func (m *Monitor) nodeStats(asked console.StatsQuery) console.NodeStats {
-	found := console.NodeStats{Topics: map[string]console.Usage{}, Leads: map[string]int{}, Replicas: map[int32]console.Replica{}}
+func (m *Monitor) nodeStats(asked stats.Query) stats.Node {
+	found := stats.Node{Topics: map[string]stats.Usage{}, Leads: map[string]int{}, Replicas: map[int32]stats.Replica{}}
 	view, until := m.cluster.View(), time.Now().Add(cacheBudget)
 	for _, name := range asked.Topics {
 		t := view.Topic(name)
-		statsOf := func(r *replication.Replica) console.Replica {
+		statsOf := func(r *replication.Replica) stats.Replica {
 			s := replicaStats(r, asked.Cache && time.Now().Before(until))
 			if t.Tiered {
 				s.Remote = remoteUsage(r.Status())
@@ -35,9 +36,9 @@ func (m *Monitor) nodeStats(asked console.StatsQuery) console.NodeStats {
 		if asked.Partitions != nil {
 			break
 		}
-		var sum console.Usage
+		var sum stats.Usage
 		if t != nil && t.Tiered { // also on a node that leads none of it, so that a missing leader shows as unknown
-			sum.Remote = new(console.RemoteUsage)
+			sum.Remote = new(stats.RemoteUsage)
 		}
 		for _, r := range t.Replicas() {
 			if r == nil {
@@ -66,12 +67,12 @@ func (m *Monitor) nodeStats(asked console.StatsQuery) console.NodeStats {
 	return found
 }
 
-func (m *Monitor) reading(counts map[string]uint64) console.Reading {
-	return console.Reading{Millis: time.Since(m.Began).Milliseconds(), Counts: counts}
+func (m *Monitor) reading(counts map[string]uint64) stats.Reading {
+	return stats.Reading{Millis: time.Since(m.Began).Milliseconds(), Counts: counts}
 }
 
-func (m *Monitor) topicTraffic(view *partition.View, topics []string) map[string]console.Reading {
-	all := map[string]console.Reading{}
+func (m *Monitor) topicTraffic(view *partition.View, topics []string) map[string]stats.Reading {
+	all := map[string]stats.Reading{}
 	for _, name := range topics {
 		if t := view.Topic(name); t != nil {
 			all[name] = m.reading(map[string]uint64{
@@ -82,7 +83,7 @@ func (m *Monitor) topicTraffic(view *partition.View, topics []string) map[string
 	return all
 }
 
-func (m *Monitor) errorCounts() *console.Reading {
+func (m *Monitor) errorCounts() *stats.Reading {
 	if m.Server.Meter == nil {
 		return nil
 	}
@@ -103,7 +104,7 @@ func (h consoleHost) TopicTotals() (all []console.TopicTotals) {
 		}
 		for _, p := range t.Local {
 			if p.Err != nil {
-				totals.Size = console.Unknown
+				totals.Size = stats.Unknown
 				break
 			}
 			if p.Replica != nil {
@@ -115,17 +116,17 @@ func (h consoleHost) TopicTotals() (all []console.TopicTotals) {
 	return all
 }
 
-func remoteUsage(status replication.Status) *console.RemoteUsage {
+func remoteUsage(status replication.Status) *stats.RemoteUsage {
 	if status.Err != nil {
-		return new(console.RemoteUsage)
+		return new(stats.RemoteUsage)
 	}
-	return &console.RemoteUsage{Bytes: status.Remote.Bytes(), Leaders: 1}
+	return &stats.RemoteUsage{Bytes: status.Remote.Bytes(), Leaders: 1}
 }
 
-func replicaStats(r *replication.Replica, cache bool) console.Replica {
+func replicaStats(r *replication.Replica, cache bool) stats.Replica {
 	report := r.Report()
-	s := console.Replica{Start: int64(report.Start), End: int64(report.HighWatermark)}
-	s.Bytes, s.Cached = report.Bytes, console.Unknown
+	s := stats.Replica{Start: int64(report.Start), End: int64(report.HighWatermark)}
+	s.Bytes, s.Cached = report.Bytes, stats.Unknown
 	if report.Bytes == 0 {
 		s.Cached = 0
 	} else if cache && !r.Disk().Stalled {
@@ -143,16 +144,16 @@ func replicaStats(r *replication.Replica, cache bool) console.Replica {
 		}
 		lag := int64(max(report.End-max(f.End, report.Start), 0))
 		if f.End < 0 && lag > 0 {
-			lag = console.Unknown
+			lag = stats.Unknown
 		}
-		s.Behind[int32(f.Member.Node)], s.Lag = lag, console.WorseLag(s.Lag, lag)
+		s.Behind[int32(f.Member.Node)], s.Lag = lag, stats.WorseLag(s.Lag, lag)
 	}
 	return s
 }
 
-func (m *Monitor) disks() (disks []console.Disk) {
+func (m *Monitor) disks() (disks []stats.Disk) {
 	for _, dir := range m.cluster.Node.Directories() {
-		d := console.Disk{Path: dir.Path, Lost: dir.Lost != nil, Stalled: dir.Stall.Stalled, Unsynced: dir.UnsyncedBytes}
+		d := stats.Disk{Path: dir.Path, Lost: dir.Lost != nil, Stalled: dir.Stall.Stalled, Unsynced: dir.UnsyncedBytes}
 		if dir.Usage != nil {
 			d.Free, d.Total = dir.Usage.Free, dir.Usage.Total
 		} else if !d.Stalled {
@@ -163,14 +164,14 @@ func (m *Monitor) disks() (disks []console.Disk) {
 	return disks
 }
 
-func (m *Monitor) traffic() *console.Traffic {
+func (m *Monitor) traffic() *stats.Traffic {
 	requests := m.Server.Meter
 	if requests == nil {
 		return nil
 	}
 	produce := m.Server.Totals(kmsg.Produce)
 	sendfile, copied := requests.Fetched()
-	t := &console.Traffic{
+	t := &stats.Traffic{
 		Millis: time.Since(m.Began).Milliseconds(), Produced: produce.Bytes, Fetched: sendfile + copied, Latency: produce.Buckets,
 	}
 	for _, a := range m.Server.APIs() {

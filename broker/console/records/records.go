@@ -1,4 +1,6 @@
-package console
+// Package records serves the console's calls that browse, search, tail and send records. It keeps no state: a page's
+// place is in its cursor.
+package records
 
 import (
 	"context"
@@ -10,6 +12,10 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"millrace/broker/console/client"
+	"millrace/broker/console/stats"
+	"millrace/broker/console/webapi"
 )
 
 const (
@@ -21,6 +27,9 @@ const (
 	// maxJumps is how many partitions get a notice of their own.
 	maxJumps = 3
 )
+
+// API serves the calls about records.
+type API struct{ client.Client }
 
 // browse is a request for records.
 type browse struct {
@@ -39,7 +48,7 @@ func (b browse) backward() bool { return b.from == "newest" || b.from == "before
 
 // byTime reports whether a partition that has no offset in the cursor is placed by the time of the seek.
 func (b browse) byTime() bool {
-	unplaced := b.cursor.offsets == nil || slices.Contains(b.cursor.offsets, Unknown)
+	unplaced := b.cursor.offsets == nil || slices.Contains(b.cursor.offsets, stats.Unknown)
 	return unplaced && (b.cursor.seek.from == "time" || b.cursor.seek.from == "newest" && (b.from == "after" || b.from == "tail"))
 }
 
@@ -47,32 +56,32 @@ func parseBrowse(r *http.Request) (b browse, err error) {
 	query := r.URL.Query()
 	b = browse{topic: query.Get("topic"), from: query.Get("from"), key: []byte(query.Get("key"))}
 	b.whole = query.Has("whole")
-	if b.partition, err = number(r, "partition", Unknown, math.MaxInt32); err != nil {
+	if b.partition, err = webapi.Number(r, "partition", stats.Unknown, math.MaxInt32); err != nil {
 		return b, err
 	}
-	limit, err := number(r, "limit", pageSize, pageSize)
+	limit, err := webapi.Number(r, "limit", webapi.PageSize, webapi.PageSize)
 	if err != nil {
 		return b, err
 	}
 	b.limit = max(int(limit), 1)
 	if b.whole {
 		b.limit = 1
-		if b.partition == Unknown {
-			return b, failf(http.StatusBadRequest, "a whole record needs a partition")
+		if b.partition == stats.Unknown {
+			return b, webapi.Failf(http.StatusBadRequest, "a whole record needs a partition")
 		}
 	}
 	b.cursor.seek = seek{b.from, time.Now().UnixMilli()}
 	switch b.from {
 	case "newest", "oldest":
 	case "offset", "time":
-		b.cursor.seek.at, err = number(r, b.from, Unknown, math.MaxInt64)
-		if err == nil && b.cursor.seek.at == Unknown {
-			err = failf(http.StatusBadRequest, "give the %s to start from", b.from)
+		b.cursor.seek.at, err = webapi.Number(r, b.from, stats.Unknown, math.MaxInt64)
+		if err == nil && b.cursor.seek.at == stats.Unknown {
+			err = webapi.Failf(http.StatusBadRequest, "give the %s to start from", b.from)
 		}
 	case "after", "before", "tail":
 		b.cursor, err = parseCursor(query.Get("cursor"))
 	default:
-		err = failf(http.StatusBadRequest, "from is %q, and must be newest, oldest, offset, time, after, before or tail", b.from)
+		err = webapi.Failf(http.StatusBadRequest, "from is %q, and must be newest, oldest, offset, time, after, before or tail", b.from)
 	}
 	return b, err
 }
@@ -94,15 +103,16 @@ type recordsReply struct {
 	Jumps     []string `json:"jumps"`     // why the range does not begin where it was asked to
 }
 
-func (s *server) records(ctx context.Context, r *http.Request) (reply recordsReply, err error) {
+// Read reads a page of records.
+func (a API) Read(ctx context.Context, r *http.Request) (reply recordsReply, err error) {
 	b, err := parseBrowse(r)
 	if err != nil {
 		return reply, err
 	}
-	reply.Indexed = s.HasKeyIndex(b.topic)
+	reply.Indexed = a.HasKeyIndex(b.topic)
 	b.exact = reply.Indexed && len(b.key) > 0 && r.URL.Query().Get("match") != "part"
-	b.decoder = s.newRecordDecoder(r.URL.Query().Get("schemas") == "any")
-	scans, err := s.plan(ctx, &b, &reply)
+	b.decoder = a.newRecordDecoder(r.URL.Query().Get("schemas") == "any")
+	scans, err := a.plan(ctx, &b, &reply)
 	if err != nil {
 		return reply, err
 	}
@@ -128,7 +138,7 @@ func (s *server) records(ctx context.Context, r *http.Request) (reply recordsRep
 			failed = append(failed, sc.err)
 		}
 	}
-	if len(failed) == len(scans) || len(failed) > 0 && statusOf(failed[0]) == http.StatusForbidden {
+	if len(failed) == len(scans) || len(failed) > 0 && webapi.StatusOf(failed[0]) == http.StatusForbidden {
 		return reply, failed[0]
 	}
 	if len(failed) > 0 {
@@ -141,15 +151,15 @@ func (s *server) records(ctx context.Context, r *http.Request) (reply recordsRep
 }
 
 // plan finds where each partition's scan begins, and ties the cursor to the topic.
-func (s *server) plan(ctx context.Context, b *browse, reply *recordsReply) (scans []*scan, err error) {
-	t, _, err := s.describeTopic(ctx, b.topic)
+func (a API) plan(ctx context.Context, b *browse, reply *recordsReply) (scans []*scan, err error) {
+	t, _, err := a.DescribeTopic(ctx, b.topic)
 	partitions := t.Partitions
 	switch {
 	case err != nil:
 		return nil, err
 	case b.partition >= int64(len(partitions)):
-		return nil, failf(http.StatusNotFound, "%s does not exist", topicPartition{b.topic, int32(b.partition)})
-	case b.partition != Unknown:
+		return nil, webapi.Failf(http.StatusNotFound, "%s does not exist", client.Partition{Topic: b.topic, Number: int32(b.partition)})
+	case b.partition != stats.Unknown:
 		partitions = partitions[b.partition:][:1]
 	case len(partitions) > maxBrowsed:
 		partitions, reply.Omitted = partitions[:maxBrowsed], len(partitions)-maxBrowsed
@@ -159,30 +169,30 @@ func (s *server) plan(ctx context.Context, b *browse, reply *recordsReply) (scan
 	id := hex.EncodeToString(t.TopicID[:])
 	if b.cursor.offsets != nil && b.cursor.topicID != id {
 		b.from, b.cursor, reply.Recreated = "oldest", cursor{seek: seek{from: "oldest"}}, true
-		reply.Jumps = []string{topicSubject(b.topic) + " was deleted and created again; these records are the new topic's, from its start"}
+		reply.Jumps = []string{client.TopicSubject(b.topic) + " was deleted and created again; these records are the new topic's, from its start"}
 	}
 	b.cursor.topicID = id
-	leaders := map[topicPartition]int32{}
+	leaders := map[client.Partition]int32{}
 	for _, p := range partitions {
-		leaders[topicPartition{b.topic, p.Partition}] = p.Leader
+		leaders[client.Partition{Topic: b.topic, Number: p.Partition}] = p.Leader
 	}
-	starts, _ := s.offsetsAt(ctx, leaders, earliest, readCommitted)
-	ends, leaderWarnings := s.offsetsAt(ctx, leaders, latest, readCommitted)
-	var timed map[topicPartition]int64
+	starts, _ := a.OffsetsAt(ctx, leaders, client.Earliest, client.ReadCommitted)
+	ends, leaderWarnings := a.OffsetsAt(ctx, leaders, client.Latest, client.ReadCommitted)
+	var timed map[client.Partition]int64
 	if b.byTime() {
-		timed, _ = s.offsetsAt(ctx, leaders, b.cursor.seek.at, readCommitted)
+		timed, _ = a.OffsetsAt(ctx, leaders, b.cursor.seek.at, client.ReadCommitted)
 	}
 	var jumps []string
 	for i, p := range partitions {
-		at := topicPartition{b.topic, p.Partition}
+		at := client.Partition{Topic: b.topic, Number: p.Partition}
 		start, hasStart := starts[at]
 		end, hasEnd := ends[at]
 		sought, hasTime := timed[at]
-		sc := &scan{server: s, browse: *b, place: at, leader: p.Leader, start: start, end: end, origin: b.cursor.offsetOf(i, start)}
+		sc := &scan{client: a.Client, browse: *b, place: at, leader: p.Leader, start: start, end: end, origin: b.cursor.offsetOf(i, start)}
 		switch {
 		case hasStart && hasEnd && (hasTime || !b.byTime()):
 			jumps = append(jumps, sc.begin(sought)...)
-		case p.Leader != noLeader && len(leaderWarnings) > 0:
+		case p.Leader != client.NoLeader && len(leaderWarnings) > 0:
 			sc.err = fmt.Errorf("%s: %s", at, leaderWarnings[0])
 		default:
 			sc.err = fmt.Errorf("%s has no leader", at)

@@ -1,4 +1,4 @@
-package console
+package groups
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 
 	"millrace/broker/acl"
 	"millrace/broker/admin"
+	"millrace/broker/console/client"
 	"millrace/broker/lag"
 )
 
@@ -17,16 +18,16 @@ const groupsPerRequest = 50
 
 // progress is what the nodes said of some groups. Each map leaves out a group for which they did not say.
 type progress struct {
-	members  map[string]membership
+	members  memberships
 	rows     map[string][]lag.Row
 	counts   map[admin.SharePartition]admin.ShareCounts
 	warnings []string
 }
 
 // progressOf counts only the topics that the user may describe.
-func (s *server) progressOf(ctx context.Context, groups []groupRow) progress {
-	members, memberWarnings := s.membersOf(ctx, groups)
-	committed, commitWarnings := s.committedBy(ctx, slices.DeleteFunc(slices.Clone(groups), isShare))
+func (a API) progressOf(ctx context.Context, groups []groupRow) progress {
+	members, memberWarnings := a.membersOf(ctx, groups)
+	committed, commitWarnings := a.committedBy(ctx, slices.DeleteFunc(slices.Clone(groups), isShare))
 	known, topics := map[string]lag.Group{}, map[string]bool{}
 	byTask := map[string]bool{}
 	for _, g := range groups {
@@ -42,56 +43,56 @@ func (s *server) progressOf(ctx context.Context, groups []groupRow) progress {
 			g.Assigned = append(g.Assigned, m.owns...)
 		}
 		g.Assigned = slices.DeleteFunc(g.Assigned, func(p lag.Partition) bool {
-			return !s.Allows(ctx, acl.Describe, acl.Topic, p.Topic)
+			return !a.Allows(ctx, acl.Describe, acl.Topic, p.Topic)
 		})
 		for _, topic := range g.Topics() {
 			topics[topic] = true
 		}
 		known[name] = g
 	}
-	logs, logWarnings := s.logsOf(ctx, topics)
+	logs, logWarnings := a.logsOf(ctx, topics)
 	rows := map[string][]lag.Row{}
 	for name, g := range known {
 		rows[name] = g.Measure(logs)
 	}
-	backlogs, shareWarnings := s.backlogsOf(ctx, slices.DeleteFunc(slices.Clone(groups), func(g groupRow) bool { return !isShare(g) }))
+	backlogs, shareWarnings := a.backlogsOf(ctx, slices.DeleteFunc(slices.Clone(groups), func(g groupRow) bool { return !isShare(g) }))
 	maps.Copy(rows, backlogs)
 	warnings := slices.Concat(memberWarnings, commitWarnings, logWarnings, shareWarnings)
 	slices.Sort(warnings)
-	return progress{members, rows, s.countsOf(ctx, backlogs), slices.Compact(warnings)}
+	return progress{members, rows, a.countsOf(ctx, backlogs), slices.Compact(warnings)}
 }
 
 // logsOf gives the start and the end of every partition of some topics.
-func (s *server) logsOf(ctx context.Context, topics map[string]bool) (map[string][]lag.Log, []string) {
+func (a API) logsOf(ctx context.Context, topics map[string]bool) (map[string][]lag.Log, []string) {
 	// A member may be assigned any name, and one that is too long would fail the request for all.
-	names := slices.DeleteFunc(slices.Collect(maps.Keys(topics)), func(name string) bool { return checkTopicName(name) != nil })
+	names := slices.DeleteFunc(slices.Collect(maps.Keys(topics)), func(name string) bool { return client.CheckTopicName(name) != nil })
 	if len(names) == 0 {
 		return nil, nil
 	}
-	l, err := s.fetchMetadata(ctx, names)
+	l, err := a.FetchMetadata(ctx, names)
 	if err != nil {
 		return nil, []string{err.Error()}
 	}
-	leaders, logs := map[topicPartition]int32{}, map[string][]lag.Log{}
-	for _, t := range l.topics {
+	leaders, logs := map[client.Partition]int32{}, map[string][]lag.Log{}
+	for _, t := range l.Topics {
 		if !topics[*t.Topic] {
 			continue
 		}
 		logs[*t.Topic] = make([]lag.Log, len(t.Partitions))
 		for _, p := range t.Partitions {
-			leaders[topicPartition{*t.Topic, p.Partition}] = p.Leader
+			leaders[client.Partition{Topic: *t.Topic, Number: p.Partition}] = p.Leader
 		}
 	}
-	starts, startWarnings := s.offsetsAt(ctx, leaders, earliest, readUncommitted)
+	starts, startWarnings := a.OffsetsAt(ctx, leaders, client.Earliest, client.ReadUncommitted)
 	// A leader that was silent is not waited for a second time.
-	maps.DeleteFunc(leaders, func(at topicPartition, _ int32) bool {
+	maps.DeleteFunc(leaders, func(at client.Partition, _ int32) bool {
 		_, answered := starts[at]
 		return !answered
 	})
-	ends, endWarnings := s.offsetsAt(ctx, leaders, latest, readUncommitted)
+	ends, endWarnings := a.OffsetsAt(ctx, leaders, client.Latest, client.ReadUncommitted)
 	for topic, partitions := range logs {
 		for number := range partitions {
-			at := topicPartition{topic, int32(number)}
+			at := client.Partition{Topic: topic, Number: int32(number)}
 			partitions[number] = lag.Log{Start: lag.Unknown, End: lag.Unknown}
 			if end, answered := ends[at]; answered {
 				partitions[number] = lag.Log{Start: starts[at], End: end}
@@ -102,15 +103,15 @@ func (s *server) logsOf(ctx context.Context, topics map[string]bool) (map[string
 }
 
 // committedBy leaves out a group unless it gets all of its offsets.
-func (s *server) committedBy(ctx context.Context, groups []groupRow) (map[string]map[lag.Partition]int64, []string) {
+func (a API) committedBy(ctx context.Context, groups []groupRow) (map[string]map[lag.Partition]int64, []string) {
 	nodes, shares := byCoordinator(groups)
-	answers, warnings := fromEach(ctx, nodes, func(ctx context.Context, node int32) (all []kmsg.OffsetFetchResponseGroup, _ error) {
+	answers, warnings := client.FromEach(ctx, nodes, func(ctx context.Context, node int32) (all []kmsg.OffsetFetchResponseGroup, _ error) {
 		for chunk := range slices.Chunk(shares[node], groupsPerRequest) {
 			request := kmsg.NewPtrOffsetFetchRequest()
 			for _, g := range chunk {
 				request.Groups = append(request.Groups, kmsg.OffsetFetchRequestGroup{Group: g.Name, MemberEpoch: -1})
 			}
-			response, err := ask[*kmsg.OffsetFetchResponse](ctx, s, node, request)
+			response, err := client.Ask[*kmsg.OffsetFetchResponse](ctx, a.Client, node, request)
 			if err != nil {
 				return nil, err
 			}

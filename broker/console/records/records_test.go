@@ -1,4 +1,4 @@
-package console
+package records
 
 import (
 	"context"
@@ -6,12 +6,15 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"millrace/broker/console/stats"
+	"millrace/broker/console/webapi"
 )
 
 func TestATailThatFailsKeepsItsCursor(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	sc := &scan{browse: browse{from: "tail", limit: pageSize}, end: 90, origin: 20, reached: 20}
+	sc := &scan{browse: browse{from: "tail", limit: webapi.PageSize}, end: 90, origin: 20, reached: 20}
 	err := sc.runTail(ctx, time.Time{})
 	if low, high := sc.covered(); err == nil || low != 20 || high != 20 {
 		t.Errorf("the scan covered %d to %d, with error %v", low, high, err)
@@ -28,7 +31,7 @@ func FuzzCursor(f *testing.F) {
 			return
 		}
 		again, err := parseCursor(c.String())
-		if err != nil || !reflect.DeepEqual(again, c) || len(c.offsets) > maxBrowsed || slices.Min(c.offsets) < Unknown || c.seek.at < 0 {
+		if err != nil || !reflect.DeepEqual(again, c) || len(c.offsets) > maxBrowsed || slices.Min(c.offsets) < stats.Unknown || c.seek.at < 0 {
 			t.Errorf("%q gives %v, and then %v (%v)", text, c, again, err)
 		}
 	})

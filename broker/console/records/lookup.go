@@ -1,16 +1,17 @@
-package console
+package records
 
 import (
 	"context"
 	"fmt"
 
 	"millrace/broker/admin"
+	"millrace/broker/console/client"
 )
 
 // lookUp is run for a whole key, which the partition's leader finds in its key index.
 func (sc *scan) lookUp(ctx context.Context, more func() bool) error {
-	request := admin.Find{Topic: sc.place.topic, Key: sc.browse.key, Backward: sc.browse.backward(), MaxBytes: fetchBytes}
-	left := admin.Search{Partition: sc.place.partition, From: sc.reached, To: sc.end}
+	request := admin.Find{Topic: sc.place.Topic, Key: sc.browse.key, Backward: sc.browse.backward(), MaxBytes: fetchBytes}
+	left := admin.Search{Partition: sc.place.Number, From: sc.reached, To: sc.end}
 	if request.Backward {
 		left.From, left.To = sc.start, sc.reached
 	}
@@ -45,13 +46,13 @@ func (sc *scan) lookUp(ctx context.Context, more func() bool) error {
 }
 
 func (sc *scan) find(ctx context.Context, request admin.Find) (admin.Matches, error) {
-	reply, err := sc.server.Find(ctx, sc.leader, request)
+	reply, err := sc.client.Find(ctx, sc.leader, request)
 	if err == nil {
-		err = kafkaError(reply.Code, &reply.Error, sc.place.String())
+		err = client.KafkaError(reply.Code, &reply.Error, sc.place.String())
 	}
 	if err != nil {
 		return admin.Matches{}, err
 	}
 	matches := reply.Found.Partitions[0]
-	return matches, kafkaError(matches.Code, &matches.Error, sc.place.String())
+	return matches, client.KafkaError(matches.Code, &matches.Error, sc.place.String())
 }

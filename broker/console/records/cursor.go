@@ -1,4 +1,4 @@
-package console
+package records
 
 import (
 	"fmt"
@@ -6,6 +6,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"millrace/broker/console/stats"
+	"millrace/broker/console/webapi"
 )
 
 // seek is where a user asked to begin.
@@ -24,7 +27,7 @@ type cursor struct {
 }
 
 func parseCursor(text string) (c cursor, err error) {
-	foreign := failf(http.StatusBadRequest, "the cursor is not one that the console gave out")
+	foreign := webapi.Failf(http.StatusBadRequest, "the cursor is not one that the console gave out")
 	parts := strings.Split(text, "_")
 	if len(parts) != 4 || !slices.Contains(seeks, parts[1]) {
 		return c, foreign
@@ -36,7 +39,7 @@ func parseCursor(text string) (c cursor, err error) {
 	}
 	for part := range strings.SplitSeq(parts[0], ".") {
 		offset, err := strconv.ParseInt(part, 10, 64)
-		if err != nil || offset < Unknown || len(c.offsets) == maxBrowsed {
+		if err != nil || offset < stats.Unknown || len(c.offsets) == maxBrowsed {
 			return c, foreign
 		}
 		c.offsets = append(c.offsets, offset)
@@ -56,7 +59,7 @@ func (c cursor) String() string {
 func (c cursor) offsetOf(index int, start int64) int64 {
 	switch {
 	case c.offsets == nil:
-		return Unknown
+		return stats.Unknown
 	case index >= len(c.offsets):
 		return start
 	}

@@ -1,4 +1,4 @@
-package console
+package records
 
 import (
 	"context"
@@ -9,6 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"millrace/broker/admin"
+	"millrace/broker/console/client"
+	"millrace/broker/console/webapi"
 	"millrace/broker/registry/framing"
 	"millrace/broker/registry/readable"
 )
@@ -32,15 +34,15 @@ type recordDecoder struct {
 	}
 }
 
-func (s *server) newRecordDecoder(anySubject bool) *recordDecoder {
+func (a API) newRecordDecoder(anySubject bool) *recordDecoder {
 	d := new(recordDecoder)
 	d.mu.decoder = readable.NewDecoder(func(ctx context.Context, request admin.SchemaRequest) (reply admin.SchemaReply, err error) {
 		if d.mu.failure != nil { // Decode is called under the lock
 			return reply, d.mu.failure
 		}
-		ctx, cancel := context.WithTimeout(ctx, nodeTimeout)
+		ctx, cancel := context.WithTimeout(ctx, client.NodeTimeout)
 		defer cancel()
-		reply, d.mu.failure = s.Schemas(ctx, request)
+		reply, d.mu.failure = a.Schemas(ctx, request)
 		return reply, d.mu.failure
 	}, anySubject)
 	return d
@@ -72,7 +74,8 @@ func (d *recordDecoder) report(reply *recordsReply) {
 	defer d.mu.Unlock()
 	reply.Foreign = d.mu.foreign
 	if d.mu.failure != nil {
-		reply.Warnings = append(reply.Warnings, fmt.Sprintf("records are shown as they are, since their schemas cannot be looked up: %v", d.mu.failure))
+		reply.Warnings = append(reply.Warnings,
+			fmt.Sprintf("records are shown as they are, since their schemas cannot be looked up: %v", d.mu.failure))
 	}
 }
 
@@ -83,7 +86,7 @@ type encoding struct {
 }
 
 // applySchemas comes before the choice of a partition, which goes by the stored key.
-func (s *server) applySchemas(ctx context.Context, n *newRecord) error {
+func (a API) applySchemas(ctx context.Context, n *newRecord) error {
 	r := &kgo.Record{Key: n.Key, Value: n.Value}
 	for _, h := range n.Headers {
 		r.Headers = append(r.Headers, kgo.RecordHeader{Key: h.Key, Value: h.Value})
@@ -96,7 +99,7 @@ func (s *server) applySchemas(ctx context.Context, n *newRecord) error {
 		if chosen == nil {
 			continue
 		}
-		reply, err := s.registry().Get(ctx, chosen.Subject, chosen.Version)
+		reply, err := a.Registry().Get(ctx, chosen.Subject, chosen.Version)
 		if err != nil {
 			return err
 		}
@@ -105,7 +108,7 @@ func (s *server) applySchemas(ctx context.Context, n *newRecord) error {
 			err = encoder.Encode(r)
 		}
 		if err != nil {
-			return failf(http.StatusBadRequest, "%v", err)
+			return webapi.Failf(http.StatusBadRequest, "%v", err)
 		}
 	}
 	n.Key, n.Value = r.Key, r.Value

@@ -1,77 +1,26 @@
-package console
+// Package stats has the figures that the console asks of a node, and that Kafka's protocol does not carry. It has no I/O.
+package stats
 
 import (
-	"context"
-
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"millrace/broker/acl"
-	"millrace/broker/admin"
 	"millrace/broker/lag"
 	"millrace/broker/meter"
 )
 
-// Broker is the node that serves the console. A method that takes a context acts for its auth.Identity.
-type Broker interface {
-	// Ready returns nil if the broker should be sent clients, and otherwise why not.
-	Ready() error
-	// Enter fails while the broker starts or stops. Otherwise it keeps the broker open until leave is
-	// called. Every method below needs that.
-	Enter() (leave func(), err error)
-
-	// Self is this node's id.
-	Self() int32
-	// Addresses are those by which this node is known, as HOST:PORT.
-	Addresses() []string
-	// Allows checks the ACLs without auditing a denial. It is for filtering what is shown.
-	Allows(ctx context.Context, operation acl.Operation, kind acl.Kind, name string) bool
-	// May is Allows for what a request names, so it audits a denial. It fails until the node knows its ACLs.
-	May(ctx context.Context, operation acl.Operation, kind acl.Kind, name string) (bool, error)
-	// WouldAllow returns all that the user could do to the cluster if these were its ACLs.
-	WouldAllow(ctx context.Context, set *acl.Set) acl.Operations
-	// AuditChange records a change whose Kafka request is not audited, unless err shows that it was refused.
-	AuditChange(ctx context.Context, kind acl.Kind, name, detail string, err error)
-	// Request has a node serve a Kafka request as its Kafka port would, ACLs included.
-	Request(ctx context.Context, node int32, request kmsg.Request) (kmsg.Response, error)
-	// Find does the same for a lookup by key.
-	Find(ctx context.Context, node int32, request admin.Find) (admin.Reply, error)
-	// Schemas calls the schema registry, with the rights that its REST API asks for. An error wraps a *kerr.Error.
-	Schemas(ctx context.Context, request admin.SchemaRequest) (admin.SchemaReply, error)
-	// HasKeyIndex reports whether a topic has key.index=true.
-	HasKeyIndex(topic string) bool
-
-	// Collect gives the metrics as they are now. It checks no ACL, and nor do those below.
-	Collect(chan<- prometheus.Metric)
-	// TopicTotals lists the topics of which this node has a replica.
-	TopicTotals() []TopicTotals
-	// OffsetsTopic describes the topic that holds the groups. It has no partitions until a group needs it.
-	OffsetsTopic() (name string, partitions int)
-	// Status describes the cluster.
-	Status(ctx context.Context) *admin.Status
-	// ShareCounts asks the partitions' leaders. It returns the counts in the same order.
-	ShareCounts(ctx context.Context, partitions []admin.SharePartition) []admin.ShareCounts
-	// Schedule describes what a topic has scheduled. It returns nil for a topic that is no schedule.
-	Schedule(ctx context.Context, topic string) (*admin.Schedule, error)
-	// NodeStats asks a node for the figures that Kafka's protocol does not carry.
-	NodeStats(ctx context.Context, node int32, request StatsQuery) (NodeStats, error)
-}
-
-// StatsQuery says which figures to get from a node. It passes between nodes as JSON, as NodeStats does.
-type StatsQuery struct {
+// Query says which figures to get from a node. It passes between nodes as JSON, as Node does.
+type Query struct {
 	Topics []string `json:"topics,omitempty"`
 	// Partitions, if set, asks for each of these partitions of the only topic in Topics.
 	Partitions []int32 `json:"partitions,omitempty"`
 	Cache      bool    `json:"cache,omitempty"` // look into the page cache, which takes longer
 	Disks      bool    `json:"disks,omitempty"`
 	Traffic    bool    `json:"traffic,omitempty"`
-	// TopicTraffic and ReplyErrors ask for the fields of NodeStats that have those names.
+	// TopicTraffic and ReplyErrors ask for the fields of Node that have those names.
 	TopicTraffic bool `json:"topic_traffic,omitempty"`
 	ReplyErrors  bool `json:"reply_errors,omitempty"`
 }
 
-// NodeStats holds a node's answer to a StatsQuery.
-type NodeStats struct {
+// Node holds a node's answer to a Query.
+type Node struct {
 	Topics   map[string]Usage  `json:"topics,omitempty"`
 	Leads    map[string]int    `json:"leads,omitempty"`    // how many partitions of each topic it serves as leader
 	Replicas map[int32]Replica `json:"replicas,omitempty"` // by partition
@@ -110,8 +59,8 @@ type RemoteUsage struct {
 	Leaders int   `json:"leaders"`
 }
 
-// covering returns the usage, which is Unknown unless it was counted at so many leaders.
-func (r *RemoteUsage) covering(partitions int, sized bool) *RemoteUsage {
+// Covering returns the usage, which is Unknown unless it was counted at so many leaders.
+func (r *RemoteUsage) Covering(partitions int, sized bool) *RemoteUsage {
 	if r != nil && (r.Leaders != partitions || !sized) {
 		return &RemoteUsage{Bytes: Unknown}
 	}
@@ -161,4 +110,10 @@ type Traffic struct {
 	Produced uint64                `json:"produced"` // bytes
 	Fetched  uint64                `json:"fetched"`
 	Latency  [meter.Buckets]uint64 `json:"latency"` // of produces
+}
+
+// Reading is the values of some counters on one node. The pages work out rates from one reading to the next.
+type Reading struct {
+	Millis int64             `json:"millis"` // since the node started
+	Counts map[string]uint64 `json:"counts"`
 }

@@ -1,4 +1,4 @@
-package console
+package records
 
 import (
 	"bytes"
@@ -11,6 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/broker/console/client"
+	"millrace/broker/console/stats"
 	"millrace/broker/registry/framing"
 )
 
@@ -91,9 +93,9 @@ func (b browse) show(ctx context.Context, r *kgo.Record) record {
 
 // scan reads one partition as a read_committed consumer would, in either direction.
 type scan struct {
-	server     *server
+	client     client.Client
 	browse     browse
-	place      topicPartition
+	place      client.Partition
 	leader     int32
 	start, end int64 // of the log; a tail starts at its cursor instead
 	origin     int64 // where it begins
@@ -106,13 +108,13 @@ type scan struct {
 // firstOffset returns where the scan should begin, which may lie outside the log.
 func (sc *scan) firstOffset(atTime int64) int64 {
 	switch asked := sc.browse.cursor.seek; {
-	case sc.origin != Unknown:
+	case sc.origin != stats.Unknown:
 		return sc.origin
 	case asked.from == "oldest":
 		return sc.start
 	case asked.from == "offset":
 		return asked.at
-	case sc.browse.byTime() && atTime != Unknown:
+	case sc.browse.byTime() && atTime != stats.Unknown:
 		return atTime
 	}
 	return sc.end
@@ -120,7 +122,7 @@ func (sc *scan) firstOffset(atTime int64) int64 {
 
 // begin puts the origin inside the log. It returns a notice if that is not where the user would expect it.
 func (sc *scan) begin(atTime int64) (jumps []string) {
-	wanted, rejoins := sc.firstOffset(atTime), sc.origin == Unknown && sc.browse.cursor.offsets != nil
+	wanted, rejoins := sc.firstOffset(atTime), sc.origin == stats.Unknown && sc.browse.cursor.offsets != nil
 	sc.origin = min(max(wanted, sc.start), sc.end)
 	switch {
 	case wanted < sc.start:
@@ -201,24 +203,24 @@ func (sc *scan) fetch(ctx context.Context, offset, limit int64) (matches []recor
 		return nil, 0, fmt.Errorf("%s took too long to read: %w", sc.place, err)
 	}
 	asked := kmsg.NewFetchRequestTopicPartition()
-	asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = sc.place.partition, offset, fetchBytes
+	asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = sc.place.Number, offset, fetchBytes
 	request := kmsg.NewPtrFetchRequest()
-	request.MaxBytes, request.IsolationLevel, request.SessionEpoch = fetchBytes, readCommitted, -1
-	request.Topics = []kmsg.FetchRequestTopic{{Topic: sc.place.topic, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
-	response, err := ask[*kmsg.FetchResponse](ctx, sc.server, sc.leader, request)
+	request.MaxBytes, request.IsolationLevel, request.SessionEpoch = fetchBytes, client.ReadCommitted, -1
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: sc.place.Topic, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
+	response, err := client.Ask[*kmsg.FetchResponse](ctx, sc.client, sc.leader, request)
 	if err == nil {
-		err = kafkaError(response.ErrorCode, nil, sc.place.String())
+		err = client.KafkaError(response.ErrorCode, nil, sc.place.String())
 	}
 	if err != nil {
 		return nil, 0, err
 	}
 	sent := &response.Topics[0].Partitions[0]
-	if err := kafkaError(sent.ErrorCode, nil, sc.place.String()); err != nil {
+	if err := client.KafkaError(sent.ErrorCode, nil, sc.place.String()); err != nil {
 		return nil, 0, err
 	}
 	sc.read += len(sent.RecordBatches)
 	options := kgo.ProcessFetchPartitionOpts{
-		Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: sc.place.topic, Partition: sc.place.partition,
+		Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: sc.place.Topic, Partition: sc.place.Number,
 	}
 	decoded, next := kgo.ProcessFetchPartition(options, sent, decompressor(), nil)
 	if decoded.Err != nil {

@@ -1,4 +1,4 @@
-package console
+package groups
 
 import (
 	"cmp"
@@ -15,6 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/acl"
+	"millrace/broker/console/client"
+	"millrace/broker/console/webapi"
 	"millrace/broker/lag"
 	"millrace/internal/position"
 	"millrace/internal/units"
@@ -27,7 +29,7 @@ type resetPlan struct {
 }
 
 type topicReset struct {
-	topicIdentity
+	client.TopicIdentity
 	Partitions []partitionReset `json:"partitions"`
 }
 
@@ -50,7 +52,7 @@ type resetTarget struct {
 func parseResetTarget(r *http.Request) (target resetTarget, err error) {
 	query := r.URL.Query()
 	target.topic = query.Get("topic")
-	if target.partition, err = number(r, "partition", -1, math.MaxInt32); err != nil {
+	if target.partition, err = webapi.Number(r, "partition", -1, math.MaxInt32); err != nil {
 		return target, err
 	}
 	at, isPosition := position.Parse(query.Get("to"))
@@ -58,15 +60,15 @@ func parseResetTarget(r *http.Request) (target resetTarget, err error) {
 	case query.Has("time"):
 		when, err := units.ParseTime(query.Get("time"), time.Now())
 		if err != nil {
-			return target, failf(http.StatusBadRequest, "the time is %q; %v", query.Get("time"), err)
+			return target, webapi.Failf(http.StatusBadRequest, "the time is %q; %v", query.Get("time"), err)
 		}
 		at, target.time = position.AtEnd, &when
 	case !isPosition:
-		return target, failf(http.StatusBadRequest, "%q is not start, end or an offset", query.Get("to"))
+		return target, webapi.Failf(http.StatusBadRequest, "%q is not start, end or an offset", query.Get("to"))
 	}
 	target.at = at
 	if target.topic == "" && (at >= 0 || target.partition >= 0) {
-		return target, failf(http.StatusBadRequest, "partition numbers and offsets belong to one topic; name it")
+		return target, webapi.Failf(http.StatusBadRequest, "partition numbers and offsets belong to one topic; name it")
 	}
 	return target, nil
 }
@@ -74,9 +76,10 @@ func parseResetTarget(r *http.Request) (target resetTarget, err error) {
 func groupSubject(name string) string { return fmt.Sprintf("group %q", name) }
 
 // needRead checks before anything is sent. OffsetCommit would set the topics that are allowed and refuse only the rest.
-func (s *server) needRead(ctx context.Context, kind acl.Kind, name string) error {
-	if allowed, err := s.May(ctx, acl.Read, kind, name); !allowed {
-		return cmp.Or(err, failf(http.StatusForbidden, "%s %q: the ACLs do not allow this, since a reset needs the right to read", kind, name))
+func (a API) needRead(ctx context.Context, kind acl.Kind, name string) error {
+	if allowed, err := a.May(ctx, acl.Read, kind, name); !allowed {
+		return cmp.Or(err, webapi.Failf(http.StatusForbidden,
+			"%s %q: the ACLs do not allow this, since a reset needs the right to read", kind, name))
 	}
 	return nil
 }
@@ -95,14 +98,14 @@ func (g idleGroup) offsetIn(topic string, partition int32) int64 {
 }
 
 func hasMembers(group string) error {
-	return failf(http.StatusConflict, "%s has members, which would go on from their own offsets; stop them first", groupSubject(group))
+	return webapi.Failf(http.StatusConflict, "%s has members, which would go on from their own offsets; stop them first", groupSubject(group))
 }
 
-func (s *server) findIdleGroup(ctx context.Context, name string) (g idleGroup, err error) {
-	if err := s.needRead(ctx, acl.Group, name); err != nil {
+func (a API) findIdleGroup(ctx context.Context, name string) (g idleGroup, err error) {
+	if err := a.needRead(ctx, acl.Group, name); err != nil {
 		return g, err
 	}
-	if g.groupRow, err = s.findGroup(ctx, name); err != nil {
+	if g.groupRow, err = a.findGroup(ctx, name); err != nil {
 		return g, err
 	}
 	if g.State != "Empty" {
@@ -110,18 +113,18 @@ func (s *server) findIdleGroup(ctx context.Context, name string) (g idleGroup, e
 	}
 	known := false
 	if isShare(g.groupRow) {
-		backlogs, _ := s.backlogsOf(ctx, []groupRow{g.groupRow})
+		backlogs, _ := a.backlogsOf(ctx, []groupRow{g.groupRow})
 		_, known = backlogs[name]
 		g.offsets = map[lag.Partition]int64{}
 		for _, row := range backlogs[name] {
 			g.offsets[row.Partition] = row.Committed
 		}
 	} else {
-		committed, _ := s.committedBy(ctx, []groupRow{g.groupRow})
+		committed, _ := a.committedBy(ctx, []groupRow{g.groupRow})
 		g.offsets, known = committed[name]
 	}
 	if !known {
-		return g, failf(http.StatusServiceUnavailable, "the coordinator of %s did not give its offsets", groupSubject(name))
+		return g, webapi.Failf(http.StatusServiceUnavailable, "the coordinator of %s did not give its offsets", groupSubject(name))
 	}
 	return g, nil
 }
@@ -133,37 +136,38 @@ type topicLogs struct {
 }
 
 func (t topicLogs) rangeOf(partition int32) (position.Range, error) {
-	at := topicPartition{*t.Topic, partition}
+	at := client.Partition{Topic: *t.Topic, Number: partition}
 	if partition < 0 || int(partition) >= min(len(t.Partitions), len(t.logs)) {
-		return position.Range{}, failf(http.StatusNotFound, "%s does not exist", at)
+		return position.Range{}, webapi.Failf(http.StatusNotFound, "%s does not exist", at)
 	}
 	l := t.logs[partition]
 	if l.End == lag.Unknown {
-		return position.Range{}, failf(http.StatusServiceUnavailable, "the leader of %s does not answer", at)
+		return position.Range{}, webapi.Failf(http.StatusServiceUnavailable, "the leader of %s does not answer", at)
 	}
 	return position.Range{Partition: partition, Start: l.Start, End: l.End}, nil
 }
 
-func (s *server) logsForReset(ctx context.Context, topic string) (t topicLogs, err error) {
-	if err := s.needRead(ctx, acl.Topic, topic); err != nil {
+func (a API) logsForReset(ctx context.Context, topic string) (t topicLogs, err error) {
+	if err := a.needRead(ctx, acl.Topic, topic); err != nil {
 		return t, err
 	}
-	if t.MetadataResponseTopic, _, err = s.describeTopic(ctx, topic); err != nil {
+	if t.MetadataResponseTopic, _, err = a.DescribeTopic(ctx, topic); err != nil {
 		return t, err
 	}
-	logs, warnings := s.logsOf(ctx, map[string]bool{topic: true})
+	logs, warnings := a.logsOf(ctx, map[string]bool{topic: true})
 	if t.logs = logs[topic]; t.logs == nil && len(warnings) > 0 {
-		return t, failf(http.StatusServiceUnavailable, "%s: %s", topicSubject(topic), warnings[0])
+		return t, webapi.Failf(http.StatusServiceUnavailable, "%s: %s", client.TopicSubject(topic), warnings[0])
 	}
 	return t, nil
 }
 
-func (s *server) planReset(ctx context.Context, r *http.Request) (plan resetPlan, err error) {
+// PlanReset previews a reset, and changes nothing.
+func (a API) PlanReset(ctx context.Context, r *http.Request) (plan resetPlan, err error) {
 	target, err := parseResetTarget(r)
 	if err != nil {
 		return plan, err
 	}
-	g, err := s.findIdleGroup(ctx, r.URL.Query().Get("group"))
+	g, err := a.findIdleGroup(ctx, r.URL.Query().Get("group"))
 	if err != nil {
 		return plan, err
 	}
@@ -175,11 +179,11 @@ func (s *server) planReset(ctx context.Context, r *http.Request) (plan resetPlan
 		topics = map[string]bool{target.topic: true}
 	}
 	if len(topics) == 0 {
-		return plan, failf(http.StatusBadRequest, "%s has no offsets that you may see; name a topic", groupSubject(g.Name))
+		return plan, webapi.Failf(http.StatusBadRequest, "%s has no offsets that you may see; name a topic", groupSubject(g.Name))
 	}
 	plan.Group = g.Name
 	for _, topic := range slices.Sorted(maps.Keys(topics)) {
-		planned, err := s.planTopic(ctx, g, topic, target)
+		planned, err := a.planTopic(ctx, g, topic, target)
 		if err != nil {
 			return plan, err
 		}
@@ -188,40 +192,41 @@ func (s *server) planReset(ctx context.Context, r *http.Request) (plan resetPlan
 	return plan, nil
 }
 
-func (s *server) planTopic(ctx context.Context, g idleGroup, topic string, target resetTarget) (plan topicReset, err error) {
-	t, err := s.logsForReset(ctx, topic)
+func (a API) planTopic(ctx context.Context, g idleGroup, topic string, target resetTarget) (plan topicReset, err error) {
+	t, err := a.logsForReset(ctx, topic)
 	if err != nil {
 		return plan, err
 	}
 	var chosen []int32
-	leaders := map[topicPartition]int32{}
+	leaders := map[client.Partition]int32{}
 	for _, p := range t.Partitions {
 		if target.partition < 0 || target.partition == int64(p.Partition) {
-			chosen, leaders[topicPartition{topic, p.Partition}] = append(chosen, p.Partition), p.Leader
+			chosen, leaders[client.Partition{Topic: topic, Number: p.Partition}] = append(chosen, p.Partition), p.Leader
 		}
 	}
 	if chosen == nil {
-		return plan, failf(http.StatusNotFound, "%s does not exist", topicPartition{topic, int32(target.partition)})
+		return plan, webapi.Failf(http.StatusNotFound, "%s does not exist", client.Partition{Topic: topic, Number: int32(target.partition)})
 	}
-	var atTime map[topicPartition]int64
+	var atTime map[client.Partition]int64
 	if target.time != nil {
-		atTime, _ = s.offsetsAt(ctx, leaders, max(target.time.UnixMilli(), 0), readUncommitted) // negative times have other meanings
+		atTime, _ = a.OffsetsAt(ctx, leaders, max(target.time.UnixMilli(), 0), client.ReadUncommitted) // negative times have other meanings
 	}
-	plan.topicIdentity = identityOf(t.MetadataResponseTopic)
+	plan.TopicIdentity = client.IdentityOf(t.MetadataResponseTopic)
 	for _, partition := range chosen {
 		held, err := t.rangeOf(partition)
 		if err != nil {
 			return plan, err
 		}
-		found, answered := atTime[topicPartition{topic, partition}]
+		found, answered := atTime[client.Partition{Topic: topic, Number: partition}]
 		if target.time == nil {
 			found = -1
 		} else if !answered {
-			return plan, failf(http.StatusServiceUnavailable, "the leader of %s did not find the time", topicPartition{topic, partition})
+			return plan, webapi.Failf(http.StatusServiceUnavailable, "the leader of %s did not find the time",
+				client.Partition{Topic: topic, Number: partition})
 		}
 		offset, err := held.ResetTo(target.at, found)
 		if err != nil {
-			return plan, failf(http.StatusBadRequest, "%s: %v", topicSubject(topic), err)
+			return plan, webapi.Failf(http.StatusBadRequest, "%s: %v", client.TopicSubject(topic), err)
 		}
 		plan.Partitions = append(plan.Partitions, partitionReset{partition, g.offsetIn(topic, partition), offset, max(held.End, offset)})
 	}
@@ -230,53 +235,54 @@ func (s *server) planTopic(ctx context.Context, g idleGroup, topic string, targe
 
 // checkCurrent refuses a preview that no longer describes what applying it would do. A partition that is already at its
 // new offset passes, so that a reset whose reply was lost can be sent again.
-func (s *server) checkCurrent(ctx context.Context, g idleGroup, plan topicReset) error {
-	t, err := s.logsForReset(ctx, plan.Topic)
+func (a API) checkCurrent(ctx context.Context, g idleGroup, plan topicReset) error {
+	t, err := a.logsForReset(ctx, plan.Topic)
 	if err == nil {
-		err = plan.check(t.MetadataResponseTopic)
+		err = plan.Check(t.MetadataResponseTopic)
 	}
 	if err != nil {
 		return err
 	}
 	for _, p := range plan.Partitions {
 		held, err := t.rangeOf(p.Partition)
-		at, now := topicPartition{plan.Topic, p.Partition}, g.offsetIn(plan.Topic, p.Partition)
+		at, now := client.Partition{Topic: plan.Topic, Number: p.Partition}, g.offsetIn(plan.Topic, p.Partition)
 		switch {
 		case err != nil:
 			return err
 		case now != p.Previous && now != p.Offset:
-			return failf(http.StatusConflict, "the group's offset in %s has changed since the preview; preview it again", at)
+			return webapi.Failf(http.StatusConflict, "the group's offset in %s has changed since the preview; preview it again", at)
 		case p.Offset < held.Start || p.Offset > held.End:
-			return failf(http.StatusConflict, "%s no longer has offset %d; preview it again", at, p.Offset)
+			return webapi.Failf(http.StatusConflict, "%s no longer has offset %d; preview it again", at, p.Offset)
 		}
 	}
 	return nil
 }
 
-func (s *server) reset(ctx context.Context, r *http.Request) (done, error) {
-	plan, err := body[resetPlan](r)
+// Reset applies a plan from PlanReset, if it is still current.
+func (a API) Reset(ctx context.Context, r *http.Request) (webapi.Done, error) {
+	plan, err := webapi.Body[resetPlan](r)
 	if err != nil {
-		return done{}, err
+		return webapi.Done{}, err
 	}
 	if len(plan.Topics) == 0 || slices.ContainsFunc(plan.Topics, func(t topicReset) bool { return len(t.Partitions) == 0 }) {
-		return done{}, failf(http.StatusBadRequest, "the reset names no partition")
+		return webapi.Done{}, webapi.Failf(http.StatusBadRequest, "the reset names no partition")
 	}
-	g, err := s.findIdleGroup(ctx, plan.Group)
+	g, err := a.findIdleGroup(ctx, plan.Group)
 	for i := 0; err == nil && i < len(plan.Topics); i++ {
-		err = s.checkCurrent(ctx, g, plan.Topics[i])
+		err = a.checkCurrent(ctx, g, plan.Topics[i])
 	}
 	if err != nil {
-		return done{}, err
+		return webapi.Done{}, err
 	}
-	set := s.commitOffsets
+	set := a.commitOffsets
 	if isShare(g.groupRow) {
-		set = s.setStartOffsets
+		set = a.setStartOffsets
 	}
 	codes, err := set(ctx, g.Coordinator, plan)
 	if err != nil {
-		return done{}, err
+		return webapi.Done{}, err
 	}
-	return done{}, resetError(plan.Group, codes)
+	return webapi.Done{}, resetError(plan.Group, codes)
 }
 
 // resetError takes each partition's error code. It gives a status below 500 only if no offset was set.
@@ -286,16 +292,16 @@ func resetError(group string, codes []int16) error {
 	case len(failed) == 0:
 		return nil
 	case len(failed) < len(codes):
-		return failf(http.StatusInternalServerError, "only %d of %d offsets were set; %v",
-			len(codes)-len(failed), len(codes), kafkaError(failed[0], nil, groupSubject(group)))
+		return webapi.Failf(http.StatusInternalServerError, "only %d of %d offsets were set; %v",
+			len(codes)-len(failed), len(codes), client.KafkaError(failed[0], nil, groupSubject(group)))
 	case failed[0] == kerr.UnknownMemberID.Code || failed[0] == kerr.NonEmptyGroup.Code:
 		return hasMembers(group)
 	}
-	return kafkaError(failed[0], nil, groupSubject(group))
+	return client.KafkaError(failed[0], nil, groupSubject(group))
 }
 
 // commitOffsets audits the reset itself, since OffsetCommit is every consumer's routine and is not audited.
-func (s *server) commitOffsets(ctx context.Context, coordinator int32, plan resetPlan) (codes []int16, _ error) {
+func (a API) commitOffsets(ctx context.Context, coordinator int32, plan resetPlan) (codes []int16, _ error) {
 	request := kmsg.NewPtrOffsetCommitRequest()
 	request.Group, request.Generation = plan.Group, -1 // which a group with members refuses
 	for _, t := range plan.Topics {
@@ -306,7 +312,7 @@ func (s *server) commitOffsets(ctx context.Context, coordinator int32, plan rese
 		}
 		request.Topics = append(request.Topics, topic)
 	}
-	response, err := ask[*kmsg.OffsetCommitResponse](ctx, s, coordinator, request)
+	response, err := client.Ask[*kmsg.OffsetCommitResponse](ctx, a.Client, coordinator, request)
 	if err == nil {
 		for _, t := range response.Topics {
 			for _, p := range t.Partitions {
@@ -316,13 +322,13 @@ func (s *server) commitOffsets(ctx context.Context, coordinator int32, plan rese
 	}
 	var doubt error
 	if failure := cmp.Or(err, resetError(plan.Group, codes)); failure != nil {
-		if statusOf(failure) < http.StatusInternalServerError {
+		if webapi.StatusOf(failure) < http.StatusInternalServerError {
 			return codes, nil
 		}
 		doubt = fmt.Errorf("%w: %w", kerr.RequestTimedOut, failure)
 	}
 	for _, t := range plan.Topics {
-		s.AuditChange(ctx, acl.Group, plan.Group, t.String(), doubt)
+		a.AuditChange(ctx, acl.Group, plan.Group, t.String(), doubt)
 	}
 	return codes, err
 }
@@ -336,7 +342,7 @@ func (t topicReset) String() string {
 	return fmt.Sprintf("reset the offsets of %s: %s", t.Topic, strings.Join(moves, ", "))
 }
 
-func (s *server) setStartOffsets(ctx context.Context, coordinator int32, plan resetPlan) (codes []int16, _ error) {
+func (a API) setStartOffsets(ctx context.Context, coordinator int32, plan resetPlan) (codes []int16, _ error) {
 	request := &kmsg.AlterShareGroupOffsetsRequest{GroupID: plan.Group}
 	for _, t := range plan.Topics {
 		topic := kmsg.AlterShareGroupOffsetsRequestTopic{Topic: t.Topic}
@@ -346,7 +352,7 @@ func (s *server) setStartOffsets(ctx context.Context, coordinator int32, plan re
 		}
 		request.Topics = append(request.Topics, topic)
 	}
-	response, err := ask[*kmsg.AlterShareGroupOffsetsResponse](ctx, s, coordinator, request)
+	response, err := client.Ask[*kmsg.AlterShareGroupOffsetsResponse](ctx, a.Client, coordinator, request)
 	if err != nil {
 		return nil, err
 	}
