@@ -17,6 +17,7 @@ import (
 	"millrace/broker/acl"
 	"millrace/broker/authz"
 	"millrace/broker/config"
+	"millrace/broker/metadata"
 	"millrace/broker/partition"
 	"millrace/broker/quota"
 	"millrace/broker/share"
@@ -413,6 +414,72 @@ func TestShareStateFollowsTheLeader(t *testing.T) {
 	time.Sleep(50 * time.Millisecond) // the lease, for which that leader would wait
 	on(2).write(1)
 	c.expect("NOT_LEADER_FOR_PARTITION", patiently)
+	for _, g := range nodes {
+		g.stopping.Store(true)
+	}
+}
+
+// heldQueue is a group with a topic whose only replica is on this node, and a member that holds its 3 records.
+func (g guarded) heldQueue(name string) (shareQueue, *shareMember) {
+	placed := []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: []int32{int32(g.cluster.ID())}}}
+	asked := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1, ReplicaAssignment: placed}
+	topic, err := g.topics.Create(g.ctx, asked, false)
+	g.check(err)
+	g.until("the node to lead", func() bool {
+		_, _, err := g.cluster.View().Topic(name).Leader(0, -1)
+		return err == nil
+	})
+	q := shareQueue{g, name, topic.ID}
+	q.change(sharestate.KindCreate, 0)
+	q.write(3)
+	m := q.member("a")
+	m.expect("0-2:1 @0", patiently)
+	return q, m
+}
+
+func TestALeaderThatIsBehindDropsNoDeadLetter(t *testing.T) {
+	t.Parallel()
+	_, nodes := startGuardedCluster(t, time.Minute)
+	g, other, box := nodes[0], nodes[1], &letterBox{below: 100}
+	g.shares.DeadLetters = box
+	g.only(allow(authz.GroupRead, "*"), allow(authz.TopicRead, "*"), allow(authz.GroupAlterConfigs, "*"), allow(authz.TopicWrite, "*"))
+	q, member := g.heldQueue("q")
+	member.ack(0, 0, share.Reject, nil)
+	q.untilStats("a record to be skipped", func(s shareleader.Stats) bool { return s.Dead == 1 })
+
+	// The leader puts no metadata into force meanwhile, as when it is opening many replicas.
+	held, release := make(chan struct{}), make(chan struct{})
+	var holder sync.WaitGroup
+	holder.Go(func() {
+		g.cluster.Partitions.Reconcile(g.ctx, func() (*metadata.State, error) {
+			close(held)
+			<-release
+			return nil, errors.New("held")
+		})
+	})
+	catchUp := sync.OnceFunc(func() {
+		close(release)
+		holder.Wait()
+	})
+	defer catchUp()
+	<-held
+	must(t, g.cluster.ConfirmSettings(g.ctx, time.Now()))
+	change := groupChange("q", "errors.deadletterqueue.topic.name", "dlq.q")
+	must(t, kerr.ErrorForCode(askGuarded[*kmsg.IncrementalAlterConfigsResponse](other, change).Resources[0].ErrorCode))
+	if g.cluster.SettingsConfirmed(time.Now()) {
+		t.Error("a lease from before the change has outlasted its acknowledgement")
+	}
+	member.ack(1, 1, share.Reject, nil)
+	if s, _ := q.stats(); s.Dead != 1 || s.Archiving != 1 {
+		t.Errorf("after a rejection the counts are %+v", s.Counts)
+	}
+	must(t, g.cluster.ConfirmSettings(g.ctx, time.Now()))
+	member.ack(2, 2, share.Reject, nil) // now with a lease
+	catchUp()
+	q.untilStats("the dead letters to be written", func(s shareleader.Stats) bool { return s.Dead == 3 })
+	if want := []string{"1 1 true", "2 1 true"}; !slices.Equal(box.taken, want) {
+		t.Errorf("the dead letters are %q, want %q", box.taken, want)
+	}
 	for _, g := range nodes {
 		g.stopping.Store(true)
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -65,6 +66,9 @@ type Cluster struct {
 	subscribers     []func()
 	metadataChanged chan struct{}
 	reconciled      chan struct{}
+
+	leaseBegan    atomic.Pointer[time.Time] // see SettingsLease
+	renewingLease chan struct{}             // a lock that can time out
 }
 
 // New returns a Cluster that takes other nodes' registrations. It opens no replica until Reconcile.
@@ -72,6 +76,7 @@ func New(o Options, access Access, peers *peer.Registry) *Cluster {
 	c := &Cluster{
 		Options: o, Partitions: partition.NewSet(o.Node, o.Self.Member, *o.Config, o.Logger),
 		access: access, metadataChanged: make(chan struct{}, 1), reconciled: make(chan struct{}, 1),
+		renewingLease: make(chan struct{}, 1),
 	}
 	registerMethod.Handle(peers, c.answerRegistration)
 	return c

@@ -153,7 +153,7 @@ func (p *Partition) release(r *run, now time.Time, settings *groupconf.Settings)
 
 // giveUp ends the deliveries of records that nobody has accepted.
 func (p *Partition) giveUp(r *run, rejected bool, settings *groupconf.Settings) {
-	if settings.DeadLetterTopic == "" {
+	if settings.DeadLetterTopic == "" && !p.unconfirmed {
 		p.dead += r.size()
 		r.finish()
 		return

@@ -21,6 +21,8 @@ type Partition struct {
 	dead     int64
 	due      time.Time // no lock or back-off ends before it; zero if there is none
 
+	unconfirmed bool // see SetUnconfirmed
+
 	changed     []sharestate.Range
 	storedStart int64
 }
@@ -88,6 +90,10 @@ func (p *Partition) Tick(now time.Time, settings *groupconf.Settings) {
 		}
 	})
 }
+
+// SetUnconfirmed says whether the group may have a dead-letter topic that the settings do not show yet. While it may, dead
+// records await their letters, and the caller of Letters decides what becomes of them.
+func (p *Partition) SetUnconfirmed(unconfirmed bool) { p.unconfirmed = unconfirmed }
 
 // SetLogStart completes the records that retention has deleted. One that is locked can still be acknowledged, and one that
 // awaits its dead letter still gets it, but neither holds later records back. Call it before each Wanted.

@@ -3,9 +3,13 @@ package shareleader
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"math"
+	"strings"
 	"time"
 
+	"millrace/broker/config/groupconf"
 	"millrace/broker/share"
 )
 
@@ -74,8 +78,8 @@ func (p *sharePartition) sendLetters(letters []share.Letters) (next int64, err e
 	switch {
 	case !leads:
 		return 0, errReloading
-	case p.settings().DeadLetterTopic == "": // the operator has turned dead letters off
-		return math.MaxInt64, nil
+	case p.settings().DeadLetterTopic == "": // the operator has turned dead letters off, or this node is behind
+		return p.skipLetters()
 	case p.runtime.DeadLetters == nil:
 		return 0, errNoWriter
 	}
@@ -86,4 +90,38 @@ func (p *sharePartition) sendLetters(letters []share.Letters) (next int64, err e
 		next = math.MaxInt64
 	}
 	return next, err
+}
+
+// skipLetters lets records be archived without letters, once the group is known to have no dead-letter topic.
+// If it has one after all, none may be archived yet, and the next round writes their letters.
+func (p *sharePartition) skipLetters() (next int64, err error) {
+	asked := time.Now()
+	if err := p.refreshSettings(p.ctx, asked); err != nil {
+		return 0, fmt.Errorf("cannot confirm that the group has no dead-letter topic: %w", err)
+	}
+	switch {
+	case p.runtime.maySkip(p.key.Group, asked):
+		return math.MaxInt64, nil
+	case p.settings().DeadLetterTopic == "":
+		return 0, errors.New("this node has not yet put the group's dead-letter topic into force")
+	}
+	return 0, nil
+}
+
+// refreshSettings puts into force every setting of the group that had been acknowledged by some time.
+func (p *sharePartition) refreshSettings(ctx context.Context, at time.Time) error {
+	c, group := p.runtime.Cluster, p.key.Group
+	if err := c.ConfirmSettings(ctx, at); err != nil {
+		return err
+	}
+	if !maps.Equal(c.State().GroupSettings[group], c.View().State.GroupSettings[group]) {
+		c.Reconcile(c.Context)
+	}
+	return nil
+}
+
+// maySkip reports whether a group is known to have had no acknowledged dead-letter topic at some time.
+// It reads the State, since the View follows that only once the node has synced it and opened its new replicas.
+func (r *Runtime) maySkip(group string, at time.Time) bool {
+	return r.Cluster.SettingsConfirmed(at) && strings.TrimSpace(r.Cluster.State().GroupSettings[group][groupconf.DeadLetterTopic]) == ""
 }

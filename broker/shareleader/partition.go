@@ -173,7 +173,7 @@ func (p *sharePartition) tick() {
 	now, settings := time.Now(), p.settings()
 	p.mu.Lock()
 	p.mu.timerAt = time.Time{}
-	p.mu.state.Tick(now, settings)
+	p.tickLocked(now, settings)
 	if !p.mu.nextVisible.IsZero() && !now.Before(p.mu.nextVisible) {
 		p.mu.readable, p.mu.nextVisible = math.MaxInt64, time.Time{} // until the member that this wakes has looked
 	}
@@ -183,6 +183,12 @@ func (p *sharePartition) tick() {
 	p.settleLocked(now, settings)
 	p.mu.Unlock()
 	writes.commit(p.runtime)
+}
+
+// tickLocked ends locks and back-offs. It precedes every change that may give up on a record.
+func (p *sharePartition) tickLocked(now time.Time, settings *groupconf.Settings) {
+	p.mu.state.SetUnconfirmed(!p.runtime.maySkip(p.key.Group, now))
+	p.mu.state.Tick(now, settings)
 }
 
 // mayDeliver reports whether no other leader can have confirmed an acknowledgement before records were acquired at a time.
@@ -201,6 +207,7 @@ func (p *sharePartition) release(member string, writes *writeBatch) {
 	if p.mu.state == nil || p.dropped() {
 		return
 	}
+	p.tickLocked(now, settings)
 	p.mu.state.ReleaseAll(now, settings, member)
 	if p.mu.state.Changed() {
 		writes.addLocked(p, nil)
@@ -235,7 +242,7 @@ func (p *sharePartition) acknowledge(member string, acks []share.Ack, writes *wr
 		*result = errNotLoaded
 		return
 	}
-	p.mu.state.Tick(now, settings)
+	p.tickLocked(now, settings)
 	var store bool
 	store, *result = p.mu.state.Acknowledge(now, settings, member, acks)
 	if store {

@@ -9,6 +9,8 @@
 //     So every later load reads it.
 //   - Records go out only if they were acquired within a lease after the start of a write that was not fenced, and a new
 //     leader waits that long after it has fenced the old one. So a leader that has been deposed unawares delivers nothing.
+//
+// A dead record is skipped without a letter only by settings that the controller has confirmed: see cluster.SettingsLease.
 package shareleader
 
 import (

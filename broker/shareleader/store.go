@@ -13,6 +13,7 @@ import (
 	"millrace/broker/sharestate"
 	"millrace/log"
 	"millrace/protocol"
+	"millrace/replication"
 )
 
 // loadError is why a share partition was dropped before it was loaded.
@@ -50,6 +51,9 @@ func (p *sharePartition) takeOver(ctx context.Context) (stored sharestate.State,
 	if stored.DataEpoch != sharestate.Unset && !sleep(ctx, lease) {
 		return stored, confirmed, ctx.Err()
 	}
+	if stored.DataEpoch == sharestate.Unset {
+		p.refreshForFirstUse(ctx)
+	}
 	write := sharestate.Write{Key: p.key, LeaderEpoch: p.epoch, StateEpoch: stored.StateEpoch, DataEpoch: p.epoch}
 	if stored.StartOffset < 0 {
 		stored.StartOffset, err = p.firstOffset(ctx, p.settings().Reset)
@@ -67,6 +71,13 @@ func (p *sharePartition) takeOver(ctx context.Context) (stored sharestate.State,
 	}
 	confirmed = time.Now()
 	return stored, confirmed, errors.Join(p.runtime.Store.Write(ctx, []sharestate.Write{write})()...)
+}
+
+// refreshForFirstUse lets a new group begin with the settings that it was given just before, such as share.auto.offset.reset.
+func (p *sharePartition) refreshForFirstUse(ctx context.Context) {
+	if p.runtime.Cluster.HasLeader(replication.ControllerGroup) {
+		_ = p.refreshSettings(ctx, time.Now()) // delivery does not depend on the controller
+	}
 }
 
 // endOfEpoch is the end of the records that a state written in a leader epoch can describe. If the log has lost its

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -105,6 +106,10 @@ func (h *Handler) alterAll(c *server.Conn, all []alteration, validateOnly bool) 
 		}
 	}
 	h.Cluster.Reconcile(ctx)
+	changedGroup := func(a alteration) bool { return a.kind == kmsg.ConfigResourceTypeGroupConfig && a.err == nil }
+	if !validateOnly && slices.ContainsFunc(all, changedGroup) {
+		h.Cluster.OutwaitSettingsLeases()
+	}
 }
 
 // summary is for the audit log. It has the values too, but for secrets.
