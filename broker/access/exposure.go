@@ -78,7 +78,7 @@ func Monitoring(settings *config.Broker) config.Monitoring {
 		m.Console = "false"
 	}
 	if m.ConsoleMode == "auto" {
-		m.ConsoleMode = defaultConsoleMode(settings)
+		m.ConsoleMode, m.ManageOnlyLocally = defaultConsoleMode(settings)
 	}
 	writable := m.Console
 	if m.ConsoleMode == config.ConsoleReadOnly {
@@ -95,12 +95,15 @@ func Monitoring(settings *config.Broker) config.Monitoring {
 
 // defaultConsoleMode lets no stranger destroy anything. A port with further host names is probably behind a proxy, and so
 // reaches beyond this machine even on loopback.
-func defaultConsoleMode(settings *config.Broker) string {
+func defaultConsoleMode(settings *config.Broker) (mode string, onlyLocally bool) {
 	p, _ := settings.Ports() // the broker has checked them
-	if p.HTTP.Authenticates() || !isExposed(p.HTTP) && settings.Monitoring.AllowedHosts == "" {
-		return config.ConsoleManage
+	switch {
+	case p.HTTP.Authenticates():
+		return config.ConsoleManage, false
+	case !isExposed(p.HTTP) && settings.Monitoring.AllowedHosts == "":
+		return config.ConsoleManage, true
 	}
-	return config.ConsoleWrite
+	return config.ConsoleWrite, false
 }
 
 func hostOf(l config.Listener) string {

@@ -19,6 +19,9 @@ type Monitoring struct {
 	RequestMetrics bool
 	GroupLagSeries int
 	MetricsTopics  int
+
+	// ManageOnlyLocally is no setting. It says that ConsoleMode is ConsoleManage only because the port is on loopback.
+	ManageOnlyLocally bool
 }
 
 // The values of http.console.mode. Each allows all that the one before it does.
@@ -51,8 +54,8 @@ var monitoringSettings = []setting{
 		value: word(func(b *Broker) *string { return &b.Monitoring.ConsoleMode }, "auto", ConsoleReadOnly, ConsoleWrite, ConsoleManage),
 		help: "What the console may change, within its user's ACLs. `write` sends records, creates topics and registers schemas. `manage` " +
 			"also alters and deletes topics, resets offsets, and changes users, ACLs and quotas. `auto` is `manage` if the HTTP port has a " +
-			"login, or is on loopback with no `http.allowed.hosts`, and otherwise `write`. With `read-only`, `auto` means false for " +
-			"`http.records.enable` and `schema.registry.enable`.",
+			"login, or is on loopback with no `http.allowed.hosts` and the request shows no sign of a proxy. Otherwise it is `write`. " +
+			"With `read-only`, `auto` means false for `http.records.enable` and `schema.registry.enable`.",
 	},
 	{
 		name: "http.records.enable", initial: "auto",

@@ -155,3 +155,20 @@ func (s *server) knowsHostBySettings(host string) bool {
 	}
 	return host != "" && (hostOf(machine) == host || slices.ContainsFunc(strings.Split(s.settings.AllowedHosts, ","), listed))
 }
+
+// modeFor is the http.console.mode that holds for a request. A port on loopback may still be forwarded to other machines.
+func (s *server) modeFor(r *http.Request) string {
+	if s.settings.ManageOnlyLocally && seemsForwarded(r) {
+		return config.ConsoleWrite
+	}
+	return s.settings.ConsoleMode
+}
+
+// seemsForwarded reports whether a request names a host other than loopback, or has a header that proxies add.
+func seemsForwarded(r *http.Request) bool {
+	host := hostOf(r.Host)
+	ip, _ := netip.ParseAddr(host) // a name is no loopback address
+	has := func(header string) bool { return r.Header.Get(header) != "" }
+	return host != "localhost" && !ip.IsLoopback() ||
+		slices.ContainsFunc([]string{"Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-Ip"}, has)
+}

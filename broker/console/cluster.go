@@ -25,13 +25,13 @@ type sessionReply struct {
 	SeesQuotas  bool           `json:"seesQuotas"`
 }
 
-func (s *server) session(ctx context.Context, _ *http.Request) (sessionReply, error) {
+func (s *server) session(ctx context.Context, r *http.Request) (sessionReply, error) {
 	if _, err := s.LiveNodes(ctx); err != nil { // until the node knows its ACLs, everybody would seem to have no rights
 		return sessionReply{}, err
 	}
 	who, _ := auth.From(ctx)
 	return sessionReply{
-		who.Principal, s.Self(), s.settings.ConsoleMode, s.AllowsOnCluster(ctx, acl.Describe), s.AllowsOnCluster(ctx, acl.DescribeConfigs),
+		who.Principal, s.Self(), s.modeFor(r), s.AllowsOnCluster(ctx, acl.Describe), s.AllowsOnCluster(ctx, acl.DescribeConfigs),
 	}, nil
 }
 

@@ -40,7 +40,7 @@ func endpoint[Reply any](s *server, serve func(context.Context, *http.Request) (
 // change is endpoint for a call that changes something, and so needs at least the given http.console.mode.
 func change[Reply any](s *server, mode string, serve func(context.Context, *http.Request) (Reply, error)) http.Handler {
 	return endpoint(s, func(ctx context.Context, r *http.Request) (reply Reply, _ error) {
-		if has := s.settings.ConsoleMode; has != mode && has != config.ConsoleManage {
+		if has := s.modeFor(r); has != mode && has != config.ConsoleManage {
 			return reply, webapi.Failf(http.StatusForbidden, "this node's console is in the mode %s; this needs http.console.mode=%s", has, mode)
 		}
 		return serve(ctx, r)

@@ -238,3 +238,25 @@ func TestTheModeBoundsWhatTheConsoleChanges(t *testing.T) {
 		}
 	}
 }
+
+func TestAForwardedPortWithoutALoginManagesOnlyIfToldTo(t *testing.T) {
+	t.Parallel()
+	for mode, manages := range map[string]bool{"auto": false, "manage": true} {
+		s := start(t, 1, []string{"http.console.mode=" + mode})
+		s.create("kept", 1, 1)
+		const change = `{"topic":"kept","settings":{"retention.ms":"1000"}}`
+		s.visit(1).expect("/api/settings", change, http.StatusOK, "")
+		for _, forward := range []func(*http.Request){
+			func(r *http.Request) { r.Host = "192.0.2.1:9644" },
+			func(r *http.Request) { r.Header.Set("X-Forwarded-For", "192.0.2.2") },
+		} {
+			v := s.visit(1).with(forward)
+			if manages {
+				v.expect("/api/settings", change, http.StatusOK, "")
+			} else {
+				v.expect("/api/settings", change, http.StatusForbidden, "http.console.mode=manage")
+				v.expect("/api/session", "", http.StatusOK, `"mode":"write"`)
+			}
+		}
+	}
+}
