@@ -27,7 +27,7 @@ func TestActionsInChromium(t *testing.T) {
 	p := browse(t, "")
 	for _, part := range []func(*cluster, *page){
 		changesSettings, addsPartitionsAndDeletes, resetsWhatWasPreviewed, managesUsers, managesACLs, managesQuotas, landsAndSignsOut,
-		offersNothingWhenReadOnly,
+		explainsAMissingRight, offersNothingWhenReadOnly,
 	} {
 		t.Run(nameOf(part), func(t *testing.T) {
 			s.t, p.t = t, t
@@ -214,6 +214,7 @@ func managesQuotas(s *cluster, p *page) {
 	root.expect("/api/quotas", "", http.StatusOK, `{"consumer_byte_rate":1000,"producer_byte_rate":10485760}`)
 
 	p.open("security?tab=quotas")
+	p.see("tbody", "1,000 B/s")
 	p.shootFitting("quotas")
 	p.choose("td button", enter)
 	p.enterInto("producer_byte_rate", "", enter)
@@ -278,6 +279,22 @@ func landsAndSignsOut(s *cluster, p *page) {
 	p.choose("#sign-out", enter)
 	p.see("#outcomes", "still signed in")
 	p.see("h1", "Cluster")
+}
+
+func explainsAMissingRight(s *cluster, p *page) {
+	s.create("inbox", 1, 1)
+	s.fill("inbox", 1, 1)
+	s.allow("reader", kadm.NewACLs().Topics("inbox").Operations(kadm.OpWrite))
+	p.logIn(s, "reader")
+	for route, right := range map[string]string{
+		"inbox&tab=records": "read this topic", "inbox&tab=settings": "describe-configs on this topic", "others": "describe this topic",
+	} {
+		p.open("topic?name=" + route)
+		p.see("[role=alert]", "You may not see this", right)
+		p.until(`!document.querySelector(".bad")`)
+	}
+	p.open("topic?name=inbox&tab=records")
+	p.shootFitting("missing-right")
 }
 
 func offersNothingWhenReadOnly(secured *cluster, p *page) {

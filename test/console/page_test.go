@@ -175,14 +175,17 @@ func (p *page) shoot(name string) {
 		return
 	}
 	must(p.t, os.MkdirAll(screenshots, 0o750))
+	scrolled := eval[float64](p, "scrollY")
 	for _, look := range []struct {
 		suffix, theme string
 		width         int64
 	}{{"-narrow.png", "dark", narrowScreen}, {"-wide.png", "light", wideScreen}} {
 		run(p, chromedp.EmulateViewport(look.width, screenHeight))
 		eval[bool](p, fmt.Sprintf(`(theme.value = %q, theme.dispatchEvent(new Event("change")))`, look.theme))
+		eval[bool](p, `(scrollTo(0, 0), true)`) // or a sticky bar is drawn halfway down the page, and leaves its place blank
 		must(p.t, os.WriteFile(filepath.Join(screenshots, name+look.suffix), run(p, chromedp.FullScreenshot(100)), 0o600))
 	}
+	eval[bool](p, fmt.Sprintf(`(scrollTo(0, %v), true)`, scrolled))
 }
 
 // search types after the key "/". That one is made in the page, since chromedp types a character even if its keydown is cancelled.

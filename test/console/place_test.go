@@ -149,9 +149,12 @@ func marksWhatATailPassedOver(s *cluster, p *page) {
 	p.see("tr.gap", "passed over here: 250")
 	p.see(firstRow, "key-299.")
 	p.see(lastRow, "before the burst")
-	eval[bool](p, `(scrollTo(0, document.body.scrollHeight), true)`)
-	p.see(recordsStatus, "Live", "passed over: 250")
-	p.seeOnScreen(recordsStatus)
+	for _, width := range []int64{narrowScreen, wideScreen} {
+		run(p, chromedp.EmulateViewport(width, screenHeight))
+		eval[bool](p, `(scrollTo(0, document.body.scrollHeight), true)`)
+		p.see(recordsStatus, "Live", "passed over: 250")
+		p.seeOnScreen(recordsStatus)
+	}
 	p.shoot("tail-burst")
 	p.click("tr.gap a")
 	p.see(firstRow, "key-249.")

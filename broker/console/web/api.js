@@ -28,6 +28,12 @@ export class CallError extends Error {
 }
 
 /**
+ * Whether a call failed because its user lacks a right.
+ * @param {unknown} error
+ */
+export const isDenial = (error) => error instanceof CallError && error.status === 403;
+
+/**
  * @param {string} path
  * @param {RequestInit} init
  */

@@ -18,10 +18,11 @@ export const throughput = (n) => (n < 0 ? unknown : `${size(n)}/s`);
 export function size(n) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
   let power = 0;
-  while (n / 1024 ** power >= 1000 && power < units.length - 1) {
+  while (n / 1024 ** power >= 1024 && power < units.length - 1) {
     power++;
   }
-  return n < 0 ? unknown : `${rounded.format(n / 1024 ** power)} ${units[power]}`;
+  const scaled = n / 1024 ** power;
+  return n < 0 ? unknown : `${scaled < 1000 ? rounded.format(scaled) : whole.format(Math.floor(scaled))} ${units[power]}`;
 }
 
 /** @type {[seconds: number, unit: string][]} */
@@ -46,7 +47,7 @@ export function readableSetting(name, value) {
   if (value === "9223372036854775807" || (n === -1 && name.includes("retention."))) {
     return "no limit";
   }
-  if (n < 1000) {
+  if (n < (unit === "ms" ? 1000 : 1024)) {
     return "";
   }
   return unit === "ms" ? duration(n / 1000) : size(n);

@@ -47,7 +47,7 @@ class RecordBrowser {
   #shown;
   #reading = new AbortController();
 
-  #problems = notices();
+  #problems = notices("read this topic");
   #rows = h("div", { click: (event) => this.#openRecord(event) });
   #status = h("span", { role: "status" });
   #progress = h("progress", { "aria-label": "Searched", hidden: true });
@@ -169,7 +169,7 @@ class RecordBrowser {
       this.#report(search.summary);
     } catch (error) {
       if (!signal.aborted) {
-        (this.#shown ? this.#problems.outdated : this.#problems.fail)(error);
+        (this.#shown ? this.#problems.outdated : this.#problems.missing)(error);
         this.#interrupt("Try again");
       }
     }

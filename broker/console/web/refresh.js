@@ -1,11 +1,14 @@
 // Keeps a page up to date, and says when it is not.
 
-import { repeat } from "./api.js";
+import { isDenial, repeat } from "./api.js";
 
 /** @import { Notices } from "./widgets.js" */
 
 /** How often a page reads its figures again. */
 export const refreshMillis = 3000;
+
+/** Each refusal is a line in the audit log, so what is refused is seldom asked for again. */
+export const refusedPauseMillis = 60_000;
 
 /** Longer than a node waits for another that is silent. */
 const overdueMillis = 3000;
@@ -29,5 +32,13 @@ export function watched(work, overdue) {
  * @param {() => Promise<number | void>} step
  */
 export function keepFresh(signal, problems, step) {
-  return repeat(signal, refreshMillis, () => watched(step(), problems.outdated), problems.outdated);
+  /** @param {unknown} error */
+  const slowDownIfDenied = (error) => {
+    if (!isDenial(error)) {
+      throw error;
+    }
+    problems.outdated(error);
+    return refusedPauseMillis;
+  };
+  return repeat(signal, refreshMillis, () => watched(step(), problems.outdated).catch(slowDownIfDenied), problems.outdated);
 }

@@ -4,7 +4,7 @@ import { CallError, get } from "./api.js";
 import { h, update } from "./dom.js";
 import { visible } from "./format.js";
 import { actionButton } from "./forms.js";
-import { keepFresh } from "./refresh.js";
+import { keepFresh, refusedPauseMillis } from "./refresh.js";
 import { aclColumns, addACLs, deleteUser, describeEntity, rateKinds, removeACL, setPassword, setQuota } from "./security-actions.js";
 import { session } from "./session.js";
 import { faint, heading, link, notices, pager, restartable, row, searchBox, table } from "./widgets.js";
@@ -74,9 +74,6 @@ const tabs = [
       return [quotas, table("Quotas", quotaColumns, quotas.rows, keyOf, none)];
     } },
 ];
-
-/** Each refusal is a line in the audit log, so a list that is refused is seldom asked for again. */
-const refusedPauseMillis = 60_000;
 
 /** @param {Visit} visit */
 export async function securityPage(visit) {

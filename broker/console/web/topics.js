@@ -146,7 +146,7 @@ function replica(r, leader) {
  * @param {string} name
  */
 async function partitionsTab(visit, name) {
-  const [problems, list] = [notices(), h("section", { class: "card", hidden: true })];
+  const [problems, list] = [notices("describe this topic"), h("section", { class: "card", hidden: true })];
   /** @type {Column<Partition>[]} */
   const columns = [
     { title: "Partition", cell: (p) => h("a", { href: link("topic", { name, tab: "records", partition: p.partition }) },
@@ -177,7 +177,7 @@ async function partitionsTab(visit, name) {
  * @param {string} name
  */
 async function settingsTab(visit, name) {
-  const [problems, list] = [notices(), h("section", { class: "card", hidden: true })];
+  const [problems, list] = [notices("describe-configs on this topic"), h("section", { class: "card", hidden: true })];
   /** @type {Column<Setting>[]} */
   const columns = [
     { title: "Setting", cell: (s) => s.name, style: "mono" },

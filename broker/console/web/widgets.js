@@ -1,6 +1,6 @@
 // The parts that every page is made of.
 
-import { query } from "./api.js";
+import { isDenial, query } from "./api.js";
 import { h, update } from "./dom.js";
 import { count, readableSetting, size, time, visible } from "./format.js";
 
@@ -145,15 +145,24 @@ export const messageOf = (error) => (error instanceof Error ? error.message : St
 
 /** @typedef {ReturnType<typeof notices>} Notices */
 
-/** A place for what has gone wrong, which screen readers announce. */
-export function notices() {
+/**
+ * A place for what has gone wrong, which screen readers announce.
+ * @param {string} [right] the one that the page needs, to name to a user who lacks it
+ */
+export function notices(right) {
   const element = h("div", { class: "notices", role: "alert" });
   /** @type {(style: string, lines: string[]) => void} */
   const show = (style, lines) => update(element, ...lines.map((line) => h("p", { class: `notice ${style}` }, visible(line))));
   /** @type {number | undefined} */
   let repliedMillis;
+  /** @param {unknown} error why there is nothing to show. A right that the user was never given is no fault. */
+  const missing = (error) => {
+    const needs = right ? `It needs the right to ${right}, which an administrator can grant.` : messageOf(error);
+    show(isDenial(error) ? "faint" : "bad", [isDenial(error) ? `You may not see this. ${needs}` : messageOf(error)]);
+  };
   return {
     element,
+    missing,
     /** @param {string[] | null} warnings those of the reply that is now shown */
     warn: (warnings) => {
       repliedMillis = Date.now();
@@ -164,7 +173,11 @@ export function notices() {
     /** @param {unknown} error why the last reply is still shown, which the style sheet then greys out */
     outdated: (error) => {
       const age = repliedMillis === undefined ? [] : [`What is shown is old: it was read at ${time(repliedMillis).replace(/\.\d+/, "")}.`];
-      show("bad outdated", [messageOf(error), ...age]);
+      if (repliedMillis === undefined && isDenial(error)) {
+        missing(error);
+      } else {
+        show("bad outdated", [messageOf(error), ...age]);
+      }
     },
   };
 }
