@@ -536,7 +536,8 @@ func TestRemotePinOfAKilledBackupLapses(t *testing.T) {
 	root, earlier := tp.cluster.State().RemoteRoot+"/", pin.Ranges{"other/t/0/": {{To: 1}}}
 	var want []string
 	for _, p := range []pin.Pin{
-		{Holder: "s3://b/killed", Ranges: earlier}, {Holder: "s3://b/running", All: "other/", LifetimeMillis: 600_000},
+		{Holder: "s3://b/killed", Ranges: earlier},
+		{Holder: "s3://b/running", All: "other/", LifetimeMillis: 600_000},
 		{Holder: "s3://b/killed", All: root, LifetimeMillis: 300},
 	} {
 		name, _, err := pin.Add(tp.ctx, store, p)

@@ -44,9 +44,9 @@ func (m *Monitor) nodeStats(asked stats.Query) stats.Node {
 			if r == nil {
 				continue
 			}
-			stats := statsOf(r)
-			sum.Add(stats.Usage)
-			if stats.Leads {
+			replica := statsOf(r)
+			sum.Add(replica.Usage)
+			if replica.Leads {
 				found.Leads[name]++
 			}
 		}

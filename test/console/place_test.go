@@ -259,7 +259,8 @@ func showsLongFieldsWhole(s *cluster, p *page) {
 	key, name := strings.Repeat("k", 2000)+"end of key", strings.Repeat("n", 200)+"end of name"
 	r := record("failures", 0, key, strings.Repeat("x", 32<<10-1)+"😀 end of value")
 	r.Headers = []kgo.RecordHeader{
-		{Key: "trace", Value: []byte(trace)}, {Key: name, Value: []byte("two\nlines")},
+		{Key: "trace", Value: []byte(trace)},
+		{Key: name, Value: []byte("two\nlines")},
 		{Key: "binary", Value: append(make([]byte, 96), "end of binary"...)},
 	}
 	s.create("failures", 1, 1)
