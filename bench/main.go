@@ -38,7 +38,7 @@ import (
 
 // suites lists the default first.
 var suites = []*harness.Suite{
-	&compare.Suite, &compare.Durable, &cluster.Suite, &cache.Suite, &groups.Suite, &txn.Suite, &keys.Suite, &share.Suite,
+	&compare.Sustained, &compare.Suite, &cluster.Suite, &cache.Suite, &groups.Suite, &txn.Suite, &keys.Suite, &share.Suite,
 	&schedule.Suite, &mirror.Suite, &tiered.Suite, &schemas.Suite, &wide.Suite, &wide.Storm,
 }
 

@@ -42,7 +42,7 @@ func TestBadFlagsAreNamed(t *testing.T) {
 
 func TestOnlyAStandardRunIsSavedUnasked(t *testing.T) {
 	for args, want := range map[string]bool{
-		"": true, "-cases base,small": true, "cache -targets": true, "-rounds 3 -save": true,
+		"": true, "-cases bulk,small": true, "cache -targets": true, "-rounds 3 -save": true,
 		"-brokers millrace": false, "-set a=b": false, "-time 5s": false, "-save=false": false,
 	} {
 		if o, err := harness.ParseOptions(suites, strings.Fields(args), io.Discard); err != nil || o.Save != want {

@@ -16,7 +16,19 @@ import (
 type Cost struct {
 	load.Result
 	Elapsed, BrokerCPU, GeneratorCPU, CompilerCPU time.Duration
+	DiskReadBytes                                 int64 // by the brokers
 	PeakResidentBytes, PeakOwnBytes               int64
+}
+
+// Add makes c the cost of one more run too.
+func (c *Cost) Add(other Cost) {
+	c.Bytes += other.Bytes
+	c.DiskReadBytes += other.DiskReadBytes
+	c.Elapsed += other.Elapsed
+	c.BrokerCPU += other.BrokerCPU
+	c.GeneratorCPU += other.GeneratorCPU
+	c.CompilerCPU += other.CompilerCPU
+	c.PeakResidentBytes, c.PeakOwnBytes = max(c.PeakResidentBytes, other.PeakResidentBytes), max(c.PeakOwnBytes, other.PeakOwnBytes)
 }
 
 // Meter times run, and reads what the brokers and the load generator spend on it.
@@ -25,6 +37,10 @@ func Meter(brokers host.Processes, generator host.Process, run func() (load.Resu
 		if err := p.ResetPeak(); err != nil {
 			return c, err
 		}
+	}
+	readBefore, err := brokers.DiskReadBytes()
+	if err != nil {
+		return c, err
 	}
 	compiled := brokers.CompilerTime()
 	c.BrokerCPU, err = brokers.CPUDuring(func() (err error) {
@@ -40,6 +56,11 @@ func Meter(brokers host.Processes, generator host.Process, run func() (load.Resu
 		return c, err
 	}
 	c.CompilerCPU = max(0, brokers.CompilerTime()-compiled)
+	readAfter, err := brokers.DiskReadBytes()
+	if err != nil {
+		return c, err
+	}
+	c.DiskReadBytes = readAfter - readBefore
 	if c.PeakResidentBytes, err = brokers.Highest(host.Process.PeakResidentBytes); err != nil {
 		return c, err
 	}

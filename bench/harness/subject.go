@@ -56,7 +56,7 @@ func (s *Session) Prepare(kind rig.Kind, nodes int, adjust ...Adjustment) (*Subj
 		node.Settings[name] = value
 	}
 	if kind == report.Baseline {
-		node.Kind, node.Binary = rig.Millrace, s.Options.Baseline
+		node.Kind, node.Binary, node.Settings = rig.Millrace, s.Options.Baseline, maps.Clone(s.Options.Settings[rig.Millrace])
 	}
 	for _, change := range adjust {
 		if err := change(sub, &node); err != nil {

@@ -43,6 +43,23 @@ func (ps Processes) CPUDuring(work func() error) (time.Duration, error) {
 	return after - before, err
 }
 
+// DiskReadBytes is how much the set has caused to be read from disks.
+func (ps Processes) DiskReadBytes() (sum int64, err error) {
+	for _, p := range ps {
+		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", p))
+		if err != nil {
+			return 0, err
+		}
+		var bytes int64
+		_, rest, _ := strings.Cut(string(text), "read_bytes:")
+		if _, err := fmt.Sscan(rest, &bytes); err != nil {
+			return 0, fmt.Errorf("read_bytes of process %d: %w", p, err)
+		}
+		sum += bytes
+	}
+	return sum, nil
+}
+
 // Highest is the largest reading in the set.
 func (ps Processes) Highest(read func(Process) (int64, error)) (highest int64, err error) {
 	for _, p := range ps {

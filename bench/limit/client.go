@@ -28,8 +28,9 @@ func (c *Client) Bytes() (sum int64) {
 	return sum
 }
 
-// Write keeps inFlight frames under way to the receiver, on each connection, for the duration.
-func (c *Client) Write(ctx context.Context, addr string, frameBytes, inFlight int, duration time.Duration) error {
+// Write keeps inFlight frames under way to the receiver, on each connection, for the duration
+// or until each has had maxBytes acknowledged.
+func (c *Client) Write(ctx context.Context, addr string, frameBytes, inFlight int, duration time.Duration, maxBytes int64) error {
 	frame := make([]byte, headerBytes+frameBytes)
 	_, _ = rand.Read(frame) // never fails
 	binary.BigEndian.PutUint32(frame, uint32(frameBytes))
@@ -38,7 +39,7 @@ func (c *Client) Write(ctx context.Context, addr string, frameBytes, inFlight in
 	return c.each(ctx, addr, func(conn net.Conn, written *int64) error {
 		var ack [1]byte
 		for open := 0; ; open-- {
-			for ; open < inFlight && (*written == 0 || time.Now().Before(until)); open++ {
+			for ; open < inFlight && (*written == 0 || *written < maxBytes && time.Now().Before(until)); open++ {
 				if _, err := conn.Write(frame); err != nil {
 					return err
 				}

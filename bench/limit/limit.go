@@ -1,4 +1,4 @@
-// Package limit holds the two bare programs that show what the machine allows, and their client. One
+// Package limit shows what the machine allows: the disk's own rate, and two bare programs with their client. One
 // only reads a socket, checks a CRC and writes a file; the other only calls sendfile. Each connection
 // begins with one byte that names its file.
 package limit
@@ -11,7 +11,6 @@ import (
 	"hash/crc32"
 	"io"
 	"net"
-	"os"
 	"path/filepath"
 	"strconv"
 
@@ -25,7 +24,7 @@ const (
 )
 
 // A Program serves one connection from one file.
-type Program func(net.Conn, *os.File) error
+type Program func(net.Conn, *Log) error
 
 // Programs finds each by its name.
 var Programs = map[string]Program{Receiver: receive, Sender: send}
@@ -63,18 +62,16 @@ func serve(ctx context.Context, program Program, c net.Conn, dir string) error {
 	if _, err := io.ReadFull(c, name[:]); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(filepath.Join(dir, strconv.Itoa(int(name[0]))), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return err
-	}
-	if err = program(c, file); errors.Is(err, io.EOF) {
+	l := &Log{path: filepath.Join(dir, strconv.Itoa(int(name[0])))}
+	err := program(c, l)
+	if errors.Is(err, io.EOF) {
 		err = nil
 	}
-	return errors.Join(err, file.Close())
+	return errors.Join(err, l.close())
 }
 
 // receive answers each frame with a byte. All of a connection's frames have one length.
-func receive(c net.Conn, file *os.File) error {
+func receive(c net.Conn, l *Log) error {
 	frame := make([]byte, headerBytes)
 	if _, err := io.ReadFull(c, frame); err != nil {
 		return err
@@ -87,7 +84,7 @@ func receive(c net.Conn, file *os.File) error {
 		if crc32.Checksum(frame[headerBytes:], castagnoli) != binary.BigEndian.Uint32(frame[4:]) {
 			return errors.New("a frame's CRC is wrong")
 		}
-		if _, err := file.Write(frame[headerBytes:]); err != nil {
+		if err := l.append(frame[headerBytes:]); err != nil {
 			return err
 		}
 		if _, err := c.Write(frame[:1]); err != nil {
@@ -97,13 +94,16 @@ func receive(c net.Conn, file *os.File) error {
 }
 
 // send answers each length with that much more of the file. On Linux the copy is a sendfile.
-func send(c net.Conn, file *os.File) error {
+func send(c net.Conn, l *Log) error {
+	if err := l.open(); err != nil {
+		return err
+	}
 	var length [4]byte
 	for {
 		if _, err := io.ReadFull(c, length[:]); err != nil {
 			return err
 		}
-		if _, err := io.CopyN(c, file, int64(binary.BigEndian.Uint32(length[:]))); err != nil {
+		if _, err := io.CopyN(c, l.file, int64(binary.BigEndian.Uint32(length[:]))); err != nil {
 			return err
 		}
 	}

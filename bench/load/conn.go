@@ -2,7 +2,7 @@
 // It speaks Kafka's protocol over bare connections, builds each request once, and reads only the batch headers
 // of what it fetches. Nothing is retried once a run has begun: any error code fails it.
 //
-// Steady, Keyed and Transactors use franz-go instead, and Trickle retries: they need to outlive a leader, or
+// Steady, Keyed, Transactors and Consume use franz-go instead, and Trickle retries: they need to outlive a leader, or
 // a real client's behaviour.
 package load
 

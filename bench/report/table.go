@@ -15,17 +15,19 @@ import (
 const (
 	RocketMQ      rig.Kind = "rocketmq"
 	NATS          rig.Kind = "nats"
+	Nisshi        rig.Kind = "nisshi"
+	Disk          rig.Kind = "disk"           // write and fdatasync, with no socket
 	Bare          rig.Kind = "bare"           // the programs of package limit
 	FlushingKafka rig.Kind = "kafka-flushing" // the same process as Kafka, with flush.messages=1 on its topic
 	Baseline      rig.Kind = "baseline"       // another Millrace binary
 	MirrorMaker   rig.Kind = "mirrormaker"
 )
 
-var columnOrder = []rig.Kind{rig.Millrace, rig.Kafka, RocketMQ, NATS, Bare, FlushingKafka, Baseline, MirrorMaker}
+var columnOrder = []rig.Kind{rig.Millrace, rig.Kafka, RocketMQ, NATS, Nisshi, Bare, Disk, FlushingKafka, Baseline, MirrorMaker}
 
 // Names are the headings of the kinds that are not variants.
 var Names = map[rig.Kind]string{
-	rig.Millrace: "Millrace", rig.Kafka: "Kafka", RocketMQ: "RocketMQ", NATS: "NATS", Bare: "Bare limit",
+	rig.Millrace: "Millrace", rig.Kafka: "Kafka", RocketMQ: "RocketMQ", NATS: "NATS", Nisshi: "Nisshi", Bare: "Bare limit", Disk: "Disk",
 	FlushingKafka: "Kafka, `flush.messages=1`", Baseline: "Baseline", MirrorMaker: "MirrorMaker 2",
 }
 
@@ -79,7 +81,11 @@ func (t Table) Summary(kind rig.Kind, m Measure) (stats.Summary, bool) {
 
 // Ratio is Millrace's median over another's, if both were measured.
 func (t Table) Ratio(other rig.Kind, m Measure) (float64, bool) {
-	ours, haveOurs := t.Summary(rig.Millrace, m)
+	return t.ratioOf(rig.Millrace, other, m)
+}
+
+func (t Table) ratioOf(kind, other rig.Kind, m Measure) (float64, bool) {
+	ours, haveOurs := t.Summary(kind, m)
 	theirs, haveTheirs := t.Summary(other, m)
 	return ours.Median / theirs.Median, haveOurs && haveTheirs
 }

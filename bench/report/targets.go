@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"slices"
 
 	"millrace/test/rig"
@@ -32,18 +33,26 @@ func AtMost(limit float64) Bound { return func(v float64) bool { return v <= lim
 func Under(limit float64) Bound { return func(v float64) bool { return v < limit } }
 
 // Median judges Millrace's median.
-func Median(m Measure, bound Bound) Judge {
+func Median(m Measure, bound Bound) Judge { return MedianOf(rig.Millrace, m, bound) }
+
+// MedianOf judges a variant's median.
+func MedianOf(kind rig.Kind, m Measure, bound Bound) Judge {
 	return func(t Table) (string, bool, bool) {
-		summary, ok := t.Summary(rig.Millrace, m)
+		summary, ok := t.Summary(kind, m)
 		return Number(summary.Median), bound(summary.Median), ok
 	}
 }
 
 // RatioTo judges Millrace's median over another's.
 func RatioTo(other rig.Kind, m Measure, bound Bound) Judge {
+	return RatioOf(rig.Millrace, other, m, bound)
+}
+
+// RatioOf judges a variant's median over another's.
+func RatioOf(kind, other rig.Kind, m Measure, bound Bound) Judge {
 	return func(t Table) (string, bool, bool) {
-		ratio, ok := t.Ratio(other, m)
-		return Number(ratio) + " × " + Names[other], bound(ratio), ok
+		ratio, ok := t.ratioOf(kind, other, m)
+		return Number(ratio) + " × " + cmp.Or(Names[other], "`"+string(other)+"`"), bound(ratio), ok
 	}
 }
 

@@ -42,6 +42,8 @@ type Options struct {
 	Wrapper  []string          // a command that runs the broker, such as strace
 	Binary   string            // Millrace only; replaces the one under test
 	JVMFlags []string          // Kafka only
+	// Command, if set, gives the command line of a broker that is neither Millrace nor Kafka.
+	Command func(*Broker) ([]string, error)
 }
 
 // Broker is one broker process. It keeps its ports and data across restarts. It is not safe for
@@ -86,9 +88,12 @@ func newBroker(options Options, id int) (*Broker, error) {
 
 func (b *Broker) prepare(m membership) (err error) {
 	b.membership = m
-	if b.options.Kind == Kafka {
+	switch {
+	case b.options.Command != nil:
+		b.command, err = b.options.Command(b)
+	case b.options.Kind == Kafka:
 		b.command, err = b.prepareKafka()
-	} else {
+	default:
 		b.command, err = b.prepareMillrace()
 	}
 	return err

@@ -86,27 +86,16 @@ var millraceAlone = []rig.Kind{rig.Millrace}
 // allCases has the most important first. A broker runs from the first case that needs it to the last,
 // so the cases of a peer that is never quite idle are kept together.
 var allCases = []benchCase{
-	{"base", "1 KiB records in 16 KiB batches, 6 partitions, 3 connections, one replica", 1, beside(report.Bare), 2.2, baseWork, prepareFlood},
-	{"bulk", "128 KiB batches", 1, beside(report.Bare), 2.5, bulkWork, prepareFlood},
-	{"large", "1 MiB records", 1, beside(report.Bare), 2.5, largeWork, prepareFlood},
+	{"base", "1 KiB records in 16 KiB batches, 6 partitions, 3 connections, one replica", 1, beside(), 2.2, baseWork, prepareFlood},
+	{"large", "1 MiB records", 1, beside(), 2.5, largeWork, prepareFlood},
 	{"small", "100 B records, one in each request", 1, beside(report.RocketMQ, report.NATS), 1.7, smallWork, prepareFlood},
-	{"partitions", "2,000 partitions", 1, beside(report.RocketMQ), 4, wideWork, prepareFlood},
 	{"tail", "a consumer tails single records", 1, beside(report.NATS), 2.5, singleWork, prepareTail},
-	{"replicated", "three replicas on three nodes", 3, beside(), 2.5, baseWork, prepareFlood},
-	{"replicated-tail", "three replicas, and a consumer tails at half of Kafka's top rate", 3, beside(), 3.5, baseWork, prepareHalfRate},
-	{"replicated-small", "three replicas, 100 B records, one in each request", 3, beside(), 2, smallWork, prepareFlood},
-	{"tools-replicated", "three replicas, under Kafka's perf-test tools", 3, beside(), 3, baseWork, prepareTools},
-	{"tools", "under Kafka's perf-test tools", 1, beside(), 2.5, baseWork, prepareTools},
-	{"tools-small", "100 B records, one in each batch, under Kafka's perf-test tools", 1, beside(), 1.5, smallWork, prepareTools},
-	{"startup", "start-up and rest", 0, beside(), 4, baseWork, prepareStartup},
 	{"retention", "100 producers of keyed records over 200 partitions, while retention deletes", 1, beside(), 14, keyedWork, prepareRetention},
 	{"lz4", "batches in lz4", 1, beside(), 1.7, lz4Work, prepareFlood},
 	{"zstd", "batches in zstd", 1, beside(), 1.7, zstdWork, prepareFlood},
 	{"one-connection", "1 connection", 1, beside(), 2, oneConnection, prepareFlood},
 	{"connections", "1,000 connections", 1, beside(), 3.5, manyConnections, prepareFlood},
 	{"fan-out", "ten consumers tail single records", 1, beside(), 2.5, fanOutWork, prepareTail},
-	{"tls", "TLS 1.3", 1, beside(noTLS), 2.2, tlsWork, prepareFlood},
-	{"acls", "`small` with 10,000 ACLs, and with no authorizer", 0, []rig.Kind{rig.Millrace, noACLs}, 2.7, smallWork, prepareACLs},
 	{"metrics", "`small` with request metrics, and without", 0, []rig.Kind{rig.Millrace, noMetrics}, 2.7, smallWork, prepareMetrics},
 	{"growth-data", "ten times the data", 1, millraceAlone, 2.5, baseWork, prepareGrowth},
 	{"growth-partitions", "ten times the data, over 2,000 partitions in place of 200", 1, millraceAlone, 4, wideWork, prepareGrowth},
@@ -126,7 +115,11 @@ func caseNames(cases []benchCase) (names []string) {
 
 // chosenKinds lists the case's kinds that were chosen. A variant counts as Millrace, and the baseline needs -baseline.
 func (c benchCase) chosenKinds(o *options) []rig.Kind {
-	return slices.DeleteFunc(slices.Clone(c.kinds), func(kind rig.Kind) bool {
+	kinds := slices.Clone(c.kinds)
+	if o.variants != nil {
+		kinds = append(slices.DeleteFunc(kinds, func(kind rig.Kind) bool { return report.Names[kind] == "" }), o.variants...)
+	}
+	return slices.DeleteFunc(kinds, func(kind rig.Kind) bool {
 		if report.Names[kind] == "" {
 			kind = rig.Millrace
 		}
@@ -136,17 +129,14 @@ func (c benchCase) chosenKinds(o *options) []rig.Kind {
 
 // brokerFor says which of the pool's brokers a kind runs on.
 func (c benchCase) brokerFor(kind rig.Kind) brokerKey {
-	if kind == noTLS {
-		return brokerKey{rig.Millrace, c.nodes, false}
-	}
 	if kind == report.FlushingKafka {
 		kind = rig.Kafka
 	}
 	return brokerKey{kind, c.nodes, c.work.tls}
 }
 
-func (c benchCase) needs(at brokerKey) bool {
-	return slices.ContainsFunc(c.kinds, func(kind rig.Kind) bool { return c.brokerFor(kind) == at })
+func (c benchCase) needs(o *options, at brokerKey) bool {
+	return slices.ContainsFunc(c.chosenKinds(o), func(kind rig.Kind) bool { return c.brokerFor(kind) == at })
 }
 
 // warmUps is the number of discarded rounds. The cases that start their own brokers have no JVM to warm.

@@ -1,5 +1,5 @@
-// Package compare has the two suites that are lists of cases on shared brokers: compare, which sets Millrace against its
-// peers with no sync before an acknowledgement, and durable, which measures the synced path.
+// Package compare has the two suites that are lists of cases on shared brokers: sustained, which holds each load for long
+// with default settings, and compare, which tries many shapes of load in short bursts, with no sync before an acknowledgement.
 //
 // A case names a workload, and a function that prepares one broker for it and returns what runs a round. A pool keeps
 // each broker running and warm from the first case that needs it to the last.
@@ -27,11 +27,13 @@ const (
 	fetchThroughput   report.Measure = "Fetch throughput, MB/s"
 	fetchBrokerCPU    report.Measure = "Fetch, broker CPU s/GB"
 	fetchGeneratorCPU report.Measure = "Fetch, generator CPU s/GB"
+	fetchFromDisk     report.Measure = "Fetch, % of the bytes read from the disk"
 	fetchShare        report.Measure = "Fetch, generator's % of the machine"
 	ackP50            report.Measure = "Acknowledgement p50, ms"
 	ackP99            report.Measure = "Acknowledgement p99, ms"
 	ackP999           report.Measure = "Acknowledgement p99.9, ms"
-	syncedShare       report.Measure = "Commits that waited for a sync, %"
+	ackLongest        report.Measure = "Longest acknowledgement, ms"
+	secondHalf        report.Measure = "Rate in the second half / the first"
 	offeredRate       report.Measure = "Offered load, requests/s"
 	tailP50           report.Measure = "End-to-end p50, ms"
 	tailP99           report.Measure = "End-to-end p99, ms"
@@ -48,8 +50,9 @@ const (
 )
 
 var rows = []report.Measure{
-	requestRate, requestCPU, harness.ProduceThroughput, harness.ProduceBrokerCPU, harness.ProduceGeneratorCPU, produceShare, deletionRate,
-	fetchThroughput, fetchBrokerCPU, fetchGeneratorCPU, fetchShare, ackP50, ackP99, ackP999, syncedShare,
+	requestRate, requestCPU, harness.ProduceThroughput, secondHalf, harness.ProduceBrokerCPU, harness.ProduceGeneratorCPU, produceShare,
+	deletionRate, fetchThroughput, fetchBrokerCPU, fetchGeneratorCPU, fetchShare, fetchFromDisk,
+	ackP50, ackP99, ackP999, ackLongest,
 	offeredRate, tailP50, tailP99, tailP999, tailCPU, ownMemory, compilerShare, baseCost, grownCost, costGrowth, firstRecord, idleMemory,
 	harness.CatchUp, harness.IdleNodeCPU, harness.IdleNodeMemory, leadersMoved, harness.LeaderMoveTime,
 }
@@ -70,22 +73,22 @@ const maxRoundTime = 20 * time.Second
 
 type options struct {
 	*harness.Options
-	roundTime, durableRoundTime time.Duration
-	budget                      time.Duration
-	rate                        int
-	shrink                      int // divides the large counts
-	profileDir                  string
+	roundTime, sustainedTime time.Duration
+	retention                bool // every topic has it
+	budget                   time.Duration
+	rate                     int
+	shrink                   int        // divides the large counts
+	variants                 []rig.Kind // in place of each case's own
+	profileDir               string
 }
 
 func configure(common *harness.Options, flags *flag.FlagSet) harness.Run {
 	o := newOptions(common, flags)
-	o.Brokers, o.Rounds = beside(report.RocketMQ, report.NATS, report.Bare), 5
+	o.Brokers, o.Rounds = beside(report.RocketMQ, report.NATS), 3
 	o.SkipUnreplicatedSync()
-	for _, settings := range o.Settings {
-		settings["log.retention.check.interval.ms"] = "1000" // so that retention deletes within a round
-	}
+	o.checkRetentionOften()
 	harness.DurationFlag(flags, &o.roundTime, maxRoundTime, "time", "of one round; some cases take a multiple of that")
-	harness.CountFlag(flags, &o.rate, "rate", "of requests per second in the latency cases, where Kafka's top rate does not decide it")
+	harness.CountFlag(flags, &o.rate, "rate", "of requests per second in the latency cases")
 	return func(ctx context.Context, s *harness.Session) error { return o.run(ctx, s, allCases) }
 }
 
@@ -95,11 +98,26 @@ func newOptions(common *harness.Options, flags *flag.FlagSet) *options {
 	harness.SubsetFlag(flags, &o.Phases, "cases")
 	flags.DurationVar(&o.budget, "budget", 40*time.Minute, "leave out each case that should end later than this after the start")
 	harness.CountFlag(flags, &o.shrink, "shrink", "that divides the large counts of partitions, connections and records, for a quick run")
+	flags.Func("variant", "run Millrace with `NAME=VALUE` too, in place of the cases' own variants; repeatable", func(setting string) error {
+		if !strings.Contains(setting, "=") {
+			return errors.New("want NAME=VALUE")
+		}
+		o.variants = append(o.variants, rig.Kind(setting))
+		return nil
+	})
 	flags.Func("profile", "`directory` for CPU profiles of Millrace, one for each case, phase and node", func(dir string) error {
 		o.profileDir, o.Settings[rig.Millrace]["http.pprof.enable"] = dir, "true"
 		return nil
 	})
 	return o
+}
+
+// checkRetentionOften has retention delete within a round, which at its default of five minutes it would not. The interval
+// is Millrace's own between syncs, so its sync passes keep their pace.
+func (o *options) checkRetentionOften() {
+	for _, settings := range o.Settings {
+		settings["log.retention.check.interval.ms"] = "3000"
+	}
 }
 
 // scaled shrinks a large count, but not below the base case's partitions.

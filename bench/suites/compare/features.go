@@ -16,7 +16,6 @@ import (
 
 // Variants of Millrace that lack the feature whose cost a case measures.
 const (
-	noTLS     rig.Kind = "security.protocol=PLAINTEXT"
 	noACLs    rig.Kind = "authorizer.class.name="
 	noMetrics rig.Kind = "metrics.requests.enable=false"
 )
@@ -38,7 +37,10 @@ func (r *caseRun) prepareFeature(
 	if err != nil {
 		return nil, sub.Explain(err)
 	}
-	return r.rounds(ctx, sub, r.work, func(sub *harness.Subject, w *load.Writer, f report.Figures) error {
+	return r.rounds(ctx, sub, r.topicFor(kind), func(sub *harness.Subject, w *load.Writer, f report.Figures) error {
+		if r.options.sustainedTime > 0 {
+			return sub.Explain(r.sustain(ctx, sub, w, f))
+		}
 		if err := r.produce(ctx, sub, w, 2*r.options.roundTime, f); err != nil {
 			return sub.Explain(err)
 		}

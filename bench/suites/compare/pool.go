@@ -38,6 +38,7 @@ type pool struct {
 	startErrors map[brokerKey]error // such a broker is not tried again
 	tools       *peer.Tools
 	warming     time.Duration // spent on starting brokers so far
+	diskRate    float64       // in bytes per second, once measured
 }
 
 // caseRun is one case under way.
@@ -89,7 +90,7 @@ func (p *pool) measure(ctx context.Context, c benchCase, t report.Table) (err er
 }
 
 func (p *pool) start(ctx context.Context, key brokerKey) (err error) {
-	if key.nodes == 0 || key.kind == report.Bare || p.brokers[key] != nil || p.startErrors[key] != nil {
+	if key.nodes == 0 || key.kind == report.Bare || key.kind == report.Disk || p.brokers[key] != nil || p.startErrors[key] != nil {
 		return p.startErrors[key]
 	}
 	defer func(began time.Time) { p.warming += time.Since(began) }(time.Now())
@@ -112,11 +113,20 @@ func (p *pool) startSubject(ctx context.Context, key brokerKey) error {
 	if key.tls {
 		adjust = append(adjust, withTLS)
 	}
+	if key.kind == report.Nisshi {
+		adjust = append(adjust, func(_ *harness.Subject, node *rig.Options) error {
+			node.Command = peer.NisshiCommand
+			return nil
+		})
+	}
 	sub, err := p.Prepare(key.kind, key.nodes, adjust...)
 	if err != nil {
 		return err
 	}
 	p.brokers[key] = &pooled{subject: sub, close: sub.Discard}
+	if key.kind == report.Nisshi {
+		return sub.Launch() // making a topic waits for it
+	}
 	if err := sub.Run(); err != nil {
 		return err
 	}
@@ -225,7 +235,7 @@ func (p *pool) dropMillrace() (err error) {
 // keepOnly ends whatever none of the cases needs.
 func (p *pool) keepOnly(cases []benchCase) (err error) {
 	for key := range p.brokers {
-		if !slices.ContainsFunc(cases, func(c benchCase) bool { return c.needs(key) }) {
+		if !slices.ContainsFunc(cases, func(c benchCase) bool { return c.needs(p.options, key) }) {
 			err = errors.Join(err, p.drop(key))
 		}
 	}

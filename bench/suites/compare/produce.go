@@ -65,9 +65,6 @@ func (r *caseRun) rounds(ctx context.Context, sub *harness.Subject, work workloa
 }
 
 func prepareFlood(ctx context.Context, r *caseRun, kind rig.Kind) (roundFunc, error) {
-	if kind == report.Bare {
-		return func() (report.Figures, error) { return r.measureBare(ctx) }, nil
-	}
 	if r.subject(kind) == nil {
 		return r.preparePeerFlood(ctx, kind)
 	}
@@ -80,13 +77,7 @@ func prepareFlood(ctx context.Context, r *caseRun, kind rig.Kind) (roundFunc, er
 }
 
 func (r *caseRun) produce(ctx context.Context, sub *harness.Subject, w *load.Writer, duration time.Duration, f report.Figures) error {
-	var lag time.Duration
-	flood := func() (load.Result, error) { return w.FloodFor(ctx, duration) }
-	c, err := r.meter(ctx, sub, "produce", duration, sub.UntilReplicated(ctx, w, &lag, flood))
-	if len(sub.Nodes) > 1 {
-		f[harness.CatchUp] = harness.Milliseconds(lag)
-	}
-	c.Elapsed -= lag
+	c, err := r.meter(ctx, sub, "produce", duration, func() (load.Result, error) { return w.FloodFor(ctx, duration) })
 	r.recordProduce(f, c, int64(len(c.Latencies)))
 	return err
 }
@@ -177,12 +168,7 @@ func prepareRetention(ctx context.Context, r *caseRun, kind rig.Kind) (roundFunc
 			return err
 		}
 		f[deletionRate] = float64(after-before) * float64(r.work.RecordBytes) / 1e6 / duration.Seconds()
-		reader, err := load.NewReader(ctx, w, int32(r.options.FetchBytes))
-		if err != nil {
-			return err
-		}
-		defer reader.Close()
-		return reader.VerifyRetained(ctx)
+		return r.verifyRetained(ctx, w)
 	})
 }
 
@@ -207,30 +193,6 @@ func (r *caseRun) recordTail(f report.Figures, c harness.Cost, p stats.Percentil
 	recordMemoryAndJIT(f, c)
 }
 
-// prepareHalfRate has Kafka set the rate for everyone, by the median of three floods.
-func prepareHalfRate(ctx context.Context, r *caseRun, kind rig.Kind) (roundFunc, error) {
-	if kind != rig.Kafka {
-		return prepareTail(ctx, r, kind)
-	}
-	sub := r.subject(kind)
-	err := sub.WithWriter(ctx, r.work.partitions, nil, r.work.Shape, func(w *load.Writer) error {
-		var rates []float64
-		for range 3 {
-			c, err := sub.Meter(ctx, func() (load.Result, error) { return w.FloodFor(ctx, r.options.roundTime) })
-			if err != nil {
-				return err
-			}
-			rates = append(rates, float64(len(c.Latencies))/c.Elapsed.Seconds())
-		}
-		r.rate = max(1, int(stats.Summarize(rates).Median/2))
-		return sub.Verify(ctx, w)
-	})
-	if err != nil {
-		return nil, err
-	}
-	return prepareTail(ctx, r, kind)
-}
-
 func (r *caseRun) meter(
 	ctx context.Context, sub *harness.Subject, step string, duration time.Duration, run func() (load.Result, error),
 ) (harness.Cost, error) {
@@ -245,9 +207,9 @@ func (r *caseRun) profiled(
 	ctx context.Context, sub *harness.Subject, step string, duration time.Duration, run func() (load.Result, error),
 ) (harness.Cost, error) {
 	var profiles errgroup.Group
-	if dir := r.options.profileDir; dir != "" && sub.Kind == rig.Millrace {
+	if dir := r.options.profileDir; dir != "" && (sub.Kind == rig.Millrace || sub.Kind == unsynced) {
 		for _, b := range sub.Nodes {
-			path := filepath.Join(dir, fmt.Sprintf("%s-%s-%d.pprof", r.name, step, b.ID))
+			path := filepath.Join(dir, fmt.Sprintf("%s-%s-%s-%d.pprof", r.name, step, sub.Kind, b.ID))
 			profile := fmt.Sprintf("profile?seconds=%d", max(1, duration/time.Second))
 			profiles.Go(func() error { return harness.SaveProfile(ctx, b, profile, path) })
 		}

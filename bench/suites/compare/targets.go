@@ -10,25 +10,13 @@ import (
 )
 
 var targets = []report.Target{
-	report.NewTarget("Produce throughput at least 1.5 times Kafka's", fasterBy(1.5, produceSpeed), "base", "bulk", "replicated"),
+	report.NewTarget("Produce throughput at least 1.5 times Kafka's", fasterBy(1.5, produceSpeed), "base"),
 	report.NewTarget("Produce requests per second at least twice Kafka's", fasterBy(2, produceSpeed), "small"),
-	report.NewTarget("Produce CPU per GB at most half of Kafka's, or 1.2 times the limit", cheap(harness.ProduceBrokerCPU),
-		"base", "bulk", "large", "replicated"),
-	report.NewTarget("Fetch CPU per GB at most half of Kafka's, or 1.2 times the limit", cheap(fetchBrokerCPU), "base", "bulk", "large"),
-	report.NewTarget("Produce CPU per GB at most 1.5 times the limit", nearLimit(harness.ProduceBrokerCPU), "bulk", "large"),
-	report.NewTarget("Fetch CPU per GB at most 1.5 times the limit", nearLimit(fetchBrokerCPU), "bulk", "large"),
-	report.NewTarget("End-to-end p99 at most half of Kafka's", toKafka(tailP99, 0.5), "replicated-tail"),
-	report.NewTarget("Resident memory under load at most 0.15 of Kafka's", toKafka(ownMemory, 0.15),
-		"base", "replicated", "partitions", "connections"),
-	report.NewTarget("Exec to first acknowledged record at most 0.03 of Kafka's", toKafka(firstRecord, 0.03), "startup"),
-	report.NewTarget("Exec to first acknowledged record under 300 ms", report.Median(firstRecord, report.AtMost(300)), "startup"),
-	report.NewTarget("Idle resident memory under 40 MiB", report.Median(idleMemory, report.AtMost(40)), "startup"),
+	report.NewTarget("Produce CPU per GB at most half of Kafka's", toKafka(harness.ProduceBrokerCPU, 0.5), "base", "large"),
+	report.NewTarget("Resident memory under load at most 0.15 of Kafka's", toKafka(ownMemory, 0.15), "base", "connections"),
 	report.NewTarget("Idle nodes under 5% of a core each", report.Median(harness.IdleNodeCPU, report.Under(5)), "crowded-cluster"),
 	report.NewTarget("Every leader moved within 5000 ms", report.Median(harness.LeaderMoveTime, report.AtMost(5000)), "crowded-cluster"),
 	report.NewTarget("Ten times the work costs at most ten times as much", linear, "growth-data", "growth-partitions", "growth-connections"),
-	report.NewTarget("Produce throughput with TLS at least Kafka's", fasterBy(1, produceSpeed), "tls"),
-	report.NewTarget("Fetch throughput with TLS at least Kafka's", fasterBy(1, fetchSpeed), "tls"),
-	report.NewTarget("10,000 ACLs add under 5% to the CPU per request", addsUnder(5, noACLs), "acls"),
 	report.NewTarget("Metrics add under 3% to the CPU per request", addsUnder(3, noMetrics), "metrics"),
 }
 
@@ -78,23 +66,6 @@ func fasterBy(factor float64, s speed) report.Judge {
 
 func toKafka(m report.Measure, atMost float64) report.Judge {
 	return report.RatioTo(rig.Kafka, m, report.AtMost(atMost))
-}
-
-func cheap(m report.Measure) report.Judge {
-	return func(t report.Table) (string, bool, bool) {
-		shown, met, ok := toKafka(m, 0.5)(t)
-		if toLimit, ok := t.Ratio(report.Bare, m); ok {
-			shown, met = fmt.Sprintf("%s, %s × the limit", shown, report.Number(toLimit)), met || toLimit <= 1.2
-		}
-		return shown, met, ok
-	}
-}
-
-func nearLimit(m report.Measure) report.Judge {
-	return func(t report.Table) (string, bool, bool) {
-		ratio, ok := t.Ratio(report.Bare, m)
-		return report.Number(ratio) + " × the limit", ratio <= 1.5, ok
-	}
 }
 
 func addsUnder(percent float64, without rig.Kind) report.Judge {
