@@ -1,6 +1,7 @@
 package acl
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -15,7 +16,7 @@ type Policy struct {
 }
 
 // Index authorizes requests without allocating. The work is a hash look-up, a binary search of the prefixes, and
-// two more look-ups for each pattern that covers the name.
+// two more searches for each pattern that covers the name.
 type Index struct {
 	supers       map[auth.Principal]bool
 	allowIfNoACL bool
@@ -36,10 +37,13 @@ type prefix struct {
 	parent int // the longest other prefix with which this one starts, or -1
 }
 
-// rules are the entries of one pattern.
-type rules map[auth.Principal]*hosts
+// rules are the entries of one pattern, in the order of their principals. A map for each pattern would take several times the
+// memory, and every garbage collection would have to scan it.
+type rules []hosts
 
+// hosts are the entries of one pattern and principal.
 type hosts struct {
+	principal auth.Principal
 	all       decision
 	addresses map[string]decision
 	blocks    []block
@@ -80,7 +84,7 @@ func NewIndex(set *Set, policy Policy) *Index {
 		x.supers[p] = true
 	}
 	for _, e := range set.list() {
-		x.kinds[e.Kind].rulesFor(e).add(e)
+		x.kinds[e.Kind].add(e)
 		if e.Kind == Topic && decisionOf(e).allowed.Has(Write) {
 			x.writers[e.Principal] = append(x.writers[e.Principal], e)
 		}
@@ -88,23 +92,22 @@ func NewIndex(set *Set, policy Policy) *Index {
 	return x
 }
 
-// rulesFor returns the rules of an entry's pattern, and adds them if need be. Entries must come in sorted order.
-func (r *resources) rulesFor(e *Entry) rules {
+// add takes entries in sorted order.
+func (r *resources) add(e *Entry) {
 	if e.Pattern == Prefixed {
 		if last := len(r.prefixes) - 1; last < 0 || r.prefixes[last] != e.Name {
-			r.prefixed = append(r.prefixed, prefix{rules{}, r.longest(last, e.Name)})
+			r.prefixed = append(r.prefixed, prefix{parent: r.longest(last, e.Name)})
 			r.prefixes = append(r.prefixes, e.Name)
 		}
-		return r.prefixed[len(r.prefixed)-1].rules
+		last := &r.prefixed[len(r.prefixed)-1]
+		last.rules = last.with(e)
+		return
 	}
 	if r.literal == nil {
 		r.literal = map[string]rules{}
 	}
-	if r.literal[e.Name] == nil {
-		r.literal[e.Name] = rules{}
-	}
+	r.literal[e.Name] = r.literal[e.Name].with(e)
 	r.wildcard = r.literal[Wildcard]
-	return r.literal[e.Name]
 }
 
 // longest finds a name's longest prefix, given the last that sorts no later than the name. Whatever
@@ -116,12 +119,15 @@ func (r *resources) longest(i int, name string) int {
 	return i
 }
 
-func (r rules) add(e *Entry) {
-	h := r[e.Principal]
-	if h == nil {
-		h = new(hosts)
-		r[e.Principal] = h
+func (r rules) with(e *Entry) rules {
+	if len(r) == 0 || r[len(r)-1].principal != e.Principal {
+		r = append(r, hosts{principal: e.Principal})
 	}
+	r[len(r)-1].add(e)
+	return r
+}
+
+func (h *hosts) add(e *Entry) {
 	v, host := decisionOf(e), e.Host
 	if host == Wildcard {
 		h.all.add(v)
@@ -142,16 +148,15 @@ func (r rules) add(e *Entry) {
 }
 
 func (r rules) evaluate(who auth.Identity, v *decision) {
-	if r != nil {
-		r[who.Principal].evaluate(who.Host, v)
-		r[Everyone].evaluate(who.Host, v)
+	for _, principal := range [...]auth.Principal{who.Principal, Everyone} {
+		i, found := slices.BinarySearchFunc(r, principal, func(h hosts, p auth.Principal) int { return cmp.Compare(h.principal, p) })
+		if found {
+			r[i].evaluate(who.Host, v)
+		}
 	}
 }
 
 func (h *hosts) evaluate(host string, v *decision) {
-	if h == nil {
-		return
-	}
 	v.add(h.all)
 	v.add(h.addresses[host])
 	if len(h.blocks) == 0 {
