@@ -1,8 +1,8 @@
 package produce
 
 import (
-	"context"
 	"errors"
+	"runtime"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -56,10 +56,12 @@ func (h *Handler) replyWhenCommitted(client cluster.Client, r *request) func() e
 		for _, b := range batches {
 			done, err := b.receipt.Outcome()
 			if !done {
+				runtime.Gosched() // partitions that share a sync commit together, and their replies can then share a write
+				done, err = b.receipt.Outcome()
+			}
+			if !done {
 				responder.FlushEarlier()
-				ctx, cancel := context.WithDeadline(h.Cluster.Context, deadline)
-				err = b.receipt.Wait(ctx)
-				cancel()
+				err = b.receipt.WaitUntil(h.Cluster.Context, deadline)
 			}
 			if err != nil {
 				h.refuse(client, response, b.topic, b.reply, err)

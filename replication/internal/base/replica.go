@@ -134,7 +134,27 @@ func (r *Replica) Await(ctx context.Context, check func() (done bool, err error)
 	if done, err := check(); done {
 		return err
 	}
-	wake := make(chan struct{}, 1)
+	return r.await(ctx, make(chan struct{}, 1), nil, check)
+}
+
+// waiter is what AwaitUntil reuses, since every produce may call that. A signal that is left over costs one more check.
+type waiter struct {
+	wake  chan struct{}
+	timer *time.Timer
+}
+
+var waiters = sync.Pool{New: func() any { return &waiter{make(chan struct{}, 1), time.NewTimer(time.Hour)} }}
+
+// AwaitUntil is Await, and gives ErrTimeout at a deadline too.
+func (r *Replica) AwaitUntil(ctx context.Context, deadline time.Time, check func() (done bool, err error)) error {
+	w := waiters.Get().(*waiter)
+	defer waiters.Put(w)
+	w.timer.Reset(time.Until(deadline))
+	defer w.timer.Stop()
+	return r.await(ctx, w.wake, w.timer.C, check)
+}
+
+func (r *Replica) await(ctx context.Context, wake chan struct{}, timeout <-chan time.Time, check func() (done bool, err error)) error {
 	r.Mu.Lock()
 	r.WatchLocked(wake)
 	r.Mu.Unlock()
@@ -145,6 +165,8 @@ func (r *Replica) Await(ctx context.Context, check func() (done bool, err error)
 		}
 		select {
 		case <-wake:
+		case <-timeout:
+			return ErrTimeout
 		case <-ctx.Done():
 			return ErrTimeout
 		}

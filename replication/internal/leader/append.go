@@ -136,3 +136,8 @@ func (c Receipt) Outcome() (done bool, err error) {
 
 // Wait returns nil once the entry is committed. After an error it may or may not be.
 func (c Receipt) Wait(ctx context.Context) error { return c.leader.Base.Await(ctx, c.Outcome) }
+
+// WaitUntil is Wait with a deadline, at less cost than a context for it.
+func (c Receipt) WaitUntil(ctx context.Context, deadline time.Time) error {
+	return c.leader.Base.AwaitUntil(ctx, deadline, c.Outcome)
+}
