@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"crypto/tls"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -13,12 +14,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/broker/api/produce"
 	"millrace/broker/server"
 	"millrace/internal/vfs"
 	"millrace/protocol/batch"
+	"millrace/test/rig"
 )
 
 const acksAll = -1
@@ -168,6 +172,62 @@ func TestCoalescedRequestsAreAnsweredWhateverFollows(t *testing.T) {
 			}
 			r.expect("t", value, value, value)
 		})
+	}
+}
+
+// heldConn sends what was written to it only when it is next read, so that all of that arrives at once.
+type heldConn struct {
+	net.Conn
+	held []byte
+}
+
+func (c *heldConn) Write(p []byte) (int, error) {
+	c.held = append(c.held, p...)
+	return len(p), nil
+}
+
+func (c *heldConn) Read(p []byte) (int, error) {
+	if _, err := c.Conn.Write(c.held); err != nil {
+		return 0, err
+	}
+	c.held = nil
+	return c.Conn.Read(p)
+}
+
+// shortRecords writes TLS records so short that the bytes in the socket outnumber those of the requests by half.
+type shortRecords struct{ *tls.Conn }
+
+func (c shortRecords) Write(p []byte) (int, error) {
+	for part := range slices.Chunk(p, 44) {
+		if _, err := c.Conn.Write(part); err != nil {
+			return 0, err
+		}
+	}
+	return len(p), nil
+}
+
+func TestRequestsUnderTLSShareWritesAndDoNotWaitForAnUnfinishedOne(t *testing.T) {
+	s := runSecured(t, rig.SecurityOptions{Protocol: "SSL"})
+	config, err := s.TLS(rig.Admin)
+	must(t, err)
+	_, err = kadm.NewClient(s.connect(kgo.DialTLSConfig(config))).CreateTopic(s.ctx, 1, 1, nil, "t")
+	must(t, err)
+	config = config.Clone()
+	config.ServerName = "127.0.0.1"
+	socket := shortRecords{tls.Client(&heldConn{Conn: running{t: t, Broker: s.Broker}.dialRaw()}, config)}
+	const whole = 3
+	var b burst
+	for i := range int32(whole) {
+		data := sequenced(strings.Repeat("x", server.PermitBytes), i)
+		b.add(t, produceTo("t", kmsg.ProduceRequestTopicPartition{Records: data}), func(response kmsg.Response) bool {
+			return response.(*kmsg.ProduceResponse).Topics[0].Partitions[0].BaseOffset == int64(i)
+		})
+	}
+	b.add(t, produceTo("t", kmsg.ProduceRequestTopicPartition{Records: sequenced(strings.Repeat("x", 20<<10), whole)}), nil)
+	writes := countWrites(t, "t")
+	b.exchange(t, socket, 1)
+	if writes.Load() >= whole && runtime.GOOS == "linux" {
+		t.Errorf("%d requests that came together took %d writes", whole, writes.Load())
 	}
 }
 

@@ -1,8 +1,11 @@
 package server
 
 import (
+	"errors"
+
 	"millrace/broker/meter"
 	"millrace/internal/budget"
+	"millrace/internal/tlsconn"
 	"millrace/protocol"
 )
 
@@ -13,7 +16,12 @@ type Deferred interface {
 }
 
 // Defer has the connection finish d before it waits for anything, and keep its Permit until then.
-func (c *Conn) Defer(d Deferred) { c.deferred = d }
+func (c *Conn) Defer(d Deferred) {
+	c.deferred = d
+	if encrypted, ok := c.socket.(*tlsconn.Conn); ok { // where the end of a request may seem to have arrived, and has not
+		encrypted.BeforeWaiting(func() error { return errors.Join(c.FinishDeferred(), c.FlushReplies()) })
+	}
+}
 
 // FinishDeferred finishes what was given to Defer, if anything.
 func (c *Conn) FinishDeferred() error {

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/internal/pool"
+	"millrace/internal/tlsconn"
 	"millrace/internal/vfs"
 	"millrace/protocol"
 )
@@ -58,7 +59,7 @@ func (c *Conn) readBody(h protocol.Header) (protocol.Request, error) {
 }
 
 func (c *Conn) awaitPermit(h protocol.Header) error {
-	plain := c.tcp != nil && c.listener.Certificates == nil // under TLS the socket does not show what has arrived
+	plain := c.tcp != nil && c.listener.Certificates == nil // under TLS the socket does not show whether a read would wait
 	if h.Key != kmsg.Produce || h.Size < PermitBytes || !plain || c.deferred != nil {
 		return nil
 	}
@@ -71,17 +72,27 @@ func (c *Conn) awaitPermit(h protocol.Header) error {
 
 // socketHas reports whether so many bytes can be read from the socket without waiting.
 func (c *Conn) socketHas(bytes int) bool {
+	if encrypted, ok := c.socket.(*tlsconn.Conn); ok {
+		return encrypted.HasArrived(bytes)
+	}
 	if bytes > c.unread {
 		c.unread = vfs.Unread(c.tcp)
 	}
 	return bytes <= c.unread
 }
 
+// LooksIntoSocket reports whether NextProduceHasArrived counts what waits in the socket, and not only the connection's
+// buffer. That takes a system call, so small requests go without.
+func (c *Conn) LooksIntoSocket() bool {
+	_, encrypted := c.socket.(*tlsconn.Conn)
+	return c.Permit.Held() || encrypted && c.Frame.Size >= PermitBytes
+}
+
 // NextProduceHasArrived reports whether the next request is a Produce of up to maxBytes that can be read without waiting.
 func (c *Conn) NextProduceHasArrived(maxBytes int) bool {
 	arrived := func(bytes int) bool {
 		bytes -= c.reader.Buffered()
-		return bytes <= 0 || c.Permit.Held() && c.socketHas(bytes)
+		return bytes <= 0 || c.LooksIntoSocket() && c.socketHas(bytes)
 	}
 	if !arrived(protocol.HeaderBytes) {
 		return false

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"millrace/internal/pool"
+	"millrace/internal/vfs"
 )
 
 const (
@@ -20,6 +21,8 @@ const (
 	// batchBytes leaves room for the records' headers in a buffer of bufferBytes.
 	batchBytes  = 15 * recordBytes
 	bufferBytes = 16 * recordBytes
+	// largestRecordBytes is the most that a record takes on the wire.
+	largestRecordBytes = recordBytes + 5 + 2048
 	// closeTimeout bounds Close's wait for a peer that does not read.
 	closeTimeout = 50 * time.Millisecond
 )
@@ -84,6 +87,13 @@ func (c *Conn) Write(p []byte) (sent int, err error) {
 	return sent, nil
 }
 
+// HasArrived reports whether so many encrypted bytes wait in the socket, and a whole record at least. Those hold slightly
+// fewer bytes than that. Only the goroutine that reads may call it.
+func (c *Conn) HasArrived(bytes int) bool { return c.wire.has(max(bytes, largestRecordBytes)) }
+
+// BeforeWaiting has Read call do, once, before it next waits for the peer. Only the goroutine that reads may call it.
+func (c *Conn) BeforeWaiting(do func() error) { c.wire.beforeWaiting = do }
+
 // Close sends close_notify, unless the peer keeps it waiting.
 func (c *Conn) Close() error {
 	force := time.AfterFunc(closeTimeout, func() { _ = c.wire.Close() })
@@ -94,10 +104,31 @@ func (c *Conn) Close() error {
 // wire is the socket as crypto/tls sees it. Between hold and flush it collects the writes.
 type wire struct {
 	*net.TCPConn
-	mu struct {
+	unread        int // at least so many bytes wait in the socket
+	beforeWaiting func() error
+	mu            struct {
 		sync.Mutex
 		held *pool.Buffer
 	}
+}
+
+func (w *wire) has(bytes int) bool {
+	if bytes > w.unread {
+		w.unread = vfs.Unread(w.TCPConn)
+	}
+	return bytes <= w.unread
+}
+
+func (w *wire) Read(p []byte) (int, error) {
+	if do := w.beforeWaiting; do != nil && !w.has(1) {
+		w.beforeWaiting = nil
+		if err := do(); err != nil {
+			return 0, err
+		}
+	}
+	n, err := w.TCPConn.Read(p)
+	w.unread = max(0, w.unread-n)
+	return n, err
 }
 
 func (w *wire) hold(size int) {

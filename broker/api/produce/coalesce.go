@@ -79,7 +79,7 @@ func (co *coalescer) begin(asked *kmsg.ProduceRequest) (more bool, err error) {
 		return more, nil
 	}
 	var lease budget.Lease
-	if c.Permit.Held() { // otherwise all of it fits the connection's buffer
+	if c.LooksIntoSocket() { // otherwise all of it fits the connection's buffer
 		lease, more = co.handler.Frames.Try(2*MaxCoalesced*budget.UncountedBytes + replication.MaxJoinedBytes)
 		if !more {
 			return false, nil
