@@ -24,7 +24,7 @@ type Tuning struct {
 	WriteBehindBytes   int64 // start write-back once a log has this much waiting
 	MaxBacklogBytes    int64 // with write-behind, throttle writers while a disk has more than this waiting
 	SyncAllAbove       int   // with more syncs than this running on a disk, the rest share one syncfs
-	ReadAheadBytes     int64 // for a reader whose data is not in the page cache; its pages are dropped behind it
+	ReadAheadBytes     int64 // for a reader whose data is not cached, whose pages are dropped behind it; or pagecache.KernelWindow
 	ColdBytesPerSecond int64 // what all such readers get during appends, beyond the rate of those
 	MaxOpenSegments    int
 }

@@ -47,6 +47,7 @@ type Disk struct {
 		dirty       map[*activity]*flusher // the logs with unsynced bytes
 		preparing   map[*preparer]struct{}
 		queue       []*Log        // for write-behind; the first is being served
+		servedAt    time.Time     // when that began, or zero
 		backlog     int64         // the sum of every log's activity.backlog
 		unthrottled chan struct{} // closed when writers may go on
 		nextSyncfs  *sync.Once

@@ -81,6 +81,17 @@ func TestWritersWaitForADiskThatIsBehind(t *testing.T) {
 	}
 }
 
+func TestWritersDoNotWaitForAWriteBackThatHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := idleDisk(t, t.TempDir(), Tuning{WriteBehindBytes: 1000, MaxBacklogBytes: 10_000})
+		d.log("partition", 1<<30).write(20_000)
+		d.mu.servedAt = time.Now()
+		d.Throttle(nil)
+		d.Throttle(nil)
+		equal(t, "the wait of two writers", time.Since(d.mu.servedAt), stuckAfter)
+	})
+}
+
 func TestUnsyncedAgeIsThatOfTheOldestByte(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := idleDisk(t, t.TempDir(), Tuning{})
@@ -153,9 +164,14 @@ func TestFailedSharedSyncFailsOnlyLogsThatCannotCheckForThemselves(t *testing.T)
 }
 
 func TestColdReadersLeaveTheCacheAsTheyFoundIt(t *testing.T) {
-	const cold, window = 32 * mib, 4 * mib
+	t.Run("by request", func(t *testing.T) { checkColdReaders(t, 4*mib, 4*mib) })
+	t.Run("by the kernel", func(t *testing.T) { checkColdReaders(t, pagecache.KernelWindow, 8*mib) })
+}
+
+func checkColdReaders(t *testing.T, readAheadBytes, window int64) {
+	const cold = 32 * mib
 	const slack = 8 // MiB that the kernel may reclaim for reasons of its own
-	f := idleDisk(t, mountImage(t, 128*mib), Tuning{ReadAheadBytes: window}).log("partition", 1<<30)
+	f := idleDisk(t, mountImage(t, 128*mib), Tuning{ReadAheadBytes: readAheadBytes}).log("partition", 1<<30)
 	for f.Size() < cold+pagecache.KeptBytes {
 		f.write(mib / 4)
 	}
@@ -209,7 +225,7 @@ func readPaced(t *testing.T, f *fixture, bounds Bounds, afterEach func()) (paced
 }
 
 func TestACatchUpKeepsItsPaceInTheCacheForAsMuchAsItReadFromTheDisk(t *testing.T) {
-	d := idleDisk(t, mountImage(t, 64*mib), Tuning{ReadAheadBytes: 2 * mib})
+	d := idleDisk(t, mountImage(t, 64*mib), Tuning{ReadAheadBytes: pagecache.KernelWindow})
 	old, recent := d.log("old", 1<<30), d.log("recent", 1<<30)
 	for f, size := range map[*fixture]int64{old: 5 * mib, recent: 12 * mib} {
 		for f.Size() < size {

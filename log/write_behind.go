@@ -9,26 +9,37 @@ import (
 
 // Write-behind starts the write-back of appended bytes early, in long runs, and throttles writers that outrun the disk.
 // The kernel would otherwise let gigabytes of dirty pages pile up, and then stall every writer for long.
-// It makes nothing durable, and is off unless Tuning.WriteBehindBytes is set.
+// It makes nothing durable, and is off if Tuning.WriteBehindBytes is 0.
 
 const (
 	// maxQueueWait keeps what a sync finds left to write small, however slow the disk is.
 	maxQueueWait = time.Second
+	// stuckAfter is how long one log's write-back may take before writers stop waiting for it. A disk that hangs would
+	// otherwise hold their requests for ever, where they should be refused and sent to another replica.
+	stuckAfter = 3 * time.Second
 	// runAlignment leaves the pages that the next append will touch out of a run.
 	runAlignment = 64 << 10
 )
 
 // Throttle waits while write-behind is too far behind. Call it before an append, with no lock held.
 func (d *Disk) Throttle(cancel <-chan struct{}) {
-	if !d.throttled.Load() {
-		return
-	}
-	d.mu.Lock()
-	unthrottled := d.mu.unthrottled
-	d.mu.Unlock()
-	select {
-	case <-unthrottled:
-	case <-cancel:
+	for d.throttled.Load() {
+		d.mu.Lock()
+		unthrottled, patience := d.mu.unthrottled, stuckAfter
+		if !d.mu.servedAt.IsZero() {
+			patience -= time.Since(d.mu.servedAt)
+		}
+		d.mu.Unlock()
+		if patience <= 0 {
+			return
+		}
+		select {
+		case <-time.After(patience):
+		case <-unthrottled:
+			return
+		case <-cancel:
+			return
+		}
 	}
 }
 
@@ -69,12 +80,14 @@ func (d *Disk) writeBehind(ctx context.Context) {
 		for len(d.mu.queue) > 0 {
 			l := d.mu.queue[0]
 			size := l.activity.backlog
+			d.mu.servedAt = time.Now()
 			d.mu.Unlock()
 			l.segments.startWriteBack()
 			d.mu.Lock()
 			l.activity.queuedAt, d.mu.queue[0], d.mu.queue = time.Time{}, nil, d.mu.queue[1:]
 			d.reduceBacklogLocked(&l.activity, size)
 		}
+		d.mu.servedAt = time.Time{}
 		d.mu.Unlock()
 		select {
 		case <-d.wakeWriter:

@@ -166,11 +166,10 @@ var pageCacheSettings = []setting{
 		help:  "How many bytes of those index pages may be locked in memory (mlock), so that the kernel cannot evict them. 0 locks none. Locking has shown no gain in the benchmarks.",
 	},
 	{
-		name: "log.write.behind.bytes", initial: "0",
+		name: "log.write.behind.bytes", initial: "1048576",
 		value: integer(func(b *Broker) *int64 { return &b.WriteBehindBytes }, 0, math.MaxInt64),
-		help: "Starts writeback of a partition's appends each time this many bytes have built up. Try 4194304 if produce latency has " +
-			"spikes: it steadies latency, but lowers the throughput of bursts. 0 leaves writeback to the kernel and the background " +
-			"sync.",
+		help: "Starts writeback of a partition's appends each time this many bytes have built up. That steadies latency under a " +
+			"lasting load. 0 leaves writeback to the kernel and the background sync, which lets a short burst outrun the disk.",
 	},
 	{
 		name: "log.write.backlog.bytes", initial: "-1",
@@ -179,17 +178,18 @@ var pageCacheSettings = []setting{
 			"second of writing, waits for writeback. -1 divides 5% of memory among the disks.",
 	},
 	{
-		name: "log.read.ahead.bytes", initial: "8388608",
-		value: integer(func(b *Broker) *int64 { return &b.ReadAheadBytes }, 0, 1<<30),
+		name: "log.read.ahead.bytes", initial: "-1",
+		value: integer(func(b *Broker) *int64 { return &b.ReadAheadBytes }, -1, 1<<30),
 		help: "How far the broker reads ahead of a consumer whose records are not in the page cache. Pages that the consumer has read " +
-			"are dropped, so that a replay does not evict recent records. 0 leaves both to the kernel.",
+			"are dropped, so that a replay does not evict recent records. -1 drops them, and doubles the kernel's own read-ahead, " +
+			"which takes half the CPU. Try 8388608 if replays wait for a disk with a long latency. 0 leaves both to the kernel.",
 	},
 	{
 		name: "log.read.cold.bytes.per.second", initial: "-1",
 		value: integer(func(b *Broker) *int64 { return &b.ColdBytesPerSec }, -1, 1<<40),
 		help: "Throttles consumers that replay old records from disk while producers are active, to protect other clients' latency. " +
 			"Together they may read about this much faster than records are produced, and each gets at least about 30 MB/s. The " +
-			"throttle goes on for as many cached bytes as a consumer read from disk. Raise it if replays are too slow. -1 means 128 " +
+			"throttle goes on for as many cached bytes as a consumer read from disk. Raise it if replays are too slow. -1 means 384 " +
 			"MiB for each core. With 0 they only yield the CPU between reads.",
 	},
 }

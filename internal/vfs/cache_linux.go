@@ -39,6 +39,9 @@ func ReadAhead(r Range) {
 	}
 }
 
+// WidenReadAhead doubles the window of the kernel's own read-ahead, for as long as the file is open.
+func WidenReadAhead(f *os.File) { _ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_SEQUENTIAL) } // it is only advice
+
 // Drop takes a range's clean pages out of the page cache.
 func Drop(r Range) {
 	for step := range r.Steps(LargestFolio) {

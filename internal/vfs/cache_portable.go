@@ -18,6 +18,9 @@ func StartWriteBack(Range) {}
 // ReadAhead does nothing here.
 func ReadAhead(Range) {}
 
+// WidenReadAhead does nothing here.
+func WidenReadAhead(*os.File) {}
+
 // Drop does nothing here.
 func Drop(Range) {}
 

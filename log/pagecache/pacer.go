@@ -82,19 +82,22 @@ type CatchUp struct{ bytesToPace int64 }
 // ForSend returns the pacer for sending so many bytes, or nil if they go at full speed. The consumer may be nil.
 func (p *Pacer) ForSend(consumer *CatchUp, from Source, bytes int64) vfs.Pacer {
 	switch {
-	case from == fromDisk:
+	case from == fromDisk || from == fromKernelReadAhead:
 		if consumer != nil {
 			consumer.bytesToPace += bytes
 		}
-		return p
+		if from == fromDisk {
+			return p
+		}
+		return sendPacer{p}
 	case from == fromCache && consumer != nil && consumer.bytesToPace > 0:
 		consumer.bytesToPace = max(0, consumer.bytesToPace-bytes)
-		return cachedPacer{p}
+		return sendPacer{p}
 	}
 	return nil
 }
 
-// cachedPacer counts each step twice, since cached bytes have no read-ahead step.
-type cachedPacer struct{ *Pacer }
+// sendPacer counts each step twice, for bytes that have no read-ahead step.
+type sendPacer struct{ *Pacer }
 
-func (p cachedPacer) Stepped(bytes int64) { p.Pacer.Stepped(2 * bytes) }
+func (p sendPacer) Stepped(bytes int64) { p.Pacer.Stepped(2 * bytes) }

@@ -11,6 +11,11 @@ const (
 	KeptBytes = 32 << 20
 	// TailBytes at the end of a log are assumed to be cached, which spares tailing readers a system call.
 	TailBytes = 1 << 20
+	// KernelWindow is the window that leaves read-ahead to the kernel. That caches what it reads in large pieces, whereas it
+	// caches a requested range page by page, at twice the cost. Requests pay off only where a disk needs many reads in flight.
+	KernelWindow = -1
+	// trackedBytes is then the window in which a reader is followed, and its pages are dropped.
+	trackedBytes = 8 << 20
 	// maxStreams is how many cold readers of one segment are tracked.
 	maxStreams = 4
 )
@@ -30,14 +35,19 @@ const (
 	fromTail Source = iota // or unknown, because read-ahead is off
 	fromCache
 	fromDisk
+	fromKernelReadAhead
 )
 
-// ReadAhead precedes a read. If the reader is cold, it requests the next window of bytes and drops the pages behind
+// ReadAhead precedes a read. If the reader is cold, it has the next window of bytes read and drops the pages behind
 // the reader, which then neither waits for each read nor pushes other readers' pages out. Pages that were already
 // cached stay. The pacer may be nil.
 func (f File) ReadAhead(position, window int64, pacer vfs.Pacer) Source {
-	if window <= 0 {
+	source := fromDisk
+	switch window {
+	case 0:
 		return fromTail
+	case KernelWindow:
+		source, window = fromKernelReadAhead, trackedBytes
 	}
 	s, found := f.takeStream(position, window)
 	if f.Size+f.LaterBytes-position <= TailBytes {
@@ -58,7 +68,11 @@ func (f File) ReadAhead(position, window int64, pacer vfs.Pacer) Source {
 			return fromCache // it has reached pages that others are using
 		}
 		f.NoteEvictions(s.ahead, to)
-		vfs.ReadAhead(vfs.Range{File: f.File, Position: s.ahead, Length: to - s.ahead, Pacer: pacer})
+		if source == fromDisk {
+			vfs.ReadAhead(vfs.Range{File: f.File, Position: s.ahead, Length: to - s.ahead, Pacer: pacer})
+		} else {
+			vfs.WidenReadAhead(f.File)
+		}
 		s.ahead = to
 	}
 	// Keep the last half window, which may still be in the reader's socket, and what a reader close behind will want.
@@ -76,7 +90,7 @@ func (f File) ReadAhead(position, window int64, pacer vfs.Pacer) Source {
 	f.streams = append(f.streams[max(0, len(f.streams)-maxStreams+1):], s)
 	f.mu.Unlock()
 	vfs.Drop(drop)
-	return fromDisk
+	return source
 }
 
 // takeStream removes and returns the stream that a read continues.

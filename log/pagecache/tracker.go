@@ -19,8 +19,8 @@ const (
 	// blockBytes is the unit in which evictions are remembered.
 	blockBytes = 256 << 10
 	// kernelReadAheadBytes is how far past a read the kernel may bring pages back from the disk: two of its
-	// read-ahead windows, at four times the size that tune-host.sh sets.
-	kernelReadAheadBytes = 8 << 20
+	// read-ahead windows, widened, at four times the size that the tuning guide advises.
+	kernelReadAheadBytes = 16 << 20
 )
 
 // Tracker records which bytes of one segment are hot, and where its cold readers are. That a page is cached does

@@ -21,7 +21,7 @@ func TestAFetchOfManyColdPartitionsAnswersWithTheFirstOfThem(t *testing.T) {
 	t.Parallel()
 	const partitions, batches, batchBytes = 16, 5, 512 << 10
 	c := start(t, rig.ClusterOptions{Nodes: 1, Options: rig.Options{Settings: settings{
-		"log.read.cold.bytes.per.second": "1", "log.scrub.bytes.per.second": "0",
+		"log.read.cold.bytes.per.second": "1", "log.read.ahead.bytes": "8388608", "log.scrub.bytes.per.second": "0",
 	}}})
 	history, live := c.create("history", partitions, settings{"compression.type": "uncompressed"}), c.create("live", 1, nil)
 	producer := c.client(kgo.RecordPartitioner(kgo.ManualPartitioner()))
