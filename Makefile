@@ -200,11 +200,17 @@ bench-console:
 .PHONY: bench
 bench:
 	@scripts/fetch-kafka.sh
-	@scripts/fetch-peers.sh
+	@scripts/fetch-peers.sh nisshi || echo "Nisshi could not be built, so the benchmark will report it as not run" >&2
 	@scripts/bench.sh $(ARGS)
 
+.PHONY: bench-compare
+bench-compare:
+	@scripts/fetch-kafka.sh
+	@scripts/fetch-peers.sh
+	@scripts/bench.sh compare $(ARGS)
+
 # make bench-cache ARGS=-targets
-BENCH_SUITES := $(addprefix bench-,durable cluster cache groups txn share)
+BENCH_SUITES := $(addprefix bench-,cluster cache groups txn share)
 .PHONY: $(BENCH_SUITES)
 $(BENCH_SUITES): bench-%:
 	@scripts/fetch-kafka.sh

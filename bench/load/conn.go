@@ -19,13 +19,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// The versions sent. All are flexible, and the two that carry records are the newest that still
-// name topics.
+// The versions sent. All are flexible, all name topics, and every peer serves them.
 const (
-	produceVersion        = 12
+	produceVersion        = 11
 	fetchVersion          = 12
 	metadataVersion       = 12
-	listOffsetsVersion    = 7
+	listOffsetsVersion    = 6
 	createTopicsVersion   = 7
 	deleteTopicsVersion   = 5
 	initProducerIDVersion = 4

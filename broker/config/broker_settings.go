@@ -189,7 +189,7 @@ var pageCacheSettings = []setting{
 		value: integer(func(b *Broker) *int64 { return &b.ColdBytesPerSec }, -1, 1<<40),
 		help: "Throttles consumers that replay old records from disk while producers are active, to protect other clients' latency. " +
 			"Together they may read about this much faster than records are produced, and each gets at least about 30 MB/s. The " +
-			"throttle goes on for as many cached bytes as a consumer read from disk. Raise it if replays are too slow. -1 means 384 " +
+			"throttle goes on for as many cached bytes as a consumer read from disk. Lower it to protect latency more. -1 means 768 " +
 			"MiB for each core. With 0 they only yield the CPU between reads.",
 	},
 }

@@ -94,7 +94,7 @@ func tuning(c *config.Broker, directories, maxOpenSegments int) log.Tuning {
 		MaxBacklogBytes: c.MaxBacklogBytes, SyncAllAbove: c.SyncAllAbove, ReadAheadBytes: c.ReadAheadBytes, MaxOpenSegments: maxOpenSegments,
 	}
 	if t.ColdBytesPerSecond < 0 {
-		t.ColdBytesPerSecond = int64(runtime.GOMAXPROCS(0)) * (384 << 20)
+		t.ColdBytesPerSecond = int64(runtime.GOMAXPROCS(0)) * (768 << 20)
 	}
 	if t.MaxBacklogBytes < 0 {
 		t.MaxBacklogBytes = vfs.Memory() / 20 / int64(directories) // the kernel begins to stall writers at about 15%

@@ -66,6 +66,8 @@ var Suite = harness.Suite{
 			report.NewTarget("Many partitions reach 80% of the throughput of few", report.Median(manyShare, report.AtLeast(0.8))),
 			report.NewTarget("Twice Kafka's throughput with small batches", report.RatioTo(rig.Kafka, smallThroughput, report.AtLeast(2))),
 			report.NewTarget("A replay raises the tailing p99 by under 50%", report.Median(replayPenalty, report.Under(1.5))),
+			report.NewTarget("A replay is as fast as Kafka's", report.RatioTo(rig.Kafka, replayThroughput, report.AtLeast(1))),
+			report.NewTarget("Beside it, the tailing p99 is at most half of Kafka's", report.RatioTo(rig.Kafka, replayTailP99, report.AtMost(0.5))),
 			report.NewTarget("Ready within 2000 ms of a clean stop", report.Median(cleanStart, report.AtMost(2000))),
 			report.NewTarget("Ready within 10000 ms of kill -9", report.Median(crashStart, report.AtMost(10000))),
 			report.NewTarget("Nothing unsynced for more than 5 s", report.Median(unsyncedAge, report.AtMost(5))),
@@ -75,20 +77,21 @@ var Suite = harness.Suite{
 
 // Each variant turns one technique off, or on.
 const (
-	noPreallocation rig.Kind = "log.preallocate=false"
-	noWarming       rig.Kind = "log.index.warm=false"
-	locking         rig.Kind = "log.index.lock.bytes=8388608"
-	writeBehind     rig.Kind = "log.write.behind.bytes=4194304"
-	noSharedSync    rig.Kind = "log.sync.shared.above=0"
-	noReadAhead     rig.Kind = "log.read.ahead.bytes=0"
-	noColdLimit     rig.Kind = "log.read.cold.bytes.per.second=0"
+	noPreallocation    rig.Kind = "log.preallocate=false"
+	noWarming          rig.Kind = "log.index.warm=false"
+	locking            rig.Kind = "log.index.lock.bytes=8388608"
+	noWriteBehind      rig.Kind = "log.write.behind.bytes=0"
+	requestedReadAhead rig.Kind = "log.read.ahead.bytes=8388608"
+	noSharedSync       rig.Kind = "log.sync.shared.above=0"
+	noReadAhead        rig.Kind = "log.read.ahead.bytes=0"
+	noColdLimit        rig.Kind = "log.read.cold.bytes.per.second=0"
 )
 
 // phaseVariants lists the techniques that should matter in each phase.
 var phaseVariants = map[string][]rig.Kind{
-	phaseRolls:      {noPreallocation, noWarming, locking, writeBehind},
-	phasePartitions: {noWarming, writeBehind, noSharedSync},
-	phaseCold:       {noReadAhead, noColdLimit},
+	phaseRolls:      {noPreallocation, noWarming, locking, noWriteBehind},
+	phasePartitions: {noWarming, noWriteBehind, noSharedSync},
+	phaseCold:       {noReadAhead, requestedReadAhead, noColdLimit},
 	phaseUnsynced:   {noSharedSync},
 }
 

@@ -44,6 +44,7 @@ func (s *suite) runCold(ctx context.Context) (err error) {
 		if groups[sub], err = all.New(); err != nil {
 			return needsCgroup(err)
 		}
+		delete(node.Settings, "log.sync.unreplicated") // this phase gives a headline, so it has the default
 		limit := int64(s.cacheBytes)
 		node.Wrapper = groups[sub].Wrapper()
 		if node.Kind == rig.Kafka {
@@ -92,7 +93,7 @@ func (s *suite) measureReplay(ctx context.Context, sub *harness.Subject, r repla
 		if err := errors.Join(w.Cover(ctx), sub.Quiesce(ctx)); err != nil {
 			return err
 		}
-		alone, err := s.tailDuring(ctx, w, func(ctx context.Context) error { return rig.Sleep(ctx, s.latencyTime) })
+		alone, err := s.tailDuring(ctx, w, func(ctx context.Context) error { return rig.Sleep(ctx, s.latencyTime/3) })
 		if err != nil {
 			return err
 		}

@@ -51,7 +51,8 @@ func (r *caseRun) measureBareWrites(ctx context.Context) (report.Figures, error)
 
 // measureBarePass is one pass of a fetch case.
 func (r *caseRun) measureBarePass(ctx context.Context) (read harness.Cost, err error) {
-	err = r.withBareWrites(ctx, harness.Timeout, int64(r.options.scaled(passBytes)), func(dir string, client *limit.Client, _ harness.Cost) (err error) {
+	bytes := int64(r.options.scaled(passBytes))
+	err = r.withBareWrites(ctx, harness.Timeout, bytes, func(dir string, client *limit.Client, _ harness.Cost) (err error) {
 		read, err = meterBare(ctx, dir, limit.Sender, client, func(addr string) error {
 			return client.Read(ctx, addr, int(r.options.FetchBytes)*r.work.partitions/r.work.Connections)
 		})

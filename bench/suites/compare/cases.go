@@ -33,6 +33,7 @@ type workload struct {
 	settings   map[string]string
 	consumers  int // that tail it
 	tls        bool
+	repeats    int  // of all rounds, beyond the first time
 	reused     bool // all rounds share the topic and its producers, which take long to make
 }
 

@@ -80,13 +80,17 @@ func (p *pool) measure(ctx context.Context, c benchCase, t report.Table) (err er
 			return err
 		}
 	}
-	return p.TakeTurns(ctx, t, c.chosenKinds(o), c.warmUps(o), func(kind rig.Kind) (report.Figures, error) {
+	turn := func(kind rig.Kind) (report.Figures, error) {
 		f, err := rounds[kind]()
 		if sub := r.subject(kind); sub != nil {
 			err = sub.Explain(err)
 		}
 		return f, err
-	})
+	}
+	for i := 0; i <= c.work.repeats && err == nil; i++ {
+		err = p.TakeTurns(ctx, t, c.chosenKinds(o), c.warmUps(o), turn)
+	}
+	return err
 }
 
 func (p *pool) start(ctx context.Context, key brokerKey) (err error) {
