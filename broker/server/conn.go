@@ -45,7 +45,6 @@ type Conn struct {
 	served   uint64       // requests so far
 	states   []any        // see State
 
-	readDeadline   idleDeadline
 	throttleMillis int32 // the least that the current request's reply states
 	timer          requestTimer
 	mute           mute
@@ -103,7 +102,7 @@ func (c *Conn) serve() {
 // serveOne reads a request and runs its handler.
 func (c *Conn) serveOne() error {
 	now := c.endTiming()
-	if err := c.readDeadline.extend(now, c.replies.maxIdle, c.socket.SetReadDeadline); err != nil {
+	if err := c.socket.SetReadDeadline(c.replies.idleDeadline(now)); err != nil {
 		return err
 	}
 	header, err := c.reader.ReadHeader()

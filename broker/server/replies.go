@@ -26,12 +26,11 @@ const (
 // A write to the socket costs more than all else that a small Produce does, so replies that are ready at the same time
 // share one. Whoever has buffered a reply flushes before waiting for the client or for a commit.
 type replyWriter struct {
-	socket   net.Conn
-	maxIdle  time.Duration
-	deadline idleDeadline // only one goroutine writes at a time
-	probe    meter.Probe
-	backlog  *budget.Backlog
-	evict    func() // resets the connection
+	socket  net.Conn
+	maxIdle time.Duration
+	probe   meter.Probe
+	backlog *budget.Backlog
+	evict   func() // resets the connection
 
 	mu struct {
 		sync.Mutex
@@ -197,7 +196,7 @@ func (w *replyWriter) flush() error {
 // write runs a write to the socket. The memory that the reply takes counts against queued.max.request.bytes meanwhile.
 func (w *replyWriter) write(memory int64, write func() error) error {
 	now := time.Now()
-	if err := w.deadline.extend(now, w.maxIdle, w.socket.SetWriteDeadline); err != nil {
+	if err := w.socket.SetWriteDeadline(w.idleDeadline(now)); err != nil {
 		return err
 	}
 	if memory > budget.UncountedBytes {
@@ -207,6 +206,13 @@ func (w *replyWriter) write(memory int64, write func() error) error {
 	w.writing.begin()
 	defer w.writing.end()
 	return write()
+}
+
+func (w *replyWriter) idleDeadline(now time.Time) time.Time {
+	if w.maxIdle <= 0 {
+		return time.Time{}
+	}
+	return now.Add(w.maxIdle)
 }
 
 // close sends all that is queued or buffered.
