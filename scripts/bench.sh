@@ -12,7 +12,8 @@ root="$(cd "$(dirname "$0")/.." && pwd)"
 go build -C "$root" -o bin/millrace-bench ./bench
 if [[ -z "${MILLRACE_TEST_BINARY:-}" ]]; then
   export MILLRACE_TEST_BINARY="$root/bin/millrace-under-bench"
-  CGO_ENABLED=0 go build -C "$root" -o "$MILLRACE_TEST_BINARY" ./cmd/millrace
+  commit="$(git -C "$root" rev-parse --short HEAD 2>/dev/null || echo unknown)" # so that the tables name what they measured
+  CGO_ENABLED=0 go build -C "$root" -ldflags "-X main.version=$commit" -o "$MILLRACE_TEST_BINARY" ./cmd/millrace
 fi
 
 isolate=(unshare --net)
