@@ -47,7 +47,9 @@ type Disk struct {
 		dirty       map[*activity]*flusher // the logs with unsynced bytes
 		preparing   map[*preparer]struct{}
 		queue       []*Log        // for write-behind; the first is being served
-		servedAt    time.Time     // when that began, or zero
+		servedAt    time.Time     // when its present step began, or zero
+		behind      bool          // the backlog is too large, or too old
+		allowance   int64         // what writers may append although the disk is behind
 		backlog     int64         // the sum of every log's activity.backlog
 		unthrottled chan struct{} // closed when writers may go on
 		nextSyncfs  *sync.Once
@@ -170,7 +172,7 @@ func (d *Disk) appended(l *Log, size int64) {
 		d.scheduleLocked(&l.preparer)
 	}
 	if tuning.WriteBehindBytes > 0 {
-		d.queueWriteBehindLocked(l)
+		d.queueWriteBehindLocked(l, size)
 	}
 }
 

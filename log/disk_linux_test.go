@@ -81,6 +81,19 @@ func TestWritersWaitForADiskThatIsBehind(t *testing.T) {
 	}
 }
 
+func TestWritersGetHalfTheRateOfADiskThatIsBehind(t *testing.T) {
+	d := idleDisk(t, t.TempDir(), Tuning{WriteBehindBytes: 1000, MaxBacklogBytes: 10_000})
+	f := d.log("partition", 1<<30)
+	f.write(100_000)
+	equal(t, "whether writers wait at first", d.throttled.Load(), true)
+	d.steppedWriteBack(&f.activity, 20_000)
+	equal(t, "whether they wait after a step", d.throttled.Load(), false)
+	f.write(9000)
+	equal(t, "whether they wait within half of it", d.throttled.Load(), false)
+	f.write(2000)
+	equal(t, "whether they wait beyond that", d.throttled.Load(), true)
+}
+
 func TestWritersDoNotWaitForAWriteBackThatHangs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := idleDisk(t, t.TempDir(), Tuning{WriteBehindBytes: 1000, MaxBacklogBytes: 10_000})

@@ -138,7 +138,7 @@ func (f *flusher) copyToJournal(flushed Extent) error {
 	waiting := m.copied.Size - v.s.writtenBack
 	sl.Unlock()
 	if waiting >= journaledRunBytes {
-		sl.startWriteBack()
+		sl.startWriteBack(func(int64) {})
 	}
 	return nil
 }

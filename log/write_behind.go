@@ -14,7 +14,9 @@ import (
 const (
 	// maxQueueWait keeps what a sync finds left to write small, however slow the disk is.
 	maxQueueWait = time.Second
-	// stuckAfter is how long one log's write-back may take before writers stop waiting for it. A disk that hangs would
+	// stepBytes bounds one call to start write-back, so that a slow disk is seen to make progress.
+	stepBytes = 8 << 20
+	// stuckAfter is how long a step may take before writers stop waiting for it. A disk that hangs would
 	// otherwise hold their requests for ever, where they should be refused and sent to another replica.
 	stuckAfter = 3 * time.Second
 	// runAlignment leaves the pages that the next append will touch out of a run.
@@ -45,8 +47,11 @@ func (d *Disk) Throttle(cancel <-chan struct{}) {
 
 // queueWriteBehindLocked queues a log that has a full run waiting. Among thousands of logs none may ever have one, so
 // once the backlog is large, those with more than the average are queued too.
-func (d *Disk) queueWriteBehindLocked(l *Log) {
+func (d *Disk) queueWriteBehindLocked(l *Log, appended int64) {
 	a, tuning := &l.activity, &d.cache.tuning
+	if d.mu.behind {
+		d.mu.allowance -= appended
+	}
 	aboveAverage := d.mu.backlog > tuning.MaxBacklogBytes/2 && a.backlog >= d.mu.backlog/int64(len(d.mu.dirty))
 	if a.queuedAt.IsZero() && (a.backlog >= tuning.WriteBehindBytes || aboveAverage) {
 		a.queuedAt, d.mu.queue = time.Now(), append(d.mu.queue, l)
@@ -63,8 +68,12 @@ func (d *Disk) reduceBacklogLocked(a *activity, size int64) {
 }
 
 func (d *Disk) updateThrottleLocked() {
-	throttle := len(d.mu.queue) > 0 &&
+	d.mu.behind = len(d.mu.queue) > 0 &&
 		(d.mu.backlog > d.cache.tuning.MaxBacklogBytes || time.Since(d.mu.queue[0].activity.queuedAt) > maxQueueWait)
+	if !d.mu.behind {
+		d.mu.allowance = 0
+	}
+	throttle := d.mu.behind && d.mu.allowance <= 0
 	switch was := d.throttled.Swap(throttle); {
 	case throttle && !was:
 		d.mu.unthrottled = make(chan struct{})
@@ -82,7 +91,10 @@ func (d *Disk) writeBehind(ctx context.Context) {
 			size := l.activity.backlog
 			d.mu.servedAt = time.Now()
 			d.mu.Unlock()
-			l.segments.startWriteBack()
+			l.segments.startWriteBack(func(started int64) {
+				d.steppedWriteBack(&l.activity, min(started, size))
+				size -= min(started, size)
+			})
 			d.mu.Lock()
 			l.activity.queuedAt, d.mu.queue[0], d.mu.queue = time.Time{}, nil, d.mu.queue[1:]
 			d.reduceBacklogLocked(&l.activity, size)
@@ -97,7 +109,18 @@ func (d *Disk) writeBehind(ctx context.Context) {
 	}
 }
 
-func (sl *segmentList) startWriteBack() {
+// steppedWriteBack lets writers append half as much as has gone to the disk. So a disk that is behind slows them down while
+// it catches up, and does not stop them until it has.
+func (d *Disk) steppedWriteBack(a *activity, size int64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.mu.servedAt = time.Now()
+	d.mu.allowance += size / 2
+	d.reduceBacklogLocked(a, size)
+}
+
+// startWriteBack calls stepped after each step.
+func (sl *segmentList) startWriteBack(stepped func(bytes int64)) {
 	sl.Lock()
 	segments := sl.all
 	first := len(segments) - 1
@@ -119,7 +142,10 @@ func (sl *segmentList) startWriteBack() {
 		v, err := sl.pinLocked(s)
 		sl.Unlock()
 		if err == nil { // otherwise the next sync writes the bytes
-			vfs.StartWriteBack(vfs.Range{File: v.file, Position: from, Length: to - from})
+			for step := range (vfs.Range{File: v.file, Position: from, Length: to - from}).Steps(stepBytes) {
+				vfs.StartWriteBack(step)
+				stepped(step.Length)
+			}
 			v.release()
 		}
 	}
