@@ -182,7 +182,7 @@ func (c *claims) foreignAmong(state *metadata.State, listed []string) (foreign, 
 			continue
 		}
 		foreign = append(foreign, state.RemoteRoot+claimsDir+name)
-		if len(claim.ConfirmBy) == 0 || time.Since(time.UnixMilli(claim.Moved)) > answerWithin {
+		if len(claim.ConfirmBy) == 0 || time.Since(time.UnixMilli(claim.Moved)).Abs() > answerWithin { // a clock may have been set back
 			reported = append(reported, state.RemoteRoot+claimsDir+name)
 		}
 	}
