@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -16,16 +17,24 @@ type DiskUse struct {
 	AllocatedBytes int64 // of everything in the directory
 	Segments       int   // of the topic
 	SegmentBytes   int64 // their length
+	DeletedRecords int64 // before the first segment of each partition
 }
 
 // DiskUseOf walks a data directory of Millrace or Kafka.
 func DiskUseOf(dataDir, topic string) (use DiskUse, err error) {
 	const blockBytes = 512 // the unit of stat(2)
+	var partition string   // files come in the order of their names, which for segments are their first offsets
 	err = eachFile(dataDir, func(path string, info fs.FileInfo) error {
 		use.AllocatedBytes += info.Sys().(*syscall.Stat_t).Blocks * blockBytes
-		if isSegmentOf(topic, path) {
-			use.Segments++
-			use.SegmentBytes += info.Size()
+		if !isSegmentOf(topic, path) {
+			return nil
+		}
+		use.Segments++
+		use.SegmentBytes += info.Size()
+		first, err := strconv.ParseInt(strings.TrimSuffix(info.Name(), ".log"), 10, 64)
+		if err == nil && filepath.Dir(path) != partition { // a prepared segment has no offset yet
+			partition = filepath.Dir(path)
+			use.DeletedRecords += first
 		}
 		return nil
 	})

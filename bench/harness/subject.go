@@ -185,11 +185,11 @@ func (s *Subject) CreateIdleTopic(ctx context.Context, partitions int) (*load.To
 	return topic, errors.Join(s.awaitReplicas(ctx, w), s.Verify(ctx, w), s.Quiesce(ctx))
 }
 
-// awaitReplicas waits until every node stores all that the writer has written.
+// awaitReplicas waits until every node stores all that the writer has written, and retention has not deleted.
 func (s *Subject) awaitReplicas(ctx context.Context, w *load.Writer) error {
 	return s.awaitNodes(ctx, "stored all of "+w.Topic().Name, func(b *rig.Broker) (bool, error) {
 		use, err := DiskUseOf(b.DataDir, w.Topic().Name)
-		return use.SegmentBytes >= w.Bytes(), err
+		return use.SegmentBytes+w.BytesOf(use.DeletedRecords) >= w.Bytes(), err
 	})
 }
 

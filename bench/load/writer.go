@@ -153,6 +153,12 @@ func (w *Writer) Bytes() (sum int64) {
 	return sum
 }
 
+// BytesOf is the size of the batches that hold so many records.
+func (w *Writer) BytesOf(records int64) int64 {
+	t := w.producers[0].template
+	return records / int64(t.records) * int64(t.plain)
+}
+
 // Topic is the topic written to.
 func (w *Writer) Topic() *Topic { return w.topic }
 
