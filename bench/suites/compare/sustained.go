@@ -32,13 +32,12 @@ var (
 	tlsFetchWork = fetchWork.with(func(w *workload) { w.tls = true })
 )
 
+var withAndWithoutACLs = []rig.Kind{rig.Millrace, noACLs}
+
 // sustainedCases keeps those of one Kafka together, so that no idle JVM runs beside another.
 var sustainedCases = []benchCase{
 	{"startup", "start-up and rest", 0, beside(), 4, baseWork, prepareStartup},
-	{
-		"acls", "single 100 B records with 10,000 ACLs, and with no authorizer",
-		0, []rig.Kind{rig.Millrace, noACLs}, 32, manySmall, prepareACLs,
-	},
+	{"acls", "single 100 B records with 10,000 ACLs, and with no authorizer", 0, withAndWithoutACLs, 32, manySmall, prepareACLs},
 	{
 		"small", "32 producers of single 100 B records",
 		1, beside(unsynced, report.FlushingKafka, report.Nisshi, report.Baseline), 36, manySmall, prepareSustained,

@@ -54,10 +54,10 @@ func (r *caseRun) leadIn(ctx context.Context, w *load.Writer) (rates []float64, 
 
 // prepareSustained floods for a whole round. Nothing is flushed between the lead-in and the round, so it starts under load.
 func prepareSustained(ctx context.Context, r *caseRun, kind rig.Kind) (roundFunc, error) {
-	switch kind {
-	case report.Bare:
+	if kind == report.Bare {
 		return func() (report.Figures, error) { return r.measureBareWrites(ctx) }, nil
-	case report.Disk:
+	}
+	if kind == report.Disk {
 		return func() (report.Figures, error) { return r.measureDisk(ctx) }, nil
 	}
 	return r.rounds(ctx, r.subject(kind), r.topicFor(kind), func(sub *harness.Subject, w *load.Writer, f report.Figures) error {
