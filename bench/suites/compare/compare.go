@@ -74,7 +74,6 @@ const maxRoundTime = 20 * time.Second
 type options struct {
 	*harness.Options
 	roundTime, sustainedTime time.Duration
-	retention                bool // every topic has it
 	budget                   time.Duration
 	rate                     int
 	shrink                   int        // divides the large counts
@@ -111,6 +110,9 @@ func newOptions(common *harness.Options, flags *flag.FlagSet) *options {
 	})
 	return o
 }
+
+// sustained reports whether the suite is Sustained, in which every topic has retention.
+func (o *options) sustained() bool { return o.sustainedTime > 0 }
 
 // checkRetentionOften has retention delete within a round, which at its default of five minutes it would not. The interval
 // is Millrace's own between syncs, so its sync passes keep their pace.

@@ -38,7 +38,7 @@ func (r *caseRun) prepareFeature(
 		return nil, sub.Explain(err)
 	}
 	return r.rounds(ctx, sub, r.topicFor(kind), func(sub *harness.Subject, w *load.Writer, f report.Figures) error {
-		if r.options.sustainedTime > 0 {
+		if r.options.sustained() {
 			return sub.Explain(r.sustain(ctx, sub, w, f))
 		}
 		if err := r.produce(ctx, sub, w, 2*r.options.roundTime, f); err != nil {

@@ -77,7 +77,7 @@ func configureSustained(common *harness.Options, flags *flag.FlagSet) harness.Ru
 	o := newOptions(common, flags)
 	o.Brokers = beside(report.FlushingKafka, report.Nisshi, report.Bare, report.Disk, report.Baseline)
 	o.Rounds, o.WarmUpRounds, o.WarmTime, o.budget = 1, 0, 90*time.Second, 2*time.Hour
-	o.sustainedTime, o.retention = 30*time.Second, true
+	o.sustainedTime = 30 * time.Second
 	o.checkRetentionOften()
 	harness.DurationFlag(flags, &o.sustainedTime, time.Hour, "time", "of one round")
 	harness.CountFlag(flags, &o.rate, "rate", "of requests per second in the latency cases, where neither Kafka nor the disk decides it")

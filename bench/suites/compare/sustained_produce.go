@@ -28,7 +28,7 @@ const (
 func (r *caseRun) topicFor(kind rig.Kind) workload {
 	return r.work.with(func(w *workload) {
 		w.settings = map[string]string{}
-		if r.options.retention {
+		if r.options.sustained() {
 			w.settings["segment.bytes"], w.settings["retention.bytes"] = strconv.Itoa(retainedBytes), strconv.Itoa(retainedBytes)
 		}
 		if kind == report.FlushingKafka {
