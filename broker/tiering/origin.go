@@ -20,8 +20,8 @@ const stoppedAfter = time.Hour
 // origin is the directory of a cluster that this one was restored from. The store cannot tell a destroyed cluster from a
 // stopped one, which needs its objects. So they are left to it until its marker has been deleted.
 type origin struct {
-	root string
-	heir string // this cluster's id
+	root     string
+	restored string // the id of this cluster, which was restored from the other
 
 	claims    []string
 	changedAt time.Time // when those were first listed
@@ -31,7 +31,7 @@ type origin struct {
 	stranded bool // its cluster is stopped, and it has objects that are not pinned
 }
 
-// sweep reports whether the heir has nothing more to do there.
+// sweep reports whether this cluster has nothing more to do there.
 func (o *origin) sweep(ctx context.Context, store objstore.Store, pins func(context.Context) (pin.Set, error), now time.Time,
 ) (finished bool, err error) {
 	o.deleted = 0
@@ -84,7 +84,7 @@ func (o *origin) watch(ctx context.Context, store objstore.Store, pins func(cont
 	if renewed || o.changedAt.IsZero() {
 		o.claims, o.changedAt, o.stranded = claims, now, false
 		inRoot := func(dir string) bool { return strings.HasPrefix(dir, o.root+"/") }
-		return renewed && !slices.ContainsFunc(slices.Collect(maps.Keys(set.Of(o.heir))), inRoot), nil
+		return renewed && !slices.ContainsFunc(slices.Collect(maps.Keys(set.Of(o.restored))), inRoot), nil
 	}
 	if now.Sub(o.changedAt) < stoppedAfter || o.stranded {
 		return false, nil

@@ -29,7 +29,7 @@ func TestOldClustersObjectsStayUntilItIsSaidToBeGone(t *testing.T) {
 		}
 		must(pin.Replace(ctx, store, p, func() error { return nil }))
 	}
-	o, reader := &origin{root: root, heir: "new"}, new(pin.Reader)
+	o, reader := &origin{root: root, restored: "new"}, new(pin.Reader)
 	expect := func(after time.Duration, stranded, finished bool, segments ...string) {
 		t.Helper()
 		now = now.Add(after)

@@ -138,7 +138,7 @@ func (p *pinKeeper) sweepOrigins(ctx context.Context) error {
 	var failure error
 	for _, root := range state.RemoteInherited {
 		if p.origins[root] == nil {
-			p.origins[root] = &origin{root: root, heir: state.ClusterID}
+			p.origins[root] = &origin{root: root, restored: state.ClusterID}
 		}
 		o := p.origins[root]
 		finished, err := o.sweep(ctx, &p.claims, p.reader.Pins, time.Now())

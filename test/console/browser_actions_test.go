@@ -80,35 +80,35 @@ func changesSettings(s *cluster, p *page) {
 }
 
 func addsPartitionsAndDeletes(s *cluster, p *page) {
-	s.create("doomed", 2, 1)
+	s.create("unused", 2, 1)
 	root := s.visit(1).as("root")
-	p.open("topic?name=doomed")
+	p.open("topic?name=unused")
 	p.shootFitting("topic-actions")
 	p.choose("#add-partitions", enter)
 	p.enterInto("partitions", "5", enter)
 	p.see(previewShown, "From 2 to 5 partitions")
-	root.expect("/api/topic?topic=doomed", "", http.StatusOK, `"partitions":2`)
+	root.expect("/api/topic?topic=unused", "", http.StatusOK, `"partitions":2`)
 	p.choose(submit, enter)
 	p.see("#outcomes", "now has 5 partitions")
 
 	p.choose("#delete-topic", enter)
-	p.enterInto("name", "doom", enter)
+	p.enterInto("name", "unus", enter)
 	p.see(formProblem, "Nothing was deleted")
 	p.shootFitting("delete-topic")
-	root.expect("/api/topic?topic=doomed", "", http.StatusOK, `"partitions":5`)
+	root.expect("/api/topic?topic=unused", "", http.StatusOK, `"partitions":5`)
 	p.afterNextPost("/topic-deletion", loseReply)
-	p.enterInto("name", "doomed", enter)
+	p.enterInto("name", "unused", enter)
 	p.see(formProblem, "may have been deleted")
 	p.press(enter)
 	p.see(formProblem, "does not exist. The earlier try may have taken effect")
 
-	s.create("doomed", 1, 1)
-	p.open("topic?name=doomed")
+	s.create("unused", 1, 1)
+	p.open("topic?name=unused")
 	p.choose("#delete-topic", enter)
-	p.enterInto("name", "doomed", enter)
-	p.see("#outcomes", "Deleted topic doomed")
+	p.enterInto("name", "unused", enter)
+	p.see("#outcomes", "Deleted topic unused")
 	p.see("h1", "Topics")
-	root.expect("/api/topic?topic=doomed", "", http.StatusNotFound, "")
+	root.expect("/api/topic?topic=unused", "", http.StatusNotFound, "")
 }
 
 func resetsWhatWasPreviewed(s *cluster, p *page) {
