@@ -47,7 +47,8 @@ type RemoteClaim struct {
 	// Moved is when the node made a claim from another location, or 0. This claim may then be that of a stopped cluster, of
 	// which this one is a copy.
 	Moved int64 `json:"moved,omitempty"`
-	// ConfirmBy are the locations that the other nodes had then. A claim from one of them shows that this cluster is the original.
+	// ConfirmBy are the locations of the other nodes that this one knew of before it moved. A claim from one of them shows that
+	// this cluster is the original.
 	ConfirmBy []string `json:"confirmBy,omitempty"`
 }
 
@@ -57,6 +58,18 @@ func (s *State) RemoteClaim(name string) (claim RemoteClaim, found bool) {
 		return s.RemoteClaims[i], true
 	}
 	return claim, false
+}
+
+// isLocated reports whether the claim says where its node runs, as far as is known.
+func (c RemoteClaim) isLocated() bool { return c.Moved == 0 && c.Location != "" }
+
+// NewLocationFollows reports whether a claim was committed before the first from some other location. A node there could not
+// confirm a move of the claim's node until that has made another.
+func (s *State) NewLocationFollows(name string) bool {
+	i := slices.IndexFunc(s.RemoteClaims, func(c RemoteClaim) bool { return c.Name == name })
+	return i >= 0 && slices.ContainsFunc(s.RemoteClaims[i+1:], func(later RemoteClaim) bool {
+		return later.isLocated() && !slices.ContainsFunc(s.RemoteClaims[:i+1], func(c RemoteClaim) bool { return c.Location == later.Location })
+	})
 }
 
 // ChangeRemote is a change of what the cluster has in remote storage. It needs DurableVersion.
@@ -90,17 +103,22 @@ func (c *ChangeRemote) apply(s *State) {
 
 // noteLocation marks the claims that the new one's node has moved away from, and clears the marks that it confirms.
 func noteLocation(claims []RemoteClaim, made RemoteClaim) {
-	var others []string
+	movedFrom := func(c RemoteClaim) bool { return c.Node == made.Node && c.isLocated() && c.Location != made.Location }
+	// A location that first appears after the node's last claim from the old one may be a copy's, and so cannot confirm.
+	var seen, others []string
 	for _, c := range claims {
-		if c.Node != made.Node && c.Moved == 0 && c.Location != "" && !slices.Contains(others, c.Location) {
-			others = append(others, c.Location)
+		if c.Node != made.Node && c.isLocated() && !slices.Contains(seen, c.Location) {
+			seen = append(seen, c.Location)
+		}
+		if movedFrom(c) {
+			others = slices.Clone(seen)
 		}
 	}
 	for i := range claims {
 		switch c := &claims[i]; {
 		case slices.Contains(c.ConfirmBy, made.Location):
 			c.Location, c.Moved, c.ConfirmBy = "", 0, nil
-		case c.Node == made.Node && c.Moved == 0 && c.Location != "" && c.Location != made.Location:
+		case movedFrom(*c):
 			c.Moved, c.ConfirmBy = made.Made, others
 		}
 	}

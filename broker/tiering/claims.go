@@ -85,7 +85,8 @@ func (c *claims) maintain(ctx context.Context) error {
 	c.answered = c.answered && foreign
 	missing := !slices.Contains(listed, c.current.Name)
 	old := time.Since(time.UnixMilli(c.current.Made)) > max(renewRounds*c.service.settings.TaskInterval, minRenewAge)
-	if missing || old || foreign && !c.answered || c.owesConfirmation() {
+	outdated := old || c.service.cluster.State().NewLocationFollows(c.current.Name)
+	if missing || outdated || foreign && !c.answered || c.owesConfirmation() {
 		isNew := c.pending == nil // a copy may know an older one
 		err = c.renew(ctx, listed)
 		if err != nil && missing {
