@@ -55,7 +55,7 @@ linters:
           deny:
             - {pkg: github.com/hashicorp/raft, desc: only replication/raftlib sees hashicorp/raft}
         below-log:
-          files: ["**/log/{journal,pagecache}/**", "**/index/**", "**/protocol/**", "**/internal/vfs/**"]
+          files: ["**/log/{journal,pagecache,reclaim}/**", "**/index/**", "**/protocol/**", "**/internal/vfs/**"]
           deny:
             - {pkg: millrace/log$, desc: these know files and bytes; the partition log builds on them}
         lower:

@@ -36,7 +36,9 @@ type Cache struct {
 	pacer      pagecache.Pacer
 	count      atomic.Int64 // of open segments
 	spans      atomic.Int64 // not yet released
-	mu         struct {
+	// deletedSlots has a place for each deleted segment that may stay open until its blocks are freed.
+	deletedSlots chan struct{}
+	mu           struct {
 		sync.Mutex
 		open list.List // of openSegment; trim tries the front first
 	}
@@ -47,9 +49,12 @@ type openSegment struct {
 	s    *segment
 }
 
+// maxDeletedOpen descriptors come from those that the broker leaves spare.
+const maxDeletedOpen = 256
+
 // NewCache returns a Cache, which needs no closing.
 func NewCache(tuning Tuning, logger zerolog.Logger) *Cache {
-	c := &Cache{tuning: tuning}
+	c := &Cache{tuning: tuning, deletedSlots: make(chan struct{}, min(tuning.MaxOpenSegments/32, maxDeletedOpen))}
 	c.pacer.BytesPerSecond = tuning.ColdBytesPerSecond
 	c.lockBudget.Add(tuning.LockBytes)
 	c.lockBudget.Refused = func(err error) {

@@ -13,18 +13,22 @@ import (
 
 	"millrace/internal/vfs"
 	"millrace/log/journal"
+	"millrace/log/reclaim"
 )
 
-// Disk is what the logs on one file system share: the journal, the limits on syncs, and two goroutines, for
-// write-behind and for preparing files.
+// Disk is what the logs on one file system share: the journal, the limits on syncs, and three goroutines, for
+// write-behind, for preparing files and for freeing deleted ones.
 type Disk struct {
 	dir      *os.File
 	cache    *Cache
 	logger   zerolog.Logger
 	journal  *journal.Journal // nil without dir
 	replayer *journal.Replayer
+	deleted  *reclaim.Queue
 	stop     context.CancelFunc
 	workers  sync.WaitGroup
+
+	readAheadBytes int64 // the device's, or 0 if that is unknown
 
 	syncing      atomic.Int32 // how many logs are
 	syncSlots    chan struct{}
@@ -80,12 +84,14 @@ func openDiskWith(dir string, cache *Cache, sizes journal.Sizes, logger zerolog.
 	if d.dir, err = os.Open(dir); err != nil {
 		return nil, err
 	}
-	d.syncfsWorks = vfs.SyncfsWorks(d.dir)
+	d.syncfsWorks, d.readAheadBytes = vfs.SyncfsWorks(d.dir), vfs.DeviceReadAhead(d.dir)
+	d.deleted = reclaim.NewQueue(cache.deletedSlots)
 	var ctx context.Context
 	ctx, d.stop = context.WithCancel(context.Background())
 	d.logger, d.journal = logger, journal.Open(dir, sizes, logger)
 	d.workers.Go(func() { d.writeBehind(ctx) })
 	d.workers.Go(func() { d.runPreparers(ctx) })
+	d.workers.Go(func() { d.deleted.Run(ctx) })
 	return d, nil
 }
 
@@ -111,7 +117,7 @@ const parallelSyncs = 16
 
 func newDisk(cache *Cache) *Disk {
 	d := &Disk{
-		cache: cache, replayer: new(journal.Replayer),
+		cache: cache, replayer: new(journal.Replayer), deleted: reclaim.NewQueue(nil),
 		syncSlots: make(chan struct{}, parallelSyncs), anchorSlots: make(chan struct{}, parallelSyncs),
 		wakeWriter: make(chan struct{}, 1), wakePreparer: make(chan struct{}, 1),
 	}

@@ -133,3 +133,21 @@ func TestAnEvictionCostsOnlyTheCheckOfWhatWasEvicted(t *testing.T) {
 		equal(t, "whether cached records have stopped being hot", cached(from, from+mib) && !v.s.pages.IsHot(from, from+mib), false)
 	}
 }
+
+func TestAnEvictionIsNoticedAsFarAsTheDeviceReadsAhead(t *testing.T) {
+	f := idleDisk(t, t.TempDir(), Tuning{}).log("partition", 1<<30)
+	f.disk.readAheadBytes = 8 * mib
+	for f.Size() < 22*mib {
+		f.write(mib)
+	}
+	f.sync()
+	v, err := f.segments.pinOffset(0)
+	must(t, err)
+	defer v.release()
+	vfs.Evict(v.file)
+	if vfs.Cached(v.file, 0) || vfs.Cached(v.file, 21*mib) {
+		t.Skip("this file system keeps its pages, or does not say")
+	}
+	v.pages().NoteEvictions(0, 1)
+	equal(t, "whether what read-ahead may bring back is hot", v.s.pages.IsHot(21*mib, 21*mib+1), false)
+}

@@ -90,7 +90,8 @@ func (l *Log) SegmentStart(offset batch.Offset) Point {
 }
 
 // DeleteBefore unlinks the segments that lie wholly below an offset. The offset must not be past the
-// start of the synced point that the caller has stored, since the next Open needs that segment.
+// start of the synced point that the caller has stored, since the next Open needs that segment. The blocks of large ones
+// are freed in the background.
 func (l *Log) DeleteBefore(offset batch.Offset) (err error) {
 	l.removeMu.Lock()
 	defer l.removeMu.Unlock()
@@ -104,7 +105,12 @@ func (l *Log) DeleteBefore(offset batch.Offset) (err error) {
 	l.segments.all = slices.Clone(l.segments.all[n:])
 	l.segments.Unlock()
 	for _, s := range deleted {
-		err = errors.Join(err, l.segments.drop(s), removeFiles(s.prefix()))
+		err = errors.Join(err, l.segments.drop(s))
+		removeErr := l.disk.deleted.Remove(s.path(), s.extent.Size) // first, as in removeFiles
+		if removeErr == nil {
+			removeErr = removeDerived(s.prefix())
+		}
+		err = errors.Join(err, removeErr)
 	}
 	return err
 }

@@ -87,7 +87,9 @@ func (v view) release() {
 }
 
 func (v view) pages() pagecache.File {
-	return pagecache.File{Tracker: &v.s.pages, File: v.file, Size: v.extent.Size, LaterBytes: v.laterBytes}
+	return pagecache.File{
+		Tracker: &v.s.pages, File: v.file, Size: v.extent.Size, LaterBytes: v.laterBytes, DeviceWindow: v.list.disk.readAheadBytes,
+	}
 }
 
 // withIndex runs use on the segment's index, which it maps, completes or rebuilds as needed.

@@ -4,6 +4,7 @@ package vfs
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -41,6 +42,21 @@ func ReadAhead(r Range) {
 
 // WidenReadAhead doubles the window of the kernel's own read-ahead, for as long as the file is open.
 func WidenReadAhead(f *os.File) { _ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_SEQUENTIAL) } // it is only advice
+
+// DeviceReadAhead is the window of the kernel's own read-ahead on a file's device, or 0 where that cannot be known.
+func DeviceReadAhead(f *os.File) int64 {
+	var stat unix.Statx_t
+	if unix.Statx(int(f.Fd()), "", unix.AT_EMPTY_PATH, 0, &stat) != nil {
+		return 0
+	}
+	for _, dir := range []string{"/sys/class/bdi/%d:%d", "/sys/dev/block/%d:%d/../queue"} { // a partition's window is its disk's
+		text, _ := os.ReadFile(fmt.Sprintf(dir+"/read_ahead_kb", stat.Dev_major, stat.Dev_minor))
+		if kiB, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 32); err == nil {
+			return kiB << 10
+		}
+	}
+	return 0
+}
 
 // Drop takes a range's clean pages out of the page cache.
 func Drop(r Range) {

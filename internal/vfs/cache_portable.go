@@ -21,6 +21,9 @@ func ReadAhead(Range) {}
 // WidenReadAhead does nothing here.
 func WidenReadAhead(*os.File) {}
 
+// DeviceReadAhead is 0: here it cannot be known.
+func DeviceReadAhead(*os.File) int64 { return 0 }
+
 // Drop does nothing here.
 func Drop(Range) {}
 

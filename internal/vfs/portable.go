@@ -35,3 +35,6 @@ func peerClosed(socket int) bool {
 
 // FileID tells a file from its copies on one file system.
 func FileID(path string) (string, error) { return inodeOf(path) }
+
+// IsLastReference is false: here it cannot be known.
+func IsLastReference(*os.File) bool { return false }

@@ -115,3 +115,18 @@ func FileID(path string) (string, error) {
 	}
 	return fmt.Sprintf("%d/%d.%d", stat.Ino, stat.Btime.Sec, stat.Btime.Nsec), pathError("statx", path, err)
 }
+
+// IsLastReference reports whether a file has no name left, and no process has it open or mapped but for f. It is false where
+// that cannot be known.
+func IsLastReference(f *os.File) bool {
+	var stat unix.Stat_t
+	if unix.Fstat(int(f.Fd()), &stat) != nil || stat.Nlink > 0 {
+		return false
+	}
+	// The kernel grants a write lease only to a file's sole user.
+	if _, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_WRLCK); err != nil {
+		return false
+	}
+	_, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
+	return err == nil
+}

@@ -18,9 +18,10 @@ import (
 const (
 	// blockBytes is the unit in which evictions are remembered.
 	blockBytes = 256 << 10
-	// kernelReadAheadBytes is how far past a read the kernel may bring pages back from the disk: two of its
-	// read-ahead windows, widened, at four times the size that the tuning guide advises.
-	kernelReadAheadBytes = 16 << 20
+	// The kernel may bring pages back from the disk for readAheadWindows of the device's past a read: two, each widened to double.
+	// A window counts as at least minDeviceWindow, since it may be unknown, or be raised while the broker runs.
+	readAheadWindows = 4
+	minDeviceWindow  = 4 << 20
 )
 
 // Tracker records which bytes of one segment are hot, and where its cold readers are. That a page is cached does
@@ -70,6 +71,8 @@ type File struct {
 	File       *os.File
 	Size       int64
 	LaterBytes int64 // in the log's later segments; it need not be counted past KeptBytes
+	// DeviceWindow is the kernel's read-ahead on the file's device, or 0 if that is unknown.
+	DeviceWindow int64
 }
 
 // NoteEvictions finds the hot pages that have left the cache and that a read of [from, to) could bring back from
@@ -80,7 +83,7 @@ func (f File) NoteEvictions(from, to int64) {
 		return
 	}
 	f.mu.Lock()
-	from, to = max(from, f.hotFrom), min(to+kernelReadAheadBytes, f.Size)
+	from, to = max(from, f.hotFrom), min(to+readAheadWindows*max(f.DeviceWindow, minDeviceWindow), f.Size)
 	f.mu.Unlock()
 	if f.cached(from, to) {
 		return
