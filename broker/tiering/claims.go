@@ -129,9 +129,8 @@ func (c *claims) renew(ctx context.Context, listed []string) error {
 		}
 	}
 	state, change := cluster.State(), metadata.ChangeRemote{Claim: c.pending}
-	for _, claim := range state.RemoteClaims {
-		exists := slices.ContainsFunc(listed, func(name string) bool { return strings.HasPrefix(name, claim.Name) })
-		if !exists && c.owns(state, claim) && time.Since(time.UnixMilli(claim.Made)) > claimMemory {
+	for _, claim := range forgettable(state.RemoteClaims, listed, c.location, time.Now()) {
+		if c.owns(state, claim) {
 			change.DropClaims = append(change.DropClaims, claim.Name)
 		}
 	}
@@ -143,6 +142,19 @@ func (c *claims) renew(ctx context.Context, listed []string) error {
 	}
 	c.current, c.pending = *c.pending, nil
 	return nil
+}
+
+// forgettable are the old claims that have left the store. The first from the node's location is not among them, since
+// it lets the node confirm the move of another that has been down for long.
+func forgettable(claims []metadata.RemoteClaim, listed []string, location string, now time.Time) (old []metadata.RemoteClaim) {
+	first := slices.IndexFunc(claims, func(claim metadata.RemoteClaim) bool { return claim.Location == location })
+	for i, claim := range claims {
+		exists := slices.ContainsFunc(listed, func(name string) bool { return strings.HasPrefix(name, claim.Name) })
+		if i != first && !exists && now.Sub(time.UnixMilli(claim.Made)) > claimMemory {
+			old = append(old, claim)
+		}
+	}
+	return old
 }
 
 // list returns the claims in the store, and whether any is foreign.

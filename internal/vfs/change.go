@@ -152,6 +152,18 @@ func TruncatePath(path string, size int64) error {
 	return Change{Verb: OpTruncate, Path: path, Size: size}.run(func() error { return os.Truncate(path, size) })
 }
 
+// TruncateUnlinked is Truncate for a file that has no name. It is no [Change], since the path may be another file's by now.
+func TruncateUnlinked(f *os.File, size int64) error {
+	defer begin(f.Name(), false).end()
+	return f.Truncate(size)
+}
+
+// CloseUnlinked closes a file that has no name, which may free its blocks.
+func CloseUnlinked(f *os.File) {
+	defer begin(f.Name(), false).end()
+	_ = f.Close() // its content no longer matters
+}
+
 // Rename is [os.Rename].
 func Rename(from, to string) error {
 	return Change{Verb: OpRename, Path: from, To: to}.run(func() error { return os.Rename(from, to) })

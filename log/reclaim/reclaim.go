@@ -4,6 +4,7 @@ package reclaim
 
 import (
 	"context"
+	"errors"
 	"os"
 	"sync"
 	"time"
@@ -47,14 +48,16 @@ func (q *Queue) Remove(path string, size int64) error {
 	if err != nil {
 		return vfs.Remove(path)
 	}
-	err = vfs.Remove(path)
-	if err != nil || !q.add(deleted{f, size}, free) {
-		_ = f.Close() // nothing was written to it
+	if err := vfs.Remove(path); err != nil {
+		return errors.Join(err, f.Close())
 	}
-	return err
+	if !q.add(deleted{f, size}, free) {
+		vfs.CloseUnlinked(f)
+	}
+	return nil
 }
 
-// add refuses a file if the queue would then keep more than half as much as is free, so waiting never fills a disk.
+// add refuses a file if the queue would then keep more than half as much as is free, since a disk that is nearly full needs the space now.
 func (q *Queue) add(f deleted, free int64) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -86,7 +89,7 @@ func (q *Queue) Run(ctx context.Context) {
 			f := q.mu.files[0]
 			q.mu.Unlock()
 			shrink(ctx, f)
-			_ = f.Close() // its content no longer matters
+			vfs.CloseUnlinked(f.File)
 			<-q.descriptors
 			q.mu.Lock()
 			q.mu.files, q.mu.bytes = q.mu.files[1:], q.mu.bytes-f.size
@@ -105,7 +108,7 @@ func shrink(ctx context.Context, f deleted) {
 	}
 	for size := (f.size - 1) / StepBytes * StepBytes; size >= 0 && ctx.Err() == nil; size -= StepBytes {
 		began := time.Now()
-		if f.Truncate(size) != nil { // not through vfs, since the file's path may be another's by now
+		if vfs.TruncateUnlinked(f.File, size) != nil {
 			return
 		}
 		select {
