@@ -84,7 +84,6 @@ type options struct {
 func configure(common *harness.Options, flags *flag.FlagSet) harness.Run {
 	o := newOptions(common, flags)
 	o.Brokers, o.Rounds = beside(report.RocketMQ, report.NATS), 3
-	o.SkipUnreplicatedSync()
 	o.checkRetentionOften()
 	harness.DurationFlag(flags, &o.roundTime, maxRoundTime, "time", "of one round; some cases take a multiple of that")
 	harness.CountFlag(flags, &o.rate, "rate", "of requests per second in the latency cases")
