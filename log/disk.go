@@ -85,7 +85,6 @@ func openDiskWith(dir string, cache *Cache, sizes journal.Sizes, logger zerolog.
 		return nil, err
 	}
 	d.syncfsWorks, d.readAheadBytes = vfs.SyncfsWorks(d.dir), vfs.DeviceReadAhead(d.dir)
-	d.deleted = reclaim.NewQueue(cache.deletedSlots)
 	var ctx context.Context
 	ctx, d.stop = context.WithCancel(context.Background())
 	d.logger, d.journal = logger, journal.Open(dir, sizes, logger)
@@ -117,7 +116,7 @@ const parallelSyncs = 16
 
 func newDisk(cache *Cache) *Disk {
 	d := &Disk{
-		cache: cache, replayer: new(journal.Replayer), deleted: reclaim.NewQueue(nil),
+		cache: cache, replayer: new(journal.Replayer), deleted: reclaim.NewQueue(cache.deletedSlots),
 		syncSlots: make(chan struct{}, parallelSyncs), anchorSlots: make(chan struct{}, parallelSyncs),
 		wakeWriter: make(chan struct{}, 1), wakePreparer: make(chan struct{}, 1),
 	}

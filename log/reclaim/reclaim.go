@@ -12,9 +12,9 @@ import (
 	"millrace/internal/vfs"
 )
 
-// StepBytes is how much is cut off at once. Linux caches a file in aligned pieces of at most 2,048 pages, and a cut within one
+// stepBytes is how much is cut off at once. Linux caches a file in aligned pieces of at most 2,048 pages, and a cut within one
 // would zero the rest of it. After sendfile, a socket may have yet to send those very pages.
-var StepBytes = 2048 * int64(os.Getpagesize())
+var stepBytes = 2048 * int64(os.Getpagesize())
 
 // Queue holds one file system's deleted files open until Run has freed them. It is safe for concurrent use.
 type Queue struct {
@@ -40,7 +40,7 @@ func NewQueue(descriptors chan struct{}) *Queue {
 
 // Remove unlinks a file, which may already be gone. Its blocks are freed at once if it is small, or the queue has no room for it.
 func (q *Queue) Remove(path string, size int64) error {
-	if size <= StepBytes {
+	if size <= stepBytes {
 		return vfs.Remove(path)
 	}
 	free, _, _ := vfs.Space(path) // an error leaves no room
@@ -106,7 +106,7 @@ func shrink(ctx context.Context, f deleted) {
 	if !vfs.IsLastReference(f.File) {
 		return
 	}
-	for size := (f.size - 1) / StepBytes * StepBytes; size >= 0 && ctx.Err() == nil; size -= StepBytes {
+	for size := (f.size - 1) / stepBytes * stepBytes; size >= 0 && ctx.Err() == nil; size -= stepBytes {
 		began := time.Now()
 		if vfs.TruncateUnlinked(f.File, size) != nil {
 			return

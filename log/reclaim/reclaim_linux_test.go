@@ -29,7 +29,7 @@ func check(t *testing.T, err error) {
 
 // largeFile takes two steps, of which the first is not whole.
 func largeFile(t *testing.T) (path string, content []byte) {
-	path, content = filepath.Join(t.TempDir(), "file"), bytes.Repeat([]byte("x"), int(StepBytes)+40<<10)
+	path, content = filepath.Join(t.TempDir(), "file"), bytes.Repeat([]byte("x"), int(stepBytes)+40<<10)
 	check(t, os.WriteFile(path, content, 0o600))
 	return path, content
 }
@@ -66,7 +66,7 @@ func TestAFileIsCutAndWhatASocketHoldsOfItIsNot(t *testing.T) {
 	f, err := os.Open(path)
 	check(t, err)
 	const sentBytes = 4 << 10
-	for _, position := range []int64{40 << 10, StepBytes/2 + 40<<10, StepBytes - sentBytes, StepBytes} {
+	for _, position := range []int64{40 << 10, stepBytes/2 + 40<<10, stepBytes - sentBytes, stepBytes} {
 		check(t, vfs.Send(sender, nil, vfs.Range{File: f, Position: position, Length: sentBytes}))
 	}
 	if _, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_WRLCK); err != nil {
